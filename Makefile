@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+STUBS := trainer_service/messages/generated
+# Generated code refuses a protobuf runtime older than its generator, so the generator is the
+# oldest supported one and lives in an environment of its own. It needs Python 3.13 or older.
+GENERATOR := grpcio-tools==1.68.1
+
+.PHONY: install run test lint format proto check-proto
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+run: install
+	$(BIN)/corral train --env builtin:ball --run-id ball --force
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: install
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format
+
+.venv-proto/installed: Makefile
+	$(PYTHON) -m venv .venv-proto
+	.venv-proto/bin/python -m pip install --quiet $(GENERATOR)
+	touch $@
+
+# protoc would write a package named corral.v1, so its output is moved. No .proto file imports
+# another, which leaves no import to rewrite.
+proto: .venv-proto/installed
+	out=$$(mktemp -d) && trap 'rm -r "$$out"' EXIT && \
+	.venv-proto/bin/python -m grpc_tools.protoc -Iproto --python_out="$$out" --pyi_out="$$out" \
+		$$(find proto -name '*.proto') && \
+	rm -f $(STUBS)/*_pb2.py* && find "$$out" -type f -exec mv {} $(STUBS) \;
+
+check-proto: proto
+	@git diff --exit-code --stat -- $(STUBS) && test -z "$$(git ls-files --others --exclude-standard $(STUBS))" \
+		|| { echo "The generated stubs were stale. Commit what 'make proto' wrote."; exit 1; }

@@ -1,0 +1,14 @@
+"""The learner and what it shares with the workers. Not a public interface: import `corral`.
+
+Array shapes use these axes throughout:
+
+    R  rows: entries from Unity, each an agent's decision or the end of its episode
+    N  steps: decisions whose outcome is known
+    B  a batch of rows or steps
+    K  continuous action dimensions
+    D  discrete branches
+    A  K + D
+    C  choices, summed over the branches
+    H  hidden units
+    S  reward signals
+"""

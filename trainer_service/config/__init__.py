@@ -1,0 +1,1 @@
+"""ML-Agents' YAML and flags, as typed and frozen settings."""

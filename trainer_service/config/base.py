@@ -1,0 +1,53 @@
+"""What all settings have in common."""
+
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+_INT32_MAX = 2**31 - 1
+
+
+class Settings(BaseModel):
+    """A section of the configuration: frozen, and strict about its keys."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_empty_sections_as_absent(cls, data: Any) -> Any:
+        """Let a key with nothing after it mean its default, as when its lines are commented out."""
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+
+
+def _read_exponent(value: Any) -> Any:
+    """Turn `5e6`, which YAML 1.1 reads as text, into a number."""
+    try:
+        return float(Decimal(value)) if isinstance(value, str) else value
+    except (InvalidOperation, ValueError):
+        return value
+
+
+Whole = Annotated[int, BeforeValidator(_read_exponent)]
+Count = Annotated[Whole, Field(ge=0)]
+Positive = Annotated[Whole, Field(ge=1)]
+Int32 = Annotated[Whole, Field(ge=-1, le=_INT32_MAX)]
+"""A number that is sent to Unity, where -1 often stands for "no limit" or "choose for me"."""
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def not_supported_yet(hint: str = "") -> BeforeValidator:
+    """Refuse a setting that ML-Agents has and this release lacks.
+
+    Args:
+        hint: What to add to the message.
+    """
+
+    def refuse(_value: Any) -> None:
+        raise ValueError(f"not supported yet{hint}")
+
+    return BeforeValidator(refuse)

@@ -1,0 +1,117 @@
+"""Environment parameters: constants, samplers and curricula."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, field_validator, model_serializer, model_validator
+
+from trainer_service.config.base import Count, Int32, Settings
+
+_KEYS_BY_SAMPLER = {
+    "constant": ("value",),
+    "uniform": ("min_value", "max_value"),
+    "gaussian": ("mean", "st_dev"),
+    "multirangeuniform": ("intervals",),
+}
+
+
+class SamplerParameters(Settings):
+    """The numbers of a sampler. Each type of sampler reads only its own."""
+
+    seed: Int32 = -1
+    value: float = 0.0
+    min_value: float = 0.0
+    max_value: float = 1.0
+    mean: float = 1.0
+    st_dev: NonNegativeFloat = 1.0
+    intervals: tuple[tuple[float, float], ...] = Field(default=((0.0, 1.0),), min_length=1)
+
+
+class SamplerSettings(Settings):
+    """Where a parameter's values come from. A bare number stands for a constant."""
+
+    sampler_type: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
+    sampler_parameters: SamplerParameters
+
+    @property
+    def values(self) -> tuple[float, ...]:
+        """The sampler's numbers, in the order in which Unity reads them."""
+        numbers = self.sampler_parameters
+        if self.sampler_type == "multirangeuniform":
+            return tuple(bound for interval in numbers.intervals for bound in interval)
+        return tuple(getattr(numbers, key) for key in _KEYS_BY_SAMPLER[self.sampler_type])
+
+    @model_serializer
+    def _leave_out_other_samplers_keys(self) -> dict[str, Any]:
+        keys = {"seed", *_KEYS_BY_SAMPLER[self.sampler_type]}
+        numbers = self.sampler_parameters.model_dump(mode="json", include=keys)
+        return {"sampler_type": self.sampler_type, "sampler_parameters": numbers}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_number_as_constant(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return data
+        return {"sampler_type": "constant", "sampler_parameters": {"value": data}}
+
+    @model_validator(mode="after")
+    def _check_numbers(self) -> Self:
+        own = _KEYS_BY_SAMPLER[self.sampler_type]
+        if strays := self.sampler_parameters.model_fields_set - {"seed", *own}:
+            raise ValueError(
+                f"a {self.sampler_type} sampler takes {' and '.join(own)}, not {min(strays)}"
+            )
+        if self.sampler_type in ("uniform", "multirangeuniform"):
+            for low, high in zip(self.values[::2], self.values[1::2], strict=True):
+                if low > high:
+                    raise ValueError(f"the minimum {low:g} is above the maximum {high:g}")
+        return self
+
+
+class CompletionCriteria(Settings):
+    """When a lesson is over."""
+
+    behavior: str
+    measure: Literal["reward", "progress"] = "reward"
+    threshold: float = 0.0
+    min_lesson_length: Count = 0
+    signal_smoothing: bool = True
+    require_reset: bool = False
+
+    @model_validator(mode="after")
+    def _check_threshold(self) -> Self:
+        if self.measure == "progress" and not 0 <= self.threshold <= 1:
+            raise ValueError("a threshold on progress must be between 0 and 1")
+        return self
+
+
+class LessonSettings(Settings):
+    """One stage of a curriculum."""
+
+    name: str
+    value: SamplerSettings
+    completion_criteria: CompletionCriteria | None = None
+
+
+class ParameterSettings(Settings):
+    """One environment parameter. A number or a sampler stands for a single lesson."""
+
+    curriculum: tuple[LessonSettings, ...] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_value_as_one_lesson(cls, data: Any) -> Any:
+        if isinstance(data, dict) and "curriculum" in data:
+            return data
+        return {"curriculum": [{"name": "default", "value": data}]}
+
+    @field_validator("curriculum")
+    @classmethod
+    def _check_that_lessons_end(
+        cls, lessons: tuple[LessonSettings, ...]
+    ) -> tuple[LessonSettings, ...]:
+        for lesson in lessons[:-1]:
+            if lesson.completion_criteria is None:
+                raise ValueError(
+                    f"lesson {lesson.name!r} needs completion_criteria, since it is not the last"
+                )
+        return lessons

@@ -1,0 +1,124 @@
+"""The settings of a whole run. `docs/configuration.md` explains each."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from trainer_service.config.base import Int32, Positive, Settings, Whole
+from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.config.parameters import ParameterSettings
+from trainer_service.core.conversation import Engine
+from trainer_service.core.errors import CorralError
+
+
+class EnvSettings(Settings):
+    """Which players to run, and how to treat them."""
+
+    env_path: str | None = None
+    env_args: tuple[str, ...] = ()
+    base_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    num_envs: Positive = 1
+    num_areas: Annotated[Int32, Field(ge=1)] = 1
+    seed: Int32 = -1
+    timeout_wait: PositiveFloat = 60
+    max_lifetime_restarts: Annotated[Whole, Field(ge=-1)] = 10
+    restarts_rate_limit_n: Annotated[Whole, Field(ge=-1)] = 1
+    restarts_rate_limit_period_s: PositiveFloat = 60
+
+    @model_validator(mode="after")
+    def _check_players(self) -> Self:
+        if self.env_path is None and self.num_envs > 1:
+            raise ValueError("num_envs above 1 needs a build (--env); the Editor is one player")
+        if self.base_port is not None and self.base_port + self.num_envs > 65536:
+            raise ValueError("base_port leaves too few ports for num_envs")
+        return self
+
+
+class EngineSettings(Settings):
+    """How Unity simulates and renders."""
+
+    width: Int32 = 84
+    height: Int32 = 84
+    quality_level: Int32 = 5
+    time_scale: PositiveFloat = 20.0
+    target_frame_rate: Int32 = -1
+    capture_frame_rate: Int32 = 60
+    no_graphics: bool = False
+    no_graphics_monitor: bool = False
+
+
+class CheckpointSettings(Settings):
+    """Where results go, and what to start from."""
+
+    run_id: str = "ppo"
+    results_dir: Path = Path("results")
+    resume: bool = False
+    force: bool = False
+    initialize_from: str | None = None
+    inference: bool = False
+
+    @property
+    def initial_run(self) -> Path | None:
+        """The folder of the run that `initialize_from` names."""
+        if self.initialize_from is None:
+            return None
+        return self.results_dir.expanduser() / self.initialize_from
+
+
+class TorchSettings(Settings):
+    """Where the learner computes."""
+
+    device: str | None = None
+
+
+class RunSettings(Settings):
+    """A configuration file with the command line laid over it."""
+
+    default_settings: BehaviorSettings | None = None
+    behaviors: dict[str, BehaviorSettings] = Field(default_factory=dict)
+    environment_parameters: dict[str, ParameterSettings] = Field(default_factory=dict)
+    env_settings: EnvSettings = EnvSettings()
+    engine_settings: EngineSettings = EngineSettings()
+    checkpoint_settings: CheckpointSettings = CheckpointSettings()
+    torch_settings: TorchSettings = TorchSettings()
+    debug: bool = False
+
+    @property
+    def engine(self) -> Engine:
+        """What every player is told when it connects."""
+        rendering = self.engine_settings.model_dump(exclude={"no_graphics", "no_graphics_monitor"})
+        return Engine(**rendering, num_areas=self.env_settings.num_areas)
+
+    def for_behavior(self, name: str) -> BehaviorSettings:
+        """Find the settings of a behaviour that a player has announced.
+
+        Args:
+            name: Its Behavior Name in Unity.
+
+        Raises:
+            CorralError: The configuration neither lists it nor has `default_settings`.
+        """
+        if settings := self.behaviors.get(name, self.default_settings):
+            return settings
+        listed = ", ".join(map(repr, self.behaviors)) or "none"
+        raise CorralError(
+            f"The environment has a behavior named {name!r}, but the configuration lists {listed}. "
+            "Make the key under `behaviors` match the Behavior Name in Unity, "
+            "or add `default_settings`."
+        )
+
+    @model_validator(mode="after")
+    def _check_environment_parameters(self) -> Self:
+        for name, parameter in self.environment_parameters.items():
+            if not name.isascii():
+                raise ValueError(f"environment parameter {name!r}: Unity reads only ASCII names")
+            for lesson in parameter.curriculum[:-1]:
+                assert lesson.completion_criteria is not None
+                behavior = lesson.completion_criteria.behavior
+                if behavior not in self.behaviors and self.default_settings is None:
+                    raise ValueError(
+                        f"lesson {lesson.name!r} of {name!r} waits for the behavior {behavior!r}, "
+                        "which is not under `behaviors`"
+                    )
+        return self

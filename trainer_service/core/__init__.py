@@ -1,0 +1,1 @@
+"""Plain data that the learner and the workers share."""

@@ -1,0 +1,175 @@
+"""What a worker and the learner say to each other. `learner.proto` documents each field."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from trainer_service.core.fragment import Fragment
+from trainer_service.core.specs import BehaviorSpec
+
+PROTOCOL_VERSION = 1
+
+
+def derive_seed(*parts: int) -> int:
+    """Mix numbers into a seed that fits Unity's int32.
+
+    Args:
+        *parts: Non-negative numbers. Changing any gives an unrelated seed.
+    """
+    return int(np.random.SeedSequence(parts).generate_state(1)[0]) >> 1
+
+
+@dataclass(frozen=True)
+class Hello:
+    """A worker's first words."""
+
+    players: tuple[int, ...]
+    protocol_version: int = PROTOCOL_VERSION
+
+
+class Episode(NamedTuple):
+    """The result of one agent's finished episode."""
+
+    reward: float
+    decisions: int
+    lesson: int
+
+
+class Aggregation(IntEnum):
+    """How a statistic's values make one point of a summary. The numbers are Unity's."""
+
+    AVERAGE = 0
+    MOST_RECENT = 1
+    SUM = 2
+    HISTOGRAM = 3
+
+
+class PlayerStat(NamedTuple):
+    """A value from Unity's StatsRecorder."""
+
+    key: str
+    value: float
+    aggregation: Aggregation = Aggregation.AVERAGE
+
+
+class Notice(NamedTuple):
+    """A line for the user's terminal."""
+
+    text: str
+    is_warning: bool = False
+
+
+class Farewell(NamedTuple):
+    """A worker's last words. The error is empty when it leaves in good order."""
+
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What one behaviour's agents did since its previous delivery."""
+
+    behavior: str
+    decisions: int
+    fragment: Fragment | None = None
+    episodes: tuple[Episode, ...] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    """Everything that a worker sends after its hello."""
+
+    behaviors: tuple[BehaviorSpec, ...] = ()
+    deliveries: tuple[Delivery, ...] = ()
+    stats: tuple[PlayerStat, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    farewell: Farewell | None = None
+
+
+class Engine(NamedTuple):
+    """How Unity is to simulate and render."""
+
+    width: int
+    height: int
+    quality_level: int
+    time_scale: float
+    target_frame_rate: int
+    capture_frame_rate: int
+    num_areas: int
+
+
+@dataclass(frozen=True)
+class Welcome:
+    """What a worker must know before it starts its players."""
+
+    seeds: tuple[int, ...]
+    engine: Engine
+    lockstep: bool
+
+
+class Sampler(NamedTuple):
+    """An environment parameter, which the player draws anew whenever it reads it.
+
+    Attributes:
+        kind: `constant`, `uniform`, `gaussian` or `multirangeuniform`.
+        values: Respectively the value, the bounds, the mean and deviation, or pairs of bounds.
+        seed: Starts the player's random sequence.
+    """
+
+    kind: str
+    values: tuple[float, ...]
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The environment parameters in force."""
+
+    serial: int = 0
+    parameters: Mapping[str, Sampler] = field(default_factory=dict)
+    reset_serial: int = 0
+
+
+class Assignment(NamedTuple):
+    """How a worker is to run one behaviour."""
+
+    network_json: str
+    training: bool
+    window_steps: int
+
+
+class Weights(NamedTuple):
+    """One version of a policy, serialised once for all workers."""
+
+    version: int
+    safetensors: bytes
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What the learner has to tell one worker. The mappings are keyed by behaviour name."""
+
+    welcome: Welcome | None = None
+    lesson: Lesson | None = None
+    assignments: Mapping[str, Assignment] = field(default_factory=dict)
+    weights: Mapping[str, Weights] = field(default_factory=dict)
+    acknowledged: Mapping[str, int] = field(default_factory=dict)
+    stop: bool = False
+
+    def followed_by(self, newer: "Orders") -> "Orders":
+        """Merge two orders into one that has the effect of both.
+
+        Args:
+            newer: The later orders, which win where both speak.
+        """
+        return Orders(
+            welcome=newer.welcome or self.welcome,
+            lesson=newer.lesson or self.lesson,
+            assignments={**self.assignments, **newer.assignments},
+            weights={**self.weights, **newer.weights},
+            acknowledged={**self.acknowledged, **newer.acknowledged},
+            stop=newer.stop or self.stop,
+        )

@@ -1,0 +1,124 @@
+"""Many agents' experience as columns: the unit that workers send and the learner keeps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from trainer_service.core.arrays import Array, Bools, Floats, Ints
+from trainer_service.core.specs import BehaviorSpec
+
+
+class RowKind(IntEnum):
+    """What a row is. Every kind but the first ends its agent's trajectory and has no action."""
+
+    DECISION = 0
+    TERMINATED = 1
+    """The episode ended, and no more reward can follow."""
+    TRUNCATED = 2
+    """A time limit ended the episode, so its last observation still has a value."""
+    CUT = 3
+    """The agent was reset or lost. The row is empty: its last decision has no outcome."""
+
+
+class Column(NamedTuple):
+    """The element type of a column and the shape of one of its rows."""
+
+    dtype: str
+    shape: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """Rows of one behaviour, in the order in which they happened.
+
+    A row is one entry from Unity: an observation, the reward since that agent's previous row, and
+    the action chosen. So the outcome of an action is in its agent's next row, which may arrive in a
+    later fragment.
+    """
+
+    observations: tuple[Floats, ...]  # [R, *shape] for each sensor
+    action_mask: Bools  # [R, C] true where a choice is allowed
+    continuous: Floats  # [R, K] as sampled, before Unity's clipping and scaling
+    discrete: Ints  # [R, D]
+    log_probs: Floats  # [R, A] under the policy that acted
+    policy_version: Ints  # [R] of the policy that acted
+    reward: Floats  # [R]
+    group_reward: Floats  # [R]
+    kind: Ints  # [R] RowKind
+    player: Ints  # [R] run-wide number
+    agent: Ints  # [R] Unity's id, unique within a player
+    team: Ints  # [R]
+    group: Ints  # [R] 0 for none
+    tick: Ints  # [R] how many messages the player had sent
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    @property
+    def decisions(self) -> int:
+        """How many rows are decisions."""
+        return int(np.count_nonzero(self.kind == RowKind.DECISION))
+
+    @staticmethod
+    def layout(spec: BehaviorSpec) -> dict[str, Column]:
+        """Describe every column, by the name that `columns` gives it.
+
+        Args:
+            spec: The behaviour whose rows these are.
+        """
+        actions = spec.actions
+        return {
+            **{f"obs_{i}": Column("<f4", s.shape) for i, s in enumerate(spec.observations)},
+            "action_mask": Column("?", (actions.choices,)),
+            "continuous": Column("<f4", (actions.continuous_size,)),
+            "discrete": Column("<i4", (actions.branches,)),
+            "log_probs": Column("<f4", (actions.continuous_size + actions.branches,)),
+            "kind": Column("u1"),
+            "tick": Column("<i8"),
+            **dict.fromkeys(("reward", "group_reward"), Column("<f4")),
+            **dict.fromkeys(("policy_version", "player", "agent", "team", "group"), Column("<i4")),
+        }
+
+    def columns(self) -> dict[str, Array]:
+        """Return every array by name, with sensor i as `obs_i`."""
+        sensors = {f"obs_{i}": readings for i, readings in enumerate(self.observations)}
+        return sensors | {name: getattr(self, name) for name in _SINGLE_COLUMNS}
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, Array]) -> Self:
+        """Do the reverse of `columns`.
+
+        Args:
+            columns: Every array of the layout, by name.
+        """
+        sensors = range(len(columns) - len(_SINGLE_COLUMNS))
+        return cls(
+            tuple(columns[f"obs_{i}"] for i in sensors),
+            **{name: columns[name] for name in _SINGLE_COLUMNS},
+        )
+
+    @classmethod
+    def concatenate(cls, fragments: Sequence[Self]) -> Self:
+        """Join fragments end to end.
+
+        Args:
+            fragments: At least one, all of the same behaviour.
+        """
+        parts = [fragment.columns() for fragment in fragments]
+        return cls.from_columns(
+            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        )
+
+    def select(self, rows: Ints) -> Self:
+        """Copy some of the rows.
+
+        Args:
+            rows: Their indices.
+        """
+        return self.from_columns({name: array[rows] for name, array in self.columns().items()})
+
+
+_SINGLE_COLUMNS = tuple(field.name for field in fields(Fragment) if field.name != "observations")

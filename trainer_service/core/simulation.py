@@ -1,0 +1,74 @@
+"""What a simulation shows at each tick, and what it is told in return."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trainer_service.core.arrays import Bools, Floats, Ints
+from trainer_service.core.conversation import PlayerStat, Sampler
+from trainer_service.core.specs import BehaviorSpec
+
+
+class Brain(NamedTuple):
+    """One team's agents of one behaviour."""
+
+    behavior: str
+    team: int = 0
+
+
+@dataclass(frozen=True)
+class Entries:
+    """What some agents of one brain have to say at one tick."""
+
+    spec: BehaviorSpec
+    agent: Ints  # [R] ids
+    kind: Ints  # [R] RowKind
+    observations: tuple[Floats, ...]  # [R, *shape] for each sensor
+    action_mask: Bools  # [R, C] true where a choice is allowed
+    reward: Floats  # [R] since the agent's previous entry
+    group_reward: Floats  # [R]
+    group: Ints  # [R] 0 for none
+
+    def __len__(self) -> int:
+        return len(self.agent)
+
+
+@dataclass(frozen=True)
+class Tick:
+    """One message from a player.
+
+    An agent may be in both mappings: its episode ended, and the next one needs its first decision.
+
+    Attributes:
+        endings: The agents whose episode ended.
+        decisions: The agents that wait for an action.
+        stats: What the scene gave to Unity's StatsRecorder.
+        is_first: The simulation has just started, so any agents seen before are gone.
+    """
+
+    endings: Mapping[Brain, Entries] = field(default_factory=dict)
+    decisions: Mapping[Brain, Entries] = field(default_factory=dict)
+    stats: Sequence[PlayerStat] = ()
+    is_first: bool = False
+
+
+class Actions(NamedTuple):
+    """One action for each deciding agent of a brain, as the simulation applies it."""
+
+    continuous: Floats  # [R, K] within [-1, 1]
+    discrete: Ints  # [R, D]
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The answer to a tick.
+
+    Attributes:
+        actions: For the tick's decisions, in their order.
+        parameters: Environment parameters to set first.
+        reset: Start every agent's episode afresh, ignoring the actions.
+    """
+
+    actions: Mapping[Brain, Actions] = field(default_factory=dict)
+    parameters: Mapping[str, Sampler] = field(default_factory=dict)
+    reset: bool = False

@@ -1,0 +1,1 @@
+"""Conversions between plain data and protobuf messages."""

@@ -1,0 +1,229 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class RolloutRequest(_message.Message):
+    __slots__ = ("hello", "report")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    hello: Hello
+    report: Report
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("protocol_version", "players")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PLAYERS_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    players: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, protocol_version: _Optional[int] = ..., players: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Report(_message.Message):
+    __slots__ = ("behaviors", "deliveries", "stats", "notices", "farewell")
+    BEHAVIORS_FIELD_NUMBER: _ClassVar[int]
+    DELIVERIES_FIELD_NUMBER: _ClassVar[int]
+    STATS_FIELD_NUMBER: _ClassVar[int]
+    NOTICES_FIELD_NUMBER: _ClassVar[int]
+    FAREWELL_FIELD_NUMBER: _ClassVar[int]
+    behaviors: _containers.RepeatedCompositeFieldContainer[BehaviorSpec]
+    deliveries: _containers.RepeatedCompositeFieldContainer[Delivery]
+    stats: _containers.RepeatedCompositeFieldContainer[PlayerStat]
+    notices: _containers.RepeatedCompositeFieldContainer[Notice]
+    farewell: Farewell
+    def __init__(self, behaviors: _Optional[_Iterable[_Union[BehaviorSpec, _Mapping]]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., stats: _Optional[_Iterable[_Union[PlayerStat, _Mapping]]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ...) -> None: ...
+
+class BehaviorSpec(_message.Message):
+    __slots__ = ("name", "observations", "continuous_size", "branch_sizes")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
+    CONTINUOUS_SIZE_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_SIZES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    observations: _containers.RepeatedCompositeFieldContainer[ObservationSpec]
+    continuous_size: int
+    branch_sizes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., observations: _Optional[_Iterable[_Union[ObservationSpec, _Mapping]]] = ..., continuous_size: _Optional[int] = ..., branch_sizes: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class ObservationSpec(_message.Message):
+    __slots__ = ("name", "shape", "is_goal")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    IS_GOAL_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    is_goal: bool
+    def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., is_goal: bool = ...) -> None: ...
+
+class Delivery(_message.Message):
+    __slots__ = ("behavior", "decisions", "fragment", "episodes")
+    BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
+    DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    behavior: str
+    decisions: int
+    fragment: Fragment
+    episodes: _containers.RepeatedCompositeFieldContainer[Episode]
+    def __init__(self, behavior: _Optional[str] = ..., decisions: _Optional[int] = ..., fragment: _Optional[_Union[Fragment, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ...) -> None: ...
+
+class Fragment(_message.Message):
+    __slots__ = ("rows", "columns")
+    class ColumnsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    rows: int
+    columns: _containers.ScalarMap[str, bytes]
+    def __init__(self, rows: _Optional[int] = ..., columns: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+
+class Episode(_message.Message):
+    __slots__ = ("reward", "decisions", "lesson")
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    LESSON_FIELD_NUMBER: _ClassVar[int]
+    reward: float
+    decisions: int
+    lesson: int
+    def __init__(self, reward: _Optional[float] = ..., decisions: _Optional[int] = ..., lesson: _Optional[int] = ...) -> None: ...
+
+class PlayerStat(_message.Message):
+    __slots__ = ("key", "value", "aggregation")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    AGGREGATION_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    value: float
+    aggregation: int
+    def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ..., aggregation: _Optional[int] = ...) -> None: ...
+
+class Notice(_message.Message):
+    __slots__ = ("text", "is_warning")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    IS_WARNING_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    is_warning: bool
+    def __init__(self, text: _Optional[str] = ..., is_warning: bool = ...) -> None: ...
+
+class Farewell(_message.Message):
+    __slots__ = ("error",)
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    error: str
+    def __init__(self, error: _Optional[str] = ...) -> None: ...
+
+class RolloutResponse(_message.Message):
+    __slots__ = ("welcome", "lesson", "assignments", "weights", "acknowledged", "stop")
+    class AssignmentsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Assignment
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Assignment, _Mapping]] = ...) -> None: ...
+    class WeightsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Weights
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Weights, _Mapping]] = ...) -> None: ...
+    class AcknowledgedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    LESSON_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    welcome: Welcome
+    lesson: Lesson
+    assignments: _containers.MessageMap[str, Assignment]
+    weights: _containers.MessageMap[str, Weights]
+    acknowledged: _containers.ScalarMap[str, int]
+    stop: bool
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., assignments: _Optional[_Mapping[str, Assignment]] = ..., weights: _Optional[_Mapping[str, Weights]] = ..., acknowledged: _Optional[_Mapping[str, int]] = ..., stop: bool = ...) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ("seeds", "engine", "lockstep")
+    SEEDS_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    LOCKSTEP_FIELD_NUMBER: _ClassVar[int]
+    seeds: _containers.RepeatedScalarFieldContainer[int]
+    engine: Engine
+    lockstep: bool
+    def __init__(self, seeds: _Optional[_Iterable[int]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., lockstep: bool = ...) -> None: ...
+
+class Engine(_message.Message):
+    __slots__ = ("width", "height", "quality_level", "time_scale", "target_frame_rate", "capture_frame_rate", "num_areas")
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    QUALITY_LEVEL_FIELD_NUMBER: _ClassVar[int]
+    TIME_SCALE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FRAME_RATE_FIELD_NUMBER: _ClassVar[int]
+    CAPTURE_FRAME_RATE_FIELD_NUMBER: _ClassVar[int]
+    NUM_AREAS_FIELD_NUMBER: _ClassVar[int]
+    width: int
+    height: int
+    quality_level: int
+    time_scale: float
+    target_frame_rate: int
+    capture_frame_rate: int
+    num_areas: int
+    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., quality_level: _Optional[int] = ..., time_scale: _Optional[float] = ..., target_frame_rate: _Optional[int] = ..., capture_frame_rate: _Optional[int] = ..., num_areas: _Optional[int] = ...) -> None: ...
+
+class Lesson(_message.Message):
+    __slots__ = ("serial", "parameters", "reset_serial")
+    class ParametersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Sampler
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Sampler, _Mapping]] = ...) -> None: ...
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    RESET_SERIAL_FIELD_NUMBER: _ClassVar[int]
+    serial: int
+    parameters: _containers.MessageMap[str, Sampler]
+    reset_serial: int
+    def __init__(self, serial: _Optional[int] = ..., parameters: _Optional[_Mapping[str, Sampler]] = ..., reset_serial: _Optional[int] = ...) -> None: ...
+
+class Sampler(_message.Message):
+    __slots__ = ("kind", "values", "seed")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    values: _containers.RepeatedScalarFieldContainer[float]
+    seed: int
+    def __init__(self, kind: _Optional[str] = ..., values: _Optional[_Iterable[float]] = ..., seed: _Optional[int] = ...) -> None: ...
+
+class Assignment(_message.Message):
+    __slots__ = ("network_json", "training", "window_steps")
+    NETWORK_JSON_FIELD_NUMBER: _ClassVar[int]
+    TRAINING_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_STEPS_FIELD_NUMBER: _ClassVar[int]
+    network_json: str
+    training: bool
+    window_steps: int
+    def __init__(self, network_json: _Optional[str] = ..., training: bool = ..., window_steps: _Optional[int] = ...) -> None: ...
+
+class Weights(_message.Message):
+    __slots__ = ("version", "safetensors")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    SAFETENSORS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    safetensors: bytes
+    def __init__(self, version: _Optional[int] = ..., safetensors: _Optional[bytes] = ...) -> None: ...

@@ -1,0 +1,208 @@
+"""The worker's stream: `core.conversation` to and from `learner.proto`."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from trainer_service.core.conversation import (
+    Aggregation,
+    Assignment,
+    Delivery,
+    Engine,
+    Episode,
+    Farewell,
+    Hello,
+    Lesson,
+    Notice,
+    Orders,
+    PlayerStat,
+    Report,
+    Sampler,
+    Weights,
+    Welcome,
+)
+from trainer_service.core.errors import ProtocolError
+from trainer_service.core.fragment import Fragment
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainer_service.messages.generated import learner_pb2 as pb
+
+
+def encode_request(body: Hello | Report) -> pb.RolloutRequest:
+    """Encode something that a worker says.
+
+    Args:
+        body: Its hello, or a later report.
+    """
+    if isinstance(body, Hello):
+        return pb.RolloutRequest(
+            hello=pb.Hello(protocol_version=body.protocol_version, players=body.players)
+        )
+    request = pb.RolloutRequest(
+        report=pb.Report(
+            behaviors=map(_encode_spec, body.behaviors),
+            stats=(pb.PlayerStat(**stat._asdict()) for stat in body.stats),
+            notices=(pb.Notice(**notice._asdict()) for notice in body.notices),
+            farewell=body.farewell and pb.Farewell(error=body.farewell.error),
+        )
+    )
+    for delivery in body.deliveries:
+        # Filled in place, because protobuf copies a message that is passed to a constructor.
+        message = request.report.deliveries.add(
+            behavior=delivery.behavior,
+            decisions=delivery.decisions,
+            episodes=(pb.Episode(**episode._asdict()) for episode in delivery.episodes),
+        )
+        if delivery.fragment is not None:
+            message.fragment.rows = len(delivery.fragment)
+            for name, column in delivery.fragment.columns().items():
+                message.fragment.columns[name] = column.tobytes()
+    return request
+
+
+class RequestDecoder:
+    """Decodes one stream's requests, remembering the behaviours that it has announced."""
+
+    def __init__(self) -> None:
+        """Start with none announced."""
+        self._specs: dict[str, BehaviorSpec] = {}
+
+    @staticmethod
+    def hello(request: pb.RolloutRequest) -> Hello:
+        """Decode the first request.
+
+        Args:
+            request: What the worker sent.
+
+        Raises:
+            ProtocolError: It is not a hello.
+        """
+        if not request.HasField("hello"):
+            raise ProtocolError("A stream must open with a hello.")
+        return Hello(tuple(request.hello.players), request.hello.protocol_version)
+
+    def report(self, request: pb.RolloutRequest) -> Report:
+        """Decode any later request.
+
+        Args:
+            request: What the worker sent.
+
+        Raises:
+            ProtocolError: It is not a report, or it does not fit the announced behaviours.
+        """
+        if not request.HasField("report"):
+            raise ProtocolError("After its hello, a stream carries only reports.")
+        report = request.report
+        behaviors = tuple(map(_decode_spec, report.behaviors))
+        self._specs |= {spec.name: spec for spec in behaviors}
+        return Report(
+            behaviors,
+            tuple(_decode_delivery(delivery, self._specs) for delivery in report.deliveries),
+            tuple(map(_decode_stat, report.stats)),
+            tuple(Notice(notice.text, notice.is_warning) for notice in report.notices),
+            Farewell(report.farewell.error) if report.HasField("farewell") else None,
+        )
+
+
+def encode_orders(orders: Orders) -> pb.RolloutResponse:
+    """Encode what the learner says.
+
+    Args:
+        orders: Everything that is new for one worker.
+    """
+    response = pb.RolloutResponse(
+        assignments={name: pb.Assignment(**a._asdict()) for name, a in orders.assignments.items()},
+        weights={name: pb.Weights(**w._asdict()) for name, w in orders.weights.items()},
+        acknowledged=orders.acknowledged,
+        stop=orders.stop,
+    )
+    if welcome := orders.welcome:
+        engine = pb.Engine(**welcome.engine._asdict())
+        response.welcome.CopyFrom(
+            pb.Welcome(seeds=welcome.seeds, engine=engine, lockstep=welcome.lockstep)
+        )
+    if lesson := orders.lesson:
+        parameters = {key: pb.Sampler(**s._asdict()) for key, s in lesson.parameters.items()}
+        response.lesson.CopyFrom(
+            pb.Lesson(serial=lesson.serial, parameters=parameters, reset_serial=lesson.reset_serial)
+        )
+    return response
+
+
+def decode_orders(response: pb.RolloutResponse) -> Orders:
+    """Do the reverse of `encode_orders`.
+
+    Args:
+        response: What the learner sent.
+    """
+    return Orders(
+        welcome=_decode_welcome(response.welcome) if response.HasField("welcome") else None,
+        lesson=_decode_lesson(response.lesson) if response.HasField("lesson") else None,
+        assignments={
+            name: Assignment(a.network_json, a.training, a.window_steps)
+            for name, a in response.assignments.items()
+        },
+        weights={name: Weights(w.version, w.safetensors) for name, w in response.weights.items()},
+        acknowledged=dict(response.acknowledged),
+        stop=response.stop,
+    )
+
+
+def _encode_spec(spec: BehaviorSpec) -> pb.BehaviorSpec:
+    return pb.BehaviorSpec(
+        name=spec.name,
+        observations=(
+            pb.ObservationSpec(name=s.name, shape=s.shape, is_goal=s.is_goal)
+            for s in spec.observations
+        ),
+        continuous_size=spec.actions.continuous_size,
+        branch_sizes=spec.actions.branch_sizes,
+    )
+
+
+def _decode_spec(spec: pb.BehaviorSpec) -> BehaviorSpec:
+    return BehaviorSpec(
+        spec.name,
+        tuple(ObservationSpec(s.name, tuple(s.shape), s.is_goal) for s in spec.observations),
+        ActionSpec(spec.continuous_size, tuple(spec.branch_sizes)),
+    )
+
+
+def _decode_delivery(delivery: pb.Delivery, specs: Mapping[str, BehaviorSpec]) -> Delivery:
+    if delivery.behavior not in specs:
+        raise ProtocolError(f"The behavior {delivery.behavior!r} was never announced.")
+    fragment = None
+    if delivery.HasField("fragment"):
+        fragment = _decode_fragment(delivery.fragment, specs[delivery.behavior])
+        if fragment.decisions != delivery.decisions:
+            raise ProtocolError("A delivery's count of decisions differs from its fragment's.")
+    episodes = tuple(Episode(e.reward, e.decisions, e.lesson) for e in delivery.episodes)
+    return Delivery(delivery.behavior, delivery.decisions, fragment, episodes)
+
+
+def _decode_fragment(fragment: pb.Fragment, spec: BehaviorSpec) -> Fragment:
+    columns = {}
+    for name, column in Fragment.layout(spec).items():
+        data, shape = fragment.columns.get(name, b""), (fragment.rows, *column.shape)
+        if len(data) != math.prod(shape) * np.dtype(column.dtype).itemsize:
+            raise ProtocolError(
+                f"The column {name} has {len(data)} bytes, which does not fit the shape {shape}."
+            )
+        columns[name] = np.frombuffer(data, column.dtype).reshape(shape)
+    return Fragment.from_columns(columns)
+
+
+def _decode_stat(stat: pb.PlayerStat) -> PlayerStat:
+    if stat.aggregation > max(Aggregation):
+        raise ProtocolError(f"The statistic {stat.key!r} has an unknown aggregation.")
+    return PlayerStat(stat.key, stat.value, Aggregation(stat.aggregation))
+
+
+def _decode_welcome(welcome: pb.Welcome) -> Welcome:
+    engine = Engine(*(getattr(welcome.engine, name) for name in Engine._fields))
+    return Welcome(tuple(welcome.seeds), engine, welcome.lockstep)
+
+
+def _decode_lesson(lesson: pb.Lesson) -> Lesson:
+    parameters = {k: Sampler(s.kind, tuple(s.values), s.seed) for k, s in lesson.parameters.items()}
+    return Lesson(lesson.serial, parameters, lesson.reset_serial)
