@@ -1,0 +1,1 @@
+"""The run as the learner sees it: trainers, curriculum, checkpoints and workers."""

@@ -1,0 +1,42 @@
+"""The learner's end of one worker's stream."""
+
+import threading
+from itertools import count
+
+from trainer_service.core.conversation import Orders
+
+_numbers = count()
+
+
+class Connection:
+    """Holds the orders that a worker has yet to read. They merge, so they never pile up."""
+
+    def __init__(self) -> None:
+        """Take a number that no other connection has."""
+        self.number = next(_numbers)
+        self._changed = threading.Condition()
+        self._unread: Orders | None = None
+        self._is_closed = False
+
+    def post(self, orders: Orders) -> None:
+        """Leave orders for the worker. This never blocks.
+
+        Args:
+            orders: What is new.
+        """
+        with self._changed:
+            self._unread = orders if self._unread is None else self._unread.followed_by(orders)
+            self._changed.notify()
+
+    def next_orders(self) -> Orders | None:
+        """Wait for orders, or return None once the connection is closed."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._unread or self._is_closed)
+            orders, self._unread = self._unread, None
+            return None if self._is_closed else orders
+
+    def close(self) -> None:
+        """End the wait of `next_orders`."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify()

@@ -1,0 +1,113 @@
+"""Environment parameters, and when their lessons advance."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from statistics import fmean
+
+from trainer_service.config.parameters import CompletionCriteria, ParameterSettings
+from trainer_service.core.conversation import Episode, Lesson, Sampler
+
+log = logging.getLogger(__name__)
+
+_SMOOTHING = 0.25  # the weight of the previous measure
+
+
+class Curriculum:
+    """Moves every worker through the lessons together."""
+
+    def __init__(
+        self,
+        parameters: Mapping[str, ParameterSettings],
+        seed: int,
+        lessons: Mapping[str, int],
+        on_advance: Callable[[Lesson], None],
+    ) -> None:
+        """Start at the first lessons, or where a resumed run left off.
+
+        Args:
+            parameters: The `environment_parameters`.
+            seed: The run's, from which samplers without one get theirs.
+            lessons: Where to start, by parameter.
+            on_advance: Told of each new lesson.
+        """
+        self._parameters, self._seed, self._on_advance = parameters, seed, on_advance
+        self._lock = threading.Lock()
+        self.lessons: Mapping[str, int] = {
+            name: min(lessons.get(name, 0), len(parameter.curriculum) - 1)
+            for name, parameter in parameters.items()
+        }
+        self.current = Lesson(parameters=self._samplers())
+        self._smoothed = dict.fromkeys(parameters, 0.0)
+
+        lengths: dict[str, int] = {}
+        for parameter in parameters.values():
+            for lesson in parameter.curriculum:
+                if criteria := lesson.completion_criteria:
+                    longest = lengths.get(criteria.behavior, 1)
+                    lengths[criteria.behavior] = max(longest, criteria.min_lesson_length)
+        self._rewards = {name: deque[float](maxlen=length) for name, length in lengths.items()}
+
+    def observe(self, behavior: str, episodes: Sequence[Episode], progress: float) -> None:
+        """Take in a behaviour's news, and advance each lesson that is complete.
+
+        Args:
+            behavior: Its name.
+            episodes: Those that have just finished.
+            progress: Its step as a fraction of `max_steps`.
+        """
+        if behavior not in self._rewards:
+            return
+        with self._lock:
+            for episode in episodes:
+                # One that began under an earlier lesson says nothing about this one.
+                if episode.lesson == self.current.serial:
+                    self._rewards[behavior].append(episode.reward)
+                    self._advance(dict(self._completed(behavior, "reward", progress)))
+            self._advance(dict(self._completed(behavior, "progress", progress)))
+
+    def _completed(
+        self, behavior: str, measure: str, progress: float
+    ) -> Iterator[tuple[str, CompletionCriteria]]:
+        rewards = self._rewards[behavior]
+        for name, number in self.lessons.items():
+            curriculum = self._parameters[name].curriculum
+            criteria = curriculum[number].completion_criteria
+            if criteria is None or number == len(curriculum) - 1:
+                continue
+            if (criteria.behavior, criteria.measure) != (behavior, measure):
+                continue
+            if len(rewards) < criteria.min_lesson_length:
+                continue
+            value = progress if measure == "progress" else fmean(rewards)
+            if measure == "reward" and criteria.signal_smoothing:
+                value = _SMOOTHING * self._smoothed[name] + (1 - _SMOOTHING) * value
+                self._smoothed[name] = value
+            if value > criteria.threshold:
+                yield name, criteria
+
+    def _advance(self, completed: Mapping[str, CompletionCriteria]) -> None:
+        if not completed:
+            return
+        self.lessons = {name: n + (name in completed) for name, n in self.lessons.items()}
+        for rewards in self._rewards.values():
+            rewards.clear()
+        for name in completed:
+            lesson = self._parameters[name].curriculum[self.lessons[name]]
+            log.info("Parameter %r is now in lesson %r.", name, lesson.name)
+        serial = self.current.serial + 1
+        resets = any(criteria.require_reset for criteria in completed.values())
+        self.current = Lesson(
+            serial, self._samplers(), serial if resets else self.current.reset_serial
+        )
+        self._on_advance(self.current)
+
+    def _samplers(self) -> dict[str, Sampler]:
+        samplers = {}
+        for count, (name, number) in enumerate(self.lessons.items()):
+            value = self._parameters[name].curriculum[number].value
+            seed = value.sampler_parameters.seed
+            seed = self._seed + count if seed == -1 else seed
+            samplers[name] = Sampler(value.sampler_type, value.values, seed)
+        return samplers

@@ -1,0 +1,211 @@
+"""The gate between the workers' streams and one behaviour's trainer."""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.core.conversation import Assignment, Delivery, Orders, Weights
+from trainer_service.core.run_stats import Ledger
+from trainer_service.core.trajectories import Trajectories
+from trainer_service.learner.connection import Connection
+from trainer_service.optimizers.experience import Experience
+
+
+class Progress(NamedTuple):
+    """How far a behaviour has come."""
+
+    step: int = 0
+    ledger: Ledger = Ledger()
+
+
+class Intake:
+    """Takes fragments while there is room, parks the rest in order, and keeps the ledger.
+
+    A worker may run only a window ahead of the acknowledgements, so declining is what slows it
+    down, and nothing has to be dropped. Streams call in from their own threads.
+    """
+
+    def __init__(
+        self,
+        behavior: str,
+        settings: BehaviorSettings,
+        experience: Experience,
+        start: Progress,
+        weights: Weights,
+        *,
+        lockstep: bool,
+        inference: bool,
+        on_delivery: Callable[[Delivery, int, bool], None],
+    ) -> None:
+        """Open the gate.
+
+        Args:
+            behavior: Its name.
+            settings: Gives `max_steps` and the network that workers must build.
+            experience: Where fragments go.
+            start: From a checkpoint, whose buffered steps are gone.
+            weights: The policy's first.
+            lockstep: Hold every worker still during an update (`--policy-lag 0`).
+            inference: Count steps for ever, and train on none.
+            on_delivery: Told of each delivery before it is acknowledged, with the step after it
+                and whether it counted towards that.
+        """
+        self._behavior, self._settings, self._experience = behavior, settings, experience
+        self._lockstep, self._inference, self._on_delivery = lockstep, inference, on_delivery
+        self._weights = weights
+        self._changed = threading.Condition()
+        self._taken: dict[Connection, int] = {}  # how many fragments, for each subscriber
+        self._unacknowledged: set[Connection] = set()
+        self._parked: deque[tuple[Connection, Delivery | None]] = deque()  # None: the stream ended
+        self._is_updating = self._is_closed = False
+
+        self._step = start.step
+        self._decisions, self._trained = start.ledger.decisions, start.ledger.trained
+        self._not_training = start.ledger.not_training
+        self._discarded = Counter(start.ledger.discarded)
+        self._discarded["not_in_checkpoint"] += start.ledger.buffered
+        self._parked_steps = self._drawn_steps = 0
+
+    @property
+    def is_training(self) -> bool:
+        """Whether steps are still wanted."""
+        return not self._inference and self._step < self._settings.max_steps
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the run is stopping."""
+        return self._is_closed
+
+    def progress(self) -> Progress:
+        """Return the step and the ledger, as of one instant."""
+        with self._changed:
+            buffered = self._parked_steps + self._experience.buffered + self._drawn_steps
+            discarded = dict(+self._discarded)
+            ledger = Ledger(self._decisions, self._trained, buffered, self._not_training, discarded)
+            return Progress(self._step, ledger)
+
+    def subscribe(self, connection: Connection) -> None:
+        """Send a worker its assignment and the weights, now and whenever they change.
+
+        Args:
+            connection: One that has announced the behaviour.
+        """
+        with self._changed:
+            self._taken.setdefault(connection, 0)
+            connection.post(Orders(weights={self._behavior: self._weights}))
+            self._assign()
+
+    def unsubscribe(self, connection: Connection) -> None:
+        """Forget a worker, and cut its trajectories after the last of its fragments.
+
+        Args:
+            connection: One whose stream has ended.
+        """
+        with self._changed:
+            if self._taken.pop(connection, None) is not None:
+                self._parked.append((connection, None))
+                self._assign()
+                self._admit()
+
+    def deliver(self, connection: Connection, delivery: Delivery) -> None:
+        """Take a delivery, or park it. This never waits for an update.
+
+        Args:
+            connection: Where it came from.
+            delivery: Of this behaviour.
+        """
+        with self._changed:
+            self._decisions += delivery.decisions
+            self._parked_steps += delivery.decisions
+            self._parked.append((connection, delivery))
+            self._admit()
+
+    def next_update(self, or_step: int) -> Trajectories | None:
+        """Wait until an update is due, and begin it.
+
+        Args:
+            or_step: Stop waiting at this step.
+
+        Returns:
+            The update's steps, or None if the step came, training is over or the gate closed.
+        """
+        with self._changed:
+            self._changed.wait_for(
+                lambda: (
+                    self._experience.is_due
+                    or self._step >= or_step
+                    or not self.is_training
+                    or self._is_closed
+                )
+            )
+            if self._is_closed or not self._experience.is_due:
+                return None
+            trajectories = self._experience.draw()
+            self._is_updating, self._drawn_steps = True, len(trajectories)
+            self._admit()
+            return trajectories
+
+    def finish_update(self, weights: Weights) -> None:
+        """Count the update's steps as trained, and publish its result.
+
+        Args:
+            weights: The new policy.
+        """
+        with self._changed:
+            self._trained += self._drawn_steps
+            self._is_updating, self._drawn_steps, self._weights = False, 0, weights
+            for connection in self._taken:
+                connection.post(Orders(weights={self._behavior: weights}))
+            self._admit()
+
+    def close(self) -> None:
+        """Take no more steps. Those that still arrive stay buffered."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+
+    def _is_busy(self) -> bool:
+        return self._experience.is_due or (self._lockstep and self._is_updating)
+
+    def _admit(self) -> None:
+        """Take what there is room for, and acknowledge it."""
+        while self._parked and not (self.is_training and (self._is_closed or self._is_busy())):
+            connection, delivery = self._parked.popleft()
+            if delivery is not None:
+                self._take(connection, delivery)
+            elif self.is_training:
+                self._discarded["worker_left"] += self._experience.cut(connection.number)
+        if not (self._lockstep and self._is_busy()):
+            for connection in self._unacknowledged & self._taken.keys():
+                connection.post(Orders(acknowledged={self._behavior: self._taken[connection]}))
+            self._unacknowledged.clear()
+        self._changed.notify_all()
+
+    def _take(self, connection: Connection, delivery: Delivery) -> None:
+        self._parked_steps -= delivery.decisions
+        fragment = delivery.fragment if self.is_training else None
+        if fragment is None:
+            self._not_training += delivery.decisions
+        else:
+            self._discarded["reset_or_crash"] += self._experience.take(connection.number, fragment)
+            if connection in self._taken:
+                self._taken[connection] += 1
+                self._unacknowledged.add(connection)
+        counts = fragment is not None or self._inference
+        if counts:
+            self._step += delivery.decisions
+        self._on_delivery(delivery, self._step, counts)
+        if fragment is not None and not self.is_training:
+            self._assign()
+
+    def _assign(self) -> None:
+        """Share the window among the workers, and tell them whether to go on sending."""
+        assignment = Assignment(
+            self._settings.network_settings.model_dump_json(),
+            self.is_training,
+            window_steps=self._experience.window_steps // max(1, len(self._taken)),
+        )
+        for connection in self._taken:
+            connection.post(Orders(assignments={self._behavior: assignment}))

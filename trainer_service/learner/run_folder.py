@@ -1,0 +1,141 @@
+"""A run's results on disk, in ML-Agents' layout."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+
+from filelock import FileLock, Timeout
+
+from trainer_service.config.run import CheckpointSettings
+from trainer_service.core.errors import CorralError, NotSupportedError
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace a file so that a crash leaves either the old content or the new.
+
+    Args:
+        path: Its folder is made if need be.
+        content: All of the new file.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class RunFolder:
+    """Knows where each result belongs."""
+
+    def __init__(self, results_dir: Path, run_id: str) -> None:
+        """Name the folder, without touching the disk.
+
+        Args:
+            results_dir: The folder of all runs.
+            run_id: The run's name, which may have slashes to group runs.
+
+        Raises:
+            CorralError: The name would lead out of `results_dir`.
+        """
+        relative = PurePath(run_id)
+        if not relative.parts or relative.anchor or ".." in relative.parts:
+            raise CorralError(
+                f"The run id {run_id!r} must name a folder inside the results folder. "
+                "Use --results-dir to put results elsewhere."
+            )
+        self.run_id = run_id
+        self.path = results_dir.expanduser() / relative
+        self.configuration = self.path / "configuration.yaml"
+        self.logs = self.path / "run_logs"
+        self._lock_file = self.logs / "lock"
+
+    def behavior(self, name: str) -> Path:
+        """Return the folder of a behaviour's checkpoints and TensorBoard events.
+
+        Args:
+            name: As a player announced it.
+
+        Raises:
+            CorralError: It cannot be a folder's name.
+        """
+        reserved = ("", ".", "..", self.logs.name, self.configuration.name)
+        has_separator = PurePath(name).name != name or "\\" in name
+        if name in reserved or has_separator or not name.isprintable() or len(name.encode()) > 200:
+            raise CorralError(
+                f"The Behavior Name {name!r} cannot name a results folder. Rename it in Unity."
+            )
+        return self.path / name
+
+    def model(self, behavior: str) -> Path:
+        """Return the ONNX file to give to Unity.
+
+        Args:
+            behavior: Its name.
+        """
+        return self.behavior(behavior).with_name(f"{behavior}.onnx")
+
+    @contextmanager
+    def claim(self, options: CheckpointSettings) -> Iterator[None]:
+        """Make the folder ready, and keep other runs out of it.
+
+        Args:
+            options: Says whether to resume an earlier run, replace it, or expect none.
+
+        Raises:
+            CorralError: The folder is not as the options expect, or a live run has it.
+        """
+        # The system frees such a lock when its process dies, however that happens.
+        lock = FileLock(self._lock_file, timeout=0)
+        try:
+            self._check(options)
+            self.logs.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+            if options.force and not options.resume:
+                self._clear()
+        except Timeout:
+            raise CorralError(
+                f"The run {self.run_id!r} is still running. Stop it, or choose another --run-id."
+            ) from None
+        except OSError as error:
+            raise CorralError(f"Cannot write to {error.filename}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _check(self, options: CheckpointSettings) -> None:
+        if options.resume:
+            if not self.path.is_dir():
+                raise CorralError(f"There is no run to resume in {self.path}.")
+            if any(self.path.glob("*/checkpoint.pt")):
+                raise NotSupportedError(f"Resuming the ML-Agents run in {self.path}")
+        elif self.path.exists() and not self._never_trained():
+            if options.inference:
+                raise CorralError(
+                    f"The run {self.run_id!r} already exists. To watch it play, add --resume."
+                )
+            if not options.force:
+                raise CorralError(
+                    f"The run {self.run_id!r} already exists in {self.path}. Use --resume to "
+                    "continue it, --force to replace it, or another --run-id."
+                )
+            if not self.logs.is_dir() and any(self.path.iterdir()):
+                raise CorralError(f"{self.path} is not a run, so --force will not delete it.")
+
+    def _never_trained(self) -> bool:
+        """Whether a run ended here before it met a behaviour, leaving nothing to protect."""
+        return self.logs.is_dir() and set(self.path.iterdir()) <= {self.logs, self.configuration}
+
+    def _clear(self) -> None:
+        for entry in {*self.path.iterdir(), *self.logs.iterdir()} - {self.logs, self._lock_file}:
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()

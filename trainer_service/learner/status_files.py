@@ -1,0 +1,92 @@
+"""`training_status.json` and `timers.json`, in the shapes that ML-Agents gives them."""
+
+import json
+import threading
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from trainer_service.core.errors import CorralError
+from trainer_service.core.run_stats import RunStats
+from trainer_service.learner.checkpoint import find_checkpoints, read_description
+from trainer_service.learner.run_folder import RunFolder, write_atomically
+
+
+class StatusFiles:
+    """Keeps the lessons for a resume, and the rest for people and their scripts."""
+
+    def __init__(self, folder: RunFolder, *, resume: bool) -> None:
+        """Read what an earlier run left, if this one resumes it.
+
+        Args:
+            folder: The run's.
+            resume: Whether it does.
+
+        Raises:
+            CorralError: The status file is damaged.
+        """
+        self._folder, self._path = folder, folder.logs / "training_status.json"
+        self._lock = threading.Lock()
+        self._status: dict[str, dict[str, Any]] = {}
+        if resume and self._path.exists():
+            try:
+                self._status = json.loads(self._path.read_bytes())
+            except ValueError as error:
+                raise CorralError(
+                    f"{self._path} is damaged ({error}). Delete it to resume at the first lessons."
+                ) from None
+
+    @property
+    def lessons(self) -> dict[str, int]:
+        """The saved lesson of each environment parameter."""
+        return {key: s["lesson_num"] for key, s in self._status.items() if "lesson_num" in s}
+
+    def write(self, stats: RunStats, update_s: Mapping[str, float]) -> None:
+        """Bring both files up to date.
+
+        Args:
+            stats: The run as it stands.
+            update_s: The time that each behaviour has spent in updates.
+        """
+        with self._lock:
+            for parameter, number in stats.lessons.items():
+                self._status.setdefault(parameter, {})["lesson_num"] = number
+            for name, behavior in stats.behaviors.items():
+                section = self._status.setdefault(name, {})
+                section |= self._checkpoints(name) | {"ledger": asdict(behavior.ledger)}
+            self._status.setdefault("metadata", {}).update(
+                stats_format_version="0.3.0",
+                corral_version=version("corral"),
+                torch_version=version("torch"),
+            )
+            updates = {f"update.{name}": {"total": total} for name, total in update_s.items()}
+            timers = {"name": "root", "total": stats.elapsed_s, "children": updates}
+            for path, content in ((self._path, self._status), (self._timers, timers)):
+                write_atomically(path, json.dumps(content, indent=4).encode())
+
+    @property
+    def _timers(self) -> Path:
+        return self._folder.logs / "timers.json"
+
+    def _checkpoints(self, behavior: str) -> dict[str, Any]:
+        entries = []
+        for path in find_checkpoints(self._folder.behavior(behavior)):
+            try:
+                description = read_description(path)
+            except CorralError:
+                continue  # Its trainer has just deleted it, or it is damaged.
+            entries.append(
+                {
+                    "steps": description.step,
+                    "file_path": str(path.with_suffix(".onnx")),
+                    "reward": description.mean_reward,
+                    "creation_time": description.created,
+                    "auxillary_file_paths": [str(path)],  # ML-Agents' spelling
+                }
+            )
+        if not entries:
+            return {}
+        final = entries[-1] | {"file_path": str(self._folder.model(behavior))}
+        return {"checkpoints": entries, "final_checkpoint": final}

@@ -1,0 +1,69 @@
+"""The one optimiser that every learned part uses."""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+
+class Adam:
+    """torch's Adam with its default settings, over one flat block of memory.
+
+    Small networks spend their time in dispatch, so one fused call for all parameters beats one for
+    each. Making a `torch.optim.Adam` would also import the compiler, which takes seconds.
+    """
+
+    def __init__(self, named_parameters: Iterable[tuple[str, nn.Parameter]]) -> None:
+        """Move the parameters into the block, of which they become views.
+
+        Args:
+            named_parameters: Already on their final device.
+        """
+        self._parameters = dict(named_parameters)
+        self._flat = torch.cat([p.detach().flatten() for p in self._parameters.values()])
+        for name, view in self._split(self._flat).items():
+            self._parameters[name].data = view
+        self._mean, self._square = torch.zeros_like(self._flat), torch.zeros_like(self._flat)
+        self._steps = self._flat.new_zeros(())
+
+    def minimize(self, loss: Tensor, learning_rate: float) -> None:
+        """Take one step down the gradient.
+
+        Args:
+            loss: A scalar that depends on every parameter.
+            learning_rate: For this step.
+        """
+        gradients = torch.autograd.grad(loss, list(self._parameters.values()))
+        adam(
+            [self._flat],
+            [torch.cat([gradient.flatten() for gradient in gradients])],
+            [self._mean],
+            [self._square],
+            [],
+            [self._steps],
+            fused=True,
+            lr=learning_rate,
+            beta1=0.9,
+            beta2=0.999,
+            eps=1e-8,
+            weight_decay=0.0,
+            amsgrad=False,
+            maximize=False,
+        )
+
+    def state(self) -> Mapping[str, Tensor]:
+        """Return views of the moments by parameter name, and of the step count."""
+        moments = {"exp_avg": self._mean, "exp_avg_sq": self._square}
+        return {"step": self._steps} | {
+            f"{moment}.{name}": view
+            for moment, flat in moments.items()
+            for name, view in self._split(flat).items()
+        }
+
+    def _split(self, flat: Tensor) -> dict[str, Tensor]:
+        pieces = flat.split([parameter.numel() for parameter in self._parameters.values()])
+        return {
+            name: piece.view(parameter.shape)
+            for (name, parameter), piece in zip(self._parameters.items(), pieces, strict=True)
+        }

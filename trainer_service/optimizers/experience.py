@@ -1,0 +1,46 @@
+"""The interface of what an algorithm keeps of the workers' fragments."""
+
+from typing import Protocol
+
+from trainer_service.core.fragment import Fragment
+from trainer_service.core.trajectories import Trajectories
+
+
+class Experience(Protocol):
+    """Holds one behaviour's steps until they are trained on. Not thread-safe."""
+
+    @property
+    def is_due(self) -> bool:
+        """Whether an update should run. While it should, the trainer declines fragments."""
+
+    @property
+    def buffered(self) -> int:
+        """How many decisions it holds."""
+
+    @property
+    def window_steps(self) -> int:
+        """How many unacknowledged steps all workers together may have."""
+
+    def take(self, stream: int, fragment: Fragment) -> int:
+        """Add a fragment.
+
+        Args:
+            stream: Which worker's stream it came on. A stream's fragments arrive in order.
+            fragment: The rows.
+
+        Returns:
+            How many decisions were discarded, because a cut left them without an outcome.
+        """
+
+    def cut(self, stream: int) -> int:
+        """End the trajectories of a stream that will bring no more.
+
+        Args:
+            stream: As given to `take`.
+
+        Returns:
+            How many decisions were discarded, because they have no outcome.
+        """
+
+    def draw(self) -> Trajectories:
+        """Hand over the steps for the update that is due."""

@@ -1,0 +1,55 @@
+"""The interface of a learning algorithm."""
+
+from collections.abc import Iterable, Mapping
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from torch import Tensor
+
+from trainer_service.core.trajectories import Trajectories
+from trainer_service.policy.policy import Policy
+
+Minibatch = TypeVar("Minibatch")
+
+
+class Prepared(NamedTuple, Generic[Minibatch]):
+    """One update, ready to run.
+
+    Attributes:
+        minibatches: One for each gradient step.
+        rewards: [N] scaled, by signal name.
+        statistics: Scalars by TensorBoard tag.
+    """
+
+    minibatches: Iterable[Minibatch]
+    rewards: Mapping[str, Tensor]
+    statistics: Mapping[str, Tensor | float]
+
+
+class Optimizer(Protocol[Minibatch]):
+    """Improves a policy. It owns the critic, the reward signals, the loss and the schedules.
+
+    Nothing that it returns has left the device, so that an update never waits for the host.
+    """
+
+    policy: Policy
+
+    def prepare(self, trajectories: Trajectories, progress: float) -> Prepared[Minibatch]:
+        """Work out all that stays fixed during one update.
+
+        Args:
+            trajectories: The experience to learn from.
+            progress: The step as a fraction of `max_steps`, for the schedules.
+        """
+
+    def update(self, minibatch: Minibatch) -> dict[str, Tensor]:
+        """Take one gradient step.
+
+        Args:
+            minibatch: The next one from `prepare`.
+
+        Returns:
+            Scalars by TensorBoard tag.
+        """
+
+    def state(self) -> Mapping[str, Tensor]:
+        """Return all that has been learned, by name. Writing to a tensor changes the optimizer."""

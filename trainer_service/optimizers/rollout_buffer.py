@@ -1,0 +1,154 @@
+"""The use-once buffer of an on-policy algorithm."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+from typing_extensions import override
+
+from trainer_service.core.arrays import Ints
+from trainer_service.core.fragment import Fragment, RowKind
+from trainer_service.core.trajectories import Trajectories
+from trainer_service.optimizers.experience import Experience
+
+MIN_TRAJECTORY_STEPS = 64
+"""An unfinished trajectory waits until it is this long, or many agents would shrink each one."""
+
+_WINDOWS_PER_BUFFER = 8
+_NO_EPISODE = -1
+
+
+@dataclass(slots=True)
+class _Episode:
+    """The part of one agent's episode that is still in the buffer."""
+
+    serial: int
+    rows: int = 0
+    ready_steps: int = 0
+    is_open: bool = True
+
+
+class RolloutBuffer(Experience):
+    """Joins each agent's rows across fragments, and gives out every step exactly once.
+
+    Rows stay as they arrived, each labelled with its episode. Only counts are kept up to date, so
+    the cost of a fragment grows with its episodes and not with its rows.
+    """
+
+    def __init__(self, buffer_size: int, time_horizon: int) -> None:
+        """Start empty.
+
+        Args:
+            buffer_size: How many steps must be ready for an update, which then takes all that are.
+            time_horizon: The most steps in one trajectory.
+        """
+        self._buffer_size, self._time_horizon = buffer_size, time_horizon
+        self._fragments: list[Fragment] = []
+        self._labels: list[Ints] = []  # [R] for each fragment: its rows' episode serials
+        self._episodes: dict[int, _Episode] = {}  # by serial, in rising order
+        self._open: defaultdict[int, dict[int, _Episode]] = defaultdict(dict)  # by stream, agent
+        self._serials = count()
+        self._ready_steps = self._decisions = 0
+
+    @property
+    @override
+    def is_due(self) -> bool:
+        return self._ready_steps >= self._buffer_size
+
+    @property
+    @override
+    def buffered(self) -> int:
+        return self._decisions
+
+    @property
+    @override
+    def window_steps(self) -> int:
+        return max(1, self._buffer_size // _WINDOWS_PER_BUFFER)
+
+    @override
+    def take(self, stream: int, fragment: Fragment) -> int:
+        open_episodes = self._open[stream]
+        labels = np.full(len(fragment), _NO_EPISODE)
+        discarded = 0
+        for agent, rows in _runs(fragment):
+            kind = fragment.kind[rows[-1]]
+            if agent not in open_episodes:
+                if kind != RowKind.DECISION and len(rows) == 1:
+                    continue  # Unity also ends episodes in which no decision was made.
+                episode = open_episodes[agent] = _Episode(next(self._serials))
+                self._episodes[episode.serial] = episode
+            episode = open_episodes[agent]
+            if kind == RowKind.CUT:
+                rows = rows[:-1]
+                discarded += 1
+            labels[rows] = episode.serial
+            episode.rows += len(rows)
+            if kind != RowKind.DECISION:
+                open_episodes.pop(agent).is_open = False
+            self._count_ready_steps(episode)
+        self._fragments.append(fragment)
+        self._labels.append(labels)
+        self._decisions += fragment.decisions - discarded
+        return discarded
+
+    @override
+    def cut(self, stream: int) -> int:
+        episodes = self._open.pop(stream, {}).values()
+        for episode in episodes:
+            episode.is_open = False
+            self._count_ready_steps(episode)
+        self._decisions -= len(episodes)
+        return len(episodes)
+
+    @override
+    def draw(self) -> Trajectories:
+        table, labels = Fragment.concatenate(self._fragments), np.concatenate(self._labels)
+        episodes = list(self._episodes.values())
+        lengths = np.array([episode.rows for episode in episodes])
+
+        # From here on, arrays run over the labelled rows, sorted by episode and then by time.
+        order = np.argsort(labels, kind="stable")[np.count_nonzero(labels == _NO_EPISODE) :]
+        position = np.arange(len(order)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        ready_steps = np.repeat([episode.ready_steps for episode in episodes], lengths)
+        is_open = np.repeat([episode.is_open for episode in episodes], lengths)
+        steps = np.flatnonzero(position < ready_steps)
+        ordinal = position[steps] + 1
+
+        # The row that bootstraps an open trajectory stays behind as the first of the next.
+        kept = order[is_open & (position >= ready_steps)]
+        self._fragments, self._labels = [table.select(kept)], [labels[kept]]
+        self._episodes = {episode.serial: episode for episode in episodes if episode.is_open}
+        for episode in self._episodes.values():
+            episode.rows -= episode.ready_steps
+            episode.ready_steps = 0
+        self._ready_steps = 0
+        self._decisions -= len(steps)
+
+        return Trajectories(
+            table,
+            decision=order[steps],
+            outcome=order[steps + 1],
+            is_last=(ordinal == ready_steps[steps]) | (ordinal % self._time_horizon == 0),
+            episode=labels[order[steps]],
+            open_episodes=frozenset(self._episodes),
+        )
+
+    def _count_ready_steps(self, episode: _Episode) -> None:
+        ready = episode.rows - 1  # The newest row has no outcome yet, or is one.
+        unfinished = ready % self._time_horizon
+        if episode.is_open and unfinished < MIN_TRAJECTORY_STEPS:
+            ready -= unfinished
+        self._ready_steps += ready - episode.ready_steps
+        episode.ready_steps = ready
+
+
+def _runs(fragment: Fragment) -> list[tuple[int, Ints]]:
+    """Split a fragment into each agent's rows of each episode, keyed by player and id together."""
+    if len(fragment) == 0:
+        return []
+    agents = fragment.player.astype(np.int64) << 32 | fragment.agent.astype(np.uint32)
+    order = np.argsort(agents, kind="stable")
+    agents, ends_episode = agents[order], fragment.kind[order] != RowKind.DECISION
+    starts = np.flatnonzero((agents[1:] != agents[:-1]) | ends_episode[:-1]) + 1
+    return list(zip(agents[np.r_[0, starts]].tolist(), np.split(order, starts), strict=True))

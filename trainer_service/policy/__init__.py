@@ -1,0 +1,1 @@
+"""The network that acts, and its export to Unity."""

@@ -1,0 +1,157 @@
+"""Action distributions, and the heads that make them from a network's features.
+
+These few operations also become the ONNX graph, so they keep to what every Unity version imports.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from typing_extensions import override
+
+from trainer_service.policy.layers import linear
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_FORBIDDEN_LOGIT = -1e8
+
+
+class Distribution(Protocol):
+    """A batch of distributions over one kind of action, whose dimensions are independent."""
+
+    def sample(self) -> Tensor:
+        """Draw raw actions, [B, dimensions]."""
+
+    def mode(self) -> Tensor:
+        """Return the likeliest raw actions, [B, dimensions]."""
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        """Score each dimension on its own, [B, dimensions].
+
+        Args:
+            actions: Raw, [B, dimensions].
+        """
+
+    def entropy(self) -> Tensor:
+        """Return the entropy that the loss rewards, [B]."""
+
+    def for_unity(self, actions: Tensor) -> Tensor:
+        """Turn raw actions into those that an agent receives.
+
+        Args:
+            actions: Raw, [B, dimensions].
+        """
+
+
+@dataclass(frozen=True)
+class ClippedGaussian(Distribution):
+    """A Gaussian whose range of ±3 is scaled to Unity's ±1. Training sees the unclipped sample."""
+
+    mean: Tensor  # [B, K]
+    log_std: Tensor  # [1, K]
+
+    @override
+    def sample(self) -> Tensor:
+        return self.mean + torch.randn_like(self.mean) * self.log_std.exp()
+
+    @override
+    def mode(self) -> Tensor:
+        return self.mean
+
+    @override
+    def log_prob(self, actions: Tensor) -> Tensor:
+        deviations = (actions - self.mean) / self.log_std.exp()
+        return -0.5 * deviations.square() - (self.log_std + _LOG_ROOT_TWO_PI)
+
+    @override
+    def entropy(self) -> Tensor:
+        # The mean over dimensions, not the sum: ML-Agents' `beta` is tuned to that.
+        return (self.log_std.mean() + (0.5 + _LOG_ROOT_TWO_PI)).expand(len(self.mean))
+
+    @override
+    def for_unity(self, actions: Tensor) -> Tensor:
+        return actions.clamp(-3.0, 3.0) / 3.0
+
+
+@dataclass(frozen=True)
+class MaskedCategorical(Distribution):
+    """One categorical distribution for each branch."""
+
+    logits: tuple[Tensor, ...]  # [B, choices] for each branch, already masked
+
+    @override
+    def sample(self) -> Tensor:
+        return torch.cat([torch.multinomial(b.softmax(dim=1), 1) for b in self.logits], dim=1)
+
+    @override
+    def mode(self) -> Tensor:
+        return torch.cat([branch.argmax(dim=1, keepdim=True) for branch in self.logits], dim=1)
+
+    @override
+    def log_prob(self, actions: Tensor) -> Tensor:
+        chosen = [
+            branch.log_softmax(dim=1).gather(1, actions[:, index, None])
+            for index, branch in enumerate(self.logits)
+        ]
+        return torch.cat(chosen, dim=1)
+
+    @override
+    def entropy(self) -> Tensor:
+        log_probs = torch.cat([branch.log_softmax(dim=1) for branch in self.logits], dim=1)
+        return -(log_probs.exp() * log_probs).sum(dim=1)
+
+    @override
+    def for_unity(self, actions: Tensor) -> Tensor:
+        return actions
+
+
+class GaussianHead(nn.Module):
+    """Continuous actions: a mean from the features, and a deviation that is learned on its own."""
+
+    def __init__(self, width: int, size: int) -> None:
+        """Start near mean 0 with deviation 1.
+
+        Args:
+            width: H.
+            size: K.
+        """
+        super().__init__()
+        self.mean = linear(width, size, gain=0.2)
+        self.log_std = nn.Parameter(torch.zeros(1, size))
+
+    def forward(self, features: Tensor, action_mask: Tensor) -> Distribution:
+        """Make the distribution.
+
+        Args:
+            features: [B, H].
+            action_mask: Unused, since only discrete choices can be forbidden.
+        """
+        return ClippedGaussian(self.mean(features), self.log_std)
+
+
+class CategoricalHead(nn.Module):
+    """Discrete actions: the logits of all branches from one layer."""
+
+    def __init__(self, width: int, branch_sizes: tuple[int, ...]) -> None:
+        """Start near uniform.
+
+        Args:
+            width: H.
+            branch_sizes: How many choices each branch has.
+        """
+        super().__init__()
+        self.logits = linear(width, sum(branch_sizes), gain=0.1)
+        self._spans = tuple(pairwise(accumulate(branch_sizes, initial=0)))
+
+    def forward(self, features: Tensor, action_mask: Tensor) -> Distribution:
+        """Make the distribution.
+
+        Args:
+            features: [B, H].
+            action_mask: [B, C] floats, 1 where a choice is allowed and 0 where it is not.
+        """
+        # Unity's importer may swap the operands of `1 - mask`, and Barracuda lacks Where and Split.
+        logits = self.logits(features) * action_mask + (action_mask + -1.0) * -_FORBIDDEN_LOGIT
+        return MaskedCategorical(tuple(logits[:, start:end] for start, end in self._spans))

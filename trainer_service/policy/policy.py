@@ -1,0 +1,119 @@
+"""All that a worker or Unity needs in order to act. It has no critic."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from trainer_service.config.behavior import NetworkSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.policy.distributions import CategoricalHead, Distribution, GaussianHead
+from trainer_service.policy.layers import Body
+from trainer_service.policy.normalizer import Normalizer
+
+
+class Choice(NamedTuple):
+    """A batch of chosen actions. The mappings have `continuous`, `discrete` or both."""
+
+    raw: dict[str, Tensor]  # [B, K] and [B, D], for training
+    for_unity: dict[str, Tensor]
+    log_probs: Tensor  # [B, A]
+
+
+class Evaluation(NamedTuple):
+    """What a policy thinks of given actions."""
+
+    log_probs: Tensor  # [B, A]
+    entropy: Tensor  # [B]
+
+
+class Policy(nn.Module):
+    """A normaliser, a body, and a head for each kind of action."""
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+        """Build it with fresh weights.
+
+        Args:
+            spec: The behaviour's sensors and actions.
+            settings: Its `network_settings`.
+
+        Raises:
+            CorralError: The behaviour has no usable observations or actions.
+        """
+        super().__init__()
+        actions = spec.actions
+        if not (actions.continuous_size or actions.branch_sizes) or 0 in actions.branch_sizes:
+            raise CorralError(
+                f"The behavior {spec.name!r} has no actions, or a discrete branch of size 0. "
+                "Check its Behavior Parameters in Unity."
+            )
+        self.spec, self.settings = spec, settings
+        self.normalizer = Normalizer(spec.observations, enabled=settings.normalize)
+        self.body = Body(spec, settings)
+        self.heads = nn.ModuleDict()
+        if actions.continuous_size:
+            self.heads["continuous"] = GaussianHead(self.body.width, actions.continuous_size)
+        if actions.branch_sizes:
+            self.heads["discrete"] = CategoricalHead(self.body.width, actions.branch_sizes)
+
+    def forward(
+        self, observations: Sequence[Tensor], action_mask: Tensor
+    ) -> dict[str, Distribution]:
+        """Make the distribution of each kind of action.
+
+        Args:
+            observations: Raw, [B, *shape] for each sensor.
+            action_mask: [B, C] floats, 1 where a choice is allowed.
+        """
+        return self._distributions(self.body(self.normalizer(observations)), action_mask)
+
+    def act(self, observations: Sequence[Tensor], action_mask: Tensor) -> Choice:
+        """Choose actions: by sampling, or the likeliest if the settings say `deterministic`.
+
+        Args:
+            observations: Raw, [B, *shape] for each sensor.
+            action_mask: [B, C] floats, 1 where a choice is allowed.
+        """
+        raw, for_unity, log_probs = {}, {}, []
+        for kind, distribution in self.forward(observations, action_mask).items():
+            raw[kind] = (
+                distribution.mode() if self.settings.deterministic else distribution.sample()
+            )
+            for_unity[kind] = distribution.for_unity(raw[kind])
+            log_probs.append(distribution.log_prob(raw[kind]))
+        return Choice(raw, for_unity, torch.cat(log_probs, dim=1))
+
+    def evaluate(
+        self, features: Tensor, action_mask: Tensor, actions: Mapping[str, Tensor]
+    ) -> Evaluation:
+        """Score actions that were taken.
+
+        Args:
+            features: [B, H] from `body`, which a shared critic reads too.
+            action_mask: [B, C] floats, 1 where a choice is allowed.
+            actions: Raw, as in `Choice`.
+        """
+        distributions = self._distributions(features, action_mask)
+        log_probs = [each.log_prob(actions[kind]) for kind, each in distributions.items()]
+        first, *others = (each.entropy() for each in distributions.values())
+        return Evaluation(torch.cat(log_probs, dim=1), sum(others, start=first))
+
+    def dump_weights(self) -> bytes:
+        """Serialise the parameters and the normaliser."""
+        # Copies, because the optimizer keeps all parameters in one block of memory.
+        copies = {name: tensor.to("cpu", copy=True) for name, tensor in self.state_dict().items()}
+        return safetensors.torch.save(copies)
+
+    def load_weights(self, weights: bytes) -> None:
+        """Become another policy of the same shape.
+
+        Args:
+            weights: From its `dump_weights`.
+        """
+        self.load_state_dict(safetensors.torch.load(weights))
+
+    def _distributions(self, features: Tensor, action_mask: Tensor) -> dict[str, Distribution]:
+        return {kind: head(features, action_mask) for kind, head in self.heads.items()}

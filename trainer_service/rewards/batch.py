@@ -1,0 +1,119 @@
+"""Steps on the learner's device."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainer_service.core.arrays import Array
+from trainer_service.core.fragment import RowKind
+from trainer_service.core.trajectories import Trajectories
+
+
+def upload(array: Array, device: torch.device) -> Tensor:
+    """Put an array on a device without waiting for the device.
+
+    Args:
+        array: Shared with the result on the CPU, so it must not change.
+        device: The learner's.
+    """
+    # Only CUDA has copied pageable memory by the time that a non-blocking call returns.
+    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some steps, as indices into a table of rows. Only what is read gets gathered.
+
+    Attributes:
+        row_observations: Raw, [R, *shape] for each sensor.
+        columns: The rest of the table, [R, ...] by the names of `Fragment`'s fields.
+        decision: [B] The row with each step's observation and action.
+        outcome: [B] The row with its reward and next observation.
+    """
+
+    row_observations: tuple[Tensor, ...]
+    columns: Mapping[str, Tensor]
+    decision: Tensor
+    outcome: Tensor
+
+    @classmethod
+    def upload(cls, trajectories: Trajectories, device: torch.device) -> Self:
+        """Put all of an update's steps on a device.
+
+        Args:
+            trajectories: The steps.
+            device: The learner's.
+        """
+        rows = trajectories.rows
+        columns: dict[str, Array] = {
+            "action_mask": rows.action_mask.astype(np.float32),
+            "continuous": rows.continuous,
+            "discrete": rows.discrete.astype(np.int64),
+            "log_probs": rows.log_probs,
+            "reward": rows.reward,
+            "group_reward": rows.group_reward,
+            "kind": rows.kind,
+        }
+        return cls(
+            tuple(upload(readings, device) for readings in rows.observations),
+            {name: upload(column, device) for name, column in columns.items()},
+            upload(trajectories.decision, device),
+            upload(trajectories.outcome, device),
+        )
+
+    def __len__(self) -> int:
+        return len(self.decision)
+
+    def select(self, steps: Tensor) -> Self:
+        """Narrow the batch.
+
+        Args:
+            steps: Indices into it.
+        """
+        decision, outcome = (
+            self.decision.index_select(0, steps),
+            self.outcome.index_select(0, steps),
+        )
+        return type(self)(self.row_observations, self.columns, decision, outcome)
+
+    @property
+    def observations(self) -> tuple[Tensor, ...]:
+        """Raw, [B, *shape] for each sensor."""
+        return tuple(readings.index_select(0, self.decision) for readings in self.row_observations)
+
+    @property
+    def action_mask(self) -> Tensor:
+        """[B, C] floats, 1 where a choice was allowed."""
+        return self._at(self.decision, "action_mask")
+
+    @property
+    def actions(self) -> dict[str, Tensor]:
+        """Raw: `continuous`, [B, K], and `discrete`, [B, D]."""
+        return {kind: self._at(self.decision, kind) for kind in ("continuous", "discrete")}
+
+    @property
+    def behavior_log_probs(self) -> Tensor:
+        """[B, A] under the policy that acted."""
+        return self._at(self.decision, "log_probs")
+
+    @property
+    def reward(self) -> Tensor:
+        """[B] The agent's own."""
+        return self._at(self.outcome, "reward")
+
+    @property
+    def group_reward(self) -> Tensor:
+        """[B] Its group's."""
+        return self._at(self.outcome, "group_reward")
+
+    @property
+    def terminated(self) -> Tensor:
+        """[B] Whether the step ended its episode for good, rather than by a time limit."""
+        return self._at(self.outcome, "kind") == RowKind.TERMINATED.value
+
+    def _at(self, rows: Tensor, column: str) -> Tensor:
+        return self.columns[column].index_select(0, rows)

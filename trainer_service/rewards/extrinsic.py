@@ -1,0 +1,15 @@
+"""The reward that the scene gives."""
+
+from torch import Tensor
+from typing_extensions import override
+
+from trainer_service.rewards.batch import Batch
+from trainer_service.rewards.signal import RewardSignal
+
+
+class Extrinsic(RewardSignal):
+    """An agent's own reward plus its group's."""
+
+    @override
+    def _reward(self, batch: Batch) -> Tensor:
+        return batch.reward + batch.group_reward

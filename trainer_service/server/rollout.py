@@ -1,0 +1,80 @@
+"""The Learner service."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+
+import grpc
+
+from trainer_service.core.errors import ProtocolError
+from trainer_service.learner.connection import Connection
+from trainer_service.learner.learner import Learner
+from trainer_service.messages.generated.learner_pb2 import RolloutRequest, RolloutResponse
+from trainer_service.messages.rollout import RequestDecoder, encode_orders
+from trainer_service.server.port import MAX_STREAMS
+
+
+class RolloutServicer:
+    """Gives each stream a thread that reads and one that writes, so neither waits for the other."""
+
+    def __init__(self, learner: Learner) -> None:
+        """Wrap a learner.
+
+        Args:
+            learner: The one that the workers report to.
+        """
+        self._learner = learner
+        self._places = threading.Semaphore(MAX_STREAMS)
+
+    def rollout(
+        self, requests: Iterator[RolloutRequest], context: grpc.ServicerContext
+    ) -> Iterator[RolloutResponse]:
+        """Serve one worker's stream.
+
+        Args:
+            requests: A hello, then reports.
+            context: Ends the stream with a reason if the worker is refused.
+        """
+        if not self._places.acquire(blocking=False):
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"Over {MAX_STREAMS} workers.")
+        try:
+            connection = self._learner.join(RequestDecoder.hello(next(requests, RolloutRequest())))
+            refusals: list[ProtocolError] = []
+            threading.Thread(
+                target=self._read, args=[requests, connection, refusals], name="read", daemon=True
+            ).start()
+            yield from map(encode_orders, iter(connection.next_orders, None))
+            if refusals:
+                raise refusals[0]
+        except ProtocolError as error:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        finally:
+            self._places.release()
+
+    def _read(
+        self,
+        requests: Iterator[RolloutRequest],
+        connection: Connection,
+        refusals: list[ProtocolError],
+    ) -> None:
+        decoder = RequestDecoder()
+        try:
+            with suppress(grpc.RpcError):  # The worker has vanished.
+                for request in requests:
+                    self._receive(connection, decoder, request)
+        except ProtocolError as error:
+            refusals.append(error)
+        finally:
+            connection.close()
+            self._learner.leave(connection)
+
+    def _receive(
+        self, connection: Connection, decoder: RequestDecoder, request: RolloutRequest
+    ) -> None:
+        """Pass a report on. If the run is at fault, the worker stays, to be dismissed later."""
+        try:
+            self._learner.receive(connection, decoder.report(request))
+        except ProtocolError:
+            raise
+        except Exception as error:
+            self._learner.fail(error)

@@ -1,0 +1,1 @@
+"""Statistics: gathering them, keeping them and writing them out."""

@@ -1,0 +1,38 @@
+"""The recent speed of a growing count."""
+
+from collections import deque
+
+_WINDOW_S = 30.0
+_SAMPLE_EVERY_S = 0.25
+
+
+class Rate:
+    """Measures over the last 30 seconds, and falls to 0 when the count stands still."""
+
+    def __init__(self) -> None:
+        """Start with no samples."""
+        self._samples: deque[tuple[float, int]] = deque()
+        self._count = 0
+
+    def observe(self, count: int, now_s: float) -> None:
+        """Note the count.
+
+        Args:
+            count: Its present value.
+            now_s: The time on a monotonic clock.
+        """
+        self._count = count
+        if not self._samples or now_s - self._samples[-1][0] >= _SAMPLE_EVERY_S:
+            self._samples.append((now_s, count))
+        while now_s - self._samples[0][0] > _WINDOW_S:
+            self._samples.popleft()
+
+    def per_second(self, now_s: float) -> float:
+        """Return the speed.
+
+        Args:
+            now_s: The time on the same clock.
+        """
+        self.observe(self._count, now_s)
+        then_s, count = self._samples[0]
+        return (self._count - count) / max(now_s - then_s, _SAMPLE_EVERY_S)

@@ -1,0 +1,120 @@
+"""One behaviour's statistics: its summaries, and its figures of the moment."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from trainer_service.core.conversation import Aggregation, Episode, PlayerStat
+from trainer_service.core.run_stats import Summary
+from trainer_service.stats.aggregator import Aggregator
+from trainer_service.stats.rate import Rate
+from trainer_service.stats.writer import CUMULATIVE_REWARD, EPISODE_LENGTH, StatsWriter
+
+RECENT_EPISODES = 100
+
+
+class Recent(NamedTuple):
+    """The fields of `BehaviorStats` that a tracker knows."""
+
+    episodes: int
+    mean_reward: float | None
+    episode_length: float | None
+    losses: dict[str, float]
+    steps_per_s: float
+
+
+class Tracker:
+    """Gathers what happens to a behaviour, and writes a summary every so many steps."""
+
+    def __init__(
+        self,
+        behavior: str,
+        step: int,
+        summary_freq: int,
+        writers: Sequence[StatsWriter],
+        elapsed_s: Callable[[], float],
+    ) -> None:
+        """Start with nothing gathered.
+
+        Args:
+            behavior: Its name.
+            step: Where it starts.
+            summary_freq: Summaries are written at multiples of this step.
+            writers: Where they go.
+            elapsed_s: The run's clock.
+        """
+        self._behavior, self._summary_freq = behavior, summary_freq
+        self._writers, self._elapsed_s = writers, elapsed_s
+        self._lock = threading.Lock()
+        self._summarized_step = step
+        self._aggregator, self._rate = Aggregator(), Rate()
+        self._recent_episodes: deque[Episode] = deque(maxlen=RECENT_EPISODES)
+        self._episodes = 0
+        self._losses: dict[str, float] = {}
+
+    def add_episodes(self, episodes: Sequence[Episode], *, summarized: bool) -> None:
+        """Record finished episodes.
+
+        Args:
+            episodes: Their results.
+            summarized: False once no more summaries will be written.
+        """
+        with self._lock:
+            self._episodes += len(episodes)
+            self._recent_episodes.extend(episodes)
+            for episode in episodes if summarized else ():
+                self._aggregator.add(CUMULATIVE_REWARD, episode.reward, Aggregation.HISTOGRAM)
+                self._aggregator.add(EPISODE_LENGTH, episode.decisions)
+
+    def add_stats(self, stats: Iterable[PlayerStat]) -> None:
+        """Record values for the next summary.
+
+        Args:
+            stats: Each under its own tag.
+        """
+        with self._lock:
+            for stat in stats:
+                self._aggregator.add(*stat)
+
+    def add_update(self, statistics: Mapping[str, float]) -> None:
+        """Record a finished update.
+
+        Args:
+            statistics: Its means, by tag.
+        """
+        self.add_stats(PlayerStat(tag, value) for tag, value in statistics.items())
+        self._losses = {tag: v for tag, v in statistics.items() if tag.startswith("Losses/")}
+
+    def advance(self, step: int, lessons: Mapping[str, int]) -> None:
+        """Move on to a step, writing a summary if one is due.
+
+        Args:
+            step: The behaviour's present step.
+            lessons: The current lesson of each environment parameter.
+        """
+        summary_step = step - step % self._summary_freq
+        with self._lock:
+            self._rate.observe(step, self._elapsed_s())
+            if summary_step <= self._summarized_step:
+                return
+            self._summarized_step = summary_step
+            gathered, self._aggregator = self._aggregator, Aggregator()
+        scalars = gathered.scalars()
+        scalars |= {f"Environment/Lesson Number/{key}": n for key, n in lessons.items()}
+        summary = Summary(self._behavior, summary_step, self._elapsed_s(), scalars)
+        for writer in self._writers:
+            writer.write(summary, gathered.samples)
+
+    def recent(self) -> Recent:
+        """Return the figures of the moment."""
+        with self._lock:
+            episodes = self._recent_episodes
+            return Recent(
+                self._episodes,
+                fmean(episode.reward for episode in episodes) if episodes else None,
+                fmean(episode.decisions for episode in episodes) if episodes else None,
+                self._losses,
+                self._rate.per_second(self._elapsed_s()),
+            )
