@@ -1,0 +1,95 @@
+"""The flags of `mlagents-learn` that override a key of the YAML file."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import click
+
+from trainer_service.config.problems import Flags
+from trainer_service.config.run import RunSettings
+
+
+class _Flag(NamedTuple):
+    name: str
+    metavar: str | None  # None for a switch
+    help: str
+    renamed: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.renamed or self.name.removeprefix("--").replace("-", "_")
+
+
+_FLAGS = {
+    "env_settings": (
+        _Flag(
+            "--env", "PATH", "A Unity build, or builtin:NAME. Without it: the Editor.", "env_path"
+        ),
+        _Flag("--env-args", "...", "Pass all remaining words to the build."),
+        _Flag("--num-envs", "N", "How many players to launch."),
+        _Flag("--num-areas", "N", "Training areas in each player's TrainingAreaReplicator."),
+        _Flag("--base-port", "PORT", "Player n calls this port plus n. Without it: free ports."),
+        _Flag("--seed", "N", "For the networks and the players; -1 picks one."),
+        _Flag("--timeout-wait", "SECONDS", "How long a launched player may stay silent."),
+        _Flag("--max-lifetime-restarts", "N", "Restarts allowed to a player; -1 for any number."),
+        _Flag("--restarts-rate-limit-n", "N", "The same, within one period."),
+        _Flag("--restarts-rate-limit-period-s", "SECONDS", "That period."),
+    ),
+    "checkpoint_settings": (
+        _Flag("--run-id", "NAME", "The run's folder within the results folder."),
+        _Flag("--results-dir", "PATH", "The results folder."),
+        _Flag("--resume", None, "Continue the run from its newest checkpoint."),
+        _Flag("--force", None, "Replace the run if it exists."),
+        _Flag("--initialize-from", "RUN_ID", "Start at step 0 with another run's weights."),
+        _Flag("--inference", None, "Only play: neither train, save nor stop."),
+        _Flag("--load", None, "An old name for --resume.", "load_model"),
+        _Flag("--train", None, "Obsolete: training is the default.", "train_model"),
+    ),
+    "engine_settings": (
+        _Flag("--no-graphics", None, "Launch players without a window."),
+        _Flag("--no-graphics-monitor", None, "Give a window to the first player only."),
+        _Flag("--width", "PIXELS", "Of a player's window."),
+        _Flag("--height", "PIXELS", "Of a player's window."),
+        _Flag("--quality-level", "N", "Unity's QualitySettings level."),
+        _Flag("--time-scale", "FACTOR", "Unity's Time.timeScale."),
+        _Flag("--target-frame-rate", "N", "Unity's Application.targetFrameRate."),
+        _Flag("--capture-frame-rate", "N", "Unity's Time.captureFramerate."),
+    ),
+    "torch_settings": (
+        _Flag("--torch-device", "DEVICE", "The learner's. Without it: cuda, else cpu.", "device"),
+    ),
+}
+
+
+def options() -> list[click.Parameter]:
+    """Declare the flags. Their values stay text, for the settings to check like the file's."""
+    declared: list[click.Parameter] = []
+    for section, flags in _FLAGS.items():
+        defaults = getattr(RunSettings(), section)
+        for flag in flags:
+            default = getattr(defaults, flag.key, None)
+            shown = f"  [default: {default}]" if flag.metavar and default else ""
+            declared.append(
+                click.Option(
+                    [flag.name, flag.key],
+                    is_flag=flag.metavar is None,
+                    metavar=flag.metavar,
+                    help=flag.help + shown,
+                )
+            )
+    return declared
+
+
+def overrides(values: Mapping[str, Any]) -> Flags:
+    """Sort the flags that were given into their sections.
+
+    Args:
+        values: What click parsed for `options`.
+    """
+    sections = defaultdict[str, dict[str, Any]](dict)
+    for section, flags in _FLAGS.items():
+        for flag in flags:
+            if (value := values[flag.key]) is not None and value is not False:
+                sections[section][flag.key] = value
+    return dict(sections)

@@ -1,0 +1,120 @@
+"""What a run shows: log lines everywhere, and a progress bar on a terminal."""
+
+import logging
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from statistics import pstdev
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+from typing_extensions import override
+
+from trainer_service.core.run_stats import BehaviorStats, RunStats, Summary
+from trainer_service.stats.writer import CUMULATIVE_REWARD, StatsWriter
+
+log = logging.getLogger(__name__)
+
+_PACKAGES = ("corral", "trainer_service", "workers")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name from a player cannot drive the terminal.
+
+    Args:
+        text: Its line breaks are kept.
+    """
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+class _LineHandler(logging.Handler):
+    """Prints `[LEVEL] text`, to whatever stands in for stdout while a progress bar is shown."""
+
+    @override
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            sys.stdout.write(printable(f"[{record.levelname}] {self.format(record)}") + "\n")
+            sys.stdout.flush()
+        except (OSError, UnicodeError):
+            pass  # Ctrl-C also kills the `tee` that reads us, and the run still has to save.
+
+
+def show_logs(*, debug: bool = False) -> None:
+    """Send corral's log lines, and no library's, to standard output.
+
+    Args:
+        debug: Include the lowest level.
+    """
+    for package in _PACKAGES:
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [_LineHandler()], False
+        logger.setLevel(logging.DEBUG if debug else logging.INFO)
+
+
+class Terminal(StatsWriter):
+    """Logs each summary as ML-Agents does, and keeps a bar for each behaviour."""
+
+    def __init__(self, *, inference: bool) -> None:
+        """Show nothing yet.
+
+        Args:
+            inference: Whether the run only plays.
+        """
+        self._state = "Not Training" if inference else "Training"
+        self._inference = inference
+        self._tasks: dict[str, TaskID] = {}
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=None),
+            TextColumn("{task.fields[figures]}", markup=False),
+            console=Console(highlight=False, markup=False, emoji=False, soft_wrap=True),
+            auto_refresh=False,
+            transient=True,
+            disable=not sys.stdout.isatty(),
+        )
+
+    @override
+    def write(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
+        outcome = "No episode was completed since last summary."
+        if rewards := samples.get(CUMULATIVE_REWARD):
+            mean = summary.scalars[CUMULATIVE_REWARD]
+            outcome = f"Mean Reward: {mean:.3f}. Std of Reward: {pstdev(rewards):.3f}."
+        log.info(
+            "%s. Step: %d. Time Elapsed: %.3f s. %s %s.",
+            *(summary.behavior, summary.step, summary.elapsed_s, outcome, self._state),
+        )
+
+    @contextmanager
+    def progress(self) -> Iterator[None]:
+        """Keep the bars at the foot of the screen, if there is a screen."""
+        if self._bars.disable:
+            yield
+        else:
+            with self._bars:
+                yield
+
+    def show(self, stats: RunStats) -> None:
+        """Redraw the bars.
+
+        Args:
+            stats: The run as it stands.
+        """
+        for name, behavior in stats.behaviors.items():
+            if name not in self._tasks:
+                total = None if self._inference else behavior.max_steps
+                self._tasks[name] = self._bars.add_task(printable(name), total=total, figures="")
+            self._bars.update(
+                self._tasks[name], completed=behavior.step, figures=_figures(behavior)
+            )
+        self._bars.refresh()
+
+
+def _figures(behavior: BehaviorStats) -> str:
+    figures = [f"step {behavior.step:,}", f"{behavior.steps_per_s:,.0f}/s"]
+    if behavior.training and behavior.steps_per_s > 0:
+        left_s = (behavior.max_steps - behavior.step) / behavior.steps_per_s
+        figures.append(f"{timedelta(seconds=round(min(left_s, 1e9)))} left")
+    if behavior.mean_reward is not None:
+        figures.append(f"reward {behavior.mean_reward:.4g}")
+    return "  ".join(figures)

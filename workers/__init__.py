@@ -1,0 +1,1 @@
+"""Rollout workers, and the simulations that they step. Not a public interface: import `corral`."""

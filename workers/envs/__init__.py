@@ -1,0 +1,1 @@
+"""The kinds of simulation that a worker can step."""

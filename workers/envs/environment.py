@@ -1,0 +1,72 @@
+"""The interface of one running simulation."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from trainer_service.core.conversation import Engine, Notice, Sampler
+from trainer_service.core.errors import CorralError
+from trainer_service.core.simulation import Reply, Tick
+from workers.plan import PlayerPlan
+
+
+class PlayerLostError(CorralError):
+    """A player that we launched has exited or stopped answering."""
+
+
+class PlayerLeftError(Exception):
+    """Whoever started a player has stopped it, as when the Editor leaves Play mode."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that one start of a simulation needs.
+
+    Attributes:
+        plan: The user's wishes.
+        number: The player's run-wide number.
+        seed: For its randomness.
+        engine: How it is to simulate and render.
+        parameters: To be set before its first episode.
+        wake: To be called, from any thread, when `poll` has something new.
+        notify: Shows the user a line.
+    """
+
+    plan: PlayerPlan
+    number: int
+    seed: int
+    engine: Engine
+    parameters: Mapping[str, Sampler]
+    wake: Callable[[], None]
+    notify: Callable[[Notice], None]
+
+
+class Environment(Protocol):
+    """A simulation that shows a tick, waits for the reply, and goes on. Only `close` may block."""
+
+    def poll(self) -> Tick | None:
+        """Return the next tick if it has come. It must be replied to before the next call.
+
+        Raises:
+            PlayerLostError: The simulation is dead, and might be started again.
+            PlayerLeftError: It was stopped on purpose.
+        """
+
+    def reply(self, reply: Reply) -> None:
+        """Let the simulation go on.
+
+        Args:
+            reply: The answer to the last tick.
+        """
+
+    def dismiss(self) -> None:
+        """Ask the simulation to end."""
+        return
+
+    def close(self, patience_s: float) -> None:
+        """End the simulation, and free all that it holds.
+
+        Args:
+            patience_s: How long it may take to end by itself.
+        """
+        return

@@ -1,0 +1,131 @@
+"""One Unity player, launched or in the Editor: its handshake, its ticks and its health."""
+
+import time
+from dataclasses import replace
+
+from typing_extensions import override
+
+from trainer_service.config.run import EnvSettings
+from trainer_service.core.conversation import Notice
+from trainer_service.core.errors import CorralError
+from trainer_service.core.simulation import Reply, Tick
+from trainer_service.messages.unity import CARRY_ON, UnityCodec, closing_message
+from trainer_service.transport.endpoints import AddressUnavailableError
+from workers.envs.environment import Environment, PlayerLeftError, PlayerLostError, Setup
+from workers.envs.unity.executable import find_executable
+from workers.envs.unity.listener import Listener
+from workers.envs.unity.process import PlayerProcess
+from workers.plan import PlayerPlan
+
+EDITOR_PORT = 5004
+
+
+def check_unity(plan: PlayerPlan) -> None:
+    """Make sure that the build exists and that the players' ports are free.
+
+    Args:
+        plan: The user's wishes.
+    """
+    env = plan.env
+    if env.env_path is not None:
+        find_executable(env.env_path, plan.working_dir)
+    for port in filter(None, (_port(env, number) for number in range(env.num_envs))):
+        try:
+            Listener(port, wake=lambda: None).close()
+        except AddressUnavailableError as error:
+            fix = "Leave out --base-port to get free ports."
+            if env.env_path is None:
+                fix = "Is another trainer waiting for the Editor?"
+            raise CorralError(f"{error} {fix}") from None
+
+
+def _port(env: EnvSettings, number: int) -> int:
+    """Choose a player's port, where 0 means any free one."""
+    if env.env_path is None:
+        return EDITOR_PORT
+    return 0 if env.base_port is None else env.base_port + number
+
+
+class UnityEnvironment(Environment):
+    """Listens for a player, and launches it unless it is the Editor."""
+
+    def __init__(self, setup: Setup) -> None:
+        """Listen first, because a player that finds nobody never calls again.
+
+        Args:
+            setup: Says which player this is.
+        """
+        self._setup, self._parameters = setup, setup.parameters
+        self._codec = UnityCodec()
+        self._is_greeted = self._has_ticked = False
+        self._listener = Listener(_port(setup.plan.env, setup.number), setup.wake)
+        self._answered_s = time.monotonic()
+        self._process = None
+        if setup.plan.env.env_path is None:
+            setup.notify(
+                Notice(f"Listening on port {EDITOR_PORT}. Press Play in the Unity Editor.")
+            )
+        else:
+            self._process = PlayerProcess(setup.plan, setup.number, self._listener.port)
+
+    @override
+    def poll(self) -> Tick | None:
+        request = self._listener.request()
+        if request is None:
+            self._check_health()
+        elif request.header.status != CARRY_ON:
+            self._listener.answer(closing_message())
+            raise self._lost("quit") if self._process else PlayerLeftError
+        elif request.output.introduction.communication_version:
+            # This may also be an Editor that crashed without a word and has been opened again.
+            self._codec, self._is_greeted, self._has_ticked = UnityCodec(), True, False
+            self._listener.answer(self._codec.greet(request, self._setup.seed, self._setup.engine))
+        elif not request.HasField("output"):
+            first = Reply(parameters=self._parameters, reset=True)
+            self._listener.answer(self._codec.encode(first, self._setup.engine))
+            self._answered_s = time.monotonic()
+        else:
+            tick = self._codec.decode(request)
+            if not self._has_ticked:
+                self._has_ticked, tick = True, replace(tick, is_first=True)
+            return tick
+        return None
+
+    @override
+    def reply(self, reply: Reply) -> None:
+        self._parameters = reply.parameters or self._parameters
+        self._listener.answer(self._codec.encode(reply))
+        # The clock runs only from here to the next call, so waiting for the learner is free.
+        self._answered_s = time.monotonic()
+
+    @override
+    def dismiss(self) -> None:
+        self._listener.dismiss()
+
+    @override
+    def close(self, patience_s: float) -> None:
+        self.dismiss()
+        if self._process is not None:
+            self._process.end(patience_s if self._is_greeted else 0.0)
+        self._listener.close()
+
+    def _check_health(self) -> None:
+        if self._process is None:
+            return  # Someone may take any time to press Play, or pause at a breakpoint.
+        if (code := self._process.exit_code()) is not None:
+            raise self._lost(f"exited with code {code}")
+        timeout_s = self._setup.plan.env.timeout_wait
+        if time.monotonic() - self._answered_s > timeout_s:
+            raise self._lost(f"sent nothing for {timeout_s:g} s (--timeout-wait)")
+
+    def _lost(self, how: str) -> PlayerLostError:
+        assert self._process is not None
+        advice = ""
+        if not self._has_ticked:
+            how += " before its first step"
+            advice = (
+                " Check that the build runs on this machine (with no display it needs "
+                "--no-graphics), and that its scene has agents whose Behavior Type is Default."
+            )
+        number = self._setup.number
+        return PlayerLostError(f"Player {number} {how}.{advice}{self._process.last_words()}")

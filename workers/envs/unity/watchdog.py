@@ -1,0 +1,43 @@
+"""Runs the command in its arguments, and kills it when its own standard input closes.
+
+The worker holds the other end of that pipe, so a player cannot outlive it, even if the player is
+frozen and the worker was killed outright. This file is run as a script and imports nothing of ours.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+_CANNOT_EXECUTE = 126  # As in a shell, where death by signal n is also 128 + n.
+
+
+def _kill(player: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            player.kill()
+        else:
+            os.killpg(player.pid, signal.SIGKILL)  # A build may be a script that starts the game.
+
+
+def _kill_when_abandoned(player: subprocess.Popen[bytes]) -> None:
+    os.read(0, 1)
+    _kill(player)
+
+
+def _main() -> int:
+    try:
+        player = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL, start_new_session=True)
+    except OSError as error:
+        sys.stderr.write(f"{error}\n")
+        return _CANNOT_EXECUTE
+    threading.Thread(target=_kill_when_abandoned, args=[player], daemon=True).start()
+    code = player.wait()
+    _kill(player)
+    return code if code >= 0 else 128 - code
+
+
+if __name__ == "__main__":
+    sys.exit(_main())

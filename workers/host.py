@@ -1,0 +1,75 @@
+"""The process that hosts a local run's workers. `LocalPool` starts it.
+
+It reads a `PoolPlan` from the first line of its standard input, and takes everything down with it
+when that input closes, so nothing is left even if the learner is killed outright.
+"""
+
+import os
+import shutil
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+import psutil
+
+from workers.plan import PoolPlan
+
+_DEATH_TIMEOUT_S = 3.0
+_exiting = threading.Lock()
+
+
+def kill_descendants(process: psutil.Process) -> None:
+    """Kill all that a process has started, and wait until it is gone.
+
+    Args:
+        process: It is left running.
+    """
+    descendants = process.children(recursive=True)
+    for descendant in descendants:
+        with suppress(psutil.Error):
+            descendant.kill()
+    psutil.wait_procs(descendants, _DEATH_TIMEOUT_S)
+
+
+def _exit(plan: PoolPlan, code: int) -> NoReturn:
+    """Leave at once. Ray holds nothing of value, and takes seconds to shut down politely."""
+    with _exiting:
+        kill_descendants(psutil.Process())
+        if plan.ray_folder is not None:
+            shutil.rmtree(plan.ray_folder, ignore_errors=True)
+        os._exit(code)
+
+
+def _exit_when_abandoned(plan: PoolPlan) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    _exit(plan, 0)
+
+
+def _run(plan: PoolPlan) -> None:
+    """Import only the library that the plan needs: each takes seconds."""
+    if plan.ray_folder is None:
+        from workers.worker import run_worker
+
+        run_worker(plan.workers[0])
+    else:
+        from workers.ray_pool import run_on_ray
+
+        os.chdir(plan.ray_folder)  # Ray puts the working folder on its actors' import path.
+        run_on_ray(plan)
+
+
+def _main() -> None:
+    plan = PoolPlan.model_validate_json(sys.stdin.buffer.readline())
+    threading.Thread(target=_exit_when_abandoned, args=[plan], daemon=True).start()
+    try:
+        _run(plan)
+    except Exception:
+        traceback.print_exc()
+        _exit(plan, 1)
+    _exit(plan, 0)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,119 @@
+"""One behaviour's rows, on their way into a fragment."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from trainer_service.core.arrays import Array
+from trainer_service.core.conversation import Delivery
+from trainer_service.core.fragment import Fragment, RowKind
+from trainer_service.core.simulation import Entries
+from trainer_service.core.specs import BehaviorSpec
+from workers.episodes import EpisodeTally
+from workers.player import Player
+
+_Columns = Mapping[str, Array | int]
+"""Part of a fragment. A number stands for a whole column, and a missing column is zeros."""
+
+
+class Recorder:
+    """Keeps references to each tick's arrays, and copies them once, when they are sent.
+
+    Attributes:
+        decisions: How many are waiting to be sent.
+    """
+
+    def __init__(self, spec: BehaviorSpec) -> None:
+        """Start empty.
+
+        Args:
+            spec: The behaviour.
+        """
+        self._behavior, self._layout = spec.name, Fragment.layout(spec)
+        self._row_bytes = sum(
+            math.prod(column.shape) * np.dtype(column.dtype).itemsize
+            for column in self._layout.values()
+        )
+        self._tally = EpisodeTally()
+        self._pieces: list[tuple[slice, _Columns]] = []
+        self._rows = self.decisions = 0
+
+    @property
+    def nbytes(self) -> int:
+        """How large a fragment it would make."""
+        return self._rows * self._row_bytes
+
+    def add_endings(self, player: Player, team: int, entries: Entries) -> None:
+        """Record the ends of episodes.
+
+        Args:
+            player: Whose tick they are in.
+            team: The agents'.
+            entries: Their last observations and rewards.
+        """
+        self._tally.add_endings(player.number, entries)
+        self._add_entries(player, team, entries, {})
+
+    def add_decisions(self, player: Player, team: int, entries: Entries, chosen: _Columns) -> None:
+        """Record decisions.
+
+        Args:
+            player: Whose tick they are in.
+            team: The agents'.
+            entries: What they observed.
+            chosen: The columns that the policy fills.
+        """
+        self._tally.add_decisions(player.number, entries, player.lesson)
+        self._add_entries(player, team, entries, chosen)
+        self.decisions += len(entries)
+
+    def cut(self, player: Player) -> None:
+        """Mark the end of every open trajectory of a player, which Unity does not do.
+
+        Args:
+            player: One that was reset or has started afresh.
+        """
+        if agents := self._tally.abandon(player.number):
+            origin = {"player": player.number, "tick": player.ticks}
+            self._add(len(agents), {"agent": np.array(agents), "kind": RowKind.CUT, **origin})
+
+    def drain(self, *, with_rows: bool) -> Delivery | None:
+        """Hand over all that has been recorded, if anything.
+
+        Args:
+            with_rows: False for a behaviour that is not training, which sends only statistics.
+        """
+        if not self._pieces:
+            return None
+        fragment = self._fragment() if with_rows else None
+        delivery = Delivery(self._behavior, self.decisions, fragment, self._tally.drain())
+        self._pieces, self._rows, self.decisions = [], 0, 0
+        return delivery
+
+    def _add_entries(self, player: Player, team: int, entries: Entries, chosen: _Columns) -> None:
+        columns: _Columns = {
+            **{f"obs_{i}": readings for i, readings in enumerate(entries.observations)},
+            "action_mask": entries.action_mask,
+            "reward": entries.reward,
+            "group_reward": entries.group_reward,
+            "kind": entries.kind,
+            "agent": entries.agent,
+            "group": entries.group,
+            "team": team,
+            "player": player.number,
+            "tick": player.ticks,
+            **chosen,
+        }
+        self._add(len(entries), columns)
+
+    def _add(self, rows: int, columns: _Columns) -> None:
+        self._pieces.append((slice(self._rows, self._rows + rows), columns))
+        self._rows += rows
+
+    def _fragment(self) -> Fragment:
+        table = {n: np.zeros((self._rows, *c.shape), c.dtype) for n, c in self._layout.items()}
+        for rows, columns in self._pieces:
+            for name, values in columns.items():
+                table[name][rows] = values
+        return Fragment.from_columns(table)

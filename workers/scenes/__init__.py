@@ -1,0 +1,1 @@
+"""Built-in practice scenes, each with its configuration."""

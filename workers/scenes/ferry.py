@@ -1,0 +1,63 @@
+"""Sail to a pier and unload at the right crane: hybrid actions, a mask and two sensors."""
+
+import numpy as np
+from typing_extensions import override
+
+from trainer_service.core.arrays import Array, Bools, Ints
+from trainer_service.core.conversation import PlayerStat
+from trainer_service.core.simulation import Actions
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from workers.scenes.scene import Parameters, Scene
+
+_CRANES = 3
+_SAIL_ON = 0  # the choice that unloads nothing
+_TOP_SPEED = 0.25  # for each step
+_MOORING_DISTANCE = 0.2
+
+
+class Ferry(Scene):
+    """The right crane earns 1, a wrong one costs 0.5, and each step costs 0.01.
+
+    The cranes are masked until the ferry is at the pier. The environment parameter `distance` is
+    how far out it starts.
+    """
+
+    spec = BehaviorSpec(
+        "Ferry",
+        (ObservationSpec("cargo", (_CRANES,)), ObservationSpec("position", (2,))),
+        ActionSpec(2, (1 + _CRANES,)),
+    )
+    agents_per_area = 16
+    max_episode_steps = 40
+    target = 0.85
+
+    @override
+    def __init__(self, agents: int, rng: np.random.Generator, parameters: Parameters) -> None:
+        super().__init__(agents, rng, parameters)
+        self._position = np.zeros((agents, 2))  # from the pier
+        self._cargo = np.zeros(agents, int)
+
+    @override
+    def restart(self, agents: Ints) -> None:
+        bearing = self.rng.uniform(0, 2 * np.pi, len(agents))
+        distance = self.parameters.draw("distance", 1.0, len(agents))
+        self._position[agents] = (distance * [np.cos(bearing), np.sin(bearing)]).T
+        self._cargo[agents] = self.rng.integers(_CRANES, size=len(agents))
+        self.stats += [PlayerStat("Ferry/Starting Distance", each) for each in distance.tolist()]
+
+    @override
+    def observe(self) -> tuple[Array, ...]:
+        return np.eye(_CRANES)[self._cargo], self._position
+
+    @override
+    def action_mask(self) -> Bools:
+        allowed = super().action_mask()
+        allowed[np.linalg.norm(self._position, axis=1) > _MOORING_DISTANCE, 1:] = False
+        return allowed
+
+    @override
+    def advance(self, actions: Actions) -> tuple[Array, Bools]:
+        self._position += _TOP_SPEED * actions.continuous
+        choice = actions.discrete[:, 0]
+        has_unloaded = choice != _SAIL_ON
+        return np.where(choice == 1 + self._cargo, 1.0, -0.5) * has_unloaded - 0.01, has_unloaded

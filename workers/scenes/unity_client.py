@@ -1,0 +1,128 @@
+"""Plays a simulation over Unity's protocol, as a Unity build would."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+import grpc
+import numpy as np
+
+from trainer_service.core.errors import CorralError
+from trainer_service.core.fragment import RowKind
+from trainer_service.core.simulation import Actions, Brain, Entries, Reply, Tick
+from trainer_service.messages import side_channels
+from trainer_service.messages.generated import exchange_pb2 as pb
+from trainer_service.messages.unity import (
+    CAPABILITIES,
+    CARRY_ON,
+    COMMUNICATION_VERSION,
+    closing_message,
+)
+from trainer_service.transport.endpoints import LOOPBACK, Address, open_channel
+from trainer_service.transport.methods import EXCHANGE
+
+_GOODBYE_TIMEOUT_S = 2.0
+
+
+class Steppable(Protocol):
+    """Anything that turns replies into ticks."""
+
+    def step(self, reply: Reply) -> Tick:
+        """Simulate until some agent has something to say.
+
+        Args:
+            reply: The answer to the previous tick; at first, a reset.
+        """
+
+
+def play(build: Callable[[int, int], Steppable], port: int) -> None:
+    """Play until the trainer says stop. An interruption tells the trainer, as the Editor does.
+
+    Args:
+        build: Makes the simulation from the trainer's seed and number of areas.
+        port: Where the trainer listens on this machine.
+
+    Raises:
+        CorralError: No trainer listens there, or it went away.
+    """
+    with open_channel(Address(LOOPBACK, port), keepalive=False) as channel:
+        exchange = EXCHANGE.stub(channel)
+        try:
+            _converse(build, exchange)
+        except grpc.RpcError as error:
+            raise CorralError(f"No trainer answers on port {port} ({error.code().name}).") from None
+        except KeyboardInterrupt:
+            with suppress(grpc.RpcError):
+                exchange(closing_message(), timeout=_GOODBYE_TIMEOUT_S)
+
+
+def _converse(
+    build: Callable[[int, int], Steppable], exchange: Callable[[pb.Message], pb.Message]
+) -> None:
+    header = pb.Header(status=CARRY_ON)
+    about = pb.Introduction(
+        name="AcademySingleton",
+        communication_version=COMMUNICATION_VERSION,
+        package_version="3.0.0",
+        capabilities=CAPABILITIES,
+    )
+    greeting = exchange(pb.Message(header=header, output=pb.Output(introduction=about)))
+    initialization = greeting.input.initialization
+    simulation = build(initialization.seed, initialization.num_areas)
+    brains: dict[str, Brain] = {}  # those introduced so far, by Unity's key
+    response = exchange(pb.Message(header=header))
+    while response.header.status == CARRY_ON and response.input.step.command != pb.StepInput.QUIT:
+        tick = simulation.step(_decode(response.input.step, brains))
+        response = exchange(pb.Message(header=header, output=_encode(tick, brains)))
+
+
+def _decode(step: pb.StepInput, brains: dict[str, Brain]) -> Reply:
+    actions = {
+        brains[key]: Actions(
+            np.array([np.frombuffer(action.continuous, "<f4") for action in agents.actions]),
+            np.array([action.discrete for action in agents.actions], np.int32),
+        )
+        for key, agents in step.agents.items()
+    }
+    parameters = side_channels.decode_parameters(step.side_channel)
+    return Reply(actions, parameters, reset=step.command == pb.StepInput.RESET or not brains)
+
+
+def _encode(tick: Tick, brains: dict[str, Brain]) -> pb.Output:
+    output = pb.Output(step=pb.StepOutput(side_channel=side_channels.encode_stats(tick.stats)))
+    for brain, entries in (*tick.endings.items(), *tick.decisions.items()):
+        key = f"{brain.behavior}?team={brain.team}"
+        if key not in brains:
+            brains[key], actions = brain, entries.spec.actions
+            spec = pb.ActionSpec(
+                continuous_size=actions.continuous_size,
+                branch_count=actions.branches,
+                branch_sizes=actions.branch_sizes,
+            )
+            output.introduction.brains.add(name=key, is_training=True, action_spec=spec)
+        output.step.agents[key].infos.extend(_info(entries, row) for row in range(len(entries)))
+    return output
+
+
+def _info(entries: Entries, row: int) -> pb.AgentInfo:
+    kind = int(entries.kind[row])
+    return pb.AgentInfo(
+        id=entries.agent[row],
+        reward=entries.reward[row],
+        done=kind != RowKind.DECISION,
+        max_step_reached=kind == RowKind.TRUNCATED,
+        forbidden_actions=(~entries.action_mask[row]).tobytes(),
+        group_id=entries.group[row],
+        group_reward=entries.group_reward[row],
+        observations=(
+            pb.Observation(
+                name=sensor.name,
+                shape=sensor.shape,
+                is_goal=sensor.is_goal,
+                floats=pb.Observation.Floats(packed=readings[row].tobytes()),
+            )
+            for sensor, readings in zip(
+                entries.spec.observations, entries.observations, strict=True
+            )
+        ),
+    )
