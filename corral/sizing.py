@@ -20,7 +20,7 @@ class Sizes(NamedTuple):
         cores: How many it may use.
         players: The player numbers of each worker.
         use_ray: Whether the workers are Ray actors.
-        learner_threads: torch's threads in the learner. A worker has one.
+        learner_threads: torch's threads in the learner. A worker infers on one thread.
     """
 
     cores: int

@@ -1,18 +1,15 @@
 """One behaviour inside a worker: its policy, its recorder and its window."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from trainer_service.config.behavior import NetworkSettings
-from trainer_service.core.arrays import Array
-from trainer_service.core.conversation import Assignment, Delivery, Weights
+from trainer_service.core.conversation import Assignment, Delivery, Notice, Weights
 from trainer_service.core.errors import CorralError
 from trainer_service.core.simulation import Actions, Brain, Entries
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.policy.policy import Policy
+from workers.inference import GraphInference, Inference, draw_noise
 from workers.player import Player
 from workers.recorder import Recorder
 from workers.window import Window
@@ -31,23 +28,33 @@ class Request(NamedTuple):
 class Behavior:
     """Acts for a behaviour's agents, of whichever player and team, and records what they do."""
 
-    def __init__(self, spec: BehaviorSpec, players: int) -> None:
+    def __init__(
+        self, spec: BehaviorSpec, players: int, seed: int, notify: Callable[[Notice], None]
+    ) -> None:
         """Start without a policy, which only the learner can give.
 
         Args:
             spec: As the first player described it.
             players: How many the worker hosts.
+            seed: For sampling actions.
+            notify: Shows the user a line.
         """
-        self.spec = spec
+        self.spec, self._notify = spec, notify
         self.recorder, self.window = Recorder(spec), Window(players)
-        self.is_training = False
-        self._policy: Policy | None = None
-        self._version: int | None = None
+        self._rng = np.random.default_rng(seed)
+        self._assignment = Assignment(network_json="", acting_graph=None)
+        self._inference: Inference | None = None
+        self._version = 0
 
     @property
     def can_act(self) -> bool:
         """Whether its first weights have come."""
-        return self._version is not None
+        return self._inference is not None
+
+    @property
+    def is_training(self) -> bool:
+        """Whether the learner wants its steps."""
+        return self._assignment.training
 
     @property
     def is_worth_sending(self) -> bool:
@@ -59,22 +66,21 @@ class Behavior:
         """Do as the learner says.
 
         Args:
-            assignment: The first one also gives the network's shape.
+            assignment: It comes before the first weights, and again whenever it changes.
         """
-        self.is_training = assignment.training
+        self._assignment = assignment
         self.window.granted_steps = assignment.window_steps
-        if self._policy is None:
-            settings = NetworkSettings.model_validate_json(assignment.network_json)
-            self._policy = Policy(self.spec, settings)
 
     def load(self, weights: Weights) -> None:
         """Act with new weights from now on.
 
         Args:
-            weights: They never come before the first assignment.
+            weights: The learner's newest.
         """
-        assert self._policy is not None
-        self._policy.load_weights(weights.safetensors)
+        if self._inference is None:
+            self._inference = self._start_inference(weights.safetensors)
+        else:
+            self._inference.load(weights.safetensors)
         self._version = weights.version
 
     def check(self, entries: Entries) -> None:
@@ -111,17 +117,16 @@ class Behavior:
         Returns:
             The actions for each request.
         """
-        assert self._policy is not None
-        assert self._version is not None
+        assert self._inference is not None
         by_sensor = zip(*(request.entries.observations for request in requests), strict=True)
-        observations = [torch.from_numpy(np.concatenate(readings)) for readings in by_sensor]
         masks = np.concatenate([r.entries.action_mask for r in requests], dtype=np.float32)
-        with torch.inference_mode():
-            choice = self._policy.act(observations, torch.from_numpy(masks))
-        chosen = {kind: raw.numpy() for kind, raw in choice.raw.items()}
-        chosen["log_probs"] = choice.log_probs.numpy()
-        applied: dict[str, Array] = dict.fromkeys(Actions._fields, np.empty((len(masks), 0)))
-        applied |= {kind: actions.numpy() for kind, actions in choice.for_unity.items()}
+        chosen = self._inference.act(
+            {f"obs_{i}": np.concatenate(readings) for i, readings in enumerate(by_sensor)}
+            | {"action_mask": masks}
+            | draw_noise(self._rng, self.spec.actions, len(masks))
+        )
+        absent = np.empty((len(masks), 0))
+        continuous, discrete = (chosen.pop(f"{kind}_for_unity", absent) for kind in Actions._fields)
 
         actions, end = [], 0
         for player, brain, entries in requests:
@@ -131,7 +136,7 @@ class Behavior:
                 player, brain.team, entries, {**own, "policy_version": self._version}
             )
             self.window.note_message(len(entries))
-            actions.append(Actions(applied["continuous"][rows], applied["discrete"][rows]))
+            actions.append(Actions(continuous[rows], discrete[rows]))
         return actions
 
     def delivery(self) -> Delivery | None:
@@ -140,3 +145,20 @@ class Behavior:
         if delivery is not None and delivery.fragment is not None:
             self.window.note_sent(delivery.decisions)
         return delivery
+
+    def _start_inference(self, weights: bytes) -> Inference:
+        inference: Inference
+        if self._assignment.acting_graph:
+            try:
+                inference = GraphInference(self._assignment.acting_graph)
+                inference.load(weights)
+                return inference
+            except Exception as error:  # ONNX Runtime's errors have no base class of their own.
+                text = f"A worker will run {self.spec.name} in torch, which is slower: {error}"
+                self._notify(Notice(text, is_warning=True))
+
+        from workers.eager_inference import EagerInference  # Only now is torch worth its import.
+
+        inference = EagerInference(self.spec, self._assignment.network_json)
+        inference.load(weights)
+        return inference

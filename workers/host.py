@@ -48,11 +48,11 @@ def _exit_when_abandoned(plan: PoolPlan) -> None:
 
 
 def _run(plan: PoolPlan) -> None:
-    """Import only the library that the plan needs: each takes seconds."""
+    """Import only what the plan needs, since the run is waiting."""
     if plan.ray_folder is None:
-        from workers.worker import run_worker
+        from workers.worker import Worker
 
-        run_worker(plan.workers[0])
+        Worker(plan.workers[0]).run()
     else:
         from workers.ray_pool import run_on_ray
 

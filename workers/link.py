@@ -6,7 +6,7 @@ from queue import SimpleQueue
 
 import grpc
 
-from trainer_service.core.conversation import Hello, Orders, Report
+from trainer_service.core.conversation import Hello, Notice, Orders, Report
 from trainer_service.core.errors import CorralError
 from trainer_service.messages.rollout import decode_orders, encode_request
 from trainer_service.transport.endpoints import Address, open_channel
@@ -45,6 +45,14 @@ class LearnerLink:
             report: It must not change afterwards.
         """
         self._outbox.put(report)
+
+    def notify(self, notice: Notice) -> None:
+        """Show the user a line.
+
+        Args:
+            notice: For the learner's terminal.
+        """
+        self.send(Report(notices=(notice,)))
 
     def receive(self) -> Orders | None:
         """Return all that the learner has said since the last call, if anything.

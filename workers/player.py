@@ -4,8 +4,9 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trainer_service.core.conversation import Lesson, Notice, Sampler, derive_seed
+from trainer_service.core.conversation import Lesson, Notice, Sampler
 from trainer_service.core.errors import CorralError
+from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Actions, Brain, Reply, Tick
 from workers.envs.environment import Environment, PlayerLostError, Setup
 from workers.envs.registry import kind_of

@@ -19,9 +19,9 @@ class RolloutActor:
         Args:
             plan_json: A `WorkerPlan`.
         """
-        from workers.worker import run_worker  # Ray's driver has no use for torch.
+        from workers.worker import Worker  # Ray's driver would import it for nothing.
 
-        run_worker(WorkerPlan.model_validate_json(plan_json))
+        Worker(WorkerPlan.model_validate_json(plan_json)).run()
 
 
 def run_on_ray(plan: PoolPlan) -> None:

@@ -4,7 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from trainer_service.core.conversation import Lesson, Notice, Orders, PlayerStat, Report
+from trainer_service.core.conversation import Lesson, Notice, Orders, PlayerStat, Report, Welcome
+from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Actions, Brain, Tick
 from workers.behavior import Behavior, Request
 from workers.link import LearnerLink
@@ -18,7 +19,7 @@ class Rollout:
     """Answers whichever players are ready, in one batch, for as long as the learner keeps up."""
 
     def __init__(
-        self, players: Sequence[Player], link: LearnerLink, lesson: Lesson, *, lockstep: bool
+        self, players: Sequence[Player], link: LearnerLink, lesson: Lesson, welcome: Welcome
     ) -> None:
         """Start knowing no behaviours.
 
@@ -26,10 +27,11 @@ class Rollout:
             players: Already started.
             link: Already welcomed.
             lesson: The one in force.
-            lockstep: Send after a fixed number of ticks and wait for the acknowledgement, so that
-                nothing depends on timing.
+            welcome: Gives a seed, and says whether to keep in lockstep: to send after a fixed
+                number of ticks and wait for the acknowledgement, so that timing decides nothing.
         """
-        self._players, self._link, self._lesson, self._lockstep = players, link, lesson, lockstep
+        self._players, self._link, self._lesson = players, link, lesson
+        self._seed, self._lockstep = welcome.seeds[0], welcome.lockstep
         self._behaviors: dict[str, Behavior] = {}
         self._brains: set[Brain] = set()
         self._stats: list[PlayerStat] = []
@@ -52,16 +54,15 @@ class Rollout:
         for name, weights in orders.weights.items():
             self._behaviors[name].load(weights)
 
-    def step(self) -> bool:
-        """Answer the players that can be answered now, and say whether there were any."""
+    def step(self) -> None:
+        """Answer the players that can be answered now."""
         for player in self._players:
             if (tick := player.poll(self._lesson)) is not None:
                 self._examine(player, tick)
-        ready = [] if self._must_wait() else list(filter(self._can_answer, self._players))
-        self._answer(ready)
+        if not self._must_wait():
+            self._answer(list(filter(self._can_answer, self._players)))
         if self._should_flush():
             self.flush()
-        return bool(ready)
 
     def flush(self) -> None:
         """Send all that has been recorded."""
@@ -77,19 +78,20 @@ class Rollout:
         new = []
         for brain, entries in (*tick.endings.items(), *tick.decisions.items()):
             if brain.behavior not in self._behaviors:
-                self._behaviors[brain.behavior] = Behavior(entries.spec, len(self._players))
+                seed = derive_seed(self._seed, brain.behavior)
+                behavior = Behavior(entries.spec, len(self._players), seed, self._link.notify)
+                self._behaviors[brain.behavior] = behavior
                 new.append(entries.spec)
             if brain not in self._brains:
                 self._meet(brain)
             self._behaviors[brain.behavior].check(entries)
         if new:
-            # Sorted, because a protobuf map's order changes from run to run.
-            self._link.send(Report(behaviors=tuple(sorted(new, key=lambda spec: spec.name))))
+            self._link.send(Report(behaviors=tuple(new)))
 
     def _meet(self, brain: Brain) -> None:
         if sum(known.behavior == brain.behavior for known in self._brains) == 1:
             text = f"{brain.behavior!r} has several teams. They share one policy, and all learn."
-            self._link.send(Report(notices=(Notice(text, is_warning=True),)))
+            self._link.notify(Notice(text, is_warning=True))
         self._brains.add(brain)
 
     def _can_answer(self, player: Player) -> bool:
@@ -104,7 +106,7 @@ class Rollout:
             self._stats += player.tick.stats
             for brain, entries in player.tick.endings.items():
                 self._behaviors[brain.behavior].recorder.add_endings(player, brain.team, entries)
-            for brain, entries in sorted(player.tick.decisions.items()):
+            for brain, entries in player.tick.decisions.items():
                 requests[brain.behavior].append(Request(player, brain, entries))
 
         actions = defaultdict[Player, dict[Brain, Actions]](dict)

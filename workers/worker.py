@@ -1,15 +1,13 @@
 """A rollout worker's life: join the learner, start the players, step them, and leave."""
 
-import threading
 import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
-
 from trainer_service.core.conversation import Farewell, Hello, Lesson, Notice, Report, Welcome
 from trainer_service.core.errors import CorralError
+from workers.doorbell import Doorbell
 from workers.envs.environment import PlayerLeftError, Setup
 from workers.link import LearnerLink, LinkLostError
 from workers.plan import WorkerPlan
@@ -18,16 +16,6 @@ from workers.rollout import Rollout
 
 _IDLE_S = 0.1  # how often an idle worker looks for dead players
 _EXIT_PATIENCE_S = 10.0
-
-
-def run_worker(plan: WorkerPlan) -> None:
-    """Be a worker, with this process to itself, until the learner or the Editor says stop.
-
-    Args:
-        plan: Its job.
-    """
-    torch.set_num_threads(1)  # Batches are small, and the players need the cores.
-    Worker(plan).run()
 
 
 class Worker:
@@ -40,8 +28,8 @@ class Worker:
             plan: Its job.
         """
         self._plan = plan
-        self._news = threading.Event()
-        self._link = LearnerLink(plan.learner, Hello(plan.numbers), self._news.set)
+        self._doorbell = Doorbell()
+        self._link = LearnerLink(plan.learner, Hello(plan.numbers), self._doorbell.ring)
 
     def run(self) -> None:
         """Work until told to stop.
@@ -53,7 +41,7 @@ class Worker:
         try:
             self._work()
         except PlayerLeftError:
-            self._notify(Notice("The Editor has left Play mode."))
+            self._link.notify(Notice("The Editor has left Play mode."))
         except LinkLostError:
             raise
         except CorralError as error:
@@ -66,28 +54,28 @@ class Worker:
 
     def _work(self) -> None:
         while (orders := self._link.receive()) is None:
-            self._wait()
+            self._doorbell.wait(_IDLE_S)
         if orders.stop:
             return
         welcome, lesson = orders.welcome, orders.lesson
         assert welcome is not None
         assert lesson is not None
-        torch.manual_seed(welcome.seeds[0])
         with self._players(welcome, lesson) as players:
-            rollout = Rollout(players, self._link, lesson, lockstep=welcome.lockstep)
+            rollout = Rollout(players, self._link, lesson, welcome)
             try:
-                while not (orders and orders.stop):
-                    if orders := self._link.receive():
-                        rollout.obey(orders)
-                    elif not rollout.step():
-                        self._wait()
+                self._step_until_stopped(rollout)
             finally:
                 rollout.flush()
 
-    def _wait(self) -> None:
-        """Sleep until a player or the learner may have spoken."""
-        self._news.wait(_IDLE_S)
-        self._news.clear()
+    def _step_until_stopped(self, rollout: Rollout) -> None:
+        while True:
+            # Sleeping straight after a reply hands the GIL to the thread that must send it.
+            self._doorbell.wait(_IDLE_S)
+            if orders := self._link.receive():
+                if orders.stop:
+                    return
+                rollout.obey(orders)
+            rollout.step()
 
     @contextmanager
     def _players(self, welcome: Welcome, lesson: Lesson) -> Iterator[list[Player]]:
@@ -100,8 +88,8 @@ class Worker:
                     seed,
                     welcome.engine,
                     {},
-                    self._news.set,
-                    self._notify,
+                    self._doorbell.ring,
+                    self._link.notify,
                 )
                 players.append(Player(setup, lesson))
             yield players
@@ -111,6 +99,3 @@ class Worker:
             deadline_s = time.monotonic() + _EXIT_PATIENCE_S
             for player in players:
                 player.environment.close(max(0.0, deadline_s - time.monotonic()))
-
-    def _notify(self, notice: Notice) -> None:
-        self._link.send(Report(notices=(notice,)))

@@ -5,21 +5,10 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-import numpy as np
-
 from trainer_service.core.fragment import Fragment
 from trainer_service.core.specs import BehaviorSpec
 
 PROTOCOL_VERSION = 1
-
-
-def derive_seed(*parts: int) -> int:
-    """Mix numbers into a seed that fits Unity's int32.
-
-    Args:
-        *parts: Non-negative numbers. Changing any gives an unrelated seed.
-    """
-    return int(np.random.SeedSequence(parts).generate_state(1)[0]) >> 1
 
 
 @dataclass(frozen=True)
@@ -133,12 +122,20 @@ class Lesson:
     reset_serial: int = 0
 
 
+class ActingGraph(NamedTuple):
+    """How a policy acts, as an ONNX model without weights."""
+
+    model: bytes
+    weight_names: tuple[str, ...]
+
+
 class Assignment(NamedTuple):
     """How a worker is to run one behaviour."""
 
     network_json: str
-    training: bool
-    window_steps: int
+    acting_graph: ActingGraph | None
+    training: bool = False
+    window_steps: int = 0
 
 
 class Weights(NamedTuple):

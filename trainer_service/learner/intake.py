@@ -5,7 +5,6 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.conversation import Assignment, Delivery, Orders, Weights
 from trainer_service.core.run_stats import Ledger
 from trainer_service.core.trajectories import Trajectories
@@ -30,9 +29,10 @@ class Intake:
     def __init__(
         self,
         behavior: str,
-        settings: BehaviorSettings,
+        max_steps: int,
         experience: Experience,
         start: Progress,
+        assignment: Assignment,
         weights: Weights,
         *,
         lockstep: bool,
@@ -43,18 +43,19 @@ class Intake:
 
         Args:
             behavior: Its name.
-            settings: Gives `max_steps` and the network that workers must build.
+            max_steps: Where training ends.
             experience: Where fragments go.
             start: From a checkpoint, whose buffered steps are gone.
+            assignment: Describes the policy to the workers. Its other fields are set here.
             weights: The policy's first.
             lockstep: Hold every worker still during an update (`--policy-lag 0`).
             inference: Count steps for ever, and train on none.
             on_delivery: Told of each delivery before it is acknowledged, with the step after it
                 and whether it counted towards that.
         """
-        self._behavior, self._settings, self._experience = behavior, settings, experience
+        self._behavior, self._max_steps, self._experience = behavior, max_steps, experience
         self._lockstep, self._inference, self._on_delivery = lockstep, inference, on_delivery
-        self._weights = weights
+        self._assignment, self._weights = assignment, weights
         self._changed = threading.Condition()
         self._taken: dict[Connection, int] = {}  # how many fragments, for each subscriber
         self._unacknowledged: set[Connection] = set()
@@ -71,7 +72,7 @@ class Intake:
     @property
     def is_training(self) -> bool:
         """Whether steps are still wanted."""
-        return not self._inference and self._step < self._settings.max_steps
+        return not self._inference and self._step < self._max_steps
 
     @property
     def is_closed(self) -> bool:
@@ -94,8 +95,8 @@ class Intake:
         """
         with self._changed:
             self._taken.setdefault(connection, 0)
-            connection.post(Orders(weights={self._behavior: self._weights}))
             self._assign()
+            connection.post(Orders(weights={self._behavior: self._weights}))
 
     def unsubscribe(self, connection: Connection) -> None:
         """Forget a worker, and cut its trajectories after the last of its fragments.
@@ -202,9 +203,8 @@ class Intake:
 
     def _assign(self) -> None:
         """Share the window among the workers, and tell them whether to go on sending."""
-        assignment = Assignment(
-            self._settings.network_settings.model_dump_json(),
-            self.is_training,
+        assignment = self._assignment._replace(
+            training=self.is_training,
             window_steps=self._experience.window_steps // max(1, len(self._taken)),
         )
         for connection in self._taken:

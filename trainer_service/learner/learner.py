@@ -17,10 +17,10 @@ from trainer_service.core.conversation import (
     Orders,
     Report,
     Welcome,
-    derive_seed,
 )
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.run_stats import RunStats
+from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner.checkpoint import find_checkpoints, read_description
 from trainer_service.learner.connection import Connection

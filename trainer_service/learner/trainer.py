@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,9 +12,10 @@ import yaml
 from torch import Tensor
 
 from trainer_service.config.run import RunSettings
-from trainer_service.core.conversation import Delivery, PlayerStat, Weights, derive_seed
+from trainer_service.core.conversation import ActingGraph, Assignment, Delivery, PlayerStat, Weights
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import BehaviorStats
+from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.learner.archive import Archive
@@ -24,6 +24,7 @@ from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.intake import Intake, Progress
 from trainer_service.learner.lag import LagMeter
 from trainer_service.optimizers.registry import ALGORITHMS
+from trainer_service.policy.acting_graph import build_acting_graph
 from trainer_service.stats.episode_rewards import EpisodeRewards
 from trainer_service.stats.tracker import Tracker
 from trainer_service.stats.writer import StatsWriter
@@ -73,7 +74,7 @@ class Trainer:
         self._archive = Archive(spec.name, settings, run.settings.checkpoint_settings)
 
         algorithm = ALGORITHMS[settings.trainer_type]
-        seed = derive_seed(run.settings.env_settings.seed, zlib.crc32(spec.name.encode()))
+        seed = derive_seed(run.settings.env_settings.seed, spec.name)
         self._optimizer = algorithm.optimizer(spec, settings, run.device, seed)
         resumed = self._archive.restore(self._optimizer.state())
         start = Progress(resumed.step, resumed.ledger) if resumed else Progress()
@@ -87,9 +88,10 @@ class Trainer:
         )
         self.intake = Intake(
             spec.name,
-            settings,
+            settings.max_steps,
             algorithm.experience(settings),
             start,
+            Assignment(settings.network_settings.model_dump_json(), self._acting_graph()),
             Weights(self._version, self._optimizer.policy.dump_weights()),
             lockstep=run.lockstep,
             inference=self._inference,
@@ -140,6 +142,13 @@ class Trainer:
             ledger=ledger,
             **self._tracker.recent()._asdict(),
         )
+
+    def _acting_graph(self) -> ActingGraph | None:
+        try:
+            return build_acting_graph(self._optimizer.policy)
+        except Exception as error:
+            log.warning("Workers will run %s in torch, which is slower: %s", self.spec.name, error)
+            return None
 
     def _observe(self, delivery: Delivery, step: int, counts: bool) -> None:
         curriculum = self._run.curriculum

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from trainer_service.core.conversation import (
+    ActingGraph,
     Aggregation,
     Assignment,
     Delivery,
@@ -111,7 +112,7 @@ def encode_orders(orders: Orders) -> pb.RolloutResponse:
         orders: Everything that is new for one worker.
     """
     response = pb.RolloutResponse(
-        assignments={name: pb.Assignment(**a._asdict()) for name, a in orders.assignments.items()},
+        assignments={name: _encode_assignment(a) for name, a in orders.assignments.items()},
         weights={name: pb.Weights(**w._asdict()) for name, w in orders.weights.items()},
         acknowledged=orders.acknowledged,
         stop=orders.stop,
@@ -138,10 +139,7 @@ def decode_orders(response: pb.RolloutResponse) -> Orders:
     return Orders(
         welcome=_decode_welcome(response.welcome) if response.HasField("welcome") else None,
         lesson=_decode_lesson(response.lesson) if response.HasField("lesson") else None,
-        assignments={
-            name: Assignment(a.network_json, a.training, a.window_steps)
-            for name, a in response.assignments.items()
-        },
+        assignments={name: _decode_assignment(a) for name, a in response.assignments.items()},
         weights={name: Weights(w.version, w.safetensors) for name, w in response.weights.items()},
         acknowledged=dict(response.acknowledged),
         stop=response.stop,
@@ -196,6 +194,26 @@ def _decode_stat(stat: pb.PlayerStat) -> PlayerStat:
     if stat.aggregation > max(Aggregation):
         raise ProtocolError(f"The statistic {stat.key!r} has an unknown aggregation.")
     return PlayerStat(stat.key, stat.value, Aggregation(stat.aggregation))
+
+
+def _encode_assignment(assignment: Assignment) -> pb.Assignment:
+    graph = assignment.acting_graph
+    return pb.Assignment(
+        network_json=assignment.network_json,
+        acting_graph=graph and pb.ActingGraph(model=graph.model, weight_names=graph.weight_names),
+        training=assignment.training,
+        window_steps=assignment.window_steps,
+    )
+
+
+def _decode_assignment(assignment: pb.Assignment) -> Assignment:
+    graph = ActingGraph(assignment.acting_graph.model, tuple(assignment.acting_graph.weight_names))
+    return Assignment(
+        assignment.network_json,
+        graph if assignment.HasField("acting_graph") else None,
+        assignment.training,
+        assignment.window_steps,
+    )
 
 
 def _decode_welcome(welcome: pb.Welcome) -> Welcome:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from importlib.metadata import version
+from itertools import filterfalse
+from operator import attrgetter
 
 import numpy as np
 
@@ -25,6 +27,12 @@ CAPABILITIES = pb.Capabilities(
     variable_length_observations=True,
     multi_agent_groups=True,
 )
+
+# These read every agent of every message, so they keep the loop over agents out of Python.
+_SCALAR_TYPES = {"id": "<i4", "reward": "<f4", "group_id": "<i4", "group_reward": "<f4"}
+_SCALARS, _scalars = np.dtype(list(_SCALAR_TYPES.items())), attrgetter(*_SCALAR_TYPES)
+_is_done = attrgetter("done")
+_ENDINGS = {False: RowKind.TERMINATED, True: RowKind.TRUNCATED}
 
 
 def closing_message() -> pb.Message:
@@ -86,15 +94,16 @@ class UnityCodec:
         for described in request.output.introduction.brains:
             self._actions[described.name] = _action_spec(described)
         endings, decisions = {}, {}
-        for key, agents in request.output.step.agents.items():
-            if not (infos := list(agents.infos)):
+        # Sorted, because the order of a protobuf map changes from run to run.
+        for key, agents in sorted(request.output.step.agents.items()):
+            if not (infos := agents.infos[:]):
                 continue
             brain, spec = self._brains.get(key) or self._meet(key, infos[0])
-            if ended := [info for info in infos if info.done]:
-                endings[brain] = _entries(spec, ended)
-                infos = [info for info in infos if not info.done]
+            if any(map(_is_done, infos)):
+                endings[brain] = _entries(spec, list(filter(_is_done, infos)), are_endings=True)
+                infos = list(filterfalse(_is_done, infos))
             if infos:
-                decisions[brain] = _entries(spec, infos)
+                decisions[brain] = _entries(spec, infos, are_endings=False)
         return Tick(
             endings, decisions, side_channels.decode_stats(request.output.step.side_channel)
         )
@@ -160,45 +169,45 @@ def _observation_spec(behavior: str, reading: pb.Observation) -> ObservationSpec
     return ObservationSpec(reading.name, tuple(reading.shape), reading.is_goal)
 
 
-def _entries(spec: BehaviorSpec, infos: Sequence[pb.AgentInfo]) -> Entries:
+def _entries(spec: BehaviorSpec, infos: Sequence[pb.AgentInfo], *, are_endings: bool) -> Entries:
+    scalars = np.fromiter(map(_scalars, infos), _SCALARS, len(infos))
+    if are_endings:
+        kind = np.array([_ENDINGS[info.max_step_reached] for info in infos], np.uint8)
+    else:
+        kind = np.zeros(len(infos), np.uint8)  # RowKind.DECISION
     return Entries(
         spec,
-        agent=np.array([info.id for info in infos], np.int32),
-        kind=np.array([_kind(info) for info in infos], np.uint8),
+        agent=scalars["id"],
+        kind=kind,
         observations=_observations(spec, infos),
         action_mask=_action_mask(spec.actions, infos),
-        reward=np.array([info.reward for info in infos], np.float32),
-        group_reward=np.array([info.group_reward for info in infos], np.float32),
-        group=np.array([info.group_id for info in infos], np.int32),
+        reward=scalars["reward"],
+        group_reward=scalars["group_reward"],
+        group=scalars["group_id"],
     )
 
 
-def _kind(info: pb.AgentInfo) -> RowKind:
-    if not info.done:
-        return RowKind.DECISION
-    return RowKind.TRUNCATED if info.max_step_reached else RowKind.TERMINATED
-
-
 def _observations(spec: BehaviorSpec, infos: Sequence[pb.AgentInfo]) -> tuple[Floats, ...]:
-    by_agent = [[reading.floats.packed for reading in info.observations] for info in infos]
+    # Slicing a repeated field is much faster than iterating over it.
+    readings = [reading.floats.packed for info in infos for reading in info.observations[:]]
     sizes = [4 * sensor.shape[0] for sensor in spec.observations]
-    for readings in by_agent:
-        if list(map(len, readings)) != sizes:
-            raise CorralError(
-                f"The agents of {spec.name!r} differ: one has sensors of "
-                f"{[size // 4 for size in sizes]} floats, another of "
-                f"{[len(reading) // 4 for reading in readings]}. "
-                "Agents that share a Behavior Name must have the same sensors."
-            )
+    if list(map(len, readings)) != sizes * len(infos):
+        found = {tuple(len(r.floats.packed) // 4 for r in info.observations) for info in infos}
+        raise CorralError(
+            f"The agents of {spec.name!r} began with {spec.describe()}, but now have sensors of "
+            f"{' and '.join(str(list(each)) for each in sorted(found))} floats. "
+            "Agents that share a Behavior Name must have the same sensors."
+        )
     return tuple(
-        np.frombuffer(b"".join(readings), "<f4").reshape(len(infos), *sensor.shape)
-        for sensor, readings in zip(spec.observations, zip(*by_agent, strict=True), strict=True)
+        np.frombuffer(b"".join(readings[i :: len(sizes)]), "<f4").reshape(len(infos), size // 4)
+        for i, size in enumerate(sizes)
     )
 
 
 def _action_mask(actions: ActionSpec, infos: Sequence[pb.AgentInfo]) -> Bools:
     """Turn Unity's "forbidden" into "allowed". A mask of the wrong length forbids nothing."""
-    size = actions.choices
+    if (size := actions.choices) == 0:
+        return np.empty((len(infos), 0), bool)
     masks = (info.forbidden_actions for info in infos)
     forbidden = b"".join(mask if len(mask) == size else bytes(size) for mask in masks)
     allowed: Bools = np.frombuffer(forbidden, np.uint8) == 0

@@ -4,8 +4,8 @@ These few operations also become the ONNX graph, so they keep to what every Unit
 """
 
 import math
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise, starmap
 from typing import Protocol
 
 import torch
@@ -23,6 +23,13 @@ class Distribution(Protocol):
 
     def sample(self) -> Tensor:
         """Draw raw actions, [B, dimensions]."""
+
+    def sample_with(self, noise: Tensor) -> Tensor:
+        """Draw raw actions from the caller's randomness, [B, dimensions].
+
+        Args:
+            noise: Standard normal, [B, K], or for discrete actions standard Gumbel, [B, C].
+        """
 
     def mode(self) -> Tensor:
         """Return the likeliest raw actions, [B, dimensions]."""
@@ -54,7 +61,11 @@ class ClippedGaussian(Distribution):
 
     @override
     def sample(self) -> Tensor:
-        return self.mean + torch.randn_like(self.mean) * self.log_std.exp()
+        return self.sample_with(torch.randn_like(self.mean))
+
+    @override
+    def sample_with(self, noise: Tensor) -> Tensor:
+        return self.mean + noise * self.log_std.exp()
 
     @override
     def mode(self) -> Tensor:
@@ -79,32 +90,42 @@ class ClippedGaussian(Distribution):
 class MaskedCategorical(Distribution):
     """One categorical distribution for each branch."""
 
-    logits: tuple[Tensor, ...]  # [B, choices] for each branch, already masked
+    logits: Tensor  # [B, C] already masked
+    branches: tuple[slice, ...]  # each one's columns
 
     @override
     def sample(self) -> Tensor:
-        return torch.cat([torch.multinomial(b.softmax(dim=1), 1) for b in self.logits], dim=1)
+        draws = [torch.multinomial(logits.softmax(dim=1), 1) for logits in self._by_branch()]
+        return torch.cat(draws, dim=1)
+
+    @override
+    def sample_with(self, noise: Tensor) -> Tensor:
+        # The greatest logit, once each has Gumbel noise added, is a sample of their softmax.
+        return replace(self, logits=self.logits + noise).mode()
 
     @override
     def mode(self) -> Tensor:
-        return torch.cat([branch.argmax(dim=1, keepdim=True) for branch in self.logits], dim=1)
+        return torch.cat([each.argmax(dim=1, keepdim=True) for each in self._by_branch()], dim=1)
 
     @override
     def log_prob(self, actions: Tensor) -> Tensor:
         chosen = [
             branch.log_softmax(dim=1).gather(1, actions[:, index, None])
-            for index, branch in enumerate(self.logits)
+            for index, branch in enumerate(self._by_branch())
         ]
         return torch.cat(chosen, dim=1)
 
     @override
     def entropy(self) -> Tensor:
-        log_probs = torch.cat([branch.log_softmax(dim=1) for branch in self.logits], dim=1)
+        log_probs = torch.cat([branch.log_softmax(dim=1) for branch in self._by_branch()], dim=1)
         return -(log_probs.exp() * log_probs).sum(dim=1)
 
     @override
     def for_unity(self, actions: Tensor) -> Tensor:
         return actions
+
+    def _by_branch(self) -> list[Tensor]:
+        return [self.logits[:, columns] for columns in self.branches]
 
 
 class GaussianHead(nn.Module):
@@ -143,7 +164,7 @@ class CategoricalHead(nn.Module):
         """
         super().__init__()
         self.logits = linear(width, sum(branch_sizes), gain=0.1)
-        self._spans = tuple(pairwise(accumulate(branch_sizes, initial=0)))
+        self._branches = tuple(starmap(slice, pairwise(accumulate(branch_sizes, initial=0))))
 
     def forward(self, features: Tensor, action_mask: Tensor) -> Distribution:
         """Make the distribution.
@@ -154,4 +175,4 @@ class CategoricalHead(nn.Module):
         """
         # Unity's importer may swap the operands of `1 - mask`, and Barracuda lacks Where and Split.
         logits = self.logits(features) * action_mask + (action_mask + -1.0) * -_FORBIDDEN_LOGIT
-        return MaskedCategorical(tuple(logits[:, start:end] for start, end in self._spans))
+        return MaskedCategorical(logits, self._branches)

@@ -1,17 +1,14 @@
 """A policy as the ONNX file that Unity loads."""
 
-import io
-import warnings
+from collections.abc import Mapping
 from importlib.metadata import version
 
-import onnx
-import torch
 from onnx import helper
-from torch import Tensor, nn
+from torch import Tensor
 
 from trainer_service.policy import onnx_contract as contract
-from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
+from trainer_service.policy.tracing import trace
 
 
 def export_onnx(policy: Policy) -> bytes:
@@ -21,10 +18,8 @@ def export_onnx(policy: Policy) -> bytes:
         policy: On any device. It must not change during the call.
     """
     spec = policy.spec
-    with seeded(0):  # Tracing draws random numbers, and only one thread may export at a time.
-        on_cpu = Policy(spec, policy.settings)
-        on_cpu.load_weights(policy.dump_weights())
-        model = _trace(on_cpu)
+    shapes = {port.name: tuple(map(int, port.shape[1:])) for port in contract.inputs(spec)}
+    model = trace(policy, _act_in_unity, shapes, opset=contract.OPSET, with_weights=True)
 
     # Unity reads these with all-zero inputs, or among the weights, so they are not traced.
     graph, constants = model.graph, contract.constants(spec)
@@ -46,40 +41,11 @@ def export_onnx(policy: Policy) -> bytes:
     return serialized
 
 
-class _UnityView(nn.Module):
-    """A policy that takes and gives flat tensors: a sample and the mode for each kind of action."""
-
-    def __init__(self, policy: Policy) -> None:
-        super().__init__()
-        self.policy = policy
-        self.output_names = [
-            f"{prefix}{kind}_actions" for kind in policy.heads for prefix in ("", "deterministic_")
-        ]
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        # With no discrete branch there is no mask, and nothing reads the last input as one.
-        observations, action_mask = inputs[: len(self.policy.spec.observations)], inputs[-1]
-        return tuple(
-            distribution.for_unity(raw)
-            for distribution in self.policy(observations, action_mask).values()
-            for raw in (distribution.sample(), distribution.mode())
-        )
-
-
-def _trace(policy: Policy) -> onnx.ModelProto:
-    view, ports, file = _UnityView(policy), contract.inputs(policy.spec), io.BytesIO()
-    input_names = [port.name for port in ports]
-    with warnings.catch_warnings():
-        # torch's newer exporter cannot write opset 9, so this uses the deprecated one.
-        warnings.simplefilter("ignore", DeprecationWarning)
-        torch.onnx.export(
-            view,
-            tuple(torch.ones(1, *map(int, port.shape[1:])) for port in ports),
-            file,  # type: ignore[arg-type]
-            dynamo=False,
-            opset_version=contract.OPSET,
-            input_names=input_names,
-            output_names=view.output_names,
-            dynamic_axes={name: {0: contract.BATCH} for name in input_names + view.output_names},
-        )
-    return onnx.load_from_string(file.getvalue())
+def _act_in_unity(policy: Policy, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    observations = [inputs[f"obs_{i}"] for i in range(len(policy.spec.observations))]
+    action_mask = inputs.get("action_masks")  # Without a discrete branch, nothing reads it.
+    outputs = {}
+    for kind, distribution in policy(observations, action_mask).items():
+        outputs[f"{kind}_actions"] = distribution.for_unity(distribution.sample())
+        outputs[f"deterministic_{kind}_actions"] = distribution.for_unity(distribution.mode())
+    return outputs

@@ -6,11 +6,11 @@ import onnx
 from onnx import TensorProto, helper
 
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.policy.tracing import BATCH
 
 OPSET = 9  # The only one known to load in Barracuda; Sentis and Inference Engine take 7 to 15.
 IR_VERSION = 4  # The format that came with opset 9.
 MODEL_VERSION = 3
-BATCH = "batch"
 
 # Found in models that ML-Agents itself exports, and so imported by every Unity version.
 SAFE_OPERATORS = frozenset(

@@ -70,18 +70,22 @@ class Policy(nn.Module):
         """
         return self._distributions(self.body(self.normalizer(observations)), action_mask)
 
-    def act(self, observations: Sequence[Tensor], action_mask: Tensor) -> Choice:
+    def act(
+        self, observations: Sequence[Tensor], action_mask: Tensor, noise: Mapping[str, Tensor]
+    ) -> Choice:
         """Choose actions: by sampling, or the likeliest if the settings say `deterministic`.
 
         Args:
             observations: Raw, [B, *shape] for each sensor.
             action_mask: [B, C] floats, 1 where a choice is allowed.
+            noise: By kind of action, as for `Distribution.sample_with`.
         """
         raw, for_unity, log_probs = {}, {}, []
         for kind, distribution in self.forward(observations, action_mask).items():
-            raw[kind] = (
-                distribution.mode() if self.settings.deterministic else distribution.sample()
-            )
+            if self.settings.deterministic:
+                raw[kind] = distribution.mode()
+            else:
+                raw[kind] = distribution.sample_with(noise[kind])
             for_unity[kind] = distribution.for_unity(raw[kind])
             log_probs.append(distribution.log_prob(raw[kind]))
         return Choice(raw, for_unity, torch.cat(log_probs, dim=1))

@@ -29,7 +29,8 @@ class BuiltinEnvironment(Environment):
         """
         scene = find_scene(str(setup.plan.env.env_path))
         self._simulation = Simulation(scene, setup.seed, setup.engine.num_areas)
-        self._tick = self._simulation.step(Reply(parameters=setup.parameters, reset=True))
+        self._wake = setup.wake
+        self.reply(Reply(parameters=setup.parameters, reset=True))
 
     @override
     def poll(self) -> Tick:
@@ -38,3 +39,4 @@ class BuiltinEnvironment(Environment):
     @override
     def reply(self, reply: Reply) -> None:
         self._tick = self._simulation.step(reply)
+        self._wake()

@@ -211,14 +211,24 @@ class Sampler(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., values: _Optional[_Iterable[float]] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("network_json", "training", "window_steps")
+    __slots__ = ("network_json", "acting_graph", "training", "window_steps")
     NETWORK_JSON_FIELD_NUMBER: _ClassVar[int]
+    ACTING_GRAPH_FIELD_NUMBER: _ClassVar[int]
     TRAINING_FIELD_NUMBER: _ClassVar[int]
     WINDOW_STEPS_FIELD_NUMBER: _ClassVar[int]
     network_json: str
+    acting_graph: ActingGraph
     training: bool
     window_steps: int
-    def __init__(self, network_json: _Optional[str] = ..., training: bool = ..., window_steps: _Optional[int] = ...) -> None: ...
+    def __init__(self, network_json: _Optional[str] = ..., acting_graph: _Optional[_Union[ActingGraph, _Mapping]] = ..., training: bool = ..., window_steps: _Optional[int] = ...) -> None: ...
+
+class ActingGraph(_message.Message):
+    __slots__ = ("model", "weight_names")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_NAMES_FIELD_NUMBER: _ClassVar[int]
+    model: bytes
+    weight_names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[bytes] = ..., weight_names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Weights(_message.Message):
     __slots__ = ("version", "safetensors")

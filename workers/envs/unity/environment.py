@@ -18,6 +18,7 @@ from workers.envs.unity.process import PlayerProcess
 from workers.plan import PlayerPlan
 
 EDITOR_PORT = 5004
+_SUSPICIOUS_SILENCE_S = 0.1  # Until then, asking after the process would only slow the loop.
 
 
 def check_unity(plan: PlayerPlan) -> None:
@@ -112,10 +113,11 @@ class UnityEnvironment(Environment):
     def _check_health(self) -> None:
         if self._process is None:
             return  # Someone may take any time to press Play, or pause at a breakpoint.
-        if (code := self._process.exit_code()) is not None:
+        silent_s = time.monotonic() - self._answered_s
+        if silent_s > _SUSPICIOUS_SILENCE_S and (code := self._process.exit_code()) is not None:
             raise self._lost(f"exited with code {code}")
         timeout_s = self._setup.plan.env.timeout_wait
-        if time.monotonic() - self._answered_s > timeout_s:
+        if silent_s > timeout_s:
             raise self._lost(f"sent nothing for {timeout_s:g} s (--timeout-wait)")
 
     def _lost(self, how: str) -> PlayerLostError:

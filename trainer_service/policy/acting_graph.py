@@ -1,0 +1,60 @@
+"""`Policy.act` as an ONNX graph, with which a worker acts faster, and without torch."""
+
+from collections.abc import Mapping
+
+from onnx import StringStringEntryProto, TensorProto
+from torch import Tensor
+
+from trainer_service.core.conversation import ActingGraph
+from trainer_service.policy.policy import Policy
+from trainer_service.policy.tracing import WEIGHTS_PREFIX, trace
+
+_OPSET = 17
+
+
+def act(policy: Policy, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Choose actions, with all tensors named.
+
+    Args:
+        policy: The one that acts.
+        inputs: `obs_i` for each sensor, `action_mask`, and `<kind>_noise` for each kind of action.
+
+    Returns:
+        The policy's columns of a fragment, and `<kind>_for_unity` for each kind of action.
+    """
+    observations = [inputs[f"obs_{i}"] for i in range(len(policy.spec.observations))]
+    noise = {kind: inputs[f"{kind}_noise"] for kind in policy.heads}
+    choice = policy.act(observations, inputs["action_mask"], noise)
+    for_unity = {f"{kind}_for_unity": actions for kind, actions in choice.for_unity.items()}
+    return {**choice.raw, "log_probs": choice.log_probs, **for_unity}
+
+
+def build_acting_graph(policy: Policy) -> ActingGraph:
+    """Trace `act`. The graph holds no weights, so it serves for every version of the policy.
+
+    Args:
+        policy: On any device.
+    """
+    actions = policy.spec.actions
+    shapes = {f"obs_{i}": sensor.shape for i, sensor in enumerate(policy.spec.observations)}
+    shapes |= dict.fromkeys(("action_mask", "discrete_noise"), (actions.choices,))
+    shapes["continuous_noise"] = (actions.continuous_size,)
+    model = trace(policy, act, shapes, opset=_OPSET, with_weights=False)
+
+    graph = model.graph
+    for node in graph.node:
+        node.input[:] = [name.removeprefix(WEIGHTS_PREFIX) for name in node.input]
+    used = {name for node in graph.node for name in node.input}
+    for port in list(graph.input):
+        if port.name in shapes:
+            continue
+        graph.input.remove(port)
+        if (name := port.name.removeprefix(WEIGHTS_PREFIX)) in used:
+            graph.initializer.add(
+                name=name,
+                dims=[axis.dim_value for axis in port.type.tensor_type.shape.dim],
+                data_type=port.type.tensor_type.elem_type,
+                data_location=TensorProto.EXTERNAL,
+                external_data=[StringStringEntryProto(key="location", value="weights")],
+            )
+    return ActingGraph(model.SerializeToString(), tuple(each.name for each in graph.initializer))

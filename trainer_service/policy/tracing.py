@@ -1,0 +1,74 @@
+"""Recording what a policy computes as an ONNX graph."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from trainer_service.policy.layers import seeded
+from trainer_service.policy.policy import Policy
+
+BATCH = "batch"
+WEIGHTS_PREFIX = "policy."
+
+Computation = Callable[[Policy, Mapping[str, Tensor]], Mapping[str, Tensor]]
+"""Takes a policy and named inputs, and gives named outputs."""
+
+
+def trace(
+    policy: Policy,
+    compute: Computation,
+    input_shapes: Mapping[str, Sequence[int]],
+    *,
+    opset: int,
+    with_weights: bool,
+) -> onnx.ModelProto:
+    """Make a graph whose inputs and outputs all have a batch axis of any length.
+
+    Args:
+        policy: On any device. It must not change during the call.
+        compute: What the graph does.
+        input_shapes: Without the batch axis, by name. Inputs are float32, and unused ones vanish.
+        opset: The version of ONNX's operators.
+        with_weights: If false, the policy's tensors become inputs, named as in its state
+            after `WEIGHTS_PREFIX`.
+    """
+    file = io.BytesIO()
+    examples = {name: torch.ones(2, *shape) for name, shape in input_shapes.items()}
+    # Tracing draws random numbers, and only one thread may export at a time.
+    with seeded(0), warnings.catch_warnings():
+        on_cpu = Policy(policy.spec, policy.settings)
+        on_cpu.load_weights(policy.dump_weights())
+        input_names, output_names = list(examples), list(compute(on_cpu, examples))
+        # torch's newer exporter cannot write Unity's opset, so this uses the deprecated one.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        torch.onnx.export(
+            _Positional(on_cpu, compute, input_names),
+            tuple(examples.values()),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=opset,
+            export_params=with_weights,
+            do_constant_folding=with_weights,
+            # Otherwise tensors that happen to be equal now, such as fresh biases, become one.
+            keep_initializers_as_inputs=not with_weights,
+            input_names=input_names,
+            output_names=output_names,
+            dynamic_axes={name: {0: BATCH} for name in input_names + output_names},
+        )
+    return onnx.load_from_string(file.getvalue())
+
+
+class _Positional(nn.Module):
+    """The exporter wants a module that takes and gives plain tensors."""
+
+    def __init__(self, policy: Policy, compute: Computation, input_names: Sequence[str]) -> None:
+        super().__init__()
+        self.policy, self._compute, self._input_names = policy, compute, input_names
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        named = dict(zip(self._input_names, inputs, strict=True))
+        return tuple(self._compute(self.policy, named).values())

@@ -1,0 +1,37 @@
+"""Running a policy in torch, for when its traced graph cannot be had."""
+
+from collections.abc import Mapping
+
+import torch
+from typing_extensions import override
+
+from trainer_service.config.behavior import NetworkSettings
+from trainer_service.core.arrays import Array, Floats
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.policy import acting_graph
+from trainer_service.policy.policy import Policy
+from workers.inference import Inference
+
+
+class EagerInference(Inference):
+    """Runs the very definition that the graph is traced from."""
+
+    def __init__(self, spec: BehaviorSpec, network_json: str) -> None:
+        """Build the policy.
+
+        Args:
+            spec: The behaviour's sensors and actions.
+            network_json: Its `network_settings`.
+        """
+        torch.set_num_threads(1)
+        self._policy = Policy(spec, NetworkSettings.model_validate_json(network_json))
+
+    @override
+    def load(self, weights: bytes) -> None:
+        self._policy.load_weights(weights)
+
+    @override
+    def act(self, inputs: Mapping[str, Floats]) -> dict[str, Array]:
+        with torch.inference_mode():
+            tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
+            return {name: t.numpy() for name, t in acting_graph.act(self._policy, tensors).items()}
