@@ -1,0 +1,61 @@
+import pytest
+from click.testing import CliRunner
+
+from corral.cli import cli
+from corral.commands import train
+from corral.terminal import printable
+from trainer_service.config.run import RunSettings
+
+
+class JobCaughtError(Exception):
+    pass
+
+
+@pytest.fixture
+def parse(monkeypatch):
+    def catch(job, *_):
+        raise JobCaughtError(job)
+
+    monkeypatch.setattr(train, "run_job", catch)
+    monkeypatch.setattr(train, "show_logs", lambda **_: None)
+
+    def parse(*words):
+        with pytest.raises(JobCaughtError) as caught:
+            CliRunner().invoke(cli, ["train", *words], catch_exceptions=False)
+        return caught.value.args[0]
+
+    return parse
+
+
+def test_every_flag_of_mlagents_learn_sets_its_key(parse):
+    line = """--env G --base-port 6000 --num-envs 2 --num-areas 3 --seed 4 --timeout-wait 5
+        --max-lifetime-restarts -1 --restarts-rate-limit-n 7 --restarts-rate-limit-period-s 8
+        --width 9 --height 10 --quality-level 1 --time-scale=2.5 --target-frame-rate 30
+        --capture-frame-rate 0 --no-graphics --no-graphics-monitor --run-id 007 --results-dir r
+        --force --initialize-from old --inference --train --torch-device cpu --deterministic
+        --debug --torch --tensorflow --listen [::1]:7 --num-workers 2 --policy-lag 0"""
+    job = parse(*line.split())
+    settings = job.settings.model_dump(mode="json")
+    assert list(settings["env_settings"].values()) == ["G", [], 6000, 2, 3, 4, 5, -1, 7, 8]
+    assert list(settings["engine_settings"].values()) == [9, 10, 1, 2.5, 30, 0, True, True]
+    assert list(settings["checkpoint_settings"].values()) == ["007", "r", False, True, "old", True]
+    assert settings["torch_settings"] == {"device": "cpu"}
+    assert job.settings.for_behavior("Any").network_settings.deterministic
+    assert (job.listen, job.num_workers, job.lockstep) == (("[::1]", 7), 2, True)
+
+
+def test_absent_flags_leave_the_defaults(parse):
+    job = parse("--seed", "1")
+    expected = RunSettings(default_settings={}, env_settings={"seed": 1})
+    assert (job.settings.model_dump(), job.lockstep) == (expected.model_dump(), False)
+
+
+@pytest.mark.parametrize("start", [["--env-args", "a b"], ["--env-args=a b"]])
+def test_env_args_takes_all_remaining_words(parse, start):
+    settings = parse("--run-id", "x", *start, "--force", "--", "--help", "$HOME").settings
+    assert settings.env_settings.env_args == ("a b", "--force", "--", "--help", "$HOME")
+    assert not settings.checkpoint_settings.force
+
+
+def test_control_characters_cannot_reach_the_terminal():
+    assert printable("Bär\x1b[2J\r\nnext") == "Bär\\x1b[2J\\r\nnext"

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+from corral.sizing import Sizes, choose_sizes, usable_cores
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 16),
+        ({"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3),
+        ({"cpu.max": "6400000 100000"}, 16),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/c/cpu.cfs_quota_us": "-1", "cpu/c/cpu.cfs_period_us": "100000"}, 16),
+    ],
+)
+def test_cores_are_bounded_by_affinity_and_every_quota(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _pid: range(16), raising=False)
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": "2:cpu,cpuacct:/c\n0::/a/b\n"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert usable_cores(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("envs", "workers", "expected"),
+    [
+        (4, None, Sizes(2, ((0, 1, 2, 3),), True, 1)),
+        (5, None, Sizes(8, ((0, 2, 4), (1, 3)), True, 2)),
+        (1, None, Sizes(64, ((0,),), True, 8)),
+        (2, 2, Sizes(1, ((0,), (1,)), True, 1)),
+        (2, 0, Sizes(16, ((0, 1),), False, 8)),
+    ],
+)
+def test_players_are_dealt_out_and_the_learner_gets_the_idle_cores(envs, workers, expected):
+    assert choose_sizes(expected.cores, envs, workers) == expected

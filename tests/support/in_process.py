@@ -1,0 +1,82 @@
+"""A learner and its workers as threads of the test, over real gRPC."""
+
+import os
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from tests.support.processes import wait_until
+from trainer_service.config.run import RunSettings
+from trainer_service.learner.learner import Learner
+from trainer_service.learner.run_folder import RunFolder
+from trainer_service.server.port import listening
+from trainer_service.server.services import serve
+from trainer_service.transport.endpoints import Address
+from workers.plan import PlayerPlan, WorkerPlan
+from workers.worker import Worker
+
+SMALL = {
+    "hyperparameters": {"batch_size": 128, "buffer_size": 512, "num_epoch": 2},
+    "network_settings": {"hidden_units": 16, "normalize": True},
+    "max_steps": 3000,
+    "summary_freq": 1000,
+}
+
+
+def run_settings(tmp_path, env=None, behavior=None, options=None, **sections):
+    return RunSettings.model_validate(
+        {
+            "default_settings": SMALL | (behavior or {}),
+            "env_settings": {"env_path": "builtin:ferry", "seed": 1} | (env or {}),
+            "checkpoint_settings": {"results_dir": tmp_path / "results"} | (options or {}),
+        }
+        | sections
+    )
+
+
+@dataclass
+class Run:
+    learner: Learner
+    folder: RunFolder
+    address: Address
+
+    def behavior(self, name):
+        return self.learner.stats().behaviors.get(name)
+
+    def wait_for(self, condition):
+        def met():
+            assert self.learner.error is None
+            return condition()
+
+        return wait_until(met)
+
+
+@contextmanager
+def running(settings, workers=((0,),), lockstep=False):
+    options = settings.checkpoint_settings
+    folder = RunFolder(options.results_dir, options.run_id)
+    players = PlayerPlan(
+        env=settings.env_settings, logs=folder.logs, working_dir=folder.path, environ=os.environ
+    )
+    with folder.claim(options), listening(Address("127.0.0.1", 0)) as (server, address):
+        learner = Learner(settings, torch.device("cpu"), lockstep=lockstep)
+        serve(server, learner)
+        plans = [WorkerPlan(learner=address, numbers=n, players=players) for n in workers]
+        threads = [threading.Thread(target=Worker(plan).run, daemon=True) for plan in plans]
+        for thread in threads:
+            thread.start()
+        try:
+            yield Run(learner, folder, address)
+        finally:
+            learner.close()
+            for thread in threads:
+                thread.join(30)
+
+
+def train(settings, **options):
+    """Run to the end, which may be an error in `learner.error`."""
+    with running(settings, **options) as run:
+        assert run.learner.is_over.wait(120)
+    return run

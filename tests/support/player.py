@@ -1,0 +1,132 @@
+"""A Unity player whose observations are numbered, and which keeps a diary of what it was told.
+
+Its agents decide at different rates, end episodes in both ways, and come back under new ids.
+"""
+
+import argparse
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from trainer_service.core.conversation import Aggregation, PlayerStat
+from trainer_service.core.fragment import RowKind
+from trainer_service.core.simulation import Brain, Entries, Tick
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from workers.scenes.unity_client import play
+
+SENSORS = (ObservationSpec("player", (1,)), ObservationSpec("number and previous number", (2,)))
+ACTIONS = ActionSpec(1, (3,))
+LATE_TICK = 30
+
+
+def reward_for(number):
+    return number % 7 / 8
+
+
+class Agent:
+    ids = iter(range(10**9))
+
+    def __init__(self, brain, period, lifetime):
+        self.brain, self.period, self.lifetime = brain, period, lifetime
+        self.id, self.age, self.number = next(self.ids), 0, -1
+
+
+class Numbered:
+    def __init__(self, options, seed):
+        self.options, self.player = options, int(options.logFile.stem.rpartition("-")[2])
+        self.agents = [Agent(Brain("Early"), 1 + i % 3, 5 + 40 * i) for i in range(5)]
+        self.ticks, self.numbers, self.asked = 0, iter(range(10**9)), {}
+        self.diary = (options.logFile.parent / f"diary-{self.player}.jsonl").open("a", buffering=1)
+        self.note(seed=seed, pid=os.getpid(), home=os.environ["HOME"], arguments=sys.argv[1:])
+
+    def note(self, **entry):
+        self.diary.write(json.dumps(entry) + "\n")
+
+    def step(self, reply):
+        if reply.parameters or reply.reset:
+            self.note(parameters=reply.parameters, reset=reply.reset)
+        for brain, agents in self.asked.items():
+            for agent, continuous, discrete in zip(agents, *reply.actions[brain], strict=True):
+                action = [float(continuous[0]), int(discrete[0])]
+                self.note(behavior=brain.behavior, number=agent.number, action=action)
+        for agent in self.agents if reply.reset else ():
+            agent.age, agent.number = 0, -1
+        self.misbehave()
+        if self.ticks == LATE_TICK and self.options.late:
+            self.agents += [Agent(Brain("Late", team), 1, 9) for team in (0, 1)]
+
+        ending = [agent for agent in self.agents if agent.age >= agent.lifetime]
+        endings = self.entries(ending, is_ending=True)
+        for agent in ending:
+            agent.age, agent.number = 0, -1
+            agent.id = next(Agent.ids) if agent.period == 2 else agent.id
+        deciding = [agent for agent in self.agents if self.ticks % agent.period == 0]
+        self.asked = self.by_brain(deciding)
+        self.ticks += 1
+        stats = [PlayerStat("Scene/Ticks", 1.0, Aggregation.SUM)]
+        return Tick(endings, self.entries(deciding, is_ending=False), stats)
+
+    def misbehave(self):
+        options, is_first_life = self.options, not (self.options.logFile.parent / "died").exists()
+        if self.player in options.slow:
+            time.sleep(0.01)
+        while self.player in options.gated and self.ticks >= 20 and not options.gate.exists():
+            time.sleep(0.01)
+        if self.ticks == options.crash_at and (is_first_life or options.every_life):
+            (options.logFile.parent / "died").touch()
+            options.logFile.write_text("NullReferenceException in Agent.OnActionReceived\n")
+            os.kill(os.getpid(), signal.SIGSTOP if options.freeze else signal.SIGKILL)
+
+    @staticmethod
+    def by_brain(agents):
+        return {b: [a for a in agents if a.brain == b] for b in {a.brain for a in agents}}
+
+    def entries(self, everyone, is_ending):
+        return {b: self.describe(b, a, is_ending) for b, a in self.by_brain(everyone).items()}
+
+    def describe(self, brain, agents, is_ending):
+        previous = np.array([agent.number for agent in agents])
+        for agent in agents:
+            agent.number, agent.age = next(self.numbers), agent.age + 1
+        numbers = np.array([agent.number for agent in agents])
+        endings = [RowKind.TRUNCATED if a.period == 3 else RowKind.TERMINATED for a in agents]
+        readings = np.stack([numbers, previous], axis=1).astype(np.float32)
+        if self.ticks == self.options.nan_at:
+            readings[0, 1] = np.nan
+        return Entries(
+            BehaviorSpec(brain.behavior, SENSORS, ACTIONS),
+            agent=np.array([agent.id for agent in agents]),
+            kind=np.array(endings) if is_ending else np.zeros(len(agents), int),
+            observations=(np.full((len(agents), 1), self.player, np.float32), readings),
+            action_mask=np.arange(3) != numbers[:, None] % 3,
+            reward=reward_for(previous),
+            group_reward=np.zeros(len(agents)),
+            group=np.zeros(len(agents), int),
+        )
+
+
+def read_diary(logs, player=0):
+    path = logs / f"diary-{player}.jsonl"
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    return [json.loads(line) for line in lines if line.endswith("\n")]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--mlagents-port", type=int)
+    parser.add_argument("-logFile", type=Path)
+    parser.add_argument("--late", action="store_true", help="add a behaviour with two teams")
+    parser.add_argument("--slow", type=int, nargs="*", default=[], help="these players dawdle")
+    parser.add_argument("--gated", type=int, nargs="*", default=[], help="these wait for --gate")
+    parser.add_argument("--gate", type=Path)
+    parser.add_argument("--crash-at", type=int)
+    parser.add_argument("--freeze", action="store_true", help="instead of dying")
+    parser.add_argument("--every-life", action="store_true")
+    parser.add_argument("--nan-at", type=int)
+    options = parser.parse_known_args()[0]
+    play(lambda seed, _areas: Numbered(options, seed), options.mlagents_port)

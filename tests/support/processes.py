@@ -1,0 +1,106 @@
+"""Real `corral` processes, and waiting for conditions."""
+
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from corral import Client
+
+ROOT = Path(__file__).parents[2]
+CORRAL = [sys.executable, "-m", "corral"]
+TEST_PLAYER = [sys.executable, "-m", "tests.support.player"]
+
+
+def wait_until(condition, timeout_s=90):
+    deadline_s = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline_s, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+def is_free(port):
+    with socket.socket() as probe, suppress(OSError):
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        probe.bind(("127.0.0.1", port))
+        return True
+    return False
+
+
+def make_build(folder, command, name="Game.x86_64"):
+    """Write a script that stands in for a Unity build."""
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    words = shlex.join(map(str, command))
+    path.write_text(f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(ROOT))} exec {words} "$@"\n')
+    path.chmod(0o755)
+    return path
+
+
+class Started:
+    def __init__(self, process, log, folder):
+        self.process, self._log, self._folder = process, log, folder
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def wait_for(self, condition):
+        def met():
+            has_exited, result = self.process.poll() is not None, condition()
+            assert result or not has_exited, self.output
+            return result
+
+        return wait_until(met)
+
+    def client(self, run_id):
+        file = self._folder / "results" / run_id / "run_logs" / "address"
+        self.wait_for(file.exists)
+        return Client(file.read_text().strip())
+
+    def finish(self):
+        return self.process.wait(150)
+
+
+class Commands:
+    def __init__(self, folder):
+        self.folder = folder
+        # Every descendant inherits the mark, which SPT_NOENV keeps readable in Ray's processes.
+        self.environ = {**os.environ, "CORRAL_TEST_MARK": str(folder), "SPT_NOENV": "1"}
+        self._count = 0
+
+    def start(self, *arguments, prefix=(), **options):
+        self._count += 1
+        log = self.folder / f"output-{self._count}.log"
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                [*prefix, *CORRAL, *map(str, arguments)],
+                **{"stdout": output, "stderr": output} | options,
+                cwd=self.folder,
+                env=self.environ,
+                start_new_session=True,
+            )
+        return Started(process, log, self.folder)
+
+    def run(self, *arguments, **options):
+        started = self.start(*arguments, **options)
+        return started.finish(), started.output
+
+    def leftovers(self):
+        return [
+            process
+            for process in psutil.process_iter(["environ", "name"])
+            if (process.info["environ"] or {}).get("CORRAL_TEST_MARK") == str(self.folder)
+        ]
+
+    def kill_leftovers(self):
+        for process in self.leftovers():
+            with suppress(psutil.Error):
+                process.kill()

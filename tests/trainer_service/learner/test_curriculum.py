@@ -1,0 +1,58 @@
+from trainer_service.config.parameters import ParameterSettings
+from trainer_service.core.conversation import Episode, Sampler
+from trainer_service.learner.curriculum import Curriculum
+
+
+def make_curriculum(start=0, **criteria):
+    criteria = {"behavior": "A", "signal_smoothing": False} | criteria
+    lessons = [{"name": n, "value": n, "completion_criteria": criteria} for n in range(3)]
+    parameters = {
+        "size": ParameterSettings.model_validate({"curriculum": lessons}),
+        "mass": ParameterSettings.model_validate(
+            {"sampler_type": "gaussian", "sampler_parameters": {"mean": 3}}
+        ),
+    }
+    announced = []
+    return Curriculum(parameters, 100, {"size": start}, announced.append), announced
+
+
+def finish(curriculum, *rewards, lesson=0, behavior="A", progress=0.0):
+    curriculum.observe(behavior, [Episode(reward, 1, lesson) for reward in rewards], progress)
+    return curriculum.lessons["size"]
+
+
+def test_a_lesson_ends_when_the_mean_of_enough_episodes_is_strictly_above_the_threshold():
+    curriculum, announced = make_curriculum(threshold=1, min_lesson_length=3)
+    assert finish(curriculum, 9, 9, 9, behavior="Other") == 0
+    assert finish(curriculum, -1, 2) == 0
+    assert finish(curriculum, 2) == 0
+    assert finish(curriculum, 0) == 1
+    (lesson,) = announced
+    assert (lesson.serial, lesson.reset_serial) == (1, 0)
+    assert lesson.parameters == {
+        "size": Sampler("constant", (1,), 100),
+        "mass": Sampler("gaussian", (3, 1), 101),
+    }
+
+
+def test_episodes_that_began_under_an_earlier_lesson_do_not_count():
+    curriculum, _ = make_curriculum(threshold=1)
+    assert finish(curriculum, 5, 5, 5) == 1
+    assert finish(curriculum, 5, 5, lesson=1) == 2
+    assert finish(curriculum, 5, lesson=2) == 2, "the last lesson never ends"
+
+
+def test_smoothing_moves_once_for_each_episode():
+    curriculum, _ = make_curriculum(threshold=0.95, signal_smoothing=True)
+    assert [finish(curriculum, 1), finish(curriculum), finish(curriculum, 1)] == [0, 0, 0]
+    assert finish(curriculum, 1) == 1  # 0.75, 0.9375, 0.984
+
+
+def test_progress_ends_a_lesson_without_any_episode_and_may_require_a_reset():
+    curriculum, announced = make_curriculum(measure="progress", threshold=0.5, require_reset=True)
+    assert [finish(curriculum, progress=0.5), finish(curriculum, progress=0.51)] == [0, 1]
+    assert announced[0].reset_serial == 1
+
+
+def test_a_resumed_lesson_is_kept_within_a_shortened_curriculum():
+    assert make_curriculum(start=7)[0].current.parameters["size"].values == (2,)

@@ -1,0 +1,64 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.support.data import DECISION, SPEC, TRUNCATED, make_fragment
+from trainer_service.config.run import RunSettings
+from trainer_service.core import conversation as c
+from trainer_service.core.errors import ProtocolError
+from trainer_service.messages.rollout import (
+    RequestDecoder,
+    decode_orders,
+    encode_orders,
+    encode_request,
+)
+
+FRAGMENT = make_fragment([DECISION, TRUNCATED], obs_0=[1.5, -2], discrete=[[2, 1], [0, 0]], tick=9)
+REPORT = c.Report(
+    behaviors=(SPEC,),
+    deliveries=(c.Delivery("Agent", 1, FRAGMENT, (c.Episode(2.5, 7, 1),)),),
+    stats=(c.PlayerStat("a", 0.5, c.Aggregation.SUM),),
+    notices=(c.Notice("hello", is_warning=True),),
+    farewell=c.Farewell(),
+)
+
+
+def test_a_report_survives_the_wire():
+    decoded = RequestDecoder().report(encode_request(REPORT))
+    assert replace(decoded, deliveries=()) == replace(REPORT, deliveries=())
+    assert decoded.deliveries[0].episodes == REPORT.deliveries[0].episodes
+    np.testing.assert_equal(decoded.deliveries[0].fragment.columns(), FRAGMENT.columns())
+
+
+@pytest.mark.parametrize("graph", [None, c.ActingGraph(b"model", ("w",))])
+def test_orders_survive_the_wire(graph):
+    orders = c.Orders(
+        c.Welcome((1, 2), RunSettings().engine, lockstep=True),
+        c.Lesson(3, {"mass": c.Sampler("uniform", (0.1, 2.0), 4)}, 2),
+        {"Agent": c.Assignment("{}", graph, True, 10)},
+        {"Agent": c.Weights(5, b"weights")},
+        {"Agent": 6},
+        stop=True,
+    )
+    assert decode_orders(encode_orders(orders)) == orders
+    assert decode_orders(encode_orders(c.Orders(lesson=c.Lesson()))).lesson == c.Lesson()
+
+
+def test_merged_orders_keep_only_the_newest_weights():
+    older = c.Orders(lesson=c.Lesson(1), weights={"A": c.Weights(1, b""), "B": c.Weights(1, b"")})
+    merged = older.followed_by(c.Orders(weights={"A": c.Weights(2, b"")}))
+    assert {name: weights.version for name, weights in merged.weights.items()} == {"A": 2, "B": 1}
+    assert merged.lesson == c.Lesson(1)
+
+
+def test_a_column_of_the_wrong_size_is_refused():
+    request = encode_request(REPORT)
+    request.report.deliveries[0].fragment.columns["reward"] = b"123"
+    with pytest.raises(ProtocolError, match="column reward has 3 bytes"):
+        RequestDecoder().report(request)
+
+
+def test_a_delivery_for_an_unannounced_behavior_is_refused():
+    with pytest.raises(ProtocolError, match="never announced"):
+        RequestDecoder().report(encode_request(replace(REPORT, behaviors=())))

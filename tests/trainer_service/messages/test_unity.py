@@ -1,0 +1,123 @@
+import struct
+
+import numpy as np
+import pytest
+
+from trainer_service.config.run import RunSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.fragment import RowKind
+from trainer_service.core.simulation import Actions, Brain, Reply
+from trainer_service.core.specs import ActionSpec
+from trainer_service.messages.generated import exchange_pb2 as pb
+from trainer_service.messages.unity import UnityCodec
+
+KEY, BRAIN = "Car?team=1", Brain("Car", 1)
+HYBRID = {"action_spec": {"continuous_size": 1, "branch_count": 1, "branch_sizes": [3]}}
+
+
+def info(agent, *readings, shape=None, **fields):
+    observations = [
+        {"shape": shape or [len(r)], "floats": {"packed": np.array(r, "<f4").tobytes()}}
+        for r in readings
+    ]
+    return pb.AgentInfo(id=agent, observations=observations, **fields)
+
+
+def request(*infos, brain=HYBRID):
+    step = {"agents": {KEY: {"infos": infos}, "Idle?team=0": {}}}
+    return pb.Message(output={"step": step, "introduction": {"brains": [{"name": KEY, **brain}]}})
+
+
+def greeted(version):
+    codec, hello = UnityCodec(), {"introduction": {"communication_version": version}}
+    return codec, codec.greet(pb.Message(output=hello), 42, RunSettings().engine)
+
+
+def nested(number, *parts):
+    """Encode a length-delimited field by hand, so that our .proto is not checked against itself."""
+    body = b"".join(parts)
+    return bytes([number << 3 | 2, len(body)]) + body
+
+
+def test_unitys_own_encoding_of_an_agent_is_understood():
+    floats = nested(4, nested(1, struct.pack("<2f", 0.5, -1)))
+    agent = b"".join(
+        [
+            b"\x3d" + struct.pack("<f", 0.25),  # 7 reward
+            b"\x50\x07",  # 10 id
+            nested(11, b"\x00\x01\x00"),  # action_mask
+            nested(13, nested(1, b"\x02"), floats),  # observations
+            b"\x70\x02",  # 14 group_id
+            b"\x7d" + struct.pack("<f", 4),  # 15 group_reward
+        ]
+    )
+    step = nested(1, nested(2, nested(1, KEY.encode()), nested(2, nested(1, agent))))
+    brain = nested(5, nested(7, KEY.encode()), nested(9, b"\x08\x01\x10\x01", nested(3, b"\x03")))
+    tick = UnityCodec().decode(pb.Message.FromString(nested(2, step, nested(2, brain))))
+    entries = tick.decisions[BRAIN]
+    assert entries.spec.actions == ActionSpec(1, (3,))
+    assert entries.observations[0].tolist() == [[0.5, -1]]
+    assert entries.action_mask.tolist() == [[True, False, True]]
+    scalars = entries.agent, entries.reward, entries.group, entries.group_reward
+    assert np.concatenate(scalars).tolist() == [7, 0.25, 2, 4]
+
+
+def test_actions_are_encoded_as_unity_reads_them():
+    codec = UnityCodec()
+    codec.decode(request(info(1, [0])))
+    reply = codec.encode(Reply({BRAIN: Actions(np.float32([[0.5]]), np.array([[2]]))}))
+    action = nested(1, nested(6, struct.pack("<f", 0.5)), nested(7, b"\x02"))
+    step = nested(1, nested(1, nested(1, KEY.encode()), nested(2, action)))
+    assert reply.SerializeToString() == nested(1, b"\x08\xc8\x01") + nested(3, step)
+
+
+def test_endings_are_parted_from_decisions_and_keep_their_order():
+    tick = UnityCodec().decode(
+        request(
+            info(5, [1], [2, 3], done=True, max_step_reached=True),
+            info(9, [4], [5, 6], forbidden_actions=b"\x01"),
+            info(6, [7], [8, 9], done=True),
+            info(5, [0], [0, 0]),
+        )
+    )
+    assert tick.endings[BRAIN].kind.tolist() == [RowKind.TRUNCATED, RowKind.TERMINATED]
+    assert tick.endings[BRAIN].observations[1].tolist() == [[2, 3], [8, 9]]
+    assert tick.decisions[BRAIN].agent.tolist() == [9, 5]
+    assert tick.decisions[BRAIN].action_mask.all(), "a mask of the wrong length forbids nothing"
+
+
+def test_a_reply_without_actions_still_has_a_step():
+    assert UnityCodec().encode(Reply()).input.HasField("step")
+
+
+def test_the_greeting_has_what_unity_insists_on():
+    greeting = greeted("1.5.0")[1].input.initialization
+    assert (greeting.seed, greeting.communication_version, greeting.num_areas) == (42, "1.5.0", 1)
+    assert greeting.capabilities.hybrid_actions
+
+
+@pytest.mark.parametrize("version", ["0.15.0", "2.0.0", "API-13"])
+def test_another_major_version_is_refused(version):
+    with pytest.raises(CorralError, match=version):
+        greeted(version)
+
+
+def test_an_old_player_is_served_through_the_deprecated_fields():
+    codec, _ = greeted("1.0.0")
+    tick = codec.decode(request(info(1, [0]), brain={"legacy_action_sizes": [3, 2]}))
+    assert tick.decisions[BRAIN].spec.actions == ActionSpec(0, (3, 2))
+    reply = codec.encode(Reply({BRAIN: Actions(np.empty((1, 0)), np.array([[2, 1]]))}))
+    assert reply.input.step.agents[KEY].actions[0].legacy == struct.pack("<2f", 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("infos", "message"),
+    [
+        ([info(1, [0]), info(2, [0, 0])], r"sensors of \[1\] and \[2\] floats"),
+        ([info(1, [0] * 12, shape=[3, 2, 2])], "camera or grid sensor .* not supported yet"),
+        ([info(1, [0] * 4, shape=[2, 2])], "buffer sensor .* not supported yet"),
+    ],
+)
+def test_unusable_sensors_are_named(infos, message):
+    with pytest.raises(CorralError, match=message):
+        UnityCodec().decode(request(*infos))

@@ -1,0 +1,168 @@
+import math
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests.support.data import (
+    ACTION_SPECS,
+    DECISION,
+    TERMINATED,
+    TRUNCATED,
+    make_fragment,
+    make_settings,
+    make_spec,
+    make_trajectories,
+    random_trajectories,
+)
+from tests.support.processes import ROOT
+from trainer_service.core.specs import ActionSpec
+from trainer_service.optimizers.ppo import PPO
+
+CPU = torch.device("cpu")
+COIN = make_spec(ActionSpec(0, (2,)))
+
+
+def coin_ppo(strength=1.0, **hyperparameters):
+    """Its policy is a fair coin, and its critic says 10 of everything."""
+    settings = make_settings(
+        hyperparameters={"lambd": 0.5, "num_epoch": 1} | hyperparameters,
+        reward_signals={"extrinsic": {"gamma": 0.9, "strength": strength}},
+    )
+    ppo = PPO(COIN, settings, CPU, seed=0)
+    state = ppo.state()
+    state["policy.heads.discrete.logits.weight"].zero_()
+    state["critic.heads.extrinsic.weight"].zero_()
+    state["critic.heads.extrinsic.bias"].fill_(10)
+    return ppo
+
+
+def returns(ppo, fragment, **options):
+    (minibatch,) = ppo.prepare(make_trajectories(fragment, **options), 0.0).minibatches
+    return minibatch.returns[minibatch.steps.decision.argsort(), 0].tolist()
+
+
+@pytest.mark.parametrize(("ending", "expected"), [(TERMINATED, 2), (TRUNCATED, 2 + 0.9 * 10)])
+def test_only_a_truncated_episode_bootstraps_from_its_last_observation(ending, expected):
+    fragment = make_fragment([DECISION, ending], COIN, reward=[99, 2])
+    assert returns(coin_ppo(), fragment) == pytest.approx([expected])
+
+
+def test_a_trajectory_is_bootstrapped_at_the_time_horizon():
+    fragment = make_fragment([DECISION, DECISION, TERMINATED], COIN, reward=[0, 2, 3])
+    assert returns(coin_ppo(), fragment) == pytest.approx([11 + 0.45 * (3 - 10), 3])
+    assert returns(coin_ppo(), fragment, time_horizon=1) == pytest.approx([11, 3])
+
+
+def test_extrinsic_reward_is_own_plus_group_times_strength():
+    fragment = make_fragment([DECISION, TERMINATED], COIN, reward=1, group_reward=4)
+    assert returns(coin_ppo(strength=0.5), fragment) == pytest.approx([2.5])
+
+
+def test_losses_worked_by_hand():
+    # Two one-step episodes return 12 and 4, so the advantages 2 and -6 standardise to 1 and -1.
+    # They were played at probabilities 1/4 and 1, and are now at 1/2: weights 2 and 1/2.
+    fragment = make_fragment(
+        [DECISION, TERMINATED] * 2, COIN, reward=[0, 12, 0, 4], log_probs=[math.log(0.25), 0, 0, 0]
+    )
+    ppo = coin_ppo(beta=0.1)
+    (minibatch,) = ppo.prepare(make_trajectories(fragment), 0.0).minibatches
+    statistics = {tag: value.item() for tag, value in ppo.update(minibatch).items()}
+    assert statistics == pytest.approx(
+        {
+            "Losses/Policy Loss": (2 * 1 + 0.5 * -1) / 2,
+            "Losses/Value Loss": (2**2 + 6**2) / 2,
+            "Policy/Entropy": math.log(2),
+        }
+    )
+    # Adam's first moment is a tenth of the gradient: of 0.5·(V - return)², and of the policy loss,
+    # where both chose heads and d log p / d logit = ±1/2.
+    moments = ppo.state()
+    assert moments["adam.exp_avg.critic.heads.extrinsic.bias"].item() == pytest.approx(0.1 * 2)
+    logits = moments["adam.exp_avg.policy.heads.discrete.logits.bias"]
+    assert logits.tolist() == pytest.approx([0.1 * -0.75 / 2, 0.1 * 0.75 / 2])
+
+
+def test_beta_rewards_entropy():
+    spec = make_spec(ActionSpec(2))
+    ppo = PPO(spec, make_settings(hyperparameters={"beta": 0.4, "num_epoch": 1}), CPU, seed=0)
+    one_step = make_trajectories(make_fragment([DECISION, TERMINATED], spec))
+    ppo.update(*ppo.prepare(one_step, 0.0).minibatches)
+    moment = ppo.state()["adam.exp_avg.policy.heads.continuous.log_std"]
+    assert moment[0].tolist() == pytest.approx([0.1 * -0.4 / 2] * 2)
+
+
+@pytest.mark.parametrize(
+    ("schedules", "progress", "expected"),
+    [
+        ({}, 0.5, [1.5e-4, 0.15, 0.002505]),
+        ({}, 1.2, [1e-10, 0.1, 1e-5]),
+        ({"learning_rate_schedule": "constant"}, 0.5, [3e-4, 0.2, 0.005]),
+        ({"epsilon_schedule": "constant"}, 0.5, [1.5e-4, 0.2, 0.002505]),
+    ],
+)
+def test_schedules_fall_to_mlagents_floors(schedules, progress, expected):
+    statistics = coin_ppo(**schedules).prepare(random_trajectories(COIN), progress).statistics
+    found = [statistics[f"Policy/{name}"] for name in ("Learning Rate", "Epsilon", "Beta")]
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("epochs", "batch_size", "sizes"), [(3, 16, [16] * 6), (1, 16, [16] * 3), (2, 99, [40] * 2)]
+)
+def test_minibatches_are_whole_and_leave_no_step_out(epochs, batch_size, sizes):
+    ppo = coin_ppo(num_epoch=epochs, batch_size=batch_size)
+    rows = [m.steps.decision for m in ppo.prepare(random_trajectories(COIN), 0.0).minibatches]
+    assert list(map(len, rows)) == sizes
+    assert set(torch.cat(rows).tolist()) == set(range(40))
+
+
+def test_the_normalizer_moves_before_the_proximal_policy_is_fixed():
+    ppo = PPO(make_spec(), make_settings(network_settings={"normalize": True}), CPU, seed=0)
+    minibatch = next(iter(ppo.prepare(random_trajectories(), 0.0).minibatches))
+    assert ppo.state()["policy.normalizer.sensors.0.count"] == 1 + 40
+    steps = minibatch.steps
+    features = ppo.policy.body(ppo.policy.normalizer(steps.observations))
+    now = ppo.policy.evaluate(features, steps.action_mask, steps.actions).log_probs
+    torch.testing.assert_close(now, minibatch.proximal_log_probs)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_value_loss_trains_the_policys_body_only_if_the_critic_shares_it(shared):
+    ppo = coin_ppo(shared_critic=shared)
+    state = ppo.state()
+    state["critic.heads.extrinsic.weight"].fill_(1)
+    ppo.update(*ppo.prepare(random_trajectories(COIN), 0.0).minibatches)
+    assert ("critic.body.layers.0.weight" in state) != shared
+    assert state["adam.exp_avg.policy.body.layers.0.weight"].any() == shared
+
+
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("actions", ACTION_SPECS.values(), ids=ACTION_SPECS)
+def test_an_update_stays_on_its_device_and_never_reads_from_it(actions, shared):
+    # Meta tensors have no data: reading one raises, and so does mixing one with a CPU tensor.
+    spec, meta = make_spec(actions, sensors=(2, 3)), torch.device("meta")
+    settings = make_settings(
+        network_settings={"normalize": True}, hyperparameters={"shared_critic": shared}
+    )
+    ppo = PPO(spec, settings, meta, seed=0)
+    prepared = ppo.prepare(random_trajectories(spec), 0.0)
+    minibatch = next(iter(prepared.minibatches))
+    tensors = [
+        *ppo.update(minibatch).values(),
+        *ppo.state().values(),
+        *prepared.rewards.values(),
+        *minibatch.steps.row_observations,
+        *minibatch.steps.columns.values(),
+        minibatch.steps.decision,
+    ]
+    assert {tensor.device for tensor in tensors} == {meta}
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_gpu_benchmark_finds_no_difference_from_the_cpu(device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    command = [sys.executable, ROOT / "benchmarks/gpu.py", "--device", device, "--cases", "Hybrid"]
+    assert "| Hybrid |" in subprocess.check_output(command, text=True)

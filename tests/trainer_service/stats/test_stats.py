@@ -1,0 +1,63 @@
+import math
+
+import numpy as np
+
+from tests.support.data import DECISION, TERMINATED, make_fragment
+from trainer_service.core.conversation import Aggregation, Episode, PlayerStat
+from trainer_service.core.run_stats import Summary
+from trainer_service.optimizers.rollout_buffer import RolloutBuffer
+from trainer_service.stats.episode_rewards import EpisodeRewards
+from trainer_service.stats.history import History
+from trainer_service.stats.rate import Rate
+from trainer_service.stats.tracker import Tracker
+
+
+def test_a_summary_aggregates_as_unity_asks_and_then_starts_afresh():
+    history = History()
+    tracker = Tracker("A", 0, 100, [history], lambda: 5.0)
+    tracker.add_episodes([Episode(1, 10, 0), Episode(4, 20, 0)], summarized=True)
+    tracker.add_stats(PlayerStat(a.name, v, a) for a in Aggregation for v in (1, 3, math.nan))
+    for step in (99, 230, 299, 300):
+        tracker.advance(step, {})
+    expected = {"AVERAGE": 2, "MOST_RECENT": 3, "SUM": 4, "HISTOGRAM": 2}
+    expected |= {"Environment/Cumulative Reward": 2.5, "Environment/Episode Length": 15}
+    assert history.since(0) == ([Summary("A", 200, 5, expected), Summary("A", 300, 5, {})], 2)
+
+
+def test_the_mean_reward_is_of_the_last_hundred_episodes():
+    tracker = Tracker("A", 0, 100, [], lambda: 0.0)
+    assert tracker.recent().mean_reward is None
+    tracker.add_episodes([Episode(n, 1, 0) for n in range(150)], summarized=False)
+    assert tracker.recent()[:3] == (150, 99.5, 1)
+
+
+def test_a_cursor_gets_each_kept_summary_once():
+    history = History(capacity=3)
+    for step in range(5):
+        history.write(Summary("A", step, 0, {}), {})
+    steps = {c: [summary.step for summary in history.since(c)[0]] for c in (None, 0, 3, 5, 99)}
+    assert steps == {None: [], 0: [2, 3, 4], 3: [3, 4], 5: [], 99: []}
+    assert history.since(None)[1] == 5
+
+
+def test_the_rate_forgets_the_distant_past():
+    rate = Rate()
+    for second in range(100):
+        rate.observe(7000 + 10 * second + 90 * min(second, 50), second)
+    assert rate.per_second(99) == 10
+    assert rate.per_second(200) == 0
+
+
+def test_the_rate_of_a_resumed_run_leaves_out_its_earlier_steps():
+    tracker = Tracker("A", 1_000_000, 10**9, [], iter([0.0, 1.0, 2.0]).__next__)
+    tracker.recent()
+    tracker.advance(1_000_100, {})
+    assert tracker.recent().steps_per_s == 50
+
+
+def test_an_episodes_reward_is_summed_across_updates():
+    buffer, sums, found = RolloutBuffer(1, time_horizon=2), EpisodeRewards(), []
+    for kinds in ([DECISION] * 3, [DECISION, TERMINATED]):
+        buffer.take(0, make_fragment(kinds))
+        found.append(sums.add(buffer.draw(), {"extrinsic": np.float32([1, 2])}))
+    assert found == [[], [PlayerStat("Policy/Extrinsic Reward", 6)]]

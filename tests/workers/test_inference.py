@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+
+from tests.support.data import ACTION_SPECS, make_spec
+from tests.support.in_process import run_settings, train
+from trainer_service.config.behavior import NetworkSettings
+from trainer_service.core.conversation import ActingGraph
+from trainer_service.learner import trainer
+from trainer_service.policy.acting_graph import build_acting_graph
+from trainer_service.policy.layers import seeded
+from trainer_service.policy.policy import Policy
+from workers.eager_inference import EagerInference
+from workers.inference import GraphInference, draw_noise
+
+
+@pytest.mark.parametrize("options", [{"normalize": True}, {"deterministic": True}], ids=str)
+@pytest.mark.parametrize("actions", ACTION_SPECS.values(), ids=ACTION_SPECS)
+def test_a_graph_traced_from_fresh_weights_equals_eager_under_later_ones(actions, options):
+    spec, settings = make_spec(actions, sensors=(3, 0, 2)), NetworkSettings(**options)
+    policy, rng = Policy(spec, settings), np.random.default_rng(0)
+    graph = GraphInference(build_acting_graph(policy))
+    eager = EagerInference(spec, settings.model_dump_json())
+    for rows in (1, 7):
+        with seeded(rows), torch.no_grad():
+            for parameter in policy.parameters():
+                parameter.normal_(0, 0.1)
+            policy.normalizer.absorb([torch.rand(9, size) for size in (3, 0, 2)])
+        inputs = {f"obs_{i}": rng.random((rows, n), np.float32) for i, n in enumerate((3, 0, 2))}
+        inputs["action_mask"] = np.float32(rng.random((rows, actions.choices)) < 0.7)
+        inputs["action_mask"][:, np.cumsum(actions.branch_sizes, dtype=int) - 1] = 1
+        inputs |= draw_noise(rng, actions, rows)
+        for inference in (graph, eager):
+            inference.load(policy.dump_weights())
+        torch.testing.assert_close(graph.act(inputs), eager.act(inputs), rtol=1e-4, atol=1e-5)
+
+
+def cannot_trace(_policy):
+    raise RuntimeError("no such operator")
+
+
+@pytest.mark.parametrize("build", [cannot_trace, lambda _policy: ActingGraph(b"garbage", ())])
+def test_without_a_usable_graph_workers_warn_and_use_torch(tmp_path, monkeypatch, caplog, build):
+    monkeypatch.setattr(trainer, "build_acting_graph", build)
+    run = train(run_settings(tmp_path))
+    assert "in torch, which is slower" in caplog.text
+    assert run.behavior("Ferry").policy_version >= 3
