@@ -18,7 +18,7 @@ run: install
 	$(BIN)/corral train --env builtin:ball --run-id ball --force
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadscope
 
 lint: install
 	$(BIN)/ruff check

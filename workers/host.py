@@ -33,12 +33,23 @@ def kill_descendants(process: psutil.Process) -> None:
     psutil.wait_procs(descendants, _DEATH_TIMEOUT_S)
 
 
+def remove_ray_folder(plan: PoolPlan) -> None:
+    """Delete Ray's sockets and logs.
+
+    Args:
+        plan: Names their folder, if there is one.
+    """
+    if plan.ray_folder is not None:
+        shutil.rmtree(plan.ray_folder, ignore_errors=True)
+
+
 def _exit(plan: PoolPlan, code: int) -> NoReturn:
     """Leave at once. Ray holds nothing of value, and takes seconds to shut down politely."""
     with _exiting:
+        # First as well as last, since Ray's driver may exit when it sees its node die.
+        remove_ray_folder(plan)
         kill_descendants(psutil.Process())
-        if plan.ray_folder is not None:
-            shutil.rmtree(plan.ray_folder, ignore_errors=True)
+        remove_ray_folder(plan)
         os._exit(code)
 
 

@@ -1,7 +1,6 @@
 """The workers of a run on this machine, as the run's own process sees them."""
 
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -34,10 +33,11 @@ class LocalPool:
             use_ray: Whether they are Ray actors.
         """
         self._log = log
-        self._ray_folder = quiet_ray.make_folder() if use_ray else None
+        ray_folder = quiet_ray.make_folder() if use_ray else None
+        self._plan = PoolPlan(workers=tuple(workers), ray_folder=ray_folder)
         environ = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        if self._ray_folder is not None:
-            environ |= quiet_ray.environment(self._ray_folder)
+        if ray_folder is not None:
+            environ |= quiet_ray.environment(ray_folder)
         with log.open("wb") as output:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", host.__name__],
@@ -50,8 +50,7 @@ class LocalPool:
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         assert self._process.stdin is not None
-        plan = PoolPlan(workers=tuple(workers), ray_folder=self._ray_folder)
-        self._process.stdin.write(plan.model_dump_json().encode() + b"\n")
+        self._process.stdin.write(self._plan.model_dump_json().encode() + b"\n")
         self._process.stdin.flush()
 
     def failure(self) -> CorralError | None:
@@ -69,5 +68,4 @@ class LocalPool:
                 host.kill_descendants(psutil.Process(self._process.pid))
             self._process.kill()
             self._process.wait()
-        if self._ray_folder is not None:
-            shutil.rmtree(self._ray_folder, ignore_errors=True)
+        host.remove_ray_folder(self._plan)

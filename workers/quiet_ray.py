@@ -5,9 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-_MAX_TEMP_PATH = (
-    20  # Ray's sockets lie some 85 characters deeper, and a socket's path may have 103.
-)
+# Ray's sockets lie 84 characters deeper, and a socket's path may have 103.
+_MAX_TEMP_PATH = 19
 
 
 def make_folder() -> Path:

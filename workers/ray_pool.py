@@ -30,13 +30,14 @@ def run_on_ray(plan: PoolPlan) -> None:
     Args:
         plan: With a `ray_folder`. This process must have `quiet_ray.environment` for it.
     """
+    assert plan.ray_folder is not None
     ray.init(
         address="local",  # The default would join whichever cluster was last started here.
         include_dashboard=False,
         num_cpus=len(plan.workers),
         num_gpus=0,
         object_store_memory=_OBJECT_STORE_BYTES,
-        _temp_dir=str(plan.ray_folder),
+        _temp_dir=str(plan.ray_folder / "ray"),  # Ray opens this to everyone, but not its parent.
     )
     options = ray.remote(num_cpus=1, max_restarts=_MAX_RESTARTS, max_task_retries=_MAX_RESTARTS)
     actor_class = options(RolloutActor)

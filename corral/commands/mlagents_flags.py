@@ -73,7 +73,7 @@ def options() -> list[click.Parameter]:
             declared.append(
                 click.Option(
                     [flag.name, flag.key],
-                    is_flag=flag.metavar is None,
+                    is_flag=None if flag.metavar else True,  # False would make the value optional.
                     metavar=flag.metavar,
                     help=flag.help + shown,
                 )

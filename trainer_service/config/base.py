@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-_INT32_MAX = 2**31 - 1
+_INT32_MAX, _FLOAT32_MAX = 2**31 - 1, 3.4e38
 
 
 class Settings(BaseModel):
@@ -37,17 +37,13 @@ Count = Annotated[Whole, Field(ge=0)]
 Positive = Annotated[Whole, Field(ge=1)]
 Int32 = Annotated[Whole, Field(ge=-1, le=_INT32_MAX)]
 """A number that is sent to Unity, where -1 often stands for "no limit" or "choose for me"."""
+Float32 = Annotated[float, Field(gt=-_FLOAT32_MAX, lt=_FLOAT32_MAX)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
-def not_supported_yet(hint: str = "") -> BeforeValidator:
-    """Refuse a setting that ML-Agents has and this release lacks.
+def _refuse(_value: Any) -> None:
+    raise ValueError("not supported yet")
 
-    Args:
-        hint: What to add to the message.
-    """
 
-    def refuse(_value: Any) -> None:
-        raise ValueError(f"not supported yet{hint}")
-
-    return BeforeValidator(refuse)
+Unsupported = Annotated[None, BeforeValidator(_refuse)]
+"""A section that ML-Agents has and this release lacks."""

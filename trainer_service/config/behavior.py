@@ -1,7 +1,7 @@
 """The settings of one behaviour. `docs/configuration.md` explains each."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
@@ -10,12 +10,11 @@ from trainer_service.config.base import (
     Fraction,
     Positive,
     Settings,
+    Unsupported,
     Whole,
-    not_supported_yet,
 )
 
 Schedule = Literal["linear", "constant"]
-_Unsupported = Annotated[None, not_supported_yet()]
 _UNSUPPORTED_TRAINERS = ("sac", "poca")
 _UNSUPPORTED_SIGNALS = ("curiosity", "gail", "rnd")
 
@@ -31,7 +30,7 @@ class NetworkSettings(Settings):
     )
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
     deterministic: bool = False
-    memory: _Unsupported = None
+    memory: Unsupported = None
 
 
 class PPOSettings(Settings):
@@ -83,8 +82,8 @@ class BehaviorSettings(Settings):
     even_checkpoints: bool = False
     init_path: Path | None = None
     threaded: bool = False
-    self_play: _Unsupported = None
-    behavioral_cloning: _Unsupported = None
+    self_play: Unsupported = None
+    behavioral_cloning: Unsupported = None
 
     @property
     def steps_between_checkpoints(self) -> int:

@@ -11,6 +11,7 @@ from trainer_service.core.errors import CorralError
 
 KeyPath = Sequence[str | int]
 MAX_BYTES = 1 << 20
+MAX_VALUES = 100_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Document:
         try:
             loader = _Loader(content)
             root = loader.get_single_node()
+            if root is not None and _is_endless(root):
+                raise CorralError(
+                    f"{path} has an alias that contains itself, or over {MAX_VALUES:,} values."
+                )
             data = None if root is None else loader.construct_document(root)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -50,6 +55,10 @@ class Document:
             raise CorralError(
                 f"{path}: {error.reason} at position {error.position}. Save it as UTF-8."
             ) from None
+        except RecursionError:
+            raise CorralError(f"{path} is nested too deeply.") from None
+        except (ValueError, LookupError) as error:  # A tag that its value belies, like `!!int a`.
+            raise CorralError(f"{path}: invalid YAML: {error}.") from None
         if not isinstance(data, dict):
             raise CorralError(f"{path} holds no settings. It should start with `behaviors:`.")
         return cls(path, data, root)
@@ -75,6 +84,18 @@ class Document:
             start, node = children[key]
             line = start.start_mark.line + 1
         return len(keys), line
+
+
+def _is_endless(root: yaml.Node) -> bool:
+    """Count the values with every alias expanded, giving up at the limit."""
+    unvisited, values = [root], 0
+    while unvisited and values + len(unvisited) <= MAX_VALUES:
+        node, values = unvisited.pop(), values + 1
+        if isinstance(node, yaml.MappingNode):
+            unvisited += (value for _, value in node.value)
+        elif isinstance(node, yaml.SequenceNode):
+            unvisited += node.value
+    return bool(unvisited)
 
 
 class _Loader(yaml.SafeLoader):

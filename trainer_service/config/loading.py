@@ -39,12 +39,12 @@ def load_settings(
         raise NotSupportedError(f"{path}: the flat format of ML-Agents 0.16 and older")
 
     data = _overlay(document.data, flags)
-    _settle_run_options(data, flags)
+    _settle_checkpoint_options(data, flags)
     # Checked alone first, so that a mistake in them is not reported again for every behaviour.
     _validate({"default_settings": data.get("default_settings")}, document, flags)
     forced = {"network_settings": {"deterministic": True}} if deterministic else {}
     _apply_defaults(data, forced)
-    return _validate(data, document, flags)
+    return _with_seed(_validate(data, document, flags))
 
 
 def _overlay(base: Any, top: Any) -> Any:
@@ -69,8 +69,8 @@ def _apply_defaults(data: dict[str, Any], forced: dict[str, Any]) -> None:
             data["behaviors"][name] = merged
 
 
-def _settle_run_options(data: dict[str, Any], flags: Flags) -> None:
-    """Resolve the options that are obsolete, contradict each other or are left to chance."""
+def _settle_checkpoint_options(data: dict[str, Any], flags: Flags) -> None:
+    """Resolve the options that are obsolete or contradict each other."""
     if isinstance(options := data.get("checkpoint_settings"), dict):
         options = data["checkpoint_settings"] = dict(options)
         options.pop("train_model", None)
@@ -84,8 +84,12 @@ def _settle_run_options(data: dict[str, Any], flags: Flags) -> None:
             log.warning("Both resume and initialize_from are set; ignoring %s.", loser)
             del options[loser]
 
-    if isinstance(env := data.get("env_settings") or {}, dict) and env.get("seed") in (None, -1):
-        data["env_settings"] = env | {"seed": secrets.randbelow(10_000)}
+
+def _with_seed(settings: RunSettings) -> RunSettings:
+    if settings.env_settings.seed != -1:
+        return settings
+    env = settings.env_settings.model_copy(update={"seed": secrets.randbelow(10_000)})
+    return settings.model_copy(update={"env_settings": env})
 
 
 def _validate(data: dict[str, Any], document: Document, flags: Flags) -> RunSettings:

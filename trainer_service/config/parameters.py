@@ -1,10 +1,10 @@
 """Environment parameters: constants, samplers and curricula."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, field_validator, model_serializer, model_validator
+from pydantic import Field, field_validator, model_serializer, model_validator
 
-from trainer_service.config.base import Count, Int32, Settings
+from trainer_service.config.base import Count, Float32, Int32, Settings
 
 _KEYS_BY_SAMPLER = {
     "constant": ("value",),
@@ -18,12 +18,12 @@ class SamplerParameters(Settings):
     """The numbers of a sampler. Each type of sampler reads only its own."""
 
     seed: Int32 = -1
-    value: float = 0.0
-    min_value: float = 0.0
-    max_value: float = 1.0
-    mean: float = 1.0
-    st_dev: NonNegativeFloat = 1.0
-    intervals: tuple[tuple[float, float], ...] = Field(default=((0.0, 1.0),), min_length=1)
+    value: Float32 = 0.0
+    min_value: Float32 = 0.0
+    max_value: Float32 = 1.0
+    mean: Float32 = 1.0
+    st_dev: Annotated[Float32, Field(ge=0)] = 1.0
+    intervals: tuple[tuple[Float32, Float32], ...] = Field(default=((0.0, 1.0),), min_length=1)
 
 
 class SamplerSettings(Settings):

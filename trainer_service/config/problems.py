@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from trainer_service.config.document import Document, KeyPath
@@ -53,25 +54,29 @@ def _explain(error: ErrorDetails, keys: KeyPath) -> str:
 
 
 def _suggest(keys: KeyPath) -> str:
-    valid = list(_section_at(keys[:-1]).model_fields)
-    if nearest := get_close_matches(str(keys[-1]), valid, n=1):
+    key, fields = str(keys[-1]), _section_at(keys[:-1]).model_fields
+    for name, field in fields.items():
+        if (subsection := _section_in(field)) and key in subsection.model_fields:
+            return f"It belongs under {name!r}."
+    if nearest := get_close_matches(key, fields, n=1):
         return f"Did you mean {nearest[0]!r}?"
-    return f"The keys here are {', '.join(valid)}."
+    return f"The keys here are {', '.join(fields)}."
 
 
 def _section_at(keys: KeyPath) -> type[BaseModel]:
-    """Find the settings class at a path."""
     section: type[BaseModel] = RunSettings
-    names_an_entry = False
-    for key in keys:
-        if names_an_entry:
-            names_an_entry = False
-            continue
-        annotation = section.model_fields[str(key)].annotation
-        names_an_entry = getattr(annotation, "__origin__", None) in (dict, tuple)
-        section = next(
-            candidate
-            for candidate in (*get_args(annotation), annotation)
-            if isinstance(candidate, type) and issubclass(candidate, BaseModel)
-        )
+    remaining = iter(keys)
+    for key in remaining:
+        field = section.model_fields[str(key)]
+        if get_origin(field.annotation) in (dict, tuple):
+            next(remaining)  # The name or the index of one entry.
+        section = _section_in(field) or section
     return section
+
+
+def _section_in(field: FieldInfo) -> type[BaseModel] | None:
+    """Find the settings class of a field, or of its entries."""
+    for candidate in (*get_args(field.annotation), field.annotation):
+        if isinstance(candidate, type(BaseModel)):
+            return candidate
+    return None

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from trainer_service.config.base import Int32, Positive, Settings, Whole
+from trainer_service.config.base import Float32, Int32, Positive, Settings, Whole
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.parameters import ParameterSettings
 from trainer_service.core.conversation import Engine
@@ -41,7 +41,7 @@ class EngineSettings(Settings):
     width: Int32 = 84
     height: Int32 = 84
     quality_level: Int32 = 5
-    time_scale: PositiveFloat = 20.0
+    time_scale: Annotated[Float32, Field(gt=0)] = 20.0
     target_frame_rate: Int32 = -1
     capture_frame_rate: Int32 = 60
     no_graphics: bool = False

@@ -79,6 +79,7 @@ class Trainer:
         resumed = self._archive.restore(self._optimizer.state())
         start = Progress(resumed.step, resumed.ledger) if resumed else Progress()
         self._version = resumed.policy_version if resumed else 0
+        self._resumed_reward = resumed.mean_reward if resumed else None
 
         self.update_s = 0.0
         self._lag = LagMeter(spec.name, settings.hyperparameters.buffer_size, settings.time_horizon)
@@ -202,7 +203,7 @@ class Trainer:
             step=stats.step,
             policy_version=stats.policy_version,
             ledger=stats.ledger,
-            mean_reward=stats.mean_reward,
+            mean_reward=stats.mean_reward if stats.episodes else self._resumed_reward,
             created=time.time(),
         )
         try:

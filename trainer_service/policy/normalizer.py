@@ -49,7 +49,8 @@ class Normalizer(nn.Module):
         """
         super().__init__()
         self.sensors = nn.ModuleList(
-            _Moments(sensor.shape) if enabled else nn.Identity() for sensor in sensors
+            _Moments(sensor.shape) if enabled and all(sensor.shape) else nn.Identity()
+            for sensor in sensors
         )
 
     def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, ...]:

@@ -9,10 +9,14 @@ _SAMPLE_EVERY_S = 0.25
 class Rate:
     """Measures over the last 30 seconds, and falls to 0 when the count stands still."""
 
-    def __init__(self) -> None:
-        """Start with no samples."""
+    def __init__(self, count: int = 0) -> None:
+        """Start with no samples.
+
+        Args:
+            count: Its first value.
+        """
         self._samples: deque[tuple[float, int]] = deque()
-        self._count = 0
+        self._count = count
 
     def observe(self, count: int, now_s: float) -> None:
         """Note the count.

@@ -49,7 +49,7 @@ class Tracker:
         self._writers, self._elapsed_s = writers, elapsed_s
         self._lock = threading.Lock()
         self._summarized_step = step
-        self._aggregator, self._rate = Aggregator(), Rate()
+        self._aggregator, self._rate = Aggregator(), Rate(step)
         self._recent_episodes: deque[Episode] = deque(maxlen=RECENT_EPISODES)
         self._episodes = 0
         self._losses: dict[str, float] = {}
