@@ -1,9 +1,9 @@
-"""The `corral` command."""
+"""The `corral` command's subcommands, and how its errors are shown."""
 
-import os
-import sys
+from typing import Any
 
 import click
+from typing_extensions import override
 
 from corral.commands.play import play
 from corral.commands.stats import stats
@@ -12,21 +12,27 @@ from corral.terminal import printable, show_logs
 from trainer_service.core.errors import CorralError
 
 
+class _Commands(click.Group):
+    @override
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0].endswith((".yaml", ".yml")):
+            ctx.fail(f"A command must come first, as in: corral train {args[0]}")
+        return super().parse_args(ctx, args)
+
+    @override
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CorralError as error:
+            raise click.ClickException(printable(str(error))) from None
+
+
 @click.group(
-    commands=[train, stats, play], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[train, stats, play],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="corral", prog_name="corral")
 def cli() -> None:
     """Train Unity ML-Agents environments."""
-
-
-def main() -> None:
-    """Run the command line, showing a user's mistake as a message and not a traceback."""
-    users_environ = dict(os.environ)
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     show_logs()
-    try:
-        cli(prog_name="corral", obj=users_environ)
-    except CorralError as error:
-        click.echo(f"Error: {printable(str(error))}", err=True)
-        sys.exit(1)

@@ -1,13 +1,12 @@
 """The wiring of a training run: a folder, a port, a pool of workers and a learner."""
 
 import logging
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import yaml
 
 from corral.signals import StopRequest
 from corral.sizing import Sizes, choose_sizes, usable_cores
@@ -82,7 +81,8 @@ def run_job(job: Job, terminal: Terminal, stop: StopRequest) -> RunStats:
 
         learner = _start_learner(job, sizes, server, terminal)
         with closing(learner):
-            _describe_run(settings, folder, address)
+            log.info("Results: %s. Seed: %d.", folder.path, settings.env_settings.seed)
+            _publish_address(folder, address)
             with terminal.progress():
                 _watch(learner, pool, terminal, stop)
         (folder.logs / "address").unlink(missing_ok=True)
@@ -92,8 +92,12 @@ def run_job(job: Job, terminal: Terminal, stop: StopRequest) -> RunStats:
 
 
 def _plan_players(job: Job, folder: RunFolder) -> PlayerPlan:
+    env = job.settings.env_settings
+    if env.env_path is not None and env.env_path.startswith("~"):
+        # Here, because workers on Ray have another home.
+        env = env.model_copy(update={"env_path": os.path.expanduser(env.env_path)})  # noqa: PTH111
     return PlayerPlan(
-        env=job.settings.env_settings,
+        env=env,
         no_graphics=job.settings.engine_settings.no_graphics,
         no_graphics_monitor=job.settings.engine_settings.no_graphics_monitor,
         logs=folder.logs.absolute(),
@@ -103,18 +107,20 @@ def _plan_players(job: Job, folder: RunFolder) -> PlayerPlan:
 
 
 def _check_before_starting(job: Job, players: PlayerPlan, folder: RunFolder) -> None:
-    """Find what mistakes can be found now, before `--force` deletes anything."""
-    settings = job.settings
+    """Find what mistakes can be found now, before Ray and the players take seconds to start."""
+    settings, options = job.settings, job.settings.checkpoint_settings
     kind_of(players.env.env_path).check(players)
-    if (source := settings.checkpoint_settings.initial_run) is not None:
-        if not source.is_dir():
-            raise CorralError(f"There is no run to initialize from in {source}.")
-        if source.resolve().is_relative_to(folder.path.resolve()):
-            raise CorralError("--initialize-from names this very run. Choose another --run-id.")
-    if settings.torch_settings.device is not None:
-        from trainer_service.learner.device import choose_device
-
-        choose_device(settings.torch_settings.device)
+    if options.initial_run is not None and not options.initial_run.is_dir():
+        raise CorralError(f"There is no run to initialize from in {options.initial_run}.")
+    behaviors = filter(None, (settings.default_settings, *settings.behaviors.values()))
+    for source in filter(None, (options.initial_run, *(each.init_path for each in behaviors))):
+        if not options.resume and source.expanduser().resolve().is_relative_to(
+            folder.path.resolve()
+        ):
+            raise CorralError(
+                f"The run would start from {source}, which is part of this very run. "
+                "Choose another --run-id."
+            )
     if job.listen is not None and not job.listen.is_loopback:
         log.warning("Anyone who can reach %s can read this run's policy and feed it.", job.listen)
 
@@ -143,13 +149,9 @@ def _start_learner(job: Job, sizes: Sizes, server: "grpc.Server", terminal: Term
     return learner
 
 
-def _describe_run(settings: RunSettings, folder: RunFolder, address: Address) -> None:
-    if not settings.checkpoint_settings.inference:
-        resolved = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)
-        write_atomically(folder.configuration, resolved.encode())
+def _publish_address(folder: RunFolder, address: Address) -> None:
     write_atomically(folder.logs / "address", f"{address.dialable}\n".encode())
-    log.info("Results: %s. Seed: %d.", folder.path, settings.env_settings.seed)
-    log.info("Listening on %s. For live figures: corral stats %s", address, address.dialable)
+    log.info("Listening on %s. Try: corral stats %s", address, address.dialable)
 
 
 def _watch(learner: "Learner", pool: LocalPool, terminal: Terminal, stop: StopRequest) -> None:

@@ -1,6 +1,8 @@
 """What a run shows: log lines everywhere, and a progress bar on a terminal."""
 
 import logging
+import os
+import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -36,8 +38,9 @@ class _LineHandler(logging.Handler):
         try:
             sys.stdout.write(printable(f"[{record.levelname}] {self.format(record)}") + "\n")
             sys.stdout.flush()
-        except (OSError, UnicodeError):
-            pass  # Ctrl-C also kills the `tee` that reads us, and the run still has to save.
+        except OSError:
+            # Ctrl-C also kills the `tee` that reads us, and the run still has to save and exit 0.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def show_logs(*, debug: bool = False) -> None:
@@ -64,11 +67,14 @@ class Terminal(StatsWriter):
         self._state = "Not Training" if inference else "Training"
         self._inference = inference
         self._tasks: dict[str, TaskID] = {}
+        width = shutil.get_terminal_size().columns - 3  # An echoed ^C must not wrap the last bar.
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=None),
             TextColumn("{task.fields[figures]}", markup=False),
-            console=Console(highlight=False, markup=False, emoji=False, soft_wrap=True),
+            console=Console(
+                width=width, highlight=False, markup=False, emoji=False, soft_wrap=True
+            ),
             auto_refresh=False,
             transient=True,
             disable=not sys.stdout.isatty(),

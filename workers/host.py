@@ -53,8 +53,8 @@ def _exit(plan: PoolPlan, code: int) -> NoReturn:
         os._exit(code)
 
 
-def _exit_when_abandoned(plan: PoolPlan) -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _exit_when_abandoned(plan: PoolPlan, lifeline: int) -> None:
+    os.read(lifeline, 1)
     _exit(plan, 0)
 
 
@@ -72,8 +72,11 @@ def _run(plan: PoolPlan) -> None:
 
 
 def _main() -> None:
-    plan = PoolPlan.model_validate_json(sys.stdin.buffer.readline())
-    threading.Thread(target=_exit_when_abandoned, args=[plan], daemon=True).start()
+    plan = PoolPlan.from_json(sys.stdin.buffer.readline())
+    # On Windows, a blocked read of standard input would hang every child that inherits it.
+    lifeline = os.dup(sys.stdin.fileno())
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+    threading.Thread(target=_exit_when_abandoned, args=[plan, lifeline], daemon=True).start()
     try:
         _run(plan)
     except Exception:

@@ -50,7 +50,7 @@ class LocalPool:
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         assert self._process.stdin is not None
-        self._process.stdin.write(self._plan.model_dump_json().encode() + b"\n")
+        self._process.stdin.write(self._plan.to_json().encode() + b"\n")
         self._process.stdin.flush()
 
     def failure(self) -> CorralError | None:

@@ -1,6 +1,8 @@
 """What a worker is told on its own machine. The learner has no say in what gets run."""
 
+import json
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel
 
@@ -8,7 +10,18 @@ from trainer_service.config.run import EnvSettings
 from trainer_service.transport.endpoints import Address
 
 
-class PlayerPlan(BaseModel, frozen=True):
+class _Plan(BaseModel, frozen=True):
+    """Travels through the standard library's JSON, which alone keeps bytes that are not UTF-8."""
+
+    def to_json(self) -> str:
+        return json.dumps(self.model_dump(), default=str)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        return cls.model_validate(json.loads(text))
+
+
+class PlayerPlan(_Plan, frozen=True):
     """How to start players.
 
     Attributes:
@@ -28,7 +41,7 @@ class PlayerPlan(BaseModel, frozen=True):
     environ: dict[str, str]
 
 
-class WorkerPlan(BaseModel, frozen=True):
+class WorkerPlan(_Plan, frozen=True):
     """One worker's job.
 
     Attributes:
@@ -42,7 +55,7 @@ class WorkerPlan(BaseModel, frozen=True):
     players: PlayerPlan
 
 
-class PoolPlan(BaseModel, frozen=True):
+class PoolPlan(_Plan, frozen=True):
     """All the workers of a local run.
 
     Attributes:

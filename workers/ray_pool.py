@@ -21,7 +21,7 @@ class RolloutActor:
         """
         from workers.worker import Worker  # Ray's driver would import it for nothing.
 
-        Worker(WorkerPlan.model_validate_json(plan_json)).run()
+        Worker(WorkerPlan.from_json(plan_json)).run()
 
 
 def run_on_ray(plan: PoolPlan) -> None:
@@ -43,4 +43,4 @@ def run_on_ray(plan: PoolPlan) -> None:
     actor_class = options(RolloutActor)
     actors: list[Any] = [actor_class.remote() for _ in plan.workers]
     jobs = zip(actors, plan.workers, strict=True)
-    ray.get([actor.run.remote(worker.model_dump_json()) for actor, worker in jobs])
+    ray.get([actor.run.remote(worker.to_json()) for actor, worker in jobs])

@@ -15,6 +15,7 @@ from corral.terminal import Terminal, show_logs
 from trainer_service.config.loading import load_settings
 from trainer_service.config.run import RunSettings
 from trainer_service.core.run_stats import RunStats
+from trainer_service.stats.tracker import RECENT_EPISODES
 from trainer_service.transport.endpoints import Address
 from workers.envs.unity.environment import EDITOR_PORT
 from workers.scenes import catalog
@@ -119,6 +120,7 @@ def _sum_up(settings: RunSettings, stats: RunStats) -> None:
         if env_path.startswith(catalog.PREFIX):
             target = catalog.find_scene(env_path).target
             verdict = f", {'reaching' if reward >= target else 'short of'} the target of {target:g}"
-        log.info("%s: mean reward %.3f over its last episodes%s.", name, reward, verdict)
+        episodes = min(behavior.episodes, RECENT_EPISODES)
+        log.info("%s: mean reward %.3f in its last %d episodes%s.", name, reward, episodes, verdict)
     if stats.behaviors and (unseen := settings.behaviors.keys() - stats.behaviors.keys()):
         log.warning("No agent of these behaviors appeared: %s.", ", ".join(sorted(unseen)))

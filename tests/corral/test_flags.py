@@ -17,7 +17,8 @@ def parse(monkeypatch):
         raise JobCaughtError(job)
 
     monkeypatch.setattr(train, "run_job", catch)
-    monkeypatch.setattr(train, "show_logs", lambda **_: None)
+    for module in ("corral.cli", "corral.commands.train"):
+        monkeypatch.setattr(f"{module}.show_logs", lambda **_: None)
 
     def parse(*words):
         with pytest.raises(JobCaughtError) as caught:

@@ -78,7 +78,9 @@ def test_ray_actors_learn_a_scene_over_unitys_protocol_and_ctrl_c_saves(commands
 
 
 def test_two_runs_share_a_machine_and_leave_nothing_however_they_die(commands, endless, tmp_path):
-    build = make_build(tmp_path, TEST_PLAYER)
+    make_build(tmp_path, TEST_PLAYER)
+    build, home = "~/Game", str(tmp_path)
+    commands.environ |= {"HOME": home, "NOT_UTF8": os.fsdecode(b"caf\xe9")}
     runs = {
         name: commands.start(*endless, "--env", build, "--run-id", name, "--env-args", "a b;c")
         for name in ("terminated", "killed")
@@ -88,8 +90,8 @@ def test_two_runs_share_a_machine_and_leave_nothing_however_they_die(commands, e
             wait_for_update(started, client, "Early")
             assert client.stats().run_id == name
     about = read_diary(tmp_path / "results/killed/run_logs")[0]
-    assert (about["home"], about["arguments"][-1]) == (os.environ["HOME"], "a b;c")
-    ray_folders = {p.info["environ"]["HOME"] for p in commands.leftovers()} - {os.environ["HOME"]}
+    assert (about["home"], about["arguments"][-1]) == (home, "a b;c")
+    ray_folders = {p.info["environ"]["HOME"] for p in commands.leftovers()} - {home}
 
     runs["terminated"].process.terminate()
     assert runs["terminated"].finish() == 143
@@ -120,6 +122,19 @@ def test_ctrl_c_during_start_up_leaves_nothing(commands, endless):
     assert not commands.leftovers()
 
 
+def test_ctrl_c_saves_and_exits_0_even_if_it_kills_the_reader_of_the_output(
+    commands, endless, tmp_path
+):
+    commands.environ.pop("PYTHONUNBUFFERED", None)
+    arguments = *endless, "--env", "builtin:ball", "--num-workers", 0
+    started = commands.start(*arguments, stdout=subprocess.PIPE)
+    with started.process.stdout as lines:
+        assert any(b"Step: 1000." in line for line in lines)
+    started.process.send_signal(signal.SIGINT)
+    assert (started.finish(), started.output) == (0, "")
+    assert (tmp_path / "results/ppo/Ball.onnx").exists()
+
+
 def test_the_editor_is_waited_for_and_stopping_play_saves(commands, endless, tmp_path):
     if not is_free(5004):
         pytest.skip("the Editor's port is in use")
@@ -130,6 +145,7 @@ def test_the_editor_is_waited_for_and_stopping_play_saves(commands, endless, tmp
         crashing = commands.start("play", "ferry")
         wait_for_update(started, client, "Ferry")
         crashing.process.kill()
+        started.wait_for(lambda: "The Editor has gone quiet" in started.output)
         reopened = commands.start("play", "ferry")
         started.wait_for(lambda: client.stats().behaviors["Ferry"].ledger.discarded)
     reopened.process.send_signal(signal.SIGINT)
@@ -188,8 +204,12 @@ def test_a_run_contacts_nothing_outside_the_machine(commands, tmp_path):
         ("train --env Game --run-id taken --force --initialize-from taken", "this very run"),
         ("train --env Game --run-id taken --force --num-workers 2", "each worker needs a player"),
         ("train --env Game --run-id taken --force --torch-device gpu", "Cannot use the torch"),
+        ("train init.yaml --env Game --run-id taken --force", "this very run"),
         ("train --env Game --resume", "no run to resume"),
-        ("train other.yaml --env Game --num-workers 0", "has a behavior named 'Early'"),
+        (
+            "train other.yaml --env Game --run-id taken --force --num-workers 0",
+            "has a behavior named 'Early'",
+        ),
         ("stats 127.0.0.1:{closed}", "No corral run answers"),
         ("play ball --mlagents-port {closed}", "No trainer answers"),
     ],
@@ -197,6 +217,7 @@ def test_a_run_contacts_nothing_outside_the_machine(commands, tmp_path):
 def test_a_mistake_gets_one_clear_message(commands, tmp_path, line, message):
     make_build(tmp_path, TEST_PLAYER)
     (tmp_path / "typo.yaml").write_text("behaviours: {}")
+    (tmp_path / "init.yaml").write_text("default_settings: {init_path: results/taken/Early}")
     (tmp_path / "other.yaml").write_text("behaviors: {Other: {}}")
     (tmp_path / "results/taken/run_logs").mkdir(parents=True)
     (model := tmp_path / "results/taken/Early.onnx").touch()

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import yaml
 
-from trainer_service.core.errors import CorralError
+from trainer_service.core.errors import CorralError, NotSupportedError
 
 KeyPath = Sequence[str | int]
 MAX_BYTES = 1 << 20
@@ -50,7 +50,10 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             problem = ", ".join(filter(None, (error.context, error.problem)))
-            raise CorralError(f"{path}:{line}: invalid YAML: {problem}.") from None
+            if "python/" in problem:
+                raise NotSupportedError(f"{path}:{line}: a Python tag in the YAML") from None
+            hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+            raise CorralError(f"{path}:{line}: invalid YAML: {problem}.{hint}") from None
         except yaml.reader.ReaderError as error:
             raise CorralError(
                 f"{path}: {error.reason} at position {error.position}. Save it as UTF-8."

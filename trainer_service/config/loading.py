@@ -49,6 +49,8 @@ def load_settings(
 
 def _overlay(base: Any, top: Any) -> Any:
     """Merge nested mappings into new ones. Where both have a value, the second's wins."""
+    if top is None and isinstance(base, dict):
+        top = {}  # A section whose lines are all commented out.
     if not (isinstance(base, dict) and isinstance(top, dict)):
         return top
     return base | {key: _overlay(base.get(key), value) for key, value in top.items()}
@@ -61,7 +63,7 @@ def _apply_defaults(data: dict[str, Any], forced: dict[str, Any]) -> None:
     if isinstance(behaviors := data.get("behaviors"), dict):
         data["behaviors"] = {}
         for name, own in behaviors.items():
-            merged = _overlay(defaults or {}, {} if own is None else own)
+            merged = _overlay(defaults or {}, own)
             if isinstance(merged, dict):
                 if merged.pop("framework", None) is not None:
                     log.warning("The setting `framework` of %r is obsolete and ignored.", name)

@@ -58,7 +58,9 @@ class BehaviorSpec:
     def describe(self) -> str:
         """Put the sensors and actions into words, for a message."""
         shapes = [list(sensor.shape) for sensor in self.observations]
-        return (
-            f"observations {shapes}, {self.actions.continuous_size} continuous actions "
-            f"and discrete branches {list(self.actions.branch_sizes)}"
-        )
+        parts = [f"observations {shapes}"]
+        if self.actions.continuous_size:
+            parts.append(f"continuous actions [{self.actions.continuous_size}]")
+        if self.actions.branch_sizes:
+            parts.append(f"discrete branches {list(self.actions.branch_sizes)}")
+        return ", ".join(parts)

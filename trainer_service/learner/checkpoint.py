@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 SUFFIX = ".safetensors"
 _HEADER_KEY = "corral"
+_SHAPING_SETTINGS = ("normalize", "hidden_units", "num_layers")
 
 
 class Description(BaseModel, frozen=True):
@@ -96,7 +97,7 @@ def read_description(path: Path) -> Description:
 
 
 def load_checkpoint(path: Path, state: Mapping[str, Tensor], *, whole_policy: bool) -> Description:
-    """Copy a checkpoint's tensors into live ones, warning of those that do not fit.
+    """Copy a checkpoint's tensors into live ones, warning of the modules that do not fit.
 
     Args:
         path: The file.
@@ -108,18 +109,28 @@ def load_checkpoint(path: Path, state: Mapping[str, Tensor], *, whole_policy: bo
     """
     description, saved = read_description(path), safetensors.torch.load_file(path)
     fitting = {name for name in state.keys() & saved if state[name].shape == saved[name].shape}
-    misfits = sorted(n for n in (state.keys() | saved) - fitting if not n.startswith("adam."))
+    # A module is loaded whole or not at all: a normaliser's count is harmful without its mean.
+    misfits = sorted({_module(n) for n in (state.keys() | saved) - fitting if not _is_adams(n)})
     if whole_policy and (in_policy := [name for name in misfits if name.startswith("policy.")]):
+        network = description.settings["network_settings"]
+        shape = ", ".join(f"{key}: {str(network[key]).lower()}" for key in _SHAPING_SETTINGS)
         raise CorralError(
             f"{path} does not fit this run, first at {in_policy[0]}. It was trained with "
-            f"{description.spec.describe()}, and the network_settings "
-            f"{description.settings['network_settings']}. Restore these, or start a new run with "
+            f"{description.spec.describe()}, and {shape}. Restore these, or start a new run with "
             "--initialize-from to keep the parts that still fit."
         )
     if misfits:
         log.warning("These parts of %s do not fit, and start afresh: %s.", path, ", ".join(misfits))
-        fitting = {name for name in fitting if not name.startswith("adam.")}
+        fitting = {n for n in fitting if _module(n) not in misfits and not _is_adams(n)}
     with torch.no_grad():
         for name in fitting:
             state[name].copy_(saved[name])
     return description
+
+
+def _module(tensor_name: str) -> str:
+    return tensor_name.rpartition(".")[0]
+
+
+def _is_adams(tensor_name: str) -> bool:
+    return tensor_name.startswith("adam.")

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import torch
+import yaml
 
 from trainer_service.config.run import RunSettings
 from trainer_service.core.conversation import (
@@ -209,17 +210,25 @@ class Learner:
         with self._trainers_lock:
             for spec in specs:
                 if spec.name not in self._trainers and not self._is_stopping:
-                    self._trainers = self._trainers | {spec.name: self._start_trainer(spec)}
+                    self._start_trainer(spec)
 
-    def _start_trainer(self, spec: BehaviorSpec) -> Trainer:
+    def _start_trainer(self, spec: BehaviorSpec) -> None:
         trainer = Trainer(spec, self._context)
+        if not self._trainers and not self._options.inference:
+            self._folder.begin(self._settings)
         log.info("Connected to %s: %s.", spec.name, spec.describe())
+        settings, step = self._settings.for_behavior(spec.name), trainer.intake.progress().step
+        if step >= settings.max_steps and not self._options.inference:
+            log.warning("%s has reached its max_steps. Raise that to train it further.", spec.name)
+        settings_yaml = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)
+        for writer in self._context.writers:
+            writer.begin(spec.name, step, settings_yaml)
+        self._trainers = self._trainers | {spec.name: trainer}
         self._unfinished.add(spec.name)
         if not self._options.inference:
             thread = threading.Thread(target=self._train, args=[trainer], name=f"train {spec.name}")
             self._threads.append(thread)
             thread.start()
-        return trainer
 
     def _train(self, trainer: Trainer) -> None:
         try:
@@ -238,11 +247,13 @@ class Learner:
 
     def _left_unfinished(self) -> set[str]:
         """Name the behaviours that a resumed run must wait for, however late they appear."""
+        listed, default = self._settings.behaviors, self._settings.default_settings
         return {
-            name
-            for name, settings in self._settings.behaviors.items()
-            for newest in find_checkpoints(self._folder.behavior(name))[-1:]
-            if read_description(newest).step < settings.max_steps
+            folder.name
+            for folder in self._folder.path.iterdir()
+            if (settings := listed.get(folder.name, default))
+            and (checkpoints := find_checkpoints(folder))
+            and read_description(checkpoints[-1]).step < settings.max_steps
         }
 
     def _stop_training(self) -> None:
@@ -264,7 +275,7 @@ class Learner:
                 connection.post(Orders(lesson=lesson))
 
     def _write_status(self) -> None:
-        if not self._options.inference:
+        if self._trainers and not self._options.inference:
             update_s = {name: trainer.update_s for name, trainer in self._trainers.items()}
             try:
                 self._status.write(self.stats(), update_s)

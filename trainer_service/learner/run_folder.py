@@ -1,15 +1,19 @@
 """A run's results on disk, in ML-Agents' layout."""
 
+import logging
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 
+import yaml
 from filelock import FileLock, Timeout
 
-from trainer_service.config.run import CheckpointSettings
+from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError, NotSupportedError
+
+log = logging.getLogger(__name__)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -54,7 +58,7 @@ class RunFolder:
         self.path = results_dir.expanduser() / relative
         self.configuration = self.path / "configuration.yaml"
         self.logs = self.path / "run_logs"
-        self._lock_file = self.logs / "lock"
+        self.status = self.logs / "training_status.json"
 
     def behavior(self, name: str) -> Path:
         """Return the folder of a behaviour's checkpoints and TensorBoard events.
@@ -83,7 +87,7 @@ class RunFolder:
 
     @contextmanager
     def claim(self, options: CheckpointSettings) -> Iterator[None]:
-        """Make the folder ready, and keep other runs out of it.
+        """Keep other runs out of the folder. An earlier run's results stay as they are.
 
         Args:
             options: Says whether to resume an earlier run, replace it, or expect none.
@@ -92,13 +96,11 @@ class RunFolder:
             CorralError: The folder is not as the options expect, or a live run has it.
         """
         # The system frees such a lock when its process dies, however that happens.
-        lock = FileLock(self._lock_file, timeout=0)
+        lock = FileLock(self.logs / "lock", timeout=0)
         try:
             self._check(options)
             self.logs.mkdir(parents=True, exist_ok=True)
             lock.acquire()
-            if options.force and not options.resume:
-                self._clear()
         except Timeout:
             raise CorralError(
                 f"The run {self.run_id!r} is still running. Stop it, or choose another --run-id."
@@ -109,6 +111,23 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def begin(self, settings: RunSettings) -> None:
+        """Replace an earlier run if so asked, and record the settings.
+
+        This waits until a behaviour is ready to train, so that a start that fails loses nothing.
+
+        Args:
+            settings: The run's, whose folder this is.
+        """
+        options = settings.checkpoint_settings
+        if options.force and not options.resume and not self._never_trained():
+            log.info("Replacing the earlier run in %s.", self.path)
+            self._clear()
+        resolved = settings.model_dump(mode="json")
+        resolved["checkpoint_settings"]["force"] = False  # Reusing the file must delete nothing.
+        text = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
+        write_atomically(self.configuration, text.encode())
 
     def _check(self, options: CheckpointSettings) -> None:
         if options.resume:
@@ -131,10 +150,11 @@ class RunFolder:
 
     def _never_trained(self) -> bool:
         """Whether a run ended here before it met a behaviour, leaving nothing to protect."""
-        return self.logs.is_dir() and set(self.path.iterdir()) <= {self.logs, self.configuration}
+        return list(self.path.iterdir()) == [self.logs]
 
     def _clear(self) -> None:
-        for entry in {*self.path.iterdir(), *self.logs.iterdir()} - {self.logs, self._lock_file}:
+        self.status.unlink(missing_ok=True)  # The other logs are already this run's.
+        for entry in set(self.path.iterdir()) - {self.logs}:
             if entry.is_dir() and not entry.is_symlink():
                 shutil.rmtree(entry)
             else:

@@ -27,7 +27,7 @@ class StatusFiles:
         Raises:
             CorralError: The status file is damaged.
         """
-        self._folder, self._path = folder, folder.logs / "training_status.json"
+        self._folder, self._path = folder, folder.status
         self._lock = threading.Lock()
         self._status: dict[str, dict[str, Any]] = {}
         if resume and self._path.exists():

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
-import yaml
 from torch import Tensor
 
 from trainer_service.config.run import RunSettings
@@ -98,9 +97,6 @@ class Trainer:
             inference=self._inference,
             on_delivery=self._observe,
         )
-        settings_yaml = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)
-        for writer in run.writers:
-            writer.begin(spec.name, start.step, settings_yaml)
 
     def train(self) -> None:
         """Train until `max_steps` or until the intake closes, then save.

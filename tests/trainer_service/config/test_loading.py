@@ -29,10 +29,12 @@ def test_a_behavior_is_merged_over_default_settings(load):
         default_settings: {hyperparameters: {batch_size: 7, beta: 0.5}, max_steps: 9}
         behaviors:
           Own: {hyperparameters: {beta: 0.25, learning_rate_schedule: constant}}
+          Commented: {hyperparameters: }
     """)
     own = settings.for_behavior("Own")
     assert (own.hyperparameters.batch_size, own.hyperparameters.beta, own.max_steps) == (7, 0.25, 9)
     assert own.hyperparameters.epsilon_schedule == own.hyperparameters.beta_schedule == "constant"
+    assert settings.for_behavior("Commented").hyperparameters.batch_size == 7
     assert settings.for_behavior("Unlisted").hyperparameters.beta == 0.5
 
 
@@ -133,9 +135,9 @@ def test_a_key_that_mlagents_ignores_is_a_warning(load, caplog):
         ("behaviors: {A: {hyperparameters: {batch_size: 0}}}", "greater than or equal to 1"),
         ("behaviors: {A: {hyperparameters: {beta: .nan}}}", "finite"),
         ("behaviors: {A: 3}", "behaviors.A: expected indented"),
-        ("behaviors:\n\tA: {}", "config.yaml:2: invalid YAML"),
+        ("behaviors:\n\tA: {}", "config.yaml:2: invalid YAML.* not tabs"),
         ("", "holds no settings"),
-        ("a: !!python/object/apply:os.getpid []", "invalid YAML"),
+        ("a: !!python/object/apply:os.getpid []", "Python tag .* not supported yet"),
         ("a: &a {b: *a}", "contains itself"),
         ("a: " + "[" * 5000, "nested too deeply"),
         ("#" * (2 << 20), "larger than 1 MiB"),

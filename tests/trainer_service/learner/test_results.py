@@ -1,7 +1,10 @@
 """What a run leaves on disk, and starting again from it."""
 
 import json
+import logging
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -14,7 +17,12 @@ from tests.support.in_process import run_settings, running, train
 from trainer_service.config.behavior import NetworkSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.learner import archive
-from trainer_service.learner.checkpoint import find_checkpoints, read_description
+from trainer_service.learner.checkpoint import (
+    find_checkpoints,
+    load_checkpoint,
+    read_description,
+    write_checkpoint,
+)
 from trainer_service.policy.policy import Policy
 
 HALFWAY = {"behavior": "Ferry", "measure": "progress", "threshold": 0.5}
@@ -119,10 +127,40 @@ def test_a_resumed_run_goes_on_from_its_step_lesson_and_adam_state(first_run, ag
     assert ledger.decisions == kept + ledger.discarded["not_in_checkpoint"]
 
 
-def test_a_resume_with_another_network_is_refused_and_loses_nothing(first_run, again):
-    run = train(again({"network_settings": {"hidden_units": 8}}, resume=True))
-    assert "does not fit this run" in str(run.learner.error)
-    assert newest(run).read_bytes() == newest(first_run).read_bytes()
+@pytest.mark.parametrize(
+    ("behavior", "option", "message"),
+    [
+        ({"network_settings": {"hidden_units": 8}}, "resume", "does not fit .* hidden_units: 16"),
+        ({"init_path": "missing/Ferry"}, "force", "no checkpoint for 'Ferry'"),
+    ],
+)
+def test_a_start_that_fails_loses_nothing(first_run, again, behavior, option, message):
+    def contents(run):
+        paths = filter(Path.is_file, run.folder.path.rglob("*.*"))
+        return {path.name: path.read_bytes() for path in paths}
+
+    run = train(again(behavior, **{option: True}))
+    assert re.search(message, str(run.learner.error))
+    assert contents(run) == contents(first_run)
+
+
+def test_a_resumed_run_waits_for_an_unfinished_behavior_that_comes_late(first_run, again, caplog):
+    caplog.set_level(logging.INFO)
+    settings = again(resume=True)
+    unfinished = read_description(newest(first_run)).model_copy(update={"step": 5})
+    late = settings.checkpoint_settings.results_dir / "ppo/Late/Late-5.safetensors"
+    write_checkpoint(late, unfinished, {})
+    with running(settings) as run:
+        run.wait_for(lambda: "Ferry has finished, and plays on while Late trains" in caplog.text)
+        assert not run.learner.is_over.is_set()
+
+
+def test_a_module_that_partly_fits_is_not_loaded_at_all(first_run):
+    state = safetensors.torch.load_file(newest(first_run))
+    state = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
+    state["policy.normalizer.sensors.0.mean"] = torch.zeros(99)
+    load_checkpoint(newest(first_run), state, whole_policy=False)
+    assert [bool(state[f"policy.normalizer.sensors.{i}.count"]) for i in (0, 1)] == [False, True]
 
 
 @pytest.mark.parametrize("by_file_name", [False, True])
@@ -142,7 +180,7 @@ def test_initialize_from_keeps_what_fits_and_names_the_rest(first_run, again, ca
     )
     new, old = (safetensors.torch.load_file(newest(r)) for r in (train(settings), first_run))
     assert new["policy.body.layers.1.weight"].equal(old["policy.body.layers.1.weight"])
-    assert "policy.body.layers.2.weight" in caplog.text
+    assert "policy.body.layers.2" in caplog.text
 
 
 def test_inference_plays_past_max_steps_and_writes_nothing(again, tmp_path):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from trainer_service.config.run import CheckpointSettings
+from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.learner.run_folder import RunFolder, write_atomically
 
@@ -20,7 +20,9 @@ def model(folder):
 
 
 def claim(folder, **options):
-    with folder.claim(CheckpointSettings(**options)):
+    settings = RunSettings(checkpoint_settings=options)
+    with folder.claim(settings.checkpoint_settings):
+        folder.begin(settings)
         return sorted(path.name for path in folder.path.iterdir())
 
 
@@ -35,8 +37,9 @@ def test_an_existing_run_is_protected(folder, model, options, message):
 
 
 def test_force_replaces_a_run_unless_it_is_resumed(folder, model):
-    assert claim(folder, force=True, resume=True) == ["A", "run_logs"]
-    assert claim(folder, force=True) == ["run_logs"]
+    assert claim(folder, force=True, resume=True) == ["A", "configuration.yaml", "run_logs"]
+    assert claim(folder, force=True) == ["configuration.yaml", "run_logs"]
+    assert "force: false" in folder.configuration.read_text(), "reusing it must delete nothing"
 
 
 def test_force_spares_a_folder_that_is_not_a_run(folder):
@@ -52,8 +55,8 @@ def test_a_live_run_cannot_be_forced(folder, model):
 
 
 def test_a_run_that_failed_before_training_does_not_use_up_its_id(folder):
-    claim(folder)
-    write_atomically(folder.configuration, b"")
+    with folder.claim(CheckpointSettings()):
+        pass
     assert claim(folder) == ["configuration.yaml", "run_logs"]
 
 

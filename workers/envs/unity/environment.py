@@ -19,6 +19,11 @@ from workers.plan import PlayerPlan
 
 EDITOR_PORT = 5004
 _SUSPICIOUS_SILENCE_S = 0.1  # Until then, asking after the process would only slow the loop.
+_EDITOR_SILENCE_S = 5.0
+_EDITOR_IS_SILENT = (
+    "The Editor has gone quiet. If it is paused, the run waits. If it crashed, open it and press "
+    "Play to go on, or press Ctrl-C here to save."
+)
 
 
 def check_unity(plan: PlayerPlan) -> None:
@@ -58,7 +63,7 @@ class UnityEnvironment(Environment):
         """
         self._setup, self._parameters = setup, setup.parameters
         self._codec = UnityCodec()
-        self._is_greeted = self._has_ticked = False
+        self._is_greeted = self._has_ticked = self._owes_a_call = False
         self._listener = Listener(_port(setup.plan.env, setup.number), setup.wake)
         self._answered_s = time.monotonic()
         self._process = None
@@ -97,7 +102,7 @@ class UnityEnvironment(Environment):
         self._parameters = reply.parameters or self._parameters
         self._listener.answer(self._codec.encode(reply))
         # The clock runs only from here to the next call, so waiting for the learner is free.
-        self._answered_s = time.monotonic()
+        self._answered_s, self._owes_a_call = time.monotonic(), True
 
     @override
     def dismiss(self) -> None:
@@ -111,9 +116,13 @@ class UnityEnvironment(Environment):
         self._listener.close()
 
     def _check_health(self) -> None:
-        if self._process is None:
-            return  # Someone may take any time to press Play, or pause at a breakpoint.
         silent_s = time.monotonic() - self._answered_s
+        if self._process is None:
+            # Someone may take any time to press Play, or pause at a breakpoint.
+            if silent_s > _EDITOR_SILENCE_S and self._owes_a_call:
+                self._owes_a_call = False
+                self._setup.notify(Notice(_EDITOR_IS_SILENT))
+            return
         if silent_s > _SUSPICIOUS_SILENCE_S and (code := self._process.exit_code()) is not None:
             raise self._lost(f"exited with code {code}")
         timeout_s = self._setup.plan.env.timeout_wait

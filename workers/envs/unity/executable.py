@@ -23,7 +23,7 @@ def find_executable(env_path: str, working_dir: Path, platform: str = sys.platfo
     Raises:
         CorralError: There is no build for this system there, or it may not be run.
     """
-    given = working_dir / Path(env_path.strip()).expanduser()
+    given = working_dir / env_path.strip()
     stem = Path(_BUILD_SUFFIX.sub("", str(given)))
     executable = _first_file(stem, platform)
     if executable is None:
@@ -33,7 +33,7 @@ def find_executable(env_path: str, working_dir: Path, platform: str = sys.platfo
         hint = " It is a folder; name the program inside it." if os.path.isdir(given) else ""  # noqa: PTH112
         raise CorralError(f"There is no Unity build at {given}.{hint}")
     if platform != "win32" and not os.access(executable, os.X_OK):
-        raise CorralError(f"The build {executable} is not executable. Run chmod +x on it.")
+        raise CorralError(f"{executable} is not executable. If it is the game, run chmod +x on it.")
     return executable
 
 
