@@ -12,7 +12,10 @@ def encode_stats(stats: RunStats) -> pb.GetStatsResponse:
     Args:
         stats: The run as it stands.
     """
-    return pb.GetStatsResponse(**asdict(stats))
+    fields = asdict(stats)
+    # protobuf 5 takes a dict for any message but a map's value.
+    fields["behaviors"] = {name: pb.BehaviorStats(**b) for name, b in fields["behaviors"].items()}
+    return pb.GetStatsResponse(**fields)
 
 
 def decode_stats(response: pb.GetStatsResponse) -> RunStats:

@@ -24,7 +24,7 @@ def info(agent, *readings, shape=None, **fields):
 
 
 def request(*infos, brain=HYBRID):
-    step = {"agents": {KEY: {"infos": infos}, "Idle?team=0": {}}}
+    step = {"agents": {KEY: pb.AgentInfos(infos=infos), "Idle?team=0": pb.AgentInfos()}}
     return pb.Message(output={"step": step, "introduction": {"brains": [{"name": KEY, **brain}]}})
 
 
