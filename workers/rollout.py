@@ -100,7 +100,7 @@ class Rollout:
         return all(self._behaviors[b.behavior].can_act for b in (*tick.endings, *tick.decisions))
 
     def _answer(self, players: Sequence[Player]) -> None:
-        requests = defaultdict[str, list[Request]](list)
+        requests: defaultdict[str, list[Request]] = defaultdict(list)
         for player in players:
             assert player.tick is not None
             self._stats += player.tick.stats
@@ -109,7 +109,7 @@ class Rollout:
             for brain, entries in player.tick.decisions.items():
                 requests[brain.behavior].append(Request(player, brain, entries))
 
-        actions = defaultdict[Player, dict[Brain, Actions]](dict)
+        actions: defaultdict[Player, dict[Brain, Actions]] = defaultdict(dict)
         for name, batch in requests.items():
             for request, chosen in zip(batch, self._behaviors[name].act(batch), strict=True):
                 actions[request.player][request.brain] = chosen
