@@ -9,71 +9,107 @@ device inside an update.
 import argparse
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.learner.device import choose_device
-from trainer_service.optimizers.ppo import PPO
+from trainer_service.optimizers.optimizer import Optimizer
+from trainer_service.optimizers.registry import build_optimizer
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
 
 AGENTS = 16
-COMPARED_MINIBATCHES = 10  # Rounding differences grow with every step, so only a few are compared.
+COMPARED_MINIBATCHES = 5  # from each end of an update: rounding differences grow with every step
 TOLERANCE = 1e-3
 
 
 class Case(NamedTuple):
-    """A behaviour's shape, and the size of its network and its updates."""
+    """A behaviour's shape, and its settings. Most are those of the ML-Agents example so named."""
 
-    observed: int
+    sensors: tuple[ObservationSpec, ...]
     actions: ActionSpec
-    hidden_units: int
-    num_layers: int
     batch_size: int
     buffer_size: int
+    network: dict[str, Any]
+    sections: Mapping[str, Any] = {}
 
 
+def _sensor(*shape: int, is_goal: bool = False) -> ObservationSpec:
+    return ObservationSpec("sensor", shape, is_goal, is_8_bit=len(shape) == 3)
+
+
+def _signals(**signals: dict[str, Any]) -> dict[str, Any]:
+    return {"reward_signals": {"extrinsic": {}, **signals}}
+
+
+_DEMO = {"demo_path": "random"}
+_CAMERA, _STEERING, _HYBRID = (_sensor(3, 84, 84),), ActionSpec(0, (5,)), ActionSpec(3, (3, 2))
+_PYRAMIDS = (_sensor(172),), _STEERING, 128, 2048, {"hidden_units": 512}
 CASES = {
-    "3DBall": Case(8, ActionSpec(2), 128, 2, 64, 12_000),
-    "Walker": Case(243, ActionSpec(39), 512, 3, 2048, 20_480),
-    "Hybrid": Case(32, ActionSpec(3, (3, 2)), 256, 2, 1024, 10_240),
+    "3DBall": Case((_sensor(8),), ActionSpec(2), 64, 12_000, {}),
+    "Walker": Case(
+        (_sensor(243),), ActionSpec(39), 2048, 20_480, {"hidden_units": 512, "num_layers": 3}
+    ),
+    "Hybrid": Case((_sensor(32),), _HYBRID, 1024, 10_240, {"hidden_units": 256}),
+    "Hallway": Case((_sensor(108),), _STEERING, 128, 1024, {"memory": {}}),
+    "Sorter": Case((_sensor(20, 23), _sensor(4)), ActionSpec(0, (3, 3, 3)), 512, 4096, {}),
+    "Goal": Case((_sensor(8), _sensor(2, is_goal=True)), _STEERING, 256, 2048, {}),
+    **{
+        encoder: Case(_CAMERA, _HYBRID, 64, 512, {"vis_encode_type": encoder})
+        for encoder in ("simple", "nature_cnn", "resnet", "fully_connected")
+    },
+    "match3": Case((_sensor(6, 8, 9),), _STEERING, 16, 120, {"vis_encode_type": "match3"}),
+    "Curiosity": Case(*_PYRAMIDS, _signals(curiosity={})),
+    "RND": Case(*_PYRAMIDS, _signals(rnd={})),
+    "GAIL": Case(*_PYRAMIDS, _signals(gail=_DEMO | {"use_actions": True, "use_vail": True})),
+    "Cloning": Case(*_PYRAMIDS, {"behavioral_cloning": _DEMO}),
+    "Everything": Case(
+        (_sensor(3, 20, 20), _sensor(4, 5), _sensor(6), _sensor(2, is_goal=True)),
+        _HYBRID,
+        32,
+        64,
+        {"hidden_units": 32, "memory": {"sequence_length": 4, "memory_size": 16}},
+        _signals(curiosity={}, rnd={}, gail=_DEMO | {"use_actions": True, "use_vail": True})
+        | {"behavioral_cloning": _DEMO},
+    ),
 }
 
 
-def _spec(case: Case) -> BehaviorSpec:
-    return BehaviorSpec("Benchmark", (ObservationSpec("vector", (case.observed,)),), case.actions)
-
-
-def _optimizer(case: Case, device: torch.device) -> PPO:
-    network = {"normalize": True, "hidden_units": case.hidden_units, "num_layers": case.num_layers}
+def _build(case: Case, device: torch.device) -> tuple[Optimizer[Any], Trajectories]:
     sizes = {"batch_size": case.batch_size, "buffer_size": case.buffer_size}
+    network = {"normalize": True, **case.network}
     settings = BehaviorSettings.model_validate(
-        {"network_settings": network, "hyperparameters": sizes}
+        {"network_settings": network, "hyperparameters": sizes, **case.sections}
     )
-    return PPO(_spec(case), settings, device, seed=0)
+    spec = BehaviorSpec("Benchmark", case.sensors, case.actions)
+    experience = _random_experience(spec, settings, seed=0)
+    shop = Workshop(spec, device, 0, lambda _path: _random_experience(spec, settings, seed=1))
+    return build_optimizer(settings, shop), experience
 
 
-def _random_experience(case: Case) -> Trajectories:
-    rng, rows = np.random.default_rng(0), case.buffer_size + AGENTS
-    layout = Fragment.layout(_spec(case))
-    columns = {name: np.zeros((rows, *c.shape), c.dtype) for name, c in layout.items()}
-    for name in ("obs_0", "continuous", "reward"):
-        columns[name][:] = rng.normal(size=columns[name].shape)
-    columns["discrete"][:] = rng.integers(2, size=columns["discrete"].shape)
-    columns["log_probs"][:], columns["action_mask"][:] = -1.0, True
-    columns["agent"][:] = np.arange(rows) % AGENTS
-    columns["kind"][-AGENTS:] = RowKind.TRUNCATED
-    buffer = RolloutBuffer(case.buffer_size, time_horizon=1000)
-    buffer.take(0, Fragment.from_columns(columns))
+def _random_experience(spec: BehaviorSpec, settings: BehaviorSettings, seed: int) -> Trajectories:
+    rng, steps = np.random.default_rng(seed), settings.hyperparameters.buffer_size
+    rows = Fragment.zeros(steps + AGENTS, spec, settings.network_settings.memory_size)
+    for column in (*rows.observations, rows.continuous, rows.reward):
+        is_image = column.dtype == np.uint8
+        column[:] = (rng.integers if is_image else rng.normal)(
+            0, 256 if is_image else 1, column.shape
+        )
+    rows.discrete[:] = rng.integers(2, size=rows.discrete.shape)
+    rows.log_probs[:], rows.action_mask[:] = -1.0, True
+    rows.agent[:] = np.arange(len(rows)) % AGENTS
+    rows.kind[-AGENTS:] = RowKind.TRUNCATED
+    buffer = RolloutBuffer(steps, time_horizon=1000)
+    buffer.take(0, rows)
     return buffer.draw()
 
 
@@ -89,21 +125,23 @@ def _host_may_not_wait(device: torch.device) -> Iterator[None]:
 
 
 def _update(
-    optimizer: PPO, experience: Trajectories, device: torch.device, limit: int | None = None
+    optimizer: Optimizer[Any], experience: Trajectories, device: torch.device, *, is_whole: bool
 ) -> torch.Tensor:
     """Run an update, and return each minibatch's statistics once the device has finished."""
     with _host_may_not_wait(device):
-        minibatches = islice(optimizer.prepare(experience, progress=0.0).minibatches, limit)
+        minibatches = list(optimizer.prepare(experience, progress=0.0).minibatches)
+        if not is_whole:  # The last ones are cloning's, if there is any.
+            minibatches = minibatches[:COMPARED_MINIBATCHES] + minibatches[-COMPARED_MINIBATCHES:]
         statistics = [value for each in minibatches for value in optimizer.update(each).values()]
     return torch.stack(statistics).cpu()
 
 
 def _measure(case: Case, device: torch.device) -> tuple[torch.Tensor, float]:
-    """Return the first minibatches' statistics, and the seconds that a whole update then takes."""
-    optimizer, experience = _optimizer(case, device), _random_experience(case)
-    statistics = _update(optimizer, experience, device, COMPARED_MINIBATCHES)  # also the warm-up
+    """Return a few minibatches' statistics, and the seconds that a whole update then takes."""
+    optimizer, experience = _build(case, device)
+    statistics = _update(optimizer, experience, device, is_whole=False)  # also the warm-up
     began_s = time.perf_counter()
-    _update(optimizer, experience, device)
+    _update(optimizer, experience, device, is_whole=True)
     return statistics, time.perf_counter() - began_s
 
 
@@ -117,6 +155,8 @@ def _main() -> int:
     except CorralError as error:
         parser.exit(2, f"{error}\n")
 
+    # TF32, which cuDNN uses by default, keeps only three digits and would drown the comparison.
+    torch.backends.cudnn.allow_tf32 = False
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     print(f"torch {torch.__version__}, {torch.get_num_threads()} CPU threads, against {name}\n")
     print("| Case | CPU s/update | Device s/update | Speed-up | Largest difference |")

@@ -5,6 +5,9 @@ from typing import Any
 import click
 from typing_extensions import override
 
+from corral.commands.check import check
+from corral.commands.export import export
+from corral.commands.inspect import inspect
 from corral.commands.play import play
 from corral.commands.stats import stats
 from corral.commands.train import train
@@ -29,7 +32,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[train, stats, play],
+    commands=[train, check, stats, inspect, export, play],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="corral", prog_name="corral")

@@ -33,25 +33,31 @@ def printable(text: str) -> str:
 class _LineHandler(logging.Handler):
     """Prints `[LEVEL] text`, to whatever stands in for stdout while a progress bar is shown."""
 
+    def __init__(self, *, to_stderr: bool) -> None:
+        super().__init__()
+        self._to_stderr = to_stderr
+
     @override
     def emit(self, record: logging.LogRecord) -> None:
+        stream = sys.stderr if self._to_stderr else sys.stdout
         try:
-            sys.stdout.write(printable(f"[{record.levelname}] {self.format(record)}") + "\n")
-            sys.stdout.flush()
+            stream.write(printable(f"[{record.levelname}] {self.format(record)}") + "\n")
+            stream.flush()
         except OSError:
             # Ctrl-C also kills the `tee` that reads us, and the run still has to save and exit 0.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def show_logs(*, debug: bool = False) -> None:
+def show_logs(*, debug: bool = False, to_stderr: bool = False) -> None:
     """Send corral's log lines, and no library's, to standard output.
 
     Args:
         debug: Include the lowest level.
+        to_stderr: Keep standard output for the command's result instead.
     """
     for package in _PACKAGES:
         logger = logging.getLogger(package)
-        logger.handlers, logger.propagate = [_LineHandler()], False
+        logger.handlers, logger.propagate = [_LineHandler(to_stderr=to_stderr)], False
         logger.setLevel(logging.DEBUG if debug else logging.INFO)
 
 

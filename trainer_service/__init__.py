@@ -10,5 +10,7 @@ Array shapes use these axes throughout:
     A  K + D
     C  choices, summed over the branches
     H  hidden units
+    M  the floats of an agent's memory, which may be none
+    Q  sequences of consecutive steps
     S  reward signals
 """

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainer_service.core.arrays import Floats
 from trainer_service.core.conversation import Assignment, Delivery, Notice, Weights
 from trainer_service.core.errors import CorralError
 from trainer_service.core.simulation import Actions, Brain, Entries
 from trainer_service.core.specs import BehaviorSpec
 from workers.inference import GraphInference, Inference, draw_noise
+from workers.memories import Memories
 from workers.player import Player
 from workers.recorder import Recorder
 from workers.window import Window
@@ -40,7 +42,8 @@ class Behavior:
             notify: Shows the user a line.
         """
         self.spec, self._notify = spec, notify
-        self.recorder, self.window = Recorder(spec), Window(players)
+        self.recorder, self.window = Recorder(spec, memory_size=0), Window(players)
+        self._memories = Memories(size=0)
         self._rng = np.random.default_rng(seed)
         self._assignment = Assignment(network_json="", acting_graph=None)
         self._inference: Inference | None = None
@@ -68,6 +71,8 @@ class Behavior:
         Args:
             assignment: It comes before the first weights, and again whenever it changes.
         """
+        if (size := assignment.memory_size) != self._memories.size:  # Only before its first step.
+            self.recorder, self._memories = Recorder(self.spec, size), Memories(size)
         self._assignment = assignment
         self.window.granted_steps = assignment.window_steps
 
@@ -101,8 +106,8 @@ class Behavior:
         if not np.isfinite(entries.reward + entries.group_reward).all():
             raise CorralError(f"An agent of {name!r} got a reward of NaN or infinity.")
         for sensor, readings in zip(self.spec.observations, entries.observations, strict=True):
-            if not np.isfinite(readings).all():
-                index = np.argwhere(~np.isfinite(readings))[0, 1]
+            if not (sensor.is_8_bit or np.isfinite(readings).all()):
+                index = ", ".join(map(str, np.argwhere(~np.isfinite(readings))[0, 1:]))
                 raise CorralError(
                     f"An agent of {name!r} observed NaN or infinity, "
                     f"at index {index} of the sensor {sensor.name!r}."
@@ -120,13 +125,15 @@ class Behavior:
         assert self._inference is not None
         by_sensor = zip(*(request.entries.observations for request in requests), strict=True)
         masks = np.concatenate([r.entries.action_mask for r in requests], dtype=np.float32)
+        memory = self._recall(requests, len(masks))
         chosen = self._inference.act(
             {f"obs_{i}": np.concatenate(readings) for i, readings in enumerate(by_sensor)}
-            | {"action_mask": masks}
+            | {"action_mask": masks, "memory": memory}
             | draw_noise(self._rng, self.spec.actions, len(masks))
         )
         absent = np.empty((len(masks), 0))
         continuous, discrete = (chosen.pop(f"{kind}_for_unity", absent) for kind in Actions._fields)
+        next_memory, chosen["memory"] = chosen.pop("next_memory", None), memory
 
         actions, end = [], 0
         for player, brain, entries in requests:
@@ -135,9 +142,31 @@ class Behavior:
             self.recorder.add_decisions(
                 player, brain.team, entries, {**own, "policy_version": self._version}
             )
+            if next_memory is not None:
+                self._memories.keep(player.number, entries.agent, next_memory[rows])
             self.window.note_message(len(entries))
             actions.append(Actions(continuous[rows], discrete[rows]))
         return actions
+
+    def end_episodes(self, player: Player, team: int, entries: Entries) -> None:
+        """Record the ends of episodes, and with them of memories.
+
+        Args:
+            player: Whose tick they are in.
+            team: The agents'.
+            entries: Their last observations and rewards.
+        """
+        self.recorder.add_endings(player, team, entries)
+        self._memories.forget(player.number, entries.agent)
+
+    def cut(self, player: Player) -> None:
+        """Abandon all of a player's episodes.
+
+        Args:
+            player: One that was reset or has started afresh.
+        """
+        self.recorder.cut(player)
+        self._memories.forget(player.number)
 
     def delivery(self) -> Delivery | None:
         """Hand over what has been recorded, if anything, and count it as in flight."""
@@ -145,6 +174,13 @@ class Behavior:
         if delivery is not None and delivery.fragment is not None:
             self.window.note_sent(delivery.decisions)
         return delivery
+
+    def _recall(self, requests: Sequence[Request], rows: int) -> Floats:
+        if not self._memories.size:  # Spares most policies a loop over their agents.
+            return np.empty((rows, 0), np.float32)
+        return np.concatenate(
+            [self._memories.recall(r.player.number, r.entries.agent) for r in requests]
+        )
 
     def _start_inference(self, weights: bytes) -> Inference:
         inference: Inference

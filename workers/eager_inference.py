@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from typing_extensions import override
 
-from trainer_service.config.behavior import NetworkSettings
-from trainer_service.core.arrays import Array, Floats
+from trainer_service.config.network import NetworkSettings
+from trainer_service.core.arrays import Array
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.policy import acting_graph
 from trainer_service.policy.policy import Policy
@@ -31,7 +31,7 @@ class EagerInference(Inference):
         self._policy.load_weights(weights)
 
     @override
-    def act(self, inputs: Mapping[str, Floats]) -> dict[str, Array]:
+    def act(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         with torch.inference_mode():
             tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
             return {name: t.numpy() for name, t in acting_graph.act(self._policy, tensors).items()}

@@ -45,7 +45,7 @@ class Inference(Protocol):
             weights: From `Policy.dump_weights`.
         """
 
-    def act(self, inputs: Mapping[str, Floats]) -> dict[str, Array]:
+    def act(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Choose a batch of actions.
 
         Args:
@@ -80,7 +80,7 @@ class GraphInference(Inference):
         self._output_names = [port.name for port in session.get_outputs()]
 
     @override
-    def act(self, inputs: Mapping[str, Floats]) -> dict[str, Array]:
+    def act(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         feed = {name: inputs[name] for name in self._input_names}
         outputs = self._session.run(self._output_names, feed)
         return dict(zip(self._output_names, outputs, strict=True))

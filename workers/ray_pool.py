@@ -1,5 +1,6 @@
 """Workers as actors on an embedded Ray, which places and restarts them and carries no data."""
 
+import os
 from typing import Any
 
 import ray
@@ -21,7 +22,11 @@ class RolloutActor:
         """
         from workers.worker import Worker  # Ray's driver would import it for nothing.
 
-        Worker(WorkerPlan.from_json(plan_json)).run()
+        plan = WorkerPlan.from_json(plan_json)
+        # A Gymnasium environment runs in this process, and expects the user's surroundings.
+        os.chdir(plan.players.working_dir)
+        os.environ.update(plan.players.environ)
+        Worker(plan).run()
 
 
 def run_on_ray(plan: PoolPlan) -> None:

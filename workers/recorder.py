@@ -24,16 +24,17 @@ class Recorder:
         decisions: How many are waiting to be sent.
     """
 
-    def __init__(self, spec: BehaviorSpec) -> None:
+    def __init__(self, spec: BehaviorSpec, memory_size: int) -> None:
         """Start empty.
 
         Args:
             spec: The behaviour.
+            memory_size: M.
         """
-        self._behavior, self._layout = spec.name, Fragment.layout(spec)
+        self._spec, self._memory_size = spec, memory_size
         self._row_bytes = sum(
             math.prod(column.shape) * np.dtype(column.dtype).itemsize
-            for column in self._layout.values()
+            for column in Fragment.layout(spec, memory_size).values()
         )
         self._tally = EpisodeTally()
         self._pieces: list[tuple[slice, _Columns]] = []
@@ -87,7 +88,7 @@ class Recorder:
         if not self._pieces:
             return None
         fragment = self._fragment() if with_rows else None
-        delivery = Delivery(self._behavior, self.decisions, fragment, self._tally.drain())
+        delivery = Delivery(self._spec.name, self.decisions, fragment, self._tally.drain())
         self._pieces, self._rows, self.decisions = [], 0, 0
         return delivery
 
@@ -112,7 +113,7 @@ class Recorder:
         self._rows += rows
 
     def _fragment(self) -> Fragment:
-        table = {n: np.zeros((self._rows, *c.shape), c.dtype) for n, c in self._layout.items()}
+        table = Fragment.zeros(self._rows, self._spec, self._memory_size).columns()
         for rows, columns in self._pieces:
             for name, values in columns.items():
                 table[name][rows] = values

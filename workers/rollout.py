@@ -105,7 +105,7 @@ class Rollout:
             assert player.tick is not None
             self._stats += player.tick.stats
             for brain, entries in player.tick.endings.items():
-                self._behaviors[brain.behavior].recorder.add_endings(player, brain.team, entries)
+                self._behaviors[brain.behavior].end_episodes(player, brain.team, entries)
             for brain, entries in player.tick.decisions.items():
                 requests[brain.behavior].append(Request(player, brain, entries))
 
@@ -122,7 +122,7 @@ class Rollout:
 
     def _cut(self, player: Player) -> None:
         for behavior in self._behaviors.values():
-            behavior.recorder.cut(player)
+            behavior.cut(player)
 
     def _must_wait(self) -> bool:
         """One tick carries every behaviour, so one that is not training must never wait."""

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import click
 
-from trainer_service.config.problems import Flags
+from trainer_service.config.document import Key
+from trainer_service.config.loading import Flags
 from trainer_service.config.run import RunSettings
 
 
@@ -24,7 +25,10 @@ class _Flag(NamedTuple):
 _FLAGS = {
     "env_settings": (
         _Flag(
-            "--env", "PATH", "A Unity build, or builtin:NAME. Without it: the Editor.", "env_path"
+            "--env",
+            "PATH",
+            "A Unity build, builtin:NAME or gym:ID. Without it: the Editor.",
+            "env_path",
         ),
         _Flag("--env-args", "...", "Pass all remaining words to the build."),
         _Flag("--num-envs", "N", "How many players to launch."),
@@ -91,5 +95,5 @@ def overrides(values: Mapping[str, Any]) -> Flags:
     for section, flags in _FLAGS.items():
         for flag in flags:
             if (value := values[flag.key]) is not None and value is not False:
-                sections[section][flag.key] = value
+                sections[section][Key(flag.key, origin=flag.name)] = value
     return dict(sections)

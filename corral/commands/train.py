@@ -9,14 +9,16 @@ from typing_extensions import override
 
 from corral.commands import mlagents_flags
 from corral.commands.stats import describe_ledger
+from corral.obstacles import refuse_if_nothing_can_train
 from corral.run import DEFAULT_ADDRESS, Job, run_job
 from corral.signals import catching_signals
 from corral.terminal import Terminal, show_logs
-from trainer_service.config.loading import load_settings
+from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.core.run_stats import RunStats
 from trainer_service.stats.tracker import RECENT_EPISODES
 from trainer_service.transport.endpoints import Address
+from workers.envs.registry import kind_of
 from workers.envs.unity.environment import EDITOR_PORT
 from workers.scenes import catalog
 
@@ -83,7 +85,7 @@ def train(
 
     Args:
         context: Its `obj` is the user's environment variables.
-        config: The YAML file. A built-in scene has one of its own.
+        config: The YAML file. Built-in scenes and a few Gymnasium tasks have their own.
         deterministic: Whether no behaviour samples its actions.
         debug: Whether to log more.
         framework: Whether an obsolete choice of framework was made.
@@ -92,9 +94,11 @@ def train(
         policy_lag: "0" for lockstep.
         **flags: The flags that override a key of the file.
     """
-    if config is None and (flags["env_path"] or "").startswith(catalog.PREFIX):
-        config = catalog.find_config(flags["env_path"])
-    settings = load_settings(config, mlagents_flags.overrides(flags), deterministic=deterministic)
+    config = config or kind_of(flags["env_path"]).find_config(flags["env_path"])
+    overrides = mlagents_flags.overrides(flags)
+    configuration = load_configuration(config, overrides, deterministic=deterministic)
+    refuse_if_nothing_can_train(configuration)
+    settings = configuration.settings.with_seed()
     show_logs(debug=debug or settings.debug)
     if framework or flags["train_model"]:
         log.warning("--torch, --tensorflow and --train are obsolete, and have no effect.")

@@ -15,7 +15,7 @@ import pytest
 
 from tests.support.player import read_diary
 from tests.support.processes import CORRAL, TEST_PLAYER, is_free, make_build, wait_until
-from trainer_service.learner.checkpoint import find_checkpoints, read_description
+from trainer_service.learner.description import find_checkpoints, read_description
 from workers.scenes.catalog import SCENES, find_config
 
 ENDLESS = """
@@ -196,7 +196,7 @@ def test_a_run_contacts_nothing_outside_the_machine(commands, tmp_path):
         ("train missing.yaml", "Cannot read the configuration missing.yaml"),
         ("train --env Missing.x86_64", "no Unity build at"),
         ("train --env builtin:chess", "no built-in scene 'chess'"),
-        ("train --env gym:CartPole-v1", "not supported yet"),
+        ("train --env gym:CartPoll-v1", "Did you mean: `CartPole`"),
         ("train --env Game --base-port {busy}", "the port is in use"),
         ("train --env Game --listen 127.0.0.1:{busy}", "the port is in use"),
         ("train --env Game --listen 7600", "not an address"),
@@ -230,3 +230,39 @@ def test_a_mistake_gets_one_clear_message(commands, tmp_path, line, message):
     assert message in error
     assert model.exists()
     assert not commands.leftovers()
+
+
+OWN_ENVIRONMENT = """
+import os, pathlib
+import gymnasium, numpy as np
+from gymnasium import spaces
+
+class Dial(gymnasium.Env):
+    observation_space = spaces.Dict(side=spaces.Discrete(2), eye=spaces.Box(0, 255, (20, 20), "u1"))
+    action_space = spaces.Box(10, 20, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = {"side": self.np_random.integers(2), "eye": np.zeros((20, 20), "u1")}
+        return self.seen, {}
+
+    def step(self, action):
+        assert os.environ["HOME"] == pathlib.Path("home.txt").read_text()
+        return self.seen, -abs(float(action[0]) - (12, 18)[self.seen["side"]]), True, False, {}
+
+gymnasium.register("Dial-v0", Dial, disable_env_checker=True)
+"""
+
+
+def test_a_users_own_gymnasium_module_trains_on_ray_in_their_folder(commands):
+    (commands.folder / "dial.py").write_text(OWN_ENVIRONMENT)
+    (commands.folder / "home.txt").write_text(commands.environ["HOME"])
+    (commands.folder / "dial.yaml").write_text(
+        "behaviors: {Dial-v0: {max_steps: 8000, network_settings: {hidden_units: 16},"
+        " hyperparameters: {batch_size: 128, buffer_size: 256, learning_rate: 0.01}}}"
+    )
+    flags = ["--env", "gym:dial:Dial-v0", "--num-areas", 16, "--seed", 1]
+    code, output = commands.run("train", "dial.yaml", *flags)
+    assert code == 0, output
+    assert float(re.search(r"mean reward (\S+) in its last", output)[1]) > -1.5, "chance earns -3"
+    assert (commands.folder / "results/ppo/Dial-v0.onnx").exists()

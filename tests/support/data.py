@@ -1,10 +1,13 @@
 """Small specs, settings and fragments."""
 
 import numpy as np
+import torch
 
+from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainer_service.optimizers.registry import build_optimizer
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
 
 DECISION, TERMINATED, TRUNCATED, CUT = RowKind
@@ -14,10 +17,18 @@ ACTION_SPECS = {
     "branches": ActionSpec(0, (3, 1, 2)),
     "hybrid": ActionSpec(2, (3, 2)),
 }
+CAMERA = ObservationSpec("camera", (3, 36, 40), is_8_bit=True)
+GRID = ObservationSpec("grid", (2, 37, 36))
+BUFFER = ObservationSpec("buffer", (4, 3))
+GOAL = ObservationSpec("goal", (2,), is_goal=True)
+EVERY_SENSOR = (CAMERA, BUFFER, 5, GOAL, GRID)
+MEMORY = {"sequence_length": 4, "memory_size": 6}
 
 
 def make_spec(actions=ACTION_SPECS["hybrid"], sensors=(1,), name="Agent"):
-    return BehaviorSpec(name, tuple(ObservationSpec(f"s{n}", (n,)) for n in sensors), actions)
+    """A number among the sensors stands for a vector of that size."""
+    specs = (ObservationSpec(f"s{s}", (s,)) if isinstance(s, int) else s for s in sensors)
+    return BehaviorSpec(name, tuple(specs), actions)
 
 
 SPEC = make_spec()
@@ -27,10 +38,34 @@ def make_settings(**sections):
     return BehaviorSettings.model_validate({"network_settings": {"hidden_units": 16}} | sections)
 
 
-def make_fragment(kinds, spec=SPEC, **given):
+def make_optimizer(spec, settings, device="cpu", demonstrations=None, seed=0):
+    def load(_path):
+        return demonstrations or random_trajectories(spec, seed=1)
+
+    return build_optimizer(settings, Workshop(spec, torch.device(device), seed, load))
+
+
+def run_update(optimizer, trajectories, progress=0.0):
+    """Return each minibatch's statistics."""
+    minibatches = optimizer.prepare(trajectories, progress).minibatches
+    return [{tag: v.item() for tag, v in optimizer.update(m).items()} for m in minibatches]
+
+
+def random_readings(spec, rows, rng):
+    """One array for each sensor. Some of a buffer's entities are absent."""
+    arrays = []
+    for sensor in spec.observations:
+        shape = (rows, *sensor.shape)
+        readings = rng.integers(256, size=shape) if sensor.is_8_bit else rng.normal(3, 2, shape)
+        if len(sensor.shape) == 2:
+            readings[rng.random(shape[:2]) < 0.4] = 0
+        arrays.append(readings.astype(sensor.dtype))
+    return arrays
+
+
+def make_fragment(kinds, spec=SPEC, memory_size=0, **given):
     """Rows of the given kinds. Other columns are zeros, with every choice allowed."""
-    layout = Fragment.layout(spec)
-    columns = {name: np.zeros((len(kinds), *c.shape), c.dtype) for name, c in layout.items()}
+    columns = Fragment.zeros(len(kinds), spec, memory_size).columns()
     for name, values in {"kind": kinds, "action_mask": True, **given}.items():
         column, values = columns[name], np.asarray(values)
         column[:] = values[:, None] if values.ndim == 1 and column.ndim == 2 else values
@@ -43,14 +78,14 @@ def make_trajectories(fragment, time_horizon=1000):
     return buffer.draw()
 
 
-def random_trajectories(spec=SPEC, steps=40):
-    rng, rows = np.random.default_rng(0), steps + 1
-    observations = {
-        f"obs_{i}": rng.normal(3, 2, (rows, *s.shape)) for i, s in enumerate(spec.observations)
-    }
+def random_trajectories(spec=SPEC, steps=40, memory_size=0, seed=0):
+    rng, rows = np.random.default_rng(seed), steps + 1
+    observations = {f"obs_{i}": each for i, each in enumerate(random_readings(spec, rows, rng))}
     fragment = make_fragment(
         [DECISION] * steps + [TERMINATED],
         spec,
+        memory_size,
+        discrete=rng.integers(spec.actions.branch_sizes, size=(rows, spec.actions.branches)),
         continuous=rng.normal(size=(rows, spec.actions.continuous_size)),
         reward=rng.normal(size=rows),
         log_probs=-1.0,

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import torch
 
 from tests.support.processes import wait_until
+from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.learner.learner import Learner
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.server.port import listening
 from trainer_service.server.services import serve
 from trainer_service.transport.endpoints import Address
+from workers.envs.registry import kind_of
 from workers.plan import PlayerPlan, WorkerPlan
 from workers.worker import Worker
 
@@ -34,6 +36,17 @@ def run_settings(tmp_path, env=None, behavior=None, options=None, **sections):
         }
         | sections
     )
+
+
+def shipped_settings(tmp_path, name, behavior=None, **env):
+    """The configuration that comes with an environment, with some of it overridden."""
+    path = kind_of(name).find_config(name)
+    flags = {
+        "behaviors": dict.fromkeys(load_configuration(path).settings.behaviors, behavior),
+        "env_settings": {"env_path": name, "seed": 1} | env,
+        "checkpoint_settings": {"results_dir": tmp_path / "results"},
+    }
+    return load_configuration(path, flags).settings
 
 
 @dataclass
@@ -80,3 +93,16 @@ def train(settings, **options):
     with running(settings, **options) as run:
         assert run.learner.is_over.wait(120)
     return run
+
+
+def reaches(target, settings, **options):
+    """Whether a hundred episodes in a row average the target before `max_steps`."""
+
+    def has_reached():
+        behaviors = run.learner.stats().behaviors.values()
+        return any(each.episodes >= 100 and each.mean_reward >= target for each in behaviors)
+
+    with running(settings, **options) as run:
+        return (
+            run.wait_for(lambda: (has_reached() and "yes") or run.learner.is_over.is_set()) == "yes"
+        )

@@ -2,9 +2,16 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.data import ACTION_SPECS, make_spec
+from tests.support.data import (
+    ACTION_SPECS,
+    CAMERA,
+    EVERY_SENSOR,
+    MEMORY,
+    make_spec,
+    random_readings,
+)
 from tests.support.in_process import run_settings, train
-from trainer_service.config.behavior import NetworkSettings
+from trainer_service.config.network import NetworkSettings
 from trainer_service.core.conversation import ActingGraph
 from trainer_service.learner import trainer
 from trainer_service.policy.acting_graph import build_acting_graph
@@ -14,19 +21,27 @@ from workers.eager_inference import EagerInference
 from workers.inference import GraphInference, draw_noise
 
 
-@pytest.mark.parametrize("options", [{"normalize": True}, {"deterministic": True}], ids=str)
-@pytest.mark.parametrize("actions", ACTION_SPECS.values(), ids=ACTION_SPECS)
-def test_a_graph_traced_from_fresh_weights_equals_eager_under_later_ones(actions, options):
-    spec, settings = make_spec(actions, sensors=(3, 0, 2)), NetworkSettings(**options)
+@pytest.mark.parametrize(
+    ("actions", "sensors", "options"),
+    [
+        *((actions, (3, 0, 2), {"normalize": True}) for actions in ACTION_SPECS.values()),
+        *((actions, (3,), {"deterministic": True}) for actions in ACTION_SPECS.values()),
+        (ACTION_SPECS["hybrid"], EVERY_SENSOR, {"normalize": True, "memory": MEMORY}),
+        (ACTION_SPECS["discrete"], (CAMERA,), {"vis_encode_type": "resnet"}),
+    ],
+)
+def test_a_graph_traced_from_fresh_weights_equals_eager_under_later_ones(actions, sensors, options):
+    spec, settings = make_spec(actions, sensors), NetworkSettings(hidden_units=16, **options)
     policy, rng = Policy(spec, settings), np.random.default_rng(0)
     graph = GraphInference(build_acting_graph(policy))
     eager = EagerInference(spec, settings.model_dump_json())
     for rows in (1, 7):
         with seeded(rows), torch.no_grad():
             for parameter in policy.parameters():
-                parameter.normal_(0, 0.1)
-            policy.normalizer.absorb([torch.rand(9, size) for size in (3, 0, 2)])
-        inputs = {f"obs_{i}": rng.random((rows, n), np.float32) for i, n in enumerate((3, 0, 2))}
+                parameter.normal_(0, 0.05)
+            policy.normalizer.absorb([*map(torch.from_numpy, random_readings(spec, 9, rng))])
+        inputs = {f"obs_{i}": each for i, each in enumerate(random_readings(spec, rows, rng))}
+        inputs["memory"] = rng.random((rows, settings.memory_size), np.float32)
         inputs["action_mask"] = np.float32(rng.random((rows, actions.choices)) < 0.7)
         inputs["action_mask"][:, np.cumsum(actions.branch_sizes, dtype=int) - 1] = 1
         inputs |= draw_noise(rng, actions, rows)

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from tests.support.in_process import train
-from trainer_service.config.loading import load_settings
+from tests.support.in_process import reaches, shipped_settings, train
+from tests.support.processes import CORRAL, make_build
 from trainer_service.core.conversation import Sampler
 from trainer_service.core.simulation import Actions, Reply
 from workers.episodes import EpisodeTally
-from workers.scenes.catalog import SCENES, find_config
+from workers.scenes.catalog import SCENES
 from workers.scenes.scene import Parameters
 from workers.scenes.simulation import Simulation
 
@@ -28,13 +28,57 @@ def test_chance_comes_nowhere_near_the_target(scene):
 
 
 def test_ferry_is_learned_through_its_curriculum(tmp_path):
-    flags = {
-        "env_settings": {"env_path": "builtin:ferry", "seed": 1},
-        "checkpoint_settings": {"results_dir": tmp_path},
-    }
-    stats = train(load_settings(find_config("ferry"), flags)).learner.stats()
+    stats = train(shipped_settings(tmp_path, "builtin:ferry")).learner.stats()
     assert stats.lessons == {"distance": 1}
     assert stats.behaviors["Ferry"].mean_reward >= SCENES["ferry"].target
+
+
+def test_the_sign_shows_only_at_first_and_is_needed_twenty_steps_later_or_more():
+    scene = SCENES["signpost"](200, np.random.default_rng(0), Parameters())
+    scene.restart(np.arange(200))
+    way, waits = scene.observe()[0].argmax(axis=1), []
+    for blank_steps in range(30):
+        reward, has_ended = scene.advance(Actions(None, way[:, None]))
+        assert not scene.observe()[0].any()
+        assert (reward == has_ended).all()
+        waits += [blank_steps] * has_ended.sum()
+    assert (len(waits), min(waits)) == (200, 21)
+
+
+@pytest.mark.parametrize("shared_critic", [False, True])
+def test_signpost_is_solved_with_memory_by_128_agents_on_two_workers(tmp_path, shared_critic):
+    own = {"hyperparameters": {"shared_critic": shared_critic}}
+    settings = shipped_settings(tmp_path, "builtin:signpost", own, num_envs=2, num_areas=4)
+    assert 2 * 4 * SCENES["signpost"].agents_per_area == 128
+    assert reaches(SCENES["signpost"].target, settings, workers=((0,), (1,)))
+
+
+def test_signpost_is_not_solved_without_memory(tmp_path):
+    own = {"network_settings": {"memory": None}, "max_steps": 60_000}
+    assert not reaches(0.5, shipped_settings(tmp_path, "builtin:signpost", own))
+
+
+def test_orchard_is_solved_from_png_pictures_sent_over_unitys_protocol(tmp_path):
+    assert [sensor.name for sensor in SCENES["orchard"].spec.observations] == ["camera"]
+    build = make_build(tmp_path, [*CORRAL, "play", "orchard"])
+    settings = shipped_settings(tmp_path, "builtin:orchard", env_path=str(build))
+    assert reaches(SCENES["orchard"].target, settings)
+
+
+@pytest.mark.parametrize(
+    ("signals", "is_solved"),
+    [
+        ({}, True),
+        ({"curiosity": False, "rnd": {"gamma": 0.9, "strength": 0.1, "learning_rate": 1e-3}}, True),
+        ({"curiosity": False}, False),
+    ],
+    ids=["curiosity", "rnd", "neither"],
+)
+def test_cliff_is_climbed_only_with_an_intrinsic_reward(tmp_path, signals, is_solved):
+    settings = shipped_settings(tmp_path, "builtin:cliff", {"reward_signals": signals})
+    assert (
+        reaches(SCENES["cliff"].target if is_solved else 0.01, settings, lockstep=True) == is_solved
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import torch
 from tests.support.in_process import run_settings, running, train
 from tests.support.player import read_diary, reward_for
 from tests.support.processes import TEST_PLAYER, make_build
-from trainer_service.learner.checkpoint import find_checkpoints
+from trainer_service.learner.description import find_checkpoints
 from trainer_service.optimizers.ppo import PPO
 
 
@@ -177,4 +177,6 @@ def test_lockstep_repeats_itself_bit_for_bit(tmp_path):
 
     first, second, other = final_state("a", 1), final_state("b", 1), final_state("c", 2)
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    assert not first["policy.body.layers.0.weight"].equal(other["policy.body.layers.0.weight"])
+    assert not first["policy.trunk.body.layers.0.weight"].equal(
+        other["policy.trunk.body.layers.0.weight"]
+    )

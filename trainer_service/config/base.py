@@ -1,7 +1,8 @@
 """What all settings have in common."""
 
+from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -14,14 +15,24 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
+    is_lenient: ClassVar[bool] = False
+    """ML-Agents ignores unknown keys in some sections, so files that work there may have some."""
 
     @model_validator(mode="before")
     @classmethod
-    def _read_empty_sections_as_absent(cls, data: Any) -> Any:
+    def _sort_out_keys(cls, data: Any) -> Any:
         """Let a key with nothing after it mean its default, as when its lines are commented out."""
         if not isinstance(data, dict):
             return {} if data is None else data
-        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+        known = {k: v for k, v in data.items() if k in cls.model_fields and v is not None}
+        return known | {key: Stray(cls) for key in data if key not in cls.model_fields}
+
+
+@dataclass(frozen=True)
+class Stray:
+    """Stands in for an unknown key's value, so that the error knows which section refused it."""
+
+    section: type[Settings]
 
 
 def _read_exponent(value: Any) -> Any:
@@ -39,11 +50,3 @@ Int32 = Annotated[Whole, Field(ge=-1, le=_INT32_MAX)]
 """A number that is sent to Unity, where -1 often stands for "no limit" or "choose for me"."""
 Float32 = Annotated[float, Field(gt=-_FLOAT32_MAX, lt=_FLOAT32_MAX)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
-
-
-def _refuse(_value: Any) -> None:
-    raise ValueError("not supported yet")
-
-
-Unsupported = Annotated[None, BeforeValidator(_refuse)]
-"""A section that ML-Agents has and this release lacks."""

@@ -1,79 +1,43 @@
 """The settings of one behaviour. `docs/configuration.md` explains each."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
-from trainer_service.config.base import (
-    Count,
-    Fraction,
-    Positive,
-    Settings,
-    Unsupported,
-    Whole,
-)
+from trainer_service.config.algorithms import HYPERPARAMETERS, Hyperparameters
+from trainer_service.config.base import Count, Fraction, Positive, Settings, Whole
+from trainer_service.config.network import NetworkSettings
+from trainer_service.config.rewards import CloningSettings, RewardSignals, RewardSignalSettings
 
-Schedule = Literal["linear", "constant"]
-_UNSUPPORTED_TRAINERS = ("sac", "poca")
-_UNSUPPORTED_SIGNALS = ("curiosity", "gail", "rnd")
+Keys = tuple[str, ...]
+"""The way to a setting from its behaviour."""
 
 
-class NetworkSettings(Settings):
-    """The shape of a network."""
+class SelfPlaySettings(Settings):
+    """Training against earlier selves."""
 
-    normalize: bool = False
-    hidden_units: Positive = 128
-    num_layers: Count = 2
-    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = (
-        "simple"
-    )
-    goal_conditioning_type: Literal["hyper", "none"] = "hyper"
-    deterministic: bool = False
-    memory: Unsupported = None
+    is_lenient = True
 
-
-class PPOSettings(Settings):
-    """The `hyperparameters` of PPO."""
-
-    batch_size: Positive = 1024
-    buffer_size: Positive = 10240
-    num_epoch: Positive = 3
-    learning_rate: NonNegativeFloat = 3e-4
-    beta: NonNegativeFloat = 0.005
-    epsilon: PositiveFloat = 0.2
-    lambd: Fraction = 0.95
-    learning_rate_schedule: Schedule = "linear"
-    beta_schedule: Schedule = "linear"
-    epsilon_schedule: Schedule = "linear"
-    shared_critic: bool = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _follow_the_learning_rate_schedule(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("learning_rate_schedule") == "constant":
-            unset = [key for key in ("beta_schedule", "epsilon_schedule") if data.get(key) is None]
-            return data | dict.fromkeys(unset, "constant")
-        return data
-
-
-class RewardSignalSettings(Settings):
-    """How one reward signal counts."""
-
-    gamma: Fraction = 0.99
-    strength: float = 1.0
-    network_settings: NetworkSettings = NetworkSettings()
+    save_steps: Positive = 20_000
+    team_change: Positive | None = None
+    swap_steps: Positive = 2000
+    window: Positive = 10
+    play_against_latest_model_ratio: Fraction = 0.5
+    initial_elo: float = 1200.0
 
 
 class BehaviorSettings(Settings):
     """How one behaviour is trained."""
 
-    trainer_type: Literal["ppo"] = "ppo"
-    hyperparameters: PPOSettings = PPOSettings()
-    network_settings: NetworkSettings = NetworkSettings()
-    reward_signals: dict[Literal["extrinsic"], RewardSignalSettings] = Field(
-        default={"extrinsic": RewardSignalSettings()}, min_length=1
+    trainer_type: Literal["ppo", "poca", "sac"] = "ppo"
+    hyperparameters: SerializeAsAny[Hyperparameters] = Field(
+        default_factory=Hyperparameters, validate_default=True
     )
+    network_settings: NetworkSettings = NetworkSettings()
+    reward_signals: RewardSignals = RewardSignals(extrinsic=RewardSignalSettings())
+    behavioral_cloning: CloningSettings | None = None
+    self_play: SelfPlaySettings | None = None
     max_steps: Count = 500_000
     time_horizon: Positive = 64
     summary_freq: Positive = 50_000
@@ -82,8 +46,6 @@ class BehaviorSettings(Settings):
     even_checkpoints: bool = False
     init_path: Path | None = None
     threaded: bool = False
-    self_play: Unsupported = None
-    behavioral_cloning: Unsupported = None
 
     @property
     def steps_between_checkpoints(self) -> int:
@@ -92,18 +54,39 @@ class BehaviorSettings(Settings):
             return max(1, self.max_steps // self.keep_checkpoints)
         return self.checkpoint_interval
 
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_other_trainers(cls, data: Any) -> Any:
-        """Speak first, since another trainer's hyperparameters would all be unknown keys."""
-        if isinstance(data, dict) and data.get("trainer_type") in _UNSUPPORTED_TRAINERS:
-            raise ValueError(f"trainer_type {data['trainer_type']} is not supported yet")
-        return data
+    @property
+    def demo_paths(self) -> dict[Keys, Path]:
+        """The recordings that it learns from."""
+        users = {
+            ("reward_signals", "gail"): self.reward_signals.gail,
+            ("behavioral_cloning",): self.behavioral_cloning,
+        }
+        return {(*keys, "demo_path"): user.demo_path for keys, user in users.items() if user}
 
-    @field_validator("reward_signals", mode="before")
+    @property
+    def unsupported(self) -> dict[Keys, str]:
+        """The features that it asks for, which ML-Agents has and this release lacks."""
+        lacking: dict[Keys, str] = {}
+        if self.trainer_type != "ppo":
+            lacking["trainer_type",] = f"Training with {self.trainer_type.upper()}"
+        if self.self_play:
+            lacking["self_play",] = "Self-play"
+        return lacking
+
+    @field_validator("hyperparameters", mode="before")
     @classmethod
-    def _refuse_other_signals(cls, signals: Any) -> Any:
-        for name in _UNSUPPORTED_SIGNALS:
-            if isinstance(signals, dict) and name in signals:
-                raise ValueError(f"{name} is not supported yet")
-        return signals
+    def _read_as_the_trainers_own(cls, data: Any, info: ValidationInfo) -> Hyperparameters:
+        if "trainer_type" not in info.data:
+            return Hyperparameters()  # That mistake is reported, and its echoes would confuse.
+        if isinstance(data, Hyperparameters):
+            data = data.model_dump(exclude_unset=True)
+        return HYPERPARAMETERS[info.data["trainer_type"]].model_validate(data)
+
+    @model_validator(mode="after")
+    def _check_that_a_sequence_fits(self) -> Self:
+        length, batch_size = self.network_settings.sequence_length, self.hyperparameters.batch_size
+        if length > batch_size:
+            raise ValueError(
+                f"memory's sequence_length, {length}, must not exceed batch_size, {batch_size}"
+            )
+        return self

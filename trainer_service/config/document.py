@@ -1,115 +1,149 @@
-"""A YAML file as plain data that remembers its line numbers."""
+"""A YAML file as plain data, whose keys remember where they were written."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
 
-from trainer_service.core.errors import CorralError, NotSupportedError
+from trainer_service.core.errors import CorralError
+
+log = logging.getLogger(__name__)
 
 KeyPath = Sequence[str | int]
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
 
+_TAG = "tag:yaml.org,2002:"
 
-@dataclass(frozen=True)
-class Document:
-    """A configuration file, or the lack of one."""
 
-    path: Path | None = None
-    data: dict[str, Any] = field(default_factory=dict)
-    root: yaml.Node | None = None
+class Key(str):
+    """A mapping's key. However the data is merged or rearranged, it knows its origin.
 
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        """Parse a file.
+    Attributes:
+        origin: Such as `config.yaml:4: behaviors.Ball.max_steps`, or `--seed`.
+    """
 
-        Args:
-            path: A YAML file in UTF-8 or UTF-16.
+    origin: str
 
-        Raises:
-            CorralError: It cannot be read, or does not hold a mapping.
-        """
-        try:
-            with path.open("rb") as file:
-                content = file.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise CorralError(f"Cannot read the configuration {path}: {error.strerror}.") from None
-        if len(content) > MAX_BYTES:
-            raise CorralError(f"{path} is larger than 1 MiB. Is it really a configuration file?")
-        try:
-            loader = _Loader(content)
-            root = loader.get_single_node()
-            if root is not None and _is_endless(root):
-                raise CorralError(
-                    f"{path} has an alias that contains itself, or over {MAX_VALUES:,} values."
-                )
-            data = None if root is None else loader.construct_document(root)
-        except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            problem = ", ".join(filter(None, (error.context, error.problem)))
-            if "python/" in problem:
-                raise NotSupportedError(f"{path}:{line}: a Python tag in the YAML") from None
-            hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
-            raise CorralError(f"{path}:{line}: invalid YAML: {problem}.{hint}") from None
-        except yaml.reader.ReaderError as error:
-            raise CorralError(
-                f"{path}: {error.reason} at position {error.position}. Save it as UTF-8."
-            ) from None
-        except RecursionError:
-            raise CorralError(f"{path} is nested too deeply.") from None
-        except (ValueError, LookupError) as error:  # A tag that its value belies, like `!!int a`.
-            raise CorralError(f"{path}: invalid YAML: {error}.") from None
-        if not isinstance(data, dict):
-            raise CorralError(f"{path} holds no settings. It should start with `behaviors:`.")
-        return cls(path, data, root)
-
-    def find(self, keys: KeyPath) -> tuple[int, int]:
-        """Follow keys into the file as far as they go.
+    def __new__(cls, text: str, origin: str) -> Self:
+        """Make one.
 
         Args:
-            keys: Mapping keys and list indices, from the top.
-
-        Returns:
-            How many of the keys the file has, and the line of the last of these.
+            text: The key itself.
+            origin: Where the user wrote it.
         """
-        node, line = self.root, 1
-        for depth, key in enumerate(keys):
-            children: dict[str | int, tuple[yaml.Node, yaml.Node]] = {}
-            if isinstance(node, yaml.MappingNode):
-                children = {name.value: (name, value) for name, value in node.value}
-            elif isinstance(node, yaml.SequenceNode):
-                children = {index: (item, item) for index, item in enumerate(node.value)}
-            if key not in children:
-                return depth, line
-            start, node = children[key]
-            line = start.start_mark.line + 1
-        return len(keys), line
+        key = super().__new__(cls, text)
+        key.origin = origin
+        return key
 
 
-def _is_endless(root: yaml.Node) -> bool:
-    """Count the values with every alias expanded, giving up at the limit."""
-    unvisited, values = [root], 0
-    while unvisited and values + len(unvisited) <= MAX_VALUES:
-        node, values = unvisited.pop(), values + 1
-        if isinstance(node, yaml.MappingNode):
-            unvisited += (value for _, value in node.value)
-        elif isinstance(node, yaml.SequenceNode):
-            unvisited += node.value
-    return bool(unvisited)
+def origin_of(data: Any, keys: KeyPath) -> str:
+    """Say where the user wrote a setting, or else the nearest section that would hold it.
+
+    Args:
+        data: From `read_document`.
+        keys: Mapping keys and list indices, from the top.
+    """
+    origin = ""
+    for key in keys:
+        if isinstance(data, dict) and key in data:
+            origin = getattr(next(each for each in data if each == key), "origin", origin)
+        elif not (isinstance(data, list) and isinstance(key, int)):
+            break
+        data = data[key]
+    return origin
 
 
-class _Loader(yaml.SafeLoader):
-    """Keeps every key as text, so that a behaviour may be called `2048` or `On`."""
+def read_document(path: Path) -> dict[str, Any]:
+    """Parse a file, warning of keys that it repeats.
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        self.flatten_mapping(node)
-        for key, _ in node.value:
-            key.tag = self.DEFAULT_SCALAR_TAG
-        return super().construct_mapping(node, deep)
+    Args:
+        path: A YAML file in UTF-8 or UTF-16.
+
+    Raises:
+        CorralError: It cannot be read, or does not hold a mapping.
+    """
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise CorralError(f"Cannot read the configuration {path}: {error.strerror}.") from None
+    if len(content) > MAX_BYTES:
+        raise CorralError(f"{path} is larger than 1 MiB. Is it really a configuration file?")
+    try:
+        root = yaml.compose(content, yaml.SafeLoader)
+        data = None if root is None else _Reader(path).read(root, ())
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        raise CorralError(f"{path}:{line}: invalid YAML: {problem}.{hint}") from None
+    except yaml.reader.ReaderError as error:
+        raise CorralError(
+            f"{path}: {error.reason} at position {error.position}. Save it as UTF-8."
+        ) from None
+    except RecursionError:
+        raise CorralError(
+            f"{path} is nested too deeply, or has an alias that contains itself."
+        ) from None
+    if not isinstance(data, dict):
+        raise CorralError(f"{path} holds no settings. It should start with `behaviors:`.")
+    return data
 
 
-# No setting is a date, and a run id may well look like one.
-yaml.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar, _Loader)
+class _Reader:
+    """Turns nodes into dicts, lists and scalars. No tag can make it build anything else."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._values = path, 0
+        self._scalars = yaml.constructor.SafeConstructor()
+
+    def read(self, node: yaml.Node, keys: KeyPath) -> Any:
+        self._values += 1  # Aliases count each time, since a few can multiply into billions.
+        if self._values > MAX_VALUES:
+            raise CorralError(f"{self._path} has over {MAX_VALUES:,} values.")
+        if isinstance(node, yaml.SequenceNode):
+            return [self.read(item, (*keys, index)) for index, item in enumerate(node.value)]
+        if not isinstance(node, yaml.MappingNode):
+            return self._scalar(node, keys)
+        if node.tag.startswith(f"{_TAG}python/object"):
+            # ML-Agents once wrote `behaviors` as a dict subclass, whose entries are `dictitems`.
+            entries = [value for name, value in node.value if name.value == "dictitems"]
+            return self.read(entries[0], keys) if entries else {}
+        return self._mapping(node, keys)
+
+    def _mapping(self, node: yaml.MappingNode, keys: KeyPath) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        lines: dict[str, int] = {}
+        for name, value in node.value:
+            if name.tag == f"{_TAG}merge":
+                for parent in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(parent, yaml.MappingNode):
+                        raise CorralError(f"{self._origin(name, keys)}: `<<` needs a mapping.")
+                    inherited = self.read(parent, keys) | inherited
+                continue
+            if not isinstance(name, yaml.ScalarNode):
+                raise CorralError(f"{self._origin(name, keys)}: a key must be plain text.")
+            # Keys stay text, so that a behaviour may be called `2048` or `On`.
+            key = Key(name.value, self._origin(name, (*keys, name.value)))
+            if key in own:
+                log.warning("%s: repeats line %d, which is ignored.", key.origin, lines[key])
+                del own[key]
+            own[key], lines[key] = self.read(value, (*keys, key)), name.start_mark.line + 1
+        return {key: value for key, value in inherited.items() if key not in own} | own
+
+    def _scalar(self, node: yaml.Node, keys: KeyPath) -> Any:
+        # No setting is a date, and a run id may well look like one.
+        if node.tag.startswith((f"{_TAG}python/", f"{_TAG}timestamp")):
+            return node.value
+        try:
+            return self._scalars.construct_object(node, deep=True)
+        except (ValueError, LookupError):
+            tag = node.tag.removeprefix(_TAG)
+            raise CorralError(f"{self._origin(node, keys)}: not a valid {tag}.") from None
+
+    def _origin(self, node: yaml.Node, keys: KeyPath) -> str:
+        return f"{self._path}:{node.start_mark.line + 1}: {'.'.join(map(str, keys))}"

@@ -70,6 +70,8 @@ class SamplerSettings(Settings):
 class CompletionCriteria(Settings):
     """When a lesson is over."""
 
+    is_lenient = True
+
     behavior: str
     measure: Literal["reward", "progress"] = "reward"
     threshold: float = 0.0

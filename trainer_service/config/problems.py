@@ -1,82 +1,123 @@
-"""Validation errors, reworded to point at a line of the user's file or at a flag."""
+"""Checking data against a section, with mistakes worded to point at the user's line or flag."""
 
-from collections.abc import Mapping
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
-from typing import Any, get_args, get_origin
+from functools import cache
+from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel
-from pydantic.fields import FieldInfo
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from trainer_service.config.document import Document, KeyPath
+from trainer_service.config.algorithms import HYPERPARAMETERS
+from trainer_service.config.base import Settings, Stray
+from trainer_service.config.document import KeyPath, origin_of
 from trainer_service.config.run import RunSettings
+from trainer_service.core.errors import CorralError
 
-Flags = Mapping[str, Mapping[str, Any]]
-"""Values from the command line, by section and key."""
+log = logging.getLogger(__name__)
 
-_FLAG_NAMES = {"env_path": "env", "device": "torch_device"}
+_Section = TypeVar("_Section", bound=Settings)
+_MAX_PROBLEMS_SHOWN = 10
+_BEHAVIOR_SECTIONS = ("default_settings", "behaviors")
 
 
-def describe(error: ErrorDetails, document: Document, flags: Flags) -> str:
-    """Say where a validation error is and what is wrong there.
+def validate(section: type[_Section], data: dict[str, Any]) -> _Section:
+    """Check data, removing from it the unknown keys that only deserve a warning.
 
     Args:
-        error: One of pydantic's findings about `RunSettings`.
-        document: The file that was read.
-        flags: What the command line laid over it.
+        section: What the data should be.
+        data: With keys that know their origin.
+
+    Raises:
+        CorralError: It has other mistakes.
     """
+    try:
+        return section.model_validate(data)
+    except ValidationError as failure:
+        errors = failure.errors()
+
+    if fatal := [error for error in errors if not _is_ignorable(error)]:
+        lines = dict.fromkeys(_describe(error, data) for error in fatal)
+        raise CorralError("\n".join(list(lines)[:_MAX_PROBLEMS_SHOWN]))
+    for error in errors:
+        log.warning("%s It is ignored.", _describe(error, data))
+        holder: Any = data
+        for key in error["loc"][:-1]:
+            holder = holder[key]
+        del holder[error["loc"][-1]]
+    return validate(section, data)
+
+
+def nearest_key(key: str, valid: Collection[str]) -> str:
+    """Suggest what the user may have meant.
+
+    Args:
+        key: An unknown one.
+        valid: Those that may stand in its place.
+    """
+    if nearest := get_close_matches(key.strip().lower(), valid, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"The keys here are {', '.join(valid)}."
+
+
+def _is_ignorable(error: ErrorDetails) -> bool:
+    return isinstance(stray := error["input"], Stray) and stray.section.is_lenient
+
+
+def _describe(error: ErrorDetails, data: dict[str, Any]) -> str:
     keys = [key for key in error["loc"] if key != "[key]"]
-    return f"{_locate(keys, document, flags)}{_explain(error, keys)}"
-
-
-def _locate(keys: KeyPath, document: Document, flags: Flags) -> str:
-    if len(keys) >= 2 and keys[1] in flags.get(str(keys[0]), {}):
-        return f"--{_FLAG_NAMES.get(str(keys[1]), str(keys[1])).replace('_', '-')}: "
-    depth, line = document.find(keys)
-    if depth == 0:
-        return ""
-    # Only the keys that the user wrote: a bare number is a one-lesson curriculum inside.
-    return f"{document.path}:{line}: {'.'.join(map(str, keys[:depth]))}: "
+    return ": ".join(filter(None, (origin_of(data, keys), _explain(error, keys))))
 
 
 def _explain(error: ErrorDetails, keys: KeyPath) -> str:
+    found = error["input"]
     match error["type"]:
         case "extra_forbidden":
-            return f"unknown key {keys[-1]!r}. {_suggest(keys)}"
+            return f"unknown key {keys[-1]!r}. {_suggest(keys, found.section)}"
         case "missing":
             return f"{keys[-1]} is missing."
         case "value_error":
             return f"{error['ctx']['error']}."
         case "model_type" | "dict_type":
             return "expected indented `key: value` lines here."
-    found = error["input"]
+        case "path_type":
+            return "expected a path here."
     return error["msg"] + (f", not {found!r}." if isinstance(found, str | int | float) else ".")
 
 
-def _suggest(keys: KeyPath) -> str:
-    key, fields = str(keys[-1]), _section_at(keys[:-1]).model_fields
-    for name, field in fields.items():
-        if (subsection := _section_in(field)) and key in subsection.model_fields:
-            return f"It belongs under {name!r}."
-    if nearest := get_close_matches(key, fields, n=1):
-        return f"Did you mean {nearest[0]!r}?"
-    return f"The keys here are {', '.join(fields)}."
+def _suggest(keys: KeyPath, section: type[Settings]) -> str:
+    """Say where a misplaced key belongs, or else which key is spelled most like it."""
+    key, homes = str(keys[-1]), _homes()[str(keys[-1])]
+    owners = [name for name, own in HYPERPARAMETERS.items() if key in own.model_fields]
+    if owners and section in HYPERPARAMETERS.values():
+        return f"It belongs to trainer_type {' or '.join(owners)}."
+    children = [home for home in homes if home in section.model_fields]
+    parents = [home for home in reversed(keys[:-1]) if home in homes]
+    for home in (*parents, *children):
+        is_behavior = home in _BEHAVIOR_SECTIONS
+        return f"It belongs directly under {'a behavior' if is_behavior else repr(home)}."
+    if key in RunSettings.model_fields:
+        return "It belongs at the start of its line."
+    if homes and not get_close_matches(key, section.model_fields, cutoff=0.9):
+        return f"It belongs under {' or '.join(map(repr, homes))}."
+    return nearest_key(key, section.model_fields)
 
 
-def _section_at(keys: KeyPath) -> type[BaseModel]:
-    section: type[BaseModel] = RunSettings
-    remaining = iter(keys)
-    for key in remaining:
-        field = section.model_fields[str(key)]
-        if get_origin(field.annotation) in (dict, tuple):
-            next(remaining)  # The name or the index of one entry.
-        section = _section_in(field) or section
-    return section
+@cache
+def _homes() -> defaultdict[str, list[str]]:
+    """Name, for every key, the sections that have it."""
+    homes = defaultdict[str, list[str]](list)
+    for key, home in dict.fromkeys(_keys_and_homes(RunSettings)):
+        homes[key].append(home)
+    return homes
 
 
-def _section_in(field: FieldInfo) -> type[BaseModel] | None:
-    """Find the settings class of a field, or of its entries."""
-    for candidate in (*get_args(field.annotation), field.annotation):
-        if isinstance(candidate, type(BaseModel)):
-            return candidate
-    return None
+def _keys_and_homes(section: type[Settings]) -> Iterator[tuple[str, str]]:
+    for name, field in section.model_fields.items():
+        kinds = (field.annotation, *get_args(field.annotation))
+        for kind in HYPERPARAMETERS.values() if name == "hyperparameters" else kinds:
+            if isinstance(kind, type(Settings)) and issubclass(kind, Settings):
+                yield from ((key, name) for key in kind.model_fields)
+                yield from _keys_and_homes(kind)

@@ -1,8 +1,10 @@
 """The settings of a whole run. `docs/configuration.md` explains each."""
 
+import secrets
 from pathlib import Path
 from typing import Annotated, Self
 
+import yaml
 from pydantic import Field, PositiveFloat, model_validator
 
 from trainer_service.config.base import Float32, Int32, Positive, Settings, Whole
@@ -10,6 +12,7 @@ from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.parameters import ParameterSettings
 from trainer_service.core.conversation import Engine
 from trainer_service.core.errors import CorralError
+from trainer_service.core.specs import ImageOrder
 
 
 class EnvSettings(Settings):
@@ -25,6 +28,7 @@ class EnvSettings(Settings):
     max_lifetime_restarts: Annotated[Whole, Field(ge=-1)] = 10
     restarts_rate_limit_n: Annotated[Whole, Field(ge=-1)] = 1
     restarts_rate_limit_period_s: PositiveFloat = 60
+    uncompressed_image_order: ImageOrder = "hwc"
 
     @model_validator(mode="after")
     def _check_players(self) -> Self:
@@ -69,6 +73,8 @@ class CheckpointSettings(Settings):
 class TorchSettings(Settings):
     """Where the learner computes."""
 
+    is_lenient = True
+
     device: str | None = None
 
 
@@ -89,6 +95,23 @@ class RunSettings(Settings):
         """What every player is told when it connects."""
         rendering = self.engine_settings.model_dump(exclude={"no_graphics", "no_graphics_monitor"})
         return Engine(**rendering, num_areas=self.env_settings.num_areas)
+
+    def with_seed(self) -> Self:
+        """Choose a seed, unless the user has."""
+        if self.env_settings.seed != -1:
+            return self
+        env = self.env_settings.model_copy(update={"seed": secrets.randbelow(10_000)})
+        return self.model_copy(update={"env_settings": env})
+
+    def to_yaml(self) -> str:
+        """Spell out every setting, as a file that loads back the same but for `force`."""
+        data = self.model_dump(mode="json")
+        data["checkpoint_settings"]["force"] = False  # Reusing the file must delete nothing.
+        if self.default_settings is not None:
+            for behavior in data["behaviors"].values():
+                for name in self.default_settings.reward_signals.enabled:
+                    behavior["reward_signals"].setdefault(name, False)
+        return yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
 
     def for_behavior(self, name: str) -> BehaviorSettings:
         """Find the settings of a behaviour that a player has announced.

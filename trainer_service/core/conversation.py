@@ -134,6 +134,7 @@ class Assignment(NamedTuple):
 
     network_json: str
     acting_graph: ActingGraph | None
+    memory_size: int = 0
     training: bool = False
     window_steps: int = 0
 

@@ -39,11 +39,12 @@ class Fragment:
     later fragment.
     """
 
-    observations: tuple[Floats, ...]  # [R, *shape] for each sensor
+    observations: tuple[Array, ...]  # [R, *shape] for each sensor
     action_mask: Bools  # [R, C] true where a choice is allowed
     continuous: Floats  # [R, K] as sampled, before Unity's clipping and scaling
     discrete: Ints  # [R, D]
     log_probs: Floats  # [R, A] under the policy that acted
+    memory: Floats  # [R, M] what the agent remembered when it decided
     policy_version: Ints  # [R] of the policy that acted
     reward: Floats  # [R]
     group_reward: Floats  # [R]
@@ -63,24 +64,38 @@ class Fragment:
         return int(np.count_nonzero(self.kind == RowKind.DECISION))
 
     @staticmethod
-    def layout(spec: BehaviorSpec) -> dict[str, Column]:
+    def layout(spec: BehaviorSpec, memory_size: int = 0) -> dict[str, Column]:
         """Describe every column, by the name that `columns` gives it.
 
         Args:
             spec: The behaviour whose rows these are.
+            memory_size: M.
         """
         actions = spec.actions
         return {
-            **{f"obs_{i}": Column("<f4", s.shape) for i, s in enumerate(spec.observations)},
+            **{f"obs_{i}": Column(s.dtype, s.shape) for i, s in enumerate(spec.observations)},
             "action_mask": Column("?", (actions.choices,)),
             "continuous": Column("<f4", (actions.continuous_size,)),
             "discrete": Column("<i4", (actions.branches,)),
             "log_probs": Column("<f4", (actions.continuous_size + actions.branches,)),
+            "memory": Column("<f4", (memory_size,)),
             "kind": Column("u1"),
             "tick": Column("<i8"),
             **dict.fromkeys(("reward", "group_reward"), Column("<f4")),
             **dict.fromkeys(("policy_version", "player", "agent", "team", "group"), Column("<i4")),
         }
+
+    @classmethod
+    def zeros(cls, rows: int, spec: BehaviorSpec, memory_size: int = 0) -> Self:
+        """Make rows to be filled in.
+
+        Args:
+            rows: How many.
+            spec: The behaviour whose rows these are.
+            memory_size: M.
+        """
+        layout = cls.layout(spec, memory_size).items()
+        return cls.from_columns({name: np.zeros((rows, *c.shape), c.dtype) for name, c in layout})
 
     def columns(self) -> dict[str, Array]:
         """Return every array by name, with sensor i as `obs_i`."""

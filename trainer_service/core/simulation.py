@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from trainer_service.core.arrays import Bools, Floats, Ints
+from trainer_service.core.arrays import Array, Bools, Floats, Ints
 from trainer_service.core.conversation import PlayerStat, Sampler
 from trainer_service.core.specs import BehaviorSpec
 
@@ -23,7 +23,7 @@ class Entries:
     spec: BehaviorSpec
     agent: Ints  # [R] ids
     kind: Ints  # [R] RowKind
-    observations: tuple[Floats, ...]  # [R, *shape] for each sensor
+    observations: tuple[Array, ...]  # [R, *shape] for each sensor
     action_mask: Bools  # [R, C] true where a choice is allowed
     reward: Floats  # [R] since the agent's previous entry
     group_reward: Floats  # [R]
@@ -72,3 +72,18 @@ class Reply:
     actions: Mapping[Brain, Actions] = field(default_factory=dict)
     parameters: Mapping[str, Sampler] = field(default_factory=dict)
     reset: bool = False
+
+
+class Steppable(Protocol):
+    """Anything that turns replies into ticks."""
+
+    def step(self, reply: Reply) -> Tick:
+        """Simulate until some agent has something to say.
+
+        Args:
+            reply: The answer to the previous tick; at first, a reset.
+        """
+
+    def close(self) -> None:
+        """Free whatever it holds."""
+        return

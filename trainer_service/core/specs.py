@@ -1,6 +1,10 @@
 """What a behaviour's agents sense and what they can do."""
 
 from dataclasses import dataclass, field
+from typing import Literal
+
+ImageOrder = Literal["hwc", "chw"]
+"""How the floats of an uncompressed image lie in Unity's message, whatever its shape says."""
 
 
 @dataclass(frozen=True)
@@ -9,13 +13,25 @@ class ObservationSpec:
 
     Attributes:
         name: Unity's name for it. A policy does not depend on it, so equality ignores it.
-        shape: The shape of one agent's reading.
+        shape: Of one agent's reading: a vector, a buffer of (entities, features), or an image of
+            (channels, height, width).
         is_goal: Whether Unity marks it as a goal signal.
+        is_8_bit: Whether it is an image of bytes, in which 255 stands for 1.
     """
 
     name: str = field(compare=False)
     shape: tuple[int, ...]
     is_goal: bool = False
+    is_8_bit: bool = False
+
+    @property
+    def dtype(self) -> str:
+        """The NumPy type of its readings."""
+        return "u1" if self.is_8_bit else "<f4"
+
+    def describe(self) -> str:
+        """Put it into words, for a message."""
+        return f"{list(self.shape)}{' 8-bit' * self.is_8_bit}{' goal' * self.is_goal}"
 
 
 @dataclass(frozen=True)
@@ -40,6 +56,13 @@ class ActionSpec:
         """The width of an action mask."""
         return sum(self.branch_sizes)
 
+    def describe(self) -> str:
+        """Put them into words, for a message."""
+        parts = [f"continuous actions [{self.continuous_size}]"] if self.continuous_size else []
+        if self.branch_sizes:
+            parts.append(f"discrete branches {list(self.branch_sizes)}")
+        return ", ".join(parts) or "no actions"
+
 
 @dataclass(frozen=True)
 class BehaviorSpec:
@@ -57,10 +80,5 @@ class BehaviorSpec:
 
     def describe(self) -> str:
         """Put the sensors and actions into words, for a message."""
-        shapes = [list(sensor.shape) for sensor in self.observations]
-        parts = [f"observations {shapes}"]
-        if self.actions.continuous_size:
-            parts.append(f"continuous actions [{self.actions.continuous_size}]")
-        if self.actions.branch_sizes:
-            parts.append(f"discrete branches {list(self.actions.branch_sizes)}")
-        return ", ".join(parts)
+        sensors = ", ".join(sensor.describe() for sensor in self.observations)
+        return f"observations [{sensors}], {self.actions.describe()}"

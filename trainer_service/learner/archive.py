@@ -9,13 +9,8 @@ from torch import Tensor
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.run import CheckpointSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.learner.checkpoint import (
-    SUFFIX,
-    Description,
-    find_checkpoints,
-    load_checkpoint,
-    write_checkpoint,
-)
+from trainer_service.learner.checkpoint import load_checkpoint, write_checkpoint
+from trainer_service.learner.description import SUFFIX, Description, find_checkpoints
 from trainer_service.learner.run_folder import RunFolder, write_atomically
 from trainer_service.policy.export import export_onnx
 from trainer_service.policy.policy import Policy

@@ -1,62 +1,31 @@
 """The checkpoint format: one safetensors file, with a JSON description in its header."""
 
+import json
 import logging
-import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
 
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from torch import Tensor
 
-from trainer_service.core.errors import CorralError, NotSupportedError
-from trainer_service.core.run_stats import Ledger
-from trainer_service.core.specs import BehaviorSpec
+from trainer_service.config.network import NetworkSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.learner.description import HEADER_KEY, Description, read_description
 from trainer_service.learner.run_folder import write_atomically
+from trainer_service.policy.policy import Policy
 
 log = logging.getLogger(__name__)
 
-SUFFIX = ".safetensors"
-_HEADER_KEY = "corral"
-_SHAPING_SETTINGS = ("normalize", "hidden_units", "num_layers")
-
-
-class Description(BaseModel, frozen=True):
-    """What a checkpoint says of itself.
-
-    Attributes:
-        format_version: Rises when an older release could no longer read the file.
-        spec: The behaviour's sensors and actions.
-        settings: Its section of the configuration.
-        step: Its step.
-        policy_version: How many updates it has had.
-        ledger: Where its decisions went.
-        mean_reward: Over its last 100 episodes.
-        created: In seconds since 1970.
-    """
-
-    format_version: Literal[1] = 1
-    spec: BehaviorSpec
-    settings: dict[str, Any]
-    step: int
-    policy_version: int
-    ledger: Ledger
-    mean_reward: float | None
-    created: float
-
-
-def find_checkpoints(folder: Path) -> list[Path]:
-    """List a behaviour's checkpoints, oldest first.
-
-    Args:
-        folder: The behaviour's, which need not exist.
-    """
-    pattern = re.compile(rf".+-(\d+){re.escape(SUFFIX)}")
-    matches = ((pattern.fullmatch(path.name), path) for path in folder.glob(f"*{SUFFIX}"))
-    return [path for _, path in sorted((int(m[1]), path) for m, path in matches if m)]
+_SHAPING_SETTINGS = (
+    "normalize",
+    "hidden_units",
+    "num_layers",
+    "vis_encode_type",
+    "goal_conditioning_type",
+    "memory",
+)
 
 
 def write_checkpoint(path: Path, description: Description, state: Mapping[str, Tensor]) -> None:
@@ -68,32 +37,8 @@ def write_checkpoint(path: Path, description: Description, state: Mapping[str, T
         state: Tensors by name, on any device.
     """
     copies = {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
-    header = {_HEADER_KEY: description.model_dump_json()}
+    header = {HEADER_KEY: description.model_dump_json()}
     write_atomically(path, safetensors.torch.save(copies, header))
-
-
-def read_description(path: Path) -> Description:
-    """Read a checkpoint's header alone.
-
-    Args:
-        path: The file.
-
-    Raises:
-        CorralError: It is missing, damaged, or of a format that this release does not know.
-    """
-    if path.suffix == ".pt":
-        raise NotSupportedError(f"Loading the ML-Agents checkpoint {path}")
-    try:
-        with safe_open(path, "pt") as file:
-            return Description.model_validate_json((file.metadata() or {}).get(_HEADER_KEY, "{}"))
-    except (OSError, SafetensorError) as error:
-        raise CorralError(f"Cannot read the checkpoint {path}: {error}") from None
-    except ValidationError as error:
-        if any(problem["loc"] == ("format_version",) for problem in error.errors()):
-            raise CorralError(
-                f"{path} was written by a newer corral. Upgrade to read it."
-            ) from None
-        raise CorralError(f"{path} is not a corral checkpoint.") from None
 
 
 def load_checkpoint(path: Path, state: Mapping[str, Tensor], *, whole_policy: bool) -> Description:
@@ -113,7 +58,7 @@ def load_checkpoint(path: Path, state: Mapping[str, Tensor], *, whole_policy: bo
     misfits = sorted({_module(n) for n in (state.keys() | saved) - fitting if not _is_adams(n)})
     if whole_policy and (in_policy := [name for name in misfits if name.startswith("policy.")]):
         network = description.settings["network_settings"]
-        shape = ", ".join(f"{key}: {str(network[key]).lower()}" for key in _SHAPING_SETTINGS)
+        shape = ", ".join(f"{key}: {json.dumps(network[key])}" for key in _SHAPING_SETTINGS)
         raise CorralError(
             f"{path} does not fit this run, first at {in_policy[0]}. It was trained with "
             f"{description.spec.describe()}, and {shape}. Restore these, or start a new run with "
@@ -128,9 +73,25 @@ def load_checkpoint(path: Path, state: Mapping[str, Tensor], *, whole_policy: bo
     return description
 
 
+def load_policy(path: Path) -> Policy:
+    """Rebuild a policy from its checkpoint alone.
+
+    Args:
+        path: The file.
+
+    Raises:
+        CorralError: It cannot be read.
+    """
+    description = read_description(path)
+    policy = Policy(description.spec, NetworkSettings(**description.settings["network_settings"]))
+    with safe_open(path, "pt") as file:
+        policy.load_state_dict({n: file.get_tensor(f"policy.{n}") for n in policy.state_dict()})
+    return policy
+
+
 def _module(tensor_name: str) -> str:
     return tensor_name.rpartition(".")[0]
 
 
 def _is_adams(tensor_name: str) -> bool:
-    return tensor_name.startswith("adam.")
+    return "adam" in tensor_name.split(".")

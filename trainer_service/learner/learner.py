@@ -23,9 +23,9 @@ from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.run_stats import RunStats
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.learner.checkpoint import find_checkpoints, read_description
 from trainer_service.learner.connection import Connection
 from trainer_service.learner.curriculum import Curriculum
+from trainer_service.learner.description import find_checkpoints, read_description
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.learner.status_files import StatusFiles
 from trainer_service.learner.trainer import RunContext, Trainer
@@ -146,7 +146,7 @@ class Learner:
             trainer.add_player_stats(report.stats)
         for delivery in report.deliveries:
             if trainer := trainers.get(delivery.behavior):
-                trainer.intake.deliver(connection, delivery)
+                trainer.deliver(connection, delivery)
         if report.farewell is not None:
             self._hear_farewell(connection, report.farewell)
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 
-import yaml
 from filelock import FileLock, Timeout
 
 from trainer_service.config.run import CheckpointSettings, RunSettings
@@ -124,10 +123,7 @@ class RunFolder:
         if options.force and not options.resume and not self._never_trained():
             log.info("Replacing the earlier run in %s.", self.path)
             self._clear()
-        resolved = settings.model_dump(mode="json")
-        resolved["checkpoint_settings"]["force"] = False  # Reusing the file must delete nothing.
-        text = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
-        write_atomically(self.configuration, text.encode())
+        write_atomically(self.configuration, settings.to_yaml().encode())
 
     def _check(self, options: CheckpointSettings) -> None:
         if options.resume:

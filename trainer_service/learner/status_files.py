@@ -10,7 +10,7 @@ from typing import Any
 
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats
-from trainer_service.learner.checkpoint import find_checkpoints, read_description
+from trainer_service.learner.description import find_checkpoints, read_description
 from trainer_service.learner.run_folder import RunFolder, write_atomically
 
 

@@ -6,23 +6,27 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
+from trainer_service.compute.workshop import Workshop
 from trainer_service.config.run import RunSettings
 from trainer_service.core.conversation import ActingGraph, Assignment, Delivery, PlayerStat, Weights
-from trainer_service.core.errors import CorralError
+from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.run_stats import BehaviorStats
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
+from trainer_service.demos.library import load_demonstrations
 from trainer_service.learner.archive import Archive
-from trainer_service.learner.checkpoint import Description
+from trainer_service.learner.connection import Connection
 from trainer_service.learner.curriculum import Curriculum
+from trainer_service.learner.description import Description
 from trainer_service.learner.intake import Intake, Progress
 from trainer_service.learner.lag import LagMeter
-from trainer_service.optimizers.registry import ALGORITHMS
+from trainer_service.optimizers.registry import ALGORITHMS, build_optimizer
 from trainer_service.policy.acting_graph import build_acting_graph
 from trainer_service.stats.episode_rewards import EpisodeRewards
 from trainer_service.stats.tracker import Tracker
@@ -72,9 +76,10 @@ class Trainer:
         self._inference = run.settings.checkpoint_settings.inference
         self._archive = Archive(spec.name, settings, run.settings.checkpoint_settings)
 
-        algorithm = ALGORITHMS[settings.trainer_type]
-        seed = derive_seed(run.settings.env_settings.seed, spec.name)
-        self._optimizer = algorithm.optimizer(spec, settings, run.device, seed)
+        env, network = run.settings.env_settings, settings.network_settings
+        demonstrations = cache(partial(load_demonstrations, spec, env.uncompressed_image_order))
+        shop = Workshop(spec, run.device, derive_seed(env.seed, spec.name), demonstrations)
+        self._optimizer = build_optimizer(settings, shop)
         resumed = self._archive.restore(self._optimizer.state())
         start = Progress(resumed.step, resumed.ledger) if resumed else Progress()
         self._version = resumed.policy_version if resumed else 0
@@ -89,9 +94,9 @@ class Trainer:
         self.intake = Intake(
             spec.name,
             settings.max_steps,
-            algorithm.experience(settings),
+            ALGORITHMS[settings.trainer_type].experience(settings),
             start,
-            Assignment(settings.network_settings.model_dump_json(), self._acting_graph()),
+            Assignment(network.model_dump_json(), self._acting_graph(), network.memory_size),
             Weights(self._version, self._optimizer.policy.dump_weights()),
             lockstep=run.lockstep,
             inference=self._inference,
@@ -117,6 +122,21 @@ class Trainer:
             if step >= checkpoint_step and self.intake.is_training and not self.intake.is_closed:
                 self._save(is_last=False)
         self._save(is_last=True)
+
+    def deliver(self, connection: Connection, delivery: Delivery) -> None:
+        """Pass a delivery to the intake.
+
+        Args:
+            connection: Where it came from.
+            delivery: Of this behaviour.
+
+        Raises:
+            ProtocolError: Its memory is not of the size that the worker was assigned.
+        """
+        size = self._settings.network_settings.memory_size
+        if delivery.fragment is not None and delivery.fragment.memory.shape[1] != size:
+            raise ProtocolError(f"The memory of {self.spec.name!r} must have {size} floats.")
+        self.intake.deliver(connection, delivery)
 
     def add_player_stats(self, stats: Sequence[PlayerStat]) -> None:
         """Record what the scene reported, for the next summary.

@@ -55,7 +55,7 @@ def encode_request(body: Hello | Report) -> pb.RolloutRequest:
             episodes=(pb.Episode(**episode._asdict()) for episode in delivery.episodes),
         )
         if delivery.fragment is not None:
-            message.fragment.rows = len(delivery.fragment)
+            message.fragment.rows, message.fragment.memory_size = delivery.fragment.memory.shape
             for name, column in delivery.fragment.columns().items():
                 message.fragment.columns[name] = column.tobytes()
     return request
@@ -150,7 +150,7 @@ def _encode_spec(spec: BehaviorSpec) -> pb.BehaviorSpec:
     return pb.BehaviorSpec(
         name=spec.name,
         observations=(
-            pb.ObservationSpec(name=s.name, shape=s.shape, is_goal=s.is_goal)
+            pb.ObservationSpec(name=s.name, shape=s.shape, is_goal=s.is_goal, is_8_bit=s.is_8_bit)
             for s in spec.observations
         ),
         continuous_size=spec.actions.continuous_size,
@@ -161,7 +161,10 @@ def _encode_spec(spec: BehaviorSpec) -> pb.BehaviorSpec:
 def _decode_spec(spec: pb.BehaviorSpec) -> BehaviorSpec:
     return BehaviorSpec(
         spec.name,
-        tuple(ObservationSpec(s.name, tuple(s.shape), s.is_goal) for s in spec.observations),
+        tuple(
+            ObservationSpec(s.name, tuple(s.shape), s.is_goal, s.is_8_bit)
+            for s in spec.observations
+        ),
         ActionSpec(spec.continuous_size, tuple(spec.branch_sizes)),
     )
 
@@ -180,7 +183,7 @@ def _decode_delivery(delivery: pb.Delivery, specs: Mapping[str, BehaviorSpec]) -
 
 def _decode_fragment(fragment: pb.Fragment, spec: BehaviorSpec) -> Fragment:
     columns = {}
-    for name, column in Fragment.layout(spec).items():
+    for name, column in Fragment.layout(spec, fragment.memory_size).items():
         data, shape = fragment.columns.get(name, b""), (fragment.rows, *column.shape)
         if len(data) != math.prod(shape) * np.dtype(column.dtype).itemsize:
             raise ProtocolError(
@@ -201,6 +204,7 @@ def _encode_assignment(assignment: Assignment) -> pb.Assignment:
     return pb.Assignment(
         network_json=assignment.network_json,
         acting_graph=graph and pb.ActingGraph(model=graph.model, weight_names=graph.weight_names),
+        memory_size=assignment.memory_size,
         training=assignment.training,
         window_steps=assignment.window_steps,
     )
@@ -211,6 +215,7 @@ def _decode_assignment(assignment: pb.Assignment) -> Assignment:
     return Assignment(
         assignment.network_json,
         graph if assignment.HasField("acting_graph") else None,
+        assignment.memory_size,
         assignment.training,
         assignment.window_steps,
     )

@@ -1,20 +1,19 @@
 """Unity's messages, from the trainer's side."""
 
-from collections.abc import Sequence
 from importlib.metadata import version
 from itertools import filterfalse
 from operator import attrgetter
 
 import numpy as np
 
-from trainer_service.core.arrays import Bools, Floats
 from trainer_service.core.conversation import Engine
-from trainer_service.core.errors import CorralError, NotSupportedError, ProtocolError
-from trainer_service.core.fragment import RowKind
-from trainer_service.core.simulation import Brain, Entries, Reply, Tick
-from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainer_service.core.errors import CorralError, ProtocolError
+from trainer_service.core.simulation import Brain, Reply, Tick
+from trainer_service.core.specs import ActionSpec, ImageOrder
 from trainer_service.messages import side_channels
+from trainer_service.messages.agents import AgentReader, action_spec
 from trainer_service.messages.generated import exchange_pb2 as pb
+from trainer_service.messages.sensors import ImageConventions
 
 COMMUNICATION_VERSION = "1.5.0"
 CARRY_ON, CLOSING = 200, 400
@@ -28,11 +27,7 @@ CAPABILITIES = pb.Capabilities(
     multi_agent_groups=True,
 )
 
-# These read every agent of every message, so they keep the loop over agents out of Python.
-_SCALAR_TYPES = {"id": "<i4", "reward": "<f4", "group_id": "<i4", "group_reward": "<f4"}
-_SCALARS, _scalars = np.dtype(list(_SCALAR_TYPES.items())), attrgetter(*_SCALAR_TYPES)
 _is_done = attrgetter("done")
-_ENDINGS = {False: RowKind.TERMINATED, True: RowKind.TRUNCATED}
 
 
 def closing_message() -> pb.Message:
@@ -43,10 +38,15 @@ def closing_message() -> pb.Message:
 class UnityCodec:
     """Translates the exchange with one player, which describes each brain only once."""
 
-    def __init__(self) -> None:
-        """Start before the handshake."""
+    def __init__(self, image_order: ImageOrder = "hwc") -> None:
+        """Start before the handshake.
+
+        Args:
+            image_order: Of the player's uncompressed images.
+        """
+        self._images = ImageConventions(order=image_order)
         self._actions: dict[str, ActionSpec] = {}  # by Unity's key, `Name?team=0`
-        self._brains: dict[str, tuple[Brain, BehaviorSpec]] = {}
+        self._brains: dict[str, tuple[Brain, AgentReader]] = {}
         self._keys: dict[Brain, str] = {}
         self._reads_legacy_actions = False
 
@@ -70,6 +70,8 @@ class UnityCodec:
                 "Build it with com.unity.ml-agents 1.0 or newer."
             )
         self._reads_legacy_actions = minor in ("0", "1", "2")
+        is_recent = about.package_version.partition(".")[0] not in ("", "0", "1", "2")
+        self._images = self._images._replace(channels_first=is_recent)
         initialization = pb.Initialization(
             seed=seed,
             communication_version=COMMUNICATION_VERSION,
@@ -88,22 +90,21 @@ class UnityCodec:
             request: The player's message.
 
         Raises:
-            CorralError: It contradicts what the player said before, or holds a sensor of an
-                unsupported kind.
+            CorralError: It contradicts what the player said before, or has an unusable sensor.
         """
         for described in request.output.introduction.brains:
-            self._actions[described.name] = _action_spec(described)
+            self._actions[described.name] = action_spec(described)
         endings, decisions = {}, {}
         # Sorted, because the order of a protobuf map changes from run to run.
         for key, agents in sorted(request.output.step.agents.items()):
             if not (infos := agents.infos[:]):
                 continue
-            brain, spec = self._brains.get(key) or self._meet(key, infos[0])
+            brain, reader = self._brains.get(key) or self._meet(key, infos[0])
             if any(map(_is_done, infos)):
-                endings[brain] = _entries(spec, list(filter(_is_done, infos)), are_endings=True)
+                endings[brain] = reader.read(list(filter(_is_done, infos)))
                 infos = list(filterfalse(_is_done, infos))
             if infos:
-                decisions[brain] = _entries(spec, infos, are_endings=False)
+                decisions[brain] = reader.read(infos)
         return Tick(
             endings, decisions, side_channels.decode_stats(request.output.step.side_channel)
         )
@@ -135,8 +136,7 @@ class UnityCodec:
                     add(continuous=values.tobytes(), discrete=choices)
         return message
 
-    def _meet(self, key: str, first: pb.AgentInfo) -> tuple[Brain, BehaviorSpec]:
-        """Learn a brain's sensors from its first agent."""
+    def _meet(self, key: str, first: pb.AgentInfo) -> tuple[Brain, AgentReader]:
         if key not in self._actions:
             raise ProtocolError(f"The player sent agents of {key!r} without describing it.")
         name, _, team = key.partition("?team=")
@@ -144,71 +144,6 @@ class UnityCodec:
             brain = Brain(name, int(team or 0))
         except ValueError:
             raise ProtocolError(f"The team of {key!r} is not a number.") from None
-        sensors = tuple(_observation_spec(name, reading) for reading in first.observations)
         self._keys[brain] = key
-        self._brains[key] = brain, BehaviorSpec(name, sensors, self._actions[key])
+        self._brains[key] = brain, AgentReader(name, self._actions[key], first, self._images)
         return self._brains[key]
-
-
-def _action_spec(brain: pb.Brain) -> ActionSpec:
-    spec = brain.action_spec
-    if spec.continuous_size or spec.branch_count:
-        return ActionSpec(spec.continuous_size, tuple(spec.branch_sizes))
-    if brain.legacy_is_continuous:
-        return ActionSpec(continuous_size=sum(brain.legacy_action_sizes[:1]))
-    return ActionSpec(branch_sizes=tuple(brain.legacy_action_sizes))
-
-
-def _observation_spec(behavior: str, reading: pb.Observation) -> ObservationSpec:
-    if len(reading.shape) != 1:
-        kind = "buffer" if len(reading.shape) == 2 else "camera or grid"
-        raise NotSupportedError(
-            f"The sensor {reading.name!r} of {behavior!r}, a {kind} sensor "
-            f"of shape {list(reading.shape)},"
-        )
-    return ObservationSpec(reading.name, tuple(reading.shape), reading.is_goal)
-
-
-def _entries(spec: BehaviorSpec, infos: Sequence[pb.AgentInfo], *, are_endings: bool) -> Entries:
-    scalars = np.fromiter(map(_scalars, infos), _SCALARS, len(infos))
-    if are_endings:
-        kind = np.array([_ENDINGS[info.max_step_reached] for info in infos], np.uint8)
-    else:
-        kind = np.zeros(len(infos), np.uint8)  # RowKind.DECISION
-    return Entries(
-        spec,
-        agent=scalars["id"],
-        kind=kind,
-        observations=_observations(spec, infos),
-        action_mask=_action_mask(spec.actions, infos),
-        reward=scalars["reward"],
-        group_reward=scalars["group_reward"],
-        group=scalars["group_id"],
-    )
-
-
-def _observations(spec: BehaviorSpec, infos: Sequence[pb.AgentInfo]) -> tuple[Floats, ...]:
-    # Slicing a repeated field is much faster than iterating over it.
-    readings = [reading.floats.packed for info in infos for reading in info.observations[:]]
-    sizes = [4 * sensor.shape[0] for sensor in spec.observations]
-    if list(map(len, readings)) != sizes * len(infos):
-        found = {tuple(len(r.floats.packed) // 4 for r in info.observations) for info in infos}
-        raise CorralError(
-            f"The agents of {spec.name!r} began with {spec.describe()}, but now have sensors of "
-            f"{' and '.join(str(list(each)) for each in sorted(found))} floats. "
-            "Agents that share a Behavior Name must have the same sensors."
-        )
-    return tuple(
-        np.frombuffer(b"".join(readings[i :: len(sizes)]), "<f4").reshape(len(infos), size // 4)
-        for i, size in enumerate(sizes)
-    )
-
-
-def _action_mask(actions: ActionSpec, infos: Sequence[pb.AgentInfo]) -> Bools:
-    """Turn Unity's "forbidden" into "allowed". A mask of the wrong length forbids nothing."""
-    if (size := actions.choices) == 0:
-        return np.empty((len(infos), 0), bool)
-    masks = (info.forbidden_actions for info in infos)
-    forbidden = b"".join(mask if len(mask) == size else bytes(size) for mask in masks)
-    allowed: Bools = np.frombuffer(forbidden, np.uint8) == 0
-    return allowed.reshape(len(infos), size)

@@ -1,41 +1,33 @@
 """The value network."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 
-from trainer_service.policy.layers import Body
+from trainer_service.policy.layers import xavier_linear
+from trainer_service.policy.trunk import Trunk
 
 
 class Critic(nn.Module):
     """Estimates the discounted return of each reward signal."""
 
-    def __init__(self, body: Body | None, width: int, signals: Iterable[str]) -> None:
+    def __init__(self, trunk: Trunk | None, width: int, signals: Iterable[str]) -> None:
         """Add a head for each signal.
 
         Args:
-            body: The critic's own, or None to read the policy's features (`shared_critic`).
-            width: H.
+            trunk: The critic's own, or None to read the policy's features (`shared_critic`).
+            width: Of the features.
             signals: Their names, in the order of the values.
         """
         super().__init__()
-        self.body = body
-        self.heads = nn.ModuleDict({name: _value_head(width) for name in signals})
+        self.trunk = trunk
+        self.heads = nn.ModuleDict({name: xavier_linear(width, 1) for name in signals})
 
-    def forward(self, inputs: Sequence[Tensor], policy_features: Tensor) -> Tensor:
+    def forward(self, features: Tensor) -> Tensor:
         """Estimate values, [B, S].
 
         Args:
-            inputs: Normalised observations, [B, *shape] for each sensor.
-            policy_features: [B, H] from the policy's body.
+            features: [B, width] from its trunk, or else from the policy's.
         """
-        features = policy_features if self.body is None else self.body(inputs)
         return torch.cat([head(features) for head in self.heads.values()], dim=1)
-
-
-def _value_head(width: int) -> nn.Linear:
-    head = nn.Linear(width, 1)
-    nn.init.xavier_uniform_(head.weight)
-    nn.init.zeros_(head.bias)
-    return head

@@ -11,6 +11,15 @@ from trainer_service.policy.policy import Policy
 Minibatch = TypeVar("Minibatch")
 
 
+def prefixed(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Join the states of several parts.
+
+    Args:
+        parts: By the name that is to go before each of their tensors' names.
+    """
+    return {f"{part}.{name}": t for part, state in parts.items() for name, t in state.items()}
+
+
 class Prepared(NamedTuple, Generic[Minibatch]):
     """One update, ready to run.
 

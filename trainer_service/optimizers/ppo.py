@@ -1,29 +1,32 @@
 """Proximal policy optimisation that tolerates slightly stale experience."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
+from trainer_service.compute.adam import Adam
+from trainer_service.compute.batch import Batch, upload
+from trainer_service.compute.dealing import Dealer, Hand
+from trainer_service.compute.workshop import Workshop
+from trainer_service.config.algorithms import PPOSettings
 from trainer_service.config.behavior import BehaviorSettings
-from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.optimizers import maths
-from trainer_service.optimizers.adam import Adam
 from trainer_service.optimizers.critic import Critic
-from trainer_service.optimizers.optimizer import Optimizer, Prepared
-from trainer_service.policy.layers import Body, seeded
-from trainer_service.policy.policy import Evaluation, Policy
-from trainer_service.rewards.batch import Batch, upload
+from trainer_service.optimizers.optimizer import Optimizer, Prepared, prefixed
+from trainer_service.optimizers.timelines import CarriedMemory, Timelines
+from trainer_service.policy.layers import seeded
+from trainer_service.policy.memory import Sequences
+from trainer_service.policy.policy import Policy
+from trainer_service.policy.trunk import Trunk
 from trainer_service.rewards.registry import REWARD_SIGNALS
-from trainer_service.rewards.signal import RewardSignal
 
 MAX_LAG_WEIGHT = 10.0
 _VALUE_LOSS_WEIGHT = 0.5
-_ROWS_PER_PASS = 4096  # Bounds the memory for activations while a whole buffer is evaluated.
+_LEAST_ROWS_PER_PASS = 256
 
 
 class Schedules(NamedTuple):
@@ -34,69 +37,76 @@ class Schedules(NamedTuple):
     beta: float
 
 
-class PPOMinibatch(NamedTuple):
-    """Some steps, and what the update has fixed for them."""
+class Targets(NamedTuple):
+    """What an update has fixed for some steps."""
 
-    steps: Batch
     proximal_log_probs: Tensor  # [B, A]
     weighted_advantage: Tensor  # [B, A]
     returns: Tensor  # [B, S]
+
+
+class PPOMinibatch(NamedTuple):
+    """All that one gradient step needs."""
+
+    steps: Batch
+    targets: Targets
+    sequences: Sequences
+    memories: list[Tensor]  # [Q, M] for each trunk
     schedules: Schedules
 
-    def select(self, indices: Tensor) -> "PPOMinibatch":
-        """Narrow it.
 
-        Args:
-            indices: Of the steps to keep.
-        """
-        return PPOMinibatch(
-            self.steps.select(indices),
-            self.proximal_log_probs.index_select(0, indices),
-            self.weighted_advantage.index_select(0, indices),
-            self.returns.index_select(0, indices),
-            self.schedules,
-        )
+class _Review(NamedTuple):
+    """What the networks make of an update's steps before it changes them."""
+
+    log_probs: Tensor  # [N, A]
+    values: Tensor  # [N, S]
+    next_values: Tensor  # [N, S]
+    memories: list[Tensor]  # [N, M] before each step, for each trunk
 
 
 class PPO(Optimizer[PPOMinibatch]):
     """ML-Agents' PPO, with the clip centred on the policy as each update finds it."""
 
-    def __init__(
-        self, spec: BehaviorSpec, settings: BehaviorSettings, device: torch.device, seed: int
-    ) -> None:
+    def __init__(self, settings: BehaviorSettings, shop: Workshop) -> None:
         """Build the networks with fresh weights.
 
         Args:
-            spec: The behaviour's sensors and actions.
-            settings: How it is to be trained.
-            device: Where to compute.
-            seed: Decides the weights and the shuffles, alike on every device.
+            settings: How the behaviour is to be trained.
+            shop: What they are built with.
         """
-        self._settings, self._device = settings.hyperparameters, device
-        self._shuffler = np.random.default_rng(seed)
-        with seeded(seed):
-            self.policy = Policy(spec, settings.network_settings)
-            body = None if self._settings.shared_critic else Body(spec, settings.network_settings)
-            self.critic = Critic(body, self.policy.body.width, settings.reward_signals)
-            self.signals: dict[str, RewardSignal] = {
-                name: REWARD_SIGNALS[name](spec, signal).to(device)
-                for name, signal in settings.reward_signals.items()
-            }
-        networks = nn.ModuleDict({"policy": self.policy, "critic": self.critic}).to(device)
+        assert isinstance(settings.hyperparameters, PPOSettings)
+        self._settings, self._device = settings.hyperparameters, shop.device
+        network, signals = settings.network_settings, settings.reward_signals.enabled
+        with seeded(shop.seed):
+            self.policy = Policy(shop.spec, network)
+            own_trunk = None if self._settings.shared_critic else Trunk(shop.spec, network)
+            self.critic = Critic(own_trunk, self.policy.trunk.width, signals)
+            self.signals = {name: REWARD_SIGNALS[name](s, shop) for name, s in signals.items()}
+        networks = nn.ModuleDict({"policy": self.policy, "critic": self.critic}).to(shop.device)
         self._adam = Adam(networks.named_parameters())
+        # The policy reads the first and the critic the last, which may be the same.
+        self._trunks = [self.policy.trunk, *([own_trunk] if own_trunk else [])]
+        self._critic_memory = CarriedMemory(network.memory_size, shop.device)
+
+        batch_size, epochs = self._settings.batch_size, self._settings.num_epoch
+        self._dealer = Dealer(
+            batch_size, network.sequence_length, epochs, shop.rng("shuffle"), shop.device
+        )
+        # So that evaluating a whole buffer needs little more memory than training does.
+        self._rows_per_pass = max(batch_size, _LEAST_ROWS_PER_PASS)
 
     @override
     @torch.no_grad()
     def prepare(self, trajectories: Trajectories, progress: float) -> Prepared[PPOMinibatch]:
         steps = Batch.upload(trajectories, self._device)
         is_last = upload(trajectories.is_last, self._device)
-        self.policy.normalizer.absorb(steps.observations)
-        row_log_probs, row_values = self._evaluate_rows(steps)
-        values, next_values = row_values[steps.decision], row_values[steps.outcome]
+        self.policy.normalizer.absorb(steps.row_observations, steps.decision)
+        proximal, values, next_values, memories = self._review(steps, trajectories)
 
-        rewards, by_signal = {}, []
+        rewards, by_signal, passes = {}, [], steps.split(self._rows_per_pass)
         for head, (name, signal) in enumerate(self.signals.items()):
-            rewards[name] = signal.evaluate(steps).scaled
+            signal.absorb(steps)
+            rewards[name] = torch.cat([signal.evaluate(part).scaled for part in passes])
             is_over = steps.terminated & signal.ends_with_episode
             by_signal.append(
                 maths.generalized_advantages(
@@ -110,11 +120,19 @@ class PPO(Optimizer[PPOMinibatch]):
             )
         advantages = torch.stack(by_signal, dim=1)  # [N, S]
 
-        proximal = row_log_probs[steps.decision]
         weights = maths.lag_weights(proximal, steps.behavior_log_probs, cap=MAX_LAG_WEIGHT)
         advantage = maths.standardized(advantages.mean(dim=1, keepdim=True))
         schedules = self._schedules(progress)
-        whole = PPOMinibatch(steps, proximal, weights * advantage, advantages + values, schedules)
+        targets = Targets(proximal, weights * advantage, advantages + values)
+
+        def gather(hand: Hand) -> PPOMinibatch:
+            return PPOMinibatch(
+                steps.select(hand.steps),
+                Targets(*(target.index_select(0, hand.steps) for target in targets)),
+                hand.sequences,
+                [memory.index_select(0, hand.first_steps) for memory in memories],
+                schedules,
+            )
 
         statistics: dict[str, Tensor | float] = {
             "Policy/Learning Rate": schedules.learning_rate,
@@ -123,19 +141,24 @@ class PPO(Optimizer[PPOMinibatch]):
         }
         for head, name in enumerate(self.signals):
             statistics[f"Policy/{name.capitalize()} Value Estimate"] = values[:, head].mean()
-        return Prepared(self._minibatches(whole), rewards, statistics)
+        return Prepared(map(gather, self._dealer.deal(trajectories.is_last)), rewards, statistics)
 
     @override
     def update(self, minibatch: PPOMinibatch) -> dict[str, Tensor]:
-        schedules = minibatch.schedules
-        (log_probs, entropies), values = self._evaluate(minibatch.steps)
+        steps, targets, sequences, memories, schedules = minibatch
+        inputs = self.policy.normalizer(steps.observations)
+        features = [
+            trunk.unroll(inputs, memory, sequences)
+            for trunk, memory in zip(self._trunks, memories, strict=True)
+        ]
+        log_probs, entropies = self.policy.evaluate(features[0], steps.action_mask, steps.actions)
         policy_loss = maths.clipped_policy_loss(
             log_probs,
-            minibatch.proximal_log_probs,
-            minibatch.weighted_advantage,
+            targets.proximal_log_probs,
+            targets.weighted_advantage,
             epsilon=schedules.epsilon,
         )
-        value_loss = nn.functional.mse_loss(values, minibatch.returns)
+        value_loss = nn.functional.mse_loss(self.critic(features[-1]), targets.returns)
         entropy = entropies.mean()
         loss = policy_loss + _VALUE_LOSS_WEIGHT * value_loss - schedules.beta * entropy
         self._adam.minimize(loss, schedules.learning_rate)
@@ -146,39 +169,45 @@ class PPO(Optimizer[PPOMinibatch]):
             "Policy/Entropy": entropy.detach(),
         }
         for signal in self.signals.values():
-            statistics |= signal.update(minibatch.steps)
+            statistics |= signal.update(steps)
         return statistics
 
     @override
     def state(self) -> Mapping[str, Tensor]:
-        parts = {
-            "policy": self.policy.state_dict(),
-            "critic": self.critic.state_dict(),
-            "adam": self._adam.state(),
-            **{f"signals.{name}": signal.state_dict() for name, signal in self.signals.items()},
-        }
-        return {f"{part}.{name}": t for part, state in parts.items() for name, t in state.items()}
+        networks = {"policy": self.policy.state_dict(), "critic": self.critic.state_dict()}
+        signals = {f"signals.{name}": signal.state() for name, signal in self.signals.items()}
+        return prefixed({**networks, "adam": self._adam.state(), **signals})
 
-    def _evaluate(self, steps: Batch) -> tuple[Evaluation, Tensor]:
-        """Run both networks. The values are [B, S]."""
-        inputs = self.policy.normalizer(steps.observations)
-        features = self.policy.body(inputs)
-        evaluation = self.policy.evaluate(features, steps.action_mask, steps.actions)
-        return evaluation, self.critic(inputs, features)
+    def _review(self, steps: Batch, trajectories: Trajectories) -> _Review:
+        """Run the networks through each episode's rows in order.
 
-    def _evaluate_rows(self, steps: Batch) -> tuple[Tensor, Tensor]:
-        """Give each row's log-probabilities, [R, A], and values, [R, S].
-
-        Most rows are both one step's outcome and the next one's decision, so this is half the work
-        of evaluating the two apart.
+        Memory is worked out anew under the present weights, from where each timeline begins: the
+        policy's from what the worker had there, and the critic's from the previous update.
         """
-        every_row = torch.arange(len(steps.columns["kind"]), device=self._device)
-        passes = [
-            self._evaluate(Batch(steps.row_observations, steps.columns, rows, rows))
-            for rows in every_row.split(_ROWS_PER_PASS)
-        ]
-        log_probs = torch.cat([evaluation.log_probs for evaluation, _ in passes])
-        return log_probs, torch.cat([values for _, values in passes])
+        timelines = Timelines(trajectories, self._device)
+        encoded: list[list[Tensor]] = [[] for _ in self._trunks]
+        for rows in timelines.rows.split(self._rows_per_pass):
+            inputs = self.policy.normalizer(steps.observations_at(rows))
+            for trunk, parts in zip(self._trunks, encoded, strict=True):
+                parts.append(trunk.body(inputs))
+
+        first_rows = timelines.rows[: len(timelines.episodes)]
+        starts = steps.columns["memory"][first_rows], self._critic_memory.recall(timelines)
+        features, memories = zip(
+            *(
+                trunk.replay(torch.cat(parts), start, timelines.going_on)
+                for trunk, parts, start in zip(self._trunks, encoded, starts, strict=False)
+            ),
+            strict=True,
+        )
+        self._critic_memory.keep(timelines, memories[-1], trajectories.open_episodes)
+
+        decision, values = timelines.decision, self.critic(features[-1])
+        evaluation = self.policy.evaluate(features[0][decision], steps.action_mask, steps.actions)
+        before_steps = [memory[decision] for memory in memories]
+        return _Review(
+            evaluation.log_probs, values[decision], values[timelines.outcome], before_steps
+        )
 
     def _schedules(self, progress: float) -> Schedules:
         """Move each towards ML-Agents' floor for it."""
@@ -188,16 +217,3 @@ class PPO(Optimizer[PPOMinibatch]):
             maths.scheduled(s.epsilon_schedule, s.epsilon, 0.1, progress),
             maths.scheduled(s.beta_schedule, s.beta, 1e-5, progress),
         )
-
-    def _minibatches(self, whole: PPOMinibatch) -> Iterator[PPOMinibatch]:
-        """Deal as many whole minibatches as ML-Agents would, from one shuffle after another.
-
-        What an epoch leaves over opens the next instead of being skipped, and a single epoch is
-        rounded up, so that every step is trained on.
-        """
-        steps, epochs = len(whole.steps), self._settings.num_epoch
-        size = min(self._settings.batch_size, steps)
-        count = max(epochs * (steps // size), -(-steps // size))
-        order = np.concatenate([self._shuffler.permutation(steps) for _ in range(epochs + 1)])
-        for indices in upload(order[: count * size], self._device).split(size):
-            yield whole.select(indices)

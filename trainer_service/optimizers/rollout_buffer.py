@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 from typing_extensions import override
 
-from trainer_service.core.arrays import Ints
+from trainer_service.core.arrays import Ints, places_within
 from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.optimizers.experience import Experience
@@ -36,14 +36,16 @@ class RolloutBuffer(Experience):
     the cost of a fragment grows with its episodes and not with its rows.
     """
 
-    def __init__(self, buffer_size: int, time_horizon: int) -> None:
+    def __init__(self, buffer_size: int, time_horizon: int, sequence_length: int = 1) -> None:
         """Start empty.
 
         Args:
             buffer_size: How many steps must be ready for an update, which then takes all that are.
             time_horizon: The most steps in one trajectory.
+            sequence_length: An unfinished trajectory also waits until it fills a sequence.
         """
         self._buffer_size, self._time_horizon = buffer_size, time_horizon
+        self._least_steps = max(MIN_TRAJECTORY_STEPS, sequence_length)
         self._fragments: list[Fragment] = []
         self._labels: list[Ints] = []  # [R] for each fragment: its rows' episode serials
         self._episodes: dict[int, _Episode] = {}  # by serial, in rising order
@@ -109,7 +111,7 @@ class RolloutBuffer(Experience):
 
         # From here on, arrays run over the labelled rows, sorted by episode and then by time.
         order = np.argsort(labels, kind="stable")[np.count_nonzero(labels == _NO_EPISODE) :]
-        position = np.arange(len(order)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        position = places_within(lengths)
         ready_steps = np.repeat([episode.ready_steps for episode in episodes], lengths)
         is_open = np.repeat([episode.is_open for episode in episodes], lengths)
         steps = np.flatnonzero(position < ready_steps)
@@ -137,7 +139,7 @@ class RolloutBuffer(Experience):
     def _count_ready_steps(self, episode: _Episode) -> None:
         ready = episode.rows - 1  # The newest row has no outcome yet, or is one.
         unfinished = ready % self._time_horizon
-        if episode.is_open and unfinished < MIN_TRAJECTORY_STEPS:
+        if episode.is_open and unfinished < self._least_steps:
             ready -= unfinished
         self._ready_steps += ready - episode.ready_steps
         episode.ready_steps = ready

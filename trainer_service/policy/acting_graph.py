@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
+import torch
 from onnx import StringStringEntryProto, TensorProto
 from torch import Tensor
 
 from trainer_service.core.conversation import ActingGraph
 from trainer_service.policy.policy import Policy
-from trainer_service.policy.tracing import WEIGHTS_PREFIX, trace
+from trainer_service.policy.tracing import WEIGHTS_PREFIX, example, trace
 
 _OPSET = 17
 
@@ -17,16 +18,19 @@ def act(policy: Policy, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
     Args:
         policy: The one that acts.
-        inputs: `obs_i` for each sensor, `action_mask`, and `<kind>_noise` for each kind of action.
+        inputs: `obs_i` for each sensor, `action_mask`, `memory`, and `<kind>_noise` for each kind
+            of action.
 
     Returns:
-        The policy's columns of a fragment, and `<kind>_for_unity` for each kind of action.
+        The policy's columns of a fragment, `<kind>_for_unity` for each kind of action, and
+        `next_memory` if it has memory.
     """
     observations = [inputs[f"obs_{i}"] for i in range(len(policy.spec.observations))]
     noise = {kind: inputs[f"{kind}_noise"] for kind in policy.heads}
-    choice = policy.act(observations, inputs["action_mask"], noise)
+    choice = policy.act(observations, inputs["action_mask"], inputs["memory"], noise)
     for_unity = {f"{kind}_for_unity": actions for kind, actions in choice.for_unity.items()}
-    return {**choice.raw, "log_probs": choice.log_probs, **for_unity}
+    memory = {"next_memory": choice.memory} if policy.settings.memory else {}
+    return {**choice.raw, "log_probs": choice.log_probs, **for_unity, **memory}
 
 
 def build_acting_graph(policy: Policy) -> ActingGraph:
@@ -36,17 +40,25 @@ def build_acting_graph(policy: Policy) -> ActingGraph:
         policy: On any device.
     """
     actions = policy.spec.actions
-    shapes = {f"obs_{i}": sensor.shape for i, sensor in enumerate(policy.spec.observations)}
-    shapes |= dict.fromkeys(("action_mask", "discrete_noise"), (actions.choices,))
-    shapes["continuous_noise"] = (actions.continuous_size,)
-    model = trace(policy, act, shapes, opset=_OPSET, with_weights=False)
+    examples = {
+        f"obs_{i}": example(sensor.shape, torch.uint8 if sensor.is_8_bit else torch.float32)
+        for i, sensor in enumerate(policy.spec.observations)
+    }
+    widths = {
+        "action_mask": actions.choices,
+        "memory": policy.settings.memory_size,
+        "continuous_noise": actions.continuous_size,
+        "discrete_noise": actions.choices,
+    }
+    examples |= {name: example([width]) for name, width in widths.items()}
+    model = trace(policy, act, examples, opset=_OPSET, with_weights=False)
 
     graph = model.graph
     for node in graph.node:
         node.input[:] = [name.removeprefix(WEIGHTS_PREFIX) for name in node.input]
     used = {name for node in graph.node for name in node.input}
     for port in list(graph.input):
-        if port.name in shapes:
+        if port.name in examples:
             continue
         graph.input.remove(port)
         if (name := port.name.removeprefix(WEIGHTS_PREFIX)) in used:

@@ -16,6 +16,16 @@ from trainer_service.policy.layers import linear
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _FORBIDDEN_LOGIT = -1e8
+_RAW_LIMIT = 3.0
+
+
+def clip_and_scale(raw: Tensor) -> Tensor:
+    """Bring a Gaussian's samples to Unity's range of ±1.
+
+    Args:
+        raw: [B, K], mostly within ±3.
+    """
+    return raw.clamp(-_RAW_LIMIT, _RAW_LIMIT) / _RAW_LIMIT
 
 
 class Distribution(Protocol):
@@ -51,6 +61,13 @@ class Distribution(Protocol):
             actions: Raw, [B, dimensions].
         """
 
+    def imitation_loss(self, actions: Tensor) -> Tensor:
+        """Say how far it is from an expert, as a mean over the batch and the dimensions.
+
+        Args:
+            actions: As the agent received them, [B, dimensions].
+        """
+
 
 @dataclass(frozen=True)
 class ClippedGaussian(Distribution):
@@ -83,7 +100,12 @@ class ClippedGaussian(Distribution):
 
     @override
     def for_unity(self, actions: Tensor) -> Tensor:
-        return actions.clamp(-3.0, 3.0) / 3.0
+        return clip_and_scale(actions)
+
+    @override
+    def imitation_loss(self, actions: Tensor) -> Tensor:
+        # The expected squared error of a raw sample, which needs no sample.
+        return ((self.mean - _RAW_LIMIT * actions).square() + (2 * self.log_std).exp()).mean()
 
 
 @dataclass(frozen=True)
@@ -123,6 +145,10 @@ class MaskedCategorical(Distribution):
     @override
     def for_unity(self, actions: Tensor) -> Tensor:
         return actions
+
+    @override
+    def imitation_loss(self, actions: Tensor) -> Tensor:
+        return -self.log_prob(actions).mean()
 
     def _by_branch(self) -> list[Tensor]:
         return [self.logits[:, columns] for columns in self.branches]

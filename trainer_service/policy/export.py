@@ -6,9 +6,9 @@ from importlib.metadata import version
 from onnx import helper
 from torch import Tensor
 
-from trainer_service.policy import onnx_contract as contract
+from trainer_service.policy import onnx_contract
 from trainer_service.policy.policy import Policy
-from trainer_service.policy.tracing import trace
+from trainer_service.policy.tracing import example, trace
 
 
 def export_onnx(policy: Policy) -> bytes:
@@ -17,13 +17,13 @@ def export_onnx(policy: Policy) -> bytes:
     Args:
         policy: On any device. It must not change during the call.
     """
-    spec = policy.spec
-    shapes = {port.name: tuple(map(int, port.shape[1:])) for port in contract.inputs(spec)}
-    model = trace(policy, _act_in_unity, shapes, opset=contract.OPSET, with_weights=True)
+    contract = onnx_contract.Contract(policy.spec, policy.settings.memory_size)
+    examples = {port.name: example([*map(int, port.shape[1:])]) for port in contract.inputs}
+    model = trace(policy, _act_in_unity, examples, opset=onnx_contract.OPSET, with_weights=True)
 
     # Unity reads these with all-zero inputs, or among the weights, so they are not traced.
-    graph, constants = model.graph, contract.constants(spec)
-    for port in contract.outputs(spec):
+    graph, constants = model.graph, contract.constants
+    for port in contract.outputs:
         if port.name in constants:
             source = f"{port.name}.value"
             shape = [int(size) for size in port.shape]
@@ -32,20 +32,24 @@ def export_onnx(policy: Policy) -> bytes:
             )
             graph.node.append(helper.make_node("Identity", [source], [port.name], port.name))
     del graph.output[:]
-    graph.output.extend(port.declaration() for port in contract.outputs(spec))
-    model.ir_version = contract.IR_VERSION
+    graph.output.extend(port.declaration() for port in contract.outputs)
+    model.ir_version = onnx_contract.IR_VERSION
     model.producer_name, model.producer_version = "corral", version("corral")
 
-    contract.check(model, spec)
+    contract.check(model)
     serialized: bytes = model.SerializeToString()
     return serialized
 
 
 def _act_in_unity(policy: Policy, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     observations = [inputs[f"obs_{i}"] for i in range(len(policy.spec.observations))]
-    action_mask = inputs.get("action_masks")  # Without a discrete branch, nothing reads it.
+    # Neither is read by a policy that lacks discrete branches or memory.
+    action_mask, memory = inputs.get("action_masks"), inputs.get("recurrent_in")
+    distributions, memory = policy(observations, action_mask, memory)
     outputs = {}
-    for kind, distribution in policy(observations, action_mask).items():
+    if size := policy.settings.memory_size:
+        outputs["recurrent_out"] = memory.reshape(-1, 1, size)
+    for kind, distribution in distributions.items():
         outputs[f"{kind}_actions"] = distribution.for_unity(distribution.sample())
         outputs[f"deterministic_{kind}_actions"] = distribution.for_unity(distribution.mode())
     return outputs

@@ -2,15 +2,11 @@
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
-
-from trainer_service.config.behavior import NetworkSettings
-from trainer_service.core.errors import CorralError, NotSupportedError
-from trainer_service.core.specs import BehaviorSpec
 
 _global_generator = threading.RLock()
 
@@ -41,43 +37,62 @@ def linear(inputs: int, outputs: int, *, gain: float) -> nn.Linear:
     return layer
 
 
-class Body(nn.Module):
-    """Joins an agent's observations and passes them through layers with Swish."""
+def xavier_linear(inputs: int, outputs: int, *, gain: float = 1.0) -> nn.Linear:
+    """Make a linear layer with Xavier's uniform weights and no initial bias.
 
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
-        """Build the layers.
+    Args:
+        inputs: Its input width.
+        outputs: Its output width.
+        gain: Scales the weights.
+    """
+    layer = nn.Linear(inputs, outputs)
+    nn.init.xavier_uniform_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def layer_norm(features: Tensor) -> Tensor:
+    """Standardise along the last axis, with nothing learned.
+
+    Args:
+        features: Whose last axis has a fixed length.
+    """
+    return nn.functional.layer_norm(features, [int(features.shape[-1])])
+
+
+class HyperLinear(nn.Module):
+    """A linear layer whose weights a small network computes from each agent's goal."""
+
+    def __init__(self, inputs: int, outputs: int, goal_size: int) -> None:
+        """Start with weights of about the size that an ordinary layer would have.
 
         Args:
-            spec: Gives the sensors.
-            settings: Gives the depth and the width.
-
-        Raises:
-            CorralError: There is nothing to observe, or a sensor needs a missing feature.
+            inputs: Its input width.
+            outputs: Its output width, which is also the width of the small network.
+            goal_size: The width of a goal.
         """
         super().__init__()
-        observed = sum(math.prod(sensor.shape) for sensor in spec.observations)
-        if observed == 0:
-            raise CorralError(
-                f"The behavior {spec.name!r} observes nothing. In Unity, add a sensor or set the "
-                "Vector Observation Space Size."
-            )
-        has_goal = any(sensor.is_goal for sensor in spec.observations)
-        if has_goal and settings.goal_conditioning_type == "hyper":
-            raise NotSupportedError(
-                f"{spec.name!r} has a goal signal, for which `goal_conditioning_type: none` works, "
-                "but the default, `hyper`,"
-            )
-        self.width = settings.hidden_units
-        inputs = [observed, *[self.width] * (settings.num_layers - 1)]
-        self.layers = nn.ModuleList(linear(size, self.width, gain=1.0) for size in inputs)
+        self._inputs, self._outputs = inputs, outputs
+        self.goal_layers = nn.Sequential(
+            linear(goal_size, outputs, gain=1.0),
+            nn.SiLU(),
+            linear(outputs, outputs, gain=1.0),
+            nn.SiLU(),
+        )
+        self.generator = nn.Linear(outputs, inputs * outputs)
+        bound = 1 / math.sqrt(inputs * outputs)
+        nn.init.uniform_(self.generator.weight, -bound, bound)
+        nn.init.zeros_(self.generator.bias)
+        self.bias = nn.Parameter(torch.zeros(outputs))
 
-    def forward(self, inputs: Sequence[Tensor]) -> Tensor:
-        """Compute features, [B, H].
+    def forward(self, features: Tensor, goal: Tensor) -> Tensor:
+        """Apply each agent's own weights, [B, outputs].
 
         Args:
-            inputs: Normalised observations, [B, *shape] for each sensor.
+            features: [B, inputs].
+            goal: [B, goal_size].
         """
-        features = torch.cat(list(inputs), dim=1)
-        for layer in self.layers:
-            features = nn.functional.silu(layer(features))
-        return features
+        weights: Tensor = self.generator(layer_norm(self.goal_layers(goal)))
+        rows = features.reshape(-1, 1, self._inputs)
+        product = rows @ weights.reshape(-1, self._inputs, self._outputs)
+        return product.reshape(-1, self._outputs) + self.bias

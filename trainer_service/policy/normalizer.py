@@ -37,8 +37,15 @@ class _Moments(nn.Module):
         self.count.copy_(total)
 
 
+class _Brightness(nn.Module):
+    """Brings an image to 0..1. Only Unity's own inference gives it as that already."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.float() / 255 if images.dtype == torch.uint8 else images
+
+
 class Normalizer(nn.Module):
-    """Standardises each sensor by all that it has read so far, or does nothing if disabled."""
+    """Scales 8-bit images and, if enabled, standardises each vector by all its readings so far."""
 
     def __init__(self, sensors: Sequence[ObservationSpec], *, enabled: bool) -> None:
         """Start at mean 0 and deviation 1.
@@ -48,10 +55,12 @@ class Normalizer(nn.Module):
             enabled: The `normalize` setting.
         """
         super().__init__()
-        self.sensors = nn.ModuleList(
-            _Moments(sensor.shape) if enabled and all(sensor.shape) else nn.Identity()
-            for sensor in sensors
-        )
+        self.sensors = nn.ModuleList()
+        for sensor in sensors:
+            if enabled and len(sensor.shape) == 1 and sensor.shape[0]:
+                self.sensors.append(_Moments(sensor.shape))
+            else:
+                self.sensors.append(_Brightness() if sensor.is_8_bit else nn.Identity())
 
     def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """Turn raw observations into a network's inputs.
@@ -63,12 +72,13 @@ class Normalizer(nn.Module):
             sensor(readings) for sensor, readings in zip(self.sensors, observations, strict=True)
         )
 
-    def absorb(self, observations: Sequence[Tensor]) -> None:
+    def absorb(self, observations: Sequence[Tensor], rows: Tensor | None = None) -> None:
         """Fold observations into the statistics.
 
         Args:
-            observations: Raw, [B, *shape] for each sensor.
+            observations: Raw, [R, *shape] for each sensor.
+            rows: Which of them count, if not all.
         """
         for sensor, readings in zip(self.sensors, observations, strict=True):
             if isinstance(sensor, _Moments):
-                sensor.absorb(readings)
+                sensor.absorb(readings if rows is None else readings[rows])

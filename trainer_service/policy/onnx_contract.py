@@ -14,9 +14,9 @@ MODEL_VERSION = 3
 
 # Found in models that ML-Agents itself exports, and so imported by every Unity version.
 SAFE_OPERATORS = frozenset(
-    "Add ArgMax Cast Clip Concat Constant Div Exp Gemm Identity Less Log LSTM MatMul Mul "  # noqa: SIM905
-    "Multinomial Pow RandomNormalLike ReduceMean ReduceSum Reshape Sigmoid Slice Softmax Sqrt "
-    "Squeeze Sub Transpose".split()
+    "Add ArgMax Cast Clip Concat Constant Conv Div Exp Gemm Identity LeakyRelu Less Log LSTM "  # noqa: SIM905
+    "MatMul MaxPool Mul Multinomial Pow RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid "
+    "Slice Softmax Sqrt Squeeze Sub Transpose".split()
 )
 
 
@@ -36,72 +36,75 @@ class Port(NamedTuple):
         return helper.make_tensor_value_info(self.name, self.element_type, self.shape)
 
 
-def inputs(spec: BehaviorSpec) -> list[Port]:
-    """List what Unity feeds to a model.
+class Contract(NamedTuple):
+    """The contract for one model.
 
-    Args:
-        spec: The model's behaviour.
+    Attributes:
+        spec: Its behaviour.
+        memory_size: M.
     """
-    ports = [Port(f"obs_{i}", (BATCH, *s.shape)) for i, s in enumerate(spec.observations)]
-    if spec.actions.branches:
-        ports.append(Port("action_masks", (BATCH, spec.actions.choices)))
-    return ports
 
+    spec: BehaviorSpec
+    memory_size: int
 
-def outputs(spec: BehaviorSpec) -> list[Port]:
-    """List what Unity reads from a model, in ML-Agents' order.
+    @property
+    def inputs(self) -> list[Port]:
+        """What Unity feeds to it."""
+        sensors, actions = self.spec.observations, self.spec.actions
+        ports = [Port(f"obs_{i}", (BATCH, *sensor.shape)) for i, sensor in enumerate(sensors)]
+        if actions.branches:
+            ports.append(Port("action_masks", (BATCH, actions.choices)))
+        if self.memory_size:
+            ports.append(Port("recurrent_in", (BATCH, 1, self.memory_size)))
+        return ports
 
-    Args:
-        spec: The model's behaviour.
-    """
-    ports = [Port("version_number", (1,)), Port("memory_size", (1,))]
-    if size := spec.actions.continuous_size:
-        ports += [
-            Port("continuous_actions", (BATCH, size)),
-            Port("continuous_action_output_shape", (1,)),
-            Port("deterministic_continuous_actions", (BATCH, size)),
-        ]
-    if branches := spec.actions.branches:
-        ports += [
-            Port("discrete_actions", (BATCH, branches), TensorProto.INT64),
-            Port("discrete_action_output_shape", (1, branches)),
-            Port("deterministic_discrete_actions", (BATCH, branches), TensorProto.INT64),
-        ]
-    return ports
+    @property
+    def outputs(self) -> list[Port]:
+        """What Unity reads from it, in ML-Agents' order."""
+        ports = [Port("version_number", (1,)), Port("memory_size", (1,))]
+        if size := self.spec.actions.continuous_size:
+            ports += [
+                Port("continuous_actions", (BATCH, size)),
+                Port("continuous_action_output_shape", (1,)),
+                Port("deterministic_continuous_actions", (BATCH, size)),
+            ]
+        if branches := self.spec.actions.branches:
+            ports += [
+                Port("discrete_actions", (BATCH, branches), TensorProto.INT64),
+                Port("discrete_action_output_shape", (1, branches)),
+                Port("deterministic_discrete_actions", (BATCH, branches), TensorProto.INT64),
+            ]
+        if self.memory_size:
+            ports.append(Port("recurrent_out", (BATCH, 1, self.memory_size)))
+        return ports
 
+    @property
+    def constants(self) -> dict[str, tuple[int, ...]]:
+        """The values of the outputs that describe it, by name."""
+        return {
+            "version_number": (MODEL_VERSION,),
+            "memory_size": (self.memory_size,),
+            "continuous_action_output_shape": (self.spec.actions.continuous_size,),
+            "discrete_action_output_shape": self.spec.actions.branch_sizes,
+        }
 
-def constants(spec: BehaviorSpec) -> dict[str, tuple[int, ...]]:
-    """Give the values of the outputs that describe the model, by name.
+    def check(self, model: onnx.ModelProto) -> None:
+        """Make sure that a model is valid ONNX and keeps to the contract.
 
-    Args:
-        spec: The model's behaviour.
-    """
-    return {
-        "version_number": (MODEL_VERSION,),
-        "memory_size": (0,),
-        "continuous_action_output_shape": (spec.actions.continuous_size,),
-        "discrete_action_output_shape": spec.actions.branch_sizes,
-    }
+        Args:
+            model: What came out of the exporter, which has been known to ignore its options.
 
-
-def check(model: onnx.ModelProto, spec: BehaviorSpec) -> None:
-    """Make sure that a model is valid ONNX and keeps to the contract.
-
-    Args:
-        model: What came out of the exporter, which has been known to ignore its options.
-        spec: The model's behaviour.
-
-    Raises:
-        ContractError: It does not.
-    """
-    opsets = [(opset.domain, opset.version) for opset in model.opset_import]
-    if opsets != [("", OPSET)]:
-        raise ContractError(f"the model uses the opsets {opsets}, not {OPSET}")
-    if unsafe := {node.op_type for node in model.graph.node} - SAFE_OPERATORS:
-        raise ContractError(f"Unity may not import the operators {', '.join(sorted(unsafe))}")
-    for found, ports in ((model.graph.input, inputs(spec)), (model.graph.output, outputs(spec))):
-        if list(found) != [port.declaration() for port in ports]:
-            described = ", ".join(map(helper.printable_value_info, found))
-            raise ContractError(f"the model declares {described}; Unity expects {ports}")
-    # The full check infers every type and shape, and compares them with those declared.
-    onnx.checker.check_model(model, full_check=True)
+        Raises:
+            ContractError: It does not.
+        """
+        graph, opsets = model.graph, [(opset.domain, opset.version) for opset in model.opset_import]
+        if opsets != [("", OPSET)]:
+            raise ContractError(f"the model uses the opsets {opsets}, not {OPSET}")
+        if unsafe := {node.op_type for node in graph.node} - SAFE_OPERATORS:
+            raise ContractError(f"Unity may not import the operators {', '.join(sorted(unsafe))}")
+        for found, ports in ((graph.input, self.inputs), (graph.output, self.outputs)):
+            if list(found) != [port.declaration() for port in ports]:
+                described = ", ".join(map(helper.printable_value_info, found))
+                raise ContractError(f"the model declares {described}; Unity expects {ports}")
+        # The full check infers every type and shape, and compares them with those declared.
+        onnx.checker.check_model(model, full_check=True)

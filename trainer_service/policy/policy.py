@@ -7,12 +7,12 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from trainer_service.config.behavior import NetworkSettings
+from trainer_service.config.network import NetworkSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.policy.distributions import CategoricalHead, Distribution, GaussianHead
-from trainer_service.policy.layers import Body
 from trainer_service.policy.normalizer import Normalizer
+from trainer_service.policy.trunk import Trunk
 
 
 class Choice(NamedTuple):
@@ -21,6 +21,7 @@ class Choice(NamedTuple):
     raw: dict[str, Tensor]  # [B, K] and [B, D], for training
     for_unity: dict[str, Tensor]
     log_probs: Tensor  # [B, A]
+    memory: Tensor  # [B, M] for each agent's next decision
 
 
 class Evaluation(NamedTuple):
@@ -31,7 +32,7 @@ class Evaluation(NamedTuple):
 
 
 class Policy(nn.Module):
-    """A normaliser, a body, and a head for each kind of action."""
+    """A normaliser, a trunk, and a head for each kind of action."""
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
         """Build it with fresh weights.
@@ -52,43 +53,51 @@ class Policy(nn.Module):
             )
         self.spec, self.settings = spec, settings
         self.normalizer = Normalizer(spec.observations, enabled=settings.normalize)
-        self.body = Body(spec, settings)
+        self.trunk = Trunk(spec, settings)
         self.heads = nn.ModuleDict()
         if actions.continuous_size:
-            self.heads["continuous"] = GaussianHead(self.body.width, actions.continuous_size)
+            self.heads["continuous"] = GaussianHead(self.trunk.width, actions.continuous_size)
         if actions.branch_sizes:
-            self.heads["discrete"] = CategoricalHead(self.body.width, actions.branch_sizes)
+            self.heads["discrete"] = CategoricalHead(self.trunk.width, actions.branch_sizes)
 
     def forward(
-        self, observations: Sequence[Tensor], action_mask: Tensor
-    ) -> dict[str, Distribution]:
-        """Make the distribution of each kind of action.
+        self, observations: Sequence[Tensor], action_mask: Tensor, memory: Tensor
+    ) -> tuple[dict[str, Distribution], Tensor]:
+        """Return the distribution of each kind of action, and the next memory.
 
         Args:
             observations: Raw, [B, *shape] for each sensor.
             action_mask: [B, C] floats, 1 where a choice is allowed.
+            memory: [B, M] from each agent's previous decision, or zeros at its first.
         """
-        return self._distributions(self.body(self.normalizer(observations)), action_mask)
+        features, memory = self.trunk(self.normalizer(observations), memory)
+        return self._distributions(features, action_mask), memory
 
     def act(
-        self, observations: Sequence[Tensor], action_mask: Tensor, noise: Mapping[str, Tensor]
+        self,
+        observations: Sequence[Tensor],
+        action_mask: Tensor,
+        memory: Tensor,
+        noise: Mapping[str, Tensor],
     ) -> Choice:
         """Choose actions: by sampling, or the likeliest if the settings say `deterministic`.
 
         Args:
             observations: Raw, [B, *shape] for each sensor.
             action_mask: [B, C] floats, 1 where a choice is allowed.
+            memory: [B, M].
             noise: By kind of action, as for `Distribution.sample_with`.
         """
         raw, for_unity, log_probs = {}, {}, []
-        for kind, distribution in self.forward(observations, action_mask).items():
+        distributions, memory = self.forward(observations, action_mask, memory)
+        for kind, distribution in distributions.items():
             if self.settings.deterministic:
                 raw[kind] = distribution.mode()
             else:
                 raw[kind] = distribution.sample_with(noise[kind])
             for_unity[kind] = distribution.for_unity(raw[kind])
             log_probs.append(distribution.log_prob(raw[kind]))
-        return Choice(raw, for_unity, torch.cat(log_probs, dim=1))
+        return Choice(raw, for_unity, torch.cat(log_probs, dim=1), memory)
 
     def evaluate(
         self, features: Tensor, action_mask: Tensor, actions: Mapping[str, Tensor]
@@ -96,7 +105,7 @@ class Policy(nn.Module):
         """Score actions that were taken.
 
         Args:
-            features: [B, H] from `body`, which a shared critic reads too.
+            features: From `trunk`, which a shared critic reads too.
             action_mask: [B, C] floats, 1 where a choice is allowed.
             actions: Raw, as in `Choice`.
         """
@@ -104,6 +113,18 @@ class Policy(nn.Module):
         log_probs = [each.log_prob(actions[kind]) for kind, each in distributions.items()]
         first, *others = (each.entropy() for each in distributions.values())
         return Evaluation(torch.cat(log_probs, dim=1), sum(others, start=first))
+
+    def imitation_loss(self, features: Tensor, actions: Mapping[str, Tensor]) -> Tensor:
+        """Say how far it is from an expert.
+
+        Args:
+            features: From `trunk`.
+            actions: By kind, as the agent received them.
+        """
+        # No mask, since a person at the keyboard is not held to it.
+        distributions = self._distributions(features, features.new_ones(()))
+        first, *others = (each.imitation_loss(actions[k]) for k, each in distributions.items())
+        return sum(others, start=first)
 
     def dump_weights(self) -> bytes:
         """Serialise the parameters and the normaliser."""

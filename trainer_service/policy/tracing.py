@@ -18,10 +18,20 @@ Computation = Callable[[Policy, Mapping[str, Tensor]], Mapping[str, Tensor]]
 """Takes a policy and named inputs, and gives named outputs."""
 
 
+def example(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
+    """Make an input to trace with.
+
+    Args:
+        shape: Without the batch axis.
+        dtype: The graph will take no other.
+    """
+    return torch.ones(2, *shape, dtype=dtype)
+
+
 def trace(
     policy: Policy,
     compute: Computation,
-    input_shapes: Mapping[str, Sequence[int]],
+    examples: Mapping[str, Tensor],
     *,
     opset: int,
     with_weights: bool,
@@ -31,13 +41,12 @@ def trace(
     Args:
         policy: On any device. It must not change during the call.
         compute: What the graph does.
-        input_shapes: Without the batch axis, by name. Inputs are float32, and unused ones vanish.
+        examples: Of the inputs, by name, from `example`. Unused inputs vanish.
         opset: The version of ONNX's operators.
         with_weights: If false, the policy's tensors become inputs, named as in its state
             after `WEIGHTS_PREFIX`.
     """
     file = io.BytesIO()
-    examples = {name: torch.ones(2, *shape) for name, shape in input_shapes.items()}
     # Tracing draws random numbers, and only one thread may export at a time.
     with seeded(0), warnings.catch_warnings():
         on_cpu = Policy(policy.spec, policy.settings)
@@ -45,6 +54,9 @@ def trace(
         input_names, output_names = list(examples), list(compute(on_cpu, examples))
         # torch's newer exporter cannot write Unity's opset, so this uses the deprecated one.
         warnings.simplefilter("ignore", DeprecationWarning)
+        # It also doubts every use of a size, though the batch's is the only one that varies.
+        warnings.filterwarnings("ignore", "Converting a tensor to a Python")
+        warnings.filterwarnings("ignore", "Exporting a model to ONNX with a batch_size other")
         torch.onnx.export(
             _Positional(on_cpu, compute, input_names),
             tuple(examples.values()),

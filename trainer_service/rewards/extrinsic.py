@@ -3,7 +3,7 @@
 from torch import Tensor
 from typing_extensions import override
 
-from trainer_service.rewards.batch import Batch
+from trainer_service.compute.batch import Batch
 from trainer_service.rewards.signal import RewardSignal
 
 

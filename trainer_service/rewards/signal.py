@@ -1,13 +1,14 @@
 """The interface of a reward signal."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
-from trainer_service.config.behavior import RewardSignalSettings
-from trainer_service.core.specs import BehaviorSpec
-from trainer_service.rewards.batch import Batch
+from trainer_service.compute.batch import Batch
+from trainer_service.compute.workshop import Workshop
+from trainer_service.config.rewards import RewardSignalSettings
 
 
 class RewardSignalResult(NamedTuple):
@@ -23,15 +24,22 @@ class RewardSignal(nn.Module, ABC):
     ends_with_episode: ClassVar[bool] = True
     """If false, the value of an episode's last observation counts even when it terminated."""
 
-    def __init__(self, spec: BehaviorSpec, settings: RewardSignalSettings) -> None:
+    def __init__(self, settings: RewardSignalSettings, shop: Workshop) -> None:
         """Keep the strength and the discount.
 
         Args:
-            spec: The behaviour that is rewarded.
             settings: The signal's entry under `reward_signals`.
+            shop: What it is built with.
         """
         super().__init__()
         self.strength, self.gamma = settings.strength, settings.gamma
+
+    def absorb(self, batch: Batch) -> None:
+        """Take note of new experience, once, before any of it is rewarded.
+
+        Args:
+            batch: All of an update's steps.
+        """
 
     def evaluate(self, batch: Batch) -> RewardSignalResult:
         """Reward some steps.
@@ -51,6 +59,10 @@ class RewardSignal(nn.Module, ABC):
         Returns:
             Scalars by TensorBoard tag, still on the device.
         """
+        return {}
+
+    def state(self) -> Mapping[str, Tensor]:
+        """Return all that it has learned, by name. Writing to a tensor changes the signal."""
         return {}
 
     @abstractmethod

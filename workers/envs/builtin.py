@@ -1,8 +1,6 @@
-"""A built-in scene, stepped inside the worker."""
+"""`--env builtin:NAME`."""
 
-from typing_extensions import override
-
-from trainer_service.core.simulation import Reply, Tick
+from workers.envs.embedded import EmbeddedEnvironment
 from workers.envs.environment import Environment, Setup
 from workers.plan import PlayerPlan
 from workers.scenes.catalog import find_scene
@@ -13,30 +11,16 @@ def check_builtin(plan: PlayerPlan) -> None:
     """Make sure that the scene exists.
 
     Args:
-        plan: With an `env_path` of the form `builtin:NAME`.
+        plan: Names it.
     """
     find_scene(str(plan.env.env_path))
 
 
-class BuiltinEnvironment(Environment):
-    """Always has a tick ready, since it steps as soon as it is replied to."""
+def start_builtin(setup: Setup) -> Environment:
+    """Start the scene.
 
-    def __init__(self, setup: Setup) -> None:
-        """Begin every agent's first episode.
-
-        Args:
-            setup: With an `env_path` of the form `builtin:NAME`.
-        """
-        scene = find_scene(str(setup.plan.env.env_path))
-        self._simulation = Simulation(scene, setup.seed, setup.engine.num_areas)
-        self._wake = setup.wake
-        self.reply(Reply(parameters=setup.parameters, reset=True))
-
-    @override
-    def poll(self) -> Tick:
-        return self._tick
-
-    @override
-    def reply(self, reply: Reply) -> None:
-        self._tick = self._simulation.step(reply)
-        self._wake()
+    Args:
+        setup: Names it.
+    """
+    scene = find_scene(str(setup.plan.env.env_path))
+    return EmbeddedEnvironment(Simulation(scene, setup.seed, setup.engine.num_areas), setup)

@@ -1,13 +1,15 @@
 """Which kind of environment an `--env` means."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
-from trainer_service.core.errors import NotSupportedError
-from workers.envs.builtin import BuiltinEnvironment, check_builtin
+from workers.envs.builtin import check_builtin, start_builtin
 from workers.envs.environment import Environment, Setup
+from workers.envs.gym.launching import check_gym, find_gym_config, start_gym
 from workers.envs.unity.environment import UnityEnvironment, check_unity
 from workers.plan import PlayerPlan
+from workers.scenes import catalog
 
 
 class EnvironmentKind(NamedTuple):
@@ -16,14 +18,19 @@ class EnvironmentKind(NamedTuple):
     Attributes:
         check: Raises `CorralError` at once for a plan that cannot work, without starting anything.
         start: Starts one player.
+        find_config: Gives the configuration that comes with an `--env`, if one does.
     """
 
     check: Callable[[PlayerPlan], None]
     start: Callable[[Setup], Environment]
+    find_config: Callable[[str], Path | None] = lambda _env_path: None
 
 
 _UNITY = EnvironmentKind(check_unity, UnityEnvironment)
-_BY_PREFIX = {"builtin": EnvironmentKind(check_builtin, BuiltinEnvironment)}
+_BY_PREFIX = {
+    "builtin": EnvironmentKind(check_builtin, start_builtin, catalog.find_config),
+    "gym": EnvironmentKind(check_gym, start_gym, find_gym_config),
+}
 
 
 def kind_of(env_path: str | None) -> EnvironmentKind:
@@ -33,6 +40,4 @@ def kind_of(env_path: str | None) -> EnvironmentKind:
         env_path: `--env`.
     """
     prefix, colon, _ = (env_path or "").partition(":")
-    if colon and prefix == "gym":
-        raise NotSupportedError("Training a Gymnasium environment")
     return _BY_PREFIX.get(prefix, _UNITY) if colon else _UNITY

@@ -4,11 +4,20 @@ from pathlib import Path
 
 from trainer_service.core.errors import CorralError
 from workers.scenes.ball import Ball
+from workers.scenes.cliff import Cliff
 from workers.scenes.ferry import Ferry
+from workers.scenes.orchard import Orchard
 from workers.scenes.scene import Scene
+from workers.scenes.signpost import Signpost
 
 PREFIX = "builtin:"
-SCENES: dict[str, type[Scene]] = {"ball": Ball, "ferry": Ferry}
+SCENES: dict[str, type[Scene]] = {
+    "ball": Ball,
+    "cliff": Cliff,
+    "ferry": Ferry,
+    "orchard": Orchard,
+    "signpost": Signpost,
+}
 
 
 def find_scene(name: str) -> type[Scene]:

@@ -1,14 +1,15 @@
 """Runs a scene the way Unity's Academy would."""
 
 import numpy as np
+from typing_extensions import override
 
 from trainer_service.core.arrays import Array, Ints
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.simulation import Brain, Entries, Reply, Tick
+from trainer_service.core.simulation import Brain, Entries, Reply, Steppable, Tick
 from workers.scenes.scene import Parameters, Scene
 
 
-class Simulation:
+class Simulation(Steppable):
     """Turns replies into ticks: it applies the time limit and restarts finished episodes."""
 
     def __init__(self, scene: type[Scene], seed: int, num_areas: int = 1) -> None:
@@ -25,12 +26,8 @@ class Simulation:
         self._brain = Brain(scene.spec.name)
         self._ages = np.zeros(len(self._agents), int)
 
+    @override
     def step(self, reply: Reply) -> Tick:
-        """Apply a reply and simulate up to the next decisions.
-
-        Args:
-            reply: With an action for every agent, unless it is a reset.
-        """
         self._parameters.update(reply.parameters)
         scene, endings = self._scene, {}
         if reply.reset:
@@ -50,11 +47,12 @@ class Simulation:
         return Tick(endings, {self._brain: self._entries(self._agents, deciding, reward)}, stats)
 
     def _entries(self, agents: Ints, kind: Ints, reward: Array) -> Entries:
+        sensors = zip(self._scene.spec.observations, self._scene.observe(), strict=True)
         return Entries(
             self._scene.spec,
             agent=agents,
             kind=kind,
-            observations=tuple(each[agents].astype(np.float32) for each in self._scene.observe()),
+            observations=tuple(readings[agents].astype(s.dtype) for s, readings in sensors),
             action_mask=self._scene.action_mask()[agents],
             reward=reward[agents].astype(np.float32),
             group_reward=np.zeros(len(agents), np.float32),

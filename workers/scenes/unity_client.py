@@ -1,17 +1,21 @@
 """Plays a simulation over Unity's protocol, as a Unity build would."""
 
+import io
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
 
 import grpc
 import numpy as np
+from PIL import Image
 
+from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.simulation import Actions, Brain, Entries, Reply, Tick
+from trainer_service.core.simulation import Actions, Brain, Entries, Reply, Steppable, Tick
+from trainer_service.core.specs import ObservationSpec
 from trainer_service.messages import side_channels
 from trainer_service.messages.generated import exchange_pb2 as pb
+from trainer_service.messages.sensors import CHANNELS_FIRST, PNG
 from trainer_service.messages.unity import (
     CAPABILITIES,
     CARRY_ON,
@@ -22,17 +26,6 @@ from trainer_service.transport.endpoints import LOOPBACK, Address, open_channel
 from trainer_service.transport.methods import EXCHANGE
 
 _GOODBYE_TIMEOUT_S = 2.0
-
-
-class Steppable(Protocol):
-    """Anything that turns replies into ticks."""
-
-    def step(self, reply: Reply) -> Tick:
-        """Simulate until some agent has something to say.
-
-        Args:
-            reply: The answer to the previous tick; at first, a reset.
-        """
 
 
 def play(build: Callable[[int, int], Steppable], port: int) -> None:
@@ -100,11 +93,19 @@ def _encode(tick: Tick, brains: dict[str, Brain]) -> pb.Output:
                 branch_sizes=actions.branch_sizes,
             )
             output.introduction.brains.add(name=key, is_training=True, action_spec=spec)
-        output.step.agents[key].infos.extend(_info(entries, row) for row in range(len(entries)))
+        output.step.agents[key].infos.extend(
+            agent_info(entries, row) for row in range(len(entries))
+        )
     return output
 
 
-def _info(entries: Entries, row: int) -> pb.AgentInfo:
+def agent_info(entries: Entries, row: int) -> pb.AgentInfo:
+    """Encode one agent as Unity would.
+
+    Args:
+        entries: A tick's.
+        row: Which of them.
+    """
     kind = int(entries.kind[row])
     return pb.AgentInfo(
         id=entries.agent[row],
@@ -115,14 +116,23 @@ def _info(entries: Entries, row: int) -> pb.AgentInfo:
         group_id=entries.group[row],
         group_reward=entries.group_reward[row],
         observations=(
-            pb.Observation(
-                name=sensor.name,
-                shape=sensor.shape,
-                is_goal=sensor.is_goal,
-                floats=pb.Observation.Floats(packed=readings[row].tobytes()),
-            )
+            _observation(sensor, readings[row])
             for sensor, readings in zip(
                 entries.spec.observations, entries.observations, strict=True
             )
         ),
     )
+
+
+def _observation(sensor: ObservationSpec, reading: Array) -> pb.Observation:
+    message = pb.Observation(name=sensor.name, shape=sensor.shape, is_goal=sensor.is_goal)
+    if reading.ndim == 3:
+        message.dimension_properties[:] = CHANNELS_FIRST
+        reading = reading.transpose(1, 2, 0)  # Unity's order, whatever the shape says.
+    if sensor.is_8_bit:  # The scenes' cameras all have three colours.
+        file = io.BytesIO()
+        Image.fromarray(reading).save(file, "PNG", compress_level=1)
+        message.compression, message.compressed = PNG, file.getvalue()
+    else:
+        message.floats.packed = reading.tobytes()
+    return message

@@ -1,18 +1,14 @@
-import pytest
-import yaml
+from itertools import pairwise
 
-from trainer_service.config.loading import load_settings
+import pytest
+
+from trainer_service.config.document import Key
+from trainer_service.config.loading import load_configuration
 from trainer_service.core.errors import CorralError
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(text, flags=None, encoding="utf-8", **options):
-        path = tmp_path / "config.yaml"
-        path.write_bytes(text.encode(encoding))
-        return load_settings(path, flags, **options)
-
-    return load
+def load_settings(*arguments):
+    return load_configuration(*arguments).settings
 
 
 def test_defaults_are_those_of_mlagents():
@@ -21,7 +17,7 @@ def test_defaults_are_those_of_mlagents():
     assert (hyper.batch_size, hyper.buffer_size, hyper.num_epoch) == (1024, 10240, 3)
     assert (hyper.learning_rate, hyper.beta, hyper.epsilon, hyper.lambd) == (3e-4, 0.005, 0.2, 0.95)
     assert (behavior.max_steps, behavior.time_horizon, behavior.summary_freq) == (5e5, 64, 5e4)
-    assert behavior.reward_signals["extrinsic"].gamma == 0.99
+    assert behavior.reward_signals.extrinsic.gamma == 0.99
 
 
 def test_a_behavior_is_merged_over_default_settings(load):
@@ -73,7 +69,7 @@ def test_flags_override_only_their_own_keys(load):
 
 @pytest.mark.parametrize("flags", [{}, {"env_settings": {"seed": "-1"}}])
 def test_an_unset_seed_is_chosen(flags):
-    assert 0 <= load_settings(None, flags).env_settings.seed < 10_000
+    assert 0 <= load_settings(None, flags).with_seed().env_settings.seed < 10_000
 
 
 def test_deterministic_reaches_unlisted_behaviors_too(load):
@@ -108,7 +104,7 @@ def test_resolved_settings_load_back_unchanged(load):
           mass: 2
           size: {sampler_type: multirangeuniform, sampler_parameters: {intervals: [[1, 2], [5, 6]]}}
     """)
-    again = load(yaml.safe_dump(settings.model_dump(mode="json")))
+    again = load(settings.to_yaml())
     assert again.model_dump() == settings.model_dump()
     assert again.environment_parameters["size"].curriculum[0].value.values == (1, 2, 5, 6)
 
@@ -128,7 +124,7 @@ def test_a_key_that_mlagents_ignores_is_a_warning(load, caplog):
             r"config.yaml:4: behaviors.A.hyperparameters.batchsize: .* Did you mean 'batch_size'",
         ),
         ("behaviours: {}", "Did you mean 'behaviors'"),
-        ("behaviors: {A: {batch_size: 1}}", "It belongs under 'hyperparameters'"),
+        ("behaviors: {A: {batch_size: 1}}", "It belongs directly under 'hyperparameters'"),
         ("behaviors: {A: {reward_signals: {extrinsic: {gama: 1}}}}", "Did you mean 'gamma'"),
         ("behaviors: {A: {max_steps: lots}}", "max_steps: .* integer.*, not 'lots'"),
         ("behaviors: {A: {max_steps: 1.5}}", "max_steps: .* integer"),
@@ -137,7 +133,25 @@ def test_a_key_that_mlagents_ignores_is_a_warning(load, caplog):
         ("behaviors: {A: 3}", "behaviors.A: expected indented"),
         ("behaviors:\n\tA: {}", "config.yaml:2: invalid YAML.* not tabs"),
         ("", "holds no settings"),
-        ("a: !!python/object/apply:os.getpid []", "Python tag .* not supported yet"),
+        ("behaviors: {A: {hyperparameters: {max_steps: 1}}}", "directly under a behavior"),
+        ("behaviors: {A: {hyperparameters: {tau: 1}}}", "belongs to trainer_type sac"),
+        ("behaviors: {A: {trainer_type: dqn, hyperparameters: {tau: 1}}}", r"\A.*not 'dqn'.\Z"),
+        ("behaviors: {A: {reward_signals: {curiousity: }}}", "Did you mean 'curiosity'"),
+        ("behaviors: {A: {reward_signals: {}}}", "at least one reward signal"),
+        ("behaviors: {A: {reward_signals: {gail: }}}", "signals.gail: demo_path is missing"),
+        ("behaviors: {A: {reward_signals: {rnd: {use_vail: true}}}}", "belongs under 'gail'"),
+        ("behaviors: {A: {network_settings: {memory: {memory_size: 7}}}}", "multiple of 2"),
+        (
+            "behaviors: {A: {network_settings: {memory: {sequence_length: 2e3}}}}",
+            "exceed batch_size",
+        ),
+        ("default_settings:\n  max_steps: -1\nbehaviors: {A: , B: }", r"\A.*yaml:2: default_s.*\Z"),
+        ("debug: !!int a", "config.yaml:1: debug: not a valid int"),
+        (
+            "a: &a [1, 1]\n"
+            + "".join(f"{n}: &{n} [{f'*{m}, ' * 9}]\n" for m, n in pairwise("abcdefgh")),
+            "over 100,000",
+        ),
         ("a: &a {b: *a}", "contains itself"),
         ("a: " + "[" * 5000, "nested too deeply"),
         ("#" * (2 << 20), "larger than 1 MiB"),
@@ -178,22 +192,89 @@ def test_a_mistake_is_named(load, text, message):
 
 def test_a_bad_flag_is_named_as_a_flag():
     with pytest.raises(CorralError, match=r"^--num-areas: .*, not 'many'"):
-        load_settings(None, {"env_settings": {"num_areas": "many"}})
+        load_settings(None, {"env_settings": {Key("num_areas", "--num-areas"): "many"}})
 
 
-@pytest.mark.parametrize(
-    "behavior",
-    [
-        "{trainer_type: sac, hyperparameters: {tau: 0.1}}",
-        "{trainer_type: poca}",
-        "{network_settings: {memory: {memory_size: 8}}}",
-        "{reward_signals: {curiosity: {strength: 0.1}}}",
-        "{reward_signals: {gail: {demo_path: a.demo}}}",
-        "{reward_signals: {rnd: {}}}",
-        "{self_play: {window: 3}}",
-        "{behavioral_cloning: {demo_path: a.demo}}",
-    ],
-)
-def test_a_missing_feature_is_refused_in_one_line(load, behavior):
-    with pytest.raises(CorralError, match=r"\A.*not supported yet\.\Z"):
-        load(f"behaviors: {{A: {behavior}}}")
+def test_a_repeated_key_is_a_warning_and_the_last_one_counts(load, caplog):
+    settings = load("behaviors:\n  A:\n    max_steps: 8\n    threaded: true\n    max_steps: 3\n")
+    assert settings.behaviors["A"].max_steps == 3
+    assert "config.yaml:5: behaviors.A.max_steps: repeats line 3" in caplog.text
+
+
+def test_overriding_a_merged_anchor_is_no_repetition(load, caplog):
+    text = "behaviors:\n  A: &a {max_steps: 1, time_horizon: 2}\n  B: {max_steps: 3, <<: *a}"
+    second = load(text).behaviors["B"]
+    assert (second.max_steps, second.time_horizon, caplog.text) == (3, 2, "")
+
+
+def test_a_key_indented_too_far_is_told_where_it_belongs(load, caplog):
+    text = "{reward_signals: {curiosity: {network_settings: {learning_rate: 0.5}}}}"
+    assert (
+        load(f"behaviors: {{A: {text}}}").behaviors["A"].reward_signals.curiosity.learning_rate
+        == 3e-4
+    )
+    assert "belongs directly under 'curiosity'" in caplog.text
+
+
+def test_python_tags_are_data_and_nothing_is_constructed(load, tmp_path):
+    settings = load(f"""
+        behaviors: !!python/object/apply:collections.defaultdict
+          args: [!!python/object/apply:os.mkdir ['{tmp_path}/made'], !!python/name:os.abort '']
+          dictitems:
+            A: {{max_steps: 7}}
+        env_settings:
+          env_args: !!python/object/apply:os.mkdir ['{tmp_path}/made']
+    """)
+    assert settings.behaviors["A"].max_steps == 7
+    assert settings.env_settings.env_args == (f"{tmp_path}/made",)
+    assert not (tmp_path / "made").exists()
+
+
+def test_given_signals_replace_extrinsic_unless_there_are_default_settings(load):
+    def signals(text):
+        return list(load(text).behaviors["A"].reward_signals.enabled)
+
+    own = "behaviors: {A: {reward_signals: {rnd: }}}"
+    assert signals(own) == ["rnd"]
+    assert signals("default_settings: {max_steps: 1}\n" + own) == ["extrinsic", "rnd"]
+    assert signals("default_settings: {}\n" + own.replace("rnd:", "extrinsic: false, rnd:")) == [
+        "rnd"
+    ]
+
+
+def test_null_switches_an_inherited_section_off(load):
+    settings = load("""
+        default_settings: {network_settings: {memory: {memory_size: 8}}, self_play: {window: 2}}
+        behaviors: {Off: {network_settings: {memory: null}, self_play: null}, On: {}}
+    """)
+    off, on = settings.behaviors.values()
+    assert (off.network_settings.memory_size, off.self_play) == (0, None)
+    assert (on.network_settings.memory_size, on.self_play.window) == (8, 2)
+
+
+def test_each_trainer_has_its_own_hyperparameters_and_inherits_no_others(load):
+    settings = load("""
+        default_settings: {hyperparameters: {beta: 0.5, batch_size: 9, shared_critic: true}}
+        behaviors: {S: {trainer_type: sac, hyperparameters: {tau: 0.25}}, P: {trainer_type: poca}}
+    """)
+    sac, poca = (behavior.hyperparameters for behavior in settings.behaviors.values())
+    assert (sac.tau, sac.batch_size, sac.buffer_size, poca.beta) == (0.25, 9, 50_000, 0.5)
+    assert load(settings.to_yaml()) == settings
+
+
+def test_signals_and_cloning_have_mlagents_defaults(load):
+    behavior = load("""
+        behaviors:
+          A:
+            reward_signals: {rnd: , curiosity: , gail: {demo_path: a}}
+            behavioral_cloning: {demo_path: b}
+    """).behaviors["A"]
+    rates = {name: signal.learning_rate for name, signal in behavior.reward_signals.enabled.items()}
+    assert rates == {"curiosity": 3e-4, "gail": 3e-4, "rnd": 1e-4}
+    cloning = behavior.behavioral_cloning
+    assert (cloning.strength, cloning.steps, cloning.num_epoch, cloning.batch_size) == (
+        1,
+        0,
+        3,
+        None,
+    )

@@ -14,15 +14,11 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.support.in_process import run_settings, running, train
-from trainer_service.config.behavior import NetworkSettings
+from trainer_service.config.network import NetworkSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.learner import archive
-from trainer_service.learner.checkpoint import (
-    find_checkpoints,
-    load_checkpoint,
-    read_description,
-    write_checkpoint,
-)
+from trainer_service.learner.checkpoint import load_checkpoint, write_checkpoint
+from trainer_service.learner.description import find_checkpoints, read_description
 from trainer_service.policy.policy import Policy
 
 HALFWAY = {"behavior": "Ferry", "measure": "progress", "threshold": 0.5}
@@ -179,8 +175,8 @@ def test_initialize_from_keeps_what_fits_and_names_the_rest(first_run, again, ca
         {"max_steps": 0, "network_settings": network}, run_id="b", initialize_from="ppo"
     )
     new, old = (safetensors.torch.load_file(newest(r)) for r in (train(settings), first_run))
-    assert new["policy.body.layers.1.weight"].equal(old["policy.body.layers.1.weight"])
-    assert "policy.body.layers.2" in caplog.text
+    assert new["policy.trunk.body.layers.1.weight"].equal(old["policy.trunk.body.layers.1.weight"])
+    assert "policy.trunk.body.layers.2" in caplog.text
 
 
 def test_inference_plays_past_max_steps_and_writes_nothing(again, tmp_path):

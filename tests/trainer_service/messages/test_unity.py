@@ -28,8 +28,9 @@ def request(*infos, brain=HYBRID):
     return pb.Message(output={"step": step, "introduction": {"brains": [{"name": KEY, **brain}]}})
 
 
-def greeted(version):
-    codec, hello = UnityCodec(), {"introduction": {"communication_version": version}}
+def greeted(version, package=""):
+    about = {"communication_version": version, "package_version": package}
+    codec, hello = UnityCodec(), {"introduction": about}
     return codec, codec.greet(pb.Message(output=hello), 42, RunSettings().engine)
 
 
@@ -113,11 +114,21 @@ def test_an_old_player_is_served_through_the_deprecated_fields():
 @pytest.mark.parametrize(
     ("infos", "message"),
     [
-        ([info(1, [0]), info(2, [0, 0])], r"sensors of \[1\] and \[2\] floats"),
-        ([info(1, [0] * 12, shape=[3, 2, 2])], "camera or grid sensor .* not supported yet"),
-        ([info(1, [0] * 4, shape=[2, 2])], "buffer sensor .* not supported yet"),
+        ([info(1, [0]), info(2, [0, 0])], r"shape \[1\], but .* has 2 floats. All agents of 'Car'"),
+        ([info(1, [0]), info(2, [0], [0])], r"has 1 sensor\(s\), another 2"),
+        ([info(1, [0], shape=[1, 1, 1, 1])], "not that of a vector, a buffer"),
+        ([info(1, [0], shape=[3, 9999, 9999])], "over 16,777,216 values"),
     ],
 )
 def test_unusable_sensors_are_named(infos, message):
     with pytest.raises(CorralError, match=message):
         UnityCodec().decode(request(*infos))
+
+
+@pytest.mark.parametrize(
+    ("package", "shape"),
+    [("1.0.8", (4, 2, 3)), ("2.3.0-exp.3", (4, 2, 3)), ("3.0.0-exp.1", (2, 3, 4))],
+)
+def test_the_package_version_says_where_the_channels_are_if_the_sensor_does_not(package, shape):
+    tick = greeted("1.5.0", package)[0].decode(request(info(1, [0] * 24, shape=[2, 3, 4])))
+    assert tick.decisions[BRAIN].spec.observations[0].shape == shape

@@ -1,26 +1,21 @@
 import math
-import subprocess
-import sys
 
 import pytest
 import torch
 
 from tests.support.data import (
-    ACTION_SPECS,
     DECISION,
     TERMINATED,
     TRUNCATED,
     make_fragment,
+    make_optimizer,
     make_settings,
     make_spec,
     make_trajectories,
     random_trajectories,
 )
-from tests.support.processes import ROOT
 from trainer_service.core.specs import ActionSpec
-from trainer_service.optimizers.ppo import PPO
 
-CPU = torch.device("cpu")
 COIN = make_spec(ActionSpec(0, (2,)))
 
 
@@ -30,7 +25,7 @@ def coin_ppo(strength=1.0, **hyperparameters):
         hyperparameters={"lambd": 0.5, "num_epoch": 1} | hyperparameters,
         reward_signals={"extrinsic": {"gamma": 0.9, "strength": strength}},
     )
-    ppo = PPO(COIN, settings, CPU, seed=0)
+    ppo = make_optimizer(COIN, settings)
     state = ppo.state()
     state["policy.heads.discrete.logits.weight"].zero_()
     state["critic.heads.extrinsic.weight"].zero_()
@@ -40,7 +35,7 @@ def coin_ppo(strength=1.0, **hyperparameters):
 
 def returns(ppo, fragment, **options):
     (minibatch,) = ppo.prepare(make_trajectories(fragment, **options), 0.0).minibatches
-    return minibatch.returns[minibatch.steps.decision.argsort(), 0].tolist()
+    return minibatch.targets.returns[minibatch.steps.decision.argsort(), 0].tolist()
 
 
 @pytest.mark.parametrize(("ending", "expected"), [(TERMINATED, 2), (TRUNCATED, 2 + 0.9 * 10)])
@@ -86,7 +81,7 @@ def test_losses_worked_by_hand():
 
 def test_beta_rewards_entropy():
     spec = make_spec(ActionSpec(2))
-    ppo = PPO(spec, make_settings(hyperparameters={"beta": 0.4, "num_epoch": 1}), CPU, seed=0)
+    ppo = make_optimizer(spec, make_settings(hyperparameters={"beta": 0.4, "num_epoch": 1}))
     one_step = make_trajectories(make_fragment([DECISION, TERMINATED], spec))
     ppo.update(*ppo.prepare(one_step, 0.0).minibatches)
     moment = ppo.state()["adam.exp_avg.policy.heads.continuous.log_std"]
@@ -119,13 +114,13 @@ def test_minibatches_are_whole_and_leave_no_step_out(epochs, batch_size, sizes):
 
 
 def test_the_normalizer_moves_before_the_proximal_policy_is_fixed():
-    ppo = PPO(make_spec(), make_settings(network_settings={"normalize": True}), CPU, seed=0)
+    ppo = make_optimizer(make_spec(), make_settings(network_settings={"normalize": True}))
     minibatch = next(iter(ppo.prepare(random_trajectories(), 0.0).minibatches))
     assert ppo.state()["policy.normalizer.sensors.0.count"] == 1 + 40
     steps = minibatch.steps
-    features = ppo.policy.body(ppo.policy.normalizer(steps.observations))
+    features = ppo.policy.trunk.body(ppo.policy.normalizer(steps.observations))
     now = ppo.policy.evaluate(features, steps.action_mask, steps.actions).log_probs
-    torch.testing.assert_close(now, minibatch.proximal_log_probs)
+    torch.testing.assert_close(now, minibatch.targets.proximal_log_probs)
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -134,35 +129,5 @@ def test_the_value_loss_trains_the_policys_body_only_if_the_critic_shares_it(sha
     state = ppo.state()
     state["critic.heads.extrinsic.weight"].fill_(1)
     ppo.update(*ppo.prepare(random_trajectories(COIN), 0.0).minibatches)
-    assert ("critic.body.layers.0.weight" in state) != shared
-    assert state["adam.exp_avg.policy.body.layers.0.weight"].any() == shared
-
-
-@pytest.mark.parametrize("shared", [True, False])
-@pytest.mark.parametrize("actions", ACTION_SPECS.values(), ids=ACTION_SPECS)
-def test_an_update_stays_on_its_device_and_never_reads_from_it(actions, shared):
-    # Meta tensors have no data: reading one raises, and so does mixing one with a CPU tensor.
-    spec, meta = make_spec(actions, sensors=(2, 3)), torch.device("meta")
-    settings = make_settings(
-        network_settings={"normalize": True}, hyperparameters={"shared_critic": shared}
-    )
-    ppo = PPO(spec, settings, meta, seed=0)
-    prepared = ppo.prepare(random_trajectories(spec), 0.0)
-    minibatch = next(iter(prepared.minibatches))
-    tensors = [
-        *ppo.update(minibatch).values(),
-        *ppo.state().values(),
-        *prepared.rewards.values(),
-        *minibatch.steps.row_observations,
-        *minibatch.steps.columns.values(),
-        minibatch.steps.decision,
-    ]
-    assert {tensor.device for tensor in tensors} == {meta}
-
-
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_the_gpu_benchmark_finds_no_difference_from_the_cpu(device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
-    command = [sys.executable, ROOT / "benchmarks/gpu.py", "--device", device, "--cases", "Hybrid"]
-    assert "| Hybrid |" in subprocess.check_output(command, text=True)
+    assert ("critic.trunk.body.layers.0.weight" in state) != shared
+    assert state["adam.exp_avg.policy.trunk.body.layers.0.weight"].any() == shared

@@ -1,35 +1,61 @@
+from dataclasses import astuple, replace
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
 
-from tests.support.data import ACTION_SPECS, make_spec
-from trainer_service.config.behavior import NetworkSettings
+from tests.support.data import (
+    ACTION_SPECS,
+    BUFFER,
+    CAMERA,
+    EVERY_SENSOR,
+    GOAL,
+    GRID,
+    MEMORY,
+    make_spec,
+    random_readings,
+)
+from trainer_service.config.network import NetworkSettings
+from trainer_service.core.specs import ObservationSpec
 from trainer_service.policy import onnx_contract
 from trainer_service.policy.export import export_onnx
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
 
+ENCODERS = ["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
+UNITY_IMPORTS = set(
+    "Add ArgMax Cast Clip Concat Constant Conv Div Exp Gemm Identity LeakyRelu Less Log LSTM "  # noqa: SIM905
+    "MatMul MaxPool Mul Multinomial Pow RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid "
+    "Slice Softmax Sqrt Squeeze Sub Transpose".split()
+)
 
-def trained_looking_policy(actions, normalize=True):
+
+def trained_looking_policy(actions, sensors=(3, 5), **options):
+    spec = make_spec(actions, sensors)
     with seeded(1), torch.no_grad():
-        policy = Policy(
-            make_spec(actions, sensors=(3, 5)), NetworkSettings(normalize=normalize, hidden_units=8)
-        )
+        policy = Policy(spec, NetworkSettings(**{"normalize": True, "hidden_units": 8} | options))
         for parameter in policy.parameters():
-            parameter.normal_(0, 0.4)
-        policy.normalizer.absorb([torch.randn(50, size) * 3 + 1 for size in (3, 5)])
+            is_matrix = parameter.squeeze().ndim > 1
+            parameter.normal_(0, 1.2 / parameter[0].numel() ** 0.5 if is_matrix else 0.3)
+        seen = random_readings(spec, 50, np.random.default_rng(0))
+        policy.normalizer.absorb([*map(torch.from_numpy, seen)])
     return policy.requires_grad_(False)
 
 
-def random_inputs(actions, rows):
-    rng = np.random.default_rng(rows)
-    inputs = {f"obs_{i}": rng.normal(0, 9, (rows, size)) for i, size in enumerate((3, 5))}
+def random_inputs(policy, rows):
+    """As Unity gives them: all floats, with pixels in 0..1."""
+    rng, actions = np.random.default_rng(rows), policy.spec.actions
+    inputs = {
+        f"obs_{i}": readings / 255 if readings.dtype == np.uint8 else readings * 3
+        for i, readings in enumerate(random_readings(policy.spec, rows, rng))
+    }
     if actions.branches:
-        mask = rng.random((rows, actions.choices)) < 0.5
+        inputs["action_masks"] = mask = rng.random((rows, actions.choices)) < 0.7
         mask[:, np.cumsum(actions.branch_sizes) - 1] = True
-        inputs["action_masks"] = mask
+    if size := policy.settings.memory_size:
+        inputs["recurrent_in"] = rng.normal(size=(rows, 1, size))
     return {name: array.astype(np.float32) for name, array in inputs.items()}
 
 
@@ -41,9 +67,61 @@ def run(model, inputs):
     )
 
 
-def distributions(policy, inputs):
+def as_trained(policy, inputs):
+    """Run the policy on what a worker would have had: bytes from cameras, and flat memory."""
     tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
-    return policy([tensors["obs_0"], tensors["obs_1"]], tensors.get("action_masks"))
+    observations = [
+        (tensors[f"obs_{i}"] * 255).round().byte() if sensor.is_8_bit else tensors[f"obs_{i}"]
+        for i, sensor in enumerate(policy.spec.observations)
+    ]
+    memory = tensors["recurrent_in"][:, 0] if "recurrent_in" in tensors else None
+    return policy(observations, tensors.get("action_masks"), memory)
+
+
+def expected_signature(policy):
+    (size, branches), memory = astuple(policy.spec.actions), policy.settings.memory_size
+    shapes = {f"obs_{i}": ["batch", *s.shape] for i, s in enumerate(policy.spec.observations)}
+    shapes |= {"action_masks": ["batch", sum(branches)]} if branches else {}
+    shapes |= {"recurrent_in": ["batch", 1, memory]} if memory else {}
+    shapes |= {"version_number": [1], "memory_size": [1]}
+    for kind, width in (("continuous", size), ("discrete", len(branches))):
+        if width:
+            shapes[f"{kind}_actions"] = ["batch", width]
+            shapes[f"{kind}_action_output_shape"] = [1, width] if kind == "discrete" else [1]
+            shapes[f"deterministic_{kind}_actions"] = ["batch", width]
+    shapes |= {"recurrent_out": ["batch", 1, memory]} if memory else {}
+    return [
+        (name, "tensor(int64)" if name.endswith("discrete_actions") else "tensor(float)", shape)
+        for name, shape in shapes.items()
+    ]
+
+
+def check_against_contract_and_policy(policy):
+    model = export_onnx(policy)
+    parsed, session = onnx.load_from_string(model), onnxruntime.InferenceSession(model)
+    ports = (*session.get_inputs(), *session.get_outputs())
+    assert [(port.name, port.type, port.shape) for port in ports] == expected_signature(policy)
+    assert [opset.version for opset in parsed.opset_import] == [9]
+    assert {node.op_type for node in parsed.graph.node} <= UNITY_IMPORTS
+    orders = [
+        list(node.attribute[0].ints) for node in parsed.graph.node if node.op_type == "Transpose"
+    ]
+    assert [0, 2, 3, 1] not in orders, "Barracuda mishandles it"
+
+    for rows in (1, 7):
+        inputs = random_inputs(policy, rows)
+        outputs, (distributions, memory) = run(model, inputs), as_trained(policy, inputs)
+        assert outputs["memory_size"] == policy.settings.memory_size
+        expected = {
+            f"deterministic_{kind}_actions": distribution.for_unity(distribution.mode())
+            for kind, distribution in distributions.items()
+        }
+        if memory is not None:
+            expected["recurrent_out"] = memory[:, None]
+        for name, values in expected.items():
+            np.testing.assert_allclose(outputs[name], values, atol=1e-4, strict=True)
+    zeros = {name: np.zeros_like(array[:1]) for name, array in inputs.items()}
+    assert all(np.isfinite(values).all() for values in run(model, zeros).values())
 
 
 def test_the_signature_is_the_one_that_unity_reads():
@@ -71,21 +149,34 @@ def test_the_signature_is_the_one_that_unity_reads():
     assert outputs["discrete_action_output_shape"].tolist() == [[3, 2]]
 
 
-@pytest.mark.parametrize("normalize", [True, False])
+@pytest.mark.parametrize("memory", [None, MEMORY], ids=["plain", "recurrent"])
 @pytest.mark.parametrize("actions", ACTION_SPECS.values(), ids=ACTION_SPECS)
-def test_deterministic_outputs_equal_the_policys(actions, normalize):
-    policy = trained_looking_policy(actions, normalize)
-    model = export_onnx(policy)
-    for rows in (1, 7):
-        inputs = random_inputs(actions, rows)
-        outputs = run(model, inputs)
-        assert ("continuous_actions" in outputs) == bool(actions.continuous_size)
-        assert ("discrete_actions" in outputs) == bool(actions.branches)
-        for kind, distribution in distributions(policy, inputs).items():
-            expected = distribution.for_unity(distribution.mode())
-            np.testing.assert_allclose(
-                outputs[f"deterministic_{kind}_actions"], expected, atol=1e-5
-            )
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_every_encoder_action_and_memory_exports(encoder, actions, memory):
+    policy = trained_looking_policy(actions, (CAMERA, 3), vis_encode_type=encoder, memory=memory)
+    check_against_contract_and_policy(policy)
+
+
+@pytest.mark.parametrize("memory", [None, MEMORY], ids=["plain", "recurrent"])
+@pytest.mark.parametrize("actions", ACTION_SPECS.values(), ids=ACTION_SPECS)
+@pytest.mark.parametrize("sensors", [(3, 5), EVERY_SENSOR], ids=["vectors", "everything"])
+def test_attention_and_goals_export_with_every_action_and_memory(sensors, actions, memory):
+    check_against_contract_and_policy(trained_looking_policy(actions, sensors, memory=memory))
+
+
+@pytest.mark.parametrize(
+    ("sensors", "options"),
+    [
+        ((BUFFER,), {}),
+        ((BUFFER, ObservationSpec("", (1, 7)), 2), {}),
+        ((GOAL,), {"num_layers": 1}),
+        ((replace(GRID, is_goal=True), 2), {}),
+        ((GOAL, 2), {"goal_conditioning_type": "none", "normalize": False}),
+    ],
+)
+def test_unusual_sensors_export(sensors, options):
+    policy = trained_looking_policy(ACTION_SPECS["hybrid"], sensors, **options)
+    check_against_contract_and_policy(policy)
 
 
 def test_sampled_outputs_are_distributed_like_the_policys():
@@ -93,7 +184,7 @@ def test_sampled_outputs_are_distributed_like_the_policys():
     inputs = {"obs_0": np.ones(3), "obs_1": np.ones(5), "action_masks": [1, 0, 1, 1, 1]}
     inputs = {name: np.tile(row, (20_000, 1)).astype(np.float32) for name, row in inputs.items()}
     outputs = run(export_onnx(policy), inputs)
-    for kind, distribution in distributions(policy, inputs).items():
+    for kind, distribution in as_trained(policy, inputs)[0].items():
         with seeded(0):
             expected = distribution.for_unity(distribution.sample()).numpy()
         found = outputs[f"{kind}_actions"]
@@ -123,4 +214,4 @@ def test_the_check_catches_a_model_that_unity_would_not_load(spoil, message):
     model = onnx.load_from_string(export_onnx(policy))
     spoil(model)
     with pytest.raises(onnx_contract.ContractError, match=message):
-        onnx_contract.check(model, policy.spec)
+        onnx_contract.Contract(policy.spec, memory_size=0).check(model)

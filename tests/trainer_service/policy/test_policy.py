@@ -4,9 +4,9 @@ import torch
 from torch.distributions import Categorical, Normal
 
 from tests.support.data import make_spec
-from trainer_service.config.behavior import NetworkSettings
+from trainer_service.config.network import NetworkSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainer_service.core.specs import ActionSpec, ObservationSpec
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.normalizer import Normalizer
 from trainer_service.policy.policy import Policy
@@ -30,7 +30,7 @@ def fixed_policy(**settings):
 def act(policy, rows):
     noise = draw_noise(np.random.default_rng(0), policy.spec.actions, rows)
     noise = {name.removesuffix("_noise"): torch.from_numpy(each) for name, each in noise.items()}
-    return policy.act([torch.zeros(rows, 1)], MASK.expand(rows, -1), noise)
+    return policy.act([torch.zeros(rows, 1)], MASK.expand(rows, -1), torch.zeros(rows, 0), noise)
 
 
 def test_samples_follow_the_masked_distribution():
@@ -90,7 +90,10 @@ def test_the_normalizer_keeps_the_moments_of_all_that_it_has_seen():
         (make_spec(sensors=()), "observes nothing"),
         (make_spec(ActionSpec()), "has no actions"),
         (make_spec(ActionSpec(0, (2, 0))), "branch of size 0"),
-        (BehaviorSpec("A", (ObservationSpec("", (2,), True),), ActionSpec(1)), "not supported yet"),
+        (
+            make_spec(sensors=[ObservationSpec("Eye", (3, 19, 30))]),
+            "'Eye' is 30 by 19 .* or use resnet",
+        ),
     ],
 )
 def test_an_unusable_behavior_is_named(spec, message):

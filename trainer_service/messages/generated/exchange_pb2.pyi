@@ -89,18 +89,20 @@ class Capabilities(_message.Message):
     def __init__(self, base: bool = ..., concatenated_png: bool = ..., channel_mapping: bool = ..., hybrid_actions: bool = ..., training_analytics: bool = ..., variable_length_observations: bool = ..., multi_agent_groups: bool = ...) -> None: ...
 
 class Brain(_message.Message):
-    __slots__ = ("legacy_action_sizes", "legacy_is_continuous", "name", "is_training", "action_spec")
+    __slots__ = ("legacy_stacked_vectors", "legacy_action_sizes", "legacy_is_continuous", "name", "is_training", "action_spec")
+    LEGACY_STACKED_VECTORS_FIELD_NUMBER: _ClassVar[int]
     LEGACY_ACTION_SIZES_FIELD_NUMBER: _ClassVar[int]
     LEGACY_IS_CONTINUOUS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     IS_TRAINING_FIELD_NUMBER: _ClassVar[int]
     ACTION_SPEC_FIELD_NUMBER: _ClassVar[int]
+    legacy_stacked_vectors: int
     legacy_action_sizes: _containers.RepeatedScalarFieldContainer[int]
     legacy_is_continuous: bool
     name: str
     is_training: bool
     action_spec: ActionSpec
-    def __init__(self, legacy_action_sizes: _Optional[_Iterable[int]] = ..., legacy_is_continuous: bool = ..., name: _Optional[str] = ..., is_training: bool = ..., action_spec: _Optional[_Union[ActionSpec, _Mapping]] = ...) -> None: ...
+    def __init__(self, legacy_stacked_vectors: _Optional[int] = ..., legacy_action_sizes: _Optional[_Iterable[int]] = ..., legacy_is_continuous: bool = ..., name: _Optional[str] = ..., is_training: bool = ..., action_spec: _Optional[_Union[ActionSpec, _Mapping]] = ...) -> None: ...
 
 class ActionSpec(_message.Message):
     __slots__ = ("continuous_size", "branch_count", "branch_sizes")
@@ -218,3 +220,25 @@ class AgentAction(_message.Message):
     continuous: bytes
     discrete: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, legacy: _Optional[bytes] = ..., continuous: _Optional[bytes] = ..., discrete: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class DemoHeader(_message.Message):
+    __slots__ = ("api_version", "name", "records", "episodes", "mean_reward")
+    API_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    MEAN_REWARD_FIELD_NUMBER: _ClassVar[int]
+    api_version: int
+    name: str
+    records: int
+    episodes: int
+    mean_reward: float
+    def __init__(self, api_version: _Optional[int] = ..., name: _Optional[str] = ..., records: _Optional[int] = ..., episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ...) -> None: ...
+
+class DemoRecord(_message.Message):
+    __slots__ = ("info", "action")
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    info: AgentInfo
+    action: AgentAction
+    def __init__(self, info: _Optional[_Union[AgentInfo, _Mapping]] = ..., action: _Optional[_Union[AgentAction, _Mapping]] = ...) -> None: ...

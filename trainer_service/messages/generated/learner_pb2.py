@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63orral/v1/learner.proto\x12\tcorral.v1\"`\n\x0eRolloutRequest\x12!\n\x05hello\x18\x01 \x01(\x0b\x32\x10.corral.v1.HelloH\x00\x12#\n\x06report\x18\x02 \x01(\x0b\x32\x11.corral.v1.ReportH\x00\x42\x06\n\x04\x62ody\"2\n\x05Hello\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x0f\n\x07players\x18\x02 \x03(\r\"\xce\x01\n\x06Report\x12*\n\tbehaviors\x18\x01 \x03(\x0b\x32\x17.corral.v1.BehaviorSpec\x12\'\n\ndeliveries\x18\x02 \x03(\x0b\x32\x13.corral.v1.Delivery\x12$\n\x05stats\x18\x03 \x03(\x0b\x32\x15.corral.v1.PlayerStat\x12\"\n\x07notices\x18\x04 \x03(\x0b\x32\x11.corral.v1.Notice\x12%\n\x08\x66\x61rewell\x18\x05 \x01(\x0b\x32\x13.corral.v1.Farewell\"}\n\x0c\x42\x65haviorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x30\n\x0cobservations\x18\x02 \x03(\x0b\x32\x1a.corral.v1.ObservationSpec\x12\x17\n\x0f\x63ontinuous_size\x18\x03 \x01(\r\x12\x14\n\x0c\x62ranch_sizes\x18\x04 \x03(\r\"?\n\x0fObservationSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0f\n\x07is_goal\x18\x03 \x01(\x08\"|\n\x08\x44\x65livery\x12\x10\n\x08\x62\x65havior\x18\x01 \x01(\t\x12\x11\n\tdecisions\x18\x02 \x01(\x04\x12%\n\x08\x66ragment\x18\x03 \x01(\x0b\x32\x13.corral.v1.Fragment\x12$\n\x08\x65pisodes\x18\x04 \x03(\x0b\x32\x12.corral.v1.Episode\"{\n\x08\x46ragment\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\x31\n\x07\x63olumns\x18\x02 \x03(\x0b\x32 .corral.v1.Fragment.ColumnsEntry\x1a.\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"<\n\x07\x45pisode\x12\x0e\n\x06reward\x18\x01 \x01(\x01\x12\x11\n\tdecisions\x18\x02 \x01(\x04\x12\x0e\n\x06lesson\x18\x03 \x01(\r\"=\n\nPlayerStat\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02\x12\x13\n\x0b\x61ggregation\x18\x03 \x01(\r\"*\n\x06Notice\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x12\n\nis_warning\x18\x02 \x01(\x08\"\x19\n\x08\x46\x61rewell\x12\r\n\x05\x65rror\x18\x01 \x01(\t\"\xeb\x03\n\x0fRolloutResponse\x12#\n\x07welcome\x18\x01 \x01(\x0b\x32\x12.corral.v1.Welcome\x12!\n\x06lesson\x18\x02 \x01(\x0b\x32\x11.corral.v1.Lesson\x12@\n\x0b\x61ssignments\x18\x03 \x03(\x0b\x32+.corral.v1.RolloutResponse.AssignmentsEntry\x12\x38\n\x07weights\x18\x04 \x03(\x0b\x32\'.corral.v1.RolloutResponse.WeightsEntry\x12\x42\n\x0c\x61\x63knowledged\x18\x05 \x03(\x0b\x32,.corral.v1.RolloutResponse.AcknowledgedEntry\x12\x0c\n\x04stop\x18\x06 \x01(\x08\x1aI\n\x10\x41ssignmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.corral.v1.Assignment:\x02\x38\x01\x1a\x42\n\x0cWeightsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.corral.v1.Weights:\x02\x38\x01\x1a\x33\n\x11\x41\x63knowledgedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"M\n\x07Welcome\x12\r\n\x05seeds\x18\x01 \x03(\r\x12!\n\x06\x65ngine\x18\x02 \x01(\x0b\x32\x11.corral.v1.Engine\x12\x10\n\x08lockstep\x18\x03 \x01(\x08\"\x9c\x01\n\x06\x45ngine\x12\r\n\x05width\x18\x01 \x01(\x05\x12\x0e\n\x06height\x18\x02 \x01(\x05\x12\x15\n\rquality_level\x18\x03 \x01(\x05\x12\x12\n\ntime_scale\x18\x04 \x01(\x01\x12\x19\n\x11target_frame_rate\x18\x05 \x01(\x05\x12\x1a\n\x12\x63\x61pture_frame_rate\x18\x06 \x01(\x05\x12\x11\n\tnum_areas\x18\x07 \x01(\x05\"\xac\x01\n\x06Lesson\x12\x0e\n\x06serial\x18\x01 \x01(\r\x12\x35\n\nparameters\x18\x02 \x03(\x0b\x32!.corral.v1.Lesson.ParametersEntry\x12\x14\n\x0creset_serial\x18\x03 \x01(\r\x1a\x45\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.corral.v1.Sampler:\x02\x38\x01\"5\n\x07Sampler\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\x01\x12\x0c\n\x04seed\x18\x03 \x01(\r\"x\n\nAssignment\x12\x14\n\x0cnetwork_json\x18\x01 \x01(\t\x12,\n\x0c\x61\x63ting_graph\x18\x02 \x01(\x0b\x32\x16.corral.v1.ActingGraph\x12\x10\n\x08training\x18\x03 \x01(\x08\x12\x14\n\x0cwindow_steps\x18\x04 \x01(\x04\"2\n\x0b\x41\x63tingGraph\x12\r\n\x05model\x18\x01 \x01(\x0c\x12\x14\n\x0cweight_names\x18\x02 \x03(\t\"/\n\x07Weights\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x13\n\x0bsafetensors\x18\x02 \x01(\x0c\x32O\n\x07Learner\x12\x44\n\x07Rollout\x12\x19.corral.v1.RolloutRequest\x1a\x1a.corral.v1.RolloutResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63orral/v1/learner.proto\x12\tcorral.v1\"`\n\x0eRolloutRequest\x12!\n\x05hello\x18\x01 \x01(\x0b\x32\x10.corral.v1.HelloH\x00\x12#\n\x06report\x18\x02 \x01(\x0b\x32\x11.corral.v1.ReportH\x00\x42\x06\n\x04\x62ody\"2\n\x05Hello\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x0f\n\x07players\x18\x02 \x03(\r\"\xce\x01\n\x06Report\x12*\n\tbehaviors\x18\x01 \x03(\x0b\x32\x17.corral.v1.BehaviorSpec\x12\'\n\ndeliveries\x18\x02 \x03(\x0b\x32\x13.corral.v1.Delivery\x12$\n\x05stats\x18\x03 \x03(\x0b\x32\x15.corral.v1.PlayerStat\x12\"\n\x07notices\x18\x04 \x03(\x0b\x32\x11.corral.v1.Notice\x12%\n\x08\x66\x61rewell\x18\x05 \x01(\x0b\x32\x13.corral.v1.Farewell\"}\n\x0c\x42\x65haviorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x30\n\x0cobservations\x18\x02 \x03(\x0b\x32\x1a.corral.v1.ObservationSpec\x12\x17\n\x0f\x63ontinuous_size\x18\x03 \x01(\r\x12\x14\n\x0c\x62ranch_sizes\x18\x04 \x03(\r\"Q\n\x0fObservationSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0f\n\x07is_goal\x18\x03 \x01(\x08\x12\x10\n\x08is_8_bit\x18\x04 \x01(\x08\"|\n\x08\x44\x65livery\x12\x10\n\x08\x62\x65havior\x18\x01 \x01(\t\x12\x11\n\tdecisions\x18\x02 \x01(\x04\x12%\n\x08\x66ragment\x18\x03 \x01(\x0b\x32\x13.corral.v1.Fragment\x12$\n\x08\x65pisodes\x18\x04 \x03(\x0b\x32\x12.corral.v1.Episode\"\x90\x01\n\x08\x46ragment\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\x31\n\x07\x63olumns\x18\x02 \x03(\x0b\x32 .corral.v1.Fragment.ColumnsEntry\x12\x13\n\x0bmemory_size\x18\x03 \x01(\r\x1a.\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"<\n\x07\x45pisode\x12\x0e\n\x06reward\x18\x01 \x01(\x01\x12\x11\n\tdecisions\x18\x02 \x01(\x04\x12\x0e\n\x06lesson\x18\x03 \x01(\r\"=\n\nPlayerStat\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02\x12\x13\n\x0b\x61ggregation\x18\x03 \x01(\r\"*\n\x06Notice\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x12\n\nis_warning\x18\x02 \x01(\x08\"\x19\n\x08\x46\x61rewell\x12\r\n\x05\x65rror\x18\x01 \x01(\t\"\xeb\x03\n\x0fRolloutResponse\x12#\n\x07welcome\x18\x01 \x01(\x0b\x32\x12.corral.v1.Welcome\x12!\n\x06lesson\x18\x02 \x01(\x0b\x32\x11.corral.v1.Lesson\x12@\n\x0b\x61ssignments\x18\x03 \x03(\x0b\x32+.corral.v1.RolloutResponse.AssignmentsEntry\x12\x38\n\x07weights\x18\x04 \x03(\x0b\x32\'.corral.v1.RolloutResponse.WeightsEntry\x12\x42\n\x0c\x61\x63knowledged\x18\x05 \x03(\x0b\x32,.corral.v1.RolloutResponse.AcknowledgedEntry\x12\x0c\n\x04stop\x18\x06 \x01(\x08\x1aI\n\x10\x41ssignmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.corral.v1.Assignment:\x02\x38\x01\x1a\x42\n\x0cWeightsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.corral.v1.Weights:\x02\x38\x01\x1a\x33\n\x11\x41\x63knowledgedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"M\n\x07Welcome\x12\r\n\x05seeds\x18\x01 \x03(\r\x12!\n\x06\x65ngine\x18\x02 \x01(\x0b\x32\x11.corral.v1.Engine\x12\x10\n\x08lockstep\x18\x03 \x01(\x08\"\x9c\x01\n\x06\x45ngine\x12\r\n\x05width\x18\x01 \x01(\x05\x12\x0e\n\x06height\x18\x02 \x01(\x05\x12\x15\n\rquality_level\x18\x03 \x01(\x05\x12\x12\n\ntime_scale\x18\x04 \x01(\x01\x12\x19\n\x11target_frame_rate\x18\x05 \x01(\x05\x12\x1a\n\x12\x63\x61pture_frame_rate\x18\x06 \x01(\x05\x12\x11\n\tnum_areas\x18\x07 \x01(\x05\"\xac\x01\n\x06Lesson\x12\x0e\n\x06serial\x18\x01 \x01(\r\x12\x35\n\nparameters\x18\x02 \x03(\x0b\x32!.corral.v1.Lesson.ParametersEntry\x12\x14\n\x0creset_serial\x18\x03 \x01(\r\x1a\x45\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.corral.v1.Sampler:\x02\x38\x01\"5\n\x07Sampler\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\x01\x12\x0c\n\x04seed\x18\x03 \x01(\r\"\x8d\x01\n\nAssignment\x12\x14\n\x0cnetwork_json\x18\x01 \x01(\t\x12,\n\x0c\x61\x63ting_graph\x18\x02 \x01(\x0b\x32\x16.corral.v1.ActingGraph\x12\x10\n\x08training\x18\x03 \x01(\x08\x12\x14\n\x0cwindow_steps\x18\x04 \x01(\x04\x12\x13\n\x0bmemory_size\x18\x05 \x01(\r\"2\n\x0b\x41\x63tingGraph\x12\r\n\x05model\x18\x01 \x01(\x0c\x12\x14\n\x0cweight_names\x18\x02 \x03(\t\"/\n\x07Weights\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x13\n\x0bsafetensors\x18\x02 \x01(\x0c\x32O\n\x07Learner\x12\x44\n\x07Rollout\x12\x19.corral.v1.RolloutRequest\x1a\x1a.corral.v1.RolloutResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -50,45 +50,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BEHAVIORSPEC']._serialized_start=397
   _globals['_BEHAVIORSPEC']._serialized_end=522
   _globals['_OBSERVATIONSPEC']._serialized_start=524
-  _globals['_OBSERVATIONSPEC']._serialized_end=587
-  _globals['_DELIVERY']._serialized_start=589
-  _globals['_DELIVERY']._serialized_end=713
-  _globals['_FRAGMENT']._serialized_start=715
-  _globals['_FRAGMENT']._serialized_end=838
-  _globals['_FRAGMENT_COLUMNSENTRY']._serialized_start=792
-  _globals['_FRAGMENT_COLUMNSENTRY']._serialized_end=838
-  _globals['_EPISODE']._serialized_start=840
-  _globals['_EPISODE']._serialized_end=900
-  _globals['_PLAYERSTAT']._serialized_start=902
-  _globals['_PLAYERSTAT']._serialized_end=963
-  _globals['_NOTICE']._serialized_start=965
-  _globals['_NOTICE']._serialized_end=1007
-  _globals['_FAREWELL']._serialized_start=1009
-  _globals['_FAREWELL']._serialized_end=1034
-  _globals['_ROLLOUTRESPONSE']._serialized_start=1037
-  _globals['_ROLLOUTRESPONSE']._serialized_end=1528
-  _globals['_ROLLOUTRESPONSE_ASSIGNMENTSENTRY']._serialized_start=1334
-  _globals['_ROLLOUTRESPONSE_ASSIGNMENTSENTRY']._serialized_end=1407
-  _globals['_ROLLOUTRESPONSE_WEIGHTSENTRY']._serialized_start=1409
-  _globals['_ROLLOUTRESPONSE_WEIGHTSENTRY']._serialized_end=1475
-  _globals['_ROLLOUTRESPONSE_ACKNOWLEDGEDENTRY']._serialized_start=1477
-  _globals['_ROLLOUTRESPONSE_ACKNOWLEDGEDENTRY']._serialized_end=1528
-  _globals['_WELCOME']._serialized_start=1530
-  _globals['_WELCOME']._serialized_end=1607
-  _globals['_ENGINE']._serialized_start=1610
-  _globals['_ENGINE']._serialized_end=1766
-  _globals['_LESSON']._serialized_start=1769
-  _globals['_LESSON']._serialized_end=1941
-  _globals['_LESSON_PARAMETERSENTRY']._serialized_start=1872
-  _globals['_LESSON_PARAMETERSENTRY']._serialized_end=1941
-  _globals['_SAMPLER']._serialized_start=1943
-  _globals['_SAMPLER']._serialized_end=1996
-  _globals['_ASSIGNMENT']._serialized_start=1998
-  _globals['_ASSIGNMENT']._serialized_end=2118
-  _globals['_ACTINGGRAPH']._serialized_start=2120
-  _globals['_ACTINGGRAPH']._serialized_end=2170
-  _globals['_WEIGHTS']._serialized_start=2172
-  _globals['_WEIGHTS']._serialized_end=2219
-  _globals['_LEARNER']._serialized_start=2221
-  _globals['_LEARNER']._serialized_end=2300
+  _globals['_OBSERVATIONSPEC']._serialized_end=605
+  _globals['_DELIVERY']._serialized_start=607
+  _globals['_DELIVERY']._serialized_end=731
+  _globals['_FRAGMENT']._serialized_start=734
+  _globals['_FRAGMENT']._serialized_end=878
+  _globals['_FRAGMENT_COLUMNSENTRY']._serialized_start=832
+  _globals['_FRAGMENT_COLUMNSENTRY']._serialized_end=878
+  _globals['_EPISODE']._serialized_start=880
+  _globals['_EPISODE']._serialized_end=940
+  _globals['_PLAYERSTAT']._serialized_start=942
+  _globals['_PLAYERSTAT']._serialized_end=1003
+  _globals['_NOTICE']._serialized_start=1005
+  _globals['_NOTICE']._serialized_end=1047
+  _globals['_FAREWELL']._serialized_start=1049
+  _globals['_FAREWELL']._serialized_end=1074
+  _globals['_ROLLOUTRESPONSE']._serialized_start=1077
+  _globals['_ROLLOUTRESPONSE']._serialized_end=1568
+  _globals['_ROLLOUTRESPONSE_ASSIGNMENTSENTRY']._serialized_start=1374
+  _globals['_ROLLOUTRESPONSE_ASSIGNMENTSENTRY']._serialized_end=1447
+  _globals['_ROLLOUTRESPONSE_WEIGHTSENTRY']._serialized_start=1449
+  _globals['_ROLLOUTRESPONSE_WEIGHTSENTRY']._serialized_end=1515
+  _globals['_ROLLOUTRESPONSE_ACKNOWLEDGEDENTRY']._serialized_start=1517
+  _globals['_ROLLOUTRESPONSE_ACKNOWLEDGEDENTRY']._serialized_end=1568
+  _globals['_WELCOME']._serialized_start=1570
+  _globals['_WELCOME']._serialized_end=1647
+  _globals['_ENGINE']._serialized_start=1650
+  _globals['_ENGINE']._serialized_end=1806
+  _globals['_LESSON']._serialized_start=1809
+  _globals['_LESSON']._serialized_end=1981
+  _globals['_LESSON_PARAMETERSENTRY']._serialized_start=1912
+  _globals['_LESSON_PARAMETERSENTRY']._serialized_end=1981
+  _globals['_SAMPLER']._serialized_start=1983
+  _globals['_SAMPLER']._serialized_end=2036
+  _globals['_ASSIGNMENT']._serialized_start=2039
+  _globals['_ASSIGNMENT']._serialized_end=2180
+  _globals['_ACTINGGRAPH']._serialized_start=2182
+  _globals['_ACTINGGRAPH']._serialized_end=2232
+  _globals['_WEIGHTS']._serialized_start=2234
+  _globals['_WEIGHTS']._serialized_end=2281
+  _globals['_LEARNER']._serialized_start=2283
+  _globals['_LEARNER']._serialized_end=2362
 # @@protoc_insertion_point(module_scope)

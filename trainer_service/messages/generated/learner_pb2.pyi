@@ -48,14 +48,16 @@ class BehaviorSpec(_message.Message):
     def __init__(self, name: _Optional[str] = ..., observations: _Optional[_Iterable[_Union[ObservationSpec, _Mapping]]] = ..., continuous_size: _Optional[int] = ..., branch_sizes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ObservationSpec(_message.Message):
-    __slots__ = ("name", "shape", "is_goal")
+    __slots__ = ("name", "shape", "is_goal", "is_8_bit")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     IS_GOAL_FIELD_NUMBER: _ClassVar[int]
+    IS_8_BIT_FIELD_NUMBER: _ClassVar[int]
     name: str
     shape: _containers.RepeatedScalarFieldContainer[int]
     is_goal: bool
-    def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., is_goal: bool = ...) -> None: ...
+    is_8_bit: bool
+    def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., is_goal: bool = ..., is_8_bit: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
     __slots__ = ("behavior", "decisions", "fragment", "episodes")
@@ -70,7 +72,7 @@ class Delivery(_message.Message):
     def __init__(self, behavior: _Optional[str] = ..., decisions: _Optional[int] = ..., fragment: _Optional[_Union[Fragment, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ...) -> None: ...
 
 class Fragment(_message.Message):
-    __slots__ = ("rows", "columns")
+    __slots__ = ("rows", "columns", "memory_size")
     class ColumnsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -80,9 +82,11 @@ class Fragment(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
     ROWS_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
     rows: int
     columns: _containers.ScalarMap[str, bytes]
-    def __init__(self, rows: _Optional[int] = ..., columns: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+    memory_size: int
+    def __init__(self, rows: _Optional[int] = ..., columns: _Optional[_Mapping[str, bytes]] = ..., memory_size: _Optional[int] = ...) -> None: ...
 
 class Episode(_message.Message):
     __slots__ = ("reward", "decisions", "lesson")
@@ -211,16 +215,18 @@ class Sampler(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., values: _Optional[_Iterable[float]] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("network_json", "acting_graph", "training", "window_steps")
+    __slots__ = ("network_json", "acting_graph", "training", "window_steps", "memory_size")
     NETWORK_JSON_FIELD_NUMBER: _ClassVar[int]
     ACTING_GRAPH_FIELD_NUMBER: _ClassVar[int]
     TRAINING_FIELD_NUMBER: _ClassVar[int]
     WINDOW_STEPS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
     network_json: str
     acting_graph: ActingGraph
     training: bool
     window_steps: int
-    def __init__(self, network_json: _Optional[str] = ..., acting_graph: _Optional[_Union[ActingGraph, _Mapping]] = ..., training: bool = ..., window_steps: _Optional[int] = ...) -> None: ...
+    memory_size: int
+    def __init__(self, network_json: _Optional[str] = ..., acting_graph: _Optional[_Union[ActingGraph, _Mapping]] = ..., training: bool = ..., window_steps: _Optional[int] = ..., memory_size: _Optional[int] = ...) -> None: ...
 
 class ActingGraph(_message.Message):
     __slots__ = ("model", "weight_names")

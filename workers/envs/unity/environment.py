@@ -84,7 +84,8 @@ class UnityEnvironment(Environment):
             raise self._lost("quit") if self._process else PlayerLeftError
         elif request.output.introduction.communication_version:
             # This may also be an Editor that crashed without a word and has been opened again.
-            self._codec, self._is_greeted, self._has_ticked = UnityCodec(), True, False
+            self._codec = UnityCodec(self._setup.plan.env.uncompressed_image_order)
+            self._is_greeted, self._has_ticked = True, False
             self._listener.answer(self._codec.greet(request, self._setup.seed, self._setup.engine))
         elif not request.HasField("output"):
             first = Reply(parameters=self._parameters, reset=True)

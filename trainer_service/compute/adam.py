@@ -1,6 +1,7 @@
 """The one optimiser that every learned part uses."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -18,10 +19,11 @@ class Adam:
         """Move the parameters into the block, of which they become views.
 
         Args:
-            named_parameters: Already on their final device.
+            named_parameters: Already on their final device. If they lie end to end in another
+                Adam's block they stay there, so that two Adams can train one network.
         """
         self._parameters = dict(named_parameters)
-        self._flat = torch.cat([p.detach().flatten() for p in self._parameters.values()])
+        self._flat = _as_one_block([p.detach() for p in self._parameters.values()])
         for name, view in self._split(self._flat).items():
             self._parameters[name].data = view
         self._mean, self._square = torch.zeros_like(self._flat), torch.zeros_like(self._flat)
@@ -67,3 +69,13 @@ class Adam:
             name: piece.view(parameter.shape)
             for (name, parameter), piece in zip(self._parameters.items(), pieces, strict=True)
         }
+
+
+def _as_one_block(tensors: Sequence[Tensor]) -> Tensor:
+    if all(
+        one.untyped_storage() is other.untyped_storage()
+        and one.storage_offset() + one.numel() == other.storage_offset()
+        for one, other in pairwise(tensors)
+    ):
+        return tensors[0].as_strided([sum(tensor.numel() for tensor in tensors)], [1])
+    return torch.cat([tensor.flatten() for tensor in tensors])

@@ -54,6 +54,7 @@ class Batch:
             "continuous": rows.continuous,
             "discrete": rows.discrete.astype(np.int64),
             "log_probs": rows.log_probs,
+            "memory": rows.memory,
             "reward": rows.reward,
             "group_reward": rows.group_reward,
             "kind": rows.kind,
@@ -80,10 +81,27 @@ class Batch:
         )
         return type(self)(self.row_observations, self.columns, decision, outcome)
 
+    def split(self, size: int) -> list[Self]:
+        """Cut the batch into smaller ones, in order.
+
+        Args:
+            size: The most steps in each.
+        """
+        parts = zip(self.decision.split(size), self.outcome.split(size), strict=True)
+        return [type(self)(self.row_observations, self.columns, *part) for part in parts]
+
+    def observations_at(self, rows: Tensor) -> tuple[Tensor, ...]:
+        """Gather raw observations, [B, *shape] for each sensor.
+
+        Args:
+            rows: Indices into the table.
+        """
+        return tuple(readings.index_select(0, rows) for readings in self.row_observations)
+
     @property
     def observations(self) -> tuple[Tensor, ...]:
         """Raw, [B, *shape] for each sensor."""
-        return tuple(readings.index_select(0, self.decision) for readings in self.row_observations)
+        return self.observations_at(self.decision)
 
     @property
     def action_mask(self) -> Tensor:
@@ -114,6 +132,11 @@ class Batch:
     def terminated(self) -> Tensor:
         """[B] Whether the step ended its episode for good, rather than by a time limit."""
         return self._at(self.outcome, "kind") == RowKind.TERMINATED.value
+
+    @property
+    def ended(self) -> Tensor:
+        """[B] Whether the step ended its episode in either way."""
+        return self._at(self.outcome, "kind") != RowKind.DECISION.value
 
     def _at(self, rows: Tensor, column: str) -> Tensor:
         return self.columns[column].index_select(0, rows)

@@ -1,8 +1,9 @@
 import copy
 
+import pytest
 import torch
 
-from trainer_service.optimizers.adam import Adam
+from trainer_service.compute.adam import Adam
 from trainer_service.policy.layers import seeded
 
 
@@ -22,3 +23,14 @@ def test_it_steps_like_torchs_adam_and_keys_its_state_by_parameter_name():
         for moment in ("exp_avg", "exp_avg_sq"):
             expected = reference.state[parameter][moment]
             torch.testing.assert_close(adam.state()[f"{moment}.{name}"], expected)
+
+
+def test_a_second_adam_over_some_of_the_parameters_leaves_the_first_in_charge_too():
+    with seeded(0):
+        network = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1))
+    whole, part = Adam(network.named_parameters()), Adam(network[1].named_parameters())
+    before = [parameter.item() for parameter in network.parameters()]
+    part.minimize(sum(network[1].parameters()).sum(), 0.5)
+    whole.minimize(sum(p.sum() for p in network.parameters()), 0.25)
+    moves = [old - new.item() for old, new in zip(before, network.parameters(), strict=True)]
+    assert moves == pytest.approx([0.25, 0.25, 0.75, 0.75])

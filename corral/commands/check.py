@@ -1,0 +1,32 @@
+"""`corral check`."""
+
+import logging
+from pathlib import Path
+
+import click
+
+from corral.obstacles import find_obstacles
+from corral.terminal import printable, show_logs
+from trainer_service.config.loading import load_configuration
+
+log = logging.getLogger(__name__)
+
+
+@click.command(
+    short_help="Check a configuration, and print it with every default filled in.",
+    help="Check CONFIG, an ML-Agents YAML file, without starting anything. The resolved settings "
+    "go to standard output, as a file in today's format, and warnings to standard error.",
+)
+@click.argument("config", type=click.Path(path_type=Path, readable=False))
+def check(config: Path) -> None:
+    """Print the settings that `corral train` would use.
+
+    Args:
+        config: The YAML file.
+    """
+    show_logs(to_stderr=True)
+    configuration = load_configuration(config)
+    click.echo(printable(configuration.settings.to_yaml()), nl=False)
+    for obstacles in find_obstacles(configuration):
+        for obstacle in obstacles:
+            log.warning("%s", obstacle)

@@ -1,0 +1,62 @@
+"""Writing `.demo` files as Unity's Demonstration Recorder does."""
+
+import io
+
+import numpy as np
+from google.protobuf.proto import serialize_length_prefixed
+
+from trainer_service.core.simulation import Actions, Reply
+from trainer_service.messages.generated import exchange_pb2 as pb
+from workers.scenes.simulation import Simulation
+from workers.scenes.unity_client import agent_info
+
+
+def record(number, continuous=(), discrete=(), legacy=(), sensors=(1,), **info):
+    """One whose sensors all read `number`, and which holds the action that led to it."""
+    observations = [
+        {"name": f"s{n}", "shape": [n], "floats": {"packed": np.full(n, number, "<f4").tobytes()}}
+        for n in sensors
+    ]
+    return pb.DemoRecord(
+        info={"observations": observations, **info}, action=action(continuous, discrete, legacy)
+    )
+
+
+def action(continuous, discrete, legacy=()):
+    continuous, legacy = (np.array(each, "<f4").tobytes() for each in (continuous, legacy))
+    return pb.AgentAction(continuous=continuous, discrete=discrete, legacy=legacy)
+
+
+def write_demo(path, records, actions, is_closed=True, **brain):
+    header = pb.DemoHeader(api_version=1, name="Expert", records=len(records) * is_closed)
+    if actions is not None:
+        brain["action_spec"] = {
+            "continuous_size": actions.continuous_size,
+            "branch_count": actions.branches,
+            "branch_sizes": actions.branch_sizes,
+        }
+    file = io.BytesIO()
+    serialize_length_prefixed(header, file)
+    file.seek(33)
+    for message in (pb.Brain(name="Agent?team=0", **brain), *records):
+        serialize_length_prefixed(message, file)
+    stray_tail = header.SerializeToString() if is_closed else b""
+    path.write_bytes(file.getvalue() + stray_tail)
+    return path
+
+
+def record_expert(path, scene, expert, episodes):
+    """Follow a scene's first agent while `expert` turns all the agents' entries into actions."""
+    simulation, records, actions = Simulation(scene, seed=0), [], scene.spec.actions
+    tick = simulation.step(Reply(reset=True))
+    previous = none = action([0] * actions.continuous_size, [0] * actions.branches)
+    while episodes:
+        ((brain, entries),) = tick.decisions.items()
+        records.append(pb.DemoRecord(info=agent_info(entries, 0), action=previous))
+        chosen = Actions(*expert(entries))
+        previous = action(chosen.continuous[0], chosen.discrete[0])
+        tick = simulation.step(Reply({brain: chosen}))
+        if tick.endings and tick.endings[brain].agent[0] == 0:
+            records.append(pb.DemoRecord(info=agent_info(tick.endings[brain], 0), action=previous))
+            previous, episodes = none, episodes - 1
+    return write_demo(path, records, actions)

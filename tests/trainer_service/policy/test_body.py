@@ -1,0 +1,86 @@
+import pytest
+import torch
+
+from tests.support.data import BUFFER, GOAL, make_spec
+from trainer_service.config.network import NetworkSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.specs import ObservationSpec
+from trainer_service.policy.attention import EntityAttention
+from trainer_service.policy.body import Body
+from trainer_service.policy.layers import seeded
+from trainer_service.policy.memory import Memory
+from trainer_service.policy.normalizer import Normalizer
+
+
+def make_body(sensors, **options):
+    with seeded(0):
+        return Body(make_spec(sensors=sensors), NetworkSettings(hidden_units=8, **options))
+
+
+@pytest.mark.parametrize(
+    ("encoder", "least_side", "flat_size"),
+    [
+        ("simple", 20, 32 * 9 * 9),
+        ("nature_cnn", 36, 64 * 7 * 7),
+        ("resnet", 15, 32 * 9 * 9),
+        ("match3", 5, 144 * 80 * 80),
+        ("fully_connected", 1, 3 * 84 * 84),
+    ],
+)
+def test_each_encoder_has_mlagents_shape_and_least_size(encoder, least_side, flat_size):
+    def for_side(side):
+        return make_body([ObservationSpec("", (3, side, side))], vis_encode_type=encoder)
+
+    assert for_side(84).state_dict()["images.0.dense.0.weight"].shape == (8, flat_size)
+    assert for_side(least_side)([torch.rand(2, 3, least_side, least_side)]).shape == (2, 8)
+    with pytest.raises(CorralError, match=f"at least {least_side}"):
+        for_side(least_side - 1)
+
+
+def test_only_vectors_are_standardised_and_only_bytes_are_scaled():
+    sensors = [ObservationSpec("", (1, 1, 1), is_8_bit=bit) for bit in (True, False)]
+    normalizer = Normalizer([*sensors, ObservationSpec("", (1, 1))], enabled=True)
+    readings = [
+        torch.full((1, 1, 1, 1), 51).byte(),
+        torch.full((1, 1, 1, 1), 7.0),
+        torch.ones(1, 1, 1),
+    ]
+    normalizer.absorb(readings)
+    assert [each.item() for each in normalizer(readings)] == pytest.approx([0.2, 7, 1])
+
+
+def test_attention_equals_torchs_own_over_the_entities_that_are_present():
+    with seeded(0), torch.no_grad():
+        ours, entities = EntityAttention([BUFFER], own_size=0), torch.randn(1, 4, 3)
+        for parameter in ours.parameters():
+            parameter.normal_(0, 0.1)
+    entities[0, 1] = 0.05  # A sum of squares under 0.01 is an empty row.
+    embedded = torch.layer_norm(ours.embeddings[0](entities[:, [0, 2, 3]], None), [128])
+    heads = (f(embedded).view(3, 4, 32).transpose(0, 1) for f in (ours.query, ours.key, ours.value))
+    attended = torch.nn.functional.scaled_dot_product_attention(*heads).transpose(0, 1).flatten(1)
+    expected = torch.layer_norm(embedded + ours.output(attended), [128]).mean(dim=1)
+    torch.testing.assert_close(ours([entities], []), expected)
+
+
+def test_entities_count_in_any_order_and_there_may_be_none():
+    body, own = make_body([BUFFER, 2]), torch.ones(1, 2)
+    entities = torch.arange(12.0).view(1, 4, 3)
+    torch.testing.assert_close(body([entities, own]), body([entities.flip(1), own]))
+    assert not body([entities, own]).allclose(body([entities.flip(2), own]))
+    assert body([entities * 0, own]).isfinite().all()
+
+
+def test_under_hyper_a_goal_is_an_input_and_also_makes_the_last_layers_weights():
+    body = make_body([3, GOAL], num_layers=2)
+    assert [layer.weight.shape for layer in body.layers] == [(8, 5)]
+    with torch.no_grad():
+        body.layers[0].weight[:, 3:] = 0
+    first, second = body([torch.ones(2, 3), torch.eye(2)])
+    assert not first.allclose(second)
+    assert make_body([3, GOAL], goal_conditioning_type="none").conditioned is None
+
+
+def test_memory_starts_with_both_forget_biases_at_one():
+    state = Memory(inputs=3, size=4).state_dict()
+    for bias in ("lstm.bias_ih_l0", "lstm.bias_hh_l0"):
+        assert state[bias].tolist() == [0, 0, 1, 1, 0, 0, 0, 0]

@@ -1,0 +1,103 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from tests.support.in_process import reaches, shipped_settings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.fragment import RowKind
+from trainer_service.core.simulation import Actions, Brain, Reply
+from trainer_service.core.specs import ActionSpec
+from workers.envs.gym.simulation import GymSimulation
+from workers.envs.gym.spaces import Actuator, sensors_of
+
+PICTURE = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("space", "value", "expected"),
+    [
+        (spaces.Box(-9, 9, (2, 2), float), [[1, 2], [3, 4]], np.float32([1, 2, 3, 4])),
+        (spaces.Box(-9, 9, ()), 5, np.float32([5])),
+        (spaces.Discrete(3, start=-1), 0, np.float32([0, 1, 0])),
+        (spaces.MultiDiscrete([2, 3]), np.array([1, 0]), np.float32([0, 1, 1, 0, 0])),
+        (spaces.MultiBinary(2), np.array([1, 0]), np.float32([1, 0])),
+        (spaces.Box(0, 255, (4, 2, 3), np.uint8), PICTURE, PICTURE.transpose(2, 0, 1)),
+        (spaces.Box(0, 255, (3, 2, 4), np.uint8), PICTURE.T, PICTURE.T),
+        (spaces.Box(0, 255, (2, 3), np.uint8), PICTURE[0], PICTURE[:1]),
+        (spaces.Box(0, 1, (4, 2, 3)), PICTURE / 32, np.float32(PICTURE.transpose(2, 0, 1) / 32)),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_an_observation_space_becomes_a_vector_or_an_image(space, value, expected):
+    (sensor,) = sensors_of(space)
+    np.testing.assert_array_equal(sensor.read([value]), expected[None], strict=True)
+
+
+def test_each_part_of_a_dict_or_a_tuple_is_a_sensor():
+    parts = {"a": spaces.Discrete(2), "b": spaces.Tuple([spaces.Box(0, 9, (1,))] * 2)}
+    value = {"b": ([3], [4]), "a": 1}
+    found = {s.spec.name: s.read([value]).tolist() for s in sensors_of(spaces.Dict(parts))}
+    assert found == {"a": [[0, 1]], "b.0": [[3]], "b.1": [[4]]}
+
+
+def test_actions_are_scaled_to_their_bounds_and_put_back_together():
+    space = spaces.Dict(
+        arm=spaces.Box(np.float32([[0, -2, 10]]), np.float32([[4, 2, 20]])),
+        gear=spaces.Discrete(3, start=-1),
+        rest=spaces.Tuple([spaces.MultiDiscrete([2, 5], start=[1, 0]), spaces.Box(0, 10, (), int)]),
+    )
+    actuator = Actuator(space)
+    assert actuator.spec == ActionSpec(4, (3, 2, 5))
+    action = actuator.action(np.float32([-1, 0.5, 1, 0.15]), np.array([0, 1, 4]))
+    assert action in space
+    np.testing.assert_equal(action, {"arm": [[0, 1, 20]], "gear": -1, "rest": ([2, 4], 6)})
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [(spaces.Box(0, np.inf, (1,)), "finite bounds"), (spaces.Text(3), "Text.* cannot be trained")],
+)
+def test_an_unusable_space_is_named(space, message):
+    with pytest.raises(CorralError, match=message):
+        Actuator(space)
+
+
+class Counter(gymnasium.Env):
+    observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = np.zeros(1, np.float32)
+        return self.count, {}
+
+    def step(self, action):
+        self.count += 1  # In place, as many environments do it.
+        return self.count, 0.5, action == 1, False, {}
+
+
+def test_episodes_end_in_either_way_with_their_last_observation():
+    gymnasium.register("test/Counter-v0", Counter, max_episode_steps=2, disable_env_checker=True)
+    simulation, brain = GymSimulation("test/Counter-v0", seed=0, copies=3), Brain("Counter-v0")
+    first = simulation.step(Reply(reset=True))
+    for choices in ([0, 0, 1], [0, 1, 0]):
+        tick = simulation.step(Reply({brain: Actions(np.empty((3, 0)), np.array([choices]).T)}))
+    ended, deciding = tick.endings[brain], tick.decisions[brain]
+    assert ended.kind.tolist() == [RowKind.TRUNCATED, RowKind.TERMINATED]
+    assert (ended.observations[0].tolist(), ended.reward.tolist()) == ([[2], [2]], [0.5, 0.5])
+    assert deciding.observations[0].tolist() == [[0], [0], [1]]
+    assert deciding.reward.tolist() == [0, 0, 0.5]
+    assert not first.decisions[brain].observations[0].any()
+
+
+def test_each_copy_has_its_own_seed_from_the_players():
+    def first_readings(seed):
+        tick = GymSimulation("CartPole-v1", seed, copies=2).step(Reply(reset=True))
+        return tick.decisions[Brain("CartPole-v1")].observations[0].tolist()
+
+    assert first_readings(1) == first_readings(1) != first_readings(2)
+    assert first_readings(1)[0] != first_readings(1)[1]
+
+
+def test_cartpole_is_balanced_with_the_shipped_configuration(tmp_path):
+    assert reaches(490, shipped_settings(tmp_path, "gym:CartPole-v1"), lockstep=True)

@@ -1,0 +1,62 @@
+import numpy as np
+import torch
+
+from tests.support.data import MEMORY
+from tests.support.in_process import run_settings, train
+from tests.support.processes import TEST_PLAYER, make_build
+from trainer_service.core.fragment import Fragment, RowKind
+from trainer_service.learner.intake import Intake
+from trainer_service.policy.policy import Policy
+
+RESET = {"behavior": "Early", "measure": "progress", "threshold": 0.5, "require_reset": True}
+LESSONS = [{"name": "a", "value": 0, "completion_criteria": RESET}, {"name": "b", "value": 1}]
+
+
+def test_an_agents_memory_follows_it_through_new_weights_until_its_episode_ends(
+    tmp_path, monkeypatch
+):
+    fragments, weights = [], []
+    deliver, dump_weights = Intake.deliver, Policy.dump_weights
+
+    def spy_on_delivery(intake, connection, delivery):
+        fragments.append(delivery.fragment)
+        deliver(intake, connection, delivery)
+
+    def spy_on_weights(policy):
+        if (dumped := dump_weights(policy)) not in weights:
+            weights.append(dumped)
+        return dumped
+
+    monkeypatch.setattr(Intake, "deliver", spy_on_delivery)
+    monkeypatch.setattr(Policy, "dump_weights", spy_on_weights)
+    # Both players use the same ids, and a lesson resets them halfway.
+    settings = run_settings(
+        tmp_path,
+        env={"env_path": str(make_build(tmp_path, TEST_PLAYER)), "num_envs": 2},
+        behavior={"network_settings": {"hidden_units": 8, "normalize": True, "memory": MEMORY}},
+        environment_parameters={"level": {"curriculum": LESSONS}},
+    )
+    run = train(settings, workers=((0, 1),))
+    assert run.learner.error is None
+
+    rows = Fragment.concatenate([fragment for fragment in fragments if fragment])
+    assert RowKind.CUT in rows.kind
+    policy = Policy(run.learner._trainers["Early"].spec, settings.default_settings.network_settings)
+    following = np.zeros_like(rows.memory)
+    for version in np.unique(rows.policy_version):
+        policy.load_weights(weights[version])
+        own = rows.select(at := np.flatnonzero(rows.policy_version == version))
+        inputs = (
+            [*map(torch.from_numpy, own.observations)],
+            torch.ones(()),
+            torch.from_numpy(own.memory),
+        )
+        following[at] = policy(*inputs)[1].detach()
+    assert version >= 3
+
+    expected = {}
+    for row, agent in enumerate(zip(rows.player, rows.agent, strict=True)):
+        remembered = expected.pop(agent, 0.0)
+        if rows.kind[row] == RowKind.DECISION:
+            np.testing.assert_allclose(rows.memory[row], remembered, atol=1e-4)
+            expected[agent] = following[row]

@@ -1,0 +1,1 @@
+"""What the algorithms and the reward signals share: steps on a device, minibatches and Adam."""

@@ -1,0 +1,1 @@
+"""Demonstrations: `.demo` files, as the steps that their expert took."""

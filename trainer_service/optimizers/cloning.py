@@ -1,0 +1,86 @@
+"""Behavioural cloning, as an addition to any algorithm."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from typing_extensions import override
+
+from trainer_service.compute.adam import Adam
+from trainer_service.compute.batch import Batch
+from trainer_service.compute.dealing import Dealer, Hand
+from trainer_service.compute.workshop import Workshop
+from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.core.trajectories import Trajectories
+from trainer_service.optimizers import maths
+from trainer_service.optimizers.optimizer import Optimizer, Prepared, prefixed
+
+
+class CloningMinibatch(NamedTuple):
+    """A minibatch of the demonstrations."""
+
+    hand: Hand
+    learning_rate: float
+
+
+class Cloning(Optimizer[Any]):
+    """Follows each of another optimizer's updates with some epochs of imitation."""
+
+    def __init__(self, inner: Optimizer[Any], settings: BehaviorSettings, shop: Workshop) -> None:
+        """Load the demonstrations, and give the policy a second Adam.
+
+        Args:
+            inner: The algorithm proper.
+            settings: With `behavioral_cloning`.
+            shop: What it is built with.
+        """
+        assert settings.behavioral_cloning is not None
+        cloning, hyperparameters = settings.behavioral_cloning, settings.hyperparameters
+        self.policy, self._inner = inner.policy, inner
+        self._learning_rate = hyperparameters.learning_rate * cloning.strength
+        self._last_step, self._max_steps = cloning.steps, settings.max_steps
+
+        demonstrations = shop.demonstrations(cloning.demo_path)
+        self._is_last = demonstrations.is_last
+        self._expert = Batch.upload(demonstrations, shop.device)
+        self._dealer = Dealer(
+            cloning.batch_size or hyperparameters.batch_size,
+            settings.network_settings.sequence_length,
+            cloning.num_epoch,
+            shop.rng("cloning"),
+            shop.device,
+            cloning.samples_per_update,
+        )
+        self._adam = Adam(self.policy.named_parameters())
+
+    @override
+    def prepare(self, trajectories: Trajectories, progress: float) -> Prepared[Any]:
+        prepared = self._inner.prepare(trajectories, progress)
+        imitation = self._minibatches(step=progress * self._max_steps)
+        return prepared._replace(minibatches=chain(prepared.minibatches, imitation))
+
+    @override
+    def update(self, minibatch: Any) -> dict[str, Tensor]:
+        if not isinstance(minibatch, CloningMinibatch):
+            return self._inner.update(minibatch)
+        hand, policy = minibatch.hand, self.policy
+        steps = self._expert.select(hand.steps)
+        # A recording holds no memory, so every sequence starts with none.
+        blank = steps.action_mask.new_zeros(len(hand.first_steps), policy.settings.memory_size)
+        features = policy.trunk.unroll(policy.normalizer(steps.observations), blank, hand.sequences)
+        loss = policy.imitation_loss(features, steps.actions)
+        self._adam.minimize(loss, minibatch.learning_rate)
+        return {"Losses/Pretraining Loss": loss.detach()}
+
+    @override
+    def state(self) -> Mapping[str, Tensor]:
+        return {**self._inner.state(), **prefixed({"cloning.adam": self._adam.state()})}
+
+    def _minibatches(self, step: float) -> Iterator[CloningMinibatch]:
+        progress = step / self._last_step if self._last_step else 0.0
+        if progress < 1:
+            learning_rate = maths.scheduled("linear", self._learning_rate, 1e-10, progress)
+            yield from (
+                CloningMinibatch(hand, learning_rate) for hand in self._dealer.deal(self._is_last)
+            )

@@ -1,0 +1,87 @@
+"""An update's rows in the order in which a network with memory must read them."""
+
+from collections.abc import Set
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainer_service.compute.batch import upload
+from trainer_service.core.arrays import places_within
+from trainer_service.core.trajectories import Trajectories
+
+
+class Timelines:
+    """A timeline is one episode's share of an update: its decisions, then the last one's outcome.
+
+    Most rows are both one step's outcome and the next one's decision, and are listed once.
+
+    Attributes:
+        rows: Into the table: every timeline's first row, then every second row, and so on.
+        going_on: How many timelines have a first row, a second row, and so on.
+        episodes: Whose timelines they are, the longest first.
+        decision: [N] Into `rows`, for each step.
+        outcome: [N] Likewise.
+        last: Into `rows`, for each timeline.
+    """
+
+    def __init__(self, trajectories: Trajectories, device: torch.device) -> None:
+        """Work the order out on the host.
+
+        Args:
+            trajectories: The update's steps.
+            device: Where the indices go.
+        """
+        first_steps = np.flatnonzero(np.diff(trajectories.episode, prepend=-1))
+        steps = np.diff(first_steps, append=len(trajectories))
+        lengths = steps + 1
+
+        # First timeline after timeline, and then sorted by time.
+        decision = np.arange(len(trajectories)) + np.repeat(np.arange(len(steps)), steps)
+        rows = np.empty(lengths.sum(), np.int64)
+        rows[decision], rows[decision + 1] = trajectories.decision, trajectories.outcome
+        time = places_within(lengths)
+        by_time = np.lexsort((-np.repeat(lengths, lengths), time))
+        place = np.argsort(by_time)
+        longest_first = np.argsort(-lengths, kind="stable")
+
+        self.rows = upload(rows[by_time], device)
+        self.going_on: list[int] = np.bincount(time).tolist()
+        self.episodes: list[int] = trajectories.episode[first_steps[longest_first]].tolist()
+        self.decision = upload(place[decision], device)
+        self.outcome = upload(place[decision + 1], device)
+        self.last = upload(place[np.cumsum(lengths) - 1][longest_first], device)
+
+
+class CarriedMemory:
+    """The critic's memory of each open episode, which no worker keeps, between updates."""
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        """Start with no episodes.
+
+        Args:
+            size: M.
+            device: The learner's.
+        """
+        self._blank = torch.zeros(size, device=device)
+        self._by_episode: dict[int, Tensor] = {}
+
+    def recall(self, timelines: Timelines) -> Tensor:
+        """Return the memory before each timeline's first row, [timelines, M].
+
+        Args:
+            timelines: This update's.
+        """
+        return torch.stack([self._by_episode.get(e, self._blank) for e in timelines.episodes])
+
+    def keep(self, timelines: Timelines, memory: Tensor, open_episodes: Set[int]) -> None:
+        """Remember where each episode stands. Its last row here is its first next time.
+
+        Args:
+            timelines: This update's.
+            memory: [rows, M] before each of their rows.
+            open_episodes: Those that will bring more steps, whether or not they brought any now.
+        """
+        newest = zip(timelines.episodes, memory.index_select(0, timelines.last), strict=True)
+        known = self._by_episode | dict(newest)
+        self._by_episode = {e: kept for e, kept in known.items() if e in open_episodes}

@@ -1,0 +1,131 @@
+"""Generative adversarial imitation (arXiv 1606.03476), with VAIL (arXiv 1810.00821) if asked."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+from typing_extensions import override
+
+from trainer_service.compute.batch import Batch, upload
+from trainer_service.compute.workshop import Workshop
+from trainer_service.config.rewards import GAILSettings
+from trainer_service.policy.body import Body
+from trainer_service.policy.distributions import clip_and_scale
+from trainer_service.policy.layers import linear, xavier_linear
+from trainer_service.rewards.learned import LearnedSignal, OneHot
+
+_MAX_REWARD = -math.log(1e-7)
+_PENALTY_WEIGHT = 10.0
+_CODE_WIDTH = 128
+_KL_TARGET = 0.5
+_BETA_RATE = 0.0005
+
+
+class _Bottleneck(nn.Module):
+    """VAIL's noisy code, which limits how much the discriminator can know of its input."""
+
+    beta: Tensor
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.mean = linear(inputs, _CODE_WIDTH, gain=0.1)
+        self.log_std = nn.Parameter(torch.zeros(_CODE_WIDTH))
+        self.register_buffer("beta", torch.zeros(()))
+
+    def constrain(self, means: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the loss that holds the information down, and adapt its weight."""
+        # Twice the divergence from N(0, 1), which is the quantity that ML-Agents holds to 0.5.
+        log_variance = 2 * self.log_std
+        kl = (means.square() + log_variance.exp() - log_variance - 1).sum(dim=1).mean()
+        loss = self.beta.clone() * (kl - _KL_TARGET)
+        self.beta.add_(_BETA_RATE * (kl.detach() - _KL_TARGET)).clamp_(min=0.0)
+        return loss, {"Losses/GAIL KL Loss": kl.detach(), "Policy/GAIL Beta": self.beta.clone()}
+
+
+class GAIL(LearnedSignal):
+    """Rewards the steps that a discriminator mistakes for the demonstrations'."""
+
+    @override
+    def __init__(self, settings: GAILSettings, shop: Workshop) -> None:
+        super().__init__(settings, shop)
+        actions = shop.spec.actions
+        self._use_actions, self._rng = settings.use_actions, shop.rng("gail")
+        self._expert = Batch.upload(shop.demonstrations(settings.demo_path), shop.device)
+        extra_size = actions.continuous_size + actions.choices + 1 if self._use_actions else 0
+        self.one_hot = OneHot(actions)
+        self.encoder = Body(shop.spec, settings.network_settings, extra_size)
+        self.bottleneck = _Bottleneck(self.encoder.width) if settings.use_vail else None
+        self.head = xavier_linear(
+            _CODE_WIDTH if self.bottleneck else self.encoder.width, 1, gain=0.2
+        )
+        self._start_learning()
+        self.absorb(self._expert)
+
+    @override
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        drawn = self._rng.integers(len(self._expert), size=len(batch))
+        expert_steps = self._expert.select(upload(drawn, self._device))
+        own, expert = self._own_inputs(batch), self._inputs(expert_steps, expert_steps.actions)
+
+        codes = self._encode([torch.cat(pair) for pair in zip(own, expert, strict=True)])
+        own_logits, expert_logits = self._noisy_logits(codes).chunk(2)
+        # softplus(-x) is -log D, and softplus(x) is -log(1 - D).
+        error = (softplus(-expert_logits) + softplus(own_logits)).mean()
+        penalty = _PENALTY_WEIGHT * self._gradient_penalty(own, expert)
+        loss = error + penalty
+        statistics = {
+            "Losses/GAIL Loss": error.detach(),
+            "Policy/GAIL Policy Estimate": own_logits.detach().sigmoid().mean(),
+            "Policy/GAIL Expert Estimate": expert_logits.detach().sigmoid().mean(),
+            "Policy/GAIL Grad Mag Loss": penalty.detach(),
+        }
+        if self.bottleneck is not None:
+            constraint, own_statistics = self.bottleneck.constrain(codes)
+            loss, statistics = loss + constraint, statistics | own_statistics
+        self._minimize(loss)
+        return statistics
+
+    @override
+    def _reward(self, batch: Batch) -> Tensor:
+        logits = self.head(self._encode(self._own_inputs(batch)))[:, 0]
+        return softplus(logits).clamp(max=_MAX_REWARD)
+
+    def _own_inputs(self, batch: Batch) -> list[Tensor]:
+        """Show the policy's actions as Unity applied them, which is how the expert's were saved."""
+        actions = batch.actions
+        return self._inputs(batch, actions | {"continuous": clip_and_scale(actions["continuous"])})
+
+    def _inputs(self, batch: Batch, actions: dict[str, Tensor]) -> list[Tensor]:
+        inputs = list(self.normalizer(batch.observations))
+        if self._use_actions:
+            parts = actions["continuous"], self.one_hot(actions["discrete"]), batch.ended[:, None]
+            inputs.append(torch.cat(parts, dim=1))
+        return inputs
+
+    def _encode(self, inputs: Sequence[Tensor]) -> Tensor:
+        features: Tensor = self.encoder(inputs)
+        return features if self.bottleneck is None else self.bottleneck.mean(features)
+
+    def _noisy_logits(self, codes: Tensor) -> Tensor:
+        if self.bottleneck is not None:
+            noise = upload(self._rng.standard_normal(codes.shape, np.float32), self._device)
+            codes = codes + noise * self.bottleneck.log_std.exp()
+        logits: Tensor = self.head(codes)
+        return logits[:, 0]
+
+    def _gradient_penalty(self, own: Sequence[Tensor], expert: Sequence[Tensor]) -> Tensor:
+        """Hold the slope of D near 1 between the two kinds of step (arXiv 1704.00028)."""
+        share = upload(self._rng.random(len(own[0]), np.float32), self._device)
+        mixtures = [
+            torch.lerp(one, other, share.view(-1, *[1] * (one.ndim - 1))).requires_grad_()
+            for one, other in zip(own, expert, strict=True)
+        ]
+        estimates = self._noisy_logits(self._encode(mixtures)).sigmoid()
+        gradients = torch.autograd.grad(
+            estimates.sum(), mixtures, create_graph=True, materialize_grads=True
+        )
+        squares = torch.cat([gradient.flatten(1) for gradient in gradients], dim=1).square()
+        return ((squares.sum(dim=1) + 1e-7).sqrt() - 1).square().mean()

@@ -1,0 +1,35 @@
+"""Random network distillation (arXiv 1810.12894)."""
+
+from torch import Tensor
+from typing_extensions import override
+
+from trainer_service.compute.batch import Batch
+from trainer_service.compute.workshop import Workshop
+from trainer_service.config.rewards import RNDSettings
+from trainer_service.policy.body import Body
+from trainer_service.rewards.learned import LearnedSignal
+
+
+class RND(LearnedSignal):
+    """Rewards rare observations: those at which it has not yet learned to copy a random network."""
+
+    ends_with_episode = False
+
+    @override
+    def __init__(self, settings: RNDSettings, shop: Workshop) -> None:
+        super().__init__(settings, shop)
+        self.target = Body(shop.spec, settings.network_settings).requires_grad_(False)
+        self.predictor = Body(shop.spec, settings.network_settings)
+        self._start_learning()
+
+    @override
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        loss = self._reward(batch).mean()
+        self._minimize(loss)
+        return {"Losses/RND Loss": loss.detach()}
+
+    @override
+    def _reward(self, batch: Batch) -> Tensor:
+        inputs = self.normalizer(batch.observations)
+        error: Tensor = self.predictor(inputs) - self.target(inputs)
+        return error.square().sum(dim=1)

@@ -1,0 +1,141 @@
+"""Gymnasium's spaces, as sensors and actions."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from trainer_service.core.arrays import Array
+from trainer_service.core.errors import CorralError
+from trainer_service.core.specs import ActionSpec, ObservationSpec
+
+_Keys = tuple[str | int, ...]
+_Simple = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+
+
+def _leaves(space: Space[Any], keys: _Keys = ()) -> Iterator[tuple[_Keys, Any]]:
+    """Yield the simple spaces within one, each with the way to its part of a value."""
+    if isinstance(space, spaces.Dict):
+        for name, part in space.spaces.items():
+            yield from _leaves(part, (*keys, name))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from _leaves(part, (*keys, index))
+    elif isinstance(space, _Simple):
+        yield keys, space
+    else:
+        raise CorralError(
+            f"The space {space} cannot be trained. Box, Discrete, MultiDiscrete and MultiBinary "
+            "can, alone or in a Dict or a Tuple."
+        )
+
+
+class Sensor:
+    """One simple observation space. What is not an image is flattened, and choices are one-hot."""
+
+    def __init__(self, keys: _Keys, space: Space[Any]) -> None:
+        """Tell what it is.
+
+        Args:
+            keys: The way to its part of an observation.
+            space: Its space.
+        """
+        self._keys, self._space = keys, space
+        shape = space.shape or ()
+        is_8_bit = len(shape) in (2, 3) and space.dtype == np.uint8 and _spans(space, 255)
+        self._is_image = is_8_bit or (len(shape) == 3 and _spans(space, 1))
+        self._has_channels_last = len(shape) == 3 and shape[2] <= shape[0]
+        if not self._is_image:
+            shape = (spaces.flatdim(space),)
+        elif self._has_channels_last:
+            shape = (shape[2], shape[0], shape[1])
+        elif len(shape) == 2:
+            shape = (1, *shape)
+        name = ".".join(map(str, keys)) or "observation"
+        self.spec = ObservationSpec(name, shape, is_8_bit=is_8_bit)
+
+    def read(self, observations: Sequence[Any]) -> Array:
+        """Gather its readings, [R, *shape].
+
+        Args:
+            observations: Whole ones, as the environments gave them.
+        """
+        for key in self._keys:
+            observations = [observation[key] for observation in observations]
+        if not isinstance(self._space, spaces.Box):
+            observations = [spaces.flatten(self._space, each) for each in observations]
+        readings = np.array(observations, self.spec.dtype)
+        if self._is_image and self._has_channels_last:
+            readings = readings.transpose(0, 3, 1, 2).copy()
+        return readings.reshape(len(readings), *self.spec.shape)
+
+
+def sensors_of(space: Space[Any]) -> list[Sensor]:
+    """Make a sensor for each simple space.
+
+    Args:
+        space: An observation space.
+    """
+    return [Sensor(keys, leaf) for keys, leaf in _leaves(space)]
+
+
+def _spans(space: Space[Any], high: int) -> bool:
+    return isinstance(space, spaces.Box) and space.low.min() == 0 and space.high.max() == high
+
+
+class Actuator:
+    """An action space. Each Box takes continuous actions, and each other space takes branches."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        """Count the actions.
+
+        Args:
+            space: The action space.
+
+        Raises:
+            CorralError: A Box has no bounds to be scaled to.
+        """
+        self._space, continuous_size, branch_sizes = space, 0, []
+        for _, leaf in _leaves(space):
+            if not isinstance(leaf, spaces.Box):
+                branch_sizes += _choices(leaf).flatten().tolist()
+            elif leaf.is_bounded():
+                continuous_size += math.prod(leaf.shape)
+            else:
+                raise CorralError(f"The action space {leaf} needs finite bounds.")
+        self.spec = ActionSpec(continuous_size, tuple(branch_sizes))
+
+    def action(self, continuous: Array, discrete: Array) -> Any:
+        """Make one agent's action.
+
+        Args:
+            continuous: [K] within ±1.
+            discrete: [D].
+        """
+        return _assemble(self._space, iter(continuous), iter(discrete))
+
+
+def _choices(space: Space[Any]) -> Array:
+    if isinstance(space, spaces.Discrete):
+        return np.array(space.n)
+    return space.nvec if isinstance(space, spaces.MultiDiscrete) else np.full(space.shape or (), 2)
+
+
+def _assemble(space: Any, continuous: Iterator[float], discrete: Iterator[int]) -> Any:
+    """Take as many values as a space needs, in the order of `_leaves`."""
+    if isinstance(space, spaces.Discrete):
+        return int(space.start + next(discrete))
+    if isinstance(space, spaces.Dict):
+        return {name: _assemble(part, continuous, discrete) for name, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_assemble(part, continuous, discrete) for part in space.spaces)
+    size = math.prod(space.shape)
+    if isinstance(space, spaces.Box):
+        share = (np.fromiter(continuous, float, size).reshape(space.shape) + 1) / 2
+        values = (space.low * (1 - share) + space.high * share).clip(space.low, space.high)
+        values = values if np.issubdtype(space.dtype, np.floating) else values.round()
+    else:
+        values = np.fromiter(discrete, int, size).reshape(space.shape) + getattr(space, "start", 0)
+    return np.asarray(values, space.dtype)

@@ -1,0 +1,46 @@
+"""Read a sign, walk a long featureless road, and take the fork that it named: a test of memory."""
+
+import numpy as np
+from typing_extensions import override
+
+from trainer_service.core.arrays import Array, Bools, Ints
+from trainer_service.core.simulation import Actions
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from workers.scenes.scene import Parameters, Scene
+
+_ROAD_STEPS = range(20, 25)  # They vary, so that the agents do not keep in step.
+
+
+class Signpost(Scene):
+    """The sign shows only at the first step. The right fork earns 1, and the wrong one costs 1."""
+
+    spec = BehaviorSpec(
+        "Signpost",
+        (ObservationSpec("sign", (2,)), ObservationSpec("at the fork", (1,))),
+        ActionSpec(0, (2,)),
+    )
+    agents_per_area = 16
+    max_episode_steps = _ROAD_STEPS.stop + 1
+    target = 0.9
+
+    @override
+    def __init__(self, agents: int, rng: np.random.Generator, parameters: Parameters) -> None:
+        super().__init__(agents, rng, parameters)
+        self._way, self._walked, self._fork = np.zeros((3, agents), int)
+
+    @override
+    def restart(self, agents: Ints) -> None:
+        self._way[agents] = self.rng.integers(2, size=len(agents))
+        self._fork[agents] = 1 + self.rng.choice(_ROAD_STEPS, len(agents))
+        self._walked[agents] = 0
+
+    @override
+    def observe(self) -> tuple[Array, ...]:
+        walked = self._walked[:, None]
+        return np.eye(2)[self._way] * (walked == 0), walked == self._fork[:, None]
+
+    @override
+    def advance(self, actions: Actions) -> tuple[Array, Bools]:
+        has_chosen = self._walked == self._fork
+        self._walked += 1
+        return np.where(actions.discrete[:, 0] == self._way, 1.0, -1.0) * has_chosen, has_chosen
