@@ -9,6 +9,7 @@ from trainer_service.core.conversation import Assignment, Delivery, Orders, Weig
 from trainer_service.core.run_stats import Ledger
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.learner.connection import Connection
+from trainer_service.learner.pacing import Pacer
 from trainer_service.optimizers.experience import Experience
 
 
@@ -34,6 +35,7 @@ class Intake:
         start: Progress,
         assignment: Assignment,
         weights: Weights,
+        pacer: Pacer,
         *,
         lockstep: bool,
         inference: bool,
@@ -48,6 +50,7 @@ class Intake:
             start: From a checkpoint, whose buffered steps are gone.
             assignment: Describes the policy to the workers. Its other fields are set here.
             weights: The policy's first.
+            pacer: Says when, during an update, to hold the workers and to send them drafts.
             lockstep: Hold every worker still during an update (`--policy-lag 0`).
             inference: Count steps for ever, and train on none.
             on_delivery: Told of each delivery before it is acknowledged, with the step after it
@@ -55,7 +58,7 @@ class Intake:
         """
         self._behavior, self._max_steps, self._experience = behavior, max_steps, experience
         self._lockstep, self._inference, self._on_delivery = lockstep, inference, on_delivery
-        self._assignment, self._weights = assignment, weights
+        self._assignment, self._weights, self._pacer = assignment, weights, pacer
         self._changed = threading.Condition()
         self._taken: dict[Connection, int] = {}  # how many fragments, for each subscriber
         self._unacknowledged: set[Connection] = set()
@@ -78,6 +81,11 @@ class Intake:
     def is_closed(self) -> bool:
         """Whether the run is stopping."""
         return self._is_closed
+
+    @property
+    def wants_draft(self) -> bool:
+        """Whether the workers could use the weights of the running update as they are now."""
+        return not self._lockstep and self.is_training and self._pacer.is_draft_due
 
     def progress(self) -> Progress:
         """Return the step and the ledger, as of one instant."""
@@ -145,8 +153,19 @@ class Intake:
                 return None
             trajectories = self._experience.draw()
             self._is_updating, self._drawn_steps = True, len(trajectories)
+            self._pacer.begin_update()
             self._admit()
             return trajectories
+
+    def share_draft(self, weights: Weights) -> None:
+        """Publish the weights of an unfinished update, and let the workers go on.
+
+        Args:
+            weights: Under the version that the update began with.
+        """
+        with self._changed:
+            self._pacer.note_draft()
+            self._publish(weights)
 
     def finish_update(self, weights: Weights) -> None:
         """Count the update's steps as trained, and publish its result.
@@ -156,10 +175,9 @@ class Intake:
         """
         with self._changed:
             self._trained += self._drawn_steps
-            self._is_updating, self._drawn_steps, self._weights = False, 0, weights
-            for connection in self._taken:
-                connection.post(Orders(weights={self._behavior: weights}))
-            self._admit()
+            self._is_updating, self._drawn_steps = False, 0
+            self._pacer.end_update()
+            self._publish(weights)
 
     def close(self) -> None:
         """Take no more steps. Those that still arrive stay buffered."""
@@ -167,8 +185,15 @@ class Intake:
             self._is_closed = True
             self._changed.notify_all()
 
+    def _publish(self, weights: Weights) -> None:
+        self._weights = weights
+        for connection in self._taken:
+            connection.post(Orders(weights={self._behavior: weights}))
+        self._admit()
+
     def _is_busy(self) -> bool:
-        return self._experience.is_due or (self._lockstep and self._is_updating)
+        is_held = self._is_updating and (self._lockstep or self._pacer.is_holding)
+        return self._experience.is_due or is_held
 
     def _admit(self) -> None:
         """Take what there is room for, and acknowledge it."""
@@ -178,6 +203,8 @@ class Intake:
                 self._take(connection, delivery)
             elif self.is_training:
                 self._discarded["worker_left"] += self._experience.cut(connection.number)
+        if self._experience.is_due:
+            self._pacer.note_full()
         if not (self._lockstep and self._is_busy()):
             for connection in self._unacknowledged & self._taken.keys():
                 connection.post(Orders(acknowledged={self._behavior: self._taken[connection]}))

@@ -26,6 +26,7 @@ from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.description import Description
 from trainer_service.learner.intake import Intake, Progress
 from trainer_service.learner.lag import LagMeter
+from trainer_service.learner.pacing import Pacer
 from trainer_service.optimizers.registry import ALGORITHMS, build_optimizer
 from trainer_service.policy.acting_graph import build_acting_graph
 from trainer_service.stats.episode_rewards import EpisodeRewards
@@ -97,7 +98,8 @@ class Trainer:
             ALGORITHMS[settings.trainer_type].experience(settings),
             start,
             Assignment(network.model_dump_json(), self._acting_graph(), network.memory_size),
-            Weights(self._version, self._optimizer.policy.dump_weights()),
+            self._weights(),
+            Pacer(),
             lockstep=run.lockstep,
             inference=self._inference,
             on_delivery=self._observe,
@@ -160,6 +162,9 @@ class Trainer:
             **self._tracker.recent()._asdict(),
         )
 
+    def _weights(self) -> Weights:
+        return Weights(self._version, self._optimizer.policy.dump_weights())
+
     def _acting_graph(self) -> ActingGraph | None:
         try:
             return build_acting_graph(self._optimizer.policy)
@@ -187,8 +192,10 @@ class Trainer:
                 by_tag[tag].append(value)
             if self.intake.is_closed:
                 break  # The weights are sound after any minibatch, and Ctrl-C should not wait.
+            if self.intake.wants_draft and _is_finite(self._optimizer.policy.state_dict()):
+                self.intake.share_draft(self._weights())
 
-        # Only now does the host wait for the device.
+        # Only here, and for a draft, does the host wait for the device.
         means = {tag: torch.stack(values).mean() for tag, values in by_tag.items()}
         statistics = self._read({**prepared.statistics, **means})
         if not self.intake.is_closed:
@@ -196,14 +203,13 @@ class Trainer:
             self._tracker.add_stats(self._episode_rewards.add(trajectories, rewards))
             self._tracker.add_update(statistics | {"Policy/Lag": lag})
             self._version += 1
-            self.intake.finish_update(Weights(self._version, self._optimizer.policy.dump_weights()))
+            self.intake.finish_update(self._weights())
         self.update_s += time.perf_counter() - began_s
 
     def _read(self, statistics: Mapping[str, Tensor | float]) -> dict[str, float]:
         """Fetch an update's statistics, and keep a diverged policy from being sent or saved."""
         numbers = {tag: float(value) for tag, value in statistics.items()}
-        is_sound = all(tensor.isfinite().all() for tensor in self._optimizer.state().values())
-        if not (is_sound and all(map(math.isfinite, numbers.values()))):
+        if not (_is_finite(self._optimizer.state()) and all(map(math.isfinite, numbers.values()))):
             raise CorralError(
                 f"Training of {self.spec.name!r} diverged: its loss is no longer finite. Earlier "
                 "checkpoints are intact. Look for huge rewards or observations, or lower "
@@ -231,3 +237,7 @@ class Trainer:
             log.warning("%s Training goes on, and the next checkpoint will try again.", message)
         else:
             self._run.on_checkpoint()
+
+
+def _is_finite(state: Mapping[str, Tensor]) -> bool:
+    return all(tensor.isfinite().all() for tensor in state.values())

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from tests.support.data import DECISION, TERMINATED, make_fragment
@@ -5,12 +7,13 @@ from trainer_service.core.conversation import Assignment, Delivery, Orders, Weig
 from trainer_service.core.run_stats import Ledger
 from trainer_service.learner.connection import Connection
 from trainer_service.learner.intake import Intake, Progress
+from trainer_service.learner.pacing import Pacer
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
 
 NEVER = 10**9
 
 
-def make_intake(lockstep=False, max_steps=NEVER, start=None):
+def make_intake(lockstep=False, max_steps=NEVER, start=None, clock=lambda: 0.0):
     return Intake(
         "A",
         max_steps,
@@ -18,6 +21,7 @@ def make_intake(lockstep=False, max_steps=NEVER, start=None):
         start or Progress(),
         Assignment("{}", None),
         Weights(0, b""),
+        Pacer(clock),
         lockstep=lockstep,
         inference=False,
         on_delivery=lambda *_: None,
@@ -40,7 +44,7 @@ def subscribed(intake):
     return connection
 
 
-def test_at_lag_1_fragments_are_declined_only_while_a_due_update_waits():
+def test_at_lag_1_fragments_are_declined_while_a_due_update_waits():
     intake = make_intake()
     worker = subscribed(intake)
     intake.deliver(worker, episode(80))
@@ -55,6 +59,64 @@ def test_at_lag_1_fragments_are_declined_only_while_a_due_update_waits():
     orders = unread(worker)
     assert (orders.acknowledged, orders.weights["A"].version) == ({"A": 4}, 1)
     assert intake.progress() == Progress(175, Ledger(decisions=175, trained=80, buffered=95))
+
+
+def in_second_update(clock, fill_s, update_s, lockstep=False):
+    """An intake and its worker, after one cycle of the given times."""
+    intake = make_intake(lockstep, clock=lambda: clock.now_s)
+    worker = subscribed(intake)
+    intake.deliver(worker, episode(80))
+    intake.next_update(NEVER)
+    began_s = clock.now_s
+    clock.now_s += min(fill_s, update_s)
+    if fill_s < update_s:
+        intake.deliver(worker, episode(80))
+    assert not intake.wants_draft
+    clock.now_s = began_s + update_s
+    intake.finish_update(Weights(1, b""))
+    if fill_s >= update_s:
+        clock.now_s = began_s + fill_s
+        intake.deliver(worker, episode(80))
+    intake.next_update(NEVER)
+    unread(worker)
+    return intake, worker
+
+
+def test_workers_wait_at_the_start_of_a_long_update_and_go_on_with_a_draft():
+    clock = SimpleNamespace(now_s=0.0)
+    intake, worker = in_second_update(clock, fill_s=2.0, update_s=10.0)
+    intake.deliver(worker, episode(10))
+    clock.now_s += 7.4
+    assert (unread(worker), intake.wants_draft) == (Orders(), False)
+
+    clock.now_s += 0.2  # What is left of the update is the time of a fill, and its margin.
+    assert intake.wants_draft
+    intake.share_draft(draft := Weights(1, b"draft"))
+    assert unread(worker) == Orders(weights={"A": draft}, acknowledged={"A": 3})
+    assert not intake.wants_draft
+
+
+def test_an_update_that_ends_early_releases_the_workers():
+    intake, worker = in_second_update(SimpleNamespace(now_s=0.0), fill_s=2.0, update_s=10.0)
+    intake.deliver(worker, episode(10))
+    intake.finish_update(Weights(2, b""))
+    assert unread(worker).acknowledged == {"A": 3}
+
+
+def test_workers_that_set_the_pace_are_never_held():
+    clock = SimpleNamespace(now_s=0.0)
+    intake, worker = in_second_update(clock, fill_s=8.0, update_s=4.0)
+    intake.deliver(worker, episode(10))
+    assert unread(worker).acknowledged == {"A": 3}
+    clock.now_s += 2.0
+    assert intake.wants_draft
+
+
+def test_lockstep_has_no_drafts():
+    clock = SimpleNamespace(now_s=0.0)
+    intake, _ = in_second_update(clock, fill_s=8.0, update_s=4.0, lockstep=True)
+    clock.now_s += 100.0
+    assert not intake.wants_draft
 
 
 def test_in_lockstep_the_acknowledgement_waits_for_the_new_weights():
