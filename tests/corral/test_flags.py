@@ -37,7 +37,7 @@ def test_every_flag_of_mlagents_learn_sets_its_key(parse):
         --debug --torch --tensorflow --listen [::1]:7 --num-workers 2 --policy-lag 0"""
     job = parse(*line.split())
     settings = job.settings.model_dump(mode="json")
-    assert list(settings["env_settings"].values()) == ["G", [], 6000, 2, 3, 4, 5, -1, 7, 8]
+    assert list(settings["env_settings"].values()) == ["G", [], 6000, 2, 3, 4, 5, -1, 7, 8, "hwc"]
     assert list(settings["engine_settings"].values()) == [9, 10, 1, 2.5, 30, 0, True, True]
     assert list(settings["checkpoint_settings"].values()) == ["007", "r", False, True, "old", True]
     assert settings["torch_settings"] == {"device": "cpu"}

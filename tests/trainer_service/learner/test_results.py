@@ -98,8 +98,9 @@ def test_the_final_model_is_the_final_checkpoints_policy(first_run):
     (found,) = session.run(
         ["deterministic_continuous_actions"], {name: t.numpy() for name, t in inputs.items()}
     )
-    expected = policy([inputs["obs_0"], inputs["obs_1"]], inputs["action_masks"])["continuous"]
-    np.testing.assert_allclose(found, expected.mean.detach() / 3, atol=1e-6)
+    observations, no_memory = [inputs["obs_0"], inputs["obs_1"]], torch.zeros(3, 0)
+    expected, _ = policy(observations, inputs["action_masks"], no_memory)
+    np.testing.assert_allclose(found, expected["continuous"].mean.detach() / 3, atol=1e-6)
 
 
 def test_resuming_a_finished_run_changes_nothing(first_run, again):
