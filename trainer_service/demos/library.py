@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trainer_service.core.arrays import Array
+from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.simulation import Actions
@@ -66,8 +66,17 @@ def load_demonstrations(spec: BehaviorSpec, order: ImageOrder, demo_path: Path) 
     acts = rows.kind == RowKind.DECISION
     acts[np.cumsum([len(table) for table in tables]) - 1] = False  # No outcome follows in its file.
     decision = np.flatnonzero(acts)
-    is_last = ~acts[decision + 1]
-    episode = np.cumsum(is_last) - is_last
+    ends = ~acts[decision + 1]
+    episode = np.cumsum(ends) - ends
+
+    is_possible = ~_is_outside(rows.discrete, spec.actions).any(axis=1)
+    decision, episode = decision[is_possible[decision]], episode[is_possible[decision]]
+    if not len(decision):
+        raise CorralError(
+            f"{demo_path} does not fit {spec.name!r}. "
+            f"Every step makes choices outside the behavior's {spec.actions.describe()}."
+        )
+    is_last = ~(acts & is_possible)[decision + 1]  # No sequence may reach across a gap.
     log.info("%s learns from %s steps in %s.", spec.name, f"{len(decision):,}", demo_path)
     return Trajectories(rows, decision, decision + 1, is_last, episode, frozenset())
 
@@ -87,7 +96,24 @@ def _table(recording: Recording, spec: BehaviorSpec, order: ImageOrder) -> Fragm
     # A heuristic may go beyond ±1, where no policy can follow.
     table.continuous[recording.steps] = actions.continuous.clip(-1, 1)
     table.discrete[recording.steps] = actions.discrete
+    _warn_of_impossible_choices(recording.path, actions.discrete, spec.actions)
     return table
+
+
+def _is_outside(discrete: Ints, live: ActionSpec) -> Bools:
+    """Find the choices that their branch lacks, [N, D]. Unity does not check a heuristic's."""
+    return (discrete < 0) | (discrete >= np.array(live.branch_sizes))
+
+
+def _warn_of_impossible_choices(path: Path, discrete: Ints, live: ActionSpec) -> None:
+    for branch, is_outside in enumerate(_is_outside(discrete, live).T):
+        if is_outside.any():
+            values = " or ".join(map(str, np.unique(discrete[is_outside, branch])))
+            log.warning(
+                "%s: %d of %d steps choose %s in branch %d, which has 0 to %d. They are left out.",
+                *(path, is_outside.sum(), len(discrete), values),
+                *(branch, live.branch_sizes[branch] - 1),
+            )
 
 
 def _converted(readings: Array, column: Array) -> Array:
@@ -125,5 +151,3 @@ def _check_actions(taken: Actions, declared: ActionSpec, live: ActionSpec) -> No
         )
     if declared.branch_sizes != live.branch_sizes[: declared.branches]:
         raise CorralError(f"It has {declared.describe()}, and the behavior {live.describe()}.")
-    if ((taken.discrete < 0) | (taken.discrete >= np.array(live.branch_sizes))).any():
-        raise CorralError(f"It makes choices outside the behavior's {live.describe()}.")

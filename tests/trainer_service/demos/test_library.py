@@ -132,7 +132,6 @@ def test_a_difference_from_the_behavior_is_spelled_out(path, actions, sensors, m
     ("last", "message"),
     [
         (record(np.nan, [0], [0]), "NaN"),
-        (record(1, [0], [4]), "choices outside"),
         (record(1, [0, 0], [0]), "actions of different sizes"),
         (record(1, [0], [0], sensors=(2,)), "has 2 floats"),
     ],
@@ -140,6 +139,20 @@ def test_a_difference_from_the_behavior_is_spelled_out(path, actions, sensors, m
 def test_a_spoiled_record_is_refused(path, last, message):
     with pytest.raises(CorralError, match=message):
         load(write_demo(path, [*RECORDS, last], HYBRID))
+
+
+@pytest.mark.parametrize("choice", [4, -1])
+def test_only_the_steps_whose_choice_is_outside_its_branch_are_left_out(path, caplog, choice):
+    records = [record(n, [0], [0, each]) for n, each in enumerate([0, 1, 2, choice, 3, 1])]
+    actions = ActionSpec(1, (9, 4))
+    found = load(write_demo(path, records, actions), actions)
+    assert steps(found) == [
+        (n, 0, 0, each, 0, n + 1) for n, each in {0: 1, 1: 2, 3: 3, 4: 1}.items()
+    ]
+    assert (found.is_last.tolist(), found.episode.tolist()) == ([False, True] * 2, [0] * 4)
+    assert f"1 of 5 steps choose {choice} in branch 1, which has 0 to 3" in caplog.text
+    with pytest.raises(CorralError, match="Every step makes choices outside"):
+        load(write_demo(path, records[2:4], actions), actions)
 
 
 def test_the_layout_of_2019_is_named(path):
