@@ -79,6 +79,14 @@ class Recording:
                 f"{path} has the layout of ML-Agents 0.11 and older (2019), which ML-Agents itself "
                 "stopped reading in 0.12. Record it again."
             )
+        if len(records) < header.records and any(_is_legacy(each.action) for each in records):
+            # Only a whole file's last record shows whether it was converted: see `taken`. A crash
+            # is no such case, since it leaves the count at 0 and only Unity's own files suffer it.
+            raise CorralError(
+                f"{path} was cut short after {len(records):,} of {header.records:,} records. In a "
+                "file this old, only the last record tells which observation each action belongs "
+                "to. Copy the whole file again."
+            )
         return cls(path, header, brain.name.partition("?team=")[0], action_spec(brain), records)
 
     @property
@@ -124,11 +132,15 @@ class Recording:
 
     def _action(self, action: pb.AgentAction) -> tuple[Floats, Ints]:
         continuous, discrete = _floats(action.continuous), np.array(action.discrete, np.int32)
-        if len(continuous) or len(discrete):
+        if not _is_legacy(action):
             return continuous, discrete
         if self.actions.continuous_size:
             return _floats(action.legacy), discrete
         return continuous, _floats(action.legacy).astype(np.int32)
+
+
+def _is_legacy(action: pb.AgentAction) -> bool:
+    return bool(action.legacy) and not (action.continuous or action.discrete)
 
 
 def _floats(packed: bytes) -> Floats:

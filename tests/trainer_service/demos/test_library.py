@@ -64,6 +64,19 @@ def test_a_file_converted_from_2019_holds_the_action_in_the_same_record(path):
     assert steps(load(path, ActionSpec(1))) == [(1, 0.25, 0, 2), (2, 0.5, 0, 3)]
 
 
+def test_deprecated_actions_are_not_paired_by_guess_when_a_closed_file_has_lost_its_end(path):
+    def cut(is_closed, **also):
+        records = [record(n, legacy=[n / 8], **also) for n in range(3)]
+        size = len(write_demo(path, records[:2], ActionSpec(1), False).read_bytes())
+        path.write_bytes(write_demo(path, records, ActionSpec(1), is_closed).read_bytes()[:size])
+        return steps(load(path, ActionSpec(1)))
+
+    with pytest.raises(CorralError, match=r"after 2 of 3 records.* Copy the whole file again"):
+        cut(is_closed=True)
+    assert cut(is_closed=False) == [(0, 1 / 8, 0, 1)], "only Unity's own files are left unclosed"
+    assert cut(is_closed=True, continuous=[0.5]) == [(0, 0.5, 0, 1)]
+
+
 def test_deprecated_discrete_actions_are_floats(path):
     records = [record(1, legacy=[0, 0]), record(2, legacy=[2, 1])]
     write_demo(path, records, None, legacy_action_sizes=[3, 2])
