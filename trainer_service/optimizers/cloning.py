@@ -40,6 +40,7 @@ class Cloning(Optimizer[Any]):
         self.policy, self._inner = inner.policy, inner
         self._learning_rate = hyperparameters.learning_rate * cloning.strength
         self._last_step, self._max_steps = cloning.steps, settings.max_steps
+        self._buffer_size = hyperparameters.buffer_size
 
         demonstrations = shop.demonstrations(cloning.demo_path)
         self._is_last = demonstrations.is_last
@@ -57,7 +58,10 @@ class Cloning(Optimizer[Any]):
     @override
     def prepare(self, trajectories: Trajectories, progress: float) -> Prepared[Any]:
         prepared = self._inner.prepare(trajectories, progress)
-        imitation = self._minibatches(step=progress * self._max_steps)
+        # As in ML-Agents the rate is that of the step at which the buffer began, so the first pass
+        # is at the full rate. Less than a buffer before it can only be unfinished trajectories.
+        began = round(progress * self._max_steps) - len(trajectories)
+        imitation = self._minibatches(step=began if began >= self._buffer_size else 0)
         return prepared._replace(minibatches=chain(prepared.minibatches, imitation))
 
     @override
@@ -77,7 +81,7 @@ class Cloning(Optimizer[Any]):
     def state(self) -> Mapping[str, Tensor]:
         return {**self._inner.state(), **prefixed({"cloning.adam": self._adam.state()})}
 
-    def _minibatches(self, step: float) -> Iterator[CloningMinibatch]:
+    def _minibatches(self, step: int) -> Iterator[CloningMinibatch]:
         progress = step / self._last_step if self._last_step else 0.0
         if progress < 1:
             learning_rate = maths.scheduled("linear", self._learning_rate, 1e-10, progress)

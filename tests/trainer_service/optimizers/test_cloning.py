@@ -26,7 +26,7 @@ EXPERT = make_trajectories(
 
 def cloning(**settings):
     behavior = make_settings(
-        hyperparameters={"learning_rate": 0.02, "batch_size": 10},
+        hyperparameters={"learning_rate": 0.02, "batch_size": 10, "buffer_size": 40},
         behavioral_cloning={"demo_path": "any"} | settings,
         max_steps=1000,
     )
@@ -59,9 +59,18 @@ def test_unity_gets_the_experts_actions_at_their_full_size():
 
 @pytest.mark.parametrize(
     ("steps", "progress", "rates"),
-    [(400, 0.0, {0.01}), (400, 0.3, {0.0025}), (400, 0.4, set()), (0, 0.99, {0.01})],
+    [
+        (400, 0.04, {0.01}),
+        (400, 0.08, {0.009}),
+        (400, 0.34, {0.0025}),
+        (400, 0.44, set()),
+        (0, 0.99, {0.01}),
+        (5, 0.04, {0.01}),
+        (5, 0.05, {0.01}),  # Ten steps still wait for their trajectories to end.
+        (5, 0.08, set()),
+    ],
 )
-def test_the_rate_falls_over_steps_and_then_cloning_stops(steps, progress, rates):
+def test_the_rate_falls_with_the_step_at_which_the_buffer_began(steps, progress, rates):
     minibatches = own_minibatches(cloning(steps=steps, strength=0.5), progress)
     assert {round(minibatch.learning_rate, 6) for minibatch in minibatches} == rates
 
