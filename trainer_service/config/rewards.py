@@ -6,11 +6,13 @@ from typing import Any, Self
 from pydantic import (
     NonNegativeFloat,
     SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
     model_serializer,
     model_validator,
 )
 
-from trainer_service.config.base import Count, Float32, Fraction, Positive, Settings
+from trainer_service.config.base import Count, Float32, Fraction, Settings
 from trainer_service.config.network import NetworkSettings
 
 
@@ -82,5 +84,10 @@ class CloningSettings(Settings):
     strength: NonNegativeFloat = 1.0
     steps: Count = 0
     samples_per_update: Count = 0
-    num_epoch: Positive = 3
-    batch_size: Positive | None = None
+    num_epoch: Count = 3
+    batch_size: Count | None = None
+
+    @field_validator("num_epoch", "batch_size")
+    @classmethod
+    def _read_zero_as_the_default(cls, number: int, info: ValidationInfo) -> Any:
+        return number or cls.model_fields[str(info.field_name)].default

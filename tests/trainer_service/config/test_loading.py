@@ -278,3 +278,9 @@ def test_signals_and_cloning_have_mlagents_defaults(load):
         3,
         None,
     )
+
+
+def test_zero_epochs_or_batch_size_in_cloning_mean_the_default(load):
+    text = "behaviors: {A: {behavioral_cloning: {demo_path: a, num_epoch: 0, batch_size: '0'}}}"
+    cloning = load(text).behaviors["A"].behavioral_cloning
+    assert (cloning.num_epoch, cloning.batch_size) == (3, None)
