@@ -7,6 +7,7 @@ import torch
 from tests.support.data import (
     DECISION,
     TERMINATED,
+    TRUNCATED,
     make_fragment,
     make_optimizer,
     make_settings,
@@ -56,6 +57,18 @@ def fix(signal, values):
     assert not values
 
 
+def gradient(loss, parameter):
+    (found,) = torch.autograd.grad(loss, parameter)
+    assert found.abs().max() > 1e-3, "it would prove nothing"
+    return found
+
+
+def applied_gradient(signal, batch, name):
+    """After Adam's first step, its first moment is a tenth of the gradient."""
+    signal.update(batch)
+    return 10 * signal.state()[f"adam.exp_avg.{name}"]
+
+
 def test_curiosity_is_silent_until_it_has_learned_and_its_scaled_reward_is_at_most_one():
     signal = make_signal("curiosity", strength=0.25)
     assert reward(signal, 0, 100) == 0
@@ -82,6 +95,15 @@ def test_curiositys_losses_worked_by_hand():
     moments = signal.state()
     assert moments["adam.exp_avg.forward_model.2.bias"][0].item() == pytest.approx(0.1 * 2 * 0.5)
     assert moments["adam.exp_avg.inverse_model.2.bias"][0].item() == pytest.approx(0.1 * 8 * -2)
+
+
+def test_the_forward_loss_also_shapes_the_features_that_it_predicts():
+    signal, same = make_signal("curiosity"), batch(0, 1)
+    # Neither model reads its input, so only the target can pass a gradient to the encoder.
+    fix(signal, {"forward_model.2.weight": 0, "inverse_model.2.weight": 0})
+    after = signal.encoder(same.observations_at(same.outcome[:1]))
+    expected = gradient(2 * 0.5 * after.square().sum(), signal.encoder.layers[0].weight)
+    torch.testing.assert_close(applied_gradient(signal, same, "encoder.layers.0.weight"), expected)
 
 
 def test_curiosity_is_surprised_when_an_action_has_a_new_outcome():
@@ -148,6 +170,34 @@ def test_the_gradient_penalty_covers_every_sensor():
     penalty = fit(signal, same, times=1)["Policy/GAIL Grad Mag Loss"]
     assert penalty == pytest.approx(10 * (slope - 1) ** 2, rel=1e-4)
     assert penalty != pytest.approx(10 * (inputs[0].grad.norm().item() - 1) ** 2, rel=1e-3)
+
+
+def test_the_discriminator_descends_its_cross_entropy_plus_ten_times_the_penalty():
+    signal, same = make_signal("gail", steps(1)), batch(1)
+    inputs = [readings[:1].clone().requires_grad_() for readings in same.observations]
+    d = signal.head(signal.encoder(inputs)).sigmoid().sum()
+    slope = torch.cat(torch.autograd.grad(d, inputs, create_graph=True), dim=1).norm()
+    expected = gradient(-d.log() - (1 - d).log() + 10 * (slope - 1) ** 2, signal.head.weight)
+    found = applied_gradient(signal, same, "head.weight")
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
+
+
+def test_vail_descends_the_divergence_with_the_weight_beta():
+    signal = make_signal("gail", use_vail=True)
+    # With a head of zeros, nothing but the constraint reaches the code.
+    code = {"bottleneck.mean.weight": 0, "bottleneck.mean.bias": 0.5, "bottleneck.beta": 3}
+    fix(signal, {"head.weight": 0, **code})
+    found = applied_gradient(signal, batch(), "bottleneck.mean.bias")
+    assert found.tolist() == pytest.approx([3 * 2 * 0.5] * 128)
+
+
+def test_with_actions_gail_sees_whether_the_episode_ended_in_either_way():
+    signal = make_signal("gail", use_actions=True)
+    fragment = make_fragment([DECISION, DECISION, TERMINATED, DECISION, TRUNCATED], SPEC)
+    alike = Batch.upload(make_trajectories(fragment), torch.device("cpu"))
+    going_on, terminated, truncated = signal.evaluate(alike).unscaled.tolist()
+    assert terminated == pytest.approx(truncated)
+    assert terminated != pytest.approx(going_on)
 
 
 @pytest.mark.parametrize("use_vail", [False, True])
