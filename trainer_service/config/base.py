@@ -1,7 +1,9 @@
 """What all settings have in common."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
+from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -33,6 +35,32 @@ class Stray:
     """Stands in for an unknown key's value, so that the error knows which section refused it."""
 
     section: type[Settings]
+
+
+class SettingError(ValueError):
+    """A mistake that only a whole section can see, in a setting somewhere below it."""
+
+    def __init__(self, message: str, *keys: str | int) -> None:
+        """Remember where to point.
+
+        Args:
+            message: What is wrong.
+            *keys: The way to the setting from the section.
+        """
+        super().__init__(message)
+        self.keys = keys
+
+
+def nearest_name(name: str, valid: Iterable[str]) -> str | None:
+    """Find what the user may have meant, if anything is close.
+
+    Args:
+        name: An unknown one.
+        valid: Those that may stand in its place.
+    """
+    by_lower = {each.lower(): each for each in valid}
+    nearest = get_close_matches(name.strip().lower(), by_lower, n=1)
+    return by_lower[nearest[0]] if nearest else None
 
 
 def _read_exponent(value: Any) -> Any:

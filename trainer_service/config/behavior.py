@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from trainer_service.config.algorithms import HYPERPARAMETERS, Hyperparameters
-from trainer_service.config.base import Count, Fraction, Positive, Settings, Whole
+from trainer_service.config.base import Count, Fraction, Positive, SettingError, Settings, Whole
 from trainer_service.config.network import NetworkSettings
 from trainer_service.config.rewards import CloningSettings, RewardSignals, RewardSignalSettings
 
@@ -86,7 +86,8 @@ class BehaviorSettings(Settings):
     def _check_that_a_sequence_fits(self) -> Self:
         length, batch_size = self.network_settings.sequence_length, self.hyperparameters.batch_size
         if length > batch_size:
-            raise ValueError(
-                f"memory's sequence_length, {length}, must not exceed batch_size, {batch_size}"
+            raise SettingError(
+                f"memory's sequence_length, {length}, must not exceed batch_size, {batch_size}",
+                *("network_settings", "memory", "sequence_length"),
             )
         return self

@@ -87,7 +87,8 @@ def _settle_checkpoint_options(data: dict[str, Any], flags: Flags) -> None:
         loser = "initialize_from"
         if "initialize_from" in given and "resume" not in given:
             loser = "resume"
-        log.warning("Both resume and initialize_from are set; ignoring %s.", loser)
+        origin = origin_of(options, [loser])
+        log.warning("%s: ignored, since both resume and initialize_from are set.", origin)
         del options[loser]
     if options.get("force") is True and "force" not in given and not options.get("resume"):
         origin = origin_of(options, ["force"])

@@ -96,7 +96,8 @@ def _gather_parameters(data: dict[str, Any]) -> None:
     parameters = {}
     for key in filter(found.get, found):
         log.info("%s: read as environment_parameters, which has taken its place.", key.origin)
-    for behavior, own in _section({**found}, "curriculum").items():
+    curricula: dict[Any, Any] = _section({**found}, "curriculum")
+    for behavior, own in curricula.items():
         assert old.curriculum is not None
         for name in own["parameters"]:
             parameters[name] = {"curriculum": _lessons(name, behavior, old.curriculum[behavior])}
@@ -107,11 +108,12 @@ def _gather_parameters(data: dict[str, Any]) -> None:
         data["environment_parameters"] = parameters | _section(data, "environment_parameters")
 
 
-def _lessons(name: Key, behavior: str, old: _OldCurriculum) -> list[dict[str, Any]]:
+def _lessons(name: Key, behavior: Key, old: _OldCurriculum) -> list[dict[str, Any]]:
     values = old.parameters[name]
     if len(values) != len(old.thresholds) + 1:
         raise CorralError(f"{name.origin}: expected one value more than there are thresholds.")
-    shared = old.model_dump(exclude={"thresholds", "parameters"}) | {"behavior": behavior}
+    shared = old.model_dump(exclude={"thresholds", "parameters"})
+    shared[Key("behavior", behavior.origin)] = str(behavior)
     criteria = [*(shared | {"threshold": threshold} for threshold in old.thresholds), None]
     return [
         {"name": f"Lesson{number}", "value": value, "completion_criteria": criteria[number]}

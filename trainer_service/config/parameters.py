@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_serializer, model_validator
 
-from trainer_service.config.base import Count, Float32, Int32, Settings
+from trainer_service.config.base import Count, Float32, Int32, SettingError, Settings
 
 _KEYS_BY_SAMPLER = {
     "constant": ("value",),
@@ -57,8 +57,9 @@ class SamplerSettings(Settings):
     def _check_numbers(self) -> Self:
         own = _KEYS_BY_SAMPLER[self.sampler_type]
         if strays := self.sampler_parameters.model_fields_set - {"seed", *own}:
-            raise ValueError(
-                f"a {self.sampler_type} sampler takes {' and '.join(own)}, not {min(strays)}"
+            raise SettingError(
+                f"a {self.sampler_type} sampler takes {' and '.join(own)}, not {min(strays)}",
+                *("sampler_parameters", min(strays)),
             )
         if self.sampler_type in ("uniform", "multirangeuniform"):
             for low, high in zip(self.values[::2], self.values[1::2], strict=True):
@@ -82,7 +83,7 @@ class CompletionCriteria(Settings):
     @model_validator(mode="after")
     def _check_threshold(self) -> Self:
         if self.measure == "progress" and not 0 <= self.threshold <= 1:
-            raise ValueError("a threshold on progress must be between 0 and 1")
+            raise SettingError("a threshold on progress must be between 0 and 1", "threshold")
         return self
 
 
@@ -111,9 +112,10 @@ class ParameterSettings(Settings):
     def _check_that_lessons_end(
         cls, lessons: tuple[LessonSettings, ...]
     ) -> tuple[LessonSettings, ...]:
-        for lesson in lessons[:-1]:
+        for number, lesson in enumerate(lessons[:-1]):
             if lesson.completion_criteria is None:
-                raise ValueError(
-                    f"lesson {lesson.name!r} needs completion_criteria, since it is not the last"
+                raise SettingError(
+                    f"lesson {lesson.name!r} needs completion_criteria, since it is not the last",
+                    *(number, "name"),
                 )
         return lessons

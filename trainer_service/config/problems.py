@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from trainer_service.config.algorithms import HYPERPARAMETERS
-from trainer_service.config.base import Settings, Stray
+from trainer_service.config.base import SettingError, Settings, Stray, nearest_name
 from trainer_service.config.document import KeyPath, origin_of
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
@@ -57,8 +57,8 @@ def nearest_key(key: str, valid: Collection[str]) -> str:
         key: An unknown one.
         valid: Those that may stand in its place.
     """
-    if nearest := get_close_matches(key.strip().lower(), valid, n=1):
-        return f"Did you mean {nearest[0]!r}?"
+    if nearest := nearest_name(key, valid):
+        return f"Did you mean {nearest!r}?"
     return f"The keys here are {', '.join(valid)}."
 
 
@@ -68,6 +68,8 @@ def _is_ignorable(error: ErrorDetails) -> bool:
 
 def _describe(error: ErrorDetails, data: dict[str, Any]) -> str:
     keys = [key for key in error["loc"] if key != "[key]"]
+    if isinstance(cause := error.get("ctx", {}).get("error"), SettingError):
+        keys += cause.keys
     return ": ".join(filter(None, (origin_of(data, keys), _explain(error, keys))))
 
 
@@ -79,7 +81,8 @@ def _explain(error: ErrorDetails, keys: KeyPath) -> str:
         case "missing":
             return f"{keys[-1]} is missing."
         case "value_error":
-            return f"{error['ctx']['error']}."
+            message = str(error["ctx"]["error"])
+            return message if message.endswith("?") else f"{message}."
         case "model_type" | "dict_type":
             return "expected indented `key: value` lines here."
         case "path_type":

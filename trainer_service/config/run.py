@@ -7,7 +7,15 @@ from typing import Annotated, Self
 import yaml
 from pydantic import Field, PositiveFloat, model_validator
 
-from trainer_service.config.base import Float32, Int32, Positive, Settings, Whole
+from trainer_service.config.base import (
+    Float32,
+    Int32,
+    Positive,
+    SettingError,
+    Settings,
+    Whole,
+    nearest_name,
+)
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.parameters import ParameterSettings
 from trainer_service.core.conversation import Engine
@@ -134,14 +142,19 @@ class RunSettings(Settings):
     @model_validator(mode="after")
     def _check_environment_parameters(self) -> Self:
         for name, parameter in self.environment_parameters.items():
-            if not name.isascii():
-                raise ValueError(f"environment parameter {name!r}: Unity reads only ASCII names")
-            for lesson in parameter.curriculum[:-1]:
+            keys = "environment_parameters", name
+            if foreign := [character for character in name if not character.isascii()]:
+                raise SettingError(f"Unity reads only ASCII names, without {foreign[0]!r}", *keys)
+            for number, lesson in enumerate(parameter.curriculum[:-1]):
                 assert lesson.completion_criteria is not None
                 behavior = lesson.completion_criteria.behavior
                 if behavior not in self.behaviors and self.default_settings is None:
-                    raise ValueError(
-                        f"lesson {lesson.name!r} of {name!r} waits for the behavior {behavior!r}, "
-                        "which is not under `behaviors`"
+                    nearest = nearest_name(behavior, self.behaviors)
+                    listed = ", ".join(map(repr, self.behaviors)) or "none"
+                    hint = f"Did you mean {nearest!r}?" if nearest else f"It lists {listed}"
+                    raise SettingError(
+                        f"lesson {lesson.name!r} waits for the behavior {behavior!r}, "
+                        f"which is not under `behaviors`. {hint}",
+                        *(*keys, "curriculum", number, "completion_criteria", "behavior"),
                     )
         return self

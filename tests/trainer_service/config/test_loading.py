@@ -92,6 +92,11 @@ def test_resume_beats_initialize_from_unless_that_is_the_flag(load, in_file, fla
     assert (options.resume, options.initialize_from) == expected
 
 
+def test_the_option_that_resume_beats_is_pointed_at(load, caplog):
+    load("checkpoint_settings:\n  resume: true\n  initialize_from: a")
+    assert "config.yaml:3: checkpoint_settings.initialize_from: ignored" in caplog.text
+
+
 def test_even_checkpoints_spread_over_the_run(load):
     text = "behaviors: {A: {max_steps: 1000, keep_checkpoints: 4, even_checkpoints: true}}"
     assert load(text).behaviors["A"].steps_between_checkpoints == 250
@@ -143,7 +148,7 @@ def test_a_key_that_mlagents_ignores_is_a_warning(load, caplog):
         ("behaviors: {A: {network_settings: {memory: {memory_size: 7}}}}", "multiple of 2"),
         (
             "behaviors: {A: {network_settings: {memory: {sequence_length: 2e3}}}}",
-            "exceed batch_size",
+            "memory.sequence_length: .*exceed batch_size",
         ),
         ("default_settings:\n  max_steps: -1\nbehaviors: {A: , B: }", r"\A.*yaml:2: default_s.*\Z"),
         ("debug: !!int a", "config.yaml:1: debug: not a valid int"),
@@ -158,10 +163,13 @@ def test_a_key_that_mlagents_ignores_is_a_warning(load, caplog):
         ("env_settings: {num_envs: 2}", "needs a build"),
         ("environment_parameters: {mass: heavy}", "environment_parameters.mass: .* number"),
         ("environment_parameters: {mass: 1e60}", "environment_parameters.mass: .* less than"),
-        ("environment_parameters: {größe: 1}", "only ASCII"),
+        (
+            "environment_parameters: {größe: 1}",
+            "yaml:1: environment_parameters.größe: .*ASCII.*'ö'",
+        ),
         (
             "environment_parameters: {a: {sampler_type: uniform, sampler_parameters: {mean: 1}}}",
-            "takes min_value and max_value, not mean",
+            "sampler_parameters.mean: .*takes min_value and max_value, not mean",
         ),
         (
             (
@@ -172,7 +180,7 @@ def test_a_key_that_mlagents_ignores_is_a_warning(load, caplog):
         ),
         (
             "environment_parameters: {a: {curriculum: [{name: x, value: 1}, {name: y, value: 2}]}}",
-            "lesson 'x' needs completion_criteria",
+            "curriculum.0.name: lesson 'x' needs completion_criteria",
         ),
         (
             (
@@ -180,7 +188,19 @@ def test_a_key_that_mlagents_ignores_is_a_warning(load, caplog):
                 "    - {name: x, value: 1, completion_criteria: {behavior: B}}\n"
                 "    - {name: y, value: 2}"
             ),
-            "waits for the behavior 'B'",
+            "waits for the behavior 'B'.* lists none",
+        ),
+        (
+            (
+                "behaviors: {Cube: , 3DBall: }\nenvironment_parameters:\n  a:\n    curriculum:\n"
+                "    - {name: x, value: 1, completion_criteria: {behavior: 3dbal}}\n"
+                "    - {name: y, value: 2}"
+            ),
+            r"yaml:5: .*\.a.curriculum.0.completion_criteria.behavior: .* mean '3DBall'\?\Z",
+        ),
+        (
+            "behaviors: {Ball: }\ncurriculum:\n  Bal: {thresholds: [1], parameters: {a: [1, 2]}}",
+            "yaml:3: curriculum.Bal: .* Did you mean 'Ball'",
         ),
     ],
     ids=lambda text: text[:40],
