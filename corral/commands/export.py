@@ -31,7 +31,10 @@ def export(source: Path, output: Path | None) -> None:
         source: A run's folder, a behaviour's, or a checkpoint.
         output: Another folder for the models.
     """
-    checkpoints = _choose_checkpoints(source)
+    try:
+        checkpoints = _choose_checkpoints(source)
+    except OSError as error:
+        raise CorralError(f"Cannot read {error.filename}: {error.strerror}.") from None
     steps = {checkpoint: read_description(checkpoint).step for checkpoint in checkpoints}
 
     # These import torch, which a mistake above need not wait for.

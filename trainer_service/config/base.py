@@ -1,14 +1,17 @@
 """What all settings have in common."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 _INT32_MAX, _FLOAT32_MAX = 2**31 - 1, 3.4e38
+_MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 4095
 
 
 class Settings(BaseModel):
@@ -71,6 +74,32 @@ def _read_exponent(value: Any) -> Any:
         return value
 
 
+def _check_file_name(text: str) -> str:
+    """Refuse what makes even looking for a file raise an error."""
+    encoded = os.fsencode(text)
+    if b"\0" in encoded:
+        raise ValueError("a path cannot hold `\\0`. Write one with backslashes in single quotes")
+    longest = max((len(os.fsencode(part)) for part in Path(text).parts), default=0)
+    if longest > _MAX_NAME_BYTES or len(encoded) > _MAX_PATH_BYTES:
+        raise ValueError(
+            f"too long: a name may have {_MAX_NAME_BYTES} bytes, and a path {_MAX_PATH_BYTES}"
+        )
+    return text
+
+
+def _expand_home(path: Path) -> Path:
+    _check_file_name(str(path))
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise ValueError(
+            f"{path.parts[0]} is nobody's home folder. Start with `~/`, or give the full path"
+        ) from None
+
+
+PathText = Annotated[str, AfterValidator(_check_file_name)]
+"""Text that is, or becomes part of, a path."""
+UserPath = Annotated[Path, AfterValidator(_expand_home)]
 Whole = Annotated[int, BeforeValidator(_read_exponent)]
 Count = Annotated[Whole, Field(ge=0)]
 Positive = Annotated[Whole, Field(ge=1)]

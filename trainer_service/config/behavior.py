@@ -6,7 +6,15 @@ from typing import Any, Literal, Self
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from trainer_service.config.algorithms import HYPERPARAMETERS, Hyperparameters
-from trainer_service.config.base import Count, Fraction, Positive, SettingError, Settings, Whole
+from trainer_service.config.base import (
+    Count,
+    Fraction,
+    Positive,
+    SettingError,
+    Settings,
+    UserPath,
+    Whole,
+)
 from trainer_service.config.network import NetworkSettings
 from trainer_service.config.rewards import CloningSettings, RewardSignals, RewardSignalSettings
 
@@ -44,7 +52,7 @@ class BehaviorSettings(Settings):
     checkpoint_interval: Positive = 500_000
     keep_checkpoints: Whole = 5
     even_checkpoints: bool = False
-    init_path: Path | None = None
+    init_path: UserPath | None = None
     threaded: bool = False
 
     @property

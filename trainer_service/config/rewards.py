@@ -1,6 +1,5 @@
 """The settings of reward signals and cloning. `docs/reward-signals.md` explains each."""
 
-from pathlib import Path
 from typing import Any, Self
 
 from pydantic import (
@@ -12,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from trainer_service.config.base import Count, Float32, Fraction, Settings
+from trainer_service.config.base import Count, Float32, Fraction, Settings, UserPath
 from trainer_service.config.network import NetworkSettings
 
 
@@ -39,7 +38,7 @@ class RNDSettings(LearnedSignalSettings):
 class GAILSettings(LearnedSignalSettings):
     """Generative adversarial imitation."""
 
-    demo_path: Path
+    demo_path: UserPath
     use_actions: bool = False
     use_vail: bool = False
 
@@ -80,7 +79,7 @@ class CloningSettings(Settings):
 
     is_lenient = True
 
-    demo_path: Path
+    demo_path: UserPath
     strength: NonNegativeFloat = 1.0
     steps: Count = 0
     samples_per_update: Count = 0

@@ -10,9 +10,11 @@ from pydantic import Field, PositiveFloat, model_validator
 from trainer_service.config.base import (
     Float32,
     Int32,
+    PathText,
     Positive,
     SettingError,
     Settings,
+    UserPath,
     Whole,
     nearest_name,
 )
@@ -26,7 +28,7 @@ from trainer_service.core.specs import ImageOrder
 class EnvSettings(Settings):
     """Which players to run, and how to treat them."""
 
-    env_path: str | None = None
+    env_path: PathText | None = None
     env_args: tuple[str, ...] = ()
     base_port: Annotated[int, Field(ge=1, le=65535)] | None = None
     num_envs: Positive = 1
@@ -63,11 +65,11 @@ class EngineSettings(Settings):
 class CheckpointSettings(Settings):
     """Where results go, and what to start from."""
 
-    run_id: str = "ppo"
-    results_dir: Path = Path("results")
+    run_id: PathText = "ppo"
+    results_dir: UserPath = Path("results")
     resume: bool = False
     force: bool = False
-    initialize_from: str | None = None
+    initialize_from: PathText | None = None
     inference: bool = False
 
     @property
@@ -75,7 +77,7 @@ class CheckpointSettings(Settings):
         """The folder of the run that `initialize_from` names."""
         if self.initialize_from is None:
             return None
-        return self.results_dir.expanduser() / self.initialize_from
+        return self.results_dir / self.initialize_from
 
 
 class TorchSettings(Settings):

@@ -27,18 +27,13 @@ def read_recordings(demo_path: Path) -> list[Recording]:
     Raises:
         CorralError: A file cannot be read, or there is not a single step.
     """
-    paths = [path := demo_path.expanduser()]
-    if path.is_dir():
-        # On other systems' disks, macOS leaves a `._name` beside each file.
-        paths = sorted(set(path.glob(f"*{SUFFIX}")) - set(path.glob("._*")))
-        if not paths:
-            raise CorralError(f"The folder {path} has no {SUFFIX} files.")
-    elif not path.exists():
-        where = "" if path.is_absolute() else f" in the working folder, {Path.cwd()}"
-        raise CorralError(f"There is no demonstration {path}{where}.")
+    try:
+        paths = _find_files(demo_path)
+    except OSError as error:
+        raise CorralError(f"Cannot read the demonstration {demo_path}: {error.strerror}.") from None
     recordings = list(map(Recording.read, paths))
     if not any(len(recording.steps) for recording in recordings):
-        raise CorralError(f"{path} holds no steps. Record it again.")
+        raise CorralError(f"{demo_path} holds no steps. Record it again.")
     return recordings
 
 
@@ -79,6 +74,19 @@ def load_demonstrations(spec: BehaviorSpec, order: ImageOrder, demo_path: Path) 
     is_last = ~(acts & is_possible)[decision + 1]  # No sequence may reach across a gap.
     log.info("%s learns from %s steps in %s.", spec.name, f"{len(decision):,}", demo_path)
     return Trajectories(rows, decision, decision + 1, is_last, episode, frozenset())
+
+
+def _find_files(path: Path) -> list[Path]:
+    if not path.exists():
+        where = "" if path.is_absolute() else f" in the working folder, {Path.cwd()}"
+        raise CorralError(f"There is no demonstration {path}{where}.")
+    if not path.is_dir():
+        return [path]
+    # On other systems' disks, macOS leaves a `._name` beside each file.
+    files = [f for f in path.iterdir() if f.match(f"*{SUFFIX}") and not f.name.startswith("._")]
+    if not files:
+        raise CorralError(f"The folder {path} has no {SUFFIX} files.")
+    return sorted(files)
 
 
 def _table(recording: Recording, spec: BehaviorSpec, order: ImageOrder) -> Fragment:

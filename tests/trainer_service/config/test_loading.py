@@ -304,3 +304,32 @@ def test_zero_epochs_or_batch_size_in_cloning_mean_the_default(load):
     text = "behaviors: {A: {behavioral_cloning: {demo_path: a, num_epoch: 0, batch_size: '0'}}}"
     cloning = load(text).behaviors["A"].behavioral_cloning
     assert (cloning.num_epoch, cloning.batch_size) == (3, None)
+
+
+PATHS = (
+    "behaviors: {A: {behavioral_cloning: {demo_path: %s}}}",
+    "behaviors: {A: {reward_signals: {gail: {demo_path: %s}}}}",
+    "behaviors: {A: {init_path: %s}}",
+    "checkpoint_settings: {results_dir: %s}",
+)
+PARTS_OF_PATHS = (
+    "checkpoint_settings: {run_id: %s}",
+    "checkpoint_settings: {initialize_from: %s}",
+    "env_settings: {env_path: %s}",
+)
+
+
+@pytest.mark.parametrize("text", PATHS)
+def test_a_path_may_start_at_a_home_folder_that_exists(load, monkeypatch, text):
+    monkeypatch.setenv("HOME", "/somewhere")
+    assert load(text % "~/a") == load(text % "/somewhere/a")
+    with pytest.raises(CorralError, match=r"yaml:1: .*: ~no-such-user is nobody's home folder"):
+        load(text % "~no-such-user/a")
+
+
+@pytest.mark.parametrize("text", PATHS + PARTS_OF_PATHS)
+def test_a_path_that_no_file_can_have_is_refused(load, text):
+    problems = {"é" * 128: "too long", "a/" * 2100: "too long", r'"Demos\0.demo"': "single quotes"}
+    for path, message in problems.items():
+        with pytest.raises(CorralError, match=f"yaml:1: .*{message}"):
+            load(text % path)

@@ -189,3 +189,8 @@ def test_another_kind_of_file_is_named(path, content, message):
         path.write_bytes(content)
     with pytest.raises(CorralError, match=message):
         load(path)
+
+
+def test_a_path_that_the_system_refuses_is_named(tmp_path):
+    with pytest.raises(CorralError, match=r"too long|no demonstration"):
+        load(tmp_path / ("x" * 300))
