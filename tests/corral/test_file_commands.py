@@ -4,13 +4,19 @@ import subprocess
 import sys
 
 import pytest
+import torch
 import yaml
+from safetensors.torch import load_file
 
 from tests.support.data import MEMORY
 from tests.support.demos import record, write_demo
 from tests.support.in_process import run_settings, train
+from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec
+from trainer_service.learner.checkpoint import load_policy, write_checkpoint
+from trainer_service.learner.description import read_description
 
+BIAS = "policy.trunk.body.layers.0.bias"
 IMITATOR = (
     "behaviors:\n  A:\n    max_steps: 5e6\n    behavioral_cloning:\n      demo_path: a.demo\n"
 )
@@ -139,6 +145,15 @@ def test_export_writes_the_very_model_that_training_did(run, tmp_path):
     assert corral(tmp_path, "export", older, "--output", "out").returncode == 0
     exported = (tmp_path / "out" / f"{older.stem}.onnx").read_bytes()
     assert exported == older.with_suffix(".onnx").read_bytes() != expected
+
+
+@pytest.mark.parametrize("replacement", [{}, {BIAS: torch.zeros(1)}], ids=["absent", "misshapen"])
+def test_export_names_the_tensor_that_a_checkpoint_lacks(run, tmp_path, replacement):
+    whole, damaged = next(run.glob("*/*.safetensors")), tmp_path / "a.safetensors"
+    state = {name: tensor for name, tensor in load_file(whole).items() if name != BIAS}
+    write_checkpoint(damaged, read_description(whole), state | replacement)
+    with pytest.raises(CorralError, match=rf"a.safetensors lacks the tensor {BIAS} of shape \[8\]"):
+        load_policy(damaged)
 
 
 def test_export_says_when_a_folder_is_no_run(run):

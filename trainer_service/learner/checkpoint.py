@@ -80,12 +80,20 @@ def load_policy(path: Path) -> Policy:
         path: The file.
 
     Raises:
-        CorralError: It cannot be read.
+        CorralError: It cannot be read, or lacks part of the policy.
     """
     description = read_description(path)
     policy = Policy(description.spec, NetworkSettings(**description.settings["network_settings"]))
     with safe_open(path, "pt") as file:
-        policy.load_state_dict({n: file.get_tensor(f"policy.{n}") for n in policy.state_dict()})
+        names = file.keys()
+        saved = {n: file.get_tensor(n) for n in names if n.startswith("policy.")}
+    for name, tensor in policy.state_dict(prefix="policy.").items():
+        if name not in saved or saved[name].shape != tensor.shape:
+            raise CorralError(
+                f"{path} lacks the tensor {name} of shape {list(tensor.shape)}. It is damaged, or "
+                "was written by another version of corral."
+            )
+        tensor.copy_(saved[name])
     return policy
 
 
