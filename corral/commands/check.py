@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from corral.obstacles import find_obstacles
-from corral.terminal import printable, show_logs
+from corral.terminal import show_logs
 from trainer_service.config.loading import load_configuration
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,8 @@ def check(config: Path) -> None:
     """
     show_logs(to_stderr=True)
     configuration = load_configuration(config)
-    click.echo(printable(configuration.settings.to_yaml()), nl=False)
+    # As bytes, since a redirected file must be UTF-8 whatever the locale's encoding.
+    click.echo(configuration.settings.to_yaml().encode(), nl=False)
     for obstacles in find_obstacles(configuration):
         for obstacle in obstacles:
             log.warning("%s", obstacle)

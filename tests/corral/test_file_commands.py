@@ -69,6 +69,19 @@ def test_check_prints_only_settings_on_standard_output_and_warns_of_what_train_w
     assert [path.name for path in tmp_path.iterdir()] == ["c.yaml"]
 
 
+def test_check_prints_any_text_visibly_and_so_that_it_reads_back_the_same(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    paths = {"A\xa0": "a\u3000b.demo", "Bär": "\x1b[2J\u202e", "\u2028C": "録画"}
+    behaviors = {name: {"init_path": path} for name, path in paths.items()}
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump({"behaviors": behaviors}))
+    printed = light(tmp_path, "check", "c.yaml").stdout
+    found = yaml.safe_load(printed)["behaviors"]
+    assert {name: behavior["init_path"] for name, behavior in found.items()} == paths
+    assert printed.replace("\n", "").isprintable()
+    assert "Bär:" in printed
+    assert "init_path: 録画" in printed
+
+
 def test_check_fails_on_a_mistake(tmp_path):
     (tmp_path / "c.yaml").write_text(IMITATOR.replace("max_steps", "max_step"))
     result = light(tmp_path, "check", "c.yaml")

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import yaml
+from typing_extensions import override
+from yaml.emitter import ScalarAnalysis
 
 from trainer_service.core.errors import CorralError
 
@@ -91,6 +93,24 @@ def read_document(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise CorralError(f"{path} holds no settings. It should start with `behaviors:`.")
     return data
+
+
+def write_document(data: dict[str, Any]) -> str:
+    """Write YAML that reads back the same, and in which every character can be seen.
+
+    Args:
+        data: Dicts, lists and scalars.
+    """
+    return yaml.dump(data, Dumper=_Writer, sort_keys=False, allow_unicode=True)
+
+
+class _Writer(yaml.SafeDumper):
+    """Keeps accents readable, but escapes text with invisible characters, which YAML allows raw."""
+
+    @override
+    def analyze_scalar(self, scalar: str) -> ScalarAnalysis:
+        self.allow_unicode = scalar.isprintable()  # Each scalar is analysed and then written.
+        return super().analyze_scalar(scalar)
 
 
 class _Reader:

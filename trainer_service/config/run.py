@@ -4,7 +4,6 @@ import secrets
 from pathlib import Path
 from typing import Annotated, Self
 
-import yaml
 from pydantic import Field, PositiveFloat, model_validator
 
 from trainer_service.config.base import (
@@ -19,6 +18,7 @@ from trainer_service.config.base import (
     nearest_name,
 )
 from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.config.document import write_document
 from trainer_service.config.parameters import ParameterSettings
 from trainer_service.core.conversation import Engine
 from trainer_service.core.errors import CorralError
@@ -121,7 +121,7 @@ class RunSettings(Settings):
             for behavior in data["behaviors"].values():
                 for name in self.default_settings.reward_signals.enabled:
                     behavior["reward_signals"].setdefault(name, False)
-        return yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
+        return write_document(data)
 
     def for_behavior(self, name: str) -> BehaviorSettings:
         """Find the settings of a behaviour that a player has announced.
