@@ -54,18 +54,19 @@ def test_check_prints_only_settings_on_standard_output_and_warns_of_what_train_w
     tmp_path,
 ):
     (tmp_path / "c.yaml").write_text(
-        IMITATOR + "  B: {trainer_type: sac, self_play: {window: 3}}\n"
+        IMITATOR + "  B: {trainer_type: sac, self_play: {window: 3}}\n  C: {init_path: C.pt}\n"
     )
     result = light(tmp_path, "check", "c.yaml")
     assert result.returncode == 0
-    first, second = yaml.safe_load(result.stdout)["behaviors"].values()
+    first, second, _ = yaml.safe_load(result.stdout)["behaviors"].values()
     assert (first["max_steps"], second["hyperparameters"]["tau"]) == (5_000_000, 0.005)
-    missing, sac, self_play = result.stderr.splitlines()
+    missing, sac, self_play, foreign = result.stderr.splitlines()
     assert (
         "c.yaml:5: behaviors.A.behavioral_cloning.demo_path: There is no demonstration" in missing
     )
     assert "c.yaml:6: behaviors.B.trainer_type: Training with SAC is not supported yet" in sac
     assert "Self-play is not supported yet" in self_play
+    assert "c.yaml:7: behaviors.C.init_path: Loading an ML-Agents checkpoint is not" in foreign
     assert [path.name for path in tmp_path.iterdir()] == ["c.yaml"]
 
 
