@@ -32,6 +32,8 @@ PICTURE = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
 def test_an_observation_space_becomes_a_vector_or_an_image(space, value, expected):
     (sensor,) = sensors_of(space)
     np.testing.assert_array_equal(sensor.read([value]), expected[None], strict=True)
+    assert sensor.spec.is_8_bit is (expected.dtype == np.uint8)
+    assert ("8-bit" in sensor.spec.describe()) == sensor.spec.is_8_bit
 
 
 def test_each_part_of_a_dict_or_a_tuple_is_a_sensor():

@@ -82,7 +82,7 @@ def sensors_of(space: Space[Any]) -> list[Sensor]:
 
 
 def _spans(space: Space[Any], high: int) -> bool:
-    return isinstance(space, spaces.Box) and space.low.min() == 0 and space.high.max() == high
+    return isinstance(space, spaces.Box) and (space.low.min(), space.high.max()) == (0, high)
 
 
 class Actuator:
