@@ -14,6 +14,9 @@ from trainer_service.policy.distributions import CategoricalHead, Distribution, 
 from trainer_service.policy.normalizer import Normalizer
 from trainer_service.policy.trunk import Trunk
 
+MAX_WEIGHT_BYTES = 500 << 20
+"""The weights reach a worker in one message of up to 512 MiB, which holds a little besides."""
+
 
 class Choice(NamedTuple):
     """A batch of chosen actions. The mappings have `continuous`, `discrete` or both."""
@@ -42,7 +45,8 @@ class Policy(nn.Module):
             settings: Its `network_settings`.
 
         Raises:
-            CorralError: The behaviour has no usable observations or actions.
+            CorralError: The behaviour has no usable observations or actions, or the policy would
+                be too large to send to a worker.
         """
         super().__init__()
         actions = spec.actions
@@ -52,6 +56,9 @@ class Policy(nn.Module):
                 "Check its Behavior Parameters in Unity."
             )
         self.spec, self.settings = spec, settings
+        if self._has_hypernetwork and settings.num_layers > 1:
+            # Beforehand too, since this one layer may well be more than the machine can hold.
+            self._check_size(4 * settings.hidden_units**3)
         self.normalizer = Normalizer(spec.observations, enabled=settings.normalize)
         self.trunk = Trunk(spec, settings)
         self.heads = nn.ModuleDict()
@@ -59,6 +66,7 @@ class Policy(nn.Module):
             self.heads["continuous"] = GaussianHead(self.trunk.width, actions.continuous_size)
         if actions.branch_sizes:
             self.heads["discrete"] = CategoricalHead(self.trunk.width, actions.branch_sizes)
+        self._check_size(sum(tensor.nbytes for tensor in self.state_dict().values()))
 
     def forward(
         self, observations: Sequence[Tensor], action_mask: Tensor, memory: Tensor
@@ -139,6 +147,25 @@ class Policy(nn.Module):
             weights: From its `dump_weights`.
         """
         self.load_state_dict(safetensors.torch.load(weights))
+
+    @property
+    def _has_hypernetwork(self) -> bool:
+        has_goal = any(sensor.is_goal for sensor in self.spec.observations)
+        return has_goal and self.settings.goal_conditioning_type == "hyper"
+
+    def _check_size(self, weight_bytes: int) -> None:
+        if weight_bytes <= MAX_WEIGHT_BYTES:
+            return
+        advice = "Lower `hidden_units`, or use smaller observations."
+        if self._has_hypernetwork:
+            advice = (
+                "With a goal sensor it grows with the cube of `hidden_units`. Lower that, or set "
+                "`goal_conditioning_type: none` under `network_settings`."
+            )
+        raise CorralError(
+            f"The policy of {self.spec.name!r} would take at least {weight_bytes >> 20:,} MiB, and "
+            f"a worker can be sent {MAX_WEIGHT_BYTES >> 20}. {advice}"
+        )
 
     def _distributions(self, features: Tensor, action_mask: Tensor) -> dict[str, Distribution]:
         return {kind: head(features, action_mask) for kind, head in self.heads.items()}

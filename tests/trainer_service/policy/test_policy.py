@@ -3,13 +3,14 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
-from tests.support.data import make_spec
+from tests.support.data import GOAL, make_spec
 from trainer_service.config.network import NetworkSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec, ObservationSpec
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.normalizer import Normalizer
-from trainer_service.policy.policy import Policy
+from trainer_service.policy.policy import MAX_WEIGHT_BYTES, Policy
+from trainer_service.transport.endpoints import MAX_MESSAGE_BYTES
 from workers.inference import draw_noise
 
 MASK = torch.tensor([[1.0, 0, 1, 1, 1]])
@@ -99,3 +100,18 @@ def test_the_normalizer_keeps_the_moments_of_all_that_it_has_seen():
 def test_an_unusable_behavior_is_named(spec, message):
     with pytest.raises(CorralError, match=message):
         Policy(spec, NetworkSettings())
+
+
+@pytest.mark.parametrize("width", [512, 4096])
+def test_a_hypernetwork_too_large_to_send_is_refused_before_it_is_built(width):
+    assert MAX_WEIGHT_BYTES < MAX_MESSAGE_BYTES
+    spec = make_spec(sensors=(GOAL, 5))
+    with pytest.raises(CorralError, match="`goal_conditioning_type: none`"):
+        Policy(spec, NetworkSettings(hidden_units=width))
+    Policy(spec, NetworkSettings(hidden_units=512, goal_conditioning_type="none"))
+
+
+def test_any_other_policy_too_large_to_send_is_refused(monkeypatch):
+    monkeypatch.setattr("trainer_service.policy.policy.MAX_WEIGHT_BYTES", 1 << 20)
+    with pytest.raises(CorralError, match=r"at least 2 MiB.* Lower `hidden_units`, or use smaller"):
+        Policy(make_spec(), NetworkSettings(hidden_units=512, num_layers=3))
