@@ -53,7 +53,7 @@ def origin_of(data: Any, keys: KeyPath) -> str:
         if isinstance(data, dict) and key in data:
             origin = getattr(next(each for each in data if each == key), "origin", origin)
         elif not (isinstance(data, list) and isinstance(key, int)):
-            break
+            continue  # A short form leaves levels out, as a sampler does its one lesson.
         data = data[key]
     return origin
 

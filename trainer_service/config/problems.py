@@ -36,7 +36,7 @@ def validate(section: type[_Section], data: dict[str, Any]) -> _Section:
     try:
         return section.model_validate(data)
     except ValidationError as failure:
-        errors = failure.errors()
+        errors = [error for error in failure.errors() if not _is_echo(error)]
 
     if fatal := [error for error in errors if not _is_ignorable(error)]:
         lines = dict.fromkeys(_describe(error, data) for error in fatal)
@@ -60,6 +60,11 @@ def nearest_key(key: str, valid: Collection[str]) -> str:
     if nearest := nearest_name(key, valid):
         return f"Did you mean {nearest!r}?"
     return f"The keys here are {', '.join(valid)}."
+
+
+def _is_echo(error: ErrorDetails) -> bool:
+    """Pydantic also calls a list too short when its items have mistakes of their own."""
+    return error["type"] == "too_short" and len(error["input"]) >= error["ctx"]["min_length"]
 
 
 def _is_ignorable(error: ErrorDetails) -> bool:

@@ -169,8 +169,9 @@ def test_a_key_that_mlagents_ignores_is_a_warning(load, caplog):
         ),
         (
             "environment_parameters: {a: {sampler_type: uniform, sampler_parameters: {mean: 1}}}",
-            "sampler_parameters.mean: .*takes min_value and max_value, not mean",
+            r"sampler_parameters.mean: .*takes min_value and max_value, not mean.\Z",
         ),
+        ("environment_parameters: {a: {curriculum: []}}", "a.curriculum: .*at least 1 item"),
         (
             (
                 "environment_parameters:\n  a:\n    sampler_type: uniform\n"
