@@ -64,7 +64,7 @@ def load_demonstrations(spec: BehaviorSpec, order: ImageOrder, demo_path: Path) 
     ends = ~acts[decision + 1]
     episode = np.cumsum(ends) - ends
 
-    is_possible = ~_is_outside(rows.discrete, spec.actions).any(axis=1)
+    is_possible = _is_outside(rows.discrete, spec.actions).sum(axis=1) == 0
     decision, episode = decision[is_possible[decision]], episode[is_possible[decision]]
     if not len(decision):
         raise CorralError(
