@@ -1,6 +1,7 @@
 """A YAML file as plain data, whose keys remember where they were written."""
 
 import logging
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -80,7 +81,7 @@ def read_document(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        hint = _hint(problem, error.problem_mark)
         raise CorralError(f"{path}:{line}: invalid YAML: {problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         raise CorralError(
@@ -93,6 +94,32 @@ def read_document(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise CorralError(f"{path} holds no settings. It should start with `behaviors:`.")
     return data
+
+
+def odd_space_hint(text: str) -> str:
+    """Name a space that YAML reads as a letter, as web pages have them, or else say nothing.
+
+    Args:
+        text: What could not be understood.
+    """
+    for character in text:
+        if character != " " and unicodedata.category(character) == "Zs":
+            name = unicodedata.name(character).lower()
+            return f" Replace each {name} (U+{ord(character):04X}) with an ordinary space."
+    return ""
+
+
+def _hint(problem: str, mark: Any) -> str:
+    if "'\\t'" in problem:
+        return " Indent with spaces, not tabs."
+    if "escape" in problem:
+        return " Write a path with backslashes in single quotes."
+    # An odd space makes its line run on into the next, which is where the parser then stops.
+    lines = mark.buffer.splitlines()[: mark.line + 1] if mark else []
+    for number, line in reversed(list(enumerate(lines, start=1))):
+        if hint := odd_space_hint(line.partition("#")[0]):
+            return f" See line {number}.{hint}"
+    return ""
 
 
 def write_document(data: dict[str, Any]) -> str:

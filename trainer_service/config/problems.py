@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from trainer_service.config.algorithms import HYPERPARAMETERS
 from trainer_service.config.base import SettingError, Settings, Stray, nearest_name
-from trainer_service.config.document import KeyPath, origin_of
+from trainer_service.config.document import KeyPath, odd_space_hint, origin_of
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 
@@ -82,14 +82,15 @@ def _explain(error: ErrorDetails, keys: KeyPath) -> str:
     found = error["input"]
     match error["type"]:
         case "extra_forbidden":
-            return f"unknown key {keys[-1]!r}. {_suggest(keys, found.section)}"
+            advice = odd_space_hint(str(keys[-1])) or f" {_suggest(keys, found.section)}"
+            return f"unknown key {keys[-1]!r}.{advice}"
         case "missing":
             return f"{keys[-1]} is missing."
         case "value_error":
             message = str(error["ctx"]["error"])
             return message if message.endswith("?") else f"{message}."
         case "model_type" | "dict_type":
-            return "expected indented `key: value` lines here."
+            return f"expected indented `key: value` lines here.{odd_space_hint(str(found))}"
         case "path_type":
             return "expected a path here."
     return error["msg"] + (f", not {found!r}." if isinstance(found, str | int | float) else ".")
