@@ -61,7 +61,8 @@ class RewardSignals(Settings):
     def _read_bare_names(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        return {name: {} if own is None else own for name, own in data.items() if own is not False}
+        off = {name for name in cls.model_fields if data.get(name) is False}
+        return {name: {} if own is None else own for name, own in data.items() if name not in off}
 
     @model_validator(mode="after")
     def _check_that_one_is_on(self) -> Self:

@@ -147,6 +147,7 @@ def test_a_key_that_mlagents_ignores_is_a_warning(load, caplog):
         ("behaviors: {A: {hyperparameters: {tau: 1}}}", "belongs to trainer_type sac"),
         ("behaviors: {A: {trainer_type: dqn, hyperparameters: {tau: 1}}}", r"\A.*not 'dqn'.\Z"),
         ("behaviors: {A: {reward_signals: {curiousity: }}}", "Did you mean 'curiosity'"),
+        ("behaviors: {A: {reward_signals: {rnd: , extrinsc: false}}}", "Did you mean 'extrinsic'"),
         ("behaviors: {A: {reward_signals: {}}}", "at least one reward signal"),
         ("behaviors: {A: {reward_signals: {gail: }}}", "signals.gail: demo_path is missing"),
         ("behaviors: {A: {reward_signals: {rnd: {use_vail: true}}}}", "belongs under 'gail'"),
