@@ -4,6 +4,7 @@ STUBS := trainer_service/messages/generated
 # Generated code refuses a protobuf runtime older than its generator, so the generator is the
 # oldest supported one and lives in an environment of its own. It needs Python 3.13 or older.
 GENERATOR := grpcio-tools==1.68.1
+BUF := npx --yes @bufbuild/buf@1.76.0
 
 .PHONY: install run test lint format proto check-proto
 
@@ -44,5 +45,6 @@ proto: .venv-proto/installed
 	rm -f $(STUBS)/*_pb2.py* && find "$$out" -type f -exec mv {} $(STUBS) \;
 
 check-proto: proto
+	$(BUF) lint proto
 	@git diff --exit-code --stat -- $(STUBS) && test -z "$$(git ls-files --others --exclude-standard $(STUBS))" \
 		|| { echo "The generated stubs were stale. Commit what 'make proto' wrote."; exit 1; }

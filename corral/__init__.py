@@ -4,21 +4,45 @@ What is listed here is the whole Python interface. The submodules, and the packa
 `trainer_service` and `workers`, may change in any release.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import BehaviorStats, Ledger, RunStats, Summary
+from trainer_service.core.run_stats import (
+    BehaviorStats,
+    Ledger,
+    PlayerStats,
+    RunStats,
+    Summary,
+    TimeUse,
+    WorkerStats,
+    WorkerTime,
+)
 
 if TYPE_CHECKING:
+    from corral.api import Result, train
     from corral.client import Client
 
-__all__ = ["BehaviorStats", "Client", "CorralError", "Ledger", "RunStats", "Summary"]
+__all__ = [
+    "BehaviorStats",
+    "Client",
+    "CorralError",
+    "Ledger",
+    "PlayerStats",
+    "Result",
+    "RunStats",
+    "Summary",
+    "TimeUse",
+    "WorkerStats",
+    "WorkerTime",
+    "train",
+]
+
+_ON_DEMAND = {"Client": "corral.client", "Result": "corral.api", "train": "corral.api"}
 
 
-def __getattr__(name: str) -> "type[Client]":
+def __getattr__(name: str) -> object:
     """Import gRPC only on demand, so that the command can set itself up first."""
-    if name != "Client":
+    if name not in _ON_DEMAND:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from corral.client import Client
-
-    return Client
+    return getattr(import_module(_ON_DEMAND[name]), name)

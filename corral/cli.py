@@ -9,13 +9,22 @@ from corral.commands.check import check
 from corral.commands.export import export
 from corral.commands.inspect import inspect
 from corral.commands.play import play
-from corral.commands.stats import stats
-from corral.commands.train import train
+from corral.commands.pull import pull
+from corral.commands.stats import stats, workers
+from corral.commands.steer import checkpoint, pause, resume, set_parameter, stop
+from corral.commands.submit import submit
+from corral.commands.train import learner, train
+from corral.commands.watch import watch
+from corral.commands.worker import worker
 from corral.terminal import printable, show_logs
 from trainer_service.core.errors import CorralError
 
 
 class _Commands(click.Group):
+    @override
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # By purpose, not by the alphabet.
+
     @override
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0].endswith((".yaml", ".yml")):
@@ -32,7 +41,11 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[train, check, stats, inspect, export, play],
+    commands=[
+        *(train, submit, learner, worker),
+        *(watch, stats, workers, pause, resume, checkpoint, stop, set_parameter, pull),
+        *(check, inspect, export, play),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="corral", prog_name="corral")

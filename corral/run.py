@@ -2,62 +2,52 @@
 
 import logging
 import os
-from collections.abc import Mapping
+import socket
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from corral.door import Door, opening_door
+from corral.job import Crew, Job
 from corral.signals import StopRequest
-from corral.sizing import Sizes, choose_sizes, usable_cores
-from corral.terminal import Terminal
+from corral.sizing import Sizes, choose_sizes, size_lone_learner, usable_cores
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import RunStats
+from trainer_service.core.run_stats import RunStats, as_ended
 from trainer_service.learner.run_folder import RunFolder, write_atomically
-from trainer_service.server.port import listening
-from trainer_service.transport.endpoints import LOOPBACK, Address
+from trainer_service.stats.writer import StatsWriter
+from trainer_service.transport.address import LOOPBACK, Address
+from trainer_service.transport.endpoints import Remote
+from workers import quiet_ray
 from workers.envs.registry import kind_of
-from workers.local_pool import LocalPool
-from workers.plan import PlayerPlan, WorkerPlan
+from workers.plan import PlayerPlan, PoolPlan, WorkerPlan
+from workers.pool import Pool
 
 if TYPE_CHECKING:
-    import grpc
-
     from trainer_service.learner.learner import Learner
 
 log = logging.getLogger(__name__)
 
-DEFAULT_ADDRESS = Address(LOOPBACK, 7600)
+LISTENING = "The learner is at "
+"""Begins the line from which `corral submit` learns the address."""
+
 _REFRESH_S = 0.2
 
 
-@dataclass(frozen=True)
-class Job:
-    """What the user asked for.
-
-    Attributes:
-        settings: All that ML-Agents would also understand.
-        environ: The environment variables for the players.
-        listen: The learner's address, or None for the default port or else any free one.
-        num_workers: None to go by the cores, or 0 for one worker without Ray.
-        lockstep: Whether workers stand still during updates.
-    """
-
-    settings: RunSettings
-    environ: Mapping[str, str]
-    listen: Address | None = None
-    num_workers: int | None = None
-    lockstep: bool = False
-
-
-def run_job(job: Job, terminal: Terminal, stop: StopRequest) -> RunStats:
+def run_job(
+    job: Job,
+    stop: StopRequest,
+    writers: Sequence[StatsWriter] = (),
+    show: Callable[[RunStats], None] = lambda _stats: None,
+) -> RunStats:
     """Train until every behaviour has finished or a stop is requested, then save and clean up.
 
     Args:
         job: What to train, and how.
-        terminal: Shows the progress.
         stop: Looked at several times a second.
+        writers: Also get the summaries.
+        show: Given the run as it stands, several times a second.
 
     Returns:
         The run as it ended.
@@ -65,51 +55,69 @@ def run_job(job: Job, terminal: Terminal, stop: StopRequest) -> RunStats:
     Raises:
         CorralError: It could not start or go on. What had been learned is saved.
     """
-    settings, options = job.settings, job.settings.checkpoint_settings
+    settings, options, crew = job.settings, job.settings.checkpoint_settings, job.crew
     folder = RunFolder(options.results_dir, options.run_id)
-    players = _plan_players(job, folder)
-    sizes = choose_sizes(usable_cores(), settings.env_settings.num_envs, job.num_workers)
-    _check_before_starting(job, players, folder)
+    on_cluster = crew is not None and crew.cluster is not None
+    sizes = size_lone_learner(usable_cores())
+    # Mistakes are looked for now, before Ray and the players take seconds to start.
+    if crew is not None and not on_cluster:
+        sizes = choose_sizes(sizes.cores, settings.env_settings.num_envs, crew.num_workers)
+        kind_of(settings.env_settings.env_path).check(_plan_players(settings, crew, folder))
+    _check_sources(settings, folder)
 
     with ExitStack() as stack:
-        port = listening(job.listen or DEFAULT_ADDRESS, or_any_port=job.listen is None)
-        server, address = stack.enter_context(port)
+        door = stack.enter_context(opening_door(job.access, folder, to_cluster=on_cluster))
         stack.enter_context(folder.claim(options))
-        plans = [WorkerPlan(learner=address, numbers=n, players=players) for n in sizes.players]
-        pool = LocalPool(plans, folder.logs / "workers.log", use_ray=sizes.use_ray)
-        stack.enter_context(closing(pool))
+        pool = None
+        if crew is not None:
+            plan = _plan_pool(_plan_players(settings, crew, folder), crew, door.remote, sizes)
+            pool = stack.enter_context(closing(Pool(plan, folder.logs / "workers.log")))
+        learner = _start_learner(stack, job, sizes, door, writers)
+        log.info("Results: %s. Seed: %d.", folder.path, settings.env_settings.seed)
 
-        learner = _start_learner(job, sizes, server, terminal)
-        with closing(learner):
-            log.info("Results: %s. Seed: %d.", folder.path, settings.env_settings.seed)
-            _publish_address(folder, address)
-            with terminal.progress():
-                _watch(learner, pool, terminal, stop)
-        (folder.logs / "address").unlink(missing_ok=True)
+        address, is_published = door.remote.address, False
+        while not learner.is_over.wait(_REFRESH_S if is_published else 0.01):
+            node = pool.node_address if pool and on_cluster else None
+            if not is_published and (node or not on_cluster):
+                _publish(folder, address, node)
+                is_published = True
+            if stop.received is not None:
+                log.info("Received %s. Saving, then stopping.", stop.received.name)
+                break
+            _look_after(pool, learner)
+            show(learner.stats())
     if learner.error is not None:
         raise learner.error
-    return learner.stats()
+    return as_ended(learner.stats())
 
 
-def _plan_players(job: Job, folder: RunFolder) -> PlayerPlan:
-    env = job.settings.env_settings
-    if env.env_path is not None and env.env_path.startswith("~"):
-        # Here, because workers on Ray have another home.
+def _plan_players(settings: RunSettings, crew: Crew, folder: RunFolder) -> PlayerPlan:
+    env = settings.env_settings
+    if env.env_path is None:
+        env = env.model_copy(update={"base_port": None})  # ML-Agents' files always give one.
+    elif crew.cluster is None:
+        # Here, because workers on an embedded Ray have another home.
         env = env.model_copy(update={"env_path": os.path.expanduser(env.env_path)})  # noqa: PTH111
-    return PlayerPlan(
-        env=env,
-        no_graphics=job.settings.engine_settings.no_graphics,
-        no_graphics_monitor=job.settings.engine_settings.no_graphics_monitor,
-        logs=folder.logs.absolute(),
-        working_dir=Path.cwd(),
-        environ=dict(job.environ),
+    plan = PlayerPlan.of(settings, folder.logs.absolute(), Path.cwd(), crew.environ)
+    return plan.model_copy(update={"env": env})
+
+
+def _plan_pool(players: PlayerPlan, crew: Crew, learner: Remote, sizes: Sizes) -> PoolPlan:
+    work = WorkerPlan(
+        learner=learner,
+        numbers=tuple(range(players.env.num_envs)),
+        players=players,
+        is_essential=crew.cluster is None,
+        device=crew.device,
     )
+    if crew.cluster is not None:
+        return PoolPlan(work=work, workers=crew.num_workers, cluster=crew.cluster)
+    ray_folder = None if crew.num_workers == 0 else quiet_ray.make_folder()
+    return PoolPlan(work=work, workers=sizes.workers, ray_folder=ray_folder)
 
 
-def _check_before_starting(job: Job, players: PlayerPlan, folder: RunFolder) -> None:
-    """Find what mistakes can be found now, before Ray and the players take seconds to start."""
-    settings, options = job.settings, job.settings.checkpoint_settings
-    kind_of(players.env.env_path).check(players)
+def _check_sources(settings: RunSettings, folder: RunFolder) -> None:
+    options = settings.checkpoint_settings
     if options.initial_run is not None and not options.initial_run.is_dir():
         raise CorralError(f"There is no run to initialize from in {options.initial_run}.")
     behaviors = filter(None, (settings.default_settings, *settings.behaviors.values()))
@@ -121,11 +129,11 @@ def _check_before_starting(job: Job, players: PlayerPlan, folder: RunFolder) -> 
                 f"The run would start from {source}, which is part of this very run. "
                 "Choose another --run-id."
             )
-    if job.listen is not None and not job.listen.is_loopback:
-        log.warning("Anyone who can reach %s can read this run's policy and feed it.", job.listen)
 
 
-def _start_learner(job: Job, sizes: Sizes, server: "grpc.Server", terminal: Terminal) -> "Learner":
+def _start_learner(
+    stack: ExitStack, job: Job, sizes: Sizes, door: Door, writers: Sequence[StatsWriter]
+) -> "Learner":
     # These take seconds to import, which Ray is using to start.
     import torch
 
@@ -133,33 +141,44 @@ def _start_learner(job: Job, sizes: Sizes, server: "grpc.Server", terminal: Term
     from trainer_service.learner.learner import Learner
     from trainer_service.server.services import serve
 
+    stack.callback(torch.set_num_threads, torch.get_num_threads())  # `corral.train` is a guest.
     torch.set_num_threads(sizes.learner_threads)
     device = choose_device(job.settings.torch_settings.device)
     log.info(
-        "Cores: %d. Learner: %s, %d torch thread(s). Workers: %d%s, for %d player(s).",
-        sizes.cores,
-        device,
-        sizes.learner_threads,
-        len(sizes.players),
-        " on Ray" if sizes.use_ray else " without Ray",
-        job.settings.env_settings.num_envs,
+        "Cores: %d. Learner: %s, %d torch thread(s). %s",
+        *(sizes.cores, device, sizes.learner_threads, _describe_crew(job, sizes)),
     )
-    learner = Learner(job.settings, device, lockstep=job.lockstep, writers=[terminal])
-    serve(server, learner)
+    learner = Learner(job.settings, device, lockstep=job.lockstep, writers=writers)
+    stack.callback(learner.close)
+    serve(door.server, learner, door.metrics)
     return learner
 
 
-def _publish_address(folder: RunFolder, address: Address) -> None:
-    write_atomically(folder.logs / "address", f"{address.dialable}\n".encode())
-    log.info("Listening on %s. Try: corral stats %s", address, address.dialable)
+def _describe_crew(job: Job, sizes: Sizes) -> str:
+    if job.crew is None:
+        return "Workers: those that join."
+    where = f"{sizes.workers} {'without' if job.crew.num_workers == 0 else 'on'} Ray"
+    if job.crew.cluster is not None:
+        where = "on the cluster"
+    return f"Workers: {where}, for {job.settings.env_settings.num_envs} player(s)."
 
 
-def _watch(learner: "Learner", pool: LocalPool, terminal: Terminal, stop: StopRequest) -> None:
-    while not learner.is_over.wait(_REFRESH_S):
-        if stop.received is not None:
-            log.info("Received %s. Saving, then stopping.", stop.received.name)
-            return
+def _publish(folder: RunFolder, address: Address, node: str | None) -> None:
+    """Say where the learner is. Only Ray knows for sure how other machines can reach this one."""
+    for_here = for_others = address
+    if address.is_wildcard:
+        for_here, for_others = (
+            address.on(node or host) for host in (LOOPBACK, socket.gethostname())
+        )
+    write_atomically(folder.address, f"{for_here}\n".encode())
+    log.info("%s%s. Try: corral watch %s", LISTENING, for_others, for_others)
+
+
+def _look_after(pool: Pool | None, learner: "Learner") -> None:
+    try:
+        if pool is not None:
+            pool.check()
+    except CorralError as failure:
         # A worker that leaves in good order ends the run first, with a better reason.
-        if (failure := pool.failure()) is not None and not learner.is_over.is_set():
+        if not learner.is_over.is_set():
             learner.fail(failure)
-        terminal.show(learner.stats())

@@ -1,6 +1,7 @@
 """Turning Ctrl-C and SIGTERM into a request to stop."""
 
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ def catching_signals() -> Iterator[StopRequest]:
 
     # Under nohup SIGHUP is ignored, and must stay so.
     caught = [s for s in _SIGNALS if s.name != "SIGHUP" or signal.getsignal(s) != signal.SIG_IGN]
+    if threading.current_thread() is not threading.main_thread():
+        caught = []  # Only the main thread gets signals.
     previous = {number: signal.signal(number, note) for number in caught}
     try:
         yield request

@@ -7,8 +7,6 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from trainer_service.core.errors import CorralError
-
 _CORES_PER_WORKER = 4  # A worker fills one core, and its players and the learner need the others.
 _MAX_LEARNER_THREADS = 8
 
@@ -18,14 +16,12 @@ class Sizes(NamedTuple):
 
     Attributes:
         cores: How many it may use.
-        players: The player numbers of each worker.
-        use_ray: Whether the workers are Ray actors.
+        workers: How many run on it.
         learner_threads: torch's threads in the learner. A worker infers on one thread.
     """
 
     cores: int
-    players: tuple[tuple[int, ...], ...]
-    use_ray: bool
+    workers: int
     learner_threads: int
 
 
@@ -36,24 +32,20 @@ def choose_sizes(cores: int, num_envs: int, num_workers: int | None) -> Sizes:
         cores: From `usable_cores`.
         num_envs: How many players there are.
         num_workers: The user's wish, if any. 0 is one worker without Ray.
-
-    Raises:
-        CorralError: Some workers would have no player.
     """
-    if num_workers is not None and num_workers > num_envs:
-        raise CorralError(
-            f"--num-workers {num_workers} is more than --num-envs {num_envs}, "
-            "and each worker needs a player."
-        )
     wanted = min(num_envs, cores // _CORES_PER_WORKER) if num_workers is None else num_workers
     workers = max(1, wanted)
     idle_cores = cores - workers - min(num_envs, cores // 2)
-    return Sizes(
-        cores,
-        players=tuple(tuple(range(first, num_envs, workers)) for first in range(workers)),
-        use_ray=num_workers != 0,
-        learner_threads=min(max(1, idle_cores), _MAX_LEARNER_THREADS),
-    )
+    return Sizes(cores, workers, min(max(1, idle_cores), _MAX_LEARNER_THREADS))
+
+
+def size_lone_learner(cores: int) -> Sizes:
+    """Decide on threads when workers are started elsewhere, and some may yet share the machine.
+
+    Args:
+        cores: From `usable_cores`.
+    """
+    return Sizes(cores, 0, min(max(1, cores // 2), _MAX_LEARNER_THREADS))
 
 
 def usable_cores(root: Path = Path("/")) -> int:

@@ -117,12 +117,17 @@ class Terminal(StatsWriter):
                 total = None if self._inference else behavior.max_steps
                 self._tasks[name] = self._bars.add_task(printable(name), total=total, figures="")
             self._bars.update(
-                self._tasks[name], completed=behavior.step, figures=_figures(behavior)
+                self._tasks[name], completed=behavior.step, figures=describe_progress(behavior)
             )
         self._bars.refresh()
 
 
-def _figures(behavior: BehaviorStats) -> str:
+def describe_progress(behavior: BehaviorStats) -> str:
+    """Put a behaviour's step, rate, time left and reward into one line.
+
+    Args:
+        behavior: As it stands.
+    """
     figures = [f"step {behavior.step:,}", f"{behavior.steps_per_s:,.0f}/s"]
     if behavior.training and behavior.steps_per_s > 0:
         left_s = (behavior.max_steps - behavior.step) / behavior.steps_per_s

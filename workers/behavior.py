@@ -12,6 +12,7 @@ from trainer_service.core.simulation import Actions, Brain, Entries
 from trainer_service.core.specs import BehaviorSpec
 from workers.inference import GraphInference, Inference, draw_noise
 from workers.memories import Memories
+from workers.plan import WorkerPlan
 from workers.player import Player
 from workers.recorder import Recorder
 from workers.window import Window
@@ -31,18 +32,18 @@ class Behavior:
     """Acts for a behaviour's agents, of whichever player and team, and records what they do."""
 
     def __init__(
-        self, spec: BehaviorSpec, players: int, seed: int, notify: Callable[[Notice], None]
+        self, spec: BehaviorSpec, plan: WorkerPlan, seed: int, notify: Callable[[Notice], None]
     ) -> None:
         """Start without a policy, which only the learner can give.
 
         Args:
             spec: As the first player described it.
-            players: How many the worker hosts.
+            plan: The worker's.
             seed: For sampling actions.
             notify: Shows the user a line.
         """
-        self.spec, self._notify = spec, notify
-        self.recorder, self.window = Recorder(spec, memory_size=0), Window(players)
+        self.spec, self._device, self._notify = spec, plan.device, notify
+        self.recorder, self.window = Recorder(spec, memory_size=0), Window(len(plan.numbers))
         self._memories = Memories(size=0)
         self._rng = np.random.default_rng(seed)
         self._assignment = Assignment(network_json="", acting_graph=None)
@@ -184,7 +185,7 @@ class Behavior:
 
     def _start_inference(self, weights: bytes) -> Inference:
         inference: Inference
-        if self._assignment.acting_graph:
+        if self._assignment.acting_graph and self._device == "cpu":
             try:
                 inference = GraphInference(self._assignment.acting_graph)
                 inference.load(weights)
@@ -195,6 +196,6 @@ class Behavior:
 
         from workers.eager_inference import EagerInference  # Only now is torch worth its import.
 
-        inference = EagerInference(self.spec, self._assignment.network_json)
+        inference = EagerInference(self.spec, self._assignment.network_json, self._device)
         inference.load(weights)
         return inference

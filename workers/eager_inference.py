@@ -1,4 +1,4 @@
-"""Running a policy in torch, for when its traced graph cannot be had."""
+"""Running a policy in torch, on a GPU or when its traced graph cannot be had."""
 
 from collections.abc import Mapping
 
@@ -7,6 +7,7 @@ from typing_extensions import override
 
 from trainer_service.config.network import NetworkSettings
 from trainer_service.core.arrays import Array
+from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.policy import acting_graph
 from trainer_service.policy.policy import Policy
@@ -16,15 +17,24 @@ from workers.inference import Inference
 class EagerInference(Inference):
     """Runs the very definition that the graph is traced from."""
 
-    def __init__(self, spec: BehaviorSpec, network_json: str) -> None:
+    def __init__(self, spec: BehaviorSpec, network_json: str, device: str = "cpu") -> None:
         """Build the policy.
 
         Args:
             spec: The behaviour's sensors and actions.
             network_json: Its `network_settings`.
+            device: By torch's name.
+
+        Raises:
+            CorralError: The device cannot be used.
         """
         torch.set_num_threads(1)
         self._policy = Policy(spec, NetworkSettings.model_validate_json(network_json))
+        self._device = device
+        try:
+            self._policy.to(device)
+        except (AssertionError, RuntimeError, ImportError) as error:  # as torch was built
+            raise CorralError(f"A worker cannot use --worker-device {device}: {error}") from None
 
     @override
     def load(self, weights: bytes) -> None:
@@ -33,5 +43,8 @@ class EagerInference(Inference):
     @override
     def act(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         with torch.inference_mode():
-            tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
-            return {name: t.numpy() for name, t in acting_graph.act(self._policy, tensors).items()}
+            tensors = {
+                name: torch.from_numpy(array).to(self._device) for name, array in inputs.items()
+            }
+            chosen = acting_graph.act(self._policy, tensors)
+            return {name: tensor.cpu().numpy() for name, tensor in chosen.items()}

@@ -1,7 +1,8 @@
-"""The process that hosts a local run's workers. `LocalPool` starts it.
+"""The process that hosts a run's own workers, or drives Ray for them. `Pool` starts it.
 
 It reads a `PoolPlan` from the first line of its standard input, and takes everything down with it
-when that input closes, so nothing is left even if the learner is killed outright.
+when that input closes, so nothing is left even if the learner is killed outright. Its standard
+output carries lines of `PoolNews`.
 """
 
 import os
@@ -9,12 +10,14 @@ import shutil
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
 import psutil
 
-from workers.plan import PoolPlan
+from trainer_service.core.errors import CorralError
+from workers.plan import PoolNews, PoolPlan
 
 _DEATH_TIMEOUT_S = 3.0
 _exiting = threading.Lock()
@@ -58,17 +61,20 @@ def _exit_when_abandoned(plan: PoolPlan, lifeline: int) -> None:
     _exit(plan, 0)
 
 
-def _run(plan: PoolPlan) -> None:
+def _run(plan: PoolPlan, tell: Callable[[PoolNews], None]) -> None:
     """Import only what the plan needs, since the run is waiting."""
-    if plan.ray_folder is None:
+    if plan.ray_folder is None and plan.cluster is None:
         from workers.worker import Worker
 
-        Worker(plan.workers[0]).run()
-    else:
-        from workers.ray_pool import run_on_ray
+        if error := Worker(plan.work.split(1)[0]).run().error:
+            raise CorralError(error)
+        return
 
+    from workers.ray_pool import run_on_ray
+
+    if plan.ray_folder is not None:
         os.chdir(plan.ray_folder)  # Ray puts the working folder on its actors' import path.
-        run_on_ray(plan)
+    run_on_ray(plan, tell)
 
 
 def _main() -> None:
@@ -77,8 +83,18 @@ def _main() -> None:
     lifeline = os.dup(sys.stdin.fileno())
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
     threading.Thread(target=_exit_when_abandoned, args=[plan, lifeline], daemon=True).start()
+    news = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+    def tell(item: PoolNews) -> None:
+        with suppress(OSError):  # The run has died, and the lifeline will say so.
+            news.write(item.to_json() + "\n")
+
     try:
-        _run(plan)
+        _run(plan, tell)
+    except CorralError as error:
+        tell(PoolNews(error=str(error)))
+        _exit(plan, 1)
     except Exception:
         traceback.print_exc()
         _exit(plan, 1)

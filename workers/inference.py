@@ -17,6 +17,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 _ERRORS_ONLY = 3
+_FOLDER_OF_WEIGHT_FILES = "session.model_external_initializers_file_folder_path"
 
 
 def draw_noise(rng: np.random.Generator, actions: ActionSpec, rows: int) -> dict[str, Floats]:
@@ -73,6 +74,8 @@ class GraphInference(Inference):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # Batches are small, and the players need the cores.
         options.log_severity_level = _ERRORS_ONLY
+        # A graph may name files to take weights from, and the learner is to read none of ours.
+        options.add_session_config_entry(_FOLDER_OF_WEIGHT_FILES, os.devnull)
         options.add_external_initializers(list(names), values)
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._session, self._borrowed = session, (arrays, values)

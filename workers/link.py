@@ -6,13 +6,14 @@ from queue import SimpleQueue
 
 import grpc
 
-from trainer_service.core.conversation import Hello, Notice, Orders, Report
+from trainer_service.core.conversation import Hello, Orders, Report
 from trainer_service.core.errors import CorralError
 from trainer_service.messages.rollout import decode_orders, encode_request
-from trainer_service.transport.endpoints import Address, open_channel
+from trainer_service.transport.endpoints import Remote, open_channel
 from trainer_service.transport.methods import ROLLOUT
 
 _CLOSE_TIMEOUT_S = 10.0
+_REFUSALS = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNAUTHENTICATED)
 
 
 class LinkLostError(CorralError):
@@ -22,17 +23,17 @@ class LinkLostError(CorralError):
 class LearnerLink:
     """Sends and receives in the background, so that the worker's loop never waits for either."""
 
-    def __init__(self, learner: Address, hello: Hello, wake: Callable[[], None]) -> None:
+    def __init__(self, learner: Remote, hello: Hello, wake: Callable[[], None]) -> None:
         """Open the stream, as soon as the learner listens.
 
         Args:
-            learner: Its address.
+            learner: How to reach it.
             hello: The first message.
             wake: Called whenever `receive` has something new.
         """
         self._outbox: SimpleQueue[Hello | Report | None] = SimpleQueue()
         self._inbox: SimpleQueue[Orders | LinkLostError] = SimpleQueue()
-        self._wake = wake
+        self._learner, self._wake = learner, wake
         self._outbox.put(hello)
         self._channel = open_channel(learner)
         self._reader = threading.Thread(target=self._read, name="link", daemon=True)
@@ -45,14 +46,6 @@ class LearnerLink:
             report: It must not change afterwards.
         """
         self._outbox.put(report)
-
-    def notify(self, notice: Notice) -> None:
-        """Show the user a line.
-
-        Args:
-            notice: For the learner's terminal.
-        """
-        self.send(Report(notices=(notice,)))
 
     def receive(self) -> Orders | None:
         """Return all that the learner has said since the last call, if anything.
@@ -76,13 +69,16 @@ class LearnerLink:
 
     def _read(self) -> None:
         requests = map(encode_request, iter(self._outbox.get, None))
-        cause = "it closed the stream"
+        rollout = ROLLOUT.stub(self._channel)
+        end = f"Lost the learner at {self._learner.address}: it closed the stream."
         try:
-            for response in ROLLOUT.stub(self._channel)(requests, wait_for_ready=True):
+            for response in rollout(requests, metadata=self._learner.metadata, wait_for_ready=True):
                 self._inbox.put(decode_orders(response))
                 self._wake()
         except grpc.RpcError as error:
-            cause = str(error.details())
+            end = f"Lost the learner at {self._learner.address}: {error.details()}"
+            if error.code() in _REFUSALS:
+                end = f"The learner refused this worker. {error.details()}"
         finally:
-            self._inbox.put(LinkLostError(f"Lost the learner: {cause}"))
+            self._inbox.put(LinkLostError(end))
             self._wake()

@@ -1,13 +1,16 @@
 """What a worker is told on its own machine. The learner has no say in what gets run."""
 
 import json
+import socket
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from trainer_service.config.run import EnvSettings
-from trainer_service.transport.endpoints import Address
+from trainer_service.config.run import EnvSettings, RunSettings
+from trainer_service.core.conversation import Notice
+from trainer_service.transport.endpoints import Remote
 
 
 class _Plan(BaseModel, frozen=True):
@@ -38,7 +41,28 @@ class PlayerPlan(_Plan, frozen=True):
     no_graphics_monitor: bool = False
     logs: Path
     working_dir: Path
-    environ: dict[str, str]
+    environ: dict[str, str] = Field(repr=False)
+
+    @classmethod
+    def of(
+        cls, settings: RunSettings, logs: Path, working_dir: Path, environ: Mapping[str, str]
+    ) -> Self:
+        """Take from a run's settings what concerns the start of its players.
+
+        Args:
+            settings: The run's.
+            logs: As the attribute.
+            working_dir: The same.
+            environ: The same.
+        """
+        return cls(
+            env=settings.env_settings,
+            no_graphics=settings.engine_settings.no_graphics,
+            no_graphics_monitor=settings.engine_settings.no_graphics_monitor,
+            logs=logs,
+            working_dir=working_dir,
+            environ=dict(environ),
+        )
 
 
 class WorkerPlan(_Plan, frozen=True):
@@ -46,22 +70,81 @@ class WorkerPlan(_Plan, frozen=True):
 
     Attributes:
         learner: Where to report.
-        numbers: The run-wide numbers of its players.
+        numbers: Those of its players, which choose their ports and name their logs.
         players: How to start them.
+        name: For people.
+        host: Where it runs, for people.
+        is_essential: Whether the run ends when it fails, or when its Editor leaves Play mode.
+        device: Where it runs the policy, by torch's name.
+        seed: Replaces the learner's seeds for its players.
+        num_areas: Replaces the learner's.
     """
 
-    learner: Address
+    learner: Remote
     numbers: tuple[int, ...]
     players: PlayerPlan
+    name: str = "worker"
+    host: str = Field(default_factory=socket.gethostname)
+    is_essential: bool = True
+    device: str = "cpu"
+    seed: int | None = None
+    num_areas: int | None = None
+
+    def split(self, workers: int) -> list[Self]:
+        """Deal the players out.
+
+        Args:
+            workers: Among how many.
+        """
+        shares = (
+            {"name": f"worker-{n}", "numbers": self.numbers[n::workers]} for n in range(workers)
+        )
+        return [self.model_copy(update=share) for share in shares]
+
+
+class ClusterPlan(_Plan, frozen=True):
+    """How to use a Ray cluster that is already running.
+
+    Attributes:
+        address: As for `ray.init`.
+        cpus_per_env: What an actor reserves for each of its players.
+        gpus_per_env: The same.
+        is_shipped: Whether this is a submitted job, whose paths start in its package.
+        executables: Shipped files that each node must make executable again.
+    """
+
+    address: str
+    cpus_per_env: float = 1.0
+    gpus_per_env: float = 0.0
+    is_shipped: bool = False
+    executables: tuple[str, ...] = ()
 
 
 class PoolPlan(_Plan, frozen=True):
-    """All the workers of a local run.
+    """All the workers that a run starts itself. With neither kind of Ray, there is one.
 
     Attributes:
-        workers: Their jobs.
-        ray_folder: A private folder for an embedded Ray, or None to run one worker without Ray.
+        work: Their jobs together.
+        workers: How many share it, or None to go by the cluster's nodes.
+        ray_folder: A private folder for an embedded Ray.
+        cluster: Or else a cluster to join.
     """
 
-    workers: tuple[WorkerPlan, ...]
-    ray_folder: Path | None
+    work: WorkerPlan
+    workers: int | None = None
+    ray_folder: Path | None = None
+    cluster: ClusterPlan | None = None
+
+
+class PoolNews(_Plan, frozen=True):
+    """What the pool's process tells the run. One field is set.
+
+    Attributes:
+        started_on: Ray is up, and knows this machine by this address.
+        notice: A line for the user.
+        error: Why the pool is about to give up.
+    """
+
+    started_on: str | None = None
+    notice: Notice | None = None
+    error: str | None = None

@@ -34,6 +34,8 @@ def environment(folder: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         # Despite its name, this is what keeps Ray on 127.0.0.1 under Linux.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # Ray is told of no GPUs, and would hide them from the players and from --worker-device.
+        "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
         # Under `uv run`, Ray would pack up the working folder and install it anew for each actor.
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     }

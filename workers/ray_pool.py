@@ -1,51 +1,162 @@
-"""Workers as actors on an embedded Ray, which places and restarts them and carries no data."""
+"""Workers as actors on Ray, which places them and carries no data."""
 
+import asyncio
+import json
 import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import ray
+from ray.exceptions import RayActorError, RayError
 
-from workers.plan import PoolPlan, WorkerPlan
+from trainer_service.core.conversation import Notice
+from trainer_service.core.errors import CorralError
+from workers import placement
+from workers.plan import PoolNews, PoolPlan, WorkerPlan
+from workers.ray_actor import RolloutActor
 
-_MAX_RESTARTS = 3
 _OBJECT_STORE_BYTES = 80 << 20  # Ray's least; it would otherwise claim a third of the memory.
+_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # how a job tells its driver of its runtime environment
+_MAX_EMBEDDED_RESTARTS = 3
+_SETTLED_S = 60.0  # An actor that dies younger than this is replaced ever more slowly.
+_PLACEMENT_PATIENCE_S = 10.0
+_REMIND_EVERY_S = 300.0
 
 
-class RolloutActor:
-    """One worker in a process of Ray's."""
-
-    def run(self, plan_json: str) -> None:
-        """Work until the learner says stop.
-
-        Args:
-            plan_json: A `WorkerPlan`.
-        """
-        from workers.worker import Worker  # Ray's driver would import it for nothing.
-
-        plan = WorkerPlan.from_json(plan_json)
-        # A Gymnasium environment runs in this process, and expects the user's surroundings.
-        os.chdir(plan.players.working_dir)
-        os.environ.update(plan.players.environ)
-        Worker(plan).run()
-
-
-def run_on_ray(plan: PoolPlan) -> None:
-    """Start Ray and the actors, and wait for them all.
+def run_on_ray(plan: PoolPlan, tell: Callable[[PoolNews], None]) -> None:
+    """Start or join Ray, and keep the actors alive until the learner dismisses them.
 
     Args:
-        plan: With a `ray_folder`. This process must have `quiet_ray.environment` for it.
+        plan: With a `ray_folder`, this process must have `quiet_ray.environment` for it.
+        tell: Takes news for the run.
+
+    Raises:
+        CorralError: The workers have failed.
     """
-    assert plan.ray_folder is not None
-    ray.init(
-        address="local",  # The default would join whichever cluster was last started here.
-        include_dashboard=False,
-        num_cpus=len(plan.workers),
-        num_gpus=0,
-        object_store_memory=_OBJECT_STORE_BYTES,
-        _temp_dir=str(plan.ray_folder / "ray"),  # Ray opens this to everyone, but not its parent.
-    )
-    options = ray.remote(num_cpus=1, max_restarts=_MAX_RESTARTS, max_task_retries=_MAX_RESTARTS)
-    actor_class = options(RolloutActor)
-    actors: list[Any] = [actor_class.remote() for _ in plan.workers]
-    jobs = zip(actors, plan.workers, strict=True)
-    ray.get([actor.run.remote(worker.to_json()) for actor, worker in jobs])
+    if plan.cluster is None:
+        assert plan.ray_folder is not None
+        ray.init(
+            address="local",  # The default would join whichever cluster was last started here.
+            include_dashboard=False,
+            num_cpus=plan.workers,
+            num_gpus=0,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            _temp_dir=str(plan.ray_folder / "ray"),  # Ray opens this to all, but not its parent.
+        )
+    else:
+        if plan.cluster.is_shipped:
+            _share_job_folder_as_module()
+        ray.init(address=plan.cluster.address)
+    node = ray.util.get_node_ip_address()
+    tell(PoolNews(started_on=node))
+    asyncio.run(_Crew(plan, tell).work(_workers(plan, node)))
+
+
+def _share_job_folder_as_module() -> None:
+    """Have the actors get the job's package as one of `py_modules`, not as a `working_dir`.
+
+    Each node deletes a `working_dir` before it unpacks it. Where nodes share a temporary folder,
+    that would pull it from under the learner and the other nodes' players.
+    """
+    config = json.loads(os.environ[_JOB_CONFIG])
+    runtime_env = config["runtime_env"]
+    runtime_env["py_modules"] = [runtime_env.pop("working_dir")]
+    os.environ[_JOB_CONFIG] = json.dumps(config)
+
+
+def _workers(plan: PoolPlan, node: str) -> list[WorkerPlan]:
+    work, count = plan.work, plan.workers
+    if plan.cluster is not None:
+        count = count or placement.count_workers(plan.cluster, len(work.numbers), _live_nodes())
+        if (address := work.learner.address).is_wildcard:
+            learner = replace(work.learner, address=address.on(node))
+            work = work.model_copy(update={"learner": learner})
+    return work.split(count or 1)
+
+
+def _live_nodes() -> list[placement.Resources]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def _cause(error: RayError) -> str:
+    cause = getattr(error, "cause", None)
+    return str(cause if isinstance(cause, CorralError) else error)
+
+
+class _Crew:
+    """Replaces actors itself: Ray's own restarts would hide who is waiting for a place, and why."""
+
+    def __init__(self, plan: PoolPlan, tell: Callable[[PoolNews], None]) -> None:
+        self._cluster, self._tell = plan.cluster, tell
+        self._unplaced: dict[str, tuple[placement.Resources, float]] = {}  # and since when
+
+    async def work(self, workers: list[WorkerPlan]) -> None:
+        reporting = asyncio.create_task(self._report_waits(len(workers)))
+        errors = await asyncio.gather(*map(self._keep_alive, workers))
+        reporting.cancel()
+        if all(errors):
+            raise CorralError(
+                errors[0] if len(errors) == 1 else f"Every worker failed. {errors[0]}"
+            )
+
+    async def _keep_alive(self, worker: WorkerPlan) -> str:
+        """Return the error with which the worker ended, if any."""
+        restarts, pause_s = 0, 0.0
+        while True:
+            began_s = time.monotonic()
+            try:
+                return await self._live_once(worker)
+            except RayError as error:
+                is_hopeless = not isinstance(error, RayActorError) or error.actor_init_failed
+                if self._cluster is None and (is_hopeless or restarts == _MAX_EMBEDDED_RESTARTS):
+                    raise
+                if is_hopeless:
+                    self._warn(reason := f"{worker.name} cannot run on its node: {_cause(error)}")
+                    return reason
+            self._warn(f"{worker.name} has died, or its node has. It will be replaced.")
+            is_young = time.monotonic() - began_s < _SETTLED_S
+            await asyncio.sleep(pause_s if is_young else 0.0)
+            pause_s = min(2 * pause_s + 1, _SETTLED_S) if is_young else 0.0
+            restarts += 1
+
+    async def _live_once(self, worker: WorkerPlan) -> str:
+        cluster = self._cluster
+        wanted = {"CPU": 1.0} if cluster is None else placement.demand(cluster, len(worker.numbers))
+        options = ray.remote(
+            num_cpus=wanted.get("CPU", 0),
+            num_gpus=wanted.get("GPU", 0),
+            scheduling_strategy="SPREAD",
+        )
+        actor: Any = options(RolloutActor).remote()
+        self._unplaced[worker.name] = wanted, time.monotonic()
+        try:
+            await actor.locate.remote()
+        finally:
+            del self._unplaced[worker.name]
+        error: str = await actor.run.remote(worker.to_json(), cluster and cluster.to_json())
+        return error
+
+    async def _report_waits(self, workers: int) -> None:
+        reported, reported_s = 0, 0.0
+        while self._cluster is not None:
+            await asyncio.sleep(1.0)
+            now_s = time.monotonic()
+            late = [
+                w
+                for w, since_s in self._unplaced.values()
+                if now_s - since_s > _PLACEMENT_PATIENCE_S
+            ]
+            if late and (len(late) > reported or now_s - reported_s > _REMIND_EVERY_S):
+                cause = placement.explain_wait(late[0], _live_nodes(), ray.available_resources())
+                self._warn(
+                    f"{len(late)} of {workers} workers have no place yet. One needs {cause}. The "
+                    "run uses the others meanwhile. Add nodes, or change --num-envs, "
+                    "--num-workers, --cpus-per-env or --gpus-per-env."
+                )
+                reported_s = now_s
+            reported = len(late)
+
+    def _warn(self, text: str) -> None:
+        self._tell(PoolNews(notice=Notice(text, is_warning=True)))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from corral.commands.stats import describe_ledger
+from corral.reports import describe_ledger
 from corral.terminal import printable
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ObservationSpec

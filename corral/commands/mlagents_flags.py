@@ -1,10 +1,11 @@
 """The flags of `mlagents-learn` that override a key of the YAML file."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import click
+from typing_extensions import override
 
 from trainer_service.config.document import Key
 from trainer_service.config.loading import Flags
@@ -66,12 +67,36 @@ _FLAGS = {
 }
 
 
-def options() -> list[click.Parameter]:
-    """Declare the flags. Their values stay text, for the settings to check like the file's."""
+PLAYER_FLAGS = frozenset(
+    {flag.name for flag in _FLAGS["env_settings"]} | {"--no-graphics", "--no-graphics-monitor"}
+)
+"""Those that say how players are started."""
+
+
+class Command(click.Command):
+    """Gives `--env-args` all the words after it, which click has no way to declare."""
+
+    @override
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for index, word in enumerate(args):
+            name, equals, first = word.partition("=")
+            if name == "--env-args":
+                unparsed = super().parse_args(ctx, args[:index])
+                ctx.params["env_args"] = ([first] if equals else []) + args[index + 1 :]
+                return unparsed
+        return super().parse_args(ctx, args)
+
+
+def options(wanted: Callable[[str], bool] = lambda _name: True) -> list[click.Parameter]:
+    """Declare flags. Their values stay text, for the settings to check like the file's.
+
+    Args:
+        wanted: Says by its name whether the command has a flag.
+    """
     declared: list[click.Parameter] = []
     for section, flags in _FLAGS.items():
         defaults = getattr(RunSettings(), section)
-        for flag in flags:
+        for flag in (flag for flag in flags if wanted(flag.name)):
             default = getattr(defaults, flag.key, None)
             shown = f"  [default: {default}]" if flag.metavar and default else ""
             declared.append(
@@ -94,6 +119,6 @@ def overrides(values: Mapping[str, Any]) -> Flags:
     sections = defaultdict[str, dict[str, Any]](dict)
     for section, flags in _FLAGS.items():
         for flag in flags:
-            if (value := values[flag.key]) is not None and value is not False:
+            if (value := values.get(flag.key)) is not None and value is not False:
                 sections[section][Key(flag.key, origin=flag.name)] = value
     return dict(sections)

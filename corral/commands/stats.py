@@ -1,68 +1,60 @@
-"""`corral stats`."""
+"""`corral stats` and `corral workers`."""
 
 import json
 from dataclasses import asdict
+from typing import Any
 
 import click
 
-from corral.client import Client
+from corral.commands import target
+from corral.reports import describe_run, describe_workers
 from corral.terminal import printable
-from trainer_service.core.run_stats import BehaviorStats, Ledger, RunStats
+from trainer_service.learner.status_files import read_last_stats
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
 
 
-@click.command(help="Show how the run at ADDRESS (HOST:PORT) is doing.")
-@click.argument("address")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.command(
+    params=target.parameters(),
+    help=f"Show how a run is doing, or how it ended. {target.RUN_HELP}",
+)
+@_json_option
 @click.option(
     "--cursor",
     type=click.IntRange(0, 2**63),
-    help="Add the summaries since this cursor to the JSON; 0 gives all.",
+    help="Add a live run's summaries since this cursor to the JSON; 0 gives all.",
 )
-def stats(address: str, as_json: bool, cursor: int | None) -> None:
+def stats(run: str, as_json: bool, cursor: int | None, **credentials: Any) -> None:
     """Print a run's statistics.
 
     Args:
-        address: The learner's.
+        run: An address or a folder.
         as_json: For a program rather than a person.
         cursor: Where in the history to start.
+        **credentials: How to get in.
     """
-    with Client(address) as client:
-        run = client.stats(cursor)
-    click.echo(json.dumps(asdict(run)) if as_json else printable(_describe_run(run)))
+    if folder := target.ended_run(run):
+        figures = read_last_stats(folder)
+    else:
+        with target.connect(run, credentials) as client:
+            figures = client.stats(cursor)
+    click.echo(json.dumps(asdict(figures)) if as_json else printable(describe_run(figures)))
 
 
-def describe_ledger(ledger: Ledger) -> str:
-    """Put a ledger into one line.
+@click.command(
+    params=target.parameters(), help=f"List a run's workers and players. {target.RUN_HELP}"
+)
+@_json_option
+def workers(run: str, as_json: bool, **credentials: Any) -> None:
+    """Print the workers.
 
     Args:
-        ledger: A behaviour's.
+        run: An address or a folder.
+        as_json: For a program rather than a person.
+        **credentials: How to get in.
     """
-    parts = [f"{ledger.trained:,} trained", f"{ledger.buffered:,} buffered"]
-    if ledger.not_training:
-        parts.append(f"{ledger.not_training:,} while not training")
-    discards = [f"{n:,} discarded ({reason})" for reason, n in sorted(ledger.discarded.items())]
-    return f"{ledger.decisions:,} decisions: {', '.join(parts + (discards or ['0 discarded']))}"
-
-
-def _describe_run(run: RunStats) -> str:
-    lines = [f"{run.run_id}: {run.state}, {run.elapsed_s:,.0f} s, {run.workers} worker(s)"]
-    lines += [f"Lesson of {name}: {number}" for name, number in run.lessons.items()]
-    for name, behavior in run.behaviors.items():
-        lines += ["", name, *(f"  {key:<16}{value}" for key, value in _rows(behavior).items())]
-    return "\n".join(lines)
-
-
-def _rows(behavior: BehaviorStats) -> dict[str, str]:
-    figures = {
-        "mean reward": behavior.mean_reward,
-        "episode length": behavior.episode_length,
-        **{tag.removeprefix("Losses/").lower(): loss for tag, loss in behavior.losses.items()},
-        "lag": behavior.lag,
-    }
-    return {
-        "step": f"{behavior.step:,} of {behavior.max_steps:,}",
-        "steps/s": f"{behavior.steps_per_s:,.0f}",
-        **{key: "-" if value is None else f"{value:.4g}" for key, value in figures.items()},
-        "policy version": str(behavior.policy_version),
-        "ledger": describe_ledger(behavior.ledger),
-    }
+    with target.connect(run, credentials) as client:
+        found = client.workers()
+    click.echo(
+        json.dumps(list(map(asdict, found))) if as_json else printable(describe_workers(found))
+    )

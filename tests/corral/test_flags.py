@@ -22,7 +22,7 @@ def parse(monkeypatch):
 
     def parse(*words):
         with pytest.raises(JobCaughtError) as caught:
-            CliRunner().invoke(cli, ["train", *words], catch_exceptions=False)
+            CliRunner().invoke(cli, ["train", *words], obj={}, catch_exceptions=False)
         return caught.value.args[0]
 
     return parse
@@ -42,7 +42,7 @@ def test_every_flag_of_mlagents_learn_sets_its_key(parse):
     assert list(settings["checkpoint_settings"].values()) == ["007", "r", False, True, "old", True]
     assert settings["torch_settings"] == {"device": "cpu"}
     assert job.settings.for_behavior("Any").network_settings.deterministic
-    assert (job.listen, job.num_workers, job.lockstep) == (("[::1]", 7), 2, True)
+    assert (job.access.listen, job.crew.num_workers, job.lockstep) == (("[::1]", 7), 2, True)
 
 
 def test_absent_flags_leave_the_defaults(parse):

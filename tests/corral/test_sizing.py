@@ -27,12 +27,12 @@ def test_cores_are_bounded_by_affinity_and_every_quota(tmp_path, monkeypatch, fi
 @pytest.mark.parametrize(
     ("envs", "workers", "expected"),
     [
-        (4, None, Sizes(2, ((0, 1, 2, 3),), True, 1)),
-        (5, None, Sizes(8, ((0, 2, 4), (1, 3)), True, 2)),
-        (1, None, Sizes(64, ((0,),), True, 8)),
-        (2, 2, Sizes(1, ((0,), (1,)), True, 1)),
-        (2, 0, Sizes(16, ((0, 1),), False, 8)),
+        (4, None, Sizes(2, 1, 1)),
+        (5, None, Sizes(8, 2, 2)),
+        (1, None, Sizes(64, 1, 8)),
+        (2, 2, Sizes(1, 2, 1)),
+        (2, 0, Sizes(16, 1, 8)),
     ],
 )
-def test_players_are_dealt_out_and_the_learner_gets_the_idle_cores(envs, workers, expected):
+def test_workers_go_by_the_cores_and_the_learner_gets_the_idle_cores(envs, workers, expected):
     assert choose_sizes(expected.cores, envs, workers) == expected

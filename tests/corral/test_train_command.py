@@ -14,17 +14,9 @@ import psutil
 import pytest
 
 from tests.support.player import read_diary
-from tests.support.processes import CORRAL, TEST_PLAYER, is_free, make_build, wait_until
+from tests.support.processes import CORRAL, ENDLESS, TEST_PLAYER, is_free, make_build, wait_until
 from trainer_service.learner.description import find_checkpoints, read_description
 from workers.scenes.catalog import SCENES, find_config
-
-ENDLESS = """
-default_settings:
-  max_steps: 1e9
-  summary_freq: 1000
-  hyperparameters: {batch_size: 128, buffer_size: 512}
-  network_settings: {hidden_units: 16, normalize: true}
-"""
 
 
 @pytest.fixture

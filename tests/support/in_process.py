@@ -14,7 +14,8 @@ from trainer_service.learner.learner import Learner
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.server.port import listening
 from trainer_service.server.services import serve
-from trainer_service.transport.endpoints import Address
+from trainer_service.transport.address import Address
+from trainer_service.transport.endpoints import Remote
 from workers.envs.registry import kind_of
 from workers.plan import PlayerPlan, WorkerPlan
 from workers.worker import Worker
@@ -76,7 +77,7 @@ def running(settings, workers=((0,),), lockstep=False):
     with folder.claim(options), listening(Address("127.0.0.1", 0)) as (server, address):
         learner = Learner(settings, torch.device("cpu"), lockstep=lockstep)
         serve(server, learner)
-        plans = [WorkerPlan(learner=address, numbers=n, players=players) for n in workers]
+        plans = [WorkerPlan(learner=Remote(address), numbers=n, players=players) for n in workers]
         threads = [threading.Thread(target=Worker(plan).run, daemon=True) for plan in plans]
         for thread in threads:
             thread.start()

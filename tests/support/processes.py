@@ -1,6 +1,7 @@
 """Real `corral` processes, and waiting for conditions."""
 
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -15,6 +16,13 @@ from corral import Client
 
 ROOT = Path(__file__).parents[2]
 CORRAL = [sys.executable, "-m", "corral"]
+ENDLESS = """
+default_settings:
+  max_steps: 1e9
+  summary_freq: 1000
+  hyperparameters: {batch_size: 128, buffer_size: 512}
+  network_settings: {hidden_units: 16, normalize: true}
+"""
 TEST_PLAYER = [sys.executable, "-m", "tests.support.player"]
 
 
@@ -32,6 +40,11 @@ def is_free(port):
         probe.bind(("127.0.0.1", port))
         return True
     return False
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def make_build(folder, command, name="Game.x86_64"):
@@ -60,10 +73,16 @@ class Started:
 
         return wait_until(met)
 
-    def client(self, run_id):
+    def wait_to_say(self, pattern):
+        return self.wait_for(lambda: re.search(pattern, self.output))
+
+    def address(self, run_id):
         file = self._folder / "results" / run_id / "run_logs" / "address"
         self.wait_for(file.exists)
-        return Client(file.read_text().strip())
+        return file.read_text().strip()
+
+    def client(self, run_id, **credentials):
+        return Client(self.address(run_id), **credentials)
 
     def finish(self):
         return self.process.wait(150)
@@ -76,15 +95,15 @@ class Commands:
         self.environ = {**os.environ, "CORRAL_TEST_MARK": str(folder), "SPT_NOENV": "1"}
         self._count = 0
 
-    def start(self, *arguments, prefix=(), **options):
+    def start(self, *arguments, prefix=(), program=CORRAL, environ=None, **options):
         self._count += 1
         log = self.folder / f"output-{self._count}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
-                [*prefix, *CORRAL, *map(str, arguments)],
+                [*prefix, *program, *map(str, arguments)],
                 **{"stdout": output, "stderr": output} | options,
                 cwd=self.folder,
-                env=self.environ,
+                env=self.environ | (environ or {}),
                 start_new_session=True,
             )
         return Started(process, log, self.folder)
@@ -93,10 +112,15 @@ class Commands:
         started = self.start(*arguments, **options)
         return started.finish(), started.output
 
+    def succeed(self, *arguments, **options):
+        code, output = self.run(*arguments, **options)
+        assert code == 0, output
+        return output
+
     def leftovers(self):
         return [
             process
-            for process in psutil.process_iter(["environ", "name"])
+            for process in psutil.process_iter(["environ", "name", "cmdline"])
             if (process.info["environ"] or {}).get("CORRAL_TEST_MARK") == str(self.folder)
         ]
 

@@ -1,5 +1,7 @@
 import numpy as np
+import onnx
 import pytest
+import safetensors.numpy
 import torch
 
 from tests.support.data import (
@@ -13,6 +15,7 @@ from tests.support.data import (
 from tests.support.in_process import run_settings, train
 from trainer_service.config.network import NetworkSettings
 from trainer_service.core.conversation import ActingGraph
+from trainer_service.core.errors import CorralError
 from trainer_service.learner import trainer
 from trainer_service.policy.acting_graph import build_acting_graph
 from trainer_service.policy.layers import seeded
@@ -60,3 +63,25 @@ def test_without_a_usable_graph_workers_warn_and_use_torch(tmp_path, monkeypatch
     run = train(run_settings(tmp_path))
     assert "in torch, which is slower" in caplog.text
     assert run.behavior("Ferry").policy_version >= 3
+
+
+def test_a_learners_graph_cannot_read_the_workers_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "private").write_bytes(b"mine")
+    stolen = onnx.TensorProto(name="stolen", dims=[4], data_type=onnx.TensorProto.UINT8)
+    stolen.data_location = onnx.TensorProto.EXTERNAL
+    stolen.external_data.add(key="location", value="private")
+    output = onnx.helper.make_tensor_value_info("discrete", stolen.data_type, [4])
+    node = onnx.helper.make_node("Identity", ["stolen"], ["discrete"])
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph([node], "thief", [], [output], [stolen]),
+        ir_version=8,
+        opset_imports=[onnx.helper.make_opsetid("", 17)],
+    )
+    with pytest.raises(Exception, match="private"):
+        GraphInference(ActingGraph(model.SerializeToString(), ())).load(safetensors.numpy.save({}))
+
+
+def test_a_worker_device_that_is_not_there_is_named():
+    with pytest.raises(CorralError, match="cannot use --worker-device cuda:99"):
+        EagerInference(make_spec(), "{}", "cuda:99")

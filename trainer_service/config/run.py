@@ -42,8 +42,6 @@ class EnvSettings(Settings):
 
     @model_validator(mode="after")
     def _check_players(self) -> Self:
-        if self.env_path is None and self.num_envs > 1:
-            raise ValueError("num_envs above 1 needs a build (--env); the Editor is one player")
         if self.base_port is not None and self.base_port + self.num_envs > 65536:
             raise ValueError("base_port leaves too few ports for num_envs")
         return self
@@ -104,7 +102,8 @@ class RunSettings(Settings):
     def engine(self) -> Engine:
         """What every player is told when it connects."""
         rendering = self.engine_settings.model_dump(exclude={"no_graphics", "no_graphics_monitor"})
-        return Engine(**rendering, num_areas=self.env_settings.num_areas)
+        shared = self.env_settings.model_dump(include={"num_areas", "uncompressed_image_order"})
+        return Engine(**rendering, **shared)
 
     def with_seed(self) -> Self:
         """Choose a seed, unless the user has."""

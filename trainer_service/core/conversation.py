@@ -1,12 +1,13 @@
 """What a worker and the learner say to each other. `learner.proto` documents each field."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
 from trainer_service.core.fragment import Fragment
-from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.specs import BehaviorSpec, ImageOrder
 
 PROTOCOL_VERSION = 1
 
@@ -16,6 +17,9 @@ class Hello:
     """A worker's first words."""
 
     players: tuple[int, ...]
+    name: str = ""
+    host: str = ""
+    is_essential: bool = False
     protocol_version: int = PROTOCOL_VERSION
 
 
@@ -50,11 +54,34 @@ class Notice(NamedTuple):
     text: str
     is_warning: bool = False
 
+    @property
+    def level(self) -> int:
+        """For the `logging` module."""
+        return logging.WARNING if self.is_warning else logging.INFO
+
 
 class Farewell(NamedTuple):
     """A worker's last words. The error is empty when it leaves in good order."""
 
     error: str = ""
+
+
+class PlayerPulse(NamedTuple):
+    """How a player is doing."""
+
+    number: int
+    connected: bool = False
+    steps: int = 0
+    restarts: int = 0
+
+
+class Pulse(NamedTuple):
+    """How a worker is doing, in counts since it joined."""
+
+    environment_s: float = 0.0
+    inference_s: float = 0.0
+    waiting_s: float = 0.0
+    players: tuple[PlayerPulse, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -76,6 +103,7 @@ class Report:
     stats: tuple[PlayerStat, ...] = ()
     notices: tuple[Notice, ...] = ()
     farewell: Farewell | None = None
+    pulse: Pulse | None = None
 
 
 class Engine(NamedTuple):
@@ -88,6 +116,7 @@ class Engine(NamedTuple):
     target_frame_rate: int
     capture_frame_rate: int
     num_areas: int
+    uncompressed_image_order: ImageOrder = "hwc"
 
 
 @dataclass(frozen=True)
@@ -156,6 +185,7 @@ class Orders:
     weights: Mapping[str, Weights] = field(default_factory=dict)
     acknowledged: Mapping[str, int] = field(default_factory=dict)
     stop: bool = False
+    paused: bool | None = None
 
     def followed_by(self, newer: "Orders") -> "Orders":
         """Merge two orders into one that has the effect of both.
@@ -170,4 +200,5 @@ class Orders:
             weights={**self.weights, **newer.weights},
             acknowledged={**self.acknowledged, **newer.acknowledged},
             stop=newer.stop or self.stop,
+            paused=self.paused if newer.paused is None else newer.paused,
         )

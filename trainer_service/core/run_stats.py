@@ -1,6 +1,6 @@
-"""A run as `Control.GetStats` describes it."""
+"""A run as the Control service describes it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Ledger:
     discarded: dict[str, int] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class BehaviorStats:
     """How one behaviour's training stands.
 
@@ -44,12 +44,12 @@ class BehaviorStats:
     max_steps: int
     training: bool
     episodes: int
-    mean_reward: float | None
-    episode_length: float | None
+    mean_reward: float | None = None
+    episode_length: float | None = None
     losses: dict[str, float]
     steps_per_s: float
     policy_version: int
-    lag: float | None
+    lag: float | None = None
     ledger: Ledger
 
 
@@ -71,18 +71,95 @@ class Summary:
 
 
 @dataclass(frozen=True)
+class WorkerTime:
+    """A worker's last 30 seconds, in shares. For the rest it was paused or starting.
+
+    Attributes:
+        environment: Waiting for the simulation, and reading and writing its messages.
+        inference: Running the policy, loading its weights and recording its steps.
+        waiting: Holding a player until the learner has taken earlier steps.
+    """
+
+    environment: float = 0.0
+    inference: float = 0.0
+    waiting: float = 0.0
+
+
+@dataclass(frozen=True)
+class TimeUse:
+    """Where a run's last 30 seconds went.
+
+    Attributes:
+        workers: The mean over the workers.
+        updating: The learner's share in updates, for its busiest behaviour.
+        limit: What sets the pace: `environment`, `inference`, `updating` or `network`. It is empty
+            while nothing is running.
+    """
+
+    workers: WorkerTime = WorkerTime()
+    updating: float = 0.0
+    limit: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlayerStats:
+    """How one player is doing.
+
+    Attributes:
+        number: As in the name of its log.
+        connected: False until its first step, and after it has left or been lost.
+        steps: Agent decisions since its worker joined.
+        steps_per_s: Over the last 30 seconds.
+        restarts: How often its worker has started it again.
+    """
+
+    number: int
+    connected: bool
+    steps: int
+    steps_per_s: float
+    restarts: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerStats:
+    """How one worker is doing.
+
+    Attributes:
+        name: A restarted worker keeps it.
+        host: Its Ray node's address, or else its machine's name.
+        connected_s: Since it last joined.
+        restarts: How often a worker of this name had joined before.
+        steps_per_s: The sum over its players.
+        time: Where its time goes.
+        players: Those that it hosts.
+    """
+
+    name: str
+    host: str
+    connected_s: float
+    restarts: int
+    steps_per_s: float
+    time: WorkerTime
+    players: list[PlayerStats]
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunStats:
     """How a run stands.
 
     Attributes:
         run_id: The run's name.
-        state: `waiting` for the first agent, `training`, `inference` or `stopping`.
+        state: `waiting` for agents, `training`, `inference`, `paused` or `stopping`.
+            A run that has ended is `finished` if every behaviour reached `max_steps`, and otherwise
+            `stopped`.
         elapsed_s: Since the learner started.
         workers: How many are connected.
         behaviors: Those that have appeared, by name.
         lessons: The current lesson of each environment parameter, from 0.
         history: The summaries since the cursor that was asked for, oldest first.
         cursor: Pass this next time to get only newer summaries.
+        time: Where the time goes, and what limits the run.
+        parameters: The environment parameters that were set by hand and are in force.
     """
 
     run_id: str
@@ -93,3 +170,18 @@ class RunStats:
     lessons: dict[str, int]
     history: list[Summary]
     cursor: int
+    time: TimeUse
+    parameters: dict[str, float]
+
+
+def as_ended(stats: RunStats) -> RunStats:
+    """Restate the last figures of a run that is over.
+
+    Args:
+        stats: Those figures.
+    """
+    behaviors = stats.behaviors.values()
+    has_finished = behaviors and all(each.step >= each.max_steps for each in behaviors)
+    return replace(
+        stats, state="finished" if has_finished else "stopped", workers=0, time=TimeUse()
+    )

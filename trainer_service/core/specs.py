@@ -1,6 +1,7 @@
 """What a behaviour's agents sense and what they can do."""
 
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Literal
 
 ImageOrder = Literal["hwc", "chw"]
@@ -82,3 +83,18 @@ class BehaviorSpec:
         """Put the sensors and actions into words, for a message."""
         sensors = ", ".join(sensor.describe() for sensor in self.observations)
         return f"observations [{sensors}], {self.actions.describe()}"
+
+    def differences(self, other: "BehaviorSpec") -> list[str]:
+        """Spell out each way in which it is unlike another.
+
+        Args:
+            other: What it should have been.
+        """
+        found = []
+        for index, (own, wanted) in enumerate(zip_longest(self.observations, other.observations)):
+            if own != wanted:
+                has, lacks = (sensor.describe() if sensor else "absent" for sensor in (own, wanted))
+                found.append(f"sensor {index} ({(own or wanted).name!r}) is {has}, not {lacks}")
+        if self.actions != other.actions:
+            found.append(f"it has {self.actions.describe()}, not {other.actions.describe()}")
+        return found

@@ -3,7 +3,7 @@
 import threading
 from itertools import count
 
-from trainer_service.core.conversation import Orders
+from trainer_service.core.conversation import Hello, Orders
 
 _numbers = count()
 
@@ -11,9 +11,13 @@ _numbers = count()
 class Connection:
     """Holds the orders that a worker has yet to read. They merge, so they never pile up."""
 
-    def __init__(self) -> None:
-        """Take a number that no other connection has."""
-        self.number = next(_numbers)
+    def __init__(self, hello: Hello) -> None:
+        """Take a number that no other connection has.
+
+        Args:
+            hello: What the worker said of itself.
+        """
+        self.hello, self.number = hello, next(_numbers)
         self._changed = threading.Condition()
         self._unread: Orders | None = None
         self._is_closed = False

@@ -8,14 +8,23 @@ from statistics import fmean
 
 from trainer_service.config.parameters import CompletionCriteria, ParameterSettings
 from trainer_service.core.conversation import Episode, Lesson, Sampler
+from trainer_service.core.errors import CorralError
 
 log = logging.getLogger(__name__)
 
 _SMOOTHING = 0.25  # the weight of the previous measure
+_MAX_NAME = 256
+_MAX_FLOAT32 = 3.4e38
 
 
 class Curriculum:
-    """Moves every worker through the lessons together."""
+    """Moves every worker through the lessons together.
+
+    Attributes:
+        lessons: The number of each parameter's lesson.
+        overrides: Values that were set by hand, each until its parameter's next lesson.
+        current: What the players are told.
+    """
 
     def __init__(
         self,
@@ -38,6 +47,7 @@ class Curriculum:
             name: min(lessons.get(name, 0), len(parameter.curriculum) - 1)
             for name, parameter in parameters.items()
         }
+        self.overrides: Mapping[str, float] = {}
         self.current = Lesson(parameters=self._samplers())
         self._smoothed = dict.fromkeys(parameters, 0.0)
 
@@ -66,6 +76,25 @@ class Curriculum:
                     self._rewards[behavior].append(episode.reward)
                     self._advance(dict(self._completed(behavior, "reward", progress)))
             self._advance(dict(self._completed(behavior, "progress", progress)))
+
+    def set_parameter(self, name: str, value: float) -> None:
+        """Give every player a value.
+
+        Args:
+            name: The configuration need not list it.
+            value: A constant.
+
+        Raises:
+            CorralError: Unity could not read one of them.
+        """
+        if not (name.isascii() and name.isprintable() and 0 < len(name) <= _MAX_NAME):
+            raise CorralError(f"A parameter's name must be 1 to {_MAX_NAME} ASCII characters.")
+        if not abs(value) <= _MAX_FLOAT32:
+            raise CorralError(f"{value} is not a number that Unity's 32-bit floats can hold.")
+        with self._lock:
+            self.overrides = {**self.overrides, name: value}
+            log.info("Parameter %r is now set to %g.", name, value)
+            self._publish(resets=False)
 
     def _completed(
         self, behavior: str, measure: str, progress: float
@@ -96,8 +125,11 @@ class Curriculum:
         for name in completed:
             lesson = self._parameters[name].curriculum[self.lessons[name]]
             log.info("Parameter %r is now in lesson %r.", name, lesson.name)
+        self.overrides = {name: v for name, v in self.overrides.items() if name not in completed}
+        self._publish(resets=any(criteria.require_reset for criteria in completed.values()))
+
+    def _publish(self, *, resets: bool) -> None:
         serial = self.current.serial + 1
-        resets = any(criteria.require_reset for criteria in completed.values())
         self.current = Lesson(
             serial, self._samplers(), serial if resets else self.current.reset_serial
         )
@@ -110,4 +142,4 @@ class Curriculum:
             seed = value.sampler_parameters.seed
             seed = self._seed + count if seed == -1 else seed
             samplers[name] = Sampler(value.sampler_type, value.values, seed)
-        return samplers
+        return samplers | {name: Sampler("constant", (v,)) for name, v in self.overrides.items()}

@@ -1,50 +1,45 @@
 """A whole run: its workers, its curriculum, and a trainer for each behaviour."""
 
+import io
 import logging
 import threading
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 import yaml
 
 from trainer_service.config.run import RunSettings
-from trainer_service.core.conversation import (
-    PROTOCOL_VERSION,
-    Farewell,
-    Hello,
-    Lesson,
-    Orders,
-    Report,
-    Welcome,
-)
+from trainer_service.core.conversation import Farewell, Orders, Report
 from trainer_service.core.errors import CorralError, ProtocolError
+from trainer_service.core.parcels import Piece, cut_file, cut_folder
 from trainer_service.core.run_stats import RunStats
-from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner.connection import Connection
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.description import find_checkpoints, read_description
+from trainer_service.learner.roster import Roster
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.learner.status_files import StatusFiles
 from trainer_service.learner.trainer import RunContext, Trainer
 from trainer_service.stats.history import History
 from trainer_service.stats.tensorboard import TensorBoardWriter
+from trainer_service.stats.time_use import judge
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
-
-_DISMISSAL_TIMEOUT_S = 15.0
 
 
 class Learner:
     """Answers the workers from their streams' threads, and trains each behaviour in its own.
 
     Attributes:
-        is_over: Set when every behaviour has finished, the last worker has said farewell, or
-            something has failed. The owner should then call `close`.
+        is_over: Set when every behaviour has finished, a stop was asked for, or something has
+            failed. The owner should then call `close`.
         error: What failed first, if anything.
+        roster: The workers.
+        curriculum: The environment parameters.
+        history: The recent summaries.
     """
 
     def __init__(
@@ -65,88 +60,61 @@ class Learner:
         """
         self.is_over = threading.Event()
         self.error: Exception | None = None
-        self._settings, self._lockstep = settings, lockstep
+        self._settings = settings
         self._options = options = settings.checkpoint_settings
         self._folder = RunFolder(options.results_dir, options.run_id)
         self._began_s = time.monotonic()
-
-        self._workers_changed = threading.Condition()
-        self._connections: set[Connection] = set()
-        self._joins = Counter[int]()  # by player
-        self._is_dismissing = False
+        self.roster = Roster(settings.env_settings.seed, settings.engine, lockstep=lockstep)
 
         self._trainers_lock = threading.Lock()
         self._trainers: dict[str, Trainer] = {}  # Replaced, never changed, so reads need no lock.
         self._threads: list[threading.Thread] = []
         self._unfinished = self._left_unfinished() if options.resume else set()
-        self._is_stopping = False
+        self._is_stopping, self._is_saved = False, threading.Event()
 
-        self._history = History()
+        self.history = History()
         self._status = StatusFiles(self._folder, resume=options.resume)
-        self._curriculum = Curriculum(
+        self.curriculum = Curriculum(
             settings.environment_parameters,
             settings.env_settings.seed,
             self._status.lessons,
-            self._teach,
+            lambda lesson: self.roster.announce(Orders(lesson=lesson)),
         )
+        self.roster.announce(Orders(lesson=self.curriculum.current))
         on_disk = [] if options.inference else [TensorBoardWriter(self._folder.behavior)]
         self._context = RunContext(
             settings,
             device,
             lockstep,
-            self._curriculum,
-            [self._history, *on_disk, *writers],
+            self.curriculum,
+            [self.history, *on_disk, *writers],
             self._elapsed_s,
             self._write_status,
         )
-
-    def join(self, hello: Hello) -> Connection:
-        """Welcome a worker.
-
-        Args:
-            hello: The first message of its stream.
-
-        Raises:
-            ProtocolError: It speaks another version of the protocol.
-        """
-        if hello.protocol_version != PROTOCOL_VERSION:
-            raise ProtocolError(
-                f"The worker speaks protocol {hello.protocol_version} and the learner "
-                f"{PROTOCOL_VERSION}. Install the same version of corral on both."
-            )
-        connection, run_seed = Connection(), self._settings.env_settings.seed
-        with self._workers_changed:
-            seeds = tuple(derive_seed(run_seed, n, self._joins[n]) for n in hello.players)
-            self._joins.update(hello.players)
-            welcome = Welcome(seeds, self._settings.engine, self._lockstep)
-            connection.post(Orders(welcome, self._curriculum.current, stop=self._is_dismissing))
-            self._connections.add(connection)
-        return connection
 
     def receive(self, connection: Connection, report: Report) -> None:
         """Act on a worker's report. This never waits for an update.
 
         Args:
-            connection: From `join`.
+            connection: From the roster.
             report: The next message of its stream.
 
         Raises:
-            ProtocolError: The worker's behaviours differ from the run's.
+            ProtocolError: The worker's behaviours do not fit the run.
         """
+        speaker = "" if connection.hello.is_essential else f"{connection.hello.name}: "
         for notice in report.notices:
-            log.log(logging.WARNING if notice.is_warning else logging.INFO, "%s", notice.text)
+            log.log(notice.level, "%s%s", speaker, notice.text)
+        if report.pulse is not None:
+            self.roster.note_pulse(connection, report.pulse)
         if report.behaviors:
-            self._start_trainers(report.behaviors)
+            self._enrol(connection, report.behaviors)
         trainers = self._trainers
-        for spec in report.behaviors:
-            if trainer := trainers.get(spec.name):
-                _check_alike(spec, trainer.spec)
-                trainer.intake.subscribe(connection)
         for trainer in trainers.values():
             trainer.add_player_stats(report.stats)
         for delivery in report.deliveries:
-            if trainer := trainers.get(delivery.behavior):
-                trainer.deliver(connection, delivery)
+            if delivery.behavior in trainers:
+                trainers[delivery.behavior].deliver(connection, delivery)
         if report.farewell is not None:
             self._hear_farewell(connection, report.farewell)
 
@@ -158,9 +126,20 @@ class Learner:
         """
         for trainer in self._trainers.values():
             trainer.intake.unsubscribe(connection)
-        with self._workers_changed:
-            self._connections.discard(connection)
-            self._workers_changed.notify_all()
+        self.roster.leave(connection)
+
+    def lose(self, connection: Connection, reason: str) -> None:
+        """Learn that a worker has failed or been refused. The run goes on if it can do without.
+
+        Args:
+            connection: The worker's.
+            reason: What went wrong.
+        """
+        if connection.hello.is_essential:
+            self._stop_training()
+            self.fail(CorralError(reason))
+        else:
+            log.warning("%s cannot go on: %s", connection.hello.name, reason)
 
     def fail(self, error: Exception) -> None:
         """End the run.
@@ -177,40 +156,110 @@ class Learner:
         Args:
             cursor: Include the summaries written since then.
         """
-        state = "inference" if self._options.inference else "training"
-        if self._is_stopping or not self._trainers:
-            state = "stopping" if self._is_stopping else "waiting"
-        history, cursor = self._history.since(cursor)
+        trainers, (history, cursor) = self._trainers, self.history.since(cursor)
+        updating = max((trainer.updates.share() for trainer in trainers.values()), default=0.0)
         return RunStats(
             run_id=self._options.run_id,
-            state=state,
+            state=self._state(),
             elapsed_s=self._elapsed_s(),
-            workers=len(self._connections),
-            behaviors={name: trainer.stats() for name, trainer in self._trainers.items()},
-            lessons=dict(self._curriculum.lessons),
+            workers=len(self.roster),
+            behaviors={name: trainer.stats() for name, trainer in trainers.items()},
+            lessons=dict(self.curriculum.lessons),
             history=history,
             cursor=cursor,
+            time=judge(self.roster.times(), updating, lockstep=self._context.lockstep),
+            parameters=dict(self.curriculum.overrides),
         )
+
+    def set_paused(self, paused: bool) -> None:
+        """Hold every player still, or let them go on.
+
+        Args:
+            paused: Which.
+        """
+        if paused != self.roster.is_paused:
+            log.info("Paused." if paused else "Resumed.")
+        self.roster.announce(Orders(paused=paused))
+
+    def checkpoint(self) -> dict[str, int]:
+        """Save every behaviour, and return their steps.
+
+        Raises:
+            CorralError: There is nothing to save, or it could not be written.
+        """
+        if self._options.inference:
+            raise CorralError("A run under --inference saves nothing.")
+        return {name: trainer.checkpoint() for name, trainer in self._known_trainers().items()}
+
+    def download(self, *, whole_run: bool) -> Iterator[Piece]:
+        """Yield results for another machine.
+
+        Args:
+            whole_run: The folder as it is, instead of a model of each behaviour's present weights.
+
+        Raises:
+            CorralError: There is no model yet.
+        """
+        if whole_run:
+            yield from cut_folder(self._folder.path)
+            return
+        for name, trainer in self._known_trainers().items():
+            yield from cut_file(self._folder.model(name).name, io.BytesIO(trainer.export()))
+
+    def stop(self) -> dict[str, int]:
+        """Have the owner end the run, wait until it is saved, and return each behaviour's step.
+
+        Raises:
+            CorralError: The run has failed, perhaps in that very save.
+        """
+        log.info("Asked to stop. Saving, then stopping.")
+        self.is_over.set()
+        self._is_saved.wait()
+        if self.error is not None:
+            raise CorralError(f"The run ended with an error: {self.error}")
+        return {name: trainer.stats().step for name, trainer in self._trainers.items()}
 
     def close(self) -> None:
         """Save and export every behaviour, and only then send the workers home."""
         self._stop_training()
         for thread in self._threads:
             thread.join()
-        with self._workers_changed:
-            self._is_dismissing = True
-            for connection in self._connections:
-                connection.post(Orders(stop=True))
-            self._workers_changed.wait_for(lambda: not self._connections, _DISMISSAL_TIMEOUT_S)
+        self._is_saved.set()
+        self.roster.dismiss()
         self._write_status()
         for writer in self._context.writers:
             writer.close()
 
-    def _start_trainers(self, specs: Sequence[BehaviorSpec]) -> None:
+    def _state(self) -> str:
+        if self._is_stopping:
+            return "stopping"
+        if self.roster.is_paused:
+            return "paused"
+        if not (self._trainers and self.roster):
+            return "waiting"
+        return "inference" if self._options.inference else "training"
+
+    def _known_trainers(self) -> dict[str, Trainer]:
+        if not self._trainers:
+            raise CorralError("No agent has connected yet, so there is no policy.")
+        return self._trainers
+
+    def _enrol(self, connection: Connection, specs: Sequence[BehaviorSpec]) -> None:
         with self._trainers_lock:
             for spec in specs:
-                if spec.name not in self._trainers and not self._is_stopping:
-                    self._start_trainer(spec)
+                if known := self._trainers.get(spec.name):
+                    _check_alike(spec, known.spec)
+            try:
+                for spec in specs:
+                    if spec.name not in self._trainers and not self._is_stopping:
+                        self._start_trainer(spec)
+            except CorralError as error:
+                if connection.hello.is_essential:
+                    raise
+                raise ProtocolError(str(error)) from None
+        for spec in specs:
+            if trainer := self._trainers.get(spec.name):
+                trainer.intake.subscribe(connection)
 
     def _start_trainer(self, spec: BehaviorSpec) -> None:
         trainer = Trainer(spec, self._context)
@@ -264,19 +313,14 @@ class Learner:
 
     def _hear_farewell(self, connection: Connection, farewell: Farewell) -> None:
         if farewell.error:
-            self.fail(CorralError(farewell.error))
-        if farewell.error or self._connections == {connection}:
+            self.lose(connection, farewell.error)
+        elif connection.hello.is_essential and len(self.roster) == 1:
             self._stop_training()
             self.is_over.set()
 
-    def _teach(self, lesson: Lesson) -> None:
-        with self._workers_changed:
-            for connection in self._connections:
-                connection.post(Orders(lesson=lesson))
-
     def _write_status(self) -> None:
         if self._trainers and not self._options.inference:
-            update_s = {name: trainer.update_s for name, trainer in self._trainers.items()}
+            update_s = {name: trainer.updates.total_s for name, trainer in self._trainers.items()}
             try:
                 self._status.write(self.stats(), update_s)
             except OSError as error:
@@ -287,8 +331,7 @@ class Learner:
 
 
 def _check_alike(announced: BehaviorSpec, known: BehaviorSpec) -> None:
-    if announced != known:
+    if differences := announced.differences(known):
         raise ProtocolError(
-            f"This worker's {known.name!r} has {announced.describe()}, "
-            f"but the run's has {known.describe()}."
+            f"This worker's {known.name!r} differs from the run's: {'; '.join(differences)}."
         )

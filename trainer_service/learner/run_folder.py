@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
+from typing import Self
 
 from filelock import FileLock, Timeout
 
@@ -13,6 +14,8 @@ from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError, NotSupportedError
 
 log = logging.getLogger(__name__)
+
+_LOCK_PATIENCE_S = 0.25  # `live_address` may be holding it for a moment.
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -48,7 +51,7 @@ class RunFolder:
             CorralError: The name would lead out of `results_dir`.
         """
         relative = PurePath(run_id)
-        if not relative.parts or relative.anchor or ".." in relative.parts:
+        if not relative.parts or relative.anchor or ".." in relative.parts or "\0" in run_id:
             raise CorralError(
                 f"The run id {run_id!r} must name a folder inside the results folder. "
                 "Use --results-dir to put results elsewhere."
@@ -58,6 +61,37 @@ class RunFolder:
         self.configuration = self.path / "configuration.yaml"
         self.logs = self.path / "run_logs"
         self.status = self.logs / "training_status.json"
+        self.stats = self.logs / "stats.json"
+        self.address = self.logs / "address"
+        self._lock = self.logs / "lock"
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        """Name a run by its folder.
+
+        Args:
+            path: Any way to it.
+        """
+        path = path.resolve()
+        return cls(path.parent, path.name)
+
+    @property
+    def has_trained(self) -> bool:
+        """Whether there is something to resume."""
+        return self.configuration.exists()
+
+    def live_address(self) -> str | None:
+        """Return where the run's learner listens, or None if it has ended or died."""
+        try:
+            address = self.address.read_text()
+        except OSError:
+            return None
+        try:
+            # A killed run leaves its address behind, and another run may have that port by now.
+            with FileLock(self._lock, timeout=0):
+                return None
+        except OSError:  # Held, or not ours to take.
+            return address.strip()
 
     def behavior(self, name: str) -> Path:
         """Return the folder of a behaviour's checkpoints and TensorBoard events.
@@ -95,7 +129,7 @@ class RunFolder:
             CorralError: The folder is not as the options expect, or a live run has it.
         """
         # The system frees such a lock when its process dies, however that happens.
-        lock = FileLock(self.logs / "lock", timeout=0)
+        lock = FileLock(self._lock, timeout=_LOCK_PATIENCE_S)
         try:
             self._check(options)
             self.logs.mkdir(parents=True, exist_ok=True)
@@ -107,8 +141,10 @@ class RunFolder:
         except OSError as error:
             raise CorralError(f"Cannot write to {error.filename}: {error.strerror}.") from None
         try:
+            self.address.unlink(missing_ok=True)
             yield
         finally:
+            self.address.unlink(missing_ok=True)
             lock.release()
 
     def begin(self, settings: RunSettings) -> None:
@@ -149,7 +185,8 @@ class RunFolder:
         return list(self.path.iterdir()) == [self.logs]
 
     def _clear(self) -> None:
-        self.status.unlink(missing_ok=True)  # The other logs are already this run's.
+        for status in (self.status, self.stats):  # The other logs are already this run's.
+            status.unlink(missing_ok=True)
         for entry in set(self.path.iterdir()) - {self.logs}:
             if entry.is_dir() and not entry.is_symlink():
                 shutil.rmtree(entry)

@@ -1,4 +1,4 @@
-"""`training_status.json` and `timers.json`, in the shapes that ML-Agents gives them."""
+"""`stats.json`, and ML-Agents' `training_status.json` and `timers.json` in its shapes."""
 
 import json
 import threading
@@ -8,10 +8,32 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import RunStats
+from trainer_service.core.run_stats import RunStats, as_ended
 from trainer_service.learner.description import find_checkpoints, read_description
 from trainer_service.learner.run_folder import RunFolder, write_atomically
+
+
+def read_last_stats(folder: RunFolder) -> RunStats:
+    """Say how a run that has ended stood when it was last saved.
+
+    Args:
+        folder: The run's.
+
+    Raises:
+        CorralError: It has saved nothing, or the file is damaged.
+    """
+    try:
+        stats = TypeAdapter(RunStats).validate_json(folder.stats.read_bytes())
+    except OSError as error:
+        raise CorralError(
+            f"{folder.path} is not a run that has saved: {folder.stats}: {error.strerror}."
+        ) from None
+    except ValueError:
+        raise CorralError(f"{folder.stats} is damaged.") from None
+    return as_ended(stats)
 
 
 class StatusFiles:
@@ -44,7 +66,7 @@ class StatusFiles:
         return {key: s["lesson_num"] for key, s in self._status.items() if "lesson_num" in s}
 
     def write(self, stats: RunStats, update_s: Mapping[str, float]) -> None:
-        """Bring both files up to date.
+        """Bring the files up to date.
 
         Args:
             stats: The run as it stands.
@@ -63,7 +85,12 @@ class StatusFiles:
             )
             updates = {f"update.{name}": {"total": total} for name, total in update_s.items()}
             timers = {"name": "root", "total": stats.elapsed_s, "children": updates}
-            for path, content in ((self._path, self._status), (self._timers, timers)):
+            files = {
+                self._path: self._status,
+                self._timers: timers,
+                self._folder.stats: asdict(stats),
+            }
+            for path, content in files.items():
                 write_atomically(path, json.dumps(content, indent=4).encode())
 
     @property

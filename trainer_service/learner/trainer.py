@@ -4,7 +4,8 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -24,12 +25,15 @@ from trainer_service.learner.archive import Archive
 from trainer_service.learner.connection import Connection
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.description import Description
+from trainer_service.learner.fair_lock import FairLock
 from trainer_service.learner.intake import Intake, Progress
 from trainer_service.learner.lag import LagMeter
 from trainer_service.learner.pacing import Pacer
 from trainer_service.optimizers.registry import ALGORITHMS, build_optimizer
 from trainer_service.policy.acting_graph import build_acting_graph
+from trainer_service.policy.export import export_onnx
 from trainer_service.stats.episode_rewards import EpisodeRewards
+from trainer_service.stats.time_use import BusyMeter
 from trainer_service.stats.tracker import Tracker
 from trainer_service.stats.writer import StatsWriter
 
@@ -86,7 +90,9 @@ class Trainer:
         self._version = resumed.policy_version if resumed else 0
         self._resumed_reward = resumed.mean_reward if resumed else None
 
-        self.update_s = 0.0
+        self.updates = BusyMeter()
+        self._networks = FairLock()  # Held by whoever changes or reads them.
+        self._is_sound = True
         self._lag = LagMeter(spec.name, settings.hyperparameters.buffer_size, settings.time_horizon)
         self._episode_rewards = EpisodeRewards()
         self._tracker = Tracker(
@@ -117,13 +123,50 @@ class Trainer:
         while not self.intake.is_closed:
             checkpoint_step = (step // interval + 1) * interval
             if (trajectories := self.intake.next_update(checkpoint_step)) is not None:
-                self._update(trajectories)
+                with self._networks, self.updates.busy():
+                    self._update(trajectories)
             elif not self.intake.is_training:
                 break
             step = self.intake.progress().step
             if step >= checkpoint_step and self.intake.is_training and not self.intake.is_closed:
-                self._save(is_last=False)
-        self._save(is_last=True)
+                try:
+                    self.checkpoint()
+                except CorralError as error:
+                    log.warning(
+                        "%s Training goes on, and the next checkpoint will try again.", error
+                    )
+        self.checkpoint()
+
+    def checkpoint(self) -> int:
+        """Save between two updates, from any thread, and return the step.
+
+        Raises:
+            CorralError: It could not be written. Earlier checkpoints are intact.
+        """
+        with self._between_updates():
+            stats = self.stats()
+            description = Description(
+                spec=self.spec,
+                settings=self._settings.model_dump(mode="json"),
+                step=stats.step,
+                policy_version=stats.policy_version,
+                ledger=stats.ledger,
+                mean_reward=stats.mean_reward if stats.episodes else self._resumed_reward,
+                created=time.time(),
+            )
+            try:
+                self._archive.save(description, self._optimizer.state(), self._optimizer.policy)
+            except OSError as error:
+                raise CorralError(
+                    f"Cannot save {self.spec.name!r} at step {stats.step}: {error}."
+                ) from None
+        self._run.on_checkpoint()
+        return stats.step
+
+    def export(self) -> bytes:
+        """Make a model for Unity between two updates, from any thread."""
+        with self._between_updates():
+            return export_onnx(self._optimizer.policy)
 
     def deliver(self, connection: Connection, delivery: Delivery) -> None:
         """Pass a delivery to the intake.
@@ -162,6 +205,13 @@ class Trainer:
             **self._tracker.recent()._asdict(),
         )
 
+    @contextmanager
+    def _between_updates(self) -> Iterator[None]:
+        with self._networks:
+            if not self._is_sound:
+                raise CorralError(f"The last update of {self.spec.name!r} failed.")
+            yield
+
     def _weights(self) -> Weights:
         return Weights(self._version, self._optimizer.policy.dump_weights())
 
@@ -182,7 +232,7 @@ class Trainer:
         return step / max(1, self._settings.max_steps)
 
     def _update(self, trajectories: Trajectories) -> None:
-        began_s = time.perf_counter()
+        self._is_sound = False
         lag = self._lag.measure(trajectories, self._version)
         progress = self._progress(self.intake.progress().step)
         prepared = self._optimizer.prepare(trajectories, progress)
@@ -204,7 +254,7 @@ class Trainer:
             self._tracker.add_update(statistics | {"Policy/Lag": lag})
             self._version += 1
             self.intake.finish_update(self._weights())
-        self.update_s += time.perf_counter() - began_s
+        self._is_sound = True
 
     def _read(self, statistics: Mapping[str, Tensor | float]) -> dict[str, float]:
         """Fetch an update's statistics, and keep a diverged policy from being sent or saved."""
@@ -216,27 +266,6 @@ class Trainer:
                 "learning_rate."
             )
         return numbers
-
-    def _save(self, *, is_last: bool) -> None:
-        stats = self.stats()
-        description = Description(
-            spec=self.spec,
-            settings=self._settings.model_dump(mode="json"),
-            step=stats.step,
-            policy_version=stats.policy_version,
-            ledger=stats.ledger,
-            mean_reward=stats.mean_reward if stats.episodes else self._resumed_reward,
-            created=time.time(),
-        )
-        try:
-            self._archive.save(description, self._optimizer.state(), self._optimizer.policy)
-        except OSError as error:
-            message = f"Cannot save {self.spec.name!r} at step {stats.step}: {error}."
-            if is_last:
-                raise CorralError(message) from None
-            log.warning("%s Training goes on, and the next checkpoint will try again.", message)
-        else:
-            self._run.on_checkpoint()
 
 
 def _is_finite(state: Mapping[str, Tensor]) -> bool:

@@ -1,9 +1,17 @@
-"""The control service: `core.run_stats` to and from `control.proto`."""
+"""The control service: `core.run_stats` to and from `control.proto`, whose names it shares."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
-from trainer_service.core.run_stats import BehaviorStats, Ledger, RunStats, Summary
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+from pydantic import TypeAdapter
+
+from trainer_service.core.run_stats import RunStats, WorkerStats
 from trainer_service.messages.generated import control_pb2 as pb
+
+_RUN, _WORKER = TypeAdapter(RunStats), TypeAdapter(WorkerStats)
 
 
 def encode_stats(stats: RunStats) -> pb.GetStatsResponse:
@@ -12,7 +20,7 @@ def encode_stats(stats: RunStats) -> pb.GetStatsResponse:
     Args:
         stats: The run as it stands.
     """
-    fields = asdict(stats)
+    fields = _RUN.dump_python(stats)
     # protobuf 5 takes a dict for any message but a map's value.
     fields["behaviors"] = {name: pb.BehaviorStats(**b) for name, b in fields["behaviors"].items()}
     return pb.GetStatsResponse(**fields)
@@ -24,39 +32,28 @@ def decode_stats(response: pb.GetStatsResponse) -> RunStats:
     Args:
         response: What the learner sent.
     """
-    return RunStats(
-        run_id=response.run_id,
-        state=response.state,
-        elapsed_s=response.elapsed_s,
-        workers=response.workers,
-        behaviors={name: _decode_behavior(b) for name, b in sorted(response.behaviors.items())},
-        lessons=dict(sorted(response.lessons.items())),
-        history=[
-            Summary(s.behavior, s.step, s.elapsed_s, dict(sorted(s.scalars.items())))
-            for s in response.history
-        ],
-        cursor=response.cursor,
-    )
+    return _RUN.validate_python(_fields(response))
 
 
-def _decode_behavior(stats: pb.BehaviorStats) -> BehaviorStats:
-    ledger = stats.ledger
-    return BehaviorStats(
-        step=stats.step,
-        max_steps=stats.max_steps,
-        training=stats.training,
-        episodes=stats.episodes,
-        mean_reward=stats.mean_reward if stats.HasField("mean_reward") else None,
-        episode_length=stats.episode_length if stats.HasField("episode_length") else None,
-        losses=dict(sorted(stats.losses.items())),
-        steps_per_s=stats.steps_per_s,
-        policy_version=stats.policy_version,
-        lag=stats.lag if stats.HasField("lag") else None,
-        ledger=Ledger(
-            decisions=ledger.decisions,
-            trained=ledger.trained,
-            buffered=ledger.buffered,
-            not_training=ledger.not_training,
-            discarded=dict(ledger.discarded),
-        ),
+def encode_workers(workers: Sequence[WorkerStats]) -> pb.ListWorkersResponse:
+    """Encode the answer to `ListWorkers`.
+
+    Args:
+        workers: Those that are connected.
+    """
+    return pb.ListWorkersResponse(workers=map(asdict, workers))
+
+
+def decode_workers(response: pb.ListWorkersResponse) -> list[WorkerStats]:
+    """Do the reverse of `encode_workers`.
+
+    Args:
+        response: What the learner sent.
+    """
+    return [_WORKER.validate_python(_fields(worker)) for worker in response.workers]
+
+
+def _fields(message: Message) -> dict[str, Any]:
+    return MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
     )

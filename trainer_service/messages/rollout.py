@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import asdict
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from trainer_service.core.conversation import (
     Lesson,
     Notice,
     Orders,
+    PlayerPulse,
     PlayerStat,
+    Pulse,
     Report,
     Sampler,
     Weights,
@@ -28,6 +31,8 @@ from trainer_service.core.fragment import Fragment
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.messages.generated import learner_pb2 as pb
 
+_MAX_NAME = 255
+
 
 def encode_request(body: Hello | Report) -> pb.RolloutRequest:
     """Encode something that a worker says.
@@ -36,15 +41,14 @@ def encode_request(body: Hello | Report) -> pb.RolloutRequest:
         body: Its hello, or a later report.
     """
     if isinstance(body, Hello):
-        return pb.RolloutRequest(
-            hello=pb.Hello(protocol_version=body.protocol_version, players=body.players)
-        )
+        return pb.RolloutRequest(hello=pb.Hello(**asdict(body)))
     request = pb.RolloutRequest(
         report=pb.Report(
             behaviors=map(_encode_spec, body.behaviors),
             stats=(pb.PlayerStat(**stat._asdict()) for stat in body.stats),
             notices=(pb.Notice(**notice._asdict()) for notice in body.notices),
             farewell=body.farewell and pb.Farewell(error=body.farewell.error),
+            pulse=body.pulse and _encode_pulse(body.pulse),
         )
     )
     for delivery in body.deliveries:
@@ -80,7 +84,9 @@ class RequestDecoder:
         """
         if not request.HasField("hello"):
             raise ProtocolError("A stream must open with a hello.")
-        return Hello(tuple(request.hello.players), request.hello.protocol_version)
+        hello = request.hello
+        name, host = hello.name[:_MAX_NAME], hello.host[:_MAX_NAME]
+        return Hello(tuple(hello.players), name, host, hello.is_essential, hello.protocol_version)
 
     def report(self, request: pb.RolloutRequest) -> Report:
         """Decode any later request.
@@ -102,6 +108,7 @@ class RequestDecoder:
             tuple(map(_decode_stat, report.stats)),
             tuple(Notice(notice.text, notice.is_warning) for notice in report.notices),
             Farewell(report.farewell.error) if report.HasField("farewell") else None,
+            _decode_pulse(report.pulse) if report.HasField("pulse") else None,
         )
 
 
@@ -117,6 +124,8 @@ def encode_orders(orders: Orders) -> pb.RolloutResponse:
         acknowledged=orders.acknowledged,
         stop=orders.stop,
     )
+    if orders.paused is not None:
+        response.paused = orders.paused
     if welcome := orders.welcome:
         engine = pb.Engine(**welcome.engine._asdict())
         response.welcome.CopyFrom(
@@ -143,6 +152,7 @@ def decode_orders(response: pb.RolloutResponse) -> Orders:
         weights={name: Weights(w.version, w.safetensors) for name, w in response.weights.items()},
         acknowledged=dict(response.acknowledged),
         stop=response.stop,
+        paused=response.paused if response.HasField("paused") else None,
     )
 
 
@@ -197,6 +207,20 @@ def _decode_stat(stat: pb.PlayerStat) -> PlayerStat:
     if stat.aggregation > max(Aggregation):
         raise ProtocolError(f"The statistic {stat.key!r} has an unknown aggregation.")
     return PlayerStat(stat.key, stat.value, Aggregation(stat.aggregation))
+
+
+def _encode_pulse(pulse: Pulse) -> pb.Pulse:
+    fields = pulse._asdict()
+    fields["players"] = [player._asdict() for player in pulse.players]
+    return pb.Pulse(**fields)
+
+
+def _decode_pulse(pulse: pb.Pulse) -> Pulse:
+    seconds = pulse.environment_s, pulse.inference_s, pulse.waiting_s
+    if not math.isfinite(sum(seconds)):
+        raise ProtocolError("A pulse's times must be finite.")
+    players = (PlayerPulse(p.number, p.connected, p.steps, p.restarts) for p in pulse.players)
+    return Pulse(*seconds, tuple(players))
 
 
 def _encode_assignment(assignment: Assignment) -> pb.Assignment:

@@ -5,7 +5,11 @@ from contextlib import contextmanager
 
 import grpc
 
-from trainer_service.transport.endpoints import Address, AddressUnavailableError, bind, new_server
+from trainer_service.server.guard import Guard
+from trainer_service.transport.address import Address
+from trainer_service.transport.endpoints import AddressUnavailableError, bind, new_server
+from trainer_service.transport.tls import Identity
+from trainer_service.transport.tokens import Lock
 
 MAX_STREAMS = 1024
 _SPARE_THREADS = 64  # Each stream holds a thread, so these are kept for short calls.
@@ -14,24 +18,31 @@ _SHUTDOWN_GRACE_S = 1.0
 
 @contextmanager
 def listening(
-    address: Address, *, or_any_port: bool = False
+    address: Address,
+    lock: Lock | None = None,
+    identity: Identity | None = None,
+    *,
+    or_any_port: bool = False,
 ) -> Iterator[tuple[grpc.Server, Address]]:
     """Hold a port, yielding a server that has yet to start and the address that it got.
 
     Args:
         address: Where to listen.
+        lock: With one, calls need a token.
+        identity: With one, the port speaks only TLS.
         or_any_port: Take a free port of the same host if that one is taken.
 
     Raises:
         AddressUnavailableError: The port cannot be had.
     """
-    server = new_server(MAX_STREAMS + _SPARE_THREADS, keepalive=True)
+    guards = [] if lock is None else [Guard(lock)]
+    server = new_server(MAX_STREAMS + _SPARE_THREADS, keepalive=True, interceptors=guards)
     try:
-        address = bind(server, address)
+        address = bind(server, address, identity)
     except AddressUnavailableError:
         if not or_any_port:
             raise
-        address = bind(server, address._replace(port=0))
+        address = bind(server, address._replace(port=0), identity)
     try:
         yield server, address
     finally:

@@ -12,6 +12,7 @@ from trainer_service.learner.learner import Learner
 from trainer_service.messages.generated.learner_pb2 import RolloutRequest, RolloutResponse
 from trainer_service.messages.rollout import RequestDecoder, encode_orders
 from trainer_service.server.port import MAX_STREAMS
+from trainer_service.transport.methods import refuse
 
 
 class RolloutServicer:
@@ -38,7 +39,8 @@ class RolloutServicer:
         if not self._places.acquire(blocking=False):
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"Over {MAX_STREAMS} workers.")
         try:
-            connection = self._learner.join(RequestDecoder.hello(next(requests, RolloutRequest())))
+            hello = RequestDecoder.hello(next(requests, RolloutRequest()))
+            connection = self._learner.roster.join(hello)
             refusals: list[ProtocolError] = []
             threading.Thread(
                 target=self._read, args=[requests, connection, refusals], name="read", daemon=True
@@ -47,7 +49,7 @@ class RolloutServicer:
             if refusals:
                 raise refusals[0]
         except ProtocolError as error:
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+            refuse(context, error)
         finally:
             self._places.release()
 
@@ -64,6 +66,7 @@ class RolloutServicer:
                     self._receive(connection, decoder, request)
         except ProtocolError as error:
             refusals.append(error)
+            self._learner.lose(connection, str(error))
         finally:
             connection.close()
             self._learner.leave(connection)

@@ -1,25 +1,33 @@
 """All that the learner's port offers."""
 
+from typing import TYPE_CHECKING
+
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from trainer_service.learner.learner import Learner
-from trainer_service.server.control import ControlServicer
+from trainer_service.server.control import serve_control
 from trainer_service.server.rollout import RolloutServicer
-from trainer_service.transport.methods import GET_STATS, ROLLOUT
+from trainer_service.transport.methods import CONTROL, ROLLOUT
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
 
 
-def serve(server: grpc.Server, learner: Learner) -> None:
+def serve(
+    server: grpc.Server, learner: Learner, metrics: "CollectorRegistry | None" = None
+) -> None:
     """Start answering for Learner, Control, health and reflection.
 
     Args:
         server: From `port.listening`.
         learner: What the services speak for.
+        metrics: From `metrics.serving_metrics`, if Prometheus is served too.
     """
     ROLLOUT.serve(server, RolloutServicer(learner).rollout)
-    GET_STATS.serve(server, ControlServicer(learner).get_stats)
-    services = (ROLLOUT.service, GET_STATS.service)
+    serve_control(server, learner)
+    services = (ROLLOUT.service, CONTROL)
     health_servicer = health.HealthServicer()
     for service in services:
         health_servicer.set(service, health_pb2.HealthCheckResponse.SERVING)
@@ -28,3 +36,9 @@ def serve(server: grpc.Server, learner: Learner) -> None:
         [*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
     server.start()
+    if metrics is not None:
+        from trainer_service.stats.prometheus import RunCollector
+
+        metrics.register(
+            RunCollector(learner.stats, learner.roster.describe, learner.history.newest)
+        )

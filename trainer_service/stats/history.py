@@ -23,12 +23,19 @@ class History(StatsWriter):
         self._lock = threading.Lock()
         self._summaries: deque[Summary] = deque(maxlen=capacity)
         self._written = 0
+        self._newest: dict[str, Summary] = {}
 
     @override
     def write(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
         with self._lock:
             self._summaries.append(summary)
             self._written += 1
+            self._newest[summary.behavior] = summary
+
+    def newest(self) -> dict[str, Summary]:
+        """Return each behaviour's last summary."""
+        with self._lock:
+            return dict(self._newest)
 
     def since(self, cursor: int | None) -> tuple[list[Summary], int]:
         """Return the summaries that a client lacks, and its next cursor.

@@ -9,16 +9,16 @@ _SAMPLE_EVERY_S = 0.25
 class Rate:
     """Measures over the last 30 seconds, and falls to 0 when the count stands still."""
 
-    def __init__(self, count: int = 0) -> None:
+    def __init__(self, count: float = 0) -> None:
         """Start with no samples.
 
         Args:
             count: Its first value.
         """
-        self._samples: deque[tuple[float, int]] = deque()
+        self._samples: deque[tuple[float, float]] = deque()
         self._count = count
 
-    def observe(self, count: int, now_s: float) -> None:
+    def observe(self, count: float, now_s: float) -> None:
         """Note the count.
 
         Args:

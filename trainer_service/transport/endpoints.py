@@ -2,19 +2,27 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field
 
 import grpc
 
 from trainer_service.core.errors import CorralError
+from trainer_service.transport.address import LOOPBACK, Address
+from trainer_service.transport.tls import Identity
+from trainer_service.transport.tokens import AUTHORIZATION
 
-LOOPBACK = "127.0.0.1"
 MAX_MESSAGE_BYTES = 512 << 20
 _KEEPALIVE_MS = 20_000
 
 _SHARED_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+)
+_CLIENT_OPTIONS = (
+    # By default a client that has waited long for a learner tries only every two minutes,
+    ("grpc.max_reconnect_backoff_ms", 2000),
+    # and a new channel inherits an older one's failure.
+    ("grpc.use_local_subchannel_pool", 1),
 )
 _KEEPALIVE_OPTIONS = (
     ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
@@ -25,66 +33,57 @@ _KEEPALIVE_OPTIONS = (
 )
 
 
-class Address(NamedTuple):
-    """A host and a port."""
+@dataclass(frozen=True)
+class Remote:
+    """A learner, and what it takes to call it.
 
-    host: str
-    port: int
+    Attributes:
+        address: Where it is.
+        token: The run's, if it has one.
+        tls_ca: The certificates to trust, in PEM. Without them the connection is not encrypted.
+        tls_name: The name to expect in its certificate, if that is not the address's host.
+    """
 
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        """Read an address.
-
-        Args:
-            text: `HOST:PORT`, with an IPv6 host in brackets.
-
-        Raises:
-            CorralError: It is not of that form.
-        """
-        host, _, port = text.strip().rpartition(":")
-        if not (host and port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
-            raise CorralError(f"{text!r} is not an address like 127.0.0.1:7600.")
-        return cls(host, int(port))
-
-    def __str__(self) -> str:
-        return f"{self.host}:{self.port}"
+    address: Address
+    token: str | None = field(default=None, repr=False)
+    tls_ca: str | None = None
+    tls_name: str | None = None
 
     @property
-    def is_loopback(self) -> bool:
-        """Whether only this machine can reach it."""
-        return self.host in ("localhost", "[::1]") or self.host.startswith("127.")
-
-    @property
-    def dialable(self) -> "Address":
-        """The address at which this machine reaches a server that listens here."""
-        return self._replace(host=LOOPBACK) if self.host in ("0.0.0.0", "[::]") else self
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        """What goes with every call."""
+        return () if self.token is None else ((AUTHORIZATION, f"Bearer {self.token}"),)
 
 
 class AddressUnavailableError(CorralError):
     """A server could not listen where it was told to."""
 
 
-def new_server(threads: int, *, keepalive: bool) -> grpc.Server:
+def new_server(
+    threads: int, *, keepalive: bool, interceptors: Sequence[grpc.ServerInterceptor] = ()
+) -> grpc.Server:
     """Make a server that has no port yet.
 
     Args:
         threads: How many calls it can serve at once. Threads start only when they are needed.
         keepalive: Ping clients, and drop those that stay silent. Unity's Editor may be paused in a
             debugger for any time, so it is never pinged.
+        interceptors: Each sees every call first.
     """
     # With gRPC's default, two runs would share a port in silence.
     options: Sequence[tuple[str, int]] = (("grpc.so_reuseport", 0), *_SHARED_OPTIONS)
     if keepalive:
         options = (*options, *_KEEPALIVE_OPTIONS)
-    return grpc.server(ThreadPoolExecutor(threads, "grpc"), options=options)
+    return grpc.server(ThreadPoolExecutor(threads, "grpc"), None, list(interceptors), options)
 
 
-def bind(server: grpc.Server, address: Address) -> Address:
+def bind(server: grpc.Server, address: Address, identity: Identity | None = None) -> Address:
     """Give a server its port.
 
     Args:
         server: One that has not started.
         address: Where to listen. Port 0 takes any free one.
+        identity: With one, the port speaks only TLS.
 
     Returns:
         Where it listens.
@@ -96,7 +95,9 @@ def bind(server: grpc.Server, address: Address) -> Address:
     if address.host == "localhost":
         address = address._replace(host=LOOPBACK)
     try:
-        return address._replace(port=server.add_insecure_port(str(address)))
+        if identity is None:
+            return address._replace(port=server.add_insecure_port(str(address)))
+        return address._replace(port=server.add_secure_port(str(address), identity.credentials))
     except RuntimeError:
         cause = "" if address.dialable.is_loopback else ", or this machine has no such address"
         raise AddressUnavailableError(
@@ -104,16 +105,22 @@ def bind(server: grpc.Server, address: Address) -> Address:
         ) from None
 
 
-def open_channel(address: Address, *, keepalive: bool = True) -> grpc.Channel:
+def open_channel(remote: Remote, *, keepalive: bool = True) -> grpc.Channel:
     """Make a channel, which connects at its first call.
 
     Args:
-        address: The server's.
+        remote: The server. Each call must pass its `metadata`.
         keepalive: Ping the server, which must have been made to expect that.
     """
-    options: Sequence[tuple[str, int]] = _SHARED_OPTIONS
+    address = remote.address.dialable
+    options: list[tuple[str, int | str]] = [*_SHARED_OPTIONS, *_CLIENT_OPTIONS]
     if keepalive:
-        options = (*options, *_KEEPALIVE_OPTIONS)
-    if address.dialable.is_loopback:
-        options = (*options, ("grpc.enable_http_proxy", 0))
-    return grpc.insecure_channel(str(address.dialable), options=options)
+        options += _KEEPALIVE_OPTIONS
+    if address.is_loopback:
+        options.append(("grpc.enable_http_proxy", 0))
+    if remote.tls_ca is None:
+        return grpc.insecure_channel(str(address), options)
+    if remote.tls_name is not None:
+        options.append(("grpc.ssl_target_name_override", remote.tls_name))
+    credentials = grpc.ssl_channel_credentials(remote.tls_ca.encode())
+    return grpc.secure_channel(str(address), credentials, options)

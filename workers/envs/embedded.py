@@ -17,7 +17,7 @@ class EmbeddedEnvironment(Environment):
             setup: Gives the first parameters.
         """
         self._simulation, self._wake = simulation, setup.wake
-        self.reply(Reply(parameters=setup.parameters, reset=True))
+        self.reply(Reply(parameters=setup.parameters(), reset=True))
 
     @override
     def poll(self) -> Tick:

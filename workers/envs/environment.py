@@ -24,21 +24,21 @@ class Setup:
 
     Attributes:
         plan: The user's wishes.
-        number: The player's run-wide number.
+        number: The player's.
         seed: For its randomness.
         engine: How it is to simulate and render.
-        parameters: To be set before its first episode.
         wake: To be called, from any thread, when `poll` has something new.
         notify: Shows the user a line.
+        parameters: Gives those in force, to be set as its first episode begins.
     """
 
     plan: PlayerPlan
     number: int
     seed: int
     engine: Engine
-    parameters: Mapping[str, Sampler]
     wake: Callable[[], None]
     notify: Callable[[Notice], None]
+    parameters: Callable[[], Mapping[str, Sampler]] = dict
 
 
 class Environment(Protocol):
@@ -49,7 +49,7 @@ class Environment(Protocol):
 
         Raises:
             PlayerLostError: The simulation is dead, and might be started again.
-            PlayerLeftError: It was stopped on purpose.
+            PlayerLeftError: It was stopped on purpose, and may be started again the same way.
         """
 
     def reply(self, reply: Reply) -> None:

@@ -41,3 +41,12 @@ def kind_of(env_path: str | None) -> EnvironmentKind:
     """
     prefix, colon, _ = (env_path or "").partition(":")
     return _BY_PREFIX.get(prefix, _UNITY) if colon else _UNITY
+
+
+def is_build(env_path: str | None) -> bool:
+    """Say whether an `--env` names a program to launch.
+
+    Args:
+        env_path: `--env`.
+    """
+    return env_path is not None and kind_of(env_path) is _UNITY

@@ -22,7 +22,8 @@ from trainer_service.messages.unity import (
     COMMUNICATION_VERSION,
     closing_message,
 )
-from trainer_service.transport.endpoints import LOOPBACK, Address, open_channel
+from trainer_service.transport.address import LOOPBACK, Address
+from trainer_service.transport.endpoints import Remote, open_channel
 from trainer_service.transport.methods import EXCHANGE
 
 _GOODBYE_TIMEOUT_S = 2.0
@@ -38,7 +39,7 @@ def play(build: Callable[[int, int], Steppable], port: int) -> None:
     Raises:
         CorralError: No trainer listens there, or it went away.
     """
-    with open_channel(Address(LOOPBACK, port), keepalive=False) as channel:
+    with open_channel(Remote(Address(LOOPBACK, port)), keepalive=False) as channel:
         exchange = EXCHANGE.stub(channel)
         try:
             _converse(build, exchange)

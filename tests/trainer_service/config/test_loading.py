@@ -166,7 +166,6 @@ def test_a_key_that_mlagents_ignores_is_a_warning(load, caplog):
         ("a: &a {b: *a}", "contains itself"),
         ("a: " + "[" * 5000, "nested too deeply"),
         ("#" * (2 << 20), "larger than 1 MiB"),
-        ("env_settings: {num_envs: 2}", "needs a build"),
         ("environment_parameters: {mass: heavy}", "environment_parameters.mass: .* number"),
         ("environment_parameters: {mass: 1e60}", "environment_parameters.mass: .* less than"),
         (

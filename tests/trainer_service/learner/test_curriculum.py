@@ -56,3 +56,12 @@ def test_progress_ends_a_lesson_without_any_episode_and_may_require_a_reset():
 
 def test_a_resumed_lesson_is_kept_within_a_shortened_curriculum():
     assert make_curriculum(start=7)[0].current.parameters["size"].values == (2,)
+
+
+def test_a_value_set_by_hand_holds_until_that_parameters_next_lesson():
+    curriculum, announced = make_curriculum(threshold=1)
+    curriculum.set_parameter("size", 7)
+    curriculum.set_parameter("mass", 8)
+    assert [sampler.values for sampler in announced[-1].parameters.values()] == [(7,), (8,)]
+    assert finish(curriculum, 5, lesson=2) == 1
+    assert [sampler.values for sampler in announced[-1].parameters.values()] == [(1,), (8,)]

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.data import DECISION, TERMINATED, make_fragment
-from trainer_service.core.conversation import Assignment, Delivery, Orders, Weights
+from trainer_service.core.conversation import Assignment, Delivery, Hello, Orders, Weights
 from trainer_service.core.run_stats import Ledger
 from trainer_service.learner.connection import Connection
 from trainer_service.learner.intake import Intake, Progress
@@ -38,7 +38,7 @@ def unread(connection):
 
 
 def subscribed(intake):
-    connection = Connection()
+    connection = Connection(Hello(()))
     intake.subscribe(connection)
     unread(connection)
     return connection

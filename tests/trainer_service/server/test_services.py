@@ -14,7 +14,7 @@ from tests.support.in_process import run_settings, running
 from trainer_service.core.conversation import Hello, Report
 from trainer_service.messages.rollout import encode_request
 from trainer_service.server.port import listening
-from trainer_service.transport.endpoints import AddressUnavailableError, open_channel
+from trainer_service.transport.endpoints import AddressUnavailableError, Remote, open_channel
 from trainer_service.transport.methods import ROLLOUT
 from workers.link import LearnerLink
 
@@ -49,7 +49,7 @@ def test_a_cursor_continues_the_history_without_gap_or_repeat(run):
 
 
 def test_health_and_reflection_serve_generic_clients(run):
-    with open_channel(run.address) as channel:
+    with open_channel(Remote(run.address)) as channel:
         for service in ("", "corral.v1.Control"):
             request = health_pb2.HealthCheckRequest(service=service)
             status = health_pb2_grpc.HealthStub(channel).Check(request).status
@@ -57,7 +57,7 @@ def test_health_and_reflection_serve_generic_clients(run):
         database = ProtoReflectionDescriptorDatabase(channel)
         assert {"corral.v1.Control", "corral.v1.Learner"} < set(database.get_services())
         control = DescriptorPool(database).FindServiceByName("corral.v1.Control")
-        assert [method.name for method in control.methods] == ["GetStats"]
+        assert {"GetStats", "Stop"} < {method.name for method in control.methods}
 
 
 @pytest.mark.parametrize(
@@ -65,11 +65,14 @@ def test_health_and_reflection_serve_generic_clients(run):
     [
         ([Hello((5,), protocol_version=99)], "speaks protocol 99"),
         ([Report()], "must open with a hello"),
-        ([Hello((5,)), Report((make_spec(name="Ferry"),))], r"\[\[1\]\].* has .*\[\[3\], \[2\]\]"),
+        (
+            [Hello((5,)), Report((make_spec(name="Ferry"),))],
+            r"sensor 0 .* is \[1\], not \[3\]; sensor 1 .* is absent, not \[2\]",
+        ),
     ],
 )
 def test_an_unfit_worker_is_refused_and_the_run_goes_on(run, messages, reason):
-    with open_channel(run.address) as channel, pytest.raises(grpc.RpcError, match=reason):
+    with open_channel(Remote(run.address)) as channel, pytest.raises(grpc.RpcError, match=reason):
         list(ROLLOUT.stub(channel)(map(encode_request, messages)))
     assert not run.learner.is_over.is_set()
 
@@ -77,7 +80,9 @@ def test_an_unfit_worker_is_refused_and_the_run_goes_on(run, messages, reason):
 def test_open_streams_do_not_starve_the_stats(run):
     with ExitStack() as stack, Client(str(run.address)) as client:
         for number in range(1, 81):
-            stack.enter_context(closing(LearnerLink(run.address, Hello((number,)), lambda: None)))
+            stack.enter_context(
+                closing(LearnerLink(Remote(run.address), Hello((number,)), lambda: None))
+            )
         assert run.wait_for(lambda: client.stats().workers == 81)
 
 

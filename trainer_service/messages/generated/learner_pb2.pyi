@@ -14,26 +14,58 @@ class RolloutRequest(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol_version", "players")
+    __slots__ = ("protocol_version", "players", "name", "host", "is_essential")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     PLAYERS_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    IS_ESSENTIAL_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     players: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, protocol_version: _Optional[int] = ..., players: _Optional[_Iterable[int]] = ...) -> None: ...
+    name: str
+    host: str
+    is_essential: bool
+    def __init__(self, protocol_version: _Optional[int] = ..., players: _Optional[_Iterable[int]] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., is_essential: bool = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("behaviors", "deliveries", "stats", "notices", "farewell")
+    __slots__ = ("behaviors", "deliveries", "stats", "notices", "farewell", "pulse")
     BEHAVIORS_FIELD_NUMBER: _ClassVar[int]
     DELIVERIES_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
     NOTICES_FIELD_NUMBER: _ClassVar[int]
     FAREWELL_FIELD_NUMBER: _ClassVar[int]
+    PULSE_FIELD_NUMBER: _ClassVar[int]
     behaviors: _containers.RepeatedCompositeFieldContainer[BehaviorSpec]
     deliveries: _containers.RepeatedCompositeFieldContainer[Delivery]
     stats: _containers.RepeatedCompositeFieldContainer[PlayerStat]
     notices: _containers.RepeatedCompositeFieldContainer[Notice]
     farewell: Farewell
-    def __init__(self, behaviors: _Optional[_Iterable[_Union[BehaviorSpec, _Mapping]]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., stats: _Optional[_Iterable[_Union[PlayerStat, _Mapping]]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ...) -> None: ...
+    pulse: Pulse
+    def __init__(self, behaviors: _Optional[_Iterable[_Union[BehaviorSpec, _Mapping]]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., stats: _Optional[_Iterable[_Union[PlayerStat, _Mapping]]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ...) -> None: ...
+
+class Pulse(_message.Message):
+    __slots__ = ("environment_s", "inference_s", "waiting_s", "players")
+    ENVIRONMENT_S_FIELD_NUMBER: _ClassVar[int]
+    INFERENCE_S_FIELD_NUMBER: _ClassVar[int]
+    WAITING_S_FIELD_NUMBER: _ClassVar[int]
+    PLAYERS_FIELD_NUMBER: _ClassVar[int]
+    environment_s: float
+    inference_s: float
+    waiting_s: float
+    players: _containers.RepeatedCompositeFieldContainer[PlayerPulse]
+    def __init__(self, environment_s: _Optional[float] = ..., inference_s: _Optional[float] = ..., waiting_s: _Optional[float] = ..., players: _Optional[_Iterable[_Union[PlayerPulse, _Mapping]]] = ...) -> None: ...
+
+class PlayerPulse(_message.Message):
+    __slots__ = ("number", "connected", "steps", "restarts")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    CONNECTED_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    RESTARTS_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    connected: bool
+    steps: int
+    restarts: int
+    def __init__(self, number: _Optional[int] = ..., connected: bool = ..., steps: _Optional[int] = ..., restarts: _Optional[int] = ...) -> None: ...
 
 class BehaviorSpec(_message.Message):
     __slots__ = ("name", "observations", "continuous_size", "branch_sizes")
@@ -123,7 +155,7 @@ class Farewell(_message.Message):
     def __init__(self, error: _Optional[str] = ...) -> None: ...
 
 class RolloutResponse(_message.Message):
-    __slots__ = ("welcome", "lesson", "assignments", "weights", "acknowledged", "stop")
+    __slots__ = ("welcome", "lesson", "assignments", "weights", "acknowledged", "stop", "paused")
     class AssignmentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -151,13 +183,15 @@ class RolloutResponse(_message.Message):
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     lesson: Lesson
     assignments: _containers.MessageMap[str, Assignment]
     weights: _containers.MessageMap[str, Weights]
     acknowledged: _containers.ScalarMap[str, int]
     stop: bool
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., assignments: _Optional[_Mapping[str, Assignment]] = ..., weights: _Optional[_Mapping[str, Weights]] = ..., acknowledged: _Optional[_Mapping[str, int]] = ..., stop: bool = ...) -> None: ...
+    paused: bool
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., assignments: _Optional[_Mapping[str, Assignment]] = ..., weights: _Optional[_Mapping[str, Weights]] = ..., acknowledged: _Optional[_Mapping[str, int]] = ..., stop: bool = ..., paused: bool = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("seeds", "engine", "lockstep")
@@ -170,7 +204,7 @@ class Welcome(_message.Message):
     def __init__(self, seeds: _Optional[_Iterable[int]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., lockstep: bool = ...) -> None: ...
 
 class Engine(_message.Message):
-    __slots__ = ("width", "height", "quality_level", "time_scale", "target_frame_rate", "capture_frame_rate", "num_areas")
+    __slots__ = ("width", "height", "quality_level", "time_scale", "target_frame_rate", "capture_frame_rate", "num_areas", "uncompressed_image_order")
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     QUALITY_LEVEL_FIELD_NUMBER: _ClassVar[int]
@@ -178,6 +212,7 @@ class Engine(_message.Message):
     TARGET_FRAME_RATE_FIELD_NUMBER: _ClassVar[int]
     CAPTURE_FRAME_RATE_FIELD_NUMBER: _ClassVar[int]
     NUM_AREAS_FIELD_NUMBER: _ClassVar[int]
+    UNCOMPRESSED_IMAGE_ORDER_FIELD_NUMBER: _ClassVar[int]
     width: int
     height: int
     quality_level: int
@@ -185,7 +220,8 @@ class Engine(_message.Message):
     target_frame_rate: int
     capture_frame_rate: int
     num_areas: int
-    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., quality_level: _Optional[int] = ..., time_scale: _Optional[float] = ..., target_frame_rate: _Optional[int] = ..., capture_frame_rate: _Optional[int] = ..., num_areas: _Optional[int] = ...) -> None: ...
+    uncompressed_image_order: str
+    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., quality_level: _Optional[int] = ..., time_scale: _Optional[float] = ..., target_frame_rate: _Optional[int] = ..., capture_frame_rate: _Optional[int] = ..., num_areas: _Optional[int] = ..., uncompressed_image_order: _Optional[str] = ...) -> None: ...
 
 class Lesson(_message.Message):
     __slots__ = ("serial", "parameters", "reset_serial")

@@ -8,6 +8,7 @@ from typing_extensions import override
 from trainer_service.config.run import EnvSettings
 from trainer_service.core.conversation import Notice
 from trainer_service.core.errors import CorralError
+from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Reply, Tick
 from trainer_service.messages.unity import CARRY_ON, UnityCodec, closing_message
 from trainer_service.transport.endpoints import AddressUnavailableError
@@ -21,8 +22,8 @@ EDITOR_PORT = 5004
 _SUSPICIOUS_SILENCE_S = 0.1  # Until then, asking after the process would only slow the loop.
 _EDITOR_SILENCE_S = 5.0
 _EDITOR_IS_SILENT = (
-    "The Editor has gone quiet. If it is paused, the run waits. If it crashed, open it and press "
-    "Play to go on, or press Ctrl-C here to save."
+    "The Editor has gone quiet. If it is paused, it is waited for. If it crashed, open it and "
+    "press Play to go on."
 )
 
 
@@ -41,19 +42,19 @@ def check_unity(plan: PlayerPlan) -> None:
         except AddressUnavailableError as error:
             fix = "Leave out --base-port to get free ports."
             if env.env_path is None:
-                fix = "Is another trainer waiting for the Editor?"
+                fix = "Is another trainer or worker waiting for the Editor?"
             raise CorralError(f"{error} {fix}") from None
 
 
 def _port(env: EnvSettings, number: int) -> int:
     """Choose a player's port, where 0 means any free one."""
     if env.env_path is None:
-        return EDITOR_PORT
+        return (env.base_port or EDITOR_PORT) + number
     return 0 if env.base_port is None else env.base_port + number
 
 
 class UnityEnvironment(Environment):
-    """Listens for a player, and launches it unless it is the Editor."""
+    """Listens for a player, and launches it if there is a build."""
 
     def __init__(self, setup: Setup) -> None:
         """Listen first, because a player that finds nobody never calls again.
@@ -61,16 +62,18 @@ class UnityEnvironment(Environment):
         Args:
             setup: Says which player this is.
         """
-        self._setup, self._parameters = setup, setup.parameters
+        self._setup, self._plays = setup, 0
         self._codec = UnityCodec()
-        self._is_greeted = self._has_ticked = self._owes_a_call = False
+        self._has_ticked = self._owes_a_call = False
         self._listener = Listener(_port(setup.plan.env, setup.number), setup.wake)
         self._answered_s = time.monotonic()
         self._process = None
         if setup.plan.env.env_path is None:
-            setup.notify(
-                Notice(f"Listening on port {EDITOR_PORT}. Press Play in the Unity Editor.")
-            )
+            port = self._listener.port
+            how = f"Start a player with --mlagents-port {port}"
+            if port == EDITOR_PORT:
+                how = "Press Play in the Unity Editor"
+            setup.notify(Notice(f"Listening on port {port}. {how}."))
         else:
             self._process = PlayerProcess(setup.plan, setup.number, self._listener.port)
 
@@ -81,14 +84,17 @@ class UnityEnvironment(Environment):
             self._check_health()
         elif request.header.status != CARRY_ON:
             self._listener.answer(closing_message())
+            self._owes_a_call = False
             raise self._lost("quit") if self._process else PlayerLeftError
         elif request.output.introduction.communication_version:
             # This may also be an Editor that crashed without a word and has been opened again.
-            self._codec = UnityCodec(self._setup.plan.env.uncompressed_image_order)
-            self._is_greeted, self._has_ticked = True, False
-            self._listener.answer(self._codec.greet(request, self._setup.seed, self._setup.engine))
+            engine, seed = self._setup.engine, self._setup.seed
+            seed = derive_seed(seed, self._plays) if self._plays else seed
+            self._codec = UnityCodec(engine.uncompressed_image_order)
+            self._plays, self._has_ticked = self._plays + 1, False
+            self._listener.answer(self._codec.greet(request, seed, engine))
         elif not request.HasField("output"):
-            first = Reply(parameters=self._parameters, reset=True)
+            first = Reply(parameters=self._setup.parameters(), reset=True)
             self._listener.answer(self._codec.encode(first, self._setup.engine))
             self._answered_s = time.monotonic()
         else:
@@ -100,7 +106,6 @@ class UnityEnvironment(Environment):
 
     @override
     def reply(self, reply: Reply) -> None:
-        self._parameters = reply.parameters or self._parameters
         self._listener.answer(self._codec.encode(reply))
         # The clock runs only from here to the next call, so waiting for the learner is free.
         self._answered_s, self._owes_a_call = time.monotonic(), True
@@ -113,7 +118,7 @@ class UnityEnvironment(Environment):
     def close(self, patience_s: float) -> None:
         self.dismiss()
         if self._process is not None:
-            self._process.end(patience_s if self._is_greeted else 0.0)
+            self._process.end(patience_s if self._plays else 0.0)
         self._listener.close()
 
     def _check_health(self) -> None:

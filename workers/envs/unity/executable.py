@@ -12,6 +12,10 @@ _BUILD_SUFFIX = re.compile(r"\.(app|exe|x86_64|x86)$")
 _SYSTEM_NAMES = {"darwin": "macOS", "win32": "Windows", "linux": "Linux"}
 
 
+class NoBuildError(CorralError):
+    """There is no build at a path, for any system."""
+
+
 def find_executable(env_path: str, working_dir: Path, platform: str = sys.platform) -> Path:
     """Resolve `--env` as ML-Agents does, so that one command line serves every system.
 
@@ -23,15 +27,16 @@ def find_executable(env_path: str, working_dir: Path, platform: str = sys.platfo
     Raises:
         CorralError: There is no build for this system there, or it may not be run.
     """
-    given = working_dir / env_path.strip()
+    given = working_dir / os.path.expanduser(env_path.strip())  # noqa: PTH111
     stem = Path(_BUILD_SUFFIX.sub("", str(given)))
     executable = _first_file(stem, platform)
     if executable is None:
         for other, system in _SYSTEM_NAMES.items():
             if _first_file(stem, other):
-                raise CorralError(f"The build at {given} is for {system}, not for this system.")
+                wanted = _SYSTEM_NAMES.get(platform, platform)
+                raise CorralError(f"The build at {given} is for {system}, not for {wanted}.")
         hint = " It is a folder; name the program inside it." if os.path.isdir(given) else ""  # noqa: PTH112
-        raise CorralError(f"There is no Unity build at {given}.{hint}")
+        raise NoBuildError(f"There is no Unity build at {given}.{hint}")
     if platform != "win32" and not os.access(executable, os.X_OK):
         raise CorralError(f"{executable} is not executable. If it is the game, run chmod +x on it.")
     return executable

@@ -10,7 +10,8 @@ import grpc
 
 from trainer_service.messages.generated.exchange_pb2 import Message
 from trainer_service.messages.unity import closing_message
-from trainer_service.transport.endpoints import LOOPBACK, Address, bind, new_server
+from trainer_service.transport.address import LOOPBACK, Address
+from trainer_service.transport.endpoints import bind, new_server
 from trainer_service.transport.methods import EXCHANGE
 
 _SHUTDOWN_GRACE_S = 1.0

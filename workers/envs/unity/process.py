@@ -15,7 +15,7 @@ def player_command(plan: PlayerPlan, number: int, port: int) -> list[str]:
 
     Args:
         plan: The user's wishes.
-        number: The player's run-wide number.
+        number: The player's.
         port: Where it is to call.
     """
     command = [str(find_executable(str(plan.env.env_path), plan.working_dir))]
@@ -35,7 +35,7 @@ class PlayerProcess:
 
         Args:
             plan: The user's wishes.
-            number: The player's run-wide number.
+            number: The player's.
             port: Where it is to call, which must be listening already.
         """
         self._log = plan.logs / f"Player-{number}.log"
@@ -55,6 +55,7 @@ class PlayerProcess:
                 cwd=plan.working_dir,
                 env=plan.environ,
                 start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
 
     def exit_code(self) -> int | None:

@@ -1,0 +1,72 @@
+"""Running a job from Python."""
+
+import os
+import signal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from corral.commands import train as command
+from corral.commands.job_flags import read_job
+from corral.run import run_job
+from corral.signals import catching_signals
+from trainer_service.core.errors import CorralError
+from trainer_service.core.run_stats import RunStats
+from trainer_service.learner.run_folder import RunFolder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """What a run has left.
+
+    Attributes:
+        folder: The run's results.
+        models: The ONNX file of each behaviour.
+        stats: The run as it ended.
+    """
+
+    folder: Path
+    models: dict[str, Path]
+    stats: RunStats
+
+
+def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
+    """Do what `corral train` does. Its lines go to the `logging` module instead of the screen.
+
+    A signal such as Ctrl-C takes its usual effect once the run has been saved.
+
+    Args:
+        config: An ML-Agents YAML file.
+        **flags: The command's, with underscores: `env="Game"`, `num_envs=4`, `force=True`,
+            `env_args=["--level", "2"]`. None and False leave a flag out.
+
+    Raises:
+        CorralError: The run could not start or go on. What had been learned is saved.
+    """
+    try:
+        values = command.train.make_context("corral.train", list(_words(flags))).params
+    except click.ClickException as error:
+        raise CorralError(error.format_message()) from None
+    job = read_job(values | {"config": None if config is None else Path(config)}, os.environ)
+    with catching_signals() as stop:
+        stats = run_job(job, stop)
+    if stop.received is not None:
+        signal.raise_signal(stop.received)
+    options = job.settings.checkpoint_settings
+    folder = RunFolder(options.results_dir.expanduser().absolute(), options.run_id)
+    models = {name: folder.model(name) for name in stats.behaviors if folder.model(name).exists()}
+    return Result(folder=folder.path, models=models, stats=stats)
+
+
+def _words(flags: Mapping[str, Any]) -> Iterator[str]:
+    """Spell the flags as a command line, so that both are checked by one definition."""
+    for name, value in flags.items():
+        if name != "env_args" and value is not None and value is not False:
+            yield f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+    if isinstance(arguments := flags.get("env_args"), str):
+        raise CorralError("env_args is a list of words, not one string.")
+    if arguments is not None:
+        yield from ("--env-args", *map(str, arguments))

@@ -1,0 +1,44 @@
+"""A curve drawn in text."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+BLOCKS = " ▁▂▃▄▅▆▇█"
+ASCII = " .#"
+_LABEL_WIDTH = 10
+
+
+def chart(points: Sequence[tuple[int, float]], width: int, height: int, fills: str) -> list[str]:
+    """Draw values against steps, with both ranges labelled.
+
+    Args:
+        points: A step and a value each.
+        width: In characters, labels included.
+        height: In lines, without the one for the steps.
+        fills: The characters for a cell, from empty to full.
+    """
+    points = [point for point in points if math.isfinite(point[1])]
+    if len(points) < 2:
+        return []
+    columns = max(2, width - _LABEL_WIDTH - 1)
+    first, last = min(points)[0], max(points)[0]
+    by_column = defaultdict(list)
+    for step, value in points:
+        by_column[round((step - first) * (columns - 1) / max(1, last - first))].append(value)
+    known = sorted(by_column)
+    curve = np.interp(range(columns), known, [fmean(by_column[column]) for column in known])
+
+    low, high, levels = curve.min(), curve.max(), len(fills) - 1
+    bars = 1 + np.rint((curve - low) / ((high - low) or 1) * (height * levels - 1)).astype(int)
+    labels = {height - 1: f"{high:.4g}", 0: f"{low:.4g}"}
+    lines = [
+        f"{labels.get(row, ''):>{_LABEL_WIDTH}} "
+        + "".join(fills[level] for level in (bars - row * levels).clip(0, levels))
+        for row in reversed(range(height))
+    ]
+    start, end = f"{first:,}", f"{last:,}"
+    return [*lines, " " * (_LABEL_WIDTH + 1) + start + end.rjust(columns - len(start))]

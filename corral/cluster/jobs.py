@@ -1,0 +1,204 @@
+"""A cluster's Jobs API, with errors that a user can act on."""
+
+import asyncio
+import json
+import logging
+import os
+import secrets
+import shlex
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from corral.cluster import errands
+from corral.cluster.package import new_package
+from trainer_service.core.errors import CorralError
+
+if find_spec("aiohttp_cors") is None:
+    raise CorralError("This needs the rest of Ray. Run: pip install 'ray[default]'")
+
+import aiohttp
+from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
+from ray.util.state import list_nodes
+from ray.util.state.exception import RayStateApiException
+
+log = logging.getLogger(__name__)
+
+A_SLIVER = 0.001
+"""So much of a resource is asked for to choose a node, not to use it."""
+
+_POLL_S = 0.25
+_PENDING_PATIENCE_S = 20.0
+_REMIND_EVERY_S = 120.0
+_MAX_NODES = 10_000
+
+
+class Node(NamedTuple):
+    """A live node."""
+
+    address: str
+    resources: Mapping[str, float]
+
+
+class Cluster:
+    """Ray's token is taken from `RAY_AUTH_TOKEN` or from Ray's own file, as `ray job` does."""
+
+    def __init__(self, address: str) -> None:
+        """Connect.
+
+        Args:
+            address: Of its dashboard, such as `http://HOST:8265`.
+
+        Raises:
+            CorralError: No cluster answers, or it refuses.
+        """
+        self.address = address.strip().rstrip("/")
+        if "://" not in self.address:
+            self.address = f"http://{self.address}"
+        if not self.address.startswith(("http://", "https://")):
+            raise CorralError(f"{address!r} is not an address like http://HOST:8265.")
+        for variable in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
+            os.environ.pop(variable, None)  # Ray would prefer these to the flag.
+        for chatty in ("dashboard_sdk", "job.sdk"):
+            logging.getLogger(f"ray.dashboard.modules.{chatty}").setLevel(logging.WARNING)
+        with self._explaining():
+            self._client = JobSubmissionClient(self.address)
+
+    def nodes(self) -> list[Node]:
+        """List the live nodes."""
+        with self._explaining():
+            alive = list_nodes(self.address, [("state", "=", "ALIVE")], _MAX_NODES)
+        return [Node(node.node_ip, node.resources_total) for node in alive]
+
+    def jobs(self) -> list[JobDetails]:
+        """List all that it remembers, newest first."""
+        with self._explaining():
+            return sorted(self._client.list_jobs(), key=lambda job: -(job.start_time or 0))
+
+    def job(self, job_id: str) -> JobDetails:
+        """Say how a job stands.
+
+        Args:
+            job_id: From `submit`.
+        """
+        with self._explaining():
+            return self._client.get_job_info(job_id)
+
+    def submit(
+        self,
+        name: str,
+        module_and_arguments: Sequence[str],
+        package: Path,
+        *,
+        resources: Mapping[str, float],
+        gpus: int = 0,
+        runtime_env: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> str:
+        """Start a job, and return its id.
+
+        Args:
+            name: Part of the id: only letters, digits and dashes.
+            module_and_arguments: For `python -m`.
+            package: Its working folder.
+            resources: Custom ones, which choose its node. With none and no GPU, that is the head.
+            gpus: To reserve for it.
+            runtime_env: More of Ray's runtime environment.
+            metadata: To find it by.
+        """
+        with self._explaining():
+            return self._client.submit_job(
+                # With exec, Ray waits for our own exit when it stops the job, not a shell's.
+                entrypoint=shlex.join(["exec", "python", "-m", *module_and_arguments]),
+                submission_id=f"corral-{name}-{secrets.token_hex(4)}",
+                runtime_env={"working_dir": str(package), **(runtime_env or {})},
+                metadata=dict(metadata or {}),
+                entrypoint_num_gpus=gpus or None,
+                entrypoint_resources=dict(resources) or None,
+            )
+
+    def follow(self, job_id: str) -> Iterator[str]:
+        """Yield the lines of a job's log until it ends, and say so if it is slow to start.
+
+        Args:
+            job_id: From `submit`.
+        """
+        remind_s = time.monotonic() + _PENDING_PATIENCE_S
+        while (job := self.job(job_id)).status == JobStatus.PENDING:
+            if time.monotonic() > remind_s:
+                log.warning("%s is waiting for %s.", job_id, _describe_needs(job))
+                remind_s += _REMIND_EVERY_S
+            time.sleep(_POLL_S)
+        if job.driver_agent_http_address is None:
+            return  # It failed before it had a log.
+        with self._explaining(), asyncio.Runner() as runner:
+            chunks, rest = self._client.tail_job_logs(job_id), ""
+            while (chunk := runner.run(_next(chunks))) is not None:
+                *lines, rest = (rest + chunk).split("\n")
+                yield from lines
+
+    def run_errand(self, *arguments: str, resources: Mapping[str, float]) -> Iterator[Any]:
+        """Yield the answers of one of `errands`, and leave no job behind.
+
+        Args:
+            *arguments: Its name and its own.
+            resources: Choose its node.
+
+        Raises:
+            CorralError: It failed.
+        """
+        with new_package() as package:
+            words = (errands.__name__, *arguments)
+            job_id = self.submit(arguments[0], words, package.finish(), resources=resources)
+        is_whole = False
+        for line in self.follow(job_id):
+            if line.startswith(errands.MARK):
+                answer = json.loads(line.removeprefix(errands.MARK))
+                if not (is_whole := answer is None):
+                    yield answer
+        if not is_whole:
+            raise CorralError(
+                "A short job failed on the cluster, where `python` must be Ray's own, and 3.11 "
+                f"or newer. {self.job(job_id).message}"
+            )
+        with suppress(RuntimeError):
+            self._client.delete_job(job_id)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (
+            OSError,
+            RuntimeError,
+            ValueError,
+            RayStateApiException,
+            aiohttp.ClientError,
+        ) as error:
+            raise CorralError(
+                f"The Ray cluster at {self.address} cannot be used: {error}"
+            ) from None
+
+
+def node_of(job: JobDetails) -> str | None:
+    """Return the address of the node on which a job's learner ran, if it ever started.
+
+    Args:
+        job: Any.
+    """
+    return urlsplit(job.driver_agent_http_address or "").hostname
+
+
+async def _next(chunks: Any) -> str | None:
+    return await anext(chunks, None)
+
+
+def _describe_needs(job: JobDetails) -> str:
+    needs = [f"a node with {name}" for name in job.entrypoint_resources or ()]
+    needs += ["a free GPU"] if job.entrypoint_num_gpus else []
+    needs += ["pip to install its packages"] if "pip" in (job.runtime_env or {}) else []
+    return ", or for ".join(needs) or "Ray to start it"

@@ -1,0 +1,189 @@
+"""Starting a run as a job."""
+
+import logging
+import re
+from collections.abc import Collection, Sequence
+from importlib.metadata import requires
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from packaging.requirements import Requirement
+from ray.job_submission import JobDetails
+
+from corral.cluster import shipping
+from corral.cluster.jobs import A_SLIVER, Cluster, node_of
+from corral.cluster.manifest import Manifest
+from corral.cluster.package import Package, TooLargeError, new_package
+from trainer_service.config.run import RunSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.transport.tokens import Lock
+
+log = logging.getLogger(__name__)
+
+RUN_ID, FOLDER = "corral_run_id", "corral_folder"
+"""The keys of a job's metadata."""
+
+_BUILT_IN_RESOURCES = {"CPU", "GPU", "memory", "object_store_memory"}
+_MANIFEST = "manifest.json"
+_OLDEST_PYTHON = [3, 11]
+_INSTALL_PATIENCE_S = 1800
+_SAVE_PATIENCE_S = 300  # Ray's default kills a stopped job after 3 s.
+
+
+class Submission(NamedTuple):
+    """What the user asked for.
+
+    Attributes:
+        settings: Checked on this machine.
+        flags: corral's own, for `corral train` on the cluster.
+        lock: Recognises the run's token.
+        learner_resources: What the learner's node must have.
+        secrets: Files that must not be shipped.
+    """
+
+    settings: RunSettings
+    flags: Sequence[str]
+    lock: Lock
+    learner_resources: Sequence[str]
+    secrets: Collection[Path]
+
+
+def results_dir(settings: RunSettings) -> PurePosixPath:
+    """Say where results go on the learner's node. Ray deletes a job's own working folder.
+
+    Args:
+        settings: The run's. A relative `results_dir` is taken from the home folder.
+    """
+    wanted = settings.checkpoint_settings.results_dir.as_posix()
+    return PurePosixPath(wanted) if wanted.startswith("~") else PurePosixPath("~", wanted)
+
+
+def submit(cluster: Cluster, submission: Submission) -> str:
+    """Ship and start a run, and return the job's id.
+
+    Args:
+        cluster: Where.
+        submission: What.
+
+    Raises:
+        CorralError: It cannot be shipped, or the cluster cannot run it.
+    """
+    settings, options = submission.settings, submission.settings.checkpoint_settings
+    env_path = str(settings.env_settings.env_path)
+    build = shipping.find_local_build(env_path)
+    folder = str(results_dir(settings) / options.run_id)
+    resources, gpus = _place_learner(cluster, submission, folder)
+    needed = _requirements(env_path)
+    names = (requirement.name for requirement in needed)
+    (survey,) = cluster.run_errand("survey", str(build or ""), *names, resources={})
+    runtime_env = _runtime_env(survey, needed)
+
+    def start(package: Package, env_path: str) -> str:
+        shipping.ship_gym_module(package, env_path)
+        shipping.ship_settings(package, settings, env_path)
+        manifest = Manifest(lock=submission.lock, executables=tuple(package.executables))
+        package.add_text(_MANIFEST, manifest.model_dump_json())
+        words = [
+            "corral",
+            "train",
+            shipping.CONFIG,
+            "--ray-address=auto",
+            f"--manifest={_MANIFEST}",
+        ]
+        words += [f"--results-dir={results_dir(settings)}", *submission.flags]
+        log.info("Uploading %.1f MiB.", package.nbytes / 2**20)
+        return cluster.submit(
+            re.sub("[^A-Za-z0-9]+", "-", options.run_id)[:40].strip("-"),
+            words + ["--force"] * options.force,
+            package.finish(),
+            resources=resources,
+            gpus=gpus,
+            runtime_env=runtime_env,
+            metadata={RUN_ID: options.run_id, FOLDER: folder},
+        )
+
+    if build is not None:
+        with new_package() as package:
+            if shipped := _try_to_ship(package, build, submission.secrets, survey["has_build"]):
+                return start(package, shipped)
+    with new_package() as package:
+        return start(package, str(build or env_path))
+
+
+def _try_to_ship(
+    package: Package, build: Path, secrets: Collection[Path], is_there: bool
+) -> str | None:
+    try:
+        return shipping.ship_build(package, build, secrets)
+    except TooLargeError as error:
+        if not is_there:
+            raise CorralError(
+                f"{error} Put the folder {build.parent} at one path on every node, by a shared "
+                "disk, the nodes' image or rsync, and give --env that absolute path."
+            ) from None
+    log.info("The build is too large to ship, so the nodes' own %s is used.", build)
+    return None
+
+
+def _place_learner(
+    cluster: Cluster, submission: Submission, folder: str
+) -> tuple[dict[str, float], int]:
+    """Choose the custom resources and the GPUs for the job's own process."""
+    nodes, wanted = cluster.nodes(), list(submission.learner_resources)
+    if _BUILT_IN_RESOURCES.intersection(wanted):
+        raise CorralError("--learner-resource takes a custom one. For a GPU: --torch-device cuda.")
+    earlier = [job for job in cluster.jobs() if (job.metadata or {}).get(FOLDER) == folder]
+    if live := next((job for job in earlier if not job.status.is_terminal()), None):
+        raise CorralError(
+            f"This run is still live as the job {live.submission_id}. Stop it, or choose another "
+            "--run-id."
+        )
+    # Without a shared disk, only that node has the results to resume, or to protect.
+    if not wanted and (before := _last_node(earlier)) in [node.address for node in nodes]:
+        wanted = [f"node:{before}"]
+
+    fitting = [node for node in nodes if all(name in node.resources for name in wanted)]
+    if not fitting:
+        known = sorted({name for node in nodes for name in node.resources} - _BUILT_IN_RESOURCES)
+        log.warning(
+            "No node has %s, so the job will wait for one. The nodes have: %s.",
+            *(" and ".join(wanted), ", ".join(known)),
+        )
+    device = submission.settings.torch_settings.device or ""
+    has_gpu = any(node.resources.get("GPU", 0) >= 1 for node in fitting)
+    if device.startswith("cuda") and fitting and not has_gpu:
+        log.warning("No node for the learner has a GPU, so the job will wait for one.")
+    uses_gpu = device.startswith("cuda") or (has_gpu and not device)
+    return dict.fromkeys(wanted, A_SLIVER), int(uses_gpu)
+
+
+def _last_node(jobs: Sequence[JobDetails]) -> str | None:
+    return next(filter(None, map(node_of, jobs)), None)
+
+
+def _requirements(env_path: str) -> list[Requirement]:
+    extra = {"extra": "gym" if env_path.startswith("gym:") else ""}
+    listed = map(Requirement, requires("corral") or ())
+    return [each for each in listed if each.marker is None or each.marker.evaluate(extra)]
+
+
+def _runtime_env(survey: dict[str, Any], needed: Sequence[Requirement]) -> dict[str, Any]:
+    """Have Ray install only what the head lacks, since torch alone takes minutes."""
+    versions: dict[str, str] = survey["versions"]
+    lacking = {
+        each.name: f"{each.name}{each.specifier}"
+        for each in needed
+        if each.name not in versions or not each.specifier.contains(versions[each.name], True)
+    }
+    if survey["python"] < _OLDEST_PYTHON or "ray" in lacking:
+        raise CorralError(
+            f"On the cluster, `python` is {'.'.join(map(str, survey['python']))} with Ray "
+            f"{versions.get('ray', 'missing')}. corral needs 3.11 or newer, with "
+            f"{lacking.get('ray', 'Ray')}. Activate Ray's environment before `ray start`."
+        )
+    runtime_env: dict[str, Any] = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(_SAVE_PATIENCE_S)}}
+    if lacking:
+        log.info("Ray will install on each node: %s.", ", ".join(lacking))
+        runtime_env["pip"] = list(lacking.values())
+        runtime_env["config"] = {"setup_timeout_seconds": _INSTALL_PATIENCE_S}
+    return runtime_env

@@ -1,0 +1,223 @@
+"""corral's own flags for the commands that start a run, and the `Job` that all flags describe."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from corral.cluster.manifest import Manifest
+from corral.commands import mlagents_flags
+from corral.door import DEFAULT_PORT
+from corral.job import Access, Crew, Job
+from corral.obstacles import refuse_if_nothing_can_train
+from corral.tokens import TOKEN_VARIABLE
+from trainer_service.config.loading import load_configuration
+from trainer_service.config.run import RunSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.learner.run_folder import RunFolder
+from trainer_service.transport.address import Address
+from trainer_service.transport.tls import Identity
+from workers.envs.registry import kind_of
+from workers.envs.unity.environment import EDITOR_PORT
+from workers.plan import ClusterPlan
+
+log = logging.getLogger(__name__)
+
+Values = Mapping[str, Any]
+"""What click parsed, by the parameters' names."""
+
+FILE = click.Path(path_type=Path, readable=False)
+
+
+def _option(*names: str, **settings: Any) -> click.Option:
+    return click.Option(names, **settings)
+
+
+CONFIG = click.Argument(["config"], required=False, type=FILE)
+DEBUG = _option("--debug", is_flag=True, help="Log more.")
+WORKER_DEVICE = _option(
+    "--worker-device", metavar="DEVICE", help="Where workers run the policy.  [default: cpu]"
+)
+READ_HERE = (
+    _option("--deterministic", is_flag=True, help="Take the likeliest action, never sampling."),
+    _option("--torch", "--tensorflow", "framework", is_flag=True, hidden=True),
+    _option(
+        "--token-file",
+        type=FILE,
+        metavar="PATH",
+        help=f"Require this token on every call. So does {TOKEN_VARIABLE}.",
+    ),
+)
+"""What `corral submit` acts on itself. It passes the two groups below on to the cluster."""
+
+LEARNER = (
+    DEBUG,
+    _option("--auto-resume", is_flag=True, help="Resume the run if it exists, or else start it."),
+    _option(
+        "--listen",
+        metavar="HOST:PORT",
+        help=f"The learner's address.  [default: port {DEFAULT_PORT}, or else a free one, on "
+        "127.0.0.1; on a cluster, on 0.0.0.0]",
+    ),
+    _option("--tls-cert", metavar="PATH", help="Speak only TLS, with this PEM certificate."),
+    _option("--tls-key", metavar="PATH", help="That certificate's key."),
+    _option(
+        "--metrics-port", type=click.IntRange(1, 65535), metavar="PORT", help="Serve Prometheus."
+    ),
+    _option(
+        "--policy-lag",
+        type=click.Choice(["0", "1"]),
+        help="1 lets players run on during an update; 0 holds them still.  [default: 1]",
+    ),
+)
+CREW = (
+    _option(
+        "--num-workers",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Ray actors to share the players; 0 is one worker without Ray.  "
+        "[default: by the cores or the nodes]",
+    ),
+    _option(
+        "--cpus-per-env",
+        type=click.FloatRange(min=0),
+        metavar="N",
+        help="A cluster's CPUs to reserve for each player.  [default: 1]",
+    ),
+    _option(
+        "--gpus-per-env",
+        type=click.FloatRange(min=0),
+        metavar="N",
+        help="A cluster's GPUs to reserve for each player.  [default: 0]",
+    ),
+    WORKER_DEVICE,
+)
+
+
+def read_settings(values: Values) -> RunSettings:
+    """Lay the flags over the YAML file, and check the result.
+
+    Args:
+        values: Of a command that starts a run.
+
+    Raises:
+        CorralError: No behaviour could train with them.
+    """
+    env_path = values.get("env_path")
+    configuration = load_configuration(
+        values["config"] or kind_of(env_path).find_config(env_path or ""),
+        mlagents_flags.overrides(values),
+        deterministic=values["deterministic"],
+    )
+    refuse_if_nothing_can_train(configuration)
+    if values["auto_resume"] and configuration.settings.checkpoint_settings.force:
+        raise CorralError("--auto-resume continues a run and --force replaces it. Give only one.")
+    if (values["tls_cert"] is None) != (values["tls_key"] is None):
+        raise CorralError("--tls-cert and --tls-key go together.")
+    if values["framework"] or values["train_model"]:
+        log.warning("--torch, --tensorflow and --train are obsolete, and have no effect.")
+    return configuration.settings
+
+
+def read_job(values: Values, environ: Mapping[str, str] | None) -> Job:
+    """Say what is to run on this machine.
+
+    Args:
+        values: Of `corral train` or `corral learner`.
+        environ: The user's environment variables, or None to start no workers.
+
+    Raises:
+        CorralError: They hold a mistake.
+    """
+    settings = read_settings(values).with_seed()
+    if values["auto_resume"]:
+        settings = _resuming_if_possible(settings)
+    manifest = Manifest.read(values["manifest"]) if values.get("manifest") else None
+    access = Access(
+        listen=None if values["listen"] is None else Address.parse(values["listen"]),
+        token_file=values["token_file"],
+        lock=manifest.lock if manifest else None,
+        identity=values["tls_cert"] and Identity(Path(values["tls_cert"]), Path(values["tls_key"])),
+        metrics_port=values["metrics_port"],
+    )
+    crew = None if environ is None else _read_crew(values, settings, environ, manifest)
+    if crew and crew.cluster and access.listen and access.listen.is_loopback:
+        log.warning("Workers on other machines cannot reach --listen %s.", access.listen)
+    return Job(settings, access, crew, lockstep=values["policy_lag"] == "0")
+
+
+def check_crew(values: Values, settings: RunSettings, *, on_cluster: bool) -> None:
+    """Look for flags about the workers that are at odds with each other.
+
+    Args:
+        values: Of a command that has the `CREW` flags.
+        settings: From `read_settings`.
+        on_cluster: Whether the workers run there.
+
+    Raises:
+        CorralError: Some are.
+    """
+    env, workers = settings.env_settings, values["num_workers"]
+    amounts = [n for n in (values["cpus_per_env"], values["gpus_per_env"]) if n is not None]
+    wants_gpu = values["worker_device"] not in (None, "cpu")
+    mistakes = {
+        "num_envs above 1 needs a build (--env); the Editor is one player.": (
+            env.env_path is None and env.num_envs > 1 and not on_cluster
+        ),
+        f"--num-workers {workers} is more than --num-envs {env.num_envs}, and each worker needs a "
+        "player.": (workers or 0) > env.num_envs,
+        "--cpus-per-env and --gpus-per-env need --ray-address.": amounts and not on_cluster,
+        "--cpus-per-env and --gpus-per-env must be 0, or from 0.001 to 10,000.": not all(
+            n == 0 or 1e-3 <= n <= 1e4 for n in amounts
+        ),
+        "A cluster needs --env. An Editor can join later, with corral worker.": (
+            on_cluster and env.env_path is None
+        ),
+        "--num-workers 0 means no Ray, so it cannot use a cluster.": on_cluster and workers == 0,
+        "On a cluster, --worker-device needs --gpus-per-env.": (
+            on_cluster and wants_gpu and not values["gpus_per_env"]
+        ),
+    }
+    for message, is_made in mistakes.items():
+        if is_made:
+            raise CorralError(message)
+
+
+def without_token(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment variables for players, which have no use for the run's token.
+
+    Args:
+        environ: The user's.
+    """
+    return {name: value for name, value in environ.items() if name != TOKEN_VARIABLE}
+
+
+def _resuming_if_possible(settings: RunSettings) -> RunSettings:
+    options = settings.checkpoint_settings
+    exists = RunFolder(options.results_dir, options.run_id).has_trained
+    changes = {"resume": True, "initialize_from": None} if exists else {"resume": False}
+    return settings.model_copy(update={"checkpoint_settings": options.model_copy(update=changes)})
+
+
+def _read_crew(
+    values: Values, settings: RunSettings, environ: Mapping[str, str], manifest: Manifest | None
+) -> Crew:
+    address, workers, device = values["ray_address"], values["num_workers"], values["worker_device"]
+    check_crew(values, settings, on_cluster=address is not None)
+    if values["base_port"] is not None and settings.env_settings.env_path is None:
+        log.warning("--base-port is for builds. The Editor calls port %d.", EDITOR_PORT)
+    if address is None:
+        return Crew(without_token(environ), workers, device or "cpu")
+    if "://" in address or address in ("", "local"):
+        raise CorralError(
+            "--ray-address is the head's HOST:6379, or auto, as seen from one of the cluster's "
+            "nodes. From elsewhere, use corral submit --address http://HOST:8265."
+        )
+    amounts = {
+        key: values[key] for key in ("cpus_per_env", "gpus_per_env") if values[key] is not None
+    }
+    shipment: Values = {"is_shipped": True, "executables": manifest.executables} if manifest else {}
+    cluster = ClusterPlan(address=address, **amounts, **shipment)
+    return Crew({}, workers, device or "cpu", cluster)

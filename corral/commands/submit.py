@@ -1,0 +1,105 @@
+"""`corral submit`."""
+
+import logging
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from corral.commands import job_flags, mlagents_flags
+from corral.run import LISTENING
+from corral.terminal import printable
+from corral.tokens import given_token, keep_token
+from trainer_service.core.errors import CorralError
+from trainer_service.learner.run_folder import RunFolder
+from trainer_service.transport.address import Address
+from trainer_service.transport.tokens import Lock
+
+if TYPE_CHECKING:
+    from corral.cluster.jobs import Cluster
+
+log = logging.getLogger(__name__)
+
+_PASSED_ON = (*job_flags.LEARNER, *job_flags.CREW)
+
+
+@click.command(
+    cls=mlagents_flags.Command,
+    params=[
+        job_flags.CONFIG,
+        click.Option(
+            ["--address"], required=True, metavar="URL", help="The cluster's: http://HEAD:8265."
+        ),
+        click.Option(["--no-wait"], is_flag=True, help="Return once the learner is up."),
+        click.Option(
+            ["--learner-resource", "learner_resources"],
+            multiple=True,
+            metavar="NAME",
+            help="Put the learner on a node with this Ray resource, such as node:10.0.0.5.",
+        ),
+        *mlagents_flags.options(),
+        *job_flags.READ_HERE,
+        *_PASSED_ON,
+    ],
+    short_help="Train on a Ray cluster, as a job.",
+    help="Ship CONFIG, its demos and the build to a Ray cluster, train there, and follow the log. "
+    "--results-dir, --tls-cert and --tls-key are paths on the learner's node.",
+)
+def submit(address: str, no_wait: bool, learner_resources: tuple[str, ...], **values: Any) -> None:
+    """Start a job.
+
+    Args:
+        address: Of the Jobs API.
+        no_wait: Leave once the learner's address is known.
+        learner_resources: What its node must have.
+        **values: The file and the flags of `corral train`.
+    """
+    settings = job_flags.read_settings(values)
+    job_flags.check_crew(values, settings, on_cluster=True)
+    options = settings.checkpoint_settings
+    RunFolder(options.results_dir, options.run_id)  # These two only check.
+    if values["listen"] is not None:
+        Address.parse(values["listen"])
+    token = given_token(values["token_file"])
+
+    from corral.cluster import jobs, submitting  # These import Ray.
+
+    cluster = jobs.Cluster(address)
+    if token is None:
+        folder = submitting.results_dir(settings) / options.run_id
+        token, file = keep_token(f"{cluster.address} {folder}")
+        log.info("The run's token is in %s, where later commands on this machine find it.", file)
+    secrets = [values["token_file"]] if values["token_file"] else []
+    submission = submitting.Submission(
+        settings, list(_words(values)), Lock.opened_by(token), learner_resources, secrets
+    )
+    job_id = submitting.submit(cluster, submission)
+    log.info("Job: %s", job_id)
+    try:
+        _follow(cluster, job_id, until_listening=no_wait)
+    except KeyboardInterrupt:
+        log.info("The job goes on. To save and stop it: ray job stop %s", _naming(cluster, job_id))
+    log.info("To fetch its models: corral pull %s", _naming(cluster, job_id))
+
+
+def _words(values: job_flags.Values) -> Iterator[str]:
+    for option in _PASSED_ON:
+        if (value := values[str(option.name)]) is not None and value is not False:
+            yield option.opts[0] + ("" if value is True else f"={value}")
+
+
+def _naming(cluster: "Cluster", job_id: str) -> str:
+    return shlex.join([job_id, "--address", cluster.address])
+
+
+def _follow(cluster: "Cluster", job_id: str, *, until_listening: bool) -> None:
+    has_log = False
+    for line in cluster.follow(job_id):
+        has_log = True
+        click.echo(printable(line.expandtabs()))
+        if until_listening and line.startswith(f"[INFO] {LISTENING}"):
+            return
+    if (job := cluster.job(job_id)).status == "FAILED":
+        repeats_log = has_log and job.driver_exit_code is not None
+        raise CorralError(f"The job {job_id} failed." + ("" if repeats_log else f" {job.message}"))

@@ -1,0 +1,79 @@
+"""Opening a learner's ports, closed to strangers by default."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+import grpc
+
+from corral.job import Access
+from corral.tokens import given_token, keep_token
+from trainer_service.learner.run_folder import RunFolder
+from trainer_service.server.port import listening
+from trainer_service.transport.address import EVERYWHERE, LOOPBACK, Address
+from trainer_service.transport.endpoints import Remote
+from trainer_service.transport.tls import read_certificates
+from trainer_service.transport.tokens import Lock, new_token
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PORT = 7600
+
+
+class Door(NamedTuple):
+    """A learner's ports, which answer nothing yet.
+
+    Attributes:
+        server: For the gRPC services.
+        remote: How the run's own workers get in. Its address is the one listened on.
+        metrics: What Prometheus is served, if it is.
+    """
+
+    server: grpc.Server
+    remote: Remote
+    metrics: "CollectorRegistry | None"
+
+
+@contextmanager
+def opening_door(access: Access, folder: RunFolder, *, to_cluster: bool) -> Iterator[Door]:
+    """Hold the ports.
+
+    Args:
+        access: The user's wishes.
+        folder: The run's, by which a generated token is found again after a resume.
+        to_cluster: Whether other nodes must get in, which changes the default address.
+
+    Raises:
+        CorralError: A port, the token or the certificate cannot be had.
+    """
+    address = access.listen or Address(EVERYWHERE if to_cluster else LOOPBACK, DEFAULT_PORT)
+    lock, identity = access.lock or _choose_lock(access, address, folder), access.identity
+    # The run's own workers get a token that dies with it, so the user's goes nowhere.
+    own_token = None if lock is None else new_token()
+    if lock is not None and own_token is not None:
+        lock = lock.also_opened_by(own_token)
+    with ExitStack() as stack:
+        port = listening(address, lock, identity, or_any_port=access.listen is None)
+        server, address = stack.enter_context(port)
+        remote = Remote(address, own_token)
+        if identity is not None:
+            remote = Remote(address, own_token, read_certificates(identity.cert), identity.name)
+        metrics = None
+        if access.metrics_port is not None:
+            from trainer_service.server.metrics import serving_metrics
+
+            where = address._replace(port=access.metrics_port)
+            metrics = stack.enter_context(serving_metrics(where, lock, identity))
+        yield Door(server, remote, metrics)
+
+
+def _choose_lock(access: Access, address: Address, folder: RunFolder) -> Lock | None:
+    token = given_token(access.token_file)
+    if token is None and not address.is_loopback:
+        token, file = keep_token(str(folder.path.resolve()))
+        log.info("Calls need a token. On other machines, pass a copy of %s as --token-file.", file)
+    return None if token is None else Lock.opened_by(token)

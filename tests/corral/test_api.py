@@ -1,0 +1,78 @@
+"""`corral.train`."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import torch
+
+import corral
+from tests.support.processes import ENDLESS, wait_until
+from workers import pool
+
+
+@pytest.fixture(autouse=True)
+def _scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "short.yaml").write_text(ENDLESS.replace("1e9", "2000"))
+
+
+def test_one_process_trains_again_and_again_from_any_thread(tmp_path):
+    before = signal.getsignal(signal.SIGINT), torch.get_num_threads(), psutil.Process().children()
+    flags = {"env": "builtin:ball", "num_workers": 0, "seed": 1, "no_graphics": False}
+    first = corral.train("short.yaml", **flags)
+    with ThreadPoolExecutor() as threads:
+        second = threads.submit(corral.train, "short.yaml", run_id="-b", **flags).result()
+    for result, name in ((first, "ppo"), (second, "-b")):
+        assert result.models == {"Ball": tmp_path / "results" / name / "Ball.onnx"}
+        assert (result.stats.state, result.stats.behaviors["Ball"].step >= 2000) == (
+            "finished",
+            True,
+        )
+    assert before == (
+        signal.getsignal(signal.SIGINT),
+        torch.get_num_threads(),
+        psutil.Process().children(),
+    )
+
+
+def test_a_ray_that_is_late_is_done_without(monkeypatch, caplog):
+    monkeypatch.setattr(pool, "RAY_START_TIMEOUT_S", 0.0)
+    assert corral.train("short.yaml", env="builtin:ball").stats.state == "finished"
+    assert "Starting Ray took over 0 s" in caplog.text
+
+
+def test_ctrl_c_is_raised_once_the_run_is_saved(tmp_path):
+    def interrupt():
+        wait_until((tmp_path / "results/ppo/configuration.yaml").exists)
+        psutil.Process().send_signal(signal.SIGINT)
+
+    (tmp_path / "endless.yaml").write_text(ENDLESS)
+    with ThreadPoolExecutor() as threads, pytest.raises(KeyboardInterrupt):
+        _ = (
+            threads.submit(interrupt),
+            corral.train("endless.yaml", env="builtin:ball", num_workers=0),
+        )
+    assert (tmp_path / "results/ppo/Ball.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"num_env": 2}, "--num-envs"),
+        ({"num_envs": 2}, "the Editor is one player"),
+        ({"env_args": "--level 2"}, "a list of words"),
+        ({"auto_resume": True, "force": True}, "Give only one"),
+        ({"tls_cert": "a.pem"}, "go together"),
+        ({"cpus_per_env": 2}, "need --ray-address"),
+        ({"ray_address": "auto"}, "A cluster needs --env"),
+        ({"ray_address": "http://head:8265", "env": "G"}, "use corral submit"),
+        ({"ray_address": "auto", "env": "G", "gpus_per_env": "nan"}, "must be 0, or from"),
+        ({"ray_address": "auto", "env": "G", "worker_device": "cuda"}, "needs --gpus-per-env"),
+        ({"env": "builtin:ball", "run_id": "../up"}, "inside the results folder"),
+    ],
+)
+def test_a_mistake_is_a_corral_error(flags, message):
+    with pytest.raises(corral.CorralError, match=message):
+        corral.train("short.yaml", **flags)

@@ -1,0 +1,134 @@
+"""`corral submit` and `corral train --ray-address` on a real cluster."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import yaml
+
+from tests.support.cluster import HEAD, RAY, SECOND, TwoNodes
+from tests.support.demos import record_expert
+from tests.support.processes import CORRAL, ENDLESS, make_build, wait_until
+from trainer_service.learner.description import find_checkpoints, read_description
+from workers.scenes.ball import Ball
+from workers.scenes.catalog import SCENES, find_config
+
+pytestmark = pytest.mark.timeout(300)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = TwoNodes(tmp_path_factory.mktemp("cluster"))
+    try:
+        cluster.start_head()
+        cluster.start_second()
+        (cluster.commands.folder / "endless.yaml").write_text(ENDLESS)
+        yield cluster
+    finally:
+        cluster.close()
+
+
+def hosts(cluster, learner):
+    return sorted(worker["host"] for worker in cluster.ask("workers", learner))
+
+
+def balancer(entries):
+    tilt, position, velocity = np.hsplit(entries.observations[0], 3)
+    return (-4 * tilt - position - velocity).clip(-1, 1), np.empty((len(entries), 0), int)
+
+
+def make_project(folder):
+    folder.mkdir()
+    record_expert(folder / "my expert.demo", Ball, balancer, episodes=1)
+    config = yaml.safe_load(find_config("ball").read_text())
+    gail = {"demo_path": str(folder / "my expert.demo"), "strength": 0.001}
+    config["behaviors"]["Ball"] |= {
+        "max_steps": 10**7,
+        "reward_signals": {"extrinsic": {}, "gail": gail},
+    }
+    (folder / "ball.yaml").write_text(yaml.safe_dump(config))
+    return make_build(folder / "My Build", [*CORRAL, "play", "ball"])
+
+
+def test_a_submitted_job_trains_on_both_nodes_and_its_model_outlives_it(cluster):
+    here = cluster.commands.folder
+    build = make_project(project := here / "project")
+    submitted = cluster.start(
+        *("submit", project / "ball.yaml", "--address", cluster.address, "--env", build),
+        *("--num-envs", 2, "--run-id", "big; $(run)", "--seed", 1, "--no-graphics", "--no-wait"),
+    )
+    job_id = submitted.wait_to_say(r"Job: (\S+)")[1]
+    shutil.rmtree(project)
+    assert submitted.finish() == 0, submitted.output
+    port = re.search(r"The learner is at 127.0.0.[23]:(\d+)", submitted.output)[1]
+    assert cluster.node_of_learner() == SECOND, "it goes where the GPU is"
+
+    learner = f"localhost:{port}"  # As through a forwarded port, where the token is found too.
+
+    def has_learned():
+        ball = cluster.ask("stats", learner)["behaviors"].get("Ball", {})
+        return (ball.get("mean_reward") or 0) > SCENES["ball"].target and ball
+
+    ball = wait_until(has_learned, timeout_s=200)
+    assert "Losses/GAIL Loss" in ball["losses"]
+    assert hosts(cluster, learner) == [HEAD, SECOND]
+    stranger = {"XDG_CONFIG_HOME": str(here / "nobody")}
+    assert "needs a token" in cluster.run("stats", learner, environ=stranger)[1]
+    token_file = re.search(r"token is in (.*), where", submitted.output)[1]
+    secret = Path(token_file).read_text().strip().partition(".")[2].encode()
+    assert not [f for f in cluster.home.rglob("*") if f.is_file() and secret in f.read_bytes()]
+
+    assert "Stopped Ball at step" in cluster.succeed("stop", learner)
+    cluster.succeed("pull", job_id, "--address", cluster.address, "--output", "fetched")
+    onnx.checker.check_model(fetched := here / "fetched/Ball.onnx")
+    assert fetched.read_bytes() == (cluster.home / "results/big; $(run)/Ball.onnx").read_bytes()
+
+
+def test_a_job_says_what_it_waits_for_trains_meanwhile_and_saves_when_ray_stops_it(cluster):
+    submitted = cluster.start(
+        *("submit", "endless.yaml", "--address", cluster.address, "--env", "builtin:ball"),
+        *("--num-envs", 3, "--learner-resource", f"node:{HEAD}", "--run-id", "crowded"),
+    )
+    job_id = submitted.wait_to_say(r"Job: (\S+)")[1]
+    submitted.wait_to_say("The learner is at")
+    assert cluster.node_of_learner() == HEAD
+    submitted.wait_to_say("1 of 3 workers have no place yet. One needs 1 CPU .* has 0 CPU free")
+    submitted.wait_to_say(r"Step: 2000\.")
+    cluster.succeed("job", "stop", job_id, "--address", cluster.address, program=RAY)
+    assert submitted.finish() == 0, submitted.output
+
+    cluster.succeed("pull", "crowded", "--address", cluster.address, "--all", "--output", "whole")
+    checkpoint = find_checkpoints(cluster.commands.folder / "whole/Ball")[-1]
+    assert read_description(checkpoint).step >= 2000
+
+
+def test_a_wrong_ray_token_is_named(cluster):
+    code, output = cluster.run(
+        "pull", "big", "--address", cluster.address, environ={"RAY_AUTH_TOKEN": "wrong"}
+    )
+    assert (code, output.startswith("Error: The Ray cluster at")) == (1, True), output
+    assert "token" in output
+
+
+def test_train_on_a_cluster_waits_while_its_only_node_is_gone(cluster):
+    started = cluster.start(
+        *("train", "endless.yaml", "--env", "builtin:ball", "--run-id", "direct"),
+        *("--ray-address", cluster.head_address, "--gpus-per-env", 1, "--cpus-per-env", 0),
+    )
+    learner = started.address("direct")
+    started.wait_to_say(r"Step: 1000\.")
+    assert hosts(cluster, learner) == [SECOND]
+
+    cluster.lose_second()
+    started.wait_to_say("The run waits for a worker")
+    stalled = cluster.ask("stats", learner)
+    assert stalled["state"] == "waiting"
+    cluster.start_second()
+    step = stalled["behaviors"]["Ball"]["step"] // 1000 * 1000 + 3000
+    started.wait_to_say(rf"Step: {step}\.")
+    assert [worker["restarts"] for worker in cluster.ask("workers", learner)] == [1]
+    cluster.succeed("stop", learner)
+    assert started.finish() == 0, started.output

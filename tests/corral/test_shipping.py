@@ -1,0 +1,92 @@
+"""What goes into a job's package."""
+
+import os
+import zipfile
+from pathlib import Path
+
+import pytest
+import yaml
+
+from corral.cluster import package, shipping
+from corral.cluster.package import TooLargeError, new_package
+from tests.support.data import make_spec
+from tests.support.demos import record, write_demo
+from tests.support.in_process import run_settings
+from tests.support.processes import make_build
+from trainer_service.core.errors import CorralError
+
+
+def test_a_build_goes_with_its_data_and_without_what_is_private(tmp_path):
+    build = make_build(tmp_path, ["true"])
+    names = (
+        "Game_Data/level0",
+        "Game_BurstDebugInformation_DoNotShip/a",
+        ".git/HEAD",
+        "token",
+        "key.pem",
+    )
+    for name in (*names, "results/old/Ball.onnx"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("x")
+    (tmp_path / ".gitignore").write_text("*")
+    (tmp_path / "Game_Data/loop").symlink_to(tmp_path)
+    with new_package() as job:
+        assert shipping.ship_build(job, build, [tmp_path / "token"]) == "build/Game.x86_64"
+        shipped = zipfile.ZipFile(job.finish()).namelist()
+    assert [n for n in shipped if n.startswith("build")] == [
+        "build/Game.x86_64",
+        "build/Game_Data/level0",
+    ]
+    assert job.executables == ["build/Game.x86_64"]
+    assert {"corral/__main__.py", "workers/scenes/ball.yaml"} < set(shipped)
+
+
+def test_the_limit_is_on_the_compressed_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(package, "MAX_BYTES", 4 << 20)
+    build = make_build(tmp_path, ["true"])
+    (tmp_path / "zeros").write_bytes(bytes(20 << 20))
+    with new_package() as job:
+        shipping.ship_build(job, build, [])
+        assert job.finish().stat().st_size < 1 << 20
+    (tmp_path / "noise").write_bytes(os.urandom(4 << 20))
+    with (
+        new_package() as job,
+        pytest.raises(TooLargeError, match="noise, the job is over Ray's limit"),
+    ):
+        shipping.ship_build(job, build, [])
+
+
+def test_a_home_folder_is_never_shipped(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with new_package() as job, pytest.raises(CorralError, match="move it out of"):
+        shipping.ship_build(job, make_build(tmp_path, ["true"]), [])
+
+
+def test_only_an_absolute_path_can_mean_a_build_on_the_nodes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert shipping.find_local_build("/builds/Game.x86_64") is None
+    with pytest.raises(CorralError, match="no Unity build"):
+        shipping.find_local_build("Typo.x86_64")
+    Path("Game.exe").touch()
+    with pytest.raises(CorralError, match="is for Windows, not for Linux"):
+        shipping.find_local_build(str(tmp_path / "Game.exe"))
+
+
+def test_the_settings_point_at_the_shipped_demos(tmp_path):
+    for name in ("a.demo", "b.demo"):
+        write_demo(tmp_path / name, [record(n, [0.5]) for n in range(3)], make_spec().actions)
+    (tmp_path / "notes.txt").touch()
+    own = {
+        "behavioral_cloning": {"demo_path": tmp_path},
+        "reward_signals": {"gail": {"demo_path": tmp_path}},
+    }
+    with new_package() as job:
+        shipping.ship_settings(job, run_settings(tmp_path, behavior=own), "builtin:ball")
+        shipped = zipfile.ZipFile(job.finish())
+        behavior = yaml.safe_load(shipped.read(shipping.CONFIG))["default_settings"]
+    assert [n for n in shipped.namelist() if n.startswith("inputs")] == [
+        "inputs/0/a.demo",
+        "inputs/0/b.demo",
+    ]
+    assert behavior["behavioral_cloning"]["demo_path"] == "inputs/0"
+    assert behavior["reward_signals"]["gail"]["demo_path"] == "inputs/0"

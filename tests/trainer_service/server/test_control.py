@@ -1,0 +1,159 @@
+"""Steering a live run through `corral.Client`."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import onnxruntime
+import pytest
+
+from corral import Client, CorralError
+from tests.support.in_process import run_settings, running
+from tests.support.player import read_diary
+from tests.support.processes import TEST_PLAYER, make_build
+from trainer_service.learner.description import find_checkpoints, read_description
+from trainer_service.optimizers.ppo import PPO
+
+ENDLESS = {"max_steps": 10**9}
+
+
+def numbered(tmp_path, *arguments, **sections):
+    env = {
+        "env_path": str(make_build(tmp_path, TEST_PLAYER)),
+        "env_args": list(map(str, arguments)),
+    }
+    return run_settings(tmp_path, env, ENDLESS, **sections)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    with running(numbered(tmp_path_factory.mktemp("control")), workers=[(0, 1), (2,)]) as run:
+        run.wait_for(lambda: (stats := run.behavior("Early")) and stats.policy_version > 0)
+        yield run
+
+
+@pytest.fixture
+def client(run):
+    with Client(str(run.address)) as client:
+        yield client
+        client.resume()
+
+
+def steps_by_player(client):
+    return {player.number: player.steps for worker in client.workers() for player in worker.players}
+
+
+def pause_and_settle(run, client):
+    """Wait until two pulses in a row have shown no step, and the learner has heard of them all."""
+    client.pause()
+    began_s = client.stats().elapsed_s
+    run.wait_for(lambda: client.stats().elapsed_s > began_s + 2.5)
+    run.wait_for(
+        lambda: sum(steps_by_player(client).values()) == run.behavior("Early").ledger.decisions
+    )
+    return steps_by_player(client)
+
+
+def test_workers_report_each_players_steps_and_where_their_time_goes(run, client):
+    run.wait_for(lambda: all(steps_by_player(client).values()))
+    workers = client.workers()
+    assert sorted(len(worker.players) for worker in workers) == [1, 2]
+    for worker in workers:
+        assert worker.steps_per_s == pytest.approx(sum(p.steps_per_s for p in worker.players))
+        assert all(player.connected and player.restarts == 0 for player in worker.players)
+        assert min(worker.time.environment, worker.time.inference, worker.steps_per_s) > 0
+
+
+def test_a_pause_holds_every_player_and_loses_nothing(run, client):
+    held = pause_and_settle(run, client)
+    assert client.stats().state == "paused"
+    made = {n: sum("action" in e for e in read_diary(run.folder.logs, n)) for n in held}
+    assert made == held
+
+    client.resume()
+    run.wait_for(lambda: all(steps > held[n] for n, steps in steps_by_player(client).items()))
+    assert (client.stats().state, run.behavior("Early").ledger.discarded) == ("training", {})
+
+
+def test_a_checkpoint_is_on_the_disk_when_the_call_returns(run, client):
+    steps = client.checkpoint()
+    assert (
+        read_description(find_checkpoints(run.folder.behavior("Early"))[-1]).step == steps["Early"]
+    )
+
+
+def test_pull_gives_the_present_policy_or_the_whole_folder(run, client, tmp_path):
+    pause_and_settle(run, client)
+    (model,) = client.pull(tmp_path / "models")
+    assert onnxruntime.InferenceSession(model).get_inputs()[0].name == "obs_0"
+    client.checkpoint()
+    assert model.read_bytes() == run.folder.model("Early").read_bytes()
+
+    (run.folder.path / "elsewhere").symlink_to(model.parent)
+    whole = {
+        path.relative_to(tmp_path / "all") for path in client.pull(tmp_path / "all", whole_run=True)
+    }
+    assert {"configuration.yaml", "Early.onnx", "run_logs/stats.json"} < set(map(str, whole))
+    assert not {"run_logs/lock", "elsewhere/Early.onnx"} & set(map(str, whole))
+    for path in whole:
+        if path.suffix == ".safetensors":
+            assert (tmp_path / "all" / path).read_bytes() == (run.folder.path / path).read_bytes()
+
+
+def test_a_parameter_reaches_every_player(run, client):
+    def heard(player):
+        told = (entry.get("parameters", {}) for entry in read_diary(run.folder.logs, player))
+        return any(each.get("wind", [])[:2] == ["constant", [-2.5]] for each in told)
+
+    client.set("wind", -2.5)
+    run.wait_for(lambda: all(map(heard, range(3))))
+    assert client.stats().parameters == {"wind": -2.5}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("größe", 1, "ASCII"),
+        ("", 1, "ASCII"),
+        ("\udce9", 1, "ASCII"),
+        ("a", float("nan"), "32-bit"),
+        ("a", 1e39, "32-bit"),
+    ],
+)
+def test_a_parameter_that_unity_could_not_read_is_refused(client, name, value, message):
+    with pytest.raises(CorralError, match=message):
+        client.set(name, value)
+
+
+def test_a_slow_player_is_named_as_the_limit(tmp_path):
+    with running(numbered(tmp_path, "--slow", 0)) as run:
+        run.wait_for(lambda: run.learner.stats().time.workers.environment > 0.4)
+        assert run.learner.stats().time.limit == "environment"
+
+
+def test_a_slow_learner_is_named_as_the_limit_and_still_yields_to_a_checkpoint(
+    tmp_path, monkeypatch
+):
+    prepare = PPO.prepare
+    monkeypatch.setattr(PPO, "prepare", lambda *all: time.sleep(0.5) or prepare(*all))
+    with running(run_settings(tmp_path, behavior=ENDLESS)) as run:
+        run.wait_for(lambda: run.learner.stats().time.workers.waiting > 0.7)
+        assert run.learner.stats().time.limit == "updating"
+        assert run.learner.checkpoint()["Ferry"] > 0
+
+
+def test_stop_answers_only_once_the_run_is_saved(tmp_path):
+    with ThreadPoolExecutor() as threads, running(run_settings(tmp_path, behavior=ENDLESS)) as run:
+        run.wait_for(lambda: run.behavior("Ferry"))
+        stopped = threads.submit(Client(str(run.address)).stop)
+        assert run.learner.is_over.wait(60)
+        assert not stopped.done()
+    (checkpoint,) = find_checkpoints(run.folder.behavior("Ferry"))
+    assert stopped.result() == {"Ferry": read_description(checkpoint).step}
+
+
+def test_a_run_without_agents_says_that_it_has_nothing_to_give(tmp_path):
+    with running(run_settings(tmp_path), workers=()) as run, Client(str(run.address)) as client:
+        for call in (client.checkpoint, lambda: client.pull(tmp_path / "out")):
+            with pytest.raises(CorralError, match="No agent has connected"):
+                call()
+        assert client.workers() == []

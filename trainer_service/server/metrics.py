@@ -1,0 +1,72 @@
+"""The HTTP port from which Prometheus reads. It is closed just as the learner's own port is."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from socketserver import ThreadingTCPServer
+from typing import Any
+
+from prometheus_client import CollectorRegistry, MetricsHandler
+from typing_extensions import override
+
+from trainer_service.transport.address import Address
+from trainer_service.transport.endpoints import AddressUnavailableError
+from trainer_service.transport.tls import Identity
+from trainer_service.transport.tokens import AUTHORIZATION, Lock
+
+_CLIENT_TIMEOUT_S = 10.0
+
+
+@contextmanager
+def serving_metrics(
+    address: Address, lock: Lock | None, identity: Identity | None
+) -> Iterator[CollectorRegistry]:
+    """Hold a port, yielding the registry that it serves.
+
+    Args:
+        address: Where to listen.
+        lock: With one, requests need a token.
+        identity: With one, the port speaks only HTTPS.
+
+    Raises:
+        AddressUnavailableError: The port cannot be had.
+    """
+
+    class Handler(MetricsHandler):
+        registry = CollectorRegistry()
+        timeout = _CLIENT_TIMEOUT_S
+
+        @override
+        def do_GET(self) -> None:
+            if lock is None or lock.admits(self.headers.get(AUTHORIZATION, "")):
+                super().do_GET()
+            else:
+                self.send_error(HTTPStatus.UNAUTHORIZED, "This run needs its token")
+
+    class Server(ThreadingTCPServer):
+        address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        allow_reuse_address = daemon_threads = True
+
+        @override
+        def handle_error(self, request: Any, client_address: Any) -> None:
+            """A client that hangs up or speaks something else is not the run's concern."""
+
+    try:
+        server = Server((address.bare_host, address.port), Handler)
+    except OSError as error:
+        raise AddressUnavailableError(
+            f"Cannot serve metrics on {address}: {error.strerror}."
+        ) from None
+    with server:
+        if identity is not None:
+            # Each handshake then happens in its request's thread, and cannot hold up the others.
+            server.socket = identity.context.wrap_socket(
+                server.socket, server_side=True, do_handshake_on_connect=False
+            )
+        threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
+        try:
+            yield Handler.registry
+        finally:
+            server.shutdown()

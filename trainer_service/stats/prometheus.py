@@ -1,0 +1,92 @@
+"""A run as Prometheus metrics. Names from outside appear only as labels' values, escaped."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from typing_extensions import override
+
+from trainer_service.core.run_stats import RunStats, Summary, WorkerStats
+
+# By name: the help, then the labels besides `run`.
+_METRICS = {
+    "state": ("1 for the run's present state.", "state"),
+    "workers": ("Connected workers.",),
+    "steps_total": ("Agent decisions that the trainer has taken in.", "behavior"),
+    "max_steps": ("Where training ends.", "behavior"),
+    "episodes_total": ("Episodes finished since the learner started.", "behavior"),
+    "updates_total": ("Finished updates of the policy.", "behavior"),
+    "mean_reward": ("Over the last 100 episodes.", "behavior"),
+    "episode_length": ("Decisions, over the last 100 episodes.", "behavior"),
+    "policy_lag": ("The mean age of the last update's steps, in updates.", "behavior"),
+    "discarded_steps_total": ("Decisions that were lost.", "behavior", "reason"),
+    "summary": ("The newest value of each TensorBoard scalar.", "behavior", "tag"),
+    "lesson": ("The current lesson, from 0.", "parameter"),
+    "time_ratio": ("A share of the last 30 seconds.", "activity"),
+    "limit": ("1 for what sets the pace.", "activity"),
+    "player_steps_total": ("Agent decisions since the worker joined.", "worker", "player"),
+    "player_restarts_total": ("Restarts since the worker joined.", "worker", "player"),
+}
+
+_Sample = tuple[str, tuple[str, ...], float | None]
+"""A metric's name, its labels' values, and its value if it has one yet."""
+
+
+class RunCollector(Collector):
+    """Reads the run whenever Prometheus asks."""
+
+    def __init__(
+        self,
+        stats: Callable[[], RunStats],
+        workers: Callable[[], Sequence[WorkerStats]],
+        summaries: Callable[[], Mapping[str, Summary]],
+    ) -> None:
+        """Read nothing yet.
+
+        Args:
+            stats: Gives the run as it stands.
+            workers: Gives those that are connected.
+            summaries: Gives the newest of each behaviour.
+        """
+        self._stats, self._workers, self._summaries = stats, workers, summaries
+
+    @override
+    def collect(self) -> list[Metric]:
+        run = self._stats()
+        families = {
+            name: (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
+                f"corral_{name}", help_text, labels=["run", *labels]
+            )
+            for name, (help_text, *labels) in _METRICS.items()
+        }
+        for name, labels, value in self._samples(run):
+            if value is not None:
+                families[name].add_metric([run.run_id, *labels], value)
+        return list(families.values())
+
+    def _samples(self, run: RunStats) -> Iterator[_Sample]:
+        yield "state", (run.state,), 1
+        yield "workers", (), run.workers
+        yield "limit", (run.time.limit,), 1 if run.time.limit else None
+        for activity, share in {**asdict(run.time.workers), "updating": run.time.updating}.items():
+            yield "time_ratio", (activity,), share
+        for parameter, lesson in run.lessons.items():
+            yield "lesson", (parameter,), lesson
+        for name, behavior in run.behaviors.items():
+            yield "steps_total", (name,), behavior.step
+            yield "max_steps", (name,), behavior.max_steps
+            yield "episodes_total", (name,), behavior.episodes
+            yield "updates_total", (name,), behavior.policy_version
+            yield "mean_reward", (name,), behavior.mean_reward
+            yield "episode_length", (name,), behavior.episode_length
+            yield "policy_lag", (name,), behavior.lag
+            for reason, steps in behavior.ledger.discarded.items():
+                yield "discarded_steps_total", (name, reason), steps
+        for name, summary in self._summaries().items():
+            for tag, value in summary.scalars.items():
+                yield "summary", (name, tag), value
+        for worker in self._workers():
+            for player in worker.players:
+                yield "player_steps_total", (worker.name, str(player.number)), player.steps
+                yield "player_restarts_total", (worker.name, str(player.number)), player.restarts

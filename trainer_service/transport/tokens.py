@@ -1,0 +1,72 @@
+"""Bearer tokens: making them, and checking them without keeping them."""
+
+import hashlib
+import hmac
+import re
+import secrets
+from dataclasses import dataclass, replace
+from typing import Self
+
+AUTHORIZATION = "authorization"
+TOKEN_NAME = "corral-token-name"
+"""The metadata in which a refusal says which of its tokens the caller should try."""
+
+_GENERATED = re.compile(r"(corral-[0-9a-f]{16})\.[\w-]{43}")
+
+
+def new_token() -> str:
+    """Make a token: a name that anyone may know, a dot, and 256 secret bits."""
+    return f"corral-{secrets.token_hex(8)}.{secrets.token_urlsafe(32)}"
+
+
+def name_of(token: str) -> str:
+    """Return the public part of a token, which is empty unless `new_token` made it.
+
+    Args:
+        token: Any.
+    """
+    return match[1] if (match := _GENERATED.fullmatch(token)) else ""
+
+
+@dataclass(frozen=True)
+class Lock:
+    """Recognises tokens by their hashes, so it can be sent where a token should not go.
+
+    Attributes:
+        digests: The SHA-256 of each token that opens it.
+        token_name: Of the first.
+    """
+
+    digests: tuple[str, ...]
+    token_name: str = ""
+
+    @classmethod
+    def opened_by(cls, token: str) -> Self:
+        """Make a lock.
+
+        Args:
+            token: The one that opens it.
+        """
+        return cls((_digest(token),), name_of(token))
+
+    def also_opened_by(self, token: str) -> Self:
+        """Make a lock that takes one more token.
+
+        Args:
+            token: That one.
+        """
+        return replace(self, digests=(*self.digests, _digest(token)))
+
+    def admits(self, authorization: str) -> bool:
+        """Check a call, in a time that says nothing of how near it came.
+
+        Args:
+            authorization: The value of its header, or nothing.
+        """
+        scheme, _, token = authorization.partition(" ")
+        matches = [hmac.compare_digest(_digest(token), digest) for digest in self.digests]
+        return scheme.lower() == "bearer" and any(matches)
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()

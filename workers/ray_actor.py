@@ -1,0 +1,51 @@
+"""A worker inside a process of Ray's."""
+
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+import ray
+
+from workers.plan import ClusterPlan, WorkerPlan
+
+
+class RolloutActor:
+    """Takes its plan in a call, since Ray shows an actor's other details in its dashboard."""
+
+    def locate(self) -> str:
+        """Return the address of the node on which Ray has placed it."""
+        return str(ray.util.get_node_ip_address())
+
+    def run(self, plan_json: str, cluster_json: str | None) -> str:
+        """Work until the learner says stop, and return the error if it came to an end sooner.
+
+        Args:
+            plan_json: A `WorkerPlan`.
+            cluster_json: A `ClusterPlan`, unless Ray is embedded.
+        """
+        from workers.worker import Worker  # Ray's driver would import it for nothing.
+
+        plan = WorkerPlan.from_json(plan_json)
+        if cluster_json is not None:
+            plan = _adapt_to_node(plan, ClusterPlan.from_json(cluster_json), self.locate())
+        # A Gymnasium environment runs in this process, and expects the user's surroundings.
+        os.chdir(plan.players.working_dir)
+        os.environ.update(plan.players.environ)
+        return Worker(plan).run().error
+
+
+def _adapt_to_node(plan: WorkerPlan, cluster: ClusterPlan, node: str) -> WorkerPlan:
+    """Use the node's own environment, and the run's folders only if the node has them too."""
+    working_dir, logs = plan.players.working_dir, plan.players.logs
+    if cluster.is_shipped:
+        working_dir = Path(__file__).parents[1]  # This very file came in the package.
+    for name in cluster.executables:  # Ray unpacks a job without its files' modes.
+        path = working_dir / name
+        path.chmod(path.stat().st_mode | stat.S_IXUSR)
+    own = {
+        "working_dir": working_dir if working_dir.is_dir() else Path.cwd(),
+        "logs": logs if os.access(logs, os.W_OK) else Path(tempfile.mkdtemp(prefix="corral-logs-")),
+        "environ": dict(os.environ),
+    }
+    return plan.model_copy(update={"host": node, "players": plan.players.model_copy(update=own)})
