@@ -56,7 +56,7 @@ def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
     if stop.received is not None:
         signal.raise_signal(stop.received)
     options = job.settings.checkpoint_settings
-    folder = RunFolder(options.results_dir.expanduser().absolute(), options.run_id)
+    folder = RunFolder(options.results_dir.absolute(), options.run_id)
     models = {name: folder.model(name) for name in stats.behaviors if folder.model(name).exists()}
     return Result(folder=folder.path, models=models, stats=stats)
 

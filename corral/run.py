@@ -122,9 +122,7 @@ def _check_sources(settings: RunSettings, folder: RunFolder) -> None:
         raise CorralError(f"There is no run to initialize from in {options.initial_run}.")
     behaviors = filter(None, (settings.default_settings, *settings.behaviors.values()))
     for source in filter(None, (options.initial_run, *(each.init_path for each in behaviors))):
-        if not options.resume and source.expanduser().resolve().is_relative_to(
-            folder.path.resolve()
-        ):
+        if not options.resume and source.resolve().is_relative_to(folder.path.resolve()):
             raise CorralError(
                 f"The run would start from {source}, which is part of this very run. "
                 "Choose another --run-id."

@@ -1,7 +1,6 @@
 """Putting a user's files into a job's package, and pointing the settings at them."""
 
 import logging
-import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -96,10 +95,11 @@ def ship_settings(package: Package, settings: RunSettings, env_path: str) -> Non
 
     shipped: dict[Path, str] = {}
     for section, behavior in sections:
-        for keys, path in (*behavior.demo_paths.items(), (("init_path",), behavior.init_path)):
-            if path is not None and os.path.exists(path := Path(os.path.expanduser(path))):  # noqa: PTH110, PTH111
-                if keys == ("init_path",) and path.is_dir():
-                    continue  # A run's folder is looked for on the cluster.
+        inputs = dict(behavior.demo_paths)
+        if behavior.init_path and behavior.init_path.is_file():  # Any other is the cluster's own.
+            inputs["init_path",] = behavior.init_path
+        for keys, path in inputs.items():
+            if path.exists():  # A behaviour that lacks its demo has been warned of.
                 if path not in shipped:
                     shipped[path] = _ship_input(package, path, f"inputs/{len(shipped)}")
                 _set(section, keys, shipped[path])

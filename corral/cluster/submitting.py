@@ -52,10 +52,13 @@ def results_dir(settings: RunSettings) -> PurePosixPath:
     """Say where results go on the learner's node. Ray deletes a job's own working folder.
 
     Args:
-        settings: The run's. A relative `results_dir` is taken from the home folder.
+        settings: The run's. A relative `results_dir` starts in that node's home folder, and so does
+            one in this machine's, which is what a shell has made of `~`.
     """
-    wanted = settings.checkpoint_settings.results_dir.as_posix()
-    return PurePosixPath(wanted) if wanted.startswith("~") else PurePosixPath("~", wanted)
+    wanted = settings.checkpoint_settings.results_dir
+    if wanted.is_relative_to(Path.home()):
+        wanted = wanted.relative_to(Path.home())
+    return PurePosixPath("~", wanted.as_posix())
 
 
 def submit(cluster: Cluster, submission: Submission) -> str:

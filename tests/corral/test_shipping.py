@@ -9,6 +9,7 @@ import yaml
 
 from corral.cluster import package, shipping
 from corral.cluster.package import TooLargeError, new_package
+from corral.cluster.submitting import results_dir
 from tests.support.data import make_spec
 from tests.support.demos import record, write_demo
 from tests.support.in_process import run_settings
@@ -90,3 +91,10 @@ def test_the_settings_point_at_the_shipped_demos(tmp_path):
     ]
     assert behavior["behavioral_cloning"]["demo_path"] == "inputs/0"
     assert behavior["reward_signals"]["gail"]["demo_path"] == "inputs/0"
+
+
+@pytest.mark.parametrize(
+    ("given", "there"), [("results", "~/results"), ("~/a b", "~/a b"), ("/mnt/runs", "/mnt/runs")]
+)
+def test_results_are_never_in_the_jobs_working_folder(tmp_path, given, there):
+    assert str(results_dir(run_settings(tmp_path, options={"results_dir": given}))) == there

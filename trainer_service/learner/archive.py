@@ -104,7 +104,6 @@ class Archive:
             path = run / self._behavior / (path or "")
         elif path is None:
             return None
-        path = path.expanduser()
         if path.is_file():
             return path
         if found := find_checkpoints(path) or list(path.glob("checkpoint.pt")):

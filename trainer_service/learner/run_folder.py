@@ -51,13 +51,13 @@ class RunFolder:
             CorralError: The name would lead out of `results_dir`.
         """
         relative = PurePath(run_id)
-        if not relative.parts or relative.anchor or ".." in relative.parts or "\0" in run_id:
+        if not relative.parts or relative.anchor or ".." in relative.parts:
             raise CorralError(
                 f"The run id {run_id!r} must name a folder inside the results folder. "
                 "Use --results-dir to put results elsewhere."
             )
         self.run_id = run_id
-        self.path = results_dir.expanduser() / relative
+        self.path = results_dir / relative
         self.configuration = self.path / "configuration.yaml"
         self.logs = self.path / "run_logs"
         self.status = self.logs / "training_status.json"
