@@ -41,7 +41,7 @@ def describe_run(run: RunStats) -> str:
     """
     lines = describe_state(run)
     for name, behavior in sorted(run.behaviors.items()):
-        lines += ["", name, *(f"  {key:<16}{value}" for key, value in _rows(behavior).items())]
+        lines += ["", name, *(f"  {key:<17} {value}" for key, value in _rows(behavior).items())]
     return "\n".join(lines)
 
 

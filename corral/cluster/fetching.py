@@ -3,7 +3,7 @@
 import base64
 from pathlib import Path
 
-from corral.cluster.jobs import A_SLIVER, Cluster, node_of
+from corral.cluster.jobs import Cluster, node_of
 from corral.cluster.submitting import FOLDER, RUN_ID
 from trainer_service.core.errors import CorralError
 from trainer_service.core.parcels import Piece, unpack
@@ -35,10 +35,8 @@ def fetch_results(address: str, name: str, output: Path, *, whole_run: bool) -> 
 
     # With that node gone, a disk that the head shares is the only hope.
     is_alive = node in (each.address for each in cluster.nodes())
-    resources = {f"node:{node}": A_SLIVER} if is_alive else {}
-    answers = cluster.run_errand(
-        "send", folder, "**/*" if whole_run else "*.onnx", resources=resources
-    )
+    pattern = "**/*" if whole_run else "*.onnx"
+    answers = cluster.run_errand("send", folder, pattern, node=node if is_alive else None)
     pieces = (Piece(path, base64.b64decode(data)) for path, data in answers)
     if paths := unpack(pieces, output, models_only=not whole_run):
         return paths

@@ -32,7 +32,7 @@ A_SLIVER = 0.001
 """So much of a resource is asked for to choose a node, not to use it."""
 
 _POLL_S = 0.25
-_PENDING_PATIENCE_S = 20.0
+_PENDING_PATIENCE_S = 10.0
 _REMIND_EVERY_S = 120.0
 _MAX_NODES = 10_000
 
@@ -65,6 +65,7 @@ class Cluster:
             os.environ.pop(variable, None)  # Ray would prefer these to the flag.
         for chatty in ("dashboard_sdk", "job.sdk"):
             logging.getLogger(f"ray.dashboard.modules.{chatty}").setLevel(logging.WARNING)
+        self._needs: dict[str, str] = {}  # what each job may be kept waiting for
         with self._explaining():
             self._client = JobSubmissionClient(self.address)
 
@@ -110,11 +111,15 @@ class Cluster:
             runtime_env: More of Ray's runtime environment.
             metadata: To find it by.
         """
+        needs = [f"a node with {name}" for name in resources] + ["a free GPU"] * gpus
+        needs += ["pip to install its packages"] if "pip" in (runtime_env or {}) else []
+        job_id = f"corral-{name}-{secrets.token_hex(4)}"
+        self._needs[job_id] = ", or for ".join(needs) or "Ray to start it"
         with self._explaining():
             return self._client.submit_job(
                 # With exec, Ray waits for our own exit when it stops the job, not a shell's.
                 entrypoint=shlex.join(["exec", "python", "-m", *module_and_arguments]),
-                submission_id=f"corral-{name}-{secrets.token_hex(4)}",
+                submission_id=job_id,
                 runtime_env={"working_dir": str(package), **(runtime_env or {})},
                 metadata=dict(metadata or {}),
                 entrypoint_num_gpus=gpus or None,
@@ -130,7 +135,7 @@ class Cluster:
         remind_s = time.monotonic() + _PENDING_PATIENCE_S
         while (job := self.job(job_id)).status == JobStatus.PENDING:
             if time.monotonic() > remind_s:
-                log.warning("%s is waiting for %s.", job_id, _describe_needs(job))
+                log.warning("%s is waiting for %s.", job_id, self._needs[job_id])
                 remind_s += _REMIND_EVERY_S
             time.sleep(_POLL_S)
         if job.driver_agent_http_address is None:
@@ -141,19 +146,25 @@ class Cluster:
                 *lines, rest = (rest + chunk).split("\n")
                 yield from lines
 
-    def run_errand(self, *arguments: str, resources: Mapping[str, float]) -> Iterator[Any]:
+    def run_errand(
+        self, *arguments: str, node: str | None = None, runtime_env: Mapping[str, Any] | None = None
+    ) -> Iterator[Any]:
         """Yield the answers of one of `errands`, and leave no job behind.
 
         Args:
             *arguments: Its name and its own.
-            resources: Choose its node.
+            node: The address of the one to run it, instead of the head.
+            runtime_env: As for `submit`.
 
         Raises:
             CorralError: It failed.
         """
+        resources = {} if node is None else {f"node:{node}": A_SLIVER}
         with new_package() as package:
             words = (errands.__name__, *arguments)
-            job_id = self.submit(arguments[0], words, package.finish(), resources=resources)
+            job_id = self.submit(
+                arguments[0], words, package.finish(), resources=resources, runtime_env=runtime_env
+            )
         is_whole = False
         for line in self.follow(job_id):
             if line.startswith(errands.MARK):
@@ -195,10 +206,3 @@ def node_of(job: JobDetails) -> str | None:
 
 async def _next(chunks: Any) -> str | None:
     return await anext(chunks, None)
-
-
-def _describe_needs(job: JobDetails) -> str:
-    needs = [f"a node with {name}" for name in job.entrypoint_resources or ()]
-    needs += ["a free GPU"] if job.entrypoint_num_gpus else []
-    needs += ["pip to install its packages"] if "pip" in (job.runtime_env or {}) else []
-    return ", or for ".join(needs) or "Ray to start it"

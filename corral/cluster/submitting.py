@@ -16,6 +16,7 @@ from corral.cluster.manifest import Manifest
 from corral.cluster.package import Package, TooLargeError, new_package
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
+from trainer_service.transport.address import Address
 from trainer_service.transport.tokens import Lock
 
 log = logging.getLogger(__name__)
@@ -78,8 +79,10 @@ def submit(cluster: Cluster, submission: Submission) -> str:
     resources, gpus = _place_learner(cluster, submission, folder)
     needed = _requirements(env_path)
     names = (requirement.name for requirement in needed)
-    (survey,) = cluster.run_errand("survey", str(build or ""), *names, resources={})
+    (survey,) = cluster.run_errand("survey", str(build or ""), *names)
     runtime_env = _runtime_env(survey, needed)
+    if "pip" in runtime_env:
+        _install_in_turn(cluster, runtime_env)
 
     def start(package: Package, env_path: str) -> str:
         shipping.ship_gym_module(package, env_path)
@@ -111,6 +114,16 @@ def submit(cluster: Cluster, submission: Submission) -> str:
                 return start(package, shipped)
     with new_package() as package:
         return start(package, str(build or env_path))
+
+
+def _install_in_turn(cluster: Cluster, runtime_env: dict[str, Any]) -> None:
+    """Have nodes that share a machine install before the job starts.
+
+    They share Ray's folder too, and each builds the environment there anew at its first need.
+    """
+    local = [node.address for node in cluster.nodes() if Address(node.address, 0).is_loopback]
+    for address in local if len(local) > 1 else ():
+        list(cluster.run_errand("survey", "", node=address, runtime_env=runtime_env))
 
 
 def _try_to_ship(

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,17 @@ def test_a_job_says_what_it_waits_for_trains_meanwhile_and_saves_when_ray_stops_
     cluster.succeed("pull", "crowded", "--address", cluster.address, "--all", "--output", "whole")
     checkpoint = find_checkpoints(cluster.commands.folder / "whole/Ball")[-1]
     assert read_description(checkpoint).step >= 2000
+
+
+def test_a_learner_that_has_no_place_is_reported(cluster):
+    submitted = cluster.start(
+        *("submit", "endless.yaml", "--address", cluster.address, "--env", "builtin:ball"),
+        *("--learner-resource", "accelerator_type:H9"),
+    )
+    submitted.wait_to_say(f"No node has accelerator_type:H9, .* node:{SECOND}")
+    submitted.wait_to_say("is waiting for a node with accelerator_type:H9")
+    submitted.process.send_signal(signal.SIGINT)
+    assert (submitted.finish(), "The job goes on" in submitted.output) == (0, True)
 
 
 def test_a_wrong_ray_token_is_named(cluster):

@@ -56,8 +56,12 @@ def test_players_and_workers_come_and_go_while_the_learner_stays(commands, tmp_p
         assert client.stats().state == "training"
 
     assert "player 0: not connected" in commands.succeed("workers", run)
+    slow = commands.start(
+        *flags, "--slow", 1, program=TEST_PLAYER, environ={"PYTHONPATH": str(ROOT)}
+    )
+    learner.wait_for(lambda: "not connected" not in commands.succeed("workers", run))
     assert "Stopped Early at step" in commands.succeed("stop", run)
-    assert (learner.finish(), waiting.finish()) == (0, 0)
+    assert (learner.finish(), waiting.finish(), slow.finish()) == (0, 0, 0), "it was told to quit"
     assert learner.output.count("cannot go on") == 2
     assert json.loads(commands.succeed("stats", run, "--json"))["state"] == "stopped"
     assert "No run is live" in commands.run("pause", run)[1]

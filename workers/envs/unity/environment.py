@@ -119,7 +119,8 @@ class UnityEnvironment(Environment):
         self.dismiss()
         if self._process is not None:
             self._process.end(patience_s if self._plays else 0.0)
-        self._listener.close()
+        is_due = self._process is None and self._owes_a_call
+        self._listener.close(min(patience_s, _EDITOR_SILENCE_S) if is_due else 0.0)
 
     def _check_health(self) -> None:
         silent_s = time.monotonic() - self._answered_s

@@ -44,7 +44,7 @@ class Listener:
         self._wake = wake
         self._lock = threading.Lock()
         self._calls: deque[_Call] = deque()
-        self._is_dismissed = False
+        self._is_dismissed, self._has_told = False, threading.Event()
         self._server = new_server(threads=1, keepalive=False)
         EXCHANGE.serve(self._server, self._exchange)
         self.port = bind(self._server, Address(LOOPBACK, port)).port
@@ -68,16 +68,23 @@ class Listener:
             self._is_dismissed = True
         while self._calls:
             self.answer(closing_message())
+            self._has_told.set()
 
-    def close(self) -> None:
-        """Free the port."""
+    def close(self, patience_s: float = 0.0) -> None:
+        """Free the port.
+
+        Args:
+            patience_s: How long to wait for a call in which to tell the player to quit.
+        """
         self.dismiss()
+        self._has_told.wait(patience_s)
         self._server.stop(_SHUTDOWN_GRACE_S).wait()
 
     def _exchange(self, request: Message, _context: grpc.ServicerContext) -> Message:
         call = _Call(request, SimpleQueue())
         with self._lock:
             if self._is_dismissed:
+                self._has_told.set()
                 return closing_message()
             self._calls.append(call)
         self._wake()
