@@ -1,6 +1,7 @@
 """Watching and steering a running learner."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Self, TypeVar
 
 import grpc
 
-from corral.tokens import TOKEN_VARIABLE, check_token, find_token, given_token
+from corral.tokens import check_token, find_token, given_token, user_path
 from trainer_service.core.errors import CorralError
 from trainer_service.core.parcels import Piece, unpack
 from trainer_service.core.run_stats import RunStats, WorkerStats
@@ -19,13 +20,17 @@ from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import Remote, open_channel
 from trainer_service.transport.methods import Request, Response, UnaryMethod
 from trainer_service.transport.tls import read_certificates
-from trainer_service.transport.tokens import TOKEN_NAME
+from trainer_service.transport.tokens import TOKEN_NAME, TOKEN_VARIABLE
 
 _Result = TypeVar("_Result")
 
 
 class NoAnswerError(CorralError):
     """Nothing that speaks like a learner is at the address, or not yet, or no longer."""
+
+
+class SlowAnswerError(NoAnswerError):
+    """A call ran out of time, so the learner may still be there."""
 
 
 class Client:
@@ -57,10 +62,12 @@ class Client:
         Raises:
             CorralError: The address, the token or the certificates are malformed.
         """
+        if tls_name is not None and tls_ca is None:
+            raise CorralError("--tls-name needs --tls-ca.")
         self._remote = Remote(
             Address.parse(address),
             given_token(None) if token is None else check_token(token, "The token"),
-            None if tls_ca is None else read_certificates(Path(tls_ca)),
+            None if tls_ca is None else read_certificates(user_path(tls_ca)),
             tls_name,
         )
         self._timeout_s = timeout_s
@@ -104,7 +111,7 @@ class Client:
         """
         # Bytes that are no text would make protobuf raise before the learner can explain.
         name = name.encode(errors="surrogatepass").decode(errors="replace")
-        self._call(methods.SET_PARAMETER, pb.SetParameterRequest(name=name, value=value))
+        self._call(methods.SET_PARAMETER, pb.SetParameterRequest(name=name, value=float(value)))
 
     def pull(self, folder: str | os.PathLike[str] = ".", *, whole_run: bool = False) -> list[Path]:
         """Download a model of each behaviour's present weights, and list the files.
@@ -175,8 +182,16 @@ def _explain(error: grpc.RpcError, remote: Remote) -> CorralError:
         )
     if code == grpc.StatusCode.UNKNOWN:
         return CorralError(f"The run at {where} could not answer: {details}")
+    if re.search("(?i)hostname verification|peer name|certificate", details):
+        return CorralError(
+            f"The certificate at {where} is not trusted, or is for another host. Check --tls-ca, "
+            f"or name its host with --tls-name. gRPC says: {details}"
+        )
     advice = "If it uses TLS, give --tls-ca." if remote.tls_ca is None else f"gRPC says: {details}"
-    return NoAnswerError(
+    if any(map(os.environ.get, ("grpc_proxy", "https_proxy", "http_proxy"))):
+        advice += "" if where.is_loopback else " A proxy is set, so it may belong in no_proxy."
+    kind = SlowAnswerError if code == grpc.StatusCode.DEADLINE_EXCEEDED else NoAnswerError
+    return kind(
         f"No corral run answers at {where} ({code.name}). "
         f"A live run's address is in its run_logs/address. {advice}"
     )

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import grpc
@@ -59,9 +60,11 @@ def opening_door(access: Access, folder: RunFolder, *, to_cluster: bool) -> Iter
     with ExitStack() as stack:
         port = listening(address, lock, identity, or_any_port=access.listen is None)
         server, address = stack.enter_context(port)
-        remote = Remote(address, own_token)
+        remote = Remote(address, own_token, is_direct=True)
         if identity is not None:
-            remote = Remote(address, own_token, read_certificates(identity.cert), identity.name)
+            remote = replace(
+                remote, tls_ca=read_certificates(identity.cert), tls_name=identity.name
+            )
         metrics = None
         if access.metrics_port is not None:
             from trainer_service.server.metrics import serving_metrics

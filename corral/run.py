@@ -17,7 +17,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats, as_ended
 from trainer_service.learner.run_folder import RunFolder, write_atomically
 from trainer_service.stats.writer import StatsWriter
-from trainer_service.transport.address import LOOPBACK, Address
+from trainer_service.transport.address import LOOPBACK
 from trainer_service.transport.endpoints import Remote
 from workers import quiet_ray
 from workers.envs.registry import kind_of
@@ -75,11 +75,11 @@ def run_job(
         learner = _start_learner(stack, job, sizes, door, writers)
         log.info("Results: %s. Seed: %d.", folder.path, settings.env_settings.seed)
 
-        address, is_published = door.remote.address, False
+        is_published = False
         while not learner.is_over.wait(_REFRESH_S if is_published else 0.01):
             node = pool.node_address if pool and on_cluster else None
             if not is_published and (node or not on_cluster):
-                _publish(folder, address, node)
+                _publish(folder, door.remote, node)
                 is_published = True
             if stop.received is not None:
                 log.info("Received %s. Saving, then stopping.", stop.received.name)
@@ -161,15 +161,16 @@ def _describe_crew(job: Job, sizes: Sizes) -> str:
     return f"Workers: {where}, for {job.settings.env_settings.num_envs} player(s)."
 
 
-def _publish(folder: RunFolder, address: Address, node: str | None) -> None:
+def _publish(folder: RunFolder, remote: Remote, node: str | None) -> None:
     """Say where the learner is. Only Ray knows for sure how other machines can reach this one."""
-    for_here = for_others = address
+    for_here = for_others = address = remote.address
     if address.is_wildcard:
         for_here, for_others = (
             address.on(node or host) for host in (LOOPBACK, socket.gethostname())
         )
     write_atomically(folder.address, f"{for_here}\n".encode())
-    log.info("%s%s. Try: corral watch %s", LISTENING, for_others, for_others)
+    tls = "" if remote.tls_ca is None else f" --tls-ca CA.pem --tls-name {remote.tls_name}"
+    log.info("%s%s. Try: corral watch %s%s", LISTENING, for_others, for_others, tls)
 
 
 def _look_after(pool: Pool | None, learner: "Learner") -> None:

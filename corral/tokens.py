@@ -8,10 +8,18 @@ from pathlib import Path
 import click
 
 from trainer_service.core.errors import CorralError
-from trainer_service.transport.tokens import name_of, new_token
+from trainer_service.transport.tokens import TOKEN_VARIABLE, name_of, new_token
 
-TOKEN_VARIABLE = "CORRAL_TOKEN"
 _MAX_LENGTH = 1024
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Expand `~`, which a shell leaves alone after `=`. An unknown user's is left as it is.
+
+    Args:
+        path: Of a token, a certificate or a key.
+    """
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def given_token(file: Path | None) -> str | None:
@@ -27,10 +35,11 @@ def given_token(file: Path | None) -> str | None:
         text = os.environ.get(TOKEN_VARIABLE, "")
         return check_token(text, TOKEN_VARIABLE) if text.strip() else None
     try:
-        with file.expanduser().open(encoding="utf-8-sig", errors="replace") as lines:
+        with user_path(file).open(encoding="utf-8-sig", errors="replace") as lines:
             return check_token(lines.read(2 * _MAX_LENGTH), str(file))
     except OSError as error:
-        raise CorralError(f"Cannot read the token file {file}: {error.strerror}.") from None
+        # Not the path, in case the token itself was given in its place.
+        raise CorralError(f"Cannot read the --token-file: {error.strerror}.") from None
 
 
 def check_token(text: str, source: str) -> str:

@@ -18,7 +18,7 @@ class Player:
 
     Attributes:
         number: As in the name of its log.
-        is_connected: Whether it has ticked since it was last started.
+        is_connected: Whether it has ticked since it was last started or went quiet.
         tick: What it waits for a reply to, if anything.
         ticks: How many it has been replied to.
         lesson: The serial of the last lesson that it was given.
@@ -68,7 +68,8 @@ class Player:
         except PlayerLeftError:
             self.is_connected = False
             raise
-        self.is_connected |= self.tick is not None
+        if self.tick is not None or self.environment.is_quiet:
+            self.is_connected = self.tick is not None
         return self.tick
 
     def must_reset(self, lesson: Lesson) -> bool:

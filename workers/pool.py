@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from trainer_service.core.errors import CorralError
+from trainer_service.transport.tokens import without_token
 from workers import host, quiet_ray
 from workers.log_tail import log_tail
 from workers.plan import PoolNews, PoolPlan
@@ -80,7 +81,7 @@ class Pool:
     def _start(self, plan: PoolPlan) -> None:
         self._plan, self._started_s = plan, time.monotonic()
         self._error: str | None = None
-        environ = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        environ = {**without_token(os.environ), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         if plan.ray_folder is not None:
             environ |= quiet_ray.environment(plan.ray_folder)
         with self._log_file.open("ab") as output:

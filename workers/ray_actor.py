@@ -7,6 +7,7 @@ from pathlib import Path
 
 import ray
 
+from trainer_service.transport.tokens import without_token
 from workers.plan import ClusterPlan, WorkerPlan
 
 
@@ -43,9 +44,11 @@ def _adapt_to_node(plan: WorkerPlan, cluster: ClusterPlan, node: str) -> WorkerP
     for name in cluster.executables:  # Ray unpacks a job without its files' modes.
         path = working_dir / name
         path.chmod(path.stat().st_mode | stat.S_IXUSR)
+    environ = without_token(os.environ)
+    environ.pop("RAY_AUTH_TOKEN", None)
     own = {
         "working_dir": working_dir if working_dir.is_dir() else Path.cwd(),
         "logs": logs if os.access(logs, os.W_OK) else Path(tempfile.mkdtemp(prefix="corral-logs-")),
-        "environ": dict(os.environ),
+        "environ": environ,
     }
     return plan.model_copy(update={"host": node, "players": plan.players.model_copy(update=own)})

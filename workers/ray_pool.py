@@ -152,7 +152,7 @@ class _Crew:
                 cause = placement.explain_wait(late[0], _live_nodes(), ray.available_resources())
                 self._warn(
                     f"{len(late)} of {workers} workers have no place yet. One needs {cause}. The "
-                    "run uses the others meanwhile. Add nodes, or change --num-envs, "
+                    "run goes on without them. Add nodes, or change --num-envs, "
                     "--num-workers, --cpus-per-env or --gpus-per-env."
                 )
                 reported_s = now_s

@@ -1,11 +1,12 @@
 """Short jobs that run on a node and answer in their log. They need only Python itself.
 
-python -m corral.cluster.errands survey BUILD DISTRIBUTION...
+python -m corral.cluster.errands survey FILE DISTRIBUTION...
 python -m corral.cluster.errands send FOLDER PATTERN
 """
 
 import base64
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,13 +20,14 @@ MARK = "corral: "
 """Begins each line of an answer. The last holds `null`."""
 
 
-def _survey(build: str, *distributions: str) -> Iterator[Any]:
+def _survey(file: str, *distributions: str) -> Iterator[Any]:
     versions = {}
     for name in distributions:
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
-    has_build = bool(build) and Path(build).is_file()
-    yield {"python": sys.version_info[:2], "versions": versions, "has_build": has_build}
+    # A build may be named without its suffix.
+    has_file = any(os.path.isfile(os.path.expanduser(file + end)) for end in ("", ".x86_64"))  # noqa: PTH111, PTH113
+    yield {"python": sys.version_info[:2], "versions": versions, "has_file": has_file}
 
 
 def _send(folder: str, pattern: str) -> Iterator[Any]:

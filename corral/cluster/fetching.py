@@ -3,8 +3,8 @@
 import base64
 from pathlib import Path
 
-from corral.cluster.jobs import Cluster, node_of
-from corral.cluster.submitting import FOLDER, RUN_ID
+from corral.cluster.history import node_with_results, past_jobs
+from corral.cluster.jobs import Cluster
 from trainer_service.core.errors import CorralError
 from trainer_service.core.parcels import Piece, unpack
 
@@ -22,23 +22,17 @@ def fetch_results(address: str, name: str, output: Path, *, whole_run: bool) -> 
         CorralError: There is no such job, or it has saved nothing that can be reached.
     """
     cluster = Cluster(address)
-    ours = [(job, job.metadata) for job in cluster.jobs() if FOLDER in (job.metadata or {})]
-    matches = (
-        (node_of(job), about[FOLDER])
-        for job, about in ours
-        if about and name in (job.submission_id, about[RUN_ID]) and node_of(job)
-    )
-    node, folder = next(matches, (None, ""))
-    if node is None:
-        known = ", ".join(sorted({about[RUN_ID] for _, about in ours if about})) or "none"
+    jobs = past_jobs(cluster)
+    job = next((job for job in jobs if name in (job.job_id, job.run_id)), None)
+    if job is None:
+        known = ", ".join(sorted({job.run_id for job in jobs})) or "none"
         raise CorralError(f"No job or run called {name!r} has started there. Its runs: {known}.")
 
     # With that node gone, a disk that the head shares is the only hope.
-    is_alive = node in (each.address for each in cluster.nodes())
-    pattern = "**/*" if whole_run else "*.onnx"
-    answers = cluster.run_errand("send", folder, pattern, node=node if is_alive else None)
+    node = node_with_results(cluster, jobs, job.folder)
+    answers = cluster.run_errand("send", job.folder, "**/*" if whole_run else "*.onnx", node=node)
     pieces = (Piece(path, base64.b64decode(data)) for path, data in answers)
     if paths := unpack(pieces, output, models_only=not whole_run):
         return paths
-    where = node if is_alive else f"the head, and the learner's node {node} is gone"
-    raise CorralError(f"Nothing has been saved in {folder} on {where}.")
+    where = node or f"the head, and the learner's node {job.node} is gone"
+    raise CorralError(f"Nothing has been saved in {job.folder} on {where}.")

@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from corral.cluster import errands
 from corral.cluster.package import new_package
@@ -193,15 +192,6 @@ class Cluster:
             raise CorralError(
                 f"The Ray cluster at {self.address} cannot be used: {error}"
             ) from None
-
-
-def node_of(job: JobDetails) -> str | None:
-    """Return the address of the node on which a job's learner ran, if it ever started.
-
-    Args:
-        job: Any.
-    """
-    return urlsplit(job.driver_agent_http_address or "").hostname
 
 
 async def _next(chunks: Any) -> str | None:

@@ -3,9 +3,10 @@
 import os
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
+from itertools import filterfalse
 from pathlib import Path
 
 from trainer_service.core.errors import CorralError
@@ -39,7 +40,7 @@ class Package:
         self._zip = zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED)
         root = Path(__file__).parents[2]
         for name in _OWN_PACKAGES:
-            self.add_files(root, files_in(root / name, skip=("__pycache__",)), under=".")
+            self.add_files(root, files_in(root / name, is_not_source), under=".")
         release = version("corral")
         metadata = f"Metadata-Version: 2.1\nName: corral\nVersion: {release}\n"
         self.add_text(f"corral-{release}.dist-info/METADATA", metadata)
@@ -104,18 +105,24 @@ def new_package() -> Iterator[Package]:
             package.finish()
 
 
-def files_in(folder: Path, skip: Iterable[str] = ()) -> Iterator[Path]:
-    """List all files below a folder, through links too, but none that are hidden.
+def files_in(folder: Path, is_left_out: Callable[[Path], bool]) -> Iterator[Path]:
+    """List the files below a folder, through links too.
 
     Args:
         folder: Where to start.
-        skip: Patterns for other files and folders to leave out.
+        is_left_out: Asked of each file and folder.
     """
-    patterns = (".*", *skip)
-    for entry in sorted(folder.iterdir()):
-        if any(map(entry.match, patterns)):
-            continue
+    for entry in filterfalse(is_left_out, sorted(folder.iterdir())):
         if entry.is_file():
             yield entry
         elif entry.is_dir() and not folder.resolve().is_relative_to(entry.resolve()):
-            yield from files_in(entry, skip)
+            yield from files_in(entry, is_left_out)
+
+
+def is_not_source(path: Path) -> bool:
+    """Say whether a Python package can do without a file or a folder.
+
+    Args:
+        path: Inside it.
+    """
+    return path.name == "__pycache__" or path.name.startswith(".")

@@ -7,10 +7,11 @@ from typing import Any
 
 import yaml
 
-from corral.cluster.package import Package, files_in
+from corral.cluster.package import Package, files_in, is_not_source
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.demos.library import read_recordings
+from trainer_service.transport.tokens import name_of
 from workers.envs.registry import is_build
 from workers.envs.unity.executable import NoBuildError, find_executable
 
@@ -18,7 +19,16 @@ log = logging.getLogger(__name__)
 
 CONFIG = "config.yaml"
 # Unity's own names for what a build does not need, then what should never leave the machine.
-_NOT_OF_A_BUILD = ("*_DoNotShip", "*_BackUpThisFolder_*", "results", "*.pem", "*.key")
+_NOT_OF_A_BUILD = (
+    "*_DoNotShip",
+    "*_BackUpThisFolder_*",
+    "results",
+    ".*",
+    "token",
+    "*.pem",
+    "*.key",
+)
+_MAX_TOKEN_FILE_BYTES = 128
 
 
 def find_local_build(env_path: str) -> Path | None:
@@ -37,7 +47,6 @@ def find_local_build(env_path: str) -> Path | None:
     except NoBuildError:
         if not env_path.startswith(("/", "~")):
             raise
-    log.info("%s is not on this machine, so every node must have it.", env_path)
     return None
 
 
@@ -57,7 +66,18 @@ def ship_build(package: Package, executable: Path, secrets: Collection[Path]) ->
     if Path.home().resolve().is_relative_to(folder.resolve()):
         raise CorralError(f"A build is shipped with its folder, so move it out of {folder}.")
     private = {path.resolve() for path in secrets}
-    files = [file for file in files_in(folder, _NOT_OF_A_BUILD) if file.resolve() not in private]
+
+    def is_left_out(path: Path) -> bool:
+        is_games = path.relative_to(folder).parts[0].endswith("_Data")
+        is_unwanted = not is_games and (any(map(path.match, _NOT_OF_A_BUILD)) or _holds_token(path))
+        if verdict := is_unwanted or path.resolve() in private:
+            log.info("Leaving out %s.", path)
+        return verdict
+
+    try:
+        files = list(files_in(folder, is_left_out))
+    except OSError as error:
+        raise CorralError(f"Cannot ship {error.filename}: {error.strerror}.") from None
     log.info("Packing %s, with %d file(s).", folder, len(files))
     package.add_files(folder, files, under="build")
     return f"build/{executable.name}"
@@ -76,7 +96,7 @@ def ship_gym_module(package: Package, env_path: str) -> None:
             if (here / f"{top}.py").is_file():
                 package.add_files(here, [here / f"{top}.py"], under=".")
             elif top.isidentifier() and (here / top).is_dir():
-                package.add_files(here, files_in(here / top, ("__pycache__",)), under=".")
+                package.add_files(here, files_in(here / top, is_not_source), under=".")
 
 
 def ship_settings(package: Package, settings: RunSettings, env_path: str) -> None:
@@ -104,6 +124,11 @@ def ship_settings(package: Package, settings: RunSettings, env_path: str) -> Non
                     shipped[path] = _ship_input(package, path, f"inputs/{len(shipped)}")
                 _set(section, keys, shipped[path])
     package.add_text(CONFIG, yaml.safe_dump(data, sort_keys=False))
+
+
+def _holds_token(path: Path) -> bool:
+    is_small = path.is_file() and path.stat().st_size <= _MAX_TOKEN_FILE_BYTES
+    return is_small and bool(name_of(path.read_text("utf-8-sig", errors="replace").strip()))
 
 
 def _ship_input(package: Package, path: Path, under: str) -> str:

@@ -8,26 +8,24 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
-from ray.job_submission import JobDetails
 
 from corral.cluster import shipping
-from corral.cluster.jobs import A_SLIVER, Cluster, node_of
+from corral.cluster.history import FOLDER, RUN_ID, node_with_results, past_jobs
+from corral.cluster.jobs import A_SLIVER, Cluster
 from corral.cluster.manifest import Manifest
 from corral.cluster.package import Package, TooLargeError, new_package
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.address import Address
 from trainer_service.transport.tokens import Lock
+from workers.envs.registry import is_build
 
 log = logging.getLogger(__name__)
-
-RUN_ID, FOLDER = "corral_run_id", "corral_folder"
-"""The keys of a job's metadata."""
 
 _BUILT_IN_RESOURCES = {"CPU", "GPU", "memory", "object_store_memory"}
 _MANIFEST = "manifest.json"
 _OLDEST_PYTHON = [3, 11]
-_INSTALL_PATIENCE_S = 1800
+_INSTALL_PATIENCE_S = 900  # after which Ray gives up on a pending job in any case
 _SAVE_PATIENCE_S = 300  # Ray's default kills a stopped job after 3 s.
 
 
@@ -39,6 +37,7 @@ class Submission(NamedTuple):
         flags: corral's own, for `corral train` on the cluster.
         lock: Recognises the run's token.
         learner_resources: What the learner's node must have.
+        waits_for_node: Submit even if no node has that yet.
         secrets: Files that must not be shipped.
     """
 
@@ -46,6 +45,7 @@ class Submission(NamedTuple):
     flags: Sequence[str]
     lock: Lock
     learner_resources: Sequence[str]
+    waits_for_node: bool
     secrets: Collection[Path]
 
 
@@ -79,7 +79,11 @@ def submit(cluster: Cluster, submission: Submission) -> str:
     resources, gpus = _place_learner(cluster, submission, folder)
     needed = _requirements(env_path)
     names = (requirement.name for requirement in needed)
-    (survey,) = cluster.run_errand("survey", str(build or ""), *names)
+    (survey,) = cluster.run_errand("survey", str(build or env_path), *names)
+    if build is None and is_build(env_path) and not survey["has_file"]:
+        log.warning(
+            "%s is neither here nor on the head. Workers fail where it is missing.", env_path
+        )
     runtime_env = _runtime_env(survey, needed)
     if "pip" in runtime_env:
         _install_in_turn(cluster, runtime_env)
@@ -110,7 +114,7 @@ def submit(cluster: Cluster, submission: Submission) -> str:
 
     if build is not None:
         with new_package() as package:
-            if shipped := _try_to_ship(package, build, submission.secrets, survey["has_build"]):
+            if shipped := _try_to_ship(package, build, submission.secrets, survey["has_file"]):
                 return start(package, shipped)
     with new_package() as package:
         return start(package, str(build or env_path))
@@ -148,33 +152,29 @@ def _place_learner(
     nodes, wanted = cluster.nodes(), list(submission.learner_resources)
     if _BUILT_IN_RESOURCES.intersection(wanted):
         raise CorralError("--learner-resource takes a custom one. For a GPU: --torch-device cuda.")
-    earlier = [job for job in cluster.jobs() if (job.metadata or {}).get(FOLDER) == folder]
-    if live := next((job for job in earlier if not job.status.is_terminal()), None):
+    jobs = past_jobs(cluster)
+    if live := next((job for job in jobs if job.folder == folder and job.is_live), None):
         raise CorralError(
-            f"This run is still live as the job {live.submission_id}. Stop it, or choose another "
-            "--run-id."
+            f"This run is still live as the job {live.job_id}. Stop it, or choose another --run-id."
         )
-    # Without a shared disk, only that node has the results to resume, or to protect.
-    if not wanted and (before := _last_node(earlier)) in [node.address for node in nodes]:
-        wanted = [f"node:{before}"]
-
+    home = node_with_results(cluster, jobs, folder)
+    if home and not wanted:
+        wanted = [f"node:{home}"]
     fitting = [node for node in nodes if all(name in node.resources for name in wanted)]
-    if not fitting:
-        known = sorted({name for node in nodes for name in node.resources} - _BUILT_IN_RESOURCES)
-        log.warning(
-            "No node has %s, so the job will wait for one. The nodes have: %s.",
-            *(" and ".join(wanted), ", ".join(known)),
-        )
+    if home and [node.address for node in fitting] != [home]:
+        log.warning("This run was on %s. Another node has its results only by a shared disk.", home)
+
     device = submission.settings.torch_settings.device or ""
     has_gpu = any(node.resources.get("GPU", 0) >= 1 for node in fitting)
-    if device.startswith("cuda") and fitting and not has_gpu:
-        log.warning("No node for the learner has a GPU, so the job will wait for one.")
     uses_gpu = device.startswith("cuda") or (has_gpu and not device)
+    # Ray cannot stop a job that has no node yet, so a typo must not get that far.
+    if not (submission.waits_for_node or (has_gpu if uses_gpu else fitting)):
+        known = sorted({name for node in nodes for name in node.resources} - _BUILT_IN_RESOURCES)
+        raise CorralError(
+            f"No node has {' and '.join(wanted + ['a GPU'] * uses_gpu)} for the learner. The nodes "
+            f"have: {', '.join(known)}. If an autoscaler will add one, give --wait-for-node."
+        )
     return dict.fromkeys(wanted, A_SLIVER), int(uses_gpu)
-
-
-def _last_node(jobs: Sequence[JobDetails]) -> str | None:
-    return next(filter(None, map(node_of, jobs)), None)
 
 
 def _requirements(env_path: str) -> list[Requirement]:

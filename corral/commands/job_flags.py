@@ -12,13 +12,14 @@ from corral.commands import mlagents_flags
 from corral.door import DEFAULT_PORT
 from corral.job import Access, Crew, Job
 from corral.obstacles import refuse_if_nothing_can_train
-from corral.tokens import TOKEN_VARIABLE
+from corral.tokens import user_path
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.transport.address import Address
 from trainer_service.transport.tls import Identity
+from trainer_service.transport.tokens import TOKEN_VARIABLE, without_token
 from workers.envs.registry import kind_of
 from workers.envs.unity.environment import EDITOR_PORT
 from workers.plan import ClusterPlan
@@ -139,7 +140,8 @@ def read_job(values: Values, environ: Mapping[str, str] | None) -> Job:
         listen=None if values["listen"] is None else Address.parse(values["listen"]),
         token_file=values["token_file"],
         lock=manifest.lock if manifest else None,
-        identity=values["tls_cert"] and Identity(Path(values["tls_cert"]), Path(values["tls_key"])),
+        identity=values["tls_cert"]
+        and Identity(user_path(values["tls_cert"]), user_path(values["tls_key"])),
         metrics_port=values["metrics_port"],
     )
     crew = None if environ is None else _read_crew(values, settings, environ, manifest)
@@ -183,15 +185,6 @@ def check_crew(values: Values, settings: RunSettings, *, on_cluster: bool) -> No
     for message, is_made in mistakes.items():
         if is_made:
             raise CorralError(message)
-
-
-def without_token(environ: Mapping[str, str]) -> dict[str, str]:
-    """Return the environment variables for players, which have no use for the run's token.
-
-    Args:
-        environ: The user's.
-    """
-    return {name: value for name, value in environ.items() if name != TOKEN_VARIABLE}
 
 
 def _resuming_if_possible(settings: RunSettings) -> RunSettings:

@@ -38,6 +38,9 @@ _PASSED_ON = (*job_flags.LEARNER, *job_flags.CREW)
             metavar="NAME",
             help="Put the learner on a node with this Ray resource, such as node:10.0.0.5.",
         ),
+        click.Option(
+            ["--wait-for-node"], is_flag=True, help="Submit even if no node suits the learner yet."
+        ),
         *mlagents_flags.options(),
         *job_flags.READ_HERE,
         *_PASSED_ON,
@@ -46,13 +49,20 @@ _PASSED_ON = (*job_flags.LEARNER, *job_flags.CREW)
     help="Ship CONFIG, its demos and the build to a Ray cluster, train there, and follow the log. "
     "--results-dir, --tls-cert and --tls-key are paths on the learner's node.",
 )
-def submit(address: str, no_wait: bool, learner_resources: tuple[str, ...], **values: Any) -> None:
+def submit(
+    address: str,
+    no_wait: bool,
+    learner_resources: tuple[str, ...],
+    wait_for_node: bool,
+    **values: Any,
+) -> None:
     """Start a job.
 
     Args:
         address: Of the Jobs API.
         no_wait: Leave once the learner's address is known.
         learner_resources: What its node must have.
+        wait_for_node: Leave it to an autoscaler to add one.
         **values: The file and the flags of `corral train`.
     """
     settings = job_flags.read_settings(values)
@@ -61,6 +71,8 @@ def submit(address: str, no_wait: bool, learner_resources: tuple[str, ...], **va
     RunFolder(options.results_dir, options.run_id)  # These two only check.
     if values["listen"] is not None:
         Address.parse(values["listen"])
+    if not all(values[key][0] in "/~" for key in ("tls_cert", "tls_key") if values[key]):
+        raise CorralError("--tls-cert and --tls-key are not shipped. Give full paths on the node.")
     token = given_token(values["token_file"])
 
     from corral.cluster import jobs, submitting  # These import Ray.
@@ -72,7 +84,12 @@ def submit(address: str, no_wait: bool, learner_resources: tuple[str, ...], **va
         log.info("The run's token is in %s, where later commands on this machine find it.", file)
     secrets = [values["token_file"]] if values["token_file"] else []
     submission = submitting.Submission(
-        settings, list(_words(values)), Lock.opened_by(token), learner_resources, secrets
+        settings,
+        list(_words(values)),
+        Lock.opened_by(token),
+        learner_resources,
+        wait_for_node,
+        secrets,
     )
     job_id = submitting.submit(cluster, submission)
     log.info("Job: %s", job_id)

@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from corral.client import Client
-from corral.tokens import TOKEN_VARIABLE, given_token
+from corral.tokens import given_token
 from trainer_service.core.errors import CorralError
 from trainer_service.learner.run_folder import RunFolder
+from trainer_service.transport.tokens import TOKEN_VARIABLE
 
 _FILE = click.Path(path_type=Path, readable=False)
 
@@ -62,8 +63,6 @@ def connect(run: str, credentials: Mapping[str, Any]) -> Client:
         run = address
     elif ":" not in run:
         raise CorralError(f"{run!r} is neither a run's folder nor an address like 127.0.0.1:7600.")
-    if credentials["tls_name"] and not credentials["tls_ca"]:
-        raise CorralError("--tls-name needs --tls-ca.")
     token = given_token(credentials["token_file"])
     return Client(run, token=token, tls_ca=credentials["tls_ca"], tls_name=credentials["tls_name"])
 

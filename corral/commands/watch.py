@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -13,7 +14,7 @@ from rich.live import Live
 from rich.text import Text
 
 from corral import chart
-from corral.client import NoAnswerError
+from corral.client import Client, NoAnswerError, SlowAnswerError
 from corral.commands import target
 from corral.reports import describe_state
 from corral.terminal import describe_progress, printable
@@ -62,8 +63,15 @@ def watch(run: str, interval_s: float, **credentials: Any) -> None:
                 else:
                     console.print(picture, end="\n\n")
                 time.sleep(interval_s)
-                stats = client.stats(stats.cursor)
+                stats = _next_stats(client, stats)
         click.echo("The run has ended, or no longer answers.")
+
+
+def _next_stats(client: Client, last: RunStats) -> RunStats:
+    try:
+        return client.stats(last.cursor)
+    except SlowAnswerError:
+        return replace(last, state="not answering", history=[])
 
 
 def draw(stats: RunStats, curves: Curves, console: Console) -> Text:

@@ -17,6 +17,7 @@ from corral.terminal import show_logs
 from trainer_service.config.loading import load_configuration
 from trainer_service.core.conversation import Notice
 from trainer_service.core.errors import CorralError
+from trainer_service.transport.tokens import without_token
 from workers.envs.registry import is_build, kind_of
 from workers.plan import PlayerPlan, WorkerPlan
 
@@ -59,7 +60,7 @@ def worker(context: click.Context, /, learner: str, log_dir: Path | None, **valu
     show_logs(debug=values["debug"])
     settings = load_configuration(None, mlagents_flags.overrides(values)).settings
     env = settings.env_settings
-    players = PlayerPlan.of(settings, Path(), Path.cwd(), job_flags.without_token(context.obj))
+    players = PlayerPlan.of(settings, Path(), Path.cwd(), without_token(context.obj))
     kind_of(env.env_path).check(players)
     with target.connect(learner, values) as client, catching_signals() as stop:
         if _wait_for_run(client, stop):

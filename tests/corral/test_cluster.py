@@ -106,12 +106,13 @@ def test_a_job_says_what_it_waits_for_trains_meanwhile_and_saves_when_ray_stops_
     assert read_description(checkpoint).step >= 2000
 
 
-def test_a_learner_that_has_no_place_is_reported(cluster):
-    submitted = cluster.start(
-        *("submit", "endless.yaml", "--address", cluster.address, "--env", "builtin:ball"),
-        *("--learner-resource", "accelerator_type:H9"),
-    )
-    submitted.wait_to_say(f"No node has accelerator_type:H9, .* node:{SECOND}")
+def test_a_learner_that_has_no_place_is_refused_or_reported(cluster):
+    line = "submit", "endless.yaml", "--address", cluster.address, "--env", "builtin:ball"
+    line += "--learner-resource", "accelerator_type:H9"
+    code, output = cluster.run(*line)
+    assert code == 1
+    assert re.search(f"Error: No node has accelerator_type:H9 .* node:{SECOND}", output)
+    submitted = cluster.start(*line, "--wait-for-node")
     submitted.wait_to_say("is waiting for a node with accelerator_type:H9")
     submitted.process.send_signal(signal.SIGINT)
     assert (submitted.finish(), "The job goes on" in submitted.output) == (0, True)

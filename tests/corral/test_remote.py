@@ -11,7 +11,15 @@ import pytest
 from tests.support.knock import all_refused
 from tests.support.network import Namespace, can_isolate, make_certificates
 from tests.support.player import read_diary
-from tests.support.processes import ENDLESS, ROOT, TEST_PLAYER, free_port, make_build, wait_until
+from tests.support.processes import (
+    CORRAL,
+    ENDLESS,
+    ROOT,
+    TEST_PLAYER,
+    free_port,
+    make_build,
+    wait_until,
+)
 from workers.scenes.catalog import SCENES, find_config
 
 
@@ -139,6 +147,17 @@ def test_a_worker_on_another_machine_trains_over_tls_with_a_token(commands, tmp_
     assert not [
         path for path in tmp_path.rglob("*") if path.is_file() and secret in path.read_bytes()
     ]
+
+
+def test_a_launched_player_never_sees_the_token(commands, tmp_path):
+    (tmp_path / "short.yaml").write_text(ENDLESS.replace("1e9", "100"))
+    build = make_build(
+        tmp_path, ["sh", "-c", 'env > seen; exec "$@"', "sh", *CORRAL, "play", "ball"]
+    )
+    line = "train", "short.yaml", "--env", build, "--num-workers", 0
+    commands.succeed(*line, environ={"CORRAL_TOKEN": "hunter2"})
+    seen = (tmp_path / "seen").read_text()
+    assert ("HOME=" in seen, "hunter2" in seen) == (True, False)
 
 
 def test_train_does_without_a_ray_that_fails_to_start(commands, tmp_path):

@@ -3,11 +3,14 @@
 import os
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from corral.cluster import package, shipping
+from corral.cluster.history import PastJob, node_with_results
+from corral.cluster.jobs import Node
 from corral.cluster.package import TooLargeError, new_package
 from corral.cluster.submitting import results_dir
 from tests.support.data import make_spec
@@ -15,28 +18,30 @@ from tests.support.demos import record, write_demo
 from tests.support.in_process import run_settings
 from tests.support.processes import make_build
 from trainer_service.core.errors import CorralError
+from trainer_service.transport.tokens import new_token
 
 
 def test_a_build_goes_with_its_data_and_without_what_is_private(tmp_path):
     build = make_build(tmp_path, ["true"])
     names = (
-        "Game_Data/level0",
+        "Game_Data/results/licence.key",
         "Game_BurstDebugInformation_DoNotShip/a",
         ".git/HEAD",
-        "token",
+        "secret",
         "key.pem",
     )
     for name in (*names, "results/old/Ball.onnx"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("x")
+    (tmp_path / "copied").write_text(new_token() + "\n")
     (tmp_path / ".gitignore").write_text("*")
     (tmp_path / "Game_Data/loop").symlink_to(tmp_path)
     with new_package() as job:
-        assert shipping.ship_build(job, build, [tmp_path / "token"]) == "build/Game.x86_64"
+        assert shipping.ship_build(job, build, [tmp_path / "secret"]) == "build/Game.x86_64"
         shipped = zipfile.ZipFile(job.finish()).namelist()
     assert [n for n in shipped if n.startswith("build")] == [
         "build/Game.x86_64",
-        "build/Game_Data/level0",
+        "build/Game_Data/results/licence.key",
     ]
     assert job.executables == ["build/Game.x86_64"]
     assert {"corral/__main__.py", "workers/scenes/ball.yaml"} < set(shipped)
@@ -98,3 +103,15 @@ def test_the_settings_point_at_the_shipped_demos(tmp_path):
 )
 def test_results_are_never_in_the_jobs_working_folder(tmp_path, given, there):
     assert str(results_dir(run_settings(tmp_path, options={"results_dir": given}))) == there
+
+
+@pytest.mark.parametrize(
+    ("tried", "expected"), [("BA", "A"), ("AB", "A"), ("XB", "B"), ("X", None), ("", None)]
+)
+def test_a_job_that_failed_on_another_node_does_not_hide_the_results(tried, expected):
+    cluster = SimpleNamespace(
+        nodes=lambda: [Node("A", {}), Node("B", {})],
+        run_errand=lambda *_, node: [{"has_file": node == "A"}],
+    )
+    jobs = [PastJob("job", "run", "~/run", node, is_live=False) for node in tried]
+    assert node_with_results(cluster, jobs, "~/run") == expected

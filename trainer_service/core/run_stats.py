@@ -107,7 +107,7 @@ class PlayerStats:
 
     Attributes:
         number: As in the name of its log.
-        connected: False until its first step, and after it has left or been lost.
+        connected: False until its first step, and after it has left, gone quiet or been lost.
         steps: Agent decisions since its worker joined.
         steps_per_s: Over the last 30 seconds.
         restarts: How often its worker has started it again.

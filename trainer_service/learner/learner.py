@@ -291,7 +291,8 @@ class Learner:
             elif not self._is_stopping and self.error is None:
                 others = ", ".join(sorted(self._unfinished))
                 log.info(
-                    "%s has finished, and plays on while %s trains.", trainer.spec.name, others
+                    "%s has finished, and plays on until %s has too, or until the run is stopped.",
+                    *(trainer.spec.name, others),
                 )
 
     def _left_unfinished(self) -> set[str]:

@@ -42,12 +42,14 @@ class Remote:
         token: The run's, if it has one.
         tls_ca: The certificates to trust, in PEM. Without them the connection is not encrypted.
         tls_name: The name to expect in its certificate, if that is not the address's host.
+        is_direct: Ignore `https_proxy` and the like, as is always done for loopback.
     """
 
     address: Address
     token: str | None = field(default=None, repr=False)
     tls_ca: str | None = None
     tls_name: str | None = None
+    is_direct: bool = False
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
@@ -116,7 +118,7 @@ def open_channel(remote: Remote, *, keepalive: bool = True) -> grpc.Channel:
     options: list[tuple[str, int | str]] = [*_SHARED_OPTIONS, *_CLIENT_OPTIONS]
     if keepalive:
         options += _KEEPALIVE_OPTIONS
-    if address.is_loopback:
+    if remote.is_direct or address.is_loopback:
         options.append(("grpc.enable_http_proxy", 0))
     if remote.tls_ca is None:
         return grpc.insecure_channel(str(address), options)

@@ -4,14 +4,25 @@ import hashlib
 import hmac
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+TOKEN_VARIABLE = "CORRAL_TOKEN"
 AUTHORIZATION = "authorization"
 TOKEN_NAME = "corral-token-name"
 """The metadata in which a refusal says which of its tokens the caller should try."""
 
 _GENERATED = re.compile(r"(corral-[0-9a-f]{16})\.[\w-]{43}")
+
+
+def without_token(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment variables for a process that has no use for the run's token.
+
+    Args:
+        environ: Those of this one.
+    """
+    return {name: value for name, value in environ.items() if name != TOKEN_VARIABLE}
 
 
 def new_token() -> str:

@@ -44,6 +44,9 @@ class Setup:
 class Environment(Protocol):
     """A simulation that shows a tick, waits for the reply, and goes on. Only `close` may block."""
 
+    is_quiet: bool = False
+    """Someone else's player has stopped calling, without a word: it is paused, or it crashed."""
+
     def poll(self) -> Tick | None:
         """Return the next tick if it has come. It must be replied to before the next call.
 

@@ -148,7 +148,7 @@ def test_a_resumed_run_waits_for_an_unfinished_behavior_that_comes_late(first_ru
     late = settings.checkpoint_settings.results_dir / "ppo/Late/Late-5.safetensors"
     write_checkpoint(late, unfinished, {})
     with running(settings) as run:
-        run.wait_for(lambda: "Ferry has finished, and plays on while Late trains" in caplog.text)
+        run.wait_for(lambda: "Ferry has finished, and plays on until Late has too" in caplog.text)
         assert not run.learner.is_over.is_set()
 
 

@@ -70,8 +70,9 @@ def test_each_way_of_not_getting_in_has_its_message(site, tmp_path):
         ({"token": TOKEN}, "If it uses TLS, give --tls-ca"),
         (trusting, "needs a token"),
         (trusting | {"token": "wrong"}, "refuses this token"),
-        (trusting | {"token": TOKEN, "tls_name": "other.test"}, "(?i)hostname|peer name"),
-        ({"token": TOKEN, "tls_ca": tmp_path / "ca.pem"}, "(?i)certificate"),
+        (trusting | {"token": TOKEN, "tls_name": "other.test"}, "with --tls-name"),
+        ({"token": TOKEN, "tls_ca": tmp_path / "ca.pem"}, "is not trusted"),
+        ({"tls_name": "learner.test"}, "needs --tls-ca"),
         ({"tls_ca": folder / "key.pem"}, "holds no certificate"),
     ]:
         with (

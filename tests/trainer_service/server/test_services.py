@@ -14,6 +14,7 @@ from tests.support.in_process import run_settings, running
 from trainer_service.core.conversation import Hello, Report
 from trainer_service.messages.rollout import encode_request
 from trainer_service.server.port import listening
+from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import AddressUnavailableError, Remote, open_channel
 from trainer_service.transport.methods import ROLLOUT
 from workers.link import LearnerLink
@@ -91,6 +92,16 @@ def test_the_client_ignores_a_proxy_for_loopback(run, monkeypatch):
     monkeypatch.delenv("no_proxy", raising=False)
     with Client(str(run.address)) as client:
         assert client.stats().state == "training"
+
+
+def test_a_runs_own_workers_ignore_a_proxy_for_any_address(monkeypatch):
+    options = []
+    monkeypatch.setattr(
+        grpc, "insecure_channel", lambda _address, given: options.append(dict(given))
+    )
+    for is_direct in (False, True):
+        open_channel(Remote(Address("learner.test", 1), is_direct=is_direct))
+    assert [each.get("grpc.enable_http_proxy") for each in options] == [None, 0]
 
 
 def test_two_learners_never_share_a_port(run):

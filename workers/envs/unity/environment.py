@@ -98,7 +98,7 @@ class UnityEnvironment(Environment):
             self._listener.answer(self._codec.encode(first, self._setup.engine))
             self._answered_s = time.monotonic()
         else:
-            tick = self._codec.decode(request)
+            tick, self.is_quiet = self._codec.decode(request), False
             if not self._has_ticked:
                 self._has_ticked, tick = True, replace(tick, is_first=True)
             return tick
@@ -127,7 +127,7 @@ class UnityEnvironment(Environment):
         if self._process is None:
             # Someone may take any time to press Play, or pause at a breakpoint.
             if silent_s > _EDITOR_SILENCE_S and self._owes_a_call:
-                self._owes_a_call = False
+                self._owes_a_call, self.is_quiet = False, True
                 self._setup.notify(Notice(_EDITOR_IS_SILENT))
             return
         if silent_s > _SUSPICIOUS_SILENCE_S and (code := self._process.exit_code()) is not None:
