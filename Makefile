@@ -6,7 +6,7 @@ STUBS := trainer_service/messages/generated
 GENERATOR := grpcio-tools==1.68.1
 BUF := npx --yes @bufbuild/buf@1.76.0
 
-.PHONY: install run test lint format proto check-proto
+.PHONY: install run test chaos soak lint format proto check-proto
 
 install: .venv/installed
 
@@ -20,6 +20,9 @@ run: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadscope
+
+chaos soak: install
+	$(BIN)/pytest --capture no --timeout 1800 tests/endurance/$@.py
 
 lint: install
 	$(BIN)/ruff check

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import grpc
 
-from corral.job import Access
+from corral.job import Access, Job
 from corral.tokens import given_token, keep_token
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.server.port import listening
@@ -40,26 +40,33 @@ class Door(NamedTuple):
 
 
 @contextmanager
-def opening_door(access: Access, folder: RunFolder, *, to_cluster: bool) -> Iterator[Door]:
+def opening_door(job: Job, folder: RunFolder) -> Iterator[Door]:
     """Hold the ports.
 
     Args:
-        access: The user's wishes.
-        folder: The run's, by which a generated token is found again after a resume.
-        to_cluster: Whether other nodes must get in, which changes the default address.
+        job: The user's wishes. On a cluster other nodes must get in, which changes the default.
+        folder: The run's, by which its port and a generated token are found again after a resume.
 
     Raises:
         CorralError: A port, the token or the certificate cannot be had.
     """
+    access, to_cluster = job.access, job.crew is not None and job.crew.cluster is not None
     address = access.listen or Address(EVERYWHERE if to_cluster else LOOPBACK, DEFAULT_PORT)
+    may_choose = access.listen is None or address.port == 0
+    last_port = (
+        folder.last_port() if may_choose and job.settings.checkpoint_settings.resume else None
+    )
+    address = address._replace(port=last_port or address.port)
     lock, identity = access.lock or _choose_lock(access, address, folder), access.identity
     # The run's own workers get a token that dies with it, so the user's goes nowhere.
     own_token = None if lock is None else new_token()
     if lock is not None and own_token is not None:
         lock = lock.also_opened_by(own_token)
     with ExitStack() as stack:
-        port = listening(address, lock, identity, or_any_port=access.listen is None)
+        port = listening(address, lock, identity, or_any_port=may_choose)
         server, address = stack.enter_context(port)
+        if last_port not in (None, address.port):
+            log.warning("Port %d is taken, so the run's earlier workers cannot rejoin.", last_port)
         remote = Remote(address, own_token, is_direct=True)
         if identity is not None:
             remote = replace(

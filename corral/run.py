@@ -66,13 +66,13 @@ def run_job(
     _check_sources(settings, folder)
 
     with ExitStack() as stack:
-        door = stack.enter_context(opening_door(job.access, folder, to_cluster=on_cluster))
+        door = stack.enter_context(opening_door(job, folder))
         stack.enter_context(folder.claim(options))
         pool = None
         if crew is not None:
             plan = _plan_pool(_plan_players(settings, crew, folder), crew, door.remote, sizes)
             pool = stack.enter_context(closing(Pool(plan, folder.logs / "workers.log")))
-        learner = _start_learner(stack, job, sizes, door, writers)
+        learner = _start_learner(stack, job, folder, sizes, door, writers)
         log.info("Results: %s. Seed: %d.", folder.path, settings.env_settings.seed)
 
         is_published = False
@@ -84,7 +84,7 @@ def run_job(
             if stop.received is not None:
                 log.info("Received %s. Saving, then stopping.", stop.received.name)
                 break
-            _look_after(pool, learner)
+            _look_after(pool, learner, folder)
             show(learner.stats())
     if learner.error is not None:
         raise learner.error
@@ -130,7 +130,12 @@ def _check_sources(settings: RunSettings, folder: RunFolder) -> None:
 
 
 def _start_learner(
-    stack: ExitStack, job: Job, sizes: Sizes, door: Door, writers: Sequence[StatsWriter]
+    stack: ExitStack,
+    job: Job,
+    folder: RunFolder,
+    sizes: Sizes,
+    door: Door,
+    writers: Sequence[StatsWriter],
 ) -> "Learner":
     # These take seconds to import, which Ray is using to start.
     import torch
@@ -146,7 +151,7 @@ def _start_learner(
         "Cores: %d. Learner: %s, %d torch thread(s). %s",
         *(sizes.cores, device, sizes.learner_threads, _describe_crew(job, sizes)),
     )
-    learner = Learner(job.settings, device, lockstep=job.lockstep, writers=writers)
+    learner = Learner(job.settings, folder, device, lockstep=job.lockstep, writers=writers)
     stack.callback(learner.close)
     serve(door.server, learner, door.metrics)
     return learner
@@ -168,13 +173,19 @@ def _publish(folder: RunFolder, remote: Remote, node: str | None) -> None:
         for_here, for_others = (
             address.on(node or host) for host in (LOOPBACK, socket.gethostname())
         )
-    write_atomically(folder.address, f"{for_here}\n".encode())
+    try:
+        write_atomically(folder.port, f"{address.port}\n".encode())
+        write_atomically(folder.address, f"{for_here}\n".encode())
+    except OSError as error:
+        log.warning("Cannot write the learner's address to %s: %s.", folder.logs, error.strerror)
     tls = "" if remote.tls_ca is None else f" --tls-ca CA.pem --tls-name {remote.tls_name}"
     log.info("%s%s. Try: corral watch %s%s", LISTENING, for_others, for_others, tls)
 
 
-def _look_after(pool: Pool | None, learner: "Learner") -> None:
+def _look_after(pool: Pool | None, learner: "Learner", folder: RunFolder) -> None:
     try:
+        if not folder.lease.is_ours():
+            raise CorralError("Another learner has taken the run over while this one stood still.")
         if pool is not None:
             pool.check()
     except CorralError as failure:

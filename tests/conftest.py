@@ -1,12 +1,19 @@
 import os
+from collections import defaultdict
 
 import pytest
+from hypothesis import settings
 
 from tests.support.processes import Commands
 
 # Before any test imports ONNX Runtime, which would report to Microsoft.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("CORRAL_TOKEN", None)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=200
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -27,3 +34,18 @@ def commands(tmp_path):
     commands = Commands(tmp_path)
     yield commands
     commands.kill_leftovers()
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """What reached each behaviour's optimizer, an update at a time."""
+    from trainer_service.optimizers.ppo import PPO
+
+    updates, prepare = defaultdict(list), PPO.prepare
+
+    def spy(self, trajectories, progress):
+        updates[self.policy.spec.name].append(trajectories)
+        return prepare(self, trajectories, progress)
+
+    monkeypatch.setattr(PPO, "prepare", spy)
+    return updates

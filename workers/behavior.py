@@ -15,6 +15,7 @@ from workers.memories import Memories
 from workers.plan import WorkerPlan
 from workers.player import Player
 from workers.recorder import Recorder
+from workers.screening import Screen, first_choices
 from workers.window import Window
 
 _MAX_FRAGMENT_BYTES = 8 << 20
@@ -29,7 +30,11 @@ class Request(NamedTuple):
 
 
 class Behavior:
-    """Acts for a behaviour's agents, of whichever player and team, and records what they do."""
+    """Acts for a behaviour's agents, of whichever player and team, and records what they do.
+
+    Attributes:
+        decisions: How many they have made in all.
+    """
 
     def __init__(
         self, spec: BehaviorSpec, plan: WorkerPlan, seed: int, notify: Callable[[Notice], None]
@@ -43,7 +48,8 @@ class Behavior:
             notify: Shows the user a line.
         """
         self.spec, self._device, self._notify = spec, plan.device, notify
-        self.recorder, self.window = Recorder(spec, memory_size=0), Window(len(plan.numbers))
+        self._players, self._screen, self.decisions = len(plan.numbers), Screen(notify), 0
+        self.recorder, self.window = Recorder(spec, memory_size=0), Window(self._players)
         self._memories = Memories(size=0)
         self._rng = np.random.default_rng(seed)
         self._assignment = Assignment(network_json="", acting_graph=None)
@@ -72,7 +78,7 @@ class Behavior:
         Args:
             assignment: It comes before the first weights, and again whenever it changes.
         """
-        if (size := assignment.memory_size) != self._memories.size:  # Only before its first step.
+        if (size := assignment.memory_size) != self._memories.size:  # Only on a new stream.
             self.recorder, self._memories = Recorder(self.spec, size), Memories(size)
         self._assignment = assignment
         self.window.granted_steps = assignment.window_steps
@@ -90,29 +96,24 @@ class Behavior:
         self._version = weights.version
 
     def check(self, entries: Entries) -> None:
-        """Refuse what would spoil the policy.
+        """Make sure that some agents are like the first.
 
         Args:
             entries: From any player.
 
         Raises:
-            CorralError: They are of another shape, or hold NaN or infinity.
+            CorralError: They have other sensors or actions.
         """
-        name = self.spec.name
         if entries.spec is not self.spec and entries.spec != self.spec:
             raise CorralError(
-                f"The agents of {name!r} differ: some have {self.spec.describe()}, "
+                f"The agents of {self.spec.name!r} differ: some have {self.spec.describe()}, "
                 f"and others {entries.spec.describe()}."
             )
-        if not np.isfinite(entries.reward + entries.group_reward).all():
-            raise CorralError(f"An agent of {name!r} got a reward of NaN or infinity.")
-        for sensor, readings in zip(self.spec.observations, entries.observations, strict=True):
-            if not (sensor.is_8_bit or np.isfinite(readings).all()):
-                index = ", ".join(map(str, np.argwhere(~np.isfinite(readings))[0, 1:]))
-                raise CorralError(
-                    f"An agent of {name!r} observed NaN or infinity, "
-                    f"at index {index} of the sensor {sensor.name!r}."
-                )
+
+    def start_over(self) -> None:
+        """Drop all that belonged to a stream that has ended. Episodes and memories go on."""
+        self.recorder.drain(with_rows=False)
+        self.window, self._inference = Window(self._players), None
 
     def act(self, requests: Sequence[Request]) -> list[Actions]:
         """Choose and record actions, in one batch.
@@ -124,6 +125,7 @@ class Behavior:
             The actions for each request.
         """
         assert self._inference is not None
+        requests = [Request(p, brain, self._screen(entries)) for p, brain, entries in requests]
         by_sensor = zip(*(request.entries.observations for request in requests), strict=True)
         masks = np.concatenate([r.entries.action_mask for r in requests], dtype=np.float32)
         memory = self._recall(requests, len(masks))
@@ -140,6 +142,13 @@ class Behavior:
         for player, brain, entries in requests:
             rows = slice(end, end := end + len(entries))
             own = {name: column[rows] for name, column in chosen.items()}
+            if entries.kind.any():
+                invalid = np.flatnonzero(entries.kind)
+                at = rows.start + invalid
+                continuous[at] = 0.0
+                discrete[at] = first_choices(entries.action_mask[invalid], self.spec.actions)
+                if next_memory is not None:
+                    next_memory[at] = memory[at]
             self.recorder.add_decisions(
                 player, brain.team, entries, {**own, "policy_version": self._version}
             )
@@ -147,6 +156,7 @@ class Behavior:
                 self._memories.keep(player.number, entries.agent, next_memory[rows])
             self.window.note_message(len(entries))
             actions.append(Actions(continuous[rows], discrete[rows]))
+        self.decisions += len(masks)
         return actions
 
     def end_episodes(self, player: Player, team: int, entries: Entries) -> None:
@@ -157,7 +167,7 @@ class Behavior:
             team: The agents'.
             entries: Their last observations and rewards.
         """
-        self.recorder.add_endings(player, team, entries)
+        self.recorder.add_endings(player, team, self._screen(entries))
         self._memories.forget(player.number, entries.agent)
 
     def cut(self, player: Player) -> None:

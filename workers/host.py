@@ -66,8 +66,11 @@ def _run(plan: PoolPlan, tell: Callable[[PoolNews], None]) -> None:
     if plan.ray_folder is None and plan.cluster is None:
         from workers.worker import Worker
 
-        if error := Worker(plan.work.split(1)[0]).run().error:
-            raise CorralError(error)
+        worker = Worker(plan.work.split(1)[0])
+        for has_stepped in worker.heartbeats():
+            tell(PoolNews(has_stepped=has_stepped))
+        if worker.farewell.error:
+            raise CorralError(worker.farewell.error)
         return
 
     from workers.ray_pool import run_on_ray

@@ -1,23 +1,33 @@
 """A worker's stream to the learner."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 
 import grpc
 
 from trainer_service.core.conversation import Hello, Orders, Report
 from trainer_service.core.errors import CorralError
+from trainer_service.messages.generated.learner_pb2 import RolloutResponse
 from trainer_service.messages.rollout import decode_orders, encode_request
 from trainer_service.transport.endpoints import Remote, open_channel
 from trainer_service.transport.methods import ROLLOUT
 
 _CLOSE_TIMEOUT_S = 10.0
-_REFUSALS = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNAUTHENTICATED)
+_REFUSALS = (
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.UNIMPLEMENTED,
+)
 
 
 class LinkLostError(CorralError):
-    """The learner has refused the worker or gone away."""
+    """The stream has broken, and another may fare better."""
+
+
+class RefusedError(CorralError):
+    """The learner will not have this worker."""
 
 
 class LearnerLink:
@@ -32,11 +42,15 @@ class LearnerLink:
             wake: Called whenever `receive` has something new.
         """
         self._outbox: SimpleQueue[Hello | Report | None] = SimpleQueue()
-        self._inbox: SimpleQueue[Orders | LinkLostError] = SimpleQueue()
-        self._learner, self._wake = learner, wake
+        self._inbox: SimpleQueue[Orders] = SimpleQueue()
+        self._end: CorralError | None = None
+        self._learner, self._wake, self._has_heard = learner, wake, False
         self._outbox.put(hello)
         self._channel = open_channel(learner)
-        self._reader = threading.Thread(target=self._read, name="link", daemon=True)
+        requests = map(encode_request, iter(self._outbox.get, None))
+        rollout = ROLLOUT.stub(self._channel)
+        responses = rollout(requests, metadata=learner.metadata, wait_for_ready=True)
+        self._reader = threading.Thread(target=self._read, args=[responses], daemon=True)
         self._reader.start()
 
     def send(self, report: Report) -> None:
@@ -51,34 +65,35 @@ class LearnerLink:
         """Return all that the learner has said since the last call, if anything.
 
         Raises:
-            LinkLostError: The stream has ended.
+            LinkLostError: The stream has ended, and nothing is left to read.
+            RefusedError: The same, because the learner ended it.
         """
-        merged = None
+        end, merged = self._end, None  # In this order, so that no last words are missed.
         while not self._inbox.empty():
             news = self._inbox.get()
-            if isinstance(news, LinkLostError):
-                raise news
             merged = news if merged is None else merged.followed_by(news)
+        if end is not None and merged is None:
+            raise end
         return merged
 
     def close(self) -> None:
-        """End the stream, once the learner has read all that was sent."""
+        """End the stream, once the learner, if it has ever answered, has read all that was sent."""
         self._outbox.put(None)
-        self._reader.join(_CLOSE_TIMEOUT_S)
+        self._reader.join(_CLOSE_TIMEOUT_S if self._has_heard else 0.0)
         self._channel.close()
 
-    def _read(self) -> None:
-        requests = map(encode_request, iter(self._outbox.get, None))
-        rollout = ROLLOUT.stub(self._channel)
-        end = f"Lost the learner at {self._learner.address}: it closed the stream."
+    def _read(self, responses: Iterator[RolloutResponse]) -> None:
+        lost = f"Lost the learner at {self._learner.address}"
+        end: CorralError = LinkLostError(f"{lost}: it closed the stream.")
         try:
-            for response in rollout(requests, metadata=self._learner.metadata, wait_for_ready=True):
+            for response in responses:
+                self._has_heard = True
                 self._inbox.put(decode_orders(response))
                 self._wake()
         except grpc.RpcError as error:
-            end = f"Lost the learner at {self._learner.address}: {error.details()}"
+            end = LinkLostError(f"{lost}: {error.details()}.")
             if error.code() in _REFUSALS:
-                end = f"The learner refused this worker. {error.details()}"
+                end = RefusedError(f"The learner refused this worker. {error.details()}")
         finally:
-            self._inbox.put(LinkLostError(end))
+            self._end = end
             self._wake()

@@ -12,6 +12,8 @@ from trainer_service.config.run import EnvSettings, RunSettings
 from trainer_service.core.conversation import Notice
 from trainer_service.transport.endpoints import Remote
 
+_LEAST_PATIENCE_S = 15.0
+
 
 class _Plan(BaseModel, frozen=True):
     """Travels through the standard library's JSON, which alone keeps bytes that are not UTF-8."""
@@ -64,6 +66,14 @@ class PlayerPlan(_Plan, frozen=True):
             environ=dict(environ),
         )
 
+    def is_headless(self, number: int) -> bool:
+        """Say whether a build is launched without graphics.
+
+        Args:
+            number: The player's.
+        """
+        return self.no_graphics or (self.no_graphics_monitor and number != 0)
+
 
 class WorkerPlan(_Plan, frozen=True):
     """One worker's job.
@@ -75,6 +85,7 @@ class WorkerPlan(_Plan, frozen=True):
         name: For people.
         host: Where it runs, for people.
         is_essential: Whether the run ends when it fails, or when its Editor leaves Play mode.
+        has_stepped: Whether its players ran under a worker that it replaces, so are known to work.
         device: Where it runs the policy, by torch's name.
         seed: Replaces the learner's seeds for its players.
         num_areas: Replaces the learner's.
@@ -86,9 +97,15 @@ class WorkerPlan(_Plan, frozen=True):
     name: str = "worker"
     host: str = Field(default_factory=socket.gethostname)
     is_essential: bool = True
+    has_stepped: bool = False
     device: str = "cpu"
     seed: int | None = None
     num_areas: int | None = None
+
+    @property
+    def patience_s(self) -> float:
+        """How long it may be silent before it is replaced. It may be stepping a simulation."""
+        return max(self.players.env.timeout_wait, _LEAST_PATIENCE_S)
 
     def split(self, workers: int) -> list[Self]:
         """Deal the players out.
@@ -137,14 +154,16 @@ class PoolPlan(_Plan, frozen=True):
 
 
 class PoolNews(_Plan, frozen=True):
-    """What the pool's process tells the run. One field is set.
+    """What the pool's process tells the run, at least once a second.
 
     Attributes:
         started_on: Ray is up, and knows this machine by this address.
         notice: A line for the user.
         error: Why the pool is about to give up.
+        has_stepped: Some player has.
     """
 
     started_on: str | None = None
     notice: Notice | None = None
     error: str | None = None
+    has_stepped: bool = False

@@ -1,16 +1,26 @@
 """One of a worker's players, across its restarts."""
 
+import math
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from trainer_service.core.conversation import Lesson, Notice, PlayerPulse, Sampler
 from trainer_service.core.errors import CorralError
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Actions, Brain, Reply, Tick
-from workers.envs.environment import Environment, PlayerLeftError, PlayerLostError, Setup
+from workers.envs.environment import (
+    Environment,
+    PlayerLeftError,
+    PlayerLostError,
+    PlayerOutgrownError,
+    Setup,
+)
 from workers.envs.registry import kind_of
-from workers.restarts import RestartBudget
+from workers.restarts import Backoff, RestartBudget
+
+_NO_LESSON = -1
 
 
 class Player:
@@ -22,55 +32,67 @@ class Player:
         tick: What it waits for a reply to, if anything.
         ticks: How many it has been replied to.
         lesson: The serial of the last lesson that it was given.
-        environment: The simulation as it was last started.
+        has_stepped: Whether it ever has, which earns it its restarts.
     """
 
-    environment: Environment
-
-    def __init__(self, setup: Setup, lesson: Lesson) -> None:
+    def __init__(self, setup: Setup, lesson: Lesson, *, has_stepped: bool = False) -> None:
         """Start the simulation.
 
         Args:
             setup: For its first start. The parameters are taken from the lesson instead.
             lesson: The one in force.
+            has_stepped: Whether it did so under an earlier worker.
+
+        Raises:
+            CorralError: It cannot be started.
         """
-        self.number = setup.number
+        self.number, self.has_stepped = setup.number, has_stepped
         self.tick: Tick | None = None
-        self.ticks = self._steps = 0
+        self.ticks = self._steps = self._restarts = 0
         self.is_connected, self._newest_lesson = False, lesson
         self.lesson = lesson.serial
-        self._setup, self._restarts = setup, RestartBudget(setup.plan.env)
-        self._start()
+        self._setup, self._budget, self._backoff = setup, RestartBudget(setup.plan.env), Backoff()
+        self._environment: Environment | None = None
+        self._burial: threading.Thread | None = None
+        self._restart_s, self._first_step_s = 0.0, math.inf
+        if not has_stepped:  # Otherwise `poll` does, which takes a failure as a crash.
+            self._start()
 
     @property
     def pulse(self) -> PlayerPulse:
         """How it is doing."""
-        return PlayerPulse(self.number, self.is_connected, self._steps, self._restarts.spent)
+        return PlayerPulse(self.number, self.is_connected, self._steps, self._restarts)
 
-    def poll(self, lesson: Lesson) -> Tick | None:
-        """Return the next tick if it has just come, restarting the simulation if it is dead.
+    def poll(self, lesson: Lesson, examine: Callable[[Tick], None]) -> bool:
+        """Take the next tick if it has come, and see to the restart of a simulation that is dead.
 
         Args:
             lesson: The one in force, for a simulation that is just starting.
+            examine: Sees each tick first, and may raise `CorralError` to have it refused.
+
+        Returns:
+            Whether the agents that it had until now are gone.
 
         Raises:
             CorralError: It died before its first step, or more often than the flags allow.
             PlayerLeftError: Whoever started it has stopped it.
         """
         if self.tick is not None:
-            return None
+            return False
         self._newest_lesson = lesson
         try:
-            self.tick = self.environment.poll()
+            self.tick = self._next_tick(examine)
         except PlayerLostError as loss:
-            self.is_connected = False
-            self._restart(loss)
+            self._bury(loss)
+            return True
         except PlayerLeftError:
             self.is_connected = False
             raise
-        if self.tick is not None or self.environment.is_quiet:
-            self.is_connected = self.tick is not None
-        return self.tick
+        return self.tick is not None and self.tick.is_first
+
+    def forget_lesson(self) -> None:
+        """Have the next reply reset it into the lesson then in force, whatever that is."""
+        self.lesson = _NO_LESSON
 
     def must_reset(self, lesson: Lesson) -> bool:
         """Say whether it has yet to hear of a lesson that requires a reset.
@@ -88,24 +110,69 @@ class Player:
             lesson: The one in force, which goes along if it is new.
         """
         parameters = {} if lesson.serial == self.lesson else self._parameters(lesson)
-        self.environment.reply(Reply(actions, parameters, reset=self.must_reset(lesson)))
-        self.tick, self.lesson = None, lesson.serial
+        assert self._environment is not None
+        self._environment.reply(Reply(actions, parameters, reset=self.must_reset(lesson)))
+        self.tick, self.lesson, self.has_stepped = None, lesson.serial, True
         self.ticks += 1
         self._steps += sum(len(each.continuous) for each in actions.values())
 
-    def _start(self) -> None:
-        self._seed = derive_seed(self._setup.seed, self._restarts.spent)
-        setup = replace(self._setup, seed=self._seed, parameters=self._first_parameters)
-        self.environment = kind_of(setup.plan.env.env_path).start(setup)
+    def dismiss(self) -> None:
+        """Ask the simulation to end."""
+        if self._environment is not None:
+            self._environment.dismiss()
 
-    def _restart(self, loss: PlayerLostError) -> None:
-        self.environment.close(patience_s=0.0)
-        if self.ticks == 0:
+    def close(self, patience_s: float) -> None:
+        """End the simulation.
+
+        Args:
+            patience_s: How long it may take to end by itself.
+        """
+        if self._environment is not None:
+            self._environment.close(patience_s)
+        if self._burial is not None:
+            self._burial.join(patience_s)
+
+    def _next_tick(self, examine: Callable[[Tick], None]) -> Tick | None:
+        if (environment := self._environment) is None:
+            if time.monotonic() < self._restart_s or (self._burial and self._burial.is_alive()):
+                return None
+            environment = self._start()
+        if (tick := environment.poll()) is None:
+            self.is_connected &= not environment.is_quiet
+            return None
+        try:
+            examine(tick)
+        except CorralError as error:
+            environment.refuse(error)
+        if not self.is_connected:
+            self.is_connected, self._first_step_s = True, time.monotonic()
+        return tick
+
+    def _start(self) -> Environment:
+        self._seed = derive_seed(self._setup.seed, self._restarts)
+        setup = replace(self._setup, seed=self._seed, parameters=self._first_parameters)
+        try:
+            self._environment = kind_of(setup.plan.env.env_path).start(setup)
+        except (CorralError, OSError) as error:  # Someone may be replacing the build just now.
+            raise PlayerLostError(f"Player {self.number} cannot start. {error}") from None
+        return self._environment
+
+    def _bury(self, loss: PlayerLostError) -> None:
+        if not self.has_stepped:
             raise loss
-        if limit := self._restarts.spend(time.monotonic()):
+        now_s = time.monotonic()
+        if not isinstance(loss, PlayerOutgrownError) and (limit := self._budget.spend(now_s)):
             raise CorralError(f"Player {self.number} is out of restarts: {limit}. {loss}")
-        self._setup.notify(Notice(f"Restarting a player. {loss}", is_warning=True))
-        self._start()
+        if self._environment is not None:
+            # A large process takes a while to die, and the other players must not wait for that.
+            self._burial = threading.Thread(target=self._environment.close, args=[0], daemon=True)
+            self._burial.start()
+        pause_s = self._backoff.pause_after(max(0.0, now_s - self._first_step_s))
+        self._environment, self.is_connected = None, False
+        self._restart_s, self._first_step_s = now_s + pause_s, math.inf
+        self._restarts += 1
+        when = f" in {pause_s:g} s" if pause_s else ""
+        self._setup.notify(Notice(f"Restarting a player{when}. {loss}", is_warning=True))
 
     def _first_parameters(self) -> dict[str, Sampler]:
         """Go by the newest lesson, since someone may press Play long after the start."""

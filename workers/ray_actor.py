@@ -3,8 +3,11 @@
 import os
 import stat
 import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import ray
 
 from trainer_service.transport.tokens import without_token
@@ -14,26 +17,42 @@ from workers.plan import ClusterPlan, WorkerPlan
 class RolloutActor:
     """Takes its plan in a call, since Ray shows an actor's other details in its dashboard."""
 
-    def locate(self) -> str:
-        """Return the address of the node on which Ray has placed it."""
-        return str(ray.util.get_node_ip_address())
+    def locate(self) -> tuple[str, int]:
+        """Return the id of the node on which Ray has placed it, and that of its process."""
+        return ray.get_runtime_context().get_node_id(), os.getpid()
 
-    def run(self, plan_json: str, cluster_json: str | None) -> str:
-        """Work until the learner says stop, and return the error if it came to an end sooner.
+    def run(self, plan_json: str, cluster_json: str | None) -> Iterator[bool | str]:
+        """Work until the learner says stop.
 
         Args:
             plan_json: A `WorkerPlan`.
             cluster_json: A `ClusterPlan`, unless Ray is embedded.
+
+        Yields:
+            The worker's heartbeats, and at last its error, which may be empty.
         """
         from workers.worker import Worker  # Ray's driver would import it for nothing.
 
         plan = WorkerPlan.from_json(plan_json)
         if cluster_json is not None:
-            plan = _adapt_to_node(plan, ClusterPlan.from_json(cluster_json), self.locate())
+            node = ray.util.get_node_ip_address()
+            plan = _adapt_to_node(plan, ClusterPlan.from_json(cluster_json), node)
         # A Gymnasium environment runs in this process, and expects the user's surroundings.
         os.chdir(plan.players.working_dir)
         os.environ.update(plan.players.environ)
-        return Worker(plan).run().error
+        worker = Worker(plan)
+        yield from worker.heartbeats()
+        yield worker.farewell.error
+
+
+def kill_process(pid: int) -> None:
+    """Kill an actor that cannot be asked to exit. This is a task for its node.
+
+    Args:
+        pid: From `RolloutActor.locate`.
+    """
+    with suppress(psutil.NoSuchProcess):
+        psutil.Process(pid).kill()
 
 
 def _adapt_to_node(plan: WorkerPlan, cluster: ClusterPlan, node: str) -> WorkerPlan:

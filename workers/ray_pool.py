@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import time
 from collections.abc import Callable
@@ -10,17 +11,20 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayActorError, RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from trainer_service.core.conversation import Notice
 from trainer_service.core.errors import CorralError
 from workers import placement
 from workers.plan import PoolNews, PoolPlan, WorkerPlan
-from workers.ray_actor import RolloutActor
+from workers.ray_actor import RolloutActor, kill_process
+from workers.restarts import Backoff
+from workers.silence import Silence
 
 _OBJECT_STORE_BYTES = 80 << 20  # Ray's least; it would otherwise claim a third of the memory.
 _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # how a job tells its driver of its runtime environment
-_MAX_EMBEDDED_RESTARTS = 3
-_SETTLED_S = 60.0  # An actor that dies younger than this is replaced ever more slowly.
+_MAX_FRUITLESS_RESTARTS = 3  # on an embedded Ray, before any player has stepped
+_START_PATIENCE_S = 120.0  # for an actor's imports, on top of its plan's
 _PLACEMENT_PATIENCE_S = 10.0
 _REMIND_EVERY_S = 300.0
 
@@ -85,15 +89,33 @@ def _cause(error: RayError) -> str:
     return str(cause if isinstance(cause, CorralError) else error)
 
 
+class _SilentActorError(Exception):
+    """An actor is suspended, or its simulation is stuck."""
+
+
+async def _next_within(stream: Any, patience_s: float) -> Any:
+    async def fetch() -> Any:
+        return await (await anext(stream))
+
+    item, silence = asyncio.create_task(fetch()), Silence()
+    while not (await asyncio.wait([item], timeout=1.0))[0]:
+        if silence.seconds() > patience_s:
+            item.cancel()
+            raise _SilentActorError
+    return item.result()
+
+
 class _Crew:
     """Replaces actors itself: Ray's own restarts would hide who is waiting for a place, and why."""
 
     def __init__(self, plan: PoolPlan, tell: Callable[[PoolNews], None]) -> None:
         self._cluster, self._tell = plan.cluster, tell
         self._unplaced: dict[str, tuple[placement.Resources, float]] = {}  # and since when
+        self._first_step_s: dict[str, float] = {}  # of each worker's present actor
+        self._has_stepped = False
 
     async def work(self, workers: list[WorkerPlan]) -> None:
-        reporting = asyncio.create_task(self._report_waits(len(workers)))
+        reporting = asyncio.create_task(self._report(len(workers)))
         errors = await asyncio.gather(*map(self._keep_alive, workers))
         reporting.cancel()
         if all(errors):
@@ -103,22 +125,26 @@ class _Crew:
 
     async def _keep_alive(self, worker: WorkerPlan) -> str:
         """Return the error with which the worker ended, if any."""
-        restarts, pause_s = 0, 0.0
+        backoff, restarts = Backoff(), 0
         while True:
-            began_s = time.monotonic()
             try:
                 return await self._live_once(worker)
+            except _SilentActorError:
+                what = f"has been silent for {worker.patience_s:g} s"
             except RayError as error:
                 is_hopeless = not isinstance(error, RayActorError) or error.actor_init_failed
-                if self._cluster is None and (is_hopeless or restarts == _MAX_EMBEDDED_RESTARTS):
+                is_fruitless = restarts >= _MAX_FRUITLESS_RESTARTS and not self._has_stepped
+                if self._cluster is None and (is_hopeless or is_fruitless):
                     raise
                 if is_hopeless:
                     self._warn(reason := f"{worker.name} cannot run on its node: {_cause(error)}")
                     return reason
-            self._warn(f"{worker.name} has died, or its node has. It will be replaced.")
-            is_young = time.monotonic() - began_s < _SETTLED_S
-            await asyncio.sleep(pause_s if is_young else 0.0)
-            pause_s = min(2 * pause_s + 1, _SETTLED_S) if is_young else 0.0
+                what = "has died, or its node has"
+            self._warn(f"{worker.name} {what}. It will be replaced.")
+            worked_s = time.monotonic() - self._first_step_s.pop(worker.name, math.inf)
+            await asyncio.sleep(backoff.pause_after(max(0.0, worked_s)))
+            if self._has_stepped and self._cluster is None:  # Another node may be another story.
+                worker = worker.model_copy(update={"has_stepped": True})
             restarts += 1
 
     async def _live_once(self, worker: WorkerPlan) -> str:
@@ -132,16 +158,32 @@ class _Crew:
         actor: Any = options(RolloutActor).remote()
         self._unplaced[worker.name] = wanted, time.monotonic()
         try:
-            await actor.locate.remote()
+            node, pid = await actor.locate.remote()
         finally:
             del self._unplaced[worker.name]
-        error: str = await actor.run.remote(worker.to_json(), cluster and cluster.to_json())
-        return error
+        heartbeats = actor.run.remote(worker.to_json(), cluster and cluster.to_json())
+        patience_s = worker.patience_s + _START_PATIENCE_S
+        try:
+            while not isinstance(beat := await _next_within(heartbeats, patience_s), str):
+                patience_s = worker.patience_s
+                if beat:
+                    self._has_stepped = True
+                    self._first_step_s.setdefault(worker.name, time.monotonic())
+        except _SilentActorError:
+            # Not every version of Ray can kill an actor that does not answer.
+            there: Any = NodeAffinitySchedulingStrategy(node, soft=False)
+            ray.remote(num_cpus=0, scheduling_strategy=there)(kill_process).remote(pid)
+            ray.kill(actor)
+            raise
+        return beat
 
-    async def _report_waits(self, workers: int) -> None:
+    async def _report(self, workers: int) -> None:
         reported, reported_s = 0, 0.0
-        while self._cluster is not None:
+        while True:
             await asyncio.sleep(1.0)
+            self._tell(PoolNews(has_stepped=self._has_stepped))
+            if self._cluster is None:
+                continue
             now_s = time.monotonic()
             late = [
                 w

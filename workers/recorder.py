@@ -21,7 +21,7 @@ class Recorder:
     """Keeps references to each tick's arrays, and copies them once, when they are sent.
 
     Attributes:
-        decisions: How many are waiting to be sent.
+        decisions: How many are waiting to be sent, without the invalid ones.
     """
 
     def __init__(self, spec: BehaviorSpec, memory_size: int) -> None:
@@ -38,7 +38,7 @@ class Recorder:
         )
         self._tally = EpisodeTally()
         self._pieces: list[tuple[slice, _Columns]] = []
-        self._rows = self.decisions = 0
+        self._rows = self.decisions = self._invalid_decisions = 0
 
     @property
     def nbytes(self) -> int:
@@ -67,7 +67,9 @@ class Recorder:
         """
         self._tally.add_decisions(player.number, entries, player.lesson)
         self._add_entries(player, team, entries, chosen)
-        self.decisions += len(entries)
+        invalid = int(np.count_nonzero(entries.kind))  # RowKind.DECISION is 0.
+        self.decisions += len(entries) - invalid
+        self._invalid_decisions += invalid
 
     def cut(self, player: Player) -> None:
         """Mark the end of every open trajectory of a player, which Unity does not do.
@@ -88,8 +90,11 @@ class Recorder:
         if not self._pieces:
             return None
         fragment = self._fragment() if with_rows else None
-        delivery = Delivery(self._spec.name, self.decisions, fragment, self._tally.drain())
-        self._pieces, self._rows, self.decisions = [], 0, 0
+        delivery = Delivery(
+            self._spec.name, self.decisions, fragment, self._tally.drain(), self._invalid_decisions
+        )
+        self._pieces = []
+        self._rows = self.decisions = self._invalid_decisions = 0
         return delivery
 
     def _add_entries(self, player: Player, team: int, entries: Entries, chosen: _Columns) -> None:

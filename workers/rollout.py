@@ -1,5 +1,6 @@
 """The loop that steps a worker's players."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,8 +16,10 @@ from trainer_service.core.conversation import (
 )
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Actions, Brain, Tick
+from trainer_service.core.specs import BehaviorSpec
 from workers.behavior import Behavior, Request
 from workers.envs.environment import PlayerLeftError
+from workers.envs.registry import is_build
 from workers.link import LearnerLink
 from workers.plan import WorkerPlan
 from workers.player import Player
@@ -25,6 +28,7 @@ from workers.stopwatch import Activity, Stopwatch
 LOCKSTEP_TICKS = 16
 _FLUSH_EVERY_S = 0.5
 _PULSE_EVERY_S = 1.0
+_NOT_RENDERED = re.compile("grid|match3", re.IGNORECASE)
 
 
 class Rollout:
@@ -59,6 +63,28 @@ class Rollout:
         self._ticks_since_flush = 0
         self._flushed_s = self._pulsed_s = time.monotonic()
         self._stopwatch, self._is_paused = Stopwatch(), False
+
+    @property
+    def decisions(self) -> dict[str, int]:
+        """How many each behaviour's agents have made."""
+        return {name: behavior.decisions for name, behavior in self._behaviors.items()}
+
+    def rejoin(self, link: LearnerLink, lesson: Lesson, welcome: Welcome) -> None:
+        """Go on with the same players and episodes on a new stream, resending nothing.
+
+        Args:
+            link: Already welcomed, perhaps by a learner that has been started again.
+            lesson: The one in force there, whose serial says nothing of our earlier ones.
+            welcome: Of the new stream.
+        """
+        if lesson != self._lesson:
+            for player in self._players:
+                player.forget_lesson()
+        self._link, self._lesson, self._lockstep = link, lesson, welcome.lockstep
+        self._is_paused = False
+        for behavior in self._behaviors.values():
+            behavior.start_over()
+        link.send(Report(behaviors=tuple(each.spec for each in self._behaviors.values())))
 
     def obey(self, orders: Orders) -> None:
         """Apply what the learner says.
@@ -102,21 +128,23 @@ class Rollout:
 
     def _poll(self, player: Player) -> None:
         try:
-            if (tick := player.poll(self._lesson)) is not None:
-                self._examine(player, tick)
-        except PlayerLeftError:
-            if self._plan.is_essential:
+            if player.poll(self._lesson, self._examine):
+                self._cut(player)
+        except PlayerLeftError as leaving:
+            if self._plan.is_essential and not str(leaving):
                 raise
             self._cut(player)
-            self._notify(Notice(f"Player {player.number} has left. Waiting for the next Play."))
+            self.flush()
+            self._link.send(Report(wants_checkpoint=True))
+            text = (refusal := str(leaving)) or f"Player {player.number} has left."
+            self._notify(Notice(f"{text} Waiting for the next Play.", is_warning=bool(refusal)))
 
     def _what_comes_next(self) -> Activity:
         if self._is_paused or not any(player.is_connected for player in self._players):
             return Activity.IDLE
         if not all(behavior.can_act for behavior in self._behaviors.values()):
-            return (
-                Activity.IDLE
-            )  # The learner is building a policy, which says nothing of its pace.
+            # The learner is building a policy, which says nothing of its pace.
+            return Activity.IDLE
         is_holding = any(player.tick is not None for player in self._players)
         return Activity.WAITING if is_holding else Activity.ENVIRONMENT
 
@@ -131,22 +159,35 @@ class Rollout:
         self._link.send(Report(pulse=pulse))
         self._pulsed_s = time.monotonic()
 
-    def _examine(self, player: Player, tick: Tick) -> None:
+    def _examine(self, tick: Tick) -> None:
         """Check a tick as it arrives, and announce the behaviours that are new."""
-        if tick.is_first:
-            self._cut(player)
+        everyone = (*tick.endings.items(), *tick.decisions.items())
         new = []
-        for brain, entries in (*tick.endings.items(), *tick.decisions.items()):
+        for brain, entries in everyone:
             if brain.behavior not in self._behaviors:
                 seed = derive_seed(self._seed, brain.behavior)
                 behavior = Behavior(entries.spec, self._plan, seed, self._notify)
                 self._behaviors[brain.behavior] = behavior
                 new.append(entries.spec)
+                self._warn_of_blind_cameras(entries.spec)
             if brain not in self._brains:
                 self._meet(brain)
-            self._behaviors[brain.behavior].check(entries)
         if new:
             self._link.send(Report(behaviors=tuple(new)))
+        for brain, entries in everyone:
+            self._behaviors[brain.behavior].check(entries)
+
+    def _warn_of_blind_cameras(self, spec: BehaviorSpec) -> None:
+        players = self._plan.players
+        if is_build(players.env.env_path) and any(map(players.is_headless, self._plan.numbers)):
+            # Unity does not say which images are rendered, and a grid sensor's are not.
+            for sensor in spec.observations:
+                if len(sensor.shape) == 3 and not _NOT_RENDERED.search(sensor.name):
+                    text = (
+                        f"{spec.name!r} has the image sensor {sensor.name!r}. If that is a camera, "
+                        "it sees nothing under --no-graphics. Use a display or xvfb-run instead."
+                    )
+                    self._notify(Notice(text, is_warning=True))
 
     def _meet(self, brain: Brain) -> None:
         if sum(known.behavior == brain.behavior for known in self._brains) == 1:

@@ -1,9 +1,11 @@
 """A rollout worker's life: join the learner, start the players, step them, and leave."""
 
+import math
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
 
 from trainer_service.core.conversation import (
     Farewell,
@@ -18,12 +20,14 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.seeds import derive_seed
 from workers.doorbell import Doorbell
 from workers.envs.environment import PlayerLeftError, Setup
-from workers.link import LearnerLink
+from workers.link import LearnerLink, LinkLostError
 from workers.plan import WorkerPlan
 from workers.player import Player
 from workers.rollout import Rollout
 
 _IDLE_S = 0.1  # how often an idle worker looks for dead players
+_BEAT_EVERY_S = 1.0
+_RETRY_S = 0.5
 _EXIT_PATIENCE_S = 10.0
 _WELCOME_TIMEOUT_S = 120.0
 
@@ -33,7 +37,11 @@ class LearnerUnreachableError(CorralError):
 
 
 class Worker:
-    """Hosts some players. Whatever goes wrong with them is reported to the learner."""
+    """Hosts some players. Whatever goes wrong with them is reported to the learner.
+
+    Attributes:
+        farewell: How its work ended.
+    """
 
     def __init__(
         self,
@@ -48,100 +56,132 @@ class Worker:
             should_leave: Asked several times a second.
             show: Takes a copy of each line that is sent to the learner's terminal.
         """
+        self.farewell = Farewell()
         self._plan, self._should_leave, self._show = plan, should_leave, show
-        self._doorbell = Doorbell()
-        hello = Hello(plan.numbers, plan.name, plan.host, plan.is_essential)
-        self._link = LearnerLink(plan.learner, hello, self._doorbell.ring)
+        self._doorbell, self._players = Doorbell(), list[Player]()
+        self._hello = Hello(plan.numbers, plan.name, plan.host, plan.is_essential)
+        self._link = LearnerLink(plan.learner, self._hello, self._doorbell.ring)
 
     def run(self) -> Farewell:
-        """Work until told to stop or unable to go on, and say which.
+        """Do all of `heartbeats`, and say how it ended."""
+        for _ in self.heartbeats():
+            pass
+        return self.farewell
+
+    def heartbeats(self) -> Iterator[bool]:
+        """Work until told to stop or unable to go on.
+
+        Yields:
+            About once a second, whether any player has stepped.
 
         Raises:
             LearnerUnreachableError: The learner never answered, so it has heard no farewell.
         """
-        farewell = Farewell()
+        beaten_s = -math.inf
         try:
-            self._work()
+            with closing(self._work()) as turns:
+                for _ in turns:
+                    if time.monotonic() - beaten_s >= _BEAT_EVERY_S:
+                        beaten_s = time.monotonic()
+                        yield any(player.has_stepped for player in self._players)
         except PlayerLeftError:
             self._notify(Notice("The Editor has left Play mode."))
         except LearnerUnreachableError:
             raise
         except CorralError as error:
-            farewell = Farewell(str(error))
+            self.farewell = Farewell(str(error))
         except Exception:
-            farewell = Farewell(f"A worker failed unexpectedly.\n{traceback.format_exc()}")
+            self.farewell = Farewell(f"A worker failed unexpectedly.\n{traceback.format_exc()}")
         finally:
-            self._link.send(Report(farewell=farewell))
+            self._link.send(Report(farewell=self.farewell))
             self._link.close()
-        return farewell
 
-    def _work(self) -> None:
-        if (orders := self._await_welcome()).stop:
+    def _work(self) -> Generator[None]:
+        """Yield at every turn of every loop."""
+        patience_s = math.inf if self._plan.is_essential else _WELCOME_TIMEOUT_S
+        if (orders := (yield from self._await_welcome(patience_s))).stop:
             return
-        welcome, lesson = orders.welcome, orders.lesson
-        assert welcome is not None
-        assert lesson is not None
-        welcome = self._with_own_choices(welcome)
-        with self._players(welcome, lesson) as players:
-            rollout = Rollout(self._plan, players, self._link, lesson, welcome, self._notify)
+        assert orders.welcome is not None
+        assert orders.lesson is not None
+        welcome, lesson = self._with_own_choices(orders.welcome), orders.lesson
+        self._hello = replace(self._hello, run_id=orders.welcome.run_id)
+        with self._running_players(welcome, lesson):
+            rollout = Rollout(self._plan, self._players, self._link, lesson, welcome, self._notify)
             try:
-                rollout.obey(orders)
-                self._step_until_stopped(rollout)
+                while not orders.stop:
+                    rollout.obey(orders)
+                    try:
+                        orders = yield from self._step_until_ordered(rollout)
+                    except LinkLostError as loss:
+                        orders = yield from self._rejoin(rollout, loss)
             finally:
                 rollout.flush()
 
-    def _await_welcome(self) -> Orders:
-        deadline_s = time.monotonic() + _WELCOME_TIMEOUT_S
-        while (orders := self._link.receive()) is None:
-            if self._should_leave():
-                return Orders(stop=True)
-            if time.monotonic() > deadline_s and not self._plan.is_essential:
+    def _step_until_ordered(self, rollout: Rollout) -> Generator[None, None, Orders]:
+        while not self._should_leave():
+            rollout.step()
+            yield
+            # Sleeping straight after a reply hands the GIL to the thread that must send it.
+            self._doorbell.wait(_IDLE_S)
+            if orders := self._link.receive():
+                return orders
+        return Orders(stop=True)
+
+    def _rejoin(self, rollout: Rollout, loss: LinkLostError) -> Generator[None, None, Orders]:
+        """Leave every player's call open, which Unity tolerates for ever."""
+        self._show(Notice(f"{loss} Holding the players until it is back.", is_warning=True))
+        self._hello = replace(self._hello, decisions=rollout.decisions)
+        self._reconnect()
+        orders = yield from self._await_welcome(math.inf)
+        if orders.welcome and orders.lesson and not orders.stop:
+            rollout.rejoin(self._link, orders.lesson, orders.welcome)
+            self._notify(Notice("A worker is connected again, with the players that it had."))
+        return orders
+
+    def _reconnect(self) -> None:
+        self._link.close()
+        self._link = LearnerLink(self._plan.learner, self._hello, self._doorbell.ring)
+
+    def _await_welcome(self, patience_s: float) -> Generator[None, None, Orders]:
+        deadline_s = time.monotonic() + patience_s
+        while not self._should_leave():
+            try:
+                if orders := self._link.receive():
+                    return orders
+            except LinkLostError:
+                time.sleep(_RETRY_S)
+                self._reconnect()
+            if time.monotonic() > deadline_s:
                 raise LearnerUnreachableError(
                     f"{self._plan.host} cannot reach the learner at {self._plan.learner.address}. "
                     "Is a firewall in the way?"
                 )
+            yield
             self._doorbell.wait(_IDLE_S)
-        return orders
+        return Orders(stop=True)
 
     def _with_own_choices(self, welcome: Welcome) -> Welcome:
         plan, seeds = self._plan, welcome.seeds
         if plan.seed is not None:
             seeds = tuple(derive_seed(plan.seed, number) for number in plan.numbers)
         engine = welcome.engine._replace(num_areas=plan.num_areas or welcome.engine.num_areas)
-        return Welcome(seeds, engine, welcome.lockstep)
-
-    def _step_until_stopped(self, rollout: Rollout) -> None:
-        while not self._should_leave():
-            # Sleeping straight after a reply hands the GIL to the thread that must send it.
-            self._doorbell.wait(_IDLE_S)
-            if orders := self._link.receive():
-                if orders.stop:
-                    return
-                rollout.obey(orders)
-            rollout.step()
+        return replace(welcome, seeds=seeds, engine=engine)
 
     def _notify(self, notice: Notice) -> None:
         self._show(notice)
         self._link.send(Report(notices=(notice,)))
 
     @contextmanager
-    def _players(self, welcome: Welcome, lesson: Lesson) -> Iterator[list[Player]]:
-        players: list[Player] = []
+    def _running_players(self, welcome: Welcome, lesson: Lesson) -> Iterator[None]:
+        plan, wake = self._plan, self._doorbell.ring
         try:
-            for number, seed in zip(self._plan.numbers, welcome.seeds, strict=True):
-                setup = Setup(
-                    self._plan.players,
-                    number,
-                    seed,
-                    welcome.engine,
-                    self._doorbell.ring,
-                    self._notify,
-                )
-                players.append(Player(setup, lesson))
-            yield players
+            for number, seed in zip(plan.numbers, welcome.seeds, strict=True):
+                setup = Setup(plan.players, number, seed, welcome.engine, wake, self._notify)
+                self._players.append(Player(setup, lesson, has_stepped=plan.has_stepped))
+            yield
         finally:
-            for player in players:
-                player.environment.dismiss()
+            for player in self._players:
+                player.dismiss()
             deadline_s = time.monotonic() + _EXIT_PATIENCE_S
-            for player in players:
-                player.environment.close(max(0.0, deadline_s - time.monotonic()))
+            for player in self._players:
+                player.close(max(0.0, deadline_s - time.monotonic()))

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
+from trainer_service.config.network import NetworkSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.learner.description import find_checkpoints, read_description
+from trainer_service.learner.checkpoint import Checkpoint, read_checkpoint, read_newest
 from trainer_service.learner.run_folder import write_atomically
 
 log = logging.getLogger(__name__)
@@ -35,32 +36,34 @@ def export(source: Path, output: Path | None) -> None:
         checkpoints = _choose_checkpoints(source)
     except OSError as error:
         raise CorralError(f"Cannot read {error.filename}: {error.strerror}.") from None
-    steps = {checkpoint: read_description(checkpoint).step for checkpoint in checkpoints}
 
     # These import torch, which a mistake above need not wait for.
-    from trainer_service.learner.checkpoint import load_policy
+    from trainer_service.learner.restoring import rebuild_policy
     from trainer_service.policy.export import export_onnx
 
-    for checkpoint, model in checkpoints.items():
+    for model, (_, about, tensors, _) in checkpoints.items():
         path = (output or model.parent) / model.name
+        policy = rebuild_policy(
+            about.spec, NetworkSettings(**about.settings["network_settings"]), tensors
+        )
         try:
-            write_atomically(path, export_onnx(load_policy(checkpoint)))
+            write_atomically(path, export_onnx(policy))
         except OSError as error:
             raise CorralError(f"Cannot write {path}: {error.strerror}.") from None
-        log.info("Exported %s, from step %d.", path, steps[checkpoint])
+        log.info("Exported %s, from step %d.", path, about.step)
 
 
-def _choose_checkpoints(source: Path) -> dict[Path, Path]:
-    """Map each checkpoint to where its model belongs."""
+def _choose_checkpoints(source: Path) -> dict[Path, Checkpoint]:
+    """Read the checkpoints, by where their models belong."""
     if source.is_file():
-        return {source: source.with_suffix(".onnx")}
+        return {source.with_suffix(".onnx"): read_checkpoint(source)}
     chosen = {
-        found[-1]: folder.with_name(f"{folder.name}.onnx")
+        folder.with_name(f"{folder.name}.onnx"): newest
         for folder in (source.absolute(), *sorted(source.iterdir()))
-        if (found := find_checkpoints(folder))
+        if (newest := read_newest(folder))
     }
     if chosen:
         return chosen
     for foreign in source.glob("*/checkpoint.pt"):
-        return {foreign: foreign}  # Reading it will say what it is.
+        read_checkpoint(foreign)  # This will say what it is.
     raise CorralError(f"{source} has no checkpoints. Name one run's folder, such as results/ppo.")

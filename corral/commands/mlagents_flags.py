@@ -1,4 +1,4 @@
-"""The flags of `mlagents-learn` that override a key of the YAML file."""
+"""The flags that override a key of the YAML file, nearly all of which are `mlagents-learn`'s."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -37,9 +37,10 @@ _FLAGS = {
         _Flag("--base-port", "PORT", "Player n calls this port plus n. Without it: free ports."),
         _Flag("--seed", "N", "For the networks and the players; -1 picks one."),
         _Flag("--timeout-wait", "SECONDS", "How long a launched player may stay silent."),
-        _Flag("--max-lifetime-restarts", "N", "Restarts allowed to a player; -1 for any number."),
+        _Flag("--max-lifetime-restarts", "N", "Restarts allowed to a player. Without it: any."),
         _Flag("--restarts-rate-limit-n", "N", "The same, within one period."),
-        _Flag("--restarts-rate-limit-period-s", "SECONDS", "That period."),
+        _Flag("--restarts-rate-limit-period-s", "SECONDS", "That period. Without it: 60."),
+        _Flag("--max-player-memory", "SIZE", "Restart a player that outgrows this, such as 4GB."),
     ),
     "checkpoint_settings": (
         _Flag("--run-id", "NAME", "The run's folder within the results folder."),
@@ -48,6 +49,7 @@ _FLAGS = {
         _Flag("--force", None, "Replace the run if it exists."),
         _Flag("--initialize-from", "RUN_ID", "Start at step 0 with another run's weights."),
         _Flag("--inference", None, "Only play: neither train, save nor stop."),
+        _Flag("--checkpoint-seconds", "SECONDS", "The longest time between two saves."),
         _Flag("--load", None, "An old name for --resume.", "load_model"),
         _Flag("--train", None, "Obsolete: training is the default.", "train_model"),
     ),

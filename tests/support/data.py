@@ -10,7 +10,7 @@ from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.optimizers.registry import build_optimizer
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
 
-DECISION, TERMINATED, TRUNCATED, CUT = RowKind
+DECISION, TERMINATED, TRUNCATED, CUT, INVALID = RowKind
 ACTION_SPECS = {
     "continuous": ActionSpec(3),
     "discrete": ActionSpec(0, (4,)),

@@ -71,11 +71,9 @@ class Run:
 def running(settings, workers=((0,),), lockstep=False):
     options = settings.checkpoint_settings
     folder = RunFolder(options.results_dir, options.run_id)
-    players = PlayerPlan(
-        env=settings.env_settings, logs=folder.logs, working_dir=folder.path, environ=os.environ
-    )
+    players = PlayerPlan.of(settings, folder.logs, folder.path, os.environ)
     with folder.claim(options), listening(Address("127.0.0.1", 0)) as (server, address):
-        learner = Learner(settings, torch.device("cpu"), lockstep=lockstep)
+        learner = Learner(settings, folder, torch.device("cpu"), lockstep=lockstep)
         serve(server, learner)
         plans = [WorkerPlan(learner=Remote(address), numbers=n, players=players) for n in workers]
         threads = [threading.Thread(target=Worker(plan).run, daemon=True) for plan in plans]

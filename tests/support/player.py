@@ -42,6 +42,7 @@ class Numbered:
         self.agents = [Agent(Brain("Early"), 1 + i % 3, 5 + 40 * i) for i in range(5)]
         self.ticks, self.numbers, self.asked = 0, iter(range(10**9)), {}
         self.diary = (options.logFile.parent / f"diary-{self.player}.jsonl").open("a", buffering=1)
+        self.log = options.logFile.open("w")
         self.note(seed=seed, pid=os.getpid(), home=os.environ["HOME"], arguments=sys.argv[1:])
 
     def note(self, **entry):
@@ -77,9 +78,17 @@ class Numbered:
             time.sleep(0.01)
         while self.player in options.gated and self.ticks >= 20 and not options.gate.exists():
             time.sleep(0.01)
+        if options.flood:
+            for log in (self.log, sys.stdout):
+                print(f"tick {self.ticks}".ljust(100_000, "."), file=log, flush=True)
+        if self.player not in (options.faulty or [self.player]):
+            return
+        if self.ticks == options.leak_at and is_first_life:
+            (options.logFile.parent / "died").touch()
+            self.leak = b"x" * 300_000_000
         if self.ticks == options.crash_at and (is_first_life or options.every_life):
             (options.logFile.parent / "died").touch()
-            options.logFile.write_text("NullReferenceException in Agent.OnActionReceived\n")
+            print("NullReferenceException in Agent.OnActionReceived", file=self.log, flush=True)
             os.kill(os.getpid(), signal.SIGSTOP if options.freeze else signal.SIGKILL)
 
     @staticmethod
@@ -96,15 +105,26 @@ class Numbered:
         numbers = np.array([agent.number for agent in agents])
         endings = [RowKind.TRUNCATED if a.period == 3 else RowKind.TERMINATED for a in agents]
         readings = np.stack([numbers, previous], axis=1).astype(np.float32)
-        if self.ticks == self.options.nan_at:
-            readings[0, 1] = np.nan
+        mask, reward = np.arange(3) != numbers[:, None] % 3, reward_for(previous)
+        every, value = self.options.spoil_every, self.options.spoil_with
+        if every and self.ticks % every == 0 and (self.options.spoil != "mask" or not is_ending):
+            self.note(spoiled=int(numbers[0]), previous=int(previous[0]), is_ending=is_ending)
+            match self.options.spoil:
+                case "observation":
+                    readings[0, 1] = value
+                case "reward":
+                    reward[0] = value
+                case "mask":
+                    mask[0] = False
+        if self.ticks == self.options.misshape_at:
+            readings = readings[:, :1]
         return Entries(
             BehaviorSpec(brain.behavior, SENSORS, ACTIONS),
             agent=np.array([agent.id for agent in agents]),
             kind=np.array(endings) if is_ending else np.zeros(len(agents), int),
             observations=(np.full((len(agents), 1), self.player, np.float32), readings),
-            action_mask=np.arange(3) != numbers[:, None] % 3,
-            reward=reward_for(previous),
+            action_mask=mask,
+            reward=reward,
             group_reward=np.zeros(len(agents)),
             group=np.zeros(len(agents), int),
         )
@@ -127,6 +147,12 @@ if __name__ == "__main__":
     parser.add_argument("--crash-at", type=int)
     parser.add_argument("--freeze", action="store_true", help="instead of dying")
     parser.add_argument("--every-life", action="store_true")
-    parser.add_argument("--nan-at", type=int)
+    parser.add_argument("--faulty", type=int, nargs="*", help="only these crash or leak")
+    parser.add_argument("--leak-at", type=int, help="take 300 MB")
+    parser.add_argument("--flood", action="store_true", help="write 100 kB to each log every tick")
+    parser.add_argument("--misshape-at", type=int)
+    parser.add_argument("--spoil", choices=["observation", "reward", "mask"])
+    parser.add_argument("--spoil-with", type=float)
+    parser.add_argument("--spoil-every", type=int, help="ticks")
     options = parser.parse_known_args()[0]
     play(lambda seed, _areas: Numbered(options, seed), options.mlagents_port)

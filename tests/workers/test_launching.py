@@ -12,7 +12,7 @@ from workers.envs.unity import watchdog
 from workers.envs.unity.executable import find_executable
 from workers.envs.unity.process import player_command
 from workers.plan import PlayerPlan
-from workers.restarts import RestartBudget
+from workers.restarts import Backoff, RestartBudget
 
 
 @pytest.mark.parametrize(
@@ -85,5 +85,12 @@ def test_restarts_are_limited_by_rate_and_in_all():
         None,
         "--max-lifetime-restarts allows 2",
     ]
-    unlimited = RestartBudget(EnvSettings(max_lifetime_restarts=-1, restarts_rate_limit_n=-1))
-    assert not any(unlimited.spend(0) for _ in range(50))
+    for flags in ({}, {"max_lifetime_restarts": -1, "restarts_rate_limit_n": -1}):
+        unlimited = RestartBudget(EnvSettings(**flags))
+        assert not any(unlimited.spend(0) for _ in range(50))
+
+
+def test_the_pause_before_a_restart_doubles_until_a_life_has_settled():
+    backoff = Backoff()
+    pauses = [backoff.pause_after(worked_s) for worked_s in [1] * 9 + [60, 1]]
+    assert pauses == [0, 0.5, 1, 2, 4, 8, 16, 30, 30, 0, 0.5]

@@ -1,63 +1,17 @@
 """Workers, a learner and Unity-protocol players together, judged from the players' diaries."""
 
 import threading
-from collections import defaultdict
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
-from tests.support.in_process import run_settings, running, train
-from tests.support.player import read_diary, reward_for
-from tests.support.processes import TEST_PLAYER, make_build
+from tests.support.diaries import decisions, numbered, trained_steps
+from tests.support.in_process import running, train
+from tests.support.player import read_diary
 from trainer_service.learner.description import find_checkpoints
 from trainer_service.optimizers.ppo import PPO
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    """What reached each behaviour's optimizer, an update at a time."""
-    updates, prepare = defaultdict(list), PPO.prepare
-
-    def spy(self, trajectories, progress):
-        updates[self.policy.spec.name].append(trajectories)
-        return prepare(self, trajectories, progress)
-
-    monkeypatch.setattr(PPO, "prepare", spy)
-    return updates
-
-
-def numbered(tmp_path, *arguments, env=None, **sections):
-    build = make_build(tmp_path, TEST_PLAYER)
-    env = {"env_path": str(build), "env_args": list(map(str, arguments))} | (env or {})
-    return run_settings(tmp_path, env, **sections)
-
-
-def decisions(run, behavior, players=(0,)):
-    """The action that each player got for each numbered observation."""
-    return {
-        (player, entry["number"]): entry["action"]
-        for player in players
-        for entry in read_diary(run.folder.logs, player)
-        if entry.get("behavior") == behavior
-    }
-
-
-def trained_steps(updates):
-    """List ((player, number), action) for each step, having checked what follows it."""
-    steps = []
-    for update in updates:
-        rows, now, then = update.rows, update.decision, update.outcome
-        players, (numbers, previous) = rows.observations[0][:, 0], rows.observations[1].T
-        np.testing.assert_array_equal(previous[then], numbers[now])
-        np.testing.assert_array_equal(players[then], players[now])
-        np.testing.assert_array_equal(rows.reward[then], reward_for(numbers[now]))
-        continuous = rows.continuous[:, 0].clip(-3, 3) / 3
-        steps += [
-            ((int(players[r]), int(numbers[r])), [continuous[r], rows.discrete[r, 0]]) for r in now
-        ]
-    return steps
 
 
 @pytest.mark.parametrize("lockstep", [False, True], ids=["lag 1", "lag 0"])
@@ -139,40 +93,11 @@ def test_a_lesson_reaches_every_player_and_its_reset_cuts_their_trajectories(tmp
     assert 6 <= run.behavior("Early").ledger.discarded["reset_or_crash"] <= 10
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"), [([], "exited with code 137"), (["--freeze"], "sent nothing for 4 s")]
-)
-def test_a_lost_player_is_restarted_with_a_new_seed(tmp_path, trained, caplog, fault, message):
-    settings = numbered(
-        tmp_path, "--crash-at", 50, *fault, env={"timeout_wait": 4}, environment_parameters={"a": 1}
-    )
-    run = train(settings)
-    assert run.learner.error is None
-    assert message in caplog.text
-    diary = read_diary(run.folder.logs)
-    assert len({entry["seed"] for entry in diary if "seed" in entry}) == 2
-    assert sum("parameters" in entry for entry in diary) == 2
-    assert trained_steps(trained["Early"]), "no step straddles the crash"
-    assert 3 <= run.behavior("Early").ledger.discarded["reset_or_crash"] <= 5
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["--crash-at", 0], "exited with code 137 before its first step"),
-        (["--crash-at", 0], "NullReferenceException"),
-        (["--crash-at", 9, "--every-life"], "--restarts-rate-limit-n allows 1 in 60 s"),
-        (["--nan-at", 9], "NaN or infinity, at index 1 of the sensor 'number and previous number'"),
-    ],
-)
-def test_a_hopeless_player_ends_the_run_with_the_cause(tmp_path, arguments, message):
-    assert message in str(train(numbered(tmp_path, *arguments)).learner.error)
-
-
 def test_lockstep_repeats_itself_bit_for_bit(tmp_path):
     def final_state(run_id, seed):
-        settings = run_settings(tmp_path, {"seed": seed}, options={"run_id": run_id})
-        folder = train(settings, lockstep=True).folder.behavior("Ferry")
+        options = {"run_id": run_id, "checkpoint_seconds": 0.2 if run_id == "a" else 300}
+        settings = numbered(tmp_path, env={"seed": seed}, options=options)
+        folder = train(settings, lockstep=True).folder.behavior("Early")
         return safetensors.torch.load_file(find_checkpoints(folder)[-1])
 
     first, second, other = final_state("a", 1), final_state("b", 1), final_state("c", 2)

@@ -1,8 +1,9 @@
 """What one behaviour's learned parts are built with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
 
 
-class Workshop(NamedTuple):
+@dataclass(frozen=True)
+class Workshop:
     """All that they need besides their settings.
 
     Attributes:
@@ -26,6 +28,7 @@ class Workshop(NamedTuple):
     device: torch.device
     seed: int
     demonstrations: Callable[[Path], Trajectories]
+    _generators: dict[str, np.random.Generator] = field(default_factory=dict, init=False)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """Start a random sequence.
@@ -33,4 +36,18 @@ class Workshop(NamedTuple):
         Args:
             purpose: Each has its own, so that adding one part does not disturb the others.
         """
-        return np.random.default_rng(derive_seed(self.seed, purpose))
+        self._generators[purpose] = np.random.default_rng(derive_seed(self.seed, purpose))
+        return self._generators[purpose]
+
+    def random_state(self) -> dict[str, Any]:
+        """Say where each sequence stands, as plain data."""
+        return {purpose: rng.bit_generator.state for purpose, rng in self._generators.items()}
+
+    def set_random_state(self, state: Mapping[str, Any]) -> None:
+        """Move the sequences that have been started.
+
+        Args:
+            state: From `random_state`.
+        """
+        for purpose in state.keys() & self._generators:
+            self._generators[purpose].bit_generator.state = state[purpose]

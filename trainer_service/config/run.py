@@ -4,7 +4,7 @@ import secrets
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import ByteSize, Field, PositiveFloat, field_validator, model_validator
 
 from trainer_service.config.base import (
     Float32,
@@ -35,10 +35,18 @@ class EnvSettings(Settings):
     num_areas: Annotated[Int32, Field(ge=1)] = 1
     seed: Int32 = -1
     timeout_wait: PositiveFloat = 60
-    max_lifetime_restarts: Annotated[Whole, Field(ge=-1)] = 10
-    restarts_rate_limit_n: Annotated[Whole, Field(ge=-1)] = 1
-    restarts_rate_limit_period_s: PositiveFloat = 60
+    max_lifetime_restarts: Annotated[Whole, Field(ge=-1)] | None = None
+    restarts_rate_limit_n: Annotated[Whole, Field(ge=-1)] | None = None
+    restarts_rate_limit_period_s: PositiveFloat | None = None
+    max_player_memory: ByteSize | None = None
     uncompressed_image_order: ImageOrder = "hwc"
+
+    @field_validator("max_player_memory")
+    @classmethod
+    def _check_that_it_has_a_unit(cls, size: int | None) -> int | None:
+        if size is not None and size < 1_000_000:
+            raise ValueError(f"{size} bytes is too little. Give a unit, as in 4GB")
+        return size
 
     @model_validator(mode="after")
     def _check_players(self) -> Self:
@@ -69,6 +77,7 @@ class CheckpointSettings(Settings):
     force: bool = False
     initialize_from: PathText | None = None
     inference: bool = False
+    checkpoint_seconds: PositiveFloat = 300
 
     @property
     def initial_run(self) -> Path | None:

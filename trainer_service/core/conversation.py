@@ -1,6 +1,7 @@
 """What a worker and the learner say to each other. `learner.proto` documents each field."""
 
 import logging
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -21,6 +22,9 @@ class Hello:
     host: str = ""
     is_essential: bool = False
     protocol_version: int = PROTOCOL_VERSION
+    instance: str = field(default_factory=lambda: secrets.token_hex(8))
+    run_id: str = ""
+    decisions: Mapping[str, int] = field(default_factory=dict)
 
 
 class Episode(NamedTuple):
@@ -76,7 +80,7 @@ class PlayerPulse(NamedTuple):
 
 
 class Pulse(NamedTuple):
-    """How a worker is doing, in counts since it joined."""
+    """How a worker is doing, in counts since it started."""
 
     environment_s: float = 0.0
     inference_s: float = 0.0
@@ -92,6 +96,7 @@ class Delivery:
     decisions: int
     fragment: Fragment | None = None
     episodes: tuple[Episode, ...] = ()
+    invalid_decisions: int = 0
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,7 @@ class Report:
     notices: tuple[Notice, ...] = ()
     farewell: Farewell | None = None
     pulse: Pulse | None = None
+    wants_checkpoint: bool = False
 
 
 class Engine(NamedTuple):
@@ -126,6 +132,7 @@ class Welcome:
     seeds: tuple[int, ...]
     engine: Engine
     lockstep: bool
+    run_id: str = ""
 
 
 class Sampler(NamedTuple):

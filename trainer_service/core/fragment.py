@@ -21,6 +21,8 @@ class RowKind(IntEnum):
     """A time limit ended the episode, so its last observation still has a value."""
     CUT = 3
     """The agent was reset or lost. The row is empty: its last decision has no outcome."""
+    INVALID = 4
+    """Like a cut, for an entry whose values could not be used. Its episode may go on."""
 
 
 class Column(NamedTuple):

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 from trainer_service.core.errors import CorralError
 
 _PIECE_BYTES = 1 << 20
-_ONLY_OF_A_LIVE_RUN = ("run_logs/lock", "run_logs/address", ".*.partial")
+_ONLY_OF_A_LIVE_RUN = ("run_logs/lock", "run_logs/owner", "run_logs/address", ".*.partial")
 
 
 class Piece(NamedTuple):

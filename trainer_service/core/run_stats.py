@@ -30,7 +30,7 @@ class BehaviorStats:
         step: Agent decisions that the trainer has taken in, over all resumes.
         max_steps: Where training ends.
         training: False past `max_steps` and under `--inference`.
-        episodes: How many have finished since the learner started.
+        episodes: How many have finished, over all resumes.
         mean_reward: Over the last 100 episodes; None before the first.
         episode_length: The mean number of decisions in those episodes.
         losses: Means over the last update, by TensorBoard tag.
@@ -60,7 +60,7 @@ class Summary:
     Attributes:
         behavior: Whose summary it is.
         step: A multiple of `summary_freq`.
-        elapsed_s: Since the learner started.
+        elapsed_s: The run's clock.
         scalars: By TensorBoard tag.
     """
 
@@ -108,7 +108,7 @@ class PlayerStats:
     Attributes:
         number: As in the name of its log.
         connected: False until its first step, and after it has left, gone quiet or been lost.
-        steps: Agent decisions since its worker joined.
+        steps: Agent decisions since its worker started.
         steps_per_s: Over the last 30 seconds.
         restarts: How often its worker has started it again.
     """
@@ -152,7 +152,7 @@ class RunStats:
         state: `waiting` for agents, `training`, `inference`, `paused` or `stopping`.
             A run that has ended is `finished` if every behaviour reached `max_steps`, and otherwise
             `stopped`.
-        elapsed_s: Since the learner started.
+        elapsed_s: Since the learner started, plus that of the checkpoint that it resumed from.
         workers: How many are connected.
         behaviors: Those that have appeared, by name.
         lessons: The current lesson of each environment parameter, from 0.

@@ -1,8 +1,17 @@
 """What a behaviour's agents sense and what they can do."""
 
+import math
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Literal
+
+from trainer_service.core.errors import ProtocolError
+
+MAX_SENSORS = 1024
+MAX_VALUES = 1 << 24
+"""In one reading: a colour image of 2,364 pixels each way."""
+MAX_ACTIONS = 1 << 20
+"""Continuous actions and discrete choices together."""
 
 ImageOrder = Literal["hwc", "chw"]
 """How the floats of an uncompressed image lie in Unity's message, whatever its shape says."""
@@ -25,6 +34,21 @@ class ObservationSpec:
     is_goal: bool = False
     is_8_bit: bool = False
 
+    def __post_init__(self) -> None:
+        rank = len(self.shape)
+        if rank not in ((3,) if self.is_8_bit else (1, 2, 3)) or min(self.shape) < (rank > 1):
+            raise ProtocolError(
+                f"The sensor {self.name!r} has the shape {list(self.shape[:9])}, which is not that "
+                f"of {'an image' if self.is_8_bit else 'a vector, a buffer or an image'}."
+            )
+        if math.prod(self.shape) > MAX_VALUES:
+            raise ProtocolError(f"The sensor {self.name!r} has over {MAX_VALUES:,} values.")
+
+    @property
+    def nbytes(self) -> int:
+        """The size of one reading."""
+        return math.prod(self.shape) * (1 if self.is_8_bit else 4)
+
     @property
     def dtype(self) -> str:
         """The NumPy type of its readings."""
@@ -46,6 +70,11 @@ class ActionSpec:
 
     continuous_size: int = 0
     branch_sizes: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        sizes = (self.continuous_size, *self.branch_sizes)
+        if min(sizes) < 0 or max(sum(sizes), len(sizes)) > MAX_ACTIONS:
+            raise ProtocolError(f"A behavior may have 0 to {MAX_ACTIONS:,} actions and choices.")
 
     @property
     def branches(self) -> int:
@@ -78,6 +107,10 @@ class BehaviorSpec:
     name: str
     observations: tuple[ObservationSpec, ...]
     actions: ActionSpec
+
+    def __post_init__(self) -> None:
+        if len(self.observations) > MAX_SENSORS:
+            raise ProtocolError(f"The behavior {self.name!r} has over {MAX_SENSORS:,} sensors.")
 
     def describe(self) -> str:
         """Put the sensors and actions into words, for a message."""

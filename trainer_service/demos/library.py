@@ -11,6 +11,7 @@ from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ImageOrder, ObservationSpec
 from trainer_service.core.trajectories import Trajectories
+from trainer_service.core.validity import are_usable
 from trainer_service.demos.recording import Recording
 
 log = logging.getLogger(__name__)
@@ -94,8 +95,8 @@ def _table(recording: Recording, spec: BehaviorSpec, order: ImageOrder) -> Fragm
     _check_sensors(reader.spec.observations, spec.observations)
     _check_actions(actions, recording.actions, spec.actions)
     entries = reader.read([record.info for record in recording.records])
-    if not all(np.isfinite(array).all() for array in (*entries.observations, actions.continuous)):
-        raise CorralError("It holds NaN or infinity.")
+    if not all(map(are_usable, (*entries.observations, actions.continuous))):
+        raise CorralError("It holds NaN or infinity, or a value of 1e15 or more.")
 
     table = Fragment.zeros(len(entries), spec)
     for column, readings in zip(table.observations, entries.observations, strict=True):

@@ -1,25 +1,36 @@
 """One behaviour's checkpoints and models: which to start from, and which to keep."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-
-from torch import Tensor
 
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.run import CheckpointSettings
+from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
-from trainer_service.learner.checkpoint import load_checkpoint, write_checkpoint
-from trainer_service.learner.description import SUFFIX, Description, find_checkpoints
+from trainer_service.core.run_stats import Summary
+from trainer_service.learner.checkpoint import (
+    Checkpoint,
+    read_checkpoint,
+    read_newest,
+    write_checkpoint,
+)
+from trainer_service.learner.description import (
+    SUFFIX,
+    Description,
+    find_checkpoints,
+    read_description,
+)
 from trainer_service.learner.run_folder import RunFolder, write_atomically
-from trainer_service.policy.export import export_onnx
-from trainer_service.policy.policy import Policy
 
 log = logging.getLogger(__name__)
 
+_KEPT_IN_ANY_CASE = 2  # so that an interim checkpoint has one to fall back on
+
 
 class Archive:
-    """Restores a behaviour and saves it."""
+    """A behaviour's place on the disk."""
 
     def __init__(
         self, behavior: str, settings: BehaviorSettings, options: CheckpointSettings
@@ -35,55 +46,57 @@ class Archive:
         self._behavior, self._settings, self._options = behavior, settings, options
         self._folder, self._model = run.behavior(behavior), run.model(behavior)
 
-    def restore(self, state: Mapping[str, Tensor]) -> Description | None:
-        """Load what the run starts from, if anything.
-
-        Args:
-            state: The optimizer's tensors, to be filled.
-
-        Returns:
-            The run's own checkpoint, if it resumes from one. Another run's gives only weights.
-        """
-        name = self._behavior
-        if self._options.resume and (own := find_checkpoints(self._folder)):
-            description = load_checkpoint(own[-1], state, whole_policy=True)
-            log.info("Resuming %s from step %d.", name, description.step)
-            return description
-        if source := self._initial_checkpoint():
-            load_checkpoint(source, state, whole_policy=False)
-            log.info("Initializing %s from %s.", name, source)
-        elif self._options.resume or self._options.inference:
-            log.warning("%s has no checkpoint, so it starts untrained.", name)
-        return None
-
-    def save(self, description: Description, state: Mapping[str, Tensor], policy: Policy) -> None:
-        """Write a checkpoint, then the model, then delete what is too old.
-
-        Args:
-            description: Of the checkpoint.
-            state: The optimizer's tensors.
-            policy: To be exported.
+    def initial_checkpoint(self) -> Checkpoint | None:
+        """Follow `init_path` and `initialize_from`, of which the first is the more specific.
 
         Raises:
-            OSError: The checkpoint could not be written. Earlier ones are intact.
+            CorralError: They lead to no usable checkpoint.
         """
-        path = self._folder / f"{self._behavior}-{description.step}{SUFFIX}"
-        write_checkpoint(path, description, state)
-        self.export(policy, path.with_suffix(".onnx"), self._model)
-        if (keep := self._settings.keep_checkpoints) > 0:
-            for old in find_checkpoints(self._folder)[:-keep]:
-                old.with_suffix(".onnx").unlink(missing_ok=True)
-                old.unlink()
+        path, run = self._settings.init_path, self._options.initial_run
+        if run is not None and (path is None or path.parent == Path()):
+            path = run / self._behavior / (path or "")
+        elif path is None:
+            return None
+        if path.is_file():
+            return read_checkpoint(path)
+        if newest := read_newest(path):
+            return newest
+        for foreign in path.glob("checkpoint.pt"):
+            return read_checkpoint(foreign)
+        raise CorralError(f"There is no checkpoint for {self._behavior!r} at {path}.")
 
-    def export(self, policy: Policy, *paths: Path) -> None:
-        """Export a policy. A failure is only a warning, since the checkpoints lose nothing by it.
+    def save(
+        self, description: Description, tensors: Mapping[str, Array], history: Sequence[Summary]
+    ) -> list[Path]:
+        """Write a checkpoint, then delete what is too old.
 
         Args:
-            policy: The behaviour's.
-            *paths: Where to write it. With none, this only tries the export.
+            description: As in `Checkpoint`.
+            tensors: The same.
+            history: The same.
+
+        Returns:
+            Where its model belongs.
+
+        Raises:
+            OSError: It could not be written. Earlier ones are intact.
+        """
+        path = self._folder / f"{self._behavior}-{description.step}{SUFFIX}"
+        write_checkpoint(Checkpoint(path, description, tensors, history))
+        for old in self._outdated():
+            old.with_suffix(".onnx").unlink(missing_ok=True)
+            old.unlink()
+        return [path.with_suffix(".onnx"), self._model]
+
+    def export(self, make_model: Callable[[], bytes], paths: Sequence[Path] = ()) -> None:
+        """Write a model. A failure is only a warning, since the checkpoints lose nothing by it.
+
+        Args:
+            make_model: Exports the policy.
+            paths: Where to write it. With none, this only tries the export.
         """
         try:
-            model = export_onnx(policy)
+            model = make_model()
             for path in paths:
                 write_atomically(path, model)
         except Exception as error:
@@ -97,15 +110,16 @@ class Archive:
             if paths:
                 log.info("Exported %s", paths[0])
 
-    def _initial_checkpoint(self) -> Path | None:
-        """Follow `init_path` and `initialize_from`, of which the first is the more specific."""
-        path, run = self._settings.init_path, self._options.initial_run
-        if run is not None and (path is None or path.parent == Path()):
-            path = run / self._behavior / (path or "")
-        elif path is None:
-            return None
-        if path.is_file():
-            return path
-        if found := find_checkpoints(path) or list(path.glob("checkpoint.pt")):
-            return found[-1]
-        raise CorralError(f"There is no checkpoint for {self._behavior!r} at {path}.")
+    def _outdated(self) -> set[Path]:
+        """Interim checkpoints do not count towards `keep_checkpoints`, or they would oust all."""
+        found, keep = find_checkpoints(self._folder), self._settings.keep_checkpoints
+        interim = set(filter(_is_interim, found))
+        lasting = [path for path in found if path not in interim]
+        too_old = lasting[:-keep] if keep > 0 else []
+        return interim.difference(found[-_KEPT_IN_ANY_CASE:]).union(too_old)
+
+
+def _is_interim(path: Path) -> bool:
+    with suppress(CorralError):
+        return read_description(path).is_interim
+    return False

@@ -1,105 +1,110 @@
-"""The checkpoint format: one safetensors file, with a JSON description in its header."""
+"""The checkpoint format: one safetensors file, with JSON and a checksum in its header."""
 
-import json
 import logging
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import safetensors.torch
-import torch
-from safetensors import safe_open
-from torch import Tensor
+import safetensors.numpy
+from pydantic import TypeAdapter
 
-from trainer_service.config.network import NetworkSettings
+from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
-from trainer_service.learner.description import HEADER_KEY, Description, read_description
+from trainer_service.core.run_stats import Summary
+from trainer_service.learner.description import (
+    HEADER_KEY,
+    DamagedCheckpointError,
+    Description,
+    find_checkpoints,
+    opening,
+    parse_description,
+)
 from trainer_service.learner.run_folder import write_atomically
-from trainer_service.policy.policy import Policy
 
 log = logging.getLogger(__name__)
 
-_SHAPING_SETTINGS = (
-    "normalize",
-    "hidden_units",
-    "num_layers",
-    "vis_encode_type",
-    "goal_conditioning_type",
-    "memory",
-)
+_HISTORY_KEY, _CHECKSUM_KEY = "history", "crc32"
+_MAX_HISTORY_BYTES = 16 << 20  # safetensors reads headers of up to 100 MB.
+_SUMMARIES = TypeAdapter(Sequence[Summary])
 
 
-def write_checkpoint(path: Path, description: Description, state: Mapping[str, Tensor]) -> None:
+class Checkpoint(NamedTuple):
+    """All that a behaviour resumes from.
+
+    Attributes:
+        path: Its file.
+        description: What it says of itself.
+        tensors: All that has been learned, by name.
+        history: The behaviour's summaries, oldest first.
+    """
+
+    path: Path
+    description: Description
+    tensors: Mapping[str, Array]
+    history: Sequence[Summary] = ()
+
+
+def write_checkpoint(checkpoint: Checkpoint) -> None:
     """Save atomically.
 
     Args:
-        path: The file.
-        description: Goes into its header.
-        state: Tensors by name, on any device.
+        checkpoint: If its history is very large, the oldest part is left out.
     """
-    copies = {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
-    header = {HEADER_KEY: description.model_dump_json()}
-    write_atomically(path, safetensors.torch.save(copies, header))
+    path, description, tensors, history = checkpoint
+    while len(history_json := _SUMMARIES.dump_json(history)) > _MAX_HISTORY_BYTES:
+        history = history[len(history) // 4 + 1 :]
+    header = {HEADER_KEY: description.model_dump_json(), _HISTORY_KEY: history_json.decode()}
+    header[_CHECKSUM_KEY] = _checksum(header, tensors)
+    write_atomically(path, safetensors.numpy.save(dict(tensors), header))
 
 
-def load_checkpoint(path: Path, state: Mapping[str, Tensor], *, whole_policy: bool) -> Description:
-    """Copy a checkpoint's tensors into live ones, warning of the modules that do not fit.
-
-    Args:
-        path: The file.
-        state: The tensors to fill, by name.
-        whole_policy: Refuse a checkpoint whose policy differs in any tensor's name or shape.
-
-    Raises:
-        CorralError: The file cannot be read, or its policy differs and must not.
-    """
-    description, saved = read_description(path), safetensors.torch.load_file(path)
-    fitting = {name for name in state.keys() & saved if state[name].shape == saved[name].shape}
-    # A module is loaded whole or not at all: a normaliser's count is harmful without its mean.
-    misfits = sorted({_module(n) for n in (state.keys() | saved) - fitting if not _is_adams(n)})
-    if whole_policy and (in_policy := [name for name in misfits if name.startswith("policy.")]):
-        network = description.settings["network_settings"]
-        shape = ", ".join(f"{key}: {json.dumps(network[key])}" for key in _SHAPING_SETTINGS)
-        raise CorralError(
-            f"{path} does not fit this run, first at {in_policy[0]}. It was trained with "
-            f"{description.spec.describe()}, and {shape}. Restore these, or start a new run with "
-            "--initialize-from to keep the parts that still fit."
-        )
-    if misfits:
-        log.warning("These parts of %s do not fit, and start afresh: %s.", path, ", ".join(misfits))
-        fitting = {n for n in fitting if _module(n) not in misfits and not _is_adams(n)}
-    with torch.no_grad():
-        for name in fitting:
-            state[name].copy_(saved[name])
-    return description
-
-
-def load_policy(path: Path) -> Policy:
-    """Rebuild a policy from its checkpoint alone.
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Read all of a file, and make sure that it is as it was written.
 
     Args:
         path: The file.
 
     Raises:
-        CorralError: It cannot be read, or lacks part of the policy.
+        CorralError: It is missing, damaged, or of a format that this release does not know.
     """
-    description = read_description(path)
-    policy = Policy(description.spec, NetworkSettings(**description.settings["network_settings"]))
-    with safe_open(path, "pt") as file:
-        names = file.keys()
-        saved = {n: file.get_tensor(n) for n in names if n.startswith("policy.")}
-    for name, tensor in policy.state_dict(prefix="policy.").items():
-        if name not in saved or saved[name].shape != tensor.shape:
-            raise CorralError(
-                f"{path} lacks the tensor {name} of shape {list(tensor.shape)}. It is damaged, or "
-                "was written by another version of corral."
-            )
-        tensor.copy_(saved[name])
-    return policy
+    with opening(path) as file:
+        header = file.metadata() or {}
+        description, names = parse_description(path, header), file.keys()
+        tensors = {name: file.get_tensor(name) for name in names}
+    if header.pop(_CHECKSUM_KEY, None) != _checksum(header, tensors):
+        raise DamagedCheckpointError(f"The checkpoint {path} is damaged: its checksum is wrong.")
+    return Checkpoint(path, description, tensors, _SUMMARIES.validate_json(header[_HISTORY_KEY]))
 
 
-def _module(tensor_name: str) -> str:
-    return tensor_name.rpartition(".")[0]
+def read_newest(folder: Path) -> Checkpoint | None:
+    """Read the newest checkpoint that is whole, warning of any that are passed over.
+
+    Args:
+        folder: A behaviour's, which need not exist.
+
+    Raises:
+        CorralError: There are some, and none can be used.
+    """
+    damage: list[str] = []
+    for path in reversed(find_checkpoints(folder)):
+        try:
+            checkpoint = read_checkpoint(path)
+        except DamagedCheckpointError as error:
+            damage.append(str(error))
+            continue
+        if damage:
+            log.warning("%s Using the previous one, %s.", " ".join(damage), path.name)
+        return checkpoint
+    if damage:
+        raise CorralError(f"{' '.join(damage)} There is no earlier checkpoint.")
+    return None
 
 
-def _is_adams(tensor_name: str) -> bool:
-    return "adam" in tensor_name.split(".")
+def _checksum(header: Mapping[str, str], tensors: Mapping[str, Array]) -> str:
+    total = 0
+    for _, text in sorted(header.items()):
+        total = zlib.crc32(text.encode(), total)
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].tobytes(), zlib.crc32(name.encode(), total))
+    return f"{total:08x}"

@@ -4,7 +4,9 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any
 
 from trainer_service.config.parameters import CompletionCriteria, ParameterSettings
 from trainer_service.core.conversation import Episode, Lesson, Sampler
@@ -15,6 +17,25 @@ log = logging.getLogger(__name__)
 _SMOOTHING = 0.25  # the weight of the previous measure
 _MAX_NAME = 256
 _MAX_FLOAT32 = 3.4e38
+
+
+@dataclass(frozen=True)
+class CurriculumState:
+    """What a checkpoint keeps of a curriculum.
+
+    Attributes:
+        settings: Each parameter's, as plain data.
+        lessons: The number of each parameter's lesson.
+        overrides: Values that were set by hand.
+        rewards: By behaviour, of the last episodes of this lesson.
+        smoothed: Each parameter's measure.
+    """
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    lessons: Mapping[str, int] = field(default_factory=dict)
+    overrides: Mapping[str, float] = field(default_factory=dict)
+    rewards: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    smoothed: Mapping[str, float] = field(default_factory=dict)
 
 
 class Curriculum:
@@ -30,7 +51,7 @@ class Curriculum:
         self,
         parameters: Mapping[str, ParameterSettings],
         seed: int,
-        lessons: Mapping[str, int],
+        start: CurriculumState,
         on_advance: Callable[[Lesson], None],
     ) -> None:
         """Start at the first lessons, or where a resumed run left off.
@@ -38,18 +59,23 @@ class Curriculum:
         Args:
             parameters: The `environment_parameters`.
             seed: The run's, from which samplers without one get theirs.
-            lessons: Where to start, by parameter.
+            start: Where to start. A value set by hand yields to its parameter's new settings.
             on_advance: Told of each new lesson.
         """
         self._parameters, self._seed, self._on_advance = parameters, seed, on_advance
         self._lock = threading.Lock()
         self.lessons: Mapping[str, int] = {
-            name: min(lessons.get(name, 0), len(parameter.curriculum) - 1)
+            name: min(start.lessons.get(name, 0), len(parameter.curriculum) - 1)
             for name, parameter in parameters.items()
         }
-        self.overrides: Mapping[str, float] = {}
+        self._settings = {name: each.model_dump(mode="json") for name, each in parameters.items()}
+        self.overrides: Mapping[str, float] = {
+            name: value
+            for name, value in start.overrides.items()
+            if start.settings.get(name) == self._settings.get(name)
+        }
         self.current = Lesson(parameters=self._samplers())
-        self._smoothed = dict.fromkeys(parameters, 0.0)
+        self._smoothed = {name: start.smoothed.get(name, 0.0) for name in parameters}
 
         lengths: dict[str, int] = {}
         for parameter in parameters.values():
@@ -57,7 +83,17 @@ class Curriculum:
                 if criteria := lesson.completion_criteria:
                     longest = lengths.get(criteria.behavior, 1)
                     lengths[criteria.behavior] = max(longest, criteria.min_lesson_length)
-        self._rewards = {name: deque[float](maxlen=length) for name, length in lengths.items()}
+        self._rewards = {
+            name: deque(start.rewards.get(name, ()), length) for name, length in lengths.items()
+        }
+
+    def state(self) -> CurriculumState:
+        """Say where it stands."""
+        with self._lock:
+            rewards = {name: list(recent) for name, recent in self._rewards.items()}
+            return CurriculumState(
+                self._settings, self.lessons, self.overrides, rewards, dict(self._smoothed)
+            )
 
     def observe(self, behavior: str, episodes: Sequence[Episode], progress: float) -> None:
         """Take in a behaviour's news, and advance each lesson that is complete.

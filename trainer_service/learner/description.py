@@ -1,18 +1,26 @@
 """Finding checkpoints and reading their headers, which needs no torch."""
 
 import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from trainer_service.core.errors import CorralError, NotSupportedError
+from trainer_service.core.conversation import Episode
+from trainer_service.core.errors import CorralError, NotSupportedError, ProtocolError
 from trainer_service.core.run_stats import Ledger
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.learner.curriculum import CurriculumState
 
 SUFFIX = ".safetensors"
 HEADER_KEY = "corral"
+
+
+class DamagedCheckpointError(CorralError):
+    """A file is not as it was written, so an earlier one may be used instead."""
 
 
 class Description(BaseModel, frozen=True):
@@ -27,6 +35,13 @@ class Description(BaseModel, frozen=True):
         ledger: Where its decisions went.
         mean_reward: Over its last 100 episodes.
         created: In seconds since 1970.
+        elapsed_s: The run's clock.
+        is_interim: Whether it was taken by time, to last only until there are newer ones.
+        heard: How many of the ledger's decisions each worker made, by its instance.
+        episodes: How many have finished.
+        recent_episodes: The last 100 of them.
+        curriculum: That of the whole run.
+        random: The state of each of NumPy's generators, by its purpose.
     """
 
     format_version: Literal[1] = 1
@@ -37,6 +52,13 @@ class Description(BaseModel, frozen=True):
     ledger: Ledger
     mean_reward: float | None
     created: float
+    elapsed_s: float
+    is_interim: bool
+    heard: Mapping[str, int]
+    episodes: int
+    recent_episodes: Sequence[Episode]
+    curriculum: CurriculumState
+    random: Mapping[str, Any]
 
 
 def find_checkpoints(folder: Path) -> list[Path]:
@@ -59,16 +81,44 @@ def read_description(path: Path) -> Description:
     Raises:
         CorralError: It is missing, damaged, or of a format that this release does not know.
     """
+    with opening(path) as file:
+        return parse_description(path, file.metadata() or {})
+
+
+@contextmanager
+def opening(path: Path) -> Iterator[Any]:
+    """Open a checkpoint with safetensors, and put that library's errors into our words.
+
+    Args:
+        path: The file.
+    """
     if path.suffix == ".pt":
         raise NotSupportedError(f"Loading the ML-Agents checkpoint {path}")
     try:
         with safe_open(path, "np") as file:
-            return Description.model_validate_json((file.metadata() or {}).get(HEADER_KEY, "{}"))
-    except (OSError, SafetensorError) as error:
+            yield file
+    except SafetensorError as error:
+        raise DamagedCheckpointError(f"The checkpoint {path} is damaged: {error}.") from None
+    except OSError as error:
         raise CorralError(f"Cannot read the checkpoint {path}: {error}") from None
-    except ValidationError as error:
-        if any(problem["loc"] == ("format_version",) for problem in error.errors()):
+
+
+def parse_description(path: Path, header: Mapping[str, str]) -> Description:
+    """Find the description in a header.
+
+    Args:
+        path: The file, for messages.
+        header: Its metadata.
+
+    Raises:
+        CorralError: There is none, or it is of a format that this release does not know.
+    """
+    try:
+        return Description.model_validate_json(header.get(HEADER_KEY, "{}"))
+    except (ValidationError, ProtocolError) as error:
+        problems = error.errors() if isinstance(error, ValidationError) else []
+        if any(problem["loc"] == ("format_version",) for problem in problems):
             raise CorralError(
                 f"{path} was written by a newer corral. Upgrade to read it."
             ) from None
-        raise CorralError(f"{path} is not a corral checkpoint.") from None
+        raise DamagedCheckpointError(f"{path} is damaged, or not a corral checkpoint.") from None

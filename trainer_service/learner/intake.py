@@ -1,23 +1,15 @@
 """The gate between the workers' streams and one behaviour's trainer."""
 
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 from trainer_service.core.conversation import Assignment, Delivery, Orders, Weights
-from trainer_service.core.run_stats import Ledger
 from trainer_service.core.trajectories import Trajectories
+from trainer_service.learner.books import Books, Progress
 from trainer_service.learner.connection import Connection
 from trainer_service.learner.pacing import Pacer
-from trainer_service.optimizers.experience import Experience
-
-
-class Progress(NamedTuple):
-    """How far a behaviour has come."""
-
-    step: int = 0
-    ledger: Ledger = Ledger()
+from trainer_service.optimizers.experience import INVALID_VALUE, Experience
 
 
 class Intake:
@@ -65,17 +57,13 @@ class Intake:
         self._parked: deque[tuple[Connection, Delivery | None]] = deque()  # None: the stream ended
         self._is_updating = self._is_closed = False
 
-        self._step = start.step
-        self._decisions, self._trained = start.ledger.decisions, start.ledger.trained
-        self._not_training = start.ledger.not_training
-        self._discarded = Counter(start.ledger.discarded)
-        self._discarded["not_in_checkpoint"] += start.ledger.buffered
+        self._books = Books(start)
         self._parked_steps = self._drawn_steps = 0
 
     @property
     def is_training(self) -> bool:
         """Whether steps are still wanted."""
-        return not self._inference and self._step < self._max_steps
+        return not self._inference and self._books.step < self._max_steps
 
     @property
     def is_closed(self) -> bool:
@@ -91,18 +79,22 @@ class Intake:
         """Return the step and the ledger, as of one instant."""
         with self._changed:
             buffered = self._parked_steps + self._experience.buffered + self._drawn_steps
-            discarded = dict(+self._discarded)
-            ledger = Ledger(self._decisions, self._trained, buffered, self._not_training, discarded)
-            return Progress(self._step, ledger)
+            return self._books.progress(buffered)
 
     def subscribe(self, connection: Connection) -> None:
         """Send a worker its assignment and the weights, now and whenever they change.
 
         Args:
-            connection: One that has announced the behaviour.
+            connection: One that has announced the behaviour. It replaces its worker's earlier one.
         """
+        worker = connection.hello.instance
         with self._changed:
-            self._taken.setdefault(connection, 0)
+            for other in [each for each in self._taken if each.hello.instance == worker]:
+                if other.number >= connection.number:
+                    return
+                self.unsubscribe(other)
+            self._books.catch_up(worker, connection.hello.decisions.get(self._behavior, 0))
+            self._taken[connection] = 0
             self._assign()
             connection.post(Orders(weights={self._behavior: self._weights}))
 
@@ -126,28 +118,35 @@ class Intake:
             delivery: Of this behaviour.
         """
         with self._changed:
-            self._decisions += delivery.decisions
+            if connection not in self._taken:
+                return  # Its worker has a newer stream, and this has been written off.
+            self._books.hear(
+                connection.hello.instance, delivery.decisions + delivery.invalid_decisions
+            )
+            self._books.discarded[INVALID_VALUE] += delivery.invalid_decisions
             self._parked_steps += delivery.decisions
             self._parked.append((connection, delivery))
             self._admit()
 
-    def next_update(self, or_step: int) -> Trajectories | None:
+    def next_update(self, or_step: int, timeout_s: float | None = None) -> Trajectories | None:
         """Wait until an update is due, and begin it.
 
         Args:
             or_step: Stop waiting at this step.
+            timeout_s: Or after this long.
 
         Returns:
-            The update's steps, or None if the step came, training is over or the gate closed.
+            The update's steps, or None if the wait ended otherwise or training is over.
         """
         with self._changed:
             self._changed.wait_for(
                 lambda: (
                     self._experience.is_due
-                    or self._step >= or_step
+                    or self._books.step >= or_step
                     or not self.is_training
                     or self._is_closed
-                )
+                ),
+                timeout_s,
             )
             if self._is_closed or not self._experience.is_due:
                 return None
@@ -167,14 +166,18 @@ class Intake:
             self._pacer.note_draft()
             self._publish(weights)
 
-    def finish_update(self, weights: Weights) -> None:
-        """Count the update's steps as trained, and publish its result.
+    def finish_update(self, weights: Weights, *, rolled_back: bool = False) -> None:
+        """Account for the update's steps, and publish its result.
 
         Args:
-            weights: The new policy.
+            weights: The new policy, or the old one again, which replaces any draft.
+            rolled_back: Whether it is the old one.
         """
         with self._changed:
-            self._trained += self._drawn_steps
+            if rolled_back:
+                self._books.discarded["rolled_back"] += self._drawn_steps
+            else:
+                self._books.trained += self._drawn_steps
             self._is_updating, self._drawn_steps = False, 0
             self._pacer.end_update()
             self._publish(weights)
@@ -184,6 +187,15 @@ class Intake:
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
+
+    def wait_until_closed(self, timeout_s: float) -> bool:
+        """Say whether the run is stopping, as soon as it is.
+
+        Args:
+            timeout_s: The longest to wait.
+        """
+        with self._changed:
+            return self._changed.wait_for(lambda: self._is_closed, timeout_s)
 
     def _publish(self, weights: Weights) -> None:
         self._weights = weights
@@ -202,7 +214,7 @@ class Intake:
             if delivery is not None:
                 self._take(connection, delivery)
             elif self.is_training:
-                self._discarded["worker_left"] += self._experience.cut(connection.number)
+                self._books.discarded["worker_left"] += self._experience.cut(connection.number)
         if self._experience.is_due:
             self._pacer.note_full()
         if not (self._lockstep and self._is_busy()):
@@ -215,16 +227,16 @@ class Intake:
         self._parked_steps -= delivery.decisions
         fragment = delivery.fragment if self.is_training else None
         if fragment is None:
-            self._not_training += delivery.decisions
+            self._books.not_training += delivery.decisions
         else:
-            self._discarded["reset_or_crash"] += self._experience.take(connection.number, fragment)
+            self._books.discarded.update(self._experience.take(connection.number, fragment))
             if connection in self._taken:
                 self._taken[connection] += 1
                 self._unacknowledged.add(connection)
         counts = fragment is not None or self._inference
         if counts:
-            self._step += delivery.decisions
-        self._on_delivery(delivery, self._step, counts)
+            self._books.step += delivery.decisions
+        self._on_delivery(delivery, self._books.step, counts)
         if fragment is not None and not self.is_training:
             self._assign()
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import torch
 import yaml
 
+from trainer_service.config.changes import list_changes
 from trainer_service.config.run import RunSettings
 from trainer_service.core.conversation import Farewell, Orders, Report
 from trainer_service.core.errors import CorralError, ProtocolError
@@ -16,8 +17,8 @@ from trainer_service.core.parcels import Piece, cut_file, cut_folder
 from trainer_service.core.run_stats import RunStats
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner.connection import Connection
-from trainer_service.learner.curriculum import Curriculum
-from trainer_service.learner.description import find_checkpoints, read_description
+from trainer_service.learner.curriculum import Curriculum, CurriculumState
+from trainer_service.learner.resuming import read_resume_points
 from trainer_service.learner.roster import Roster
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.learner.status_files import StatusFiles
@@ -28,6 +29,9 @@ from trainer_service.stats.time_use import judge
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
+
+MAX_BEHAVIORS = 256
+_HOW_TO_CHANGE = " Restore these, or start a new run with --initialize-from."
 
 
 class Learner:
@@ -45,6 +49,7 @@ class Learner:
     def __init__(
         self,
         settings: RunSettings,
+        folder: RunFolder,
         device: torch.device,
         *,
         lockstep: bool = False,
@@ -53,31 +58,36 @@ class Learner:
         """Get ready for the first worker.
 
         Args:
-            settings: The run's. Its folder must have been claimed.
+            settings: The run's.
+            folder: The run's, which must have been claimed.
             device: Where to train.
             lockstep: Hold the workers still during updates (`--policy-lag 0`).
             writers: Where summaries go, besides TensorBoard and the history.
+
+        Raises:
+            CorralError: The run cannot be resumed.
         """
         self.is_over = threading.Event()
         self.error: Exception | None = None
         self._settings = settings
         self._options = options = settings.checkpoint_settings
-        self._folder = RunFolder(options.results_dir, options.run_id)
-        self._began_s = time.monotonic()
-        self.roster = Roster(settings.env_settings.seed, settings.engine, lockstep=lockstep)
+        self._folder, seed = folder, settings.env_settings.seed
+        self.roster = Roster(options.run_id, seed, settings.engine, lockstep=lockstep)
+        resumed = read_resume_points(folder, settings) if options.resume else []
+        newest = resumed[-1].description if resumed else None
+        self._began_s = time.monotonic() - (newest.elapsed_s if newest else 0.0)
 
         self._trainers_lock = threading.Lock()
         self._trainers: dict[str, Trainer] = {}  # Replaced, never changed, so reads need no lock.
         self._threads: list[threading.Thread] = []
-        self._unfinished = self._left_unfinished() if options.resume else set()
         self._is_stopping, self._is_saved = False, threading.Event()
 
-        self.history = History()
+        self.history = History(summary for checkpoint in resumed for summary in checkpoint.history)
         self._status = StatusFiles(self._folder, resume=options.resume)
         self.curriculum = Curriculum(
             settings.environment_parameters,
-            settings.env_settings.seed,
-            self._status.lessons,
+            seed,
+            newest.curriculum if newest else CurriculumState(),
             lambda lesson: self.roster.announce(Orders(lesson=lesson)),
         )
         self.roster.announce(Orders(lesson=self.curriculum.current))
@@ -87,10 +97,21 @@ class Learner:
             device,
             lockstep,
             self.curriculum,
+            self.history,
             [self.history, *on_disk, *writers],
             self._elapsed_s,
+            folder.lease.is_ours,
             self._write_status,
         )
+        # Built now, so that a changed network is refused before any player has started.
+        self._awaited = {
+            each.description.spec.name: Trainer(each.description.spec, self._context, each)
+            for each in resumed
+        }
+        # The run must wait for these, however late they appear.
+        self._unfinished = {name for name, t in self._awaited.items() if t.intake.is_training}
+        if newest is not None:
+            self._report_resumed_parameters(newest.curriculum)
 
     def receive(self, connection: Connection, report: Report) -> None:
         """Act on a worker's report. This never waits for an update.
@@ -115,6 +136,8 @@ class Learner:
         for delivery in report.deliveries:
             if delivery.behavior in trainers:
                 trainers[delivery.behavior].deliver(connection, delivery)
+        for trainer in trainers.values() if report.wants_checkpoint else ():
+            trainer.saves.request()
         if report.farewell is not None:
             self._hear_farewell(connection, report.farewell)
 
@@ -124,9 +147,9 @@ class Learner:
         Args:
             connection: One whose stream has ended, for whatever reason.
         """
+        self.roster.leave(connection)
         for trainer in self._trainers.values():
             trainer.intake.unsubscribe(connection)
-        self.roster.leave(connection)
 
     def lose(self, connection: Connection, reason: str) -> None:
         """Learn that a worker has failed or been refused. The run goes on if it can do without.
@@ -248,7 +271,9 @@ class Learner:
         with self._trainers_lock:
             for spec in specs:
                 if known := self._trainers.get(spec.name):
-                    _check_alike(spec, known.spec)
+                    _check_alike(spec, known.spec, "the run's")
+                elif known := self._awaited.get(spec.name):
+                    _check_alike(spec, known.spec, "its checkpoint's", _HOW_TO_CHANGE)
             try:
                 for spec in specs:
                     if spec.name not in self._trainers and not self._is_stopping:
@@ -261,8 +286,13 @@ class Learner:
             if trainer := self._trainers.get(spec.name):
                 trainer.intake.subscribe(connection)
 
+    def _build_trainer(self, spec: BehaviorSpec) -> Trainer:
+        if len(self._trainers) >= MAX_BEHAVIORS:
+            raise CorralError(f"{spec.name!r} is past the limit of {MAX_BEHAVIORS} behaviors.")
+        return Trainer(spec, self._context, resumed=None)
+
     def _start_trainer(self, spec: BehaviorSpec) -> None:
-        trainer = Trainer(spec, self._context)
+        trainer = self._awaited.pop(spec.name, None) or self._build_trainer(spec)
         if not self._trainers and not self._options.inference:
             self._folder.begin(self._settings)
         log.info("Connected to %s: %s.", spec.name, spec.describe())
@@ -295,16 +325,12 @@ class Learner:
                     *(trainer.spec.name, others),
                 )
 
-    def _left_unfinished(self) -> set[str]:
-        """Name the behaviours that a resumed run must wait for, however late they appear."""
-        listed, default = self._settings.behaviors, self._settings.default_settings
-        return {
-            folder.name
-            for folder in self._folder.path.iterdir()
-            if (settings := listed.get(folder.name, default))
-            and (checkpoints := find_checkpoints(folder))
-            and read_description(checkpoints[-1]).step < settings.max_steps
-        }
+    def _report_resumed_parameters(self, before: CurriculumState) -> None:
+        now = self.curriculum.state()
+        if changes := "; ".join(list_changes(before.settings, now.settings)):
+            log.info("Changed in the environment parameters: %s.", changes)
+        for name, value in now.overrides.items():
+            log.info("Parameter %r is still set to %g.", name, value)
 
     def _stop_training(self) -> None:
         with self._trainers_lock:
@@ -320,7 +346,7 @@ class Learner:
             self.is_over.set()
 
     def _write_status(self) -> None:
-        if self._trainers and not self._options.inference:
+        if self._trainers and not self._options.inference and self._folder.lease.is_ours():
             update_s = {name: trainer.updates.total_s for name, trainer in self._trainers.items()}
             try:
                 self._status.write(self.stats(), update_s)
@@ -331,8 +357,10 @@ class Learner:
         return time.monotonic() - self._began_s
 
 
-def _check_alike(announced: BehaviorSpec, known: BehaviorSpec) -> None:
+def _check_alike(
+    announced: BehaviorSpec, known: BehaviorSpec, whose: str, advice: str = ""
+) -> None:
     if differences := announced.differences(known):
         raise ProtocolError(
-            f"This worker's {known.name!r} differs from the run's: {'; '.join(differences)}."
+            f"This worker's {known.name!r} differs from {whose}: {'; '.join(differences)}.{advice}"
         )

@@ -1,6 +1,7 @@
 """The workers that are connected."""
 
 import logging
+import os
 import threading
 import time
 from collections import Counter
@@ -27,15 +28,17 @@ _DISMISSAL_TIMEOUT_S = 15.0
 class Roster:
     """Welcomes workers, measures them, and tells a late one all that the others were told."""
 
-    def __init__(self, seed: int, engine: Engine, *, lockstep: bool) -> None:
+    def __init__(self, run_id: str, seed: int, engine: Engine, *, lockstep: bool) -> None:
         """Start with none.
 
         Args:
+            run_id: The run's name.
             seed: The run's, from which every start of every player gets its own.
             engine: For all players.
             lockstep: Whether workers stand still during updates.
         """
         self._seed, self._engine, self._lockstep = seed, engine, lockstep
+        self._run_id = os.fsencode(run_id).decode(errors="replace")  # protobuf takes only UTF-8.
         self._changed = threading.Condition()
         self._meters: dict[Connection, WorkerMeter] = {}
         self._joins_by_player, self._joins_by_name = Counter[int](), Counter[str]()
@@ -56,20 +59,24 @@ class Roster:
             hello: The first message of its stream.
 
         Raises:
-            ProtocolError: It speaks another version of the protocol.
+            ProtocolError: It speaks another version of the protocol, or belongs to another run.
         """
         if hello.protocol_version != PROTOCOL_VERSION:
             raise ProtocolError(
                 f"The worker speaks protocol {hello.protocol_version} and the learner "
                 f"{PROTOCOL_VERSION}. Install the same version of corral on both."
             )
+        if hello.run_id not in ("", self._run_id):
+            raise ProtocolError(f"Its run was {hello.run_id!r}, and this is {self._run_id!r}.")
         connection = Connection(hello)
         with self._changed:
+            for earlier in self._meters:
+                if earlier.hello.instance == hello.instance:
+                    earlier.close()  # The worker has noticed before us that its link is broken.
             joins = self._joins_by_player
             seeds = tuple(derive_seed(self._seed, n, joins[n]) for n in hello.players)
-            connection.post(
-                Orders(Welcome(seeds, self._engine, self._lockstep)).followed_by(self._standing)
-            )
+            welcome = Welcome(seeds, self._engine, self._lockstep, self._run_id)
+            connection.post(Orders(welcome).followed_by(self._standing))
             restarts = self._joins_by_name[hello.name]
             self._meters[connection] = WorkerMeter(hello, restarts, time.monotonic)
             joins.update(hello.players)

@@ -4,18 +4,18 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Self
 
-from filelock import FileLock, Timeout
-
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError, NotSupportedError
+from trainer_service.learner.lease import Lease, TakenError
 
 log = logging.getLogger(__name__)
 
-_LOCK_PATIENCE_S = 0.25  # `live_address` may be holding it for a moment.
+_CHECKPOINTS = "*/*-[0-9]*.safetensors"
+_PARTIAL = ".{}.partial"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -26,7 +26,7 @@ def write_atomically(path: Path, content: bytes) -> None:
         content: All of the new file.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(_PARTIAL.format(path.name))
     try:
         with partial.open("wb") as file:
             file.write(content)
@@ -35,6 +35,13 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    # Or a power cut could undo the rename, and yet not the deletion of an older file after it.
+    with suppress(OSError):  # Windows cannot open a folder.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 class RunFolder:
@@ -63,7 +70,8 @@ class RunFolder:
         self.status = self.logs / "training_status.json"
         self.stats = self.logs / "stats.json"
         self.address = self.logs / "address"
-        self._lock = self.logs / "lock"
+        self.port = self.logs / "port"
+        self.lease = Lease(self.logs)
 
     @classmethod
     def at(cls, path: Path) -> Self:
@@ -86,12 +94,15 @@ class RunFolder:
             address = self.address.read_text()
         except OSError:
             return None
-        try:
-            # A killed run leaves its address behind, and another run may have that port by now.
-            with FileLock(self._lock, timeout=0):
-                return None
-        except OSError:  # Held, or not ours to take.
-            return address.strip()
+        # A killed run leaves its address behind, and another run may have that port by now.
+        return address.strip() if self.lease.is_taken() else None
+
+    def last_port(self) -> int | None:
+        """Return the port on which the run's learner last listened, if it is known."""
+        with suppress(OSError, ValueError):
+            if 0 < (port := int(self.port.read_text())) < 1 << 16:
+                return port
+        return None
 
     def behavior(self, name: str) -> Path:
         """Return the folder of a behaviour's checkpoints and TensorBoard events.
@@ -128,24 +139,28 @@ class RunFolder:
         Raises:
             CorralError: The folder is not as the options expect, or a live run has it.
         """
-        # The system frees such a lock when its process dies, however that happens.
-        lock = FileLock(self._lock, timeout=_LOCK_PATIENCE_S)
+        self.lease = lease = Lease(self.logs)
         try:
             self._check(options)
             self.logs.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
+            lease.acquire()
+        except TakenError as host:
             raise CorralError(
-                f"The run {self.run_id!r} is still running. Stop it, or choose another --run-id."
+                f"The run {self.run_id!r} is still running, on {host}. Stop it, or choose another "
+                "--run-id."
             ) from None
         except OSError as error:
-            raise CorralError(f"Cannot write to {error.filename}: {error.strerror}.") from None
+            raise CorralError(f"Cannot write to {self.logs}: {error.strerror}.") from None
         try:
             self.address.unlink(missing_ok=True)
+            for pattern in (_PARTIAL.format("*"), f"*/{_PARTIAL.format('*')}"):
+                for interrupted in self.path.glob(pattern):
+                    interrupted.unlink()
             yield
         finally:
-            self.address.unlink(missing_ok=True)
-            lock.release()
+            if lease.is_ours():
+                self.address.unlink(missing_ok=True)
+            lease.release()
 
     def begin(self, settings: RunSettings) -> None:
         """Replace an earlier run if so asked, and record the settings.
@@ -163,10 +178,10 @@ class RunFolder:
 
     def _check(self, options: CheckpointSettings) -> None:
         if options.resume:
-            if not self.path.is_dir():
-                raise CorralError(f"There is no run to resume in {self.path}.")
             if any(self.path.glob("*/checkpoint.pt")):
                 raise NotSupportedError(f"Resuming the ML-Agents run in {self.path}")
+            if not (self.logs.is_dir() or self.has_trained or any(self.path.glob(_CHECKPOINTS))):
+                raise CorralError(f"There is no run to resume in {self.path}.")
         elif self.path.exists() and not self._never_trained():
             if options.inference:
                 raise CorralError(
@@ -179,6 +194,10 @@ class RunFolder:
                 )
             if not self.logs.is_dir() and any(self.path.iterdir()):
                 raise CorralError(f"{self.path} is not a run, so --force will not delete it.")
+            for inner in self.path.glob(f"*/**/{self.logs.name}"):
+                raise CorralError(
+                    f"{self.path} holds another run, {inner.parent}, so --force will not delete it."
+                )
 
     def _never_trained(self) -> bool:
         """Whether a run ended here before it met a behaviour, leaving nothing to protect."""

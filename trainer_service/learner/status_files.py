@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -37,7 +38,7 @@ def read_last_stats(folder: RunFolder) -> RunStats:
 
 
 class StatusFiles:
-    """Keeps the lessons for a resume, and the rest for people and their scripts."""
+    """Describes the run for people and their scripts. A resume needs none of it."""
 
     def __init__(self, folder: RunFolder, *, resume: bool) -> None:
         """Read what an earlier run left, if this one resumes it.
@@ -45,25 +46,15 @@ class StatusFiles:
         Args:
             folder: The run's.
             resume: Whether it does.
-
-        Raises:
-            CorralError: The status file is damaged.
         """
         self._folder, self._path = folder, folder.status
         self._lock = threading.Lock()
         self._status: dict[str, dict[str, Any]] = {}
-        if resume and self._path.exists():
-            try:
-                self._status = json.loads(self._path.read_bytes())
-            except ValueError as error:
-                raise CorralError(
-                    f"{self._path} is damaged ({error}). Delete it to resume at the first lessons."
-                ) from None
-
-    @property
-    def lessons(self) -> dict[str, int]:
-        """The saved lesson of each environment parameter."""
-        return {key: s["lesson_num"] for key, s in self._status.items() if "lesson_num" in s}
+        if resume:  # For the behaviours that do not appear this time.
+            with suppress(OSError, ValueError):
+                self._status = TypeAdapter(dict[str, dict[str, Any]]).validate_json(
+                    self._path.read_bytes()
+                )
 
     def write(self, stats: RunStats, update_s: Mapping[str, float]) -> None:
         """Bring the files up to date.

@@ -55,6 +55,7 @@ class AgentReader:
         """
         self._sensors = [SensorReader(reading, images) for reading in first.observations]
         self.spec = BehaviorSpec(behavior, tuple(each.spec for each in self._sensors), actions)
+        self.row_bytes = actions.choices + sum(each.nbytes for each in self.spec.observations)
 
     def read(self, infos: Sequence[pb.AgentInfo]) -> Entries:
         """Decode agents.

@@ -1,7 +1,7 @@
 """The worker's stream: `core.conversation` to and from `learner.proto`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 
 import numpy as np
@@ -29,9 +29,12 @@ from trainer_service.core.conversation import (
 from trainer_service.core.errors import ProtocolError
 from trainer_service.core.fragment import Fragment
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainer_service.core.validity import check_fragment
 from trainer_service.messages.generated import learner_pb2 as pb
 
-_MAX_NAME = 255
+MAX_PLAYERS = 4096
+_MAX_NAME, _MAX_TEXT = 255, 1 << 15
+_MAX_COUNT, _MAX_RETURN = 1 << 48, 1e30  # Sums of many must still fit their fields.
 
 
 def encode_request(body: Hello | Report) -> pb.RolloutRequest:
@@ -49,6 +52,7 @@ def encode_request(body: Hello | Report) -> pb.RolloutRequest:
             notices=(pb.Notice(**notice._asdict()) for notice in body.notices),
             farewell=body.farewell and pb.Farewell(error=body.farewell.error),
             pulse=body.pulse and _encode_pulse(body.pulse),
+            wants_checkpoint=body.wants_checkpoint,
         )
     )
     for delivery in body.deliveries:
@@ -57,6 +61,7 @@ def encode_request(body: Hello | Report) -> pb.RolloutRequest:
             behavior=delivery.behavior,
             decisions=delivery.decisions,
             episodes=(pb.Episode(**episode._asdict()) for episode in delivery.episodes),
+            invalid_decisions=delivery.invalid_decisions,
         )
         if delivery.fragment is not None:
             message.fragment.rows, message.fragment.memory_size = delivery.fragment.memory.shape
@@ -80,13 +85,24 @@ class RequestDecoder:
             request: What the worker sent.
 
         Raises:
-            ProtocolError: It is not a hello.
+            ProtocolError: It is not a hello, or is past a limit.
         """
         if not request.HasField("hello"):
             raise ProtocolError("A stream must open with a hello.")
         hello = request.hello
-        name, host = hello.name[:_MAX_NAME], hello.host[:_MAX_NAME]
-        return Hello(tuple(hello.players), name, host, hello.is_essential, hello.protocol_version)
+        if len(hello.players) > MAX_PLAYERS:
+            raise ProtocolError(f"A worker may host up to {MAX_PLAYERS:,} players.")
+        _check_counts(hello.decisions.values())
+        return Hello(
+            tuple(hello.players),
+            hello.name[:_MAX_NAME],
+            hello.host[:_MAX_NAME],
+            hello.is_essential,
+            hello.protocol_version,
+            hello.instance[:_MAX_NAME],
+            hello.run_id,
+            dict(hello.decisions),
+        )
 
     def report(self, request: pb.RolloutRequest) -> Report:
         """Decode any later request.
@@ -106,9 +122,10 @@ class RequestDecoder:
             behaviors,
             tuple(_decode_delivery(delivery, self._specs) for delivery in report.deliveries),
             tuple(map(_decode_stat, report.stats)),
-            tuple(Notice(notice.text, notice.is_warning) for notice in report.notices),
-            Farewell(report.farewell.error) if report.HasField("farewell") else None,
+            tuple(Notice(notice.text[:_MAX_TEXT], notice.is_warning) for notice in report.notices),
+            Farewell(report.farewell.error[:_MAX_TEXT]) if report.HasField("farewell") else None,
             _decode_pulse(report.pulse) if report.HasField("pulse") else None,
+            report.wants_checkpoint,
         )
 
 
@@ -129,7 +146,9 @@ def encode_orders(orders: Orders) -> pb.RolloutResponse:
     if welcome := orders.welcome:
         engine = pb.Engine(**welcome.engine._asdict())
         response.welcome.CopyFrom(
-            pb.Welcome(seeds=welcome.seeds, engine=engine, lockstep=welcome.lockstep)
+            pb.Welcome(
+                seeds=welcome.seeds, engine=engine, lockstep=welcome.lockstep, run_id=welcome.run_id
+            )
         )
     if lesson := orders.lesson:
         parameters = {key: pb.Sampler(**s._asdict()) for key, s in lesson.parameters.items()}
@@ -188,10 +207,22 @@ def _decode_delivery(delivery: pb.Delivery, specs: Mapping[str, BehaviorSpec]) -
         if fragment.decisions != delivery.decisions:
             raise ProtocolError("A delivery's count of decisions differs from its fragment's.")
     episodes = tuple(Episode(e.reward, e.decisions, e.lesson) for e in delivery.episodes)
-    return Delivery(delivery.behavior, delivery.decisions, fragment, episodes)
+    if not all(abs(episode.reward) < _MAX_RETURN for episode in episodes):
+        raise ProtocolError("An episode's reward is not a usable number.")
+    _check_counts((delivery.decisions, delivery.invalid_decisions))
+    return Delivery(
+        delivery.behavior, delivery.decisions, fragment, episodes, delivery.invalid_decisions
+    )
+
+
+def _check_counts(counts: Iterable[int]) -> None:
+    if max(counts, default=0) > _MAX_COUNT:
+        raise ProtocolError("A count of decisions is impossibly large.")
 
 
 def _decode_fragment(fragment: pb.Fragment, spec: BehaviorSpec) -> Fragment:
+    if fragment.rows != len(fragment.columns.get("kind", b"")):
+        raise ProtocolError(f"The column kind does not have {fragment.rows} rows.")
     columns = {}
     for name, column in Fragment.layout(spec, fragment.memory_size).items():
         data, shape = fragment.columns.get(name, b""), (fragment.rows, *column.shape)
@@ -200,13 +231,14 @@ def _decode_fragment(fragment: pb.Fragment, spec: BehaviorSpec) -> Fragment:
                 f"The column {name} has {len(data)} bytes, which does not fit the shape {shape}."
             )
         columns[name] = np.frombuffer(data, column.dtype).reshape(shape)
-    return Fragment.from_columns(columns)
+    check_fragment(decoded := Fragment.from_columns(columns), spec)
+    return decoded
 
 
 def _decode_stat(stat: pb.PlayerStat) -> PlayerStat:
     if stat.aggregation > max(Aggregation):
         raise ProtocolError(f"The statistic {stat.key!r} has an unknown aggregation.")
-    return PlayerStat(stat.key, stat.value, Aggregation(stat.aggregation))
+    return PlayerStat(stat.key[:_MAX_NAME], stat.value, Aggregation(stat.aggregation))
 
 
 def _encode_pulse(pulse: Pulse) -> pb.Pulse:
@@ -247,7 +279,7 @@ def _decode_assignment(assignment: pb.Assignment) -> Assignment:
 
 def _decode_welcome(welcome: pb.Welcome) -> Welcome:
     engine = Engine(*(getattr(welcome.engine, name) for name in Engine._fields))
-    return Welcome(tuple(welcome.seeds), engine, welcome.lockstep)
+    return Welcome(tuple(welcome.seeds), engine, welcome.lockstep, welcome.run_id)
 
 
 def _decode_lesson(lesson: pb.Lesson) -> Lesson:

@@ -1,7 +1,6 @@
 """One sensor's readings, from any of the forms in which Unity sends them."""
 
 import io
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,9 +11,6 @@ from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ImageOrder, ObservationSpec
 from trainer_service.messages.generated import exchange_pb2 as pb
-
-MAX_VALUES = 1 << 24
-"""In one reading: a colour image of 2,364 pixels each way."""
 
 PNG = 1  # the compression type
 CHANNELS_FIRST, _CHANNELS_LAST = [1, 2, 2], [2, 2, 1]  # dimension properties
@@ -49,20 +45,12 @@ class SensorReader:
             CorralError: No network could take it.
         """
         shape, properties = tuple(first.shape), list(first.dimension_properties)
-        is_png, least_side = first.compression == PNG, 0 if len(shape) == 1 else 1
-        if len(shape) not in ((3,) if is_png else (1, 2, 3)) or min(shape) < least_side:
-            raise CorralError(
-                f"The sensor {first.name!r} has the shape {list(shape)}, which is not that of "
-                f"{'an image' if is_png else 'a vector, a buffer of entities or an image'}."
-            )
-        if math.prod(shape) > MAX_VALUES:
-            raise CorralError(f"The sensor {first.name!r} has over {MAX_VALUES:,} values.")
+        is_png = first.compression == PNG
         is_first = conventions.channels_first and properties != _CHANNELS_LAST
         if len(shape) == 3 and not (is_first or properties == CHANNELS_FIRST):
             shape = (shape[2], shape[0], shape[1])
         self.spec = ObservationSpec(first.name, shape, first.is_goal, is_8_bit=is_png)
         self._is_interleaved = len(shape) == 3 and conventions.order == "hwc"
-        self._float_bytes = 4 * math.prod(shape)
         self._sources = self._find_sources(first.channel_mapping) if is_png else []
 
     def read(self, readings: Sequence[pb.Observation]) -> Array:
@@ -81,7 +69,7 @@ class SensorReader:
             return images
 
         packed = [reading.floats.packed for reading in readings]
-        if odd := set(map(len, packed)) - {self._float_bytes}:
+        if odd := set(map(len, packed)) - {self.spec.nbytes}:
             raise self._unlike(f"{min(odd) // 4} floats")
         floats = np.frombuffer(b"".join(packed), "<f4")
         if self._is_interleaved:
@@ -94,8 +82,8 @@ class SensorReader:
         channels = self.spec.shape[0]
         if not mapping:  # A grey camera still sends red, green and blue.
             return [[0, 1, 2]] if channels == 1 else [[plane] for plane in range(channels)]
-        if set(mapping) - {-1} != set(range(channels)):
-            raise self._unlike(f"the channel mapping {list(mapping)}")
+        if len(mapping) < channels or set(mapping) - {-1} != set(range(channels)):
+            raise self._unlike(f"the channel mapping {mapping[:64]}")
         sources: list[list[int]] = [[] for _ in range(channels)]
         for plane, channel in enumerate(mapping):
             if channel >= 0:

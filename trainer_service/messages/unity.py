@@ -27,6 +27,8 @@ CAPABILITIES = pb.Capabilities(
     multi_agent_groups=True,
 )
 
+MAX_DECODED_BYTES = 500 << 20  # A few bytes of PNG can stand for a very large image.
+
 _is_done = attrgetter("done")
 
 
@@ -94,12 +96,16 @@ class UnityCodec:
         """
         for described in request.output.introduction.brains:
             self._actions[described.name] = action_spec(described)
-        endings, decisions = {}, {}
+        endings, decisions, size = {}, {}, 0
         # Sorted, because the order of a protobuf map changes from run to run.
         for key, agents in sorted(request.output.step.agents.items()):
             if not (infos := agents.infos[:]):
                 continue
             brain, reader = self._brains.get(key) or self._meet(key, infos[0])
+            if (size := size + len(infos) * reader.row_bytes) > MAX_DECODED_BYTES:
+                raise ProtocolError(
+                    f"One message holds over {MAX_DECODED_BYTES >> 20} MiB of observations."
+                )
             if any(map(_is_done, infos)):
                 endings[brain] = reader.read(list(filter(_is_done, infos)))
                 infos = list(filterfalse(_is_done, infos))
@@ -141,9 +147,9 @@ class UnityCodec:
             raise ProtocolError(f"The player sent agents of {key!r} without describing it.")
         name, _, team = key.partition("?team=")
         try:
-            brain = Brain(name, int(team or 0))
-        except ValueError:
-            raise ProtocolError(f"The team of {key!r} is not a number.") from None
+            brain = Brain(name, int(np.int32(int(team or 0))))
+        except (ValueError, OverflowError):
+            raise ProtocolError(f"The team of {key!r} is not a 32-bit number.") from None
         self._keys[brain] = key
         self._brains[key] = brain, AgentReader(name, self._actions[key], first, self._images)
         return self._brains[key]

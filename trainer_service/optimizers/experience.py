@@ -1,9 +1,14 @@
 """The interface of what an algorithm keeps of the workers' fragments."""
 
+from collections import Counter
 from typing import Protocol
 
-from trainer_service.core.fragment import Fragment
+from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.trajectories import Trajectories
+
+INVALID_VALUE = "invalid_value"
+CUTS = {RowKind.CUT: "reset_or_crash", RowKind.INVALID: INVALID_VALUE}
+"""The rows that leave a decision without an outcome, and the ledger's reason for each."""
 
 
 class Experience(Protocol):
@@ -21,7 +26,7 @@ class Experience(Protocol):
     def window_steps(self) -> int:
         """How many unacknowledged steps all workers together may have."""
 
-    def take(self, stream: int, fragment: Fragment) -> int:
+    def take(self, stream: int, fragment: Fragment) -> Counter[str]:
         """Add a fragment.
 
         Args:
@@ -29,7 +34,7 @@ class Experience(Protocol):
             fragment: The rows.
 
         Returns:
-            How many decisions were discarded, because a cut left them without an outcome.
+            How many decisions were discarded because a cut left them without an outcome, by reason.
         """
 
     def cut(self, stream: int) -> int:

@@ -1,6 +1,6 @@
 """The use-once buffer of an on-policy algorithm."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import count
 
@@ -10,7 +10,7 @@ from typing_extensions import override
 from trainer_service.core.arrays import Ints, places_within
 from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.optimizers.experience import Experience
+from trainer_service.optimizers.experience import CUTS, Experience
 
 MIN_TRAJECTORY_STEPS = 64
 """An unfinished trajectory waits until it is this long, or many agents would shrink each one."""
@@ -69,10 +69,10 @@ class RolloutBuffer(Experience):
         return max(1, self._buffer_size // _WINDOWS_PER_BUFFER)
 
     @override
-    def take(self, stream: int, fragment: Fragment) -> int:
+    def take(self, stream: int, fragment: Fragment) -> Counter[str]:
         open_episodes = self._open[stream]
         labels = np.full(len(fragment), _NO_EPISODE)
-        discarded = 0
+        discarded = Counter[str]()
         for agent, rows in _runs(fragment):
             kind = fragment.kind[rows[-1]]
             if agent not in open_episodes:
@@ -81,9 +81,9 @@ class RolloutBuffer(Experience):
                 episode = open_episodes[agent] = _Episode(next(self._serials))
                 self._episodes[episode.serial] = episode
             episode = open_episodes[agent]
-            if kind == RowKind.CUT:
+            if kind in CUTS:
                 rows = rows[:-1]
-                discarded += 1
+                discarded[CUTS[kind]] += 1
             labels[rows] = episode.serial
             episode.rows += len(rows)
             if kind != RowKind.DECISION:
@@ -91,7 +91,7 @@ class RolloutBuffer(Experience):
             self._count_ready_steps(episode)
         self._fragments.append(fragment)
         self._labels.append(labels)
-        self._decisions += fragment.decisions - discarded
+        self._decisions += fragment.decisions - discarded.total()
         return discarded
 
     @override

@@ -82,6 +82,8 @@ class CarriedMemory:
             memory: [rows, M] before each of their rows.
             open_episodes: Those that will bring more steps, whether or not they brought any now.
         """
-        newest = zip(timelines.episodes, memory.index_select(0, timelines.last), strict=True)
+        # NaN would outlive the rollback of the update that made it, and spoil the next.
+        last = memory.index_select(0, timelines.last).nan_to_num()
+        newest = zip(timelines.episodes, last, strict=True)
         known = self._by_episode | dict(newest)
         self._by_episode = {e: kept for e, kept in known.items() if e in open_episodes}

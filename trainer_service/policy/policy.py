@@ -56,8 +56,11 @@ class Policy(nn.Module):
                 "Check its Behavior Parameters in Unity."
             )
         self.spec, self.settings = spec, settings
+        # Beforehand too, since one of these layers may well be more than the machine can hold.
+        if settings.num_layers > 0:
+            inputs = sum(each.nbytes for each in spec.observations if len(each.shape) == 1)
+            self._check_size(inputs * settings.hidden_units)
         if self._has_hypernetwork and settings.num_layers > 1:
-            # Beforehand too, since this one layer may well be more than the machine can hold.
             self._check_size(4 * settings.hidden_units**3)
         self.normalizer = Normalizer(spec.observations, enabled=settings.normalize)
         self.trunk = Trunk(spec, settings)

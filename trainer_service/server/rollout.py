@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import grpc
 
@@ -50,6 +50,11 @@ class RolloutServicer:
                 raise refusals[0]
         except ProtocolError as error:
             refuse(context, error)
+        except grpc.RpcError:
+            raise  # The worker has vanished before its hello.
+        except Exception as error:
+            self._learner.fail(error)
+            raise
         finally:
             self._places.release()
 
@@ -63,20 +68,21 @@ class RolloutServicer:
         try:
             with suppress(grpc.RpcError):  # The worker has vanished.
                 for request in requests:
-                    self._receive(connection, decoder, request)
+                    with self._failing_the_run():
+                        self._learner.receive(connection, decoder.report(request))
         except ProtocolError as error:
             refusals.append(error)
             self._learner.lose(connection, str(error))
         finally:
             connection.close()
-            self._learner.leave(connection)
+            with self._failing_the_run():
+                self._learner.leave(connection)
 
-    def _receive(
-        self, connection: Connection, decoder: RequestDecoder, request: RolloutRequest
-    ) -> None:
-        """Pass a report on. If the run is at fault, the worker stays, to be dismissed later."""
+    @contextmanager
+    def _failing_the_run(self) -> Iterator[None]:
+        """If the run is at fault, the worker stays, to be dismissed once the run is saved."""
         try:
-            self._learner.receive(connection, decoder.report(request))
+            yield
         except ProtocolError:
             raise
         except Exception as error:

@@ -5,6 +5,9 @@ from collections import defaultdict
 
 from trainer_service.core.conversation import Aggregation
 
+MAX_TAGS = 1000
+_MAX_SAMPLES = 100_000  # for one histogram
+
 
 class Aggregator:
     """Gathers values between two summaries. Only histograms keep more than a sum and a count."""
@@ -18,11 +21,11 @@ class Aggregator:
         """Record a value.
 
         Args:
-            tag: Its name in TensorBoard.
+            tag: Its name in TensorBoard. A scene that invents ever more is not heard past a limit.
             value: Left out unless finite, since one NaN would blot out all the others.
             aggregation: How it combines with the tag's other values.
         """
-        if not math.isfinite(value):
+        if not math.isfinite(value) or (len(self._totals) >= MAX_TAGS and tag not in self._totals):
             return
         total, count = self._totals.get(tag, (0.0, 0))
         match aggregation:
@@ -32,7 +35,7 @@ class Aggregator:
                 self._totals[tag] = total + value, 1
             case _:
                 self._totals[tag] = total + value, count + 1
-        if aggregation == Aggregation.HISTOGRAM:
+        if aggregation == Aggregation.HISTOGRAM and len(self.samples[tag]) < _MAX_SAMPLES:
             self.samples[tag].append(value)
 
     def scalars(self) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 from typing_extensions import override
@@ -14,16 +14,19 @@ from trainer_service.stats.writer import StatsWriter
 class History(StatsWriter):
     """Numbers the summaries and keeps the newest."""
 
-    def __init__(self, capacity: int = 10_000) -> None:
-        """Start empty.
+    def __init__(self, earlier: Iterable[Summary] = (), capacity: int = 10_000) -> None:
+        """Start with what a resumed run had.
 
         Args:
+            earlier: Its summaries, in any order.
             capacity: How many summaries to keep.
         """
         self._lock = threading.Lock()
         self._summaries: deque[Summary] = deque(maxlen=capacity)
         self._written = 0
         self._newest: dict[str, Summary] = {}
+        for summary in sorted(earlier, key=lambda summary: summary.elapsed_s):
+            self.write(summary, {})
 
     @override
     def write(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
@@ -36,6 +39,15 @@ class History(StatsWriter):
         """Return each behaviour's last summary."""
         with self._lock:
             return dict(self._newest)
+
+    def of(self, behavior: str) -> list[Summary]:
+        """Return a behaviour's summaries, oldest first.
+
+        Args:
+            behavior: Its name.
+        """
+        with self._lock:
+            return [summary for summary in self._summaries if summary.behavior == behavior]
 
     def since(self, cursor: int | None) -> tuple[list[Summary], int]:
         """Return the summaries that a client lacks, and its next cursor.

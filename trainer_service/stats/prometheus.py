@@ -15,7 +15,7 @@ _METRICS = {
     "workers": ("Connected workers.",),
     "steps_total": ("Agent decisions that the trainer has taken in.", "behavior"),
     "max_steps": ("Where training ends.", "behavior"),
-    "episodes_total": ("Episodes finished since the learner started.", "behavior"),
+    "episodes_total": ("Episodes finished.", "behavior"),
     "updates_total": ("Finished updates of the policy.", "behavior"),
     "mean_reward": ("Over the last 100 episodes.", "behavior"),
     "episode_length": ("Decisions, over the last 100 episodes.", "behavior"),
@@ -25,8 +25,8 @@ _METRICS = {
     "lesson": ("The current lesson, from 0.", "parameter"),
     "time_ratio": ("A share of the last 30 seconds.", "activity"),
     "limit": ("1 for what sets the pace.", "activity"),
-    "player_steps_total": ("Agent decisions since the worker joined.", "worker", "player"),
-    "player_restarts_total": ("Restarts since the worker joined.", "worker", "player"),
+    "player_steps_total": ("Agent decisions since the worker started.", "worker", "player"),
+    "player_restarts_total": ("Restarts since the worker started.", "worker", "player"),
 }
 
 _Sample = tuple[str, tuple[str, ...], float | None]

@@ -1,19 +1,34 @@
 """Summaries as TensorBoard event files, under ML-Agents' tags."""
 
+import logging
+import os
+import socket
 import textwrap
+import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from torch.utils.tensorboard import SummaryWriter
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard.summary import histogram, scalar, text
 from typing_extensions import override
 
 from trainer_service.core.run_stats import Summary
+from trainer_service.core.throttle import Throttle
 from trainer_service.stats.writer import StatsWriter
+
+log = logging.getLogger(__name__)
+
+_HISTOGRAM_BINS = 30
 
 
 class TensorBoardWriter(StatsWriter):
-    """Keeps one event file for each behaviour."""
+    """Keeps one event file for each behaviour.
+
+    torch's `SummaryWriter` writes from a thread that dies of a full disk, and takes the run along.
+    """
 
     def __init__(self, folder_of: Callable[[str], Path]) -> None:
         """Open nothing until a behaviour appears.
@@ -21,27 +36,40 @@ class TensorBoardWriter(StatsWriter):
         Args:
             folder_of: Gives a behaviour's folder from its name.
         """
-        self._folder_of = folder_of
-        self._writers: dict[str, SummaryWriter] = {}
+        self._folder_of, self._throttle = folder_of, Throttle()
+        self._files: dict[str, Path] = {}
 
     @override
     def begin(self, behavior: str, step: int, settings_yaml: str) -> None:
-        # A killed run's summaries may reach past its checkpoint. TensorBoard hides the purged ones.
-        purge_step = step + 1 if step else None
-        writer = SummaryWriter(self._folder_of(behavior), purge_step=purge_step)
-        writer.add_text("Hyperparameters", textwrap.indent(settings_yaml, "    "), step)
-        self._writers[behavior] = writer
+        settings = text("Hyperparameters", textwrap.indent(settings_yaml, "    "))
+        events = [Event(step=step, summary=settings)]
+        if step:  # A killed run's summaries may reach past its checkpoint. This hides them.
+            events.insert(0, Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
+        self._append(behavior, events)
 
     @override
     def write(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
-        writer = self._writers[summary.behavior]
-        for tag, value in summary.scalars.items():
-            writer.add_scalar(tag, value, summary.step)
-        for tag, values in samples.items():
-            writer.add_histogram(f"{tag}_hist", np.array(values), summary.step)
-        writer.flush()
+        points = [scalar(tag, value) for tag, value in summary.scalars.items()]
+        points += [histogram(f"{t}_hist", np.array(v), _HISTOGRAM_BINS) for t, v in samples.items()]
+        self._append(summary.behavior, [Event(step=summary.step, summary=p) for p in points])
 
-    @override
-    def close(self) -> None:
-        for writer in self._writers.values():
-            writer.close()
+    def _append(self, behavior: str, events: list[Event]) -> None:
+        if (path := self._files.pop(behavior, None)) is None:
+            name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}.{os.getpid()}"
+            path = self._folder_of(behavior) / name
+            events = [Event(file_version="brain.Event:2"), *events]
+        try:
+            path.parent.mkdir(exist_ok=True)
+            with path.open("ab") as file:
+                for event in events:
+                    event.wall_time = time.time()
+                    RecordWriter(file).write(event.SerializeToString())
+        except OSError as error:
+            # Nothing can be read after half a record, so the next summary starts another file.
+            with suppress(OSError):
+                if not path.stat().st_size:
+                    path.unlink()
+            if self._throttle.admits():
+                log.warning("Cannot write to TensorBoard's %s: %s.", path.parent, error.strerror)
+        else:
+            self._files[behavior] = path

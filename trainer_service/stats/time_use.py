@@ -31,6 +31,8 @@ class WorkerMeter:
         self._steps = {number: Rate() for number in hello.players}
         self.time, self._players = WorkerTime(), list[PlayerStats]()
         self.take(Pulse(players=tuple(map(PlayerPulse, hello.players))))
+        if hello.run_id:  # It has rejoined, so its counts do not start from 0.
+            self._seconds, self._steps = (Rate(), Rate(), Rate()), {n: Rate() for n in self._steps}
 
     def take(self, pulse: Pulse) -> None:
         """Bring the rates up to date.

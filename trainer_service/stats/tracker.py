@@ -54,6 +54,21 @@ class Tracker:
         self._episodes = 0
         self._losses: dict[str, float] = {}
 
+    def restore(self, count: int, recent: Sequence[Episode]) -> None:
+        """Go on from a checkpoint.
+
+        Args:
+            count: From `episodes`.
+            recent: The same.
+        """
+        self._episodes = count
+        self._recent_episodes.extend(recent)
+
+    def episodes(self) -> tuple[int, list[Episode]]:
+        """Return how many have finished, and the last of them."""
+        with self._lock:
+            return self._episodes, list(self._recent_episodes)
+
     def add_episodes(self, episodes: Sequence[Episode], *, summarized: bool) -> None:
         """Record finished episodes.
 

@@ -12,7 +12,7 @@ from trainer_service.transport.tls import Identity
 from trainer_service.transport.tokens import AUTHORIZATION
 
 MAX_MESSAGE_BYTES = 512 << 20
-_KEEPALIVE_MS = 20_000
+_KEEPALIVE_MS = 10_000
 
 _SHARED_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -26,7 +26,7 @@ _CLIENT_OPTIONS = (
 )
 _KEEPALIVE_OPTIONS = (
     ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
-    ("grpc.keepalive_timeout_ms", 3 * _KEEPALIVE_MS),
+    ("grpc.keepalive_timeout_ms", 2 * _KEEPALIVE_MS),
     # A worker that waits for a long update sends nothing but pings.
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),

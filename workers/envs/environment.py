@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from trainer_service.core.conversation import Engine, Notice, Sampler
 from trainer_service.core.errors import CorralError
@@ -14,8 +14,15 @@ class PlayerLostError(CorralError):
     """A player that we launched has exited or stopped answering."""
 
 
+class PlayerOutgrownError(PlayerLostError):
+    """A player that we launched takes too much memory. That is no crash, for the restart limits."""
+
+
 class PlayerLeftError(Exception):
-    """Whoever started a player has stopped it, as when the Editor leaves Play mode."""
+    """Someone else's player is gone, as when the Editor leaves Play mode.
+
+    It has a message only if we sent the player away.
+    """
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,17 @@ class Environment(Protocol):
         Args:
             reply: The answer to the last tick.
         """
+
+    def refuse(self, reason: CorralError) -> NoReturn:
+        """Give up on the simulation instead of replying.
+
+        Args:
+            reason: What is wrong with the last tick.
+
+        Raises:
+            CorralError: That reason, or one of those of `poll` if there is hope.
+        """
+        raise reason
 
     def dismiss(self) -> None:
         """Ask the simulation to end."""

@@ -1,9 +1,9 @@
 from trainer_service.config.parameters import ParameterSettings
 from trainer_service.core.conversation import Episode, Sampler
-from trainer_service.learner.curriculum import Curriculum
+from trainer_service.learner.curriculum import Curriculum, CurriculumState
 
 
-def make_curriculum(start=0, **criteria):
+def make_curriculum(start=None, **criteria):
     criteria = {"behavior": "A", "signal_smoothing": False} | criteria
     lessons = [{"name": n, "value": n, "completion_criteria": criteria} for n in range(3)]
     parameters = {
@@ -13,7 +13,7 @@ def make_curriculum(start=0, **criteria):
         ),
     }
     announced = []
-    return Curriculum(parameters, 100, {"size": start}, announced.append), announced
+    return Curriculum(parameters, 100, start or CurriculumState(), announced.append), announced
 
 
 def finish(curriculum, *rewards, lesson=0, behavior="A", progress=0.0):
@@ -55,7 +55,9 @@ def test_progress_ends_a_lesson_without_any_episode_and_may_require_a_reset():
 
 
 def test_a_resumed_lesson_is_kept_within_a_shortened_curriculum():
-    assert make_curriculum(start=7)[0].current.parameters["size"].values == (2,)
+    assert make_curriculum(CurriculumState(lessons={"size": 7}))[0].current.parameters[
+        "size"
+    ].values == (2,)
 
 
 def test_a_value_set_by_hand_holds_until_that_parameters_next_lesson():
@@ -65,3 +67,13 @@ def test_a_value_set_by_hand_holds_until_that_parameters_next_lesson():
     assert [sampler.values for sampler in announced[-1].parameters.values()] == [(7,), (8,)]
     assert finish(curriculum, 5, lesson=2) == 1
     assert [sampler.values for sampler in announced[-1].parameters.values()] == [(1,), (8,)]
+
+
+def test_a_resume_keeps_the_lessons_episodes_and_what_was_set_unless_its_settings_changed():
+    curriculum, _ = make_curriculum(threshold=1, min_lesson_length=2)
+    finish(curriculum, 5)
+    for name in ("size", "mass", "unlisted"):
+        curriculum.set_parameter(name, 9)
+    resumed, _ = make_curriculum(curriculum.state(), threshold=2, min_lesson_length=2)
+    assert resumed.overrides == {"mass": 9, "unlisted": 9}
+    assert finish(resumed, 5) == 1

@@ -5,8 +5,9 @@ import pytest
 from tests.support.data import DECISION, TERMINATED, make_fragment
 from trainer_service.core.conversation import Assignment, Delivery, Hello, Orders, Weights
 from trainer_service.core.run_stats import Ledger
+from trainer_service.learner.books import Progress
 from trainer_service.learner.connection import Connection
-from trainer_service.learner.intake import Intake, Progress
+from trainer_service.learner.intake import Intake
 from trainer_service.learner.pacing import Pacer
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
 
@@ -37,8 +38,8 @@ def unread(connection):
     return connection.next_orders()
 
 
-def subscribed(intake):
-    connection = Connection(Hello(()))
+def subscribed(intake, **hello):
+    connection = Connection(Hello((), **hello))
     intake.subscribe(connection)
     unread(connection)
     return connection
@@ -52,13 +53,13 @@ def test_at_lag_1_fragments_are_declined_while_a_due_update_waits():
     for steps in (50, 40, 5):
         intake.deliver(worker, episode(steps))
     assert unread(worker).acknowledged == {"A": 3}
-    assert intake.progress() == Progress(170, Ledger(decisions=175, buffered=175))
+    assert intake.progress()[:2] == (170, Ledger(decisions=175, buffered=175))
 
     intake.finish_update(Weights(1, b""))
     assert len(intake.next_update(NEVER)) == 90
     orders = unread(worker)
     assert (orders.acknowledged, orders.weights["A"].version) == ({"A": 4}, 1)
-    assert intake.progress() == Progress(175, Ledger(decisions=175, trained=80, buffered=95))
+    assert intake.progress()[:2] == (175, Ledger(decisions=175, trained=80, buffered=95))
 
 
 def in_second_update(clock, fill_s, update_s, lockstep=False):
@@ -159,9 +160,35 @@ def test_past_max_steps_workers_are_released(lockstep):
     intake.deliver(worker, episode(3))
     assert not unread(worker).assignments["A"].training
     assert intake.next_update(NEVER) is None
-    assert intake.progress() == Progress(12, Ledger(15, buffered=12, not_training=3))
+    assert intake.progress()[:2] == (12, Ledger(15, buffered=12, not_training=3))
 
 
 def test_what_a_checkpoint_had_buffered_is_accounted_for_on_resume():
     intake = make_intake(start=Progress(100, Ledger(100, trained=70, buffered=30)))
     assert intake.progress().ledger == Ledger(100, 70, discarded={"not_in_checkpoint": 30})
+
+
+def test_a_workers_new_stream_writes_off_just_what_never_came_on_its_old_one():
+    intake = make_intake()
+    old = subscribed(intake, instance="w")
+    intake.deliver(old, episode(10))
+    new = subscribed(intake, instance="w", decisions={"A": 17})
+    intake.deliver(old, episode(7))
+    intake.subscribe(old)
+    intake.deliver(new, episode(5))
+    assert intake.progress().ledger == Ledger(22, buffered=15, discarded={"link_lost": 7})
+    assert unread(new).acknowledged == {"A": 1}
+
+
+@pytest.mark.parametrize(
+    ("start", "expected"),
+    [
+        (Progress(), Ledger()),
+        (Progress(9, Ledger(9, 9), {"w": 4}), Ledger(22, 9, discarded={"not_in_checkpoint": 13})),
+    ],
+    ids=["a new run", "a resumed run"],
+)
+def test_what_a_worker_made_for_an_earlier_learner_counts_only_in_the_same_run(start, expected):
+    intake = make_intake(start=start)
+    subscribed(intake, instance="w", decisions={"A": 17})
+    assert intake.progress().ledger == expected

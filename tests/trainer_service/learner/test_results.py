@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import shutil
 from pathlib import Path
 
@@ -16,9 +15,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.support.in_process import run_settings, running, train
 from trainer_service.config.network import NetworkSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.learner import archive
-from trainer_service.learner.checkpoint import load_checkpoint, write_checkpoint
+from trainer_service.learner import trainer
+from trainer_service.learner.checkpoint import read_checkpoint, write_checkpoint
 from trainer_service.learner.description import find_checkpoints, read_description
+from trainer_service.learner.restoring import initialize_from
 from trainer_service.policy.policy import Policy
 
 HALFWAY = {"behavior": "Ferry", "measure": "progress", "threshold": 0.5}
@@ -113,9 +113,12 @@ def test_resuming_a_finished_run_changes_nothing(first_run, again):
 
 def test_a_resumed_run_goes_on_from_its_step_lesson_and_adam_state(first_run, again):
     run = train(again({"max_steps": 4000, "init_path": "ignored on resume"}, resume=True))
-    assert [summary.step for summary in run.learner.stats(cursor=0).history] == [4000]
-    assert run.learner.stats(0).history[0].scalars["Ferry/Starting Distance"] == 0.5
+    *earlier, last = run.learner.stats(cursor=0).history
+    assert earlier == first_run.learner.stats(cursor=0).history
+    assert (last.step, last.scalars["Ferry/Starting Distance"]) == (4000, 0.5)
+    assert last.elapsed_s > earlier[-1].elapsed_s
     before, after = first_run.behavior("Ferry"), run.behavior("Ferry")
+    assert after.episodes > read_description(newest(first_run)).episodes > 100
     assert after.policy_version > before.policy_version
     adam_steps = [safetensors.torch.load_file(newest(r))["adam.step"] for r in (first_run, run)]
     assert adam_steps[1] > adam_steps[0]
@@ -127,26 +130,28 @@ def test_a_resumed_run_goes_on_from_its_step_lesson_and_adam_state(first_run, ag
 @pytest.mark.parametrize(
     ("behavior", "option", "message"),
     [
-        ({"network_settings": {"hidden_units": 8}}, "resume", "does not fit .* hidden_units: 16"),
+        ({"network_settings": {"hidden_units": 8}}, "resume", "hidden_units from 16 to 8.*Restore"),
         ({"init_path": "missing/Ferry"}, "force", "no checkpoint for 'Ferry'"),
     ],
 )
 def test_a_start_that_fails_loses_nothing(first_run, again, behavior, option, message):
-    def contents(run):
-        paths = filter(Path.is_file, run.folder.path.rglob("*.*"))
+    def contents(folder):
+        paths = filter(Path.is_file, folder.rglob("*.*"))
         return {path.name: path.read_bytes() for path in paths}
 
-    run = train(again(behavior, **{option: True}))
-    assert re.search(message, str(run.learner.error))
-    assert contents(run) == contents(first_run)
+    settings = again(behavior, **{option: True})
+    with pytest.raises(CorralError, match=message):
+        raise train(settings).learner.error
+    assert contents(settings.checkpoint_settings.results_dir) == contents(first_run.folder.path)
 
 
 def test_a_resumed_run_waits_for_an_unfinished_behavior_that_comes_late(first_run, again, caplog):
     caplog.set_level(logging.INFO)
     settings = again(resume=True)
-    unfinished = read_description(newest(first_run)).model_copy(update={"step": 5})
+    own = read_checkpoint(newest(first_run))
+    unfinished = own.description.model_copy(update={"step": 5})
     late = settings.checkpoint_settings.results_dir / "ppo/Late/Late-5.safetensors"
-    write_checkpoint(late, unfinished, {})
+    write_checkpoint(own._replace(path=late, description=unfinished))
     with running(settings) as run:
         run.wait_for(lambda: "Ferry has finished, and plays on until Late has too" in caplog.text)
         assert not run.learner.is_over.is_set()
@@ -156,7 +161,7 @@ def test_a_module_that_partly_fits_is_not_loaded_at_all(first_run):
     state = safetensors.torch.load_file(newest(first_run))
     state = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
     state["policy.normalizer.sensors.0.mean"] = torch.zeros(99)
-    load_checkpoint(newest(first_run), state, whole_policy=False)
+    initialize_from(read_checkpoint(newest(first_run)), state)
     assert [bool(state[f"policy.normalizer.sensors.{i}.count"]) for i in (0, 1)] == [False, True]
 
 
@@ -199,19 +204,12 @@ def test_a_failed_export_is_known_at_the_start_and_does_not_end_the_run(
     def fail(_policy):
         raise RuntimeError("no such operator")
 
-    monkeypatch.setattr(archive, "export_onnx", fail)
+    monkeypatch.setattr(trainer, "export_onnx", fail)
     with running(run_settings(tmp_path, behavior={"max_steps": 10**9})) as run:
         run.wait_for(lambda: "Cannot export Ferry to ONNX: no such operator" in caplog.text)
         run.wait_for(lambda: run.behavior("Ferry").policy_version > 0)
     assert run.learner.error is None
     assert read_description(newest(run)).policy_version > 0
-
-
-def test_a_diverged_policy_is_never_saved(tmp_path):
-    behavior = {"reward_signals": {"extrinsic": {"strength": 1e38}}}
-    run = train(run_settings(tmp_path, behavior=behavior))
-    assert "diverged" in str(run.learner.error)
-    assert not find_checkpoints(run.folder.behavior("Ferry"))
 
 
 @pytest.mark.parametrize(

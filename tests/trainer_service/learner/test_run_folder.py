@@ -85,3 +85,16 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(model, monkeypatch)
     with pytest.raises(OSError, match="No space"):
         write_atomically(model, b"newer")
     assert [path.read_bytes() for path in model.parent.iterdir()] == [b"model"]
+
+
+def test_resuming_does_not_make_a_folder_a_run_that_force_may_delete(folder):
+    write_atomically(folder.path / "thesis.tex", b"")
+    for option, message in (("resume", "no run to resume"), ("force", "is not a run")):
+        with pytest.raises(CorralError, match=message):
+            claim(folder, **{option: True})
+
+
+def test_force_spares_a_run_that_holds_another(folder, model):
+    claim(RunFolder(folder.path, "group/inner"))
+    with pytest.raises(CorralError, match="holds another run"):
+        claim(folder, force=True)

@@ -62,3 +62,21 @@ def test_a_column_of_the_wrong_size_is_refused():
 def test_a_delivery_for_an_unannounced_behavior_is_refused():
     with pytest.raises(ProtocolError, match="never announced"):
         RequestDecoder().report(encode_request(replace(REPORT, behaviors=())))
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("obs_0", np.nan, "unusable observation"),
+        ("group_reward", 1e30, "unusable observation or reward"),
+        ("log_probs", -np.inf, "not finite"),
+        ("kind", 9, "unknown kind"),
+        ("discrete", 2, "outside its branch"),
+        ("discrete", -1, "outside its branch"),
+    ],
+)
+def test_a_value_that_would_spoil_an_update_is_refused(column, value, message):
+    fragment = make_fragment([TRUNCATED], **{column: value})
+    report = c.Report((SPEC,), (c.Delivery("Agent", 0, fragment),))
+    with pytest.raises(ProtocolError, match=message):
+        RequestDecoder().report(encode_request(report))

@@ -132,3 +132,17 @@ def test_unusable_sensors_are_named(infos, message):
 def test_the_package_version_says_where_the_channels_are_if_the_sensor_does_not(package, shape):
     tick = greeted("1.5.0", package)[0].decode(request(info(1, [0] * 24, shape=[2, 3, 4])))
     assert tick.decisions[BRAIN].spec.observations[0].shape == shape
+
+
+def test_small_pngs_that_stand_for_gigabytes_are_refused_before_any_is_decoded():
+    reading = {"shape": [2048, 2048, 3], "compression": 1, "compressed": b"not even a PNG"}
+    agents = [pb.AgentInfo(id=n, observations=[reading]) for n in range(50)]
+    with pytest.raises(CorralError, match="over 500 MiB of observations"):
+        greeted("1.5.0")[0].decode(request(*agents))
+
+
+@pytest.mark.parametrize("size", [-1, 2**31 - 1])
+def test_an_impossible_branch_is_refused(size):
+    brain = {"action_spec": {"branch_count": 1, "branch_sizes": [size]}}
+    with pytest.raises(CorralError, match="actions and choices"):
+        greeted("1.5.0")[0].decode(request(info(1, [0]), brain=brain))

@@ -1,7 +1,11 @@
-import numpy as np
-import pytest
+from collections import Counter
+from itertools import pairwise
 
-from tests.support.data import CUT, DECISION, TERMINATED, TRUNCATED, make_fragment
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.data import CUT, DECISION, INVALID, TERMINATED, TRUNCATED, make_fragment
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
 
 
@@ -50,7 +54,7 @@ def test_what_follows_the_last_whole_horizon_waits_for_the_next_update():
 
 def test_a_cut_bootstraps_from_the_decision_that_it_discards():
     buffer = RolloutBuffer(1, 64)
-    assert buffer.take(0, numbered([DECISION, DECISION, CUT, DECISION, DECISION])) == 1
+    assert buffer.take(0, numbered([DECISION, DECISION, CUT, DECISION, DECISION])).total() == 1
     assert buffer.cut(0) == 1
     trajectories = buffer.draw()
     assert steps(trajectories) == [(0, 1, True), (3, 4, True)]
@@ -63,28 +67,51 @@ def test_an_ending_without_a_decision_is_ignored():
     assert steps(buffer.draw()) == [(1, 2, True)]
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_every_step_comes_out_once_however_the_rows_are_split(seed):
-    rng = np.random.default_rng(seed)
-    kinds = rng.choice([DECISION, TERMINATED, TRUNCATED, CUT], 5000, p=[0.97, 0.01, 0.01, 0.01])
-    agents = rng.integers(6, size=5000)
-    expected, last_decision = [], {}
-    for number, (kind, agent) in enumerate(zip(kinds, agents, strict=True)):
-        if (previous := last_decision.pop(agent, None)) is not None and kind != CUT:
-            expected.append((previous, number))
+def reference(rows):
+    """Follow each agent on its own, and list its steps and why its other decisions are lost."""
+    pairs, lost, last_decision = [], Counter(), {}
+    for number, (kind, *agent) in enumerate(rows):
+        if (previous := last_decision.pop(tuple(agent), None)) is not None:
+            if kind in (CUT, INVALID):
+                lost["reset_or_crash" if kind == CUT else "invalid_value"] += 1
+            else:
+                pairs.append((previous, number))
         if kind == DECISION:
-            last_decision[agent] = number
+            last_decision[tuple(agent)] = number
+    return pairs, lost, len(last_decision)
 
-    rows, buffer = numbered(kinds, agent=agents), RolloutBuffer(300, time_horizon=70)
-    found, discarded = [], 0
-    for piece in np.split(np.arange(5000), np.sort(rng.integers(5000, size=200))):
-        discarded += buffer.take(0, rows.select(piece))
+
+# A kind, a player and an id, repeated so that some trajectories are long.
+RUNS = st.tuples(
+    st.sampled_from([DECISION] * 4 + [TERMINATED, TRUNCATED, CUT, INVALID]),
+    st.integers(0, 1),
+    st.sampled_from([0, 1, -1, 2**31 - 1]),
+    st.sampled_from([1, 1, 2, 5, 70]),
+)
+
+
+@given(
+    st.lists(RUNS, min_size=1, max_size=40),
+    st.lists(st.integers(0, 400), max_size=20),
+    st.integers(1, 100),
+    st.integers(1, 100),
+)
+def test_every_step_comes_out_once_however_the_rows_are_split(runs, cuts, buffer_size, horizon):
+    rows = [row for *row, repeats in runs for _ in range(repeats)]
+    kinds, players, agents = zip(*rows, strict=True)
+    table = numbered(kinds, player=players, agent=agents)
+    buffer, found, lost = RolloutBuffer(buffer_size, horizon), [], Counter()
+    for piece in np.split(np.arange(len(rows)), sorted(cuts)):
+        lost += buffer.take(0, table.select(piece))
         if buffer.is_due:
             found += (drawn := steps(buffer.draw()))
-            assert len(drawn) >= 300
-            assert np.diff([-1, *np.flatnonzero([last for *_, last in drawn])]).max() <= 70
-    discarded += buffer.cut(0)
-    found += steps(buffer.draw())
+            assert len(drawn) >= buffer_size
+            assert np.diff([-1, *np.flatnonzero([last for *_, last in drawn])]).max() <= horizon
+    still_open = buffer.cut(0)
+    found += steps(buffer.draw()) if buffer.buffered else []
 
-    assert sorted(step[:2] for step in found) == sorted(expected)
-    assert (len(found) + discarded, buffer.buffered) == (rows.decisions, 0)
+    pairs, *rest = reference(rows)
+    assert (sorted(step[:2] for step in found), lost, still_open) == (sorted(pairs), *rest)
+    assert buffer.buffered == 0
+    for (_, outcome, is_last), (decision, *_) in pairwise(found):
+        assert is_last or decision == outcome, "a trajectory is one agent's, and in order"

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from corral import Client, CorralError
 from corral.door import opening_door
-from corral.job import Access
+from corral.job import Access, Job
 from corral.tokens import given_token
 from tests.support.data import make_spec
 from tests.support.in_process import run_settings
@@ -38,8 +38,9 @@ def site(tmp_path_factory):
     identity = Identity(folder / "cert.pem", folder / "key.pem")
     access = Access(Address("127.0.0.1", 0), folder / "token", None, identity, free_port())
     settings = run_settings(folder, options={"inference": True, "run_id": 'r"un'})
-    with opening_door(access, RunFolder(folder, "run"), to_cluster=False) as door:
-        learner = Learner(settings, torch.device("cpu"))
+    run = RunFolder(folder, "run")
+    with opening_door(Job(settings, access, crew=None), run) as door:
+        learner = Learner(settings, run, torch.device("cpu"))
         serve(door.server, learner, door.metrics)
         yield folder, door.remote, access.metrics_port, learner
 

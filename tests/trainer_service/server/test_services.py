@@ -9,15 +9,21 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from corral import Client
-from tests.support.data import make_spec
+from tests.support.data import make_fragment, make_spec
 from tests.support.in_process import run_settings, running
-from trainer_service.core.conversation import Hello, Report
+from trainer_service.core.conversation import Delivery, Hello, Report
 from trainer_service.messages.rollout import encode_request
 from trainer_service.server.port import listening
 from trainer_service.transport.address import Address
-from trainer_service.transport.endpoints import AddressUnavailableError, Remote, open_channel
-from trainer_service.transport.methods import ROLLOUT
+from trainer_service.transport.endpoints import (
+    MAX_MESSAGE_BYTES,
+    AddressUnavailableError,
+    Remote,
+    open_channel,
+)
+from trainer_service.transport.methods import GET_STATS, ROLLOUT
 from workers.link import LearnerLink
+from workers.scenes.catalog import SCENES
 
 
 @pytest.fixture(scope="module")
@@ -109,3 +115,41 @@ def test_two_learners_never_share_a_port(run):
         pass
     with listening(run.address, or_any_port=True) as (_, address):
         assert address.port != run.address.port
+
+
+def huge_spec():
+    return make_spec(sensors=[1 << 24], name="Huge")
+
+
+def poisoned():
+    spec = SCENES["ferry"].spec
+    return Report((spec,), (Delivery("Ferry", 1, make_fragment([0], spec, obs_0=float("nan"))),))
+
+
+@pytest.mark.parametrize(
+    ("method", "make_messages", "code"),
+    [
+        (GET_STATS, lambda: [b"\xff" * 9], "INTERNAL"),
+        (GET_STATS, lambda: [bytes(MAX_MESSAGE_BYTES + 1)], "RESOURCE_EXHAUSTED"),
+        (ROLLOUT, lambda: [b"\xff" * 9], "INTERNAL"),
+        (ROLLOUT, lambda: [Hello((5,)), b"\xff" * 9], "INTERNAL"),
+        (ROLLOUT, lambda: [Hello(tuple(range(5000)))], "FAILED_PRECONDITION"),
+        (ROLLOUT, lambda: [Hello((5,)), Report((huge_spec(),))], "FAILED_PRECONDITION"),
+        (ROLLOUT, lambda: [Hello((5,)), poisoned()], "FAILED_PRECONDITION"),
+    ],
+    ids=["noise", "oversized", "noise for a hello", "later noise", "players", "sensor", "NaN"],
+)
+def test_a_bad_message_is_refused_to_its_sender_alone(run, method, make_messages, code):
+    wire = [
+        each if isinstance(each, bytes) else encode_request(each).SerializeToString()
+        for each in make_messages()
+    ]
+    with (
+        grpc.insecure_channel(str(run.address), [("grpc.enable_http_proxy", 0)]) as channel,
+        pytest.raises(grpc.RpcError) as refusal,
+    ):
+        list(channel.stream_stream(method.path)(iter(wire), timeout=60))
+    assert refusal.value.code().name == code
+    version = run.behavior("Ferry").policy_version
+    run.wait_for(lambda: run.behavior("Ferry").policy_version > version + 1)
+    assert "rolled_back" not in run.behavior("Ferry").ledger.discarded

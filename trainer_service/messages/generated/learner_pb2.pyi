@@ -14,34 +14,49 @@ class RolloutRequest(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol_version", "players", "name", "host", "is_essential")
+    __slots__ = ("protocol_version", "players", "name", "host", "is_essential", "instance", "run_id", "decisions")
+    class DecisionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     PLAYERS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     IS_ESSENTIAL_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    DECISIONS_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     players: _containers.RepeatedScalarFieldContainer[int]
     name: str
     host: str
     is_essential: bool
-    def __init__(self, protocol_version: _Optional[int] = ..., players: _Optional[_Iterable[int]] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., is_essential: bool = ...) -> None: ...
+    instance: str
+    run_id: str
+    decisions: _containers.ScalarMap[str, int]
+    def __init__(self, protocol_version: _Optional[int] = ..., players: _Optional[_Iterable[int]] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., is_essential: bool = ..., instance: _Optional[str] = ..., run_id: _Optional[str] = ..., decisions: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("behaviors", "deliveries", "stats", "notices", "farewell", "pulse")
+    __slots__ = ("behaviors", "deliveries", "stats", "notices", "farewell", "pulse", "wants_checkpoint")
     BEHAVIORS_FIELD_NUMBER: _ClassVar[int]
     DELIVERIES_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
     NOTICES_FIELD_NUMBER: _ClassVar[int]
     FAREWELL_FIELD_NUMBER: _ClassVar[int]
     PULSE_FIELD_NUMBER: _ClassVar[int]
+    WANTS_CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     behaviors: _containers.RepeatedCompositeFieldContainer[BehaviorSpec]
     deliveries: _containers.RepeatedCompositeFieldContainer[Delivery]
     stats: _containers.RepeatedCompositeFieldContainer[PlayerStat]
     notices: _containers.RepeatedCompositeFieldContainer[Notice]
     farewell: Farewell
     pulse: Pulse
-    def __init__(self, behaviors: _Optional[_Iterable[_Union[BehaviorSpec, _Mapping]]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., stats: _Optional[_Iterable[_Union[PlayerStat, _Mapping]]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ...) -> None: ...
+    wants_checkpoint: bool
+    def __init__(self, behaviors: _Optional[_Iterable[_Union[BehaviorSpec, _Mapping]]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., stats: _Optional[_Iterable[_Union[PlayerStat, _Mapping]]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., wants_checkpoint: bool = ...) -> None: ...
 
 class Pulse(_message.Message):
     __slots__ = ("environment_s", "inference_s", "waiting_s", "players")
@@ -92,16 +107,18 @@ class ObservationSpec(_message.Message):
     def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., is_goal: bool = ..., is_8_bit: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("behavior", "decisions", "fragment", "episodes")
+    __slots__ = ("behavior", "decisions", "fragment", "episodes", "invalid_decisions")
     BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
     DECISIONS_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
+    INVALID_DECISIONS_FIELD_NUMBER: _ClassVar[int]
     behavior: str
     decisions: int
     fragment: Fragment
     episodes: _containers.RepeatedCompositeFieldContainer[Episode]
-    def __init__(self, behavior: _Optional[str] = ..., decisions: _Optional[int] = ..., fragment: _Optional[_Union[Fragment, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ...) -> None: ...
+    invalid_decisions: int
+    def __init__(self, behavior: _Optional[str] = ..., decisions: _Optional[int] = ..., fragment: _Optional[_Union[Fragment, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., invalid_decisions: _Optional[int] = ...) -> None: ...
 
 class Fragment(_message.Message):
     __slots__ = ("rows", "columns", "memory_size")
@@ -194,14 +211,16 @@ class RolloutResponse(_message.Message):
     def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., assignments: _Optional[_Mapping[str, Assignment]] = ..., weights: _Optional[_Mapping[str, Weights]] = ..., acknowledged: _Optional[_Mapping[str, int]] = ..., stop: bool = ..., paused: bool = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("seeds", "engine", "lockstep")
+    __slots__ = ("seeds", "engine", "lockstep", "run_id")
     SEEDS_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     LOCKSTEP_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
     seeds: _containers.RepeatedScalarFieldContainer[int]
     engine: Engine
     lockstep: bool
-    def __init__(self, seeds: _Optional[_Iterable[int]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., lockstep: bool = ...) -> None: ...
+    run_id: str
+    def __init__(self, seeds: _Optional[_Iterable[int]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., lockstep: bool = ..., run_id: _Optional[str] = ...) -> None: ...
 
 class Engine(_message.Message):
     __slots__ = ("width", "height", "quality_level", "time_scale", "target_frame_rate", "capture_frame_rate", "num_areas", "uncompressed_image_order")

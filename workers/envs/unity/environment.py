@@ -2,28 +2,47 @@
 
 import time
 from dataclasses import replace
+from typing import NoReturn
 
 from typing_extensions import override
 
 from trainer_service.config.run import EnvSettings
 from trainer_service.core.conversation import Notice
-from trainer_service.core.errors import CorralError
+from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Reply, Tick
-from trainer_service.messages.unity import CARRY_ON, UnityCodec, closing_message
+from trainer_service.core.throttle import Throttle
+from trainer_service.messages.generated.exchange_pb2 import Message
+from trainer_service.messages.unity import CARRY_ON, CLOSING, UnityCodec, closing_message
 from trainer_service.transport.endpoints import AddressUnavailableError
-from workers.envs.environment import Environment, PlayerLeftError, PlayerLostError, Setup
+from workers.envs.environment import (
+    Environment,
+    PlayerLeftError,
+    PlayerLostError,
+    PlayerOutgrownError,
+    Setup,
+)
 from workers.envs.unity.executable import find_executable
-from workers.envs.unity.listener import Listener
+from workers.envs.unity.listener import Call, Listener
 from workers.envs.unity.process import PlayerProcess
 from workers.plan import PlayerPlan
+from workers.silence import Silence
 
 EDITOR_PORT = 5004
 _SUSPICIOUS_SILENCE_S = 0.1  # Until then, asking after the process would only slow the loop.
 _EDITOR_SILENCE_S = 5.0
+_INSPECT_EVERY_S = 1.0
 _EDITOR_IS_SILENT = (
     "The Editor has gone quiet. If it is paused, it is waited for. If it crashed, open it and "
     "press Play to go on."
+)
+_WHY_IT_DIED = (
+    " Likely causes: the build is for another system or processor; its _Data folder or its "
+    "libraries were not copied with it; there is no display, and --no-graphics is missing."
+)
+_WHY_IT_IS_SILENT = (
+    " Likely causes: its first scene has no agent whose Behavior Type is Default; it waits at a "
+    "menu or a dialog; it needs a longer --timeout-wait to load."
 )
 
 
@@ -62,11 +81,11 @@ class UnityEnvironment(Environment):
         Args:
             setup: Says which player this is.
         """
-        self._setup, self._plays = setup, 0
-        self._codec = UnityCodec()
-        self._has_ticked = self._owes_a_call = False
-        self._listener = Listener(_port(setup.plan.env, setup.number), setup.wake)
-        self._answered_s = time.monotonic()
+        self._setup, self._plays, self._refusals = setup, 0, Throttle()
+        self._codec, self._silence, self._inspected_s = UnityCodec(), Silence(), time.monotonic()
+        self._has_ticked = self._has_been_answered = self._owes_a_call = False
+        self._peer: str | None = None  # of whoever shook hands
+        self._listener = Listener(_port(setup.plan.env, setup.number), setup.wake, self._vet)
         self._process = None
         if setup.plan.env.env_path is None:
             port = self._listener.port
@@ -75,40 +94,47 @@ class UnityEnvironment(Environment):
                 how = "Press Play in the Unity Editor"
             setup.notify(Notice(f"Listening on port {port}. {how}."))
         else:
-            self._process = PlayerProcess(setup.plan, setup.number, self._listener.port)
+            try:
+                self._process = PlayerProcess(setup.plan, setup.number, self._listener.port)
+            except Exception:
+                self._listener.close()
+                raise
 
     @override
     def poll(self) -> Tick | None:
-        request = self._listener.request()
-        if request is None:
-            self._check_health()
-        elif request.header.status != CARRY_ON:
-            self._listener.answer(closing_message())
-            self._owes_a_call = False
-            raise self._lost("quit") if self._process else PlayerLeftError
-        elif request.output.introduction.communication_version:
-            # This may also be an Editor that crashed without a word and has been opened again.
-            engine, seed = self._setup.engine, self._setup.seed
-            seed = derive_seed(seed, self._plays) if self._plays else seed
-            self._codec = UnityCodec(engine.uncompressed_image_order)
-            self._plays, self._has_ticked = self._plays + 1, False
-            self._listener.answer(self._codec.greet(request, seed, engine))
-        elif not request.HasField("output"):
-            first = Reply(parameters=self._setup.parameters(), reset=True)
-            self._listener.answer(self._codec.encode(first, self._setup.engine))
-            self._answered_s = time.monotonic()
-        else:
-            tick, self.is_quiet = self._codec.decode(request), False
-            if not self._has_ticked:
-                self._has_ticked, tick = True, replace(tick, is_first=True)
-            return tick
-        return None
+        self._inspect()
+        if (call := self._listener.call()) is None:
+            self._check_silence()
+            return None
+        try:
+            return self._take(call)
+        except PlayerLostError:
+            raise
+        except CorralError as error:
+            if self._peer in (None, call.peer):
+                self.refuse(error)
+            self._listener.answer(error)  # It is not from the player that we know.
+            if self._refusals.admits():
+                text = f"A call to port {self._listener.port} was refused. {error}"
+                self._setup.notify(Notice(text, is_warning=True))
+            return None
 
     @override
     def reply(self, reply: Reply) -> None:
         self._listener.answer(self._codec.encode(reply))
         # The clock runs only from here to the next call, so waiting for the learner is free.
-        self._answered_s, self._owes_a_call = time.monotonic(), True
+        self._silence.reset()
+        self._owes_a_call = self._has_been_answered = True
+
+    @override
+    def refuse(self, reason: CorralError) -> NoReturn:
+        self._listener.answer(reason)
+        self._owes_a_call = False
+        if not self._has_been_answered:
+            raise PlayerLostError(str(reason))
+        if self._process is None:
+            raise PlayerLeftError(f"The Editor's message was refused. {reason}")
+        raise self._lost("sent a message that was refused", f" {reason}")
 
     @override
     def dismiss(self) -> None:
@@ -122,28 +148,80 @@ class UnityEnvironment(Environment):
         is_due = self._process is None and self._owes_a_call
         self._listener.close(min(patience_s, _EDITOR_SILENCE_S) if is_due else 0.0)
 
-    def _check_health(self) -> None:
-        silent_s = time.monotonic() - self._answered_s
+    def _vet(self, call: Call) -> None:
+        """Turn away, without troubling the player, what cannot have come from it."""
+        request, is_stranger = call.request, self._peer not in (None, call.peer)
+        if request.header.status not in (CARRY_ON, CLOSING):
+            raise ProtocolError("This is not a message of Unity ML-Agents.")
+        if is_stranger and self._process is not None:
+            raise ProtocolError("This port belongs to another player.")
+        # An Editor may be opened again, and its connection may be renewed during a long pause.
+        is_expected = self._owes_a_call or self.is_quiet
+        if call.peer != self._peer and not (_is_handshake(request) or is_expected):
+            raise ProtocolError("A player must first introduce itself.")
+
+    def _take(self, call: Call) -> Tick | None:
+        request = call.request
+        if request.header.status == CLOSING:
+            self._listener.answer(closing_message())
+            self._owes_a_call = False
+            raise self._lost("quit") if self._process else PlayerLeftError
+        if _is_handshake(request):
+            # This may also be an Editor that crashed without a word and has been opened again.
+            engine, seed = self._setup.engine, self._setup.seed
+            seed = derive_seed(seed, self._plays) if self._plays else seed
+            codec = UnityCodec(engine.uncompressed_image_order)
+            greeting = codec.greet(request, seed, engine)
+            self._codec, self._peer = codec, call.peer
+            self._plays, self._has_ticked = self._plays + 1, False
+            self._listener.answer(greeting)
+        elif request.HasField("output"):
+            tick, self.is_quiet = self._codec.decode(request), False
+            self._peer, self._owes_a_call = call.peer, False
+            if not self._has_ticked:
+                self._has_ticked, tick = True, replace(tick, is_first=True)
+            return tick
+        elif self._has_ticked:
+            raise ProtocolError("The message is empty.")
+        else:
+            first = Reply(parameters=self._setup.parameters(), reset=True)
+            self._listener.answer(self._codec.encode(first, self._setup.engine))
+            self._silence.reset()
+        return None
+
+    def _inspect(self) -> None:
+        if self._process is None or time.monotonic() - self._inspected_s < _INSPECT_EVERY_S:
+            return
+        self._inspected_s = time.monotonic()
+        self._process.trim_logs()
+        limit = self._setup.plan.env.max_player_memory
+        if limit and self._has_been_answered and (used := self._process.memory_bytes()) > limit:
+            raise PlayerOutgrownError(
+                f"Player {self._setup.number} has grown to {used / 1e6:,.0f} MB, past "
+                f"--max-player-memory of {limit / 1e6:,.0f} MB."
+            )
+
+    def _check_silence(self) -> None:
+        silent_s = self._silence.seconds()
         if self._process is None:
             # Someone may take any time to press Play, or pause at a breakpoint.
             if silent_s > _EDITOR_SILENCE_S and self._owes_a_call:
                 self._owes_a_call, self.is_quiet = False, True
                 self._setup.notify(Notice(_EDITOR_IS_SILENT))
             return
-        if silent_s > _SUSPICIOUS_SILENCE_S and (code := self._process.exit_code()) is not None:
-            raise self._lost(f"exited with code {code}")
+        if silent_s > _SUSPICIOUS_SILENCE_S and (fate := self._process.fate()):
+            raise self._lost(fate, _WHY_IT_DIED * (not self._has_ticked))
         timeout_s = self._setup.plan.env.timeout_wait
         if silent_s > timeout_s:
-            raise self._lost(f"sent nothing for {timeout_s:g} s (--timeout-wait)")
+            how = f"sent nothing for {timeout_s:g} s (--timeout-wait)"
+            raise self._lost(how, _WHY_IT_IS_SILENT * (not self._has_ticked))
 
-    def _lost(self, how: str) -> PlayerLostError:
+    def _lost(self, how: str, advice: str = "") -> PlayerLostError:
         assert self._process is not None
-        advice = ""
-        if not self._has_ticked:
-            how += " before its first step"
-            advice = (
-                " Check that the build runs on this machine (with no display it needs "
-                "--no-graphics), and that its scene has agents whose Behavior Type is Default."
-            )
+        when = "" if self._has_ticked else " before its first step"
         number = self._setup.number
-        return PlayerLostError(f"Player {number} {how}.{advice}{self._process.last_words()}")
+        return PlayerLostError(f"Player {number} {how}{when}.{advice}{self._process.last_words()}")
+
+
+def _is_handshake(request: Message) -> bool:
+    return bool(request.output.introduction.communication_version)

@@ -8,18 +8,29 @@ from typing import NamedTuple
 
 import grpc
 
+from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.messages.generated.exchange_pb2 import Message
 from trainer_service.messages.unity import closing_message
 from trainer_service.transport.address import LOOPBACK, Address
 from trainer_service.transport.endpoints import bind, new_server
-from trainer_service.transport.methods import EXCHANGE
+from trainer_service.transport.methods import EXCHANGE, refuse
 
 _SHUTDOWN_GRACE_S = 1.0
+_THREADS = 4  # A held call must not delay the refusal of another.
 
 
-class _Call(NamedTuple):
+class Call(NamedTuple):
+    """One message, whose sender waits.
+
+    Attributes:
+        request: What it says.
+        peer: The sender's address, which stays the same for as long as its connection lasts.
+        response: Takes the answer, or the reason for a refusal.
+    """
+
     request: Message
-    response: SimpleQueue[Message]
+    peer: str
+    response: SimpleQueue[Message | CorralError]
 
 
 class Listener:
@@ -31,34 +42,37 @@ class Listener:
         port: Where it listens, on loopback only: Unity's client can dial nothing else.
     """
 
-    def __init__(self, port: int, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, port: int, wake: Callable[[], None], vet: Callable[[Call], None] = lambda _call: None
+    ) -> None:
         """Start listening.
 
         Args:
             port: 0 takes any free one.
             wake: Called whenever a call arrives.
+            vet: Sees each call first, in the server's thread, and may raise `ProtocolError`.
 
         Raises:
             AddressUnavailableError: The port is taken.
         """
-        self._wake = wake
+        self._wake, self._vet = wake, vet
         self._lock = threading.Lock()
-        self._calls: deque[_Call] = deque()
+        self._calls: deque[Call] = deque()
         self._is_dismissed, self._has_told = False, threading.Event()
-        self._server = new_server(threads=1, keepalive=False)
+        self._server = new_server(_THREADS, keepalive=False)
         EXCHANGE.serve(self._server, self._exchange)
         self.port = bind(self._server, Address(LOOPBACK, port)).port
         self._server.start()
 
-    def request(self) -> Message | None:
-        """Return what the open call says, if there is one."""
-        return self._calls[0].request if self._calls else None
+    def call(self) -> Call | None:
+        """Return the oldest open call, if there is one."""
+        return self._calls[0] if self._calls else None
 
-    def answer(self, response: Message) -> None:
-        """End the open call.
+    def answer(self, response: Message | CorralError) -> None:
+        """End the oldest open call.
 
         Args:
-            response: What the player gets.
+            response: What its sender gets, or why it is refused.
         """
         self._calls.popleft().response.put(response)
 
@@ -80,12 +94,18 @@ class Listener:
         self._has_told.wait(patience_s)
         self._server.stop(_SHUTDOWN_GRACE_S).wait()
 
-    def _exchange(self, request: Message, _context: grpc.ServicerContext) -> Message:
-        call = _Call(request, SimpleQueue())
+    def _exchange(self, request: Message, context: grpc.ServicerContext) -> Message:
+        call = Call(request, context.peer(), SimpleQueue())
+        try:
+            self._vet(call)
+        except ProtocolError as error:
+            refuse(context, error)
         with self._lock:
             if self._is_dismissed:
                 self._has_told.set()
                 return closing_message()
             self._calls.append(call)
         self._wake()
-        return call.response.get()
+        if isinstance(response := call.response.get(), CorralError):
+            refuse(context, response)
+        return response

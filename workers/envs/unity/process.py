@@ -4,10 +4,20 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import psutil
+
 from workers.envs.unity import watchdog
 from workers.envs.unity.executable import find_executable
-from workers.log_tail import log_tail
+from workers.log_file import LogFile
 from workers.plan import PlayerPlan
+
+_MEANINGS = {
+    watchdog.CANNOT_EXECUTE: "this machine cannot execute it",
+    127: "a library or a program that it needs is missing",
+    128 + 6: "it aborted",
+    128 + 9: "it was killed, perhaps for lack of memory",
+    128 + 11: "a segmentation fault",
+}
 
 
 def player_command(plan: PlayerPlan, number: int, port: int) -> list[str]:
@@ -19,7 +29,7 @@ def player_command(plan: PlayerPlan, number: int, port: int) -> list[str]:
         port: Where it is to call.
     """
     command = [str(find_executable(str(plan.env.env_path), plan.working_dir))]
-    if plan.no_graphics or (plan.no_graphics_monitor and number != 0):
+    if plan.is_headless(number):
         command += ["-nographics", "-batchmode"]
     command += ["--mlagents-port", str(port)]
     if "-logfile" not in map(str.lower, plan.env.env_args):
@@ -38,17 +48,13 @@ class PlayerProcess:
             number: The player's.
             port: Where it is to call, which must be listening already.
         """
-        self._log = plan.logs / f"Player-{number}.log"
-        self._console = plan.logs / f"Player-{number}-console.log"
-        with self._console.open("wb") as console:
+        command = player_command(plan, number, port)
+        self._logs = [LogFile(plan.logs / f"Player-{number}{s}.log") for s in ("", "-console")]
+        for log in self._logs:
+            log.put_aside()
+        with self._logs[1].path.open("ab") as console:
             self._watchdog = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-I",
-                    "-S",
-                    watchdog.__file__,
-                    *player_command(plan, number, port),
-                ],
+                [sys.executable, "-I", "-S", watchdog.__file__, *command],
                 stdin=subprocess.PIPE,
                 stdout=console,
                 stderr=console,
@@ -58,13 +64,29 @@ class PlayerProcess:
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
 
-    def exit_code(self) -> int | None:
-        """Return how the player ended, or None while it runs."""
-        return self._watchdog.poll()
+    def fate(self) -> str | None:
+        """Say how the player ended, or None while it runs."""
+        if (code := self._watchdog.poll()) is None:
+            return None
+        meaning = _MEANINGS.get(code)
+        return f"exited with code {code}" + (f" ({meaning})" if meaning else "")
+
+    def memory_bytes(self) -> int:
+        """Add up the resident memory of the player and of all that it has started."""
+        total = 0
+        with suppress(psutil.Error):  # One that has just ended is noticed otherwise.
+            for process in psutil.Process(self._watchdog.pid).children(recursive=True):
+                total += process.memory_info().rss
+        return total
+
+    def trim_logs(self) -> None:
+        """Keep them within their cap."""
+        for log in self._logs:
+            log.trim()
 
     def last_words(self) -> str:
         """Quote the end of the player's logs, for an error message."""
-        return log_tail(self._log) + log_tail(self._console)
+        return "".join(log.quote() for log in self._logs)
 
     def end(self, patience_s: float) -> None:
         """Wait for the player to exit, and kill it if it does not.
@@ -74,4 +96,7 @@ class PlayerProcess:
         """
         with suppress(subprocess.TimeoutExpired):
             self._watchdog.wait(patience_s)
+        if self._watchdog.poll() is None:
+            with suppress(psutil.Error):  # If it was suspended with the player, it could not act.
+                psutil.Process(self._watchdog.pid).resume()
         self._watchdog.communicate()  # This closes the watchdog's pipe.

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 
-_CANNOT_EXECUTE = 126  # As in a shell, where death by signal n is also 128 + n.
+CANNOT_EXECUTE = 126  # As in a shell, where death by signal n is also 128 + n.
 
 
 def _kill(player: subprocess.Popen[bytes]) -> None:
@@ -32,7 +32,7 @@ def _main() -> int:
         player = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:
         sys.stderr.write(f"{error}\n")
-        return _CANNOT_EXECUTE
+        return CANNOT_EXECUTE
     threading.Thread(target=_kill_when_abandoned, args=[player], daemon=True).start()
     code = player.wait()
     _kill(player)

@@ -1,0 +1,212 @@
+"""Workers, Ray, the learner and the disk failing under a real `corral`."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.diaries import count_decisions, lives
+from tests.support.processes import ENDLESS, TEST_PLAYER, free_port, make_build, wait_until
+from trainer_service.learner.checkpoint import read_newest
+from trainer_service.learner.description import find_checkpoints, read_description
+
+BALL = "train", "endless.yaml", "--env", "builtin:ball", "--num-workers", 0
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path):
+    (tmp_path / "endless.yaml").write_text(ENDLESS)
+    make_build(tmp_path, TEST_PLAYER)
+
+
+def wait_for_steps(started, client, behavior, more=1000):
+    def step():
+        return getattr(client.stats().behaviors.get(behavior), "step", 0)
+
+    before = step()
+    started.wait_for(lambda: step() > before + more)
+
+
+def is_gone(pid):
+    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+def patched(code):
+    """A `corral` in which some of ours or Python's has been replaced."""
+    return [sys.executable, "-c", f"{code}\nfrom corral.__main__ import main\nmain()"]
+
+
+@pytest.mark.parametrize(
+    ("workers", "faults"),
+    [
+        (1, [("RolloutActor", signal.SIGSTOP), ("raylet/raylet", signal.SIGKILL)]),
+        (0, [("workers.host", signal.SIGKILL), ("workers.host", signal.SIGSTOP)]),
+    ],
+    ids=["on Ray", "without Ray"],
+)
+def test_a_lost_worker_is_replaced_and_orphans_no_player(commands, tmp_path, workers, faults):
+    flags = "--env", "Game", "--num-workers", workers, "--timeout-wait", 15
+    started = commands.start("train", "endless.yaml", *flags, "--env-args", "--slow", 0)
+    logs = tmp_path / "results/ppo/run_logs"
+    with started.client("ppo") as client:
+        for name, fault in faults:
+            wait_for_steps(started, client, "Early", 700)
+            player = lives(logs)[-1]
+            (victim,) = [p for p in commands.leftovers() if name in " ".join(p.cmdline()[:6])]
+            victim.send_signal(fault)
+            started.wait_for(lambda player=player: lives(logs)[-1] != player)
+            wait_until(lambda pids=(player, victim.pid): all(map(is_gone, pids)))
+        wait_for_steps(started, client, "Early", 100)
+        client.stop()
+    assert started.finish() == 0
+    assert "It will be replaced" in started.output
+    wait_until(lambda: not commands.leftovers(), timeout_s=15)
+
+
+def test_a_worker_and_its_player_outlive_a_killed_learner(commands, tmp_path):
+    line = "learner", "endless.yaml", "--auto-resume", "--checkpoint-seconds", 1
+    learner = commands.start(*line, "--listen", "0.0.0.0:0")
+    address = learner.address("ppo")
+    worker = commands.start("worker", "--learner", address, "--env", "Game", "--log-dir", ".")
+    folder = tmp_path / "results/ppo/Early"
+    learner.wait_for(lambda: len(find_checkpoints(folder)) == 2)
+    assert "is still running" in commands.run(*line)[1]
+    learner.process.kill()
+    worker.wait_to_say("Holding the players")
+    saved = read_newest(folder).description
+
+    resumed = commands.start(*line, "--listen", "0.0.0.0:0")
+    resumed.wait_to_say(f"Resuming Early from step {saved.step}")
+    with resumed.client("ppo") as client:
+        resumed.wait_for(lambda: client.stats().behaviors)
+        wait_for_steps(resumed, client, "Early")
+        client.stop()
+    assert (resumed.finish(), worker.finish(), len(lives(tmp_path))) == (0, 0, 1)
+    ledger = json.loads(commands.succeed("stats", "results/ppo", "--json"))["behaviors"]["Early"][
+        "ledger"
+    ]
+    assert ledger["decisions"] == count_decisions(tmp_path)
+    assert ledger["discarded"]["not_in_checkpoint"] >= saved.ledger.buffered
+
+
+def test_a_worker_does_not_rejoin_another_run_at_the_same_address(commands):
+    listen = "--listen", f"127.0.0.1:{free_port()}"
+    first = commands.start("learner", "endless.yaml", *listen)
+    worker = commands.start("worker", "--learner", listen[1], "--env", "builtin:ball")
+    first.wait_to_say("Connected to Ball")
+    first.process.kill()
+    first.finish()
+    commands.start("learner", "endless.yaml", *listen, "--run-id", "other")
+    assert worker.finish() == 1
+    assert "Its run was 'ppo', and this is 'other'" in worker.output
+
+
+def test_a_checkpoint_is_taken_when_a_workers_editor_leaves(commands, tmp_path):
+    learner, port = commands.start("learner", "endless.yaml"), free_port()
+    worker = commands.start("worker", "--learner", learner.address("ppo"), "--base-port", port)
+    worker.wait_to_say("Listening on port")
+    editor = commands.start("play", "ball", "--mlagents-port", port)
+    learner.wait_to_say("Step: 1000")
+    editor.process.send_signal(signal.SIGINT)
+    learner.wait_for((tmp_path / "results/ppo/Ball.onnx").exists)
+
+
+KILLED_IN_ITS_SECOND_SAVE = """
+import glob, os
+fsync = os.fsync
+def die_halfway(descriptor):
+    if glob.glob("results/*/*/*.safetensors") and glob.glob("results/*/*/.*.safetensors.partial"):
+        os.ftruncate(descriptor, 1000)
+        os.kill(os.getpid(), 9)
+    fsync(descriptor)
+os.fsync = die_halfway
+"""
+
+
+def test_a_kill_in_the_middle_of_a_save_leaves_the_previous_checkpoint(commands, tmp_path):
+    program = patched(KILLED_IN_ITS_SECOND_SAVE)
+    assert commands.run(*BALL, "--checkpoint-seconds", 0.2, program=program)[0] == -signal.SIGKILL
+    (intact,) = find_checkpoints(folder := tmp_path / "results/ppo/Ball")
+    (half,) = folder.glob(".*.partial")
+    resumed = commands.start(*BALL, "--resume")
+    resumed.wait_to_say(f"Resuming Ball from step {read_description(intact).step}")
+    assert not half.exists()
+
+
+def test_a_full_disk_ends_nothing_and_the_last_save_waits_for_room(commands, tmp_path):
+    (tmp_path / "results").mkdir()
+    mount = 'mount -t tmpfs -o size=2m none results && exec "$@"'
+    small_disk = ["unshare", "-rm", "sh", "-c", mount, "sh"]
+    if subprocess.call(["env", *small_disk, "true"], cwd=tmp_path) != 0:
+        pytest.skip("this needs the right to make a mount namespace")
+    (tmp_path / "endless.yaml").write_text(ENDLESS.replace("1e9", "40000"))
+    address = f"127.0.0.1:{free_port()}"
+    flags = "--checkpoint-seconds", 0.2, "--listen", address
+    started = commands.start(*BALL, *flags, prefix=small_disk)
+    started.wait_to_say("Exported")
+    results = Path(f"/proc/{started.process.pid}/root{tmp_path}/results")
+    filling = subprocess.Popen(
+        ["sh", "-c", 'while :; do cat /dev/zero >> "$0"; sleep 0.01; done', results / "filler"],
+        stderr=subprocess.DEVNULL,
+        env=commands.environ,
+    )
+    started.wait_to_say("No space left on device. Training goes on")
+    started.wait_to_say("The run waits to try again")
+    assert commands.succeed("pull", address) == "Ball.onnx\n"
+    assert read_newest(results / "ppo/Ball").description.step < 40_000
+    filling.kill()
+    filling.wait()
+    (results / "filler").unlink()
+    assert started.finish() == 0, started.output
+    assert "Ball-400" in started.output.rpartition("Exported")[2]
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "optimizers.ppo.PPO.update",
+        "optimizers.rollout_buffer.RolloutBuffer.take",
+        "server.rollout.encode_orders",
+    ],
+)
+def test_an_exception_in_any_learner_thread_saves_and_fails_the_run(commands, tmp_path, method):
+    code = f"""
+import itertools, trainer_service.server.rollout
+calls, real = itertools.count(), trainer_service.{method}
+trainer_service.{method} = lambda *a: 1 / 0 if next(calls) == 150 else real(*a)
+"""
+    exit_code, output = commands.run(*BALL, program=patched(code))
+    assert (exit_code, "ZeroDivisionError" in output) == (1, True), output
+    assert read_newest(tmp_path / "results/ppo/Ball").description.policy_version > 0
+    assert not commands.leftovers()
+
+
+ELSEWHERE = """
+import socket, trainer_service.learner.lease as lease
+socket.gethostname, lease.SILENCE_S = lambda: "elsewhere", 4
+"""
+
+
+def test_another_host_is_refused_while_a_run_lives_and_takes_over_once_it_is_silent(
+    commands, tmp_path
+):
+    first = commands.start(*BALL, "--checkpoint-seconds", 0.5)
+    first.wait_to_say("Exported")
+    code, output = commands.run(*BALL, "--force", program=patched(ELSEWHERE))
+    assert (code, f"is still running, on {os.uname().nodename}" in output) == (1, True), output
+
+    first.process.send_signal(signal.SIGSTOP)  # So it keeps its lock, as a dead host may over NFS.
+    second = commands.start(*BALL, "--resume", program=patched(ELSEWHERE))
+    second.wait_to_say("Resuming Ball")
+    second.wait_to_say("The learner is at")
+    before = find_checkpoints(tmp_path / "results/ppo/Ball")
+    first.process.send_signal(signal.SIGCONT)
+    assert (first.finish(), "taken the run over" in first.output) == (1, True), first.output
+    # A save that the signal interrupted may still finish.
+    assert len(set(find_checkpoints(tmp_path / "results/ppo/Ball")) - set(before)) <= 1
+    assert "Stopped Ball" in commands.succeed("stop", "results/ppo")

@@ -1,0 +1,48 @@
+"""Runs on the numbered player, judged from its diaries."""
+
+import numpy as np
+
+from tests.support.in_process import run_settings
+from tests.support.player import read_diary, reward_for
+from tests.support.processes import TEST_PLAYER, make_build
+
+
+def numbered(tmp_path, *arguments, env=None, **sections):
+    build = make_build(tmp_path, TEST_PLAYER)
+    env = {"env_path": str(build), "env_args": list(map(str, arguments))} | (env or {})
+    return run_settings(tmp_path, env, **sections)
+
+
+def decisions(run, behavior, players=(0,)):
+    """The action that each player got for each numbered observation."""
+    return {
+        (player, entry["number"]): entry["action"]
+        for player in players
+        for entry in read_diary(run.folder.logs, player)
+        if entry.get("behavior") == behavior
+    }
+
+
+def trained_steps(updates):
+    """List ((player, number), action) for each step, having checked what follows it."""
+    steps = []
+    for update in updates:
+        rows, now, then = update.rows, update.decision, update.outcome
+        players, (numbers, previous) = rows.observations[0][:, 0], rows.observations[1].T
+        np.testing.assert_array_equal(previous[then], numbers[now])
+        np.testing.assert_array_equal(players[then], players[now])
+        np.testing.assert_array_equal(rows.reward[then], reward_for(numbers[now]))
+        continuous = rows.continuous[:, 0].clip(-3, 3) / 3
+        steps += [
+            ((int(players[r]), int(numbers[r])), [continuous[r], rows.discrete[r, 0]]) for r in now
+        ]
+    return steps
+
+
+def lives(logs, player=0):
+    """The process id of each start of a player."""
+    return [entry["pid"] for entry in read_diary(logs, player) if "pid" in entry]
+
+
+def count_decisions(logs, players=(0,)):
+    return sum("action" in entry for player in players for entry in read_diary(logs, player))

@@ -1,0 +1,194 @@
+"""Players that crash, freeze, leak, flood or talk nonsense, as real processes."""
+
+import os
+import signal
+
+import grpc
+import numpy as np
+import psutil
+import pytest
+import safetensors.numpy
+
+from tests.support.diaries import count_decisions, decisions, lives, numbered, trained_steps
+from tests.support.in_process import run_settings, running, train
+from tests.support.player import read_diary
+from tests.support.processes import CORRAL, free_port, is_free, make_build
+from trainer_service.learner.description import find_checkpoints
+from trainer_service.messages.generated.exchange_pb2 import Message
+from trainer_service.transport.methods import EXCHANGE
+from workers import log_file
+
+ENDLESS = {"max_steps": 10**9}
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [([], "exited with code 137"), (["--freeze"], "sent nothing for 4 s")]
+)
+def test_a_lost_player_alone_is_restarted_with_a_new_seed(
+    tmp_path, trained, caplog, fault, message
+):
+    arguments = "--crash-at", 50, "--faulty", 0, "--slow", 1, *fault
+    sections = {"behavior": ENDLESS, "environment_parameters": {"a": 1}}
+    settings = numbered(tmp_path, *arguments, env={"timeout_wait": 4}, **sections)
+    with running(settings, workers=[(0, 1)]) as run:
+        logs = run.folder.logs
+        run.wait_for((logs / "died").exists)
+        before = count_decisions(logs, [1])
+        run.wait_for(lambda: len(lives(logs)) == 2)
+        assert count_decisions(logs, [1]) > before, "the other kept stepping"
+        run.wait_for(lambda: count_decisions(logs) > 1500)
+        assert not psutil.pid_exists(lives(logs)[0])
+    assert (run.learner.error, len(lives(logs, 1))) == (None, 1)
+    assert message in caplog.text
+    diary = read_diary(logs)
+    assert len({entry["seed"] for entry in diary if "seed" in entry}) == 2
+    assert sum("parameters" in entry for entry in diary) == 2
+    assert trained_steps(trained["Early"]), "no step straddles the crash"
+    assert 3 <= run.behavior("Early").ledger.discarded["reset_or_crash"] <= 5
+    assert "NullReferenceException" in (logs / "Player-0-prev-1.log").read_text()
+
+
+def test_a_player_that_has_stepped_is_restarted_for_ever_and_ever_more_slowly(tmp_path, caplog):
+    settings = numbered(tmp_path, "--crash-at", 4, "--every-life")
+    with running(settings) as run:
+        run.wait_for(lambda: "Restarting a player in 0.5 s" in caplog.text)
+        (build := tmp_path / "Game.x86_64").rename(tmp_path / "away")
+        run.wait_for(lambda: "Player 0 cannot start. There is no Unity build" in caplog.text)
+        (tmp_path / "away").rename(build)
+        count = len(lives(run.folder.logs))
+        run.wait_for(lambda: len(lives(run.folder.logs)) > count)
+    assert "Restarting a player in 1 s" in caplog.text
+    assert run.behavior("Early").episodes == 0, "an episode that was cut has no return"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "messages"),
+    [
+        (
+            ["--crash-at", 0],
+            {},
+            ["code 137 (it was killed", "first step. Likely causes", "NullReferenceException"],
+        ),
+        (["--crash-at", 9, "--every-life"], {"restarts_rate_limit_n": 1}, ["allows 1 in 60 s"]),
+        (["--crash-at", 9], {"max_lifetime_restarts": 0}, ["--max-lifetime-restarts allows 0"]),
+        (["--misshape-at", 0], {}, ["one of its readings has 1 floats"]),
+    ],
+)
+def test_a_hopeless_player_ends_the_run_with_the_cause(tmp_path, arguments, env, messages):
+    error = str(train(numbered(tmp_path, *arguments, env=env)).learner.error)
+    assert all(message in error for message in messages), error
+
+
+def test_a_build_that_cannot_run_or_never_connects_is_explained(tmp_path):
+    def error_with(build):
+        env = {"env_path": str(build), "timeout_wait": 1}
+        return str(train(run_settings(tmp_path, env)).learner.error)
+
+    silent = make_build(tmp_path, ["sh", "-c", "echo Main menu; sleep 100"])
+    assert all(text in error_with(silent) for text in ("Behavior Type is Default", "Main menu"))
+    silent.write_bytes(b"\xcf\xfa\xed\xfe a program for macOS")
+    assert all(text in error_with(silent) for text in ("another system", "Exec format error"))
+
+
+@pytest.mark.parametrize("no_graphics", [True, False])
+def test_a_camera_without_graphics_gets_a_warning(tmp_path, caplog, no_graphics):
+    env = {"env_path": str(make_build(tmp_path, [*CORRAL, "play", "orchard"]))}
+    engine = {"no_graphics": no_graphics}
+    train(run_settings(tmp_path, env, {"max_steps": 1}, engine_settings=engine))
+    assert ("sees nothing under --no-graphics" in caplog.text) == no_graphics
+
+
+def test_a_player_that_outgrows_its_memory_is_recycled_whatever_the_restart_limits(
+    tmp_path, caplog
+):
+    env = {"max_player_memory": "250MB", "max_lifetime_restarts": 0}
+    with running(numbered(tmp_path, "--leak-at", 20, env=env, behavior=ENDLESS)) as run:
+        run.wait_for(lambda: len(lives(run.folder.logs)) == 2)
+        assert not psutil.pid_exists(lives(run.folder.logs)[0])
+    assert "past --max-player-memory of 250 MB" in caplog.text
+
+
+def test_a_flood_of_logs_is_capped_and_its_end_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(log_file, "MAX_BYTES", 1 << 20)
+    with running(numbered(tmp_path, "--flood", "--slow", 0, behavior=ENDLESS)) as run:
+        logs = run.folder.logs
+        run.wait_for(lambda: count_decisions(logs) > 900)  # 30 MB in each
+        os.kill(lives(logs)[0], signal.SIGSTOP)
+        run.wait_for(lambda: all(f.stat().st_blocks <= 2100 for f in logs.glob("Player-*")))
+        os.kill(lives(logs)[0], signal.SIGKILL)
+        run.wait_for(lambda: len(lives(logs)) == 2)
+    for name in ("Player-0-prev-1.log", "Player-0-console-prev-1.log"):
+        kept = (logs / name).read_bytes()
+        assert (len(kept), b"\0" in kept) == (1 << 20, False)
+        assert int(kept.rpartition(b"tick ")[2].partition(b".")[0]) > 250
+
+
+@pytest.mark.parametrize(
+    ("spoil", "value", "words"),
+    [
+        ("observation", "nan", "observed nan at index 1 of the sensor 'number and previous"),
+        ("observation", "1e30", "observed 1e+30 at index 1"),
+        ("reward", "inf", "got a reward of inf"),
+        ("mask", "0", "had every action of branch 0 masked"),
+    ],
+)
+def test_an_unusable_step_is_left_out_and_gets_a_neutral_action(
+    tmp_path, trained, caplog, spoil, value, words
+):
+    run = train(numbered(tmp_path, "--spoil", spoil, "--spoil-with", value, "--spoil-every", 9))
+    assert run.learner.error is None
+    assert caplog.text.count(f"An agent of 'Early' {words}") == 1
+
+    made, steps = decisions(run, "Early"), dict(trained_steps(trained["Early"]))
+    spoiled = [entry for entry in read_diary(run.folder.logs) if "spoiled" in entry]
+    lost = {(0, entry[key]) for entry in spoiled for key in ("spoiled", "previous")} & made.keys()
+    assert len(lost) > 100
+    assert not lost & steps.keys()
+    for number in (e["spoiled"] for e in spoiled if (0, e["spoiled"]) in made):
+        first_allowed = int(number % 3 == 0 and spoil != "mask")
+        assert made[0, number] == [0, first_allowed]
+
+    stats = run.behavior("Early")
+    assert (stats.ledger.decisions, stats.ledger.trained) == (len(made), len(steps))
+    # Past max_steps no trajectory is cut.
+    assert len(lost) - 20 < stats.ledger.discarded["invalid_value"] <= len(lost)
+    assert np.isfinite(stats.mean_reward)
+    saved = safetensors.numpy.load_file(find_checkpoints(run.folder.behavior("Early"))[-1])
+    assert saved["policy.normalizer.sensors.1.count"] == len(steps) + 1
+
+
+def test_a_player_that_goes_out_of_shape_is_restarted(tmp_path, caplog):
+    with running(numbered(tmp_path, "--misshape-at", 30, behavior=ENDLESS)) as run:
+        run.wait_for(lambda: len(lives(run.folder.logs)) == 2)
+    assert "Player 0 sent a message that was refused. The sensor" in caplog.text
+
+
+@pytest.mark.parametrize("is_launched", [True, False])
+def test_a_strangers_calls_to_a_players_port_are_refused_and_disturb_nobody(
+    tmp_path, commands, is_launched
+):
+    port = free_port()
+    settings = numbered(tmp_path, env={"base_port": port}, behavior=ENDLESS)
+    build = settings.env_settings.env_path
+    if not is_launched:
+        settings = run_settings(tmp_path, {"env_path": None, "base_port": port}, ENDLESS)
+    step = {"header": {"status": 200}, "output": {"step": {"side_channel": b"cut short"}}}
+    messages = [b"\xff" * 9, b"", Message(**step).SerializeToString()]
+
+    with running(settings) as run:
+        if not is_launched:
+            run.wait_for(lambda: not is_free(port))
+            log = run.folder.logs / "Player-0.log"
+            commands.start("--mlagents-port", port, "-logFile", log, program=[build])
+        run.wait_for(lambda: count_decisions(run.folder.logs) > 100)
+        with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+            for paused in (False, True):
+                run.learner.set_paused(paused)
+                for message in messages:
+                    with pytest.raises(grpc.RpcError) as refusal:
+                        channel.unary_unary(EXCHANGE.path)(message, timeout=30)
+                    assert refusal.value.code().name in ("INTERNAL", "FAILED_PRECONDITION")
+        run.learner.set_paused(False)
+        before = count_decisions(run.folder.logs)
+        run.wait_for(lambda: count_decisions(run.folder.logs) > before + 100)
+        assert (len(lives(run.folder.logs)), run.behavior("Early").ledger.discarded) == (1, {})

@@ -1,0 +1,116 @@
+"""Putting a checkpoint's tensors into live networks, which may have changed since."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainer_service.config.changes import list_changes
+from trainer_service.config.network import NetworkSettings
+from trainer_service.core.arrays import Array
+from trainer_service.core.errors import CorralError
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.learner.checkpoint import Checkpoint
+from trainer_service.policy.layers import seeded
+from trainer_service.policy.policy import Policy
+
+log = logging.getLogger(__name__)
+
+
+def copy_into(state: Mapping[str, Tensor], saved: Mapping[str, Array]) -> None:
+    """Overwrite live tensors.
+
+    Args:
+        state: By name, on any device.
+        saved: Has each of them, in the same shape.
+    """
+    with torch.no_grad():
+        for name, tensor in state.items():
+            tensor.copy_(torch.from_numpy(saved[name]))
+
+
+def resume_from(
+    checkpoint: Checkpoint, state: Mapping[str, Tensor], settings: Mapping[str, Any]
+) -> None:
+    """Go on with the same networks, and list the settings that have changed.
+
+    Args:
+        checkpoint: The behaviour's own.
+        state: The optimizer's tensors. Whole reward signals may have come or gone.
+        settings: The behaviour's present ones, as plain data.
+
+    Raises:
+        CorralError: One of the networks has changed.
+    """
+    about = checkpoint.description
+    changes = "; ".join(list_changes(about.settings, settings))
+    come_or_gone = about.settings["reward_signals"].keys() ^ settings["reward_signals"].keys()
+    for module in _misfits(state, checkpoint.tensors):
+        if come_or_gone.isdisjoint(module.split(".")):
+            raise CorralError(
+                f"{checkpoint.path} does not fit this run, first at {module}. What has changed: "
+                f"{changes or 'the version of corral'}. Restore the network's settings, or start a "
+                "new run with --initialize-from to keep the parts that still fit."
+            )
+    if changes:
+        log.info("Changed in the settings of %s: %s.", about.spec.name, changes)
+    initialize_from(checkpoint, state)
+
+
+def initialize_from(checkpoint: Checkpoint, state: Mapping[str, Tensor]) -> None:
+    """Take the modules that fit, and warn of the others.
+
+    Args:
+        checkpoint: Any run's.
+        state: The optimizer's tensors.
+    """
+    saved, fitting = checkpoint.tensors, _fitting(state, checkpoint.tensors)
+    if misfits := _misfits(state, saved):
+        log.warning(
+            "These parts of %s do not fit, and start afresh, as does Adam: %s.",
+            *(checkpoint.path, ", ".join(misfits)),
+        )
+        # A module is loaded whole or not at all: a normaliser's count is harmful without its mean.
+        fitting = {n for n in fitting if _module(n) not in misfits and not _is_adams(n)}
+    copy_into({name: state[name] for name in fitting}, saved)
+
+
+def rebuild_policy(
+    spec: BehaviorSpec, network: NetworkSettings, saved: Mapping[str, Array]
+) -> Policy:
+    """Make a policy on the CPU.
+
+    Args:
+        spec: Its behaviour.
+        network: Its settings.
+        saved: An optimizer's tensors.
+
+    Raises:
+        CorralError: They lack part of it.
+    """
+    with seeded(0):
+        policy = Policy(spec, network)
+    state = policy.state_dict(prefix="policy.")
+    if lacking := state.keys() - _fitting(state, saved):
+        raise CorralError(f"The checkpoint of {spec.name!r} lacks the tensor {min(lacking)}.")
+    copy_into(state, saved)
+    return policy
+
+
+def _fitting(state: Mapping[str, Tensor], saved: Mapping[str, Array]) -> set[str]:
+    return {name for name in state.keys() & saved if state[name].shape == saved[name].shape}
+
+
+def _misfits(state: Mapping[str, Tensor], saved: Mapping[str, Array]) -> list[str]:
+    unmatched = (state.keys() | saved) - _fitting(state, saved)
+    return sorted({_module(name) for name in unmatched if not _is_adams(name)})
+
+
+def _module(tensor_name: str) -> str:
+    return tensor_name.rpartition(".")[0]
+
+
+def _is_adams(tensor_name: str) -> bool:
+    return "adam" in tensor_name.split(".")

@@ -1,0 +1,45 @@
+"""What a run that is resumed finds in its folder."""
+
+from dataclasses import replace
+
+from trainer_service.config.run import RunSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.learner.checkpoint import Checkpoint, read_newest
+from trainer_service.learner.description import find_checkpoints
+from trainer_service.learner.run_folder import RunFolder
+
+
+def read_resume_points(folder: RunFolder, settings: RunSettings) -> list[Checkpoint]:
+    """Read the newest whole checkpoint of each behaviour that is still configured.
+
+    Args:
+        folder: The run's, which must have been claimed.
+        settings: The run's.
+
+    Returns:
+        The checkpoints in the order in which they were saved. The last speaks for the whole run.
+
+    Raises:
+        CorralError: A behaviour has checkpoints, and none can be used.
+    """
+    checkpoints = []
+    for place in sorted(folder.path.iterdir()):
+        is_configured = place.name in settings.behaviors or settings.default_settings
+        if is_configured and (newest := read_newest(place)):
+            # The folder's name counts, so that a behaviour can be renamed.
+            spec = replace(newest.description.spec, name=place.name)
+            description = newest.description.model_copy(update={"spec": spec})
+            checkpoints.append(newest._replace(description=description))
+            if not settings.checkpoint_settings.inference:
+                _set_aside_newer(newest)
+    return sorted(checkpoints, key=lambda checkpoint: checkpoint.description.elapsed_s)
+
+
+def _set_aside_newer(checkpoint: Checkpoint) -> None:
+    """Those are damaged, and would otherwise be kept in place of the ones to come."""
+    found = find_checkpoints(checkpoint.path.parent)
+    for path in found[found.index(checkpoint.path) + 1 :]:
+        try:
+            path.replace(path.with_suffix(".damaged"))
+        except OSError as error:
+            raise CorralError(f"Cannot rename the damaged {path}: {error.strerror}.") from None

@@ -1,0 +1,64 @@
+"""When a behaviour's next checkpoint is due."""
+
+import time
+from collections.abc import Callable
+
+RETRY_S = 10.0
+
+
+class SaveSchedule:
+    """Goes by steps, by time and by request, and tries again after a failure.
+
+    Attributes:
+        next_step: The next multiple of the interval.
+    """
+
+    def __init__(
+        self, step: int, interval: int, seconds: float, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        """Start with nothing to save.
+
+        Args:
+            step: Where the behaviour starts.
+            interval: Steps between two lasting checkpoints.
+            seconds: The longest time between any two.
+            clock: In seconds.
+        """
+        self._interval, self._seconds, self._clock = interval, seconds, clock
+        self.next_step = (step // interval + 1) * interval
+        self._saved_step, self._due_s, self._retry_s = step, clock() + seconds, 0.0
+        self._owes_lasting = False
+
+    @property
+    def is_interim(self) -> bool:
+        """Whether only the time makes it due."""
+        return not self._owes_lasting
+
+    def request(self) -> None:
+        """Make a lasting checkpoint due."""
+        self._owes_lasting = True
+
+    def is_due(self, step: int) -> bool:
+        """Say whether to save now.
+
+        Args:
+            step: The present one.
+        """
+        if step >= self.next_step:
+            self.next_step = (step // self._interval + 1) * self._interval
+            self.request()
+        is_time = self._clock() >= self._due_s and step != self._saved_step
+        return (self._owes_lasting or is_time) and self._clock() >= self._retry_s
+
+    def note_saved(self, step: int) -> None:
+        """Learn of a checkpoint.
+
+        Args:
+            step: Its step.
+        """
+        self._saved_step, self._due_s = step, self._clock() + self._seconds
+        self._owes_lasting = False
+
+    def note_failed(self) -> None:
+        """Learn that the one that is due could not be written."""
+        self._retry_s = self._clock() + min(RETRY_S, self._seconds)
