@@ -106,7 +106,7 @@ def test_a_damaged_message_from_unity_is_refused_or_has_its_sensors_shapes(data)
 
 STATS = st.lists(st.builds(c.PlayerStat, ASCII, FLOATS, st.sampled_from(c.Aggregation)))
 SEEDS = st.integers(0, 2**31 - 1)
-SAMPLERS = st.builds(c.Sampler, st.just("constant"), st.tuples(FLOATS)) | st.builds(
+SAMPLERS = st.builds(c.Sampler, st.just("constant"), st.tuples(FLOATS), st.just(0)) | st.builds(
     c.Sampler,
     st.sampled_from(["uniform", "gaussian", "multirangeuniform"]),
     st.tuples(FLOATS, FLOATS),

@@ -116,8 +116,9 @@ class _Crew:
 
     async def work(self, workers: list[WorkerPlan]) -> None:
         reporting = asyncio.create_task(self._report(len(workers)))
-        errors = await asyncio.gather(*map(self._keep_alive, workers))
-        reporting.cancel()
+        working = asyncio.gather(*map(self._keep_alive, workers))
+        (first, *_), _ = await asyncio.wait([working, reporting], return_when="FIRST_COMPLETED")
+        errors = first.result()  # Reporting ends only by an exception.
         if all(errors):
             raise CorralError(
                 errors[0] if len(errors) == 1 else f"Every worker failed. {errors[0]}"
@@ -177,12 +178,14 @@ class _Crew:
             raise
         return beat
 
-    async def _report(self, workers: int) -> None:
+    async def _report(self, workers: int) -> list[str]:
         reported, reported_s = 0, 0.0
         while True:
             await asyncio.sleep(1.0)
             self._tell(PoolNews(has_stepped=self._has_stepped))
             if self._cluster is None:
+                if self._unplaced and not _live_nodes():
+                    raise RuntimeError("Ray's node has died.")  # The pool starts another Ray.
                 continue
             now_s = time.monotonic()
             late = [

@@ -1,7 +1,5 @@
 """A minute without the learner. It has a file of its own, so that other tests run meanwhile."""
 
-from contextlib import closing
-
 from tests.support.diaries import count_decisions, decisions, lives, trained_steps
 from tests.support.in_process import run_settings, running
 from tests.support.processes import TEST_PLAYER, make_build
@@ -10,9 +8,12 @@ from tests.support.relay import Relay
 WINDOW, AGENTS = 512 // 8, 5
 
 
-def test_a_worker_holds_its_players_and_loses_a_window_at_most(tmp_path, commands, trained):
+def test_a_worker_holds_its_players_and_loses_a_window_at_most(
+    tmp_path, commands, trained, request
+):
     settings = run_settings(tmp_path, behavior={"max_steps": 10**9})
-    with running(settings, workers=()) as run, closing(Relay(str(run.address))) as relay:
+    with running(settings, workers=()) as run:
+        request.addfinalizer((relay := Relay(str(run.address))).close)
         logs, clock = run.folder.logs, lambda: run.learner.stats().elapsed_s
         worker = commands.start(
             *("worker", "--learner", relay.address, "--log-dir", logs, "--timeout-wait", 20),

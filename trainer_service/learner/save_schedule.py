@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-RETRY_S = 10.0
+_RETRY_S = 10.0
 
 
 class SaveSchedule:
@@ -11,6 +11,7 @@ class SaveSchedule:
 
     Attributes:
         next_step: The next multiple of the interval.
+        retry_after_s: The pause after a failure.
     """
 
     def __init__(
@@ -27,7 +28,7 @@ class SaveSchedule:
         self._interval, self._seconds, self._clock = interval, seconds, clock
         self.next_step = (step // interval + 1) * interval
         self._saved_step, self._due_s, self._retry_s = step, clock() + seconds, 0.0
-        self._owes_lasting = False
+        self.retry_after_s, self._owes_lasting = min(_RETRY_S, seconds), False
 
     @property
     def is_interim(self) -> bool:
@@ -61,4 +62,4 @@ class SaveSchedule:
 
     def note_failed(self) -> None:
         """Learn that the one that is due could not be written."""
-        self._retry_s = self._clock() + min(RETRY_S, self._seconds)
+        self._retry_s = self._clock() + self.retry_after_s

@@ -29,7 +29,7 @@ from trainer_service.learner.intake import Intake
 from trainer_service.learner.lag import LagMeter
 from trainer_service.learner.pacing import Pacer
 from trainer_service.learner.restoring import initialize_from, rebuild_policy, resume_from
-from trainer_service.learner.save_schedule import RETRY_S, SaveSchedule
+from trainer_service.learner.save_schedule import SaveSchedule
 from trainer_service.learner.snapshot import Snapshot
 from trainer_service.learner.updater import Updater
 from trainer_service.optimizers.registry import ALGORITHMS, build_optimizer
@@ -150,10 +150,11 @@ class Trainer:
             self._try_to_save("")
             raise
         advice = "The run waits to try again. Meanwhile, corral pull fetches the model."
+        self._save_warnings = Throttle()
         while not self.intake.is_closed:
             if self._try_to_save(advice):
                 return
-            self.intake.wait_until_closed(RETRY_S)
+            self.intake.wait_until_closed(self.saves.retry_after_s)
         self.checkpoint()
 
     def checkpoint(self, *, is_interim: bool = False) -> int:

@@ -55,6 +55,8 @@ def decode_parameters(data: bytes) -> dict[str, Sampler]:
             parameters[key] = Sampler("constant", _unpack("<4xf", body))
             continue
         seed, number = _unpack("<4xii", body)
+        if not 0 <= number < len(_SAMPLER_KINDS):
+            raise ProtocolError(f"The parameter {key!r} has the unknown sampler {number}.")
         kind = _SAMPLER_KINDS[int(number)]
         numbers = body[16:] if kind == "multirangeuniform" else body[12:]
         parameters[key] = Sampler(kind, _unpack(f"<{len(numbers) // 4}f", numbers), int(seed))

@@ -27,6 +27,7 @@ _CLIENT_OPTIONS = (
 _KEEPALIVE_OPTIONS = (
     ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
     ("grpc.keepalive_timeout_ms", 2 * _KEEPALIVE_MS),
+    ("grpc.http2.ping_timeout_ms", 2 * _KEEPALIVE_MS),  # Newer releases go by this instead.
     # A worker that waits for a long update sends nothing but pings.
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),

@@ -112,10 +112,11 @@ def test_a_run_of_format_1_opens_whole(released, caplog):
 def test_a_resume_takes_new_settings_and_lists_them(released, caplog):
     caplog.set_level(logging.INFO)
     changes = {"learning_rate": 0.002, "learning_rate_schedule": "constant"}
-    run = train(released(max_steps=2600, hyperparameters=changes))
+    run = train(released(max_steps=3600, hyperparameters=changes))
     assert "hyperparameters.learning_rate from 0.0003 to 0.002; " in caplog.text
-    assert "max_steps from 1500 to 2600" in caplog.text
-    assert run.learner.stats(0).history[-1].scalars["Policy/Learning Rate"] == pytest.approx(0.002)
+    assert "max_steps from 1500 to 3600" in caplog.text
+    rates = [each.scalars.get("Policy/Learning Rate") for each in run.learner.stats(0).history[3:]]
+    assert set(rates) - {None} == {0.002}
 
 
 def test_a_resume_may_gain_a_reward_signal(released, caplog):
@@ -224,8 +225,11 @@ def test_a_bad_update_is_rolled_back_unpublished_and_training_goes_on(
 ):
     prepare, update, count = PPO.prepare, PPO.update, SimpleNamespace(updates=0)
 
+    starts = []
+
     def counting(*arguments):
         count.updates += 1
+        starts.append(arguments[0].policy.dump_weights())
         return prepare(*arguments)
 
     def poisoned(self, minibatch):
@@ -240,9 +244,9 @@ def test_a_bad_update_is_rolled_back_unpublished_and_training_goes_on(
     stats, saved = run.behavior("Ferry"), read_checkpoint(checkpoints(run)[-1]).tensors
     assert (run.learner.error, stats.policy_version) == (None, count.updates - 3)
     assert caplog.text.count("rolled back: Losses/Policy Loss was NaN") == 3
+    assert starts[0] != starts[1] == starts[2] == starts[3] != starts[4] == starts[5]
     assert stats.ledger.discarded["rolled_back"] >= 3 * 512
     assert saved["policy.normalizer.sensors.0.count"] == stats.ledger.trained + 1
-    assert len({each.safetensors for each in published if each.version == 1}) == 1
     for tensors in (saved, *(safetensors.numpy.load(each.safetensors) for each in published)):
         assert all(np.isfinite(tensor).all() for tensor in tensors.values())
 
