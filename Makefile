@@ -6,7 +6,7 @@ STUBS := trainer_service/messages/generated
 GENERATOR := grpcio-tools==1.68.1
 BUF := npx --yes @bufbuild/buf@1.76.0
 
-.PHONY: install run test chaos soak lint format proto check-proto
+.PHONY: install run test chaos soak bench lint format proto check-proto
 
 install: .venv/installed
 
@@ -23,6 +23,11 @@ test: install
 
 chaos soak: install
 	$(BIN)/pytest --capture no --timeout 1800 tests/endurance/$@.py
+
+# To race ML-Agents too: make bench MLAGENTS_LEARN=path/to/mlagents-learn
+bench: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python -m benchmarks.compare $(if $(MLAGENTS_LEARN),--mlagents-learn '$(MLAGENTS_LEARN)')
 
 lint: install
 	$(BIN)/ruff check

@@ -66,7 +66,11 @@ def opening_door(job: Job, folder: RunFolder) -> Iterator[Door]:
         port = listening(address, lock, identity, or_any_port=may_choose)
         server, address = stack.enter_context(port)
         if last_port not in (None, address.port):
-            log.warning("Port %d is taken, so the run's earlier workers cannot rejoin.", last_port)
+            log.warning(
+                "The run's last port is taken, so its waiting workers cannot rejoin. Restart them, "
+                "or free it and resume with --listen %s.",
+                address._replace(port=last_port or 0),
+            )
         remote = Remote(address, own_token, is_direct=True)
         if identity is not None:
             remote = replace(

@@ -66,8 +66,8 @@ def run_job(
     _check_sources(settings, folder)
 
     with ExitStack() as stack:
-        door = stack.enter_context(opening_door(job, folder))
         stack.enter_context(folder.claim(options))
+        door = stack.enter_context(opening_door(job, folder))
         pool = None
         if crew is not None:
             plan = _plan_pool(_plan_players(settings, crew, folder), crew, door.remote, sizes)
@@ -146,6 +146,9 @@ def _start_learner(
 
     stack.callback(torch.set_num_threads, torch.get_num_threads())  # `corral.train` is a guest.
     torch.set_num_threads(sizes.learner_threads)
+    if job.settings.torch_settings.tf32:
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("high")
     device = choose_device(job.settings.torch_settings.device)
     log.info(
         "Cores: %d. Learner: %s, %d torch thread(s). %s",

@@ -183,7 +183,7 @@ class Behavior:
         """Hand over what has been recorded, if anything, and count it as in flight."""
         delivery = self.recorder.drain(with_rows=self.is_training)
         if delivery is not None and delivery.fragment is not None:
-            self.window.note_sent(delivery.decisions)
+            self.window.note_sent(delivery.decisions + delivery.invalid_decisions)
         return delivery
 
     def _recall(self, requests: Sequence[Request], rows: int) -> Floats:

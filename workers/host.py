@@ -17,23 +17,10 @@ from typing import NoReturn
 import psutil
 
 from trainer_service.core.errors import CorralError
+from workers.killing import kill_descendants
 from workers.plan import PoolNews, PoolPlan
 
-_DEATH_TIMEOUT_S = 3.0
 _exiting = threading.Lock()
-
-
-def kill_descendants(process: psutil.Process) -> None:
-    """Kill all that a process has started, and wait until it is gone.
-
-    Args:
-        process: It is left running.
-    """
-    descendants = process.children(recursive=True)
-    for descendant in descendants:
-        with suppress(psutil.Error):
-            descendant.kill()
-    psutil.wait_procs(descendants, _DEATH_TIMEOUT_S)
 
 
 def remove_ray_folder(plan: PoolPlan) -> None:
@@ -98,7 +85,7 @@ def _main() -> None:
     except CorralError as error:
         tell(PoolNews(error=str(error)))
         _exit(plan, 1)
-    except Exception:
+    except BaseException:  # Also an environment that calls `sys.exit`.
         traceback.print_exc()
         _exit(plan, 1)
     _exit(plan, 0)

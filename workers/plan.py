@@ -12,6 +12,10 @@ from trainer_service.config.run import EnvSettings, RunSettings
 from trainer_service.core.conversation import Notice
 from trainer_service.transport.endpoints import Remote
 
+STUCK_AT_START = (
+    "A worker has hung before its first step. If its environment is only slow to load, raise "
+    "--timeout-wait."
+)
 _LEAST_PATIENCE_S = 15.0
 
 

@@ -116,6 +116,11 @@ class Player:
         self.ticks += 1
         self._steps += sum(len(each.continuous) for each in actions.values())
 
+    def tidy(self) -> None:
+        """Do what is due once a second, even while it is held."""
+        if self._environment is not None:
+            self._environment.tidy()
+
     def dismiss(self) -> None:
         """Ask the simulation to end."""
         if self._environment is not None:

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -16,8 +15,9 @@ import psutil
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.tokens import without_token
 from workers import host, quiet_ray
+from workers.killing import kill_descendants, kill_session
 from workers.log_file import LogFile
-from workers.plan import PoolNews, PoolPlan
+from workers.plan import STUCK_AT_START, PoolNews, PoolPlan
 from workers.restarts import Backoff
 from workers.silence import Silence
 
@@ -74,6 +74,8 @@ class Pool:
             self._replace(f"exited with code {code}" if code else "has stopped answering")
         elif is_starting and (is_stuck or code is not None):
             self._do_without_ray("failed" if code else f"took over {RAY_START_TIMEOUT_S:g} s")
+        elif is_stuck:
+            raise CorralError(STUCK_AT_START)
         elif code:
             raise CorralError(f"The workers stopped with exit code {code}.{self._log.quote()}")
 
@@ -92,11 +94,11 @@ class Pool:
             self._process.wait(patience_s)
         except subprocess.TimeoutExpired:
             with suppress(psutil.Error):
-                host.kill_descendants(psutil.Process(self._process.pid))
+                kill_descendants(psutil.Process(self._process.pid))
             self._process.kill()
             self._process.wait()
-        if sys.platform != "win32":  # A process that was killed has left its own behind.
-            _kill_session(self._process.pid)
+        # Each watchdog has a session of its own, and then kills its player.
+        kill_session(self._process.pid)
         host.remove_ray_folder(self._plan)
 
     def _replace(self, what: str) -> None:
@@ -107,7 +109,7 @@ class Pool:
 
     def _start_again(self) -> None:
         plan, self._restart_s = self._plan, math.inf
-        work = plan.work.model_copy(update={"has_stepped": plan.cluster is None})
+        work = plan.work.model_copy(update={"has_stepped": True})
         folder = plan.ray_folder and quiet_ray.make_folder()
         self._start(plan.model_copy(update={"work": work, "ray_folder": folder}))
 
@@ -164,11 +166,3 @@ class Pool:
         self.close()
         self._listener.join()
         self._start(PoolPlan(work=self._plan.work))
-
-
-def _kill_session(leader: int) -> None:
-    """Kill Ray's processes. Each watchdog has a session of its own, and then kills its player."""
-    for pid in psutil.pids():
-        with suppress(OSError):
-            if os.getsid(pid) == leader:
-                os.kill(pid, signal.SIGKILL)

@@ -10,13 +10,19 @@ from dataclasses import replace
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import (
+    ActorUnschedulableError,
+    RayActorError,
+    RayError,
+    RayTaskError,
+    RuntimeEnvSetupError,
+)
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from trainer_service.core.conversation import Notice
 from trainer_service.core.errors import CorralError
 from workers import placement
-from workers.plan import PoolNews, PoolPlan, WorkerPlan
+from workers.plan import STUCK_AT_START, PoolNews, PoolPlan, WorkerPlan
 from workers.ray_actor import RolloutActor, kill_process
 from workers.restarts import Backoff
 from workers.silence import Silence
@@ -25,6 +31,8 @@ _OBJECT_STORE_BYTES = 80 << 20  # Ray's least; it would otherwise claim a third 
 _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # how a job tells its driver of its runtime environment
 _MAX_FRUITLESS_RESTARTS = 3  # on an embedded Ray, before any player has stepped
 _START_PATIENCE_S = 120.0  # for an actor's imports, on top of its plan's
+# Any other error is a death, such as one by Ray's memory monitor.
+_HOPELESS = (ActorUnschedulableError, RayTaskError, RuntimeEnvSetupError)
 _PLACEMENT_PATIENCE_S = 10.0
 _REMIND_EVERY_S = 300.0
 
@@ -131,9 +139,12 @@ class _Crew:
             try:
                 return await self._live_once(worker)
             except _SilentActorError:
+                if not self._has_stepped:
+                    raise CorralError(STUCK_AT_START) from None
                 what = f"has been silent for {worker.patience_s:g} s"
             except RayError as error:
-                is_hopeless = not isinstance(error, RayActorError) or error.actor_init_failed
+                never_ran = isinstance(error, RayActorError) and error.actor_init_failed
+                is_hopeless = never_ran or isinstance(error, _HOPELESS)
                 is_fruitless = restarts >= _MAX_FRUITLESS_RESTARTS and not self._has_stepped
                 if self._cluster is None and (is_hopeless or is_fruitless):
                     raise
@@ -144,7 +155,7 @@ class _Crew:
             self._warn(f"{worker.name} {what}. It will be replaced.")
             worked_s = time.monotonic() - self._first_step_s.pop(worker.name, math.inf)
             await asyncio.sleep(backoff.pause_after(max(0.0, worked_s)))
-            if self._has_stepped and self._cluster is None:  # Another node may be another story.
+            if self._has_stepped:
                 worker = worker.model_copy(update={"has_stepped": True})
             restarts += 1
 

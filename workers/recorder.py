@@ -21,7 +21,7 @@ class Recorder:
     """Keeps references to each tick's arrays, and copies them once, when they are sent.
 
     Attributes:
-        decisions: How many are waiting to be sent, without the invalid ones.
+        decisions: How many are waiting to be sent, valid or not.
     """
 
     def __init__(self, spec: BehaviorSpec, memory_size: int) -> None:
@@ -67,9 +67,8 @@ class Recorder:
         """
         self._tally.add_decisions(player.number, entries, player.lesson)
         self._add_entries(player, team, entries, chosen)
-        invalid = int(np.count_nonzero(entries.kind))  # RowKind.DECISION is 0.
-        self.decisions += len(entries) - invalid
-        self._invalid_decisions += invalid
+        self.decisions += len(entries)
+        self._invalid_decisions += int(np.count_nonzero(entries.kind))  # RowKind.DECISION is 0.
 
     def cut(self, player: Player) -> None:
         """Mark the end of every open trajectory of a player, which Unity does not do.
@@ -90,9 +89,8 @@ class Recorder:
         if not self._pieces:
             return None
         fragment = self._fragment() if with_rows else None
-        delivery = Delivery(
-            self._spec.name, self.decisions, fragment, self._tally.drain(), self._invalid_decisions
-        )
+        invalid, episodes = self._invalid_decisions, self._tally.drain()
+        delivery = Delivery(self._spec.name, self.decisions - invalid, fragment, episodes, invalid)
         self._pieces = []
         self._rows = self.decisions = self._invalid_decisions = 0
         return delivery

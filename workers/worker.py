@@ -77,12 +77,22 @@ class Worker:
         Raises:
             LearnerUnreachableError: The learner never answered, so it has heard no farewell.
         """
+        try:
+            yield from self._beat()
+            # Not if Ray is ending it by `SystemExit`, or the run would end too.
+            self._link.send(Report(farewell=self.farewell))
+        finally:
+            self._link.close()
+
+    def _beat(self) -> Iterator[bool]:
         beaten_s = -math.inf
         try:
             with closing(self._work()) as turns:
                 for _ in turns:
                     if time.monotonic() - beaten_s >= _BEAT_EVERY_S:
                         beaten_s = time.monotonic()
+                        for player in self._players:
+                            player.tidy()
                         yield any(player.has_stepped for player in self._players)
         except PlayerLeftError:
             self._notify(Notice("The Editor has left Play mode."))
@@ -92,9 +102,6 @@ class Worker:
             self.farewell = Farewell(str(error))
         except Exception:
             self.farewell = Farewell(f"A worker failed unexpectedly.\n{traceback.format_exc()}")
-        finally:
-            self._link.send(Report(farewell=self.farewell))
-            self._link.close()
 
     def _work(self) -> Generator[None]:
         """Yield at every turn of every loop."""

@@ -65,6 +65,9 @@ _FLAGS = {
     ),
     "torch_settings": (
         _Flag("--torch-device", "DEVICE", "The learner's. Without it: cuda, else cpu.", "device"),
+        _Flag("--cuda-graphs", None, "Replay each gradient step as a CUDA graph."),
+        _Flag("--tf32", None, "Let a GPU multiply matrices with fewer digits."),
+        _Flag("--eager", None, "Never capture the gradient step."),
     ),
 }
 

@@ -44,7 +44,14 @@ def patched(code):
 @pytest.mark.parametrize(
     ("workers", "faults"),
     [
-        (1, [("RolloutActor", signal.SIGSTOP), ("raylet/raylet", signal.SIGKILL)]),
+        (
+            1,
+            [
+                ("RolloutActor", signal.SIGTERM),
+                ("RolloutActor", signal.SIGSTOP),
+                ("raylet/raylet", signal.SIGKILL),
+            ],
+        ),
         (0, [("workers.host", signal.SIGKILL), ("workers.host", signal.SIGSTOP)]),
     ],
     ids=["on Ray", "without Ray"],
@@ -210,3 +217,13 @@ def test_another_host_is_refused_while_a_run_lives_and_takes_over_once_it_is_sil
     # A save that the signal interrupted may still finish.
     assert len(set(find_checkpoints(tmp_path / "results/ppo/Ball")) - set(before)) <= 1
     assert "Stopped Ball" in commands.succeed("stop", "results/ppo")
+
+
+def test_an_environment_that_hangs_at_its_start_ends_the_run(commands, tmp_path):
+    (tmp_path / "stuck.py").write_text(
+        "import time, gymnasium.envs.classic_control as c\n"
+        "c.CartPoleEnv.reset = lambda *_, **__: time.sleep(600)"
+    )
+    flags = "--env", "gym:stuck:CartPole-v1", "--num-workers", 0, "--timeout-wait", 1
+    code, output = commands.run("train", "endless.yaml", *flags)
+    assert (code, "hung before its first step" in output) == (1, True), output

@@ -24,6 +24,7 @@ SECONDS, LEAST_FAULTS, FAULTS_PER_LIFE = 600, 50, 10
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
 PLAYERS, AGENTS = 3, Ball.agents_per_area
 WINDOW = 4096 // 8  # of a worker that is alone
+DEATHS = {"player": [signal.SIGKILL, signal.SIGSEGV], "worker": [signal.SIGKILL, signal.SIGTERM]}
 
 
 class Chaos:
@@ -50,7 +51,9 @@ class Chaos:
         """Do what a scheduler would, and wake whoever has been suspended for long enough."""
         assert self.learner.process.poll() is None, self.learner.output
         if self.guest is None or self.guest.process.poll() is not None:
-            assert self.guest is None or self.guest.process.returncode < 0, self.guest.output
+            assert self.guest is None or self.guest.process.returncode in (-9, 143), (
+                self.guest.output
+            )
             address = self.learner.address("ppo")
             self.guest = self.commands.start(
                 "worker", "--learner", address, *self.env, "--log-dir", "logs"
@@ -79,7 +82,9 @@ class Chaos:
         victim = self.rng.choice(found[kind])
         fault = "suspended" if kind == "learner" else self.rng.choice(["killed", "suspended"])
         with suppress(psutil.NoSuchProcess):
-            victim.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
+            victim.send_signal(
+                self.rng.choice(DEATHS[kind]) if fault == "killed" else signal.SIGSTOP
+            )
             self.faults[f"{kind} {fault}"] += 1
             if fault == "suspended":  # for less than every timeout, or for more
                 seconds = 3 if kind == "learner" else self.rng.choice([3, 20])

@@ -15,6 +15,8 @@ from tests.support.player import read_diary
 from tests.support.processes import CORRAL, free_port, is_free, make_build
 from trainer_service.learner.description import find_checkpoints
 from trainer_service.messages.generated.exchange_pb2 import Message
+from trainer_service.transport.address import Address
+from trainer_service.transport.endpoints import Remote, open_channel
 from trainer_service.transport.methods import EXCHANGE
 from workers import log_file
 
@@ -192,3 +194,28 @@ def test_a_strangers_calls_to_a_players_port_are_refused_and_disturb_nobody(
         before = count_decisions(run.folder.logs)
         run.wait_for(lambda: count_decisions(run.folder.logs) > before + 100)
         assert (len(lives(run.folder.logs)), run.behavior("Early").ledger.discarded) == (1, {})
+
+
+def test_a_frozen_player_does_not_outlive_its_watchdog(tmp_path):
+    with running(numbered(tmp_path, "--slow", 0, behavior=ENDLESS)) as run:
+        run.wait_for(lambda: count_decisions(run.folder.logs) > 10)
+        player = psutil.Process(*lives(run.folder.logs))
+        player.suspend()
+        player.parent().kill()
+        run.wait_for(lambda: len(lives(run.folder.logs)) == 2)
+        assert not player.is_running() or player.status() == psutil.STATUS_ZOMBIE
+
+
+def test_an_editor_of_another_version_is_refused_and_the_next_is_waited_for(
+    tmp_path, commands, caplog
+):
+    port = free_port()
+    old = {"introduction": {"communication_version": "0.15.0"}}
+    with running(run_settings(tmp_path, {"env_path": None, "base_port": port})) as run:
+        with open_channel(Remote(Address("127.0.0.1", port))) as channel:
+            hello = Message(header={"status": 200}, output=old)
+            with pytest.raises(grpc.RpcError, match="speaks version"):
+                EXCHANGE.stub(channel)(hello, wait_for_ready=True, timeout=60)
+        commands.start("play", "ferry", "--mlagents-port", port)
+        run.wait_for(run.learner.is_over.is_set)
+    assert "Player 0 was refused. The player speaks version '0.15.0'" in caplog.text

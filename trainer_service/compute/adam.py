@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 
 class Adam:
@@ -29,30 +28,17 @@ class Adam:
         self._mean, self._square = torch.zeros_like(self._flat), torch.zeros_like(self._flat)
         self._steps = self._flat.new_zeros(())
 
-    def minimize(self, loss: Tensor, learning_rate: float) -> None:
+    def minimize(self, loss: Tensor, learning_rate: Tensor) -> None:
         """Take one step down the gradient.
 
         Args:
             loss: A scalar that depends on every parameter.
-            learning_rate: For this step.
+            learning_rate: A scalar, which a captured step reads anew each time.
         """
         gradients = torch.autograd.grad(loss, list(self._parameters.values()))
-        adam(
-            [self._flat],
-            [torch.cat([gradient.flatten() for gradient in gradients])],
-            [self._mean],
-            [self._square],
-            [],
-            [self._steps],
-            fused=True,
-            lr=learning_rate,
-            beta1=0.9,
-            beta2=0.999,
-            eps=1e-8,
-            weight_decay=0.0,
-            amsgrad=False,
-            maximize=False,
-        )
+        gradient = torch.cat([gradient.flatten() for gradient in gradients])
+        self._steps.add_(1)
+        descend(self._flat, gradient, self._mean, self._square, self._steps, learning_rate)
 
     def state(self) -> Mapping[str, Tensor]:
         """Return views of the moments by parameter name, and of the step count."""
@@ -69,6 +55,31 @@ class Adam:
             name: piece.view(parameter.shape)
             for (name, parameter), piece in zip(self._parameters.items(), pieces, strict=True)
         }
+
+
+def descend(
+    flat: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, steps: Tensor, rate: Tensor
+) -> None:
+    """Run the kernel behind `torch.optim.Adam(fused=True)`.
+
+    Args:
+        flat: The parameters, which it changes.
+        gradient: Theirs.
+        mean: The first moment, which it changes.
+        square: The second, likewise.
+        steps: How many there have been, with this one.
+        rate: The learning rate.
+    """
+    torch._fused_adam_(
+        *([flat], [gradient], [mean], [square], [], [steps]),
+        lr=rate,
+        beta1=0.9,
+        beta2=0.999,
+        weight_decay=0.0,
+        eps=1e-8,
+        amsgrad=False,
+        maximize=False,
+    )
 
 
 def _as_one_block(tensors: Sequence[Tensor]) -> Tensor:

@@ -12,6 +12,8 @@ from trainer_service.core.arrays import Array
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.trajectories import Trajectories
 
+_MOST_PINNED_BYTES = 256 << 20  # torch never gives pinned memory back.
+
 
 def upload(array: Array, device: torch.device) -> Tensor:
     """Put an array on a device without waiting for the device.
@@ -20,8 +22,21 @@ def upload(array: Array, device: torch.device) -> Tensor:
         array: Shared with the result on the CPU, so it must not change.
         device: The learner's.
     """
+    tensor, is_cuda = torch.from_numpy(array), device.type == "cuda"
+    if is_cuda and 0 < array.nbytes <= _MOST_PINNED_BYTES:
+        tensor = tensor.pin_memory()  # The copy then queues up like a kernel.
     # Only CUDA has copied pageable memory by the time that a non-blocking call returns.
-    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
+    return tensor.to(device, non_blocking=is_cuda)
+
+
+def scalar(value: float, device: torch.device) -> Tensor:
+    """Put a hyperparameter where a captured step reads it anew each time.
+
+    Args:
+        value: Its present one.
+        device: The learner's.
+    """
+    return upload(np.array(value, np.float32), device)
 
 
 @dataclass(frozen=True)
@@ -65,6 +80,21 @@ class Batch:
             upload(trajectories.decision, device),
             upload(trajectories.outcome, device),
         )
+
+    def tables(self) -> dict[str, Tensor]:
+        """Name every tensor, for a step that can be captured."""
+        sensors = {f"obs_{i}": readings for i, readings in enumerate(self.row_observations)}
+        return {**sensors, **self.columns, "decision": self.decision, "outcome": self.outcome}
+
+    @classmethod
+    def from_tables(cls, tables: Mapping[str, Tensor]) -> Self:
+        """Do the reverse of `tables`.
+
+        Args:
+            tables: There may be others among them.
+        """
+        sensors = tuple(table for name, table in tables.items() if name.startswith("obs_"))
+        return cls(sensors, tables, tables["decision"], tables["outcome"])
 
     def __len__(self) -> int:
         return len(self.decision)

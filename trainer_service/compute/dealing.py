@@ -1,6 +1,6 @@
 """Shuffling steps into minibatches of whole sequences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +19,25 @@ class Hand(NamedTuple):
     steps: Tensor  # [B]
     first_steps: Tensor  # [Q] of each sequence
     sequences: Sequences
+
+    @property
+    def shape(self) -> tuple[int, int] | None:
+        """Its sequences and their length, if they have one. Ragged hands are too seldom alike."""
+        count, longest = self.first_steps.shape[0], self.sequences.longest
+        return (count, longest) if count * longest == self.steps.shape[0] else None
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Name its tensors, for a step that can be captured."""
+        return {"steps": self.steps, "first_steps": self.first_steps, "cells": self.sequences.cells}
+
+    def with_tensors(self, tensors: Mapping[str, Tensor]) -> "Hand":
+        """Make a hand of the same shape.
+
+        Args:
+            tensors: As from `tensors`.
+        """
+        sequences = self.sequences._replace(cells=tensors["cells"])
+        return Hand(tensors["steps"], tensors["first_steps"], sequences)
 
 
 @dataclass(frozen=True)

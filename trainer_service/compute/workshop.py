@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from trainer_service.compute.capture import RECORDERS, Capture
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
@@ -22,12 +24,14 @@ class Workshop:
         device: Where to compute.
         seed: Decides the weights and every random draw, alike on every device.
         demonstrations: Reads a `demo_path`. Continuous actions come as Unity applied them.
+        captures: Whether gradient steps are recorded and replayed.
     """
 
     spec: BehaviorSpec
     device: torch.device
     seed: int
     demonstrations: Callable[[Path], Trajectories]
+    captures: bool = False
     _generators: dict[str, np.random.Generator] = field(default_factory=dict, init=False)
 
     def rng(self, purpose: str) -> np.random.Generator:
@@ -38,6 +42,15 @@ class Workshop:
         """
         self._generators[purpose] = np.random.default_rng(derive_seed(self.seed, purpose))
         return self._generators[purpose]
+
+    def capture(self, state: Callable[[], Mapping[str, Tensor]]) -> Capture:
+        """Make what runs one kind of gradient step.
+
+        Args:
+            state: Gives all the tensors that the step may change.
+        """
+        recorder = RECORDERS.get(self.device.type) if self.captures else None
+        return Capture(recorder, state, self.spec.name)
 
     def random_state(self) -> dict[str, Any]:
         """Say where each sequence stands, as plain data."""

@@ -88,11 +88,14 @@ class CheckpointSettings(Settings):
 
 
 class TorchSettings(Settings):
-    """Where the learner computes."""
+    """Where the learner computes, and how."""
 
     is_lenient = True
 
     device: str | None = None
+    cuda_graphs: bool = False
+    tf32: bool = False
+    eager: bool = False
 
 
 class RunSettings(Settings):

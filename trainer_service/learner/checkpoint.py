@@ -70,10 +70,13 @@ def read_checkpoint(path: Path) -> Checkpoint:
     """
     with opening(path) as file:
         header = file.metadata() or {}
-        description, names = parse_description(path, header), file.keys()
+        names = file.keys()
         tensors = {name: file.get_tensor(name) for name in names}
-    if header.pop(_CHECKSUM_KEY, None) != _checksum(header, tensors):
+    if (checksum := header.pop(_CHECKSUM_KEY, None)) is None:
+        parse_description(path, header)  # This says better what a foreign file is.
+    if checksum != _checksum(header, tensors):
         raise DamagedCheckpointError(f"The checkpoint {path} is damaged: its checksum is wrong.")
+    description = parse_description(path, header)
     return Checkpoint(path, description, tensors, _SUMMARIES.validate_json(header[_HISTORY_KEY]))
 
 
@@ -103,8 +106,8 @@ def read_newest(folder: Path) -> Checkpoint | None:
 
 def _checksum(header: Mapping[str, str], tensors: Mapping[str, Array]) -> str:
     total = 0
-    for _, text in sorted(header.items()):
-        total = zlib.crc32(text.encode(), total)
+    for key, text in sorted(header.items()):
+        total = zlib.crc32(f"{key}{text}".encode(), total)
     for name in sorted(tensors):
         total = zlib.crc32(tensors[name].tobytes(), zlib.crc32(name.encode(), total))
     return f"{total:08x}"

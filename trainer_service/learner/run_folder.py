@@ -174,7 +174,12 @@ class RunFolder:
         if options.force and not options.resume and not self._never_trained():
             log.info("Replacing the earlier run in %s.", self.path)
             self._clear()
-        write_atomically(self.configuration, settings.to_yaml().encode())
+        try:
+            write_atomically(self.configuration, settings.to_yaml().encode())
+        except OSError as error:
+            if not options.resume:
+                raise CorralError(f"Cannot write {self.configuration}: {error.strerror}.") from None
+            log.warning("Cannot bring %s up to date: %s.", self.configuration, error.strerror)
 
     def _check(self, options: CheckpointSettings) -> None:
         if options.resume:

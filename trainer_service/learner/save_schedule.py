@@ -51,14 +51,15 @@ class SaveSchedule:
         is_time = self._clock() >= self._due_s and step != self._saved_step
         return (self._owes_lasting or is_time) and self._clock() >= self._retry_s
 
-    def note_saved(self, step: int) -> None:
+    def note_saved(self, step: int, *, is_interim: bool = False) -> None:
         """Learn of a checkpoint.
 
         Args:
             step: Its step.
+            is_interim: If so, a request that came meanwhile still stands.
         """
         self._saved_step, self._due_s = step, self._clock() + self._seconds
-        self._owes_lasting = False
+        self._owes_lasting &= is_interim
 
     def note_failed(self) -> None:
         """Learn that the one that is due could not be written."""

@@ -95,7 +95,10 @@ class Trainer:
 
         env, network = run.settings.env_settings, settings.network_settings
         demonstrations = cache(partial(load_demonstrations, spec, env.uncompressed_image_order))
-        shop = Workshop(spec, run.device, derive_seed(env.seed, spec.name), demonstrations)
+        how = run.settings.torch_settings
+        captures = not how.eager and (run.device.type == "cpu" or how.cuda_graphs)
+        seed = derive_seed(env.seed, spec.name)
+        shop = Workshop(spec, run.device, seed, demonstrations, captures)
         optimizer = build_optimizer(settings, shop)
         start, version = Progress(), 0
         if resumed is not None:
@@ -181,7 +184,7 @@ class Trainer:
                     f"Cannot save {name!r} at step {progress.step}: {error}."
                 ) from None
             self._archive.export(partial(self.export, snapshot), models)
-            self.saves.note_saved(progress.step)
+            self.saves.note_saved(progress.step, is_interim=is_interim)
         self._run.on_checkpoint()
         return progress.step
 

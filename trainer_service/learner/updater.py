@@ -100,7 +100,7 @@ class Updater:
                 by_tag[tag].append(value)
             if audience.is_closed:
                 return None  # Ctrl-C should not wait.
-            if audience.wants_draft and _are_finite(latest | optimizer.policy.state_dict()):
+            if audience.wants_draft and _are_finite({**latest, **optimizer.policy.state_dict()}):
                 audience.share_draft(self.weights(before.version))
 
         # Only here, and for a draft, does the host wait for the device.

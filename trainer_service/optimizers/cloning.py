@@ -1,6 +1,7 @@
 """Behavioural cloning, as an addition to any algorithm."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -8,8 +9,9 @@ from torch import Tensor
 from typing_extensions import override
 
 from trainer_service.compute.adam import Adam
-from trainer_service.compute.batch import Batch
+from trainer_service.compute.batch import Batch, scalar
 from trainer_service.compute.dealing import Dealer, Hand
+from trainer_service.compute.step import Tensors
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
@@ -18,10 +20,10 @@ from trainer_service.optimizers.optimizer import Optimizer, Prepared, prefixed
 
 
 class CloningMinibatch(NamedTuple):
-    """A minibatch of the demonstrations."""
+    """A minibatch of the demonstrations. Its one table is the `learning_rate`."""
 
+    tables: Tensors
     hand: Hand
-    learning_rate: float
 
 
 class Cloning(Optimizer[Any]):
@@ -54,6 +56,7 @@ class Cloning(Optimizer[Any]):
             cloning.samples_per_update,
         )
         self._adam = Adam(self.policy.named_parameters())
+        self._device, self._capture = shop.device, shop.capture(self.state)
 
     @override
     def prepare(self, trajectories: Trajectories, progress: float) -> Prepared[Any]:
@@ -65,17 +68,11 @@ class Cloning(Optimizer[Any]):
         return prepared._replace(minibatches=chain(prepared.minibatches, imitation))
 
     @override
-    def update(self, minibatch: Any) -> dict[str, Tensor]:
+    def update(self, minibatch: Any) -> Tensors:
         if not isinstance(minibatch, CloningMinibatch):
             return self._inner.update(minibatch)
-        hand, policy = minibatch.hand, self.policy
-        steps = self._expert.select(hand.steps)
-        # A recording holds no memory, so every sequence starts with none.
-        blank = steps.action_mask.new_zeros(len(hand.first_steps), policy.settings.memory_size)
-        features = policy.trunk.unroll(policy.normalizer(steps.observations), blank, hand.sequences)
-        loss = policy.imitation_loss(features, steps.actions)
-        self._adam.minimize(loss, minibatch.learning_rate)
-        return {"Losses/Pretraining Loss": loss.detach()}
+        tables, hand = minibatch
+        return self._capture.run(partial(self._step, hand), hand.shape, tables, hand.tensors())
 
     @override
     def state(self) -> Mapping[str, Tensor]:
@@ -85,6 +82,15 @@ class Cloning(Optimizer[Any]):
         progress = step / self._last_step if self._last_step else 0.0
         if progress < 1:
             learning_rate = maths.scheduled("linear", self._learning_rate, 1e-10, progress)
-            yield from (
-                CloningMinibatch(hand, learning_rate) for hand in self._dealer.deal(self._is_last)
-            )
+            tables = {"learning_rate": scalar(learning_rate, self._device)}
+            yield from (CloningMinibatch(tables, hand) for hand in self._dealer.deal(self._is_last))
+
+    def _step(self, like: Hand, tables: Tensors, tensors: Tensors) -> Tensors:
+        hand, policy = like.with_tensors(tensors), self.policy
+        steps = self._expert.select(hand.steps)
+        # A recording holds no memory, so every sequence starts with none.
+        blank = steps.action_mask.new_zeros(len(hand.first_steps), policy.settings.memory_size)
+        features = policy.trunk.unroll(policy.normalizer(steps.observations), blank, hand.sequences)
+        loss = policy.imitation_loss(features, steps.actions)
+        self._adam.minimize(loss, tables["learning_rate"])
+        return {"Losses/Pretraining Loss": loss.detach()}

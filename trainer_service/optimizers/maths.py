@@ -59,7 +59,7 @@ def lag_weights(proximal_log_probs: Tensor, behavior_log_probs: Tensor, *, cap: 
 
 
 def clipped_policy_loss(
-    log_probs: Tensor, proximal_log_probs: Tensor, weighted_advantage: Tensor, *, epsilon: float
+    log_probs: Tensor, proximal_log_probs: Tensor, weighted_advantage: Tensor, *, epsilon: Tensor
 ) -> Tensor:
     """Compute PPO's decoupled objective (arXiv 2110.00641), negated.
 
@@ -70,7 +70,7 @@ def clipped_policy_loss(
         proximal_log_probs: [B, A] Under the policy as this update found it.
         weighted_advantage: [B, A] The advantage times `lag_weights`, which being positive can be
             moved inside the minimum.
-        epsilon: How far a ratio may leave 1 and still gain from it.
+        epsilon: A scalar: how far a ratio may leave 1 and still gain from it.
     """
     ratio = (log_probs - proximal_log_probs).exp()
     clipped = ratio.clamp(1 - epsilon, 1 + epsilon)

@@ -50,7 +50,7 @@ class Optimizer(Protocol[Minibatch]):
             progress: The step as a fraction of `max_steps`, for the schedules.
         """
 
-    def update(self, minibatch: Minibatch) -> dict[str, Tensor]:
+    def update(self, minibatch: Minibatch) -> Mapping[str, Tensor]:
         """Take one gradient step.
 
         Args:

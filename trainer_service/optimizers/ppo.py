@@ -1,6 +1,7 @@
 """Proximal policy optimisation that tolerates slightly stale experience."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor, nn
 from typing_extensions import override
 
 from trainer_service.compute.adam import Adam
-from trainer_service.compute.batch import Batch, upload
+from trainer_service.compute.batch import Batch, scalar, upload
 from trainer_service.compute.dealing import Dealer, Hand
+from trainer_service.compute.step import Tensors
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.algorithms import PPOSettings
 from trainer_service.config.behavior import BehaviorSettings
@@ -19,7 +21,6 @@ from trainer_service.optimizers.critic import Critic
 from trainer_service.optimizers.optimizer import Optimizer, Prepared, prefixed
 from trainer_service.optimizers.timelines import CarriedMemory, Timelines
 from trainer_service.policy.layers import seeded
-from trainer_service.policy.memory import Sequences
 from trainer_service.policy.policy import Policy
 from trainer_service.policy.trunk import Trunk
 from trainer_service.rewards.registry import REWARD_SIGNALS
@@ -29,30 +30,18 @@ _VALUE_LOSS_WEIGHT = 0.5
 _LEAST_ROWS_PER_PASS = 256
 
 
-class Schedules(NamedTuple):
-    """The hyperparameters that change during a run."""
-
-    learning_rate: float
-    epsilon: float
-    beta: float
-
-
-class Targets(NamedTuple):
-    """What an update has fixed for some steps."""
-
-    proximal_log_probs: Tensor  # [B, A]
-    weighted_advantage: Tensor  # [B, A]
-    returns: Tensor  # [B, S]
-
-
 class PPOMinibatch(NamedTuple):
-    """All that one gradient step needs."""
+    """All that one gradient step needs.
 
-    steps: Batch
-    targets: Targets
-    sequences: Sequences
-    memories: list[Tensor]  # [Q, M] for each trunk
-    schedules: Schedules
+    Attributes:
+        tables: The whole update's: its `Batch`; `proximal_log_probs` and `weighted_advantage`,
+            [N, A]; `returns`, [N, S]; `memory_before_i`, [N, M], for each trunk; and the scalars
+            `learning_rate`, `epsilon` and `beta`.
+        hand: Which of their steps.
+    """
+
+    tables: Tensors
+    hand: Hand
 
 
 class _Review(NamedTuple):
@@ -84,6 +73,7 @@ class PPO(Optimizer[PPOMinibatch]):
             self.signals = {name: REWARD_SIGNALS[name](s, shop) for name, s in signals.items()}
         networks = nn.ModuleDict({"policy": self.policy, "critic": self.critic}).to(shop.device)
         self._adam = Adam(networks.named_parameters())
+        self._capture = shop.capture(self.state)
         # The policy reads the first and the critic the last, which may be the same.
         self._trunks = [self.policy.trunk, *([own_trunk] if own_trunk else [])]
         self._critic_memory = CarriedMemory(network.memory_size, shop.device)
@@ -123,45 +113,55 @@ class PPO(Optimizer[PPOMinibatch]):
         weights = maths.lag_weights(proximal, steps.behavior_log_probs, cap=MAX_LAG_WEIGHT)
         advantage = maths.standardized(advantages.mean(dim=1, keepdim=True))
         schedules = self._schedules(progress)
-        targets = Targets(proximal, weights * advantage, advantages + values)
-
-        def gather(hand: Hand) -> PPOMinibatch:
-            return PPOMinibatch(
-                steps.select(hand.steps),
-                Targets(*(target.index_select(0, hand.steps) for target in targets)),
-                hand.sequences,
-                [memory.index_select(0, hand.first_steps) for memory in memories],
-                schedules,
-            )
-
+        tables = {
+            **steps.tables(),
+            "proximal_log_probs": proximal,
+            "weighted_advantage": weights * advantage,
+            "returns": advantages + values,
+            **{f"memory_before_{i}": memory for i, memory in enumerate(memories)},
+            **{name: scalar(value, self._device) for name, value in schedules.items()},
+        }
         statistics: dict[str, Tensor | float] = {
-            "Policy/Learning Rate": schedules.learning_rate,
-            "Policy/Epsilon": schedules.epsilon,
-            "Policy/Beta": schedules.beta,
+            f"Policy/{name.replace('_', ' ').title()}": value for name, value in schedules.items()
         }
         for head, name in enumerate(self.signals):
             statistics[f"Policy/{name.capitalize()} Value Estimate"] = values[:, head].mean()
-        return Prepared(map(gather, self._dealer.deal(trajectories.is_last)), rewards, statistics)
+        hands = self._dealer.deal(trajectories.is_last)
+        return Prepared(map(partial(PPOMinibatch, tables), hands), rewards, statistics)
 
     @override
-    def update(self, minibatch: PPOMinibatch) -> dict[str, Tensor]:
-        steps, targets, sequences, memories, schedules = minibatch
-        inputs = self.policy.normalizer(steps.observations)
-        features = [
-            trunk.unroll(inputs, memory, sequences)
-            for trunk, memory in zip(self._trunks, memories, strict=True)
-        ]
+    def update(self, minibatch: PPOMinibatch) -> Tensors:
+        tables, hand = minibatch
+        tensors = hand.tensors()
+        for signal in self.signals.values():
+            tensors |= signal.draw(len(hand.steps))
+        return self._capture.run(partial(self._step, hand), hand.shape, tables, tensors)
+
+    @override
+    def state(self) -> Mapping[str, Tensor]:
+        networks = {"policy": self.policy.state_dict(), "critic": self.critic.state_dict()}
+        signals = {f"signals.{name}": signal.state() for name, signal in self.signals.items()}
+        return prefixed({**networks, "adam": self._adam.state(), **signals})
+
+    def _step(self, like: Hand, tables: Tensors, tensors: Tensors) -> Tensors:
+        hand = like.with_tensors(tensors)
+        steps = Batch.from_tables(tables).select(hand.steps)
+        proximal_log_probs, weighted_advantage, returns = (
+            tables[name].index_select(0, hand.steps)
+            for name in ("proximal_log_probs", "weighted_advantage", "returns")
+        )
+        inputs, features = self.policy.normalizer(steps.observations), []
+        for i, trunk in enumerate(self._trunks):
+            memory = tables[f"memory_before_{i}"].index_select(0, hand.first_steps)
+            features.append(trunk.unroll(inputs, memory, hand.sequences))
         log_probs, entropies = self.policy.evaluate(features[0], steps.action_mask, steps.actions)
         policy_loss = maths.clipped_policy_loss(
-            log_probs,
-            targets.proximal_log_probs,
-            targets.weighted_advantage,
-            epsilon=schedules.epsilon,
+            log_probs, proximal_log_probs, weighted_advantage, epsilon=tables["epsilon"]
         )
-        value_loss = nn.functional.mse_loss(self.critic(features[-1]), targets.returns)
+        value_loss = nn.functional.mse_loss(self.critic(features[-1]), returns)
         entropy = entropies.mean()
-        loss = policy_loss + _VALUE_LOSS_WEIGHT * value_loss - schedules.beta * entropy
-        self._adam.minimize(loss, schedules.learning_rate)
+        loss = policy_loss + _VALUE_LOSS_WEIGHT * value_loss - tables["beta"] * entropy
+        self._adam.minimize(loss, tables["learning_rate"])
 
         statistics = {
             "Losses/Policy Loss": policy_loss.detach().abs(),
@@ -169,14 +169,8 @@ class PPO(Optimizer[PPOMinibatch]):
             "Policy/Entropy": entropy.detach(),
         }
         for signal in self.signals.values():
-            statistics |= signal.update(steps)
+            statistics |= signal.update(steps, tensors)
         return statistics
-
-    @override
-    def state(self) -> Mapping[str, Tensor]:
-        networks = {"policy": self.policy.state_dict(), "critic": self.critic.state_dict()}
-        signals = {f"signals.{name}": signal.state() for name, signal in self.signals.items()}
-        return prefixed({**networks, "adam": self._adam.state(), **signals})
 
     def _review(self, steps: Batch, trajectories: Trajectories) -> _Review:
         """Run the networks through each episode's rows in order.
@@ -209,11 +203,12 @@ class PPO(Optimizer[PPOMinibatch]):
             evaluation.log_probs, values[decision], values[timelines.outcome], before_steps
         )
 
-    def _schedules(self, progress: float) -> Schedules:
+    def _schedules(self, progress: float) -> dict[str, float]:
         """Move each towards ML-Agents' floor for it."""
         s = self._settings
-        return Schedules(
-            maths.scheduled(s.learning_rate_schedule, s.learning_rate, 1e-10, progress),
-            maths.scheduled(s.epsilon_schedule, s.epsilon, 0.1, progress),
-            maths.scheduled(s.beta_schedule, s.beta, 1e-5, progress),
-        )
+        courses = {
+            "learning_rate": (s.learning_rate_schedule, s.learning_rate, 1e-10),
+            "epsilon": (s.epsilon_schedule, s.epsilon, 0.1),
+            "beta": (s.beta_schedule, s.beta, 1e-5),
+        }
+        return {name: maths.scheduled(*course, progress) for name, course in courses.items()}

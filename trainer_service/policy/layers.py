@@ -8,6 +8,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from trainer_service.policy.dense import Dense
+
 _global_generator = threading.RLock()
 
 
@@ -31,7 +33,7 @@ def linear(inputs: int, outputs: int, *, gain: float) -> nn.Linear:
         outputs: Its output width.
         gain: The weights' standard deviation, times the root of `inputs`.
     """
-    layer = nn.Linear(inputs, outputs)
+    layer = Dense(inputs, outputs)
     nn.init.normal_(layer.weight, std=gain / math.sqrt(inputs))
     nn.init.zeros_(layer.bias)
     return layer
@@ -45,7 +47,7 @@ def xavier_linear(inputs: int, outputs: int, *, gain: float = 1.0) -> nn.Linear:
         outputs: Its output width.
         gain: Scales the weights.
     """
-    layer = nn.Linear(inputs, outputs)
+    layer = Dense(inputs, outputs)
     nn.init.xavier_uniform_(layer.weight, gain)
     nn.init.zeros_(layer.bias)
     return layer
@@ -79,7 +81,7 @@ class HyperLinear(nn.Module):
             linear(outputs, outputs, gain=1.0),
             nn.SiLU(),
         )
-        self.generator = nn.Linear(outputs, inputs * outputs)
+        self.generator = Dense(outputs, inputs * outputs)
         bound = 1 / math.sqrt(inputs * outputs)
         nn.init.uniform_(self.generator.weight, -bound, bound)
         nn.init.zeros_(self.generator.bias)

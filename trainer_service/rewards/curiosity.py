@@ -1,6 +1,7 @@
 """The intrinsic curiosity module (arXiv 1705.05363)."""
 
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +47,7 @@ class Curiosity(LearnedSignal):
         self._start_learning()
 
     @override
-    def update(self, batch: Batch) -> dict[str, Tensor]:
+    def update(self, batch: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
         actions, (before, after) = batch.actions, self._encode(batch)
         forward_loss = self._surprise(before, actions, after).mean()
         inverse_loss = self._inverse_error(before, actions, after) / len(batch)

@@ -1,7 +1,7 @@
 """Generative adversarial imitation (arXiv 1606.03476), with VAIL (arXiv 1810.00821) if asked."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from typing_extensions import override
 from trainer_service.compute.batch import Batch, upload
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.rewards import GAILSettings
+from trainer_service.core.arrays import Array
 from trainer_service.policy.body import Body
 from trainer_service.policy.distributions import clip_and_scale
 from trainer_service.policy.layers import linear, xavier_linear
@@ -65,16 +66,26 @@ class GAIL(LearnedSignal):
         self.absorb(self._expert)
 
     @override
-    def update(self, batch: Batch) -> dict[str, Tensor]:
-        drawn = self._rng.integers(len(self._expert), size=len(batch))
-        expert_steps = self._expert.select(upload(drawn, self._device))
+    def draw(self, steps: int) -> dict[str, Tensor]:
+        drawn: dict[str, Array] = {
+            "expert_steps": self._rng.integers(len(self._expert), size=steps),
+            "expert_share": self._rng.random(steps, np.float32),
+        }
+        if self.bottleneck is not None:
+            for name, rows in (("code_noise", 2 * steps), ("mixture_noise", steps)):
+                drawn[name] = self._rng.standard_normal((rows, _CODE_WIDTH), np.float32)
+        return {name: upload(array, self._device) for name, array in drawn.items()}
+
+    @override
+    def update(self, batch: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        expert_steps = self._expert.select(drawn["expert_steps"])
         own, expert = self._own_inputs(batch), self._inputs(expert_steps, expert_steps.actions)
 
         codes = self._encode([torch.cat(pair) for pair in zip(own, expert, strict=True)])
-        own_logits, expert_logits = self._noisy_logits(codes).chunk(2)
+        own_logits, expert_logits = self._noisy_logits(codes, drawn.get("code_noise")).chunk(2)
         # softplus(-x) is -log D, and softplus(x) is -log(1 - D).
         error = (softplus(-expert_logits) + softplus(own_logits)).mean()
-        penalty = _PENALTY_WEIGHT * self._gradient_penalty(own, expert)
+        penalty = _PENALTY_WEIGHT * self._gradient_penalty(own, expert, drawn)
         loss = error + penalty
         statistics = {
             "Losses/GAIL Loss": error.detach(),
@@ -109,21 +120,22 @@ class GAIL(LearnedSignal):
         features: Tensor = self.encoder(inputs)
         return features if self.bottleneck is None else self.bottleneck.mean(features)
 
-    def _noisy_logits(self, codes: Tensor) -> Tensor:
-        if self.bottleneck is not None:
-            noise = upload(self._rng.standard_normal(codes.shape, np.float32), self._device)
+    def _noisy_logits(self, codes: Tensor, noise: Tensor | None) -> Tensor:
+        if self.bottleneck is not None and noise is not None:
             codes = codes + noise * self.bottleneck.log_std.exp()
         logits: Tensor = self.head(codes)
         return logits[:, 0]
 
-    def _gradient_penalty(self, own: Sequence[Tensor], expert: Sequence[Tensor]) -> Tensor:
+    def _gradient_penalty(
+        self, own: Sequence[Tensor], expert: Sequence[Tensor], drawn: Mapping[str, Tensor]
+    ) -> Tensor:
         """Hold the slope of D near 1 between the two kinds of step (arXiv 1704.00028)."""
-        share = upload(self._rng.random(len(own[0]), np.float32), self._device)
+        share = drawn["expert_share"]
         mixtures = [
             torch.lerp(one, other, share.view(-1, *[1] * (one.ndim - 1))).requires_grad_()
             for one, other in zip(own, expert, strict=True)
         ]
-        estimates = self._noisy_logits(self._encode(mixtures)).sigmoid()
+        estimates = self._noisy_logits(self._encode(mixtures), drawn.get("mixture_noise")).sigmoid()
         gradients = torch.autograd.grad(
             estimates.sum(), mixtures, create_graph=True, materialize_grads=True
         )

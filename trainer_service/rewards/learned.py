@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from typing_extensions import override
 
 from trainer_service.compute.adam import Adam
-from trainer_service.compute.batch import Batch
+from trainer_service.compute.batch import Batch, scalar
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.rewards import LearnedSignalSettings
 from trainer_service.core.specs import ActionSpec
@@ -26,7 +26,7 @@ class LearnedSignal(RewardSignal):
             shop: What it is built with.
         """
         super().__init__(settings, shop)
-        self._learning_rate, self._device = settings.learning_rate, shop.device
+        self._learning_rate, self._device = scalar(settings.learning_rate, shop.device), shop.device
         self.normalizer = Normalizer(
             shop.spec.observations, enabled=settings.network_settings.normalize
         )

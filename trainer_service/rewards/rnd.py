@@ -1,5 +1,7 @@
 """Random network distillation (arXiv 1810.12894)."""
 
+from collections.abc import Mapping
+
 from torch import Tensor
 from typing_extensions import override
 
@@ -23,7 +25,7 @@ class RND(LearnedSignal):
         self._start_learning()
 
     @override
-    def update(self, batch: Batch) -> dict[str, Tensor]:
+    def update(self, batch: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
         loss = self._reward(batch).mean()
         self._minimize(loss)
         return {"Losses/RND Loss": loss.detach()}

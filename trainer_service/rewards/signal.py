@@ -50,11 +50,23 @@ class RewardSignal(nn.Module, ABC):
         unscaled = self._reward(batch)
         return RewardSignalResult(self.strength * unscaled, unscaled)
 
-    def update(self, batch: Batch) -> dict[str, Tensor]:
+    def draw(self, steps: int) -> dict[str, Tensor]:
+        """Draw all that is random in one `update`, which can then be captured.
+
+        Args:
+            steps: B.
+
+        Returns:
+            Tensors under names that no other signal uses.
+        """
+        return {}
+
+    def update(self, batch: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Take one gradient step of the signal's own model, if it has one.
 
         Args:
             batch: The policy's minibatch.
+            drawn: Holds what `draw` gave.
 
         Returns:
             Scalars by TensorBoard tag, still on the device.

@@ -80,6 +80,10 @@ class Environment(Protocol):
         """
         raise reason
 
+    def tidy(self) -> None:
+        """Keep what it leaves on the disk within bounds."""
+        return
+
     def dismiss(self) -> None:
         """Ask the simulation to end."""
         return

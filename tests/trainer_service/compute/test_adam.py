@@ -13,7 +13,7 @@ def test_it_steps_like_torchs_adam_and_keys_its_state_by_parameter_name():
     theirs = copy.deepcopy(ours)
     adam, reference = Adam(ours.named_parameters()), torch.optim.Adam(theirs.parameters(), lr=0.1)
     for _ in range(5):
-        adam.minimize(ours(inputs).square().sum(), 0.1)
+        adam.minimize(ours(inputs).square().sum(), torch.tensor(0.1))
         reference.zero_grad()
         theirs(inputs).square().sum().backward()
         reference.step()
@@ -30,7 +30,7 @@ def test_a_second_adam_over_some_of_the_parameters_leaves_the_first_in_charge_to
         network = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1))
     whole, part = Adam(network.named_parameters()), Adam(network[1].named_parameters())
     before = [parameter.item() for parameter in network.parameters()]
-    part.minimize(sum(network[1].parameters()).sum(), 0.5)
-    whole.minimize(sum(p.sum() for p in network.parameters()), 0.25)
+    part.minimize(sum(network[1].parameters()).sum(), torch.tensor(0.5))
+    whole.minimize(sum(p.sum() for p in network.parameters()), torch.tensor(0.25))
     moves = [old - new.item() for old, new in zip(before, network.parameters(), strict=True)]
     assert moves == pytest.approx([0.25, 0.25, 0.75, 0.75])

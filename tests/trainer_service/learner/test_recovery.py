@@ -161,8 +161,10 @@ def flip_a_bit(content, at):
         lambda content: content[: len(content) // 2],
         lambda content: flip_a_bit(content, len(content) - 9),
         lambda content: flip_a_bit(content, content.index(b"policy_version") + 17),
+        lambda content: flip_a_bit(content, content.index(b"format_version") + 17),
+        lambda content: flip_a_bit(content, content.index(b'"history"') + 2),
     ],
-    ids=["empty", "cut short", "a bit in a tensor", "a bit in the header"],
+    ids=["empty", "cut short", "a bit in a tensor", "in the header", "in the version", "in a key"],
 )
 def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(released, tmp_path, caplog, damage):
     caplog.set_level(logging.INFO)
@@ -235,7 +237,7 @@ def test_a_bad_update_is_rolled_back_unpublished_and_training_goes_on(
     def poisoned(self, minibatch):
         time.sleep(0.03)  # Long enough for drafts.
         if count.updates in (2, 3, 5):
-            minibatch.targets.weighted_advantage[0] = float("nan")
+            minibatch.tables["weighted_advantage"][minibatch.hand.steps[0]] = float("nan")
         return update(self, minibatch)
 
     monkeypatch.setattr(PPO, "prepare", counting)

@@ -98,3 +98,14 @@ def test_force_spares_a_run_that_holds_another(folder, model):
     claim(RunFolder(folder.path, "group/inner"))
     with pytest.raises(CorralError, match="holds another run"):
         claim(folder, force=True)
+
+
+def test_a_full_disk_stops_a_new_run_and_not_a_resumed_one(folder, model, monkeypatch, caplog):
+    def full_disk(_descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    claim(folder, resume=True)
+    assert "up to date: No space" in caplog.text
+    with pytest.raises(CorralError, match="No space"):
+        claim(folder, force=True)

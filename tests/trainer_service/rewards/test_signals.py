@@ -46,7 +46,7 @@ def reward(signal, *arguments, **columns):
 
 def fit(signal, *batches, times=60):
     for _ in range(times):
-        statistics = [signal.update(each) for each in batches][-1]
+        statistics = [signal.update(each, signal.draw(len(each))) for each in batches][-1]
     return {tag: value.item() for tag, value in statistics.items()}
 
 
@@ -65,7 +65,7 @@ def gradient(loss, parameter):
 
 def applied_gradient(signal, batch, name):
     """After Adam's first step, its first moment is a tenth of the gradient."""
-    signal.update(batch)
+    signal.update(batch, signal.draw(len(batch)))
     return 10 * signal.state()[f"adam.exp_avg.{name}"]
 
 

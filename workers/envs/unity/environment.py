@@ -31,7 +31,7 @@ from workers.silence import Silence
 EDITOR_PORT = 5004
 _SUSPICIOUS_SILENCE_S = 0.1  # Until then, asking after the process would only slow the loop.
 _EDITOR_SILENCE_S = 5.0
-_INSPECT_EVERY_S = 1.0
+_WEIGH_EVERY_S = 1.0
 _EDITOR_IS_SILENT = (
     "The Editor has gone quiet. If it is paused, it is waited for. If it crashed, open it and "
     "press Play to go on."
@@ -82,7 +82,7 @@ class UnityEnvironment(Environment):
             setup: Says which player this is.
         """
         self._setup, self._plays, self._refusals = setup, 0, Throttle()
-        self._codec, self._silence, self._inspected_s = UnityCodec(), Silence(), time.monotonic()
+        self._codec, self._silence, self._weighed_s = UnityCodec(), Silence(), time.monotonic()
         self._has_ticked = self._has_been_answered = self._owes_a_call = False
         self._peer: str | None = None  # of whoever shook hands
         self._listener = Listener(_port(setup.plan.env, setup.number), setup.wake, self._vet)
@@ -102,7 +102,7 @@ class UnityEnvironment(Environment):
 
     @override
     def poll(self) -> Tick | None:
-        self._inspect()
+        self._check_memory()
         if (call := self._listener.call()) is None:
             self._check_silence()
             return None
@@ -130,11 +130,16 @@ class UnityEnvironment(Environment):
     def refuse(self, reason: CorralError) -> NoReturn:
         self._listener.answer(reason)
         self._owes_a_call = False
+        if self._process is None:
+            raise PlayerLeftError(f"Player {self._setup.number} was refused. {reason}")
         if not self._has_been_answered:
             raise PlayerLostError(str(reason))
-        if self._process is None:
-            raise PlayerLeftError(f"The Editor's message was refused. {reason}")
         raise self._lost("sent a message that was refused", f" {reason}")
+
+    @override
+    def tidy(self) -> None:
+        if self._process is not None:
+            self._process.trim_logs()
 
     @override
     def dismiss(self) -> None:
@@ -189,13 +194,14 @@ class UnityEnvironment(Environment):
             self._silence.reset()
         return None
 
-    def _inspect(self) -> None:
-        if self._process is None or time.monotonic() - self._inspected_s < _INSPECT_EVERY_S:
-            return
-        self._inspected_s = time.monotonic()
-        self._process.trim_logs()
+    def _check_memory(self) -> None:
         limit = self._setup.plan.env.max_player_memory
-        if limit and self._has_been_answered and (used := self._process.memory_bytes()) > limit:
+        if not (limit and self._process and self._has_been_answered):
+            return
+        if time.monotonic() - self._weighed_s < _WEIGH_EVERY_S:
+            return
+        self._weighed_s = time.monotonic()
+        if (used := self._process.memory_bytes()) > limit:
             raise PlayerOutgrownError(
                 f"Player {self._setup.number} has grown to {used / 1e6:,.0f} MB, past "
                 f"--max-player-memory of {limit / 1e6:,.0f} MB."

@@ -8,6 +8,7 @@ import psutil
 
 from workers.envs.unity import watchdog
 from workers.envs.unity.executable import find_executable
+from workers.killing import kill_session
 from workers.log_file import LogFile
 from workers.plan import PlayerPlan
 
@@ -68,6 +69,8 @@ class PlayerProcess:
         """Say how the player ended, or None while it runs."""
         if (code := self._watchdog.poll()) is None:
             return None
+        if code < 0:
+            return "lost its watchdog"
         meaning = _MEANINGS.get(code)
         return f"exited with code {code}" + (f" ({meaning})" if meaning else "")
 
@@ -100,3 +103,5 @@ class PlayerProcess:
             with suppress(psutil.Error):  # If it was suspended with the player, it could not act.
                 psutil.Process(self._watchdog.pid).resume()
         self._watchdog.communicate()  # This closes the watchdog's pipe.
+        if self._watchdog.returncode < 0:
+            kill_session(self._watchdog.pid)

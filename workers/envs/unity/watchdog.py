@@ -28,8 +28,9 @@ def _kill_when_abandoned(player: subprocess.Popen[bytes]) -> None:
 
 
 def _main() -> int:
+    group = None if sys.platform == "win32" else 0
     try:
-        player = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL, start_new_session=True)
+        player = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL, process_group=group)
     except OSError as error:
         sys.stderr.write(f"{error}\n")
         return CANNOT_EXECUTE

@@ -1,0 +1,66 @@
+"""Stable-Baselines3's PPO on a Gymnasium task, with the settings of a corral configuration."""
+
+import argparse
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import torch
+from gymnasium.wrappers import TransformReward
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from trainer_service.config.algorithms import PPOSettings
+from trainer_service.config.loading import load_configuration
+from trainer_service.optimizers.maths import scheduled
+
+
+def _main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("config", type=Path)
+    parser.add_argument("--env", required=True, help="gym:MODULE:ID")
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_known_args()[0]
+    settings = load_configuration(options.config).settings
+    (behavior,) = settings.behaviors.values()
+    ppo, network = behavior.hyperparameters, behavior.network_settings
+    extrinsic, copies = behavior.reward_signals.extrinsic, settings.env_settings.num_areas
+    assert isinstance(ppo, PPOSettings)
+    assert extrinsic is not None
+
+    def course(schedule: str, start: float, end: float, left: float) -> float:
+        return scheduled(schedule, start, end, 1 - left)
+
+    torch.set_num_threads(1)  # With more, it is slower on networks this small.
+    envs = make_vec_env(
+        options.env.removeprefix("gym:"),
+        copies,
+        options.seed,
+        wrapper_class=TransformReward,
+        wrapper_kwargs={"func": lambda reward: extrinsic.strength * reward},
+    )
+    model = PPO(
+        "MlpPolicy",
+        VecNormalize(envs, norm_obs=network.normalize, norm_reward=False, clip_obs=5),
+        learning_rate=partial(course, ppo.learning_rate_schedule, ppo.learning_rate, 1e-10),
+        clip_range=partial(course, ppo.epsilon_schedule, ppo.epsilon, 0.1),
+        n_steps=ppo.buffer_size // copies,
+        batch_size=ppo.batch_size,
+        n_epochs=ppo.num_epoch,
+        gamma=extrinsic.gamma,
+        gae_lambda=ppo.lambd,
+        ent_coef=ppo.beta,
+        policy_kwargs={
+            "net_arch": [network.hidden_units] * network.num_layers,
+            "activation_fn": torch.nn.SiLU,
+        },
+        seed=options.seed,
+        device="cpu",
+    )
+    with suppress(KeyboardInterrupt):
+        model.learn(behavior.max_steps)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,120 @@
+"""`make bench`: corral against other trainers, as a table and plots.
+
+The trainers take turns for each seed, so that a slow spell of the machine hits all of them.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from statistics import median
+
+import click
+
+from benchmarks import plots
+from benchmarks.race import Curve, race
+from workers.envs.gym.launching import find_gym_config
+from workers.scenes.catalog import SCENES, find_config
+
+_Commands = Mapping[str, Sequence[str | Path]]
+_Curves = Mapping[str, Sequence[Curve]]
+
+_SCENE, _CARTPOLE_TARGET = "ball", 475.0
+_CARTPOLE = "gym:benchmarks.cartpole:Witnessed/CartPole-v1"
+_PLAYERS, _FRAME_MS = (1, 2, 4, 8), 20
+_IDLE = "doing nothing"
+_RATE_S, _LEARNING_S = 10.0, 300.0
+
+
+def _module(name: str, *arguments: str | Path) -> list[str | Path]:
+    return [sys.executable, "-m", name, *arguments]
+
+
+def _race_all(
+    commands: _Commands, env: str | Sequence[str], seeds: int, target: float, *flags: str
+) -> _Curves:
+    curves = defaultdict(list)
+    for seed in range(1, seeds + 1):
+        for name, command in commands.items():
+            seconds = _RATE_S if name == _IDLE or target == float("inf") else _LEARNING_S
+            line = [*command, "--seed", str(seed), *flags]
+            curves[name].append(curve := race(line, env, seconds=seconds, target=target))
+            print(f"{name}, seed {seed} {' '.join(flags)}: {curve.steps_per_s:,.0f} steps/s")
+    return curves
+
+
+def _spread(values: Iterable[float], form: str = ",.0f") -> str:
+    found = sorted(values)
+    least, middle, most = (
+        "never" if value == float("inf") else format(value, form)
+        for value in (found[0], median(found), found[-1])
+    )
+    return middle if least == most else f"{middle} ({least} to {most})"
+
+
+def _learning_table(task: str, curves: _Curves, target: float) -> list[str]:
+    lines = [
+        f"| {task} | Steps/s | First action, s | Seconds to {target:g} | Steps to {target:g} |",
+        "|---|---|---|---|---|",
+    ]
+    for name, runs in curves.items():
+        seconds, steps = zip(*(run.reaching(target) for run in runs), strict=True)
+        cells = (
+            _spread(run.steps_per_s for run in runs),
+            _spread((run.seconds[0] for run in runs), ".1f"),
+            _spread(seconds, ".1f"),
+            _spread(steps),
+        )
+        lines.append(f"| {name} | {' | '.join(cells)} |")
+    return [*lines, ""]
+
+
+def _scaling_table(rates: Mapping[str, Mapping[int, Sequence[float]]]) -> list[str]:
+    header = f"| Players at {_FRAME_MS} ms a frame | {' | '.join(map(str, _PLAYERS))} |"
+    rows = (f"| {name} | {' | '.join(map(_spread, by.values()))} |" for name, by in rates.items())
+    return [header, "|---" * (len(_PLAYERS) + 1) + "|", *rows, ""]
+
+
+@click.command(help=__doc__)
+@click.option("--mlagents-learn", "peer", type=click.Path(exists=True, path_type=Path))
+@click.option("--seeds", default=3)
+@click.option("--output", type=click.Path(path_type=Path), default="results/bench")
+def _main(peer: Path | None, seeds: int, output: Path) -> None:
+    output.mkdir(parents=True, exist_ok=True)
+    config, target = find_config(_SCENE), SCENES[_SCENE].target
+    trainers = {"corral": _module("corral", "train", config)}
+    if peer is not None:
+        trainers["mlagents-learn"] = [peer.absolute(), config]
+    trainers[_IDLE] = _module("benchmarks.idle_trainer")
+    unity = _race_all(trainers, ["--scene", _SCENE], seeds, target)
+
+    gym_config = str(find_gym_config("gym:CartPole-v1"))
+    gym_trainers = {
+        "corral": _module("corral", "train", gym_config),
+        "Stable-Baselines3": _module("benchmarks.baselines", gym_config),
+    }
+    gym = _race_all(gym_trainers, _CARTPOLE, seeds, _CARTPOLE_TARGET)
+
+    rates = defaultdict[str, dict[int, list[float]]](dict)
+    heavy = ["--scene", _SCENE, "--frame-ms", str(_FRAME_MS)]
+    for players in _PLAYERS:
+        curves = _race_all(trainers, heavy, seeds, float("inf"), "--num-envs", str(players))
+        for name, runs in curves.items():
+            rates[name][players] = [run.steps_per_s for run in runs]
+
+    table = [
+        *_learning_table("`ball` over Unity's protocol", unity, target),
+        *_learning_table("`CartPole-v1`", gym, _CARTPOLE_TARGET),
+        *_scaling_table(rates),
+    ]
+    (output / "table.md").write_text("\n".join(table))
+    learners = {name: runs for name, runs in unity.items() if name != _IDLE}
+    tasks = {"ball, over Unity's protocol": learners, "CartPole-v1": gym}
+    plots.learning(tasks, "seconds", "Seconds from launch", output / "reward-by-time.png")
+    plots.learning(tasks, "steps", "Steps", output / "reward-by-steps.png")
+    plots.scaling(rates, f"Players at {_FRAME_MS} ms a frame", output / "rate-by-players.png")
+    print("", *table, f"The table and the plots are in {output}.", sep="\n")
+
+
+if __name__ == "__main__":
+    _main()

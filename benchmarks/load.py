@@ -1,0 +1,181 @@
+"""What one learner can take in and send out, from simulated workers and with no training.
+
+    python -m benchmarks.load --streams 1 --streams 64
+
+The data has 3DBall's shape. The learner does all but the update itself: it decodes, checks and
+joins the fragments, draws each buffer, and publishes weights after it.
+"""
+
+import asyncio
+import multiprocessing
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import MutableSequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import click
+import grpc
+import numpy as np
+import psutil
+
+from trainer_service.core.conversation import Delivery, Hello, Report
+from trainer_service.core.fragment import Fragment
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainer_service.messages.generated.learner_pb2 import RolloutResponse
+from trainer_service.messages.rollout import encode_request
+from trainer_service.transport.methods import ROLLOUT
+from workers.window import Window
+
+_SPEC = BehaviorSpec("Ball", (ObservationSpec("state", (8,)),), ActionSpec(2))
+_AGENTS = 12  # for each stream
+_WARM_UP_S = 3.0
+_MAX_VERSIONS = 1 << 16
+
+
+def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connection) -> None:
+    """Be a learner, and note when each version's update would have had its last minibatch."""
+    import torch
+
+    from trainer_service.config.run import RunSettings
+    from trainer_service.learner.learner import Learner
+    from trainer_service.learner.run_folder import RunFolder
+    from trainer_service.optimizers.optimizer import Prepared
+    from trainer_service.optimizers.ppo import PPO
+    from trainer_service.optimizers.registry import ALGORITHMS
+    from trainer_service.server.port import listening
+    from trainer_service.server.services import serve
+    from trainer_service.transport.address import LOOPBACK, Address
+
+    class Idle(PPO):
+        version = 0
+
+        def prepare(self, *_arguments: Any, **_options: Any) -> Prepared[Any]:
+            self.version += 1
+            finished_s[self.version % _MAX_VERSIONS] = time.time()
+            return Prepared((), {}, {})
+
+    ALGORITHMS["ppo"] = ALGORITHMS["ppo"]._replace(optimizer=Idle)
+    torch.set_num_threads(1)
+    never = 10**12
+    behavior = {"max_steps": never, "checkpoint_interval": never, "summary_freq": 10**6}
+    with tempfile.TemporaryDirectory() as results, listening(Address(LOOPBACK, 0)) as (server, at):
+        settings = RunSettings.model_validate(
+            {
+                "default_settings": behavior
+                | {"time_horizon": 1000, "hyperparameters": {"buffer_size": buffer_size}},
+                "env_settings": {"seed": 0},
+                "checkpoint_settings": {"results_dir": results},
+            }
+        )
+        with (folder := RunFolder(Path(results), "ppo")).claim(settings.checkpoint_settings):
+            learner = Learner(settings, folder, torch.device("cpu"))
+            serve(server, learner)
+            pipe.send(str(at))
+            while pipe.recv():
+                pipe.send(learner.stats().behaviors[_SPEC.name].step)
+            learner.close()
+
+
+class _Crowd:
+    """Workers that have their next fragment ready as soon as their window allows it."""
+
+    def __init__(self, address: str) -> None:
+        self._address, self._messages = address, dict[int, bytes]()
+        self.sent_bytes = self.received_bytes = self.fragments = 0
+        self.arrivals_s = defaultdict[int, list[float]](list)  # of each version's weights
+
+    async def work(self) -> None:
+        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+        async with grpc.aio.insecure_channel(self._address, options) as channel:
+            call: Any = channel.stream_stream(ROLLOUT.path)()
+            for body in (Hello((0,), is_essential=True), Report(behaviors=(_SPEC,))):
+                await call.write(encode_request(body).SerializeToString())
+            window = Window(players=1)
+            window.note_message(_AGENTS)
+            async for data in call:
+                self._obey(data, window)
+                steps = -(-window.fragment_steps // _AGENTS) * _AGENTS
+                while window.granted_steps and not window.is_full(0):
+                    window.note_sent(steps)
+                    await call.write(message := self._message(steps))
+                    self.sent_bytes += len(message)
+                    self.fragments += 1
+
+    def _obey(self, data: bytes, window: Window) -> None:
+        orders = RolloutResponse.FromString(data)
+        self.received_bytes += len(data)
+        for assignment in orders.assignments.values():
+            window.granted_steps = max(1, assignment.window_steps)
+        for fragments in orders.acknowledged.values():
+            window.acknowledge(fragments)
+        for weights in orders.weights.values():
+            self.arrivals_s[weights.version].append(time.time())
+
+    def _message(self, steps: int) -> bytes:
+        if steps not in self._messages:
+            rows = Fragment.zeros(steps, _SPEC)
+            rows.observations[0][:] = np.random.default_rng(0).normal(size=(steps, 8))
+            rows.agent[:] = np.arange(steps) % _AGENTS
+            report = Report(deliveries=(Delivery(_SPEC.name, steps, rows),))
+            self._messages[steps] = encode_request(report).SerializeToString()
+        return self._messages[steps]
+
+
+async def _measure(streams: int, buffer_size: int, seconds: float) -> str:
+    context = multiprocessing.get_context("spawn")  # gRPC does not survive a fork.
+    finished_s, (pipe, far_end) = context.RawArray("d", _MAX_VERSIONS), context.Pipe()
+    learner = context.Process(target=_serve, args=(buffer_size, finished_s, far_end), daemon=True)
+    learner.start()
+    crowd, process = _Crowd(pipe.recv()), psutil.Process(learner.pid)
+    tasks = [asyncio.create_task(crowd.work()) for _ in range(streams)]
+
+    def counts() -> Any:
+        pipe.send(True)
+        traffic = crowd.fragments, crowd.sent_bytes / 1e6, crowd.received_bytes / 1e6
+        return np.array([pipe.recv(), *traffic, sum(process.cpu_times()[:2]), time.time()])
+
+    while len(crowd.arrivals_s) < 2:
+        await asyncio.sleep(0.1)
+    await asyncio.sleep(_WARM_UP_S)
+    before, first_version, peak = counts(), max(crowd.arrivals_s) + 1, 0
+    while time.time() < before[-1] + seconds or max(crowd.arrivals_s) <= first_version:
+        await asyncio.sleep(0.2)
+        peak = max(peak, process.memory_info().rss)
+    change = counts() - before
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+    pipe.send(False)
+    learner.join()
+
+    steps, fragments, mb_in, mb_out, cores, _ = change / change[-1]
+    publish_s = median(
+        max(arrivals) - finished_s[version % _MAX_VERSIONS]
+        for version, arrivals in crowd.arrivals_s.items()
+        if version >= first_version
+    )
+    return (
+        f"| {streams} | {buffer_size:,} | {steps:,.0f} | {fragments:,.0f} | {mb_in:.1f} "
+        f"| {mb_out:.1f} | {1000 * publish_s:.0f} | {cores:.2f} | {peak / 1e6:.0f} |"
+    )
+
+
+@click.command(help=__doc__)
+@click.option("--streams", multiple=True, type=int, default=[1, 4, 16, 64, 256])
+@click.option("--buffer-size", type=int, help="[default: 12,000 for each stream]")
+@click.option("--seconds", default=6.0)
+def _main(streams: list[int], buffer_size: int | None, seconds: float) -> None:
+    print(
+        "| Streams | `buffer_size` | Steps/s | Fragments/s | MB/s in | MB/s out | Publishing, ms "
+        "| Cores | MB |\n" + "|---" * 9 + "|"
+    )
+    for count in streams:
+        print(asyncio.run(_measure(count, buffer_size or 12_000 * count, seconds)), flush=True)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,112 @@
+"""One run of one trainer, judged only by what its simulations saw."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.witness import CURVES_VARIABLE
+from trainer_service.core.arrays import Array
+
+_ROOT = Path(__file__).parents[1]
+_EXIT_TIMEOUT_S = 60.0
+
+
+class Curve(NamedTuple):
+    """All of a run's players together, from its first action.
+
+    Attributes:
+        seconds: [T] Since the launch.
+        steps: [T] Decisions so far.
+        reward: [T] The mean of each player's last 100 episodes, or NaN before it has had as many.
+    """
+
+    seconds: Array
+    steps: Array
+    reward: Array
+
+    @property
+    def steps_per_s(self) -> float:
+        """Over the whole run."""
+        return float((self.steps[-1] - self.steps[0]) / (self.seconds[-1] - self.seconds[0]))
+
+    def reaching(self, target: float) -> tuple[float, float]:
+        """Return the seconds and the steps at which it first did, or infinity for both.
+
+        Args:
+            target: A mean reward.
+        """
+        for index in np.flatnonzero(self.reward >= target):
+            return float(self.seconds[index]), float(self.steps[index])
+        return np.inf, np.inf
+
+
+def race(
+    command: Sequence[str | Path],
+    env: str | Sequence[str],
+    *,
+    seconds: float,
+    target: float = np.inf,
+) -> Curve:
+    """Run a trainer until it ends, reaches a target, or has had its time.
+
+    Args:
+        command: It takes `mlagents-learn`'s flags.
+        env: An `--env`, or else the arguments of `benchmarks.player`.
+        seconds: Its time, from its first action.
+        target: A mean reward.
+
+    Raises:
+        RuntimeError: It failed.
+    """
+    with tempfile.TemporaryDirectory(prefix="corral-race-") as scratch:
+        folder, log = Path(scratch), Path(scratch, "trainer.log")
+        flags = ["--env", env if isinstance(env, str) else _make_build(folder, env)]
+        environ = {**os.environ, CURVES_VARIABLE: scratch, "PYTHONPATH": str(_ROOT)}
+        launched_s = time.time()
+        with log.open("wb") as output:
+            trainer = subprocess.Popen(
+                [*command, *flags], stdout=output, stderr=output, cwd=folder, env=environ
+            )
+        try:
+            while trainer.poll() is None:
+                time.sleep(1.0)
+                curve = _read_curve(folder, launched_s)
+                if curve and (np.ptp(curve.seconds) >= seconds or (curve.reward >= target).any()):
+                    break
+            curve = _read_curve(folder, launched_s)
+        finally:
+            trainer.send_signal(signal.SIGINT)
+            code = trainer.wait(_EXIT_TIMEOUT_S)
+        if code or curve is None:
+            raise RuntimeError(f"{command} exited with code {code}:\n{log.read_text()}")
+        return curve
+
+
+def _make_build(folder: Path, arguments: Sequence[str]) -> str:
+    words = shlex.join([sys.executable, "-m", "benchmarks.player", *arguments])
+    (build := folder / "Player.x86_64").write_text(f'#!/bin/sh\nexec {words} "$@"\n')
+    build.chmod(0o755)
+    return str(build)
+
+
+def _read_curve(folder: Path, launched_s: float) -> Curve | None:
+    texts = (path.read_text().split("\n")[:-1] for path in folder.glob("*.jsonl"))
+    players = [np.array(list(map(json.loads, lines)), float).T for lines in texts if lines]
+    if not players:
+        return None
+    times = np.unique(np.concatenate([player[0] for player in players]))
+    steps, rewards = (
+        np.array([np.interp(times, player[0], player[column]) for player in players])
+        for column in (1, 2)
+    )
+    return Curve(times - launched_s, steps.sum(axis=0), rewards.mean(axis=0))

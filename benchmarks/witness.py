@@ -1,0 +1,40 @@
+"""What a simulation sees of any trainer's progress, as lines of JSON."""
+
+import json
+import os
+import time
+from collections import deque
+from pathlib import Path
+from statistics import fmean
+
+CURVES_VARIABLE = "CORRAL_BENCHMARK_CURVES"
+"""Names the folder in which each process writes its file."""
+
+_EPISODES = 100
+_SAMPLE_EVERY_S = 0.25
+
+
+class Witness:
+    """Appends [seconds since 1970, decisions, mean return or null] a few times a second.
+
+    Attributes:
+        returns: Of the last episodes, for the simulation to extend.
+    """
+
+    def __init__(self) -> None:
+        """Write nothing until the first step."""
+        self.returns: deque[float] = deque(maxlen=_EPISODES)
+        self._decisions, self._sampled_s = 0, 0.0
+
+    def count(self, decisions: int) -> None:
+        """Note a step.
+
+        Args:
+            decisions: How many actions it applied.
+        """
+        self._decisions += decisions
+        if (now_s := time.time()) - self._sampled_s >= _SAMPLE_EVERY_S:
+            mean = fmean(self.returns) if len(self.returns) == _EPISODES else None
+            with Path(os.environ[CURVES_VARIABLE], f"{os.getpid()}.jsonl").open("a") as file:
+                file.write(json.dumps([now_s, self._decisions, mean]) + "\n")
+            self._sampled_s = now_s

@@ -1,0 +1,21 @@
+import pytest
+import torch
+
+from trainer_service.policy import dense
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch lacks oneDNN")
+@pytest.mark.parametrize("rows", [(64,), (8, 9)])
+def test_a_large_layer_has_torchs_results_and_both_of_its_derivatives(monkeypatch, rows):
+    monkeypatch.setattr(dense, "_is_onednn_faster", lambda: True)
+    torch.manual_seed(0)
+    layer, inputs = dense.Dense(200, 180), torch.randn(*rows, 200, requires_grad=True)
+
+    def derivatives(outputs):
+        (slope,) = torch.autograd.grad(outputs.tanh().sum(), inputs, create_graph=True)
+        loss = slope.square().mean() + outputs.mean()
+        return outputs, slope, torch.autograd.grad(loss, [inputs, *layer.parameters()])
+
+    assert layer._is_large(inputs)
+    expected = derivatives(torch.nn.functional.linear(inputs, layer.weight, layer.bias))
+    torch.testing.assert_close(derivatives(layer(inputs)), expected, rtol=1e-4, atol=1e-5)

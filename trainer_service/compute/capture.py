@@ -1,0 +1,94 @@
+"""Recording a gradient step once and replaying it, since small networks are bound by dispatch."""
+
+import logging
+from collections.abc import Callable, Hashable, Mapping
+
+import torch
+from torch import Tensor
+
+from trainer_service.compute.cuda_graph import CudaGraph
+from trainer_service.compute.step import Recorder, Replay, Step, Tensors
+from trainer_service.compute.traced_graph import TracedGraph
+
+log = logging.getLogger(__name__)
+
+RECORDERS: Mapping[str, Recorder] = {"cpu": TracedGraph, "cuda": CudaGraph}
+"""By the type of device."""
+
+_MAX_SHAPES = 16
+_TOLERANCE = 1e-2  # of a step's change, since a GPU adds up in no fixed order
+
+
+class Capture:
+    """Keeps a recording for each shape of minibatch, and trusts none before it has checked it."""
+
+    def __init__(
+        self, recorder: Recorder | None, state: Callable[[], Mapping[str, Tensor]], name: str
+    ) -> None:
+        """Record nothing yet.
+
+        Args:
+            recorder: None to run every step eagerly.
+            state: Gives all the tensors that a step may change.
+            name: The behaviour's, for a warning.
+        """
+        self._recorder, self._state, self._name = recorder, state, name
+        self._replays: dict[Hashable, Replay] = {}
+
+    def run(self, step: Step, shape: Hashable | None, tables: Tensors, hand: Tensors) -> Tensors:
+        """Take one step.
+
+        Args:
+            step: Its eager definition.
+            shape: The same for any two calls that could share a recording, or None for one that is
+                too unusual to be worth recording.
+            tables: As for `Step`.
+            hand: The same.
+        """
+        if shape in self._replays and not self._replays[shape].fits(tables):
+            del self._replays[shape]
+        is_new = shape is not None and shape not in self._replays
+        if is_new and self._recorder is not None and len(self._replays) < _MAX_SHAPES:
+            self._record(self._recorder, step, shape, tables, hand)
+        return self._replays.get(shape, step)(tables, hand)
+
+    def _record(
+        self, recorder: Recorder, step: Step, shape: Hashable, tables: Tensors, hand: Tensors
+    ) -> None:
+        state = list(self._state().values())
+        before = [tensor.detach().clone() for tensor in state]
+
+        def undo() -> None:
+            with torch.no_grad():
+                for tensor, original in zip(state, before, strict=True):
+                    tensor.copy_(original)
+
+        def try_out(candidate: Step) -> list[Tensor]:
+            statistics = candidate(tables, hand).values()
+            changes = [now.detach() - then for now, then in zip(state, before, strict=True)]
+            undo()
+            return [*statistics, *changes]
+
+        expected = try_out(step)
+        try:
+            replay = recorder(step, tables, hand, undo)
+            _compare(try_out(replay), expected)
+        except Exception as error:
+            undo()
+            cause = str(error).strip().partition("\n")[0]
+            log.warning("%s trains without a captured step, which is slower: %s", self._name, cause)
+            log.debug("The capture failed here.", exc_info=True)
+            self._recorder = None
+        else:
+            self._replays[shape] = replay
+
+
+def _compare(found: list[Tensor], expected: list[Tensor]) -> None:
+    pairs = [(a.double(), b.double()) for a, b in zip(found, expected, strict=True)]
+    sizes = torch.stack([torch.stack([(a - b).norm(), a.norm(), b.norm()]) for a, b in pairs]).cpu()
+    difference, found_size, expected_size = sizes.T
+    # Adam makes a whole step of a gradient that is only rounding error, so a few may differ. A
+    # minibatch that is not finite passes, to be rolled back like any other.
+    differs = difference > _TOLERANCE * expected_size
+    if differs.float().mean() > 0.1 or ((found_size == 0) & (expected_size > 1e-6)).any():
+        raise ValueError("its results differ from those of the eager step")

@@ -1,0 +1,67 @@
+"""A linear layer whose large products on the CPU go to oneDNN.
+
+torch gives them to MKL, which leaves AVX-512 unused on AMD's processors and takes twice as long.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from typing_extensions import override
+
+_LEAST_ROWS = 32
+_LEAST_MULTIPLICATIONS = 2_000_000  # Below this, oneDNN's longer call eats the gain.
+
+
+class Dense(nn.Linear):
+    """Gives the results of `nn.Linear`, to within rounding."""
+
+    @override
+    def forward(self, input: Tensor) -> Tensor:
+        is_exporting = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        if is_exporting or not (input.is_cpu and self._is_large(input)):
+            return super().forward(input)
+        rows = _product(input.flatten(0, -2), self.weight, self.bias)
+        return rows.unflatten(0, input.shape[:-1]) if input.ndim > 2 else rows
+
+    def _is_large(self, input: Tensor) -> bool:
+        has_rows = input.numel() >= _LEAST_ROWS * self.in_features
+        is_large = input.numel() * self.out_features >= _LEAST_MULTIPLICATIONS
+        return has_rows and is_large and input.dtype == torch.float32 and _is_onednn_faster()
+
+
+class _Product(torch.autograd.Function):
+    """`rows @ weight.T + bias`. Its gradient is made of itself, so GAIL can take a second one."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(rows, weight)
+        return _multiply(rows, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (rows, weight), (gradient,), wanted = ctx.saved_tensors, gradients, ctx.needs_input_grad
+        return (
+            _product(gradient, weight.t(), None) if wanted[0] else None,
+            _product(gradient.t(), rows.t(), None) if wanted[1] else None,
+            gradient.sum(dim=0) if wanted[2] else None,
+        )
+
+
+_product: Callable[[Tensor, Tensor, Tensor | None], Tensor] = _Product.apply
+
+
+def _multiply(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if not (weight.is_contiguous() or weight.t().is_contiguous()):
+        weight = weight.contiguous()  # For any other layout, oneDNN has only its slow reference.
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return product
+
+
+@cache
+def _is_onednn_faster() -> bool:
+    """Go by the processor and not by a timing, so that a run repeats itself."""
+    has_operator = hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return has_operator and torch.backends.cpu.get_cpu_capability() == "AVX512"
