@@ -4,12 +4,13 @@ import argparse
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import SupportsFloat
 
+import gymnasium
 import torch
 from gymnasium.wrappers import TransformReward
 from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from trainer_service.config.algorithms import PPOSettings
 from trainer_service.config.loading import load_configuration
@@ -32,14 +33,12 @@ def _main() -> None:
     def course(schedule: str, start: float, end: float, left: float) -> float:
         return scheduled(schedule, start, end, 1 - left)
 
+    def strengthen(reward: SupportsFloat) -> float:
+        return extrinsic.strength * float(reward)
+
     torch.set_num_threads(1)  # With more, it is slower on networks this small.
-    envs = make_vec_env(
-        options.env.removeprefix("gym:"),
-        copies,
-        options.seed,
-        wrapper_class=TransformReward,
-        wrapper_kwargs={"func": lambda reward: extrinsic.strength * reward},
-    )
+    make = partial(gymnasium.make, options.env.removeprefix("gym:"))
+    envs = DummyVecEnv([lambda: TransformReward(make(), strengthen)] * copies)
     model = PPO(
         "MlpPolicy",
         VecNormalize(envs, norm_obs=network.normalize, norm_reward=False, clip_obs=5),

@@ -3,30 +3,29 @@
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.classic_control import CartPoleEnv
 from typing_extensions import override
 
 from benchmarks.witness import Witness
 
-_MAX_STEPS = 500
 _witness = Witness()  # All copies in a process share it.
 
 
-class _WitnessedCartPole(CartPoleEnv):
-    _steps = 0  # which are also the return
+class _Witnessed(gymnasium.Wrapper[Any, Any, Any, Any]):
+    _return = 0.0
 
     @override
     def step(self, action: Any) -> Any:
+        result = _, reward, terminated, truncated, _ = self.env.step(action)
         _witness.count(1)
-        self._steps += 1
-        return super().step(action)
-
-    @override
-    def reset(self, **options: Any) -> Any:
-        if self._steps:
-            _witness.returns.append(self._steps)
-        self._steps = 0
-        return super().reset(**options)
+        self._return += float(reward)
+        if terminated or truncated:
+            _witness.returns.append(self._return)
+            self._return = 0.0
+        return result
 
 
-gymnasium.register("Witnessed/CartPole-v1", _WitnessedCartPole, max_episode_steps=_MAX_STEPS)
+def _make(**options: Any) -> gymnasium.Env[Any, Any]:
+    return _Witnessed(gymnasium.make("CartPole-v1", **options))
+
+
+gymnasium.register("Witnessed/CartPole-v1", _make, order_enforce=False, disable_env_checker=True)

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from trainer_service.compute.batch import Batch
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.fragment import Fragment, RowKind
@@ -38,11 +39,11 @@ def make_settings(**sections):
     return BehaviorSettings.model_validate({"network_settings": {"hidden_units": 16}} | sections)
 
 
-def make_optimizer(spec, settings, device="cpu", demonstrations=None, seed=0):
+def make_optimizer(spec, settings, device="cpu", demonstrations=None, seed=0, captures=False):
     def load(_path):
         return demonstrations or random_trajectories(spec, seed=1)
 
-    return build_optimizer(settings, Workshop(spec, torch.device(device), seed, load))
+    return build_optimizer(settings, Workshop(spec, torch.device(device), seed, load, captures))
 
 
 def run_update(optimizer, trajectories, progress=0.0):
@@ -92,3 +93,11 @@ def random_trajectories(spec=SPEC, steps=40, memory_size=0, seed=0):
         **observations,
     )
     return make_trajectories(fragment)
+
+
+def steps_of(minibatch):
+    return Batch.from_tables(minibatch.tables).select(minibatch.hand.steps)
+
+
+def target_of(minibatch, name):
+    return minibatch.tables[name][minibatch.hand.steps]

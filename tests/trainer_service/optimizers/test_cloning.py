@@ -72,7 +72,9 @@ def test_unity_gets_the_experts_actions_at_their_full_size():
 )
 def test_the_rate_falls_with_the_step_at_which_the_buffer_began(steps, progress, rates):
     minibatches = own_minibatches(cloning(steps=steps, strength=0.5), progress)
-    assert {round(minibatch.learning_rate, 6) for minibatch in minibatches} == rates
+    assert {
+        round(minibatch.tables["learning_rate"].item(), 6) for minibatch in minibatches
+    } == rates
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from tests.support.data import (
     make_optimizer,
     make_settings,
     make_spec,
+    steps_of,
+    target_of,
 )
 from trainer_service.core.specs import ActionSpec
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
@@ -64,7 +66,11 @@ def test_each_agent_keeps_its_own_memory_across_fragments_updates_and_episodes(s
         updates, trajectories = updates + 1, buffer.draw()
         values = torch.tensor(true_values)[trajectories.rows.tick]
         for minibatch in ppo.prepare(trajectories, 0.0).minibatches:
-            steps, (proximal, advantage, returns) = minibatch.steps, minibatch.targets
+            steps, names = (
+                steps_of(minibatch),
+                ("proximal_log_probs", "weighted_advantage", "returns"),
+            )
+            proximal, advantage, returns = (target_of(minibatch, name) for name in names)
             torch.testing.assert_close(proximal, steps.behavior_log_probs)
             torch.testing.assert_close(returns[:, 0], GAMMA * values[steps.outcome])
             # Unrolled in sequences, both networks say the same again: the ratios are all 1.

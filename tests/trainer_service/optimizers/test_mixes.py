@@ -19,7 +19,16 @@ from tests.support.data import (
 from tests.support.processes import ROOT
 
 
-def everything(actions, device, seed=0, encoder="simple", memory=MEMORY, shared=False, plain=False):
+def everything(
+    actions,
+    device,
+    seed=0,
+    encoder="simple",
+    memory=MEMORY,
+    shared=False,
+    plain=False,
+    captures=False,
+):
     network = {"normalize": True, "hidden_units": 8, "vis_encode_type": encoder}
     own = {"network_settings": network}
     gail = own | {"demo_path": "any", "use_actions": not plain, "use_vail": not plain}
@@ -37,7 +46,7 @@ def everything(actions, device, seed=0, encoder="simple", memory=MEMORY, shared=
     spec = make_spec(actions, EVERY_SENSOR)
     experience = random_trajectories(spec, 8, settings.network_settings.memory_size)
     demonstrations = random_trajectories(spec, 8, seed=1)
-    return make_optimizer(spec, settings, device, demonstrations, seed), experience
+    return make_optimizer(spec, settings, device, demonstrations, seed, captures), experience
 
 
 @pytest.mark.parametrize(
@@ -61,14 +70,11 @@ class TestAnUpdate:
             *optimizer.update(cloning).values(),
             *optimizer.state().values(),
             *prepared.rewards.values(),
-            *minibatch.steps.row_observations,
-            *minibatch.steps.columns.values(),
-            *minibatch.memories,
-            minibatch.steps.decision,
-            minibatch.sequences.cells,
+            *minibatch.tables.values(),
+            *minibatch.hand.tensors().values(),
         ]
         assert {tensor.device.type for tensor in tensors} == {"meta"}
-        assert minibatch.steps.row_observations[0].dtype == torch.uint8
+        assert minibatch.tables["obs_0"].dtype == torch.uint8
 
     def test_changes_every_weight_but_rnds_target(self, actions, options):
         optimizer, experience = everything(ACTION_SPECS[actions], "cpu", **options)

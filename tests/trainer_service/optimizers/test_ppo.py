@@ -13,6 +13,8 @@ from tests.support.data import (
     make_spec,
     make_trajectories,
     random_trajectories,
+    steps_of,
+    target_of,
 )
 from trainer_service.core.specs import ActionSpec
 
@@ -35,7 +37,7 @@ def coin_ppo(strength=1.0, **hyperparameters):
 
 def returns(ppo, fragment, **options):
     (minibatch,) = ppo.prepare(make_trajectories(fragment, **options), 0.0).minibatches
-    return minibatch.targets.returns[minibatch.steps.decision.argsort(), 0].tolist()
+    return target_of(minibatch, "returns")[steps_of(minibatch).decision.argsort(), 0].tolist()
 
 
 @pytest.mark.parametrize(("ending", "expected"), [(TERMINATED, 2), (TRUNCATED, 2 + 0.9 * 10)])
@@ -108,7 +110,7 @@ def test_schedules_fall_to_mlagents_floors(schedules, progress, expected):
 )
 def test_minibatches_are_whole_and_leave_no_step_out(epochs, batch_size, sizes):
     ppo = coin_ppo(num_epoch=epochs, batch_size=batch_size)
-    rows = [m.steps.decision for m in ppo.prepare(random_trajectories(COIN), 0.0).minibatches]
+    rows = [steps_of(m).decision for m in ppo.prepare(random_trajectories(COIN), 0.0).minibatches]
     assert list(map(len, rows)) == sizes
     assert set(torch.cat(rows).tolist()) == set(range(40))
 
@@ -117,10 +119,10 @@ def test_the_normalizer_moves_before_the_proximal_policy_is_fixed():
     ppo = make_optimizer(make_spec(), make_settings(network_settings={"normalize": True}))
     minibatch = next(iter(ppo.prepare(random_trajectories(), 0.0).minibatches))
     assert ppo.state()["policy.normalizer.sensors.0.count"] == 1 + 40
-    steps = minibatch.steps
+    steps = steps_of(minibatch)
     features = ppo.policy.trunk.body(ppo.policy.normalizer(steps.observations))
     now = ppo.policy.evaluate(features, steps.action_mask, steps.actions).log_probs
-    torch.testing.assert_close(now, minibatch.targets.proximal_log_probs)
+    torch.testing.assert_close(now, target_of(minibatch, "proximal_log_probs"))
 
 
 @pytest.mark.parametrize("shared", [True, False])

@@ -13,6 +13,8 @@ from tests.support.data import (
     make_settings,
     make_spec,
     make_trajectories,
+    steps_of,
+    target_of,
 )
 from trainer_service.compute.batch import Batch
 
@@ -135,7 +137,7 @@ def test_only_exploration_rewards_go_on_past_the_end_of_an_episode(name, bootstr
     ppo = make_ppo(name, strength=0, gamma=0.5)
     fix(ppo, {f"critic.heads.{name}.weight": 0, f"critic.heads.{name}.bias": 10})
     minibatch = next(iter(ppo.prepare(steps(), 0.0).minibatches))
-    assert minibatch.targets.returns.unique().item() == 5 * bootstraps
+    assert target_of(minibatch, "returns").unique().item() == 5 * bootstraps
 
 
 def test_each_signal_has_its_own_gamma_and_value_head():
@@ -145,7 +147,7 @@ def test_each_signal_has_its_own_gamma_and_value_head():
     fix(ppo, {f"critic.heads.{name}": value for name, value in heads.items()})
     fragment = make_fragment([DECISION, DECISION, TERMINATED], SPEC, reward=[0, 0, 2])
     minibatch = next(iter(ppo.prepare(make_trajectories(fragment), 0.0).minibatches))
-    returns = minibatch.targets.returns[minibatch.steps.decision.argsort()]
+    returns = target_of(minibatch, "returns")[steps_of(minibatch).decision.argsort()]
     assert returns.tolist() == [[0.5, 2], [2, 4]]
 
 
