@@ -1,7 +1,6 @@
 """One of a worker's players, across its restarts."""
 
 import math
-import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -53,7 +52,7 @@ class Player:
         self.lesson = lesson.serial
         self._setup, self._budget, self._backoff = setup, RestartBudget(setup.plan.env), Backoff()
         self._environment: Environment | None = None
-        self._burial: threading.Thread | None = None
+        self._dying: Environment | None = None
         self._restart_s, self._first_step_s = 0.0, math.inf
         if not has_stepped:  # Otherwise `poll` does, which takes a failure as a crash.
             self._start()
@@ -134,12 +133,15 @@ class Player:
         """
         if self._environment is not None:
             self._environment.close(patience_s)
-        if self._burial is not None:
-            self._burial.join(patience_s)
+        if self._dying is not None:
+            self._dying.close(patience_s=0.0)
 
     def _next_tick(self, examine: Callable[[Tick], None]) -> Tick | None:
         if (environment := self._environment) is None:
-            if time.monotonic() < self._restart_s or (self._burial and self._burial.is_alive()):
+            # A large process takes a while to die, and the other players must not wait for that.
+            if self._dying and self._dying.kill():
+                self._dying = None
+            if self._dying or time.monotonic() < self._restart_s:
                 return None
             environment = self._start()
         if (tick := environment.poll()) is None:
@@ -168,12 +170,8 @@ class Player:
         now_s = time.monotonic()
         if not isinstance(loss, PlayerOutgrownError) and (limit := self._budget.spend(now_s)):
             raise CorralError(f"Player {self.number} is out of restarts: {limit}. {loss}")
-        if self._environment is not None:
-            # A large process takes a while to die, and the other players must not wait for that.
-            self._burial = threading.Thread(target=self._environment.close, args=[0], daemon=True)
-            self._burial.start()
         pause_s = self._backoff.pause_after(max(0.0, now_s - self._first_step_s))
-        self._environment, self.is_connected = None, False
+        self._dying, self._environment, self.is_connected = self._environment, None, False
         self._restart_s, self._first_step_s = now_s + pause_s, math.inf
         self._restarts += 1
         when = f" in {pause_s:g} s" if pause_s else ""

@@ -83,6 +83,7 @@ class Worker:
             self._link.send(Report(farewell=self.farewell))
         finally:
             self._link.close()
+            self._doorbell.close()
 
     def _beat(self) -> Iterator[bool]:
         beaten_s = -math.inf
@@ -128,7 +129,6 @@ class Worker:
         while not self._should_leave():
             rollout.step()
             yield
-            # Sleeping straight after a reply hands the GIL to the thread that must send it.
             self._doorbell.wait(_IDLE_S)
             if orders := self._link.receive():
                 return orders
@@ -180,10 +180,10 @@ class Worker:
 
     @contextmanager
     def _running_players(self, welcome: Welcome, lesson: Lesson) -> Iterator[None]:
-        plan, wake = self._plan, self._doorbell.ring
+        plan, doorbell = self._plan, self._doorbell
         try:
             for number, seed in zip(plan.numbers, welcome.seeds, strict=True):
-                setup = Setup(plan.players, number, seed, welcome.engine, wake, self._notify)
+                setup = Setup(plan.players, number, seed, welcome.engine, doorbell, self._notify)
                 self._players.append(Player(setup, lesson, has_stepped=plan.has_stepped))
             yield
         finally:

@@ -16,7 +16,7 @@ class EmbeddedEnvironment(Environment):
             simulation: Not yet stepped.
             setup: Gives the first parameters.
         """
-        self._simulation, self._wake = simulation, setup.wake
+        self._simulation, self._wake = simulation, setup.doorbell.ring
         self.reply(Reply(parameters=setup.parameters(), reset=True))
 
     @override

@@ -7,6 +7,7 @@ from typing import NoReturn, Protocol
 from trainer_service.core.conversation import Engine, Notice, Sampler
 from trainer_service.core.errors import CorralError
 from trainer_service.core.simulation import Reply, Tick
+from workers.doorbell import Doorbell
 from workers.plan import PlayerPlan
 
 
@@ -34,7 +35,7 @@ class Setup:
         number: The player's.
         seed: For its randomness.
         engine: How it is to simulate and render.
-        wake: To be called, from any thread, when `poll` has something new.
+        doorbell: Is to wake the worker when `poll` has something new.
         notify: Shows the user a line.
         parameters: Gives those in force, to be set as its first episode begins.
     """
@@ -43,7 +44,7 @@ class Setup:
     number: int
     seed: int
     engine: Engine
-    wake: Callable[[], None]
+    doorbell: Doorbell
     notify: Callable[[Notice], None]
     parameters: Callable[[], Mapping[str, Sampler]] = dict
 
@@ -87,6 +88,11 @@ class Environment(Protocol):
     def dismiss(self) -> None:
         """Ask the simulation to end."""
         return
+
+    def kill(self) -> bool:
+        """Begin to end a simulation that is lost, and say whether it has ended yet."""
+        self.close(patience_s=0.0)
+        return True
 
     def close(self, patience_s: float) -> None:
         """End the simulation, and free all that it holds.

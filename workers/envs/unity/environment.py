@@ -23,7 +23,7 @@ from workers.envs.environment import (
     Setup,
 )
 from workers.envs.unity.executable import find_executable
-from workers.envs.unity.listener import Call, Listener
+from workers.envs.unity.listener import Call, Listener, Peer, open_port
 from workers.envs.unity.process import PlayerProcess
 from workers.plan import PlayerPlan
 from workers.silence import Silence
@@ -32,6 +32,7 @@ EDITOR_PORT = 5004
 _SUSPICIOUS_SILENCE_S = 0.1  # Until then, asking after the process would only slow the loop.
 _EDITOR_SILENCE_S = 5.0
 _WEIGH_EVERY_S = 1.0
+_GLANCE_S = 0.01
 _EDITOR_IS_SILENT = (
     "The Editor has gone quiet. If it is paused, it is waited for. If it crashed, open it and "
     "press Play to go on."
@@ -57,7 +58,7 @@ def check_unity(plan: PlayerPlan) -> None:
         find_executable(env.env_path, plan.working_dir)
     for port in filter(None, (_port(env, number) for number in range(env.num_envs))):
         try:
-            Listener(port, wake=lambda: None).close()
+            open_port(port).close()
         except AddressUnavailableError as error:
             fix = "Leave out --base-port to get free ports."
             if env.env_path is None:
@@ -84,8 +85,8 @@ class UnityEnvironment(Environment):
         self._setup, self._plays, self._refusals = setup, 0, Throttle()
         self._codec, self._silence, self._weighed_s = UnityCodec(), Silence(), time.monotonic()
         self._has_ticked = self._has_been_answered = self._owes_a_call = False
-        self._peer: str | None = None  # of whoever shook hands
-        self._listener = Listener(_port(setup.plan.env, setup.number), setup.wake, self._vet)
+        self._peer: Peer | None = None  # whoever shook hands
+        self._listener = Listener(_port(setup.plan.env, setup.number), setup.doorbell, self._vet)
         self._process = None
         if setup.plan.env.env_path is None:
             port = self._listener.port
@@ -148,10 +149,22 @@ class UnityEnvironment(Environment):
     @override
     def close(self, patience_s: float) -> None:
         self.dismiss()
+        if self._process is None:
+            patience_s = min(patience_s, _EDITOR_SILENCE_S) * self._owes_a_call
+        deadline_s = time.monotonic() + patience_s * bool(self._plays)
+        while time.monotonic() < deadline_s and not self._has_left():
+            self._setup.doorbell.wait(_GLANCE_S)
+        self.kill()
         if self._process is not None:
-            self._process.end(patience_s if self._plays else 0.0)
-        is_due = self._process is None and self._owes_a_call
-        self._listener.close(min(patience_s, _EDITOR_SILENCE_S) if is_due else 0.0)
+            self._process.wait()
+
+    @override
+    def kill(self) -> bool:
+        self._listener.close()
+        return self._process is None or self._process.kill()
+
+    def _has_left(self) -> bool:
+        return bool(self._process.fate() if self._process else self._listener.has_dismissed)
 
     def _vet(self, call: Call) -> None:
         """Turn away, without troubling the player, what cannot have come from it."""

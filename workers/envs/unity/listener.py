@@ -1,68 +1,149 @@
-"""The gRPC server that one Unity player calls."""
+"""The port that one Unity player calls."""
 
-import threading
+import socket
 from collections import deque
 from collections.abc import Callable
-from queue import SimpleQueue
+from contextlib import suppress
 from typing import NamedTuple
 
-import grpc
+from google.protobuf.message import DecodeError
 
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.messages.generated.exchange_pb2 import Message
 from trainer_service.messages.unity import closing_message
-from trainer_service.transport.address import LOOPBACK, Address
-from trainer_service.transport.endpoints import bind, new_server
-from trainer_service.transport.methods import EXCHANGE, refuse
+from trainer_service.transport.address import LOOPBACK
+from trainer_service.transport.endpoints import AddressUnavailableError
+from workers.doorbell import Doorbell
+from workers.envs.unity.http2 import Http2Connection, Status
 
-_SHUTDOWN_GRACE_S = 1.0
-_THREADS = 4  # A held call must not delay the refusal of another.
+_MAX_PEERS = 32
+_READ_BYTES = 1 << 18
+_MAX_UNREAD_BYTES = 64 << 20  # Unity takes answers of up to 4 MiB.
+
+
+class Peer:
+    """One connection. It is served in the worker's own thread, and never blocks."""
+
+    def __init__(
+        self, end: socket.socket, doorbell: Doorbell, take: Callable[["Call"], None]
+    ) -> None:
+        """Start serving.
+
+        Args:
+            end: Just accepted.
+            doorbell: The worker's.
+            take: Gets each call.
+        """
+        end.setblocking(False)
+        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.is_closed = self._is_writing = False
+        self._socket, self._doorbell, self._take = end, doorbell, take
+        self._http2 = Http2Connection()
+        doorbell.watch(end, self._serve)
+        self._flush()
+
+    def answer(self, stream: int, response: Message | CorralError) -> None:
+        """End a call.
+
+        Args:
+            stream: The call's.
+            response: What its sender gets, or why it is refused.
+        """
+        if isinstance(response, CorralError):
+            self._http2.refuse(stream, Status.FAILED_PRECONDITION, str(response))
+        else:
+            self._http2.answer(stream, response.SerializeToString())
+        self._flush()
+
+    def close(self) -> None:
+        """Hang up."""
+        if not self.is_closed:
+            self.is_closed = True
+            self._doorbell.forget(self._socket)
+            with self._socket, suppress(OSError):
+                self._socket.recv(_READ_BYTES)  # Unread bytes would reset the connection.
+
+    def _serve(self) -> None:
+        try:
+            with suppress(BlockingIOError):
+                if not (data := self._socket.recv(_READ_BYTES)):
+                    self.close()
+                for stream, request in self._http2.receive(data):
+                    self._hear(stream, request)
+        except (OSError, ProtocolError):
+            self.close()
+        self._flush()
+
+    def _hear(self, stream: int, request: memoryview) -> None:
+        try:
+            self._take(Call(Message.FromString(bytes(request)), self, stream))
+        except DecodeError:
+            self._http2.refuse(stream, Status.INTERNAL, "The message is not protobuf.")
+
+    def _flush(self) -> None:
+        if self.is_closed or not (output := self._http2.output):
+            return None
+        try:
+            del output[: self._socket.send(output)]
+        except BlockingIOError:
+            if len(output) > _MAX_UNREAD_BYTES:
+                self.close()
+        except OSError:
+            self.close()
+        if bool(output) != self._is_writing and not self.is_closed:
+            self._is_writing = bool(output)
+            self._doorbell.watch(self._socket, self._serve, writing=self._is_writing)
 
 
 class Call(NamedTuple):
-    """One message, whose sender waits.
-
-    Attributes:
-        request: What it says.
-        peer: The sender's address, which stays the same for as long as its connection lasts.
-        response: Takes the answer, or the reason for a refusal.
-    """
+    """One message, whose sender waits."""
 
     request: Message
-    peer: str
-    response: SimpleQueue[Message | CorralError]
+    peer: Peer
+    stream: int
+
+
+def open_port(port: int) -> socket.socket:
+    """Listen on loopback only: Unity's client can dial nothing else.
+
+    Args:
+        port: 0 takes any free one.
+
+    Raises:
+        AddressUnavailableError: The port is taken.
+    """
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError:
+        raise AddressUnavailableError(
+            f"Cannot listen on {LOOPBACK}:{port}: the port is in use."
+        ) from None
 
 
 class Listener:
-    """Holds each call open until the worker's thread answers it.
+    """Holds each call open until it is answered.
 
-    Nothing in a message names its sender, so every player needs a port and a server of its own.
+    Nothing in a message names its sender, so every player needs a port of its own.
 
     Attributes:
-        port: Where it listens, on loopback only: Unity's client can dial nothing else.
+        port: Where it listens.
+        has_dismissed: Whether a caller has been told to quit.
     """
 
-    def __init__(
-        self, port: int, wake: Callable[[], None], vet: Callable[[Call], None] = lambda _call: None
-    ) -> None:
+    def __init__(self, port: int, doorbell: Doorbell, vet: Callable[[Call], None]) -> None:
         """Start listening.
 
         Args:
-            port: 0 takes any free one.
-            wake: Called whenever a call arrives.
-            vet: Sees each call first, in the server's thread, and may raise `ProtocolError`.
-
-        Raises:
-            AddressUnavailableError: The port is taken.
+            port: As for `open_port`.
+            doorbell: Calls arrive while it waits.
+            vet: Sees each call as it arrives, and may raise `ProtocolError`.
         """
-        self._wake, self._vet = wake, vet
-        self._lock = threading.Lock()
-        self._calls: deque[Call] = deque()
-        self._is_dismissed, self._has_told = False, threading.Event()
-        self._server = new_server(_THREADS, keepalive=False)
-        EXCHANGE.serve(self._server, self._exchange)
-        self.port = bind(self._server, Address(LOOPBACK, port)).port
-        self._server.start()
+        self._socket, self._doorbell, self._vet = open_port(port), doorbell, vet
+        self._socket.setblocking(False)
+        self.port: int = self._socket.getsockname()[1]
+        self._peers, self._calls = list[Peer](), deque[Call]()
+        self._is_dismissing = self.has_dismissed = False
+        doorbell.watch(self._socket, self._accept)
 
     def call(self) -> Call | None:
         """Return the oldest open call, if there is one."""
@@ -74,38 +155,41 @@ class Listener:
         Args:
             response: What its sender gets, or why it is refused.
         """
-        self._calls.popleft().response.put(response)
+        _, peer, stream = self._calls.popleft()
+        peer.answer(stream, response)
+        if self._calls:
+            self._doorbell.ring()
 
     def dismiss(self) -> None:
         """Tell the player to quit, in the open call or in its next."""
-        with self._lock:
-            self._is_dismissed = True
+        self._is_dismissing = True
         while self._calls:
             self.answer(closing_message())
-            self._has_told.set()
+            self.has_dismissed = True
 
-    def close(self, patience_s: float = 0.0) -> None:
-        """Free the port.
+    def close(self) -> None:
+        """Free the port."""
+        for peer in self._peers:
+            peer.close()
+        if self._socket.fileno() >= 0:
+            self._doorbell.forget(self._socket)
+            self._socket.close()
 
-        Args:
-            patience_s: How long to wait for a call in which to tell the player to quit.
-        """
-        self.dismiss()
-        self._has_told.wait(patience_s)
-        self._server.stop(_SHUTDOWN_GRACE_S).wait()
+    def _accept(self) -> None:
+        self._peers = [peer for peer in self._peers if not peer.is_closed]
+        with suppress(OSError):
+            end, _ = self._socket.accept()
+            if len(self._peers) < _MAX_PEERS:
+                self._peers.append(Peer(end, self._doorbell, self._take))
+            else:
+                end.close()
 
-    def _exchange(self, request: Message, context: grpc.ServicerContext) -> Message:
-        call = Call(request, context.peer(), SimpleQueue())
+    def _take(self, call: Call) -> None:
         try:
             self._vet(call)
         except ProtocolError as error:
-            refuse(context, error)
-        with self._lock:
-            if self._is_dismissed:
-                self._has_told.set()
-                return closing_message()
-            self._calls.append(call)
-        self._wake()
-        if isinstance(response := call.response.get(), CorralError):
-            refuse(context, response)
-        return response
+            call.peer.answer(call.stream, error)
+            return
+        self._calls.append(call)
+        if self._is_dismissing:
+            self.dismiss()

@@ -12,6 +12,7 @@ from workers.killing import kill_session
 from workers.log_file import LogFile
 from workers.plan import PlayerPlan
 
+_DEATH_TIMEOUT_S = 5.0
 _MEANINGS = {
     watchdog.CANNOT_EXECUTE: "this machine cannot execute it",
     127: "a library or a program that it needs is missing",
@@ -91,17 +92,18 @@ class PlayerProcess:
         """Quote the end of the player's logs, for an error message."""
         return "".join(log.quote() for log in self._logs)
 
-    def end(self, patience_s: float) -> None:
-        """Wait for the player to exit, and kill it if it does not.
-
-        Args:
-            patience_s: How long to wait.
-        """
-        with suppress(subprocess.TimeoutExpired):
-            self._watchdog.wait(patience_s)
-        if self._watchdog.poll() is None:
+    def kill(self) -> bool:
+        """Have the player killed, without waiting, and say whether it is dead yet."""
+        assert self._watchdog.stdin is not None
+        self._watchdog.stdin.close()
+        if (code := self._watchdog.poll()) is None:
             with suppress(psutil.Error):  # If it was suspended with the player, it could not act.
                 psutil.Process(self._watchdog.pid).resume()
-        self._watchdog.communicate()  # This closes the watchdog's pipe.
-        if self._watchdog.returncode < 0:
+        elif code < 0:
             kill_session(self._watchdog.pid)
+        return code is not None
+
+    def wait(self) -> None:
+        """Wait for the end that `kill` has begun."""
+        with suppress(subprocess.TimeoutExpired):  # It may be stuck in a driver.
+            self._watchdog.wait(_DEATH_TIMEOUT_S)

@@ -1,0 +1,221 @@
+"""As much of gRPC over HTTP/2 (RFC 9113) as it takes to answer Unity. It does no input or output.
+
+A player waits for every answer, and gRPC's Python server takes longer over one call than a small
+policy and the decoding together. Unity calls one method with no options, so the headers of a
+request can be skipped unread, and those of an answer are constants.
+"""
+
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import IntEnum
+from urllib.parse import quote
+
+from trainer_service.core.errors import ProtocolError
+from trainer_service.transport.endpoints import MAX_MESSAGE_BYTES
+
+
+class Status(IntEnum):
+    """The codes of gRPC with which a call is refused."""
+
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    INTERNAL = 13
+
+
+_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_FRAME = struct.Struct(">IBI")  # 24 bits of length and 8 of type; flags; stream
+_PREFIX = struct.Struct(">?I")  # of a gRPC message: is it compressed; its length
+_SETTING, _NUMBER = struct.Struct(">HI"), struct.Struct(">I")
+_DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 8
+_END_STREAM = _ACK = 0x1
+_END_HEADERS, _PADDED = 0x4, 0x8
+_MAX_STREAMS_KEY, _WINDOW_KEY, _MAX_FRAME_KEY = 3, 4, 5
+
+_FIRST_WINDOW, _WIDEST_WINDOW = 65_535, 2**31 - 1
+_REFILL_BYTES = 1 << 28
+_SAFE_FRAME, _LARGEST_FRAME = 1 << 14, (1 << 24) - 1
+_MAX_STREAMS = 8
+_MAX_REASON = 600  # Escaped, it must fit in the 8 KiB of metadata that clients take.
+
+
+def _frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
+    return _FRAME.pack(len(payload) << 8 | kind, flags, stream) + payload
+
+
+def _header(name: str, value: str) -> bytes:
+    """Spell a field out for HPACK (RFC 7541, 6.2.2), with no table and no Huffman code."""
+    encoded = bytearray(1)
+    for text in (name, value):
+        encoded.append(min(len(text), 127))
+        if (rest := len(text) - 127) >= 0:
+            encoded += bytes([rest] if rest < 128 else [rest & 127 | 128, rest >> 7])
+        encoded += text.encode("ascii")
+    return bytes(encoded)
+
+
+_NO_TABLE, _STATUS_200 = b"\x20", b"\x88"  # The first suits whatever size the client allows.
+_OPENING = _NO_TABLE + _STATUS_200 + _header("content-type", "application/grpc")
+_SUCCESS = _header("grpc-status", "0")
+
+
+@dataclass(slots=True)
+class _Stream:
+    window: int  # how many bytes of its answer may be sent
+    request: bytearray | None = field(default_factory=bytearray)  # None once it is whole
+    unsent: memoryview | None = None
+
+
+class Http2Connection:
+    """The server's end of one connection.
+
+    Attributes:
+        output: To be sent. The owner deletes what it has.
+    """
+
+    def __init__(self) -> None:
+        """Open with windows so wide that the client never waits."""
+        ours = {
+            _MAX_STREAMS_KEY: _MAX_STREAMS,
+            _WINDOW_KEY: _WIDEST_WINDOW,
+            _MAX_FRAME_KEY: _LARGEST_FRAME,
+        }
+        self.output = bytearray(
+            _frame(_SETTINGS, 0, 0, b"".join(_SETTING.pack(*each) for each in ours.items()))
+            + _frame(_WINDOW_UPDATE, 0, 0, _NUMBER.pack(_WIDEST_WINDOW - _FIRST_WINDOW))
+        )
+        self._input, self._has_preface = bytearray(), False
+        self._streams: dict[int, _Stream] = {}
+        self._newest_stream = self._received = 0
+        self._window = self._stream_window = _FIRST_WINDOW  # theirs
+
+    def receive(self, data: bytes) -> list[tuple[int, memoryview]]:
+        """Take bytes, and return the requests that they complete, with their streams.
+
+        Args:
+            data: Any part of what the client has sent.
+
+        Raises:
+            ProtocolError: The connection is beyond repair.
+        """
+        self._input += data
+        requests = []
+        try:
+            for kind, flags, stream, payload in self._frames():
+                if kind == _DATA:
+                    if (request := self._take_data(flags, stream, payload)) is not None:
+                        requests.append((stream, request))
+                elif kind == _HEADERS:
+                    self._open(flags, stream)
+                else:
+                    self._take_control(kind, flags, stream, payload)
+        except (struct.error, IndexError):
+            raise ProtocolError("A frame is malformed.") from None
+        return requests
+
+    def answer(self, stream: int, message: bytes) -> None:
+        """End a call in success, unless its client has given it up.
+
+        Args:
+            stream: From `receive`.
+            message: The response.
+        """
+        if call := self._streams.get(stream):
+            call.unsent = memoryview(_PREFIX.pack(False, len(message)) + message)
+            self.output += _frame(_HEADERS, _END_HEADERS, stream, _OPENING)
+            self._send(stream, call)
+
+    def refuse(self, stream: int, status: Status, reason: str) -> None:
+        """End a call in failure.
+
+        Args:
+            stream: One that has had no answer.
+            status: The kind of failure.
+            reason: For the caller to read.
+        """
+        if call := self._streams.pop(stream, None):
+            text = quote(reason[:_MAX_REASON], errors="replace")
+            block = _OPENING + _header("grpc-status", f"{status:d}") + _header("grpc-message", text)
+            self.output += _frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, block)
+            if call.request is not None:  # Without an error, this says to stop sending.
+                self.output += _frame(_RST_STREAM, 0, stream, _NUMBER.pack(0))
+
+    def _frames(self) -> Iterator[tuple[int, int, int, bytearray]]:
+        data = self._input
+        if not self._has_preface:
+            if not _PREFACE.startswith(data[: len(_PREFACE)]):
+                raise ProtocolError("This is not HTTP/2.")
+            if len(data) < len(_PREFACE):
+                return
+            del data[: len(_PREFACE)]
+            self._has_preface = True
+        while len(data) >= _FRAME.size:
+            length_and_kind, flags, stream = _FRAME.unpack_from(data)
+            if len(data) < (end := _FRAME.size + (length_and_kind >> 8)):
+                return
+            payload = data[_FRAME.size : end]
+            del data[:end]
+            yield length_and_kind & 0xFF, flags, stream & _WIDEST_WINDOW, payload
+
+    def _open(self, flags: int, stream: int) -> None:
+        if stream <= self._newest_stream:
+            return  # gRPC's clients send no trailers.
+        self._newest_stream, self._streams[stream] = stream, _Stream(self._stream_window)
+        if len(self._streams) > _MAX_STREAMS:
+            self.refuse(stream, Status.RESOURCE_EXHAUSTED, "Too many calls are open.")
+        elif flags & _END_STREAM:
+            self.refuse(stream, Status.INTERNAL, "The call has no message.")
+
+    def _take_data(self, flags: int, stream: int, payload: bytearray) -> memoryview | None:
+        self._received += len(payload)
+        if self._received >= _REFILL_BYTES:
+            self.output += _frame(_WINDOW_UPDATE, 0, 0, _NUMBER.pack(self._received))
+            self._received = 0
+        if (call := self._streams.get(stream)) is None or (request := call.request) is None:
+            return None
+        request += payload[1 : max(1, len(payload) - payload[0])] if flags & _PADDED else payload
+        if flags & _END_STREAM:
+            call.request = None
+        is_compressed, length = False, 0
+        with suppress(struct.error):
+            is_compressed, length = _PREFIX.unpack_from(request)
+        lacking = _PREFIX.size + length - len(request)
+        if length > MAX_MESSAGE_BYTES:
+            limit = f"A message may have {MAX_MESSAGE_BYTES >> 20} MiB."
+            self.refuse(stream, Status.RESOURCE_EXHAUSTED, limit)
+        elif is_compressed or lacking < 0 or (lacking and call.request is None):
+            self.refuse(stream, Status.INTERNAL, "A call must hold one message, uncompressed.")
+        elif call.request is None:
+            return memoryview(request)[_PREFIX.size :]
+        return None
+
+    def _take_control(self, kind: int, flags: int, stream: int, payload: bytearray) -> None:
+        if kind == _PING and not flags & _ACK:
+            self.output += _frame(_PING, _ACK, 0, bytes(payload[:8]))
+        elif kind == _RST_STREAM:
+            self._streams.pop(stream, None)
+        elif kind == _WINDOW_UPDATE:
+            more = _NUMBER.unpack(payload)[0] & _WIDEST_WINDOW
+            if stream == 0:
+                self._window += more
+            elif stream in self._streams:
+                self._streams[stream].window += more
+        elif kind == _SETTINGS and not flags & _ACK:
+            window = dict(_SETTING.iter_unpack(payload)).get(_WINDOW_KEY, self._stream_window)
+            for call in self._streams.values():
+                call.window += window - self._stream_window
+            self._stream_window = window
+            self.output += _frame(_SETTINGS, _ACK, 0)
+        for number, call in list(self._streams.items()):
+            self._send(number, call)
+
+    def _send(self, stream: int, call: _Stream) -> None:
+        """Send as much of an answer as the client's two windows allow."""
+        while call.unsent and (room := min(call.window, self._window, _SAFE_FRAME)) > 0:
+            part, call.unsent = call.unsent[:room], call.unsent[room:]
+            call.window, self._window = call.window - len(part), self._window - len(part)
+            self.output += _frame(_DATA, 0, stream, bytes(part))
+            if not call.unsent:
+                self.output += _frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, _SUCCESS)
+                del self._streams[stream]
