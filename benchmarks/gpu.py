@@ -1,12 +1,13 @@
-"""Runs the same PPO updates on the CPU and on a GPU, and compares their results and their times.
+"""Runs the same PPO updates on the CPU and on a GPU, eager and captured, and compares them.
 
     .venv/bin/python benchmarks/gpu.py
 
-It needs no Ray and no Unity. It exits 1 if the results differ, or if the host waits for a CUDA
-device inside an update.
+It needs no Ray and no Unity. It exits 1 if the results differ, if a step cannot be captured, or if
+the host waits for a CUDA device inside an update.
 """
 
 import argparse
+import logging.handlers
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -84,7 +85,7 @@ CASES = {
 }
 
 
-def _build(case: Case, device: torch.device) -> tuple[Optimizer[Any], Trajectories]:
+def _build(case: Case, device: torch.device, captures: bool) -> tuple[Optimizer[Any], Trajectories]:
     sizes = {"batch_size": case.batch_size, "buffer_size": case.buffer_size}
     network = {"normalize": True, **case.network}
     settings = BehaviorSettings.model_validate(
@@ -92,7 +93,9 @@ def _build(case: Case, device: torch.device) -> tuple[Optimizer[Any], Trajectori
     )
     spec = BehaviorSpec("Benchmark", case.sensors, case.actions)
     experience = _random_experience(spec, settings, seed=0)
-    shop = Workshop(spec, device, 0, lambda _path: _random_experience(spec, settings, seed=1))
+    shop = Workshop(
+        spec, device, 0, lambda _path: _random_experience(spec, settings, seed=1), captures
+    )
     return build_optimizer(settings, shop), experience
 
 
@@ -114,8 +117,8 @@ def _random_experience(spec: BehaviorSpec, settings: BehaviorSettings, seed: int
 
 
 @contextmanager
-def _host_may_not_wait(device: torch.device) -> Iterator[None]:
-    if device.type == "cuda":
+def _host_may_not_wait(device: torch.device, *, is_watched: bool) -> Iterator[None]:
+    if device.type == "cuda" and is_watched:
         torch.cuda.set_sync_debug_mode("error")
     try:
         yield
@@ -128,7 +131,7 @@ def _update(
     optimizer: Optimizer[Any], experience: Trajectories, device: torch.device, *, is_whole: bool
 ) -> torch.Tensor:
     """Run an update, and return each minibatch's statistics once the device has finished."""
-    with _host_may_not_wait(device):
+    with _host_may_not_wait(device, is_watched=is_whole):  # The first call checks its capture.
         minibatches = list(optimizer.prepare(experience, progress=0.0).minibatches)
         if not is_whole:  # The last ones are cloning's, if there is any.
             minibatches = minibatches[:COMPARED_MINIBATCHES] + minibatches[-COMPARED_MINIBATCHES:]
@@ -136,9 +139,9 @@ def _update(
     return torch.stack(statistics).cpu()
 
 
-def _measure(case: Case, device: torch.device) -> tuple[torch.Tensor, float]:
+def _measure(case: Case, device: torch.device, *, captures: bool) -> tuple[torch.Tensor, float]:
     """Return a few minibatches' statistics, and the seconds that a whole update then takes."""
-    optimizer, experience = _build(case, device)
+    optimizer, experience = _build(case, device, captures)
     statistics = _update(optimizer, experience, device, is_whole=False)  # also the warm-up
     began_s = time.perf_counter()
     _update(optimizer, experience, device, is_whole=True)
@@ -149,6 +152,7 @@ def _main() -> int:
     parser = argparse.ArgumentParser(description="Compare PPO updates on the CPU and on a GPU.")
     parser.add_argument("--device", default="cuda", help="what to compare with the CPU")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--tf32", action="store_true", help="time with it, and do not compare")
     arguments = parser.parse_args()
     try:
         device = choose_device(arguments.device)
@@ -156,19 +160,27 @@ def _main() -> int:
         parser.exit(2, f"{error}\n")
 
     # TF32, which cuDNN uses by default, keeps only three digits and would drown the comparison.
-    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = arguments.tf32
+    complaints = logging.handlers.BufferingHandler(capacity=1000)
+    logging.basicConfig(handlers=[logging.StreamHandler(), complaints])
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     print(f"torch {torch.__version__}, {torch.get_num_threads()} CPU threads, against {name}\n")
-    print("| Case | CPU s/update | Device s/update | Speed-up | Largest difference |")
-    print("|---|---|---|---|---|")
+    print("| Case | CPU, eager | Device, eager | Device, captured | Gain | Steps/s | Difference |")
+    print("|---" * 7 + "|")
     differences = []
-    for case in arguments.cases:
-        expected, cpu_s = _measure(CASES[case], torch.device("cpu"))
-        found, device_s = _measure(CASES[case], device)
-        differences.append(float(((found - expected).abs() / (1 + expected.abs())).max()))
-        times = f"{cpu_s:.3f} | {device_s:.3f} | {cpu_s / device_s:.1f}"
-        print(f"| {case} | {times} | {differences[-1]:.1e} |")
-    return 0 if all(difference <= TOLERANCE for difference in differences) else 1
+    for title in arguments.cases:
+        case = CASES[title]
+        expected, cpu_s = _measure(case, torch.device("cpu"), captures=False)
+        (eager, eager_s), (replayed, captured_s) = (
+            _measure(case, device, captures=captures) for captures in (False, True)
+        )
+        errors = (torch.stack([eager, replayed]) - expected).abs() / (1 + expected.abs())
+        differences.append(float(errors.max()))
+        times = " | ".join(f"{seconds:.3f} s" for seconds in (cpu_s, eager_s, captured_s))
+        rates = f"{eager_s / captured_s:.1f} | {case.buffer_size / captured_s:,.0f}"
+        print(f"| {title} | {times} | {rates} | {differences[-1]:.1e} |")
+    agree = arguments.tf32 or all(difference <= TOLERANCE for difference in differences)
+    return 0 if agree and not complaints.buffer else 1
 
 
 if __name__ == "__main__":

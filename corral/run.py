@@ -140,6 +140,7 @@ def _start_learner(
     # These take seconds to import, which Ray is using to start.
     import torch
 
+    from trainer_service.compute.threads import SpareThreads
     from trainer_service.learner.device import choose_device
     from trainer_service.learner.learner import Learner
     from trainer_service.server.services import serve
@@ -154,7 +155,10 @@ def _start_learner(
         "Cores: %d. Learner: %s, %d torch thread(s). %s",
         *(sizes.cores, device, sizes.learner_threads, _describe_crew(job, sizes)),
     )
-    learner = Learner(job.settings, folder, device, lockstep=job.lockstep, writers=writers)
+    threads = SpareThreads(sizes.learner_threads, sizes.most_learner_threads)
+    learner = Learner(
+        job.settings, folder, device, lockstep=job.lockstep, writers=writers, threads=threads
+    )
     stack.callback(learner.close)
     serve(door.server, learner, door.metrics)
     return learner

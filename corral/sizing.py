@@ -24,6 +24,11 @@ class Sizes(NamedTuple):
     workers: int
     learner_threads: int
 
+    @property
+    def most_learner_threads(self) -> int:
+        """How many it has while the workers wait for it."""
+        return min(self.cores, _MAX_LEARNER_THREADS)
+
 
 def choose_sizes(cores: int, num_envs: int, num_workers: int | None) -> Sizes:
     """Decide on workers and threads.

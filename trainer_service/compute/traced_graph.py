@@ -8,6 +8,7 @@ from torch import Tensor, fx
 
 from trainer_service.compute.adam import descend
 from trainer_service.compute.step import Replay, Step, Tensors
+from trainer_service.compute.tape import tape
 from trainer_service.policy.layers import seeded
 
 _DESCEND = torch.jit.ignore(descend)
@@ -27,7 +28,6 @@ class TracedGraph(Replay):
             hand: The same.
             undo: Takes that run back.
         """
-        from torch.fx.experimental.proxy_tensor import make_fx  # It takes a second to import.
 
         def positional(*tensors: Tensor) -> list[Tensor]:
             own_tables = dict(zip(tables, tensors[: len(tables)], strict=True))
@@ -35,11 +35,9 @@ class TracedGraph(Replay):
             self._tags = list(statistics)
             return list(statistics.values())
 
-        # Aliases, because a tensor that is passed twice would be taken for one argument.
-        examples = [tensor.detach() for tensor in (*tables.values(), *hand.values())]
-        # The lock of `seeded` also keeps an export from tracing at the same time.
+        # The lock of `seeded` also keeps an export from using TorchScript at the same time.
         with seeded(0), warnings.catch_warnings(action="ignore"):
-            graph = make_fx(positional)(*examples)
+            graph = tape(positional, [*tables.values(), *hand.values()])
             undo()
             self._run = torch.jit.script(_for_torchscript(graph)).forward
 
@@ -56,15 +54,8 @@ class TracedGraph(Replay):
 
 
 def _for_torchscript(module: fx.GraphModule) -> fx.GraphModule:
-    for node in list(module.graph.nodes):
-        if node.op == "get_attr":  # The gradients are in the graph, so autograd must keep out.
-            tensor = getattr(module, node.target).detach()
-            delattr(module, node.target)
-            module.register_buffer(node.target, tensor)
-        elif node.target is torch.ops.aten.detach.default:
-            node.replace_all_uses_with(node.args[0])
-            module.graph.erase_node(node)
-        elif node.target is torch.ops.aten._fused_adam_.tensor_lr:
+    for node in module.graph.nodes:
+        if node.target is torch.ops.aten._fused_adam_.tensor_lr:
             # TorchScript does not see that this changes the tensors in its lists, and would drop it
             # as dead code, with the whole backward pass. It never drops a call to Python.
             tensors = [tensor for listed in node.args for tensor in listed]

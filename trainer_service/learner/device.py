@@ -6,9 +6,12 @@ import warnings
 import torch
 
 from trainer_service.core.errors import CorralError
+from trainer_service.policy.policy import Policy
 
 log = logging.getLogger(__name__)
 
+# Weights times rows. One core takes about 2 ms over such a step, which a GPU's launches would too.
+_SMALL_STEP = 15_000_000
 _GET_TORCH = "https://pytorch.org/get-started/locally/"
 _FIXES = {
     "not compiled with cuda": f"This torch is a CPU build; install a CUDA one from {_GET_TORCH}.",
@@ -57,3 +60,18 @@ def _trouble(name: str) -> str | None:
 def _compute_on(device: torch.device) -> None:
     ones = torch.ones(2, 2, device=device)
     (ones @ ones).sum().item()
+
+
+def advise_on_size(policy: Policy, batch_size: int) -> None:
+    """Say so if a GPU would spend its time launching kernels.
+
+    Args:
+        policy: One that is to be trained eagerly on a GPU.
+        batch_size: Its setting.
+    """
+    is_plain = all(len(sensor.shape) == 1 for sensor in policy.spec.observations)
+    if is_plain and batch_size * sum(p.numel() for p in policy.parameters()) < _SMALL_STEP:
+        log.info(
+            "The network of %s is so small that --torch-device cpu is probably faster.",
+            policy.spec.name,
+        )

@@ -58,7 +58,7 @@ class Intake:
         self._is_updating = self._is_closed = False
 
         self._books = Books(start)
-        self._parked_steps = self._drawn_steps = 0
+        self._parked_steps = self._drawn_steps = self._wake_step = 0
 
     @property
     def is_training(self) -> bool:
@@ -69,6 +69,11 @@ class Intake:
     def is_closed(self) -> bool:
         """Whether the run is stopping."""
         return self._is_closed
+
+    @property
+    def is_holding(self) -> bool:
+        """Whether the workers must wait for the running update."""
+        return self._is_updating and (self._lockstep or self._is_busy())
 
     @property
     def wants_draft(self) -> bool:
@@ -139,6 +144,7 @@ class Intake:
             The update's steps, or None if the wait ended otherwise or training is over.
         """
         with self._changed:
+            self._wake_step = or_step
             self._changed.wait_for(
                 lambda: (
                     self._experience.is_due
@@ -221,7 +227,9 @@ class Intake:
             for connection in self._unacknowledged & self._taken.keys():
                 connection.post(Orders(acknowledged={self._behavior: self._taken[connection]}))
             self._unacknowledged.clear()
-        self._changed.notify_all()
+        # Not for every fragment, since each would cost two switches of threads.
+        if self._experience.is_due or self._books.step >= self._wake_step or not self.is_training:
+            self._changed.notify_all()
 
     def _take(self, connection: Connection, delivery: Delivery) -> None:
         self._parked_steps -= delivery.decisions

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import torch
 import yaml
 
+from trainer_service.compute.threads import SpareThreads
 from trainer_service.config.changes import list_changes
 from trainer_service.config.run import RunSettings
 from trainer_service.core.conversation import Farewell, Orders, Report
@@ -54,6 +55,7 @@ class Learner:
         *,
         lockstep: bool = False,
         writers: Sequence[StatsWriter] = (),
+        threads: SpareThreads | None = None,
     ) -> None:
         """Get ready for the first worker.
 
@@ -63,13 +65,14 @@ class Learner:
             device: Where to train.
             lockstep: Hold the workers still during updates (`--policy-lag 0`).
             writers: Where summaries go, besides TensorBoard and the history.
+            threads: With them, torch's pool grows while the workers stand still.
 
         Raises:
             CorralError: The run cannot be resumed.
         """
         self.is_over = threading.Event()
         self.error: Exception | None = None
-        self._settings = settings
+        self._settings, self._spare_threads = settings, threads
         self._options = options = settings.checkpoint_settings
         self._folder, seed = folder, settings.env_settings.seed
         self.roster = Roster(options.run_id, seed, settings.engine, lockstep=lockstep)
@@ -100,6 +103,7 @@ class Learner:
             self.history,
             [self.history, *on_disk, *writers],
             self._elapsed_s,
+            self._borrow_cores,
             folder.lease.is_ours,
             self._write_status,
         )
@@ -352,6 +356,10 @@ class Learner:
                 self._status.write(self.stats(), update_s)
             except OSError as error:
                 log.warning("Cannot write the run's status: %s.", error)
+
+    def _borrow_cores(self, are_workers_held: bool) -> None:
+        if self._spare_threads is not None:  # Another behaviour may be using them too.
+            self._spare_threads.borrow(are_workers_held and len(self._trainers) == 1)
 
     def _elapsed_s(self) -> float:
         return time.monotonic() - self._began_s

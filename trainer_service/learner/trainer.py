@@ -25,6 +25,7 @@ from trainer_service.learner.checkpoint import Checkpoint
 from trainer_service.learner.connection import Connection
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.description import Description
+from trainer_service.learner.device import advise_on_size
 from trainer_service.learner.intake import Intake
 from trainer_service.learner.lag import LagMeter
 from trainer_service.learner.pacing import Pacer
@@ -59,6 +60,7 @@ class RunContext:
         history: Keeps their summaries.
         writers: Where those go, the history included.
         elapsed_s: The run's clock.
+        borrow_cores: Told during updates whether the workers stand still.
         holds_folder: Says whether the run's folder may still be written.
         on_checkpoint: Called after each save.
     """
@@ -70,6 +72,7 @@ class RunContext:
     history: History
     writers: Sequence[StatsWriter]
     elapsed_s: Callable[[], float]
+    borrow_cores: Callable[[bool], None]
     holds_folder: Callable[[], bool]
     on_checkpoint: Callable[[], None]
 
@@ -100,6 +103,8 @@ class Trainer:
         seed = derive_seed(env.seed, spec.name)
         shop = Workshop(spec, run.device, seed, demonstrations, captures)
         optimizer = build_optimizer(settings, shop)
+        if run.device.type == "cuda" and not (captures or self._inference):
+            advise_on_size(optimizer.policy, settings.hyperparameters.batch_size)
         start, version = Progress(), 0
         if resumed is not None:
             about = resumed.description
@@ -113,7 +118,7 @@ class Trainer:
         elif run.settings.checkpoint_settings.resume or self._inference:
             log.warning("%s has no checkpoint, so it starts untrained.", spec.name)
 
-        self.updates, self._updater = BusyMeter(), Updater(optimizer, shop)
+        self.updates, self._updater = BusyMeter(), Updater(optimizer, shop, run.borrow_cores)
         self._snapshot = Snapshot.take(version, optimizer.state(), shop)
         self._snapshot_lock = threading.Lock()  # so that it and the ledger change as one
         self._saving, self._save_warnings = threading.Lock(), Throttle()

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -29,6 +29,10 @@ class Audience(Protocol):
     @property
     def is_closed(self) -> bool:
         """Whether they no longer do."""
+
+    @property
+    def is_holding(self) -> bool:
+        """Whether they stand still."""
 
     @property
     def wants_draft(self) -> bool:
@@ -59,14 +63,17 @@ class Outcome(NamedTuple):
 class Updater:
     """Drives an optimizer, and keeps what is not finite from outliving its update."""
 
-    def __init__(self, optimizer: Optimizer[Any], shop: Workshop) -> None:
+    def __init__(
+        self, optimizer: Optimizer[Any], shop: Workshop, borrow: Callable[[bool], None]
+    ) -> None:
         """Start with no failures.
 
         Args:
             optimizer: Already restored.
             shop: What it was built with.
+            borrow: Told again and again whether the workers' cores are free.
         """
-        self._optimizer, self._shop, self._failures = optimizer, shop, 0
+        self._optimizer, self._shop, self._borrow, self._failures = optimizer, shop, borrow, 0
 
     def weights(self, version: int) -> Weights:
         """Serialise the policy as it stands.
@@ -94,8 +101,10 @@ class Updater:
             CorralError: Too many in a row were not finite.
         """
         optimizer, by_tag = self._optimizer, defaultdict(list)
+        self._borrow(audience.is_holding)
         prepared = optimizer.prepare(trajectories, progress)
         for minibatch in prepared.minibatches:
+            self._borrow(audience.is_holding)
             for tag, value in (latest := optimizer.update(minibatch)).items():
                 by_tag[tag].append(value)
             if audience.is_closed:

@@ -1,7 +1,10 @@
 """One sensor's readings, from any of the forms in which Unity sends them."""
 
 import io
+import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +19,13 @@ PNG = 1  # the compression type
 CHANNELS_FIRST, _CHANNELS_LAST = [1, 2, 2], [2, 2, 1]  # dimension properties
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _RGB = 3
+# Pillow inflates without the GIL, but for a small image most of its time is Python's.
+_LEAST_PIXELS_FOR_THREADS, _DECODER_THREADS = 128 * 128, 4
+
+
+@cache
+def _decoders() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_DECODER_THREADS, "png")
 
 
 class ImageConventions(NamedTuple):
@@ -64,8 +74,9 @@ class SensorReader:
         """
         if self.spec.is_8_bit:
             images = np.empty((len(readings), *self.spec.shape), np.uint8)
-            for image, reading in zip(images, readings, strict=True):
-                self._decode(reading.compressed, image)
+            is_large = math.prod(self.spec.shape[1:]) >= _LEAST_PIXELS_FOR_THREADS
+            each = _decoders().map if is_large and len(readings) > 1 else map
+            list(each(self._decode, [reading.compressed for reading in readings], images))
             return images
 
         packed = [reading.floats.packed for reading in readings]

@@ -1,9 +1,12 @@
 import pytest
 import torch
 
+from tests.support.data import make_spec
+from trainer_service.config.network import NetworkSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.learner import device
-from trainer_service.learner.device import choose_device
+from trainer_service.learner.device import advise_on_size, choose_device
+from trainer_service.policy.policy import Policy
 
 FAULTS = {
     "CUDA error: no kernel image is available for execution on the device\nMore": "has no code",
@@ -42,3 +45,10 @@ def test_a_gpu_that_cannot_be_driven_means_the_cpu_unless_it_was_asked_for(
 def test_a_device_that_does_not_exist_is_a_clear_error(name):
     with pytest.raises(CorralError, match=f"Cannot use the torch device '{name}'"):
         choose_device(name)
+
+
+@pytest.mark.parametrize(("batch_size", "is_small"), [(64, True), (2048, False)])
+def test_a_network_too_small_for_a_gpu_is_pointed_out(caplog, batch_size, is_small):
+    caplog.set_level("INFO")
+    advise_on_size(Policy(make_spec(sensors=[8]), NetworkSettings()), batch_size)
+    assert ("--torch-device cpu" in caplog.text) == is_small

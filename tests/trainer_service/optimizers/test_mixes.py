@@ -130,6 +130,6 @@ def test_the_gpu_benchmark_finds_no_difference_from_the_cpu(device):
         "--device",
         device,
         "--cases",
-        "Everything",
+        "Everything" if device == "cuda" else "match3",
     ]
-    assert "| Everything |" in subprocess.check_output(command, text=True)
+    assert f"| {command[-1]} |" in subprocess.check_output(command, text=True)

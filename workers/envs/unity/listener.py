@@ -82,7 +82,7 @@ class Peer:
 
     def _flush(self) -> None:
         if self.is_closed or not (output := self._http2.output):
-            return None
+            return
         try:
             del output[: self._socket.send(output)]
         except BlockingIOError:
