@@ -19,7 +19,7 @@ run: install
 	$(BIN)/corral train --env builtin:ball --run-id ball --force
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadscope
+	$(BIN)/pytest --numprocesses 3 --dist loadscope
 
 chaos soak: install
 	$(BIN)/pytest --capture no --timeout 1800 tests/endurance/$@.py

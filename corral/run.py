@@ -155,7 +155,10 @@ def _start_learner(
         "Cores: %d. Learner: %s, %d torch thread(s). %s",
         *(sizes.cores, device, sizes.learner_threads, _describe_crew(job, sizes)),
     )
-    threads = SpareThreads(sizes.learner_threads, sizes.most_learner_threads)
+    # The number of threads changes the rounding, and lockstep promises to repeat itself.
+    threads = (
+        None if job.lockstep else SpareThreads(sizes.learner_threads, sizes.most_learner_threads)
+    )
     learner = Learner(
         job.settings, folder, device, lockstep=job.lockstep, writers=writers, threads=threads
     )

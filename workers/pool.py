@@ -65,9 +65,8 @@ class Pool:
         if code is not None:
             self._listener.join(_EXIT_TIMEOUT_S)
         is_starting = not self._is_up and (plan.ray_folder or plan.cluster)
-        is_stuck = code is None and silent_s > (
-            plan.work.patience_s if self._is_up else RAY_START_TIMEOUT_S
-        )
+        patience_s = RAY_START_TIMEOUT_S if is_starting else plan.work.patience_s
+        is_stuck = code is None and silent_s > patience_s
         if self._error is not None:
             raise CorralError(self._error)
         if self._has_stepped and (code or is_stuck):

@@ -6,15 +6,14 @@ import sys
 import pytest
 import torch
 import yaml
-from safetensors.torch import load_file
 
+from corral.commands.export import export
 from tests.support.data import MEMORY
 from tests.support.demos import record, write_demo
 from tests.support.in_process import run_settings, train
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec
-from trainer_service.learner.checkpoint import load_policy, write_checkpoint
-from trainer_service.learner.description import read_description
+from trainer_service.learner.checkpoint import read_checkpoint, write_checkpoint
 
 BIAS = "policy.trunk.body.layers.0.bias"
 IMITATOR = (
@@ -138,7 +137,7 @@ def test_inspect_describes_a_checkpoint_and_a_model(run):
     [
         ("a.onnx", "not an ONNX model"),
         ("a.demo", "not a demonstration"),
-        ("a.safetensors", "Cannot read the checkpoint"),
+        ("a.safetensors", "a.safetensors is damaged"),
         ("a.yaml", "use `corral check`"),
     ],
 )
@@ -163,11 +162,12 @@ def test_export_writes_the_very_model_that_training_did(run, tmp_path):
 
 @pytest.mark.parametrize("replacement", [{}, {BIAS: torch.zeros(1)}], ids=["absent", "misshapen"])
 def test_export_names_the_tensor_that_a_checkpoint_lacks(run, tmp_path, replacement):
-    whole, damaged = next(run.glob("*/*.safetensors")), tmp_path / "a.safetensors"
-    state = {name: tensor for name, tensor in load_file(whole).items() if name != BIAS}
-    write_checkpoint(damaged, read_description(whole), state | replacement)
-    with pytest.raises(CorralError, match=rf"a.safetensors lacks the tensor {BIAS} of shape \[8\]"):
-        load_policy(damaged)
+    whole, damaged = read_checkpoint(next(run.glob("*/*.safetensors"))), tmp_path / "a.safetensors"
+    state = {name: tensor for name, tensor in whole.tensors.items() if name != BIAS}
+    state |= {name: tensor.numpy() for name, tensor in replacement.items()}
+    write_checkpoint(whole._replace(path=damaged, tensors=state))
+    with pytest.raises(CorralError, match=rf"lacks the tensor {BIAS} of shape \[8\]"):
+        export.callback(damaged, None)
 
 
 def test_export_says_when_a_folder_is_no_run(run):

@@ -37,10 +37,12 @@ def test_every_flag_of_mlagents_learn_sets_its_key(parse):
         --debug --torch --tensorflow --listen [::1]:7 --num-workers 2 --policy-lag 0"""
     job = parse(*line.split())
     settings = job.settings.model_dump(mode="json")
-    assert list(settings["env_settings"].values()) == ["G", [], 6000, 2, 3, 4, 5, -1, 7, 8, "hwc"]
+    env = ["G", [], 6000, 2, 3, 4, 5, -1, 7, 8, None, "hwc"]
+    assert list(settings["env_settings"].values()) == env
     assert list(settings["engine_settings"].values()) == [9, 10, 1, 2.5, 30, 0, True, True]
-    assert list(settings["checkpoint_settings"].values()) == ["007", "r", False, True, "old", True]
-    assert settings["torch_settings"] == {"device": "cpu"}
+    checkpoints = ["007", "r", False, True, "old", True, 300]
+    assert list(settings["checkpoint_settings"].values()) == checkpoints
+    assert list(settings["torch_settings"].values()) == ["cpu", False, False, False]
     assert job.settings.for_behavior("Any").network_settings.deterministic
     assert (job.access.listen, job.crew.num_workers, job.lockstep) == (("[::1]", 7), 2, True)
 

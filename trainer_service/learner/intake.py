@@ -73,7 +73,7 @@ class Intake:
     @property
     def is_holding(self) -> bool:
         """Whether the workers must wait for the running update."""
-        return self._is_updating and (self._lockstep or self._is_busy())
+        return self._is_updating and self._is_busy()
 
     @property
     def wants_draft(self) -> bool:

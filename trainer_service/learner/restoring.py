@@ -94,7 +94,11 @@ def rebuild_policy(
         policy = Policy(spec, network)
     state = policy.state_dict(prefix="policy.")
     if lacking := state.keys() - _fitting(state, saved):
-        raise CorralError(f"The checkpoint of {spec.name!r} lacks the tensor {min(lacking)}.")
+        name = min(lacking)
+        raise CorralError(
+            f"The checkpoint of {spec.name!r} lacks the tensor {name} of shape "
+            f"{list(state[name].shape)}. It was written by another version of corral."
+        )
     copy_into(state, saved)
     return policy
 

@@ -84,7 +84,9 @@ def test_each_agent_keeps_its_own_memory_across_fragments_updates_and_episodes(s
 def test_a_steps_loss_reaches_back_through_its_sequence_and_no_further():
     ppo, buffer = recurrent_ppo(), RolloutBuffer(1, time_horizon=99)
     buffer.take(0, make_fragment([DECISION] * 8 + [TERMINATED], SPEC, SIZE))
-    steps, _, sequences, (memory, _), _ = next(iter(ppo.prepare(buffer.draw(), 0.0).minibatches))
+    tables, hand = minibatch = next(iter(ppo.prepare(buffer.draw(), 0.0).minibatches))
+    steps, sequences = steps_of(minibatch), hand.sequences
+    memory = tables["memory_before_0"][hand.first_steps]
     seen = steps.observations[0].requires_grad_()
     features = ppo.policy.trunk.unroll([seen], memory, sequences)
     features[steps.decision == 6].sum().backward()

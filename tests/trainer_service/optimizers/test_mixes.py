@@ -18,6 +18,11 @@ from tests.support.data import (
 )
 from tests.support.processes import ROOT
 
+# torch has a meta kernel only for Adam with a constant rate.
+_KERNELS = torch.library.Library("aten", "IMPL")
+if not torch.ops.aten._fused_adam_.tensor_lr.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta):
+    _KERNELS.impl("_fused_adam_.tensor_lr", lambda *_, **__: None, "Meta")
+
 
 def everything(
     actions,

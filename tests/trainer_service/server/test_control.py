@@ -134,7 +134,7 @@ def test_a_slow_learner_is_named_as_the_limit_and_still_yields_to_a_checkpoint(
     tmp_path, monkeypatch
 ):
     prepare = PPO.prepare
-    monkeypatch.setattr(PPO, "prepare", lambda *all: time.sleep(0.5) or prepare(*all))
+    monkeypatch.setattr(PPO, "prepare", lambda *all: time.sleep(3) or prepare(*all))
     with running(run_settings(tmp_path, behavior=ENDLESS)) as run:
         run.wait_for(lambda: run.learner.stats().time.workers.waiting > 0.7)
         assert run.learner.stats().time.limit == "updating"
