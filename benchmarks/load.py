@@ -98,7 +98,7 @@ class _Crowd:
             window.note_message(_AGENTS)
             async for data in call:
                 self._obey(data, window)
-                steps = -(-window.fragment_steps // _AGENTS) * _AGENTS
+                steps = -(-window.fragment_steps(unsent_s=0.0) // _AGENTS) * _AGENTS
                 while window.granted_steps and not window.is_full(0):
                     window.note_sent(steps)
                     await call.write(message := self._message(steps))

@@ -66,11 +66,14 @@ class Behavior:
         """Whether the learner wants its steps."""
         return self._assignment.training
 
-    @property
-    def is_worth_sending(self) -> bool:
-        """Whether the recorder holds a whole fragment."""
-        has_steps = self.is_training and self.recorder.decisions >= self.window.fragment_steps
-        return has_steps or self.recorder.nbytes >= _MAX_FRAGMENT_BYTES
+    def is_worth_sending(self, unsent_s: float) -> bool:
+        """Say whether the recorder holds a whole fragment.
+
+        Args:
+            unsent_s: How long ago the last one was sent.
+        """
+        has_steps = self.recorder.decisions >= self.window.fragment_steps(unsent_s)
+        return (has_steps and self.is_training) or self.recorder.nbytes >= _MAX_FRAGMENT_BYTES
 
     def assign(self, assignment: Assignment) -> None:
         """Do as the learner says.

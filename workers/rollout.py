@@ -237,8 +237,9 @@ class Rollout:
     def _should_flush(self) -> bool:
         if self._lockstep:
             return self._ticks_since_flush >= LOCKSTEP_TICKS
+        unsent_s = time.monotonic() - self._flushed_s
         return (
-            any(behavior.is_worth_sending for behavior in self._behaviors.values())
+            any(behavior.is_worth_sending(unsent_s) for behavior in self._behaviors.values())
             or self._must_wait()
-            or time.monotonic() - self._flushed_s >= _FLUSH_EVERY_S
+            or unsent_s >= _FLUSH_EVERY_S
         )

@@ -2,7 +2,9 @@
 
 from collections import deque
 
-_FRAGMENTS_PER_WINDOW = 4  # so that some acknowledgements are always on their way
+# A quarter at a time keeps acknowledgements on their way over a slow link. But a message costs both
+# ends about a millisecond, so a worker that would send them faster than this sends halves.
+_LEAST_GAP_S = 0.01
 
 
 class Window:
@@ -25,10 +27,13 @@ class Window:
         """Its size: what the learner grants, but at least one message from each player."""
         return max(self.granted_steps, self._players * self._largest_message)
 
-    @property
-    def fragment_steps(self) -> int:
-        """How many steps are worth sending."""
-        return -(-self.steps // _FRAGMENTS_PER_WINDOW)
+    def fragment_steps(self, unsent_s: float) -> int:
+        """Say how many steps are worth sending.
+
+        Args:
+            unsent_s: How long ago the last ones were sent.
+        """
+        return -(-self.steps // (4 if unsent_s >= _LEAST_GAP_S else 2))
 
     @property
     def is_settled(self) -> bool:
