@@ -21,9 +21,9 @@ _Curves = Mapping[str, Sequence[Curve]]
 
 _SCENE, _CARTPOLE_TARGET = "ball", 475.0
 _CARTPOLE = "gym:benchmarks.cartpole:Witnessed/CartPole-v1"
-_PLAYERS, _FRAME_MS = (1, 2, 4, 8), 20
+_PLAYERS, _FRAME_MS = (1, 4, 8), 20
 _IDLE = "doing nothing"
-_RATE_S, _LEARNING_S = 10.0, 300.0
+_RATE_S, _LEARNING_S = 6.0, 300.0
 
 
 def _module(name: str, *arguments: str | Path) -> list[str | Path]:

@@ -7,6 +7,7 @@ joins the fragments, draws each buffer, and publishes weights after it.
 """
 
 import asyncio
+import logging
 import multiprocessing
 import tempfile
 import time
@@ -60,6 +61,7 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
 
     ALGORITHMS["ppo"] = ALGORITHMS["ppo"]._replace(optimizer=Idle)
     torch.set_num_threads(1)
+    logging.disable(logging.WARNING)  # The same fragments are sent for ever, and so look stale.
     never = 10**12
     behavior = {"max_steps": never, "checkpoint_interval": never, "summary_freq": 10**6}
     with tempfile.TemporaryDirectory() as results, listening(Address(LOOPBACK, 0)) as (server, at):

@@ -69,8 +69,7 @@ def new_server(
 
     Args:
         threads: How many calls it can serve at once. Threads start only when they are needed.
-        keepalive: Ping clients, and drop those that stay silent. Unity's Editor may be paused in a
-            debugger for any time, so it is never pinged.
+        keepalive: Ping clients, and drop those that stay silent.
         interceptors: Each sees every call first.
     """
     # With gRPC's default, two runs would share a port in silence.
