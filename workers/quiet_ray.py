@@ -36,6 +36,8 @@ def environment(folder: Path) -> dict[str, str]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         # Ray is told of no GPUs, and would hide them from the players and from --worker-device.
         "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
+        # Ray would put its actors, and so the players, last in line for the cores.
+        "RAY_worker_niceness": "0",
         # Under `uv run`, Ray would pack up the working folder and install it anew for each actor.
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     }

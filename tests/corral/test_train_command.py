@@ -51,7 +51,8 @@ def test_ray_actors_learn_a_scene_over_unitys_protocol_and_ctrl_c_saves(commands
     assert stats["behaviors"]["Ball"]["mean_reward"] > 50
     assert re.search(r"ledger +[\d,]+ decisions: .* 0 discarded", commands.run("stats", address)[1])
     processes = commands.leftovers()
-    assert sum("RolloutActor" in " ".join(p.cmdline()) for p in processes) == 2
+    actors = [p for p in processes if "RolloutActor" in " ".join(p.cmdline())]
+    assert [actor.nice() for actor in actors] == [psutil.Process().nice()] * 2
     ports = [c.laddr.port for p in processes for c in p.net_connections() if c.status == "LISTEN"]
 
     os.killpg(started.process.pid, signal.SIGINT)

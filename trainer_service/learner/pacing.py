@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 _FILL_MARGIN = 1.25  # Starting late would idle the learner, and starting early costs little.
 _DRAFTS_PER_CYCLE = 4
-_LEAST_DRAFT_GAP_S = 0.05  # A worker takes some milliseconds to load weights.
+_LEAST_DRAFT_GAP_S = 0.1  # A worker takes about 10 ms to load weights.
 
 
 class Pacer:
