@@ -29,7 +29,7 @@ from trainer_service.optimizers.registry import build_optimizer
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
 
 AGENTS = 16
-COMPARED_MINIBATCHES = 5  # from each end of an update: rounding differences grow with every step
+COMPARED_MINIBATCHES = 2  # from each end of an update: rounding differences grow with every step
 TOLERANCE = 1e-3
 
 
@@ -85,22 +85,26 @@ CASES = {
 }
 
 
-def _build(case: Case, device: torch.device, captures: bool) -> tuple[Optimizer[Any], Trajectories]:
+def _describe(case: Case) -> tuple[BehaviorSpec, BehaviorSettings]:
     sizes = {"batch_size": case.batch_size, "buffer_size": case.buffer_size}
     network = {"normalize": True, **case.network}
     settings = BehaviorSettings.model_validate(
         {"network_settings": network, "hyperparameters": sizes, **case.sections}
     )
-    spec = BehaviorSpec("Benchmark", case.sensors, case.actions)
-    experience = _random_experience(spec, settings, seed=0)
-    shop = Workshop(
-        spec, device, 0, lambda _path: _random_experience(spec, settings, seed=1), captures
-    )
+    return BehaviorSpec("Benchmark", case.sensors, case.actions), settings
+
+
+def _build(case: Case, device: torch.device, captures: bool) -> tuple[Optimizer[Any], Trajectories]:
+    spec, settings = _describe(case)
+    experience = _random_experience(case, seed=0)
+    shop = Workshop(spec, device, 0, lambda _path: _random_experience(case, seed=1), captures)
     return build_optimizer(settings, shop), experience
 
 
-def _random_experience(spec: BehaviorSpec, settings: BehaviorSettings, seed: int) -> Trajectories:
-    rng, steps = np.random.default_rng(seed), settings.hyperparameters.buffer_size
+def _random_experience(case: Case, seed: int, share: float = 1.0) -> Trajectories:
+    """Every episode has the same length, which with memory is the best case for capturing."""
+    spec, settings = _describe(case)
+    rng, steps = np.random.default_rng(seed), int(share * case.buffer_size)
     rows = Fragment.zeros(steps + AGENTS, spec, settings.network_settings.memory_size)
     for column in (*rows.observations, rows.continuous, rows.reward):
         is_image = column.dtype == np.uint8
@@ -128,11 +132,16 @@ def _host_may_not_wait(device: torch.device, *, is_watched: bool) -> Iterator[No
 
 
 def _update(
-    optimizer: Optimizer[Any], experience: Trajectories, device: torch.device, *, is_whole: bool
+    optimizer: Optimizer[Any],
+    experience: Trajectories,
+    device: torch.device,
+    *,
+    is_whole: bool,
+    progress: float = 0.0,
 ) -> torch.Tensor:
     """Run an update, and return each minibatch's statistics once the device has finished."""
     with _host_may_not_wait(device, is_watched=is_whole):  # The first call checks its capture.
-        minibatches = list(optimizer.prepare(experience, progress=0.0).minibatches)
+        minibatches = list(optimizer.prepare(experience, progress=progress).minibatches)
         if not is_whole:  # The last ones are cloning's, if there is any.
             minibatches = minibatches[:COMPARED_MINIBATCHES] + minibatches[-COMPARED_MINIBATCHES:]
         statistics = [value for each in minibatches for value in optimizer.update(each).values()]
@@ -143,6 +152,12 @@ def _measure(case: Case, device: torch.device, *, captures: bool) -> tuple[torch
     """Return a few minibatches' statistics, and the seconds that a whole update then takes."""
     optimizer, experience = _build(case, device, captures)
     statistics = _update(optimizer, experience, device, is_whole=False)  # also the warm-up
+    # A recording must also take a shorter buffer, a much longer one, and new schedules.
+    for share in (0.75, 1.5):
+        other = _random_experience(case, seed=2, share=share)
+        statistics = torch.cat(
+            [statistics, _update(optimizer, other, device, is_whole=False, progress=share / 2)]
+        )
     began_s = time.perf_counter()
     _update(optimizer, experience, device, is_whole=True)
     return statistics, time.perf_counter() - began_s

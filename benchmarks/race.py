@@ -72,6 +72,8 @@ def race(
         folder, log = Path(scratch), Path(scratch, "trainer.log")
         flags = ["--env", env if isinstance(env, str) else _make_build(folder, env)]
         environ = {**os.environ, CURVES_VARIABLE: scratch, "PYTHONPATH": str(_ROOT)}
+        # A shell's background job ignores Ctrl-C, and would hand that on to the trainer.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         launched_s = time.time()
         with log.open("wb") as output:
             trainer = subprocess.Popen(

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 RECORDERS: Mapping[str, Recorder] = {"cpu": TracedGraph, "cuda": CudaGraph}
 """By the type of device."""
 
-_MAX_SHAPES = 16
+_MOST_SHAPES, _MOST_CUDA_SHAPES = 16, 2  # Each CUDA graph has a copy of the tables.
 _TOLERANCE = 1e-2  # of a step's change, since a GPU adds up in no fixed order
 
 
@@ -33,6 +33,7 @@ class Capture:
             name: The behaviour's, for a warning.
         """
         self._recorder, self._state, self._name = recorder, state, name
+        self._most_shapes = _MOST_CUDA_SHAPES if recorder is CudaGraph else _MOST_SHAPES
         self._replays: dict[Hashable, Replay] = {}
 
     def run(self, step: Step, shape: Hashable | None, tables: Tensors, hand: Tensors) -> Tensors:
@@ -48,7 +49,7 @@ class Capture:
         if shape in self._replays and not self._replays[shape].fits(tables):
             del self._replays[shape]
         is_new = shape is not None and shape not in self._replays
-        if is_new and self._recorder is not None and len(self._replays) < _MAX_SHAPES:
+        if is_new and self._recorder is not None and len(self._replays) < self._most_shapes:
             self._record(self._recorder, step, shape, tables, hand)
         return self._replays.get(shape, step)(tables, hand)
 
@@ -64,12 +65,14 @@ class Capture:
                     tensor.copy_(original)
 
         def try_out(candidate: Step) -> list[Tensor]:
-            statistics = candidate(tables, hand).values()
+            statistics = torch.stack(list(candidate(tables, hand).values()))
             changes = [now.detach() - then for now, then in zip(state, before, strict=True)]
             undo()
-            return [*statistics, *changes]
+            return [statistics, *changes]
 
         expected = try_out(step)
+        if not all(result.isfinite().all() for result in expected):
+            return  # Nothing could be checked against it. This update will be rolled back.
         try:
             replay = recorder(step, tables, hand, undo)
             _compare(try_out(replay), expected)
@@ -87,8 +90,9 @@ def _compare(found: list[Tensor], expected: list[Tensor]) -> None:
     pairs = [(a.double(), b.double()) for a, b in zip(found, expected, strict=True)]
     sizes = torch.stack([torch.stack([(a - b).norm(), a.norm(), b.norm()]) for a, b in pairs]).cpu()
     difference, found_size, expected_size = sizes.T
-    # Adam makes a whole step of a gradient that is only rounding error, so a few may differ. A
-    # minibatch that is not finite passes, to be rolled back like any other.
+    # Adam makes a whole step of a gradient that is only rounding error, so a few tensors may
+    # differ. The statistics, which come first, may not.
     differs = difference > _TOLERANCE * expected_size
-    if differs.float().mean() > 0.1 or ((found_size == 0) & (expected_size > 1e-6)).any():
+    is_broken = ~found_size.isfinite() | ((found_size == 0) & (expected_size > 1e-6))
+    if differs[0] or differs.float().mean() > 0.1 or is_broken.any():
         raise ValueError("its results differ from those of the eager step")

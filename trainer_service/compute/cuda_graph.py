@@ -1,5 +1,6 @@
 """A step on a GPU as one CUDA graph, which launches all of its kernels at once."""
 
+import threading
 from collections.abc import Callable
 
 import torch
@@ -10,6 +11,7 @@ from trainer_service.compute.step import Replay, Step, Tensors
 
 _HEADROOM = 1.25  # An update takes all that is ready, so its tables' lengths vary.
 _WARM_UP_STEPS = 3
+_one_at_a_time = threading.Lock()  # torch allows a process one capture at a time.
 
 
 def record(run: Callable[[], Tensor], undo: Callable[[], None]) -> Callable[[], Tensor]:
@@ -22,19 +24,22 @@ def record(run: Callable[[], Tensor], undo: Callable[[], None]) -> Callable[[], 
     Returns:
         What launches them again. Its result is overwritten by the next call.
     """
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(_WARM_UP_STEPS):
-            run()
-        undo()
-    torch.cuda.current_stream().wait_stream(stream)
-    # Other behaviours go on training in their own threads.
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-        result = run()
+    own, stream, graph = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(own)
+    try:
+        with _one_at_a_time, torch.cuda.stream(stream):
+            for _ in range(_WARM_UP_STEPS):
+                run()
+            undo()
+            # Other behaviours go on training in their own threads.
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                result = run()
+    finally:
+        own.wait_stream(stream)
 
     def replay() -> Tensor:
-        graph.replay()
+        with torch.cuda.device_of(result):
+            graph.replay()
         return result
 
     return replay
@@ -59,7 +64,10 @@ class CudaGraph(Replay):
         self._tables = {name: _with_headroom(table) for name, table in tables.items()}
         self._loaded: Tensors | None = None
         self._load(tables)
-        self._replay = record(self._run, undo)
+        with torch.cuda.device_of(
+            next(iter(hand.values()))
+        ):  # A stream belongs to the current GPU.
+            self._replay = record(self._run, undo)
 
     @override
     def fits(self, tables: Tensors) -> bool:

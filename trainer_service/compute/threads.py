@@ -1,5 +1,6 @@
 """Lending the learner the cores that its workers are not using."""
 
+import os
 import time
 
 import psutil
@@ -38,5 +39,8 @@ class SpareThreads:
 
 
 def _look() -> tuple[float, float]:
-    """Return the time, and the seconds that all cores have spent idle or on this process."""
-    return time.monotonic(), psutil.cpu_times().idle + time.process_time()
+    """Return the time, and the seconds that our cores have spent idle or on this process."""
+    cores = psutil.cpu_times(percpu=True)
+    ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
+    idle_s = sum(core.idle for number, core in enumerate(cores) if number in ours)
+    return time.monotonic(), idle_s + time.process_time()

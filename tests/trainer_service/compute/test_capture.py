@@ -84,14 +84,19 @@ def test_a_cuda_graph_learns_the_same(case, caplog):
     assert caplog.text == ""
 
 
-@pytest.mark.parametrize("fault", ["raises", "does not learn"])
+@pytest.mark.parametrize("fault", ["raises", "does not learn", "learns NaN"])
 def test_a_faulty_recording_is_noticed_and_leaves_no_trace(monkeypatch, caplog, fault):
     def spoil(module):
         if fault == "raises":
             raise RuntimeError("no such operator")
         for node in list(module.graph.nodes):
             if node.target is torch.ops.aten._fused_adam_.tensor_lr:
-                module.graph.erase_node(node)
+                if fault == "does not learn":
+                    module.graph.erase_node(node)
+                    continue
+                with module.graph.inserting_before(node):
+                    rate = module.graph.call_function(torch.div, (node.kwargs["lr"], 0.0))
+                node.update_kwarg("lr", rate)
         return prepare(module)
 
     prepare = traced_graph._for_torchscript

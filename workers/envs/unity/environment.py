@@ -168,12 +168,13 @@ class UnityEnvironment(Environment):
 
     def _vet(self, call: Call) -> None:
         """Turn away, without troubling the player, what cannot have come from it."""
-        request, is_stranger = call.request, self._peer not in (None, call.peer)
+        request, known = call.request, self._peer
+        is_stranger = known is not None and known is not call.peer and not known.is_closed
         if request.header.status not in (CARRY_ON, CLOSING):
             raise ProtocolError("This is not a message of Unity ML-Agents.")
         if is_stranger and self._process is not None:
             raise ProtocolError("This port belongs to another player.")
-        # An Editor may be opened again, and its connection may be renewed during a long pause.
+        # An Editor may be opened again, and any player's connection may be renewed.
         is_expected = self._owes_a_call or self.is_quiet
         if call.peer != self._peer and not (_is_handshake(request) or is_expected):
             raise ProtocolError("A player must first introduce itself.")
