@@ -31,6 +31,7 @@ _SETTING, _NUMBER = struct.Struct(">HI"), struct.Struct(">I")
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 8
 _END_STREAM = _ACK = 0x1
 _END_HEADERS, _PADDED = 0x4, 0x8
+_LOW_31_BITS = 0x7FFF_FFFF  # The first bit of a stream's number or an increment is reserved.
 _MAX_STREAMS_KEY, _WINDOW_KEY, _MAX_FRAME_KEY = 3, 4, 5
 
 _FIRST_WINDOW, _WIDEST_WINDOW = 65_535, 2**31 - 1
@@ -156,7 +157,7 @@ class Http2Connection:
                 return
             payload = data[_FRAME.size : end]
             del data[:end]
-            yield length_and_kind & 0xFF, flags, stream & _WIDEST_WINDOW, payload
+            yield length_and_kind & 0xFF, flags, stream & _LOW_31_BITS, payload
 
     def _open(self, flags: int, stream: int) -> None:
         if stream <= self._newest_stream:
@@ -196,7 +197,7 @@ class Http2Connection:
         elif kind == _RST_STREAM:
             self._streams.pop(stream, None)
         elif kind == _WINDOW_UPDATE:
-            more = _NUMBER.unpack(payload)[0] & _WIDEST_WINDOW
+            more = _NUMBER.unpack(payload)[0] & _LOW_31_BITS
             if stream == 0:
                 self._window += more
             elif stream in self._streams:
