@@ -1,4 +1,4 @@
-"""Runs the same PPO updates on the CPU and on a GPU, eager and captured, and compares them.
+"""Runs the same updates on the CPU and on a GPU, eager and captured, and compares them.
 
     .venv/bin/python benchmarks/gpu.py
 
@@ -25,10 +25,9 @@ from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.learner.device import choose_device
 from trainer_service.optimizers.optimizer import Optimizer
-from trainer_service.optimizers.registry import build_optimizer
-from trainer_service.optimizers.rollout_buffer import RolloutBuffer
+from trainer_service.optimizers.registry import ALGORITHMS, build_optimizer
 
-AGENTS = 16
+AGENTS, GROUP_SIZE = 16, 4
 COMPARED_MINIBATCHES = 2  # from each end of an update: rounding differences grow with every step
 TOLERANCE = 1e-3
 
@@ -52,6 +51,7 @@ def _signals(**signals: dict[str, Any]) -> dict[str, Any]:
     return {"reward_signals": {"extrinsic": {}, **signals}}
 
 
+_SAC = {"trainer_type": "sac", "hyperparameters": {"steps_per_update": 10}}
 _DEMO = {"demo_path": "random"}
 _CAMERA, _STEERING, _HYBRID = (_sensor(3, 84, 84),), ActionSpec(0, (5,)), ActionSpec(3, (3, 2))
 _PYRAMIDS = (_sensor(172),), _STEERING, 128, 2048, {"hidden_units": 512}
@@ -73,6 +73,15 @@ CASES = {
     "RND": Case(*_PYRAMIDS, _signals(rnd={})),
     "GAIL": Case(*_PYRAMIDS, _signals(gail=_DEMO | {"use_actions": True, "use_vail": True})),
     "Cloning": Case(*_PYRAMIDS, {"behavioral_cloning": _DEMO}),
+    "POCA": Case(
+        (_sensor(336),),
+        ActionSpec(0, (3, 3, 3)),
+        1024,
+        4096,
+        {"hidden_units": 256},
+        {"trainer_type": "poca"},
+    ),
+    "SAC": Case((_sensor(8),), _HYBRID, 64, 2048, {"hidden_units": 64}, _SAC),
     "Everything": Case(
         (_sensor(3, 20, 20), _sensor(4, 5), _sensor(6), _sensor(2, is_goal=True)),
         _HYBRID,
@@ -87,9 +96,10 @@ CASES = {
 
 def _describe(case: Case) -> tuple[BehaviorSpec, BehaviorSettings]:
     sizes = {"batch_size": case.batch_size, "buffer_size": case.buffer_size}
+    sizes |= case.sections.get("hyperparameters", {})
     network = {"normalize": True, **case.network}
     settings = BehaviorSettings.model_validate(
-        {"network_settings": network, "hyperparameters": sizes, **case.sections}
+        {**case.sections, "network_settings": network, "hyperparameters": sizes}
     )
     return BehaviorSpec("Benchmark", case.sensors, case.actions), settings
 
@@ -113,9 +123,12 @@ def _random_experience(case: Case, seed: int, share: float = 1.0) -> Trajectorie
         )
     rows.discrete[:] = rng.integers(2, size=rows.discrete.shape)
     rows.log_probs[:], rows.action_mask[:] = -1.0, True
-    rows.agent[:] = np.arange(len(rows)) % AGENTS
+    rows.tick[:], rows.agent[:] = np.divmod(np.arange(len(rows)), AGENTS)
+    rows.group[:] = 1 + rows.agent // GROUP_SIZE
     rows.kind[-AGENTS:] = RowKind.TRUNCATED
-    buffer = RolloutBuffer(steps, time_horizon=1000)
+    shop = Workshop(spec, torch.device("cpu"), seed, lambda _path: _random_experience(case, seed))
+    whole = settings.model_copy(update={"time_horizon": 1000})
+    buffer = ALGORITHMS[settings.trainer_type].experience(whole, shop)
     buffer.take(0, rows)
     return buffer.draw()
 
@@ -164,7 +177,7 @@ def _measure(case: Case, device: torch.device, *, captures: bool) -> tuple[torch
 
 
 def _main() -> int:
-    parser = argparse.ArgumentParser(description="Compare PPO updates on the CPU and on a GPU.")
+    parser = argparse.ArgumentParser(description="Compare updates on the CPU and on a GPU.")
     parser.add_argument("--device", default="cuda", help="what to compare with the CPU")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--tf32", action="store_true", help="time with it, and do not compare")

@@ -23,7 +23,7 @@ def learning(
         label: For that axis.
         path: A PNG file.
     """
-    figure = Figure(figsize=(4.5 * len(tasks), 3.2), layout="constrained")
+    figure = Figure(figsize=(4.5 * len(tasks), 3.5), layout="constrained")
     for index, (task, curves) in enumerate(tasks.items()):
         plot = figure.add_subplot(1, len(tasks), index + 1, title=task, xlabel=label)
         for name, runs in curves.items():
@@ -32,7 +32,7 @@ def learning(
                 plot.plot(getattr(run, axis), run.reward, color=colour, label=legend, linewidth=1.2)
         plot.set(ylabel="Mean of the last 100 episodes", xlim=(0, None))
         plot.ticklabel_format(axis="x", scilimits=(-3, 4))
-        plot.legend(loc="lower right", frameon=False)
+        plot.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, frameon=False)
     figure.savefig(path, dpi=100)
 
 

@@ -1,7 +1,7 @@
 """A distributed reinforcement-learning trainer for Unity ML-Agents environments.
 
-What is listed here is the whole Python interface. The submodules, and the packages
-`trainer_service` and `workers`, may change in any release.
+What is listed here and in `corral.plugins` is the whole Python interface. The other submodules, and
+the packages `trainer_service` and `workers`, may change in any release.
 """
 
 from importlib import import_module

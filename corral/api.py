@@ -1,5 +1,6 @@
 """Running a job from Python."""
 
+import json
 import os
 import signal
 from collections.abc import Iterator, Mapping
@@ -25,11 +26,13 @@ class Result:
     Attributes:
         folder: The run's results.
         models: The ONNX file of each behaviour.
+        best_models: That of its best policy, once it has played 100 episodes.
         stats: The run as it ended.
     """
 
     folder: Path
     models: dict[str, Path]
+    best_models: dict[str, Path]
     stats: RunStats
 
 
@@ -41,7 +44,8 @@ def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
     Args:
         config: An ML-Agents YAML file.
         **flags: The command's, with underscores: `env="Game"`, `num_envs=4`, `force=True`,
-            `env_args=["--level", "2"]`. None and False leave a flag out.
+            `env_args=["--level", "2"]`, `set={"behaviors.Ball.max_steps": 1e6}`. None and False
+            leave a flag out.
 
     Raises:
         CorralError: The run could not start or go on. What had been learned is saved.
@@ -57,15 +61,26 @@ def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
         signal.raise_signal(stop.received)
     options = job.settings.checkpoint_settings
     folder = RunFolder(options.results_dir.absolute(), options.run_id)
-    models = {name: folder.model(name) for name in stats.behaviors if folder.model(name).exists()}
-    return Result(folder=folder.path, models=models, stats=stats)
+    models, best_models = (
+        {name: path for name in stats.behaviors if (path := folder.model(name, best=best)).exists()}
+        for best in (False, True)
+    )
+    return Result(folder=folder.path, models=models, best_models=best_models, stats=stats)
 
 
 def _words(flags: Mapping[str, Any]) -> Iterator[str]:
     """Spell the flags as a command line, so that both are checked by one definition."""
     for name, value in flags.items():
-        if name != "env_args" and value is not None and value is not False:
+        if name not in ("env_args", "set") and value is not None and value is not False:
             yield f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+    if not isinstance(assignments := flags.get("set") or {}, Mapping):
+        raise CorralError("set is a dict from dotted keys to values.")
+    for key, value in assignments.items():
+        # NumPy's numbers, which sweeps are fond of, have `item`.
+        text = json.dumps(
+            value, ensure_ascii=False, default=lambda v: getattr(v, "item", v.__str__)()
+        )
+        yield f"--set={key}={text}"
     if isinstance(arguments := flags.get("env_args"), str):
         raise CorralError("env_args is a list of words, not one string.")
     if arguments is not None:

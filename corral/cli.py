@@ -6,10 +6,12 @@ import click
 from typing_extensions import override
 
 from corral.commands.check import check
+from corral.commands.evaluate import evaluate
 from corral.commands.export import export
 from corral.commands.inspect import inspect
 from corral.commands.play import play
 from corral.commands.pull import pull
+from corral.commands.push import push
 from corral.commands.stats import stats, workers
 from corral.commands.steer import checkpoint, pause, resume, set_parameter, stop
 from corral.commands.submit import submit
@@ -44,7 +46,7 @@ class _Commands(click.Group):
     commands=[
         *(train, submit, learner, worker),
         *(watch, stats, workers, pause, resume, checkpoint, stop, set_parameter, pull),
-        *(check, inspect, export, play),
+        *(check, inspect, export, evaluate, push, play),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from trainer_service.config.behavior import BehaviorSettings, Keys
 from trainer_service.config.loading import Configuration
-from trainer_service.core.errors import CorralError, NotSupportedError
+from trainer_service.core.errors import CorralError
 from trainer_service.demos.library import read_recordings
 
 log = logging.getLogger(__name__)
@@ -23,12 +23,8 @@ def find_obstacles(configuration: Configuration) -> list[list[str]]:
     }
     if not sections and settings.default_settings is not None:
         sections["default_settings",] = settings.default_settings
-    resumes = settings.checkpoint_settings.resume
     return [
-        [
-            f"{configuration.origin(*section, *keys)}: {error}"
-            for keys, error in _obstacles(own, resumes=resumes)
-        ]
+        [f"{configuration.origin(*section, *keys)}: {error}" for keys, error in _obstacles(own)]
         for section, own in sections.items()
     ]
 
@@ -50,12 +46,7 @@ def refuse_if_nothing_can_train(configuration: Configuration) -> None:
         log.warning("%s The run will stop if that behavior appears.", message)
 
 
-def _obstacles(behavior: BehaviorSettings, *, resumes: bool) -> Iterator[tuple[Keys, CorralError]]:
-    for keys, feature in behavior.unsupported.items():
-        yield keys, NotSupportedError(feature)
-    # A resumed run prefers its own checkpoint.
-    if not resumes and behavior.init_path and behavior.init_path.suffix == ".pt":
-        yield ("init_path",), NotSupportedError("Loading an ML-Agents checkpoint")
+def _obstacles(behavior: BehaviorSettings) -> Iterator[tuple[Keys, CorralError]]:
     for keys, path in behavior.demo_paths.items():
         try:
             read_recordings(path)

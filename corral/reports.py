@@ -100,8 +100,10 @@ def _describe_shares(time: WorkerTime) -> str:
 
 
 def _rows(behavior: BehaviorStats) -> dict[str, str]:
+    of_teams = {"mean group reward": behavior.mean_group_reward, "ELO": behavior.elo}
     figures = {
         "mean reward": behavior.mean_reward,
+        **{key: value for key, value in of_teams.items() if value is not None},
         "episode length": behavior.episode_length,
         **{
             tag.removeprefix("Losses/").lower(): loss

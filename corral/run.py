@@ -13,14 +13,16 @@ from corral.job import Crew, Job
 from corral.signals import StopRequest
 from corral.sizing import Sizes, choose_sizes, size_lone_learner, usable_cores
 from trainer_service.config.run import RunSettings
+from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import RunStats, as_ended
-from trainer_service.learner.run_folder import RunFolder, write_atomically
+from trainer_service.learner.run_folder import RunFolder
 from trainer_service.stats.writer import StatsWriter
 from trainer_service.transport.address import LOOPBACK
 from trainer_service.transport.endpoints import Remote
 from workers import quiet_ray
-from workers.envs.registry import kind_of
+from workers.envs.registry import is_unity, kind_of
 from workers.plan import PlayerPlan, PoolPlan, WorkerPlan
 from workers.pool import Pool
 
@@ -64,6 +66,12 @@ def run_job(
         sizes = choose_sizes(sizes.cores, settings.env_settings.num_envs, crew.num_workers)
         kind_of(settings.env_settings.env_path).check(_plan_players(settings, crew, folder))
     _check_sources(settings, folder)
+    if settings.env_settings.side_channels and not (
+        crew and is_unity(settings.env_settings.env_path)
+    ):
+        log.warning("side_channels has no effect here: it is for the workers of Unity players.")
+    for name in settings.stats_writers:
+        plugins.STATS_WRITERS.load(name)
 
     with ExitStack() as stack:
         stack.enter_context(folder.claim(options))
@@ -83,6 +91,7 @@ def run_job(
                 is_published = True
             if stop.received is not None:
                 log.info("Received %s. Saving, then stopping.", stop.received.name)
+                learner.end("signal")
                 break
             _look_after(pool, learner, folder)
             show(learner.stats())

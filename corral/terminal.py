@@ -13,8 +13,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 from typing_extensions import override
 
+from trainer_service.core.conversation import Notice
 from trainer_service.core.run_stats import BehaviorStats, RunStats, Summary
-from trainer_service.stats.writer import CUMULATIVE_REWARD, StatsWriter
+from trainer_service.core.tags import CUMULATIVE_REWARD, ELO, GROUP_REWARD
+from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +63,15 @@ def show_logs(*, debug: bool = False, to_stderr: bool = False) -> None:
         logger.setLevel(logging.DEBUG if debug else logging.INFO)
 
 
+def show_notice(notice: Notice) -> None:
+    """Log what a worker in this process has to say.
+
+    Args:
+        notice: One line.
+    """
+    log.log(notice.level, "%s", notice.text)
+
+
 class Terminal(StatsWriter):
     """Logs each summary as ML-Agents does, and keeps a bar for each behaviour."""
 
@@ -92,9 +103,12 @@ class Terminal(StatsWriter):
         if rewards := samples.get(CUMULATIVE_REWARD):
             mean = summary.scalars[CUMULATIVE_REWARD]
             outcome = f"Mean Reward: {mean:.3f}. Std of Reward: {pstdev(rewards):.3f}."
+        if GROUP_REWARD in summary.scalars:
+            outcome += f" Mean Group Reward: {summary.scalars[GROUP_REWARD]:.3f}."
+        elo = f" ELO: {summary.scalars[ELO]:.3f}." if ELO in summary.scalars else ""
         log.info(
-            "%s. Step: %d. Time Elapsed: %.3f s. %s %s.",
-            *(summary.behavior, summary.step, summary.elapsed_s, outcome, self._state),
+            "%s. Step: %d. Time Elapsed: %.3f s. %s %s.%s",
+            *(summary.behavior, summary.step, summary.elapsed_s, outcome, self._state, elo),
         )
 
     @contextmanager
@@ -134,4 +148,8 @@ def describe_progress(behavior: BehaviorStats) -> str:
         figures.append(f"{timedelta(seconds=round(min(left_s, 1e9)))} left")
     if behavior.mean_reward is not None:
         figures.append(f"reward {behavior.mean_reward:.4g}")
+    if behavior.mean_group_reward is not None:
+        figures.append(f"group {behavior.mean_group_reward:.4g}")
+    if behavior.elo is not None:
+        figures.append(f"ELO {behavior.elo:.0f}")
     return "  ".join(figures)

@@ -1,15 +1,25 @@
 """One behaviour inside a worker: its policy, its recorder and its window."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from trainer_service.core.arrays import Floats
-from trainer_service.core.conversation import Assignment, Delivery, Notice, Weights
+from trainer_service.core.conversation import (
+    LATEST,
+    Assignment,
+    Brain,
+    Delivery,
+    Notice,
+    Opponents,
+    Weights,
+)
 from trainer_service.core.errors import CorralError
-from trainer_service.core.simulation import Actions, Brain, Entries
+from trainer_service.core.simulation import Actions, Entries
 from trainer_service.core.specs import BehaviorSpec
+from workers.casting import Casting
 from workers.inference import GraphInference, Inference, draw_noise
 from workers.memories import Memories
 from workers.plan import WorkerPlan
@@ -37,7 +47,12 @@ class Behavior:
     """
 
     def __init__(
-        self, spec: BehaviorSpec, plan: WorkerPlan, seed: int, notify: Callable[[Notice], None]
+        self,
+        spec: BehaviorSpec,
+        plan: WorkerPlan,
+        seed: int,
+        casting: Casting,
+        notify: Callable[[Notice], None],
     ) -> None:
         """Start without a policy, which only the learner can give.
 
@@ -45,6 +60,7 @@ class Behavior:
             spec: As the first player described it.
             plan: The worker's.
             seed: For sampling actions.
+            casting: The worker's.
             notify: Shows the user a line.
         """
         self.spec, self._device, self._notify = spec, plan.device, notify
@@ -53,13 +69,14 @@ class Behavior:
         self._memories = Memories(size=0)
         self._rng = np.random.default_rng(seed)
         self._assignment = Assignment(network_json="", acting_graph=None)
-        self._inference: Inference | None = None
-        self._version = 0
+        self._policies: dict[int, Inference] = {}  # by snapshot
+        self._unloaded: dict[int, bytes] = {}  # the weights of snapshots that have yet to act
+        self._casting, self._version = casting, 0
 
     @property
     def can_act(self) -> bool:
         """Whether its first weights have come."""
-        return self._inference is not None
+        return LATEST in self._policies
 
     @property
     def is_training(self) -> bool:
@@ -92,11 +109,22 @@ class Behavior:
         Args:
             weights: The learner's newest.
         """
-        if self._inference is None:
-            self._inference = self._start_inference(weights.safetensors)
+        if policy := self._policies.get(LATEST):
+            policy.load(weights.safetensors)
         else:
-            self._inference.load(weights.safetensors)
+            self._policies[LATEST] = self._start_inference(weights.safetensors)
         self._version = weights.version
+
+    def load_opponents(self, opponents: Opponents) -> None:
+        """Have just the snapshots that are in use. This may come before the assignment.
+
+        Args:
+            opponents: From the learner's newest lineup.
+        """
+        in_use = {LATEST, *opponents.by_player.values()}
+        self._policies = {n: policy for n, policy in self._policies.items() if n in in_use}
+        known = {**self._unloaded, **opponents.weights}
+        self._unloaded = {n: w for n, w in known.items() if n in in_use - self._policies.keys()}
 
     def check(self, entries: Entries) -> None:
         """Make sure that some agents are like the first.
@@ -116,62 +144,38 @@ class Behavior:
     def start_over(self) -> None:
         """Drop all that belonged to a stream that has ended. Episodes and memories go on."""
         self.recorder.drain(with_rows=False)
-        self.window, self._inference = Window(self._players), None
+        self.window, self._policies, self._unloaded = Window(self._players), {}, {}
 
-    def act(self, requests: Sequence[Request]) -> list[Actions]:
-        """Choose and record actions, in one batch.
+    def act(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Actions]]:
+        """Choose and record actions, in one batch for each snapshot that plays.
 
         Args:
             requests: From all the players that are ready.
-
-        Returns:
-            The actions for each request.
         """
-        assert self._inference is not None
-        requests = [Request(p, brain, self._screen(entries)) for p, brain, entries in requests]
-        by_sensor = zip(*(request.entries.observations for request in requests), strict=True)
-        masks = np.concatenate([r.entries.action_mask for r in requests], dtype=np.float32)
-        memory = self._recall(requests, len(masks))
-        chosen = self._inference.act(
-            {f"obs_{i}": np.concatenate(readings) for i, readings in enumerate(by_sensor)}
-            | {"action_mask": masks, "memory": memory}
-            | draw_noise(self._rng, self.spec.actions, len(masks))
-        )
-        absent = np.empty((len(masks), 0))
-        continuous, discrete = (chosen.pop(f"{kind}_for_unity", absent) for kind in Actions._fields)
-        next_memory, chosen["memory"] = chosen.pop("next_memory", None), memory
-
-        actions, end = [], 0
+        batches = defaultdict[int, list[Request]](list)
         for player, brain, entries in requests:
-            rows = slice(end, end := end + len(entries))
-            own = {name: column[rows] for name, column in chosen.items()}
-            if entries.kind.any():
-                invalid = np.flatnonzero(entries.kind)
-                at = rows.start + invalid
-                continuous[at] = 0.0
-                discrete[at] = first_choices(entries.action_mask[invalid], self.spec.actions)
-                if next_memory is not None:
-                    next_memory[at] = memory[at]
-            self.recorder.add_decisions(
-                player, brain.team, entries, {**own, "policy_version": self._version}
-            )
-            if next_memory is not None:
-                self._memories.keep(player.number, entries.agent, next_memory[rows])
-            self.window.note_message(len(entries))
-            actions.append(Actions(continuous[rows], discrete[rows]))
-        self.decisions += len(masks)
-        return actions
+            is_opponent = self._casting.is_opponent(brain)
+            snapshot = self._casting.cast(player, self.spec.name) if is_opponent else LATEST
+            batches[snapshot].append(Request(player, brain, self._screen(entries)))
+        for snapshot, batch in batches.items():
+            if snapshot in self._unloaded:
+                self._policies[snapshot] = self._start_inference(self._unloaded.pop(snapshot))
+            yield from zip(batch, self._act_with(self._policies[snapshot], batch), strict=True)
 
-    def end_episodes(self, player: Player, team: int, entries: Entries) -> None:
+    def end_episodes(self, player: Player, brain: Brain, entries: Entries) -> None:
         """Record the ends of episodes, and with them of memories.
 
         Args:
             player: Whose tick they are in.
-            team: The agents'.
+            brain: The agents'.
             entries: Their last observations and rewards.
         """
-        self.recorder.add_endings(player, team, self._screen(entries))
         self._memories.forget(player.number, entries.agent)
+        if self._casting.is_opponent(brain):
+            return
+        for verdict in self.recorder.add_endings(player, brain.team, self._screen(entries)):
+            if game := self._casting.game(player, brain.behavior, verdict):
+                self.recorder.games.append(game)
 
     def cut(self, player: Player) -> None:
         """Abandon all of a player's episodes.
@@ -188,6 +192,43 @@ class Behavior:
         if delivery is not None and delivery.fragment is not None:
             self.window.note_sent(delivery.decisions + delivery.invalid_decisions)
         return delivery
+
+    def _act_with(self, policy: Inference, requests: Sequence[Request]) -> list[Actions]:
+        by_sensor = zip(*(request.entries.observations for request in requests), strict=True)
+        masks = np.concatenate([r.entries.action_mask for r in requests], dtype=np.float32)
+        memory = self._recall(requests, len(masks))
+        chosen = policy.act(
+            {f"obs_{i}": np.concatenate(readings) for i, readings in enumerate(by_sensor)}
+            | {"action_mask": masks, "memory": memory}
+            | draw_noise(self._rng, self.spec.actions, len(masks))
+        )
+        absent = np.empty((len(masks), 0))
+        continuous, discrete = (chosen.pop(f"{kind}_for_unity", absent) for kind in Actions._fields)
+        next_memory, chosen["memory"] = chosen.pop("next_memory", None), memory
+
+        actions, end = [], 0
+        for player, brain, entries in requests:
+            rows = slice(end, end := end + len(entries))
+            if entries.kind.any():
+                invalid = np.flatnonzero(entries.kind)
+                at = rows.start + invalid
+                continuous[at] = 0.0
+                discrete[at] = first_choices(entries.action_mask[invalid], self.spec.actions)
+                if next_memory is not None:
+                    next_memory[at] = memory[at]
+            if self._casting.is_opponent(brain):
+                self.recorder.opponent_decisions[player.number] += len(entries)
+            else:
+                own = {name: column[rows] for name, column in chosen.items()}
+                self.recorder.add_decisions(
+                    player, brain.team, entries, {**own, "policy_version": self._version}
+                )
+                self.window.note_message(len(entries))
+            if next_memory is not None:
+                self._memories.keep(player.number, entries.agent, next_memory[rows])
+            actions.append(Actions(continuous[rows], discrete[rows]))
+        self.decisions += len(masks)
+        return actions
 
     def _recall(self, requests: Sequence[Request], rows: int) -> Floats:
         if not self._memories.size:  # Spares most policies a loop over their agents.

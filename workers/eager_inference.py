@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from typing_extensions import override
 
-from trainer_service.config.network import NetworkSettings
+from trainer_service.config.network import PolicySettings
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import BehaviorSpec
@@ -22,14 +22,14 @@ class EagerInference(Inference):
 
         Args:
             spec: The behaviour's sensors and actions.
-            network_json: Its `network_settings`.
+            network_json: Its `PolicySettings`.
             device: By torch's name.
 
         Raises:
             CorralError: The device cannot be used.
         """
         torch.set_num_threads(1)
-        self._policy = Policy(spec, NetworkSettings.model_validate_json(network_json))
+        self._policy = Policy(spec, PolicySettings.model_validate_json(network_json))
         self._device = device
         try:
             self._policy.to(device)

@@ -1,17 +1,30 @@
 """The running totals of one behaviour's episodes."""
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from trainer_service.core.conversation import Episode
+from trainer_service.core.fragment import RowKind
 from trainer_service.core.simulation import Entries
+
+
+class Verdict(NamedTuple):
+    """An episode that ended for good, along with its group, as a game does."""
+
+    first_tick: int
+    last_reward: float  # the agent's and its group's
 
 
 @dataclass(slots=True)
 class _Running:
     lesson: int
+    first_tick: int
     reward: float = 0.0
     decisions: int = 1
+    group: int = 0
+    group_reward: float = 0.0
 
 
 class EpisodeTally:
@@ -22,33 +35,57 @@ class EpisodeTally:
         self._running: defaultdict[int, dict[int, _Running]] = defaultdict(dict)  # by player, id
         self._finished: list[Episode] = []
 
-    def add_decisions(self, player: int, entries: Entries, lesson: int) -> None:
+    def add_decisions(self, player: int, entries: Entries, lesson: int, tick: int = 0) -> None:
         """Count decisions. The reward that comes with an episode's first belongs to no action.
 
         Args:
             player: Whose agents they are.
             entries: The deciding agents.
             lesson: The serial of the lesson that the player is in.
+            tick: The player's.
         """
         agents = self._running[player]
-        for agent, reward in zip(entries.agent.tolist(), entries.reward.tolist(), strict=True):
+        columns = entries.agent, entries.reward, entries.group, entries.group_reward
+        for agent, reward, group, shared in zip(*(c.tolist() for c in columns), strict=True):
             if running := agents.get(agent):
                 running.reward += reward
                 running.decisions += 1
+                running.group = group
+                running.group_reward += shared
             else:
-                agents[agent] = _Running(lesson)
+                agents[agent] = _Running(lesson, tick, group=group)
 
-    def add_endings(self, player: int, entries: Entries) -> None:
+    def add_endings(self, player: int, entries: Entries) -> list[Verdict]:
         """Finish episodes. One without a single decision does not count.
 
         Args:
             player: Whose agents they are.
             entries: The agents whose episode ended.
         """
-        agents = self._running[player]
-        for agent, reward in zip(entries.agent.tolist(), entries.reward.tolist(), strict=True):
-            if ended := agents.pop(agent, None):
-                self._finished.append(Episode(ended.reward + reward, ended.decisions, ended.lesson))
+        agents, verdicts = self._running[player], []
+        episodes = [agents.pop(agent, None) for agent in entries.agent.tolist()]
+        has_groups = any(ended and ended.group for ended in episodes)
+        going_on = {each.group for each in agents.values() if each.group} if has_groups else ()
+        columns = (c.tolist() for c in (entries.kind, entries.reward, entries.group_reward))
+        for ended, kind, reward, shared in zip(episodes, *columns, strict=True):
+            if ended is None:
+                continue
+            is_last = ended.group not in going_on
+            total = ended.group_reward + shared if ended.group and is_last else None
+            self._finished.append(
+                Episode(ended.reward + reward, ended.decisions, ended.lesson, total)
+            )
+            if is_last and kind == RowKind.TERMINATED:
+                verdicts.append(Verdict(ended.first_tick, reward + shared))
+        return verdicts
+
+    def agents(self, player: int) -> Container[int]:
+        """Return the ids of those whose episode is running.
+
+        Args:
+            player: Whose agents they are.
+        """
+        return self._running[player]
 
     def abandon(self, player: int) -> list[int]:
         """Forget a player's running episodes, and return their agents' ids.

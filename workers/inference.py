@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import safetensors.numpy
@@ -34,6 +34,32 @@ def draw_noise(rng: np.random.Generator, actions: ActionSpec, rows: int) -> dict
     if actions.branches:
         noise["discrete_noise"] = rng.gumbel(size=(rows, actions.choices)).astype(np.float32)
     return noise
+
+
+def open_session(model: bytes, weights: Mapping[str, Any]) -> Any:
+    """Load a model into ONNX Runtime.
+
+    Args:
+        model: Serialised.
+        weights: An `OrtValue` for each initializer that it calls external.
+    """
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # Batches are small, and the players need the cores.
+    options.log_severity_level = _ERRORS_ONLY
+    # A graph may name files to take weights from, and its author is to read none of ours.
+    options.add_session_config_entry(_FOLDER_OF_WEIGHT_FILES, os.devnull)
+    if weights:
+        options.add_external_initializers(list(weights), list(weights.values()))
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def seed_sessions(seed: int) -> None:
+    """Decide the samples of the models that draw their own and are opened from now on.
+
+    Args:
+        seed: Any.
+    """
+    onnxruntime.set_seed(seed)
 
 
 class Inference(Protocol):
@@ -71,13 +97,7 @@ class GraphInference(Inference):
         arrays = safetensors.numpy.load(weights)
         model, names = self._graph
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(arrays[name]) for name in names]
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # Batches are small, and the players need the cores.
-        options.log_severity_level = _ERRORS_ONLY
-        # A graph may name files to take weights from, and the learner is to read none of ours.
-        options.add_session_config_entry(_FOLDER_OF_WEIGHT_FILES, os.devnull)
-        options.add_external_initializers(list(names), values)
-        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        session = open_session(model, dict(zip(names, values, strict=True)))
         self._session, self._borrowed = session, (arrays, values)
         self._input_names = [port.name for port in session.get_inputs()]
         self._output_names = [port.name for port in session.get_outputs()]

@@ -9,7 +9,8 @@ import grpc
 from trainer_service.core.conversation import Hello, Orders, Report
 from trainer_service.core.errors import CorralError
 from trainer_service.messages.generated.learner_pb2 import RolloutResponse
-from trainer_service.messages.rollout import decode_orders, encode_request
+from trainer_service.messages.orders import decode_orders
+from trainer_service.messages.rollout import encode_request
 from trainer_service.transport.endpoints import Remote, open_channel
 from trainer_service.transport.methods import ROLLOUT
 

@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from trainer_service.core.conversation import Lesson, Notice, PlayerPulse, Sampler
+from trainer_service.core.conversation import Brain, Lesson, Notice, PlayerPulse, Sampler
 from trainer_service.core.errors import CorralError
 from trainer_service.core.seeds import derive_seed
-from trainer_service.core.simulation import Actions, Brain, Reply, Tick
+from trainer_service.core.simulation import Actions, Reply, Tick
 from workers.envs.environment import (
     Environment,
     PlayerLeftError,
@@ -20,6 +20,7 @@ from workers.envs.registry import kind_of
 from workers.restarts import Backoff, RestartBudget
 
 _NO_LESSON = -1
+_EXIT_PATIENCE_S = 10.0
 
 
 class Player:
@@ -49,7 +50,7 @@ class Player:
         self.tick: Tick | None = None
         self.ticks = self._steps = self._restarts = 0
         self.is_connected, self._newest_lesson = False, lesson
-        self.lesson = lesson.serial
+        self.lesson, self._is_reset_due = lesson.serial, False
         self._setup, self._budget, self._backoff = setup, RestartBudget(setup.plan.env), Backoff()
         self._environment: Environment | None = None
         self._dying: Environment | None = None
@@ -93,13 +94,17 @@ class Player:
         """Have the next reply reset it into the lesson then in force, whatever that is."""
         self.lesson = _NO_LESSON
 
+    def demand_reset(self) -> None:
+        """Have the next reply reset it."""
+        self._is_reset_due = True
+
     def must_reset(self, lesson: Lesson) -> bool:
-        """Say whether it has yet to hear of a lesson that requires a reset.
+        """Say whether a reset has been demanded, or it has yet to hear of a lesson that needs one.
 
         Args:
             lesson: The one in force.
         """
-        return self.lesson < lesson.reset_serial
+        return self._is_reset_due or self.lesson < lesson.reset_serial
 
     def reply(self, actions: Mapping[Brain, Actions], lesson: Lesson) -> None:
         """Answer the tick.
@@ -112,7 +117,7 @@ class Player:
         assert self._environment is not None
         self._environment.reply(Reply(actions, parameters, reset=self.must_reset(lesson)))
         self.tick, self.lesson, self.has_stepped = None, lesson.serial, True
-        self.ticks += 1
+        self.ticks, self._is_reset_due = self.ticks + 1, False
         self._steps += sum(len(each.continuous) for each in actions.values())
 
     def tidy(self) -> None:
@@ -188,3 +193,16 @@ class Player:
             name: sampler._replace(seed=derive_seed(sampler.seed, self._seed, lesson.serial))
             for name, sampler in lesson.parameters.items()
         }
+
+
+def dismiss_all(players: Sequence[Player]) -> None:
+    """End some players, which may take their time together.
+
+    Args:
+        players: In any state.
+    """
+    for player in players:
+        player.dismiss()
+    deadline_s = time.monotonic() + _EXIT_PATIENCE_S
+    for player in players:
+        player.close(max(0.0, deadline_s - time.monotonic()))

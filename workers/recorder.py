@@ -1,16 +1,17 @@
 """One behaviour's rows, on their way into a fragment."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
 
 from trainer_service.core.arrays import Array
-from trainer_service.core.conversation import Delivery
+from trainer_service.core.conversation import Delivery, Game
 from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.simulation import Entries
 from trainer_service.core.specs import BehaviorSpec
-from workers.episodes import EpisodeTally
+from workers.episodes import EpisodeTally, Verdict
 from workers.player import Player
 
 _Columns = Mapping[str, Array | int]
@@ -22,6 +23,8 @@ class Recorder:
 
     Attributes:
         decisions: How many are waiting to be sent, valid or not.
+        opponent_decisions: Further ones, by player, of which nothing else is kept.
+        games: Those that have ended, under self-play.
     """
 
     def __init__(self, spec: BehaviorSpec, memory_size: int) -> None:
@@ -38,6 +41,7 @@ class Recorder:
         )
         self._tally = EpisodeTally()
         self._pieces: list[tuple[slice, _Columns]] = []
+        self.opponent_decisions, self.games = Counter[int](), list[Game]()
         self._rows = self.decisions = self._invalid_decisions = 0
 
     @property
@@ -45,16 +49,16 @@ class Recorder:
         """How large a fragment it would make."""
         return self._rows * self._row_bytes
 
-    def add_endings(self, player: Player, team: int, entries: Entries) -> None:
-        """Record the ends of episodes.
+    def add_endings(self, player: Player, team: int, entries: Entries) -> list[Verdict]:
+        """Record the ends of episodes, and return those that could be games.
 
         Args:
             player: Whose tick they are in.
             team: The agents'.
             entries: Their last observations and rewards.
         """
-        self._tally.add_endings(player.number, entries)
         self._add_entries(player, team, entries, {})
+        return self._tally.add_endings(player.number, entries)
 
     def add_decisions(self, player: Player, team: int, entries: Entries, chosen: _Columns) -> None:
         """Record decisions.
@@ -65,7 +69,7 @@ class Recorder:
             entries: What they observed.
             chosen: The columns that the policy fills.
         """
-        self._tally.add_decisions(player.number, entries, player.lesson)
+        self._tally.add_decisions(player.number, entries, player.lesson, player.ticks)
         self._add_entries(player, team, entries, chosen)
         self.decisions += len(entries)
         self._invalid_decisions += int(np.count_nonzero(entries.kind))  # RowKind.DECISION is 0.
@@ -86,12 +90,18 @@ class Recorder:
         Args:
             with_rows: False for a behaviour that is not training, which sends only statistics.
         """
-        if not self._pieces:
+        if not (self._pieces or self.opponent_decisions):
             return None
-        fragment = self._fragment() if with_rows else None
-        invalid, episodes = self._invalid_decisions, self._tally.drain()
-        delivery = Delivery(self._spec.name, self.decisions - invalid, fragment, episodes, invalid)
-        self._pieces = []
+        delivery = Delivery(
+            self._spec.name,
+            self.decisions - self._invalid_decisions,
+            self._fragment() if with_rows and self._pieces else None,
+            self._tally.drain(),
+            self._invalid_decisions,
+            self.opponent_decisions,
+            tuple(self.games),
+        )
+        self._pieces, self.opponent_decisions, self.games = [], Counter(), []
         self._rows = self.decisions = self._invalid_decisions = 0
         return delivery
 

@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from trainer_service.core.conversation import (
+    Brain,
     Lesson,
+    Lineup,
     Notice,
     Orders,
     PlayerStat,
@@ -15,9 +17,10 @@ from trainer_service.core.conversation import (
     Welcome,
 )
 from trainer_service.core.seeds import derive_seed
-from trainer_service.core.simulation import Actions, Brain, Tick
+from trainer_service.core.simulation import Actions, Tick
 from trainer_service.core.specs import BehaviorSpec
 from workers.behavior import Behavior, Request
+from workers.casting import Casting
 from workers.envs.environment import PlayerLeftError
 from workers.envs.registry import is_build
 from workers.link import LearnerLink
@@ -58,8 +61,9 @@ class Rollout:
         self._players, self._link, self._lesson = players, link, lesson
         self._seed, self._lockstep = welcome.seeds[0], welcome.lockstep
         self._behaviors: dict[str, Behavior] = {}
-        self._brains: set[Brain] = set()
+        self._brains: list[Brain] = []  # in the order in which they were first seen
         self._stats: list[PlayerStat] = []
+        self._casting, self._stats_lesson = Casting(), 0
         self._ticks_since_flush = 0
         self._flushed_s = self._pulsed_s = time.monotonic()
         self._stopwatch, self._is_paused = Stopwatch(), False
@@ -84,7 +88,9 @@ class Rollout:
         self._is_paused = False
         for behavior in self._behaviors.values():
             behavior.start_over()
-        link.send(Report(behaviors=tuple(each.spec for each in self._behaviors.values())))
+        self._casting.start_over()
+        specs = tuple(each.spec for each in self._behaviors.values())
+        link.send(Report(behaviors=specs, brains=tuple(self._brains)))
 
     def obey(self, orders: Orders) -> None:
         """Apply what the learner says.
@@ -100,6 +106,8 @@ class Rollout:
             self._behaviors[name].assign(assignment)
         for name, fragments in orders.acknowledged.items():
             self._behaviors[name].window.acknowledge(fragments)
+        if orders.lineup:
+            self._line_up(orders.lineup)
         if orders.weights:
             self.flush()
         for name, weights in orders.weights.items():
@@ -123,8 +131,17 @@ class Rollout:
         """Send all that has been recorded."""
         deliveries = tuple(filter(None, (b.delivery() for b in self._behaviors.values())))
         if deliveries or self._stats:
-            self._link.send(Report(deliveries=deliveries, stats=tuple(self._stats)))
+            stats, lesson = tuple(self._stats), self._stats_lesson
+            self._link.send(Report(deliveries=deliveries, stats=stats, stats_lesson=lesson))
         self._stats, self._ticks_since_flush, self._flushed_s = [], 0, time.monotonic()
+
+    def _line_up(self, lineup: Lineup) -> None:
+        for name, opponents in lineup.opponents.items():
+            self._behaviors[name].load_opponents(opponents)
+        if self._casting.follow(lineup):
+            for player in self._players:
+                self._cut(player)
+                player.demand_reset()
 
     def _poll(self, player: Player) -> None:
         try:
@@ -160,20 +177,21 @@ class Rollout:
         self._pulsed_s = time.monotonic()
 
     def _examine(self, tick: Tick) -> None:
-        """Check a tick as it arrives, and announce the behaviours that are new."""
+        """Check a tick as it arrives, and announce the behaviours and teams that are new."""
         everyone = (*tick.endings.items(), *tick.decisions.items())
-        new = []
+        specs, brains = [], []
         for brain, entries in everyone:
             if brain.behavior not in self._behaviors:
                 seed = derive_seed(self._seed, brain.behavior)
-                behavior = Behavior(entries.spec, self._plan, seed, self._notify)
+                behavior = Behavior(entries.spec, self._plan, seed, self._casting, self._notify)
                 self._behaviors[brain.behavior] = behavior
-                new.append(entries.spec)
+                specs.append(entries.spec)
                 self._warn_of_blind_cameras(entries.spec)
             if brain not in self._brains:
-                self._meet(brain)
-        if new:
-            self._link.send(Report(behaviors=tuple(new)))
+                self._brains.append(brain)
+                brains.append(brain)
+        if brains:
+            self._link.send(Report(behaviors=tuple(specs), brains=tuple(brains)))
         for brain, entries in everyone:
             self._behaviors[brain.behavior].check(entries)
 
@@ -189,12 +207,6 @@ class Rollout:
                     )
                     self._notify(Notice(text, is_warning=True))
 
-    def _meet(self, brain: Brain) -> None:
-        if sum(known.behavior == brain.behavior for known in self._brains) == 1:
-            text = f"{brain.behavior!r} has several teams. They share one policy, and all learn."
-            self._notify(Notice(text, is_warning=True))
-        self._brains.add(brain)
-
     def _can_answer(self, player: Player) -> bool:
         if (tick := player.tick) is None:
             return False
@@ -205,15 +217,18 @@ class Rollout:
         requests: defaultdict[str, list[Request]] = defaultdict(list)
         for player in players:
             assert player.tick is not None
-            self._stats += player.tick.stats
+            if player.tick.stats:
+                oldest = min(player.lesson, self._stats_lesson) if self._stats else player.lesson
+                self._stats_lesson = max(0, oldest)
+                self._stats += player.tick.stats
             for brain, entries in player.tick.endings.items():
-                self._behaviors[brain.behavior].end_episodes(player, brain.team, entries)
+                self._behaviors[brain.behavior].end_episodes(player, brain, entries)
             for brain, entries in player.tick.decisions.items():
                 requests[brain.behavior].append(Request(player, brain, entries))
 
         actions: defaultdict[Player, dict[Brain, Actions]] = defaultdict(dict)
         for name, batch in requests.items():
-            for request, chosen in zip(batch, self._behaviors[name].act(batch), strict=True):
+            for request, chosen in self._behaviors[name].act(batch):
                 actions[request.player][request.brain] = chosen
 
         self._stopwatch.switch(Activity.ENVIRONMENT)

@@ -22,13 +22,12 @@ from workers.doorbell import Doorbell
 from workers.envs.environment import PlayerLeftError, Setup
 from workers.link import LearnerLink, LinkLostError
 from workers.plan import WorkerPlan
-from workers.player import Player
+from workers.player import Player, dismiss_all
 from workers.rollout import Rollout
 
 _IDLE_S = 0.1  # how often an idle worker looks for dead players
 _BEAT_EVERY_S = 1.0
 _RETRY_S = 0.5
-_EXIT_PATIENCE_S = 10.0
 _WELCOME_TIMEOUT_S = 120.0
 
 
@@ -187,8 +186,4 @@ class Worker:
                 self._players.append(Player(setup, lesson, has_stepped=plan.has_stepped))
             yield
         finally:
-            for player in self._players:
-                player.dismiss()
-            deadline_s = time.monotonic() + _EXIT_PATIENCE_S
-            for player in self._players:
-                player.close(max(0.0, deadline_s - time.monotonic()))
+            dismiss_all(self._players)

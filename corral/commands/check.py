@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from corral.commands.job_flags import SET
 from corral.obstacles import find_obstacles
 from corral.terminal import show_logs
 from trainer_service.config.loading import load_configuration
@@ -13,19 +14,21 @@ log = logging.getLogger(__name__)
 
 
 @click.command(
+    params=[SET],
     short_help="Check a configuration, and print it with every default filled in.",
     help="Check CONFIG, an ML-Agents YAML file, without starting anything. The resolved settings "
     "go to standard output, as a file in today's format, and warnings to standard error.",
 )
 @click.argument("config", type=click.Path(path_type=Path, readable=False))
-def check(config: Path) -> None:
+def check(config: Path, assignments: tuple[str, ...]) -> None:
     """Print the settings that `corral train` would use.
 
     Args:
         config: The YAML file.
+        assignments: Changes to it.
     """
     show_logs(to_stderr=True)
-    configuration = load_configuration(config)
+    configuration = load_configuration(config, assignments=assignments)
     # As bytes, since a redirected file must be UTF-8 whatever the locale's encoding.
     click.echo(configuration.settings.to_yaml().encode(), nl=False)
     for obstacles in find_obstacles(configuration):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from trainer_service.config.network import NetworkSettings
+from trainer_service.config.behavior import policy_of
 from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
 from trainer_service.learner.checkpoint import Checkpoint, read_checkpoint, read_newest
-from trainer_service.learner.run_folder import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +41,12 @@ def export(source: Path, output: Path | None) -> None:
     from trainer_service.learner.restoring import rebuild_policy
     from trainer_service.policy.export import export_onnx
 
-    for model, (_, about, tensors, _) in checkpoints.items():
+    for model, (_, about, tensors, *_) in checkpoints.items():
         path = (output or model.parent) / model.name
         policy = rebuild_policy(
-            about.spec, NetworkSettings(**about.settings["network_settings"]), tensors
+            about.spec,
+            policy_of(about.settings["trainer_type"], about.settings["network_settings"]),
+            tensors,
         )
         try:
             write_atomically(path, export_onnx(policy))

@@ -9,6 +9,7 @@ import click
 
 from corral.reports import describe_ledger
 from corral.terminal import printable
+from trainer_service.core.conversation import LATEST
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ObservationSpec
 from trainer_service.demos.recording import Recording
@@ -72,6 +73,7 @@ def _checkpoint(path: Path) -> _Facts:
         "reward signals": [", ".join(about.settings["reward_signals"])],
         "step": [f"{about.step:,}, after {about.policy_version:,} update(s)"],
         "mean reward": [] if about.mean_reward is None else [f"{about.mean_reward:.4g}"],
+        "ELO": [f"{about.self_play.ratings[LATEST]:.0f}"] if about.self_play else [],
         "ledger": [describe_ledger(about.ledger)],
     }
 

@@ -13,6 +13,7 @@ from corral.door import DEFAULT_PORT
 from corral.job import Access, Crew, Job
 from corral.obstacles import refuse_if_nothing_can_train
 from corral.tokens import user_path
+from trainer_service.config.document import Key
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
@@ -41,7 +42,20 @@ DEBUG = _option("--debug", is_flag=True, help="Log more.")
 WORKER_DEVICE = _option(
     "--worker-device", metavar="DEVICE", help="Where workers run the policy.  [default: cpu]"
 )
+SET = _option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change any setting, as in behaviors.Ball.hyperparameters.learning_rate=1e-3.",
+)
 READ_HERE = (
+    SET,
+    _option(
+        "--target-reward",
+        metavar="REWARD",
+        help="Finish each behavior once its last 100 episodes average this.",
+    ),
     _option("--deterministic", is_flag=True, help="Take the likeliest action, never sampling."),
     _option("--torch", "--tensorflow", "framework", is_flag=True, hidden=True),
     _option(
@@ -106,11 +120,16 @@ def read_settings(values: Values) -> RunSettings:
     Raises:
         CorralError: No behaviour could train with them.
     """
-    env_path = values.get("env_path")
+    env_path, everywhere = values.get("env_path"), dict[str, Any]()
+    if values["deterministic"]:
+        everywhere["network_settings"] = {"deterministic": True}
+    if values["target_reward"] is not None:
+        everywhere[Key("target_reward", "--target-reward")] = values["target_reward"]
     configuration = load_configuration(
         values["config"] or kind_of(env_path).find_config(env_path or ""),
         mlagents_flags.overrides(values),
-        deterministic=values["deterministic"],
+        assignments=values["assignments"],
+        everywhere=everywhere,
     )
     refuse_if_nothing_can_train(configuration)
     if values["auto_resume"] and configuration.settings.checkpoint_settings.force:

@@ -91,11 +91,16 @@ def _sum_up(settings: RunSettings, stats: RunStats) -> None:
         log.info("%s: %s.", name, describe_ledger(behavior.ledger))
         if (reward := behavior.mean_reward) is None:
             continue
-        verdict = ""
+        episodes = min(behavior.episodes, RECENT_EPISODES)
+        score, figures = reward, f"mean reward {reward:.3f}"
+        if (shared := behavior.mean_group_reward) is not None:
+            score, figures = reward + shared, f"{figures} and group reward {shared:.3f}"
+        figures += f" in its last {episodes} episodes"
+        if behavior.elo is not None:
+            score, figures = behavior.elo, f"{figures}, and ELO {behavior.elo:.0f}"
         if env_path.startswith(catalog.PREFIX):
             target = catalog.find_scene(env_path).target
-            verdict = f", {'reaching' if reward >= target else 'short of'} the target of {target:g}"
-        episodes = min(behavior.episodes, RECENT_EPISODES)
-        log.info("%s: mean reward %.3f in its last %d episodes%s.", name, reward, episodes, verdict)
+            figures += f", {'reaching' if score >= target else 'short of'} the target of {target:g}"
+        log.info("%s: %s.", name, figures)
     if stats.behaviors and (unseen := settings.behaviors.keys() - stats.behaviors.keys()):
         log.warning("No agent of these behaviors appeared: %s.", ", ".join(sorted(unseen)))

@@ -19,7 +19,7 @@ from corral.commands import target
 from corral.reports import describe_state
 from corral.terminal import describe_progress, printable
 from trainer_service.core.run_stats import RunStats
-from trainer_service.stats.writer import CUMULATIVE_REWARD
+from trainer_service.core.tags import CUMULATIVE_REWARD
 
 _MAX_CHART_LINES = 14
 

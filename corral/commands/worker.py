@@ -13,9 +13,8 @@ import click
 from corral.client import Client, NoAnswerError, remote_of
 from corral.commands import job_flags, mlagents_flags, target
 from corral.signals import StopRequest, catching_signals
-from corral.terminal import show_logs
+from corral.terminal import show_logs, show_notice
 from trainer_service.config.loading import load_configuration
-from trainer_service.core.conversation import Notice
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.tokens import without_token
 from workers.envs.registry import is_build, kind_of
@@ -32,6 +31,7 @@ _RETRY_S = 0.5
         click.Option(["--learner"], required=True, metavar="HOST:PORT", help="The run to join."),
         *mlagents_flags.options(lambda name: name in mlagents_flags.PLAYER_FLAGS),
         job_flags.WORKER_DEVICE,
+        job_flags.SET,
         *target.CREDENTIALS,
         job_flags.DEBUG,
     ],
@@ -58,7 +58,10 @@ def worker(context: click.Context, /, learner: str, log_dir: Path | None, **valu
     from workers.worker import Worker  # It imports ONNX Runtime.
 
     show_logs(debug=values["debug"])
-    settings = load_configuration(None, mlagents_flags.overrides(values)).settings
+    if not all(each.startswith("env_settings.") for each in values["assignments"]):
+        raise CorralError("A worker can only --set env_settings. The rest is the learner's.")
+    flags = mlagents_flags.overrides(values)
+    settings = load_configuration(None, flags, assignments=values["assignments"]).settings
     env = settings.env_settings
     players = PlayerPlan.of(settings, Path(), Path.cwd(), without_token(context.obj))
     kind_of(env.env_path).check(players)
@@ -74,7 +77,7 @@ def worker(context: click.Context, /, learner: str, log_dir: Path | None, **valu
                 seed=None if env.seed == -1 else env.seed,
                 num_areas=values["num_areas"] and env.num_areas,
             )
-            if error := Worker(plan, lambda: stop.received is not None, _show).run().error:
+            if error := Worker(plan, lambda: stop.received is not None, show_notice).run().error:
                 raise CorralError(error)
             log.info("Left the run." if stop.received else "The run has ended.")
     context.exit(stop.exit_code)
@@ -106,7 +109,3 @@ def _make_log_folder(wanted: Path | None, players: PlayerPlan) -> Path:
         raise CorralError(f"Cannot write to {error.filename}: {error.strerror}.") from None
     log.info("The players' logs are in %s.", folder)
     return folder.absolute()
-
-
-def _show(notice: Notice) -> None:
-    log.log(notice.level, "%s", notice.text)

@@ -59,13 +59,10 @@ def test_check_prints_only_settings_on_standard_output_and_warns_of_what_train_w
     assert result.returncode == 0
     first, second, _ = yaml.safe_load(result.stdout)["behaviors"].values()
     assert (first["max_steps"], second["hyperparameters"]["tau"]) == (5_000_000, 0.005)
-    missing, sac, self_play, foreign = result.stderr.splitlines()
+    (missing,) = result.stderr.splitlines()
     assert (
         "c.yaml:5: behaviors.A.behavioral_cloning.demo_path: There is no demonstration" in missing
     )
-    assert "c.yaml:6: behaviors.B.trainer_type: Training with SAC is not supported yet" in sac
-    assert "Self-play is not supported yet" in self_play
-    assert "c.yaml:7: behaviors.C.init_path: Loading an ML-Agents checkpoint is not" in foreign
     assert [path.name for path in tmp_path.iterdir()] == ["c.yaml"]
 
 
@@ -100,11 +97,11 @@ def test_train_refuses_a_missing_demo_before_it_starts_anything(tmp_path):
 @pytest.mark.parametrize(("scene", "code"), [("ferry", 0), ("ball", 1)])
 def test_another_behaviors_obstacle_stops_a_run_only_if_it_appears(tmp_path, scene, code):
     (tmp_path / "c.yaml").write_text(
-        "behaviors: {Ferry: {max_steps: 1}, Ball: {trainer_type: poca}}"
+        "behaviors: {Ferry: {max_steps: 1}, Ball: {behavioral_cloning: {demo_path: gone.demo}}}"
     )
     result = corral(tmp_path, "train", "c.yaml", "--env", f"builtin:{scene}", "--num-workers", 0)
-    assert "POCA is not supported yet. The run will stop if" in result.stdout
-    assert (result.returncode, "which 'Ball' asks for" in result.stderr) == (code, bool(code))
+    assert "The run will stop if" in result.stdout
+    assert (result.returncode, "gone.demo" in result.stderr) == (code, bool(code))
 
 
 def test_inspect_describes_a_demo(tmp_path):
@@ -124,7 +121,7 @@ def test_inspect_describes_a_demo(tmp_path):
 
 
 def test_inspect_describes_a_checkpoint_and_a_model(run):
-    checkpoint = light(run, "inspect", next(run.glob("*/*.safetensors"))).stdout
+    checkpoint = light(run, "inspect", next(run.glob("*/*[0-9].safetensors"))).stdout
     for fact in ("Orchard", "0: [3, 24, 24] 8-bit camera", "hidden_units: 8", "extrinsic, rnd"):
         assert fact in checkpoint
     model = light(run, "inspect", "Orchard.onnx").stdout
@@ -154,7 +151,9 @@ def test_export_writes_the_very_model_that_training_did(run, tmp_path):
     assert corral(tmp_path, "export", run).returncode == 0
     assert model.read_bytes() == expected
 
-    older = min(run.glob("*/*.safetensors"), key=lambda path: int(path.stem.rpartition("-")[2]))
+    older = min(
+        run.glob("*/*[0-9].safetensors"), key=lambda path: int(path.stem.rpartition("-")[2])
+    )
     assert corral(tmp_path, "export", older, "--output", "out").returncode == 0
     exported = (tmp_path / "out" / f"{older.stem}.onnx").read_bytes()
     assert exported == older.with_suffix(".onnx").read_bytes() != expected
@@ -162,7 +161,10 @@ def test_export_writes_the_very_model_that_training_did(run, tmp_path):
 
 @pytest.mark.parametrize("replacement", [{}, {BIAS: torch.zeros(1)}], ids=["absent", "misshapen"])
 def test_export_names_the_tensor_that_a_checkpoint_lacks(run, tmp_path, replacement):
-    whole, damaged = read_checkpoint(next(run.glob("*/*.safetensors"))), tmp_path / "a.safetensors"
+    whole, damaged = (
+        read_checkpoint(next(run.glob("*/*[0-9].safetensors"))),
+        tmp_path / "a.safetensors",
+    )
     state = {name: tensor for name, tensor in whole.tensors.items() if name != BIAS}
     state |= {name: tensor.numpy() for name, tensor in replacement.items()}
     write_checkpoint(whole._replace(path=damaged, tensors=state))

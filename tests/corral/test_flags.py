@@ -37,7 +37,7 @@ def test_every_flag_of_mlagents_learn_sets_its_key(parse):
         --debug --torch --tensorflow --listen [::1]:7 --num-workers 2 --policy-lag 0"""
     job = parse(*line.split())
     settings = job.settings.model_dump(mode="json")
-    env = ["G", [], 6000, 2, 3, 4, 5, -1, 7, 8, None, "hwc"]
+    env = ["G", [], 6000, 2, 3, 4, 5, -1, 7, 8, None, "hwc", {}]
     assert list(settings["env_settings"].values()) == env
     assert list(settings["engine_settings"].values()) == [9, 10, 1, 2.5, 30, 0, True, True]
     checkpoints = ["007", "r", False, True, "old", True, 300]

@@ -8,7 +8,7 @@ from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from trainer_service.optimizers.registry import build_optimizer
+from trainer_service.optimizers.registry import ALGORITHMS, build_optimizer
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
 
 DECISION, TERMINATED, TRUNCATED, CUT, INVALID = RowKind
@@ -44,6 +44,11 @@ def make_optimizer(spec, settings, device="cpu", demonstrations=None, seed=0, ca
         return demonstrations or random_trajectories(spec, seed=1)
 
     return build_optimizer(settings, Workshop(spec, torch.device(device), seed, load, captures))
+
+
+def make_experience(spec, settings):
+    shop = Workshop(spec, torch.device("cpu"), 0, None)
+    return ALGORITHMS[settings.trainer_type].experience(settings, shop)
 
 
 def run_update(optimizer, trajectories, progress=0.0):

@@ -4,9 +4,10 @@ import pytest
 from gymnasium import spaces
 
 from tests.support.in_process import reaches, shipped_settings
+from trainer_service.core.conversation import Brain
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.simulation import Actions, Brain, Reply
+from trainer_service.core.simulation import Actions, Reply
 from trainer_service.core.specs import ActionSpec
 from workers.envs.gym.simulation import GymSimulation
 from workers.envs.gym.spaces import Actuator, sensors_of

@@ -13,7 +13,7 @@ from tests.support.data import (
     random_readings,
 )
 from tests.support.in_process import run_settings, train
-from trainer_service.config.network import NetworkSettings
+from trainer_service.config.network import PolicySettings
 from trainer_service.core.conversation import ActingGraph
 from trainer_service.core.errors import CorralError
 from trainer_service.learner import trainer
@@ -30,11 +30,12 @@ from workers.inference import GraphInference, draw_noise
         *((actions, (3, 0, 2), {"normalize": True}) for actions in ACTION_SPECS.values()),
         *((actions, (3,), {"deterministic": True}) for actions in ACTION_SPECS.values()),
         (ACTION_SPECS["hybrid"], EVERY_SENSOR, {"normalize": True, "memory": MEMORY}),
+        (ACTION_SPECS["hybrid"], (3,), {"squashed": True}),
         (ACTION_SPECS["discrete"], (CAMERA,), {"vis_encode_type": "resnet"}),
     ],
 )
 def test_a_graph_traced_from_fresh_weights_equals_eager_under_later_ones(actions, sensors, options):
-    spec, settings = make_spec(actions, sensors), NetworkSettings(hidden_units=16, **options)
+    spec, settings = make_spec(actions, sensors), PolicySettings(hidden_units=16, **options)
     policy, rng = Policy(spec, settings), np.random.default_rng(0)
     graph = GraphInference(build_acting_graph(policy))
     eager = EagerInference(spec, settings.model_dump_json())

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from tests.support.in_process import reaches, shipped_settings, train
+from tests.support.in_process import reaches, run_settings, shipped_settings, train
 from tests.support.processes import CORRAL, make_build
 from trainer_service.core.conversation import Sampler
+from trainer_service.core.returns import mean_return
 from trainer_service.core.simulation import Actions, Reply
 from workers.episodes import EpisodeTally
 from workers.scenes.catalog import SCENES
@@ -11,8 +12,9 @@ from workers.scenes.scene import Parameters
 from workers.scenes.simulation import Simulation
 
 
-@pytest.mark.parametrize("scene", SCENES.values(), ids=SCENES)
-def test_chance_comes_nowhere_near_the_target(scene):
+@pytest.mark.parametrize("name", [name for name, scene in SCENES.items() if scene.teams == 1])
+def test_chance_comes_nowhere_near_the_target(name):
+    scene = SCENES[name]
     simulation, rng, tally = Simulation(scene, seed=0), np.random.default_rng(0), EpisodeTally()
     tick = simulation.step(Reply(reset=True))
     for _ in range(300):
@@ -24,13 +26,45 @@ def test_chance_comes_nowhere_near_the_target(scene):
         tick = simulation.step(Reply({brain: Actions(continuous, discrete)}))
         for ended in tick.endings.values():
             tally.add_endings(0, ended)
-    assert np.mean([episode.reward for episode in tally.drain()]) < scene.target / 10
+    assert mean_return(tally.drain()) < scene.target / 10
 
 
 def test_ferry_is_learned_through_its_curriculum(tmp_path):
     stats = train(shipped_settings(tmp_path, "builtin:ferry")).learner.stats()
     assert stats.lessons == {"distance": 1}
     assert stats.behaviors["Ferry"].mean_reward >= SCENES["ferry"].target
+
+
+def test_poca_lowers_the_drawbridge_and_ppo_leaves_it_up(tmp_path):
+    def group_reward(trainer):
+        own = {"trainer_type": trainer, "max_steps": 25_000}
+        settings = shipped_settings(tmp_path / trainer, "builtin:drawbridge", own)
+        return train(settings, lockstep=True).behavior("Drawbridge").mean_group_reward
+
+    assert group_reward("poca") >= SCENES["drawbridge"].target
+    assert group_reward("ppo") < 0.3
+
+
+@pytest.mark.parametrize(
+    ("scene", "own"),
+    [
+        ("ball", {"init_entcoef": 0.1}),
+        ("ferry", {"init_entcoef": 0.05, "tau": 0.02}),
+        ("signpost", {"batch_size": 256}),
+    ],
+    ids=["continuous", "hybrid", "discrete with memory"],
+)
+def test_sac_solves(tmp_path, scene, own):
+    shipped = shipped_settings(tmp_path, f"builtin:{scene}")
+    (behavior,) = shipped.behaviors.values()
+    sac = {"learning_rate": 3e-3, "batch_size": 64, "steps_per_update": 20, "tau": 0.05}
+    sections = behavior.model_dump(include={"network_settings", "reward_signals"}) | {
+        "trainer_type": "sac",
+        "hyperparameters": sac | {"init_entcoef": 0.05} | own,
+        "max_steps": 150_000,
+    }
+    settings = run_settings(tmp_path, {"env_path": f"builtin:{scene}"}, sections)
+    assert reaches(SCENES[scene].target, settings, lockstep=True)
 
 
 def test_the_sign_shows_only_at_first_and_is_needed_twenty_steps_later_or_more():

@@ -1,6 +1,6 @@
 """The one optimiser that every learned part uses."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 import torch
@@ -22,9 +22,7 @@ class Adam:
                 Adam's block they stay there, so that two Adams can train one network.
         """
         self._parameters = dict(named_parameters)
-        self._flat = _as_one_block([p.detach() for p in self._parameters.values()])
-        for name, view in self._split(self._flat).items():
-            self._parameters[name].data = view
+        self._flat = as_one_block(self._parameters.values())
         self._mean, self._square = torch.zeros_like(self._flat), torch.zeros_like(self._flat)
         self._steps = self._flat.new_zeros(())
 
@@ -82,11 +80,21 @@ def descend(
     )
 
 
-def _as_one_block(tensors: Sequence[Tensor]) -> Tensor:
+def as_one_block(parameters: Iterable[nn.Parameter]) -> Tensor:
+    """Make parameters into views of one flat tensor, and return that.
+
+    Args:
+        parameters: If they already lie end to end, they stay where they are.
+    """
+    listed = list(parameters)
+    tensors, sizes = [each.detach() for each in listed], [each.numel() for each in listed]
     if all(
         one.untyped_storage() is other.untyped_storage()
         and one.storage_offset() + one.numel() == other.storage_offset()
         for one, other in pairwise(tensors)
     ):
-        return tensors[0].as_strided([sum(tensor.numel() for tensor in tensors)], [1])
-    return torch.cat([tensor.flatten() for tensor in tensors])
+        return tensors[0].as_strided([sum(sizes)], [1])
+    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    for parameter, piece in zip(listed, flat.split(sizes), strict=True):
+        parameter.data = piece.view(parameter.shape)
+    return flat

@@ -1,7 +1,7 @@
 """Steps on the learner's device."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -56,12 +56,18 @@ class Batch:
     outcome: Tensor
 
     @classmethod
-    def upload(cls, trajectories: Trajectories, device: torch.device) -> Self:
+    def upload(
+        cls,
+        trajectories: Trajectories,
+        device: torch.device,
+        for_unity: Callable[[Tensor], Tensor] = torch.detach,
+    ) -> Self:
         """Put all of an update's steps on a device.
 
         Args:
             trajectories: The steps.
             device: The learner's.
+            for_unity: Turns their continuous actions into what Unity applied, unless they are that.
         """
         rows = trajectories.rows
         columns: dict[str, Array] = {
@@ -74,12 +80,21 @@ class Batch:
             "group_reward": rows.group_reward,
             "kind": rows.kind,
         }
+        uploaded = {name: upload(column, device) for name, column in columns.items()}
         return cls(
             tuple(upload(readings, device) for readings in rows.observations),
-            {name: upload(column, device) for name, column in columns.items()},
+            uploaded | {"applied": for_unity(uploaded["continuous"])},
             upload(trajectories.decision, device),
             upload(trajectories.outcome, device),
         )
+
+    def with_columns(self, **columns: Tensor) -> Self:
+        """Add columns to the table, or replace some.
+
+        Args:
+            **columns: [R, ...] each.
+        """
+        return replace(self, columns={**self.columns, **columns})
 
     def tables(self) -> dict[str, Tensor]:
         """Name every tensor, for a step that can be captured."""
@@ -110,6 +125,14 @@ class Batch:
             self.outcome.index_select(0, steps),
         )
         return type(self)(self.row_observations, self.columns, decision, outcome)
+
+    def at_rows(self, rows: Tensor) -> Self:
+        """Make a batch of other decisions, whose outcomes are not to be read.
+
+        Args:
+            rows: Indices into the table.
+        """
+        return replace(self, decision=rows, outcome=rows)
 
     def split(self, size: int) -> list[Self]:
         """Cut the batch into smaller ones, in order.
@@ -142,6 +165,11 @@ class Batch:
     def actions(self) -> dict[str, Tensor]:
         """Raw: `continuous`, [B, K], and `discrete`, [B, D]."""
         return {kind: self._at(self.decision, kind) for kind in ("continuous", "discrete")}
+
+    @property
+    def applied(self) -> Tensor:
+        """[B, K] The continuous actions as Unity applied them, within ±1."""
+        return self._at(self.decision, "applied")
 
     @property
     def behavior_log_probs(self) -> Tensor:

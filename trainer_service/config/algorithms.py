@@ -1,12 +1,13 @@
 """The `hyperparameters` of each `trainer_type`. `docs/configuration.md` explains each setting."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from trainer_service.config.base import Count, Fraction, Positive, Settings
 
 Schedule = Literal["linear", "constant"]
+_StepsPerUpdate = Annotated[float, Field(ge=1e-3, le=1e6)]
 
 
 class Hyperparameters(Settings):
@@ -16,6 +17,8 @@ class Hyperparameters(Settings):
     buffer_size: Positive = 10240
     learning_rate: NonNegativeFloat = 3e-4
     learning_rate_schedule: Schedule = "linear"
+
+    is_on_policy: ClassVar[bool] = True
 
 
 class OnPolicySettings(Hyperparameters):
@@ -46,15 +49,25 @@ class PPOSettings(OnPolicySettings):
 class SACSettings(Hyperparameters):
     """SAC's."""
 
+    is_on_policy = False
+
     batch_size: Positive = 128
     buffer_size: Positive = 50_000
     learning_rate_schedule: Schedule = "constant"
     buffer_init_steps: Count = 0
     tau: Fraction = 0.005
-    steps_per_update: PositiveFloat = 1.0
-    reward_signal_steps_per_update: PositiveFloat | None = None
+    steps_per_update: _StepsPerUpdate = 1.0
+    reward_signal_steps_per_update: _StepsPerUpdate | None = None
     init_entcoef: PositiveFloat = 1.0
     save_replay_buffer: bool = False
+
+    def sequences(self, length: int) -> int:
+        """Say how many sequences make a minibatch.
+
+        Args:
+            length: The `sequence_length`, which is 1 without memory.
+        """
+        return self.batch_size // length
 
 
 HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {

@@ -1,5 +1,6 @@
 """The settings of one behaviour. `docs/configuration.md` explains each."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -8,6 +9,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, mod
 from trainer_service.config.algorithms import HYPERPARAMETERS, Hyperparameters
 from trainer_service.config.base import (
     Count,
+    Float32,
     Fraction,
     Positive,
     SettingError,
@@ -15,7 +17,7 @@ from trainer_service.config.base import (
     UserPath,
     Whole,
 )
-from trainer_service.config.network import NetworkSettings
+from trainer_service.config.network import NetworkSettings, PolicySettings
 from trainer_service.config.rewards import CloningSettings, RewardSignals, RewardSignalSettings
 
 Keys = tuple[str, ...]
@@ -32,7 +34,22 @@ class SelfPlaySettings(Settings):
     swap_steps: Positive = 2000
     window: Positive = 10
     play_against_latest_model_ratio: Fraction = 0.5
-    initial_elo: float = 1200.0
+    initial_elo: Float32 = 1200.0
+
+    @property
+    def turn_steps(self) -> int:
+        """`team_change`, with its default filled in."""
+        return self.team_change or 5 * self.save_steps
+
+
+def policy_of(trainer_type: str, network_settings: Mapping[str, Any]) -> PolicySettings:
+    """Say what a policy is built from.
+
+    Args:
+        trainer_type: Its behaviour's.
+        network_settings: The same.
+    """
+    return PolicySettings(**network_settings, squashed=trainer_type == "sac")
 
 
 class BehaviorSettings(Settings):
@@ -47,6 +64,7 @@ class BehaviorSettings(Settings):
     behavioral_cloning: CloningSettings | None = None
     self_play: SelfPlaySettings | None = None
     max_steps: Count = 500_000
+    target_reward: float | None = None
     time_horizon: Positive = 64
     summary_freq: Positive = 50_000
     checkpoint_interval: Positive = 500_000
@@ -72,14 +90,9 @@ class BehaviorSettings(Settings):
         return {(*keys, "demo_path"): user.demo_path for keys, user in users.items() if user}
 
     @property
-    def unsupported(self) -> dict[Keys, str]:
-        """The features that it asks for, which ML-Agents has and this release lacks."""
-        lacking: dict[Keys, str] = {}
-        if self.trainer_type != "ppo":
-            lacking["trainer_type",] = f"Training with {self.trainer_type.upper()}"
-        if self.self_play:
-            lacking["self_play",] = "Self-play"
-        return lacking
+    def policy(self) -> PolicySettings:
+        """What its policy is built from."""
+        return policy_of(self.trainer_type, dict(self.network_settings))
 
     @field_validator("hyperparameters", mode="before")
     @classmethod

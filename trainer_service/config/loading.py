@@ -1,10 +1,11 @@
 """From a YAML file and command-line flags to `RunSettings`."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trainer_service.config.assignments import assign
 from trainer_service.config.document import origin_of, read_document
 from trainer_service.config.flat_format import convert_flat, is_flat
 from trainer_service.config.merging import inherit, overlay
@@ -34,14 +35,19 @@ class Configuration(NamedTuple):
 
 
 def load_configuration(
-    path: Path | None, flags: Flags | None = None, *, deterministic: bool = False
+    path: Path | None,
+    flags: Flags | None = None,
+    *,
+    assignments: Sequence[str] = (),
+    everywhere: Mapping[str, Any] | None = None,
 ) -> Configuration:
     """Read and check a run's settings, logging a warning for whatever is ignored.
 
     Args:
         path: An ML-Agents configuration file. Without one, every behaviour gets the defaults.
         flags: Values that override the file's, by section and key.
-        deterministic: Set `network_settings.deterministic` for every behaviour.
+        assignments: From `--set`. They override the file, and the flags override them.
+        everywhere: Settings to give to every behaviour.
 
     Raises:
         CorralError: The settings are invalid. The message says where and why.
@@ -55,6 +61,8 @@ def load_configuration(
         )
         data = convert_flat(data)
     modernize(data)
+    for assignment in assignments:
+        assign(data, assignment)
     data = overlay(data, flags)
     _settle_checkpoint_options(data, flags or {})
 
@@ -65,11 +73,10 @@ def load_configuration(
         behaviors.update({name: inherit(defaults, own) for name, own in behaviors.items()})
     settings = validate(RunSettings, data)
 
-    if deterministic:
-        forced = {"network_settings": {"deterministic": True}}
-        everywhere = {"behaviors": dict.fromkeys(settings.behaviors, forced)}
+    if everywhere:
+        listed = {"behaviors": dict.fromkeys(settings.behaviors, everywhere)}
         data = overlay(
-            data, everywhere | ({} if defaults is None else {"default_settings": forced})
+            data, listed | ({} if defaults is None else {"default_settings": everywhere})
         )
         settings = validate(RunSettings, data)
     return Configuration(settings, data)

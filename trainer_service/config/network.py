@@ -2,9 +2,12 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from trainer_service.config.base import Count, Positive, Settings
+from trainer_service.core import plugins
+
+_ENCODERS = ("simple", "nature_cnn", "resnet", "match3", "fully_connected")
 
 
 class MemorySettings(Settings):
@@ -24,9 +27,7 @@ class NetworkSettings(Settings):
     normalize: bool = False
     hidden_units: Positive = 128
     num_layers: Count = 2
-    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = (
-        "simple"
-    )
+    vis_encode_type: str = "simple"
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
     deterministic: bool = False
     memory: MemorySettings | None = None
@@ -40,3 +41,21 @@ class NetworkSettings(Settings):
     def sequence_length(self) -> int:
         """How many consecutive steps are trained on together."""
         return self.memory.sequence_length if self.memory else 1
+
+    @field_validator("vis_encode_type")
+    @classmethod
+    def _check_that_it_exists(cls, name: str) -> str:
+        if name not in _ENCODERS and name not in plugins.ENCODERS.names:
+            known = ", ".join(map(repr, (*_ENCODERS, *plugins.ENCODERS.names)))
+            raise ValueError(f"it should be one of {known}, not {name!r}")
+        return name
+
+
+class PolicySettings(NetworkSettings):
+    """All that decides how a policy acts. No file holds it: the algorithm adds its own wish.
+
+    Attributes:
+        squashed: Whether continuous actions pass through tanh, as SAC's do.
+    """
+
+    squashed: bool = False

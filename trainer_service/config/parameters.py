@@ -2,9 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_serializer, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from trainer_service.config.base import Count, Float32, Int32, SettingError, Settings
+from trainer_service.core.tags import ELO
 
 _KEYS_BY_SAMPLER = {
     "constant": ("value",),
@@ -74,16 +81,29 @@ class CompletionCriteria(Settings):
     is_lenient = True
 
     behavior: str
-    measure: Literal["reward", "progress"] = "reward"
+    measure: Literal["reward", "progress", "elo", "stat"] = "reward"
     threshold: float = 0.0
     min_lesson_length: Count = 0
     signal_smoothing: bool = True
     require_reset: bool = False
+    stat: str | None = None
+    below: bool = False
+
+    @property
+    def tag(self) -> str | None:
+        """The statistic that it watches, if that is neither the reward nor the progress."""
+        return ELO if self.measure == "elo" else self.stat
+
+    @model_serializer(mode="wrap")
+    def _leave_out_what_mlagents_lacks(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        return {k: v for k, v in serialize(self).items() if v or k not in ("stat", "below")}
 
     @model_validator(mode="after")
     def _check_threshold(self) -> Self:
         if self.measure == "progress" and not 0 <= self.threshold <= 1:
             raise SettingError("a threshold on progress must be between 0 and 1", "threshold")
+        if (self.measure == "stat") != bool(self.stat):
+            raise SettingError("`measure: stat` and `stat: ITS TAG` go together", "measure", "stat")
         return self
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from trainer_service.config import assignments
 from trainer_service.config.algorithms import HYPERPARAMETERS
 from trainer_service.config.base import SettingError, Settings, Stray, nearest_name
 from trainer_service.config.document import KeyPath, odd_space_hint, origin_of
@@ -38,7 +39,7 @@ def validate(section: type[_Section], data: dict[str, Any]) -> _Section:
     except ValidationError as failure:
         errors = [error for error in failure.errors() if not _is_echo(error)]
 
-    if fatal := [error for error in errors if not _is_ignorable(error)]:
+    if fatal := [error for error in errors if not _is_ignorable(error, data)]:
         lines = dict.fromkeys(_describe(error, data) for error in fatal)
         raise CorralError("\n".join(list(lines)[:_MAX_PROBLEMS_SHOWN]))
     for error in errors:
@@ -67,8 +68,10 @@ def _is_echo(error: ErrorDetails) -> bool:
     return error["type"] == "too_short" and len(error["input"]) >= error["ctx"]["min_length"]
 
 
-def _is_ignorable(error: ErrorDetails) -> bool:
-    return isinstance(stray := error["input"], Stray) and stray.section.is_lenient
+def _is_ignorable(error: ErrorDetails, data: dict[str, Any]) -> bool:
+    """Only a file can be one that ML-Agents took. A sweep over a misspelt key must not run."""
+    is_lenient = isinstance(stray := error["input"], Stray) and stray.section.is_lenient
+    return is_lenient and not origin_of(data, error["loc"]).startswith(f"{assignments.FLAG} ")
 
 
 def _describe(error: ErrorDetails, data: dict[str, Any]) -> str:

@@ -1,11 +1,14 @@
 """The settings of reward signals and cloning. `docs/reward-signals.md` explains each."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
+    BeforeValidator,
     NonNegativeFloat,
+    SerializeAsAny,
     SerializerFunctionWrapHandler,
     ValidationInfo,
+    create_model,
     field_validator,
     model_serializer,
     model_validator,
@@ -13,6 +16,7 @@ from pydantic import (
 
 from trainer_service.config.base import Count, Float32, Fraction, Settings, UserPath
 from trainer_service.config.network import NetworkSettings
+from trainer_service.core import plugins
 
 
 class RewardSignalSettings(Settings):
@@ -43,7 +47,7 @@ class GAILSettings(LearnedSignalSettings):
     use_vail: bool = False
 
 
-class RewardSignals(Settings):
+class _OwnSignals(Settings):
     """The signals in use. A bare name has its defaults, and `false` switches a signal off."""
 
     extrinsic: RewardSignalSettings | None = None
@@ -73,6 +77,24 @@ class RewardSignals(Settings):
     @model_serializer(mode="wrap")
     def _leave_out_the_others(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {name: signal for name, signal in serialize(self).items() if signal is not None}
+
+
+def _read_as_the_plugins_own(data: Any, info: ValidationInfo) -> Any:
+    kind = plugins.REWARD_SIGNALS.load(str(info.field_name)).settings_type
+    return kind.model_validate(data)
+
+
+if TYPE_CHECKING:
+    RewardSignals = _OwnSignals
+else:
+    # A key for each plugin, which is imported only if a file uses that key.
+    _Plugin = Annotated[
+        SerializeAsAny[RewardSignalSettings] | None, BeforeValidator(_read_as_the_plugins_own)
+    ]
+    _names = [name for name in plugins.REWARD_SIGNALS.names if name not in _OwnSignals.model_fields]
+    RewardSignals = create_model(
+        "RewardSignals", __base__=_OwnSignals, **dict.fromkeys(_names, (_Plugin, None))
+    )
 
 
 class CloningSettings(Settings):

@@ -4,7 +4,15 @@ import secrets
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import ByteSize, Field, PositiveFloat, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    JsonValue,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
 
 from trainer_service.config.base import (
     Float32,
@@ -24,6 +32,10 @@ from trainer_service.core.conversation import Engine
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ImageOrder
 
+_Options = Annotated[dict[str, JsonValue], BeforeValidator(lambda own: {} if own is None else own)]
+_PluginOptions = dict[str, _Options]
+"""By the plugin's name, which may stand alone."""
+
 
 class EnvSettings(Settings):
     """Which players to run, and how to treat them."""
@@ -40,6 +52,7 @@ class EnvSettings(Settings):
     restarts_rate_limit_period_s: PositiveFloat | None = None
     max_player_memory: ByteSize | None = None
     uncompressed_image_order: ImageOrder = "hwc"
+    side_channels: _PluginOptions = Field(default_factory=dict)
 
     @field_validator("max_player_memory")
     @classmethod
@@ -108,6 +121,7 @@ class RunSettings(Settings):
     engine_settings: EngineSettings = EngineSettings()
     checkpoint_settings: CheckpointSettings = CheckpointSettings()
     torch_settings: TorchSettings = TorchSettings()
+    stats_writers: _PluginOptions = Field(default_factory=dict)
     debug: bool = False
 
     @property
@@ -159,15 +173,23 @@ class RunSettings(Settings):
             if foreign := [character for character in name if not character.isascii()]:
                 raise SettingError(f"Unity reads only ASCII names, without {foreign[0]!r}", *keys)
             for number, lesson in enumerate(parameter.curriculum[:-1]):
-                assert lesson.completion_criteria is not None
-                behavior = lesson.completion_criteria.behavior
-                if behavior not in self.behaviors and self.default_settings is None:
+                criteria = lesson.completion_criteria
+                assert criteria is not None
+                where, behavior = (
+                    (*keys, "curriculum", number, "completion_criteria"),
+                    criteria.behavior,
+                )
+                if (own := self.behaviors.get(behavior, self.default_settings)) is None:
                     nearest = nearest_name(behavior, self.behaviors)
                     listed = ", ".join(map(repr, self.behaviors)) or "none"
                     hint = f"Did you mean {nearest!r}?" if nearest else f"It lists {listed}"
                     raise SettingError(
                         f"lesson {lesson.name!r} waits for the behavior {behavior!r}, "
                         f"which is not under `behaviors`. {hint}",
-                        *(*keys, "curriculum", number, "completion_criteria", "behavior"),
+                        *(*where, "behavior"),
+                    )
+                if criteria.measure == "elo" and own.self_play is None:
+                    raise SettingError(
+                        f"{behavior!r} has no ELO without self_play", *where, "measure"
                     )
         return self

@@ -11,6 +11,8 @@ from trainer_service.core.fragment import Fragment
 from trainer_service.core.specs import BehaviorSpec, ImageOrder
 
 PROTOCOL_VERSION = 1
+LATEST = 0
+"""The number of the snapshot that is a behaviour's own policy, as it learns."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,29 @@ class Episode(NamedTuple):
     reward: float
     decisions: int
     lesson: int
+    group_reward: float | None = None
+
+
+class Brain(NamedTuple):
+    """One team's agents of one behaviour."""
+
+    behavior: str
+    team: int = 0
+
+
+class Share(NamedTuple):
+    """How much of a game one opponent played."""
+
+    behavior: str
+    snapshot: int
+    ticks: int
+
+
+class Game(NamedTuple):
+    """A learning agent's episode under self-play: 1 for a win, 0.5 for a draw and 0 for a loss."""
+
+    result: float
+    opponents: tuple[Share, ...]
 
 
 class Aggregation(IntEnum):
@@ -97,6 +122,8 @@ class Delivery:
     fragment: Fragment | None = None
     episodes: tuple[Episode, ...] = ()
     invalid_decisions: int = 0
+    opponent_decisions: Mapping[int, int] = field(default_factory=dict)
+    games: tuple[Game, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -110,6 +137,8 @@ class Report:
     farewell: Farewell | None = None
     pulse: Pulse | None = None
     wants_checkpoint: bool = False
+    brains: tuple[Brain, ...] = ()
+    stats_lesson: int = 0
 
 
 class Engine(NamedTuple):
@@ -182,6 +211,36 @@ class Weights(NamedTuple):
     safetensors: bytes
 
 
+class Opponents(NamedTuple):
+    """Which snapshot of one behaviour each player faces, and the weights that the worker lacks."""
+
+    by_player: Mapping[int, int]
+    weights: Mapping[int, bytes]
+
+
+class Lineup(NamedTuple):
+    """Who learns and who opposes. The behaviours under self-play are the keys of `opponents`."""
+
+    learning_team: int
+    opponents: Mapping[str, Opponents]
+
+    def after(self, older: "Lineup | None") -> "Lineup":
+        """Take over the weights that are still needed from a lineup that was never read.
+
+        Args:
+            older: That one, if there is any.
+        """
+        if older is None:
+            return self
+        merged = dict(self.opponents)
+        for name in merged.keys() & older.opponents:
+            by_player, weights = merged[name]
+            unread = older.opponents[name].weights
+            needed = {number: unread[number] for number in by_player.values() if number in unread}
+            merged[name] = Opponents(by_player, {**needed, **weights})
+        return self._replace(opponents=merged)
+
+
 @dataclass(frozen=True)
 class Orders:
     """What the learner has to tell one worker. The mappings are keyed by behaviour name."""
@@ -193,6 +252,7 @@ class Orders:
     acknowledged: Mapping[str, int] = field(default_factory=dict)
     stop: bool = False
     paused: bool | None = None
+    lineup: Lineup | None = None
 
     def followed_by(self, newer: "Orders") -> "Orders":
         """Merge two orders into one that has the effect of both.
@@ -208,4 +268,5 @@ class Orders:
             acknowledged={**self.acknowledged, **newer.acknowledged},
             stop=newer.stop or self.stop,
             paused=self.paused if newer.paused is None else newer.paused,
+            lineup=newer.lineup.after(self.lineup) if newer.lineup else self.lineup,
         )

@@ -11,7 +11,7 @@ class Ledger:
         decisions: All that workers have reported, which is the sum of the rest.
         trained: Used by one finished update.
         buffered: Waiting for an update, or in the running one.
-        not_training: Made past `max_steps` or under `--inference`.
+        not_training: Made after training ended, under `--inference`, or by a self-play opponent.
         discarded: Lost, by reason.
     """
 
@@ -29,7 +29,7 @@ class BehaviorStats:
     Attributes:
         step: Agent decisions that the trainer has taken in, over all resumes.
         max_steps: Where training ends.
-        training: False past `max_steps` and under `--inference`.
+        training: False past `max_steps` or `target_reward`, and under `--inference`.
         episodes: How many have finished, over all resumes.
         mean_reward: Over the last 100 episodes; None before the first.
         episode_length: The mean number of decisions in those episodes.
@@ -38,6 +38,9 @@ class BehaviorStats:
         policy_version: How many updates the policy has had.
         lag: The mean age, in updates, of the last update's steps; None before the first.
         ledger: Where each decision went.
+        mean_group_reward: Over those of the last 100 episodes that ended with their group, if any.
+        elo: Its rating, under self-play.
+        reached_target: Whether training has ended at `target_reward`.
     """
 
     step: int
@@ -51,6 +54,9 @@ class BehaviorStats:
     policy_version: int
     lag: float | None = None
     ledger: Ledger
+    mean_group_reward: float | None = None
+    elo: float | None = None
+    reached_target: bool = False
 
 
 @dataclass(frozen=True)
@@ -150,8 +156,8 @@ class RunStats:
     Attributes:
         run_id: The run's name.
         state: `waiting` for agents, `training`, `inference`, `paused` or `stopping`.
-            A run that has ended is `finished` if every behaviour reached `max_steps`, and otherwise
-            `stopped`.
+            A run that has ended is `finished` if every behaviour reached `max_steps` or
+            `target_reward`, and otherwise `stopped`.
         elapsed_s: Since the learner started, plus that of the checkpoint that it resumed from.
         workers: How many are connected.
         behaviors: Those that have appeared, by name.
@@ -181,7 +187,7 @@ def as_ended(stats: RunStats) -> RunStats:
         stats: Those figures.
     """
     behaviors = stats.behaviors.values()
-    has_finished = behaviors and all(each.step >= each.max_steps for each in behaviors)
+    has_finished = behaviors and all(b.step >= b.max_steps or b.reached_target for b in behaviors)
     return replace(
         stats, state="finished" if has_finished else "stopped", workers=0, time=TimeUse()
     )

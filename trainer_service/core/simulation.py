@@ -1,19 +1,12 @@
 """What a simulation shows at each tick, and what it is told in return."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from trainer_service.core.arrays import Array, Bools, Floats, Ints
-from trainer_service.core.conversation import PlayerStat, Sampler
+from trainer_service.core.conversation import Brain, PlayerStat, Sampler
 from trainer_service.core.specs import BehaviorSpec
-
-
-class Brain(NamedTuple):
-    """One team's agents of one behaviour."""
-
-    behavior: str
-    team: int = 0
 
 
 @dataclass(frozen=True)
@@ -31,6 +24,17 @@ class Entries:
 
     def __len__(self) -> int:
         return len(self.agent)
+
+    def select(self, rows: Bools) -> "Entries":
+        """Copy some of them.
+
+        Args:
+            rows: [R] Which.
+        """
+        columns = {n: column[rows] for n, column in vars(self).items() if hasattr(column, "shape")}
+        return replace(
+            self, observations=tuple(each[rows] for each in self.observations), **columns
+        )
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,24 @@
 """Experience that is ready for an update."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from trainer_service.core.arrays import Bools, Ints
+from trainer_service.core.arrays import Bools, Floats, Ints
 from trainer_service.core.fragment import Fragment
+
+
+class Groups(NamedTuple):
+    """Each row's group, as it stood at that row's tick. An agent without one is a group of one.
+
+    Attributes:
+        members: [R, G] The newest row of each member, padded with -1.
+        mates_reward: [R] What the others have earned since the agent's previous row.
+        is_over: [R] Whether the whole group has ended for good.
+    """
+
+    members: Ints
+    mates_reward: Floats
+    is_over: Bools
 
 
 @dataclass(frozen=True)
@@ -17,6 +32,8 @@ class Trajectories:
         is_last: [N] Whether the step ends a trajectory, which is then bootstrapped.
         episode: [N] A number that an episode keeps from one update to the next.
         open_episodes: The episodes that will bring more steps.
+        groups: Only for an algorithm that looks at them.
+        replayed: Only for one that learns from old steps: a sample of them, in sequences.
     """
 
     rows: Fragment
@@ -25,6 +42,8 @@ class Trajectories:
     is_last: Bools
     episode: Ints
     open_episodes: frozenset[int]
+    groups: Groups | None = None
+    replayed: "Trajectories | None" = None
 
     def __len__(self) -> int:
         return len(self.decision)

@@ -9,6 +9,7 @@ from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.run import CheckpointSettings
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import Summary
 from trainer_service.learner.checkpoint import (
     Checkpoint,
@@ -19,10 +20,12 @@ from trainer_service.learner.checkpoint import (
 from trainer_service.learner.description import (
     SUFFIX,
     Description,
+    Merit,
     find_checkpoints,
     read_description,
 )
-from trainer_service.learner.run_folder import RunFolder, write_atomically
+from trainer_service.learner.mlagents import runs as mlagents
+from trainer_service.learner.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +33,12 @@ _KEPT_IN_ANY_CASE = 2  # so that an interim checkpoint has one to fall back on
 
 
 class Archive:
-    """A behaviour's place on the disk."""
+    """A behaviour's place on the disk.
+
+    Attributes:
+        replay: Where its experience is kept, if it is.
+        foreign: Where ML-Agents would have left its newest checkpoint.
+    """
 
     def __init__(
         self, behavior: str, settings: BehaviorSettings, options: CheckpointSettings
@@ -45,9 +53,16 @@ class Archive:
         run = RunFolder(options.results_dir, options.run_id)
         self._behavior, self._settings, self._options = behavior, settings, options
         self._folder, self._model = run.behavior(behavior), run.model(behavior)
+        self._best_model = run.model(behavior, best=True)
+        self._best = run.best_checkpoint(behavior)
+        self.replay = self._folder / f"replay{SUFFIX}"
+        self.foreign = self._folder / mlagents.CHECKPOINT
 
-    def initial_checkpoint(self) -> Checkpoint | None:
+    def initial_checkpoint(self) -> Checkpoint | Path | None:
         """Follow `init_path` and `initialize_from`, of which the first is the more specific.
+
+        Returns:
+            One of ours, or the file of one of ML-Agents', or None to start from nothing.
 
         Raises:
             CorralError: They lead to no usable checkpoint.
@@ -58,15 +73,19 @@ class Archive:
         elif path is None:
             return None
         if path.is_file():
-            return read_checkpoint(path)
+            return path if path.suffix == ".pt" else read_checkpoint(path)
         if newest := read_newest(path):
             return newest
-        for foreign in path.glob("checkpoint.pt"):
-            return read_checkpoint(foreign)
+        for foreign in path.glob(mlagents.CHECKPOINT):
+            return foreign
         raise CorralError(f"There is no checkpoint for {self._behavior!r} at {path}.")
 
     def save(
-        self, description: Description, tensors: Mapping[str, Array], history: Sequence[Summary]
+        self,
+        description: Description,
+        tensors: Mapping[str, Array],
+        history: Sequence[Summary],
+        opponents: Mapping[int, bytes],
     ) -> list[Path]:
         """Write a checkpoint, then delete what is too old.
 
@@ -74,6 +93,7 @@ class Archive:
             description: As in `Checkpoint`.
             tensors: The same.
             history: The same.
+            opponents: The same.
 
         Returns:
             Where its model belongs.
@@ -82,11 +102,30 @@ class Archive:
             OSError: It could not be written. Earlier ones are intact.
         """
         path = self._folder / f"{self._behavior}-{description.step}{SUFFIX}"
-        write_checkpoint(Checkpoint(path, description, tensors, history))
+        write_checkpoint(Checkpoint(path, description, tensors, history, opponents))
         for old in self._outdated():
             old.with_suffix(".onnx").unlink(missing_ok=True)
             old.unlink()
         return [path.with_suffix(".onnx"), self._model]
+
+    def save_best(self, description: Description, tensors: Mapping[str, Array]) -> list[Path]:
+        """Replace the best checkpoint, which nothing else deletes, and return its model's place.
+
+        Args:
+            description: With its merit.
+            tensors: As in `Checkpoint`.
+
+        Raises:
+            OSError: It could not be written. The earlier one is intact.
+        """
+        write_checkpoint(Checkpoint(self._best, description, tensors))
+        return [self._best_model]
+
+    def best_merit(self) -> Merit | None:
+        """Return that of the best checkpoint on the disk, if there is one that can be read."""
+        with suppress(CorralError):
+            return read_description(self._best).merit
+        return None
 
     def export(self, make_model: Callable[[], bytes], paths: Sequence[Path] = ()) -> None:
         """Write a model. A failure is only a warning, since the checkpoints lose nothing by it.

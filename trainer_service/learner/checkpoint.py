@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from pydantic import TypeAdapter
 
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import Summary
 from trainer_service.learner.description import (
     HEADER_KEY,
@@ -20,11 +22,11 @@ from trainer_service.learner.description import (
     opening,
     parse_description,
 )
-from trainer_service.learner.run_folder import write_atomically
 
 log = logging.getLogger(__name__)
 
 _HISTORY_KEY, _CHECKSUM_KEY = "history", "crc32"
+_OPPONENT = "opponents."
 _MAX_HISTORY_BYTES = 16 << 20  # safetensors reads headers of up to 100 MB.
 _SUMMARIES = TypeAdapter(Sequence[Summary])
 
@@ -37,12 +39,14 @@ class Checkpoint(NamedTuple):
         description: What it says of itself.
         tensors: All that has been learned, by name.
         history: The behaviour's summaries, oldest first.
+        opponents: Under self-play, the weights of each snapshot in its pool, by number.
     """
 
     path: Path
     description: Description
     tensors: Mapping[str, Array]
     history: Sequence[Summary] = ()
+    opponents: Mapping[int, bytes] = {}
 
 
 def write_checkpoint(checkpoint: Checkpoint) -> None:
@@ -51,12 +55,17 @@ def write_checkpoint(checkpoint: Checkpoint) -> None:
     Args:
         checkpoint: If its history is very large, the oldest part is left out.
     """
-    path, description, tensors, history = checkpoint
+    path, description, tensors, history, opponents = checkpoint
+    tensors = dict(tensors) | {
+        f"{_OPPONENT}{number}.{name}": array
+        for number, weights in opponents.items()
+        for name, array in safetensors.numpy.load(weights).items()
+    }
     while len(history_json := _SUMMARIES.dump_json(history)) > _MAX_HISTORY_BYTES:
         history = history[len(history) // 4 + 1 :]
     header = {HEADER_KEY: description.model_dump_json(), _HISTORY_KEY: history_json.decode()}
     header[_CHECKSUM_KEY] = _checksum(header, tensors)
-    write_atomically(path, safetensors.numpy.save(dict(tensors), header))
+    write_atomically(path, safetensors.numpy.save(tensors, header))
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -77,7 +86,13 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if checksum != _checksum(header, tensors):
         raise DamagedCheckpointError(f"The checkpoint {path} is damaged: its checksum is wrong.")
     description = parse_description(path, header)
-    return Checkpoint(path, description, tensors, _SUMMARIES.validate_json(header[_HISTORY_KEY]))
+    pool = defaultdict[int, dict[str, Array]](dict)
+    for name in [name for name in tensors if name.startswith(_OPPONENT)]:
+        number, _, own_name = name.removeprefix(_OPPONENT).partition(".")
+        pool[int(number)][own_name] = tensors.pop(name)
+    opponents = {number: safetensors.numpy.save(arrays) for number, arrays in pool.items()}
+    history = _SUMMARIES.validate_json(header[_HISTORY_KEY])
+    return Checkpoint(path, description, tensors, history, opponents)
 
 
 def read_newest(folder: Path) -> Checkpoint | None:

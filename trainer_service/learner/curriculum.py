@@ -1,21 +1,30 @@
 """Environment parameters, and when their lessons advance."""
 
 import logging
+import math
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 from typing import Any
 
+from typing_extensions import override
+
+from trainer_service.config.base import nearest_name
 from trainer_service.config.parameters import CompletionCriteria, ParameterSettings
-from trainer_service.core.conversation import Episode, Lesson, Sampler
+from trainer_service.core.conversation import Episode, Lesson, PlayerStat, Sampler
 from trainer_service.core.errors import CorralError
+from trainer_service.core.returns import stats_of
+from trainer_service.core.run_stats import Summary
+from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
 
 _SMOOTHING = 0.25  # the weight of the previous measure
 _MAX_NAME = 256
+_PATIENT_SUMMARIES = 3
 _MAX_FLOAT32 = 3.4e38
 
 
@@ -29,6 +38,7 @@ class CurriculumState:
         overrides: Values that were set by hand.
         rewards: By behaviour, of the last episodes of this lesson.
         smoothed: Each parameter's measure.
+        stats: By behaviour and tag, the last values that were reported in this lesson.
     """
 
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -36,9 +46,10 @@ class CurriculumState:
     overrides: Mapping[str, float] = field(default_factory=dict)
     rewards: Mapping[str, Sequence[float]] = field(default_factory=dict)
     smoothed: Mapping[str, float] = field(default_factory=dict)
+    stats: Mapping[str, Mapping[str, Sequence[float]]] = field(default_factory=dict)
 
 
-class Curriculum:
+class Curriculum(StatsWriter):
     """Moves every worker through the lessons together.
 
     Attributes:
@@ -77,23 +88,34 @@ class Curriculum:
         self.current = Lesson(parameters=self._samplers())
         self._smoothed = {name: start.smoothed.get(name, 0.0) for name in parameters}
 
-        lengths: dict[str, int] = {}
-        for parameter in parameters.values():
-            for lesson in parameter.curriculum:
-                if criteria := lesson.completion_criteria:
-                    longest = lengths.get(criteria.behavior, 1)
-                    lengths[criteria.behavior] = max(longest, criteria.min_lesson_length)
-        self._rewards = {
-            name: deque(start.rewards.get(name, ()), length) for name, length in lengths.items()
-        }
+        self._rewards: dict[str, deque[float]] = {}  # by behaviour
+        self._stats: dict[str, dict[str, deque[float]]] = {}  # by behaviour and tag
+        self._silent_summaries = Counter[tuple[str, str]]()
+        lessons = (lesson for parameter in parameters.values() for lesson in parameter.curriculum)
+        every = filter(None, (lesson.completion_criteria for lesson in lessons))
+        for criteria in sorted(every, key=lambda each: each.min_lesson_length):  # The longest wins.
+            name, length = criteria.behavior, max(1, criteria.min_lesson_length)
+            self._rewards[name] = deque(start.rewards.get(name, ()), length)
+            if tag := criteria.tag:
+                earlier = start.stats.get(name, {}).get(tag, ())
+                self._stats.setdefault(name, {})[tag] = deque(earlier, length)
 
     def state(self) -> CurriculumState:
         """Say where it stands."""
         with self._lock:
             rewards = {name: list(recent) for name, recent in self._rewards.items()}
+            stats = {n: {t: list(v) for t, v in own.items()} for n, own in self._stats.items()}
             return CurriculumState(
-                self._settings, self.lessons, self.overrides, rewards, dict(self._smoothed)
+                self._settings, self.lessons, self.overrides, rewards, dict(self._smoothed), stats
             )
+
+    def waits_for(self, behavior: str) -> bool:
+        """Say whether a behaviour has yet to complete a lesson.
+
+        Args:
+            behavior: Its name.
+        """
+        return any(criteria.behavior == behavior for _, criteria in self._open_criteria())
 
     def observe(self, behavior: str, episodes: Sequence[Episode], progress: float) -> None:
         """Take in a behaviour's news, and advance each lesson that is complete.
@@ -110,8 +132,39 @@ class Curriculum:
                 # One that began under an earlier lesson says nothing about this one.
                 if episode.lesson == self.current.serial:
                     self._rewards[behavior].append(episode.reward)
-                    self._advance(dict(self._completed(behavior, "reward", progress)))
-            self._advance(dict(self._completed(behavior, "progress", progress)))
+                    self._advance(behavior, lambda criteria: criteria.measure == "reward")
+                    self._take_stats(behavior, stats_of(episode), episode.lesson)
+            self._advance(behavior, lambda criteria: criteria.measure == "progress", progress)
+
+    def observe_stats(self, behavior: str, stats: Iterable[PlayerStat], lesson: int) -> None:
+        """Do likewise for statistics.
+
+        Args:
+            behavior: Under which they are reported.
+            stats: Under any tags.
+            lesson: The serial of the lesson in which they came about.
+        """
+        if behavior in self._stats:
+            with self._lock:
+                self._take_stats(behavior, stats, lesson)
+
+    @override
+    def write(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
+        """Warn of a statistic that never comes, since its lesson would never end."""
+        for name, criteria in self._open_criteria():
+            if criteria.behavior != summary.behavior or criteria.stat is None:
+                continue
+            key = summary.behavior, criteria.stat
+            self._silent_summaries[key] += 1
+            if (
+                self._silent_summaries[key] == _PATIENT_SUMMARIES
+                and not self._stats[key[0]][key[1]]
+            ):
+                nearest = nearest_name(criteria.stat, summary.scalars)
+                log.warning(
+                    "The lesson of %r waits for the stat %r, which has not been reported.%s",
+                    *(name, criteria.stat, f" Did you mean {nearest!r}?" if nearest else ""),
+                )
 
     def set_parameter(self, name: str, value: float) -> None:
         """Give every player a value.
@@ -132,32 +185,51 @@ class Curriculum:
             log.info("Parameter %r is now set to %g.", name, value)
             self._publish(resets=False)
 
-    def _completed(
-        self, behavior: str, measure: str, progress: float
-    ) -> Iterator[tuple[str, CompletionCriteria]]:
-        rewards = self._rewards[behavior]
+    def _open_criteria(self) -> Iterator[tuple[str, CompletionCriteria]]:
         for name, number in self.lessons.items():
             curriculum = self._parameters[name].curriculum
-            criteria = curriculum[number].completion_criteria
-            if criteria is None or number == len(curriculum) - 1:
-                continue
-            if (criteria.behavior, criteria.measure) != (behavior, measure):
-                continue
-            if len(rewards) < criteria.min_lesson_length:
-                continue
-            value = progress if measure == "progress" else fmean(rewards)
-            if measure == "reward" and criteria.signal_smoothing:
-                value = _SMOOTHING * self._smoothed[name] + (1 - _SMOOTHING) * value
-                self._smoothed[name] = value
-            if value > criteria.threshold:
-                yield name, criteria
+            if number < len(curriculum) - 1 and (own := curriculum[number].completion_criteria):
+                yield name, own
 
-    def _advance(self, completed: Mapping[str, CompletionCriteria]) -> None:
+    def _take_stats(self, behavior: str, stats: Iterable[PlayerStat], lesson: int) -> None:
+        watched = self._stats.get(behavior, {})
+        for tag, value, _ in stats:
+            if tag in watched and lesson == self.current.serial and math.isfinite(value):
+                watched[tag].append(value)
+                self._advance(behavior, partial(_watches, tag))
+
+    def _is_met(self, name: str, criteria: CompletionCriteria, progress: float) -> bool:
+        behavior, tag = criteria.behavior, criteria.tag
+        values = self._stats[behavior][tag] if tag else self._rewards[behavior]
+        if len(values) < criteria.min_lesson_length:
+            return False
+        match criteria.measure:
+            case "progress":
+                value = progress
+            case "elo":
+                value = values[-1]
+            case _:
+                value = fmean(values)
+        if criteria.measure == "reward" and criteria.signal_smoothing and not criteria.below:
+            value = _SMOOTHING * self._smoothed[name] + (1 - _SMOOTHING) * value
+            self._smoothed[name] = value
+        return value < criteria.threshold if criteria.below else value > criteria.threshold
+
+    def _advance(
+        self, behavior: str, has_news: Callable[[CompletionCriteria], bool], progress: float = 0.0
+    ) -> None:
+        completed = {
+            name: own
+            for name, own in self._open_criteria()
+            if own.behavior == behavior and has_news(own) and self._is_met(name, own, progress)
+        }
         if not completed:
             return
         self.lessons = {name: n + (name in completed) for name, n in self.lessons.items()}
-        for rewards in self._rewards.values():
-            rewards.clear()
+        for by_name in (self._rewards, *self._stats.values()):
+            for values in by_name.values():
+                values.clear()
+        self._silent_summaries.clear()
         for name in completed:
             lesson = self._parameters[name].curriculum[self.lessons[name]]
             log.info("Parameter %r is now in lesson %r.", name, lesson.name)
@@ -179,3 +251,7 @@ class Curriculum:
             seed = self._seed + count if seed == -1 else seed
             samplers[name] = Sampler(value.sampler_type, value.values, seed)
         return samplers | {name: Sampler("constant", (v,)) for name, v in self.overrides.items()}
+
+
+def _watches(tag: str, criteria: CompletionCriteria) -> bool:
+    return criteria.tag == tag

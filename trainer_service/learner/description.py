@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from trainer_service.core.conversation import Episode
-from trainer_service.core.errors import CorralError, NotSupportedError, ProtocolError
+from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.run_stats import Ledger
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner.curriculum import CurriculumState
+from trainer_service.learner.ladder import SelfPlayState
 
 SUFFIX = ".safetensors"
 HEADER_KEY = "corral"
@@ -21,6 +22,18 @@ HEADER_KEY = "corral"
 
 class DamagedCheckpointError(CorralError):
     """A file is not as it was written, so an earlier one may be used instead."""
+
+
+class Merit(NamedTuple):
+    """How good a policy was. A later lesson outranks any score in an earlier one.
+
+    Attributes:
+        lessons: How many had been completed, over all parameters.
+        score: The mean return of the last 100 episodes, or under self-play the ELO.
+    """
+
+    lessons: int
+    score: float
 
 
 class Description(BaseModel, frozen=True):
@@ -42,6 +55,8 @@ class Description(BaseModel, frozen=True):
         recent_episodes: The last 100 of them.
         curriculum: That of the whole run.
         random: The state of each of NumPy's generators, by its purpose.
+        self_play: The ratings and the turn, under self-play.
+        merit: Only in the best checkpoint: what it was chosen for.
     """
 
     format_version: Literal[1] = 1
@@ -59,6 +74,8 @@ class Description(BaseModel, frozen=True):
     recent_episodes: Sequence[Episode]
     curriculum: CurriculumState
     random: Mapping[str, Any]
+    self_play: SelfPlayState | None = None
+    merit: Merit | None = None
 
 
 def find_checkpoints(folder: Path) -> list[Path]:
@@ -93,7 +110,10 @@ def opening(path: Path) -> Iterator[Any]:
         path: The file.
     """
     if path.suffix == ".pt":
-        raise NotSupportedError(f"Loading the ML-Agents checkpoint {path}")
+        raise CorralError(
+            f"{path} is a checkpoint of ML-Agents, which says nothing of its sensors. Its model is "
+            "the .onnx file beside it, and --resume, --initialize-from and init_path take it."
+        )
     try:
         with safe_open(path, "np") as file:
             yield file

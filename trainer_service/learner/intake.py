@@ -31,7 +31,7 @@ class Intake:
         *,
         lockstep: bool,
         inference: bool,
-        on_delivery: Callable[[Delivery, int, bool], None],
+        on_delivery: Callable[[Connection, Delivery, int, bool], None],
     ) -> None:
         """Open the gate.
 
@@ -125,9 +125,12 @@ class Intake:
         with self._changed:
             if connection not in self._taken:
                 return  # Its worker has a newer stream, and this has been written off.
+            opposing = sum(delivery.opponent_decisions.values())
             self._books.hear(
-                connection.hello.instance, delivery.decisions + delivery.invalid_decisions
+                connection.hello.instance,
+                delivery.decisions + delivery.invalid_decisions + opposing,
             )
+            self._books.not_training += opposing
             self._books.discarded[INVALID_VALUE] += delivery.invalid_decisions
             self._parked_steps += delivery.decisions
             self._parked.append((connection, delivery))
@@ -188,6 +191,13 @@ class Intake:
             self._pacer.end_update()
             self._publish(weights)
 
+    def finish(self) -> None:
+        """End training at the present step, as if that were `max_steps`."""
+        with self._changed:
+            self._max_steps = self._books.step
+            self._assign()
+            self._changed.notify_all()
+
     def close(self) -> None:
         """Take no more steps. Those that still arrive stay buffered."""
         with self._changed:
@@ -244,7 +254,7 @@ class Intake:
         counts = fragment is not None or self._inference
         if counts:
             self._books.step += delivery.decisions
-        self._on_delivery(delivery, self._books.step, counts)
+        self._on_delivery(connection, delivery, self._books.step, counts)
         if fragment is not None and not self.is_training:
             self._assign()
 

@@ -16,17 +16,20 @@ _HARMFUL_LAG = 4.0  # updates
 class LagMeter:
     """Measures the lag of each update, and warns once if it is large enough to slow learning."""
 
-    def __init__(self, behavior: str, buffer_size: int, time_horizon: int) -> None:
+    def __init__(
+        self, behavior: str, buffer_size: int, time_horizon: int, *, matters: bool = True
+    ) -> None:
         """Start with nothing measured.
 
         Args:
             behavior: Its name, for the warning.
             buffer_size: Its setting.
             time_horizon: Its setting.
+            matters: False for an algorithm that learns from old steps by design.
         """
         self._behavior, self._buffer_size = behavior, buffer_size
         self._ready_steps = min(time_horizon, MIN_TRAJECTORY_STEPS)
-        self._has_warned = False
+        self._may_warn = matters
         self.latest: float | None = None
 
     def measure(self, trajectories: Trajectories, version: int) -> float:
@@ -39,8 +42,8 @@ class LagMeter:
         self.latest = version - float(
             np.mean(trajectories.rows.policy_version[trajectories.decision])
         )
-        if self.latest > _HARMFUL_LAG and not self._has_warned:
-            self._has_warned = True
+        if self.latest > _HARMFUL_LAG and self._may_warn:
+            self._may_warn = False
             # Steps wait in open trajectories for up to agents * ready steps / buffer_size updates.
             agents = len(trajectories.open_episodes)
             cure = max(agents * self._ready_steps, math.ceil(self._buffer_size * self.latest / 2))

@@ -16,15 +16,21 @@ from trainer_service.core.conversation import Farewell, Orders, Report
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.parcels import Piece, cut_file, cut_folder
 from trainer_service.core.run_stats import RunStats
+from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner.connection import Connection
+from trainer_service.learner.context import RunContext
 from trainer_service.learner.curriculum import Curriculum, CurriculumState
+from trainer_service.learner.league import League
+from trainer_service.learner.mlagents.runs import read_lessons
 from trainer_service.learner.resuming import read_resume_points
 from trainer_service.learner.roster import Roster
 from trainer_service.learner.run_folder import RunFolder
-from trainer_service.learner.status_files import StatusFiles
-from trainer_service.learner.trainer import RunContext, Trainer
+from trainer_service.learner.status_files import Ending, StatusFiles
+from trainer_service.learner.trainer import Trainer
+from trainer_service.stats.guarded import load_writers
 from trainer_service.stats.history import History
+from trainer_service.stats.table import TableWriter
 from trainer_service.stats.tensorboard import TensorBoardWriter
 from trainer_service.stats.time_use import judge
 from trainer_service.stats.writer import StatsWriter
@@ -64,7 +70,7 @@ class Learner:
             folder: The run's, which must have been claimed.
             device: Where to train.
             lockstep: Hold the workers still during updates (`--policy-lag 0`).
-            writers: Where summaries go, besides TensorBoard and the history.
+            writers: Where summaries go, besides the folder, the history and the plugins.
             threads: With them, torch's pool grows while the workers stand still.
 
         Raises:
@@ -72,6 +78,7 @@ class Learner:
         """
         self.is_over = threading.Event()
         self.error: Exception | None = None
+        self._ending: Ending | None = None
         self._settings, self._spare_threads = settings, threads
         self._options = options = settings.checkpoint_settings
         self._folder, seed = folder, settings.env_settings.seed
@@ -86,22 +93,35 @@ class Learner:
         self._is_stopping, self._is_saved = False, threading.Event()
 
         self.history = History(summary for checkpoint in resumed for summary in checkpoint.history)
-        self._status = StatusFiles(self._folder, resume=options.resume)
+        self._status = StatusFiles(folder, seed, resume=options.resume)
+        foreign_lessons = read_lessons(folder.path) if options.resume else {}
         self.curriculum = Curriculum(
             settings.environment_parameters,
             seed,
-            newest.curriculum if newest else CurriculumState(),
+            newest.curriculum if newest else CurriculumState(lessons=foreign_lessons),
             lambda lesson: self.roster.announce(Orders(lesson=lesson)),
         )
         self.roster.announce(Orders(lesson=self.curriculum.current))
-        on_disk = [] if options.inference else [TensorBoardWriter(self._folder.behavior)]
+        turns = [c.description.self_play for c in resumed if c.description.self_play]
+        self._league = League(
+            derive_seed(seed, "league"), turns[-1].learning_team if turns else None
+        )
+        if not options.inference:
+            plugins = load_writers(settings.stats_writers, folder.path)
+            writers = [
+                TensorBoardWriter(folder.behavior),
+                TableWriter(folder.table),
+                *plugins,
+                *writers,
+            ]
         self._context = RunContext(
             settings,
             device,
             lockstep,
             self.curriculum,
+            self._league,
             self.history,
-            [self.history, *on_disk, *writers],
+            [self.history, self.curriculum, *writers],
             self._elapsed_s,
             self._borrow_cores,
             folder.lease.is_ours,
@@ -134,14 +154,19 @@ class Learner:
             self.roster.note_pulse(connection, report.pulse)
         if report.behaviors:
             self._enrol(connection, report.behaviors)
+        if report.brains:  # Before the first weights, with which the worker starts to act.
+            self._league.meet(connection, report.brains)
         trainers = self._trainers
+        for spec in report.behaviors:
+            if spec.name in trainers:
+                trainers[spec.name].intake.subscribe(connection)
         for trainer in trainers.values():
-            trainer.add_player_stats(report.stats)
+            trainer.add_player_stats(report.stats, report.stats_lesson)
         for delivery in report.deliveries:
             if delivery.behavior in trainers:
                 trainers[delivery.behavior].deliver(connection, delivery)
         for trainer in trainers.values() if report.wants_checkpoint else ():
-            trainer.saves.request()
+            trainer.saver.schedule.request()
         if report.farewell is not None:
             self._hear_farewell(connection, report.farewell)
 
@@ -152,6 +177,7 @@ class Learner:
             connection: One whose stream has ended, for whatever reason.
         """
         self.roster.leave(connection)
+        self._league.leave(connection)
         for trainer in self._trainers.values():
             trainer.intake.unsubscribe(connection)
 
@@ -175,6 +201,15 @@ class Learner:
             error: Why. Only the first is kept, since the others usually follow from it.
         """
         self.error = self.error or error
+        self.is_over.set()
+
+    def end(self, ending: Ending) -> None:
+        """End the run in good order.
+
+        Args:
+            ending: Why. Only the first is kept.
+        """
+        self._ending = self._ending or ending
         self.is_over.set()
 
     def stats(self, cursor: int | None = None) -> RunStats:
@@ -216,7 +251,7 @@ class Learner:
         """
         if self._options.inference:
             raise CorralError("A run under --inference saves nothing.")
-        return {name: trainer.checkpoint() for name, trainer in self._known_trainers().items()}
+        return {name: trainer.saver.save() for name, trainer in self._known_trainers().items()}
 
     def download(self, *, whole_run: bool) -> Iterator[Piece]:
         """Yield results for another machine.
@@ -240,7 +275,7 @@ class Learner:
             CorralError: The run has failed, perhaps in that very save.
         """
         log.info("Asked to stop. Saving, then stopping.")
-        self.is_over.set()
+        self.end("stop_request")
         self._is_saved.wait()
         if self.error is not None:
             raise CorralError(f"The run ended with an error: {self.error}")
@@ -248,12 +283,13 @@ class Learner:
 
     def close(self) -> None:
         """Save and export every behaviour, and only then send the workers home."""
+        self.end("stop_request")
         self._stop_training()
         for thread in self._threads:
             thread.join()
         self._is_saved.set()
         self.roster.dismiss()
-        self._write_status()
+        self._write_status(self._ending)
         for writer in self._context.writers:
             writer.close()
 
@@ -286,9 +322,6 @@ class Learner:
                 if connection.hello.is_essential:
                     raise
                 raise ProtocolError(str(error)) from None
-        for spec in specs:
-            if trainer := self._trainers.get(spec.name):
-                trainer.intake.subscribe(connection)
 
     def _build_trainer(self, spec: BehaviorSpec) -> Trainer:
         if len(self._trainers) >= MAX_BEHAVIORS:
@@ -321,7 +354,8 @@ class Learner:
         with self._trainers_lock:
             self._unfinished.remove(trainer.spec.name)
             if not self._unfinished:
-                self.is_over.set()
+                has_reached = any(each.stats().reached_target for each in self._trainers.values())
+                self.end("target_reward" if has_reached else "max_steps")
             elif not self._is_stopping and self.error is None:
                 others = ", ".join(sorted(self._unfinished))
                 log.info(
@@ -346,14 +380,14 @@ class Learner:
         if farewell.error:
             self.lose(connection, farewell.error)
         elif connection.hello.is_essential and len(self.roster) == 1:
+            self.end("players_left")
             self._stop_training()
-            self.is_over.set()
 
-    def _write_status(self) -> None:
+    def _write_status(self, ending: Ending | None = None) -> None:
         if self._trainers and not self._options.inference and self._folder.lease.is_ours():
             update_s = {name: trainer.updates.total_s for name, trainer in self._trainers.items()}
             try:
-                self._status.write(self.stats(), update_s)
+                self._status.write(self.stats(), update_s, ending, self.error)
             except OSError as error:
                 log.warning("Cannot write the run's status: %s.", error)
 

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from trainer_service.config.changes import list_changes
-from trainer_service.config.network import NetworkSettings
+from trainer_service.config.network import PolicySettings
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import BehaviorSpec
@@ -56,29 +57,50 @@ def resume_from(
             )
     if changes:
         log.info("Changed in the settings of %s: %s.", about.spec.name, changes)
-    initialize_from(checkpoint, state)
+    initialize_from(checkpoint.path, checkpoint.tensors, state)
 
 
-def initialize_from(checkpoint: Checkpoint, state: Mapping[str, Tensor]) -> None:
+def initialize_from(path: Path, saved: Mapping[str, Array], state: Mapping[str, Tensor]) -> None:
     """Take the modules that fit, and warn of the others.
 
     Args:
-        checkpoint: Any run's.
+        path: Any run's checkpoint, for the warning.
+        saved: Its tensors.
         state: The optimizer's tensors.
     """
-    saved, fitting = checkpoint.tensors, _fitting(state, checkpoint.tensors)
+    fitting = _fitting(state, saved)
     if misfits := _misfits(state, saved):
         log.warning(
             "These parts of %s do not fit, and start afresh, as does Adam: %s.",
-            *(checkpoint.path, ", ".join(misfits)),
+            *(path, ", ".join(misfits)),
         )
         # A module is loaded whole or not at all: a normaliser's count is harmful without its mean.
         fitting = {n for n in fitting if _module(n) not in misfits and not _is_adams(n)}
     copy_into({name: state[name] for name in fitting}, saved)
 
 
+def check_policy_fits(path: Path, saved: Mapping[str, Array], state: Mapping[str, Tensor]) -> None:
+    """Make sure that a checkpoint which does not describe itself has the whole policy.
+
+    Args:
+        path: Its file.
+        saved: Its tensors.
+        state: The optimizer's.
+
+    Raises:
+        CorralError: It has another.
+    """
+    for module in _misfits(state, saved):
+        if module.startswith("policy."):
+            raise CorralError(
+                f"{path} does not fit this run, first at {module}. Use the trainer_type and the "
+                "network_settings that it was trained with, or start a new run with "
+                "--initialize-from to keep the parts that still fit."
+            )
+
+
 def rebuild_policy(
-    spec: BehaviorSpec, network: NetworkSettings, saved: Mapping[str, Array]
+    spec: BehaviorSpec, network: PolicySettings, saved: Mapping[str, Array]
 ) -> Policy:
     """Make a policy on the CPU.
 

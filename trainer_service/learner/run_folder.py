@@ -1,7 +1,6 @@
 """A run's results on disk, in ML-Agents' layout."""
 
 import logging
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,39 +8,14 @@ from pathlib import Path, PurePath
 from typing import Self
 
 from trainer_service.config.run import CheckpointSettings, RunSettings
-from trainer_service.core.errors import CorralError, NotSupportedError
+from trainer_service.core.errors import CorralError
+from trainer_service.core.files import PARTIAL, write_atomically
 from trainer_service.learner.lease import Lease, TakenError
+from trainer_service.learner.mlagents import runs as mlagents
 
 log = logging.getLogger(__name__)
 
 _CHECKPOINTS = "*/*-[0-9]*.safetensors"
-_PARTIAL = ".{}.partial"
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replace a file so that a crash leaves either the old content or the new.
-
-    Args:
-        path: Its folder is made if need be.
-        content: All of the new file.
-    """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(_PARTIAL.format(path.name))
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    # Or a power cut could undo the rename, and yet not the deletion of an older file after it.
-    with suppress(OSError):  # Windows cannot open a folder.
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 class RunFolder:
@@ -66,6 +40,8 @@ class RunFolder:
         self.run_id = run_id
         self.path = results_dir / relative
         self.configuration = self.path / "configuration.yaml"
+        self.table = self.path / "stats.csv"
+        self.result = self.path / "result.json"
         self.logs = self.path / "run_logs"
         self.status = self.logs / "training_status.json"
         self.stats = self.logs / "stats.json"
@@ -86,7 +62,7 @@ class RunFolder:
     @property
     def has_trained(self) -> bool:
         """Whether there is something to resume."""
-        return self.configuration.exists()
+        return self.configuration.exists() or bool(mlagents.find_checkpoints(self.path))
 
     def live_address(self) -> str | None:
         """Return where the run's learner listens, or None if it has ended or died."""
@@ -113,7 +89,12 @@ class RunFolder:
         Raises:
             CorralError: It cannot be a folder's name.
         """
-        reserved = ("", ".", "..", self.logs.name, self.configuration.name)
+        reserved = (
+            "",
+            ".",
+            "..",
+            *(p.name for p in (self.logs, self.configuration, self.table, self.result)),
+        )
         has_separator = PurePath(name).name != name or "\\" in name
         if name in reserved or has_separator or not name.isprintable() or len(name.encode()) > 200:
             raise CorralError(
@@ -121,13 +102,22 @@ class RunFolder:
             )
         return self.path / name
 
-    def model(self, behavior: str) -> Path:
+    def model(self, behavior: str, *, best: bool = False) -> Path:
         """Return the ONNX file to give to Unity.
 
         Args:
             behavior: Its name.
+            best: That of its best policy, and not of its last.
         """
-        return self.behavior(behavior).with_name(f"{behavior}.onnx")
+        return self.behavior(behavior).with_name(f"{behavior}{'-best' * best}.onnx")
+
+    def best_checkpoint(self, behavior: str) -> Path:
+        """Return the checkpoint that a behaviour's best model was exported from.
+
+        Args:
+            behavior: Its name.
+        """
+        return self.behavior(behavior) / f"{behavior}-best.safetensors"
 
     @contextmanager
     def claim(self, options: CheckpointSettings) -> Iterator[None]:
@@ -153,9 +143,11 @@ class RunFolder:
             raise CorralError(f"Cannot write to {self.logs}: {error.strerror}.") from None
         try:
             self.address.unlink(missing_ok=True)
-            for pattern in (_PARTIAL.format("*"), f"*/{_PARTIAL.format('*')}"):
+            for pattern in (PARTIAL.format("*"), f"*/{PARTIAL.format('*')}"):
                 for interrupted in self.path.glob(pattern):
                     interrupted.unlink()
+            if options.resume:
+                mlagents.back_up(self.path)
             yield
         finally:
             if lease.is_ours():
@@ -183,8 +175,6 @@ class RunFolder:
 
     def _check(self, options: CheckpointSettings) -> None:
         if options.resume:
-            if any(self.path.glob("*/checkpoint.pt")):
-                raise NotSupportedError(f"Resuming the ML-Agents run in {self.path}")
             if not (self.logs.is_dir() or self.has_trained or any(self.path.glob(_CHECKPOINTS))):
                 raise CorralError(f"There is no run to resume in {self.path}.")
         elif self.path.exists() and not self._never_trained():

@@ -1,20 +1,28 @@
-"""`stats.json`, and ML-Agents' `training_status.json` and `timers.json` in its shapes."""
+"""`result.json`, `stats.json`, and ML-Agents' `training_status.json` and `timers.json`."""
 
 import json
+import platform
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
 from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import RunStats, as_ended
 from trainer_service.learner.description import find_checkpoints, read_description
-from trainer_service.learner.run_folder import RunFolder, write_atomically
+from trainer_service.learner.run_folder import RunFolder
+
+Ending = Literal["max_steps", "target_reward", "signal", "stop_request", "players_left"]
+"""Why a run ended in good order."""
+
+_PACKAGES = ("corral", "torch", "numpy", "onnx", "grpcio")
+_FIGURES = ("step", "episodes", "mean_reward", "mean_group_reward", "elo", "reached_target")
 
 
 def read_last_stats(folder: RunFolder) -> RunStats:
@@ -40,14 +48,15 @@ def read_last_stats(folder: RunFolder) -> RunStats:
 class StatusFiles:
     """Describes the run for people and their scripts. A resume needs none of it."""
 
-    def __init__(self, folder: RunFolder, *, resume: bool) -> None:
+    def __init__(self, folder: RunFolder, seed: int, *, resume: bool) -> None:
         """Read what an earlier run left, if this one resumes it.
 
         Args:
             folder: The run's.
+            seed: The run's.
             resume: Whether it does.
         """
-        self._folder, self._path = folder, folder.status
+        self._folder, self._path, self._seed = folder, folder.status, seed
         self._lock = threading.Lock()
         self._status: dict[str, dict[str, Any]] = {}
         if resume:  # For the behaviours that do not appear this time.
@@ -56,12 +65,20 @@ class StatusFiles:
                     self._path.read_bytes()
                 )
 
-    def write(self, stats: RunStats, update_s: Mapping[str, float]) -> None:
+    def write(
+        self,
+        stats: RunStats,
+        update_s: Mapping[str, float],
+        ending: Ending | None,
+        error: Exception | None,
+    ) -> None:
         """Bring the files up to date.
 
         Args:
             stats: The run as it stands.
             update_s: The time that each behaviour has spent in updates.
+            ending: None while it goes on.
+            error: What has failed, if anything.
         """
         with self._lock:
             for parameter, number in stats.lessons.items():
@@ -69,6 +86,8 @@ class StatusFiles:
             for name, behavior in stats.behaviors.items():
                 section = self._status.setdefault(name, {})
                 section |= self._checkpoints(name) | {"ledger": asdict(behavior.ledger)}
+                if behavior.elo is not None:
+                    section["elo"] = behavior.elo
             self._status.setdefault("metadata", {}).update(
                 stats_format_version="0.3.0",
                 corral_version=version("corral"),
@@ -80,6 +99,7 @@ class StatusFiles:
                 self._path: self._status,
                 self._timers: timers,
                 self._folder.stats: asdict(stats),
+                self._folder.result: self._result(stats, ending, error),
             }
             for path, content in files.items():
                 write_atomically(path, json.dumps(content, indent=4).encode())
@@ -87,6 +107,29 @@ class StatusFiles:
     @property
     def _timers(self) -> Path:
         return self._folder.logs / "timers.json"
+
+    def _result(
+        self, stats: RunStats, ending: Ending | None, error: Exception | None
+    ) -> dict[str, Any]:
+        return {
+            "run_id": stats.run_id,
+            "seed": self._seed,
+            "stopped_by": "error" if error else ending,
+            "error": error and str(error),
+            "elapsed_s": stats.elapsed_s,
+            "behaviors": {
+                name: {key: getattr(own, key) for key in _FIGURES} | {"best": self._best(name)}
+                for name, own in stats.behaviors.items()
+            },
+            "lessons": stats.lessons,
+            "versions": {"python": platform.python_version()} | {n: version(n) for n in _PACKAGES},
+        }
+
+    def _best(self, behavior: str) -> dict[str, float] | None:
+        with suppress(CorralError):
+            about = read_description(self._folder.best_checkpoint(behavior))
+            return about.merit and {"step": about.step, "score": about.merit.score}
+        return None
 
     def _checkpoints(self, behavior: str) -> dict[str, Any]:
         entries = []

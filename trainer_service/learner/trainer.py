@@ -3,78 +3,44 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cache, partial
-
-import torch
+from itertools import starmap
 
 from trainer_service.compute.workshop import Workshop
-from trainer_service.config.run import RunSettings
 from trainer_service.core.conversation import ActingGraph, Assignment, Delivery, PlayerStat
-from trainer_service.core.errors import CorralError, ProtocolError
+from trainer_service.core.errors import ProtocolError
+from trainer_service.core.returns import mean_return
 from trainer_service.core.run_stats import BehaviorStats
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.core.throttle import Throttle
+from trainer_service.core.tags import ELO
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.demos.library import load_demonstrations
 from trainer_service.learner.archive import Archive
-from trainer_service.learner.books import Progress
 from trainer_service.learner.checkpoint import Checkpoint
 from trainer_service.learner.connection import Connection
-from trainer_service.learner.curriculum import Curriculum
-from trainer_service.learner.description import Description
+from trainer_service.learner.context import RunContext
+from trainer_service.learner.description import Description, Merit
 from trainer_service.learner.device import advise_on_size
 from trainer_service.learner.intake import Intake
+from trainer_service.learner.ladder import Ladder
 from trainer_service.learner.lag import LagMeter
+from trainer_service.learner.origin import restore, restore_experience
 from trainer_service.learner.pacing import Pacer
-from trainer_service.learner.restoring import initialize_from, rebuild_policy, resume_from
-from trainer_service.learner.save_schedule import SaveSchedule
+from trainer_service.learner.saver import Saver, Standing
 from trainer_service.learner.snapshot import Snapshot
 from trainer_service.learner.updater import Updater
 from trainer_service.optimizers.registry import ALGORITHMS, build_optimizer
 from trainer_service.policy.acting_graph import build_acting_graph
-from trainer_service.policy.export import export_onnx
 from trainer_service.policy.policy import Policy
 from trainer_service.stats.episode_rewards import EpisodeRewards
-from trainer_service.stats.history import History
 from trainer_service.stats.time_use import BusyMeter
-from trainer_service.stats.tracker import Tracker
-from trainer_service.stats.writer import StatsWriter
+from trainer_service.stats.tracker import RECENT_EPISODES, Tracker
 
 log = logging.getLogger(__name__)
 
 _GLANCE_S = 0.5  # how often an idle trainer looks whether a checkpoint is due
-
-
-@dataclass(frozen=True)
-class RunContext:
-    """What the trainers of one run share.
-
-    Attributes:
-        settings: The run's.
-        device: Where they compute.
-        lockstep: Whether workers stand still during updates.
-        curriculum: Hears of their episodes.
-        history: Keeps their summaries.
-        writers: Where those go, the history included.
-        elapsed_s: The run's clock.
-        borrow_cores: Told during updates whether the workers stand still.
-        holds_folder: Says whether the run's folder may still be written.
-        on_checkpoint: Called after each save.
-    """
-
-    settings: RunSettings
-    device: torch.device
-    lockstep: bool
-    curriculum: Curriculum
-    history: History
-    writers: Sequence[StatsWriter]
-    elapsed_s: Callable[[], float]
-    borrow_cores: Callable[[bool], None]
-    holds_folder: Callable[[], bool]
-    on_checkpoint: Callable[[], None]
 
 
 class Trainer:
@@ -96,7 +62,7 @@ class Trainer:
         self._inference = run.settings.checkpoint_settings.inference
         self._archive = Archive(spec.name, settings, run.settings.checkpoint_settings)
 
-        env, network = run.settings.env_settings, settings.network_settings
+        env, network = run.settings.env_settings, settings.policy
         demonstrations = cache(partial(load_demonstrations, spec, env.uncompressed_image_order))
         how = run.settings.torch_settings
         captures = not how.eager and (run.device.type == "cpu" or how.cuda_graphs)
@@ -105,26 +71,25 @@ class Trainer:
         optimizer = build_optimizer(settings, shop)
         if run.device.type == "cuda" and not (captures or self._inference):
             advise_on_size(optimizer.policy, settings.hyperparameters.batch_size)
-        start, version = Progress(), 0
-        if resumed is not None:
-            about = resumed.description
-            log.info("Resuming %s from step %d.", spec.name, about.step)
-            resume_from(resumed, optimizer.state(), settings.model_dump(mode="json"))
-            shop.set_random_state(about.random)
-            start, version = Progress(about.step, about.ledger, about.heard), about.policy_version
-        elif initial := self._archive.initial_checkpoint():
-            log.info("Initializing %s from %s.", spec.name, initial.path)
-            initialize_from(initial, optimizer.state())
-        elif run.settings.checkpoint_settings.resume or self._inference:
-            log.warning("%s has no checkpoint, so it starts untrained.", spec.name)
+        origin = restore(optimizer.state(), shop, run.settings, self._archive, resumed)
+        start, version = origin.progress, origin.version
+        experience = ALGORITHMS[settings.trainer_type].experience(settings, shop)
+        if resumed is not None and not self._inference:
+            restore_experience(experience, self._archive)
 
         self.updates, self._updater = BusyMeter(), Updater(optimizer, shop, run.borrow_cores)
         self._snapshot = Snapshot.take(version, optimizer.state(), shop)
+        self._weights, self._has_reached_target = self._updater.weights(version), False
         self._snapshot_lock = threading.Lock()  # so that it and the ledger change as one
-        self._saving, self._save_warnings = threading.Lock(), Throttle()
-        seconds = run.settings.checkpoint_settings.checkpoint_seconds
-        self.saves = SaveSchedule(start.step, settings.steps_between_checkpoints, seconds)
-        self._lag = LagMeter(spec.name, settings.hyperparameters.buffer_size, settings.time_horizon)
+        self.saver = Saver(spec, run, self._archive, start.step, self._standing, experience)
+        if settings.self_play and not self._inference:
+            ladder = Ladder(settings.self_play, origin.self_play, origin.opponents)
+            ladder.save_if_due(start.step, self._weights.safetensors)
+            run.league.enter(spec.name, ladder)
+        own = settings.hyperparameters
+        self._lag = LagMeter(
+            spec.name, own.buffer_size, settings.time_horizon, matters=own.is_on_policy
+        )
         self._episode_rewards = EpisodeRewards()
         self._tracker = Tracker(
             spec.name, start.step, settings.summary_freq, run.writers, run.elapsed_s
@@ -135,10 +100,10 @@ class Trainer:
         self.intake = Intake(
             spec.name,
             settings.max_steps,
-            ALGORITHMS[settings.trainer_type].experience(settings),
+            experience,
             start,
             Assignment(network.model_dump_json(), graph, network.memory_size),
-            self._updater.weights(version),
+            self._weights,
             Pacer(),
             lockstep=run.lockstep,
             inference=self._inference,
@@ -146,7 +111,7 @@ class Trainer:
         )
 
     def train(self) -> None:
-        """Train until `max_steps` or until the intake closes, then save, whatever has happened.
+        """Train until it is finished or the intake closes, then save, whatever has happened.
 
         Raises:
             CorralError: Training diverged, or the last checkpoint could not be written.
@@ -155,52 +120,19 @@ class Trainer:
         try:
             self._train()
         except Exception:
-            self._try_to_save("")
+            self.saver.try_to_save("")
             raise
+        self._nominate()
         advice = "The run waits to try again. Meanwhile, corral pull fetches the model."
-        self._save_warnings = Throttle()
         while not self.intake.is_closed:
-            if self._try_to_save(advice):
+            if self.saver.try_to_save(advice):
                 return
-            self.intake.wait_until_closed(self.saves.retry_after_s)
-        self.checkpoint()
+            self.intake.wait_until_closed(self.saver.schedule.retry_after_s)
+        self.saver.save()
 
-    def checkpoint(self, *, is_interim: bool = False) -> int:
-        """Save the result of the last sound update, from any thread, and return the step.
-
-        Args:
-            is_interim: Whether it is to last only until there are newer ones.
-
-        Raises:
-            CorralError: It could not be written. Earlier checkpoints are intact.
-        """
-        name = self.spec.name
-        with self._saving:
-            if not self._run.holds_folder():
-                raise CorralError(f"Cannot save {name!r}: another learner has taken the run over.")
-            with self._snapshot_lock:
-                snapshot, progress = self._snapshot, self.intake.progress()
-            description = self._describe(snapshot, progress, is_interim=is_interim)
-            history = [s for s in self._run.history.of(name) if s.step <= progress.step]
-            try:
-                models = self._archive.save(description, snapshot.tensors, history)
-            except OSError as error:
-                raise CorralError(
-                    f"Cannot save {name!r} at step {progress.step}: {error}."
-                ) from None
-            self._archive.export(partial(self.export, snapshot), models)
-            self.saves.note_saved(progress.step, is_interim=is_interim)
-        self._run.on_checkpoint()
-        return progress.step
-
-    def export(self, snapshot: Snapshot | None = None) -> bytes:
-        """Make a model for Unity, from any thread.
-
-        Args:
-            snapshot: What of, if not the last sound update.
-        """
-        tensors = (snapshot or self._snapshot).tensors
-        return export_onnx(rebuild_policy(self.spec, self._settings.network_settings, tensors))
+    def export(self) -> bytes:
+        """Make a model of the last sound update, from any thread."""
+        return self.saver.export(self._snapshot.tensors)
 
     def deliver(self, connection: Connection, delivery: Delivery) -> None:
         """Pass a delivery to the intake.
@@ -217,14 +149,15 @@ class Trainer:
             raise ProtocolError(f"The memory of {self.spec.name!r} must have {size} floats.")
         self.intake.deliver(connection, delivery)
 
-    def add_player_stats(self, stats: Sequence[PlayerStat]) -> None:
+    def add_player_stats(self, stats: Sequence[PlayerStat], lesson: int) -> None:
         """Record what the scene reported, for the next summary.
 
         Args:
             stats: From Unity's StatsRecorder.
+            lesson: The serial of the one in which they came about.
         """
         if self.intake.is_training or self._inference:
-            self._tracker.add_stats(stats)
+            self._record(stats, lesson)
 
     def stats(self) -> BehaviorStats:
         """Say how training stands."""
@@ -236,11 +169,13 @@ class Trainer:
             policy_version=self._snapshot.version,
             lag=self._lag.latest,
             ledger=ledger,
+            elo=self._run.league.rating(self.spec.name),
+            reached_target=self._has_reached_target,
             **self._tracker.recent()._asdict(),
         )
 
     def _train(self) -> None:
-        intake, saves = self.intake, self.saves
+        intake, saves = self.intake, self.saver.schedule
         while not intake.is_closed:
             if (trajectories := intake.next_update(saves.next_step, _GLANCE_S)) is not None:
                 with self.updates.busy():
@@ -250,22 +185,14 @@ class Trainer:
             is_due = saves.is_due(intake.progress().step)
             if is_due and intake.is_training and not intake.is_closed:
                 advice = "Training goes on, and the save will be tried again."
-                self._try_to_save(advice, is_interim=saves.is_interim)
+                self.saver.try_to_save(advice, is_interim=saves.is_interim)
 
-    def _try_to_save(self, advice: str, *, is_interim: bool = False) -> bool:
-        try:
-            self.checkpoint(is_interim=is_interim)
-        except CorralError as error:
-            self.saves.note_failed()
-            if self._save_warnings.admits():
-                log.warning("%s %s", error, advice)
-            return False
-        self._save_warnings = Throttle()
-        return True
-
-    def _describe(self, snapshot: Snapshot, progress: Progress, *, is_interim: bool) -> Description:
+    def _standing(self) -> Standing:
+        with self._snapshot_lock:
+            snapshot, progress = self._snapshot, self.intake.progress()
         episodes, recent = self._tracker.episodes()
-        return Description(
+        self_play, opponents = self._run.league.state(self.spec.name)
+        description = Description(
             spec=self.spec,
             settings=self._settings.model_dump(mode="json"),
             step=progress.step,
@@ -274,37 +201,70 @@ class Trainer:
             mean_reward=self._tracker.recent().mean_reward,
             created=time.time(),
             elapsed_s=self._run.elapsed_s(),
-            is_interim=is_interim,
+            is_interim=False,
             heard=progress.heard,
             episodes=episodes,
             recent_episodes=recent,
             curriculum=self._run.curriculum.state(),
             random=snapshot.random,
+            self_play=self_play,
         )
+        return Standing(description, snapshot.tensors, opponents)
 
-    def _observe(self, delivery: Delivery, step: int, counts: bool) -> None:
+    def _observe(self, connection: Connection, delivery: Delivery, step: int, counts: bool) -> None:
         curriculum = self._run.curriculum
         curriculum.observe(self.spec.name, delivery.episodes, self._progress(step))
         self._tracker.add_episodes(delivery.episodes, summarized=counts)
+        if delivery.episodes and self._settings.target_reward is not None:
+            self._finish_at(self._settings.target_reward)
+        weights = self._weights.safetensors if self.intake.is_training else None
+        ratings = self._run.league.hear(connection, delivery, step, weights)
+        self._record([PlayerStat(ELO, rating) for rating in ratings], curriculum.current.serial)
         self._tracker.advance(step, curriculum.lessons)
+
+    def _record(self, stats: Sequence[PlayerStat], lesson: int) -> None:
+        self._tracker.add_stats(stats)
+        self._run.curriculum.observe_stats(self.spec.name, stats, lesson)
+
+    def _recent_return(self) -> float | None:
+        """Average a full window of episodes, if all of them are of the present lesson."""
+        (_, episodes), lesson = self._tracker.episodes(), self._run.curriculum.current.serial
+        is_full = sum(episode.lesson == lesson for episode in episodes) == RECENT_EPISODES
+        return mean_return(episodes) if is_full else None
+
+    def _finish_at(self, target: float) -> None:
+        if not self.intake.is_training or self._run.curriculum.waits_for(self.spec.name):
+            return
+        if (reward := self._recent_return()) is not None and reward >= target:
+            log.info("%s has reached its target reward, with %.3f.", self.spec.name, reward)
+            self._has_reached_target = True
+            self.intake.finish()
+
+    def _nominate(self) -> None:
+        """Judge the policy that has played most recently, before an update replaces it."""
+        if (reward := self._recent_return()) is not None:
+            lessons, elo = self._run.curriculum.lessons, self._run.league.rating(self.spec.name)
+            self.saver.nominate(Merit(sum(lessons.values()), reward if elo is None else elo))
 
     def _progress(self, step: int) -> float:
         return step / max(1, self._settings.max_steps)
 
     def _update(self, trajectories: Trajectories) -> None:
-        before, intake = self._snapshot, self.intake
+        self._nominate()
+        before, intake, lesson = self._snapshot, self.intake, self._run.curriculum.current.serial
         lag = self._lag.measure(trajectories, before.version)
         progress = self._progress(intake.progress().step)
         outcome = self._updater.update(before, trajectories, progress, intake)
         if outcome is None:
             if not intake.is_closed:
-                intake.finish_update(self._updater.weights(before.version), rolled_back=True)
+                intake.finish_update(self._weights, rolled_back=True)
             return
-        self._tracker.add_stats(self._episode_rewards.add(trajectories, outcome.rewards))
-        self._tracker.add_update(outcome.statistics | {"Policy/Lag": lag})
+        self._tracker.note_losses(outcome.statistics)
+        means = starmap(PlayerStat, (outcome.statistics | {"Policy/Lag": lag}).items())
+        self._record([*self._episode_rewards.add(trajectories, outcome.rewards), *means], lesson)
         weights = self._updater.weights(outcome.snapshot.version)
         with self._snapshot_lock:
-            self._snapshot = outcome.snapshot
+            self._snapshot, self._weights = outcome.snapshot, weights
             intake.finish_update(weights)
 
 

@@ -1,4 +1,4 @@
-"""The worker's stream: `core.conversation` to and from `learner.proto`."""
+"""What a worker says on its stream: `core.conversation` to and from `learner.proto`."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -7,24 +7,19 @@ from dataclasses import asdict
 import numpy as np
 
 from trainer_service.core.conversation import (
-    ActingGraph,
     Aggregation,
-    Assignment,
+    Brain,
     Delivery,
-    Engine,
     Episode,
     Farewell,
+    Game,
     Hello,
-    Lesson,
     Notice,
-    Orders,
     PlayerPulse,
     PlayerStat,
     Pulse,
     Report,
-    Sampler,
-    Weights,
-    Welcome,
+    Share,
 )
 from trainer_service.core.errors import ProtocolError
 from trainer_service.core.fragment import Fragment
@@ -53,6 +48,8 @@ def encode_request(body: Hello | Report) -> pb.RolloutRequest:
             farewell=body.farewell and pb.Farewell(error=body.farewell.error),
             pulse=body.pulse and _encode_pulse(body.pulse),
             wants_checkpoint=body.wants_checkpoint,
+            brains=(brain._asdict() for brain in body.brains),
+            stats_lesson=body.stats_lesson,
         )
     )
     for delivery in body.deliveries:
@@ -62,6 +59,11 @@ def encode_request(body: Hello | Report) -> pb.RolloutRequest:
             decisions=delivery.decisions,
             episodes=(pb.Episode(**episode._asdict()) for episode in delivery.episodes),
             invalid_decisions=delivery.invalid_decisions,
+            opponent_decisions=delivery.opponent_decisions,
+            games=(
+                pb.Game(result=result, opponents=(share._asdict() for share in shares))
+                for result, shares in delivery.games
+            ),
         )
         if delivery.fragment is not None:
             message.fragment.rows, message.fragment.memory_size = delivery.fragment.memory.shape
@@ -118,6 +120,8 @@ class RequestDecoder:
         report = request.report
         behaviors = tuple(map(_decode_spec, report.behaviors))
         self._specs |= {spec.name: spec for spec in behaviors}
+        _check_announced((each.behavior for each in report.deliveries), self._specs)
+        _check_announced((each.behavior for each in report.brains), self._specs)
         return Report(
             behaviors,
             tuple(_decode_delivery(delivery, self._specs) for delivery in report.deliveries),
@@ -126,53 +130,9 @@ class RequestDecoder:
             Farewell(report.farewell.error[:_MAX_TEXT]) if report.HasField("farewell") else None,
             _decode_pulse(report.pulse) if report.HasField("pulse") else None,
             report.wants_checkpoint,
+            tuple(Brain(brain.behavior, brain.team) for brain in report.brains),
+            report.stats_lesson,
         )
-
-
-def encode_orders(orders: Orders) -> pb.RolloutResponse:
-    """Encode what the learner says.
-
-    Args:
-        orders: Everything that is new for one worker.
-    """
-    response = pb.RolloutResponse(
-        assignments={name: _encode_assignment(a) for name, a in orders.assignments.items()},
-        weights={name: pb.Weights(**w._asdict()) for name, w in orders.weights.items()},
-        acknowledged=orders.acknowledged,
-        stop=orders.stop,
-    )
-    if orders.paused is not None:
-        response.paused = orders.paused
-    if welcome := orders.welcome:
-        engine = pb.Engine(**welcome.engine._asdict())
-        response.welcome.CopyFrom(
-            pb.Welcome(
-                seeds=welcome.seeds, engine=engine, lockstep=welcome.lockstep, run_id=welcome.run_id
-            )
-        )
-    if lesson := orders.lesson:
-        parameters = {key: pb.Sampler(**s._asdict()) for key, s in lesson.parameters.items()}
-        response.lesson.CopyFrom(
-            pb.Lesson(serial=lesson.serial, parameters=parameters, reset_serial=lesson.reset_serial)
-        )
-    return response
-
-
-def decode_orders(response: pb.RolloutResponse) -> Orders:
-    """Do the reverse of `encode_orders`.
-
-    Args:
-        response: What the learner sent.
-    """
-    return Orders(
-        welcome=_decode_welcome(response.welcome) if response.HasField("welcome") else None,
-        lesson=_decode_lesson(response.lesson) if response.HasField("lesson") else None,
-        assignments={name: _decode_assignment(a) for name, a in response.assignments.items()},
-        weights={name: Weights(w.version, w.safetensors) for name, w in response.weights.items()},
-        acknowledged=dict(response.acknowledged),
-        stop=response.stop,
-        paused=response.paused if response.HasField("paused") else None,
-    )
 
 
 def _encode_spec(spec: BehaviorSpec) -> pb.BehaviorSpec:
@@ -198,21 +158,42 @@ def _decode_spec(spec: pb.BehaviorSpec) -> BehaviorSpec:
     )
 
 
+def _check_announced(behaviors: Iterable[str], specs: Mapping[str, BehaviorSpec]) -> None:
+    for name in behaviors:
+        if name not in specs:
+            raise ProtocolError(f"The behavior {name!r} was never announced.")
+
+
 def _decode_delivery(delivery: pb.Delivery, specs: Mapping[str, BehaviorSpec]) -> Delivery:
-    if delivery.behavior not in specs:
-        raise ProtocolError(f"The behavior {delivery.behavior!r} was never announced.")
     fragment = None
     if delivery.HasField("fragment"):
         fragment = _decode_fragment(delivery.fragment, specs[delivery.behavior])
         if fragment.decisions != delivery.decisions:
             raise ProtocolError("A delivery's count of decisions differs from its fragment's.")
-    episodes = tuple(Episode(e.reward, e.decisions, e.lesson) for e in delivery.episodes)
-    if not all(abs(episode.reward) < _MAX_RETURN for episode in episodes):
-        raise ProtocolError("An episode's reward is not a usable number.")
-    _check_counts((delivery.decisions, delivery.invalid_decisions))
+    opponents = delivery.opponent_decisions
+    _check_counts((delivery.decisions, delivery.invalid_decisions, *opponents.values()))
     return Delivery(
-        delivery.behavior, delivery.decisions, fragment, episodes, delivery.invalid_decisions
+        delivery.behavior,
+        delivery.decisions,
+        fragment,
+        tuple(map(_decode_episode, delivery.episodes)),
+        delivery.invalid_decisions,
+        dict(opponents),
+        tuple(map(_decode_game, delivery.games)),
     )
+
+
+def _decode_episode(episode: pb.Episode) -> Episode:
+    if not abs(episode.reward) + abs(episode.group_reward) < _MAX_RETURN:
+        raise ProtocolError("An episode's reward is not a usable number.")
+    group_reward = episode.group_reward if episode.HasField("group_reward") else None
+    return Episode(episode.reward, episode.decisions, episode.lesson, group_reward)
+
+
+def _decode_game(game: pb.Game) -> Game:
+    if game.result not in (0, 0.5, 1):
+        raise ProtocolError("A game's result must be 0, 0.5 or 1.")
+    return Game(game.result, tuple(Share(s.behavior, s.snapshot, s.ticks) for s in game.opponents))
 
 
 def _check_counts(counts: Iterable[int]) -> None:
@@ -253,35 +234,3 @@ def _decode_pulse(pulse: pb.Pulse) -> Pulse:
         raise ProtocolError("A pulse's times must be finite.")
     players = (PlayerPulse(p.number, p.connected, p.steps, p.restarts) for p in pulse.players)
     return Pulse(*seconds, tuple(players))
-
-
-def _encode_assignment(assignment: Assignment) -> pb.Assignment:
-    graph = assignment.acting_graph
-    return pb.Assignment(
-        network_json=assignment.network_json,
-        acting_graph=graph and pb.ActingGraph(model=graph.model, weight_names=graph.weight_names),
-        memory_size=assignment.memory_size,
-        training=assignment.training,
-        window_steps=assignment.window_steps,
-    )
-
-
-def _decode_assignment(assignment: pb.Assignment) -> Assignment:
-    graph = ActingGraph(assignment.acting_graph.model, tuple(assignment.acting_graph.weight_names))
-    return Assignment(
-        assignment.network_json,
-        graph if assignment.HasField("acting_graph") else None,
-        assignment.memory_size,
-        assignment.training,
-        assignment.window_steps,
-    )
-
-
-def _decode_welcome(welcome: pb.Welcome) -> Welcome:
-    engine = Engine(*(getattr(welcome.engine, name) for name in Engine._fields))
-    return Welcome(tuple(welcome.seeds), engine, welcome.lockstep, welcome.run_id)
-
-
-def _decode_lesson(lesson: pb.Lesson) -> Lesson:
-    parameters = {k: Sampler(s.kind, tuple(s.values), s.seed) for k, s in lesson.parameters.items()}
-    return Lesson(lesson.serial, parameters, lesson.reset_serial)

@@ -30,7 +30,7 @@ def encode_engine(engine: Engine) -> bytes:
         struct.pack("<ii", 3, engine.target_frame_rate),
         struct.pack("<ii", 4, engine.capture_frame_rate),
     )
-    return _frame(_ENGINE, settings)
+    return frame(_ENGINE, settings)
 
 
 def encode_parameters(parameters: Mapping[str, Sampler]) -> bytes:
@@ -39,7 +39,7 @@ def encode_parameters(parameters: Mapping[str, Sampler]) -> bytes:
     Args:
         parameters: By their ASCII names.
     """
-    return _frame(_PARAMETERS, (_text(key) + _sampler(s) for key, s in parameters.items()))
+    return frame(_PARAMETERS, (_text(key) + _sampler(s) for key, s in parameters.items()))
 
 
 def decode_parameters(data: bytes) -> dict[str, Sampler]:
@@ -49,7 +49,7 @@ def decode_parameters(data: bytes) -> dict[str, Sampler]:
         data: The frames of all channels.
     """
     parameters = {}
-    for payload in _payloads(_PARAMETERS, data):
+    for payload in payloads_of(_PARAMETERS, data):
         key, body = _split_text(payload)
         if _unpack("<i", body) == (_CONSTANT,):
             parameters[key] = Sampler("constant", _unpack("<4xf", body))
@@ -70,7 +70,7 @@ def encode_stats(stats: Iterable[PlayerStat]) -> bytes:
         stats: With ASCII keys.
     """
     payloads = (_text(s.key) + struct.pack("<fi", s.value, s.aggregation) for s in stats)
-    return _frame(_STATS, payloads)
+    return frame(_STATS, payloads)
 
 
 def decode_stats(data: bytes) -> list[PlayerStat]:
@@ -83,7 +83,7 @@ def decode_stats(data: bytes) -> list[PlayerStat]:
         ProtocolError: A frame is malformed.
     """
     stats = []
-    for payload in _payloads(_STATS, data):
+    for payload in payloads_of(_STATS, data):
         key, body = _split_text(payload)
         value, aggregation = _unpack("<fi", body)
         if not 0 <= aggregation <= max(Aggregation):
@@ -101,11 +101,26 @@ def _sampler(sampler: Sampler) -> bytes:
     return struct.pack("<iii", _SAMPLER, sampler.seed, _SAMPLER_KINDS.index(sampler.kind)) + numbers
 
 
-def _frame(channel: bytes, payloads: Iterable[bytes]) -> bytes:
+def frame(channel: bytes, payloads: Iterable[bytes]) -> bytes:
+    """Put messages on a channel.
+
+    Args:
+        channel: Its id, in .NET's byte order.
+        payloads: The messages.
+    """
     return b"".join(_FRAME_HEADER.pack(channel, len(payload)) + payload for payload in payloads)
 
 
-def _payloads(wanted: bytes, data: bytes) -> Iterator[bytes]:
+def payloads_of(wanted: bytes, data: bytes) -> Iterator[bytes]:
+    """Take one channel's messages out.
+
+    Args:
+        wanted: Its id, in .NET's byte order.
+        data: The frames of all channels.
+
+    Raises:
+        ProtocolError: A frame is malformed.
+    """
     end = 0
     while end < len(data):
         start = end + _FRAME_HEADER.size

@@ -6,9 +6,9 @@ from operator import attrgetter
 
 import numpy as np
 
-from trainer_service.core.conversation import Engine
+from trainer_service.core.conversation import Brain, Engine
 from trainer_service.core.errors import CorralError, ProtocolError
-from trainer_service.core.simulation import Brain, Reply, Tick
+from trainer_service.core.simulation import Reply, Tick
 from trainer_service.core.specs import ActionSpec, ImageOrder
 from trainer_service.messages import side_channels
 from trainer_service.messages.agents import AgentReader, action_spec

@@ -64,7 +64,8 @@ class Cloning(Optimizer[Any]):
         # As in ML-Agents the rate is that of the step at which the buffer began, so the first pass
         # is at the full rate. Less than a buffer before it can only be unfinished trajectories.
         began = round(progress * self._max_steps) - len(trajectories)
-        imitation = self._minibatches(step=began if began >= self._buffer_size else 0)
+        is_first = began < min(self._buffer_size, len(trajectories))
+        imitation = self._minibatches(step=0 if is_first else began)
         return prepared._replace(minibatches=chain(prepared.minibatches, imitation))
 
     @override

@@ -49,3 +49,18 @@ class Experience(Protocol):
 
     def draw(self) -> Trajectories:
         """Hand over the steps for the update that is due."""
+
+    def dump(self) -> bytes | None:
+        """Serialise what is worth having after a resume, if anything. Any thread may ask."""
+        return None
+
+    def load(self, dumped: bytes) -> None:
+        """Take that back, before the first fragment.
+
+        Args:
+            dumped: From `dump`.
+
+        Raises:
+            CorralError: It is damaged, or of another shape.
+        """
+        return

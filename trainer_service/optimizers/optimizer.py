@@ -10,6 +10,9 @@ from trainer_service.policy.policy import Policy
 
 Minibatch = TypeVar("Minibatch")
 
+LEAST_ROWS_PER_PASS = 256
+"""A whole buffer is evaluated this many rows or a minibatch at a time, to need little memory."""
+
 
 def prefixed(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
     """Join the states of several parts.

@@ -1,6 +1,6 @@
 """Proximal policy optimisation that tolerates slightly stale experience."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -13,21 +13,20 @@ from trainer_service.compute.batch import Batch, scalar, upload
 from trainer_service.compute.dealing import Dealer, Hand
 from trainer_service.compute.step import Tensors
 from trainer_service.compute.workshop import Workshop
-from trainer_service.config.algorithms import PPOSettings
+from trainer_service.config.algorithms import OnPolicySettings
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.optimizers import maths
-from trainer_service.optimizers.critic import Critic
-from trainer_service.optimizers.optimizer import Optimizer, Prepared, prefixed
-from trainer_service.optimizers.timelines import CarriedMemory, Timelines
+from trainer_service.optimizers.critic import AgentCritic, Appraisal, Critic, Exercise
+from trainer_service.optimizers.optimizer import LEAST_ROWS_PER_PASS, Optimizer, Prepared, prefixed
+from trainer_service.optimizers.timelines import Timelines
+from trainer_service.policy.distributions import clip_and_scale
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
-from trainer_service.policy.trunk import Trunk
-from trainer_service.rewards.registry import REWARD_SIGNALS
+from trainer_service.rewards.mix import SignalMix
 
 MAX_LAG_WEIGHT = 10.0
 _VALUE_LOSS_WEIGHT = 0.5
-_LEAST_ROWS_PER_PASS = 256
 
 
 class PPOMinibatch(NamedTuple):
@@ -35,7 +34,7 @@ class PPOMinibatch(NamedTuple):
 
     Attributes:
         tables: The whole update's: its `Batch`; `proximal_log_probs` and `weighted_advantage`,
-            [N, A]; `returns`, [N, S]; `memory_before_i`, [N, M], for each trunk; and the scalars
+            [N, A]; `returns`, [N, S]; `policy_memory`, [N, M]; the critic's; and the scalars
             `learning_rate`, `epsilon` and `beta`.
         hand: Which of their steps.
     """
@@ -44,104 +43,88 @@ class PPOMinibatch(NamedTuple):
     hand: Hand
 
 
-class _Review(NamedTuple):
-    """What the networks make of an update's steps before it changes them."""
-
-    log_probs: Tensor  # [N, A]
-    values: Tensor  # [N, S]
-    next_values: Tensor  # [N, S]
-    memories: list[Tensor]  # [N, M] before each step, for each trunk
-
-
 class PPO(Optimizer[PPOMinibatch]):
     """ML-Agents' PPO, with the clip centred on the policy as each update finds it."""
 
-    def __init__(self, settings: BehaviorSettings, shop: Workshop) -> None:
+    def __init__(
+        self,
+        settings: BehaviorSettings,
+        shop: Workshop,
+        make_critic: Callable[[Policy, BehaviorSettings, Workshop], Critic] = AgentCritic,
+    ) -> None:
         """Build the networks with fresh weights.
 
         Args:
             settings: How the behaviour is to be trained.
             shop: What they are built with.
+            make_critic: With `GroupCritic`, this is MA-POCA.
         """
-        assert isinstance(settings.hyperparameters, PPOSettings)
+        assert isinstance(settings.hyperparameters, OnPolicySettings)
         self._settings, self._device = settings.hyperparameters, shop.device
-        network, signals = settings.network_settings, settings.reward_signals.enabled
         with seeded(shop.seed):
-            self.policy = Policy(shop.spec, network)
-            own_trunk = None if self._settings.shared_critic else Trunk(shop.spec, network)
-            self.critic = Critic(own_trunk, self.policy.trunk.width, signals)
-            self.signals = {name: REWARD_SIGNALS[name](s, shop) for name, s in signals.items()}
+            self.policy = Policy(shop.spec, settings.policy)
+            self.critic = make_critic(self.policy, settings, shop)
+            self.signals = SignalMix(settings.reward_signals, shop)
         networks = nn.ModuleDict({"policy": self.policy, "critic": self.critic}).to(shop.device)
         self._adam = Adam(networks.named_parameters())
         self._capture = shop.capture(self.state)
-        # The policy reads the first and the critic the last, which may be the same.
-        self._trunks = [self.policy.trunk, *([own_trunk] if own_trunk else [])]
-        self._critic_memory = CarriedMemory(network.memory_size, shop.device)
 
-        batch_size, epochs = self._settings.batch_size, self._settings.num_epoch
-        self._dealer = Dealer(
-            batch_size, network.sequence_length, epochs, shop.rng("shuffle"), shop.device
-        )
-        # So that evaluating a whole buffer needs little more memory than training does.
-        self._rows_per_pass = max(batch_size, _LEAST_ROWS_PER_PASS)
+        batch_size, length = self._settings.batch_size, settings.network_settings.sequence_length
+        epochs, self._rows_per_pass = self._settings.num_epoch, max(batch_size, LEAST_ROWS_PER_PASS)
+        self._dealer = Dealer(batch_size, length, epochs, shop.rng("shuffle"), shop.device)
 
     @override
     @torch.no_grad()
     def prepare(self, trajectories: Trajectories, progress: float) -> Prepared[PPOMinibatch]:
-        steps = Batch.upload(trajectories, self._device)
-        is_last = upload(trajectories.is_last, self._device)
+        steps = Batch.upload(trajectories, self._device, clip_and_scale)
+        steps = self.critic.amend(steps, trajectories)
         self.policy.normalizer.absorb(steps.row_observations, steps.decision)
-        proximal, values, next_values, memories = self._review(steps, trajectories)
+        self.signals.absorb(steps)
 
-        rewards, by_signal, passes = {}, [], steps.split(self._rows_per_pass)
-        for head, (name, signal) in enumerate(self.signals.items()):
-            signal.absorb(steps)
-            rewards[name] = torch.cat([signal.evaluate(part).scaled for part in passes])
-            is_over = steps.terminated & signal.ends_with_episode
-            by_signal.append(
-                maths.generalized_advantages(
-                    rewards[name],
-                    values[:, head],
-                    next_values[:, head].masked_fill(is_over, 0.0),
-                    is_last,
-                    gamma=signal.gamma,
-                    lambd=self._settings.lambd,
-                )
-            )
-        advantages = torch.stack(by_signal, dim=1)  # [N, S]
+        timelines = Timelines(trajectories, self._device, self._rows_per_pass)
+        features, memory = self._replay_policy(steps, timelines)
+        proximal, _ = self.policy.evaluate(
+            features[timelines.decision], steps.action_mask, steps.actions
+        )
+        appraisal = self.critic.appraise(steps, timelines, features)
+        rewards = self.signals.rewards(steps, self._rows_per_pass)
+        advantages = self._advantages(rewards, appraisal, trajectories)
+        returns, estimates = advantages + appraisal.values, {"Value": appraisal.values}
+        if appraisal.baselines is not None:
+            advantages, estimates["Baseline"] = returns - appraisal.baselines, appraisal.baselines
 
         weights = maths.lag_weights(proximal, steps.behavior_log_probs, cap=MAX_LAG_WEIGHT)
         advantage = maths.standardized(advantages.mean(dim=1, keepdim=True))
         schedules = self._schedules(progress)
         tables = {
             **steps.tables(),
+            **appraisal.tables,
             "proximal_log_probs": proximal,
             "weighted_advantage": weights * advantage,
-            "returns": advantages + values,
-            **{f"memory_before_{i}": memory for i, memory in enumerate(memories)},
+            "returns": returns,
+            "policy_memory": memory[timelines.decision],
             **{name: scalar(value, self._device) for name, value in schedules.items()},
         }
         statistics: dict[str, Tensor | float] = {
             f"Policy/{name.replace('_', ' ').title()}": value for name, value in schedules.items()
         }
-        for head, name in enumerate(self.signals):
-            statistics[f"Policy/{name.capitalize()} Value Estimate"] = values[:, head].mean()
+        for kind, by_signal in estimates.items():
+            for name, mean in zip(self.signals, by_signal.mean(dim=0), strict=True):
+                statistics[f"Policy/{name.capitalize()} {kind} Estimate"] = mean
         hands = self._dealer.deal(trajectories.is_last)
         return Prepared(map(partial(PPOMinibatch, tables), hands), rewards, statistics)
 
     @override
     def update(self, minibatch: PPOMinibatch) -> Tensors:
         tables, hand = minibatch
-        tensors = hand.tensors()
-        for signal in self.signals.values():
-            tensors |= signal.draw(len(hand.steps))
-        return self._capture.run(partial(self._step, hand), hand.shape, tables, tensors)
+        tensors = hand.tensors() | self.signals.draw(len(hand.steps))
+        shape = hand.shape and (*hand.shape, self.critic.members)
+        return self._capture.run(partial(self._step, hand), shape, tables, tensors)
 
     @override
     def state(self) -> Mapping[str, Tensor]:
         networks = {"policy": self.policy.state_dict(), "critic": self.critic.state_dict()}
-        signals = {f"signals.{name}": signal.state() for name, signal in self.signals.items()}
-        return prefixed({**networks, "adam": self._adam.state(), **signals})
+        return prefixed({**networks, "adam": self._adam.state(), "signals": self.signals.state()})
 
     def _step(self, like: Hand, tables: Tensors, tensors: Tensors) -> Tensors:
         hand = like.with_tensors(tensors)
@@ -150,58 +133,56 @@ class PPO(Optimizer[PPOMinibatch]):
             tables[name].index_select(0, hand.steps)
             for name in ("proximal_log_probs", "weighted_advantage", "returns")
         )
-        inputs, features = self.policy.normalizer(steps.observations), []
-        for i, trunk in enumerate(self._trunks):
-            memory = tables[f"memory_before_{i}"].index_select(0, hand.first_steps)
-            features.append(trunk.unroll(inputs, memory, hand.sequences))
-        log_probs, entropies = self.policy.evaluate(features[0], steps.action_mask, steps.actions)
+        inputs = self.policy.normalizer(steps.observations)
+        memory = tables["policy_memory"].index_select(0, hand.first_steps)
+        features = self.policy.trunk.unroll(inputs, memory, hand.sequences)
+        log_probs, entropies = self.policy.evaluate(features, steps.action_mask, steps.actions)
         policy_loss = maths.clipped_policy_loss(
             log_probs, proximal_log_probs, weighted_advantage, epsilon=tables["epsilon"]
         )
-        value_loss = nn.functional.mse_loss(self.critic(features[-1]), returns)
+        critic_loss, critics = self.critic.loss(
+            Exercise(tables, hand, steps, inputs, features, returns)
+        )
         entropy = entropies.mean()
-        loss = policy_loss + _VALUE_LOSS_WEIGHT * value_loss - tables["beta"] * entropy
+        loss = policy_loss + _VALUE_LOSS_WEIGHT * critic_loss - tables["beta"] * entropy
         self._adam.minimize(loss, tables["learning_rate"])
-
-        statistics = {
+        return {
             "Losses/Policy Loss": policy_loss.detach().abs(),
-            "Losses/Value Loss": value_loss.detach(),
+            **critics,
             "Policy/Entropy": entropy.detach(),
+            **self.signals.learn(steps, tensors),
         }
-        for signal in self.signals.values():
-            statistics |= signal.update(steps, tensors)
-        return statistics
 
-    def _review(self, steps: Batch, trajectories: Trajectories) -> _Review:
-        """Run the networks through each episode's rows in order.
+    def _replay_policy(self, steps: Batch, timelines: Timelines) -> tuple[Tensor, Tensor]:
+        """Give each row's features, and the memory before it.
 
-        Memory is worked out anew under the present weights, from where each timeline begins: the
-        policy's from what the worker had there, and the critic's from the previous update.
+        Memory is worked out anew under the present weights, from what the worker had where each
+        timeline begins.
         """
-        timelines = Timelines(trajectories, self._device)
-        encoded: list[list[Tensor]] = [[] for _ in self._trunks]
-        for rows in timelines.rows.split(self._rows_per_pass):
-            inputs = self.policy.normalizer(steps.observations_at(rows))
-            for trunk, parts in zip(self._trunks, encoded, strict=True):
-                parts.append(trunk.body(inputs))
+        trunk, normalize = self.policy.trunk, self.policy.normalizer
+        encoded = timelines.encode(lambda rows: trunk.body(normalize(steps.observations_at(rows))))
+        start = steps.columns["memory"][timelines.rows[: len(timelines.episodes)]]
+        return trunk.memory.replay(encoded, start, timelines.going_on)
 
-        first_rows = timelines.rows[: len(timelines.episodes)]
-        starts = steps.columns["memory"][first_rows], self._critic_memory.recall(timelines)
-        features, memories = zip(
-            *(
-                trunk.replay(torch.cat(parts), start, timelines.going_on)
-                for trunk, parts, start in zip(self._trunks, encoded, starts, strict=False)
-            ),
-            strict=True,
-        )
-        self._critic_memory.keep(timelines, memories[-1], trajectories.open_episodes)
-
-        decision, values = timelines.decision, self.critic(features[-1])
-        evaluation = self.policy.evaluate(features[0][decision], steps.action_mask, steps.actions)
-        before_steps = [memory[decision] for memory in memories]
-        return _Review(
-            evaluation.log_probs, values[decision], values[timelines.outcome], before_steps
-        )
+    def _advantages(
+        self, rewards: Tensors, appraisal: Appraisal, trajectories: Trajectories
+    ) -> Tensor:
+        """Say by how much each signal's return exceeds its value, [N, S]."""
+        is_last = upload(trajectories.is_last, self._device)
+        by_signal = [
+            maths.generalized_advantages(
+                rewards[name],
+                appraisal.values[:, head],
+                appraisal.next_values[:, head].masked_fill(
+                    appraisal.is_final & signal.ends_with_episode, 0.0
+                ),
+                is_last,
+                gamma=signal.gamma,
+                lambd=self._settings.lambd,
+            )
+            for head, (name, signal) in enumerate(self.signals.items())
+        ]
+        return torch.stack(by_signal, dim=1)
 
     def _schedules(self, progress: float) -> dict[str, float]:
         """Move each towards ML-Agents' floor for it."""

@@ -119,7 +119,9 @@ class RolloutBuffer(Experience):
 
         # The row that bootstraps an open trajectory stays behind as the first of the next.
         kept = order[is_open & (position >= ready_steps)]
-        self._fragments, self._labels = [table.select(kept)], [labels[kept]]
+        others = self._also_keep(kept)
+        self._fragments = [table.select(np.concatenate([kept, others]))]
+        self._labels = [labels[kept], np.full(len(others), _NO_EPISODE)]
         self._episodes = {episode.serial: episode for episode in episodes if episode.is_open}
         for episode in self._episodes.values():
             episode.rows -= episode.ready_steps
@@ -135,6 +137,10 @@ class RolloutBuffer(Experience):
             episode=labels[order[steps]],
             open_episodes=frozenset(self._episodes),
         )
+
+    def _also_keep(self, kept: Ints) -> Ints:
+        """Name further rows that the next table must have, after these that will begin it."""
+        return kept[:0]
 
     def _count_ready_steps(self, episode: _Episode) -> None:
         ready = episode.rows - 1  # The newest row has no outcome yet, or is one.

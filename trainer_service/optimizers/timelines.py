@@ -1,6 +1,6 @@
 """An update's rows in the order in which a network with memory must read them."""
 
-from collections.abc import Set
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from trainer_service.compute.batch import upload
 from trainer_service.core.arrays import places_within
 from trainer_service.core.trajectories import Trajectories
+from trainer_service.policy.memory import Memory, NoMemory
 
 
 class Timelines:
@@ -23,14 +24,18 @@ class Timelines:
         decision: [N] Into `rows`, for each step.
         outcome: [N] Likewise.
         last: Into `rows`, for each timeline.
+        open_episodes: Those that will bring more steps, whether or not they brought any now.
     """
 
-    def __init__(self, trajectories: Trajectories, device: torch.device) -> None:
+    def __init__(
+        self, trajectories: Trajectories, device: torch.device, rows_per_pass: int
+    ) -> None:
         """Work the order out on the host.
 
         Args:
             trajectories: The update's steps.
             device: Where the indices go.
+            rows_per_pass: How many rows `encode` takes at once.
         """
         first_steps = np.flatnonzero(np.diff(trajectories.episode, prepend=-1))
         steps = np.diff(first_steps, append=len(trajectories))
@@ -51,6 +56,15 @@ class Timelines:
         self.decision = upload(place[decision], device)
         self.outcome = upload(place[decision + 1], device)
         self.last = upload(place[np.cumsum(lengths) - 1][longest_first], device)
+        self.open_episodes, self._rows_per_pass = trajectories.open_episodes, rows_per_pass
+
+    def encode(self, network: Callable[[Tensor], Tensor]) -> Tensor:
+        """Compute something for each of `rows`, a few at a time.
+
+        Args:
+            network: Takes indices into the table.
+        """
+        return torch.cat([network(rows) for rows in self.rows.split(self._rows_per_pass)])
 
 
 class CarriedMemory:
@@ -66,24 +80,23 @@ class CarriedMemory:
         self._blank = torch.zeros(size, device=device)
         self._by_episode: dict[int, Tensor] = {}
 
-    def recall(self, timelines: Timelines) -> Tensor:
-        """Return the memory before each timeline's first row, [timelines, M].
+    def replay(
+        self, lstm: Memory | NoMemory, encoded: Tensor, timelines: Timelines
+    ) -> tuple[Tensor, Tensor]:
+        """Go on through each episode. Its last row here is its first next time.
 
         Args:
+            lstm: The critic's.
+            encoded: [rows, H] for the rows of the timelines.
             timelines: This update's.
-        """
-        return torch.stack([self._by_episode.get(e, self._blank) for e in timelines.episodes])
 
-    def keep(self, timelines: Timelines, memory: Tensor, open_episodes: Set[int]) -> None:
-        """Remember where each episode stands. Its last row here is its first next time.
-
-        Args:
-            timelines: This update's.
-            memory: [rows, M] before each of their rows.
-            open_episodes: Those that will bring more steps, whether or not they brought any now.
+        Returns:
+            Each row's features, and the memory before each step, [N, M].
         """
+        start = torch.stack([self._by_episode.get(e, self._blank) for e in timelines.episodes])
+        features, memory = lstm.replay(encoded, start, timelines.going_on)
         # NaN would outlive the rollback of the update that made it, and spoil the next.
         last = memory.index_select(0, timelines.last).nan_to_num()
-        newest = zip(timelines.episodes, last, strict=True)
-        known = self._by_episode | dict(newest)
-        self._by_episode = {e: kept for e, kept in known.items() if e in open_episodes}
+        known = self._by_episode | dict(zip(timelines.episodes, last, strict=True))
+        self._by_episode = {e: kept for e, kept in known.items() if e in timelines.open_episodes}
+        return features, memory[timelines.decision]

@@ -1,4 +1,4 @@
-"""Self-attention over the entities of buffer sensors.
+"""Self-attention over the entities of buffer sensors, or over the members of a group.
 
 It is spelled out, with a fixed number E of entities, because Unity imports no fused attention.
 """
@@ -14,14 +14,58 @@ from trainer_service.policy.layers import layer_norm, linear
 
 WIDTH = 128
 _HEADS = 4
-_HEAD_WIDTH = WIDTH // _HEADS
 _EMPTY_BELOW = 0.01  # Unity sends no count, and fills the unused rows with zeros.
 _ABSENT_SCORE = -1e6
 
 
-def _projection(inputs: int) -> nn.Linear:
-    """Start small, as in T-Fixup (Huang et al., 2020), whatever the input's width."""
-    return linear(inputs, WIDTH, gain=math.sqrt(0.125 / WIDTH * inputs))
+def projection(inputs: int, outputs: int = WIDTH) -> nn.Linear:
+    """Make a layer that starts small, as in T-Fixup (Huang et al., 2020).
+
+    Args:
+        inputs: Its input width, on which the size of its weights does not depend.
+        outputs: Its output width.
+    """
+    return linear(inputs, outputs, gain=math.sqrt(0.125 / outputs * inputs))
+
+
+class SelfAttention(nn.Module):
+    """Sums up any number of embedded entities, in any order, as one vector."""
+
+    def __init__(self, width: int) -> None:
+        """Build the layers.
+
+        Args:
+            width: W, of an entity and of the result.
+        """
+        super().__init__()
+        self._head_width = math.ceil(width / _HEADS)
+        inner = _HEADS * self._head_width
+        self.query, self.key, self.value = (projection(width, inner) for _ in range(3))
+        self.output = projection(inner, width)
+
+    def pool(self, embedded: Tensor, is_absent: Tensor) -> Tensor:
+        """Let the entities that are present attend to each other, and take their mean, [B, W].
+
+        Args:
+            embedded: [B, E, W].
+            is_absent: [B, E] floats.
+        """
+        embedded, count = layer_norm(embedded), int(embedded.shape[1])
+        mixed = layer_norm(embedded + self.output(self._attend(embedded, is_absent, count)))
+        # Unity's importer may swap the operands of `1 - is_absent`.
+        is_present = (is_absent * -1.0 + 1.0).reshape(-1, count, 1)
+        return (mixed * is_present).sum(dim=1) / (is_present.sum(dim=1) + 1e-7)
+
+    def _attend(self, embedded: Tensor, is_absent: Tensor, count: int) -> Tensor:
+        width = self._head_width
+        queries = self.query(embedded).reshape(-1, count, _HEADS, width).transpose(1, 2)
+        values = self.value(embedded).reshape(-1, count, _HEADS, width).transpose(1, 2)
+        # Transposed before the heads are split: Barracuda mishandles the order 0, 2, 3, 1.
+        keys = self.key(embedded).transpose(1, 2).reshape(-1, _HEADS, width, count)
+        scores = queries @ keys / math.sqrt(width)  # [B, heads, E, E]
+        scores = scores + is_absent.reshape(-1, 1, 1, count) * _ABSENT_SCORE
+        attended: Tensor = scores.softmax(dim=3) @ values
+        return attended.transpose(1, 2).reshape(-1, count, _HEADS * width)
 
 
 class _Embedding(nn.Module):
@@ -29,8 +73,8 @@ class _Embedding(nn.Module):
 
     def __init__(self, features: int, *, has_context: bool) -> None:
         super().__init__()
-        self.entity = _projection(features)
-        self.context = _projection(WIDTH) if has_context else None
+        self.entity = projection(features)
+        self.context = projection(WIDTH) if has_context else None
 
     def forward(self, entities: Tensor, context: Tensor | None) -> Tensor:
         embedded = self.entity(entities)
@@ -39,8 +83,8 @@ class _Embedding(nn.Module):
         return nn.functional.silu(embedded)
 
 
-class EntityAttention(nn.Module):
-    """Sums up any number of entities, in any order, as one vector."""
+class EntityAttention(SelfAttention):
+    """Embeds the entities of buffer sensors, and sums them up."""
 
     def __init__(self, sensors: Sequence[ObservationSpec], own_size: int) -> None:
         """Build the layers.
@@ -49,13 +93,11 @@ class EntityAttention(nn.Module):
             sensors: The buffer sensors, whose entities all attend to each other.
             own_size: The width of what the other sensors give, which may be 0.
         """
-        super().__init__()
-        self._entities = sum(sensor.shape[0] for sensor in sensors)
-        self.own = nn.Sequential(_projection(own_size), nn.SiLU()) if own_size else None
+        super().__init__(WIDTH)
+        self.own = nn.Sequential(projection(own_size), nn.SiLU()) if own_size else None
         self.embeddings = nn.ModuleList(
             _Embedding(sensor.shape[1], has_context=own_size > 0) for sensor in sensors
         )
-        self.query, self.key, self.value, self.output = (_projection(WIDTH) for _ in range(4))
 
     def forward(self, buffers: Sequence[Tensor], own: Sequence[Tensor]) -> Tensor:
         """Compute the mean over the entities that are present, [B, WIDTH].
@@ -66,24 +108,6 @@ class EntityAttention(nn.Module):
         """
         context = None if self.own is None else self.own(torch.cat(list(own), dim=1))
         pairs = zip(self.embeddings, buffers, strict=True)
-        embedded = layer_norm(torch.cat([embed(each, context) for embed, each in pairs], dim=1))
+        embedded = torch.cat([embed(each, context) for embed, each in pairs], dim=1)
         sizes = torch.cat([each.square().sum(dim=2) for each in buffers], dim=1)  # [B, E]
-        is_absent = (sizes < _EMPTY_BELOW).to(embedded.dtype)
-
-        mixed = layer_norm(embedded + self.output(self._attend(embedded, is_absent)))
-        # Unity's importer may swap the operands of `1 - is_absent`.
-        is_present = (is_absent * -1.0 + 1.0).reshape(-1, self._entities, 1)
-        return (mixed * is_present).sum(dim=1) / (is_present.sum(dim=1) + 1e-7)
-
-    def _attend(self, embedded: Tensor, is_absent: Tensor) -> Tensor:
-        """Mix the entities, [B, E, WIDTH]."""
-        count = self._entities
-        by_head = (-1, count, _HEADS, _HEAD_WIDTH)
-        queries = self.query(embedded).reshape(by_head).transpose(1, 2)
-        values = self.value(embedded).reshape(by_head).transpose(1, 2)
-        # Transposed before the heads are split: Barracuda mishandles the order 0, 2, 3, 1.
-        keys = self.key(embedded).transpose(1, 2).reshape(-1, _HEADS, _HEAD_WIDTH, count)
-        scores = queries @ keys / math.sqrt(_HEAD_WIDTH)  # [B, heads, E, E]
-        scores = scores + is_absent.reshape(-1, 1, 1, count) * _ABSENT_SCORE
-        attended: Tensor = scores.softmax(dim=3) @ values
-        return attended.transpose(1, 2).reshape(-1, count, WIDTH)
+        return self.pool(embedded, (sizes < _EMPTY_BELOW).to(embedded.dtype))

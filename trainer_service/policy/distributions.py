@@ -17,6 +17,7 @@ from trainer_service.policy.layers import linear
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _FORBIDDEN_LOGIT = -1e8
 _RAW_LIMIT = 3.0
+_LOG_STD_RANGE = -20.0, 2.0
 
 
 def clip_and_scale(raw: Tensor) -> Tensor:
@@ -74,7 +75,7 @@ class ClippedGaussian(Distribution):
     """A Gaussian whose range of ±3 is scaled to Unity's ±1. Training sees the unclipped sample."""
 
     mean: Tensor  # [B, K]
-    log_std: Tensor  # [1, K]
+    log_std: Tensor  # [1, K] or [B, K]
 
     @override
     def sample(self) -> Tensor:
@@ -109,6 +110,33 @@ class ClippedGaussian(Distribution):
 
 
 @dataclass(frozen=True)
+class SquashedGaussian(ClippedGaussian):
+    """A Gaussian that tanh brings to Unity's ±1. Raw actions are from before the tanh."""
+
+    @override
+    def log_prob(self, actions: Tensor) -> Tensor:
+        # The slope of tanh is 1 - tanh², whose logarithm stays finite when it is written so.
+        log_slope = 2 * (math.log(2) - actions - nn.functional.softplus(-2 * actions))
+        return super().log_prob(actions) - log_slope
+
+    @override
+    def entropy(self) -> Tensor:
+        # Before the tanh, as ML-Agents reports it. SAC's loss uses samples instead.
+        return self.log_std.mean(dim=1) + (0.5 + _LOG_ROOT_TWO_PI)
+
+    @override
+    def for_unity(self, actions: Tensor) -> Tensor:
+        return actions.tanh()
+
+    @override
+    def imitation_loss(self, actions: Tensor) -> Tensor:
+        # The expected squared error of a sample, with tanh taken as straight around the mean.
+        centre = self.mean.tanh()
+        spread = self.log_std.exp() * (1 - centre.detach().square())
+        return ((centre - actions).square() + spread.square()).mean()
+
+
+@dataclass(frozen=True)
 class MaskedCategorical(Distribution):
     """One categorical distribution for each branch."""
 
@@ -139,7 +167,7 @@ class MaskedCategorical(Distribution):
 
     @override
     def entropy(self) -> Tensor:
-        log_probs = torch.cat([branch.log_softmax(dim=1) for branch in self._by_branch()], dim=1)
+        log_probs = self.all_log_probs()
         return -(log_probs.exp() * log_probs).sum(dim=1)
 
     @override
@@ -149,6 +177,10 @@ class MaskedCategorical(Distribution):
     @override
     def imitation_loss(self, actions: Tensor) -> Tensor:
         return -self.log_prob(actions).mean()
+
+    def all_log_probs(self) -> Tensor:
+        """Score every choice of every branch, [B, C]."""
+        return torch.cat([branch.log_softmax(dim=1) for branch in self._by_branch()], dim=1)
 
     def _by_branch(self) -> list[Tensor]:
         return [self.logits[:, columns] for columns in self.branches]
@@ -176,6 +208,29 @@ class GaussianHead(nn.Module):
             action_mask: Unused, since only discrete choices can be forbidden.
         """
         return ClippedGaussian(self.mean(features), self.log_std)
+
+
+class SquashedHead(nn.Module):
+    """SAC's continuous actions, whose deviation comes from the features too."""
+
+    def __init__(self, width: int, size: int) -> None:
+        """Start near mean 0 with deviation 1.
+
+        Args:
+            width: H.
+            size: K.
+        """
+        super().__init__()
+        self.mean, self.log_std = (linear(width, size, gain=0.2) for _ in range(2))
+
+    def forward(self, features: Tensor, action_mask: Tensor) -> Distribution:
+        """Make the distribution.
+
+        Args:
+            features: [B, H].
+            action_mask: Unused.
+        """
+        return SquashedGaussian(self.mean(features), self.log_std(features).clamp(*_LOG_STD_RANGE))
 
 
 class CategoricalHead(nn.Module):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from trainer_service.core.specs import ActionSpec
 from trainer_service.policy.dense import Dense
 
 _global_generator = threading.RLock()
@@ -98,3 +99,29 @@ class HyperLinear(nn.Module):
         rows = features.reshape(-1, 1, self._inputs)
         product = rows @ weights.reshape(-1, self._inputs, self._outputs)
         return product.reshape(-1, self._outputs) + self.bias
+
+
+class OneHot(nn.Module):
+    """Spreads each branch's choice over its columns."""
+
+    offsets: Tensor
+
+    def __init__(self, actions: ActionSpec) -> None:
+        """Find where each branch begins.
+
+        Args:
+            actions: Gives the branches, of which there may be none.
+        """
+        super().__init__()
+        self._choices = actions.choices
+        sizes = torch.tensor(actions.branch_sizes, dtype=torch.int64)
+        self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)
+
+    def forward(self, discrete: Tensor) -> Tensor:
+        """Encode choices as floats, [B, C].
+
+        Args:
+            discrete: [B, D].
+        """
+        zeros = torch.zeros(len(discrete), self._choices, device=discrete.device)
+        return zeros.scatter_(1, discrete + self.offsets, 1.0)

@@ -96,3 +96,51 @@ class Memory(nn.Module):
     def _split(self, memory: Tensor) -> tuple[Tensor, Tensor]:
         state = memory.reshape(1, -1, 2 * self.width)
         return state[:, :, : self.width].contiguous(), state[:, :, self.width :].contiguous()
+
+
+class NoMemory(nn.Module):
+    """Stands in for a `Memory` where M is 0, and passes the features through."""
+
+    def __init__(self, inputs: int) -> None:
+        """Keep the width.
+
+        Args:
+            inputs: H.
+        """
+        super().__init__()
+        self.width = inputs
+
+    def forward(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """Do as `Memory` does.
+
+        Args:
+            features: [B, H].
+            memory: [B, 0].
+        """
+        return features, memory
+
+    def unroll(self, features: Tensor, *_: object) -> Tensor:
+        """Do as `Memory` does.
+
+        Args:
+            features: [B, H].
+        """
+        return features
+
+    def replay(self, features: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+        """Do as `Memory` does.
+
+        Args:
+            features: [B, H].
+        """
+        return features, features[:, :0]
+
+
+def make_memory(inputs: int, size: int) -> Memory | NoMemory:
+    """Build the one that the settings ask for.
+
+    Args:
+        inputs: H.
+        size: M.
+    """
+    return Memory(inputs, size) if size else NoMemory(inputs)

@@ -16,7 +16,7 @@ MODEL_VERSION = 3
 SAFE_OPERATORS = frozenset(
     "Add ArgMax Cast Clip Concat Constant Conv Div Exp Gemm Identity LeakyRelu Less Log LSTM "  # noqa: SIM905
     "MatMul MaxPool Mul Multinomial Pow RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid "
-    "Slice Softmax Sqrt Squeeze Sub Transpose".split()
+    "Slice Softmax Sqrt Squeeze Sub Tanh Transpose".split()
 )
 
 

@@ -7,10 +7,15 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from trainer_service.config.network import NetworkSettings
+from trainer_service.config.network import PolicySettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.policy.distributions import CategoricalHead, Distribution, GaussianHead
+from trainer_service.policy.distributions import (
+    CategoricalHead,
+    Distribution,
+    GaussianHead,
+    SquashedHead,
+)
 from trainer_service.policy.normalizer import Normalizer
 from trainer_service.policy.trunk import Trunk
 
@@ -37,12 +42,12 @@ class Evaluation(NamedTuple):
 class Policy(nn.Module):
     """A normaliser, a trunk, and a head for each kind of action."""
 
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+    def __init__(self, spec: BehaviorSpec, settings: PolicySettings) -> None:
         """Build it with fresh weights.
 
         Args:
             spec: The behaviour's sensors and actions.
-            settings: Its `network_settings`.
+            settings: From `BehaviorSettings.policy`.
 
         Raises:
             CorralError: The behaviour has no usable observations or actions, or the policy would
@@ -66,7 +71,8 @@ class Policy(nn.Module):
         self.trunk = Trunk(spec, settings)
         self.heads = nn.ModuleDict()
         if actions.continuous_size:
-            self.heads["continuous"] = GaussianHead(self.trunk.width, actions.continuous_size)
+            head = SquashedHead if settings.squashed else GaussianHead
+            self.heads["continuous"] = head(self.trunk.width, actions.continuous_size)
         if actions.branch_sizes:
             self.heads["discrete"] = CategoricalHead(self.trunk.width, actions.branch_sizes)
         self._check_size(sum(tensor.nbytes for tensor in self.state_dict().values()))
@@ -82,7 +88,7 @@ class Policy(nn.Module):
             memory: [B, M] from each agent's previous decision, or zeros at its first.
         """
         features, memory = self.trunk(self.normalizer(observations), memory)
-        return self._distributions(features, action_mask), memory
+        return self.distributions(features, action_mask), memory
 
     def act(
         self,
@@ -120,7 +126,7 @@ class Policy(nn.Module):
             action_mask: [B, C] floats, 1 where a choice is allowed.
             actions: Raw, as in `Choice`.
         """
-        distributions = self._distributions(features, action_mask)
+        distributions = self.distributions(features, action_mask)
         log_probs = [each.log_prob(actions[kind]) for kind, each in distributions.items()]
         first, *others = (each.entropy() for each in distributions.values())
         return Evaluation(torch.cat(log_probs, dim=1), sum(others, start=first))
@@ -133,9 +139,18 @@ class Policy(nn.Module):
             actions: By kind, as the agent received them.
         """
         # No mask, since a person at the keyboard is not held to it.
-        distributions = self._distributions(features, features.new_ones(()))
+        distributions = self.distributions(features, features.new_ones(()))
         first, *others = (each.imitation_loss(actions[k]) for k, each in distributions.items())
         return sum(others, start=first)
+
+    def distributions(self, features: Tensor, action_mask: Tensor) -> dict[str, Distribution]:
+        """Return the distribution of each kind of action.
+
+        Args:
+            features: From `trunk`.
+            action_mask: [B, C] floats, 1 where a choice is allowed.
+        """
+        return {kind: head(features, action_mask) for kind, head in self.heads.items()}
 
     def dump_weights(self) -> bytes:
         """Serialise the parameters and the normaliser."""
@@ -169,6 +184,3 @@ class Policy(nn.Module):
             f"The policy of {self.spec.name!r} would take at least {weight_bytes >> 20:,} MiB, and "
             f"a worker can be sent {MAX_WEIGHT_BYTES >> 20}. {advice}"
         )
-
-    def _distributions(self, features: Tensor, action_mask: Tensor) -> dict[str, Distribution]:
-        return {kind: head(features, action_mask) for kind, head in self.heads.items()}

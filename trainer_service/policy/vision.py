@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ObservationSpec
 from trainer_service.policy.layers import linear
@@ -99,3 +100,22 @@ class ImageEncoder(nn.Module):
         """
         features: Tensor = self.dense(self.convolutions(images).reshape(-1, self._flat_size))
         return features
+
+
+def build_image_encoder(sensor: ObservationSpec, design: str, width: int) -> nn.Module:
+    """Make an `ImageEncoder`, or a plugin's.
+
+    Args:
+        sensor: A camera or a grid.
+        design: A `vis_encode_type`.
+        width: H.
+    """
+    if design in _DESIGNS:
+        return ImageEncoder(sensor, design, width)
+    encoder: nn.Module = plugins.ENCODERS.make(design, sensor.shape, width)
+    with torch.no_grad():
+        if (shape := list(encoder(torch.zeros(2, *sensor.shape)).shape)) != [2, width]:
+            raise CorralError(
+                f"The encoder {design!r} turns 2 images into {shape}, not [2, {width}]."
+            )
+    return encoder

@@ -11,8 +11,8 @@ from trainer_service.compute.batch import Batch
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.rewards import LearnedSignalSettings
 from trainer_service.policy.body import Body
-from trainer_service.policy.layers import linear, xavier_linear
-from trainer_service.rewards.learned import LearnedSignal, OneHot
+from trainer_service.policy.layers import OneHot, linear, xavier_linear
+from trainer_service.rewards.learned import LearnedSignal
 
 _MODEL_WIDTH = 256
 _FORWARD_WEIGHT, _INVERSE_WEIGHT = 2.0, 8.0
@@ -59,7 +59,7 @@ class Curiosity(LearnedSignal):
         }
 
     @override
-    def _reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Batch) -> Tensor:
         before, after = self._encode(batch)
         return self._surprise(before, batch.actions, after).clamp(max=self._cap) * self.has_learned
 

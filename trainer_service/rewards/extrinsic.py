@@ -11,5 +11,5 @@ class Extrinsic(RewardSignal):
     """An agent's own reward plus its group's."""
 
     @override
-    def _reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Batch) -> Tensor:
         return batch.reward + batch.group_reward

@@ -14,9 +14,8 @@ from trainer_service.compute.workshop import Workshop
 from trainer_service.config.rewards import GAILSettings
 from trainer_service.core.arrays import Array
 from trainer_service.policy.body import Body
-from trainer_service.policy.distributions import clip_and_scale
-from trainer_service.policy.layers import linear, xavier_linear
-from trainer_service.rewards.learned import LearnedSignal, OneHot
+from trainer_service.policy.layers import OneHot, linear, xavier_linear
+from trainer_service.rewards.learned import LearnedSignal
 
 _MAX_REWARD = -math.log(1e-7)
 _PENALTY_WEIGHT = 10.0
@@ -79,7 +78,7 @@ class GAIL(LearnedSignal):
     @override
     def update(self, batch: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
         expert_steps = self._expert.select(drawn["expert_steps"])
-        own, expert = self._own_inputs(batch), self._inputs(expert_steps, expert_steps.actions)
+        own, expert = self._inputs(batch), self._inputs(expert_steps)
 
         codes = self._encode([torch.cat(pair) for pair in zip(own, expert, strict=True)])
         own_logits, expert_logits = self._noisy_logits(codes, drawn.get("code_noise")).chunk(2)
@@ -100,19 +99,14 @@ class GAIL(LearnedSignal):
         return statistics
 
     @override
-    def _reward(self, batch: Batch) -> Tensor:
-        logits = self.head(self._encode(self._own_inputs(batch)))[:, 0]
+    def reward(self, batch: Batch) -> Tensor:
+        logits = self.head(self._encode(self._inputs(batch)))[:, 0]
         return softplus(logits).clamp(max=_MAX_REWARD)
 
-    def _own_inputs(self, batch: Batch) -> list[Tensor]:
-        """Show the policy's actions as Unity applied them, which is how the expert's were saved."""
-        actions = batch.actions
-        return self._inputs(batch, actions | {"continuous": clip_and_scale(actions["continuous"])})
-
-    def _inputs(self, batch: Batch, actions: dict[str, Tensor]) -> list[Tensor]:
+    def _inputs(self, batch: Batch) -> list[Tensor]:
         inputs = list(self.normalizer(batch.observations))
         if self._use_actions:
-            parts = actions["continuous"], self.one_hot(actions["discrete"]), batch.ended[:, None]
+            parts = batch.applied, self.one_hot(batch.actions["discrete"]), batch.ended[:, None]
             inputs.append(torch.cat(parts, dim=1))
         return inputs
 

@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 from typing_extensions import override
 
 from trainer_service.compute.adam import Adam
 from trainer_service.compute.batch import Batch, scalar
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.rewards import LearnedSignalSettings
-from trainer_service.core.specs import ActionSpec
 from trainer_service.policy.normalizer import Normalizer
 from trainer_service.rewards.signal import RewardSignal
 
@@ -45,29 +43,3 @@ class LearnedSignal(RewardSignal):
 
     def _minimize(self, loss: Tensor) -> None:
         self._adam.minimize(loss, self._learning_rate)
-
-
-class OneHot(nn.Module):
-    """Spreads each branch's choice over its columns."""
-
-    offsets: Tensor
-
-    def __init__(self, actions: ActionSpec) -> None:
-        """Find where each branch begins.
-
-        Args:
-            actions: Gives the branches, of which there may be none.
-        """
-        super().__init__()
-        self._choices = actions.choices
-        sizes = torch.tensor(actions.branch_sizes, dtype=torch.int64)
-        self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)
-
-    def forward(self, discrete: Tensor) -> Tensor:
-        """Encode choices as floats, [B, C].
-
-        Args:
-            discrete: [B, D].
-        """
-        zeros = torch.zeros(len(discrete), self._choices, device=discrete.device)
-        return zeros.scatter_(1, discrete + self.offsets, 1.0)

@@ -26,12 +26,12 @@ class RND(LearnedSignal):
 
     @override
     def update(self, batch: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        loss = self._reward(batch).mean()
+        loss = self.reward(batch).mean()
         self._minimize(loss)
         return {"Losses/RND Loss": loss.detach()}
 
     @override
-    def _reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Batch) -> Tensor:
         inputs = self.normalizer(batch.observations)
         error: Tensor = self.predictor(inputs) - self.target(inputs)
         return error.square().sum(dim=1)

@@ -24,6 +24,9 @@ class RewardSignal(nn.Module, ABC):
     ends_with_episode: ClassVar[bool] = True
     """If false, the value of an episode's last observation counts even when it terminated."""
 
+    settings_type: ClassVar[type[RewardSignalSettings]] = RewardSignalSettings
+    """What a plugin's entry under `reward_signals` is read as."""
+
     def __init__(self, settings: RewardSignalSettings, shop: Workshop) -> None:
         """Keep the strength and the discount.
 
@@ -47,7 +50,7 @@ class RewardSignal(nn.Module, ABC):
         Args:
             batch: The steps.
         """
-        unscaled = self._reward(batch)
+        unscaled = self.reward(batch)
         return RewardSignalResult(self.strength * unscaled, unscaled)
 
     def draw(self, steps: int) -> dict[str, Tensor]:
@@ -78,5 +81,9 @@ class RewardSignal(nn.Module, ABC):
         return {}
 
     @abstractmethod
-    def _reward(self, batch: Batch) -> Tensor:
-        """Return the unscaled reward of each step, [B]."""
+    def reward(self, batch: Batch) -> Tensor:
+        """Return the unscaled reward of each step, [B].
+
+        Args:
+            batch: The steps.
+        """

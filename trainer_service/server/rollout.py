@@ -10,7 +10,8 @@ from trainer_service.core.errors import ProtocolError
 from trainer_service.learner.connection import Connection
 from trainer_service.learner.learner import Learner
 from trainer_service.messages.generated.learner_pb2 import RolloutRequest, RolloutResponse
-from trainer_service.messages.rollout import RequestDecoder, encode_orders
+from trainer_service.messages.orders import encode_orders
+from trainer_service.messages.rollout import RequestDecoder
 from trainer_service.server.port import MAX_STREAMS
 from trainer_service.transport.methods import refuse
 

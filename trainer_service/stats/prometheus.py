@@ -18,6 +18,8 @@ _METRICS = {
     "episodes_total": ("Episodes finished.", "behavior"),
     "updates_total": ("Finished updates of the policy.", "behavior"),
     "mean_reward": ("Over the last 100 episodes.", "behavior"),
+    "mean_group_reward": ("Over those of them that ended with their group.", "behavior"),
+    "elo": ("The rating under self-play.", "behavior"),
     "episode_length": ("Decisions, over the last 100 episodes.", "behavior"),
     "policy_lag": ("The mean age of the last update's steps, in updates.", "behavior"),
     "discarded_steps_total": ("Decisions that were lost.", "behavior", "reason"),
@@ -79,6 +81,8 @@ class RunCollector(Collector):
             yield "episodes_total", (name,), behavior.episodes
             yield "updates_total", (name,), behavior.policy_version
             yield "mean_reward", (name,), behavior.mean_reward
+            yield "mean_group_reward", (name,), behavior.mean_group_reward
+            yield "elo", (name,), behavior.elo
             yield "episode_length", (name,), behavior.episode_length
             yield "policy_lag", (name,), behavior.lag
             for reason, steps in behavior.ledger.discarded.items():

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from trainer_service.core.conversation import Aggregation, Episode, PlayerStat
+from trainer_service.core.conversation import Episode, PlayerStat
+from trainer_service.core.returns import mean_group_reward, stats_of
 from trainer_service.core.run_stats import Summary
 from trainer_service.stats.aggregator import Aggregator
 from trainer_service.stats.rate import Rate
-from trainer_service.stats.writer import CUMULATIVE_REWARD, EPISODE_LENGTH, StatsWriter
+from trainer_service.stats.writer import StatsWriter
 
 RECENT_EPISODES = 100
 
@@ -23,6 +24,7 @@ class Recent(NamedTuple):
     episode_length: float | None
     losses: dict[str, float]
     steps_per_s: float
+    mean_group_reward: float | None
 
 
 class Tracker:
@@ -80,8 +82,8 @@ class Tracker:
             self._episodes += len(episodes)
             self._recent_episodes.extend(episodes)
             for episode in episodes if summarized else ():
-                self._aggregator.add(CUMULATIVE_REWARD, episode.reward, Aggregation.HISTOGRAM)
-                self._aggregator.add(EPISODE_LENGTH, episode.decisions)
+                for stat in stats_of(episode):
+                    self._aggregator.add(*stat)
 
     def add_stats(self, stats: Iterable[PlayerStat]) -> None:
         """Record values for the next summary.
@@ -93,13 +95,12 @@ class Tracker:
             for stat in stats:
                 self._aggregator.add(*stat)
 
-    def add_update(self, statistics: Mapping[str, float]) -> None:
-        """Record a finished update.
+    def note_losses(self, statistics: Mapping[str, float]) -> None:
+        """Keep a finished update's losses as figures of the moment.
 
         Args:
             statistics: Its means, by tag.
         """
-        self.add_stats(PlayerStat(tag, value) for tag, value in statistics.items())
         self._losses = {tag: v for tag, v in statistics.items() if tag.startswith("Losses/")}
 
     def advance(self, step: int, lessons: Mapping[str, int]) -> None:
@@ -132,4 +133,5 @@ class Tracker:
                 fmean(episode.decisions for episode in episodes) if episodes else None,
                 self._losses,
                 self._rate.per_second(self._elapsed_s()),
+                mean_group_reward(episodes),
             )

@@ -5,9 +5,6 @@ from typing import Protocol
 
 from trainer_service.core.run_stats import Summary
 
-CUMULATIVE_REWARD = "Environment/Cumulative Reward"
-EPISODE_LENGTH = "Environment/Episode Length"
-
 
 class StatsWriter(Protocol):
     """Receives every behaviour's summaries, from several threads."""

@@ -43,10 +43,19 @@ def kind_of(env_path: str | None) -> EnvironmentKind:
     return _BY_PREFIX.get(prefix, _UNITY) if colon else _UNITY
 
 
+def is_unity(env_path: str | None) -> bool:
+    """Say whether an `--env` means a build or the Editor.
+
+    Args:
+        env_path: `--env`.
+    """
+    return kind_of(env_path) is _UNITY
+
+
 def is_build(env_path: str | None) -> bool:
     """Say whether an `--env` names a program to launch.
 
     Args:
         env_path: `--env`.
     """
-    return env_path is not None and kind_of(env_path) is _UNITY
+    return env_path is not None and is_unity(env_path)

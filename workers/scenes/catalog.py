@@ -5,6 +5,8 @@ from pathlib import Path
 from trainer_service.core.errors import CorralError
 from workers.scenes.ball import Ball
 from workers.scenes.cliff import Cliff
+from workers.scenes.drawbridge import Drawbridge
+from workers.scenes.fencing import Fencing
 from workers.scenes.ferry import Ferry
 from workers.scenes.orchard import Orchard
 from workers.scenes.scene import Scene
@@ -14,6 +16,8 @@ PREFIX = "builtin:"
 SCENES: dict[str, type[Scene]] = {
     "ball": Ball,
     "cliff": Cliff,
+    "drawbridge": Drawbridge,
+    "fencing": Fencing,
     "ferry": Ferry,
     "orchard": Orchard,
     "signpost": Signpost,
@@ -24,15 +28,19 @@ def find_scene(name: str) -> type[Scene]:
     """Look a scene up.
 
     Args:
-        name: With or without `builtin:`.
+        name: With or without `builtin:`. After `=` may come a Behavior Name for each team, with
+            commas between, so that a configuration for another game can be tried out.
 
     Raises:
         CorralError: There is none of that name.
     """
-    name = name.removeprefix(PREFIX)
+    name, _, behaviors = name.removeprefix(PREFIX).partition("=")
     if name not in SCENES:
         raise CorralError(f"There is no built-in scene {name!r}. There are: {', '.join(SCENES)}.")
-    return SCENES[name]
+    scene, names = SCENES[name], tuple(behaviors.split(","))
+    if len(names) > scene.teams:
+        raise CorralError(f"The scene {name} has {scene.teams} team(s), not {len(names)}.")
+    return type(scene.__name__, (scene,), {"names": names}) if behaviors else scene
 
 
 def find_config(name: str) -> Path:
@@ -45,4 +53,4 @@ def find_config(name: str) -> Path:
         CorralError: There is no scene of that name.
     """
     find_scene(name)
-    return Path(__file__).with_name(f"{name.removeprefix(PREFIX)}.yaml")
+    return Path(__file__).with_name(f"{name.removeprefix(PREFIX).partition('=')[0]}.yaml")

@@ -49,13 +49,19 @@ class Parameters:
 
 
 class Scene(ABC):
-    """A task for one behaviour's agents, all stepped at once. Arrays have a row for each agent."""
+    """A task for agents of one kind, all stepped at once. Arrays have a row for each agent."""
 
     spec: ClassVar[BehaviorSpec]
     agents_per_area: ClassVar[int]
     max_episode_steps: ClassVar[int]
     target: ClassVar[float]
-    """The mean return at which the task counts as solved."""
+    """The mean return at which the task counts as solved, or with two teams the ELO."""
+    teams: ClassVar[int] = 1
+    """Row r is on team r modulo this."""
+    group_size: ClassVar[int] = 0
+    """Consecutive rows form groups. A member whose episode ends sits out until all have."""
+    names: ClassVar[tuple[str, ...]] = ()
+    """The Behavior Name of each team, if not that of `spec`."""
 
     def __init__(self, agents: int, rng: np.random.Generator, parameters: Parameters) -> None:
         """Make room for the agents, all of which are then restarted.
@@ -68,6 +74,10 @@ class Scene(ABC):
         self.agents, self.rng, self.parameters = agents, rng, parameters
         self.stats: list[PlayerStat] = []
         """Whatever is appended goes to the trainer, as with Unity's StatsRecorder."""
+        self.is_present = np.ones(agents, bool)
+        """False while an agent sits out. Its actions are zeros, and its results are ignored."""
+        self.group_reward = np.zeros(agents)
+        """For `advance` to set: what each agent's group has just earned."""
 
     @abstractmethod
     def restart(self, agents: Ints) -> None:

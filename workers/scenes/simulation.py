@@ -1,11 +1,14 @@
 """Runs a scene the way Unity's Academy would."""
 
+from dataclasses import replace
+
 import numpy as np
 from typing_extensions import override
 
-from trainer_service.core.arrays import Array, Ints
+from trainer_service.core.arrays import Array, Bools, Ints
+from trainer_service.core.conversation import Brain
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.simulation import Brain, Entries, Reply, Steppable, Tick
+from trainer_service.core.simulation import Actions, Entries, Reply, Steppable, Tick
 from workers.scenes.scene import Parameters, Scene
 
 
@@ -23,38 +26,65 @@ class Simulation(Steppable):
         self._parameters = Parameters()
         self._agents = np.arange(scene.agents_per_area * num_areas, dtype=np.int32)
         self._scene = scene(len(self._agents), np.random.default_rng(seed), self._parameters)
-        self._brain = Brain(scene.spec.name)
         self._ages = np.zeros(len(self._agents), int)
+        names = scene.names or [scene.spec.name]
+        brains = [Brain(names[team % len(names)], team) for team in range(scene.teams)]
+        self._specs = {brain: replace(scene.spec, name=brain.behavior) for brain in brains}
+        self._is_on = {brain: self._agents % scene.teams == brain.team for brain in brains}
+        size = scene.group_size
+        self._groups = self._agents // size + 1 if size else np.zeros_like(self._agents)
 
     @override
     def step(self, reply: Reply) -> Tick:
         self._parameters.update(reply.parameters)
         scene, endings = self._scene, {}
         if reply.reset:
-            reward, ended = np.zeros(len(self._agents)), self._agents
+            reward, restarting = np.zeros(len(self._agents)), self._agents
         else:
-            reward, terminated = scene.advance(reply.actions[self._brain])
+            reward, terminated = scene.advance(self._gather(reply))
             self._ages += 1
-            ended = self._agents[terminated | (self._ages >= scene.max_episode_steps)]
-            if len(ended):
-                kind = np.where(terminated[ended], RowKind.TERMINATED, RowKind.TRUNCATED)
-                endings[self._brain] = self._entries(ended, kind, reward)
-        if len(ended):
-            scene.restart(ended)
-            self._ages[ended] = reward[ended] = 0
+            has_ended = scene.is_present & (terminated | (self._ages >= scene.max_episode_steps))
+            restarting = self._agents[:0]
+            if has_ended.any():
+                kind = np.where(terminated, RowKind.TERMINATED, RowKind.TRUNCATED)
+                endings = self._entries(has_ended, kind, reward)
+                scene.is_present &= ~has_ended
+                by_group = scene.is_present.reshape(-1, scene.group_size or 1)
+                restarting = self._agents.reshape(by_group.shape)[~by_group.any(axis=1)].ravel()
+        if len(restarting):
+            scene.restart(restarting)
+            scene.is_present[restarting] = True
+            self._ages[restarting] = reward[restarting] = scene.group_reward[restarting] = 0
         deciding = np.full(len(self._agents), RowKind.DECISION)
         stats, scene.stats = scene.stats, []
-        return Tick(endings, {self._brain: self._entries(self._agents, deciding, reward)}, stats)
+        return Tick(endings, self._entries(scene.is_present, deciding, reward), stats)
 
-    def _entries(self, agents: Ints, kind: Ints, reward: Array) -> Entries:
-        sensors = zip(self._scene.spec.observations, self._scene.observe(), strict=True)
-        return Entries(
-            self._scene.spec,
-            agent=agents,
-            kind=kind,
-            observations=tuple(readings[agents].astype(s.dtype) for s, readings in sensors),
-            action_mask=self._scene.action_mask()[agents],
-            reward=reward[agents].astype(np.float32),
-            group_reward=np.zeros(len(agents), np.float32),
-            group=np.zeros_like(agents),
-        )
+    def _gather(self, reply: Reply) -> Actions:
+        """Give every row an action."""
+        spec, count = self._scene.spec.actions, len(self._agents)
+        continuous = np.zeros((count, spec.continuous_size), np.float32)
+        discrete = np.zeros((count, spec.branches), np.int32)
+        for brain, actions in reply.actions.items():
+            rows = self._is_on[brain] & self._scene.is_present
+            if spec.continuous_size:
+                continuous[rows] = actions.continuous
+            if spec.branches:
+                discrete[rows] = actions.discrete
+        return Actions(continuous, discrete)
+
+    def _entries(self, is_listed: Bools, kind: Ints, reward: Array) -> dict[Brain, Entries]:
+        scene, by_brain = self._scene, {}
+        sensors = list(zip(scene.spec.observations, scene.observe(), strict=True))
+        for brain, spec in self._specs.items():
+            if len(agents := self._agents[is_listed & self._is_on[brain]]):
+                by_brain[brain] = Entries(
+                    spec,
+                    agent=agents,
+                    kind=kind[agents],
+                    observations=tuple(each[agents].astype(s.dtype) for s, each in sensors),
+                    action_mask=scene.action_mask()[agents],
+                    reward=reward[agents].astype(np.float32),
+                    group_reward=scene.group_reward[agents].astype(np.float32),
+                    group=self._groups[agents],
+                )
+        return by_brain

@@ -9,9 +9,10 @@ import numpy as np
 from PIL import Image
 
 from trainer_service.core.arrays import Array
+from trainer_service.core.conversation import Brain
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.simulation import Actions, Brain, Entries, Reply, Steppable, Tick
+from trainer_service.core.simulation import Actions, Entries, Reply, Steppable, Tick
 from trainer_service.core.specs import ObservationSpec
 from trainer_service.messages import side_channels
 from trainer_service.messages.generated import exchange_pb2 as pb

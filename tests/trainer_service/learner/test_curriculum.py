@@ -1,5 +1,6 @@
 from trainer_service.config.parameters import ParameterSettings
-from trainer_service.core.conversation import Episode, Sampler
+from trainer_service.core.conversation import Episode, PlayerStat, Sampler
+from trainer_service.core.run_stats import Summary
 from trainer_service.learner.curriculum import Curriculum, CurriculumState
 
 
@@ -77,3 +78,34 @@ def test_a_resume_keeps_the_lessons_episodes_and_what_was_set_unless_its_setting
     resumed, _ = make_curriculum(curriculum.state(), threshold=2, min_lesson_length=2)
     assert resumed.overrides == {"mass": 9, "unlisted": 9}
     assert finish(resumed, 5) == 1
+
+
+def report(curriculum, tag, *values, lesson=0):
+    curriculum.observe_stats("A", [PlayerStat(tag, value) for value in values], lesson)
+    return curriculum.lessons["size"]
+
+
+def test_a_lesson_can_wait_for_a_stat_to_fall_and_forgets_the_earlier_lessons_values():
+    criteria = {"measure": "stat", "stat": "Miss", "below": True, "min_lesson_length": 2}
+    curriculum, _ = make_curriculum(threshold=1, **criteria)
+    assert report(curriculum, "Other", 0, 0) == finish(curriculum, 0, 0) == 0
+    assert report(curriculum, "Miss", 0, float("nan"), 2) == 0
+    curriculum, _ = make_curriculum(curriculum.state(), threshold=1, **criteria)
+    assert report(curriculum, "Miss", -1, 0, 0, 0) == 1
+    assert report(curriculum, "Miss", 0, lesson=1) == 1
+    assert report(curriculum, "Miss", 0, lesson=1) == 2
+
+
+def test_a_lesson_can_wait_for_the_present_rating_or_for_an_episodes_figure():
+    curriculum, _ = make_curriculum(measure="elo", threshold=1210, min_lesson_length=3)
+    assert report(curriculum, "Self-play/ELO", 1220, 1000, 1210) == 0
+    assert report(curriculum, "Self-play/ELO", 1211) == 1
+    curriculum, _ = make_curriculum(measure="stat", stat="Environment/Episode Length", threshold=0)
+    assert finish(curriculum, -1) == 1
+
+
+def test_a_stat_that_never_comes_is_named_once(caplog):
+    curriculum, _ = make_curriculum(measure="stat", stat="Duel/miss rate")
+    for step in range(9):
+        curriculum.write(Summary("A", step, 0.0, {"Duel/Miss Rate": 1.0}), {})
+    assert caplog.text.count("has not been reported. Did you mean 'Duel/Miss Rate'?") == 1

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.support.data import make_spec
-from trainer_service.config.network import NetworkSettings
+from trainer_service.config.network import PolicySettings
 from trainer_service.core.errors import CorralError
 from trainer_service.learner import device
 from trainer_service.learner.device import advise_on_size, choose_device
@@ -50,5 +50,5 @@ def test_a_device_that_does_not_exist_is_a_clear_error(name):
 @pytest.mark.parametrize(("batch_size", "is_small"), [(64, True), (2048, False)])
 def test_a_network_too_small_for_a_gpu_is_pointed_out(caplog, batch_size, is_small):
     caplog.set_level("INFO")
-    advise_on_size(Policy(make_spec(sensors=[8]), NetworkSettings()), batch_size)
+    advise_on_size(Policy(make_spec(sensors=[8]), PolicySettings()), batch_size)
     assert ("--torch-device cpu" in caplog.text) == is_small

@@ -13,9 +13,9 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.support.in_process import run_settings, running, train
-from trainer_service.config.network import NetworkSettings
+from trainer_service.config.network import PolicySettings
 from trainer_service.core.errors import CorralError
-from trainer_service.learner import trainer
+from trainer_service.learner import saver
 from trainer_service.learner.checkpoint import read_checkpoint, write_checkpoint
 from trainer_service.learner.description import find_checkpoints, read_description
 from trainer_service.learner.restoring import initialize_from
@@ -90,7 +90,7 @@ def test_tensorboard_has_mlagents_tags_at_multiples_of_summary_freq(first_run):
 
 def test_the_final_model_is_the_final_checkpoints_policy(first_run):
     description = read_description(newest(first_run))
-    policy = Policy(description.spec, NetworkSettings(**description.settings["network_settings"]))
+    policy = Policy(description.spec, PolicySettings(**description.settings["network_settings"]))
     state = safetensors.torch.load_file(newest(first_run))
     policy.load_state_dict({name: state[f"policy.{name}"] for name in policy.state_dict()})
     inputs = {"obs_0": torch.eye(3), "obs_1": torch.ones(3, 2), "action_masks": torch.ones(3, 4)}
@@ -161,7 +161,7 @@ def test_a_module_that_partly_fits_is_not_loaded_at_all(first_run):
     state = safetensors.torch.load_file(newest(first_run))
     state = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
     state["policy.normalizer.sensors.0.mean"] = torch.zeros(99)
-    initialize_from(read_checkpoint(newest(first_run)), state)
+    initialize_from(newest(first_run), read_checkpoint(newest(first_run)).tensors, state)
     assert [bool(state[f"policy.normalizer.sensors.{i}.count"]) for i in (0, 1)] == [False, True]
 
 
@@ -204,7 +204,7 @@ def test_a_failed_export_is_known_at_the_start_and_does_not_end_the_run(
     def fail(_policy):
         raise RuntimeError("no such operator")
 
-    monkeypatch.setattr(trainer, "export_onnx", fail)
+    monkeypatch.setattr(saver, "export_onnx", fail)
     with running(run_settings(tmp_path, behavior={"max_steps": 10**9})) as run:
         run.wait_for(lambda: "Cannot export Ferry to ONNX: no such operator" in caplog.text)
         run.wait_for(lambda: run.behavior("Ferry").policy_version > 0)

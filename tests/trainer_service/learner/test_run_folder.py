@@ -4,7 +4,8 @@ import pytest
 
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.learner.run_folder import RunFolder, write_atomically
+from trainer_service.core.files import write_atomically
+from trainer_service.learner.run_folder import RunFolder
 
 
 @pytest.fixture

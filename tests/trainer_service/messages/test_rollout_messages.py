@@ -7,27 +7,37 @@ from tests.support.data import DECISION, SPEC, TRUNCATED, make_fragment
 from trainer_service.config.run import RunSettings
 from trainer_service.core import conversation as c
 from trainer_service.core.errors import ProtocolError
-from trainer_service.messages.rollout import (
-    RequestDecoder,
-    decode_orders,
-    encode_orders,
-    encode_request,
-)
+from trainer_service.messages.orders import decode_orders, encode_orders
+from trainer_service.messages.rollout import RequestDecoder, encode_request
 
 FRAGMENT = make_fragment([DECISION, TRUNCATED], obs_0=[1.5, -2], discrete=[[2, 1], [0, 0]], tick=9)
 REPORT = c.Report(
     behaviors=(SPEC,),
-    deliveries=(c.Delivery("Agent", 1, FRAGMENT, (c.Episode(2.5, 7, 1),)),),
+    deliveries=(
+        c.Delivery(
+            "Agent",
+            1,
+            FRAGMENT,
+            (c.Episode(2.5, 7, 1), c.Episode(0, 1, 0, 0.0)),
+            0,
+            {3: 4},
+            (c.Game(0.5, (c.Share("B", 2, 9),)),),
+        ),
+    ),
     stats=(c.PlayerStat("a", 0.5, c.Aggregation.SUM),),
     notices=(c.Notice("hello", is_warning=True),),
     farewell=c.Farewell(),
+    brains=(c.Brain("Agent", -1),),
+    stats_lesson=2,
 )
 
 
 def test_a_report_survives_the_wire():
     decoded = RequestDecoder().report(encode_request(REPORT))
     assert replace(decoded, deliveries=()) == replace(REPORT, deliveries=())
-    assert decoded.deliveries[0].episodes == REPORT.deliveries[0].episodes
+    assert replace(decoded.deliveries[0], fragment=None) == replace(
+        REPORT.deliveries[0], fragment=None
+    )
     np.testing.assert_equal(decoded.deliveries[0].fragment.columns(), FRAGMENT.columns())
 
 
@@ -40,6 +50,7 @@ def test_orders_survive_the_wire(graph):
         {"Agent": c.Weights(5, b"weights")},
         {"Agent": 6},
         stop=True,
+        lineup=c.Lineup(1, {"Agent": c.Opponents({0: 3, 1: 0}, {3: b"older"})}),
     )
     assert decode_orders(encode_orders(orders)) == orders
     assert decode_orders(encode_orders(c.Orders(lesson=c.Lesson()))).lesson == c.Lesson()
@@ -50,6 +61,15 @@ def test_merged_orders_keep_only_the_newest_weights():
     merged = older.followed_by(c.Orders(weights={"A": c.Weights(2, b"")}))
     assert {name: weights.version for name, weights in merged.weights.items()} == {"A": 2, "B": 1}
     assert merged.lesson == c.Lesson(1)
+
+
+def test_merged_lineups_keep_just_the_unread_snapshots_that_are_still_in_use():
+    def orders(by_player, weights):
+        return c.Orders(lineup=c.Lineup(0, {"A": c.Opponents(by_player, weights)}))
+
+    older, newer = orders({0: 1, 1: 2}, {1: b"1", 2: b"2"}), orders({0: 1, 1: 3}, {3: b"3"})
+    merged = older.followed_by(c.Orders()).followed_by(newer)
+    assert merged == orders({0: 1, 1: 3}, {1: b"1", 3: b"3"})
 
 
 def test_a_column_of_the_wrong_size_is_refused():

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from trainer_service.config.run import RunSettings
+from trainer_service.core.conversation import Brain
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.simulation import Actions, Brain, Reply
+from trainer_service.core.simulation import Actions, Reply
 from trainer_service.core.specs import ActionSpec
 from trainer_service.messages.generated import exchange_pb2 as pb
 from trainer_service.messages.unity import UnityCodec

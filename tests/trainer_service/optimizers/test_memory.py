@@ -51,7 +51,7 @@ def play(ppo, rows):
             del memories[agent]
         row = {"obs_0": seen, "memory": own, "log_probs": choice.log_probs, **choice.raw}
         fragment = make_fragment([kind], SPEC, SIZE, agent=agent, tick=number, **row)
-        yield fragment, ppo.critic(features).item()
+        yield fragment, ppo.critic.heads(features).item()
 
 
 @pytest.mark.parametrize("shared_critic", [False, True])
@@ -86,7 +86,7 @@ def test_a_steps_loss_reaches_back_through_its_sequence_and_no_further():
     buffer.take(0, make_fragment([DECISION] * 8 + [TERMINATED], SPEC, SIZE))
     tables, hand = minibatch = next(iter(ppo.prepare(buffer.draw(), 0.0).minibatches))
     steps, sequences = steps_of(minibatch), hand.sequences
-    memory = tables["memory_before_0"][hand.first_steps]
+    memory = tables["policy_memory"][hand.first_steps]
     seen = steps.observations[0].requires_grad_()
     features = ppo.policy.trunk.unroll([seen], memory, sequences)
     features[steps.decision == 6].sum().backward()

@@ -18,11 +18,6 @@ from tests.support.data import (
 )
 from tests.support.processes import ROOT
 
-# torch has a meta kernel only for Adam with a constant rate.
-_KERNELS = torch.library.Library("aten", "IMPL")
-if not torch.ops.aten._fused_adam_.tensor_lr.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta):
-    _KERNELS.impl("_fused_adam_.tensor_lr", lambda *_, **__: None, "Meta")
-
 
 def everything(
     actions,
@@ -65,6 +60,7 @@ def everything(
     ],
 )
 class TestAnUpdate:
+    @pytest.mark.usefixtures("meta_adam")
     def test_stays_on_its_device_and_never_reads_from_it(self, actions, options):
         # Meta tensors have no data: reading one raises, and so does mixing one with a CPU tensor.
         optimizer, experience = everything(ACTION_SPECS[actions], "meta", **options)
@@ -135,6 +131,6 @@ def test_the_gpu_benchmark_finds_no_difference_from_the_cpu(device):
         "--device",
         device,
         "--cases",
-        "Everything" if device == "cuda" else "match3",
+        *(("POCA", "SAC", "Everything") if device == "cuda" else ("SAC",)),
     ]
     assert f"| {command[-1]} |" in subprocess.check_output(command, text=True)

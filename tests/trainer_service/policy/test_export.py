@@ -17,7 +17,7 @@ from tests.support.data import (
     make_spec,
     random_readings,
 )
-from trainer_service.config.network import NetworkSettings
+from trainer_service.config.network import PolicySettings
 from trainer_service.core.specs import ObservationSpec
 from trainer_service.policy import onnx_contract
 from trainer_service.policy.export import export_onnx
@@ -28,14 +28,14 @@ ENCODERS = ["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 UNITY_IMPORTS = set(
     "Add ArgMax Cast Clip Concat Constant Conv Div Exp Gemm Identity LeakyRelu Less Log LSTM "  # noqa: SIM905
     "MatMul MaxPool Mul Multinomial Pow RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid "
-    "Slice Softmax Sqrt Squeeze Sub Transpose".split()
+    "Slice Softmax Sqrt Squeeze Sub Tanh Transpose".split()
 )
 
 
 def trained_looking_policy(actions, sensors=(3, 5), **options):
     spec = make_spec(actions, sensors)
     with seeded(1), torch.no_grad():
-        policy = Policy(spec, NetworkSettings(**{"normalize": True, "hidden_units": 8} | options))
+        policy = Policy(spec, PolicySettings(**{"normalize": True, "hidden_units": 8} | options))
         for parameter in policy.parameters():
             is_matrix = parameter.squeeze().ndim > 1
             parameter.normal_(0, 1.2 / parameter[0].numel() ** 0.5 if is_matrix else 0.3)
@@ -196,7 +196,7 @@ def test_sampled_outputs_are_distributed_like_the_policys():
 
 
 def test_a_sensor_of_size_zero_keeps_its_input():
-    policy = Policy(make_spec(sensors=(0, 2)), NetworkSettings(normalize=True))
+    policy = Policy(make_spec(sensors=(0, 2)), PolicySettings(normalize=True))
     inputs = onnx.load_from_string(export_onnx(policy)).graph.input
     assert [port.name for port in inputs] == ["obs_0", "obs_1", "action_masks"]
 
@@ -215,3 +215,10 @@ def test_the_check_catches_a_model_that_unity_would_not_load(spoil, message):
     spoil(model)
     with pytest.raises(onnx_contract.ContractError, match=message):
         onnx_contract.Contract(policy.spec, memory_size=0).check(model)
+
+
+@pytest.mark.parametrize("memory", [None, MEMORY])
+@pytest.mark.parametrize("actions", ["continuous", "hybrid"])
+def test_a_squashed_policy_keeps_to_the_contract(actions, memory):
+    policy = trained_looking_policy(ACTION_SPECS[actions], squashed=True, memory=memory)
+    check_against_contract_and_policy(policy)

@@ -4,7 +4,7 @@ import torch
 from torch.distributions import Categorical, Normal
 
 from tests.support.data import GOAL, make_spec
-from trainer_service.config.network import NetworkSettings
+from trainer_service.config.network import PolicySettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec, ObservationSpec
 from trainer_service.policy.layers import seeded
@@ -18,7 +18,7 @@ MASK = torch.tensor([[1.0, 0, 1, 1, 1]])
 
 def fixed_policy(**settings):
     """Its distributions ignore the observation."""
-    policy = Policy(make_spec(), NetworkSettings(**settings)).requires_grad_(False)
+    policy = Policy(make_spec(), PolicySettings(**settings)).requires_grad_(False)
     gaussian, categorical = policy.heads.values()
     gaussian.mean.weight.zero_()
     gaussian.mean.bias.copy_(torch.tensor([1.5, -6.0]))
@@ -67,7 +67,7 @@ def test_a_deterministic_policy_takes_the_mode_and_unity_gets_a_clipped_third():
 
 def test_weights_start_as_in_mlagents():
     with seeded(0):
-        policy = Policy(make_spec(ActionSpec(50, (50,)), (100,)), NetworkSettings(hidden_units=400))
+        policy = Policy(make_spec(ActionSpec(50, (50,)), (100,)), PolicySettings(hidden_units=400))
     weights = {name: t.std().item() for name, t in policy.state_dict().items() if "weight" in name}
     assert list(weights.values()) == pytest.approx([1 / 10, 1 / 20, 0.2 / 20, 0.1 / 20], rel=0.03)
 
@@ -99,7 +99,7 @@ def test_the_normalizer_keeps_the_moments_of_all_that_it_has_seen():
 )
 def test_an_unusable_behavior_is_named(spec, message):
     with pytest.raises(CorralError, match=message):
-        Policy(spec, NetworkSettings())
+        Policy(spec, PolicySettings())
 
 
 @pytest.mark.parametrize("width", [512, 4096])
@@ -107,11 +107,11 @@ def test_a_hypernetwork_too_large_to_send_is_refused_before_it_is_built(width):
     assert MAX_WEIGHT_BYTES < MAX_MESSAGE_BYTES
     spec = make_spec(sensors=(GOAL, 5))
     with pytest.raises(CorralError, match="`goal_conditioning_type: none`"):
-        Policy(spec, NetworkSettings(hidden_units=width))
-    Policy(spec, NetworkSettings(hidden_units=512, goal_conditioning_type="none"))
+        Policy(spec, PolicySettings(hidden_units=width))
+    Policy(spec, PolicySettings(hidden_units=512, goal_conditioning_type="none"))
 
 
 def test_any_other_policy_too_large_to_send_is_refused(monkeypatch):
     monkeypatch.setattr("trainer_service.policy.policy.MAX_WEIGHT_BYTES", 1 << 20)
     with pytest.raises(CorralError, match=r"at least 2 MiB.* Lower `hidden_units`, or use smaller"):
-        Policy(make_spec(), NetworkSettings(hidden_units=512, num_layers=3))
+        Policy(make_spec(), PolicySettings(hidden_units=512, num_layers=3))

@@ -17,6 +17,7 @@ from tests.support.data import (
     target_of,
 )
 from trainer_service.compute.batch import Batch
+from trainer_service.policy.distributions import clip_and_scale
 
 SPEC = make_spec(sensors=(1, 2))
 
@@ -29,7 +30,7 @@ def steps(seen=0.0, then=0.0, count=16, **columns):
 
 
 def batch(*arguments, **columns):
-    return Batch.upload(steps(*arguments, **columns), torch.device("cpu"))
+    return Batch.upload(steps(*arguments, **columns), torch.device("cpu"), clip_and_scale)
 
 
 def make_ppo(name, expert=None, normalize=False, **own):
@@ -196,7 +197,7 @@ def test_vail_descends_the_divergence_with_the_weight_beta():
 def test_with_actions_gail_sees_whether_the_episode_ended_in_either_way():
     signal = make_signal("gail", use_actions=True)
     fragment = make_fragment([DECISION, DECISION, TERMINATED, DECISION, TRUNCATED], SPEC)
-    alike = Batch.upload(make_trajectories(fragment), torch.device("cpu"))
+    alike = Batch.upload(make_trajectories(fragment), torch.device("cpu"), clip_and_scale)
     going_on, terminated, truncated = signal.evaluate(alike).unscaled.tolist()
     assert terminated == pytest.approx(truncated)
     assert terminated != pytest.approx(going_on)

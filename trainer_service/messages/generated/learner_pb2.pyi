@@ -41,7 +41,7 @@ class Hello(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., players: _Optional[_Iterable[int]] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., is_essential: bool = ..., instance: _Optional[str] = ..., run_id: _Optional[str] = ..., decisions: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("behaviors", "deliveries", "stats", "notices", "farewell", "pulse", "wants_checkpoint")
+    __slots__ = ("behaviors", "deliveries", "stats", "notices", "farewell", "pulse", "wants_checkpoint", "brains", "stats_lesson")
     BEHAVIORS_FIELD_NUMBER: _ClassVar[int]
     DELIVERIES_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
@@ -49,6 +49,8 @@ class Report(_message.Message):
     FAREWELL_FIELD_NUMBER: _ClassVar[int]
     PULSE_FIELD_NUMBER: _ClassVar[int]
     WANTS_CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    BRAINS_FIELD_NUMBER: _ClassVar[int]
+    STATS_LESSON_FIELD_NUMBER: _ClassVar[int]
     behaviors: _containers.RepeatedCompositeFieldContainer[BehaviorSpec]
     deliveries: _containers.RepeatedCompositeFieldContainer[Delivery]
     stats: _containers.RepeatedCompositeFieldContainer[PlayerStat]
@@ -56,7 +58,17 @@ class Report(_message.Message):
     farewell: Farewell
     pulse: Pulse
     wants_checkpoint: bool
-    def __init__(self, behaviors: _Optional[_Iterable[_Union[BehaviorSpec, _Mapping]]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., stats: _Optional[_Iterable[_Union[PlayerStat, _Mapping]]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., wants_checkpoint: bool = ...) -> None: ...
+    brains: _containers.RepeatedCompositeFieldContainer[Brain]
+    stats_lesson: int
+    def __init__(self, behaviors: _Optional[_Iterable[_Union[BehaviorSpec, _Mapping]]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., stats: _Optional[_Iterable[_Union[PlayerStat, _Mapping]]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., wants_checkpoint: bool = ..., brains: _Optional[_Iterable[_Union[Brain, _Mapping]]] = ..., stats_lesson: _Optional[int] = ...) -> None: ...
+
+class Brain(_message.Message):
+    __slots__ = ("behavior", "team")
+    BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
+    TEAM_FIELD_NUMBER: _ClassVar[int]
+    behavior: str
+    team: int
+    def __init__(self, behavior: _Optional[str] = ..., team: _Optional[int] = ...) -> None: ...
 
 class Pulse(_message.Message):
     __slots__ = ("environment_s", "inference_s", "waiting_s", "players")
@@ -107,18 +119,47 @@ class ObservationSpec(_message.Message):
     def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., is_goal: bool = ..., is_8_bit: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("behavior", "decisions", "fragment", "episodes", "invalid_decisions")
+    __slots__ = ("behavior", "decisions", "fragment", "episodes", "invalid_decisions", "opponent_decisions", "games")
+    class OpponentDecisionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
     BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
     DECISIONS_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
     INVALID_DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    OPPONENT_DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    GAMES_FIELD_NUMBER: _ClassVar[int]
     behavior: str
     decisions: int
     fragment: Fragment
     episodes: _containers.RepeatedCompositeFieldContainer[Episode]
     invalid_decisions: int
-    def __init__(self, behavior: _Optional[str] = ..., decisions: _Optional[int] = ..., fragment: _Optional[_Union[Fragment, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., invalid_decisions: _Optional[int] = ...) -> None: ...
+    opponent_decisions: _containers.ScalarMap[int, int]
+    games: _containers.RepeatedCompositeFieldContainer[Game]
+    def __init__(self, behavior: _Optional[str] = ..., decisions: _Optional[int] = ..., fragment: _Optional[_Union[Fragment, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., invalid_decisions: _Optional[int] = ..., opponent_decisions: _Optional[_Mapping[int, int]] = ..., games: _Optional[_Iterable[_Union[Game, _Mapping]]] = ...) -> None: ...
+
+class Game(_message.Message):
+    __slots__ = ("result", "opponents")
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    OPPONENTS_FIELD_NUMBER: _ClassVar[int]
+    result: float
+    opponents: _containers.RepeatedCompositeFieldContainer[Share]
+    def __init__(self, result: _Optional[float] = ..., opponents: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
+
+class Share(_message.Message):
+    __slots__ = ("behavior", "snapshot", "ticks")
+    BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    TICKS_FIELD_NUMBER: _ClassVar[int]
+    behavior: str
+    snapshot: int
+    ticks: int
+    def __init__(self, behavior: _Optional[str] = ..., snapshot: _Optional[int] = ..., ticks: _Optional[int] = ...) -> None: ...
 
 class Fragment(_message.Message):
     __slots__ = ("rows", "columns", "memory_size")
@@ -138,14 +179,16 @@ class Fragment(_message.Message):
     def __init__(self, rows: _Optional[int] = ..., columns: _Optional[_Mapping[str, bytes]] = ..., memory_size: _Optional[int] = ...) -> None: ...
 
 class Episode(_message.Message):
-    __slots__ = ("reward", "decisions", "lesson")
+    __slots__ = ("reward", "decisions", "lesson", "group_reward")
     REWARD_FIELD_NUMBER: _ClassVar[int]
     DECISIONS_FIELD_NUMBER: _ClassVar[int]
     LESSON_FIELD_NUMBER: _ClassVar[int]
+    GROUP_REWARD_FIELD_NUMBER: _ClassVar[int]
     reward: float
     decisions: int
     lesson: int
-    def __init__(self, reward: _Optional[float] = ..., decisions: _Optional[int] = ..., lesson: _Optional[int] = ...) -> None: ...
+    group_reward: float
+    def __init__(self, reward: _Optional[float] = ..., decisions: _Optional[int] = ..., lesson: _Optional[int] = ..., group_reward: _Optional[float] = ...) -> None: ...
 
 class PlayerStat(_message.Message):
     __slots__ = ("key", "value", "aggregation")
@@ -172,7 +215,7 @@ class Farewell(_message.Message):
     def __init__(self, error: _Optional[str] = ...) -> None: ...
 
 class RolloutResponse(_message.Message):
-    __slots__ = ("welcome", "lesson", "assignments", "weights", "acknowledged", "stop", "paused")
+    __slots__ = ("welcome", "lesson", "assignments", "weights", "acknowledged", "stop", "paused", "lineup")
     class AssignmentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -201,6 +244,7 @@ class RolloutResponse(_message.Message):
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     PAUSED_FIELD_NUMBER: _ClassVar[int]
+    LINEUP_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     lesson: Lesson
     assignments: _containers.MessageMap[str, Assignment]
@@ -208,7 +252,45 @@ class RolloutResponse(_message.Message):
     acknowledged: _containers.ScalarMap[str, int]
     stop: bool
     paused: bool
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., assignments: _Optional[_Mapping[str, Assignment]] = ..., weights: _Optional[_Mapping[str, Weights]] = ..., acknowledged: _Optional[_Mapping[str, int]] = ..., stop: bool = ..., paused: bool = ...) -> None: ...
+    lineup: Lineup
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., assignments: _Optional[_Mapping[str, Assignment]] = ..., weights: _Optional[_Mapping[str, Weights]] = ..., acknowledged: _Optional[_Mapping[str, int]] = ..., stop: bool = ..., paused: bool = ..., lineup: _Optional[_Union[Lineup, _Mapping]] = ...) -> None: ...
+
+class Lineup(_message.Message):
+    __slots__ = ("learning_team", "opponents")
+    class OpponentsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Opponents
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Opponents, _Mapping]] = ...) -> None: ...
+    LEARNING_TEAM_FIELD_NUMBER: _ClassVar[int]
+    OPPONENTS_FIELD_NUMBER: _ClassVar[int]
+    learning_team: int
+    opponents: _containers.MessageMap[str, Opponents]
+    def __init__(self, learning_team: _Optional[int] = ..., opponents: _Optional[_Mapping[str, Opponents]] = ...) -> None: ...
+
+class Opponents(_message.Message):
+    __slots__ = ("by_player", "weights")
+    class ByPlayerEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
+    class WeightsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: bytes
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[bytes] = ...) -> None: ...
+    BY_PLAYER_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    by_player: _containers.ScalarMap[int, int]
+    weights: _containers.ScalarMap[int, bytes]
+    def __init__(self, by_player: _Optional[_Mapping[int, int]] = ..., weights: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("seeds", "engine", "lockstep", "run_id")

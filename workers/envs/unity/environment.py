@@ -7,7 +7,8 @@ from typing import NoReturn
 from typing_extensions import override
 
 from trainer_service.config.run import EnvSettings
-from trainer_service.core.conversation import Notice
+from trainer_service.core import plugins
+from trainer_service.core.conversation import Engine, Notice
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Reply, Tick
@@ -22,6 +23,7 @@ from workers.envs.environment import (
     PlayerOutgrownError,
     Setup,
 )
+from workers.envs.unity.channels import Channels
 from workers.envs.unity.executable import find_executable
 from workers.envs.unity.listener import Call, Listener, Peer, open_port
 from workers.envs.unity.process import PlayerProcess
@@ -54,6 +56,8 @@ def check_unity(plan: PlayerPlan) -> None:
         plan: The user's wishes.
     """
     env = plan.env
+    for name in env.side_channels:
+        plugins.SIDE_CHANNELS.load(name)
     if env.env_path is not None:
         find_executable(env.env_path, plan.working_dir)
     for port in filter(None, (_port(env, number) for number in range(env.num_envs))):
@@ -85,6 +89,7 @@ class UnityEnvironment(Environment):
         self._setup, self._plays, self._refusals = setup, 0, Throttle()
         self._codec, self._silence, self._weighed_s = UnityCodec(), Silence(), time.monotonic()
         self._has_ticked = self._has_been_answered = self._owes_a_call = False
+        self._channels = Channels({}, setup.number)
         self._peer: Peer | None = None  # whoever shook hands
         self._listener = Listener(_port(setup.plan.env, setup.number), setup.doorbell, self._vet)
         self._process = None
@@ -122,7 +127,7 @@ class UnityEnvironment(Environment):
 
     @override
     def reply(self, reply: Reply) -> None:
-        self._listener.answer(self._codec.encode(reply))
+        self._answer(reply)
         # The clock runs only from here to the next call, so waiting for the learner is free.
         self._silence.reset()
         self._owes_a_call = self._has_been_answered = True
@@ -163,6 +168,12 @@ class UnityEnvironment(Environment):
         self._listener.close()
         return self._process is None or self._process.kill()
 
+    def _answer(self, reply: Reply, engine: Engine | None = None) -> None:
+        message = self._codec.encode(reply, engine)
+        if self._channels:
+            message.input.step.side_channel += self._channels.outgoing()
+        self._listener.answer(message)
+
     def _has_left(self) -> bool:
         return bool(self._process.fate() if self._process else self._listener.has_dismissed)
 
@@ -192,11 +203,15 @@ class UnityEnvironment(Environment):
             codec = UnityCodec(engine.uncompressed_image_order)
             greeting = codec.greet(request, seed, engine)
             self._codec, self._peer = codec, call.peer
+            self._channels = Channels(self._setup.plan.env.side_channels, self._setup.number)
             self._plays, self._has_ticked = self._plays + 1, False
             self._listener.answer(greeting)
         elif request.HasField("output"):
             tick, self.is_quiet = self._codec.decode(request), False
             self._peer, self._owes_a_call = call.peer, False
+            if self._channels:
+                heard = self._channels.receive(request.output.step.side_channel)
+                tick = replace(tick, stats=[*tick.stats, *heard])
             if not self._has_ticked:
                 self._has_ticked, tick = True, replace(tick, is_first=True)
             return tick
@@ -204,7 +219,7 @@ class UnityEnvironment(Environment):
             raise ProtocolError("The message is empty.")
         else:
             first = Reply(parameters=self._setup.parameters(), reset=True)
-            self._listener.answer(self._codec.encode(first, self._setup.engine))
+            self._answer(first, self._setup.engine)
             self._silence.reset()
         return None
 

@@ -1,0 +1,155 @@
+"""`corral evaluate`."""
+
+import json
+import logging
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from corral.commands import job_flags, mlagents_flags
+from corral.confidence import LEVEL, Estimate, estimate
+from corral.signals import catching_signals
+from corral.terminal import printable, show_logs, show_notice
+from trainer_service.config.loading import load_configuration
+from trainer_service.config.run import RunSettings
+from trainer_service.core.conversation import Brain, Episode, Lesson
+from trainer_service.core.errors import CorralError
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.learner.curriculum import Curriculum, CurriculumState
+from trainer_service.learner.mlagents.runs import read_lessons
+from trainer_service.learner.run_folder import RunFolder
+from trainer_service.transport.tokens import without_token
+from workers.envs.registry import kind_of
+from workers.plan import PlayerPlan
+
+if TYPE_CHECKING:
+    from workers.unity_model import UnityModel
+
+log = logging.getLogger(__name__)
+
+_FLAGS = mlagents_flags.PLAYER_FLAGS | {"--time-scale", "--width", "--height", "--quality-level"}
+_ENDING_OF_A_NAME = re.compile(r"-(best|\d+)$")
+
+
+@click.command(
+    cls=mlagents_flags.Command,
+    params=[*mlagents_flags.options(lambda name: name in _FLAGS), job_flags.SET],
+    short_help="Play exported models, and report their mean return.",
+    help="Play ONNX files just as they are, and report the mean return with its 95% confidence "
+    "interval. A run's folder stands for its models, with the engine settings and the last lesson "
+    "that they were trained in.",
+)
+@click.argument(
+    "sources",
+    metavar="RUN_OR_ONNX...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+)
+@click.option("--episodes", type=click.IntRange(min=1), default=100, show_default=True, metavar="N")
+@click.option("--best", is_flag=True, help="Take a run's best models instead of its last.")
+@click.option("--deterministic", is_flag=True, help="Take the likeliest action, never sampling.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.pass_context
+def evaluate(context: click.Context, /, sources: Sequence[Path], **values: Any) -> None:
+    """Play, and print the result. After Ctrl-C that is of the episodes that had finished.
+
+    Args:
+        context: Its `obj` is the user's environment variables.
+        sources: Runs and models.
+        **values: The flags.
+    """
+    # These import ONNX Runtime.
+    from workers.inference import seed_sessions
+    from workers.trial import Trial
+    from workers.unity_model import UnityModel
+
+    show_logs(to_stderr=True)
+    paths = [path for source in sources for path in _models_in(source, best=values["best"])]
+    settings, lesson = _read_conditions(next(filter(Path.is_dir, sources), None), values)
+    seed_sessions(settings.env_settings.seed)
+    models = [UnityModel(path, deterministic=values["deterministic"]) for path in paths]
+    trial = Trial(partial(_choose_model, models), values["episodes"], show_notice)
+    with tempfile.TemporaryDirectory(prefix="corral-logs-") as logs, catching_signals() as stop:
+        plan = PlayerPlan.of(settings, Path(logs), Path.cwd(), without_token(context.obj))
+        kind_of(plan.env.env_path).check(plan)
+        with closing(trial.play(plan, settings.engine, lesson)) as turns:
+            any(stop.received for _ in turns)
+
+    results = [_sum_up(brain, episodes) for brain, episodes in trial.episodes.items() if episodes]
+    if not results:
+        raise CorralError("No episode has finished.")
+    if any(len(episodes) < values["episodes"] for episodes in trial.episodes.values()):
+        log.warning("It was stopped early, so the longest episodes are missing.")
+    lines = map(_describe, results)
+    click.echo(json.dumps(results, indent=2) if values["as_json"] else printable("\n".join(lines)))
+    context.exit(stop.exit_code)
+
+
+def _models_in(source: Path, *, best: bool) -> list[Path]:
+    if not source.is_dir():
+        return [source]
+    found = [p for p in sorted(source.glob("*.onnx")) if p.stem.endswith("-best") == best]
+    if not found:
+        advice = "It gets one after 100 episodes." if best else "Name one run's folder, or a file."
+        raise CorralError(f"{source} has no {'best ' * best}model. {advice}")
+    return found
+
+
+def _read_conditions(run: Path | None, values: job_flags.Values) -> tuple[RunSettings, Lesson]:
+    """Take nothing from a run about what to launch, since it may have come from anywhere."""
+    flags, assignments = mlagents_flags.overrides(values), values["assignments"]
+    if run and (file := RunFolder.at(run).configuration).exists():
+        trained = load_configuration(file).settings.env_settings
+        order = {"uncompressed_image_order": trained.uncompressed_image_order}
+        assignments = [f"env_settings={json.dumps(order)}", *assignments]
+        settings = load_configuration(file, flags, assignments=assignments).settings
+    else:
+        settings = load_configuration(None, flags, assignments=assignments).settings
+    settings = settings.with_seed()
+    start = CurriculumState(lessons=read_lessons(run) if run else {})
+    seed = settings.env_settings.seed
+    return settings, Curriculum(
+        settings.environment_parameters, seed, start, lambda _: None
+    ).current
+
+
+def _choose_model(models: Sequence["UnityModel"], spec: BehaviorSpec) -> "UnityModel":
+    """Go by the files' names. A lone model may have any."""
+    for model in models:
+        stem = model.path.stem
+        if spec.name in (stem, _ENDING_OF_A_NAME.sub("", stem)) or len(models) == 1:
+            return model
+    raise CorralError(f"The scene has the behavior {spec.name!r}, and no model is named after it.")
+
+
+def _sum_up(brain: Brain, episodes: Sequence[Episode]) -> dict[str, Any]:
+    shared = [each.group_reward for each in episodes if each.group_reward is not None]
+    return {
+        **brain._asdict(),
+        "return": estimate([each.reward for each in episodes])._asdict(),
+        "group_return": estimate(shared)._asdict() if shared else None,
+        "length": estimate([each.decisions for each in episodes])._asdict(),
+    }
+
+
+def _describe(result: Mapping[str, Any]) -> str:
+    team = f", team {result['team']}" if result["team"] else ""
+    figures = [
+        f"{key.replace('_', ' ')} {_spell(Estimate(**result[key]))}"
+        for key in ("return", "group_return", "length")
+        if result[key]
+    ]
+    count = result["return"]["samples"]
+    return f"{result['behavior']}{team}, in {count:,} episode(s): mean {', '.join(figures)}"
+
+
+def _spell(found: Estimate) -> str:
+    interval = "" if found.low is None else f" ({LEVEL:.0%}: {found.low:.4g} to {found.high:.4g})"
+    return f"{found.mean:.4g}{interval}"

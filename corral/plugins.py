@@ -1,0 +1,29 @@
+"""What plugins are written against. `docs/plugins.md` lists the members that will not change."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from trainer_service.config.rewards import RewardSignalSettings
+from trainer_service.stats.writer import StatsWriter
+from workers.envs.unity.channels import SideChannel
+
+if TYPE_CHECKING:
+    from trainer_service.compute.batch import Batch
+    from trainer_service.compute.workshop import Workshop
+    from trainer_service.rewards.signal import RewardSignal
+
+__all__ = [
+    "Batch",
+    "RewardSignal",
+    "RewardSignalSettings",
+    "SideChannel",
+    "StatsWriter",
+    "Workshop",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Import torch only on demand, since a worker with a side channel does without it."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("trainer_service.rewards.signal"), name)

@@ -1,0 +1,83 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tests.support.in_process import run_settings, running, shipped_settings, train
+from trainer_service.core.conversation import LATEST, Game, Lineup, Opponents, Share
+from trainer_service.core.fragment import RowKind
+from trainer_service.learner.checkpoint import read_newest
+from workers.casting import Casting
+from workers.episodes import Verdict
+from workers.scenes.catalog import SCENES
+
+SELF_PLAY = {"save_steps": 500, "team_change": 1500, "swap_steps": 200, "window": 3}
+
+
+def test_a_game_is_shared_among_the_snapshots_that_played_during_it():
+    casting, player = Casting(), SimpleNamespace(number=0, ticks=0)
+    for player.ticks, snapshot in enumerate([1, 1, 2, 2, 2, 3, 2]):
+        casting.follow(Lineup(0, {"A": Opponents({0: snapshot}, {})}))
+        casting.cast(player, "A")
+    player.ticks += 1
+    assert casting.game(player, "A", Verdict(3, -0.1)) == Game(
+        0, (Share("A", 2, 3), Share("A", 3, 1))
+    )
+    assert [casting.game(player, "A", Verdict(6, last)).result for last in (0, 9)] == [0.5, 1]
+    assert casting.game(player, "Referee", Verdict(0, 1)) is None
+
+
+def test_elo_rises_on_two_workers_and_the_ledger_holds(tmp_path, trained):
+    settings = shipped_settings(tmp_path, "builtin:fencing", num_envs=4)
+    fencer = train(settings, workers=((0, 1), (2, 3))).behavior("Fencer")
+    assert fencer.elo >= SCENES["fencing"].target
+    ledger = fencer.ledger
+    assert ledger.trained + ledger.buffered + sum(ledger.discarded.values()) == fencer.step
+    assert ledger.not_training == ledger.decisions - fencer.step > 0.9 * fencer.step
+
+    # No player's tick has both teams in training, but for that in which one team's are cut.
+    teams_by_tick = {}
+    for update in trained["Fencer"]:
+        rows = update.rows.select(update.decision)
+        assert (rows.agent % 2 == rows.team).all()
+        for player, tick, team in zip(rows.player, rows.tick, rows.team, strict=True):
+            assert teams_by_tick.setdefault((player, tick), team) == team
+    turns = [teams_by_tick[key] for key in sorted(teams_by_tick) if key[0] == 0]
+    assert (turns[0], np.count_nonzero(np.diff(turns))) == (0, 3)
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
+def test_two_behaviors_take_turns_until_both_have_finished(tmp_path, trainer):
+    own = {"trainer_type": trainer, "self_play": SELF_PLAY, "network_settings": {"hidden_units": 8}}
+    own["hyperparameters"] = {"buffer_size": 512, "batch_size": 64}
+    own["hyperparameters"] |= {"steps_per_update": 20} if trainer == "sac" else {}
+    behaviors = {"Left": own | {"max_steps": 2000}, "Right": own | {"max_steps": 5000}}
+    env = {"env_path": "builtin:fencing=Left,Right"}
+    run = train(run_settings(tmp_path, env, behaviors=behaviors), lockstep=True)
+    assert run.learner.error is None
+    for name, stats in run.learner.stats().behaviors.items():
+        assert stats.step >= behaviors[name]["max_steps"]
+        assert (stats.policy_version > 0, stats.elo != 1200) == (True, True)
+        assert run.folder.model(name).exists()
+
+
+def test_the_pool_the_ratings_and_the_turn_survive_a_resume(tmp_path, trained):
+    def settings(max_steps, **options):
+        own = {"self_play": SELF_PLAY, "max_steps": max_steps}
+        return run_settings(tmp_path, {"env_path": "builtin:fencing"}, own, options)
+
+    folder = train(settings(2200), lockstep=True).folder.behavior("Fencer")
+    saved = read_newest(folder)
+    state = saved.description.self_play
+    assert (state.learning_team, list(saved.opponents)) == (1, [3, 4, 5])
+    assert len(set(saved.opponents.values())) > 1
+    assert state.ratings[LATEST] != 1200
+
+    train(settings(2200, resume=True))
+    again = read_newest(folder)
+    assert again.description.created > saved.description.created
+    assert (again.description.self_play, again.opponents) == (state, saved.opponents)
+    trained.clear()
+    with running(settings(9000, resume=True), lockstep=True) as run:
+        first = run.wait_for(lambda: trained["Fencer"])[0].rows
+    assert set(first.team[first.kind == RowKind.DECISION]) == {1}

@@ -1,0 +1,63 @@
+"""Finding what other packages add through entry points. `docs/plugins.md` explains each kind."""
+
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any, NamedTuple
+
+from trainer_service.core.errors import CorralError
+
+_installed = cache(entry_points)
+
+
+class PluginKind(NamedTuple):
+    """One group of entry points. Nothing in it is imported until a setting names it."""
+
+    group: str
+    noun: str
+
+    @property
+    def names(self) -> list[str]:
+        """Those that are installed."""
+        return sorted(_installed(group=self.group).names)
+
+    def load(self, name: str) -> Any:
+        """Import one.
+
+        Args:
+            name: Its entry point's.
+
+        Raises:
+            CorralError: It is not installed, or cannot be imported.
+        """
+        if name not in self.names:
+            installed = ", ".join(self.names) or "none"
+            raise CorralError(f"No {self.noun} {name!r} is installed. Installed are: {installed}.")
+        try:
+            return next(each for each in _installed(group=self.group) if each.name == name).load()
+        except Exception as error:
+            raise CorralError(f"The {self.noun} {name!r} cannot be loaded: {error!r}.") from None
+
+    def make(self, name: str, /, *arguments: Any, **options: Any) -> Any:
+        """Import one and call it.
+
+        Args:
+            name: Its entry point's.
+            *arguments: What corral gives to every one of this kind.
+            **options: What the user gives to this one.
+
+        Raises:
+            CorralError: It is not installed, or has failed.
+        """
+        factory = self.load(name)
+        try:
+            return factory(*arguments, **options)
+        except CorralError:
+            raise
+        except Exception as error:
+            raise CorralError(f"The {self.noun} {name!r} cannot start: {error!r}.") from None
+
+
+REWARD_SIGNALS = PluginKind("corral.reward_signals", "reward signal")
+ENCODERS = PluginKind("corral.encoders", "encoder")
+SIDE_CHANNELS = PluginKind("corral.side_channels", "side channel")
+STATS_WRITERS = PluginKind("corral.stats_writers", "stats writer")

@@ -1,0 +1,41 @@
+"""What finished episodes add up to."""
+
+from collections.abc import Collection
+from statistics import fmean
+
+from trainer_service.core.conversation import Aggregation, Episode, PlayerStat
+from trainer_service.core.tags import CUMULATIVE_REWARD, EPISODE_LENGTH, GROUP_REWARD
+
+
+def stats_of(episode: Episode) -> list[PlayerStat]:
+    """Put an episode's figures under their tags.
+
+    Args:
+        episode: One agent's.
+    """
+    stats = [
+        PlayerStat(CUMULATIVE_REWARD, episode.reward, Aggregation.HISTOGRAM),
+        PlayerStat(EPISODE_LENGTH, episode.decisions),
+    ]
+    if episode.group_reward is not None:
+        stats.append(PlayerStat(GROUP_REWARD, episode.group_reward, Aggregation.HISTOGRAM))
+    return stats
+
+
+def mean_group_reward(episodes: Collection[Episode]) -> float | None:
+    """Average over those that ended with their group, since the others missed part of it.
+
+    Args:
+        episodes: Any number.
+    """
+    rewards = [each.group_reward for each in episodes if each.group_reward is not None]
+    return fmean(rewards) if rewards else None
+
+
+def mean_return(episodes: Collection[Episode]) -> float:
+    """Add the mean reward of the agents and that of their groups.
+
+    Args:
+        episodes: At least one.
+    """
+    return fmean(each.reward for each in episodes) + (mean_group_reward(episodes) or 0.0)

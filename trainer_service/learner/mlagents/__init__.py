@@ -1,0 +1,1 @@
+"""Going on from what `mlagents-learn` has left."""

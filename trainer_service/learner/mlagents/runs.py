@@ -1,0 +1,93 @@
+"""A results folder that ML-Agents wrote."""
+
+import logging
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from trainer_service.core.errors import CorralError
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT = "checkpoint.pt"
+BACKUP = "mlagents-backup-"
+
+
+def find_checkpoints(run: Path) -> list[Path]:
+    """List the newest of each behaviour.
+
+    Args:
+        run: Any run's folder.
+    """
+    return sorted(run.glob(f"*/{CHECKPOINT}"))
+
+
+def read_lessons(run: Path) -> dict[str, int]:
+    """Say which lesson each parameter had reached, by the status file of either trainer.
+
+    Args:
+        run: Its folder.
+    """
+    numbers = {name: section.get("lesson_num") for name, section in _status(run).items()}
+    return {name: n for name, n in numbers.items() if isinstance(n, int) and n >= 0}
+
+
+def read_rating(checkpoint: Path) -> float | None:
+    """Return a behaviour's ELO, if it had one.
+
+    Args:
+        checkpoint: From `find_checkpoints`.
+    """
+    rating = _status(checkpoint.parents[1]).get(checkpoint.parent.name, {}).get("elo")
+    return rating if isinstance(rating, float) and abs(rating) < 1e30 else None
+
+
+def back_up(run: Path) -> None:
+    """Copy what a resume could overwrite, unless that has been done since ML-Agents last trained.
+
+    Its `.pt` files, its older models and its TensorBoard events are never touched.
+
+    Args:
+        run: Any run's folder.
+
+    Raises:
+        CorralError: The copy could not be made.
+    """
+    if not (checkpoints := find_checkpoints(run)):
+        return
+    newest = [max(each.parent.glob("*-*.pt"), key=_step, default=each) for each in checkpoints]
+    if (backup := run / f"{BACKUP}{max(map(_step, newest))}").exists():
+        return
+    files = [
+        run / "configuration.yaml",
+        *run.glob("*.onnx"),
+        *(each.with_suffix(".onnx") for each in newest),
+        *run.glob("run_logs/*.json"),
+        *run.glob("run_logs/*.log"),
+    ]
+    unfinished = backup.with_name(f".{backup.name}")
+    try:
+        unfinished.mkdir(exist_ok=True)
+        for file in filter(Path.is_file, files):
+            (copy := unfinished / file.relative_to(run)).parent.mkdir(exist_ok=True)
+            shutil.copy2(file, copy)
+        unfinished.rename(backup)
+    except OSError as error:
+        raise CorralError(f"Cannot back up the ML-Agents run in {run}: {error}.") from None
+    log.info("What this run will overwrite of ML-Agents' is kept in %s.", backup)
+
+
+def _step(checkpoint: Path) -> int:
+    match = re.search(r"-(\d+)$", checkpoint.stem)
+    return int(match[1]) if match else 0
+
+
+def _status(run: Path) -> dict[str, dict[str, Any]]:
+    with suppress(OSError, ValueError):  # A run that was killed has none.
+        content = (run / "run_logs/training_status.json").read_bytes()
+        return TypeAdapter(dict[str, dict[str, Any]]).validate_json(content)
+    return {}

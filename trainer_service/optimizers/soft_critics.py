@@ -1,0 +1,101 @@
+"""SAC's learned parts besides the policy: its critics, and the price that it puts on entropy."""
+
+import math
+from collections.abc import Sequence
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.core.specs import ActionSpec, BehaviorSpec
+from trainer_service.optimizers.critic import Heads
+from trainer_service.policy.memory import Sequences
+from trainer_service.policy.trunk import Trunk
+
+_DISCRETE_TARGET_SHARE = 0.2  # of a branch's greatest entropy
+
+
+class Estimator(nn.Module):
+    """A trunk with a head for each reward signal."""
+
+    def __init__(
+        self, spec: BehaviorSpec, settings: BehaviorSettings, extra_size: int = 0, outputs: int = 1
+    ) -> None:
+        """Build it with fresh weights.
+
+        Args:
+            spec: Gives the sensors.
+            settings: Gives the shape and the signals.
+            extra_size: How many continuous actions it takes besides the observations.
+            outputs: Of each head.
+        """
+        super().__init__()
+        self._outputs = outputs
+        self.trunk = Trunk(spec, settings.network_settings, extra_size)
+        self.heads = Heads(settings.reward_signals.enabled, self.trunk.width, outputs)
+
+    def forward(self, inputs: Sequence[Tensor], memory: Tensor, sequences: Sequences) -> Tensor:
+        """Estimate returns, [B, S, outputs].
+
+        Args:
+            inputs: As for `Body`.
+            memory: [Q, M] before each sequence's first step.
+            sequences: Where the steps belong.
+        """
+        estimates: Tensor = self.heads(self.trunk.unroll(inputs, memory, sequences))
+        return estimates.view(len(estimates), -1, self._outputs)
+
+
+class SoftCritics(nn.Module):
+    """A value, a slow copy of it, and two Q functions with an output for each discrete choice."""
+
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
+        """Build them with fresh weights.
+
+        Args:
+            spec: The behaviour's sensors and actions.
+            settings: Gives their shape and the signals.
+        """
+        super().__init__()
+        sizes = spec.actions.continuous_size, max(1, spec.actions.choices)
+        self.value = Estimator(spec, settings)
+        self.q1, self.q2 = (Estimator(spec, settings, *sizes) for _ in range(2))
+        self.target = deepcopy(self.value).requires_grad_(False)
+
+
+class Temperature(nn.Module):
+    """A weight on the entropy of each of P parts: all continuous actions, and then each branch.
+
+    Attributes:
+        targets: [P] The entropy at which each weight stands still.
+        shares: [P] How each part counts in a value. The branches are averaged, as their Q is.
+        branch_of: [C, D] floats, 1 where a choice belongs to a branch.
+    """
+
+    targets: Tensor
+    shares: Tensor
+    branch_of: Tensor
+
+    def __init__(self, actions: ActionSpec, initial: float) -> None:
+        """Start them all alike.
+
+        Args:
+            actions: Gives the parts.
+            initial: `init_entcoef`.
+        """
+        super().__init__()
+        parts = [(-float(actions.continuous_size), 1.0)] if actions.continuous_size else []
+        self._continuous_parts, sizes = len(parts), actions.branch_sizes
+        parts += [(_DISCRETE_TARGET_SHARE * math.log(size), 1 / len(sizes)) for size in sizes]
+        self.log_weights = nn.Parameter(torch.full([len(parts)], math.log(initial)))
+        targets, shares = torch.tensor(parts).T.contiguous()
+        branch_of = torch.eye(len(sizes)).repeat_interleave(torch.tensor(sizes).long(), dim=0)
+        for name, tensor in {"targets": targets, "shares": shares, "branch_of": branch_of}.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def statistics(self) -> dict[str, Tensor]:
+        """Return the weights by TensorBoard tag."""
+        weights, split = self.log_weights.detach().exp(), self._continuous_parts
+        kinds = {"Continuous": weights[:split], "Discrete": weights[split:]}
+        return {f"Policy/{kind} Entropy Coeff": w.mean() for kind, w in kinds.items() if len(w)}

@@ -1,0 +1,67 @@
+"""All of a behaviour's reward signals, used as one."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from trainer_service.compute.batch import Batch
+from trainer_service.compute.workshop import Workshop
+from trainer_service.config.rewards import RewardSignals
+from trainer_service.rewards.registry import build_signal
+from trainer_service.rewards.signal import RewardSignal
+
+
+class SignalMix(dict[str, RewardSignal]):
+    """The signals by name, in the order of a critic's S values."""
+
+    def __init__(self, settings: RewardSignals, shop: Workshop) -> None:
+        """Build them with fresh weights.
+
+        Args:
+            settings: The behaviour's `reward_signals`.
+            shop: What they are built with.
+        """
+        super().__init__({n: build_signal(n, own, shop) for n, own in settings.enabled.items()})
+
+    def absorb(self, steps: Batch) -> None:
+        """Show each of them new experience.
+
+        Args:
+            steps: Not shown before.
+        """
+        for signal in self.values():
+            signal.absorb(steps)
+
+    def rewards(self, steps: Batch, rows_per_pass: int) -> dict[str, Tensor]:
+        """Return each one's scaled rewards, [N].
+
+        Args:
+            steps: Any number.
+            rows_per_pass: How many of them are evaluated at once.
+        """
+        parts = steps.split(rows_per_pass)
+        return {n: torch.cat([s.evaluate(part).scaled for part in parts]) for n, s in self.items()}
+
+    def draw(self, steps: int) -> dict[str, Tensor]:
+        """Draw all that is random in one `learn`.
+
+        Args:
+            steps: B.
+        """
+        return {name: t for signal in self.values() for name, t in signal.draw(steps).items()}
+
+    def learn(self, steps: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Take a gradient step of each model, and return scalars by TensorBoard tag.
+
+        Args:
+            steps: A minibatch.
+            drawn: Holds what `draw` gave.
+        """
+        return {
+            tag: t for signal in self.values() for tag, t in signal.update(steps, drawn).items()
+        }
+
+    def state(self) -> dict[str, Tensor]:
+        """Return all that they have learned, by name."""
+        return {f"{n}.{key}": t for n, signal in self.items() for key, t in signal.state().items()}

@@ -1,0 +1,63 @@
+"""One of three must stay behind so that the others get out: a test of credit after the end."""
+
+import numpy as np
+from typing_extensions import override
+
+from trainer_service.core.arrays import Array, Bools, Ints
+from trainer_service.core.simulation import Actions
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from workers.scenes.scene import Parameters, Scene
+
+_SIZE = 3
+_PULL, _WALK = 1, 2  # 0 is to wait.
+_BRIDGE_STEPS = 2
+_PULL_COST = 0.1
+
+
+class Drawbridge(Scene):
+    """Whoever pulls the lever loses 0.1 and leaves the episode. Only the key's holder can move it.
+
+    Once the bridge is down, the group earns 0.5 for each member that is left when all of those have
+    crossed. By then the holder is gone, and hears nothing of it.
+    """
+
+    spec = BehaviorSpec(
+        "Drawbridge", (ObservationSpec("key, bridge and way", (3,)),), ActionSpec(0, (3,))
+    )
+    agents_per_area = 8 * _SIZE
+    group_size = _SIZE
+    max_episode_steps = 8
+    target = 0.9
+
+    @override
+    def __init__(self, agents: int, rng: np.random.Generator, parameters: Parameters) -> None:
+        super().__init__(agents, rng, parameters)
+        self._has_key, self._is_down = np.zeros((2, agents), bool)
+        self._walked = np.zeros(agents, int)
+
+    @override
+    def restart(self, agents: Ints) -> None:
+        holders = self.rng.integers(_SIZE, size=len(agents) // _SIZE)
+        self._has_key[agents] = agents % _SIZE == holders.repeat(_SIZE)
+        self._is_down[agents] = self._walked[agents] = 0
+
+    @override
+    def observe(self) -> tuple[Array, ...]:
+        return (np.column_stack([self._has_key, self._is_down, self._walked / _BRIDGE_STEPS]),)
+
+    @override
+    def advance(self, actions: Actions) -> tuple[Array, Bools]:
+        choice = actions.discrete[:, 0]
+        pulls = choice == _PULL
+        self._walked += self._is_down & (choice == _WALK) & (self._walked < _BRIDGE_STEPS)
+        self._is_down |= _in_group(pulls & self._has_key) > 0
+        remains = self.is_present & ~pulls
+        are_out = _in_group(remains & (self._walked < _BRIDGE_STEPS)) == 0
+        self.group_reward = are_out * _in_group(remains) / (_SIZE - 1)
+        return -_PULL_COST * pulls, pulls | are_out
+
+
+def _in_group(flags: Bools) -> Ints:
+    """Tell each agent of how many in its group something is true."""
+    counts: Ints = flags.reshape(-1, _SIZE).sum(axis=1).repeat(_SIZE)
+    return counts

@@ -1,0 +1,51 @@
+"""Two teams fence in pairs: a test of self-play."""
+
+import numpy as np
+from typing_extensions import override
+
+from trainer_service.core.arrays import Array, Bools, Ints
+from trainer_service.core.simulation import Actions
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from workers.scenes.scene import Parameters, Scene
+
+_LINES = 4
+_EXCHANGES = 5
+
+
+class Fencing(Scene):
+    """In each exchange a fencer sees which line is open, and scores by attacking that one.
+
+    After five, the one with more hits gets 1 and the other -1. The returns of the two cancel, so
+    only the rating shows progress.
+    """
+
+    spec = BehaviorSpec(
+        "Fencer", (ObservationSpec("opening", (_LINES,)),), ActionSpec(0, (_LINES,))
+    )
+    agents_per_area = 16
+    teams = 2
+    max_episode_steps = _EXCHANGES
+    target = 1300.0
+
+    @override
+    def __init__(self, agents: int, rng: np.random.Generator, parameters: Parameters) -> None:
+        super().__init__(agents, rng, parameters)
+        self._opening = rng.integers(_LINES, size=agents)
+        self._hits, self._exchanges = np.zeros((2, agents), int)
+
+    @override
+    def restart(self, agents: Ints) -> None:
+        self._hits[agents] = self._exchanges[agents] = 0
+
+    @override
+    def observe(self) -> tuple[Array, ...]:
+        return (np.eye(_LINES)[self._opening],)
+
+    @override
+    def advance(self, actions: Actions) -> tuple[Array, Bools]:
+        self._hits += actions.discrete[:, 0] == self._opening
+        self._exchanges += 1
+        self._opening = self.rng.integers(_LINES, size=self.agents)
+        lead = self._hits - self._hits.reshape(-1, 2)[:, ::-1].ravel()
+        is_over = self._exchanges == _EXCHANGES
+        return np.sign(lead) * is_over.astype(float), is_over
