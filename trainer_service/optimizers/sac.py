@@ -165,7 +165,7 @@ class SAC(Optimizer[SACMinibatch]):
                 tables[name].index_select(0, hand["steps"]) for name in ("rewards", "discounts")
             )
             q_goal = rewards + discounts * self._target_values(steps, inputs)
-            surplus = proposal.entropies - temperature.targets
+            surplus = proposal.entropies - temperature.targets(steps.action_mask)
             taken = self._one_hot(steps.actions["discrete"])
 
         # Summed over the branches, as their entropies are.

@@ -13,7 +13,7 @@ from trainer_service.optimizers.critic import Heads
 from trainer_service.policy.memory import Sequences
 from trainer_service.policy.trunk import Trunk
 
-_DISCRETE_TARGET_SHARE = 0.2  # of a branch's greatest entropy
+_DISCRETE_TARGET_SHARE = 0.2  # of the greatest entropy that a branch can have
 
 
 class Estimator(nn.Module):
@@ -68,12 +68,10 @@ class Temperature(nn.Module):
     """A weight on the entropy of each of P parts: all continuous actions, and then each branch.
 
     Attributes:
-        targets: [P] The entropy at which each weight stands still.
         shares: [P] How each part counts in a value. The branches are averaged, as their Q is.
         branch_of: [C, D] floats, 1 where a choice belongs to a branch.
     """
 
-    targets: Tensor
     shares: Tensor
     branch_of: Tensor
 
@@ -85,14 +83,30 @@ class Temperature(nn.Module):
             initial: `init_entcoef`.
         """
         super().__init__()
-        parts = [(-float(actions.continuous_size), 1.0)] if actions.continuous_size else []
-        self._continuous_parts, sizes = len(parts), actions.branch_sizes
-        parts += [(_DISCRETE_TARGET_SHARE * math.log(size), 1 / len(sizes)) for size in sizes]
-        self.log_weights = nn.Parameter(torch.full([len(parts)], math.log(initial)))
-        targets, shares = torch.tensor(parts).T.contiguous()
-        branch_of = torch.eye(len(sizes)).repeat_interleave(torch.tensor(sizes).long(), dim=0)
-        for name, tensor in {"targets": targets, "shares": shares, "branch_of": branch_of}.items():
-            self.register_buffer(name, tensor, persistent=False)
+        self._continuous_size = actions.continuous_size
+        self._continuous_parts = min(1, actions.continuous_size)
+        shares = [1.0] * self._continuous_parts + [
+            1 / actions.branches for _ in actions.branch_sizes
+        ]
+        self.log_weights = nn.Parameter(torch.full([len(shares)], math.log(initial)))
+        sizes = torch.tensor(actions.branch_sizes, dtype=torch.int64)
+        branch_of = torch.eye(len(sizes)).repeat_interleave(sizes, dim=0)
+        self.register_buffer("shares", torch.tensor(shares), persistent=False)
+        self.register_buffer("branch_of", branch_of, persistent=False)
+
+    def targets(self, action_mask: Tensor) -> Tensor:
+        """Return the entropies at which the weights stand still, [B, P].
+
+        Only allowed choices count. Otherwise a branch that is mostly masked could never reach its
+        target, and its weight would grow without end.
+
+        Args:
+            action_mask: [B, C] floats, 1 where a choice is allowed.
+        """
+        discrete = _DISCRETE_TARGET_SHARE * (action_mask @ self.branch_of).clamp(min=1).log()
+        return nn.functional.pad(
+            discrete, [self._continuous_parts, 0], value=-self._continuous_size
+        )
 
     def statistics(self) -> dict[str, Tensor]:
         """Return the weights by TensorBoard tag."""

@@ -135,7 +135,9 @@ def test_the_entropy_of_both_kinds_of_action_adds_to_a_value():
     # With Q and V at 0, the goal is -log p of tanh(u) for a standard normal u, plus log 4.
     u = torch.randn(200_000, generator=torch.Generator().manual_seed(0))
     goal = -reference.Normal(0, 1).log_prob(u) + (1 - u.tanh() ** 2).log() + math.log(4)
-    assert statistics["Losses/Value Loss"] == pytest.approx(0.5 * goal.square().mean(), rel=0.02)
+    assert statistics["Losses/Value Loss"] == pytest.approx(
+        0.5 * goal.square().mean().item(), rel=0.02
+    )
 
 
 def test_the_weights_of_entropy_fall_while_it_is_above_its_target():
@@ -145,6 +147,14 @@ def test_the_weights_of_entropy_fall_while_it_is_above_its_target():
     ]
     for kind in ("Continuous", "Discrete"):
         assert last[f"Policy/{kind} Entropy Coeff"] == pytest.approx(math.exp(-0.2), abs=0.02)
+
+
+def test_a_branch_is_not_asked_for_entropy_that_its_mask_forbids():
+    settings, only_one = sac_settings(learning_rate=1e-2), [[1, 0, 0, 0, 1]]
+    steps = one_step_episodes(SPEC, settings, count=20, action_mask=only_one, discrete=[[0, 1]])
+    assert (
+        run_update(make_optimizer(SPEC, settings), steps)[-1]["Policy/Discrete Entropy Coeff"] == 1
+    )
 
 
 @pytest.mark.parametrize(("apart", "expected"), [(None, 60), (0.5, 120), (40, 1)])
