@@ -35,5 +35,6 @@ def estimate(values: Sequence[float]) -> Estimate:
 def _critical_t(freedom: int) -> float:
     """SciPy would be a large dependency for this. With t = √n·tan(a), the density is cosⁿ⁻¹(a)."""
     angles = np.linspace(0, math.pi / 2, 1 << 17)
-    mass = np.cumsum(np.cos(angles) ** (freedom - 1))
+    density = np.cos(angles) ** (freedom - 1)
+    mass = np.cumsum(density) - (density + density[0]) / 2  # by trapezoids
     return math.sqrt(freedom) * math.tan(np.interp(LEVEL * mass[-1], mass, angles))

@@ -17,7 +17,7 @@ from corral.confidence import LEVEL, Estimate, estimate
 from corral.signals import catching_signals
 from corral.terminal import printable, show_logs, show_notice
 from trainer_service.config.loading import load_configuration
-from trainer_service.config.run import RunSettings
+from trainer_service.config.run import EngineSettings, RunSettings
 from trainer_service.core.conversation import Brain, Episode, Lesson
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import BehaviorSpec
@@ -34,6 +34,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FLAGS = mlagents_flags.PLAYER_FLAGS | {"--time-scale", "--width", "--height", "--quality-level"}
+_CONDITIONS: dict[str, Any] = {
+    "env_settings": {"uncompressed_image_order"},
+    "engine_settings": set(EngineSettings.model_fields) - {"no_graphics", "no_graphics_monitor"},
+}
 _ENDING_OF_A_NAME = re.compile(r"-(best|\d+)$")
 
 
@@ -104,20 +108,22 @@ def _models_in(source: Path, *, best: bool) -> list[Path]:
 
 def _read_conditions(run: Path | None, values: job_flags.Values) -> tuple[RunSettings, Lesson]:
     """Take nothing from a run about what to launch, since it may have come from anywhere."""
-    flags, assignments = mlagents_flags.overrides(values), values["assignments"]
+    inherited = []
     if run and (file := RunFolder.at(run).configuration).exists():
-        trained = load_configuration(file).settings.env_settings
-        order = {"uncompressed_image_order": trained.uncompressed_image_order}
-        assignments = [f"env_settings={json.dumps(order)}", *assignments]
-        settings = load_configuration(file, flags, assignments=assignments).settings
-    else:
-        settings = load_configuration(None, flags, assignments=assignments).settings
-    settings = settings.with_seed()
-    start = CurriculumState(lessons=read_lessons(run) if run else {})
-    seed = settings.env_settings.seed
-    return settings, Curriculum(
-        settings.environment_parameters, seed, start, lambda _: None
-    ).current
+        trained = load_configuration(file).settings
+        conditions, lessons = (
+            trained.model_dump(mode="json", include=_CONDITIONS),
+            read_lessons(run),
+        )
+        conditions["environment_parameters"] = {
+            name: own.curriculum[: lessons.get(name, 0) + 1][-1].value.model_dump()
+            for name, own in trained.environment_parameters.items()
+        }
+        inherited = [f"{section}={json.dumps(own)}" for section, own in conditions.items()]
+    flags, assignments = mlagents_flags.overrides(values), [*inherited, *values["assignments"]]
+    settings = load_configuration(None, flags, assignments=assignments).settings.with_seed()
+    parameters, seed = settings.environment_parameters, settings.env_settings.seed
+    return settings, Curriculum(parameters, seed, CurriculumState(), lambda _: None).current
 
 
 def _choose_model(models: Sequence["UnityModel"], spec: BehaviorSpec) -> "UnityModel":

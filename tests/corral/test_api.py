@@ -3,6 +3,7 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -21,15 +22,20 @@ def _scratch(tmp_path, monkeypatch):
 def test_one_process_trains_again_and_again_from_any_thread(tmp_path):
     before = signal.getsignal(signal.SIGINT), torch.get_num_threads(), psutil.Process().children()
     flags = {"env": "builtin:ball", "num_workers": 0, "seed": 1, "no_graphics": False}
+    changes = {"default_settings.max_steps": np.float32(5000), "default_settings.time_horizon": 7}
     first = corral.train("short.yaml", **flags)
     with ThreadPoolExecutor() as threads:
-        second = threads.submit(corral.train, "short.yaml", run_id="-b", **flags).result()
+        second = threads.submit(
+            corral.train, "short.yaml", run_id="-b", set=changes, **flags
+        ).result()
     for result, name in ((first, "ppo"), (second, "-b")):
         assert result.models == {"Ball": tmp_path / "results" / name / "Ball.onnx"}
         assert (result.stats.state, result.stats.behaviors["Ball"].step >= 2000) == (
             "finished",
             True,
         )
+    assert "time_horizon: 7\n" in (second.folder / "configuration.yaml").read_text()
+    assert second.best_models["Ball"].name == "Ball-best.onnx"
     assert before == (
         signal.getsignal(signal.SIGINT),
         torch.get_num_threads(),
@@ -64,6 +70,8 @@ def test_ctrl_c_is_raised_once_the_run_is_saved(tmp_path):
         ({"num_envs": 2}, "the Editor is one player"),
         ({"env_args": "--level 2"}, "a list of words"),
         ({"auto_resume": True, "force": True}, "Give only one"),
+        ({"target_reward": "high"}, "--target-reward: "),
+        ({"set": ["debug=true"]}, "set is a dict"),
         ({"tls_cert": "a.pem"}, "go together"),
         ({"cpus_per_env": 2}, "need --ray-address"),
         ({"ray_address": "auto"}, "A cluster needs --env"),

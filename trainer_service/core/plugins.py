@@ -1,12 +1,15 @@
 """Finding what other packages add through entry points. `docs/plugins.md` explains each kind."""
 
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any, NamedTuple
 
 from trainer_service.core.errors import CorralError
 
-_installed = cache(entry_points)
+
+@cache
+def _installed(group: str) -> dict[str, EntryPoint]:
+    return {each.name: each for each in entry_points(group=group)}
 
 
 class PluginKind(NamedTuple):
@@ -18,7 +21,7 @@ class PluginKind(NamedTuple):
     @property
     def names(self) -> list[str]:
         """Those that are installed."""
-        return sorted(_installed(group=self.group).names)
+        return sorted(_installed(self.group))
 
     def load(self, name: str) -> Any:
         """Import one.
@@ -33,7 +36,7 @@ class PluginKind(NamedTuple):
             installed = ", ".join(self.names) or "none"
             raise CorralError(f"No {self.noun} {name!r} is installed. Installed are: {installed}.")
         try:
-            return next(each for each in _installed(group=self.group) if each.name == name).load()
+            return _installed(self.group)[name].load()
         except Exception as error:
             raise CorralError(f"The {self.noun} {name!r} cannot be loaded: {error!r}.") from None
 

@@ -1,0 +1,178 @@
+"""`evaluate` and `push`, on the results of real runs."""
+
+import base64
+import json
+import shutil
+import signal
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+import yaml
+
+from corral.confidence import estimate
+from tests.support.in_process import shipped_settings, train
+from tests.support.processes import CORRAL, ROOT, make_build
+from trainer_service.core.conversation import Brain, Lesson
+from trainer_service.core.simulation import Actions
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from workers.plan import PlayerPlan
+from workers.scenes import catalog
+from workers.scenes.scene import Scene
+from workers.trial import Trial
+
+THEIRS = ROOT / "tests/fixtures/mlagents"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    settings = shipped_settings(
+        tmp_path_factory.mktemp("run"), "builtin:ferry", {"max_steps": 40_000}
+    )
+    return train(settings, lockstep=True).folder.path
+
+
+def evaluate(commands, *arguments):
+    output = commands.succeed("evaluate", *arguments, "--json", "--seed", 1)
+    return json.loads(output[output.index("[\n") :])
+
+
+def test_a_run_is_played_in_its_last_lesson_and_a_file_as_it_is(commands, run, tmp_path):
+    build = make_build(tmp_path, [*CORRAL, "play", "ferry"])
+    (last,) = evaluate(commands, run, "--env", build, "--episodes", 50, "--num-envs", 2)
+    assert (last["behavior"], last["return"]["samples"]) == ("Ferry", 50)
+    assert 0.7 < last["return"]["low"] < last["return"]["mean"] < last["return"]["high"]
+
+    near = "--env", "builtin:ferry", "--set", "environment_parameters.distance=0.1"
+    (best,) = evaluate(commands, run, *near, "--best", "--deterministic")
+    assert best["length"]["mean"] < 2 < last["length"]["mean"]
+    (untrained,) = evaluate(commands, THEIRS / "Ferry.onnx", "--env", "builtin:ferry")
+    assert untrained["return"]["high"] < 0
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("Visual.onnx", "takes {'obs_0': [3, 20, 24]"),
+        ("cases.json", "is not an ONNX model"),
+        ("Ferry", "has no model"),
+    ],
+)
+def test_what_cannot_play_the_scene_is_refused(commands, source, message):
+    code, output = commands.run("evaluate", THEIRS / source, "--env", "builtin:ferry")
+    assert (code, message in output) == (1, True), output
+
+
+def test_ctrl_c_ends_the_wait_and_the_players(commands, run, tmp_path):
+    build = make_build(
+        tmp_path, ["sh", "-c", 'touch "$0"; exec sleep 999', tmp_path / "player.log"]
+    )
+    started = commands.start("evaluate", run, "--env", build)
+    started.wait_for((tmp_path / "player.log").exists)
+    started.process.send_signal(signal.SIGINT)
+    assert (started.finish(), "No episode has finished" in started.output) == (1, True)
+    assert not commands.leftovers()
+
+
+class Lottery(Scene):
+    """Agent n's episodes last n + 1 steps, and each step earns 1."""
+
+    spec = BehaviorSpec("Lottery", (ObservationSpec("", (1,)),), ActionSpec(1))
+    agents_per_area, max_episode_steps = 10, 99
+
+    def restart(self, agents):
+        self.ages = np.where(np.isin(np.arange(10), agents), 0, getattr(self, "ages", 0))
+
+    def observe(self):
+        return (self.ages[:, None],)
+
+    def advance(self, actions):
+        self.ages += 1
+        return np.ones(10), self.ages > np.arange(10)
+
+
+class Still:
+    memory_size = 0
+
+    def check(self, spec):
+        pass
+
+    def act(self, entries, memory):
+        return Actions(entries.observations[0], None), memory
+
+
+def test_the_episodes_that_count_are_the_first_to_begin(tmp_path, monkeypatch):
+    settings = shipped_settings(tmp_path, "builtin:ball")
+    monkeypatch.setitem(catalog.SCENES, "ball", Lottery)
+    trial = Trial(lambda _spec: Still(), 11, print)
+    list(trial.play(PlayerPlan.of(settings, tmp_path, tmp_path, {}), settings.engine, Lesson()))
+    assert [each.reward for each in trial.episodes[Brain("Lottery")]] == [1, 1, *range(2, 11)]
+
+
+@pytest.mark.parametrize(("count", "t"), [(2, 12.706), (6, 2.571), (30, 2.045), (100_000, 1.960)])
+def test_the_interval_is_students(count, t):
+    found = estimate([4.0, 6.0] * (count // 2))
+    assert (5 - found.low, found.high - 5) == pytest.approx([t / (count - 1) ** 0.5] * 2, rel=1e-3)
+
+
+@pytest.fixture
+def hub():
+    """As much of the Hub as a commit of small files takes."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body, answer = self.rfile.read(int(self.headers["Content-Length"])), {}
+            if self.path == "/api/repos/create":
+                server.created, answer = json.loads(body), {"url": f"{address}/me/ferry"}
+            elif "/preupload/" in self.path:
+                regular = {"uploadMode": "regular", "shouldIgnore": False}
+                answer = {"files": [each | regular for each in json.loads(body)["files"]]}
+            elif self.path == "/api/models/me/ferry/commit/main":
+                _, *files = (json.loads(line)["value"] for line in body.splitlines())
+                server.files = {each["path"]: base64.b64decode(each["content"]) for each in files}
+                answer = {"commitUrl": f"{address}/me/ferry/commit/1", "commitOid": "1"}
+            is_known = self.headers["Authorization"] == "Bearer secret"
+            self.send_response(200 if is_known else 401)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.address = address = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_run_is_pushed_with_mlagents_tags_and_without_what_is_private(
+    commands, run, hub, tmp_path
+):
+    shutil.copytree(run, folder := tmp_path / "run")
+    for private in ("token", "run_logs/Player-0.log", "Ferry/replay.safetensors"):
+        (folder / private).write_text("private")
+    environ = {
+        "HF_ENDPOINT": hub.address,
+        "HF_HOME": str(tmp_path),
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
+    push = "push", folder, "--repo-id", "me/ferry"
+    code, output = commands.run(*push, environ=environ | {"HF_TOKEN": "wrong"})
+    assert (code, "Cannot push to me/ferry: " in output, "Traceback" in output) == (1, True, False)
+
+    assert f"{hub.address}/me/ferry" in commands.succeed(
+        *push, environ=environ | {"HF_TOKEN": "secret"}
+    )
+    assert (hub.created["organization"], hub.created["name"]) == ("me", "ferry")
+    assert next(yaml.safe_load_all(hub.files["README.md"])) == {
+        "library_name": "ml-agents",
+        "tags": [
+            "Ferry",
+            "deep-reinforcement-learning",
+            "reinforcement-learning",
+            "ML-Agents-Ferry",
+        ],
+    }
+    assert json.loads(hub.files["config.json"])["behaviors"]["Ferry"]["trainer_type"] == "ppo"
+    assert hub.files["Ferry.onnx"] == (run / "Ferry.onnx").read_bytes()
+    assert any("tfevents" in name for name in hub.files)
+    assert b"private" not in hub.files.values()

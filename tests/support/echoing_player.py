@@ -1,0 +1,39 @@
+"""Plays a scene with a camera and a continuous action, and echoes Unity's float properties."""
+
+import sys
+from functools import partial
+from uuid import UUID
+
+import numpy as np
+
+from trainer_service.core.specs import ActionSpec, BehaviorSpec
+from trainer_service.messages.side_channels import frame, payloads_of
+from workers.scenes import unity_client
+from workers.scenes.orchard import Orchard
+from workers.scenes.simulation import Simulation
+
+PROPERTIES = UUID("60ccf7d0-4f7e-11ea-b238-784f4387d1f7").bytes_le
+
+
+class Idle(Orchard):
+    spec = BehaviorSpec("Idle", Orchard.spec.observations, ActionSpec(1))
+
+    def advance(self, actions):
+        return np.zeros(self.agents), np.ones(self.agents, bool)
+
+
+if __name__ == "__main__":
+    decode, encode, heard = unity_client._decode, unity_client._encode, []
+
+    def listen(step, brains):
+        heard[:] = payloads_of(PROPERTIES, step.side_channel)
+        return decode(step, brains)
+
+    def repeat(tick, brains):
+        output = encode(tick, brains)
+        output.step.side_channel += frame(PROPERTIES, heard)
+        return output
+
+    unity_client._decode, unity_client._encode = listen, repeat
+    port = int(sys.argv[sys.argv.index("--mlagents-port") + 1])
+    unity_client.play(partial(Simulation, Idle), port)
