@@ -18,8 +18,9 @@ install: .venv/installed
 run: install
 	$(BIN)/corral train --env builtin:ball --run-id ball --force
 
+# In the order of their names, the slowest files start first.
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist loadscope
+	$(BIN)/pytest --numprocesses 3 --dist loadscope --no-loadscope-reorder
 
 chaos soak: install
 	$(BIN)/pytest --capture no --timeout 1800 tests/endurance/$@.py

@@ -182,7 +182,7 @@ def _explain(error: grpc.RpcError, remote: Remote) -> CorralError:
         )
     if code == grpc.StatusCode.UNKNOWN:
         return CorralError(f"The run at {where} could not answer: {details}")
-    if re.search("(?i)hostname verification|peer name|certificate", details):
+    if re.search("(?i)hostname verification|peer name|certificate|bad_signature", details):
         return CorralError(
             f"The certificate at {where} is not trusted, or is for another host. Check --tls-ca, "
             f"or name its host with --tls-name. gRPC says: {details}"

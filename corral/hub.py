@@ -20,6 +20,7 @@ _PUBLISHED = (
     "run_logs/training_status.json",
     "*/*-*.onnx",
     "*/*-*.safetensors",
+    "*/checkpoint.pt",
     "*/events.out.tfevents.*",
 )
 _CARD = """\

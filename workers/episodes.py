@@ -62,7 +62,7 @@ class EpisodeTally:
             player: Whose agents they are.
             entries: The agents whose episode ended.
         """
-        agents, verdicts = self._running[player], []
+        agents, verdicts, counted = self._running[player], [], set()
         episodes = [agents.pop(agent, None) for agent in entries.agent.tolist()]
         has_groups = any(ended and ended.group for ended in episodes)
         going_on = {each.group for each in agents.values() if each.group} if has_groups else ()
@@ -71,7 +71,10 @@ class EpisodeTally:
             if ended is None:
                 continue
             is_last = ended.group not in going_on
-            total = ended.group_reward + shared if ended.group and is_last else None
+            total = None
+            if ended.group and is_last and ended.group not in counted:
+                counted.add(ended.group)  # Once, or groups with many survivors would weigh more.
+                total = ended.group_reward + shared
             self._finished.append(
                 Episode(ended.reward + reward, ended.decisions, ended.lesson, total)
             )

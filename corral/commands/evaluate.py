@@ -128,10 +128,10 @@ def _read_conditions(run: Path | None, values: job_flags.Values) -> tuple[RunSet
 
 def _choose_model(models: Sequence["UnityModel"], spec: BehaviorSpec) -> "UnityModel":
     """Go by the files' names. A lone model may have any."""
-    for model in models:
-        stem = model.path.stem
-        if spec.name in (stem, _ENDING_OF_A_NAME.sub("", stem)) or len(models) == 1:
-            return model
+    by_name = {_ENDING_OF_A_NAME.sub("", model.path.stem): model for model in models}
+    by_name |= {model.path.stem: model for model in models}  # A behaviour may be called Bot-2.
+    if len(models) == 1 or spec.name in by_name:
+        return by_name.get(spec.name, models[0])
     raise CorralError(f"The scene has the behavior {spec.name!r}, and no model is named after it.")
 
 

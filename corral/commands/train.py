@@ -98,7 +98,7 @@ def _sum_up(settings: RunSettings, stats: RunStats) -> None:
         figures += f" in its last {episodes} episodes"
         if behavior.elo is not None:
             score, figures = behavior.elo, f"{figures}, and ELO {behavior.elo:.0f}"
-        if env_path.startswith(catalog.PREFIX):
+        if env_path.startswith(catalog.PREFIX) and not behavior.reached_target:
             target = catalog.find_scene(env_path).target
             figures += f", {'reaching' if score >= target else 'short of'} the target of {target:g}"
         log.info("%s: %s.", name, figures)

@@ -22,7 +22,7 @@ from workers import quiet_ray
 CONFIG = """
 behaviors:
   Idle:
-    max_steps: 3000
+    max_steps: 5000
     summary_freq: 1000
     hyperparameters: {batch_size: 64, buffer_size: 256, learning_rate: 0.01, beta: 0}
     network_settings: {vis_encode_type: pooled, hidden_units: 8}
@@ -59,7 +59,7 @@ def test_one_plugin_of_each_kind_serves_a_run(commands, installed, tmp_path):
     with (run / "stats.csv").open() as file:
         values = {(row["tag"], row["step"]): float(row["value"]) for row in csv.DictReader(file)}
     assert values["Properties/wind", "1000"] == 2.5
-    assert values["Policy/Effort Reward", "1000"] < 3 * values["Policy/Effort Reward", "3000"] <= 0
+    assert values["Policy/Effort Reward", "1000"] < 3 * values["Policy/Effort Reward", "5000"] <= 0
     assert "MaxPool" in {node.op_type for node in onnx.load(run / "Idle.onnx").graph.node}
     (log,) = run.glob("run_logs/wandb/offline-run-*/*.wandb")
     assert b"Idle/Policy/Effort Reward" in log.read_bytes()

@@ -6,20 +6,27 @@ import shutil
 import signal
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import yaml
 
+from corral.commands.evaluate import _choose_model
 from corral.confidence import estimate
+from tests.support.data import make_spec
 from tests.support.in_process import shipped_settings, train
 from tests.support.processes import CORRAL, ROOT, make_build
 from trainer_service.core.conversation import Brain, Lesson
-from trainer_service.core.simulation import Actions
+from trainer_service.core.errors import CorralError
+from trainer_service.core.simulation import Actions, Reply
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from workers.episodes import EpisodeTally
 from workers.plan import PlayerPlan
 from workers.scenes import catalog
 from workers.scenes.scene import Scene
+from workers.scenes.simulation import Simulation
 from workers.trial import Trial
 
 THEIRS = ROOT / "tests/fixtures/mlagents"
@@ -62,6 +69,23 @@ def test_a_run_is_played_in_its_last_lesson_and_a_file_as_it_is(commands, run, t
 def test_what_cannot_play_the_scene_is_refused(commands, source, message):
     code, output = commands.run("evaluate", THEIRS / source, "--env", "builtin:ferry")
     assert (code, message in output) == (1, True), output
+
+
+def test_a_behavior_gets_the_model_of_its_very_name_before_one_that_only_ends_otherwise():
+    models = [SimpleNamespace(path=Path(f"{name}.onnx")) for name in ("Bot-2", "Bot", "Cat-best")]
+    chosen = [_choose_model(models, make_spec(name=name)) for name in ("Bot-2", "Bot", "Cat")]
+    assert chosen == models
+    with pytest.raises(CorralError, match="no model is named after it"):
+        _choose_model(models, make_spec(name="Dog"))
+
+
+def test_each_group_counts_once_however_many_of_it_were_left():
+    simulation, tally = Simulation(catalog.SCENES["drawbridge"], seed=0), EpisodeTally()
+    ((brain, entries),) = simulation.step(Reply(reset=True)).decisions.items()
+    tally.add_decisions(0, entries, 0)
+    all_pull = Actions(None, np.ones((len(entries), 1), int))
+    tally.add_endings(0, simulation.step(Reply({brain: all_pull})).endings[brain])
+    assert [each.group_reward for each in tally.drain()] == [0, None, None] * 8
 
 
 def test_ctrl_c_ends_the_wait_and_the_players(commands, run, tmp_path):
@@ -148,7 +172,7 @@ def test_a_run_is_pushed_with_mlagents_tags_and_without_what_is_private(
     commands, run, hub, tmp_path
 ):
     shutil.copytree(run, folder := tmp_path / "run")
-    for private in ("token", "run_logs/Player-0.log", "Ferry/replay.safetensors"):
+    for private in ("token", "run_logs/Player-0.log", "Ferry/replay.npz"):
         (folder / private).write_text("private")
     environ = {
         "HF_ENDPOINT": hub.address,

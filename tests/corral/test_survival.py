@@ -170,7 +170,7 @@ def test_a_full_disk_ends_nothing_and_the_last_save_waits_for_room(commands, tmp
     filling.wait()
     (results / "filler").unlink()
     assert started.finish() == 0, started.output
-    assert "Ball-400" in started.output.rpartition("Exported")[2]
+    assert "Ball-400" in started.output.rpartition("Exported results/ppo/Ball/")[2]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import psutil
 import yaml
 
 from tests.support.counted_player import total_decisions
-from tests.support.processes import make_build, wait_until
+from tests.support.processes import free_port, make_build, wait_until
 from trainer_service.learner.checkpoint import read_newest
 from workers.scenes.ball import Ball
 from workers.scenes.catalog import find_config
@@ -41,12 +41,14 @@ class Chaos:
         player = [sys.executable, "-m", "tests.support.counted_player", "--counts", self.folder]
         self.env = "--env", make_build(self.folder, player), "--timeout-wait", 10
         self.faults, self.wake_s, self.guest = Counter(), {}, None
+        self.port = free_port()  # Any other run could take the default while the learner is dead.
 
     def start_learner(self):
         (self.folder / "results/ppo/run_logs/address").unlink(missing_ok=True)
         self.learner = self.commands.start(
             *("train", "ball.yaml", *self.env, "--num-envs", 2, "--num-workers", 2),
             *("--auto-resume", "--checkpoint-seconds", 10, "--seed", SEED),
+            *("--listen", f"127.0.0.1:{self.port}"),
         )
         self.client = self.learner.client("ppo")
 

@@ -37,7 +37,7 @@ def test_ferry_is_learned_through_its_curriculum(tmp_path):
 
 def test_poca_lowers_the_drawbridge_and_ppo_leaves_it_up(tmp_path):
     def group_reward(trainer):
-        own = {"trainer_type": trainer, "max_steps": 25_000}
+        own = {"trainer_type": trainer}
         settings = shipped_settings(tmp_path / trainer, "builtin:drawbridge", own)
         return train(settings, lockstep=True).behavior("Drawbridge").mean_group_reward
 
@@ -48,7 +48,7 @@ def test_poca_lowers_the_drawbridge_and_ppo_leaves_it_up(tmp_path):
 @pytest.mark.parametrize(
     ("scene", "own"),
     [
-        ("ball", {"init_entcoef": 0.1}),
+        ("ball", {"init_entcoef": 0.2, "learning_rate": 1e-3, "tau": 0.02}),
         ("ferry", {"init_entcoef": 0.05, "tau": 0.02}),
         ("signpost", {"batch_size": 256}),
     ],
@@ -61,9 +61,10 @@ def test_sac_solves(tmp_path, scene, own):
     sections = behavior.model_dump(include={"network_settings", "reward_signals"}) | {
         "trainer_type": "sac",
         "hyperparameters": sac | {"init_entcoef": 0.05} | own,
-        "max_steps": 150_000,
+        "max_steps": 200_000,
     }
-    settings = run_settings(tmp_path, {"env_path": f"builtin:{scene}"}, sections)
+    env, near = {"env_path": f"builtin:{scene}"}, {"distance": 0.5}  # Only the ferry reads that.
+    settings = run_settings(tmp_path, env, sections, environment_parameters=near)
     assert reaches(SCENES[scene].target, settings, lockstep=True)
 
 

@@ -7,6 +7,7 @@ from tests.support.in_process import run_settings, running, shipped_settings, tr
 from trainer_service.core.conversation import LATEST, Game, Lineup, Opponents, Share
 from trainer_service.core.fragment import RowKind
 from trainer_service.learner.checkpoint import read_newest
+from trainer_service.learner.description import read_description
 from workers.casting import Casting
 from workers.episodes import Verdict
 from workers.scenes.catalog import SCENES
@@ -81,3 +82,21 @@ def test_the_pool_the_ratings_and_the_turn_survive_a_resume(tmp_path, trained):
     with running(settings(9000, resume=True), lockstep=True) as run:
         first = run.wait_for(lambda: trained["Fencer"])[0].rows
     assert set(first.team[first.kind == RowKind.DECISION]) == {1}
+
+
+def test_in_lockstep_an_asymmetric_game_repeats_itself(tmp_path):
+    def play(name):
+        own, env = {"self_play": SELF_PLAY}, {"env_path": "builtin:fencing=Left,Right"}
+        run = train(run_settings(tmp_path / name, env, own | {"max_steps": 2900}), lockstep=True)
+        return run.folder.model("Left").read_bytes()
+
+    assert play("first") == play("second")
+
+
+def test_a_best_model_by_elo_is_set_aside_when_self_play_is_switched_off(tmp_path):
+    env = {"env_path": "builtin:fencing"}
+    train(run_settings(tmp_path, env, {"self_play": SELF_PLAY}))
+    folder = train(run_settings(tmp_path, env, {"max_steps": 5000}, {"resume": True})).folder
+    (earlier,) = folder.behavior("Fencer").glob("Fencer-*-best.safetensors")
+    scores = [read_description(p).merit.score for p in (earlier, folder.best_checkpoint("Fencer"))]
+    assert scores == pytest.approx([1200, 0], abs=100)

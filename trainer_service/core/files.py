@@ -1,8 +1,10 @@
 """Writing a file whole or not at all."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 PARTIAL = ".{}.partial"
 """A file's name while it is being written."""
@@ -15,11 +17,22 @@ def write_atomically(path: Path, content: bytes) -> None:
         path: Its folder is made if need be.
         content: All of the new file.
     """
+    with writing_atomically(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def writing_atomically(path: Path) -> Iterator[BinaryIO]:
+    """Do the same for content that is written piece by piece.
+
+    Args:
+        path: Its folder is made if need be.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(PARTIAL.format(path.name))
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -23,7 +23,7 @@ def stats_of(episode: Episode) -> list[PlayerStat]:
 
 
 def mean_group_reward(episodes: Collection[Episode]) -> float | None:
-    """Average over those that ended with their group, since the others missed part of it.
+    """Average over the groups that have ended, for each of which one episode speaks.
 
     Args:
         episodes: Any number.

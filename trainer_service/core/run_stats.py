@@ -38,7 +38,7 @@ class BehaviorStats:
         policy_version: How many updates the policy has had.
         lag: The mean age, in updates, of the last update's steps; None before the first.
         ledger: Where each decision went.
-        mean_group_reward: Over those of the last 100 episodes that ended with their group, if any.
+        mean_group_reward: Over the groups that ended within the last 100 episodes, if any did.
         elo: Its rating, under self-play.
         reached_target: Whether training has ended at `target_reward`.
     """

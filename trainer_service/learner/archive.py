@@ -55,7 +55,7 @@ class Archive:
         self._folder, self._model = run.behavior(behavior), run.model(behavior)
         self._best_model = run.model(behavior, best=True)
         self._best = run.best_checkpoint(behavior)
-        self.replay = self._folder / f"replay{SUFFIX}"
+        self.replay = self._folder / "replay.npz"
         self.foreign = self._folder / mlagents.CHECKPOINT
 
     def initial_checkpoint(self) -> Checkpoint | Path | None:
@@ -121,10 +121,19 @@ class Archive:
         write_checkpoint(Checkpoint(self._best, description, tensors))
         return [self._best_model]
 
-    def best_merit(self) -> Merit | None:
-        """Return that of the best checkpoint on the disk, if there is one that can be read."""
-        with suppress(CorralError):
-            return read_description(self._best).merit
+    def best_merit(self, lessons: int) -> Merit | None:
+        """Return that of the best checkpoint on the disk, or set one aside that is no measure now.
+
+        Args:
+            lessons: How many the run has completed.
+        """
+        with suppress(CorralError, OSError):
+            about = read_description(self._best)
+            is_same_score = bool(about.settings["self_play"]) == bool(self._settings.self_play)
+            if about.merit and about.merit.lessons <= lessons and is_same_score:
+                return about.merit
+            kept = self._best.replace(self._best.with_stem(f"{self._behavior}-{about.step}-best"))
+            log.info("The best model so far was judged otherwise. It is kept as %s.", kept)
         return None
 
     def export(self, make_model: Callable[[], bytes], paths: Sequence[Path] = ()) -> None:

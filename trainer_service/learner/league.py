@@ -186,8 +186,12 @@ class League:
         if learners and learners <= self._finished:
             return bool(self._teams_to_train())
         # A team that has left the scene, or was only in a resumed run's, takes no steps.
-        turn_steps = ladder.turn_steps if behavior in learners else 0
-        return max(turn_steps, self._unanswered_steps) >= ladder.settings.turn_steps
+        is_absent = all(
+            self._unanswered_steps >= e.settings.turn_steps for e in self._ladders.values()
+        )
+        return is_absent or (
+            behavior in learners and ladder.turn_steps >= ladder.settings.turn_steps
+        )
 
     def _change_team(self) -> None:
         teams, before = self._teams_to_train(), self._learning_team

@@ -162,7 +162,8 @@ class Learner:
                 trainers[spec.name].intake.subscribe(connection)
         for trainer in trainers.values():
             trainer.add_player_stats(report.stats, report.stats_lesson)
-        for delivery in report.deliveries:
+        # Opponents first, so that in lockstep their swaps come before the acknowledgement.
+        for delivery in sorted(report.deliveries, key=lambda each: each.fragment is not None):
             if delivery.behavior in trainers:
                 trainers[delivery.behavior].deliver(connection, delivery)
         for trainer in trainers.values() if report.wants_checkpoint else ():
@@ -342,6 +343,8 @@ class Learner:
         self._trainers = self._trainers | {spec.name: trainer}
         self._unfinished.add(spec.name)
         if not self._options.inference:
+            if self._options.resume:
+                self._write_status()  # It must no longer say how the run ended.
             thread = threading.Thread(target=self._train, args=[trainer], name=f"train {spec.name}")
             self._threads.append(thread)
             thread.start()

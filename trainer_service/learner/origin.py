@@ -95,6 +95,6 @@ def restore_experience(experience: Experience, archive: Archive) -> None:
     """
     if archive.replay.exists():
         try:
-            experience.load(archive.replay.read_bytes())
-        except (CorralError, OSError) as error:
+            experience.load(archive.replay)
+        except CorralError as error:
             log.warning("The replay buffer starts empty, without %s: %s", archive.replay, error)

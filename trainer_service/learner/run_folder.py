@@ -190,9 +190,11 @@ class RunFolder:
             if not self.logs.is_dir() and any(self.path.iterdir()):
                 raise CorralError(f"{self.path} is not a run, so --force will not delete it.")
             for inner in self.path.glob(f"*/**/{self.logs.name}"):
-                raise CorralError(
-                    f"{self.path} holds another run, {inner.parent}, so --force will not delete it."
-                )
+                if not inner.parent.name.startswith(mlagents.BACKUP):
+                    raise CorralError(
+                        f"{self.path} holds another run, {inner.parent}, so --force will not "
+                        "delete it."
+                    )
 
     def _never_trained(self) -> bool:
         """Whether a run ended here before it met a behaviour, leaving nothing to protect."""

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.throttle import Throttle
 from trainer_service.learner.archive import Archive
@@ -65,7 +64,11 @@ class Saver:
         interval = self._settings.steps_between_checkpoints
         self.schedule = SaveSchedule(step, interval, options.checkpoint_seconds)
         self._lock, self._warnings = threading.Lock(), dict[str, Throttle]()
-        self._best_merit = archive.best_merit() if options.resume else None
+        lessons, goes_on = (
+            sum(run.curriculum.lessons.values()),
+            options.resume and not options.inference,
+        )
+        self._best_merit = archive.best_merit(lessons) if goes_on else None
         self._best: Standing | None = None
         self._saved_best: Standing | None = None
 
@@ -103,7 +106,8 @@ class Saver:
                 self._save_best()
             except OSError as error:
                 raise CorralError(f"Cannot save {name!r} at step {step}: {error}.") from None
-            self._save_experience()
+            if not is_interim:
+                self._save_experience()
             self.schedule.note_saved(step, is_interim=is_interim)
         self._run.on_checkpoint()
         return step
@@ -142,7 +146,6 @@ class Saver:
     def _save_experience(self) -> None:
         """It is by far the largest file, and a run can be resumed without it."""
         try:
-            if (dumped := self._experience.dump()) is not None:
-                write_atomically(self._archive.replay, dumped)
-        except (OSError, MemoryError) as error:
+            self._experience.save(self._archive.replay)
+        except OSError as error:
             log.warning("Cannot save the replay buffer of %s: %r.", self._spec.name, error)

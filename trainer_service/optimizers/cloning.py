@@ -65,7 +65,7 @@ class Cloning(Optimizer[Any]):
         # is at the full rate. Less than a buffer before it can only be unfinished trajectories.
         began = round(progress * self._max_steps) - len(trajectories)
         is_first = began < min(self._buffer_size, len(trajectories))
-        imitation = self._minibatches(step=0 if is_first else began)
+        imitation = self._minibatches(0 if is_first else began, prepared.rounds)
         return prepared._replace(minibatches=chain(prepared.minibatches, imitation))
 
     @override
@@ -79,12 +79,13 @@ class Cloning(Optimizer[Any]):
     def state(self) -> Mapping[str, Tensor]:
         return {**self._inner.state(), **prefixed({"cloning.adam": self._adam.state()})}
 
-    def _minibatches(self, step: int) -> Iterator[CloningMinibatch]:
+    def _minibatches(self, step: int, rounds: int) -> Iterator[CloningMinibatch]:
         progress = step / self._last_step if self._last_step else 0.0
         if progress < 1:
             learning_rate = maths.scheduled("linear", self._learning_rate, 1e-10, progress)
             tables = {"learning_rate": scalar(learning_rate, self._device)}
-            yield from (CloningMinibatch(tables, hand) for hand in self._dealer.deal(self._is_last))
+            for _ in range(rounds):
+                yield from map(partial(CloningMinibatch, tables), self._dealer.deal(self._is_last))
 
     def _step(self, like: Hand, tables: Tensors, tensors: Tensors) -> Tensors:
         hand, policy = like.with_tensors(tensors), self.policy

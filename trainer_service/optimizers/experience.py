@@ -1,6 +1,7 @@
 """The interface of what an algorithm keeps of the workers' fragments."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Protocol
 
 from trainer_service.core.fragment import Fragment, RowKind
@@ -50,15 +51,22 @@ class Experience(Protocol):
     def draw(self) -> Trajectories:
         """Hand over the steps for the update that is due."""
 
-    def dump(self) -> bytes | None:
-        """Serialise what is worth having after a resume, if anything. Any thread may ask."""
-        return None
+    def save(self, path: Path) -> None:
+        """Write what is worth having after a resume, if anything is. Any thread may ask.
 
-    def load(self, dumped: bytes) -> None:
+        Args:
+            path: The file.
+
+        Raises:
+            OSError: It could not be written. An earlier one is intact.
+        """
+        return
+
+    def load(self, path: Path) -> None:
         """Take that back, before the first fragment.
 
         Args:
-            dumped: From `dump`.
+            path: The file.
 
         Raises:
             CorralError: It is damaged, or of another shape.

@@ -83,7 +83,7 @@ class _Roll:
 
         for group, leavers in ended.items():
             members, is_over = tuple(group.newest.values()), False
-            if group not in going_on:
+            if not (members and group in going_on):
                 members = tuple(entry.row for entry, _ in leavers)
                 is_over = all(entry.kind == RowKind.TERMINATED for entry, _ in leavers)
             for entry, seat in leavers:

@@ -30,11 +30,13 @@ class Prepared(NamedTuple, Generic[Minibatch]):
         minibatches: One for each gradient step.
         rewards: [N] scaled, by signal name.
         statistics: Scalars by TensorBoard tag.
+        rounds: How many updates ML-Agents would count it as, and follow each with cloning.
     """
 
     minibatches: Iterable[Minibatch]
     rewards: Mapping[str, Tensor]
     statistics: Mapping[str, Tensor | float]
+    rounds: int = 1
 
 
 class Optimizer(Protocol[Minibatch]):

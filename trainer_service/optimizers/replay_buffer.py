@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError
 from typing_extensions import override
 
 from trainer_service.compute.workshop import Workshop
@@ -14,12 +14,14 @@ from trainer_service.config.algorithms import SACSettings
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.arrays import Array, Ints, places_within
 from trainer_service.core.errors import CorralError
+from trainer_service.core.files import writing_atomically
 from trainer_service.core.fragment import Fragment
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.core.validity import check_fragment
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
 
 _GRADIENT_STEPS_PER_UPDATE = 32
+_ROWS_PER_COPY = 4096  # so that loading a whole ring makes no third copy of it
 _GAP, _BEGINS = "gap", "begins_sequence"
 
 
@@ -79,28 +81,29 @@ class ReplayBuffer(RolloutBuffer):
         return replace(fresh, replayed=self._sample(owed * self._settings.sequences(self._length)))
 
     @override
-    def dump(self) -> bytes | None:
-        if not self._settings.save_replay_buffer:
-            return None
-        with self._lock:
-            slots = np.arange(self._oldest, self._end) % self._capacity
-            oldest_first = {name: column[slots] for name, column in self._ring.items()}
-        return safetensors.numpy.save(oldest_first)
+    def save(self, path: Path) -> None:
+        # NumPy's format, with no pickle in it, because safetensors would first copy it all twice.
+        if self._settings.save_replay_buffer:
+            with self._lock, writing_atomically(path) as file:
+                filled: dict[str, Any] = {
+                    n: column[: self._end] for n, column in self._ring.items()
+                }
+                np.savez(file, oldest_slot=self._oldest % self._capacity, **filled)
 
     @override
-    def load(self, dumped: bytes) -> None:
+    def load(self, path: Path) -> None:
         try:
-            columns = safetensors.numpy.load(dumped)
-        except SafetensorError as error:
-            raise CorralError(f"It is damaged: {error}.") from None
+            with np.load(path, allow_pickle=False) as file:
+                columns = dict(file)
+            oldest_slot = int(columns.pop("oldest_slot"))
+        except Exception as error:  # zipfile and NumPy have many kinds.
+            raise CorralError(f"It is damaged or unreadable: {error!r}.") from None
         rows = len(columns.get(_GAP, ()))
         wanted = {name: (c.dtype, (rows, *c.shape[1:])) for name, c in self._ring.items()}
         if {name: (c.dtype, c.shape) for name, c in columns.items()} != wanted:
             raise CorralError("Its sensors, actions or memory differ from the behavior's.")
         check_fragment(_as_fragment(columns), self._spec)
-        if ((columns[_GAP] < 0) | (columns[_GAP] >= rows - np.arange(rows))).any():
-            raise CorralError("It is damaged: a step leads out of it.")
-        self._append(columns)
+        self._append(columns, np.roll(np.arange(rows), -oldest_slot))
         self._steps = int(np.count_nonzero(self._ring[_GAP]))
         self._gradient_steps = max(0, self._earned_gradient_steps())
 
@@ -127,8 +130,8 @@ class ReplayBuffer(RolloutBuffer):
         sources = np.empty(len(fresh) + is_new.sum(), np.int64)
         sources[outcome - self._end] = fresh.outcome
         sources[decision[is_new] - self._end] = fresh.decision[is_new]
-        unlinked = {_GAP: np.zeros(len(sources), np.int64), _BEGINS: np.zeros(len(sources), bool)}
-        self._append(fresh.rows.select(sources).columns() | unlinked)
+        gaps = np.zeros(len(fresh.rows), np.int64)
+        self._append(fresh.rows.columns() | {_GAP: gaps, _BEGINS: gaps > 0}, sources)
 
         age, is_kept = np.repeat(ages, lengths) + places_within(lengths), decision >= self._oldest
         slots = decision[is_kept] % self._capacity
@@ -140,11 +143,14 @@ class ReplayBuffer(RolloutBuffer):
         newest = self._newest | dict(zip(episodes, ends, strict=True))
         self._newest = {e: end for e, end in newest.items() if e in fresh.open_episodes}
 
-    def _append(self, columns: Mapping[str, Array]) -> None:
-        start, self._end = self._end, self._end + len(columns[_GAP])
-        rows = np.arange(max(start, self._oldest), self._end)
-        for name, column in self._ring.items():
-            column[rows % self._capacity] = columns[name][rows - start]
+    def _append(self, table: Mapping[str, Array], sources: Ints) -> None:
+        self._end += len(sources)
+        sources = sources[-self._capacity :]
+        slots = np.arange(self._end - len(sources), self._end) % self._capacity
+        for first in range(0, len(sources), _ROWS_PER_COPY):
+            part = slice(first, first + _ROWS_PER_COPY)
+            for name, column in self._ring.items():
+                column[slots[part]] = table[name][sources[part]]
 
     def _sample(self, sequences: int) -> Trajectories | None:
         """Draw sequences with replacement. One is short if its episode ended, or has yet to."""

@@ -97,7 +97,7 @@ class SAC(Optimizer[SACMinibatch]):
         self.signals.absorb(fresh)
         fresh_rewards = self.signals.rewards(fresh, self._rows_per_pass)
         if (replayed := trajectories.replayed) is None:
-            return Prepared((), fresh_rewards, {})
+            return Prepared((), fresh_rewards, {}, rounds=0)
 
         steps = self._upload(replayed)
         discounts = [
@@ -117,7 +117,8 @@ class SAC(Optimizer[SACMinibatch]):
             SACMinibatch(self._signal_step, tables, hand)
             for hand in self._deal_to_signals(len(replayed), len(agents))
         )
-        return Prepared(chain(agents, signals), fresh_rewards, {"Policy/Learning Rate": rate})
+        statistics = {"Policy/Learning Rate": rate}
+        return Prepared(chain(agents, signals), fresh_rewards, statistics, rounds=len(agents))
 
     @override
     def update(self, minibatch: SACMinibatch) -> Tensors:

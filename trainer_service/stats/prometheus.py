@@ -18,7 +18,7 @@ _METRICS = {
     "episodes_total": ("Episodes finished.", "behavior"),
     "updates_total": ("Finished updates of the policy.", "behavior"),
     "mean_reward": ("Over the last 100 episodes.", "behavior"),
-    "mean_group_reward": ("Over those of them that ended with their group.", "behavior"),
+    "mean_group_reward": ("Over the groups that ended within those.", "behavior"),
     "elo": ("The rating under self-play.", "behavior"),
     "episode_length": ("Decisions, over the last 100 episodes.", "behavior"),
     "policy_lag": ("The mean age of the last update's steps, in updates.", "behavior"),

@@ -64,7 +64,8 @@ class Tracker:
             recent: The same.
         """
         self._episodes = count
-        self._recent_episodes.extend(recent)
+        # Lessons have new serials after a resume, and these are of none of them.
+        self._recent_episodes.extend(episode._replace(lesson=-1) for episode in recent)
 
     def episodes(self) -> tuple[int, list[Episode]]:
         """Return how many have finished, and the last of them."""

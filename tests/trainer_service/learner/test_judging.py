@@ -29,27 +29,36 @@ def test_a_target_ends_the_run_but_only_in_the_last_lesson(tmp_path):
     assert {"corral", "torch", "python"} < result["versions"].keys()
 
 
-def test_the_best_model_outlives_a_collapse_a_resume_and_rotation(tmp_path):
-    def resume(max_steps, strength):
-        own = {"max_steps": max_steps, "checkpoint_interval": 3000, "keep_checkpoints": 1}
-        own["reward_signals"] = {"extrinsic": {"strength": strength}}
-        own["hyperparameters"] = {"learning_rate": 0.01, "batch_size": 128, "buffer_size": 512}
-        options = {"resume": strength < 0}
-        settings = run_settings(
-            tmp_path, {"env_path": "builtin:drawbridge"}, own | {"trainer_type": "poca"}, options
-        )
-        return train(settings, lockstep=True), settings.default_settings.policy
+def sail(tmp_path, distance, options=None, **own):
+    """From a distance of 500 the pier is out of reach, and every return is -0.4."""
+    settings = run_settings(
+        tmp_path, None, own, options, environment_parameters={"distance": distance}
+    )
+    return train(settings, lockstep=True)
 
-    resume(9000, strength=1)
-    run, policy = resume(20_000, strength=-1)
-    best = read_checkpoint(run.folder.best_checkpoint("Drawbridge"))
-    about, last = best.description, run.behavior("Drawbridge")
-    assert about.merit.score > 0.8 > 0.3 > last.mean_reward + last.mean_group_reward
-    assert about.step < 12_000
-    assert len(find_checkpoints(run.folder.behavior("Drawbridge"))) == 1
-    model = export_onnx(rebuild_policy(about.spec, policy, best.tensors))
-    assert run.folder.model("Drawbridge", best=True).read_bytes() == model
-    assert result_of(run)["stopped_by"] == "max_steps"
+
+def test_episodes_from_before_a_resume_do_not_reach_a_target_after_it(tmp_path):
+    assert sail(tmp_path, 0.0).behavior("Ferry").mean_reward > -0.25
+    resumed = sail(tmp_path, 500, {"resume": True}, max_steps=5000, target_reward=-0.35)
+    assert result_of(resumed)["stopped_by"] == "max_steps"
+
+
+def test_the_best_model_outlives_a_collapse_a_resume_and_rotation(tmp_path):
+    saved_step = sail(tmp_path, 0.0).behavior("Ferry").step
+    own = {"max_steps": 12_000, "checkpoint_interval": 3000, "keep_checkpoints": 1}
+    run = sail(tmp_path, 500, {"resume": True}, **own)
+    _, about, tensors, *_ = read_checkpoint(run.folder.best_checkpoint("Ferry"))
+    assert about.merit.score > -0.25 > run.behavior("Ferry").mean_reward
+    assert about.step <= saved_step
+    assert len(find_checkpoints(run.folder.behavior("Ferry"))) == 1
+    model = export_onnx(
+        rebuild_policy(about.spec, run_settings(tmp_path).default_settings.policy, tensors)
+    )
+    assert (
+        run.folder.model("Ferry", best=True).read_bytes()
+        == model
+        != run.folder.model("Ferry").read_bytes()
+    )
 
 
 def test_the_result_says_that_a_run_goes_on_or_what_ended_it(tmp_path):

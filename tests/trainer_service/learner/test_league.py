@@ -88,6 +88,13 @@ def test_the_turn_of_a_team_that_never_appears_passes():
     assert match.hear("A", opponent_decisions={0: 1}).learning_team == 0
 
 
+def test_an_opponents_short_team_change_does_not_end_the_learners_turn():
+    match = Match(ASYMMETRIC, team_change=10**6, swap_steps=10**6)
+    match.league.enter("B", ladder := Ladder(SelfPlaySettings(team_change=9), SelfPlayState(), {}))
+    ladder.save_if_due(0, b"0")
+    assert match.hear("B", opponent_decisions={0: 1000}).learning_team == 0
+
+
 def test_a_lone_team_is_told_of_team_ids(caplog):
     Match([Brain("A")], team_change=1).hear("A", 1)
     assert "Set the Team Id" in caplog.text

@@ -106,6 +106,8 @@ def test_their_run_is_resumed_at_its_step_and_lesson_and_loses_nothing(tmp_path,
     assert resume(2000).behaviors["Ferry"].policy_version > 0
     after = contents(their_run) | contents(their_run / "mlagents-backup-1000")
     assert {name: after[name] for name in before} == before
+    forced = train(run_settings(tmp_path, options={"run_id": "theirs", "force": True}))
+    assert (forced.learner.error, list(their_run.glob("**/*.pt"))) == (None, [])
 
 
 @pytest.mark.parametrize("how", ["initialize_from", "init_path"])

@@ -1,5 +1,6 @@
 """Every learned part at once, on every kind of sensor and action."""
 
+import os
 import subprocess
 import sys
 
@@ -133,4 +134,5 @@ def test_the_gpu_benchmark_finds_no_difference_from_the_cpu(device):
         "--cases",
         *(("POCA", "SAC", "Everything") if device == "cuda" else ("SAC",)),
     ]
-    assert f"| {command[-1]} |" in subprocess.check_output(command, text=True)
+    environ = os.environ | {"OMP_NUM_THREADS": "1"}  # Its threads would wait on the other tests.
+    assert f"| {command[-1]} |" in subprocess.check_output(command, text=True, env=environ)

@@ -87,6 +87,12 @@ def test_agents_of_no_group_or_of_another_are_alone(apart):
     assert story(drawn(fragment)) == {1: ([1], [11], 0, True), 2: ([2], [12], 0, False)}
 
 
+def test_a_group_is_over_when_its_last_survivor_has_moved_to_another():
+    both = [(1, DECISION), (2, DECISION)]
+    fragment = ticks(both, [(1, TERMINATED), (2, DECISION)], group=[1, 1, 1, 2])
+    assert story(drawn(fragment)) == {1: ([1, 2], [11], 0, True), 2: ([1, 2], [12], 0, False)}
+
+
 def make_poca():
     settings = make_settings(trainer_type="poca", reward_signals={"extrinsic": {"gamma": 0.5}})
     return make_optimizer(SPEC, settings)

@@ -18,8 +18,10 @@ from tests.support.data import (
     make_spec,
     run_update,
 )
+from trainer_service.config.rewards import CloningSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec
+from trainer_service.optimizers.cloning import CloningMinibatch
 from trainer_service.policy.distributions import SquashedGaussian
 
 
@@ -78,20 +80,24 @@ def test_sequences_tile_each_episode_from_its_start_whatever_the_updates_cut():
     assert old == {(0, 1, 2, 3), (4, 5)}
 
 
-def test_a_saved_replay_goes_on_at_once_even_in_a_smaller_buffer():
+def test_a_saved_replay_goes_on_at_once_even_in_a_smaller_buffer(tmp_path):
     own = {"save_replay_buffer": True, "buffer_init_steps": 100}
     first = make_experience(SPEC, sac_settings(buffer_size=400, **own))
     list(feed(first, range(300)))
     second = make_experience(SPEC, sac_settings(buffer_size=200, **own))
-    second.load(first.dump())
+    first.save(file := tmp_path / "replay.npz")
+    second.load(file)
     fresh = next(feed(second, range(700, 800)))
     ticks = seen(fresh.replayed, fresh.replayed.decision) % 1000
+    assert (seen(fresh.replayed, fresh.replayed.outcome) % 1000 == ticks + 1).all()
     assert (len(ticks), 200 < ticks.min() < 300) == (8 * len(fresh), True)
-    with pytest.raises(CorralError, match="damaged"):
-        second.load(first.dump()[:-9])
     with pytest.raises(CorralError, match="differ"):
-        make_experience(make_spec(sensors=[2]), sac_settings()).load(first.dump())
-    assert make_experience(SPEC, sac_settings()).dump() is None
+        make_experience(make_spec(sensors=[2]), sac_settings()).load(file)
+    file.write_bytes(file.read_bytes().replace(np.float32(290).tobytes(), bytes(4)))
+    with pytest.raises(CorralError, match="damaged"):
+        second.load(file)
+    make_experience(SPEC, sac_settings()).save(tmp_path / "unwanted")
+    assert list(tmp_path.iterdir()) == [file]
 
 
 def test_a_replay_that_no_machine_holds_is_refused():
@@ -163,3 +169,12 @@ def test_reward_signals_learn_at_their_own_rate(apart, expected):
     sac, steps = make_optimizer(SPEC, settings), one_step_episodes(SPEC, settings, count=30)
     statistics = run_update(sac, steps) + run_update(sac, steps)
     assert sum("Losses/RND Loss" in each for each in statistics) == expected
+
+
+@pytest.mark.parametrize(("waiting", "expected"), [(0, 30), (10, 20), (99, 0)])
+def test_cloning_follows_each_gradient_step_as_in_mlagents(waiting, expected):
+    cloning = CloningSettings(demo_path="any", num_epoch=1, batch_size=40)
+    settings = sac_settings(buffer_init_steps=waiting)
+    sac = make_optimizer(SPEC, settings.model_copy(update={"behavioral_cloning": cloning}))
+    minibatches = sac.prepare(one_step_episodes(SPEC, settings, count=30), 0.0).minibatches
+    assert sum(isinstance(each, CloningMinibatch) for each in minibatches) == expected

@@ -119,7 +119,7 @@ def check_against_contract_and_policy(policy):
         if memory is not None:
             expected["recurrent_out"] = memory[:, None]
         for name, values in expected.items():
-            np.testing.assert_allclose(outputs[name], values, atol=1e-4, strict=True)
+            torch.testing.assert_close(torch.from_numpy(outputs[name]), values, atol=1e-4, rtol=0)
     zeros = {name: np.zeros_like(array[:1]) for name, array in inputs.items()}
     assert all(np.isfinite(values).all() for values in run(model, zeros).values())
 
