@@ -27,7 +27,7 @@ class RunContext:
         elapsed_s: The run's clock.
         borrow_cores: Told during updates whether the workers stand still.
         holds_folder: Says whether the run's folder may still be written.
-        on_checkpoint: Called after each save.
+        write_status: Brings the run's status files up to date.
     """
 
     settings: RunSettings
@@ -40,4 +40,4 @@ class RunContext:
     elapsed_s: Callable[[], float]
     borrow_cores: Callable[[bool], None]
     holds_folder: Callable[[], bool]
-    on_checkpoint: Callable[[], None]
+    write_status: Callable[[], None]

@@ -7,17 +7,15 @@ import time
 from collections.abc import Iterator, Sequence
 
 import torch
-import yaml
 
 from trainer_service.compute.threads import SpareThreads
 from trainer_service.config.changes import list_changes
 from trainer_service.config.run import RunSettings
 from trainer_service.core.conversation import Farewell, Orders, Report
-from trainer_service.core.errors import CorralError, ProtocolError
+from trainer_service.core.errors import CorralError
 from trainer_service.core.parcels import Piece, cut_file, cut_folder
 from trainer_service.core.run_stats import RunStats
 from trainer_service.core.seeds import derive_seed
-from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner.connection import Connection
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.curriculum import Curriculum, CurriculumState
@@ -27,7 +25,7 @@ from trainer_service.learner.resuming import read_resume_points
 from trainer_service.learner.roster import Roster
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.learner.status_files import Ending, StatusFiles
-from trainer_service.learner.trainer import Trainer
+from trainer_service.learner.trainers import Trainers
 from trainer_service.stats.guarded import load_writers
 from trainer_service.stats.history import History
 from trainer_service.stats.table import TableWriter
@@ -37,12 +35,9 @@ from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
 
-MAX_BEHAVIORS = 256
-_HOW_TO_CHANGE = " Restore these, or start a new run with --initialize-from."
-
 
 class Learner:
-    """Answers the workers from their streams' threads, and trains each behaviour in its own.
+    """Answers the workers from their streams' threads, and the Control service from its own.
 
     Attributes:
         is_over: Set when every behaviour has finished, a stop was asked for, or something has
@@ -87,10 +82,7 @@ class Learner:
         newest = resumed[-1].description if resumed else None
         self._began_s = time.monotonic() - (newest.elapsed_s if newest else 0.0)
 
-        self._trainers_lock = threading.Lock()
-        self._trainers: dict[str, Trainer] = {}  # Replaced, never changed, so reads need no lock.
-        self._threads: list[threading.Thread] = []
-        self._is_stopping, self._is_saved = False, threading.Event()
+        self._is_saved = threading.Event()
 
         self.history = History(summary for checkpoint in resumed for summary in checkpoint.history)
         self._status = StatusFiles(folder, seed, resume=options.resume)
@@ -127,13 +119,9 @@ class Learner:
             folder.lease.is_ours,
             self._write_status,
         )
-        # Built now, so that a changed network is refused before any player has started.
-        self._awaited = {
-            each.description.spec.name: Trainer(each.description.spec, self._context, each)
-            for each in resumed
-        }
-        # The run must wait for these, however late they appear.
-        self._unfinished = {name for name, t in self._awaited.items() if t.intake.is_training}
+        self._trainers = Trainers(
+            self._context, folder, resumed, on_failure=self.fail, on_finish=self._finish
+        )
         if newest is not None:
             self._report_resumed_parameters(newest.curriculum)
 
@@ -153,7 +141,7 @@ class Learner:
         if report.pulse is not None:
             self.roster.note_pulse(connection, report.pulse)
         if report.behaviors:
-            self._enrol(connection, report.behaviors)
+            self._trainers.enrol(report.behaviors, is_essential=connection.hello.is_essential)
         if report.brains:  # Before the first weights, with which the worker starts to act.
             self._league.meet(connection, report.brains)
         trainers = self._trainers
@@ -190,7 +178,7 @@ class Learner:
             reason: What went wrong.
         """
         if connection.hello.is_essential:
-            self._stop_training()
+            self._trainers.stop()
             self.fail(CorralError(reason))
         else:
             log.warning("%s cannot go on: %s", connection.hello.name, reason)
@@ -285,9 +273,8 @@ class Learner:
     def close(self) -> None:
         """Save and export every behaviour, and only then send the workers home."""
         self.end("stop_request")
-        self._stop_training()
-        for thread in self._threads:
-            thread.join()
+        self._trainers.stop()
+        self._trainers.join()
         self._is_saved.set()
         self.roster.dismiss()
         self._write_status(self._ending)
@@ -295,7 +282,7 @@ class Learner:
             writer.close()
 
     def _state(self) -> str:
-        if self._is_stopping:
+        if self._trainers.is_stopping:
             return "stopping"
         if self.roster.is_paused:
             return "paused"
@@ -303,68 +290,14 @@ class Learner:
             return "waiting"
         return "inference" if self._options.inference else "training"
 
-    def _known_trainers(self) -> dict[str, Trainer]:
+    def _known_trainers(self) -> Trainers:
         if not self._trainers:
             raise CorralError("No agent has connected yet, so there is no policy.")
         return self._trainers
 
-    def _enrol(self, connection: Connection, specs: Sequence[BehaviorSpec]) -> None:
-        with self._trainers_lock:
-            for spec in specs:
-                if known := self._trainers.get(spec.name):
-                    _check_alike(spec, known.spec, "the run's")
-                elif known := self._awaited.get(spec.name):
-                    _check_alike(spec, known.spec, "its checkpoint's", _HOW_TO_CHANGE)
-            try:
-                for spec in specs:
-                    if spec.name not in self._trainers and not self._is_stopping:
-                        self._start_trainer(spec)
-            except CorralError as error:
-                if connection.hello.is_essential:
-                    raise
-                raise ProtocolError(str(error)) from None
-
-    def _build_trainer(self, spec: BehaviorSpec) -> Trainer:
-        if len(self._trainers) >= MAX_BEHAVIORS:
-            raise CorralError(f"{spec.name!r} is past the limit of {MAX_BEHAVIORS} behaviors.")
-        return Trainer(spec, self._context, resumed=None)
-
-    def _start_trainer(self, spec: BehaviorSpec) -> None:
-        trainer = self._awaited.pop(spec.name, None) or self._build_trainer(spec)
-        if not self._trainers and not self._options.inference:
-            self._folder.begin(self._settings)
-        log.info("Connected to %s: %s.", spec.name, spec.describe())
-        settings, step = self._settings.for_behavior(spec.name), trainer.intake.progress().step
-        if step >= settings.max_steps and not self._options.inference:
-            log.warning("%s has reached its max_steps. Raise that to train it further.", spec.name)
-        settings_yaml = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)
-        for writer in self._context.writers:
-            writer.begin(spec.name, step, settings_yaml)
-        self._trainers = self._trainers | {spec.name: trainer}
-        self._unfinished.add(spec.name)
-        if not self._options.inference:
-            if self._options.resume:
-                self._write_status()  # It must no longer say how the run ended.
-            thread = threading.Thread(target=self._train, args=[trainer], name=f"train {spec.name}")
-            self._threads.append(thread)
-            thread.start()
-
-    def _train(self, trainer: Trainer) -> None:
-        try:
-            trainer.train()
-        except Exception as error:
-            self.fail(error)
-        with self._trainers_lock:
-            self._unfinished.remove(trainer.spec.name)
-            if not self._unfinished:
-                has_reached = any(each.stats().reached_target for each in self._trainers.values())
-                self.end("target_reward" if has_reached else "max_steps")
-            elif not self._is_stopping and self.error is None:
-                others = ", ".join(sorted(self._unfinished))
-                log.info(
-                    "%s has finished, and plays on until %s has too, or until the run is stopped.",
-                    *(trainer.spec.name, others),
-                )
+    def _finish(self) -> None:
+        has_reached = any(trainer.stats().reached_target for trainer in self._trainers.values())
+        self.end("target_reward" if has_reached else "max_steps")
 
     def _report_resumed_parameters(self, before: CurriculumState) -> None:
         now = self.curriculum.state()
@@ -373,18 +306,12 @@ class Learner:
         for name, value in now.overrides.items():
             log.info("Parameter %r is still set to %g.", name, value)
 
-    def _stop_training(self) -> None:
-        with self._trainers_lock:
-            self._is_stopping = True
-        for trainer in self._trainers.values():
-            trainer.intake.close()
-
     def _hear_farewell(self, connection: Connection, farewell: Farewell) -> None:
         if farewell.error:
             self.lose(connection, farewell.error)
         elif connection.hello.is_essential and len(self.roster) == 1:
             self.end("players_left")
-            self._stop_training()
+            self._trainers.stop()
 
     def _write_status(self, ending: Ending | None = None) -> None:
         if self._trainers and not self._options.inference and self._folder.lease.is_ours():
@@ -400,12 +327,3 @@ class Learner:
 
     def _elapsed_s(self) -> float:
         return time.monotonic() - self._began_s
-
-
-def _check_alike(
-    announced: BehaviorSpec, known: BehaviorSpec, whose: str, advice: str = ""
-) -> None:
-    if differences := announced.differences(known):
-        raise ProtocolError(
-            f"This worker's {known.name!r} differs from {whose}: {'; '.join(differences)}.{advice}"
-        )

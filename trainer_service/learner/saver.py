@@ -109,7 +109,7 @@ class Saver:
             if not is_interim:
                 self._save_experience()
             self.schedule.note_saved(step, is_interim=is_interim)
-        self._run.on_checkpoint()
+        self._run.write_status()
         return step
 
     def try_to_save(self, advice: str, *, is_interim: bool = False) -> bool:

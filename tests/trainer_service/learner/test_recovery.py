@@ -105,7 +105,8 @@ def test_a_run_of_format_1_opens_whole(released, caplog):
         before.description.step,
     )
     assert stats.behaviors["Ferry"].ledger.trained == before.description.ledger.trained > 0
-    assert "WARNING" not in caplog.text.replace("WARNING  trainer_service.learner.learner", "")
+    (warning,) = (record for record in caplog.records if record.levelno >= logging.WARNING)
+    assert "has reached its max_steps" in warning.message
     assert "Changed in" not in caplog.text
 
 
