@@ -8,6 +8,7 @@ from huggingface_hub import CommitOperationAdd, HfApi, ModelCardData
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
+from trainer_service.learner.mlagents.runs import BACKUP
 from trainer_service.learner.run_folder import RunFolder
 
 # Not the players' logs, the learner's address, the replay buffers or anything that was put there.
@@ -82,7 +83,9 @@ def publish(run: Path, repo_id: str, message: str, *, private: bool) -> str:
 
 def _files(run: Path) -> Iterator[Path]:
     for pattern in _PUBLISHED:
-        yield from (path for path in sorted(run.glob(pattern)) if not path.is_symlink())
+        for path in sorted(run.glob(pattern)):
+            if not (path.is_symlink() or path.parent.name.startswith(BACKUP)):
+                yield path
 
 
 def _card(settings: RunSettings, behavior: str, repo_id: str) -> str:

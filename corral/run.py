@@ -90,7 +90,8 @@ def run_job(
                 _publish(folder, door.remote, node)
                 is_published = True
             if stop.received is not None:
-                log.info("Received %s. Saving, then stopping.", stop.received.name)
+                what = "Stopping" if options.inference else "Saving, then stopping"
+                log.info("Received %s. %s.", stop.received.name, what)
                 learner.end("signal")
                 break
             _look_after(pool, learner, folder)

@@ -84,6 +84,11 @@ class Trial:
         """Those that count and have finished."""
         return {brain: side.finished for brain, side in sorted(self._sides.items())}
 
+    @property
+    def models(self) -> dict[Brain, UnityModel]:
+        """Who has played each."""
+        return {brain: side.model for brain, side in self._sides.items()}
+
     def play(self, plan: PlayerPlan, engine: Engine, lesson: Lesson) -> Generator[None]:
         """Yield at every turn, until it is done or the Editor has left Play mode.
 

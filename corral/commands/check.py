@@ -9,6 +9,7 @@ from corral.commands.job_flags import SET
 from corral.obstacles import find_obstacles
 from corral.terminal import show_logs
 from trainer_service.config.loading import load_configuration
+from trainer_service.core import plugins
 
 log = logging.getLogger(__name__)
 
@@ -34,3 +35,10 @@ def check(config: Path, assignments: tuple[str, ...]) -> None:
     for obstacles in find_obstacles(configuration):
         for obstacle in obstacles:
             log.warning("%s", obstacle)
+    settings = configuration.settings
+    for kind, names in (
+        (plugins.STATS_WRITERS, settings.stats_writers),
+        (plugins.SIDE_CHANNELS, settings.env_settings.side_channels),
+    ):
+        for name in sorted(names.keys() - kind.names):  # It may be where the run will be.
+            log.warning("No %s %r is installed here.", kind.noun, name)

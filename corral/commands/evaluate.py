@@ -86,22 +86,33 @@ def evaluate(context: click.Context, /, sources: Sequence[Path], **values: Any) 
         with closing(trial.play(plan, settings.engine, lesson)) as turns:
             any(stop.received for _ in turns)
 
-    results = [_sum_up(brain, episodes) for brain, episodes in trial.episodes.items() if episodes]
+    played = trial.models
+    results = [_sum_up(b, played[b].path, own) for b, own in trial.episodes.items() if own]
     if not results:
         raise CorralError("No episode has finished.")
+    for model in models:
+        if model not in played.values():
+            log.warning("%s has played no behavior. Each is played by one model.", model.path)
     if any(len(episodes) < values["episodes"] for episodes in trial.episodes.values()):
         log.warning("It was stopped early, so the longest episodes are missing.")
-    lines = map(_describe, results)
+    has_teams = any(brain.team for brain in played)
+    lines = (_describe(result, has_teams=has_teams) for result in results)
     click.echo(json.dumps(results, indent=2) if values["as_json"] else printable("\n".join(lines)))
     context.exit(stop.exit_code)
 
 
 def _models_in(source: Path, *, best: bool) -> list[Path]:
+    if source.suffix in (".safetensors", ".pt"):
+        raise CorralError(f"{source} is a checkpoint. Name the .onnx file, or corral export one.")
     if not source.is_dir():
+        if best:
+            raise CorralError(f"--best chooses in a run's folder, and {source} is a file.")
         return [source]
     found = [p for p in sorted(source.glob("*.onnx")) if p.stem.endswith("-best") == best]
     if not found:
-        advice = "It gets one after 100 episodes." if best else "Name one run's folder, or a file."
+        advice = (
+            "corral keeps one after 100 episodes." if best else "Name one run's folder, or a file."
+        )
         raise CorralError(f"{source} has no {'best ' * best}model. {advice}")
     return found
 
@@ -128,32 +139,39 @@ def _read_conditions(run: Path | None, values: job_flags.Values) -> tuple[RunSet
 
 def _choose_model(models: Sequence["UnityModel"], spec: BehaviorSpec) -> "UnityModel":
     """Go by the files' names. A lone model may have any."""
-    by_name = {_ENDING_OF_A_NAME.sub("", model.path.stem): model for model in models}
-    by_name |= {model.path.stem: model for model in models}  # A behaviour may be called Bot-2.
-    if len(models) == 1 or spec.name in by_name:
-        return by_name.get(spec.name, models[0])
-    raise CorralError(f"The scene has the behavior {spec.name!r}, and no model is named after it.")
+    exact = [model for model in models if model.path.stem == spec.name]
+    alike = [model for model in models if _ENDING_OF_A_NAME.sub("", model.path.stem) == spec.name]
+    match exact or alike or (models if len(models) == 1 else []):  # One may be called Bot-2.
+        case [model]:
+            return model
+        case []:
+            raise CorralError(f"The scene has {spec.name!r}, and no model is named after it.")
+        case several:
+            paths = " and ".join(str(model.path) for model in several)
+            raise CorralError(f"{paths} are all for {spec.name!r}. Evaluate one at a time.")
 
 
-def _sum_up(brain: Brain, episodes: Sequence[Episode]) -> dict[str, Any]:
+def _sum_up(brain: Brain, model: Path, episodes: Sequence[Episode]) -> dict[str, Any]:
     shared = [each.group_reward for each in episodes if each.group_reward is not None]
     return {
         **brain._asdict(),
+        "model": str(model),
         "return": estimate([each.reward for each in episodes])._asdict(),
         "group_return": estimate(shared)._asdict() if shared else None,
         "length": estimate([each.decisions for each in episodes])._asdict(),
     }
 
 
-def _describe(result: Mapping[str, Any]) -> str:
-    team = f", team {result['team']}" if result["team"] else ""
+def _describe(result: Mapping[str, Any], *, has_teams: bool) -> str:
+    team = f", team {result['team']}" if has_teams else ""
     figures = [
         f"{key.replace('_', ' ')} {_spell(Estimate(**result[key]))}"
         for key in ("return", "group_return", "length")
         if result[key]
     ]
     count = result["return"]["samples"]
-    return f"{result['behavior']}{team}, in {count:,} episode(s): mean {', '.join(figures)}"
+    who = f"{result['behavior']}{team}, by {result['model']} in {count:,} episode(s)"
+    return f"{who}: mean {', '.join(figures)}"
 
 
 def _spell(found: Estimate) -> str:

@@ -54,12 +54,14 @@ def test_check_prints_only_settings_on_standard_output_and_warns_of_what_train_w
 ):
     (tmp_path / "c.yaml").write_text(
         IMITATOR + "  B: {trainer_type: sac, self_play: {window: 3}}\n  C: {init_path: C.pt}\n"
+        "stats_writers: {wanbd: {}}"
     )
     result = light(tmp_path, "check", "c.yaml")
     assert result.returncode == 0
     first, second, _ = yaml.safe_load(result.stdout)["behaviors"].values()
     assert (first["max_steps"], second["hyperparameters"]["tau"]) == (5_000_000, 0.005)
-    (missing,) = result.stderr.splitlines()
+    missing, plugin = result.stderr.splitlines()
+    assert "No stats writer 'wanbd' is installed here" in plugin
     assert (
         "c.yaml:5: behaviors.A.behavioral_cloning.demo_path: There is no demonstration" in missing
     )

@@ -53,6 +53,7 @@ def test_a_run_is_played_in_its_last_lesson_and_a_file_as_it_is(commands, run, t
 
     near = "--env", "builtin:ferry", "--set", "environment_parameters.distance=0.1"
     (best,) = evaluate(commands, run, *near, "--best", "--deterministic")
+    assert best["model"] == str(run / "Ferry-best.onnx")
     assert best["length"]["mean"] < 2 < last["length"]["mean"]
     (untrained,) = evaluate(commands, THEIRS / "Ferry.onnx", "--env", "builtin:ferry")
     assert untrained["return"]["high"] < 0
@@ -64,6 +65,7 @@ def test_a_run_is_played_in_its_last_lesson_and_a_file_as_it_is(commands, run, t
         ("Visual.onnx", "takes {'obs_0': [3, 20, 24]"),
         ("cases.json", "is not an ONNX model"),
         ("Ferry", "has no model"),
+        ("Ferry/checkpoint.pt", "is a checkpoint"),
     ],
 )
 def test_what_cannot_play_the_scene_is_refused(commands, source, message):
@@ -77,6 +79,8 @@ def test_a_behavior_gets_the_model_of_its_very_name_before_one_that_only_ends_ot
     assert chosen == models
     with pytest.raises(CorralError, match="no model is named after it"):
         _choose_model(models, make_spec(name="Dog"))
+    with pytest.raises(CorralError, match="Evaluate one at a time"):
+        _choose_model(models * 2, make_spec(name="Bot"))
 
 
 def test_each_group_counts_once_however_many_of_it_were_left():
@@ -172,7 +176,13 @@ def test_a_run_is_pushed_with_mlagents_tags_and_without_what_is_private(
     commands, run, hub, tmp_path
 ):
     shutil.copytree(run, folder := tmp_path / "run")
-    for private in ("token", "run_logs/Player-0.log", "Ferry/replay.npz"):
+    (folder / "mlagents-backup-1").mkdir()
+    for private in (
+        "mlagents-backup-1/Ferry-best.onnx",
+        "token",
+        "run_logs/Player-0.log",
+        "Ferry/replay.npz",
+    ):
         (folder / private).write_text("private")
     environ = {
         "HF_ENDPOINT": hub.address,

@@ -47,7 +47,7 @@ class NetworkSettings(Settings):
     def _check_that_it_exists(cls, name: str) -> str:
         if name not in _ENCODERS and name not in plugins.ENCODERS.names:
             known = ", ".join(map(repr, (*_ENCODERS, *plugins.ENCODERS.names)))
-            raise ValueError(f"it should be one of {known}, not {name!r}")
+            raise ValueError(f"it should be one of {known}, not {name!r}. Is its plugin installed?")
         return name
 
 

@@ -14,6 +14,7 @@ from trainer_service.config import assignments
 from trainer_service.config.algorithms import HYPERPARAMETERS
 from trainer_service.config.base import SettingError, Settings, Stray, nearest_name
 from trainer_service.config.document import KeyPath, odd_space_hint, origin_of
+from trainer_service.config.rewards import RewardSignals
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 
@@ -114,7 +115,8 @@ def _suggest(keys: KeyPath, section: type[Settings]) -> str:
         return "It belongs at the start of its line."
     if homes and not get_close_matches(key, section.model_fields, cutoff=0.9):
         return f"It belongs under {' or '.join(map(repr, homes))}."
-    return nearest_key(key, section.model_fields)
+    may_be_plugin = section is RewardSignals and not nearest_name(key, section.model_fields)
+    return nearest_key(key, section.model_fields) + " Is its plugin installed?" * may_be_plugin
 
 
 @cache

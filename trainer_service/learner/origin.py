@@ -93,8 +93,7 @@ def restore_experience(experience: Experience, archive: Archive) -> None:
         experience: Still empty.
         archive: The behaviour's.
     """
-    if archive.replay.exists():
-        try:
-            experience.load(archive.replay)
-        except CorralError as error:
-            log.warning("The replay buffer starts empty, without %s: %s", archive.replay, error)
+    try:
+        experience.load(archive.replay)
+    except CorralError as error:
+        log.warning("The replay buffer starts empty, without %s: %s", archive.replay, error)

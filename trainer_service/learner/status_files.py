@@ -16,6 +16,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import RunStats, as_ended
 from trainer_service.learner.description import find_checkpoints, read_description
+from trainer_service.learner.mlagents import runs as mlagents
 from trainer_service.learner.run_folder import RunFolder
 
 Ending = Literal["max_steps", "target_reward", "signal", "stop_request", "players_left"]
@@ -132,8 +133,10 @@ class StatusFiles:
         return None
 
     def _checkpoints(self, behavior: str) -> dict[str, Any]:
-        entries = []
-        for path in find_checkpoints(self._folder.behavior(behavior)):
+        entries, folder = [], self._folder.behavior(behavior)
+        # If ML-Agents goes on here, it deletes whatever is listed as it rotates its checkpoints.
+        is_shared = (folder / mlagents.CHECKPOINT).exists()
+        for path in find_checkpoints(folder):
             try:
                 description = read_description(path)
             except CorralError:
@@ -144,7 +147,7 @@ class StatusFiles:
                     "file_path": str(path.with_suffix(".onnx")),
                     "reward": description.mean_reward,
                     "creation_time": description.created,
-                    "auxillary_file_paths": [str(path)],  # ML-Agents' spelling
+                    "auxillary_file_paths": [] if is_shared else [str(path)],  # ML-Agents' spelling
                 }
             )
         if not entries:

@@ -74,7 +74,7 @@ class Trainer:
         origin = restore(optimizer.state(), shop, run.settings, self._archive, resumed)
         start, version = origin.progress, origin.version
         experience = ALGORITHMS[settings.trainer_type].experience(settings, shop)
-        if resumed is not None and not self._inference:
+        if start.step and not self._inference:
             restore_experience(experience, self._archive)
 
         self.updates, self._updater = BusyMeter(), Updater(optimizer, shop, run.borrow_cores)

@@ -69,6 +69,6 @@ class Experience(Protocol):
             path: The file.
 
         Raises:
-            CorralError: It is damaged, or of another shape.
+            CorralError: It is wanted but missing, damaged, or of another shape.
         """
         return

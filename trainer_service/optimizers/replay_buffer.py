@@ -1,5 +1,6 @@
 """The experience of an off-policy algorithm: a ring of rows, from which steps are drawn again."""
 
+import logging
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,6 +20,8 @@ from trainer_service.core.fragment import Fragment
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.core.validity import check_fragment
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
+
+log = logging.getLogger(__name__)
 
 _GRADIENT_STEPS_PER_UPDATE = 32
 _ROWS_PER_COPY = 4096  # so that loading a whole ring makes no third copy of it
@@ -92,6 +95,10 @@ class ReplayBuffer(RolloutBuffer):
 
     @override
     def load(self, path: Path) -> None:
+        if not path.exists():
+            if self._settings.save_replay_buffer:
+                raise CorralError("It does not exist.")
+            return
         try:
             with np.load(path, allow_pickle=False) as file:
                 columns = dict(file)
@@ -106,6 +113,7 @@ class ReplayBuffer(RolloutBuffer):
         self._append(columns, np.roll(np.arange(rows), -oldest_slot))
         self._steps = int(np.count_nonzero(self._ring[_GAP]))
         self._gradient_steps = max(0, self._earned_gradient_steps())
+        log.info("Loaded %d steps to replay from %s.", self._steps, path)
 
     @property
     def _oldest(self) -> int:

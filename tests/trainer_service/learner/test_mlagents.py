@@ -104,6 +104,7 @@ def test_their_run_is_resumed_at_its_step_and_lesson_and_loses_nothing(tmp_path,
     assert (stats.behaviors["Ferry"].step, stats.lessons) == (1000, {"distance": 1})
     assert read_newest(their_run / "Ferry").tensors["policy.normalizer.sensors.0.count"] == 51
     assert resume(2000).behaviors["Ferry"].policy_version > 0
+    assert ".safetensors" not in (their_run / "run_logs/training_status.json").read_text()
     after = contents(their_run) | contents(their_run / "mlagents-backup-1000")
     assert {name: after[name] for name in before} == before
     forced = train(run_settings(tmp_path, options={"run_id": "theirs", "force": True}))
