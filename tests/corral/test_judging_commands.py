@@ -37,7 +37,7 @@ def run(tmp_path_factory):
     settings = shipped_settings(
         tmp_path_factory.mktemp("run"), "builtin:ferry", {"max_steps": 40_000}
     )
-    return train(settings, lockstep=True).folder.path
+    return train(settings).folder.path
 
 
 def evaluate(commands, *arguments):

@@ -7,11 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.support.diaries import count_decisions, lives
-from tests.support.processes import ENDLESS, TEST_PLAYER, free_port, make_build, wait_until
+from tests.support.processes import ENDLESS, TEST_PLAYER, free_port, is_gone, make_build, wait_until
 from trainer_service.learner.checkpoint import read_newest
 from trainer_service.learner.description import find_checkpoints, read_description
 
@@ -30,10 +29,6 @@ def wait_for_steps(started, client, behavior, more=1000):
 
     before = step()
     started.wait_for(lambda: step() > before + more)
-
-
-def is_gone(pid):
-    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
 def patched(code):
@@ -64,7 +59,7 @@ def test_a_lost_worker_is_replaced_and_orphans_no_player(commands, tmp_path, wor
         for name, fault in faults:
             wait_for_steps(started, client, "Early", 700)
             player = lives(logs)[-1]
-            (victim,) = [p for p in commands.leftovers() if name in " ".join(p.cmdline()[:6])]
+            (victim,) = commands.find(name)
             victim.send_signal(fault)
             started.wait_for(lambda player=player: lives(logs)[-1] != player)
             wait_until(lambda pids=(player, victim.pid): all(map(is_gone, pids)))

@@ -50,15 +50,16 @@ def test_ray_actors_learn_a_scene_over_unitys_protocol_and_ctrl_c_saves(commands
     assert (stats["state"], stats["workers"]) == ("training", 2)
     assert stats["behaviors"]["Ball"]["mean_reward"] > 50
     assert re.search(r"ledger +[\d,]+ decisions: .* 0 discarded", commands.run("stats", address)[1])
-    processes = commands.leftovers()
-    actors = [p for p in processes if "RolloutActor" in " ".join(p.cmdline())]
+    actors = commands.find("RolloutActor")
     assert [actor.nice() for actor in actors] == [psutil.Process().nice()] * 2
-    ports = [c.laddr.port for p in processes for c in p.net_connections() if c.status == "LISTEN"]
+    pids = {process.pid for process in commands.leftovers()}
+    ports = [c.laddr.port for c in psutil.net_connections() if c.pid in pids and not c.raddr]
+    assert len(ports) > 3
 
     os.killpg(started.process.pid, signal.SIGINT)
     assert started.finish() == 0
     assert not commands.leftovers()
-    assert all(map(is_free, ports))
+    wait_until(lambda: all(map(is_free, ports)))  # Another test may have been given one since.
     (checkpoint,) = find_checkpoints(folder / "Ball")
     assert read_description(checkpoint).step >= stats["behaviors"]["Ball"]["step"]
     assert (folder / "Ball.onnx").exists()
@@ -91,7 +92,7 @@ def test_two_runs_share_a_machine_and_leave_nothing_however_they_die(commands, e
     assert (tmp_path / "results/terminated/Early.onnx").exists()
 
     # The other run lives on, even when its actor does not.
-    (actor,) = [p for p in commands.leftovers() if "RolloutActor" in " ".join(p.cmdline())]
+    (actor,) = commands.find("RolloutActor")
     actor.kill()
     with runs["killed"].client("killed") as client:
         runs["killed"].wait_for(lambda: client.stats().behaviors["Early"].ledger.discarded)

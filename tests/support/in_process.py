@@ -87,21 +87,25 @@ def running(settings, workers=((0,),), lockstep=False):
                 thread.join(30)
 
 
-def train(settings, **options):
-    """Run to the end, which may be an error in `learner.error`."""
-    with running(settings, **options) as run:
+def train(settings, *, lockstep=True, **options):
+    """Run to the end, which may be an error in `learner.error`.
+
+    In lockstep with one player a run is the same every time. Otherwise its steps, episodes and
+    checkpoints depend on the scheduler, and a test may assert only what holds in any order.
+    """
+    with running(settings, lockstep=lockstep, **options) as run:
         assert run.learner.is_over.wait(120)
     return run
 
 
-def reaches(target, settings, **options):
+def reaches(target, settings, *, lockstep=True, **options):
     """Whether a hundred episodes in a row average the target before `max_steps`."""
 
     def has_reached():
         behaviors = run.learner.stats().behaviors.values()
         return any(each.episodes >= 100 and each.mean_reward >= target for each in behaviors)
 
-    with running(settings, **options) as run:
+    with running(settings, lockstep=lockstep, **options) as run:
         return (
             run.wait_for(lambda: (has_reached() and "yes") or run.learner.is_over.is_set()) == "yes"
         )

@@ -78,6 +78,8 @@ class Numbered:
             time.sleep(0.01)
         while self.player in options.gated and self.ticks >= 20 and not options.gate.exists():
             time.sleep(0.01)
+        while self.ticks == 1 and not all(map(self.has_acted, range(options.together))):
+            time.sleep(0.01)
         if options.flood:
             for log in (self.log, sys.stdout):
                 print(f"tick {self.ticks}".ljust(100_000, "."), file=log, flush=True)
@@ -90,6 +92,9 @@ class Numbered:
             (options.logFile.parent / "died").touch()
             print("NullReferenceException in Agent.OnActionReceived", file=self.log, flush=True)
             os.kill(os.getpid(), signal.SIGSTOP if options.freeze else signal.SIGKILL)
+
+    def has_acted(self, player):
+        return any("action" in entry for entry in read_diary(self.options.logFile.parent, player))
 
     @staticmethod
     def by_brain(agents):
@@ -144,6 +149,7 @@ if __name__ == "__main__":
     parser.add_argument("--slow", type=int, nargs="*", default=[], help="these players dawdle")
     parser.add_argument("--gated", type=int, nargs="*", default=[], help="these wait for --gate")
     parser.add_argument("--gate", type=Path)
+    parser.add_argument("--together", type=int, default=0, help="so many wait for each other")
     parser.add_argument("--crash-at", type=int)
     parser.add_argument("--freeze", action="store_true", help="instead of dying")
     parser.add_argument("--every-life", action="store_true")

@@ -1,5 +1,6 @@
 """Real `corral` processes, and waiting for conditions."""
 
+import itertools
 import os
 import re
 import shlex
@@ -25,6 +26,11 @@ default_settings:
 """
 TEST_PLAYER = [sys.executable, "-m", "tests.support.player"]
 
+# A port that the system hands out could go to anyone before a slow process binds it. These lie
+# below that range, in a block for each of xdist's processes (gw0, gw1, ...) and one for no xdist.
+_BLOCK = int(os.environ.get("PYTEST_XDIST_WORKER", "-1").removeprefix("gw")) + 1
+_OWN_PORTS = itertools.count(20_000 + 100 * _BLOCK)
+
 
 def wait_until(condition, timeout_s=90):
     deadline_s = time.monotonic() + timeout_s
@@ -42,9 +48,15 @@ def is_free(port):
     return False
 
 
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return next(filter(is_free, _OWN_PORTS))
 
 
 def make_build(folder, command, name="Game.x86_64"):
@@ -123,6 +135,10 @@ class Commands:
             for process in psutil.process_iter(["environ", "name", "cmdline"])
             if (process.info["environ"] or {}).get("CORRAL_TEST_MARK") == str(self.folder)
         ]
+
+    def find(self, text):
+        """Those with a text near the start of their command line."""
+        return [p for p in self.leftovers() if text in " ".join((p.info["cmdline"] or [])[:6])]
 
     def kill_leftovers(self):
         for process in self.leftovers():

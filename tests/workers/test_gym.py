@@ -103,4 +103,4 @@ def test_each_copy_has_its_own_seed_from_the_players():
 
 
 def test_cartpole_is_balanced_with_the_shipped_configuration(tmp_path):
-    assert reaches(490, shipped_settings(tmp_path, "gym:CartPole-v1"), lockstep=True)
+    assert reaches(490, shipped_settings(tmp_path, "gym:CartPole-v1"))

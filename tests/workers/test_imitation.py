@@ -31,7 +31,7 @@ def test_gail_climbs_the_cliff(tmp_path, options, extrinsic):
     gail = {"demo_path": demo, "gamma": 0.5, "use_actions": True, "learning_rate": 0.003}
     gail |= {"network_settings": {"hidden_units": 32}, **options}
     own = {"reward_signals": {"extrinsic": extrinsic, "curiosity": False, "gail": gail}}
-    assert reaches(0.9, shipped_settings(tmp_path, "builtin:cliff", own), lockstep=True)
+    assert reaches(0.9, shipped_settings(tmp_path, "builtin:cliff", own))
 
 
 def test_cloning_alone_sails_the_ferry_at_the_experts_speed(tmp_path):
@@ -42,7 +42,7 @@ def test_cloning_alone_sails_the_ferry_at_the_experts_speed(tmp_path):
         "behavioral_cloning": {"demo_path": tmp_path, "strength": 1e6, "num_epoch": 20},
         "max_steps": 10_000,
     }
-    assert reaches(0.93, run_settings(tmp_path, behavior=behavior), lockstep=True)
+    assert reaches(0.93, run_settings(tmp_path, behavior=behavior))
 
 
 def test_a_recording_of_another_scene_stops_the_run_and_says_why(tmp_path):

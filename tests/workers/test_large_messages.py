@@ -37,9 +37,7 @@ def test_sixteen_agents_of_65536_floats_train_a_policy_of_20_mb(tmp_path):
         "max_steps": 600,
     }
     build = make_build(tmp_path, [sys.executable, __file__])
-    run = train(
-        run_settings(tmp_path, env={"env_path": str(build)}, behavior=behavior), lockstep=True
-    )
+    run = train(run_settings(tmp_path, env={"env_path": str(build)}, behavior=behavior))
     assert run.learner.error is None
     assert run.folder.model("Vast").stat().st_size > 20e6
     assert run.behavior("Vast").mean_reward > 0.8, "chance earns 0.5"

@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.processes import make_build, wait_until
+from tests.support.processes import is_gone, make_build, wait_until
 from trainer_service.config.run import EnvSettings
 from trainer_service.core.errors import CorralError
 from workers.envs.unity import watchdog
@@ -70,11 +70,7 @@ def test_the_watchdog_kills_a_frozen_player_and_its_children_when_its_pipe_close
         wait_until(lambda: [p for p in descendants() if p.status() == psutil.STATUS_STOPPED])
         family = descendants(recursive=True)
     assert (len(family), process.returncode) == (2, 128 + 9)
-    wait_until(lambda: all(p.as_dict(["status"])["status"] == "zombie" for p in alive(family)))
-
-
-def alive(processes):
-    return psutil.wait_procs(processes, timeout=1)[1]
+    wait_until(lambda: all(is_gone(each.pid) for each in family))
 
 
 def test_restarts_are_limited_by_rate_and_in_all():

@@ -36,7 +36,7 @@ def test_an_agents_memory_follows_it_through_new_weights_until_its_episode_ends(
         behavior={"network_settings": {"hidden_units": 8, "normalize": True, "memory": MEMORY}},
         environment_parameters={"level": {"curriculum": LESSONS}},
     )
-    run = train(settings, workers=((0, 1),), lockstep=True)  # Drafts would share a version.
+    run = train(settings, workers=((0, 1),))
     assert run.learner.error is None
 
     rows = Fragment.concatenate([fragment for fragment in fragments if fragment])

@@ -12,7 +12,7 @@ import safetensors.numpy
 from tests.support.diaries import count_decisions, decisions, lives, numbered, trained_steps
 from tests.support.in_process import run_settings, running, train
 from tests.support.player import read_diary
-from tests.support.processes import CORRAL, free_port, is_free, make_build
+from tests.support.processes import CORRAL, free_port, is_free, is_gone, make_build
 from trainer_service.learner.description import find_checkpoints
 from trainer_service.messages.generated.exchange_pb2 import Message
 from trainer_service.transport.address import Address
@@ -24,14 +24,14 @@ ENDLESS = {"max_steps": 10**9}
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [([], "exited with code 137"), (["--freeze"], "sent nothing for 4 s")]
+    ("fault", "message"), [([], "exited with code 137"), (["--freeze"], "sent nothing for 10 s")]
 )
 def test_a_lost_player_alone_is_restarted_with_a_new_seed(
     tmp_path, trained, caplog, fault, message
 ):
-    arguments = "--crash-at", 50, "--faulty", 0, "--slow", 1, *fault
+    arguments = "--crash-at", 50, "--faulty", 0, "--slow", 1, "--together", 2, *fault
     sections = {"behavior": ENDLESS, "environment_parameters": {"a": 1}}
-    settings = numbered(tmp_path, *arguments, env={"timeout_wait": 4}, **sections)
+    settings = numbered(tmp_path, *arguments, env={"timeout_wait": 10}, **sections)
     with running(settings, workers=[(0, 1)]) as run:
         logs = run.folder.logs
         run.wait_for((logs / "died").exists)
@@ -82,14 +82,16 @@ def test_a_hopeless_player_ends_the_run_with_the_cause(tmp_path, arguments, env,
 
 
 def test_a_build_that_cannot_run_or_never_connects_is_explained(tmp_path):
-    def error_with(build):
-        env = {"env_path": str(build), "timeout_wait": 1}
+    def error_with(build, timeout_wait):
+        env = {"env_path": str(build), "timeout_wait": timeout_wait}
         return str(train(run_settings(tmp_path, env)).learner.error)
 
     silent = make_build(tmp_path, ["sh", "-c", "echo Main menu; sleep 100"])
-    assert all(text in error_with(silent) for text in ("Behavior Type is Default", "Main menu"))
+    error = error_with(silent, timeout_wait=4)
+    assert all(text in error for text in ("Behavior Type is Default", "Main menu")), error
     silent.write_bytes(b"\xcf\xfa\xed\xfe a program for macOS")
-    assert all(text in error_with(silent) for text in ("another system", "Exec format error"))
+    error = error_with(silent, timeout_wait=60)
+    assert all(text in error for text in ("another system", "Exec format error")), error
 
 
 @pytest.mark.parametrize("no_graphics", [True, False])
@@ -203,7 +205,7 @@ def test_a_frozen_player_does_not_outlive_its_watchdog(tmp_path):
         player.suspend()
         player.parent().kill()
         run.wait_for(lambda: len(lives(run.folder.logs)) == 2)
-        assert not player.is_running() or player.status() == psutil.STATUS_ZOMBIE
+        assert is_gone(player.pid)
 
 
 def test_an_editor_of_another_version_is_refused_and_the_next_is_waited_for(

@@ -30,7 +30,7 @@ def test_chance_comes_nowhere_near_the_target(name):
 
 
 def test_ferry_is_learned_through_its_curriculum(tmp_path):
-    stats = train(shipped_settings(tmp_path, "builtin:ferry")).learner.stats()
+    stats = train(shipped_settings(tmp_path, "builtin:ferry"), lockstep=False).learner.stats()
     assert stats.lessons == {"distance": 1}
     assert stats.behaviors["Ferry"].mean_reward >= SCENES["ferry"].target
 
@@ -39,7 +39,7 @@ def test_poca_lowers_the_drawbridge_and_ppo_leaves_it_up(tmp_path):
     def group_reward(trainer):
         own = {"trainer_type": trainer}
         settings = shipped_settings(tmp_path / trainer, "builtin:drawbridge", own)
-        return train(settings, lockstep=True).behavior("Drawbridge").mean_group_reward
+        return train(settings).behavior("Drawbridge").mean_group_reward
 
     assert group_reward("poca") >= SCENES["drawbridge"].target
     assert group_reward("ppo") < 0.3
@@ -65,7 +65,7 @@ def test_sac_solves(tmp_path, scene, own):
     }
     env, near = {"env_path": f"builtin:{scene}"}, {"distance": 0.5}  # Only the ferry reads that.
     settings = run_settings(tmp_path, env, sections, environment_parameters=near)
-    assert reaches(SCENES[scene].target, settings, lockstep=True)
+    assert reaches(SCENES[scene].target, settings)
 
 
 def test_the_sign_shows_only_at_first_and_is_needed_twenty_steps_later_or_more():
@@ -85,7 +85,7 @@ def test_signpost_is_solved_with_memory_by_128_agents_on_two_workers(tmp_path, s
     own = {"hyperparameters": {"shared_critic": shared_critic}}
     settings = shipped_settings(tmp_path, "builtin:signpost", own, num_envs=2, num_areas=4)
     assert 2 * 4 * SCENES["signpost"].agents_per_area == 128
-    assert reaches(SCENES["signpost"].target, settings, workers=((0,), (1,)))
+    assert reaches(SCENES["signpost"].target, settings, workers=((0,), (1,)), lockstep=False)
 
 
 def test_signpost_is_not_solved_without_memory(tmp_path):
@@ -97,7 +97,7 @@ def test_orchard_is_solved_from_png_pictures_sent_over_unitys_protocol(tmp_path)
     assert [sensor.name for sensor in SCENES["orchard"].spec.observations] == ["camera"]
     build = make_build(tmp_path, [*CORRAL, "play", "orchard"])
     settings = shipped_settings(tmp_path, "builtin:orchard", env_path=str(build))
-    assert reaches(SCENES["orchard"].target, settings)
+    assert reaches(SCENES["orchard"].target, settings, lockstep=False)
 
 
 @pytest.mark.parametrize(
@@ -111,9 +111,7 @@ def test_orchard_is_solved_from_png_pictures_sent_over_unitys_protocol(tmp_path)
 )
 def test_cliff_is_climbed_only_with_an_intrinsic_reward(tmp_path, signals, is_solved):
     settings = shipped_settings(tmp_path, "builtin:cliff", {"reward_signals": signals})
-    assert (
-        reaches(SCENES["cliff"].target if is_solved else 0.01, settings, lockstep=True) == is_solved
-    )
+    assert reaches(SCENES["cliff"].target if is_solved else 0.01, settings) == is_solved
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_a_game_is_shared_among_the_snapshots_that_played_during_it():
 
 def test_elo_rises_on_two_workers_and_the_ledger_holds(tmp_path, trained):
     settings = shipped_settings(tmp_path, "builtin:fencing", num_envs=4)
-    fencer = train(settings, workers=((0, 1), (2, 3))).behavior("Fencer")
+    fencer = train(settings, workers=((0, 1), (2, 3)), lockstep=False).behavior("Fencer")
     assert fencer.elo >= SCENES["fencing"].target
     ledger = fencer.ledger
     assert ledger.trained + ledger.buffered + sum(ledger.discarded.values()) == fencer.step
@@ -54,7 +54,7 @@ def test_two_behaviors_take_turns_until_both_have_finished(tmp_path, trainer):
     own["hyperparameters"] |= {"steps_per_update": 20} if trainer == "sac" else {}
     behaviors = {"Left": own | {"max_steps": 2000}, "Right": own | {"max_steps": 5000}}
     env = {"env_path": "builtin:fencing=Left,Right"}
-    run = train(run_settings(tmp_path, env, behaviors=behaviors), lockstep=True)
+    run = train(run_settings(tmp_path, env, behaviors=behaviors))
     assert run.learner.error is None
     for name, stats in run.learner.stats().behaviors.items():
         assert stats.step >= behaviors[name]["max_steps"]
@@ -67,7 +67,7 @@ def test_the_pool_the_ratings_and_the_turn_survive_a_resume(tmp_path, trained):
         own = {"self_play": SELF_PLAY, "max_steps": max_steps}
         return run_settings(tmp_path, {"env_path": "builtin:fencing"}, own, options)
 
-    folder = train(settings(2200), lockstep=True).folder.behavior("Fencer")
+    folder = train(settings(2200)).folder.behavior("Fencer")
     saved = read_newest(folder)
     state = saved.description.self_play
     assert (state.learning_team, list(saved.opponents)) == (1, [3, 4, 5])
@@ -87,7 +87,7 @@ def test_the_pool_the_ratings_and_the_turn_survive_a_resume(tmp_path, trained):
 def test_in_lockstep_an_asymmetric_game_repeats_itself(tmp_path):
     def play(name):
         own, env = {"self_play": SELF_PLAY}, {"env_path": "builtin:fencing=Left,Right"}
-        run = train(run_settings(tmp_path / name, env, own | {"max_steps": 2900}), lockstep=True)
+        run = train(run_settings(tmp_path / name, env, own | {"max_steps": 2900}))
         return run.folder.model("Left").read_bytes()
 
     assert play("first") == play("second")

@@ -54,12 +54,12 @@ def test_a_stalled_player_holds_nobody_up_and_its_late_steps_are_trained(tmp_pat
 def test_a_stalled_learner_stops_the_players_without_timing_them_out(tmp_path, monkeypatch):
     go_on, prepare = threading.Event(), PPO.prepare
     monkeypatch.setattr(PPO, "prepare", lambda *arguments: go_on.wait(90) and prepare(*arguments))
-    with running(numbered(tmp_path, env={"timeout_wait": 5})) as run:
+    with running(numbered(tmp_path, env={"timeout_wait": 10})) as run:
         try:
             # Parked steps count as decisions but not yet as steps.
             run.wait_for(lambda: (s := run.behavior("Early")) and s.ledger.decisions > s.step)
             stalled_s = run.learner.stats().elapsed_s
-            run.wait_for(lambda: run.learner.stats().elapsed_s > stalled_s + 5.5)
+            run.wait_for(lambda: run.learner.stats().elapsed_s > stalled_s + 10.5)
             stats = run.behavior("Early")
             assert (
                 len(decisions(run, "Early")) == stats.ledger.decisions < stats.step + 512 // 8 + 5
@@ -72,7 +72,12 @@ def test_a_stalled_learner_stops_the_players_without_timing_them_out(tmp_path, m
 
 
 def test_a_lesson_reaches_every_player_and_its_reset_cuts_their_trajectories(tmp_path, trained):
-    criteria = {"behavior": "Early", "measure": "progress", "threshold": 0.5, "require_reset": True}
+    criteria = {
+        "behavior": "Early",
+        "measure": "progress",
+        "threshold": 3e-6,
+        "require_reset": True,
+    }
     uniform = {"sampler_type": "uniform", "sampler_parameters": {"max_value": 2}}
     lessons = [
         {"name": "first", "value": 1, "completion_criteria": criteria},
@@ -80,10 +85,18 @@ def test_a_lesson_reaches_every_player_and_its_reset_cuts_their_trajectories(tmp
     ]
     settings = numbered(
         tmp_path,
-        behavior={"max_steps": 6000},
+        *("--together", 2),
+        behavior={"max_steps": 10**9},
         environment_parameters={"size": {"curriculum": lessons}},
     )
-    run = train(settings, workers=[(0,), (1,)])
+
+    def decisions_in_second_lesson(player):
+        diary = read_diary(run.folder.logs, player)
+        told_at = [line for line, entry in enumerate(diary) if "parameters" in entry]
+        return len(diary) - told_at[1] if len(told_at) > 1 else 0
+
+    with running(settings, workers=[(0,), (1,)]) as run:
+        run.wait_for(lambda: min(map(decisions_in_second_lesson, (0, 1))) > 1000)
     told = [[e for e in read_diary(run.folder.logs, p) if "parameters" in e] for p in (0, 1)]
     for first, second in told:
         assert first["parameters"]["size"][:2] == ["constant", [1]]
@@ -97,7 +110,7 @@ def test_lockstep_repeats_itself_bit_for_bit(tmp_path):
     def final_state(run_id, seed):
         options = {"run_id": run_id, "checkpoint_seconds": 0.2 if run_id == "a" else 300}
         settings = numbered(tmp_path, env={"seed": seed}, options=options)
-        folder = train(settings, lockstep=True).folder.behavior("Early")
+        folder = train(settings).folder.behavior("Early")
         return safetensors.torch.load_file(find_checkpoints(folder)[-1])
 
     first, second, other = final_state("a", 1), final_state("b", 1), final_state("c", 2)

@@ -19,7 +19,7 @@ def result_of(run):
 
 
 def test_a_target_ends_the_run_but_only_in_the_last_lesson(tmp_path):
-    run = train(shipped_settings(tmp_path, "builtin:ferry", {"target_reward": 0.5}), lockstep=True)
+    run = train(shipped_settings(tmp_path, "builtin:ferry", {"target_reward": 0.5}))
     stats, result = as_ended(run.learner.stats()), result_of(run)
     ferry = stats.behaviors["Ferry"]
     assert (stats.state, stats.lessons, ferry.reached_target) == ("finished", {"distance": 1}, True)
@@ -34,7 +34,7 @@ def sail(tmp_path, distance, options=None, **own):
     settings = run_settings(
         tmp_path, None, own, options, environment_parameters={"distance": distance}
     )
-    return train(settings, lockstep=True)
+    return train(settings)
 
 
 def test_episodes_from_before_a_resume_do_not_reach_a_target_after_it(tmp_path):
@@ -82,13 +82,13 @@ def test_a_resume_goes_on_from_its_checkpoint_in_the_weights_and_the_table(tmp_p
         extra = {"steps_per_update": 20, "save_replay_buffer": True, "buffer_init_steps": 1000}
         own["hyperparameters"] = SMALL["hyperparameters"] | extra | {"buffer_size": 9000}
         del own["hyperparameters"]["num_epoch"]
-    first = train(run_settings(tmp_path, behavior=own | {"max_steps": 4000}), lockstep=True).folder
+    first = train(run_settings(tmp_path, behavior=own | {"max_steps": 4000})).folder
     find_checkpoints(first.behavior("Ferry"))[-1].unlink()  # As if it had been killed.
     saved = read_newest(first.behavior("Ferry"))
 
     def resume(max_steps):
         behavior = own | {"max_steps": max_steps}
-        train(run_settings(tmp_path, behavior=behavior, options={"resume": True}), lockstep=True)
+        train(run_settings(tmp_path, behavior=behavior, options={"resume": True}))
         return read_newest(first.behavior("Ferry")).tensors
 
     assert all((saved.tensors[name] == tensor).all() for name, tensor in resume(1).items())

@@ -57,7 +57,7 @@ def test_the_folder_is_laid_out_as_by_mlagents(first_run):
     assert len(steps) == 2
     assert steps[-1] == step >= 3000
     expected = {f"Ferry-{n}.{suffix}" for n in steps for suffix in ("onnx", "safetensors")}
-    assert {file.name for file in path.glob("Ferry/Ferry-*")} == expected
+    assert {file.name for file in path.glob("Ferry/Ferry-[0-9]*")} == expected
     assert status["Ferry"]["final_checkpoint"]["file_path"] == str(path / "Ferry.onnx")
     assert status["distance"] == {"lesson_num": 1}
 

@@ -124,10 +124,14 @@ def test_a_parameter_that_unity_could_not_read_is_refused(client, name, value, m
         client.set(name, value)
 
 
+def limit_once(run, share, reaches):
+    use = run.learner.stats().time
+    return getattr(use.workers, share) > reaches and use.limit
+
+
 def test_a_slow_player_is_named_as_the_limit(tmp_path):
     with running(numbered(tmp_path, "--slow", 0)) as run:
-        run.wait_for(lambda: run.learner.stats().time.workers.environment > 0.4)
-        assert run.learner.stats().time.limit == "environment"
+        assert run.wait_for(lambda: limit_once(run, "environment", 0.6)) == "environment"
 
 
 def test_a_slow_learner_is_named_as_the_limit_and_still_yields_to_a_checkpoint(
@@ -136,8 +140,7 @@ def test_a_slow_learner_is_named_as_the_limit_and_still_yields_to_a_checkpoint(
     prepare = PPO.prepare
     monkeypatch.setattr(PPO, "prepare", lambda *all: time.sleep(3) or prepare(*all))
     with running(run_settings(tmp_path, behavior=ENDLESS)) as run:
-        run.wait_for(lambda: run.learner.stats().time.workers.waiting > 0.7)
-        assert run.learner.stats().time.limit == "updating"
+        assert run.wait_for(lambda: limit_once(run, "waiting", 0.7)) == "updating"
         assert run.learner.checkpoint()["Ferry"] > 0
 
 
