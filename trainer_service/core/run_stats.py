@@ -157,7 +157,8 @@ class RunStats:
         run_id: The run's name.
         state: `waiting` for agents, `training`, `inference`, `paused` or `stopping`.
             A run that has ended is `finished` if every behaviour reached `max_steps` or
-            `target_reward`, and otherwise `stopped`.
+            `target_reward`, and otherwise `stopped`. The folder of one that did not end in good
+            order says `failed` or `killed`.
         elapsed_s: Since the learner started, plus that of the checkpoint that it resumed from.
         workers: How many are connected.
         behaviors: Those that have appeared, by name.

@@ -5,12 +5,12 @@ import platform
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
@@ -24,6 +24,10 @@ Ending = Literal["max_steps", "target_reward", "signal", "stop_request", "player
 
 _PACKAGES = ("corral", "torch", "numpy", "onnx", "grpcio")
 _FIGURES = ("step", "episodes", "mean_reward", "mean_group_reward", "elo", "reached_target")
+
+
+class _Result(BaseModel):
+    stopped_by: str | None
 
 
 def read_last_stats(folder: RunFolder) -> RunStats:
@@ -43,7 +47,14 @@ def read_last_stats(folder: RunFolder) -> RunStats:
         ) from None
     except ValueError:
         raise CorralError(f"{folder.stats} is damaged.") from None
-    return as_ended(stats)
+    stats = as_ended(stats)
+    with suppress(OSError, ValueError):
+        ending = _Result.model_validate_json(folder.result.read_bytes()).stopped_by
+        if ending == "error":
+            return replace(stats, state="failed")
+        if ending is None and stats.state != "finished":
+            return replace(stats, state="killed")
+    return stats
 
 
 class StatusFiles:

@@ -10,6 +10,7 @@ from trainer_service.core.run_stats import Summary, as_ended
 from trainer_service.learner.checkpoint import read_checkpoint, read_newest
 from trainer_service.learner.description import find_checkpoints
 from trainer_service.learner.restoring import rebuild_policy
+from trainer_service.learner.status_files import read_last_stats
 from trainer_service.policy.export import export_onnx
 from trainer_service.stats.table import TableWriter
 
@@ -66,8 +67,10 @@ def test_the_result_says_that_a_run_goes_on_or_what_ended_it(tmp_path):
         run.wait_for(lambda: run.behavior("Ferry"))
         run.learner.checkpoint()
         assert result_of(run)["stopped_by"] is None
+        assert read_last_stats(run.folder).state == "killed", "if this were its last save"
         run.learner.fail(ValueError("broken"))
     assert (result_of(run)["stopped_by"], result_of(run)["error"]) == ("error", "broken")
+    assert read_last_stats(run.folder).state == "failed"
 
 
 def table(path):
