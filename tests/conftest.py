@@ -1,4 +1,5 @@
 import os
+import signal
 from collections import defaultdict
 
 import pytest
@@ -9,6 +10,8 @@ from tests.support.processes import Commands
 # Before any test imports ONNX Runtime, which would report to Microsoft.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("CORRAL_TOKEN", None)
+# A shell's background job ignores SIGINT, and so would every process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200

@@ -90,8 +90,9 @@ def running(settings, workers=((0,),), lockstep=False):
 def train(settings, *, lockstep=True, **options):
     """Run to the end, which may be an error in `learner.error`.
 
-    In lockstep with one player a run is the same every time. Otherwise its steps, episodes and
-    checkpoints depend on the scheduler, and a test may assert only what holds in any order.
+    In lockstep one player's training is the same every time, though it plays on for as long as the
+    last save takes. Otherwise steps, episodes and checkpoints all depend on the scheduler, and a
+    test may assert only what holds in any order.
     """
     with running(settings, lockstep=lockstep, **options) as run:
         assert run.learner.is_over.wait(120)
