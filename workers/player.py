@@ -32,7 +32,7 @@ class Player:
         tick: What it waits for a reply to, if anything.
         ticks: How many it has been replied to.
         lesson: The serial of the last lesson that it was given.
-        has_stepped: Whether it ever has, which earns it its restarts.
+        has_stepped: Whether it has ever come through a step, which earns it its restarts.
     """
 
     def __init__(self, setup: Setup, lesson: Lesson, *, has_stepped: bool = False) -> None:
@@ -116,7 +116,7 @@ class Player:
         parameters = {} if lesson.serial == self.lesson else self._parameters(lesson)
         assert self._environment is not None
         self._environment.reply(Reply(actions, parameters, reset=self.must_reset(lesson)))
-        self.tick, self.lesson, self.has_stepped = None, lesson.serial, True
+        self.tick, self.lesson = None, lesson.serial
         self.ticks, self._is_reset_due = self.ticks + 1, False
         self._steps += sum(len(each.continuous) for each in actions.values())
 
@@ -156,6 +156,7 @@ class Player:
             examine(tick)
         except CorralError as error:
             environment.refuse(error)
+        self.has_stepped |= self.ticks > 0
         if not self.is_connected:
             self.is_connected, self._first_step_s = True, time.monotonic()
         return tick

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from tests.support.in_process import reaches, shipped_settings
+from tests.support.in_process import reaches, run_settings, shipped_settings, train
 from trainer_service.core.conversation import Brain
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
@@ -91,6 +91,40 @@ def test_episodes_end_in_either_way_with_their_last_observation():
     assert deciding.observations[0].tolist() == [[0], [0], [1]]
     assert deciding.reward.tolist() == [0, 0, 0.5]
     assert not first.decisions[brain].observations[0].any()
+
+
+class Brittle(Counter):
+    def __init__(self, steps):
+        self.steps_left = steps
+
+    def step(self, action):
+        self.steps_left -= 1
+        if self.steps_left < 0:
+            raise FloatingPointError("the physics blew up")
+        return super().step(action)
+
+    def close(self):
+        assert self.steps_left >= 0
+
+
+def train_brittle(tmp_path, steps):
+    name = f"Brittle{steps}-v0"
+    gymnasium.register(name, Brittle, kwargs={"steps": steps}, disable_env_checker=True)
+    run = train(run_settings(tmp_path, {"env_path": f"gym:{name}"}, {"max_steps": 1000}))
+    return run.learner.error, run.behavior(name)
+
+
+def test_an_environment_that_raises_is_made_anew_and_the_run_goes_on(tmp_path, caplog):
+    error, stats = train_brittle(tmp_path, steps=400)
+    assert (error, stats.step >= 1000) == (None, True)
+    assert caplog.text.count("FloatingPointError: the physics blew up") >= 2
+    assert stats.ledger.discarded.keys() == {"reset_or_crash"}
+
+
+def test_an_environment_that_cannot_take_one_step_ends_the_run(tmp_path):
+    error, _ = train_brittle(tmp_path, steps=0)
+    assert "in step\n" in str(error)
+    assert str(error).endswith("FloatingPointError: the physics blew up")
 
 
 def test_each_copy_has_its_own_seed_from_the_players():

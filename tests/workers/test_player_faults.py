@@ -71,6 +71,7 @@ def test_a_player_that_has_stepped_is_restarted_for_ever_and_ever_more_slowly(tm
             {},
             ["code 137 (it was killed", "first step. Likely causes", "NullReferenceException"],
         ),
+        (["--crash-at", 1], {}, ["code 137 (it was killed", "NullReferenceException"]),
         (["--crash-at", 9, "--every-life"], {"restarts_rate_limit_n": 1}, ["allows 1 in 60 s"]),
         (["--crash-at", 9], {"max_lifetime_restarts": 0}, ["--max-lifetime-restarts allows 0"]),
         (["--misshape-at", 1], {}, ["one of its readings has 1 floats"]),

@@ -1,13 +1,16 @@
 """Simulations that are stepped inside the worker."""
 
+import traceback
+from contextlib import suppress
+
 from typing_extensions import override
 
 from trainer_service.core.simulation import Reply, Steppable, Tick
-from workers.envs.environment import Environment, Setup
+from workers.envs.environment import Environment, PlayerLostError, Setup
 
 
 class EmbeddedEnvironment(Environment):
-    """Always has a tick ready, since it steps as soon as it is replied to."""
+    """Always has a tick ready, or has crashed, since it steps as soon as it is replied to."""
 
     def __init__(self, simulation: Steppable, setup: Setup) -> None:
         """Begin every agent's first episode.
@@ -16,18 +19,26 @@ class EmbeddedEnvironment(Environment):
             simulation: Not yet stepped.
             setup: Gives the first parameters.
         """
-        self._simulation, self._wake = simulation, setup.doorbell.ring
+        self._simulation, self._number, self._wake = simulation, setup.number, setup.doorbell.ring
+        self._outcome: Tick | PlayerLostError
         self.reply(Reply(parameters=setup.parameters(), reset=True))
 
     @override
     def poll(self) -> Tick:
-        return self._tick
+        if isinstance(self._outcome, PlayerLostError):
+            raise self._outcome
+        return self._outcome
 
     @override
     def reply(self, reply: Reply) -> None:
-        self._tick = self._simulation.step(reply)
+        try:
+            self._outcome = self._simulation.step(reply)
+        except Exception:  # This may be the user's code.
+            trace = traceback.format_exc().rstrip()
+            self._outcome = PlayerLostError(f"Player {self._number} raised an exception.\n{trace}")
         self._wake()
 
     @override
     def close(self, patience_s: float) -> None:
-        self._simulation.close()
+        with suppress(Exception):  # What has failed to step may well fail to close.
+            self._simulation.close()
