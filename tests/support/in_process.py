@@ -99,14 +99,13 @@ def train(settings, *, lockstep=True, **options):
     return run
 
 
-def reaches(target, settings, *, lockstep=True, **options):
+def reaches(target, settings, **options):
     """Whether a hundred episodes in a row average the target before `max_steps`."""
-
-    def has_reached():
-        behaviors = run.learner.stats().behaviors.values()
-        return any(each.episodes >= 100 and each.mean_reward >= target for each in behaviors)
-
-    with running(settings, lockstep=lockstep, **options) as run:
-        return (
-            run.wait_for(lambda: (has_reached() and "yes") or run.learner.is_over.is_set()) == "yes"
-        )
+    aim, default = {"target_reward": target}, settings.default_settings
+    sections = {
+        "default_settings": default and default.model_copy(update=aim),
+        "behaviors": {name: own.model_copy(update=aim) for name, own in settings.behaviors.items()},
+    }
+    learner = train(settings.model_copy(update=sections), **options).learner
+    assert learner.error is None
+    return any(each.reached_target for each in learner.stats().behaviors.values())

@@ -34,13 +34,14 @@ def test_sixteen_agents_of_65536_floats_train_a_policy_of_20_mb(tmp_path):
         "hyperparameters": {"batch_size": 64, "buffer_size": 64, "num_epoch": 2},
         "network_settings": {"hidden_units": 80, "num_layers": 1},
         "reward_signals": {"extrinsic": {"gamma": 0}},
-        "max_steps": 600,
+        "max_steps": 2000,
+        "target_reward": 0.8,  # Chance earns 0.5.
     }
     build = make_build(tmp_path, [sys.executable, __file__])
     run = train(run_settings(tmp_path, env={"env_path": str(build)}, behavior=behavior))
     assert run.learner.error is None
     assert run.folder.model("Vast").stat().st_size > 20e6
-    assert run.behavior("Vast").mean_reward > 0.8, "chance earns 0.5"
+    assert run.behavior("Vast").reached_target
 
 
 if __name__ == "__main__":

@@ -243,7 +243,7 @@ def test_a_bad_update_is_rolled_back_unpublished_and_training_goes_on(
 
     monkeypatch.setattr(PPO, "prepare", counting)
     monkeypatch.setattr(PPO, "update", poisoned)
-    run = train(run_settings(tmp_path, behavior={"max_steps": 4500}), lockstep=False)
+    run = train(run_settings(tmp_path, behavior={"max_steps": 6000}), lockstep=False)
     stats, saved = run.behavior("Ferry"), read_checkpoint(checkpoints(run)[-1]).tensors
     assert (run.learner.error, stats.policy_version) == (None, count.updates - 3)
     assert caplog.text.count("rolled back: Losses/Policy Loss was NaN") == 3
