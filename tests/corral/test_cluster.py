@@ -17,8 +17,6 @@ from trainer_service.learner.description import find_checkpoints, read_descripti
 from workers.scenes.ball import Ball
 from workers.scenes.catalog import SCENES, find_config
 
-pytestmark = pytest.mark.timeout(300)
-
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
@@ -73,7 +71,7 @@ def test_a_submitted_job_trains_on_both_nodes_and_its_model_outlives_it(cluster)
         ball = cluster.ask("stats", learner)["behaviors"].get("Ball", {})
         return (ball.get("mean_reward") or 0) > SCENES["ball"].target and ball
 
-    ball = wait_until(has_learned, timeout_s=200)
+    ball = wait_until(has_learned)
     assert "Losses/GAIL Loss" in ball["losses"]
     assert hosts(cluster, learner) == [HEAD, SECOND]
     stranger = {"XDG_CONFIG_HOME": str(here / "nobody")}

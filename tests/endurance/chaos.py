@@ -106,7 +106,7 @@ class Chaos:
             players = [player for worker in self.client.workers() for player in worker.players]
             return len(players) == PLAYERS and all(p.connected and p.steps for p in players)
 
-        wait_until(is_whole, timeout_s=180)
+        wait_until(is_whole)
         self.client.pause()
         counts = None
         while counts != (counts := (total_decisions(self.folder), self.ball().ledger.decisions)):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from tests.support.processes import wait_until
+from tests.support.processes import PATIENCE_S, wait_until
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.learner.learner import Learner
@@ -95,7 +95,7 @@ def train(settings, *, lockstep=True, **options):
     test may assert only what holds in any order.
     """
     with running(settings, lockstep=lockstep, **options) as run:
-        assert run.learner.is_over.wait(120)
+        assert run.learner.is_over.wait(PATIENCE_S)
     return run
 
 

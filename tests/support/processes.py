@@ -25,6 +25,8 @@ default_settings:
   network_settings: {hidden_units: 16, normalize: true}
 """
 TEST_PLAYER = [sys.executable, "-m", "tests.support.player"]
+# Only a hang should use this up. On two busy cores a test takes four times as long as alone.
+PATIENCE_S = 240
 
 # A port that the system hands out could go to anyone before a slow process binds it. These lie
 # below that range, in a block for each of xdist's processes (gw0, gw1, ...) and one for no xdist.
@@ -32,7 +34,7 @@ _BLOCK = int(os.environ.get("PYTEST_XDIST_WORKER", "-1").removeprefix("gw")) + 1
 _OWN_PORTS = itertools.count(20_000 + 100 * _BLOCK)
 
 
-def wait_until(condition, timeout_s=90):
+def wait_until(condition, timeout_s=PATIENCE_S):
     deadline_s = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline_s, "the condition never came true"
@@ -97,7 +99,7 @@ class Started:
         return Client(self.address(run_id), **credentials)
 
     def finish(self):
-        return self.process.wait(150)
+        return self.process.wait(PATIENCE_S)
 
 
 class Commands:
