@@ -16,6 +16,8 @@ from typing_extensions import override
 def tape(run: Callable[..., list[Tensor]], examples: Sequence[Tensor]) -> fx.GraphModule:
     """Run a function once, and return a module that runs the same operators on other arguments.
 
+    The module also switches gradient mode where the function did, and leaves it as it was last.
+
     Args:
         run: Any other tensor that it uses, such as a weight, is shared with the module.
         examples: Its arguments.
@@ -31,6 +33,7 @@ class _Tape(TorchDispatchMode):
     def __init__(self, arguments: Sequence[Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.graph, self.outsiders = fx.Graph(), nn.Module()
+        self._is_grad_enabled: bool | None = None
         # By the tensors' ids. Keeping the tensors keeps those from being used again.
         self._computed = {
             id(tensor): (tensor, self.graph.placeholder(f"argument_{index}"))
@@ -50,6 +53,7 @@ class _Tape(TorchDispatchMode):
         if func is torch.ops.aten.detach.default:
             self._note(result, self.node_of(args[0]))
         else:
+            self._follow_grad_mode()
             nodes = fx.node.map_aggregate((args, kwargs), self.node_of)
             self._note(result, self.graph.call_function(func, *nodes))
         return result
@@ -62,6 +66,12 @@ class _Tape(TorchDispatchMode):
         name = f"outsider_{len(self.graph.nodes)}"
         self.outsiders.register_buffer(name, value.detach())  # The gradients are in the graph.
         return self.graph.get_attr(name)
+
+    def _follow_grad_mode(self) -> None:
+        """Keep the mode, by which oneDNN picks between two LSTM kernels that round differently."""
+        if self._is_grad_enabled != (is_enabled := torch.is_grad_enabled()):
+            self._is_grad_enabled = is_enabled
+            self.graph.call_function(torch.ops.aten.set_grad_enabled.default, (is_enabled,))
 
     def _note(self, result: Any, node: fx.Node) -> None:
         if isinstance(result, Tensor):

@@ -48,8 +48,8 @@ class TracedGraph(Replay):
             tables: With the keys of the example, in their order.
             hand: The same, and with its shapes.
         """
-        # Its fusers would change the rounding.
-        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+        # Its fusers would change the rounding, and it does not put gradient mode back.
+        with torch.enable_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             return dict(zip(self._tags, self._run(*tables.values(), *hand.values()), strict=True))
 
 

@@ -61,6 +61,18 @@ def test_a_traced_step_learns_the_same_to_the_bit(case, replays, caplog):
     assert (len(replays) > 4, caplog.text) == (True, "")
 
 
+def test_a_traced_step_has_each_operators_gradient_mode_and_keeps_its_callers():
+    def step(tables, hand):
+        with_gradient = tables["x"] * 2
+        with torch.no_grad():
+            return {"with": with_gradient, "without": tables["x"] * 3}
+
+    tables = {"x": torch.ones(1, requires_grad=True)}
+    results = traced_graph.TracedGraph(step, tables, {}, undo=lambda: None)(tables, {})
+    assert {tag for tag, result in results.items() if result.requires_grad} == {"with"}
+    assert torch.is_grad_enabled()
+
+
 def test_a_cuda_graphs_arguments_reach_its_fixed_memory(monkeypatch, caplog):
     recordings = []
 
