@@ -9,6 +9,8 @@ Resources = Mapping[str, float]
 """By Ray's names, such as CPU and GPU."""
 
 _PLAYERS_PER_WORKER = 4  # Enough to batch their inference, and few enough for one thread.
+_CORRECT_AFTER_S = 10.0  # An autoscaler's nodes arrive one by one, and each changes the count.
+_REMIND_AFTER_S = 300.0
 
 
 def demand(cluster: ClusterPlan, players: int) -> Resources:
@@ -61,3 +63,26 @@ def explain_wait(wanted: Resources, nodes: Sequence[Resources], free: Resources)
         return f"{needs} on one node, and no node has more than {' or '.join(most)}"
     left = " and ".join(f"{free.get(name, 0):g} {name}" for name in wanted)
     return f"{needs} on one node, and the whole cluster has {left} free"
+
+
+class Reminder:
+    """Times the warnings about actors with no place, so that the last one stays true."""
+
+    def __init__(self) -> None:
+        """Start with nothing said."""
+        self._count, self._said_s = 0, -math.inf
+
+    def is_due(self, count: int, now_s: float) -> bool:
+        """Say whether to warn now, and if so take it as done.
+
+        Args:
+            count: How many actors have no place.
+            now_s: On any one clock.
+        """
+        if not count:
+            self._count = 0
+            return False
+        if now_s - self._said_s < (_REMIND_AFTER_S if count == self._count else _CORRECT_AFTER_S):
+            return False
+        self._count, self._said_s = count, now_s
+        return True

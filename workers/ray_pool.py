@@ -34,7 +34,6 @@ _START_PATIENCE_S = 120.0  # for an actor's imports, on top of its plan's
 # Any other error is a death, such as one by Ray's memory monitor.
 _HOPELESS = (ActorUnschedulableError, RayTaskError, RuntimeEnvSetupError)
 _PLACEMENT_PATIENCE_S = 10.0
-_REMIND_EVERY_S = 300.0
 
 
 def run_on_ray(plan: PoolPlan, tell: Callable[[PoolNews], None]) -> None:
@@ -190,7 +189,7 @@ class _Crew:
         return beat
 
     async def _report(self, workers: int) -> list[str]:
-        reported, reported_s = 0, 0.0
+        reminder = placement.Reminder()
         while True:
             await asyncio.sleep(1.0)
             self._tell(PoolNews(has_stepped=self._has_stepped))
@@ -204,15 +203,13 @@ class _Crew:
                 for w, since_s in self._unplaced.values()
                 if now_s - since_s > _PLACEMENT_PATIENCE_S
             ]
-            if late and (len(late) > reported or now_s - reported_s > _REMIND_EVERY_S):
+            if reminder.is_due(len(late), now_s):
                 cause = placement.explain_wait(late[0], _live_nodes(), ray.available_resources())
                 self._warn(
                     f"{len(late)} of {workers} workers have no place yet. One needs {cause}. The "
                     "run goes on without them. Add nodes, or change --num-envs, "
                     "--num-workers, --cpus-per-env or --gpus-per-env."
                 )
-                reported_s = now_s
-            reported = len(late)
 
     def _warn(self, text: str) -> None:
         self._tell(PoolNews(notice=Notice(text, is_warning=True)))

@@ -1,6 +1,6 @@
 import pytest
 
-from workers.placement import count_workers, demand, explain_wait
+from workers.placement import Reminder, count_workers, demand, explain_wait
 from workers.plan import ClusterPlan
 
 DEFAULT = ClusterPlan(address="auto")
@@ -32,3 +32,10 @@ def test_a_demand_that_no_node_could_meet_is_told_from_a_full_cluster():
     nodes = [{"CPU": 2}, {"CPU": 4}]
     assert "no node has more than 4 CPU or 0 GPU" in explain_wait({"CPU": 1, "GPU": 1}, nodes, {})
     assert "has 3 CPU free" in explain_wait({"CPU": 4}, nodes, {"CPU": 3})
+
+
+def test_a_warning_is_corrected_soon_and_repeated_seldom():
+    reminder = Reminder()
+    each_second = [2] * 3 + [1] * 320 + [0] * 400 + [1] * 20 + [0] + [1] * 20
+    said = [(now_s, n) for now_s, n in enumerate(each_second) if reminder.is_due(n, now_s)]
+    assert said == [(0, 2), (10, 1), (310, 1), (723, 1), (744, 1)]
