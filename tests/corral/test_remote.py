@@ -118,6 +118,7 @@ def test_a_worker_on_another_machine_trains_over_tls_with_a_token(commands, tmp_
     learner = commands.start(
         *("learner", find_config("ball"), "--listen", "0.0.0.0:7600", "--seed", 1),
         *("--tls-cert", "cert.pem", "--tls-key", "key.pem"),
+        *("--target-reward", SCENES["ball"].target),
         prefix=server.prefix,
     )
     token_file = Path(learner.wait_to_say("pass a copy of (.*) as --token-file")[1])
@@ -141,7 +142,7 @@ def test_a_worker_on_another_machine_trains_over_tls_with_a_token(commands, tmp_
     assert (worker.finish(), learner.finish()) == (0, 0), worker.output
     stats = json.loads(commands.succeed("stats", "results/ppo", "--json"))
     assert stats["state"] == "finished"
-    assert stats["behaviors"]["Ball"]["mean_reward"] > SCENES["ball"].target
+    assert stats["behaviors"]["Ball"]["reached_target"]
 
     secret = token_file.read_bytes().strip().partition(b".")[2]
     assert not [

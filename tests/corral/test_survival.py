@@ -76,7 +76,7 @@ def test_a_worker_and_its_player_outlive_a_killed_learner(commands, tmp_path):
     address = learner.address("ppo")
     worker = commands.start("worker", "--learner", address, "--env", "Game", "--log-dir", ".")
     folder = tmp_path / "results/ppo/Early"
-    learner.wait_for(lambda: len(find_checkpoints(folder)) == 2)
+    learner.wait_for(lambda: len(find_checkpoints(folder)) >= 2)
     assert "is still running" in commands.run(*line)[1]
     learner.process.kill()
     worker.wait_to_say("Holding the players")
