@@ -15,6 +15,7 @@ from tests.support.player import read_diary
 from tests.support.processes import CORRAL, free_port, is_free, is_gone, make_build
 from trainer_service.learner.description import find_checkpoints
 from trainer_service.messages.generated.exchange_pb2 import Message
+from trainer_service.messages.unity import closing_message
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import Remote, open_channel
 from trainer_service.transport.methods import EXCHANGE
@@ -178,13 +179,15 @@ def test_a_strangers_calls_to_a_players_port_are_refused_and_disturb_nobody(
     if not is_launched:
         settings = run_settings(tmp_path, {"env_path": None, "base_port": port}, ENDLESS)
     step = {"header": {"status": 200}, "output": {"step": {"side_channel": b"cut short"}}}
-    messages = [b"\xff" * 9, b"", Message(**step).SerializeToString()]
+    plausible = Message(**step), closing_message()
+    messages = [b"\xff" * 9, b"", *(each.SerializeToString() for each in plausible)]
 
     with running(settings) as run:
         if not is_launched:
             run.wait_for(lambda: not is_free(port))
             log = run.folder.logs / "Player-0.log"
-            commands.start("--mlagents-port", port, "-logFile", log, program=[build])
+            # A slow one nearly always owes a call, which a stranger's could be taken for.
+            commands.start("--mlagents-port", port, "-logFile", log, "--slow", 0, program=[build])
         run.wait_for(lambda: count_decisions(run.folder.logs) > 100)
         with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
             for paused in (False, True):

@@ -183,9 +183,10 @@ class UnityEnvironment(Environment):
         is_stranger = known is not None and known is not call.peer and not known.is_closed
         if request.header.status not in (CARRY_ON, CLOSING):
             raise ProtocolError("This is not a message of Unity ML-Agents.")
-        if is_stranger and self._process is not None:
+        # An Editor may be opened again before its old connection is seen to end.
+        if is_stranger and not (self._process is None and _is_handshake(request)):
             raise ProtocolError("This port belongs to another player.")
-        # An Editor may be opened again, and any player's connection may be renewed.
+        # Any player may renew a connection that has ended.
         is_expected = self._owes_a_call or self.is_quiet
         if call.peer != self._peer and not (_is_handshake(request) or is_expected):
             raise ProtocolError("A player must first introduce itself.")
