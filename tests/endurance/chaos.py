@@ -34,9 +34,6 @@ class Chaos:
         self.commands, self.folder, self.rng = commands, commands.folder, random.Random(SEED)
         config = yaml.safe_load(find_config("ball").read_text())
         config["behaviors"]["Ball"]["max_steps"] = 10**7
-        # So that learning takes many faults long. At the shipped rate it is over in seconds, and
-        # PPO then wanders off a solved task and back, faults or none.
-        config["behaviors"]["Ball"]["hyperparameters"]["learning_rate"] = 3e-5
         (self.folder / "ball.yaml").write_text(yaml.safe_dump(config))
         player = [sys.executable, "-m", "tests.support.counted_player", "--counts", self.folder]
         self.env = "--env", make_build(self.folder, player), "--timeout-wait", 10

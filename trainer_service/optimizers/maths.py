@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_BEHAVIOR_CLIP = 1.0  # in epsilons
+
 
 def generalized_advantages(
     reward: Tensor,
@@ -58,23 +60,37 @@ def lag_weights(proximal_log_probs: Tensor, behavior_log_probs: Tensor, *, cap: 
     return (proximal_log_probs - behavior_log_probs).exp().clamp(max=cap)
 
 
+def max_gains(advantage: Tensor, weights: Tensor, *, epsilon: float) -> Tensor:
+    """Find where each term of PPO's objective is clipped, [B, A].
+
+    The decoupled objective (arXiv 2110.00641) lets every update move a probability by epsilon. But
+    a stale step does not show what the updates since it have already corrected, so the policy would
+    overshoot, and now and then collapse. So the ratio to the policy that acted is clipped too.
+
+    Args:
+        advantage: [B, 1].
+        weights: [B, A] From `lag_weights`.
+        epsilon: How far a ratio may leave 1 and still gain from it.
+    """
+    change = epsilon * advantage.abs()
+    return torch.minimum(weights * (advantage + change), advantage + _BEHAVIOR_CLIP * change)
+
+
 def clipped_policy_loss(
-    log_probs: Tensor, proximal_log_probs: Tensor, weighted_advantage: Tensor, *, epsilon: Tensor
+    log_probs: Tensor, proximal_log_probs: Tensor, weighted_advantage: Tensor, max_gain: Tensor
 ) -> Tensor:
-    """Compute PPO's decoupled objective (arXiv 2110.00641), negated.
+    """Compute PPO's objective, negated.
 
     As in ML-Agents, each action dimension and branch has a ratio of its own and is clipped alone.
 
     Args:
         log_probs: [B, A] Under the policy being trained.
         proximal_log_probs: [B, A] Under the policy as this update found it.
-        weighted_advantage: [B, A] The advantage times `lag_weights`, which being positive can be
-            moved inside the minimum.
-        epsilon: A scalar: how far a ratio may leave 1 and still gain from it.
+        weighted_advantage: [B, A] The advantage times `lag_weights`.
+        max_gain: [B, A] From `max_gains`.
     """
     ratio = (log_probs - proximal_log_probs).exp()
-    clipped = ratio.clamp(1 - epsilon, 1 + epsilon)
-    return -torch.minimum(ratio * weighted_advantage, clipped * weighted_advantage).mean()
+    return -torch.minimum(ratio * weighted_advantage, max_gain).mean()
 
 
 def scheduled(schedule: str, start: float, end: float, progress: float) -> float:

@@ -33,9 +33,9 @@ class PPOMinibatch(NamedTuple):
     """All that one gradient step needs.
 
     Attributes:
-        tables: The whole update's: its `Batch`; `proximal_log_probs` and `weighted_advantage`,
-            [N, A]; `returns`, [N, S]; `policy_memory`, [N, M]; the critic's; and the scalars
-            `learning_rate`, `epsilon` and `beta`.
+        tables: The whole update's: its `Batch`; `proximal_log_probs`, `weighted_advantage` and
+            `max_gain`, [N, A]; `returns`, [N, S]; `policy_memory`, [N, M]; the critic's; and the
+            scalars `learning_rate` and `beta`.
         hand: Which of their steps.
     """
 
@@ -44,7 +44,7 @@ class PPOMinibatch(NamedTuple):
 
 
 class PPO(Optimizer[PPOMinibatch]):
-    """ML-Agents' PPO, with the clip centred on the policy as each update finds it."""
+    """ML-Agents' PPO, clipped around the policy as each update finds it and the one that acted."""
 
     def __init__(
         self,
@@ -101,9 +101,10 @@ class PPO(Optimizer[PPOMinibatch]):
             **appraisal.tables,
             "proximal_log_probs": proximal,
             "weighted_advantage": weights * advantage,
+            "max_gain": maths.max_gains(advantage, weights, epsilon=schedules["epsilon"]),
             "returns": returns,
             "policy_memory": memory[timelines.decision],
-            **{name: scalar(value, self._device) for name, value in schedules.items()},
+            **{name: scalar(schedules[name], self._device) for name in ("learning_rate", "beta")},
         }
         statistics: dict[str, Tensor | float] = {
             f"Policy/{name.replace('_', ' ').title()}": value for name, value in schedules.items()
@@ -119,6 +120,8 @@ class PPO(Optimizer[PPOMinibatch]):
         tables, hand = minibatch
         tensors = hand.tensors() | self.signals.draw(len(hand.steps))
         shape = hand.shape and (*hand.shape, self.critic.members)
+        if not self.signals.can_be_captured:
+            shape = None
         return self._capture.run(partial(self._step, hand), shape, tables, tensors)
 
     @override
@@ -129,16 +132,16 @@ class PPO(Optimizer[PPOMinibatch]):
     def _step(self, like: Hand, tables: Tensors, tensors: Tensors) -> Tensors:
         hand = like.with_tensors(tensors)
         steps = Batch.from_tables(tables).select(hand.steps)
-        proximal_log_probs, weighted_advantage, returns = (
+        proximal_log_probs, weighted_advantage, max_gain, returns = (
             tables[name].index_select(0, hand.steps)
-            for name in ("proximal_log_probs", "weighted_advantage", "returns")
+            for name in ("proximal_log_probs", "weighted_advantage", "max_gain", "returns")
         )
         inputs = self.policy.normalizer(steps.observations)
         memory = tables["policy_memory"].index_select(0, hand.first_steps)
         features = self.policy.trunk.unroll(inputs, memory, hand.sequences)
         log_probs, entropies = self.policy.evaluate(features, steps.action_mask, steps.actions)
         policy_loss = maths.clipped_policy_loss(
-            log_probs, proximal_log_probs, weighted_advantage, epsilon=tables["epsilon"]
+            log_probs, proximal_log_probs, weighted_advantage, max_gain
         )
         critic_loss, critics = self.critic.loss(
             Exercise(tables, hand, steps, inputs, features, returns)

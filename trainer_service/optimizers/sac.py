@@ -86,7 +86,7 @@ class SAC(Optimizer[SACMinibatch]):
         self._blank = torch.zeros(self._per_hand, settings.policy.memory_size, device=shop.device)
         self._rows_per_pass = max(own.batch_size, LEAST_ROWS_PER_PASS)
         signal_steps_apart = own.reward_signal_steps_per_update or own.steps_per_update
-        self._signal_rate = bool(self.signals.state()) * own.steps_per_update / signal_steps_apart
+        self._signal_rate = self.signals.learns * own.steps_per_update / signal_steps_apart
         self._owed_signal_steps = 0.0
 
     @override
@@ -123,6 +123,8 @@ class SAC(Optimizer[SACMinibatch]):
     @override
     def update(self, minibatch: SACMinibatch) -> Tensors:
         step, tables, hand = minibatch
+        if step == self._signal_step and not self.signals.can_be_captured:
+            return step(tables, hand)
         return self._capture.run(step, step == self._step, tables, hand)  # Each has one shape.
 
     @override

@@ -16,6 +16,8 @@ from trainer_service.rewards.signal import RewardSignal
 class LearnedSignal(RewardSignal):
     """Has its own normaliser, and its own Adam at a constant rate."""
 
+    can_capture_update = True
+
     def __init__(self, settings: LearnedSignalSettings, shop: Workshop) -> None:
         """Begin. A subclass builds its networks, and then calls `_start_learning`.
 

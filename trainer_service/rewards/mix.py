@@ -13,7 +13,12 @@ from trainer_service.rewards.signal import RewardSignal
 
 
 class SignalMix(dict[str, RewardSignal]):
-    """The signals by name, in the order of a critic's S values."""
+    """The signals by name, in the order of a critic's S values.
+
+    Attributes:
+        learns: Whether any of them has an `update`.
+        can_be_captured: Whether `learn` may be part of a captured step.
+    """
 
     def __init__(self, settings: RewardSignals, shop: Workshop) -> None:
         """Build them with fresh weights.
@@ -23,6 +28,9 @@ class SignalMix(dict[str, RewardSignal]):
             shop: What they are built with.
         """
         super().__init__({n: build_signal(n, own, shop) for n, own in settings.enabled.items()})
+        learning = [each for each in self.values() if type(each).update is not RewardSignal.update]
+        self.learns = bool(learning)
+        self.can_be_captured = all(signal.can_capture_update for signal in learning)
 
     def absorb(self, steps: Batch) -> None:
         """Show each of them new experience.

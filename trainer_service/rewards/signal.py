@@ -24,6 +24,9 @@ class RewardSignal(nn.Module, ABC):
     ends_with_episode: ClassVar[bool] = True
     """If false, the value of an episode's last observation counts even when it terminated."""
 
+    can_capture_update: ClassVar[bool] = False
+    """Whether `update` may be recorded once and replayed, which skips its Python code."""
+
     settings_type: ClassVar[type[RewardSignalSettings]] = RewardSignalSettings
     """What a plugin's entry under `reward_signals` is read as."""
 

@@ -38,10 +38,33 @@ def test_the_policy_loss_clips_each_dimension_and_only_where_it_would_gain():
     # The same with advantage -1:  min(-1.5, -1.2) = -1.5;  min(-0.5, -0.8) = -0.8.
     log_probs = tensor([[0.3, 0.1]] * 2).log().requires_grad_()
     proximal = tensor([[0.2, 0.2]] * 2).log()
-    loss = maths.clipped_policy_loss(log_probs, proximal, tensor([[2.0], [-1]]), epsilon=0.2)
+    advantage = tensor([[2.0], [-1]])
+    max_gain = maths.max_gains(advantage, torch.ones(2, 2), epsilon=0.2)
+    loss = maths.clipped_policy_loss(log_probs, proximal, advantage, max_gain)
     loss.backward()
     assert loss.item() == pytest.approx(-(2.4 + 1 - 1.5 - 0.8) / 4)
     assert log_probs.grad.flatten().tolist() == pytest.approx([0, -1 / 4, 1.5 / 4, 0])
+
+
+@pytest.mark.parametrize(
+    ("advantage", "acted", "proximal", "now", "pulls"),
+    [
+        (1, 0.2, 0.22, 0.23, True),
+        (1, 0.2, 0.3, 0.3, False),  # Earlier updates have already done what this step asks.
+        (-1, 0.2, 0.1, 0.1, False),
+        (-1, 0.2, 0.3, 0.3, True),  # They have gone the other way.
+        (1, 0.2, 0.1, 0.11, True),
+        (1, 0.2, 0.1, 0.13, False),  # This update has gone far enough.
+    ],
+)
+def test_a_stale_step_pulls_only_near_both_earlier_policies(advantage, acted, proximal, now, pulls):
+    acted, proximal, now = (tensor([[p]]).log() for p in (acted, proximal, now))
+    weights, advantage = maths.lag_weights(proximal, acted, cap=10), tensor([[advantage]])
+    max_gain = maths.max_gains(advantage, weights, epsilon=0.2)
+    maths.clipped_policy_loss(
+        now.requires_grad_(), proximal, weights * advantage, max_gain
+    ).backward()
+    assert bool(now.grad) == pulls
 
 
 def test_lag_weights_are_capped_ratios():

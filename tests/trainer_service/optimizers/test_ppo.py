@@ -59,11 +59,12 @@ def test_extrinsic_reward_is_own_plus_group_times_strength():
 
 def test_losses_worked_by_hand():
     # Two one-step episodes return 12 and 4, so the advantages 2 and -6 standardise to 1 and -1.
-    # They were played at probabilities 1/4 and 1, and are now at 1/2: weights 2 and 1/2.
+    # They were played at probabilities 1/4 and 1, and are now at 1/2: weights 2 and 1/2, which
+    # so wide an epsilon does not clip.
     fragment = make_fragment(
         [DECISION, TERMINATED] * 2, COIN, reward=[0, 12, 0, 4], log_probs=[math.log(0.25), 0, 0, 0]
     )
-    ppo = coin_ppo(beta=0.1)
+    ppo = coin_ppo(beta=0.1, epsilon=1.5)
     (minibatch,) = ppo.prepare(make_trajectories(fragment), 0.0).minibatches
     statistics = {tag: value.item() for tag, value in ppo.update(minibatch).items()}
     assert statistics == pytest.approx(

@@ -1,0 +1,49 @@
+import pytest
+
+from tests.support.data import (
+    SPEC,
+    make_experience,
+    make_optimizer,
+    make_settings,
+    random_trajectories,
+    run_update,
+)
+from trainer_service.rewards import registry
+from trainer_service.rewards.signal import RewardSignal
+
+
+class Counting(RewardSignal):
+    updates = 0
+
+    def reward(self, batch):
+        return batch.reward
+
+    def update(self, batch, drawn):
+        self.updates += 1
+        return {"Counting/Updates": batch.reward.new_tensor(self.updates)}
+
+
+class Captured(Counting):
+    can_capture_update = True
+
+    def update(self, batch, drawn):
+        super().update(batch, drawn)
+        return {"Counting/Reward": batch.reward.mean()}
+
+
+@pytest.mark.parametrize("trainer_type", ["ppo", "sac"])
+@pytest.mark.parametrize("signal", [Counting, Captured])
+def test_a_signals_python_code_runs_at_every_update_unless_it_opts_in(
+    monkeypatch, trainer_type, signal
+):
+    monkeypatch.setitem(registry.REWARD_SIGNALS, "extrinsic", signal)
+    settings = make_settings(trainer_type=trainer_type, hyperparameters={"batch_size": 4})
+    optimizer = make_optimizer(SPEC, settings, captures=True)
+    trajectories = random_trajectories()
+    if trainer_type == "sac":
+        (replay := make_experience(SPEC, settings)).take(0, trajectories.rows)
+        trajectories = replay.draw()
+    tags = [tag for each in run_update(optimizer, trajectories) for tag in each]
+    steps, updates = sum("Counting/" in tag for tag in tags), optimizer.signals["extrinsic"].updates
+    assert steps >= 30
+    assert updates == steps if signal is Counting else updates < 10
