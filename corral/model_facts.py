@@ -9,6 +9,8 @@ from google.protobuf.message import DecodeError
 from onnx.numpy_helper import to_array
 
 from trainer_service.core.errors import CorralError
+from trainer_service.core.unity_package import ENGINE_NAMES
+from trainer_service.policy.barracuda import required_engine
 
 
 def describe_model(path: Path) -> dict[str, list[str]]:
@@ -29,8 +31,11 @@ def describe_model(path: Path) -> dict[str, list[str]]:
     constants = _constant_outputs(graph)
     weights = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
     is_for_unity = any(port.name == "version_number" for port in graph.output)
+    engine = required_engine(graph)
+    engines = [f"only {ENGINE_NAMES[engine]}"] if engine else list(ENGINE_NAMES.values())
     return {
         "model": [f"by {model.producer_name} {model.producer_version}"],
+        "runs on": engines if is_for_unity else [],
         "opset": [str(opset.version) for opset in model.opset_import],
         "inputs": [_port(port) for port in graph.input if port.name not in weights],
         "outputs": [_port(port) + constants.get(port.name, "") for port in graph.output],
@@ -42,7 +47,8 @@ def describe_model(path: Path) -> dict[str, list[str]]:
 
 def _port(port: onnx.ValueInfoProto) -> str:
     tensor = port.type.tensor_type
-    shape = ", ".join(str(axis.dim_value or "batch") for axis in tensor.shape.dim)
+    sizes = (axis.dim_value if axis.HasField("dim_value") else "batch" for axis in tensor.shape.dim)
+    shape = ", ".join(map(str, sizes))
     return f"{port.name}: {onnx.TensorProto.DataType.Name(tensor.elem_type).lower()} [{shape}]"
 
 

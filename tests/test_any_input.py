@@ -142,7 +142,7 @@ def test_any_demo_is_refused_or_fit_to_train_on(folder, data):
     path = write_demo(folder / "any.demo", records, actions)
     path.write_bytes(data.draw(st.binary() | damaged(path.read_bytes())))
     with suppress(CorralError):
-        found = load_demonstrations(make_spec(actions), "hwc", path)
+        found = load_demonstrations(make_spec(actions), path)
         assert len(found) > 0
         assert np.isfinite(found.rows.observations[0]).all()
         assert set(found.rows.discrete[found.decision, 0]) <= {0, 1, 2, 3}

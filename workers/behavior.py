@@ -22,6 +22,7 @@ from trainer_service.core.specs import BehaviorSpec
 from workers.casting import Casting
 from workers.inference import GraphInference, Inference, draw_noise
 from workers.memories import Memories
+from workers.outliers import OutlierFilter
 from workers.plan import WorkerPlan
 from workers.player import Player
 from workers.recorder import Recorder
@@ -66,7 +67,7 @@ class Behavior:
         self.spec, self._device, self._notify = spec, plan.device, notify
         self._players, self._screen, self.decisions = len(plan.numbers), Screen(notify), 0
         self.recorder, self.window = Recorder(spec, memory_size=0), Window(self._players)
-        self._memories = Memories(size=0)
+        self._memories, self._clip_outliers = Memories(size=0), OutlierFilter(spec, notify)
         self._rng = np.random.default_rng(seed)
         self._assignment = Assignment(network_json="", acting_graph=None)
         self._policies: dict[int, Inference] = {}  # by snapshot
@@ -156,7 +157,7 @@ class Behavior:
         for player, brain, entries in requests:
             is_opponent = self._casting.is_opponent(brain)
             snapshot = self._casting.cast(player, self.spec.name) if is_opponent else LATEST
-            batches[snapshot].append(Request(player, brain, self._screen(entries)))
+            batches[snapshot].append(Request(player, brain, self._clean(entries)))
         for snapshot, batch in batches.items():
             if snapshot in self._unloaded:
                 self._policies[snapshot] = self._start_inference(self._unloaded.pop(snapshot))
@@ -173,7 +174,7 @@ class Behavior:
         self._memories.forget(player.number, entries.agent)
         if self._casting.is_opponent(brain):
             return
-        for verdict in self.recorder.add_endings(player, brain.team, self._screen(entries)):
+        for verdict in self.recorder.add_endings(player, brain.team, self._clean(entries)):
             if game := self._casting.game(player, brain.behavior, verdict):
                 self.recorder.games.append(game)
 
@@ -192,6 +193,9 @@ class Behavior:
         if delivery is not None and delivery.fragment is not None:
             self.window.note_sent(delivery.decisions + delivery.invalid_decisions)
         return delivery
+
+    def _clean(self, entries: Entries) -> Entries:
+        return self._clip_outliers(self._screen(entries))
 
     def _act_with(self, policy: Inference, requests: Sequence[Request]) -> list[Actions]:
         by_sensor = zip(*(request.entries.observations for request in requests), strict=True)
@@ -250,6 +254,7 @@ class Behavior:
 
         from workers.eager_inference import EagerInference  # Only now is torch worth its import.
 
-        inference = EagerInference(self.spec, self._assignment.network_json, self._device)
+        spec = self._assignment.spec or self.spec
+        inference = EagerInference(spec, self._assignment.network_json, self._device)
         inference.load(weights)
         return inference

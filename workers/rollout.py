@@ -200,7 +200,7 @@ class Rollout:
         if is_build(players.env.env_path) and any(map(players.is_headless, self._plan.numbers)):
             # Unity does not say which images are rendered, and a grid sensor's are not.
             for sensor in spec.observations:
-                if len(sensor.shape) == 3 and not _NOT_RENDERED.search(sensor.name):
+                if sensor.is_image and not _NOT_RENDERED.search(sensor.name):
                     text = (
                         f"{spec.name!r} has the image sensor {sensor.name!r}. If that is a camera, "
                         "it sees nothing under --no-graphics. Use a display or xvfb-run instead."

@@ -32,15 +32,19 @@ class Screen:
             entries: From a player. In the copy, a faulty row's kind is `INVALID`, and zeros stand
                 for its unusable values.
         """
-        if not (faults := dict(_find_faults(entries))):
+        if not (faults := list(_find_faults(entries))):
             return entries
-        is_faulty = np.isin(np.arange(len(entries)), np.concatenate(list(faults.values())))
+        is_faulty = np.isin(np.arange(len(entries)), np.concatenate([rows for _, rows in faults]))
         self._count += int(is_faulty.sum())
         if self._throttle.admits():
-            text = (
-                f"An agent of {entries.spec.name!r} {next(iter(faults))}. Such a step gets a "
-                f"neutral action and is not trained on ({self._count:,} so far in this worker)."
-            )
+            words, rows = next((fault for fault in faults if len(fault[1])), faults[0])
+            outcome = "That was at the end of its episode, so the step is trained on all the same."
+            if len(rows):
+                outcome = (
+                    "Such a step gets a neutral action and is not trained on "
+                    f"({self._count:,} so far in this worker)."
+                )
+            text = f"An agent of {entries.spec.name!r} {words}. {outcome}"
             self._notify(Notice(text, is_warning=True))
         return replace(
             entries,
@@ -64,14 +68,16 @@ def first_choices(action_mask: Bools, actions: ActionSpec) -> Ints:
 
 
 def _find_faults(entries: Entries) -> Iterator[tuple[str, Ints]]:
-    """Yield each kind of fault, in words that fit its first case, with the rows that have it."""
+    """Yield each kind of fault, in words that fit its first case, with the rows that it spoils."""
     for sensor, readings in zip(entries.spec.observations, entries.observations, strict=True):
         if not are_usable(readings):
             places = np.argwhere(~is_usable(readings))
             first = tuple(places[0])
             index = ", ".join(map(str, first[1:]))
             words = f"observed {readings[first]:g} at index {index} of the sensor {sensor.name!r}"
-            yield words, places[:, 0]
+            rows = places[:, 0]
+            # No action and no reward follows a terminal observation, so zeros can stand for it.
+            yield words, rows[entries.kind[rows] != RowKind.TERMINATED]
     for name, rewards in (("reward", entries.reward), ("group reward", entries.group_reward)):
         if not are_usable(rewards):
             rows = np.flatnonzero(~is_usable(rewards))

@@ -11,6 +11,7 @@ from trainer_service.core.conversation import Brain, Engine, Episode, Lesson, No
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Actions, Entries, Tick
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.unity_package import ENGINE_NAMES
 from workers.doorbell import Doorbell
 from workers.envs.environment import PlayerLeftError, Setup
 from workers.episodes import EpisodeTally
@@ -137,4 +138,15 @@ class Trial:
             if brain not in self._sides:
                 model = self._model_for(entries.spec)
                 model.check(entries.spec)
+                self._warn_of_another_engine(model, entries.spec)
                 self._sides[brain] = _Side(model, Memories(model.memory_size), self._wanted)
+
+    def _warn_of_another_engine(self, model: UnityModel, spec: BehaviorSpec) -> None:
+        package = spec.package
+        if package.version and model.engine and model.engine != package.engine:
+            text = (
+                f"{model.path} is played here as {ENGINE_NAMES[model.engine]} would. In this "
+                f"build, which has package {package.version}, it will act wrongly. Export it again "
+                f"with --engine {package.engine}."
+            )
+            self._notify(Notice(text, is_warning=True))

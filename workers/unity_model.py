@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from trainer_service.core.arrays import Array, Floats
 from trainer_service.core.errors import CorralError
 from trainer_service.core.simulation import Actions, Entries
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.policy import barracuda
 from workers.inference import open_session
 
 _MAX_BYTES = 2 << 30  # protobuf's limit
@@ -18,6 +20,7 @@ class UnityModel:
 
     Attributes:
         memory_size: M.
+        engine: The only one that runs it correctly, or None if both do.
     """
 
     def __init__(self, path: Path, *, deterministic: bool) -> None:
@@ -34,16 +37,23 @@ class UnityModel:
         try:
             if path.stat().st_size > _MAX_BYTES:
                 raise ValueError("it is too large")
-            self._session = open_session(path.read_bytes(), {})
+            content = path.read_bytes()
+            self._session, graph = open_session(content, {}), onnx.load_from_string(content).graph
         except OSError as error:
             raise CorralError(f"Cannot read {path}: {error.strerror}.") from None
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             raise CorralError(f"{path} is not an ONNX model that can be run: {error}") from None
+        self.engine, self._shuffled = (
+            barracuda.required_engine(graph),
+            barracuda.shuffled_inputs(graph),
+        )
         self._inputs = {port.name: port.shape[1:] for port in self._session.get_inputs()}
         outputs = {port.name for port in self._session.get_outputs()}
         wanted = (*(f"{self._prefix}{kind}_actions" for kind in Actions._fields), "recurrent_out")
         self._outputs = [name for name in wanted if name in outputs]
-        if "obs_0" not in self._inputs or outputs.isdisjoint(wanted[:2]):
+        if not any(name.startswith("obs_") for name in self._inputs) or outputs.isdisjoint(
+            wanted[:2]
+        ):
             raise CorralError(
                 f"{path} lacks the input obs_0 or the output {wanted[0]} or {wanted[1]}. "
                 "It is not from corral or ML-Agents 1.x."
@@ -59,7 +69,12 @@ class UnityModel:
         Raises:
             CorralError: It is for other sensors or actions.
         """
-        inputs = {f"obs_{i}": list(sensor.shape) for i, sensor in enumerate(spec.observations)}
+        inputs = {
+            f"obs_{i}": list(sensor.shape)
+            for i, sensor in enumerate(spec.observations)
+            if sensor.size
+            or f"obs_{i}" in self._inputs  # A model for Barracuda has no empty input.
+        }
         if spec.actions.branches:
             inputs["action_masks"] = [spec.actions.choices]
         own = {name: shape for name, shape in self._inputs.items() if name != "recurrent_in"}
@@ -89,7 +104,8 @@ class UnityModel:
         return self._run(inputs | {"action_masks": entries.action_mask.astype(np.float32)}, memory)
 
     def _run(self, inputs: dict[str, Array], memory: Floats) -> tuple[Actions, Floats]:
-        inputs = inputs | {"recurrent_in": memory[:, None]}
+        shuffled = {name: barracuda.shuffle(inputs[name]) for name in self._shuffled}
+        inputs = inputs | shuffled | {"recurrent_in": memory[:, None]}
         results = self._session.run(self._outputs, {name: inputs[name] for name in self._inputs})
         outputs, absent = dict(zip(self._outputs, results, strict=True)), memory[:, :0]
         continuous, discrete = (

@@ -8,6 +8,7 @@ import click
 from trainer_service.config.behavior import policy_of
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
+from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
 from trainer_service.learner.checkpoint import Checkpoint, read_checkpoint, read_newest
 
 log = logging.getLogger(__name__)
@@ -25,12 +26,19 @@ log = logging.getLogger(__name__)
     metavar="FOLDER",
     help="Put the models here instead.",
 )
-def export(source: Path, output: Path | None) -> None:
+@click.option(
+    "--engine",
+    type=click.Choice(list(ENGINE_NAMES), case_sensitive=False),
+    help="What will run the models: barracuda for com.unity.ml-agents 2.x, or sentis for 3.0 and "
+    "later. By default, the engine of the package that the run was trained with.",
+)
+def export(source: Path, output: Path | None, engine: InferenceEngine | None) -> None:
     """Export without starting an environment.
 
     Args:
         source: A run's folder, a behaviour's, or a checkpoint.
         output: Another folder for the models.
+        engine: None follows each checkpoint.
     """
     try:
         checkpoints = _choose_checkpoints(source)
@@ -49,10 +57,13 @@ def export(source: Path, output: Path | None) -> None:
             tensors,
         )
         try:
-            write_atomically(path, export_onnx(policy))
+            write_atomically(path, export_onnx(policy, engine))
         except OSError as error:
             raise CorralError(f"Cannot write {path}: {error.strerror}.") from None
         log.info("Exported %s, from step %d.", path, about.step)
+        if about.spec.depends_on_engine:
+            name = ENGINE_NAMES[engine or about.spec.package.engine]
+            log.info("It runs only on %s. Use --engine for the other engine.", name)
 
 
 def _choose_checkpoints(source: Path) -> dict[Path, Checkpoint]:

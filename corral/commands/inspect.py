@@ -66,6 +66,7 @@ def _checkpoint(path: Path) -> _Facts:
     return {
         "checkpoint": [f"format {about.format_version}, saved {created:%Y-%m-%d %H:%M:%S}"],
         "behavior": [about.spec.name],
+        "Unity package": [about.spec.package.version] if about.spec.package.version else [],
         "sensors": _sensors(about.spec.observations),
         "actions": [about.spec.actions.describe()],
         "trainer": [about.settings["trainer_type"]],

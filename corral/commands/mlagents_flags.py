@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 import click
@@ -77,19 +78,45 @@ PLAYER_FLAGS = frozenset(
 )
 """Those that say how players are started."""
 
+_ONLY_CORRALS = {
+    "--max-player-memory",
+    "--checkpoint-seconds",
+    "--cuda-graphs",
+    "--tf32",
+    "--eager",
+}
+_OF_MLAGENTS_LEARN = (
+    {flag.name for flags in _FLAGS.values() for flag in flags} - _ONLY_CORRALS
+) | {"--deterministic", "--debug", "--torch", "--tensorflow", "--help"}
+
 
 class Command(click.Command):
-    """Gives `--env-args` all the words after it, which click has no way to declare."""
+    """Parses as `mlagents-learn` does, in two ways that click cannot declare.
+
+    Its flags may be shortened, and `--env-args` takes all the words after it.
+    """
 
     @override
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        for index, word in enumerate(args):
-            name, equals, first = word.partition("=")
-            if name == "--env-args":
-                unparsed = super().parse_args(ctx, args[:index])
-                ctx.params["env_args"] = ([first] if equals else []) + args[index + 1 :]
+        declared = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
+        by_name = {name: option for option in declared for name in option.opts}
+        spelled, words = list[str](), iter(args)
+        for word in words:
+            name, equals, value = word.partition("=")
+            if name not in by_name and name.startswith("--"):
+                # corral's own flags do not compete, or each new one would break an abbreviation.
+                matches = [flag for flag in _OF_MLAGENTS_LEARN if flag.startswith(name)]
+                name = matches[0] if len(matches) == 1 else name
+            if name == "--env-args" and name in by_name:
+                unparsed = super().parse_args(ctx, spelled)
+                ctx.params["env_args"] = [value] * bool(equals) + list(words)
                 return unparsed
-        return super().parse_args(ctx, args)
+            spelled.append(name + equals + value)
+            if word == "--":
+                spelled += words
+            elif name in by_name and not (by_name[name].is_flag or equals):
+                spelled += islice(words, 1)
+        return super().parse_args(ctx, spelled)
 
 
 def options(wanted: Callable[[str], bool] = lambda _name: True) -> list[click.Parameter]:

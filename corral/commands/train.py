@@ -52,6 +52,7 @@ def train(context: click.Context, /, **values: Any) -> None:
 
 
 @click.command(
+    cls=mlagents_flags.Command,
     params=[
         job_flags.CONFIG,
         *mlagents_flags.options(lambda name: name not in _ONLY_FOR_WORKERS),

@@ -37,10 +37,10 @@ def test_every_flag_of_mlagents_learn_sets_its_key(parse):
         --debug --torch --tensorflow --listen [::1]:7 --num-workers 2 --policy-lag 0"""
     job = parse(*line.split())
     settings = job.settings.model_dump(mode="json")
-    env = ["G", [], 6000, 2, 3, 4, 5, -1, 7, 8, None, "hwc", {}]
+    env = ["G", [], 6000, 2, 3, 4, 5, -1, 7, 8, None, None, {}]
     assert list(settings["env_settings"].values()) == env
     assert list(settings["engine_settings"].values()) == [9, 10, 1, 2.5, 30, 0, True, True]
-    checkpoints = ["007", "r", False, True, "old", True, 300]
+    checkpoints = ["r", "007", False, True, "old", True, 300]
     assert list(settings["checkpoint_settings"].values()) == checkpoints
     assert list(settings["torch_settings"].values()) == ["cpu", False, False, False]
     assert job.settings.for_behavior("Any").network_settings.deterministic
@@ -53,11 +53,25 @@ def test_absent_flags_leave_the_defaults(parse):
     assert (job.settings.model_dump(), job.lockstep) == (expected.model_dump(), False)
 
 
-@pytest.mark.parametrize("start", [["--env-args", "a b"], ["--env-args=a b"]])
+@pytest.mark.parametrize("start", [["--env-args", "a b"], ["--env-args=a b"], ["--env-a", "a b"]])
 def test_env_args_takes_all_remaining_words(parse, start):
     settings = parse("--run-id", "x", *start, "--force", "--", "--help", "$HOME").settings
     assert settings.env_settings.env_args == ("a b", "--force", "--", "--help", "$HOME")
     assert not settings.checkpoint_settings.force
+
+
+def test_the_flags_of_mlagents_learn_may_be_shortened_as_it_allows(parse):
+    line = "--run=x --se 4 --resum --env=G --num-e 2 --time-s 3 --det --max 5 --no-graphics"
+    whole = """--run-id=x --seed 4 --resume --env=G --num-envs 2 --time-scale 3 --deterministic
+        --max-lifetime-restarts 5 --no-graphics"""
+    assert parse(*line.split()).settings == parse(*whole.split()).settings
+    assert parse("--run-id", "--resum").settings.checkpoint_settings.run_id == "--resum"
+
+
+@pytest.mark.parametrize("flag", ["--resu", "--num", "--eage"])
+def test_an_ambiguous_flag_is_refused_and_so_is_a_shortened_one_of_corrals_own(flag):
+    result = CliRunner().invoke(cli, ["train", flag], obj={})
+    assert (result.exit_code, "No such option" in result.output) == (2, True)
 
 
 def test_control_characters_cannot_reach_the_terminal():

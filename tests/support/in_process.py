@@ -1,13 +1,14 @@
 """A learner and its workers as threads of the test, over real gRPC."""
 
 import os
+import sys
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 
-from tests.support.processes import PATIENCE_S, wait_until
+from tests.support.processes import PATIENCE_S, make_build, wait_until
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.learner.learner import Learner
@@ -37,6 +38,17 @@ def run_settings(tmp_path, env=None, behavior=None, options=None, **sections):
         }
         | sections
     )
+
+
+def lamp_settings(tmp_path, *arguments, behavior=None, env=None, **options):
+    """Settings that train `tests.support.lamp`, launched with these arguments."""
+    build = make_build(tmp_path, [sys.executable, "-m", "tests.support.lamp", *arguments])
+    quick = {
+        "hyperparameters": {"batch_size": 64, "buffer_size": 256, "learning_rate": 0.01},
+        "network_settings": SMALL["network_settings"] | {"vis_encode_type": "fully_connected"},
+    }
+    env = {"env_path": str(build)} | (env or {})
+    return run_settings(tmp_path, env, quick | (behavior or {}), options)
 
 
 def shipped_settings(tmp_path, name, behavior=None, **env):

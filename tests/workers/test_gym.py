@@ -13,6 +13,8 @@ from workers.envs.gym.simulation import GymSimulation
 from workers.envs.gym.spaces import Actuator, sensors_of
 
 PICTURE = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
+TWO_FRAMES = np.concatenate([PICTURE.transpose(2, 0, 1), PICTURE.transpose(2, 0, 1) + 50])
+SQUARE_FRAMES = np.arange(96, dtype=np.uint8).reshape(2, 3, 4, 4)
 
 
 @pytest.mark.parametrize(
@@ -27,6 +29,13 @@ PICTURE = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
         (spaces.Box(0, 255, (3, 2, 4), np.uint8), PICTURE.T, PICTURE.T),
         (spaces.Box(0, 255, (2, 3), np.uint8), PICTURE[0], PICTURE[:1]),
         (spaces.Box(0, 1, (4, 2, 3)), PICTURE / 32, np.float32(PICTURE.transpose(2, 0, 1) / 32)),
+        (spaces.Box(0, 255, (2, 4, 2, 3), np.uint8), [PICTURE, PICTURE + 50], TWO_FRAMES),
+        (spaces.Box(0, 255, (2, 3, 4, 4), np.uint8), SQUARE_FRAMES, SQUARE_FRAMES.reshape(6, 4, 4)),
+        (
+            spaces.Box(0, 1, (2, 3, 4, 4)),
+            SQUARE_FRAMES / 128,
+            SQUARE_FRAMES.reshape(6, 4, 4) / np.float32(128),
+        ),
     ],
     ids=lambda each: type(each).__name__,
 )
@@ -91,6 +100,23 @@ def test_episodes_end_in_either_way_with_their_last_observation():
     assert deciding.observations[0].tolist() == [[0], [0], [1]]
     assert deciding.reward.tolist() == [0, 0, 0.5]
     assert not first.decisions[brain].observations[0].any()
+
+
+@pytest.mark.parametrize("reward", [np.array([0.5]), [[0.5]], np.ones(2), None])
+def test_a_reward_may_be_an_array_of_one_value(reward):
+    name, step = f"test/Rewarded{id(reward)}-v0", Actions(np.empty((1, 0)), np.zeros((1, 1), int))
+    gymnasium.register(
+        name,
+        lambda: gymnasium.wrappers.TransformReward(Counter(), lambda _: reward),
+        disable_env_checker=True,
+    )
+    simulation = GymSimulation(name, seed=0, copies=1)
+    (brain,) = simulation.step(Reply(reset=True)).decisions
+    if reward is None or np.size(reward) > 1:
+        with pytest.raises(CorralError, match="A reward must be one number"):
+            simulation.step(Reply({brain: step}))
+    else:
+        assert simulation.step(Reply({brain: step})).decisions[brain].reward == 0.5
 
 
 class Brittle(Counter):

@@ -6,11 +6,11 @@ import psutil
 import pytest
 
 from tests.support.processes import is_gone, make_build, wait_until
-from trainer_service.config.run import EnvSettings
+from trainer_service.config.run import EnvSettings, RunSettings
 from trainer_service.core.errors import CorralError
-from workers.envs.unity import watchdog
+from workers.envs.unity import proxy, watchdog
 from workers.envs.unity.executable import find_executable
-from workers.envs.unity.process import player_command
+from workers.envs.unity.process import PlayerProcess, player_command
 from workers.plan import PlayerPlan
 from workers.restarts import Backoff, RestartBudget
 
@@ -90,3 +90,27 @@ def test_the_pause_before_a_restart_doubles_until_a_life_has_settled():
     backoff = Backoff()
     pauses = [backoff.pause_after(worked_s) for worked_s in [1] * 9 + [60, 1]]
     assert pauses == [0, 0.5, 1, 2, 4, 8, 16, 30, 30, 0, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("environ", "expected"),
+    [
+        ({}, "localhost"),
+        ({"no_proxy": "a.test, localhost"}, "a.test, localhost,localhost"),
+        ({"NO_PROXY": "a.test"}, "a.test,localhost"),
+    ],
+)
+def test_a_launched_player_bypasses_a_proxy(tmp_path, environ, expected):
+    build = make_build(tmp_path, ["/bin/sh", "-c", 'printf %s "$no_proxy" > seen'])
+    settings = RunSettings(env_settings={"env_path": str(build)})
+    process = PlayerProcess(PlayerPlan.of(settings, tmp_path, tmp_path, environ), 0, port=1)
+    wait_until(process.fate)
+    process.kill()
+    assert (tmp_path / "seen").read_text() == expected
+
+
+def test_an_editor_is_told_of_a_proxy_only_if_there_is_one():
+    advice = proxy.advice_for_editor({"http_proxy": "http://127.0.0.1:9"})
+    assert "http_proxy is set" in advice
+    assert "no_proxy" in advice
+    assert not proxy.advice_for_editor({"http_proxy": "", "no_proxy": "a.test"})

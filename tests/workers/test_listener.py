@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.messages.generated.exchange_pb2 import Message
+from trainer_service.transport.endpoints import AddressUnavailableError
 from trainer_service.transport.methods import EXCHANGE
 from workers.doorbell import Doorbell
 from workers.envs.unity import http2
-from workers.envs.unity.listener import Listener
+from workers.envs.unity.listener import Listener, open_port
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 DATA, HEADERS, RESET, SETTINGS, PING, WINDOW = 0, 1, 3, 4, 6, 8
@@ -58,6 +59,7 @@ def carrying(size):
 def test_messages_of_any_size_pass_both_ways_for_ever(converse, monkeypatch, options):
     monkeypatch.setattr(http2, "_WIDEST_WINDOW", (1 << 25) - 1)  # So that it must be refilled.
     monkeypatch.setattr(http2, "_REFILL_BYTES", 1 << 20)
+    monkeypatch.setattr("workers.envs.unity.listener._MAX_ANSWER_BYTES", 1 << 25)
     requests = [carrying(size) for size in [0, 256, 70_000, *[20_000_000] * 3, *[1024] * 500]]
 
     def client(channel, _port):
@@ -158,3 +160,37 @@ def test_any_frames_are_refused_or_answered_in_whole_frames(frames):
     while end < len(connection.output):
         end += 9 + int.from_bytes(connection.output[end : end + 3])
     assert end == len(connection.output)
+
+
+def test_an_answer_that_unity_would_refuse_is_explained(converse):
+    def client(channel, _port):
+        return EXCHANGE.stub(channel)(Message(), timeout=60)
+
+    assert converse(client, lambda _request: carrying((4 << 20) - 256)).ByteSize() > 4_000_000
+    with pytest.raises(CorralError, match=r"4\.0 MiB, and Unity accepts 4.*fewer agents"):
+        converse(client, lambda _request: carrying(4 << 20))
+
+
+@pytest.fixture
+def on_ipv6():
+    try:
+        server = socket.create_server(("::1", 0), family=socket.AF_INET6)
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    with server:
+        yield server.getsockname()[1]
+
+
+def test_a_port_that_another_program_has_on_ipv6_is_taken(on_ipv6):
+    with pytest.raises(AddressUnavailableError, match=rf"\[::1\]:{on_ipv6}: the port is in use"):
+        open_port(on_ipv6)
+
+
+@pytest.mark.usefixtures("on_ipv6")
+@pytest.mark.parametrize("host", ["[::1]", "127.0.0.1"])
+def test_a_player_is_served_on_both_loopback_addresses(converse, host):
+    def client(_channel, port):
+        with grpc.insecure_channel(f"{host}:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+            return EXCHANGE.stub(channel)(carrying(256), timeout=60)
+
+    assert converse(client) == carrying(256)

@@ -4,9 +4,17 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from trainer_service.config.base import Count, Fraction, Positive, Settings
+from trainer_service.config.base import (
+    AnyCase,
+    Count,
+    Fraction,
+    Positive,
+    Settings,
+    Whole,
+    fold_case,
+)
 
-Schedule = Literal["linear", "constant"]
+Schedule = Annotated[Literal["linear", "constant"], AnyCase]
 _StepsPerUpdate = Annotated[float, Field(ge=1e-3, le=1e6)]
 
 
@@ -26,7 +34,7 @@ class OnPolicySettings(Hyperparameters):
 
     num_epoch: Positive = 3
     beta: NonNegativeFloat = 0.005
-    epsilon: PositiveFloat = 0.2
+    epsilon: NonNegativeFloat = 0.2
     lambd: Fraction = 0.95
     beta_schedule: Schedule = "linear"
     epsilon_schedule: Schedule = "linear"
@@ -34,7 +42,7 @@ class OnPolicySettings(Hyperparameters):
     @model_validator(mode="before")
     @classmethod
     def _follow_the_learning_rate_schedule(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("learning_rate_schedule") == "constant":
+        if isinstance(data, dict) and fold_case(data.get("learning_rate_schedule")) == "constant":
             unset = [key for key in ("beta_schedule", "epsilon_schedule") if data.get(key) is None]
             return data | dict.fromkeys(unset, "constant")
         return data
@@ -51,7 +59,7 @@ class SACSettings(Hyperparameters):
 
     is_on_policy = False
 
-    batch_size: Positive = 128
+    batch_size: Annotated[Whole, Field(ge=1, le=1 << 20)] = 128
     buffer_size: Positive = 50_000
     learning_rate_schedule: Schedule = "constant"
     buffer_init_steps: Count = 0

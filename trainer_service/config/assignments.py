@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from trainer_service.config.base import nearest_name
-from trainer_service.config.document import Key
+from trainer_service.config.document import MAX_DIGITS, Key
 from trainer_service.core.errors import CorralError
 
 FLAG = "--set"
@@ -27,8 +27,10 @@ def assign(data: dict[str, Any], assignment: str) -> None:
         raise CorralError(f"{FLAG} takes KEY=VALUE, such as behaviors.Ball.max_steps=1e6.")
     try:
         value = _with_origin(yaml.safe_load(text), origin)
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise CorralError(f"{origin}: {text!r} is not valid YAML. Put text in quotes.") from None
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError):
+        raise CorralError(
+            f"{origin}: {text!r:.200} is not valid YAML. Put text in quotes."
+        ) from None
     if parts[0] == "behaviors" and len(parts) > 2 and "default_settings" not in data:
         _check_behavior(data.get("behaviors"), parts[1:], origin)
 
@@ -71,4 +73,6 @@ def _with_origin(value: Any, origin: str) -> Any:
         return {Key(str(key), origin): _with_origin(own, origin) for key, own in value.items()}
     if isinstance(value, list):
         return [_with_origin(each, origin) for each in value]
+    if isinstance(value, int) and abs(value) >= 10**MAX_DIGITS:
+        raise CorralError(f"{origin}: a number has over {MAX_DIGITS} digits.")
     return value if isinstance(value, int | float | None) else str(value)  # A date is text.

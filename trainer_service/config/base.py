@@ -1,17 +1,16 @@
 """What all settings have in common."""
 
-import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 _INT32_MAX, _FLOAT32_MAX = 2**31 - 1, 3.4e38
-_MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 4095
+_NEVER = 2**53  # No run counts this far, and NumPy and JSON both still hold it.
 
 
 class Settings(BaseModel):
@@ -66,44 +65,30 @@ def nearest_name(name: str, valid: Iterable[str]) -> str | None:
     return by_lower[nearest[0]] if nearest else None
 
 
+def fold_case(value: Any) -> Any:
+    """Put the name of a choice into lower case.
+
+    Args:
+        value: What is not text is left for validation to refuse.
+    """
+    return value.lower() if isinstance(value, str) else value
+
+
 def _read_exponent(value: Any) -> Any:
     """Turn `5e6`, which YAML 1.1 reads as text, into a number."""
-    try:
-        return float(Decimal(value)) if isinstance(value, str) else value
-    except (InvalidOperation, ValueError):
-        return value
+    with suppress(InvalidOperation, ValueError):
+        value = float(Decimal(value)) if isinstance(value, str) else value
+    # Pydantic would refuse a float past 64 bits, such as 2e31.
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _check_file_name(text: str) -> str:
-    """Refuse what makes even looking for a file raise an error."""
-    encoded = os.fsencode(text)
-    if b"\0" in encoded:
-        raise ValueError("a path cannot hold `\\0`. Write one with backslashes in single quotes")
-    longest = max((len(os.fsencode(part)) for part in Path(text).parts), default=0)
-    if longest > _MAX_NAME_BYTES or len(encoded) > _MAX_PATH_BYTES:
-        raise ValueError(
-            f"too long: a name may have {_MAX_NAME_BYTES} bytes, and a path {_MAX_PATH_BYTES}"
-        )
-    return text
-
-
-def _expand_home(path: Path) -> Path:
-    _check_file_name(str(path))
-    try:
-        return path.expanduser()
-    except RuntimeError:
-        raise ValueError(
-            f"{path.parts[0]} is nobody's home folder. Start with `~/`, or give the full path"
-        ) from None
-
-
-PathText = Annotated[str, AfterValidator(_check_file_name)]
-"""Text that is, or becomes part of, a path."""
-UserPath = Annotated[Path, AfterValidator(_expand_home)]
 Whole = Annotated[int, BeforeValidator(_read_exponent)]
-Count = Annotated[Whole, Field(ge=0)]
-Positive = Annotated[Whole, Field(ge=1)]
+_AtMostNever = AfterValidator(lambda number: min(number, _NEVER))
+Count = Annotated[Whole, Field(ge=0), _AtMostNever]
+Positive = Annotated[Whole, Field(ge=1), _AtMostNever]
 Int32 = Annotated[Whole, Field(ge=-1, le=_INT32_MAX)]
 """A number that is sent to Unity, where -1 often stands for "no limit" or "choose for me"."""
 Float32 = Annotated[float, Field(gt=-_FLOAT32_MAX, lt=_FLOAT32_MAX)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+AnyCase = BeforeValidator(fold_case)
+"""Annotates a choice."""

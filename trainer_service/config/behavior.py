@@ -2,22 +2,22 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from trainer_service.config.algorithms import HYPERPARAMETERS, Hyperparameters
 from trainer_service.config.base import (
-    Count,
+    AnyCase,
     Float32,
     Fraction,
     Positive,
     SettingError,
     Settings,
-    UserPath,
     Whole,
 )
 from trainer_service.config.network import NetworkSettings, PolicySettings
+from trainer_service.config.paths import InputPath
 from trainer_service.config.rewards import CloningSettings, RewardSignals, RewardSignalSettings
 
 Keys = tuple[str, ...]
@@ -55,7 +55,7 @@ def policy_of(trainer_type: str, network_settings: Mapping[str, Any]) -> PolicyS
 class BehaviorSettings(Settings):
     """How one behaviour is trained."""
 
-    trainer_type: Literal["ppo", "poca", "sac"] = "ppo"
+    trainer_type: Annotated[Literal["ppo", "poca", "sac"], AnyCase] = "ppo"
     hyperparameters: SerializeAsAny[Hyperparameters] = Field(
         default_factory=Hyperparameters, validate_default=True
     )
@@ -63,14 +63,14 @@ class BehaviorSettings(Settings):
     reward_signals: RewardSignals = RewardSignals(extrinsic=RewardSignalSettings())
     behavioral_cloning: CloningSettings | None = None
     self_play: SelfPlaySettings | None = None
-    max_steps: Count = 500_000
+    max_steps: Annotated[Whole, Field(ge=0)] = 500_000
     target_reward: float | None = None
     time_horizon: Positive = 64
     summary_freq: Positive = 50_000
     checkpoint_interval: Positive = 500_000
     keep_checkpoints: Whole = 5
     even_checkpoints: bool = False
-    init_path: UserPath | None = None
+    init_path: InputPath | None = None
     threaded: bool = False
 
     @property

@@ -2,7 +2,7 @@
 
 import logging
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 KeyPath = Sequence[str | int]
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
+MAX_DIGITS = 300  # Python takes quadratic time over a long integer, and refuses to print it.
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -49,14 +50,26 @@ def origin_of(data: Any, keys: KeyPath) -> str:
         data: From `read_document`.
         keys: Mapping keys and list indices, from the top.
     """
-    origin = ""
+    origins = [key.origin for _, key in follow(data, keys) if isinstance(key, Key)]
+    return origins[-1] if origins else ""
+
+
+def follow(data: Any, keys: KeyPath) -> Iterator[tuple[Any, str | int]]:
+    """Yield each mapping or list on the way to a setting, with its own key for the next step.
+
+    Args:
+        data: From `read_document`.
+        keys: Those that it lacks are skipped, since a short form leaves levels out, as a sampler
+            does its one lesson.
+    """
     for key in keys:
         if isinstance(data, dict) and key in data:
-            origin = getattr(next(each for each in data if each == key), "origin", origin)
-        elif not (isinstance(data, list) and isinstance(key, int)):
-            continue  # A short form leaves levels out, as a sampler does its one lesson.
+            yield data, next(each for each in data if each == key)
+        elif isinstance(data, list) and isinstance(key, int):
+            yield data, key
+        else:
+            continue
         data = data[key]
-    return origin
 
 
 def read_document(path: Path) -> dict[str, Any]:
@@ -151,14 +164,17 @@ class _Reader:
         self._values += 1  # Aliases count each time, since a few can multiply into billions.
         if self._values > MAX_VALUES:
             raise CorralError(f"{self._path} has over {MAX_VALUES:,} values.")
+        is_mapping = isinstance(node, yaml.MappingNode)
+        if node.tag.startswith(f"{_TAG}python/object") and (is_mapping or keys == ("behaviors",)):
+            # ML-Agents once wrote `behaviors` as a dict subclass, whose entries are `dictitems`.
+            # With no entries, it wrote only the list of the constructor's arguments.
+            fields = node.value if is_mapping else []
+            entries = [value for name, value in fields if name.value == "dictitems"]
+            return self.read(entries[0], keys) if entries else {}
         if isinstance(node, yaml.SequenceNode):
             return [self.read(item, (*keys, index)) for index, item in enumerate(node.value)]
         if not isinstance(node, yaml.MappingNode):
             return self._scalar(node, keys)
-        if node.tag.startswith(f"{_TAG}python/object"):
-            # ML-Agents once wrote `behaviors` as a dict subclass, whose entries are `dictitems`.
-            entries = [value for name, value in node.value if name.value == "dictitems"]
-            return self.read(entries[0], keys) if entries else {}
         return self._mapping(node, keys)
 
     def _mapping(self, node: yaml.MappingNode, keys: KeyPath) -> dict[str, Any]:
@@ -186,9 +202,11 @@ class _Reader:
         # No setting is a date, and a run id may well look like one.
         if node.tag.startswith((f"{_TAG}python/", f"{_TAG}timestamp")):
             return node.value
+        if node.tag == f"{_TAG}int" and len(node.value) > MAX_DIGITS:
+            raise CorralError(f"{self._origin(node, keys)}: a number has over {MAX_DIGITS} digits.")
         try:
             return self._scalars.construct_object(node, deep=True)
-        except (ValueError, LookupError):
+        except (ValueError, LookupError, OverflowError):
             tag = node.tag.removeprefix(_TAG)
             raise CorralError(f"{self._origin(node, keys)}: not a valid {tag}.") from None
 

@@ -1,12 +1,12 @@
 """The configuration of ML-Agents 0.16 and older: `default`, and a flat block for each behaviour."""
 
 import logging
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from trainer_service.config.algorithms import HYPERPARAMETERS
-from trainer_service.config.base import Settings
+from trainer_service.config.base import AnyCase, Settings
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.document import Key
 from trainer_service.config.merging import overlay
@@ -36,7 +36,7 @@ class _Switches(Settings):
 
     use_recurrent: bool = False
     use_curiosity: bool = False
-    trainer: str = Field(default="ppo", pattern="^(ppo|sac)$")
+    trainer: Annotated[str, AnyCase] = Field(default="ppo", pattern="^(ppo|sac)$")
 
 
 def is_flat(data: dict[str, Any]) -> bool:

@@ -12,8 +12,11 @@ from trainer_service.config.merging import inherit, overlay
 from trainer_service.config.old_spellings import modernize
 from trainer_service.config.problems import validate
 from trainer_service.config.run import RunSettings
+from trainer_service.core.errors import CorralError
 
 log = logging.getLogger(__name__)
+
+_MAX_LISTED_BEHAVIORS = 1024
 
 Flags = Mapping[str, Mapping[str, Any]]
 """Values from the command line, by section and key."""
@@ -53,7 +56,14 @@ def load_configuration(
         CorralError: The settings are invalid. The message says where and why.
     """
     data = {"default_settings": {}} if path is None else read_document(path)
-    if was_flat := is_flat(data):
+    was_flat = is_flat(data)
+    listed = data if was_flat else data.get("behaviors")
+    if isinstance(listed, dict) and len(listed) > _MAX_LISTED_BEHAVIORS:
+        raise CorralError(
+            f"{path} lists {len(listed):,} behaviors, and the limit is {_MAX_LISTED_BEHAVIORS:,}. "
+            "Put the settings that they share under `default_settings`."
+        )
+    if was_flat:
         log.info(
             "%s is in the flat format of ML-Agents 0.16 and older. "
             "`corral check` prints it converted.",
@@ -74,10 +84,8 @@ def load_configuration(
     settings = validate(RunSettings, data)
 
     if everywhere:
-        listed = {"behaviors": dict.fromkeys(settings.behaviors, everywhere)}
-        data = overlay(
-            data, listed | ({} if defaults is None else {"default_settings": everywhere})
-        )
+        each = {"behaviors": dict.fromkeys(settings.behaviors, everywhere)}
+        data = overlay(data, each | ({} if defaults is None else {"default_settings": everywhere}))
         settings = validate(RunSettings, data)
     return Configuration(settings, data)
 

@@ -38,7 +38,7 @@ def inherit(defaults: dict[str, Any], own: Any) -> Any:
         # As in ML-Agents, where a behaviour's signals are then added to `extrinsic`.
         defaults["reward_signals"] = {"extrinsic": {}}
     trainer = own.get("trainer_type") if isinstance(own, dict) else None
-    if section := HYPERPARAMETERS.get(str(trainer)):
+    if section := HYPERPARAMETERS.get(str(trainer).lower()):
         shared = (defaults.get("hyperparameters") or {}).items()
         defaults["hyperparameters"] = {k: v for k, v in shared if k in section.model_fields}
     return overlay(defaults, own)

@@ -1,13 +1,16 @@
 """The shape of a network. `docs/configuration.md` explains each setting."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from trainer_service.config.base import Count, Positive, Settings
+from trainer_service.config.base import AnyCase, Positive, SettingError, Settings, Whole
 from trainer_service.core import plugins
 
 _ENCODERS = ("simple", "nature_cnn", "resnet", "match3", "fully_connected")
+MAX_WEIGHT_BYTES = 500 << 20
+"""The weights reach a worker in one message of up to 512 MiB, which holds a little besides."""
+_MAX_UNITS, _MAX_LAYERS = 1 << 15, 256
 
 
 class MemorySettings(Settings):
@@ -16,7 +19,7 @@ class MemorySettings(Settings):
     is_lenient = True
 
     sequence_length: Positive = 64
-    memory_size: Annotated[Positive, Field(multiple_of=2)] = 128
+    memory_size: Annotated[Whole, Field(ge=1, le=_MAX_UNITS, multiple_of=2)] = 128
 
 
 class NetworkSettings(Settings):
@@ -25,10 +28,10 @@ class NetworkSettings(Settings):
     is_lenient = True
 
     normalize: bool = False
-    hidden_units: Positive = 128
-    num_layers: Count = 2
+    hidden_units: Annotated[Whole, Field(ge=1, le=_MAX_UNITS)] = 128
+    num_layers: Annotated[Whole, Field(ge=0, le=_MAX_LAYERS)] = 2
     vis_encode_type: str = "simple"
-    goal_conditioning_type: Literal["hyper", "none"] = "hyper"
+    goal_conditioning_type: Annotated[Literal["hyper", "none"], AnyCase] = "hyper"
     deterministic: bool = False
     memory: MemorySettings | None = None
 
@@ -45,10 +48,25 @@ class NetworkSettings(Settings):
     @field_validator("vis_encode_type")
     @classmethod
     def _check_that_it_exists(cls, name: str) -> str:
-        if name not in _ENCODERS and name not in plugins.ENCODERS.names:
-            known = ", ".join(map(repr, (*_ENCODERS, *plugins.ENCODERS.names)))
-            raise ValueError(f"it should be one of {known}, not {name!r}. Is its plugin installed?")
-        return name
+        names = (*_ENCODERS, *plugins.ENCODERS.names)
+        for known in names:
+            if known.lower() == name.lower():
+                return known
+        listed = ", ".join(map(repr, names))
+        raise ValueError(f"it should be one of {listed}, not {name!r}. Is its plugin installed?")
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        """Count the weights that do not depend on the sensors, before any is allocated."""
+        units, cells = self.hidden_units, self.memory_size // 2
+        weights = max(0, self.num_layers - 1) * units**2 + 4 * cells * (units + cells)
+        if 4 * weights > MAX_WEIGHT_BYTES:
+            raise SettingError(
+                f"this network would take at least {4 * weights >> 20:,} MiB, and the limit is "
+                f"{MAX_WEIGHT_BYTES >> 20}. Lower hidden_units, num_layers or memory_size",
+                "hidden_units",
+            )
+        return self
 
 
 class PolicySettings(NetworkSettings):

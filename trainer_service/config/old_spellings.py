@@ -1,4 +1,4 @@
-"""Keys and sections that earlier releases of ML-Agents had, rewritten as today's."""
+"""Keys and sections that earlier releases of ML-Agents and corral had, rewritten as today's."""
 
 import logging
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 from trainer_service.config.base import Settings
 from trainer_service.config.document import Key
 from trainer_service.config.problems import validate
+from trainer_service.config.rewards import RewardSignals
+from trainer_service.config.run import STORED_FORMAT
 from trainer_service.core.errors import CorralError
 
 log = logging.getLogger(__name__)
@@ -13,6 +15,12 @@ log = logging.getLogger(__name__)
 _RENAMED = {
     "network_settings": {"conditioning_type": "goal_conditioning_type"},
     "self_play": {"play_against_current_self_ratio": "play_against_latest_model_ratio"},
+}
+_ONLY_IN_STORED_FILES = {
+    "max_player_memory",
+    "restarts_rate_limit_period_s",
+    "num_areas",
+    "base_port",
 }
 
 
@@ -39,17 +47,31 @@ def modernize(data: dict[str, Any]) -> None:
     Args:
         data: All of it, in the nested format.
     """
+    _migrate_stored_file(data)
     _gather_parameters(data)
     for behavior in (data.get("default_settings"), *_section(data, "behaviors").values()):
         if not isinstance(behavior, dict):
             continue
         _drop(behavior, "framework", "it is obsolete")
         _rename_within(behavior)
+        _fold_signal_names(_section(behavior, "reward_signals"))
         for signal in _section(behavior, "reward_signals").values():
             if isinstance(signal, dict):
                 _rename_within(signal)
                 _read_encoding_size(signal)
                 _drop(_section(signal, "network_settings"), "memory", "a signal has no memory")
+
+
+def _migrate_stored_file(data: dict[str, Any]) -> None:
+    if "format_version" in data:
+        key, version = _take(data, "format_version")
+        if version != STORED_FORMAT:
+            raise CorralError(f"{key.origin}: written by a newer corral. Upgrade to read it.")
+        return
+    # Format 1 spelled out every setting, so its `hwc` is its default and not the user's choice.
+    env = _section(data, "env_settings")
+    if env.keys() >= _ONLY_IN_STORED_FILES and env.get("uncompressed_image_order") == "hwc":
+        del env["uncompressed_image_order"]
 
 
 def _section(data: dict[str, Any], name: str) -> dict[str, Any]:
@@ -78,6 +100,14 @@ def _rename_within(parent: dict[str, Any]) -> None:
                 key, value = _take(section, old)
                 section[Key(new, key.origin)] = value
                 log.warning("%s: read as %r, which is its name today.", key.origin, new)
+
+
+def _fold_signal_names(signals: dict[str, Any]) -> None:
+    names = {name.lower(): name for name in RewardSignals.model_fields}
+    for written in list(signals):
+        if (name := names.get(written.lower(), written)) not in signals:
+            key, signal = _take(signals, written)
+            signals[Key(name, key.origin)] = signal
 
 
 def _read_encoding_size(signal: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from pydantic import (
     model_validator,
 )
 
-from trainer_service.config.base import Count, Float32, Int32, SettingError, Settings
+from trainer_service.config.base import AnyCase, Count, Float32, Int32, SettingError, Settings
 from trainer_service.core.tags import ELO
 
 _KEYS_BY_SAMPLER = {
@@ -36,7 +36,9 @@ class SamplerParameters(Settings):
 class SamplerSettings(Settings):
     """Where a parameter's values come from. A bare number stands for a constant."""
 
-    sampler_type: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
+    sampler_type: Annotated[
+        Literal["constant", "uniform", "gaussian", "multirangeuniform"], AnyCase
+    ]
     sampler_parameters: SamplerParameters
 
     @property
@@ -81,7 +83,7 @@ class CompletionCriteria(Settings):
     is_lenient = True
 
     behavior: str
-    measure: Literal["reward", "progress", "elo", "stat"] = "reward"
+    measure: Annotated[Literal["reward", "progress", "elo", "stat"], AnyCase] = "reward"
     threshold: float = 0.0
     min_lesson_length: Count = 0
     signal_smoothing: bool = True

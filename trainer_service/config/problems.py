@@ -10,10 +10,10 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from trainer_service.config import assignments
+from trainer_service.config import tolerance
 from trainer_service.config.algorithms import HYPERPARAMETERS
 from trainer_service.config.base import SettingError, Settings, Stray, nearest_name
-from trainer_service.config.document import KeyPath, odd_space_hint, origin_of
+from trainer_service.config.document import KeyPath, follow, odd_space_hint, origin_of
 from trainer_service.config.rewards import RewardSignals
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
@@ -26,7 +26,7 @@ _BEHAVIOR_SECTIONS = ("default_settings", "behaviors")
 
 
 def validate(section: type[_Section], data: dict[str, Any]) -> _Section:
-    """Check data, removing from it the unknown keys that only deserve a warning.
+    """Check data, mending in it, with a warning, the mistakes that ML-Agents lets pass.
 
     Args:
         section: What the data should be.
@@ -40,15 +40,18 @@ def validate(section: type[_Section], data: dict[str, Any]) -> _Section:
     except ValidationError as failure:
         errors = [error for error in failure.errors() if not _is_echo(error)]
 
-    if fatal := [error for error in errors if not _is_ignorable(error, data)]:
+    if fatal := [error for error in errors if _substitute(error, data) is tolerance.REFUSE]:
         lines = dict.fromkeys(_describe(error, data) for error in fatal)
         raise CorralError("\n".join(list(lines)[:_MAX_PROBLEMS_SHOWN]))
     for error in errors:
-        log.warning("%s It is ignored.", _describe(error, data))
-        holder: Any = data
-        for key in error["loc"][:-1]:
-            holder = holder[key]
-        del holder[error["loc"][-1]]
+        value = _substitute(error, data)
+        *_, (holder, key) = follow(data, error["loc"])
+        if value is tolerance.USE_DEFAULT:
+            log.warning("%s It is ignored.", _describe(error, data))
+            del holder[key]
+        else:
+            log.warning("%s It is read as %s.", _describe(error, data), str(value).lower())
+            holder[key] = value
     return validate(section, data)
 
 
@@ -69,10 +72,13 @@ def _is_echo(error: ErrorDetails) -> bool:
     return error["type"] == "too_short" and len(error["input"]) >= error["ctx"]["min_length"]
 
 
-def _is_ignorable(error: ErrorDetails, data: dict[str, Any]) -> bool:
+def _substitute(error: ErrorDetails, data: dict[str, Any]) -> Any:
     """Only a file can be one that ML-Agents took. A sweep over a misspelt key must not run."""
-    is_lenient = isinstance(stray := error["input"], Stray) and stray.section.is_lenient
-    return is_lenient and not origin_of(data, error["loc"]).startswith(f"{assignments.FLAG} ")
+    if not error["loc"] or origin_of(data, error["loc"]).startswith("--"):
+        return tolerance.REFUSE
+    if isinstance(stray := error["input"], Stray):
+        return tolerance.USE_DEFAULT if stray.section.is_lenient else tolerance.REFUSE
+    return tolerance.substitute(error)
 
 
 def _describe(error: ErrorDetails, data: dict[str, Any]) -> str:
@@ -97,7 +103,9 @@ def _explain(error: ErrorDetails, keys: KeyPath) -> str:
             return f"expected indented `key: value` lines here.{odd_space_hint(str(found))}"
         case "path_type":
             return "expected a path here."
-    return error["msg"] + (f", not {found!r}." if isinstance(found, str | int | float) else ".")
+    return error["msg"] + (
+        f", not {found!r:.100}." if isinstance(found, str | int | float) else "."
+    )
 
 
 def _suggest(keys: KeyPath, section: type[Settings]) -> str:

@@ -14,8 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from trainer_service.config.base import Count, Float32, Fraction, Settings, UserPath
+from trainer_service.config.base import Count, Float32, Fraction, Settings
 from trainer_service.config.network import NetworkSettings
+from trainer_service.config.paths import InputPath
 from trainer_service.core import plugins
 
 
@@ -42,7 +43,7 @@ class RNDSettings(LearnedSignalSettings):
 class GAILSettings(LearnedSignalSettings):
     """Generative adversarial imitation."""
 
-    demo_path: UserPath
+    demo_path: InputPath
     use_actions: bool = False
     use_vail: bool = False
 
@@ -102,7 +103,7 @@ class CloningSettings(Settings):
 
     is_lenient = True
 
-    demo_path: UserPath
+    demo_path: InputPath
     strength: NonNegativeFloat = 1.0
     steps: Count = 0
     samples_per_update: Count = 0

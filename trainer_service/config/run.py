@@ -10,27 +10,30 @@ from pydantic import (
     Field,
     JsonValue,
     PositiveFloat,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from trainer_service.config.base import (
+    AnyCase,
     Float32,
     Int32,
-    PathText,
-    Positive,
     SettingError,
     Settings,
-    UserPath,
     Whole,
     nearest_name,
 )
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.document import write_document
 from trainer_service.config.parameters import ParameterSettings
+from trainer_service.config.paths import PathText, UserPath, with_native_separators
 from trainer_service.core.conversation import Engine
 from trainer_service.core.errors import CorralError
-from trainer_service.core.specs import ImageOrder
+from trainer_service.core.unity_package import ImageOrder
+
+STORED_FORMAT = 2
+"""The `format_version` of a stored `configuration.yaml`. Format 1 did not state it."""
 
 _Options = Annotated[dict[str, JsonValue], BeforeValidator(lambda own: {} if own is None else own)]
 _PluginOptions = dict[str, _Options]
@@ -43,7 +46,7 @@ class EnvSettings(Settings):
     env_path: PathText | None = None
     env_args: tuple[str, ...] = ()
     base_port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    num_envs: Positive = 1
+    num_envs: Annotated[Whole, Field(ge=1, le=65535)] = 1
     num_areas: Annotated[Int32, Field(ge=1)] = 1
     seed: Int32 = -1
     timeout_wait: PositiveFloat = 60
@@ -51,8 +54,13 @@ class EnvSettings(Settings):
     restarts_rate_limit_n: Annotated[Whole, Field(ge=-1)] | None = None
     restarts_rate_limit_period_s: PositiveFloat | None = None
     max_player_memory: ByteSize | None = None
-    uncompressed_image_order: ImageOrder = "hwc"
+    uncompressed_image_order: Annotated[ImageOrder, AnyCase] | None = None
     side_channels: _PluginOptions = Field(default_factory=dict)
+
+    @field_validator("env_path")
+    @classmethod
+    def _read_backslashes(cls, path: str | None) -> str | None:
+        return path and with_native_separators(path)
 
     @field_validator("max_player_memory")
     @classmethod
@@ -84,8 +92,8 @@ class EngineSettings(Settings):
 class CheckpointSettings(Settings):
     """Where results go, and what to start from."""
 
-    run_id: PathText = "ppo"
     results_dir: UserPath = Path("results")
+    run_id: PathText = "ppo"
     resume: bool = False
     force: bool = False
     initialize_from: PathText | None = None
@@ -99,13 +107,18 @@ class CheckpointSettings(Settings):
             return None
         return self.results_dir / self.initialize_from
 
+    @field_validator("run_id", "initialize_from")
+    @classmethod
+    def _read_backslashes(cls, run: str | None, info: ValidationInfo) -> str | None:
+        return run and with_native_separators(run, info.data.get("results_dir", Path()))
+
 
 class TorchSettings(Settings):
     """Where the learner computes, and how."""
 
     is_lenient = True
 
-    device: str | None = None
+    device: Annotated[str, AnyCase] | None = None
     cuda_graphs: bool = False
     tf32: bool = False
     eager: bool = False
@@ -146,7 +159,7 @@ class RunSettings(Settings):
             for behavior in data["behaviors"].values():
                 for name in self.default_settings.reward_signals.enabled:
                     behavior["reward_signals"].setdefault(name, False)
-        return write_document(data)
+        return write_document({"format_version": STORED_FORMAT} | data)
 
     def for_behavior(self, name: str) -> BehaviorSettings:
         """Find the settings of a behaviour that a player has announced.

@@ -8,9 +8,10 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from trainer_service.core.fragment import Fragment
-from trainer_service.core.specs import BehaviorSpec, ImageOrder
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.unity_package import ImageOrder
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 LATEST = 0
 """The number of the snapshot that is a behaviour's own policy, as it learns."""
 
@@ -151,7 +152,7 @@ class Engine(NamedTuple):
     target_frame_rate: int
     capture_frame_rate: int
     num_areas: int
-    uncompressed_image_order: ImageOrder = "hwc"
+    uncompressed_image_order: ImageOrder | None = None
 
 
 @dataclass(frozen=True)
@@ -202,6 +203,7 @@ class Assignment(NamedTuple):
     memory_size: int = 0
     training: bool = False
     window_steps: int = 0
+    spec: BehaviorSpec | None = None
 
 
 class Weights(NamedTuple):

@@ -3,18 +3,15 @@
 import math
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Literal
 
 from trainer_service.core.errors import ProtocolError
+from trainer_service.core.unity_package import UnityPackage
 
 MAX_SENSORS = 1024
 MAX_VALUES = 1 << 24
 """In one reading: a colour image of 2,364 pixels each way."""
 MAX_ACTIONS = 1 << 20
 """Continuous actions and discrete choices together."""
-
-ImageOrder = Literal["hwc", "chw"]
-"""How the floats of an uncompressed image lie in Unity's message, whatever its shape says."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +24,15 @@ class ObservationSpec:
             (channels, height, width).
         is_goal: Whether Unity marks it as a goal signal.
         is_8_bit: Whether it is an image of bytes, in which 255 stands for 1.
+        is_table: Whether it is a plain array of two or three dimensions, neither a buffer nor an
+            image. Its readings are laid out as theirs are, so equality ignores this.
     """
 
     name: str = field(compare=False)
     shape: tuple[int, ...]
     is_goal: bool = False
     is_8_bit: bool = False
+    is_table: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         rank = len(self.shape)
@@ -41,13 +41,33 @@ class ObservationSpec:
                 f"The sensor {self.name!r} has the shape {list(self.shape[:9])}, which is not that "
                 f"of {'an image' if self.is_8_bit else 'a vector, a buffer or an image'}."
             )
-        if math.prod(self.shape) > MAX_VALUES:
+        if self.size > MAX_VALUES:
             raise ProtocolError(f"The sensor {self.name!r} has over {MAX_VALUES:,} values.")
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether networks read it as a vector, which they do with a table too."""
+        return len(self.shape) == 1 or self.is_table
+
+    @property
+    def is_buffer(self) -> bool:
+        """Whether its rows are entities, in no particular order."""
+        return len(self.shape) == 2 and not self.is_table
+
+    @property
+    def is_image(self) -> bool:
+        """Whether it is a camera or a grid."""
+        return len(self.shape) == 3 and not self.is_table
+
+    @property
+    def size(self) -> int:
+        """How many values one reading has."""
+        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
         """The size of one reading."""
-        return math.prod(self.shape) * (1 if self.is_8_bit else 4)
+        return self.size * (1 if self.is_8_bit else 4)
 
     @property
     def dtype(self) -> str:
@@ -56,7 +76,8 @@ class ObservationSpec:
 
     def describe(self) -> str:
         """Put it into words, for a message."""
-        return f"{list(self.shape)}{' 8-bit' * self.is_8_bit}{' goal' * self.is_goal}"
+        traits = " 8-bit" * self.is_8_bit + " table" * self.is_table + " goal" * self.is_goal
+        return f"{list(self.shape)}{traits}"
 
 
 @dataclass(frozen=True)
@@ -102,15 +123,37 @@ class BehaviorSpec:
         name: The Behavior Name in Unity, without a team.
         observations: The sensors in Unity's order, which is also that of the ONNX inputs.
         actions: What an agent can do.
+        package: Of the player that described it. Players of several versions may share a policy.
     """
 
     name: str
     observations: tuple[ObservationSpec, ...]
     actions: ActionSpec
+    package: UnityPackage = field(default=UnityPackage(), compare=False)
 
     def __post_init__(self) -> None:
         if len(self.observations) > MAX_SENSORS:
             raise ProtocolError(f"The behavior {self.name!r} has over {MAX_SENSORS:,} sensors.")
+
+    @property
+    def depends_on_image_order(self) -> bool:
+        """Whether it has an uncompressed image of several channels."""
+        return any(
+            len(s.shape) == 3 and s.shape[0] > 1 and not s.is_8_bit for s in self.observations
+        )
+
+    @property
+    def depends_on_engine(self) -> bool:
+        """Whether Barracuda and Sentis need different models for it."""
+        return any(len(sensor.shape) == 2 or sensor.size == 0 for sensor in self.observations)
+
+    def reorders_images_of(self, earlier: "BehaviorSpec") -> bool:
+        """Say whether a policy has to relearn its images, because it learned them scrambled.
+
+        Args:
+            earlier: From the policy's checkpoint.
+        """
+        return self.depends_on_image_order and self.package.reorders_images_of(earlier.package)
 
     def describe(self) -> str:
         """Put the sensors and actions into words, for a message."""

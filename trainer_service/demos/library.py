@@ -9,9 +9,9 @@ from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.simulation import Actions
-from trainer_service.core.specs import ActionSpec, BehaviorSpec, ImageOrder, ObservationSpec
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.core.validity import are_usable
+from trainer_service.core.validity import are_usable, is_usable
 from trainer_service.demos.recording import Recording
 
 log = logging.getLogger(__name__)
@@ -38,12 +38,11 @@ def read_recordings(demo_path: Path) -> list[Recording]:
     return recordings
 
 
-def load_demonstrations(spec: BehaviorSpec, order: ImageOrder, demo_path: Path) -> Trajectories:
+def load_demonstrations(spec: BehaviorSpec, demo_path: Path) -> Trajectories:
     """Pair each observation with the action taken at it, as Unity applied it, and its outcome.
 
     Args:
-        spec: The behaviour that is to learn from them.
-        order: Of uncompressed images.
+        spec: The behaviour that is to learn from them. Their images are read as its player's are.
         demo_path: A file or a folder.
 
     Raises:
@@ -54,7 +53,7 @@ def load_demonstrations(spec: BehaviorSpec, order: ImageOrder, demo_path: Path) 
         if damage := recording.damage:
             log.warning("%s", damage)
         try:
-            tables += [_table(recording, spec, order)] if len(recording.steps) else []
+            tables += [_table(recording, spec)] if len(recording.steps) else []
         except CorralError as error:
             raise CorralError(f"{recording.path} does not fit {spec.name!r}. {error}") from None
 
@@ -90,17 +89,20 @@ def _find_files(path: Path) -> list[Path]:
     return sorted(files)
 
 
-def _table(recording: Recording, spec: BehaviorSpec, order: ImageOrder) -> Fragment:
-    reader, actions = recording.reader(order), recording.taken()
+def _table(recording: Recording, spec: BehaviorSpec) -> Fragment:
+    reader, actions = recording.reader(spec.package.image_order), recording.taken()
     _check_sensors(reader.spec.observations, spec.observations)
     _check_actions(actions, recording.actions, spec.actions)
     entries = reader.read([record.info for record in recording.records])
-    if not all(map(are_usable, (*entries.observations, actions.continuous))):
+    is_needed = entries.kind != RowKind.TERMINATED  # As in training, a terminal one may be NaN.
+    needed = (each[is_needed] for each in entries.observations if not are_usable(each))
+    if not all(map(are_usable, (*needed, actions.continuous))):
         raise CorralError("It holds NaN or infinity, or a value of 1e15 or more.")
 
     table = Fragment.zeros(len(entries), spec)
     for column, readings in zip(table.observations, entries.observations, strict=True):
-        column[:] = _converted(readings, column)
+        usable = readings if are_usable(readings) else np.where(is_usable(readings), readings, 0)
+        column[:] = _converted(usable, column)
     table.kind[:], table.reward[:], table.action_mask[:] = entries.kind, entries.reward, True
     # A heuristic may go beyond ±1, where no policy can follow.
     table.continuous[recording.steps] = actions.continuous.clip(-1, 1)

@@ -12,10 +12,10 @@ from google.protobuf.proto import parse_length_prefixed
 from trainer_service.core.arrays import Floats, Ints
 from trainer_service.core.errors import CorralError
 from trainer_service.core.simulation import Actions
-from trainer_service.core.specs import ActionSpec, ImageOrder
+from trainer_service.core.specs import ActionSpec
+from trainer_service.core.unity_package import ImageOrder, UnityPackage
 from trainer_service.messages.agents import AgentReader, action_spec
 from trainer_service.messages.generated import exchange_pb2 as pb
-from trainer_service.messages.sensors import ImageConventions
 
 MAX_BYTES = 2 << 30
 _HEADER_BYTES = 33
@@ -109,10 +109,10 @@ class Recording:
         """Make the reader of its records' observations and rewards. There must be a record.
 
         Args:
-            order: Of uncompressed images.
+            order: Of uncompressed images. A recording does not name its package version.
         """
-        images = ImageConventions(order=order)
-        return AgentReader(self.behavior, self.actions, self.records[0].info, images)
+        package = UnityPackage(image_order_override=order)
+        return AgentReader(self.behavior, self.actions, self.records[0].info, package)
 
     def taken(self) -> Actions:
         """Return the action taken at each of `steps`, as the agent received it.

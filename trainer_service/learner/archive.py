@@ -11,6 +11,7 @@ from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import Summary
+from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner.checkpoint import (
     Checkpoint,
     read_checkpoint,
@@ -121,16 +122,21 @@ class Archive:
         write_checkpoint(Checkpoint(self._best, description, tensors))
         return [self._best_model]
 
-    def best_merit(self, lessons: int) -> Merit | None:
+    def best_merit(self, spec: BehaviorSpec, lessons: int) -> Merit | None:
         """Return that of the best checkpoint on the disk, or set one aside that is no measure now.
 
         Args:
+            spec: The behaviour as it is now.
             lessons: How many the run has completed.
         """
         with suppress(CorralError, OSError):
             about = read_description(self._best)
             is_same_score = bool(about.settings["self_play"]) == bool(self._settings.self_play)
-            if about.merit and about.merit.lessons <= lessons and is_same_score:
+            is_same_engine = about.spec.package.engine == spec.package.engine
+            suits_package = (is_same_engine or not spec.depends_on_engine) and (
+                not spec.reorders_images_of(about.spec)
+            )
+            if about.merit and about.merit.lessons <= lessons and is_same_score and suits_package:
                 return about.merit
             kept = self._best.replace(self._best.with_stem(f"{self._behavior}-{about.step}-best"))
             log.info("The best model so far was judged otherwise. It is kept as %s.", kept)

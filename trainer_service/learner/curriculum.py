@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
@@ -37,7 +37,7 @@ class CurriculumState:
         lessons: The number of each parameter's lesson.
         overrides: Values that were set by hand.
         rewards: By behaviour, of the last episodes of this lesson.
-        smoothed: Each parameter's measure.
+        smoothed: Each parameter's measure in this lesson, once it has one.
         stats: By behaviour and tag, the last values that were reported in this lesson.
     """
 
@@ -86,7 +86,9 @@ class Curriculum(StatsWriter):
             if start.settings.get(name) == self._settings.get(name)
         }
         self.current = Lesson(parameters=self._samplers())
-        self._smoothed = {name: start.smoothed.get(name, 0.0) for name in parameters}
+        # In checkpoint format 1, a zero stands for a parameter that has no measure yet.
+        self._smoothed = {name: value for name, value in start.smoothed.items() if value}
+        self._reported_absent: set[str] = set()
 
         self._rewards: dict[str, deque[float]] = {}  # by behaviour
         self._stats: dict[str, dict[str, deque[float]]] = {}  # by behaviour and tag
@@ -166,6 +168,25 @@ class Curriculum(StatsWriter):
                     *(name, criteria.stat, f" Did you mean {nearest!r}?" if nearest else ""),
                 )
 
+    def warn_of_absent_behaviors(self, connected: Collection[str]) -> None:
+        """Warn, once for each, of the behaviours that lessons wait for and that no agent has.
+
+        Args:
+            connected: The names of those that players have announced.
+        """
+        with self._lock:
+            absent = self._rewards.keys() - connected - self._reported_absent
+            self._reported_absent |= absent
+        for name in sorted(absent):
+            nearest = nearest_name(name, connected)
+            listed = ", ".join(map(repr, connected))
+            log.warning(
+                "A lesson waits for the behavior %r, and cannot end until an agent has that "
+                "Behavior Name. %s",
+                name,
+                f"Did you mean {nearest!r}?" if nearest else f"So far the scene has {listed}.",
+            )
+
     def set_parameter(self, name: str, value: float) -> None:
         """Give every player a value.
 
@@ -211,7 +232,7 @@ class Curriculum(StatsWriter):
             case _:
                 value = fmean(values)
         if criteria.measure == "reward" and criteria.signal_smoothing and not criteria.below:
-            value = _SMOOTHING * self._smoothed[name] + (1 - _SMOOTHING) * value
+            value = _SMOOTHING * self._smoothed.get(name, value) + (1 - _SMOOTHING) * value
             self._smoothed[name] = value
         return value < criteria.threshold if criteria.below else value > criteria.threshold
 
@@ -230,6 +251,7 @@ class Curriculum(StatsWriter):
             for values in by_name.values():
                 values.clear()
         self._silent_summaries.clear()
+        self._smoothed.clear()
         for name in completed:
             lesson = self._parameters[name].curriculum[self.lessons[name]]
             log.info("Parameter %r is now in lesson %r.", name, lesson.name)

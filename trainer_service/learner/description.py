@@ -40,7 +40,8 @@ class Description(BaseModel, frozen=True):
     """What a checkpoint says of itself.
 
     Attributes:
-        format_version: Rises when an older release could no longer read the file.
+        format_version: Rises when an older release could no longer read the file. Format 2
+            added the Unity package and tables to the spec, whose defaults describe format 1.
         spec: The behaviour's sensors and actions.
         settings: Its section of the configuration.
         step: Its step.
@@ -59,7 +60,7 @@ class Description(BaseModel, frozen=True):
         merit: Only in the best checkpoint: what it was chosen for.
     """
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     spec: BehaviorSpec
     settings: dict[str, Any]
     step: int

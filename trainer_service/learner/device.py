@@ -69,7 +69,7 @@ def advise_on_size(policy: Policy, batch_size: int) -> None:
         policy: One that is to be trained eagerly on a GPU.
         batch_size: Its setting.
     """
-    is_plain = all(len(sensor.shape) == 1 for sensor in policy.spec.observations)
+    is_plain = all(sensor.is_flat for sensor in policy.spec.observations)
     if is_plain and batch_size * sum(p.numel() for p in policy.parameters()) < _SMALL_STEP:
         log.info(
             "The network of %s is so small that --torch-device cpu is probably faster.",

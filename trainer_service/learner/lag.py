@@ -6,7 +6,6 @@ import math
 import numpy as np
 
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.optimizers.rollout_buffer import MIN_TRAJECTORY_STEPS
 
 log = logging.getLogger(__name__)
 
@@ -16,19 +15,15 @@ _HARMFUL_LAG = 4.0  # updates
 class LagMeter:
     """Measures the lag of each update, and warns once if it is large enough to slow learning."""
 
-    def __init__(
-        self, behavior: str, buffer_size: int, time_horizon: int, *, matters: bool = True
-    ) -> None:
+    def __init__(self, behavior: str, buffer_size: int, *, matters: bool = True) -> None:
         """Start with nothing measured.
 
         Args:
             behavior: Its name, for the warning.
             buffer_size: Its setting.
-            time_horizon: Its setting.
             matters: False for an algorithm that learns from old steps by design.
         """
         self._behavior, self._buffer_size = behavior, buffer_size
-        self._ready_steps = min(time_horizon, MIN_TRAJECTORY_STEPS)
         self._may_warn = matters
         self.latest: float | None = None
 
@@ -44,9 +39,8 @@ class LagMeter:
         )
         if self.latest > _HARMFUL_LAG and self._may_warn:
             self._may_warn = False
-            # Steps wait in open trajectories for up to agents * ready steps / buffer_size updates.
             agents = len(trajectories.open_episodes)
-            cure = max(agents * self._ready_steps, math.ceil(self._buffer_size * self.latest / 2))
+            cure = max(agents, math.ceil(self._buffer_size * self.latest / 2))
             log.warning(
                 "%s learns from steps that are %.1f updates old on average, which slows learning. "
                 "For its %d agents, raise buffer_size from %d to %d.",

@@ -26,7 +26,7 @@ from trainer_service.learner.roster import Roster
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.learner.status_files import Ending, StatusFiles
 from trainer_service.learner.trainers import Trainers
-from trainer_service.stats.guarded import load_writers
+from trainer_service.stats.guarded import GuardedWriter, load_writers
 from trainer_service.stats.history import History
 from trainer_service.stats.table import TableWriter
 from trainer_service.stats.tensorboard import TensorBoardWriter
@@ -98,14 +98,10 @@ class Learner:
         self._league = League(
             derive_seed(seed, "league"), turns[-1].learning_team if turns else None
         )
+        own, plugins = [self.history, self.curriculum, *writers], []
         if not options.inference:
+            own += [TensorBoardWriter(folder.behavior), TableWriter(folder.table)]
             plugins = load_writers(settings.stats_writers, folder.path)
-            writers = [
-                TensorBoardWriter(folder.behavior),
-                TableWriter(folder.table),
-                *plugins,
-                *writers,
-            ]
         self._context = RunContext(
             settings,
             device,
@@ -113,7 +109,7 @@ class Learner:
             self.curriculum,
             self._league,
             self.history,
-            [self.history, self.curriculum, *writers],
+            [*map(GuardedWriter, own), *plugins],
             self._elapsed_s,
             self._borrow_cores,
             folder.lease.is_ours,
@@ -142,6 +138,7 @@ class Learner:
             self.roster.note_pulse(connection, report.pulse)
         if report.behaviors:
             self._trainers.enrol(report.behaviors, is_essential=connection.hello.is_essential)
+            self.curriculum.warn_of_absent_behaviors(self._trainers.keys())
         if report.brains:  # Before the first weights, with which the worker starts to act.
             self._league.meet(connection, report.brains)
         trainers = self._trainers

@@ -1,9 +1,12 @@
 """What a run that is resumed finds in its folder."""
 
+from contextlib import suppress
 from dataclasses import replace
 
+from trainer_service.config.document import read_document
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
+from trainer_service.core.unity_package import UnityPackage
 from trainer_service.learner.checkpoint import Checkpoint, read_newest
 from trainer_service.learner.description import find_checkpoints
 from trainer_service.learner.run_folder import RunFolder
@@ -28,11 +31,21 @@ def read_resume_points(folder: RunFolder, settings: RunSettings) -> list[Checkpo
         if is_configured and (newest := read_newest(place)):
             # The folder's name counts, so that a behaviour can be renamed.
             spec = replace(newest.description.spec, name=place.name)
+            if newest.description.format_version == 1:
+                spec = replace(spec, package=_package_of_format_1(folder))
             description = newest.description.model_copy(update={"spec": spec})
             checkpoints.append(newest._replace(description=description))
             if not settings.checkpoint_settings.inference:
                 _set_aside_newer(newest)
     return sorted(checkpoints, key=lambda checkpoint: checkpoint.description.elapsed_s)
+
+
+def _package_of_format_1(folder: RunFolder) -> UnityPackage:
+    """Format 1 kept no package version, and kept the order of images only in the configuration."""
+    with suppress(CorralError, LookupError, TypeError):
+        if read_document(folder.configuration)["env_settings"]["uncompressed_image_order"] == "chw":
+            return UnityPackage(image_order_override="chw")
+    return UnityPackage()
 
 
 def _set_aside_newer(checkpoint: Checkpoint) -> None:

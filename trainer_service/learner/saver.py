@@ -68,7 +68,7 @@ class Saver:
             sum(run.curriculum.lessons.values()),
             options.resume and not options.inference,
         )
-        self._best_merit = archive.best_merit(lessons) if goes_on else None
+        self._best_merit = archive.best_merit(spec, lessons) if goes_on else None
         self._best: Standing | None = None
         self._saved_best: Standing | None = None
 

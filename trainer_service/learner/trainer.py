@@ -40,6 +40,7 @@ from trainer_service.stats.tracker import RECENT_EPISODES, Tracker
 
 log = logging.getLogger(__name__)
 
+_MAX_INT64 = 2**63 - 1  # People write max_steps: 2e31 for "never stop".
 _GLANCE_S = 0.5  # how often an idle trainer looks whether a checkpoint is due
 
 
@@ -63,7 +64,7 @@ class Trainer:
         self._archive = Archive(spec.name, settings, run.settings.checkpoint_settings)
 
         env, network = run.settings.env_settings, settings.policy
-        demonstrations = cache(partial(load_demonstrations, spec, env.uncompressed_image_order))
+        demonstrations = cache(partial(load_demonstrations, spec))
         how = run.settings.torch_settings
         captures = not how.eager and (run.device.type == "cpu" or how.cuda_graphs)
         seed = derive_seed(env.seed, spec.name)
@@ -74,7 +75,8 @@ class Trainer:
         origin = restore(optimizer.state(), shop, run.settings, self._archive, resumed)
         start, version = origin.progress, origin.version
         experience = ALGORITHMS[settings.trainer_type].experience(settings, shop)
-        if start.step and not self._inference:
+        was_scrambled = resumed is not None and spec.reorders_images_of(resumed.description.spec)
+        if start.step and not (self._inference or was_scrambled):
             restore_experience(experience, self._archive)
 
         self.updates, self._updater = BusyMeter(), Updater(optimizer, shop, run.borrow_cores)
@@ -87,9 +89,7 @@ class Trainer:
             ladder.save_if_due(start.step, self._weights.safetensors)
             run.league.enter(spec.name, ladder)
         own = settings.hyperparameters
-        self._lag = LagMeter(
-            spec.name, own.buffer_size, settings.time_horizon, matters=own.is_on_policy
-        )
+        self._lag = LagMeter(spec.name, own.buffer_size, matters=own.is_on_policy)
         self._episode_rewards = EpisodeRewards()
         self._tracker = Tracker(
             spec.name, start.step, settings.summary_freq, run.writers, run.elapsed_s
@@ -102,7 +102,7 @@ class Trainer:
             settings.max_steps,
             experience,
             start,
-            Assignment(network.model_dump_json(), graph, network.memory_size),
+            Assignment(network.model_dump_json(), graph, network.memory_size, spec=spec),
             self._weights,
             Pacer(),
             lockstep=run.lockstep,
@@ -157,14 +157,15 @@ class Trainer:
             lesson: The serial of the one in which they came about.
         """
         if self.intake.is_training or self._inference:
-            self._record(stats, lesson)
+            self._tracker.add_scene_stats(stats)
+            self._run.curriculum.observe_stats(self.spec.name, stats, lesson)
 
     def stats(self) -> BehaviorStats:
         """Say how training stands."""
         step, ledger, _ = self.intake.progress()
         return BehaviorStats(
             step=step,
-            max_steps=self._settings.max_steps,
+            max_steps=min(self._settings.max_steps, _MAX_INT64),
             training=self.intake.is_training,
             policy_version=self._snapshot.version,
             lag=self._lag.latest,

@@ -3,11 +3,13 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import yaml
 
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.learner import compatibility
 from trainer_service.learner.checkpoint import Checkpoint
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.run_folder import RunFolder
@@ -57,11 +59,11 @@ class Trainers(Mapping[str, Trainer]):
         self._started: dict[str, Trainer] = {}  # Replaced, never changed, so reads need no lock.
         # Built now, so that a changed network is refused before any player has started.
         self._awaited = {
-            each.description.spec.name: Trainer(each.description.spec, run, each)
+            each.description.spec.name: (Trainer(each.description.spec, run, each), each)
             for each in resumed
         }
         # The run must wait for these, however late they appear.
-        self._unfinished = {name for name, t in self._awaited.items() if t.intake.is_training}
+        self._unfinished = {name for name, (t, _) in self._awaited.items() if t.intake.is_training}
 
     def __getitem__(self, behavior: str) -> Trainer:
         return self._started[behavior]
@@ -87,13 +89,13 @@ class Trainers(Mapping[str, Trainer]):
             for spec in specs:
                 if known := self._started.get(spec.name):
                     _check_alike(spec, known.spec, "the run's")
-                elif known := self._awaited.get(spec.name):
-                    _check_alike(spec, known.spec, "its checkpoint's", _HOW_TO_CHANGE)
+                elif awaited := self._awaited.get(spec.name):
+                    _check_alike(spec, awaited[0].spec, "its checkpoint's", _HOW_TO_CHANGE)
             try:
                 for spec in specs:
                     if spec.name not in self._started and not self.is_stopping:
-                        awaited = self._awaited.pop(spec.name, None)
-                        self._start(awaited or self._build(spec))
+                        is_resumed = spec.name in self._awaited
+                        self._start(self._resume(spec) if is_resumed else self._build(spec))
             except CorralError as error:
                 if is_essential:
                     raise
@@ -116,11 +118,22 @@ class Trainers(Mapping[str, Trainer]):
             raise CorralError(f"{spec.name!r} is past the limit of {MAX_BEHAVIORS} behaviors.")
         return Trainer(spec, self._run, resumed=None)
 
+    def _resume(self, announced: BehaviorSpec) -> Trainer:
+        trainer, checkpoint = self._awaited[announced.name]
+        compatibility.report_changes(announced, trainer.spec)
+        if announced.package != trainer.spec.package:  # It decides how demos are read, too.
+            trainer = Trainer(
+                replace(trainer.spec, package=announced.package), self._run, checkpoint
+            )
+        del self._awaited[announced.name]
+        return trainer
+
     def _start(self, trainer: Trainer) -> None:
         name, trains = trainer.spec.name, not self._options.inference
         if trains and not self:
             self._folder.begin(self._run.settings)
         log.info("Connected to %s: %s.", name, trainer.spec.describe())
+        compatibility.report_package(trainer.spec)
         settings, step = self._run.settings.for_behavior(name), trainer.intake.progress().step
         if trains and step >= settings.max_steps:
             log.warning("%s has reached its max_steps. Raise that to train it further.", name)

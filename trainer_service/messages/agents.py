@@ -10,8 +10,9 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.simulation import Entries
 from trainer_service.core.specs import ActionSpec, BehaviorSpec
+from trainer_service.core.unity_package import UnityPackage
 from trainer_service.messages.generated import exchange_pb2 as pb
-from trainer_service.messages.sensors import ImageConventions, SensorReader
+from trainer_service.messages.sensors import SensorReader
 
 # These read every agent of every message, so they keep the loop over agents out of Python.
 _SCALAR_TYPES = {
@@ -43,7 +44,7 @@ class AgentReader:
     """Turns one behaviour's agents into columns."""
 
     def __init__(
-        self, behavior: str, actions: ActionSpec, first: pb.AgentInfo, images: ImageConventions
+        self, behavior: str, actions: ActionSpec, first: pb.AgentInfo, package: UnityPackage
     ) -> None:
         """Learn the sensors from one agent, since Unity describes them nowhere else.
 
@@ -51,10 +52,11 @@ class AgentReader:
             behavior: Its name.
             actions: Its actions.
             first: Any of its agents.
-            images: How the player writes them.
+            package: The player's.
         """
-        self._sensors = [SensorReader(reading, images) for reading in first.observations]
-        self.spec = BehaviorSpec(behavior, tuple(each.spec for each in self._sensors), actions)
+        self._sensors = [SensorReader(reading, package) for reading in first.observations]
+        sensors = tuple(each.spec for each in self._sensors)
+        self.spec = BehaviorSpec(behavior, sensors, actions, package)
         self.row_bytes = actions.choices + sum(each.nbytes for each in self.spec.observations)
 
     def read(self, infos: Sequence[pb.AgentInfo]) -> Entries:
@@ -85,16 +87,15 @@ class AgentReader:
     def _observations(self, infos: Sequence[pb.AgentInfo]) -> tuple[Array, ...]:
         # Slicing a repeated field is much faster than iterating over it.
         by_agent = [info.observations[:] for info in infos]
+        if odd := set(map(len, by_agent)) - {len(self._sensors)}:
+            raise CorralError(
+                f"One agent has {len(self._sensors)} sensor(s), another {min(odd)}. "
+                f"All agents of {self.spec.name!r} must have the same sensors."
+            )
         try:
-            if odd := set(map(len, by_agent)) - {len(self._sensors)}:
-                raise CorralError(
-                    f"One agent has {len(self._sensors)} sensor(s), another {min(odd)}."
-                )
             return tuple(map(SensorReader.read, self._sensors, zip(*by_agent, strict=True)))
         except CorralError as error:
-            raise CorralError(
-                f"{error} All agents of {self.spec.name!r} must have the same sensors."
-            ) from None
+            raise CorralError(f"Cannot read the agents of {self.spec.name!r}. {error}") from None
 
     def _action_mask(self, infos: Sequence[pb.AgentInfo]) -> Bools:
         """Turn Unity's "forbidden" into "allowed". A mask of the wrong length forbids nothing."""

@@ -13,6 +13,7 @@ from trainer_service.core.conversation import (
     Welcome,
 )
 from trainer_service.messages.generated import learner_pb2 as pb
+from trainer_service.messages.specs import decode_image_order, decode_spec, encode_spec
 
 
 def encode_orders(orders: Orders) -> pb.RolloutResponse:
@@ -73,6 +74,7 @@ def _encode_assignment(assignment: Assignment) -> pb.Assignment:
         memory_size=assignment.memory_size,
         training=assignment.training,
         window_steps=assignment.window_steps,
+        spec=encode_spec(assignment.spec) if assignment.spec else None,
     )
 
 
@@ -84,11 +86,14 @@ def _decode_assignment(assignment: pb.Assignment) -> Assignment:
         assignment.memory_size,
         assignment.training,
         assignment.window_steps,
+        decode_spec(assignment.spec) if assignment.HasField("spec") else None,
     )
 
 
 def _decode_welcome(welcome: pb.Welcome) -> Welcome:
     engine = Engine(*(getattr(welcome.engine, name) for name in Engine._fields))
+    order = decode_image_order(welcome.engine.uncompressed_image_order)
+    engine = engine._replace(uncompressed_image_order=order)
     return Welcome(tuple(welcome.seeds), engine, welcome.lockstep, welcome.run_id)
 
 

@@ -23,9 +23,10 @@ from trainer_service.core.conversation import (
 )
 from trainer_service.core.errors import ProtocolError
 from trainer_service.core.fragment import Fragment
-from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.validity import check_fragment
 from trainer_service.messages.generated import learner_pb2 as pb
+from trainer_service.messages.specs import decode_spec, encode_spec
 
 MAX_PLAYERS = 4096
 _MAX_NAME, _MAX_TEXT = 255, 1 << 15
@@ -42,7 +43,7 @@ def encode_request(body: Hello | Report) -> pb.RolloutRequest:
         return pb.RolloutRequest(hello=pb.Hello(**asdict(body)))
     request = pb.RolloutRequest(
         report=pb.Report(
-            behaviors=map(_encode_spec, body.behaviors),
+            behaviors=map(encode_spec, body.behaviors),
             stats=(pb.PlayerStat(**stat._asdict()) for stat in body.stats),
             notices=(pb.Notice(**notice._asdict()) for notice in body.notices),
             farewell=body.farewell and pb.Farewell(error=body.farewell.error),
@@ -118,7 +119,7 @@ class RequestDecoder:
         if not request.HasField("report"):
             raise ProtocolError("After its hello, a stream carries only reports.")
         report = request.report
-        behaviors = tuple(map(_decode_spec, report.behaviors))
+        behaviors = tuple(map(decode_spec, report.behaviors))
         self._specs |= {spec.name: spec for spec in behaviors}
         _check_announced((each.behavior for each in report.deliveries), self._specs)
         _check_announced((each.behavior for each in report.brains), self._specs)
@@ -133,29 +134,6 @@ class RequestDecoder:
             tuple(Brain(brain.behavior, brain.team) for brain in report.brains),
             report.stats_lesson,
         )
-
-
-def _encode_spec(spec: BehaviorSpec) -> pb.BehaviorSpec:
-    return pb.BehaviorSpec(
-        name=spec.name,
-        observations=(
-            pb.ObservationSpec(name=s.name, shape=s.shape, is_goal=s.is_goal, is_8_bit=s.is_8_bit)
-            for s in spec.observations
-        ),
-        continuous_size=spec.actions.continuous_size,
-        branch_sizes=spec.actions.branch_sizes,
-    )
-
-
-def _decode_spec(spec: pb.BehaviorSpec) -> BehaviorSpec:
-    return BehaviorSpec(
-        spec.name,
-        tuple(
-            ObservationSpec(s.name, tuple(s.shape), s.is_goal, s.is_8_bit)
-            for s in spec.observations
-        ),
-        ActionSpec(spec.continuous_size, tuple(spec.branch_sizes)),
-    )
 
 
 def _check_announced(behaviors: Iterable[str], specs: Mapping[str, BehaviorSpec]) -> None:

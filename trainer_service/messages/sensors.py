@@ -2,23 +2,31 @@
 
 import io
 import math
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
-from trainer_service.core.specs import ImageOrder, ObservationSpec
+from trainer_service.core.specs import ObservationSpec
+from trainer_service.core.unity_package import UnityPackage
 from trainer_service.messages.generated import exchange_pb2 as pb
 
 PNG = 1  # the compression type
-CHANNELS_FIRST, _CHANNELS_LAST = [1, 2, 2], [2, 2, 1]  # dimension properties
+PLAIN, _SPATIAL, VARIABLE_SIZE = 1, 2, 4  # the flags of a dimension property; 0 is unspecified
+CHANNELS_FIRST, _CHANNELS_LAST = [PLAIN, _SPATIAL, _SPATIAL], [_SPATIAL, _SPATIAL, PLAIN]
+_CAMERA_NAME = re.compile("(?!.*-OneHot).*(cam|render|visual)", re.IGNORECASE)
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _RGB = 3
+_NOT_SQUARE = (
+    " Unity swaps the width and the height of a Grid Sensor that is not square. "
+    "Give its Grid Size the same X and Z."
+)
+_SAME_SENSORS = " All agents of a behavior must have the same sensors."
 # Pillow inflates without the GIL, but for a small image most of its time is Python's.
 _LEAST_PIXELS_FOR_THREADS, _DECODER_THREADS = 128 * 128, 4
 
@@ -28,40 +36,32 @@ def _decoders() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_DECODER_THREADS, "png")
 
 
-class ImageConventions(NamedTuple):
-    """What a message does not say of its images.
-
-    Attributes:
-        channels_first: How to read a shape whose dimension properties are silent. Release 21 of
-            ML-Agents moved the channels to the front.
-        order: Of uncompressed floats.
-    """
-
-    channels_first: bool = False
-    order: ImageOrder = "hwc"
-
-
 class SensorReader:
     """Decodes one sensor. Images come out channels first, whatever the player's version."""
 
-    def __init__(self, first: pb.Observation, conventions: ImageConventions) -> None:
+    def __init__(self, first: pb.Observation, package: UnityPackage) -> None:
         """Learn the sensor from one reading.
 
         Args:
             first: Any agent's.
-            conventions: The player's.
+            package: The player's.
 
         Raises:
             CorralError: No network could take it.
         """
         shape, properties = tuple(first.shape), list(first.dimension_properties)
         is_png = first.compression == PNG
-        is_first = conventions.channels_first and properties != _CHANNELS_LAST
+        is_first = package.has_channels_first and properties != _CHANNELS_LAST
         if len(shape) == 3 and not (is_first or properties == CHANNELS_FIRST):
             shape = (shape[2], shape[0], shape[1])
-        self.spec = ObservationSpec(first.name, shape, first.is_goal, is_8_bit=is_png)
-        self._is_interleaved = len(shape) == 3 and conventions.order == "hwc"
+        is_table = not is_png and _is_table(len(shape), properties)
+        self.spec = ObservationSpec(first.name, shape, first.is_goal, is_png, is_table)
+        self._is_interleaved = len(shape) == 3 and package.image_order == "hwc"
         self._sources = self._find_sources(first.channel_mapping) if is_png else []
+        self._may_be_stacked = bool(first.channel_mapping)
+        # A grey camera and a grid of one channel describe themselves alike. The camera's value is
+        # the mean of three colours, but the grid's is the red plane, and it never uses the others.
+        self._is_camera = bool(_CAMERA_NAME.match(first.name[:256]))
 
     def read(self, readings: Sequence[pb.Observation]) -> Array:
         """Decode many readings, [R, *shape].
@@ -81,7 +81,7 @@ class SensorReader:
 
         packed = [reading.floats.packed for reading in readings]
         if odd := set(map(len, packed)) - {self.spec.nbytes}:
-            raise self._unlike(f"{min(odd) // 4} floats")
+            raise self._unlike(f"{min(odd) // 4} floats", _SAME_SENSORS)
         floats = np.frombuffer(b"".join(packed), "<f4")
         if self._is_interleaved:
             channels, height, width = self.spec.shape
@@ -105,27 +105,45 @@ class SensorReader:
         """Fill an image from PNG files that lie end to end, three planes in each."""
         needed = max(map(max, self._sources)) // _RGB + 1
         files = compressed.split(_PNG_SIGNATURE)[1:]
-        if len(files) < needed:
-            raise self._unlike(f"{len(files)} PNG file(s) instead of {needed}")
         planes = [plane for file in files[:needed] for plane in self._planes(file)]
-        for channel, sources in zip(image, self._sources, strict=True):
-            if len(sources) == 1:
-                channel[:] = planes[sources[0]]
+        if missing := needed * _RGB - len(planes):
+            # A stack starts with its empty slots. Up to package 4.0.3 each is one black file,
+            # however many files a full slot has.
+            if not (self._may_be_stacked and planes) or np.any(planes[:_RGB]):
+                raise self._unlike(f"{len(files)} PNG file(s) instead of {needed}", _SAME_SENSORS)
+            planes = [planes[0]] * missing + planes
+        for channel, (red, *others) in zip(image, self._sources, strict=True):
+            if others and self._shows_a_camera([planes[source] for source in others]):
+                channel[:] = np.mean([planes[source] for source in (red, *others)], axis=0).round()
             else:
-                channel[:] = np.mean([planes[source] for source in sources], axis=0).round()
+                channel[:] = planes[red]
+
+    def _shows_a_camera(self, green_and_blue: Sequence[Array]) -> bool:
+        if not self._is_camera and np.any(green_and_blue):
+            self._is_camera = True
+        return self._is_camera
 
     def _planes(self, file: bytes) -> Array:
         _, height, width = self.spec.shape
         try:
             picture = Image.open(io.BytesIO(_PNG_SIGNATURE + file), formats=["PNG"])
             if picture.size != (width, height):  # Known before any pixel is decoded.
-                raise self._unlike(f"a PNG file {picture.width} wide and {picture.height} high")
+                found = f"a PNG file {picture.width} wide and {picture.height} high"
+                is_swapped = picture.size == (height, width)
+                raise self._unlike(found, _NOT_SQUARE if is_swapped else _SAME_SENSORS)
             return np.asarray(picture.convert("RGB")).transpose(2, 0, 1)
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
             raise self._unlike("a damaged PNG file") from None
 
-    def _unlike(self, found: str) -> CorralError:
+    def _unlike(self, found: str, advice: str = "") -> CorralError:
         return CorralError(
             f"The sensor {self.spec.name!r} has the shape {self.spec.describe()}, "
-            f"but one of its readings has {found}."
+            f"but one of its readings has {found}.{advice}"
         )
+
+
+def _is_table(rank: int, properties: Sequence[int]) -> bool:
+    if rank == 2:
+        return not (properties and properties[0] & VARIABLE_SIZE)
+    # Packages before 1.8 specify no properties, even for a camera.
+    return rank == 3 and any(properties) and not any(each & _SPATIAL for each in properties)

@@ -9,11 +9,11 @@ import numpy as np
 from trainer_service.core.conversation import Brain, Engine
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.simulation import Reply, Tick
-from trainer_service.core.specs import ActionSpec, ImageOrder
+from trainer_service.core.specs import ActionSpec
+from trainer_service.core.unity_package import UnityPackage
 from trainer_service.messages import side_channels
 from trainer_service.messages.agents import AgentReader, action_spec
 from trainer_service.messages.generated import exchange_pb2 as pb
-from trainer_service.messages.sensors import ImageConventions
 
 COMMUNICATION_VERSION = "1.5.0"
 CARRY_ON, CLOSING = 200, 400
@@ -40,13 +40,9 @@ def closing_message() -> pb.Message:
 class UnityCodec:
     """Translates the exchange with one player, which describes each brain only once."""
 
-    def __init__(self, image_order: ImageOrder = "hwc") -> None:
-        """Start before the handshake.
-
-        Args:
-            image_order: Of the player's uncompressed images.
-        """
-        self._images = ImageConventions(order=image_order)
+    def __init__(self) -> None:
+        """Start before the handshake."""
+        self._package = UnityPackage()
         self._actions: dict[str, ActionSpec] = {}  # by Unity's key, `Name?team=0`
         self._brains: dict[str, tuple[Brain, AgentReader]] = {}
         self._keys: dict[Brain, str] = {}
@@ -58,7 +54,7 @@ class UnityCodec:
         Args:
             request: Its introduction.
             seed: For UnityEngine.Random.
-            engine: Gives the number of training areas.
+            engine: Gives the number of training areas, and may override the order of images.
 
         Raises:
             CorralError: The player speaks another major version of the protocol.
@@ -69,11 +65,10 @@ class UnityCodec:
             raise CorralError(
                 f"The player speaks version {about.communication_version!r} of the ML-Agents "
                 f"protocol, and corral speaks {COMMUNICATION_VERSION}. "
-                "Build it with com.unity.ml-agents 1.0 or newer."
+                "Build it with com.unity.ml-agents 2.0 or newer."
             )
         self._reads_legacy_actions = minor in ("0", "1", "2")
-        is_recent = about.package_version.partition(".")[0] not in ("", "0", "1", "2")
-        self._images = self._images._replace(channels_first=is_recent)
+        self._package = UnityPackage(about.package_version, engine.uncompressed_image_order)
         initialization = pb.Initialization(
             seed=seed,
             communication_version=COMMUNICATION_VERSION,
@@ -151,5 +146,5 @@ class UnityCodec:
         except (ValueError, OverflowError):
             raise ProtocolError(f"The team of {key!r} is not a 32-bit number.") from None
         self._keys[brain] = key
-        self._brains[key] = brain, AgentReader(name, self._actions[key], first, self._images)
+        self._brains[key] = brain, AgentReader(name, self._actions[key], first, self._package)
         return self._brains[key]

@@ -12,9 +12,10 @@ from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.optimizers.experience import CUTS, Experience
 
-MIN_TRAJECTORY_STEPS = 64
-"""An unfinished trajectory waits until it is this long, or many agents would shrink each one."""
-
+# An unfinished trajectory waits until it is this long, because short ones lean on the critic.
+_MIN_TRAJECTORY_STEPS = 64
+# But waiting steps grow stale. Once they would fill this many buffers, an update takes them all.
+_MAX_WAITING_BUFFERS = 2
 _WINDOWS_PER_BUFFER = 8
 _NO_EPISODE = -1
 
@@ -45,7 +46,7 @@ class RolloutBuffer(Experience):
             sequence_length: An unfinished trajectory also waits until it fills a sequence.
         """
         self._buffer_size, self._time_horizon = buffer_size, time_horizon
-        self._least_steps = max(MIN_TRAJECTORY_STEPS, sequence_length)
+        self._least_steps = max(_MIN_TRAJECTORY_STEPS, sequence_length)
         self._fragments: list[Fragment] = []
         self._labels: list[Ints] = []  # [R] for each fragment: its rows' episode serials
         self._episodes: dict[int, _Episode] = {}  # by serial, in rising order
@@ -56,7 +57,7 @@ class RolloutBuffer(Experience):
     @property
     @override
     def is_due(self) -> bool:
-        return self._ready_steps >= self._buffer_size
+        return self._ready_steps >= self._buffer_size or self._has_backlog
 
     @property
     @override
@@ -105,6 +106,9 @@ class RolloutBuffer(Experience):
 
     @override
     def draw(self) -> Trajectories:
+        if self._has_backlog:
+            for episode in self._episodes.values():
+                self._count_ready_steps(episode, may_wait=False)
         table, labels = Fragment.concatenate(self._fragments), np.concatenate(self._labels)
         episodes = list(self._episodes.values())
         lengths = np.array([episode.rows for episode in episodes])
@@ -138,14 +142,20 @@ class RolloutBuffer(Experience):
             open_episodes=frozenset(self._episodes),
         )
 
+    @property
+    def _has_backlog(self) -> bool:
+        without_outcome = sum(map(len, self._open.values()))  # each open episode's newest decision
+        waiting = self._decisions - without_outcome - self._ready_steps
+        return waiting >= _MAX_WAITING_BUFFERS * max(self._buffer_size, self._least_steps)
+
     def _also_keep(self, kept: Ints) -> Ints:
         """Name further rows that the next table must have, after these that will begin it."""
         return kept[:0]
 
-    def _count_ready_steps(self, episode: _Episode) -> None:
+    def _count_ready_steps(self, episode: _Episode, *, may_wait: bool = True) -> None:
         ready = episode.rows - 1  # The newest row has no outcome yet, or is one.
         unfinished = ready % self._time_horizon
-        if episode.is_open and unfinished < self._least_steps:
+        if may_wait and episode.is_open and unfinished < self._least_steps:
             ready -= unfinished
         self._ready_steps += ready - episode.ready_steps
         episode.ready_steps = ready

@@ -3,19 +3,21 @@
 from collections.abc import Mapping
 from importlib.metadata import version
 
-from onnx import helper
+from onnx import checker, helper
 from torch import Tensor
 
-from trainer_service.policy import onnx_contract
+from trainer_service.core.unity_package import InferenceEngine
+from trainer_service.policy import barracuda, onnx_contract
 from trainer_service.policy.policy import Policy
 from trainer_service.policy.tracing import example, trace
 
 
-def export_onnx(policy: Policy) -> bytes:
+def export_onnx(policy: Policy, engine: InferenceEngine | None = None) -> bytes:
     """Trace a policy into one self-contained file, and check it against Unity's contract.
 
     Args:
         policy: On any device. It must not change during the call.
+        engine: What will run the model, if not the engine of the package that it was trained with.
     """
     contract = onnx_contract.Contract(policy.spec, policy.settings.memory_size)
     examples = {port.name: example([*map(int, port.shape[1:])]) for port in contract.inputs}
@@ -37,6 +39,9 @@ def export_onnx(policy: Policy) -> bytes:
     model.producer_name, model.producer_version = "corral", version("corral")
 
     contract.check(model)
+    if (engine or policy.spec.package.engine) == "barracuda":
+        barracuda.adapt_graph(graph, policy.spec)
+        checker.check_model(model, full_check=True)
     serialized: bytes = model.SerializeToString()
     return serialized
 

@@ -1,6 +1,6 @@
 """Running standardisation of observations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -45,7 +45,7 @@ class _Brightness(nn.Module):
 
 
 class Normalizer(nn.Module):
-    """Scales 8-bit images and, if enabled, standardises each vector by all its readings so far."""
+    """Scales 8-bit images, flattens tables and, if enabled, standardises vectors and tables."""
 
     def __init__(self, sensors: Sequence[ObservationSpec], *, enabled: bool) -> None:
         """Start at mean 0 and deviation 1.
@@ -56,9 +56,10 @@ class Normalizer(nn.Module):
         """
         super().__init__()
         self.sensors = nn.ModuleList()
+        self._table_sizes = {i: sensor.size for i, sensor in enumerate(sensors) if sensor.is_table}
         for sensor in sensors:
-            if enabled and len(sensor.shape) == 1 and sensor.shape[0]:
-                self.sensors.append(_Moments(sensor.shape))
+            if enabled and sensor.is_flat and sensor.size:
+                self.sensors.append(_Moments((sensor.size,)))
             else:
                 self.sensors.append(_Brightness() if sensor.is_8_bit else nn.Identity())
 
@@ -68,9 +69,7 @@ class Normalizer(nn.Module):
         Args:
             observations: [B, *shape] for each sensor.
         """
-        return tuple(
-            sensor(readings) for sensor, readings in zip(self.sensors, observations, strict=True)
-        )
+        return tuple(sensor(readings) for sensor, readings in self._pair(observations))
 
     def absorb(self, observations: Sequence[Tensor], rows: Tensor | None = None) -> None:
         """Fold observations into the statistics.
@@ -79,6 +78,11 @@ class Normalizer(nn.Module):
             observations: Raw, [R, *shape] for each sensor.
             rows: Which of them count, if not all.
         """
-        for sensor, readings in zip(self.sensors, observations, strict=True):
+        for sensor, readings in self._pair(observations):
             if isinstance(sensor, _Moments):
                 sensor.absorb(readings if rows is None else readings[rows])
+
+    def _pair(self, observations: Sequence[Tensor]) -> Iterator[tuple[nn.Module, Tensor]]:
+        for index, (sensor, readings) in enumerate(zip(self.sensors, observations, strict=True)):
+            size = self._table_sizes.get(index)
+            yield sensor, readings if size is None else readings.reshape(-1, size)

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from trainer_service.config.network import PolicySettings
+from trainer_service.config.network import MAX_WEIGHT_BYTES, PolicySettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.policy.distributions import (
@@ -18,9 +18,6 @@ from trainer_service.policy.distributions import (
 )
 from trainer_service.policy.normalizer import Normalizer
 from trainer_service.policy.trunk import Trunk
-
-MAX_WEIGHT_BYTES = 500 << 20
-"""The weights reach a worker in one message of up to 512 MiB, which holds a little besides."""
 
 
 class Choice(NamedTuple):
@@ -62,9 +59,8 @@ class Policy(nn.Module):
             )
         self.spec, self.settings = spec, settings
         # Beforehand too, since one of these layers may well be more than the machine can hold.
-        if settings.num_layers > 0:
-            inputs = sum(each.nbytes for each in spec.observations if len(each.shape) == 1)
-            self._check_size(inputs * settings.hidden_units)
+        inputs = sum(each.nbytes for each in spec.observations if each.is_flat)
+        self._check_size(inputs * settings.hidden_units)
         if self._has_hypernetwork and settings.num_layers > 1:
             self._check_size(4 * settings.hidden_units**3)
         self.normalizer = Normalizer(spec.observations, enabled=settings.normalize)

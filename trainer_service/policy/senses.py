@@ -10,8 +10,6 @@ from trainer_service.core.specs import BehaviorSpec
 from trainer_service.policy import attention
 from trainer_service.policy.vision import build_image_encoder
 
-_VECTOR, _BUFFER, _IMAGE = 1, 2, 3  # a sensor's rank
-
 
 class Senses(nn.Module):
     """Vectors stay as they are, each image has an encoder, and all buffers share an attention.
@@ -37,12 +35,12 @@ class Senses(nn.Module):
             {
                 str(i): build_image_encoder(sensor, settings.vis_encode_type, width)
                 for i, sensor in sensors.items()
-                if len(sensor.shape) == _IMAGE
+                if sensor.is_image
             }
         )
-        self._buffers_at = [i for i, sensor in sensors.items() if len(sensor.shape) == _BUFFER]
+        self._buffers_at = [i for i, sensor in sensors.items() if sensor.is_buffer]
         self.widths = {
-            i: sensor.shape[0] if len(sensor.shape) == _VECTOR else width
+            i: sensor.size if sensor.is_flat else width
             for i, sensor in sensors.items()
             if i not in self._buffers_at
         }

@@ -5,7 +5,6 @@ from collections import defaultdict
 
 from trainer_service.core.conversation import Aggregation
 
-MAX_TAGS = 1000
 _MAX_SAMPLES = 100_000  # for one histogram
 
 
@@ -21,11 +20,11 @@ class Aggregator:
         """Record a value.
 
         Args:
-            tag: Its name in TensorBoard. A scene that invents ever more is not heard past a limit.
+            tag: Its name in TensorBoard.
             value: Left out unless finite, since one NaN would blot out all the others.
             aggregation: How it combines with the tag's other values.
         """
-        if not math.isfinite(value) or (len(self._totals) >= MAX_TAGS and tag not in self._totals):
+        if not math.isfinite(value):
             return
         total, count = self._totals.get(tag, (0.0, 0))
         match aggregation:

@@ -1,4 +1,4 @@
-"""Other packages' stats writers, whose faults must not cost a run."""
+"""Stats writers whose faults must not cost a run, which is all of them."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,12 +27,22 @@ def load_writers(wanted: Mapping[str, Mapping[str, Any]], folder: Path) -> list[
         CorralError: One is not installed, or cannot be made.
     """
     kind = plugins.STATS_WRITERS
-    return [_Guarded(name, kind.make(name, folder, **options)) for name, options in wanted.items()]
+    return [
+        GuardedWriter(kind.make(name, folder, **options), name) for name, options in wanted.items()
+    ]
 
 
-class _Guarded(StatsWriter):
-    def __init__(self, name: str, inner: StatsWriter) -> None:
-        self._name, self._inner, self._throttle = name, inner, Throttle()
+class GuardedWriter(StatsWriter):
+    """Turns another writer's exceptions into warnings."""
+
+    def __init__(self, inner: StatsWriter, name: str = "") -> None:
+        """Wrap a writer.
+
+        Args:
+            inner: Any writer.
+            name: For the warnings, if not that of its class.
+        """
+        self._name, self._inner, self._throttle = name or type(inner).__name__, inner, Throttle()
 
     @override
     def begin(self, behavior: str, step: int, settings_yaml: str) -> None:

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary as Point
 from tensorboard.summary.writer.record_writer import RecordWriter
-from torch.utils.tensorboard.summary import histogram, scalar, text
+from torch.utils.tensorboard.summary import histogram_raw, scalar, text
 from typing_extensions import override
 
 from trainer_service.core.run_stats import Summary
@@ -50,7 +51,7 @@ class TensorBoardWriter(StatsWriter):
     @override
     def write(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
         points = [scalar(tag, value) for tag, value in summary.scalars.items()]
-        points += [histogram(f"{t}_hist", np.array(v), _HISTOGRAM_BINS) for t, v in samples.items()]
+        points += [_histogram(f"{tag}_hist", values) for tag, values in samples.items()]
         self._append(summary.behavior, [Event(step=summary.step, summary=p) for p in points])
 
     def _append(self, behavior: str, events: list[Event]) -> None:
@@ -73,3 +74,17 @@ class TensorBoardWriter(StatsWriter):
                 log.warning("Cannot write to TensorBoard's %s: %s.", path.parent, error.strerror)
         else:
             self._files[behavior] = path
+
+
+def _histogram(tag: str, samples: Sequence[float]) -> Point:
+    """Merge equal edges, where `np.histogram` would refuse a range with too few floats in it."""
+    values = np.array(samples)
+    low, high = values.min(), values.max()
+    right_edges = np.unique(np.linspace(low, high, _HISTOGRAM_BINS + 1)[1:])
+    counts = np.bincount(np.searchsorted(right_edges, values), minlength=len(right_edges))
+    # TensorBoard takes the first bin's left edge from an empty bin before it.
+    return histogram_raw(
+        *(tag, low, high, len(values), values.sum(), values.dot(values)),
+        bucket_limits=[low, *right_edges],
+        bucket_counts=[0, *counts],
+    )

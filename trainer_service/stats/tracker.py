@@ -1,5 +1,6 @@
 """One behaviour's statistics: its summaries, and its figures of the moment."""
 
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,11 +10,16 @@ from typing import NamedTuple
 from trainer_service.core.conversation import Episode, PlayerStat
 from trainer_service.core.returns import mean_group_reward, stats_of
 from trainer_service.core.run_stats import Summary
+from trainer_service.core.throttle import Throttle
 from trainer_service.stats.aggregator import Aggregator
 from trainer_service.stats.rate import Rate
 from trainer_service.stats.writer import StatsWriter
 
+log = logging.getLogger(__name__)
+
 RECENT_EPISODES = 100
+MAX_SCENE_TAGS = 1000
+"""In one summary, for a scene that invents ever more. The trainer's own tags do not count."""
 
 
 class Recent(NamedTuple):
@@ -54,6 +60,7 @@ class Tracker:
         self._aggregator, self._rate = Aggregator(), Rate(step)
         self._recent_episodes: deque[Episode] = deque(maxlen=RECENT_EPISODES)
         self._episodes = 0
+        self._scene_tags, self._throttle = set[str](), Throttle()
         self._losses: dict[str, float] = {}
 
     def restore(self, count: int, recent: Sequence[Episode]) -> None:
@@ -87,7 +94,7 @@ class Tracker:
                     self._aggregator.add(*stat)
 
     def add_stats(self, stats: Iterable[PlayerStat]) -> None:
-        """Record values for the next summary.
+        """Record the trainer's own values for the next summary.
 
         Args:
             stats: Each under its own tag.
@@ -95,6 +102,28 @@ class Tracker:
         with self._lock:
             for stat in stats:
                 self._aggregator.add(*stat)
+
+    def add_scene_stats(self, stats: Iterable[PlayerStat]) -> None:
+        """Record a scene's values for the next summary, and warn of the tags past the limit.
+
+        Args:
+            stats: From Unity's StatsRecorder.
+        """
+        left_out: dict[str, None] = {}
+        with self._lock:
+            for stat in stats:
+                if stat.key in self._scene_tags or len(self._scene_tags) < MAX_SCENE_TAGS:
+                    self._scene_tags.add(stat.key)
+                    self._aggregator.add(*stat)
+                else:
+                    left_out[stat.key] = None
+        if left_out and self._throttle.admits():
+            log.warning(
+                "A summary of %s holds %d of the scene's stats. At least %d are left out, such as "
+                "%s. Record fewer keys with StatsRecorder.",
+                *(self._behavior, MAX_SCENE_TAGS, len(left_out)),
+                ", ".join(map(repr, list(left_out)[:3])),
+            )
 
     def note_losses(self, statistics: Mapping[str, float]) -> None:
         """Keep a finished update's losses as figures of the moment.
@@ -118,6 +147,7 @@ class Tracker:
                 return
             self._summarized_step = summary_step
             gathered, self._aggregator = self._aggregator, Aggregator()
+            self._scene_tags.clear()
         scalars = gathered.scalars()
         scalars |= {f"Environment/Lesson Number/{key}": n for key, n in lessons.items()}
         summary = Summary(self._behavior, summary_step, self._elapsed_s(), scalars)

@@ -16,7 +16,7 @@ from trainer_service.core.simulation import Actions, Entries, Reply, Steppable, 
 from trainer_service.core.specs import ObservationSpec
 from trainer_service.messages import side_channels
 from trainer_service.messages.generated import exchange_pb2 as pb
-from trainer_service.messages.sensors import CHANNELS_FIRST, PNG
+from trainer_service.messages.sensors import CHANNELS_FIRST, PLAIN, PNG, VARIABLE_SIZE
 from trainer_service.messages.unity import (
     CAPABILITIES,
     CARRY_ON,
@@ -26,6 +26,9 @@ from trainer_service.messages.unity import (
 from trainer_service.transport.address import LOOPBACK, Address
 from trainer_service.transport.endpoints import Remote, open_channel
 from trainer_service.transport.methods import EXCHANGE
+
+PACKAGE_VERSION = "3.0.0"
+"""The version of com.unity.ml-agents that it behaves like."""
 
 _GOODBYE_TIMEOUT_S = 2.0
 
@@ -58,7 +61,7 @@ def _converse(
     about = pb.Introduction(
         name="AcademySingleton",
         communication_version=COMMUNICATION_VERSION,
-        package_version="3.0.0",
+        package_version=PACKAGE_VERSION,
         capabilities=CAPABILITIES,
     )
     greeting = exchange(pb.Message(header=header, output=pb.Output(introduction=about)))
@@ -128,9 +131,14 @@ def agent_info(entries: Entries, row: int) -> pb.AgentInfo:
 
 def _observation(sensor: ObservationSpec, reading: Array) -> pb.Observation:
     message = pb.Observation(name=sensor.name, shape=sensor.shape, is_goal=sensor.is_goal)
+    if sensor.is_table:
+        message.dimension_properties[:] = [PLAIN] * reading.ndim
+    elif reading.ndim > 1:
+        message.dimension_properties[:] = (
+            CHANNELS_FIRST if sensor.is_image else [VARIABLE_SIZE, PLAIN]
+        )
     if reading.ndim == 3:
-        message.dimension_properties[:] = CHANNELS_FIRST
-        reading = reading.transpose(1, 2, 0)  # Unity's order, whatever the shape says.
+        reading = reading.transpose(1, 2, 0)  # That package's order, whatever the shape says.
     if sensor.is_8_bit:  # The scenes' cameras all have three colours.
         file = io.BytesIO()
         Image.fromarray(reading).save(file, "PNG", compress_level=1)

@@ -1,4 +1,5 @@
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from tests.support.data import make_spec
 from tests.support.demos import record, record_expert, write_demo
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec, ObservationSpec
+from trainer_service.core.unity_package import UnityPackage
 from trainer_service.demos.library import load_demonstrations
 from workers.scenes.orchard import Orchard
 
@@ -28,7 +30,7 @@ def path(tmp_path):
 
 
 def load(path, actions=HYBRID, sensors=(1,)):
-    return load_demonstrations(make_spec(actions, sensors), "hwc", path)
+    return load_demonstrations(make_spec(actions, sensors), path)
 
 
 def steps(found):
@@ -194,3 +196,21 @@ def test_another_kind_of_file_is_named(path, content, message):
 def test_a_path_that_the_system_refuses_is_named(tmp_path):
     with pytest.raises(CorralError, match=r"too long|no demonstration"):
         load(tmp_path / ("x" * 300))
+
+
+@pytest.mark.parametrize(("package", "red"), [("4.0.0", [0, 3]), ("4.0.1", [0, 1])])
+def test_uncompressed_images_are_read_in_the_order_of_the_run(path, package, red):
+    records = [record(0, [0], [0], sensors=(6,)) for _ in range(2)]
+    for each in records:
+        (image,) = each.info.observations
+        image.shape[:], image.dimension_properties[:] = [3, 1, 2], [1, 2, 2]
+        image.floats.packed = struct.pack("<6f", *range(6))
+    spec = make_spec(HYBRID, [ObservationSpec("Eye", (3, 1, 2))])
+    spec = replace(spec, package=UnityPackage(package))
+    found = load_demonstrations(spec, write_demo(path, records, HYBRID))
+    assert found.rows.observations[0][0, 0, 0].tolist() == red
+
+
+def test_a_terminal_observation_may_be_nan(path):
+    records = [record(1, [0], [0]), record(np.nan, [0.5], [2], reward=6, done=True)]
+    assert steps(load(write_demo(path, records, HYBRID))) == [(1, 0.5, 2, 6, 0)]

@@ -1,3 +1,6 @@
+import pytest
+
+from tests.support.in_process import run_settings, train
 from trainer_service.config.parameters import ParameterSettings
 from trainer_service.core.conversation import Episode, PlayerStat, Sampler
 from trainer_service.core.run_stats import Summary
@@ -45,8 +48,28 @@ def test_episodes_that_began_under_an_earlier_lesson_do_not_count():
 
 def test_smoothing_moves_once_for_each_episode():
     curriculum, _ = make_curriculum(threshold=0.95, signal_smoothing=True)
-    assert [finish(curriculum, 1), finish(curriculum), finish(curriculum, 1)] == [0, 0, 0]
-    assert finish(curriculum, 1) == 1  # 0.75, 0.9375, 0.984
+    assert [finish(curriculum, 0, 1), finish(curriculum), finish(curriculum, 1)] == [0, 0, 0]
+    assert finish(curriculum, 1) == 1  # 0, 0.75, 0.9375, 0.984
+
+
+@pytest.mark.parametrize("start", [None, CurriculumState(smoothed={"size": 0.0})])
+def test_smoothing_cannot_lift_a_reward_above_a_threshold_that_it_never_reached(start):
+    curriculum, _ = make_curriculum(start, threshold=-0.9, signal_smoothing=True)
+    assert finish(curriculum, -1, -1, -1) == 0
+    assert finish(curriculum, 9) == 1
+    assert finish(curriculum, -1, lesson=1) == 1, "nor can the rewards of the lesson before"
+
+
+def test_a_lesson_that_watches_a_misspelt_behavior_is_reported_at_the_first_connection(
+    tmp_path, caplog
+):
+    criteria = {"behavior": "fery", "measure": "progress", "threshold": 0.1}
+    lessons = [{"name": n, "value": n, "completion_criteria": criteria} for n in range(2)]
+    parameters = {"distance": {"curriculum": lessons}}
+    train(run_settings(tmp_path, behavior={"max_steps": 1}, environment_parameters=parameters))
+    (warning,) = caplog.messages
+    assert "waits for the behavior 'fery'" in warning
+    assert "Did you mean 'Ferry'?" in warning
 
 
 def test_progress_ends_a_lesson_without_any_episode_and_may_require_a_reset():

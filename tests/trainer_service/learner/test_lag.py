@@ -7,9 +7,9 @@ from trainer_service.learner.lag import LagMeter
 def test_a_large_lag_is_reported_once_with_the_buffer_size_that_cures_it(caplog):
     agents = np.tile(np.arange(50), 65)
     fragment = make_fragment([DECISION] * len(agents), agent=agents, policy_version=agents % 2)
-    meter, trajectories = LagMeter("A", 100, time_horizon=1000), make_trajectories(fragment)
+    meter, trajectories = LagMeter("A", 100), make_trajectories(fragment)
     assert meter.measure(trajectories, version=4) == 3.5
     assert not caplog.records
     assert [meter.measure(trajectories, version=5) for _ in range(2)] == [4.5, 4.5]
     (warning,) = caplog.messages
-    assert "For its 50 agents, raise buffer_size from 100 to 3200" in warning
+    assert "For its 50 agents, raise buffer_size from 100 to 225" in warning

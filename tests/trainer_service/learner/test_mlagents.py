@@ -150,3 +150,12 @@ def test_a_bad_file_is_refused_and_never_run(tmp_path, fault):
     with pytest.raises(CorralError, match="holds NaN" if fault == "NaN" else "is damaged, holds"):
         read_foreign(path, {})
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_checkpoint_of_mlagents_0_25_is_refused_as_too_old(tmp_path):
+    modules = torch.load(SAVED / "Ferry/checkpoint.pt", weights_only=True)
+    policy = modules["Policy"].items()
+    modules["Policy"] = {name.replace("_body_endoder", "linear_encoder"): t for name, t in policy}
+    torch.save(modules, tmp_path / "checkpoint.pt")
+    with pytest.raises(CorralError, match=r"too old: it comes from ML-Agents 0\.25 or earlier"):
+        read_foreign(tmp_path / "checkpoint.pt", {})

@@ -115,7 +115,7 @@ def test_an_old_player_is_served_through_the_deprecated_fields():
 @pytest.mark.parametrize(
     ("infos", "message"),
     [
-        ([info(1, [0]), info(2, [0, 0])], r"shape \[1\], but .* has 2 floats. All agents of 'Car'"),
+        ([info(1, [0]), info(2, [0, 0])], r"'Car'.* shape \[1\], but .* has 2 floats. All agents"),
         ([info(1, [0]), info(2, [0], [0])], r"has 1 sensor\(s\), another 2"),
         ([info(1, [0], shape=[1, 1, 1, 1])], "not that of a vector, a buffer"),
         ([info(1, [0], shape=[3, 9999, 9999])], "over 16,777,216 values"),

@@ -2,10 +2,12 @@ from collections import Counter
 from itertools import pairwise
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.data import CUT, DECISION, INVALID, TERMINATED, TRUNCATED, make_fragment
+from trainer_service.optimizers.group_buffer import GroupBuffer
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
 
 
@@ -50,6 +52,17 @@ def test_what_follows_the_last_whole_horizon_waits_for_the_next_update():
     buffer.take(0, numbered([DECISION] * 6))
     assert steps(buffer.draw()) == [(0, 1, False), (1, 2, True), (2, 3, False), (3, 4, True)]
     assert buffer.buffered == 2
+
+
+@pytest.mark.parametrize("kind", [RolloutBuffer, GroupBuffer])
+@pytest.mark.parametrize(("agents", "length"), [(1200, 2), (100, 21), (16, 64)])
+def test_many_agents_shorten_the_open_trajectories_instead_of_waiting(kind, agents, length):
+    buffer, lengths = kind(1024, 64), []
+    for tick in range(2 * length + 1):
+        buffer.take(0, numbered([DECISION] * agents, agent=np.arange(agents), tick=tick))
+        if buffer.is_due:
+            lengths.append(len(buffer.draw()) / agents)
+    assert (lengths, buffer.buffered) == ([length, length], agents)
 
 
 def test_a_cut_bootstraps_from_the_decision_that_it_discards():

@@ -19,7 +19,7 @@ from tests.support.data import (
 )
 from trainer_service.config.network import PolicySettings
 from trainer_service.core.specs import ObservationSpec
-from trainer_service.policy import onnx_contract
+from trainer_service.policy import barracuda, onnx_contract
 from trainer_service.policy.export import export_onnx
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
@@ -222,3 +222,31 @@ def test_the_check_catches_a_model_that_unity_would_not_load(spoil, message):
 def test_a_squashed_policy_keeps_to_the_contract(actions, memory):
     policy = trained_looking_policy(ACTION_SPECS[actions], squashed=True, memory=memory)
     check_against_contract_and_policy(policy)
+
+
+TABLE, CUBE = (ObservationSpec("table", shape, is_table=True) for shape in [(4, 3), (2, 4, 3)])
+
+
+def test_tables_keep_to_the_contract():
+    check_against_contract_and_policy(trained_looking_policy(ACTION_SPECS["hybrid"], (TABLE, CUBE)))
+
+
+@pytest.mark.parametrize(
+    "sensors",
+    [(BUFFER, 3, ObservationSpec("more", (2, 5))), (TABLE,), (0, 3), (0, BUFFER), (3, CUBE)],
+)
+def test_a_model_for_barracuda_acts_alike_on_what_barracuda_feeds_it(sensors):
+    policy = trained_looking_policy(ACTION_SPECS["continuous"], sensors)
+    inputs = random_inputs(policy, rows=5)
+    fed = {
+        name: each.reshape(5, *each.shape[:0:-1]).swapaxes(1, 2).copy() if each.ndim == 3 else each
+        for name, each in inputs.items()
+        if each.size
+    }
+    sentis, adapted = export_onnx(policy, "sentis"), export_onnx(policy, "barracuda")
+    graph, name = onnx.load_from_string(adapted).graph, "deterministic_continuous_actions"
+    assert [port.name for port in graph.input] == list(fed)
+    assert {node.op_type for node in graph.node} <= UNITY_IMPORTS
+    np.testing.assert_allclose(run(adapted, fed)[name], run(sentis, inputs)[name], atol=1e-6)
+    needed = barracuda.required_engine(onnx.load_from_string(sentis).graph)
+    assert (needed == "sentis") == (sentis != adapted) == policy.spec.depends_on_engine

@@ -1,14 +1,19 @@
 import math
 
 import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.support.data import DECISION, TERMINATED, make_fragment
+from tests.support.in_process import run_settings, train
 from trainer_service.core.conversation import Aggregation, Episode, PlayerStat
 from trainer_service.core.run_stats import Summary
 from trainer_service.optimizers.rollout_buffer import RolloutBuffer
 from trainer_service.stats.episode_rewards import EpisodeRewards
 from trainer_service.stats.history import History
 from trainer_service.stats.rate import Rate
+from trainer_service.stats.table import TableWriter
+from trainer_service.stats.tensorboard import TensorBoardWriter
 from trainer_service.stats.tracker import Tracker
 
 
@@ -61,3 +66,32 @@ def test_an_episodes_reward_is_summed_across_updates():
         buffer.take(0, make_fragment(kinds))
         found.append(sums.add(buffer.draw(), {"extrinsic": np.float32([1, 2])}))
     assert found == [[], [PlayerStat("Policy/Extrinsic Reward", 6)]]
+
+
+def test_the_trainers_own_stats_stay_however_many_the_scene_has(caplog):
+    history = History()
+    tracker = Tracker("A", 0, 100, [history], lambda: 0.0)
+    tracker.add_scene_stats(PlayerStat(f"Level/{n}", 1) for n in range(1200))
+    tracker.add_episodes([Episode(1, 10, 0)], summarized=True)
+    tracker.add_stats([PlayerStat("Losses/Value Loss", 1)])
+    tracker.advance(100, {})
+    ((summary,), _) = history.since(0)
+    assert {"Environment/Cumulative Reward", "Losses/Value Loss", "Level/999"} < {*summary.scalars}
+    assert "At least 200 are left out, such as 'Level/1000'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "values", [[1, 1 + 1e-15, 1], [1e15] * 3, [0], [-3e38, 3e38], [5e-324, 0], list(range(99))]
+)
+def test_any_values_make_a_histogram(tmp_path, values):
+    TensorBoardWriter(lambda _name: tmp_path).write(Summary("A", 1, 0, {}), {"Score": values})
+    found = EventAccumulator(str(tmp_path)).Reload().Histograms("Score_hist")[0].histogram_value
+    assert (found.min, found.max, sum(found.bucket)) == (min(values), max(values), len(values))
+
+
+@pytest.mark.parametrize("writer", [TensorBoardWriter, TableWriter])
+def test_a_fault_in_a_writer_ends_no_run(tmp_path, monkeypatch, caplog, writer):
+    monkeypatch.setattr(writer, "write", lambda *_: 1 / 0)
+    run = train(run_settings(tmp_path))
+    assert (run.learner.error, run.behavior("Ferry").step >= 3000) == (None, True)
+    assert f"{writer.__name__!r} failed: ZeroDivisionError" in caplog.text

@@ -101,9 +101,12 @@ def read_foreign(path: Path, state: Mapping[str, Tensor]) -> Foreign:
     try:
         with warnings.catch_warnings(action="ignore"):
             modules = dict(torch.load(io.BytesIO(path.read_bytes()), "cpu", weights_only=True))
+        is_too_old = any(
+            "network_body.linear_encoder." in name for name in modules.get("Policy", ())
+        )
         (step,) = modules["global_step"].values()
         tensors = {name: t for name, t in state.items() if _ONLY_OURS.fullmatch(name)}
-        tensors |= _translate(modules)
+        tensors |= {} if is_too_old else _translate(modules)
         arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
         is_finite, step = all(t.isfinite().all() for t in tensors.values()), max(0, int(step))
     except OSError as error:
@@ -112,6 +115,11 @@ def read_foreign(path: Path, state: Mapping[str, Tensor]) -> Foreign:
         raise CorralError(
             f"{path} is damaged, holds more than tensors, or is not a checkpoint of ML-Agents 1.x."
         ) from None
+    if is_too_old:
+        raise CorralError(
+            f"{path} is too old: it comes from ML-Agents 0.25 or earlier, and corral reads the "
+            "checkpoints of 0.26 (release 17) and later. Start a new run with another --run-id."
+        )
     if not is_finite:
         raise CorralError(f"{path} holds NaN or infinity. Use an earlier checkpoint of that run.")
     return Foreign(step, arrays)

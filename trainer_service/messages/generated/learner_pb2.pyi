@@ -95,28 +95,34 @@ class PlayerPulse(_message.Message):
     def __init__(self, number: _Optional[int] = ..., connected: bool = ..., steps: _Optional[int] = ..., restarts: _Optional[int] = ...) -> None: ...
 
 class BehaviorSpec(_message.Message):
-    __slots__ = ("name", "observations", "continuous_size", "branch_sizes")
+    __slots__ = ("name", "observations", "continuous_size", "branch_sizes", "package_version", "image_order_override")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     CONTINUOUS_SIZE_FIELD_NUMBER: _ClassVar[int]
     BRANCH_SIZES_FIELD_NUMBER: _ClassVar[int]
+    PACKAGE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_ORDER_OVERRIDE_FIELD_NUMBER: _ClassVar[int]
     name: str
     observations: _containers.RepeatedCompositeFieldContainer[ObservationSpec]
     continuous_size: int
     branch_sizes: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, name: _Optional[str] = ..., observations: _Optional[_Iterable[_Union[ObservationSpec, _Mapping]]] = ..., continuous_size: _Optional[int] = ..., branch_sizes: _Optional[_Iterable[int]] = ...) -> None: ...
+    package_version: str
+    image_order_override: str
+    def __init__(self, name: _Optional[str] = ..., observations: _Optional[_Iterable[_Union[ObservationSpec, _Mapping]]] = ..., continuous_size: _Optional[int] = ..., branch_sizes: _Optional[_Iterable[int]] = ..., package_version: _Optional[str] = ..., image_order_override: _Optional[str] = ...) -> None: ...
 
 class ObservationSpec(_message.Message):
-    __slots__ = ("name", "shape", "is_goal", "is_8_bit")
+    __slots__ = ("name", "shape", "is_goal", "is_8_bit", "is_table")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     IS_GOAL_FIELD_NUMBER: _ClassVar[int]
     IS_8_BIT_FIELD_NUMBER: _ClassVar[int]
+    IS_TABLE_FIELD_NUMBER: _ClassVar[int]
     name: str
     shape: _containers.RepeatedScalarFieldContainer[int]
     is_goal: bool
     is_8_bit: bool
-    def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., is_goal: bool = ..., is_8_bit: bool = ...) -> None: ...
+    is_table: bool
+    def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., is_goal: bool = ..., is_8_bit: bool = ..., is_table: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
     __slots__ = ("behavior", "decisions", "fragment", "episodes", "invalid_decisions", "opponent_decisions", "games")
@@ -352,18 +358,20 @@ class Sampler(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., values: _Optional[_Iterable[float]] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("network_json", "acting_graph", "training", "window_steps", "memory_size")
+    __slots__ = ("network_json", "acting_graph", "training", "window_steps", "memory_size", "spec")
     NETWORK_JSON_FIELD_NUMBER: _ClassVar[int]
     ACTING_GRAPH_FIELD_NUMBER: _ClassVar[int]
     TRAINING_FIELD_NUMBER: _ClassVar[int]
     WINDOW_STEPS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
     network_json: str
     acting_graph: ActingGraph
     training: bool
     window_steps: int
     memory_size: int
-    def __init__(self, network_json: _Optional[str] = ..., acting_graph: _Optional[_Union[ActingGraph, _Mapping]] = ..., training: bool = ..., window_steps: _Optional[int] = ..., memory_size: _Optional[int] = ...) -> None: ...
+    spec: BehaviorSpec
+    def __init__(self, network_json: _Optional[str] = ..., acting_graph: _Optional[_Union[ActingGraph, _Mapping]] = ..., training: bool = ..., window_steps: _Optional[int] = ..., memory_size: _Optional[int] = ..., spec: _Optional[_Union[BehaviorSpec, _Mapping]] = ...) -> None: ...
 
 class ActingGraph(_message.Message):
     __slots__ = ("model", "weight_names")

@@ -53,7 +53,8 @@ class GymSimulation(Steppable):
         if not reply.reset:
             actions = map(self._actuator.action, *reply.actions[self._brain])
             for agent, (env, action) in enumerate(zip(self._envs, actions, strict=True)):
-                observations[agent], reward[agent], terminated, truncated, _ = env.step(action)
+                observations[agent], earned, terminated, truncated, _ = env.step(action)
+                reward[agent] = self._one_number(earned)
                 if terminated or truncated:
                     kind[agent] = RowKind.TERMINATED if terminated else RowKind.TRUNCATED
             if len(ended := np.flatnonzero(kind)):
@@ -68,6 +69,15 @@ class GymSimulation(Steppable):
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+    def _one_number(self, reward: Any) -> float:
+        try:
+            return float(np.asarray(reward).item())
+        except (TypeError, ValueError):
+            raise CorralError(
+                f"A reward must be one number, but {self._spec.name} gave {reward!r:.80}. "
+                "Combine its parts with gymnasium.wrappers.TransformReward."
+            ) from None
 
     def _entries(self, agents: Ints, kind: Ints, seen: Sequence[Any], reward: Array) -> Entries:
         return Entries(

@@ -44,15 +44,14 @@ class Sensor:
         """
         self._keys, self._space = keys, space
         shape = space.shape or ()
-        is_8_bit = len(shape) in (2, 3) and space.dtype == np.uint8 and _spans(space, 255)
-        self._is_image = is_8_bit or (len(shape) == 3 and _spans(space, 1))
-        self._has_channels_last = len(shape) == 3 and shape[2] <= shape[0]
+        is_8_bit = len(shape) >= 2 and space.dtype == np.uint8 and _spans(space, 255)
+        self._is_image = is_8_bit or (len(shape) >= 3 and _spans(space, 1))
+        self._has_channels_last = len(shape) >= 3 and shape[-1] <= shape[-3]
         if not self._is_image:
             shape = (spaces.flatdim(space),)
-        elif self._has_channels_last:
-            shape = (shape[2], shape[0], shape[1])
-        elif len(shape) == 2:
-            shape = (1, *shape)
+        else:  # Stacked frames fold into the channels, oldest first.
+            height, width = shape[-3:-1] if self._has_channels_last else shape[-2:]
+            shape = (math.prod(shape) // (height * width), height, width)
         name = ".".join(map(str, keys)) or "observation"
         self.spec = ObservationSpec(name, shape, is_8_bit=is_8_bit)
 
@@ -68,7 +67,7 @@ class Sensor:
             observations = [spaces.flatten(self._space, each) for each in observations]
         readings = np.array(observations, self.spec.dtype)
         if self._is_image and self._has_channels_last:
-            readings = readings.transpose(0, 3, 1, 2).copy()
+            readings = np.moveaxis(readings, -1, -3).copy()
         return readings.reshape(len(readings), *self.spec.shape)
 
 

@@ -23,6 +23,7 @@ from workers.envs.environment import (
     PlayerOutgrownError,
     Setup,
 )
+from workers.envs.unity import proxy
 from workers.envs.unity.channels import Channels
 from workers.envs.unity.executable import find_executable
 from workers.envs.unity.listener import Call, Listener, Peer, open_port
@@ -62,7 +63,8 @@ def check_unity(plan: PlayerPlan) -> None:
         find_executable(env.env_path, plan.working_dir)
     for port in filter(None, (_port(env, number) for number in range(env.num_envs))):
         try:
-            open_port(port).close()
+            for each in open_port(port):
+                each.close()
         except AddressUnavailableError as error:
             fix = "Leave out --base-port to get free ports."
             if env.env_path is None:
@@ -98,7 +100,8 @@ class UnityEnvironment(Environment):
             how = f"Start a player with --mlagents-port {port}"
             if port == EDITOR_PORT:
                 how = "Press Play in the Unity Editor"
-            setup.notify(Notice(f"Listening on port {port}. {how}."))
+            advice = proxy.advice_for_editor(setup.plan.environ)
+            setup.notify(Notice(f"Listening on port {port}. {how}.{advice}"))
         else:
             try:
                 self._process = PlayerProcess(setup.plan, setup.number, self._listener.port)
@@ -201,7 +204,7 @@ class UnityEnvironment(Environment):
             # This may also be an Editor that crashed without a word and has been opened again.
             engine, seed = self._setup.engine, self._setup.seed
             seed = derive_seed(seed, self._plays) if self._plays else seed
-            codec = UnityCodec(engine.uncompressed_image_order)
+            codec = UnityCodec()
             greeting = codec.greet(request, seed, engine)
             self._codec, self._peer = codec, call.peer
             self._channels = Channels(self._setup.plan.env.side_channels, self._setup.number)

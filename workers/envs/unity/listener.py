@@ -1,9 +1,11 @@
 """The port that one Unity player calls."""
 
+import errno
 import socket
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -18,7 +20,9 @@ from workers.envs.unity.http2 import Http2Connection, Status
 
 _MAX_PEERS = 32
 _READ_BYTES = 1 << 18
-_MAX_UNREAD_BYTES = 64 << 20  # Unity takes answers of up to 4 MiB.
+_MAX_ANSWER_BYTES = 4 << 20  # Unity's gRPC library refuses more, and the player then quits.
+_MAX_UNREAD_BYTES = 16 * _MAX_ANSWER_BYTES
+_FREE_PORT_ATTEMPTS = 16
 
 
 class Peer:
@@ -48,11 +52,22 @@ class Peer:
         Args:
             stream: The call's.
             response: What its sender gets, or why it is refused.
+
+        Raises:
+            CorralError: The response is larger than Unity takes.
         """
         if isinstance(response, CorralError):
             self._http2.refuse(stream, Status.FAILED_PRECONDITION, str(response))
+        elif len(data := response.SerializeToString()) <= _MAX_ANSWER_BYTES:
+            self._http2.answer(stream, data)
         else:
-            self._http2.answer(stream, response.SerializeToString())
+            self.answer(stream, closing_message())
+            raise CorralError(
+                f"One answer to a player would take {len(data) / (1 << 20):.1f} MiB, and Unity "
+                f"accepts {_MAX_ANSWER_BYTES >> 20}. It holds the actions of every agent that "
+                "decides in that step, and the side channels' messages. Put fewer agents in each "
+                "player and raise --num-envs, or send less through side channels."
+            )
         self._flush()
 
     def close(self) -> None:
@@ -103,21 +118,29 @@ class Call(NamedTuple):
     stream: int
 
 
-def open_port(port: int) -> socket.socket:
-    """Listen on loopback only: Unity's client can dial nothing else.
+def open_port(port: int) -> list[socket.socket]:
+    """Listen on both loopback addresses: Unity dials `localhost`, and tries IPv6 first.
 
     Args:
-        port: 0 takes any free one.
+        port: 0 takes any that is free on both.
 
     Raises:
         AddressUnavailableError: The port is taken.
     """
-    try:
-        return socket.create_server((LOOPBACK, port))
-    except OSError:
-        raise AddressUnavailableError(
-            f"Cannot listen on {LOOPBACK}:{port}: the port is in use."
-        ) from None
+    for _ in range(1 if port else _FREE_PORT_ATTEMPTS):
+        sockets, host = list[socket.socket](), LOOPBACK
+        try:
+            sockets.append(socket.create_server((host, port)))
+            host, chosen = "[::1]", sockets[0].getsockname()[1]
+            sockets.append(socket.create_server(("::1", chosen), family=socket.AF_INET6))
+        except OSError as error:
+            if not sockets or error.errno in (errno.EADDRINUSE, errno.EACCES):
+                for each in sockets:
+                    each.close()
+                continue
+            # Any other failure means that the machine has no IPv6, so nobody else listens there.
+        return sockets
+    raise AddressUnavailableError(f"Cannot listen on {host}:{port}: the port is in use.")
 
 
 class Listener:
@@ -138,12 +161,13 @@ class Listener:
             doorbell: Calls arrive while it waits.
             vet: Sees each call as it arrives, and may raise `ProtocolError`.
         """
-        self._socket, self._doorbell, self._vet = open_port(port), doorbell, vet
-        self._socket.setblocking(False)
-        self.port: int = self._socket.getsockname()[1]
+        self._sockets, self._doorbell, self._vet = open_port(port), doorbell, vet
+        self.port: int = self._sockets[0].getsockname()[1]
         self._peers, self._calls = list[Peer](), deque[Call]()
         self._is_dismissing = self.has_dismissed = False
-        doorbell.watch(self._socket, self._accept)
+        for each in self._sockets:
+            each.setblocking(False)
+            doorbell.watch(each, partial(self._accept, each))
 
     def call(self) -> Call | None:
         """Return the oldest open call, if there is one."""
@@ -171,14 +195,14 @@ class Listener:
         """Free the port."""
         for peer in self._peers:
             peer.close()
-        if self._socket.fileno() >= 0:
-            self._doorbell.forget(self._socket)
-            self._socket.close()
+        while self._sockets:
+            with self._sockets.pop() as each:
+                self._doorbell.forget(each)
 
-    def _accept(self) -> None:
+    def _accept(self, listening: socket.socket) -> None:
         self._peers = [peer for peer in self._peers if not peer.is_closed]
         with suppress(OSError):
-            end, _ = self._socket.accept()
+            end, _ = listening.accept()
             if len(self._peers) < _MAX_PEERS:
                 self._peers.append(Peer(end, self._doorbell, self._take))
             else:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from workers.envs.unity import watchdog
+from workers.envs.unity import proxy, watchdog
 from workers.envs.unity.executable import find_executable
 from workers.killing import kill_session
 from workers.log_file import LogFile
@@ -61,7 +61,7 @@ class PlayerProcess:
                 stdout=console,
                 stderr=console,
                 cwd=plan.working_dir,
-                env=plan.environ,
+                env=proxy.bypass_for_localhost(plan.environ),
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )

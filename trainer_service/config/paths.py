@@ -1,0 +1,68 @@
+"""Settings that are paths. One that was written on Windows means the same on any system."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
+
+_MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 4095
+
+
+def with_native_separators(text: str, start: Path = Path()) -> str:
+    """Read backslashes as separators, unless a file really has them in its name.
+
+    Args:
+        text: A path.
+        start: The folder that it is relative to.
+    """
+    is_literal = os.name == "nt" or os.path.lexists(start / text)
+    return text if is_literal else text.replace("\\", "/")
+
+
+def _check_file_name(text: str) -> str:
+    """Refuse what makes even looking for a file raise an error."""
+    encoded = os.fsencode(text)
+    if b"\0" in encoded:
+        raise ValueError("a path cannot hold `\\0`. Write one with backslashes in single quotes")
+    longest = max(map(len, encoded.replace(b"\\", b"/").split(b"/")))
+    if longest > _MAX_NAME_BYTES or len(encoded) > _MAX_PATH_BYTES:
+        raise ValueError(
+            f"too long: a name may have {_MAX_NAME_BYTES} bytes, and a path {_MAX_PATH_BYTES}"
+        )
+    return text
+
+
+def _read_number_as_name(value: Any) -> Any:
+    return str(value) if type(value) in (int, float) else value
+
+
+def _resolve(path: Path) -> Path:
+    path = Path(with_native_separators(_check_file_name(str(path))))
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise ValueError(
+            f"{path.parts[0]} is nobody's home folder. Start with `~/`, or give the full path"
+        ) from None
+
+
+def _match_case(path: Path) -> Path:
+    """Find a file as Windows would, which ignores letter case. Otherwise keep the path as it is."""
+    found = Path()
+    with suppress(OSError, ValueError):
+        for part in path.parts:
+            if (found / part).exists():
+                found /= part
+            else:
+                (found,) = (p for p in found.iterdir() if p.name.casefold() == part.casefold())
+        return found
+    return path
+
+
+PathText = Annotated[str, AfterValidator(_check_file_name)]
+"""Text that is, or becomes part of, a path."""
+UserPath = Annotated[Path, BeforeValidator(_read_number_as_name), AfterValidator(_resolve)]
+InputPath = Annotated[UserPath, AfterValidator(_match_case)]
+"""A file or folder that is only read."""

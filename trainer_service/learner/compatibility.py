@@ -1,0 +1,61 @@
+"""Telling the user what a player's Unity package means for a behaviour and for its checkpoint."""
+
+import logging
+
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.unity_package import ENGINE_NAMES
+
+log = logging.getLogger(__name__)
+
+
+def report_package(spec: BehaviorSpec) -> None:
+    """Log the choices that the package version has decided.
+
+    Args:
+        spec: Of a behaviour that has just connected.
+    """
+    if not (package := spec.package).version:
+        return
+    if not package.loads_our_models:
+        log.warning(
+            "%s comes from com.unity.ml-agents %s, which cannot load the models that corral "
+            "exports. Upgrade to 2.0 or later in Unity's Package Manager. What is trained now will "
+            "load there.",
+            *(spec.name, package.version),
+        )
+    if spec.depends_on_image_order:
+        reason = f"as package {package.version} sends them"
+        if package.image_order_override:
+            reason = f"as uncompressed_image_order says. Package {package.version} sends "
+            reason += package.native_image_order
+        log.info(
+            "The uncompressed images of %s are read in %s order, %s.",
+            *(spec.name, package.image_order, reason),
+        )
+    if spec.depends_on_engine:
+        log.info("The models of %s are exported for %s.", spec.name, ENGINE_NAMES[package.engine])
+
+
+def report_changes(announced: BehaviorSpec, stored: BehaviorSpec) -> None:
+    """Warn where a resumed policy has learned a sensor otherwise than the player now sends it.
+
+    Args:
+        announced: As the player describes the behaviour.
+        stored: As its checkpoint does, with sensors of the same shapes.
+    """
+    if announced.reorders_images_of(stored):
+        log.warning(
+            "%s was trained on images read in %s order, and they are now read in %s order. "
+            "Unless the Unity package has been upgraded since, it learned from scrambled images "
+            "and must relearn them, so its reward will fall at first.",
+            *(announced.name, stored.package.image_order, announced.package.image_order),
+        )
+    for now, then in zip(announced.observations, stored.observations, strict=True):
+        if now.is_table and not then.is_table:
+            log.warning(
+                "The sensor %r is a table, but the checkpoint of %s reads it as %s, and goes on "
+                "doing so. To learn it as a table, start a new run with --initialize-from.",
+                now.name,
+                announced.name,
+                "a buffer, in which the rows have no order" if then.is_buffer else "an image",
+            )
