@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-_BEHAVIOR_CLIP = 1.0  # in epsilons
+_CLEAR_IMPROVEMENT = 3.0  # standard errors
 
 
 def generalized_advantages(
@@ -61,19 +61,24 @@ def lag_weights(proximal_log_probs: Tensor, behavior_log_probs: Tensor, *, cap: 
 
 
 def max_gains(advantage: Tensor, weights: Tensor, *, epsilon: float) -> Tensor:
-    """Find where each term of PPO's objective is clipped, [B, A].
+    """Find where each term of PPO's objective is clipped, [N, A].
 
     The decoupled objective (arXiv 2110.00641) lets every update move a probability by epsilon. But
-    a stale step does not show what the updates since it have already corrected, so the policy would
-    overshoot, and now and then collapse. So the ratio to the policy that acted is clipped too.
+    a stale step does not show what the updates since it have done, so near an optimum the policy
+    overshoots, and now and then collapses. So the ratio to the policy that acted is clipped too,
+    unless these steps, which those updates never saw, show clearly that they were an improvement.
 
     Args:
-        advantage: [B, 1].
-        weights: [B, A] From `lag_weights`.
+        advantage: [N, 1] Standardised, for all of an update's steps.
+        weights: [N, A] From `lag_weights`.
         epsilon: How far a ratio may leave 1 and still gain from it.
     """
-    change = epsilon * advantage.abs()
-    return torch.minimum(weights * (advantage + change), advantage + _BEHAVIOR_CLIP * change)
+    # Each step's estimate of how much better the proximal policy is than the one that acted.
+    improvement = ((weights - 1) * advantage).sum(dim=1)
+    is_improving = improvement.sum() > _CLEAR_IMPROVEMENT * improvement.norm()
+    at_clip = advantage + epsilon * advantage.abs()
+    around_proximal = weights * at_clip
+    return torch.where(is_improving, around_proximal, torch.minimum(around_proximal, at_clip))
 
 
 def clipped_policy_loss(

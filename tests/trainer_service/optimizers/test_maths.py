@@ -67,6 +67,16 @@ def test_a_stale_step_pulls_only_near_both_earlier_policies(advantage, acted, pr
     assert bool(now.grad) == pulls
 
 
+@pytest.mark.parametrize(("agreeing", "limit"), [(50, 1.2), (90, 1.5 * 1.2)])
+def test_the_clip_around_the_acting_policy_is_lifted_while_fresh_steps_confirm_the_progress(
+    agreeing, limit
+):
+    # The updates since have favoured all 100 actions, of which so many turn out to be good.
+    advantage = torch.where(torch.arange(100) < agreeing, 1.0, -1.0)[:, None]
+    max_gain = maths.max_gains(advantage, torch.full((100, 1), 1.5), epsilon=0.2)
+    assert max_gain[0].item() == pytest.approx(limit)
+
+
 def test_lag_weights_are_capped_ratios():
     weights = maths.lag_weights(tensor([0.2, 0.9]).log(), tensor([0.4, 0.01]).log(), cap=10)
     assert weights.tolist() == pytest.approx([0.5, 10])
