@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 
 import numpy as np
 import onnx
@@ -14,6 +15,8 @@ from safetensors import safe_open
 from corral.cli import cli
 from tests.support.in_process import lamp_settings, train
 from tests.support.lamp import readings
+from tests.support.processes import ROOT
+from trainer_service.config.loading import load_configuration
 from trainer_service.learner import checkpoint
 from trainer_service.learner.description import find_checkpoints, read_description
 
@@ -130,3 +133,22 @@ def test_package_1_is_told_at_once_how_to_get_a_model_that_loads(tmp_path, caplo
     trained(tmp_path, "--package", "1.0.8", behavior={"max_steps": 16})
     assert "com.unity.ml-agents 1.0.8, which cannot load" in caplog.text
     assert "Upgrade to 2.0" in caplog.text
+
+
+def test_a_run_of_format_2_opens_whole(tmp_path, caplog):
+    stored = ROOT / "tests/fixtures/format-2"
+    shutil.copytree(stored, tmp_path / "format-2")
+    player = lamp_settings(tmp_path, "--sensor", "table", "--package", "2.3.0-exp.3")
+    flags = {
+        "checkpoint_settings": {"results_dir": tmp_path, "resume": True},
+        "env_settings": {"env_path": player.env_settings.env_path},
+    }
+    run = train(load_configuration(stored / "configuration.yaml", flags).settings)
+    before, after = (checkpoint.read_newest(each / "Lamp") for each in (stored, run.folder.path))
+    assert after.description.created > before.description.created
+    np.testing.assert_equal(after.tensors, before.tensors)
+    assert after.history == before.history != []
+    for is_best in (False, True):
+        assert score(run.folder.model("Lamp", best=is_best), "table", "barracuda") == 1
+    (warning,) = (record for record in caplog.records if record.levelno >= logging.WARNING)
+    assert "has reached its max_steps" in warning.message
