@@ -20,6 +20,7 @@ run: install
 
 # In the order of their names, the slowest files start first.
 test: install
+	$(BIN)/python -m compileall -q corral trainer_service workers  # Hundreds of processes import these.
 	$(BIN)/pytest --numprocesses 3 --dist loadscope --no-loadscope-reorder
 
 chaos soak: install

@@ -5,12 +5,15 @@ the packages `trainer_service` and `workers`, may change in any release.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import (
     BehaviorStats,
     Ledger,
+    LessonStats,
     PlayerStats,
     RunStats,
     Summary,
@@ -28,6 +31,7 @@ __all__ = [
     "Client",
     "CorralError",
     "Ledger",
+    "LessonStats",
     "PlayerStats",
     "Result",
     "RunStats",
@@ -45,4 +49,12 @@ def __getattr__(name: str) -> object:
     """Import gRPC only on demand, so that the command can set itself up first."""
     if name not in _ON_DEMAND:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    _check_that_workers_is_ours()
     return getattr(import_module(_ON_DEMAND[name]), name)
+
+
+def _check_that_workers_is_ours() -> None:
+    """Python looks beside the user's script first, and `workers` is a common name."""
+    found = find_spec("workers")
+    if found and found.origin and Path(found.origin).parents[1] != Path(__file__).parents[1]:
+        raise CorralError(f"{found.origin} hides corral's own package `workers`. Rename it.")

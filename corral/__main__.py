@@ -4,18 +4,33 @@ import io
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
+
+import corral
 
 
 def main() -> None:
     """Set the process up, and only then import the command line, which takes a moment."""
     users_environ = dict(os.environ)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    _open_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may be outside its encoding.
+    try:
+        corral._check_that_workers_is_ours()
+    except corral.CorralError as error:
+        sys.exit(f"Error: {error}")
     with suppress(KeyboardInterrupt):
         from corral.cli import cli
 
         cli(prog_name="corral", obj=users_environ)
+
+
+def _open_closed_streams() -> None:
+    """Or a checkpoint could be given a closed stream's number, and then be printed to."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from corral.commands import train as command
 from corral.commands.job_flags import read_job
 from corral.run import run_job
 from corral.signals import catching_signals
+from trainer_service.config.base import nearest_name
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats
 from trainer_service.learner.run_folder import RunFolder
@@ -50,6 +51,11 @@ def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
     Raises:
         CorralError: The run could not start or go on. What had been learned is saved.
     """
+    known = {name for parameter in command.train.params for name in parameter.opts}
+    for name in (f"--{key.replace('_', '-')}" for key in flags):
+        if name not in known:  # On a command line it could pass for a shortened flag.
+            nearest = nearest_name(name, known)
+            raise CorralError(f"No such option: {name}." + f" Did you mean {nearest}?" * bool(nearest))
     try:
         values = command.train.make_context("corral.train", list(_words(flags))).params
     except click.ClickException as error:

@@ -13,13 +13,14 @@ from corral.commands.play import play
 from corral.commands.pull import pull
 from corral.commands.push import push
 from corral.commands.stats import stats, workers
-from corral.commands.steer import checkpoint, pause, resume, set_parameter, stop
+from corral.commands.steer import checkpoint, pause, resume, set_parameter, stop, unset
 from corral.commands.submit import submit
 from corral.commands.train import learner, train
 from corral.commands.watch import watch
 from corral.commands.worker import worker
-from corral.terminal import printable, show_logs
+from corral.terminal import show_logs
 from trainer_service.core.errors import CorralError
+from trainer_service.core.text import printable
 
 
 class _Commands(click.Group):
@@ -39,13 +40,17 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except CorralError as error:
             raise click.ClickException(printable(str(error))) from None
+        except BrokenPipeError:
+            raise  # click exits quietly, as `| head` expects.
+        except OSError as error:
+            raise click.ClickException(printable(str(error))) from None
 
 
 @click.group(
     cls=_Commands,
     commands=[
         *(train, submit, learner, worker),
-        *(watch, stats, workers, pause, resume, checkpoint, stop, set_parameter, pull),
+        *(watch, stats, workers, pause, resume, checkpoint, stop, set_parameter, unset, pull),
         *(check, inspect, export, evaluate, push, play),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

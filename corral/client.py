@@ -1,7 +1,9 @@
 """Watching and steering a running learner."""
 
+import logging
 import os
 import re
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Self, TypeVar
 
 import grpc
 
+from corral.discovery import GIVE_THE_TOKEN, discover
 from corral.tokens import check_token, find_token, given_token, user_path
 from trainer_service.core.errors import CorralError
 from trainer_service.core.parcels import Piece, unpack
@@ -20,7 +23,9 @@ from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import Remote, open_channel
 from trainer_service.transport.methods import Request, Response, UnaryMethod
 from trainer_service.transport.tls import read_certificates
-from trainer_service.transport.tokens import TOKEN_NAME, TOKEN_VARIABLE
+from trainer_service.transport.tokens import TOKEN_NAME
+
+log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 
@@ -46,6 +51,7 @@ class Client:
         token: str | None = None,
         tls_ca: str | os.PathLike[str] | None = None,
         tls_name: str | None = None,
+        plaintext: bool = False,
         timeout_s: float = 10.0,
     ) -> None:
         """Get ready to call; nothing is sent yet.
@@ -54,8 +60,9 @@ class Client:
             address: `HOST:PORT`, as the learner prints it and writes it to `run_logs/address`.
             token: The run's. The default is `CORRAL_TOKEN`, or else the one that corral made for
                 the run on this machine.
-            tls_ca: A PEM file of certificates to trust. With it the connection uses TLS.
+            tls_ca: A PEM file of certificates to trust, for a learner that was given its own.
             tls_name: The host to expect in the learner's certificate, if not the address's.
+            plaintext: For a learner beyond loopback that was started with `--plaintext`.
             timeout_s: How long a call may take. `checkpoint`, `stop` and `pull` have no limit,
                 since they wait for an update.
 
@@ -64,14 +71,17 @@ class Client:
         """
         if tls_name is not None and tls_ca is None:
             raise CorralError("--tls-name needs --tls-ca.")
-        self._remote = Remote(
+        if plaintext and tls_ca is not None:
+            raise CorralError("--plaintext switches TLS off and --tls-ca on. Give only one.")
+        self._given = self._remote = Remote(
             Address.parse(address),
             given_token(None) if token is None else check_token(token, "The token"),
             None if tls_ca is None else read_certificates(user_path(tls_ca)),
             tls_name,
         )
-        self._timeout_s = timeout_s
-        self._channel = open_channel(self._remote)
+        self._timeout_s, self._discovers = timeout_s, tls_ca is None and not plaintext
+        self._channel: grpc.Channel | None = None
+        self._opening = threading.Lock()
 
     def stats(self, cursor: int | None = None) -> RunStats:
         """Fetch the run as it stands.
@@ -102,16 +112,26 @@ class Client:
         """End the run, wait until it is saved, and return each behaviour's last step."""
         return dict(self._call(methods.STOP, pb.StopRequest(), is_slow=True).steps)
 
-    def set(self, name: str, value: float) -> None:
-        """Give every player an environment parameter, until that parameter's next lesson.
+    def set(self, name: str, value: float) -> str:
+        """Change an environment parameter until its next lesson, or a setting of the training.
 
         Args:
-            name: As the scene asks for it.
+            name: A parameter as the scene asks for it; or `learning_rate`, `beta`, `epsilon` or
+                `max_steps`, alone or as a path such as `behaviors.Ball.max_steps`.
             value: A constant.
+
+        Returns:
+            A sentence that says what has changed. A name that looks misspelt logs a warning.
         """
-        # Bytes that are no text would make protobuf raise before the learner can explain.
-        name = name.encode(errors="surrogatepass").decode(errors="replace")
-        self._call(methods.SET_PARAMETER, pb.SetParameterRequest(name=name, value=float(value)))
+        return self._set(name, value=float(value))
+
+    def unset(self, name: str) -> str:
+        """Undo `set`, and return a sentence that says what has changed.
+
+        Args:
+            name: As it was set.
+        """
+        return self._set(name, unset=True)
 
     def pull(self, folder: str | os.PathLike[str] = ".", *, whole_run: bool = False) -> list[Path]:
         """Download a model of each behaviour's present weights, and list the files.
@@ -121,8 +141,8 @@ class Client:
             whole_run: Download what is in the run's folder instead.
         """
 
-        def download() -> list[Path]:
-            responses = methods.DOWNLOAD.stub(self._channel)(
+        def download(channel: grpc.Channel) -> list[Path]:
+            responses = methods.DOWNLOAD.stub(channel)(
                 pb.DownloadRequest(whole_run=whole_run), metadata=self._remote.metadata
             )
             pieces = (Piece(response.path, response.data) for response in responses)
@@ -133,7 +153,10 @@ class Client:
 
     def close(self) -> None:
         """Drop the connection."""
-        self._channel.close()
+        with self._opening:
+            if self._channel is not None:
+                self._channel.close()
+            self._channel = None
 
     def __enter__(self) -> Self:
         return self
@@ -141,29 +164,61 @@ class Client:
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
+    def _set(self, name: str, value: float = 0.0, *, unset: bool = False) -> str:
+        # Bytes that are no text would make protobuf raise before the learner can explain.
+        name = name.encode(errors="surrogatepass").decode(errors="replace")
+        request = pb.SetParameterRequest(name=name, value=value, unset=unset)
+        response = self._call(methods.SET_PARAMETER, request)
+        if response.warning:
+            log.warning("%s", response.warning)
+        return response.outcome
+
     def _call(
         self, method: UnaryMethod[Request, Response], request: Request, *, is_slow: bool = False
     ) -> Response:
-        call, timeout_s = method.stub(self._channel), None if is_slow else self._timeout_s
-        return self._explaining(lambda: call(request, timeout_s, self._remote.metadata))
+        timeout_s = None if is_slow else self._timeout_s
+        return self._explaining(
+            lambda channel: method.stub(channel)(request, timeout_s, self._remote.metadata)
+        )
 
-    def _explaining(self, call: Callable[[], _Result]) -> _Result:
+    def _open(self) -> grpc.Channel:
+        with self._opening:
+            if self._channel is None:
+                given = self._given
+                self._remote = discover(given, self._timeout_s) if self._discovers else given
+                self._channel = open_channel(self._remote)
+            return self._channel
+
+    def _explaining(self, call: Callable[[grpc.Channel], _Result]) -> _Result:
         try:
-            return call()
+            return call(self._open())
         except grpc.RpcError as error:
             if self._remote.token is None and (token := _find_wanted_token(error)):
                 self._remote = replace(self._remote, token=token)
                 return self._explaining(call)
-            raise _explain(error, self._remote) from error
+            if error.code() == grpc.StatusCode.UNAVAILABLE:
+                self.close()  # Whoever listens there next may need other credentials.
+            raise _explain(error, self._remote, is_discovered=self._discovers) from error
+
+
+def expect_learner(client: Client, learner_id: str) -> None:
+    """Make a client reach one learner or none.
+
+    Args:
+        client: One that has made no call yet.
+        learner_id: As a run's folder gives it.
+    """
+    client._given = replace(client._given, learner_id=learner_id)
 
 
 def remote_of(client: Client) -> Remote:
-    """Return what a worker needs to reach the same learner.
+    """Check the token, and return what a worker needs to reach the learner and its successors.
 
     Args:
-        client: One that has had an answer, and so has found its token.
+        client: Any.
     """
-    return client._remote
+    client._call(methods.AUTHENTICATE, pb.AuthenticateRequest())
+    return replace(client._remote, learner_id=None)
 
 
 def _find_wanted_token(error: grpc.RpcError) -> str | None:
@@ -171,23 +226,27 @@ def _find_wanted_token(error: grpc.RpcError) -> str | None:
     return find_token(next(names, ""))
 
 
-def _explain(error: grpc.RpcError, remote: Remote) -> CorralError:
+def _explain(error: grpc.RpcError, remote: Remote, *, is_discovered: bool) -> CorralError:
     code, details, where = error.code(), str(error.details()), remote.address
     if code == grpc.StatusCode.FAILED_PRECONDITION:
         return CorralError(details)
     if code == grpc.StatusCode.UNAUTHENTICATED:
         verdict = "needs a token" if remote.token is None else "refuses this token"
-        return CorralError(
-            f"The run at {where} {verdict}. Give its own in {TOKEN_VARIABLE} or --token-file."
-        )
+        return CorralError(f"The run at {where} {verdict}. {GIVE_THE_TOKEN}")
+    if code == grpc.StatusCode.NOT_FOUND:
+        return NoAnswerError(f"That run is not live. Another run now has its port, at {where}.")
     if code == grpc.StatusCode.UNKNOWN:
         return CorralError(f"The run at {where} could not answer: {details}")
     if re.search("(?i)hostname verification|peer name|certificate|bad_signature", details):
+        if is_discovered:
+            return CorralError(f"The run at {where} does not match this token. {GIVE_THE_TOKEN}")
         return CorralError(
             f"The certificate at {where} is not trusted, or is for another host. Check --tls-ca, "
             f"or name its host with --tls-name. gRPC says: {details}"
         )
-    advice = "If it uses TLS, give --tls-ca." if remote.tls_ca is None else f"gRPC says: {details}"
+    advice = f"gRPC says: {details}"
+    if "WRONG_VERSION_NUMBER" in details or "Handshake read failed" in details:
+        advice = "If it was started with --plaintext, give that here too."
     if any(map(os.environ.get, ("grpc_proxy", "https_proxy", "http_proxy"))):
         advice += "" if where.is_loopback else " A proxy is set, so it may belong in no_proxy."
     kind = SlowAnswerError if code == grpc.StatusCode.DEADLINE_EXCEEDED else NoAnswerError

@@ -10,11 +10,12 @@ import grpc
 
 from corral.job import Access, Job
 from corral.tokens import given_token, keep_token
+from trainer_service.core.errors import CorralError
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.server.port import listening
 from trainer_service.transport.address import EVERYWHERE, LOOPBACK, Address
 from trainer_service.transport.endpoints import Remote
-from trainer_service.transport.tls import read_certificates
+from trainer_service.transport.tls import Identity
 from trainer_service.transport.tokens import Lock, new_token
 
 if TYPE_CHECKING:
@@ -57,13 +58,18 @@ def opening_door(job: Job, folder: RunFolder) -> Iterator[Door]:
         folder.last_port() if may_choose and job.settings.checkpoint_settings.resume else None
     )
     address = address._replace(port=last_port or address.port)
-    lock, identity = access.lock or _choose_lock(access, address, folder), access.identity
+    lock, identity = access.lock, access.identity
+    if lock is None:
+        token, allows_reading = _choose_token(access, address, folder)
+        lock = replace(Lock.opened_by(token), allows_reading=allows_reading)
+        if identity is None and needs_tls(address, plaintext=access.plaintext):
+            identity = Identity.generate(token)
     # The run's own workers get a token that dies with it, so the user's goes nowhere.
-    own_token = None if lock is None else new_token()
-    if lock is not None and own_token is not None:
-        lock = lock.also_opened_by(own_token)
+    lock = lock.also_opened_by(own_token := new_token())
     with ExitStack() as stack:
-        port = listening(address, lock, identity, or_any_port=may_choose)
+        port = listening(
+            address, lock, identity, learner_id=folder.lease.id, or_any_port=may_choose
+        )
         server, address = stack.enter_context(port)
         if last_port not in (None, address.port):
             log.warning(
@@ -73,9 +79,7 @@ def opening_door(job: Job, folder: RunFolder) -> Iterator[Door]:
             )
         remote = Remote(address, own_token, is_direct=True)
         if identity is not None:
-            remote = replace(
-                remote, tls_ca=read_certificates(identity.cert), tls_name=identity.name
-            )
+            remote = replace(remote, tls_ca=identity.authority, tls_name=identity.name)
         metrics = None
         if access.metrics_port is not None:
             from trainer_service.server.metrics import serving_metrics
@@ -85,9 +89,27 @@ def opening_door(job: Job, folder: RunFolder) -> Iterator[Door]:
         yield Door(server, remote, metrics)
 
 
-def _choose_lock(access: Access, address: Address, folder: RunFolder) -> Lock | None:
-    token = given_token(access.token_file)
-    if token is None and not address.is_loopback:
+def needs_tls(address: Address | None, *, plaintext: bool) -> bool:
+    """Say whether a learner without a certificate of the user's makes its own.
+
+    Args:
+        address: Where it listens. None stands for a cluster's default.
+        plaintext: `--plaintext`.
+    """
+    return not (plaintext or (address and address.is_loopback))
+
+
+def _choose_token(access: Access, address: Address, folder: RunFolder) -> tuple[str, bool]:
+    """Return the run's token, and whether its statistics may be read without it."""
+    if token := given_token(access.token_file):
+        return token, False
+    try:
         token, file = keep_token(str(folder.path.resolve()))
+    except CorralError as error:
+        if not address.is_loopback:
+            raise
+        log.warning("%s Until then, no command can steer this run.", error)
+        return new_token(), True
+    if not address.is_loopback:
         log.info("Calls need a token. On other machines, pass a copy of %s as --token-file.", file)
-    return None if token is None else Lock.opened_by(token)
+    return token, address.is_loopback

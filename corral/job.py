@@ -19,8 +19,9 @@ class Access:
         listen: Its address, or None for the default port or else any free one.
         token_file: Holds the run's token.
         lock: Stands in for the token in a submitted job, which never sees that.
-        identity: For TLS.
+        identity: For TLS. Without one, a learner beyond loopback makes its own from the token.
         metrics_port: For Prometheus, on the same host.
+        plaintext: Do without TLS even beyond loopback.
     """
 
     listen: Address | None = None
@@ -28,6 +29,7 @@ class Access:
     lock: Lock | None = None
     identity: Identity | None = None
     metrics_port: int | None = None
+    plaintext: bool = False
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def describe_state(run: RunStats) -> list[str]:
     return [
         f"{run.run_id}: {run.state}, {elapsed}, {run.workers} worker(s)",
         *_describe_time(run.time),
-        *(f"Lesson of {name}: {number}" for name, number in sorted(run.lessons.items())),
+        *(_describe_lesson(run, parameter) for parameter in sorted(run.lessons)),
         *(f"{name} is set to {value:g}" for name, value in sorted(run.parameters.items())),
     ]
 
@@ -81,6 +81,12 @@ def describe_workers(workers: Sequence[WorkerStats]) -> str:
             ),
         ]
     return "\n".join(lines) or "No worker is connected."
+
+
+def _describe_lesson(run: RunStats, parameter: str) -> str:
+    lesson = run.current_lessons.get(parameter)
+    about = f", {lesson.name}, with the value {lesson.value}" if lesson else ""
+    return f"Lesson of {parameter}: {run.lessons[parameter]}{about}"
 
 
 def _describe_time(time: TimeUse) -> list[str]:

@@ -4,23 +4,25 @@ import logging
 import os
 import socket
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from corral.door import Door, opening_door
 from corral.job import Crew, Job
+from corral.run_log import logging_to
 from corral.signals import StopRequest
 from corral.sizing import Sizes, choose_sizes, size_lone_learner, usable_cores
 from trainer_service.config.run import RunSettings
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
-from trainer_service.core.run_stats import RunStats, as_ended
+from trainer_service.core.run_stats import RunStats
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.stats.writer import StatsWriter
 from trainer_service.transport.address import LOOPBACK
 from trainer_service.transport.endpoints import Remote
+from trainer_service.transport.tls import GENERATED_HOST
 from workers import quiet_ray
 from workers.envs.registry import is_unity, kind_of
 from workers.plan import PlayerPlan, PoolPlan, WorkerPlan
@@ -73,8 +75,25 @@ def run_job(
     for name in settings.stats_writers:
         plugins.STATS_WRITERS.load(name)
 
+    with folder.claim(options), logging_to(folder.logs / "learner.log"):
+        learner = _train(job, folder, sizes, stop, writers, show)
+        if learner.error is not None:
+            raise learner.error
+    return learner.last_stats()
+
+
+def _train(
+    job: Job,
+    folder: RunFolder,
+    sizes: Sizes,
+    stop: StopRequest,
+    writers: Sequence[StatsWriter],
+    show: Callable[[RunStats], None],
+) -> "Learner":
+    """Run to the end, and return the learner once it is closed."""
+    settings, options, crew = job.settings, job.settings.checkpoint_settings, job.crew
+    on_cluster = crew is not None and crew.cluster is not None
     with ExitStack() as stack:
-        stack.enter_context(folder.claim(options))
         door = stack.enter_context(opening_door(job, folder))
         pool = None
         if crew is not None:
@@ -94,11 +113,12 @@ def run_job(
                 log.info("Received %s. %s.", stop.received.name, what)
                 learner.end("signal")
                 break
-            _look_after(pool, learner, folder)
+            _look_after(pool, learner)
+            if is_published and not os.path.lexists(folder.address) and folder.lease.is_ours():
+                with suppress(OSError):
+                    _write_address(folder, door.remote, node)
             show(learner.stats())
-    if learner.error is not None:
-        raise learner.error
-    return as_ended(learner.stats())
+    return learner
 
 
 def _plan_players(settings: RunSettings, crew: Crew, folder: RunFolder) -> PlayerPlan:
@@ -128,7 +148,7 @@ def _plan_pool(players: PlayerPlan, crew: Crew, learner: Remote, sizes: Sizes) -
 
 def _check_sources(settings: RunSettings, folder: RunFolder) -> None:
     options = settings.checkpoint_settings
-    if options.initial_run is not None and not options.initial_run.is_dir():
+    if options.initial_run and not (options.resume or options.initial_run.is_dir()):
         raise CorralError(f"There is no run to initialize from in {options.initial_run}.")
     behaviors = filter(None, (settings.default_settings, *settings.behaviors.values()))
     for source in filter(None, (options.initial_run, *(each.init_path for each in behaviors))):
@@ -188,24 +208,30 @@ def _describe_crew(job: Job, sizes: Sizes) -> str:
 
 def _publish(folder: RunFolder, remote: Remote, node: str | None) -> None:
     """Say where the learner is. Only Ray knows for sure how other machines can reach this one."""
-    for_here = for_others = address = remote.address
-    if address.is_wildcard:
-        for_here, for_others = (
-            address.on(node or host) for host in (LOOPBACK, socket.gethostname())
-        )
     try:
-        write_atomically(folder.port, f"{address.port}\n".encode())
-        write_atomically(folder.address, f"{for_here}\n".encode())
+        _write_address(folder, remote, node)
     except OSError as error:
         log.warning("Cannot write the learner's address to %s: %s.", folder.logs, error.strerror)
-    tls = "" if remote.tls_ca is None else f" --tls-ca CA.pem --tls-name {remote.tls_name}"
-    log.info("%s%s. Try: corral watch %s%s", LISTENING, for_others, for_others, tls)
+    address, flags = remote.address, " --plaintext" * (not remote.address.is_loopback)
+    if address.is_wildcard:
+        address = address.on(node or socket.gethostname())
+    if remote.tls_ca is not None:
+        is_generated = remote.tls_name == GENERATED_HOST
+        flags = "" if is_generated else f" --tls-ca CA.pem --tls-name {remote.tls_name}"
+    log.info("%s%s. Try: corral watch %s%s", LISTENING, address, address, flags)
 
 
-def _look_after(pool: Pool | None, learner: "Learner", folder: RunFolder) -> None:
+def _write_address(folder: RunFolder, remote: Remote, node: str | None) -> None:
+    address = remote.address.on(node or LOOPBACK) if remote.address.is_wildcard else remote.address
+    if remote.tls_ca is not None:
+        write_atomically(folder.authority, remote.tls_ca.encode())
+    write_atomically(folder.port, f"{address.port}\n".encode())
+    write_atomically(folder.address, f"{address}\n".encode())
+
+
+def _look_after(pool: Pool | None, learner: "Learner") -> None:
     try:
-        if not folder.lease.is_ours():
-            raise CorralError("Another learner has taken the run over while this one stood still.")
+        learner.keep_folder()
         if pool is not None:
             pool.check()
     except CorralError as failure:

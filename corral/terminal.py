@@ -16,20 +16,12 @@ from typing_extensions import override
 from trainer_service.core.conversation import Notice
 from trainer_service.core.run_stats import BehaviorStats, RunStats, Summary
 from trainer_service.core.tags import CUMULATIVE_REWARD, ELO, GROUP_REWARD
+from trainer_service.core.text import printable
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
 
-_PACKAGES = ("corral", "trainer_service", "workers")
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a name from a player cannot drive the terminal.
-
-    Args:
-        text: Its line breaks are kept.
-    """
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+PACKAGES = ("corral", "trainer_service", "workers")
 
 
 class _LineHandler(logging.Handler):
@@ -57,7 +49,7 @@ def show_logs(*, debug: bool = False, to_stderr: bool = False) -> None:
         debug: Include the lowest level.
         to_stderr: Keep standard output for the command's result instead.
     """
-    for package in _PACKAGES:
+    for package in PACKAGES:
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [_LineHandler(to_stderr=to_stderr)], False
         logger.setLevel(logging.DEBUG if debug else logging.INFO)

@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 from collections import defaultdict
@@ -29,6 +30,15 @@ def _one_torch_thread():
     import torch
 
     torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_loggers():
+    """A command that runs inside the test's process takes corral's loggers over."""
+    yield
+    for logger in map(logging.getLogger, ("corral", "trainer_service", "workers")):
+        logger.handlers, logger.propagate = [], True
+        logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -8,33 +8,69 @@ until such values recur: then the range has changed.
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from trainer_service.core.arrays import Array, Bools
 from trainer_service.core.conversation import Notice
+from trainer_service.core.fragment import RowKind
 from trainer_service.core.simulation import Entries
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.throttle import Throttle
 
-# Nothing up to these is ever a spike. Degrees and bytes pass, and so does a win worth 10,000.
-_PLAUSIBLE_OBSERVATION, _PLAUSIBLE_REWARD = 500.0, 1e4
 _SPIKE_RATIO = 100.0  # to the largest earlier value
 _MAX_GROWTH = 2.0  # of the range in one message, so that an explosion does not widen it in time
-# A spike within this ratio of the limit is believed when it has come in so many messages.
-_MODERATE_RATIO, _MODERATE_MESSAGES = 100.0, 3
-# A larger one must be frequent: in this many of about the last `_RECENT_ROWS` rows. One message
-# counts for a few rows at most, since one glitch may reach every agent.
+_HEADROOM = 3.0  # of the limit over a spike that has been believed
+# A spike is believed when it is frequent: in so many of about the last `_RECENT_ROWS` rows. One
+# message counts as a few rows at most, since one glitch may reach every agent.
 _FREQUENT_ROWS, _RECENT_ROWS, _MAX_ROWS_PER_MESSAGE = 50, 10_000, 16
+# Far enough past the limit, it takes more than one agent that is stuck for an episode.
+_EXTREME_RATIO, _FREQUENT_EXTREME_ROWS = 1e4, 1000
+_RECURRENCES = 2.5  # The third moderate spike is believed, if the first two have not faded.
+
+
+class _Rule(NamedTuple):
+    """How ready a kind of value is to be believed.
+
+    Attributes:
+        plausible: Nothing up to this is ever a spike.
+        moderate_ratio: Up to this ratio to the limit, a spike need only recur, and not be frequent.
+        memory_rows: After this many rows, such a spike counts for 1/e of one.
+    """
+
+    plausible: float
+    moderate_ratio: float
+    memory_rows: float
+
+
+_OBSERVATION = _Rule(500.0, 100.0, 100_000)  # Degrees and bytes pass.
+_REWARD = _Rule(1e4, _EXTREME_RATIO, math.inf)  # A win may be both large and very rare.
 
 
 class _Range:
-    """The magnitudes that each column of a sensor, or a reward, has had so far."""
+    """The magnitudes that each column of a sensor, or a reward, has had so far.
 
-    def __init__(self, columns: int, plausible: float) -> None:
-        self._plausible, self._bound = plausible, np.ones(columns, np.float32)
-        self._spiky_messages, self._recent_spikes = np.zeros((2, columns))
+    Attributes:
+        widened_to: The last spike that was believed, for its owner to report and clear.
+    """
+
+    def __init__(self, columns: int, rule: _Rule) -> None:
+        self._rule, self._bound = rule, np.ones(columns, np.float32)
+        self._least_limit = np.full(columns, rule.plausible)
+        self._recurrences, self._recent_spikes = np.zeros((2, columns))
         self._rows = self._rows_at_last_spike = 0
+        self.widened_to: float | None = None
+
+    def start_from(self, values: Array) -> None:
+        """Take the typical agent's values as the range, there being nothing else to go by.
+
+        Args:
+            values: As for `clip`.
+        """
+        if values.size and values.dtype != np.uint8:
+            typical = np.quantile(self._by_row(np.abs(values)), 0.5, axis=0, method="lower")
+            self._bound = np.maximum(self._bound, typical)
 
     def clip(self, values: Array) -> Array:
         """Return the same array if it has no spike, or else a clipped copy.
@@ -42,39 +78,44 @@ class _Range:
         Args:
             values: [R, ...], whose last axis has the columns, unless there is only one.
         """
-        is_first, self._rows = self._rows == 0, self._rows + len(values)
+        self._rows += min(len(values), _MAX_ROWS_PER_MESSAGE)
         if values.dtype == np.uint8:
             return values
         magnitudes = np.abs(values)
-        if magnitudes.max(initial=0) <= self._plausible / _SPIKE_RATIO:
+        if magnitudes.max(initial=0) <= self._rule.plausible / _SPIKE_RATIO:
             return values  # The usual case: too small to be a spike, or to move the limit.
-        by_row = magnitudes.reshape(len(values), -1, len(self._bound)).max(axis=1)  # [R, columns]
-        if is_first:  # The other agents are all that there is to go by.
-            typical = np.quantile(by_row, 0.5, axis=0, method="lower")
-            self._bound = np.maximum(self._bound, typical)
-        peaks, limit = by_row.max(axis=0), np.maximum(self._plausible, _SPIKE_RATIO * self._bound)
+        by_row = self._by_row(magnitudes)
+        peaks, limit = by_row.max(axis=0), np.maximum(self._least_limit, _SPIKE_RATIO * self._bound)
         is_spike = peaks > limit
         self._bound = np.where(
             is_spike, self._bound, peaks.clip(self._bound, _MAX_GROWTH * self._bound)
         )
         if not is_spike.any():
             return values
-        is_believed = self._weigh(by_row > limit, is_moderate=peaks < _MODERATE_RATIO * limit)
-        self._bound[is_believed] = peaks[is_believed]
+        if (is_believed := self._weigh(by_row > limit, peaks / limit)).any():
+            self._least_limit[is_believed] = _HEADROOM * peaks[is_believed]
+            self.widened_to = float(peaks[is_believed].max())
         if not (is_spike := is_spike & ~is_believed).any():
             return values
         return np.where((magnitudes > limit) & is_spike, np.copysign(self._bound, values), values)
 
-    def _weigh(self, spikes: Bools, is_moderate: Bools) -> Bools:
+    def _by_row(self, magnitudes: Array) -> Array:
+        peaks: Array = magnitudes.reshape(len(magnitudes), -1, len(self._bound)).max(axis=1)
+        return peaks  # [R, columns]
+
+    def _weigh(self, spikes: Bools, ratios: Array) -> Bools:
         """Count a message's spikes, [R, columns], and say in which columns they are now normal."""
-        counts = spikes.sum(axis=0)
-        self._recent_spikes *= math.exp((self._rows_at_last_spike - self._rows) / _RECENT_ROWS)
-        self._recent_spikes += np.minimum(counts, _MAX_ROWS_PER_MESSAGE)
-        self._spiky_messages += (counts > 0) & is_moderate
+        counts, rows_since = spikes.sum(axis=0), self._rows - self._rows_at_last_spike
+        is_moderate = (counts > 0) & (ratios < self._rule.moderate_ratio)
+        self._recent_spikes *= math.exp(-rows_since / _RECENT_ROWS)
+        self._recent_spikes += counts * min(1.0, _MAX_ROWS_PER_MESSAGE / len(spikes))
+        self._recurrences *= math.exp(-rows_since / self._rule.memory_rows)
+        self._recurrences += is_moderate
         self._rows_at_last_spike = self._rows
-        has_recurred = is_moderate & (self._spiky_messages >= _MODERATE_MESSAGES)
-        is_believed: Bools = (counts > 0) & (has_recurred | (self._recent_spikes >= _FREQUENT_ROWS))
-        self._spiky_messages[is_believed] = self._recent_spikes[is_believed] = 0
+        needed = np.where(ratios < _EXTREME_RATIO, _FREQUENT_ROWS, _FREQUENT_EXTREME_ROWS)
+        is_frequent = (counts > 0) & (self._recent_spikes >= needed)
+        is_believed: Bools = is_frequent | (is_moderate & (self._recurrences >= _RECURRENCES))
+        self._recurrences[is_believed] = self._recent_spikes[is_believed] = 0
         return is_believed
 
 
@@ -89,13 +130,15 @@ class OutlierFilter:
             notify: Shows the user a line.
         """
         self._name, self._notify, self._throttle = spec.name, notify, Throttle()
+        self._doubted: tuple[Array, ...] | None = None
+        self._has_started, self._widenings = False, Throttle()
         self._ranges = [
             *(
-                _Range(1 if sensor.is_image else sensor.shape[-1], _PLAUSIBLE_OBSERVATION)
+                _Range(1 if sensor.is_image else sensor.shape[-1], _OBSERVATION)
                 for sensor in spec.observations
             ),
-            _Range(1, _PLAUSIBLE_REWARD),
-            _Range(1, _PLAUSIBLE_REWARD),
+            _Range(1, _REWARD),
+            _Range(1, _REWARD),
         ]
         self._sources = [
             *(f"the sensor {sensor.name!r}" for sensor in spec.observations),
@@ -109,19 +152,53 @@ class OutlierFilter:
         Args:
             entries: With finite values.
         """
+        if not self._has_started and self._is_doubtful_start(entries):
+            blank = tuple(map(np.zeros_like, entries.observations))
+            return replace(
+                entries, kind=np.full_like(entries.kind, RowKind.INVALID), observations=blank
+            )
         given = (*entries.observations, entries.reward, entries.group_reward)
         clipped = list(map(_Range.clip, self._ranges, given))
-        for source, before, after in zip(self._sources, given, clipped, strict=True):
+        has_spike = False
+        for source, own, before, after in zip(
+            self._sources, self._ranges, given, clipped, strict=True
+        ):
+            if own.widened_to is not None:
+                self._report_widening(source, own)
             if after is not before:
                 self._warn(source, before, after)
-                *observations, reward, group_reward = clipped
-                return replace(
-                    entries,
-                    observations=tuple(observations),
-                    reward=reward,
-                    group_reward=group_reward,
-                )
-        return entries
+                has_spike = True
+        if not has_spike:
+            return entries
+        *observations, reward, group_reward = clipped
+        return replace(
+            entries, observations=tuple(observations), reward=reward, group_reward=group_reward
+        )
+
+    def _is_doubtful_start(self, entries: Entries) -> bool:
+        """Leave out a first message with large values. Only the second shows if they are normal."""
+        peaks = (np.abs(readings).max(initial=0) for readings in entries.observations)
+        if self._doubted is None and max(peaks, default=0) > _OBSERVATION.plausible:
+            self._doubted = entries.observations
+            return True
+        self._has_started = True
+        for own, readings in zip(self._ranges, entries.observations, strict=False):
+            own.start_from(readings)
+        for source, own, readings in zip(
+            self._sources, self._ranges, self._doubted or (), strict=False
+        ):
+            if (clipped := own.clip(readings)) is not readings:
+                self._warn(source, readings, clipped)
+        return False
+
+    def _report_widening(self, source: str, widened: _Range) -> None:
+        if self._widenings.admits():
+            text = (
+                f"Agents of {self._name!r} keep having values such as {widened.widened_to:g} at "
+                f"{source}, so those are now trained on as they are."
+            )
+            self._notify(Notice(text, is_warning=True))
+        widened.widened_to = None
 
     def _warn(self, source: str, before: Array, after: Array) -> None:
         if self._throttle.admits():
@@ -129,7 +206,7 @@ class OutlierFilter:
             index = f"index {', '.join(map(str, place[1:]))} of " if place[1:] else ""
             text = (
                 f"An agent of {self._name!r} had {before[place]:g} at {index}{source}, far beyond "
-                f"all earlier values. It is trained on as {after[place]:g}, so that one spike "
+                f"all earlier values. It is clipped to {after[place]:g}, so that one spike "
                 "cannot spoil the run. If such values keep coming, they are taken as they are."
             )
             self._notify(Notice(text, is_warning=True))

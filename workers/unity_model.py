@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from pydantic import TypeAdapter
 
 from trainer_service.core.arrays import Array, Floats
 from trainer_service.core.errors import CorralError
 from trainer_service.core.simulation import Actions, Entries
-from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.specs import SENSOR_NAMES_KEY, BehaviorSpec
 from trainer_service.policy import barracuda
 from workers.inference import open_session
 
@@ -21,6 +22,7 @@ class UnityModel:
     Attributes:
         memory_size: M.
         engine: The only one that runs it correctly, or None if both do.
+        sensor_names: Those that it was trained on, if it says.
     """
 
     def __init__(self, path: Path, *, deterministic: bool) -> None:
@@ -39,6 +41,8 @@ class UnityModel:
                 raise ValueError("it is too large")
             content = path.read_bytes()
             self._session, graph = open_session(content, {}), onnx.load_from_string(content).graph
+            names = self._session.get_modelmeta().custom_metadata_map.get(SENSOR_NAMES_KEY, "[]")
+            self.sensor_names = TypeAdapter(list[str]).validate_json(names)
         except OSError as error:
             raise CorralError(f"Cannot read {path}: {error.strerror}.") from None
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
@@ -80,6 +84,7 @@ class UnityModel:
         own = {name: shape for name, shape in self._inputs.items() if name != "recurrent_in"}
         if own != inputs:
             raise CorralError(f"{self.path} takes {own}, and {spec.name!r} gives {inputs}.")
+        spec.check_sensor_order(self.sensor_names, self.path)
         blank = {name: np.ones((1, *shape), np.float32) for name, shape in inputs.items()}
         actions, _ = self._run(blank, np.zeros((1, self.memory_size), np.float32))
         if [each.shape[1] for each in actions] != [

@@ -7,7 +7,9 @@ python -m corral.cluster.errands send FOLDER PATTERN
 import base64
 import json
 import os
+import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
@@ -18,6 +20,8 @@ from trainer_service.core.parcels import cut_folder
 
 MARK = "corral: "
 """Begins each line of an answer. The last holds `null`."""
+
+_KEEP_FILES_S = 3600.0  # if the command that fetches them has died
 
 
 def _survey(file: str, *distributions: str) -> Iterator[Any]:
@@ -35,11 +39,25 @@ def _send(folder: str, pattern: str) -> Iterator[Any]:
         yield path, base64.b64encode(data).decode()
 
 
-def _main(errand: str, *arguments: str) -> None:
-    answers = _survey(*arguments) if errand == "survey" else _send(*arguments)
+def _answer(answers: Iterator[Any]) -> None:
     for answer in answers:
         sys.stdout.write(f"{MARK}{json.dumps(answer)}\n")
     sys.stdout.write(f"{MARK}null\n")
+    sys.stdout.flush()
+
+
+def _main(errand: str, *arguments: str) -> None:
+    if errand == "survey":
+        _answer(_survey(*arguments))
+        return
+    # Ray keeps a job's log on the node for good. So this job waits to be stopped, and empties it.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        _answer(_send(*arguments))
+        time.sleep(_KEEP_FILES_S)
+    finally:
+        sys.stdout.flush()
+        os.ftruncate(sys.stdout.fileno(), 0)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ import os
 import secrets
 import shlex
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ import aiohttp
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 from ray.util.state import list_nodes
 from ray.util.state.exception import RayStateApiException
+from typing_extensions import override
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,9 @@ _POLL_S = 0.25
 _PENDING_PATIENCE_S = 10.0
 _REMIND_EVERY_S = 120.0
 _MAX_NODES = 10_000
+_REQUEST_TIMEOUT_S, _UPLOAD_TIMEOUT_S = 20.0, 600.0
+_LOG_SILENCE_S = 60.0  # A log's stream that is silent for this long may be dead, so it is reopened.
+_OUTAGE_S = 30.0  # how long a dashboard may be away while a job is followed
 
 
 class Node(NamedTuple):
@@ -41,6 +45,15 @@ class Node(NamedTuple):
 
     address: str
     resources: Mapping[str, float]
+
+
+class _ClientWithDeadline(JobSubmissionClient):
+    """Ray's own client waits for ever for a dashboard that takes a request and says nothing."""
+
+    @override
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
+        timeout_s = _UPLOAD_TIMEOUT_S if options.get("data") else _REQUEST_TIMEOUT_S
+        return super()._do_request(method, endpoint, timeout=timeout_s, **options)
 
 
 class Cluster:
@@ -66,7 +79,7 @@ class Cluster:
             logging.getLogger(f"ray.dashboard.modules.{chatty}").setLevel(logging.WARNING)
         self._needs: dict[str, str] = {}  # what each job may be kept waiting for
         with self._explaining():
-            self._client = JobSubmissionClient(self.address)
+            self._client = _ClientWithDeadline(self.address)
 
     def nodes(self) -> list[Node]:
         """List the live nodes."""
@@ -125,8 +138,8 @@ class Cluster:
                 entrypoint_resources=dict(resources) or None,
             )
 
-    def follow(self, job_id: str) -> Iterator[str]:
-        """Yield the lines of a job's log until it ends, and say so if it is slow to start.
+    def follow(self, job_id: str) -> Generator[str]:
+        """Yield the lines of a job's log until the job ends, and say so if it is slow to start.
 
         Args:
             job_id: From `submit`.
@@ -139,15 +152,14 @@ class Cluster:
             time.sleep(_POLL_S)
         if job.driver_agent_http_address is None:
             return  # It failed before it had a log.
-        with self._explaining(), asyncio.Runner() as runner:
-            chunks, rest = self._client.tail_job_logs(job_id), ""
-            while (chunk := runner.run(_next(chunks))) is not None:
-                *lines, rest = (rest + chunk).split("\n")
-                yield from lines
+        rest = ""
+        for chunk in self._follow_log(job_id):
+            *lines, rest = (rest + chunk).split("\n")
+            yield from lines
 
     def run_errand(
         self, *arguments: str, node: str | None = None, runtime_env: Mapping[str, Any] | None = None
-    ) -> Iterator[Any]:
+    ) -> Generator[Any]:
         """Yield the answers of one of `errands`, and leave no job behind.
 
         Args:
@@ -164,18 +176,48 @@ class Cluster:
             job_id = self.submit(
                 arguments[0], words, package.finish(), resources=resources, runtime_env=runtime_env
             )
-        is_whole = False
-        for line in self.follow(job_id):
-            if line.startswith(errands.MARK):
-                answer = json.loads(line.removeprefix(errands.MARK))
-                if not (is_whole := answer is None):
-                    yield answer
-        if not is_whole:
+        try:
+            with closing(self.follow(job_id)) as lines:
+                for line in lines:
+                    if line.startswith(errands.MARK):
+                        if (answer := json.loads(line.removeprefix(errands.MARK))) is None:
+                            return
+                        yield answer
             raise CorralError(
                 "A short job failed on the cluster, where `python` must be Ray's own, and 3.11 "
                 f"or newer. {self.job(job_id).message}"
             )
-        with suppress(RuntimeError):
+        finally:
+            self._remove(job_id)
+
+    def _follow_log(self, job_id: str) -> Iterator[str]:
+        """Yield each piece of a log once. Its stream may end early, and restarts from the top."""
+        shown, answered_s = 0, time.monotonic()
+        while True:
+            with suppress(OSError, RuntimeError, aiohttp.ClientError), asyncio.Runner() as runner:
+                chunks, read = self._client.tail_job_logs(job_id), 0
+                while (chunk := runner.run(_next(chunks))) is not None:
+                    if new := chunk[shown - read :]:
+                        yield new
+                    read, answered_s = read + len(chunk), time.monotonic()
+                    shown = max(shown, read)
+            try:
+                if self.job(job_id).status.is_terminal():
+                    break
+                answered_s = time.monotonic()
+            except CorralError as error:
+                if time.monotonic() - answered_s > _OUTAGE_S:
+                    raise CorralError(f"{error} The job {job_id} may still be running.") from None
+            time.sleep(_POLL_S)
+        with suppress(OSError, RuntimeError):  # The job's node may be gone.
+            yield self._client.get_job_logs(job_id)[shown:]
+
+    def _remove(self, job_id: str) -> None:
+        deadline_s = time.monotonic() + _PENDING_PATIENCE_S
+        with suppress(CorralError), self._explaining():
+            self._client.stop_job(job_id)
+            while not self.job(job_id).status.is_terminal() and time.monotonic() < deadline_s:
+                time.sleep(_POLL_S)
             self._client.delete_job(job_id)
 
     @contextmanager
@@ -195,4 +237,4 @@ class Cluster:
 
 
 async def _next(chunks: Any) -> str | None:
-    return await anext(chunks, None)
+    return await asyncio.wait_for(anext(chunks, None), _LOG_SILENCE_S)

@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from trainer_service.transport.tls import Identity
 from trainer_service.transport.tokens import Lock
 
 
@@ -13,10 +14,12 @@ class Manifest(BaseModel, frozen=True):
 
     Attributes:
         lock: Recognises the run's token, which stays on the submitting machine.
+        identity: The certificate made from that token, if the run needs one.
         executables: The package's files that must be made executable again.
     """
 
     lock: Lock
+    identity: Identity | None
     executables: tuple[str, ...]
 
     @classmethod

@@ -14,9 +14,10 @@ from corral.cluster.history import FOLDER, RUN_ID, node_with_results, past_jobs
 from corral.cluster.jobs import A_SLIVER, Cluster
 from corral.cluster.manifest import Manifest
 from corral.cluster.package import Package, TooLargeError, new_package
-from trainer_service.config.run import RunSettings
+from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.address import Address
+from trainer_service.transport.tls import Identity
 from trainer_service.transport.tokens import Lock
 from workers.envs.registry import is_build
 
@@ -36,6 +37,7 @@ class Submission(NamedTuple):
         settings: Checked on this machine.
         flags: corral's own, for `corral train` on the cluster.
         lock: Recognises the run's token.
+        identity: The certificate made from that token, if the run needs one.
         learner_resources: What the learner's node must have.
         waits_for_node: Submit even if no node has that yet.
         secrets: Files that must not be shipped.
@@ -44,19 +46,20 @@ class Submission(NamedTuple):
     settings: RunSettings
     flags: Sequence[str]
     lock: Lock
+    identity: Identity | None
     learner_resources: Sequence[str]
     waits_for_node: bool
     secrets: Collection[Path]
 
 
-def results_dir(settings: RunSettings) -> PurePosixPath:
+def results_dir(options: CheckpointSettings) -> PurePosixPath:
     """Say where results go on the learner's node. Ray deletes a job's own working folder.
 
     Args:
-        settings: The run's. A relative `results_dir` starts in that node's home folder, and so does
+        options: The run's. A relative `results_dir` starts in that node's home folder, and so does
             one in this machine's, which is what a shell has made of `~`.
     """
-    wanted = settings.checkpoint_settings.results_dir
+    wanted = options.results_dir
     if wanted.is_relative_to(Path.home()):
         wanted = wanted.relative_to(Path.home())
     return PurePosixPath("~", wanted.as_posix())
@@ -75,7 +78,7 @@ def submit(cluster: Cluster, submission: Submission) -> str:
     settings, options = submission.settings, submission.settings.checkpoint_settings
     env_path = str(settings.env_settings.env_path)
     build = shipping.find_local_build(env_path)
-    folder = str(results_dir(settings) / options.run_id)
+    folder = str(results_dir(options) / options.run_id)
     resources, gpus = _place_learner(cluster, submission, folder)
     needed = _requirements(env_path)
     names = (requirement.name for requirement in needed)
@@ -91,7 +94,11 @@ def submit(cluster: Cluster, submission: Submission) -> str:
     def start(package: Package, env_path: str) -> str:
         shipping.ship_gym_module(package, env_path)
         shipping.ship_settings(package, settings, env_path)
-        manifest = Manifest(lock=submission.lock, executables=tuple(package.executables))
+        manifest = Manifest(
+            lock=submission.lock,
+            identity=submission.identity,
+            executables=tuple(package.executables),
+        )
         package.add_text(_MANIFEST, manifest.model_dump_json())
         words = [
             "corral",
@@ -100,7 +107,7 @@ def submit(cluster: Cluster, submission: Submission) -> str:
             "--ray-address=auto",
             f"--manifest={_MANIFEST}",
         ]
-        words += [f"--results-dir={results_dir(settings)}", *submission.flags]
+        words += [f"--results-dir={results_dir(options)}", *submission.flags]
         log.info("Uploading %.1f MiB.", package.nbytes / 2**20)
         return cluster.submit(
             re.sub("[^A-Za-z0-9]+", "-", options.run_id)[:40].strip("-"),

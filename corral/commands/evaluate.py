@@ -5,7 +5,7 @@ import logging
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,13 +15,16 @@ import click
 from corral.commands import job_flags, mlagents_flags
 from corral.confidence import LEVEL, Estimate, estimate
 from corral.signals import catching_signals
-from corral.terminal import printable, show_logs, show_notice
+from corral.terminal import show_logs, show_notice
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import EngineSettings, RunSettings
 from trainer_service.core.conversation import Brain, Episode, Lesson
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.text import printable
 from trainer_service.learner.curriculum import Curriculum, CurriculumState
+from trainer_service.learner.description import find_checkpoints, read_description
+from trainer_service.learner.file_names import read_stems, without_number
 from trainer_service.learner.mlagents.runs import read_lessons
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.transport.tokens import without_token
@@ -79,6 +82,8 @@ def evaluate(context: click.Context, /, sources: Sequence[Path], **values: Any) 
     settings, lesson = _read_conditions(next(filter(Path.is_dir, sources), None), values)
     seed_sessions(settings.env_settings.seed)
     models = [UnityModel(path, deterministic=values["deterministic"]) for path in paths]
+    for model in models:
+        model.sensor_names = model.sensor_names or _sensor_names_beside(model.path)
     trial = Trial(partial(_choose_model, models), values["episodes"], show_notice)
     with tempfile.TemporaryDirectory(prefix="corral-logs-") as logs, catching_signals() as stop:
         plan = PlayerPlan.of(settings, Path(logs), Path.cwd(), without_token(context.obj))
@@ -108,13 +113,25 @@ def _models_in(source: Path, *, best: bool) -> list[Path]:
         if best:
             raise CorralError(f"--best chooses in a run's folder, and {source} is a file.")
         return [source]
-    found = [p for p in sorted(source.glob("*.onnx")) if p.stem.endswith("-best") == best]
+    stems = read_stems(source).values()  # A behaviour's own name may end in -best.
+    models = sorted(filter(Path.is_file, source.glob("*.onnx")))
+    found = [p for p in models if (p.stem.endswith("-best") and p.stem not in stems) == best]
     if not found:
         advice = (
             "corral keeps one after 100 episodes." if best else "Name one run's folder, or a file."
         )
         raise CorralError(f"{source} has no {'best ' * best}model. {advice}")
     return found
+
+
+def _sensor_names_beside(model: Path) -> list[str]:
+    """A model of checkpoint format 1 does not name its sensors, but its run's checkpoints do."""
+    for folder in (model.with_name(_ENDING_OF_A_NAME.sub("", model.stem)), model.parent):
+        for checkpoint in find_checkpoints(folder)[-1:]:
+            with suppress(CorralError):
+                about = read_description(checkpoint)
+                return about.spec.sensor_names if model.stem.startswith(about.spec.name) else []
+    return []
 
 
 def _read_conditions(run: Path | None, values: job_flags.Values) -> tuple[RunSettings, Lesson]:
@@ -139,8 +156,12 @@ def _read_conditions(run: Path | None, values: job_flags.Values) -> tuple[RunSet
 
 def _choose_model(models: Sequence["UnityModel"], spec: BehaviorSpec) -> "UnityModel":
     """Go by the files' names. A lone model may have any."""
-    exact = [model for model in models if model.path.stem == spec.name]
-    alike = [model for model in models if _ENDING_OF_A_NAME.sub("", model.path.stem) == spec.name]
+    exact = [model for model in models if without_number(model.path.stem) == spec.name]
+    alike = [
+        model
+        for model in models
+        if without_number(_ENDING_OF_A_NAME.sub("", model.path.stem)) == spec.name
+    ]
     match exact or alike or (models if len(models) == 1 else []):  # One may be called Bot-2.
         case [model]:
             return model

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from trainer_service.config.behavior import policy_of
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
@@ -45,19 +44,14 @@ def export(source: Path, output: Path | None, engine: InferenceEngine | None) ->
     except OSError as error:
         raise CorralError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
-    # These import torch, which a mistake above need not wait for.
-    from trainer_service.learner.restoring import rebuild_policy
-    from trainer_service.policy.export import export_onnx
+    # This imports torch, which a mistake above need not wait for.
+    from trainer_service.learner.saver import Standing
 
-    for model, (_, about, tensors, *_) in checkpoints.items():
+    for model, checkpoint in checkpoints.items():
+        about = checkpoint.description
         path = (output or model.parent) / model.name
-        policy = rebuild_policy(
-            about.spec,
-            policy_of(about.settings["trainer_type"], about.settings["network_settings"]),
-            tensors,
-        )
         try:
-            write_atomically(path, export_onnx(policy, engine))
+            write_atomically(path, Standing.of(checkpoint).export(engine))
         except OSError as error:
             raise CorralError(f"Cannot write {path}: {error.strerror}.") from None
         log.info("Exported %s, from step %d.", path, about.step)

@@ -8,10 +8,10 @@ from pathlib import Path
 import click
 
 from corral.reports import describe_ledger
-from corral.terminal import printable
 from trainer_service.core.conversation import LATEST
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ObservationSpec
+from trainer_service.core.text import printable
 from trainer_service.demos.recording import Recording
 from trainer_service.learner.description import read_description
 

@@ -1,7 +1,8 @@
 """corral's own flags for the commands that start a run, and the `Job` that all flags describe."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from corral.door import DEFAULT_PORT
 from corral.job import Access, Crew, Job
 from corral.obstacles import refuse_if_nothing_can_train
 from corral.tokens import user_path
-from trainer_service.config.document import Key
+from trainer_service.config.document import Key, read_document
 from trainer_service.config.loading import load_configuration
-from trainer_service.config.run import RunSettings
+from trainer_service.config.merging import overlay
+from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.transport.address import Address
@@ -76,7 +78,8 @@ LEARNER = (
         help=f"The learner's address.  [default: port {DEFAULT_PORT}, or else a free one, on "
         "127.0.0.1; on a cluster, on 0.0.0.0]",
     ),
-    _option("--tls-cert", metavar="PATH", help="Speak only TLS, with this PEM certificate."),
+    _option("--plaintext", is_flag=True, help="Do not encrypt, even beyond loopback."),
+    _option("--tls-cert", metavar="PATH", help="Use this PEM certificate, not a generated one."),
     _option("--tls-key", metavar="PATH", help="That certificate's key."),
     _option(
         "--metrics-port", type=click.IntRange(1, 65535), metavar="PORT", help="Serve Prometheus."
@@ -111,11 +114,18 @@ CREW = (
 )
 
 
-def read_settings(values: Values) -> RunSettings:
+def _stored_here(options: CheckpointSettings) -> Path | None:
+    return RunFolder(options.results_dir, options.run_id).stored_configuration
+
+
+def read_settings(
+    values: Values, find_stored: Callable[[CheckpointSettings], Path | None] = _stored_here
+) -> RunSettings:
     """Lay the flags over the YAML file, and check the result.
 
     Args:
         values: Of a command that starts a run.
+        find_stored: Gives the configuration of a run to resume, for when the user names none.
 
     Raises:
         CorralError: No behaviour could train with them.
@@ -125,9 +135,14 @@ def read_settings(values: Values) -> RunSettings:
         everywhere["network_settings"] = {"deterministic": True}
     if values["target_reward"] is not None:
         everywhere[Key("target_reward", "--target-reward")] = values["target_reward"]
+    path, flags = values["config"], mlagents_flags.overrides(values)
+    if path is None and (stored := _find_configuration(values, find_stored)):
+        path, run = stored
+        log.info("Using the run's own configuration, %s.", path)
+        flags = overlay({"checkpoint_settings": run}, flags)
     configuration = load_configuration(
-        values["config"] or kind_of(env_path).find_config(env_path or ""),
-        mlagents_flags.overrides(values),
+        path or kind_of(env_path).find_config(env_path or ""),
+        flags,
         assignments=values["assignments"],
         everywhere=everywhere,
     )
@@ -136,6 +151,8 @@ def read_settings(values: Values) -> RunSettings:
         raise CorralError("--auto-resume continues a run and --force replaces it. Give only one.")
     if (values["tls_cert"] is None) != (values["tls_key"] is None):
         raise CorralError("--tls-cert and --tls-key go together.")
+    if values["plaintext"] and values["tls_cert"]:
+        raise CorralError("--plaintext switches TLS off and --tls-cert on. Give only one.")
     if values["framework"] or values["train_model"]:
         log.warning("--torch, --tensorflow and --train are obsolete, and have no effect.")
     return configuration.settings
@@ -152,16 +169,18 @@ def read_job(values: Values, environ: Mapping[str, str] | None) -> Job:
         CorralError: They hold a mistake.
     """
     settings = read_settings(values).with_seed()
-    if values["auto_resume"]:
-        settings = _resuming_if_possible(settings)
+    settings = _settle_start(settings, auto_resume=values["auto_resume"])
     manifest = Manifest.read(values["manifest"]) if values.get("manifest") else None
+    identity = manifest.identity if manifest else None
+    if values["tls_cert"]:
+        identity = Identity.read(user_path(values["tls_cert"]), user_path(values["tls_key"]))
     access = Access(
         listen=None if values["listen"] is None else Address.parse(values["listen"]),
         token_file=values["token_file"],
         lock=manifest.lock if manifest else None,
-        identity=values["tls_cert"]
-        and Identity(user_path(values["tls_cert"]), user_path(values["tls_key"])),
+        identity=identity,
         metrics_port=values["metrics_port"],
+        plaintext=values["plaintext"],
     )
     crew = None if environ is None else _read_crew(values, settings, environ, manifest)
     if crew and crew.cluster and access.listen and access.listen.is_loopback:
@@ -206,10 +225,31 @@ def check_crew(values: Values, settings: RunSettings, *, on_cluster: bool) -> No
             raise CorralError(message)
 
 
-def _resuming_if_possible(settings: RunSettings) -> RunSettings:
+def _find_configuration(
+    values: Values, find_stored: Callable[[CheckpointSettings], Path | None]
+) -> tuple[Path, dict[str, Any]] | None:
+    """Return the stored file of a run to resume, and the keys that only this command decides."""
+    flags = {"checkpoint_settings": mlagents_flags.overrides(values).get("checkpoint_settings", {})}
+    assignments = [
+        each for each in values["assignments"] if each.startswith("checkpoint_settings.")
+    ]
+    options = load_configuration(None, flags, assignments=assignments).settings.checkpoint_settings
+    if not ((options.resume or values["auto_resume"]) and (stored := find_stored(options))):
+        return None
+    return stored, options.model_dump(include={"results_dir", "run_id", "resume", "inference"})
+
+
+def _settle_start(settings: RunSettings, *, auto_resume: bool) -> RunSettings:
+    """Decide whether to resume, and if so recall which run this one was initialised from."""
     options = settings.checkpoint_settings
-    exists = RunFolder(options.results_dir, options.run_id).has_trained
-    changes = {"resume": True, "initialize_from": None} if exists else {"resume": False}
+    folder, source = RunFolder(options.results_dir, options.run_id), options.initialize_from
+    resume = folder.has_trained if auto_resume else options.resume
+    if resume and (stored := folder.stored_configuration):
+        with suppress(CorralError, LookupError, TypeError):
+            source = read_document(stored)["checkpoint_settings"]["initialize_from"]
+        if options.initialize_from not in (None, source):
+            log.warning("initialize_from is ignored, since the run is resumed.")
+    changes = {"resume": resume, "initialize_from": source and str(source)}
     return settings.model_copy(update={"checkpoint_settings": options.model_copy(update=changes)})
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from corral.commands import target
-from corral.terminal import printable
 from trainer_service.core.errors import CorralError
+from trainer_service.core.text import printable
 
 
 @click.command(

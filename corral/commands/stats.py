@@ -8,7 +8,7 @@ import click
 
 from corral.commands import target
 from corral.reports import describe_run, describe_workers
-from corral.terminal import printable
+from trainer_service.core.text import printable
 from trainer_service.learner.status_files import read_last_stats
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")

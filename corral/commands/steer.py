@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from corral.commands import target
-from corral.terminal import printable
+from trainer_service.core.text import printable
 
 
 @click.command(
@@ -65,23 +65,37 @@ def stop(run: str, **credentials: Any) -> None:
     "set",
     params=target.parameters(),
     context_settings={"ignore_unknown_options": True},  # A value may be negative.
-    short_help="Set an environment parameter in a live run.",
-    help=f"Give every player the environment parameter NAME. {target.RUN_HELP}",
+    short_help="Change an environment parameter or a setting in a live run.",
+    help="Give every player the environment parameter NAME, or change learning_rate, beta, epsilon "
+    f"or max_steps. For one behavior, write behaviors.BEHAVIOR.max_steps. {target.RUN_HELP}",
 )
 @click.argument("name")
 @click.argument("value", type=float)
 def set_parameter(run: str, name: str, value: float, **credentials: Any) -> None:
-    """Set a parameter until its next lesson.
+    """Set a parameter until its next lesson, or a setting for good.
 
     Args:
         run: An address or a folder.
-        name: As the scene asks for it.
+        name: As the scene asks for it, or as in the configuration.
         value: A constant.
         **credentials: How to get in.
     """
     with target.connect(run, credentials) as client:
-        client.set(name, value)
-    click.echo(printable(f"{name} is set to {value:g}."))
+        click.echo(printable(client.set(name, value)))
+
+
+@click.command(params=target.parameters(), help=f"Undo `corral set` of NAME. {target.RUN_HELP}")
+@click.argument("name")
+def unset(run: str, name: str, **credentials: Any) -> None:
+    """Go back to what the configuration says.
+
+    Args:
+        run: An address or a folder.
+        name: As it was set.
+        **credentials: How to get in.
+    """
+    with target.connect(run, credentials) as client:
+        click.echo(printable(client.unset(name)))
 
 
 def _list_steps(verb: str, steps: Mapping[str, int]) -> None:

@@ -2,18 +2,24 @@
 
 import logging
 import shlex
+import tempfile
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from corral.commands import job_flags, mlagents_flags
+from corral.door import needs_tls
 from corral.run import LISTENING
-from corral.terminal import printable
 from corral.tokens import given_token, keep_token
+from trainer_service.config.run import CheckpointSettings
 from trainer_service.core.errors import CorralError
+from trainer_service.core.text import printable
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.transport.address import Address
+from trainer_service.transport.tls import Identity
 from trainer_service.transport.tokens import Lock
 
 if TYPE_CHECKING:
@@ -65,12 +71,12 @@ def submit(
         wait_for_node: Leave it to an autoscaler to add one.
         **values: The file and the flags of `corral train`.
     """
-    settings = job_flags.read_settings(values)
+    with tempfile.TemporaryDirectory(prefix="corral-") as scratch:
+        settings = job_flags.read_settings(values, partial(_fetch_stored, address, Path(scratch)))
     job_flags.check_crew(values, settings, on_cluster=True)
     options = settings.checkpoint_settings
     RunFolder(options.results_dir, options.run_id)  # These two only check.
-    if values["listen"] is not None:
-        Address.parse(values["listen"])
+    listen = None if values["listen"] is None else Address.parse(values["listen"])
     if not all(values[key][0] in "/~" for key in ("tls_cert", "tls_key") if values[key]):
         raise CorralError("--tls-cert and --tls-key are not shipped. Give full paths on the node.")
     token = given_token(values["token_file"])
@@ -79,14 +85,16 @@ def submit(
 
     cluster = jobs.Cluster(address)
     if token is None:
-        folder = submitting.results_dir(settings) / options.run_id
+        folder = submitting.results_dir(options) / options.run_id
         token, file = keep_token(f"{cluster.address} {folder}")
         log.info("The run's token is in %s, where later commands on this machine find it.", file)
     secrets = [values["token_file"]] if values["token_file"] else []
+    makes_identity = needs_tls(listen, plaintext=values["plaintext"]) and not values["tls_cert"]
     submission = submitting.Submission(
         settings,
         list(_words(values)),
         Lock.opened_by(token),
+        Identity.generate(token) if makes_identity else None,
         learner_resources,
         wait_for_node,
         secrets,
@@ -98,6 +106,12 @@ def submit(
     except KeyboardInterrupt:
         log.info("The job goes on. To save and stop it: ray job stop %s", _naming(cluster, job_id))
     log.info("To fetch its models: corral pull %s", _naming(cluster, job_id))
+
+
+def _fetch_stored(address: str, scratch: Path, options: CheckpointSettings) -> Path | None:
+    from corral.cluster.fetching import fetch_configuration  # It imports Ray.
+
+    return fetch_configuration(address, options, scratch)
 
 
 def _words(values: job_flags.Values) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from corral.client import Client
+from corral.client import Client, expect_learner
 from corral.tokens import given_token
 from trainer_service.core.errors import CorralError
 from trainer_service.learner.run_folder import RunFolder
@@ -22,12 +22,15 @@ CREDENTIALS = (
         metavar="PATH",
         help=f"The run's token.  [default: {TOKEN_VARIABLE}, or the one made on this machine]",
     ),
-    click.Option(["--tls-ca"], type=_FILE, metavar="PATH", help="Use TLS, trusting this PEM file."),
+    click.Option(
+        ["--tls-ca"], type=_FILE, metavar="PATH", help="Trust this PEM file, for a --tls-cert."
+    ),
     click.Option(
         ["--tls-name"],
         metavar="HOST",
         help="The host in the learner's certificate, if it is not the address's.",
     ),
+    click.Option(["--plaintext"], is_flag=True, help="For a learner that has that flag."),
 )
 RUN_HELP = "RUN is the learner's HOST:PORT, or the run's folder."
 
@@ -57,14 +60,17 @@ def connect(run: str, credentials: Mapping[str, Any]) -> Client:
     Raises:
         CorralError: It is neither, or its run has ended.
     """
+    address = run
     if folder := _folder(run):
-        if (address := folder.live_address()) is None:
+        if not (address := folder.live_address() or ""):
             raise CorralError(f"No run is live in {run}.")
-        run = address
     elif ":" not in run:
         raise CorralError(f"{run!r} is neither a run's folder nor an address like 127.0.0.1:7600.")
-    token = given_token(credentials["token_file"])
-    return Client(run, token=token, tls_ca=credentials["tls_ca"], tls_name=credentials["tls_name"])
+    options = {key: credentials[key] for key in ("tls_ca", "tls_name", "plaintext")}
+    client = Client(address, token=given_token(credentials["token_file"]), **options)
+    if folder:
+        expect_learner(client, folder.lease.holder_id())
+    return client
 
 
 def _folder(run: str) -> RunFolder | None:

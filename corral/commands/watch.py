@@ -17,9 +17,10 @@ from corral import chart
 from corral.client import Client, NoAnswerError, SlowAnswerError
 from corral.commands import target
 from corral.reports import describe_state
-from corral.terminal import describe_progress, printable
+from corral.terminal import describe_progress
 from trainer_service.core.run_stats import RunStats
 from trainer_service.core.tags import CUMULATIVE_REWARD
+from trainer_service.core.text import printable
 
 _MAX_CHART_LINES = 14
 

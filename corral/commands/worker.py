@@ -16,6 +16,7 @@ from corral.signals import StopRequest, catching_signals
 from corral.terminal import show_logs, show_notice
 from trainer_service.config.loading import load_configuration
 from trainer_service.core.errors import CorralError
+from trainer_service.transport.endpoints import Remote
 from trainer_service.transport.tokens import without_token
 from workers.envs.registry import is_build, kind_of
 from workers.plan import PlayerPlan, WorkerPlan
@@ -66,9 +67,9 @@ def worker(context: click.Context, /, learner: str, log_dir: Path | None, **valu
     players = PlayerPlan.of(settings, Path(), Path.cwd(), without_token(context.obj))
     kind_of(env.env_path).check(players)
     with target.connect(learner, values) as client, catching_signals() as stop:
-        if _wait_for_run(client, stop):
+        if remote := _wait_for_run(client, stop):
             plan = WorkerPlan(
-                learner=remote_of(client),
+                learner=remote,
                 numbers=tuple(range(env.num_envs)),
                 players=players.model_copy(update={"logs": _make_log_folder(log_dir, players)}),
                 name=f"{socket.gethostname()}-{os.getpid()}",
@@ -83,11 +84,12 @@ def worker(context: click.Context, /, learner: str, log_dir: Path | None, **valu
     context.exit(stop.exit_code)
 
 
-def _wait_for_run(client: Client, stop: StopRequest) -> bool:
+def _wait_for_run(client: Client, stop: StopRequest) -> Remote | None:
     """Wait until the learner answers, since a scheduler may start its workers first."""
     has_explained = False
     while stop.received is None:
         try:
+            remote = remote_of(client)
             log.info("Joining the run %r.", client.stats().run_id)
         except NoAnswerError as error:
             if not has_explained:
@@ -95,8 +97,8 @@ def _wait_for_run(client: Client, stop: StopRequest) -> bool:
             has_explained = True
             time.sleep(_RETRY_S)
         else:
-            return True
-    return False
+            return remote
+    return None
 
 
 def _make_log_folder(wanted: Path | None, players: PlayerPlan) -> Path:

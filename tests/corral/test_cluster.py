@@ -10,6 +10,7 @@ import onnx
 import pytest
 import yaml
 
+from corral.cluster.errands import MARK
 from tests.support.cluster import HEAD, RAY, SECOND, TwoNodes
 from tests.support.demos import record_expert
 from tests.support.processes import CORRAL, ENDLESS, make_build, wait_until
@@ -76,6 +77,7 @@ def test_a_submitted_job_trains_on_both_nodes_and_its_model_outlives_it(cluster)
     assert hosts(cluster, learner) == [HEAD, SECOND]
     stranger = {"XDG_CONFIG_HOME": str(here / "nobody")}
     assert "needs a token" in cluster.run("stats", learner, environ=stranger)[1]
+    assert "No corral run answers" in cluster.run("stats", learner, "--plaintext")[1]
     token_file = re.search(r"token is in (.*), where", submitted.output)[1]
     secret = Path(token_file).read_text().strip().partition(".")[2].encode()
     assert not [f for f in cluster.home.rglob("*") if f.is_file() and secret in f.read_bytes()]
@@ -102,6 +104,15 @@ def test_a_job_says_what_it_waits_for_trains_meanwhile_and_saves_when_ray_stops_
     cluster.succeed("pull", "crowded", "--address", cluster.address, "--all", "--output", "whole")
     checkpoint = find_checkpoints(cluster.commands.folder / "whole/Ball")[-1]
     assert read_description(checkpoint).step >= 2000
+    logs = list(cluster.home.glob("ray/session_2*/logs/job-driver-corral-send-*.log"))
+    assert {MARK in log.read_text() for log in logs} == {False}, "a pull leaves no copy there"
+
+    again = cluster.start(
+        *("submit", "--address", cluster.address, "--run-id", "crowded", "--resume"),
+        *("--set", "default_settings.max_steps=1"),
+    )
+    assert again.finish() == 0, again.output
+    assert "Changed in the settings of Ball: max_steps from 1000000000 to 1." in again.output
 
 
 def test_a_learner_that_has_no_place_is_refused_or_reported(cluster):

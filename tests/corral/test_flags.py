@@ -3,8 +3,8 @@ from click.testing import CliRunner
 
 from corral.cli import cli
 from corral.commands import train
-from corral.terminal import printable
 from trainer_service.config.run import RunSettings
+from trainer_service.core.text import printable
 
 
 class JobCaughtError(Exception):

@@ -157,9 +157,18 @@ def hub():
                 regular = {"uploadMode": "regular", "shouldIgnore": False}
                 answer = {"files": [each | regular for each in json.loads(body)["files"]]}
             elif self.path == "/api/models/me/ferry/commit/main":
-                _, *files = (json.loads(line)["value"] for line in body.splitlines())
-                server.files = {each["path"]: base64.b64decode(each["content"]) for each in files}
+                for each in (json.loads(line)["value"] for line in body.splitlines()[1:]):
+                    if "content" in each:
+                        server.files[each["path"]] = base64.b64decode(each["content"])
+                    else:
+                        del server.files[each["path"]]
                 answer = {"commitUrl": f"{address}/me/ferry/commit/1", "commitOid": "1"}
+            self.answer(answer)
+
+        def do_GET(self):
+            self.answer([{"type": "file", "path": n, "size": 1, "oid": "1"} for n in server.files])
+
+        def answer(self, answer):
             is_known = self.headers["Authorization"] == "Bearer secret"
             self.send_response(200 if is_known else 401)
             self.end_headers()
@@ -167,6 +176,14 @@ def hub():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.address = address = f"http://127.0.0.1:{server.server_port}"
+        earlier = (
+            "Ferry/Ferry-999999.safetensors",
+            "Old.onnx",
+            "Old/Old-5.onnx",
+            "replay.mp4",
+            "a.onnx",
+        )
+        server.files = dict.fromkeys(earlier, b"earlier")
         threading.Thread(target=server.serve_forever).start()
         yield server
         server.shutdown()
@@ -197,6 +214,8 @@ def test_a_run_is_pushed_with_mlagents_tags_and_without_what_is_private(
         *push, environ=environ | {"HF_TOKEN": "secret"}
     )
     assert (hub.created["organization"], hub.created["name"]) == ("me", "ferry")
+    assert hub.created.get("private") is hub.created.get("visibility") is None
+    assert [name for name, c in hub.files.items() if c == b"earlier"] == ["replay.mp4", "a.onnx"]
     assert next(yaml.safe_load_all(hub.files["README.md"])) == {
         "library_name": "ml-agents",
         "tags": [

@@ -102,7 +102,8 @@ def test_the_settings_point_at_the_shipped_demos(tmp_path):
     ("given", "there"), [("results", "~/results"), ("~/a b", "~/a b"), ("/mnt/runs", "/mnt/runs")]
 )
 def test_results_are_never_in_the_jobs_working_folder(tmp_path, given, there):
-    assert str(results_dir(run_settings(tmp_path, options={"results_dir": given}))) == there
+    settings = run_settings(tmp_path, options={"results_dir": given})
+    assert str(results_dir(settings.checkpoint_settings)) == there
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,7 @@ def test_a_worker_and_its_player_outlive_a_killed_learner(commands, tmp_path):
 
 
 def test_a_worker_does_not_rejoin_another_run_at_the_same_address(commands):
+    commands.environ["CORRAL_TOKEN"] = "one token for both runs"
     listen = "--listen", f"127.0.0.1:{free_port()}"
     first = commands.start("learner", "endless.yaml", *listen)
     worker = commands.start("worker", "--learner", listen[1], "--env", "builtin:ball")

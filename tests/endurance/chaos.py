@@ -16,6 +16,7 @@ import yaml
 
 from tests.support.counted_player import total_decisions
 from tests.support.processes import free_port, make_build, wait_until
+from tests.support.results import stale_models
 from trainer_service.learner.checkpoint import read_newest
 from workers.scenes.ball import Ball
 from workers.scenes.catalog import find_config
@@ -48,6 +49,16 @@ class Chaos:
             *("--listen", f"127.0.0.1:{self.port}"),
         )
         self.client = self.learner.client("ppo")
+
+    def check_models(self):
+        """Resume with no players, so that the folder stands still, and compare it with itself."""
+        run = self.folder / "results/ppo"
+        (run / "run_logs/address").unlink(missing_ok=True)
+        alone = self.commands.start("learner", "--resume", "--listen", f"127.0.0.1:{free_port()}")
+        with alone.client("ppo") as client:
+            assert not stale_models(run)
+            client.stop()
+        assert alone.finish() == 0
 
     def look_after(self):
         """Do what a scheduler would, and wake whoever has been suspended for long enough."""
@@ -147,6 +158,7 @@ def test_a_run_reaches_its_target_through_any_faults(commands):
         step = read_newest(commands.folder / "results/ppo/Ball").description.step
         assert step > saved_step
         saved_step = step
+        chaos.check_models()
         chaos.live_once()
         assert f"Resuming Ball from step {step}." in chaos.learner.output
 

@@ -66,19 +66,19 @@ class Filtered:
         return columns(self.filter(given))[column][place]
 
 
-@pytest.mark.parametrize("clean_messages", [0, 3])
 @pytest.mark.parametrize("value", [3e4, -1e6, 1e12])
 @pytest.mark.parametrize(
     ("column", "place"), [(0, (0, 1)), (1, (2, 3, 0)), (2, (5, 1, 7, 7)), (3, 4), (4, 4)]
 )
-def test_a_spike_is_clipped_to_the_range_seen(value, column, place, clean_messages):
-    filtered = Filtered(clean_messages=clean_messages)
+def test_a_spike_is_clipped_to_the_range_seen(value, column, place):
+    filtered = Filtered()
     assert filtered(value, column, place) == np.sign(value)
     assert f"{value:g}" in filtered.notices[0].text
 
 
 def test_a_spike_is_judged_by_its_own_index():
     filtered = Filtered(clean_messages=0)
+    filtered(20_000, place=(slice(None), 0))
     assert (filtered(20_000, place=(slice(None), 0)) == 20_000).all()
     assert not filtered.notices
     assert filtered(20_000) == 1
@@ -91,16 +91,40 @@ def test_rare_spikes_never_become_the_range_even_if_every_agent_has_them():
         filtered.wait(50)
 
 
+@pytest.mark.parametrize("agents", [1, 16])
+def test_a_spike_in_the_very_first_message_is_left_out_and_sets_no_range(agents):
+    filtered, first = Filtered(agents, clean_messages=0), entries(agents)
+    first.observations[0][:, 1] = 1e6
+    assert (filtered.filter(first).kind == INVALID).all()
+    filtered.wait(1)
+    assert "1e+06 at index 1" in filtered.notices[0].text
+    assert filtered(1e6) == 1
+
+
+def test_an_agent_that_stays_exploded_for_a_long_episode_is_not_believed():
+    filtered = Filtered()
+    assert {filtered(1e12) for _ in range(3000)} == {1}
+
+
+def test_spikes_that_lie_far_apart_do_not_add_up():
+    filtered = Filtered()
+    for _ in range(4):
+        assert filtered(3e4) == 1
+        filtered.wait(5000)
+
+
 def test_an_explosion_does_not_widen_the_range_as_it_grows():
     filtered = Filtered()
     assert max(filtered(30.0**power) for power in range(1, 10)) < 1e5
 
 
-@pytest.mark.parametrize(("agents", "most_clipped"), [(1, 50), (16, 3), (500, 3)])
-@pytest.mark.parametrize("value", [2e3, 1e9])
+@pytest.mark.parametrize(
+    ("agents", "value", "most_clipped"),
+    [(1, 2e3, 2), (1, 1e6, 50), (16, 1e6, 3), (500, 1e6, 3), (16, 1e9, 70), (5000, 1e9, 70)],
+)
 def test_a_range_that_really_changes_gets_through(agents, most_clipped, value):
     filtered = Filtered(agents)
-    seen = [filtered(value, place=(slice(None), 1))[0] for _ in range(60)]
+    seen = [filtered(value, place=(slice(None), 1))[0] for _ in range(80)]
     assert set(seen[most_clipped:]) == {value}
 
 
@@ -114,9 +138,10 @@ def test_a_rare_honest_value_gets_through_the_first_time(value, column, place):
 def test_a_very_large_rare_reward_is_the_best_so_far_and_is_believed_the_third_time():
     filtered, seen = Filtered(), []
     for _ in range(4):
-        seen.append(filtered(50_000, column=3, place=0))
+        seen.append(filtered(1e6, column=3, place=0))
         filtered.wait(1000)
-    assert seen == [1, 1, 50_000, 50_000]
+    assert seen == [1, 1, 1e6, 1e6]
+    assert "now trained on as they are" in filtered.notices[-1].text
 
 
 @pytest.mark.parametrize(

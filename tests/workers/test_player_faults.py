@@ -166,7 +166,7 @@ def test_an_unusable_step_is_left_out_and_gets_a_neutral_action(
 def test_a_player_that_goes_out_of_shape_is_restarted(tmp_path, caplog):
     with running(numbered(tmp_path, "--misshape-at", 30, behavior=ENDLESS)) as run:
         run.wait_for(lambda: len(lives(run.folder.logs)) == 2)
-    assert "Player 0 sent a message that was refused. The sensor" in caplog.text
+    assert "Player 0 sent a message that was refused. Cannot read the agents" in caplog.text
 
 
 @pytest.mark.parametrize("is_launched", [True, False])

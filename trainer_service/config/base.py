@@ -53,15 +53,16 @@ class SettingError(ValueError):
         self.keys = keys
 
 
-def nearest_name(name: str, valid: Iterable[str]) -> str | None:
+def nearest_name(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
     """Find what the user may have meant, if anything is close.
 
     Args:
         name: An unknown one.
         valid: Those that may stand in its place.
+        cutoff: How alike they must be, from 0 to 1.
     """
     by_lower = {each.lower(): each for each in valid}
-    nearest = get_close_matches(name.strip().lower(), by_lower, n=1)
+    nearest = get_close_matches(name.strip().lower(), by_lower, n=1, cutoff=cutoff)
     return by_lower[nearest[0]] if nearest else None
 
 

@@ -65,7 +65,7 @@ def follow(data: Any, keys: KeyPath) -> Iterator[tuple[Any, str | int]]:
     for key in keys:
         if isinstance(data, dict) and key in data:
             yield data, next(each for each in data if each == key)
-        elif isinstance(data, list) and isinstance(key, int):
+        elif isinstance(data, list) and isinstance(key, int) and key < len(data):
             yield data, key
         else:
             continue

@@ -98,13 +98,13 @@ def _settle_checkpoint_options(data: dict[str, Any], flags: Flags) -> None:
     options.pop("train_model", None)
     if options.pop("load_model", None):
         options["resume"] = True
-    if options.get("resume") and options.get("initialize_from") is not None:
-        loser = "initialize_from"
-        if "initialize_from" in given and "resume" not in given:
-            loser = "resume"
-        origin = origin_of(options, [loser])
-        log.warning("%s: ignored, since both resume and initialize_from are set.", origin)
-        del options[loser]
-    if options.get("force") is True and "force" not in given and not options.get("resume"):
+    if options.get("resume") and "initialize_from" in given and "resume" not in given:
+        log.warning(
+            "%s: ignored, since --initialize-from is given.", origin_of(options, ["resume"])
+        )
+        del options["resume"]
+    if "force" not in given:
+        # ML-Agents writes this key into its configuration.yaml, and itself deletes nothing for it.
         origin = origin_of(options, ["force"])
-        log.warning("%s: an earlier run with the same id will be replaced.", origin)
+        if options.pop("force", None):
+            log.warning("%s: ignored. Only the flag --force replaces a run.", origin)

@@ -45,13 +45,20 @@ class NetworkSettings(Settings):
         """How many consecutive steps are trained on together."""
         return self.memory.sequence_length if self.memory else 1
 
+    @property
+    def can_be_captured(self) -> bool:
+        """Whether its encoder is corral's own, or a plugin's that has opted in."""
+        name = self.vis_encode_type
+        return name in _ENCODERS or getattr(plugins.ENCODERS.load(name), "can_capture", False)
+
     @field_validator("vis_encode_type")
     @classmethod
     def _check_that_it_exists(cls, name: str) -> str:
         names = (*_ENCODERS, *plugins.ENCODERS.names)
-        for known in names:
-            if known.lower() == name.lower():
-                return known
+        if found := [n for n in names if n == name] or [
+            n for n in names if n.lower() == name.lower()
+        ]:
+            return found[0]
         listed = ", ".join(map(repr, names))
         raise ValueError(f"it should be one of {listed}, not {name!r}. Is its plugin installed?")
 

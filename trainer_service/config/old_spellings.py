@@ -105,7 +105,12 @@ def _rename_within(parent: dict[str, Any]) -> None:
 def _fold_signal_names(signals: dict[str, Any]) -> None:
     names = {name.lower(): name for name in RewardSignals.model_fields}
     for written in list(signals):
-        if (name := names.get(written.lower(), written)) not in signals:
+        name = (
+            written
+            if written in RewardSignals.model_fields
+            else names.get(written.lower(), written)
+        )
+        if name not in signals:
             key, signal = _take(signals, written)
             signals[Key(name, key.origin)] = signal
 

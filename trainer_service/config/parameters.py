@@ -49,6 +49,11 @@ class SamplerSettings(Settings):
             return tuple(bound for interval in numbers.intervals for bound in interval)
         return tuple(getattr(numbers, key) for key in _KEYS_BY_SAMPLER[self.sampler_type])
 
+    def describe(self) -> str:
+        """Put it into a few characters."""
+        numbers = ", ".join(f"{value:g}" for value in self.values)
+        return numbers if self.sampler_type == "constant" else f"{self.sampler_type}({numbers})"
+
     @model_serializer
     def _leave_out_other_samplers_keys(self) -> dict[str, Any]:
         keys = {"seed", *_KEYS_BY_SAMPLER[self.sampler_type]}

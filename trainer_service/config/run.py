@@ -154,7 +154,7 @@ class RunSettings(Settings):
     def to_yaml(self) -> str:
         """Spell out every setting, as a file that loads back the same but for `force`."""
         data = self.model_dump(mode="json")
-        data["checkpoint_settings"]["force"] = False  # Reusing the file must delete nothing.
+        data["checkpoint_settings"]["force"] = False  # Only the flag counts.
         if self.default_settings is not None:
             for behavior in data["behaviors"].values():
                 for name in self.default_settings.reward_signals.enabled:

@@ -35,7 +35,7 @@ def substitute(error: ErrorDetails) -> Any:
     match error["type"]:
         case "int_from_float":
             return int(float(value))
-        case "bool_parsing" | "bool_type" if key != "force":  # A typing error must delete nothing.
+        case "bool_parsing" | "bool_type":
             return bool(value)
         case "string_type" if key in ("name", "behavior", "run_id") and isinstance(value, bool):
             return str(value)

@@ -149,6 +149,19 @@ class WorkerStats:
     players: list[PlayerStats]
 
 
+@dataclass(frozen=True)
+class LessonStats:
+    """An environment parameter's current lesson.
+
+    Attributes:
+        name: As in the configuration.
+        value: Such as `4.5` or `uniform(0.5, 10)`.
+    """
+
+    name: str
+    value: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunStats:
     """How a run stands.
@@ -156,7 +169,7 @@ class RunStats:
     Attributes:
         run_id: The run's name.
         state: `waiting` for agents, `training`, `inference`, `paused` or `stopping`.
-            A run that has ended is `finished` if every behaviour reached `max_steps` or
+            A run that has ended is `finished` if the behaviours in its scene reached `max_steps` or
             `target_reward`, and otherwise `stopped`. The folder of one that did not end in good
             order says `failed` or `killed`.
         elapsed_s: Since the learner started, plus that of the checkpoint that it resumed from.
@@ -166,7 +179,8 @@ class RunStats:
         history: The summaries since the cursor that was asked for, oldest first.
         cursor: Pass this next time to get only newer summaries.
         time: Where the time goes, and what limits the run.
-        parameters: The environment parameters that were set by hand and are in force.
+        parameters: The environment parameters and settings that were set by hand and are in force.
+        current_lessons: The name and the value of each of `lessons`.
     """
 
     run_id: str
@@ -179,16 +193,20 @@ class RunStats:
     cursor: int
     time: TimeUse
     parameters: dict[str, float]
+    current_lessons: dict[str, LessonStats] = field(default_factory=dict)
 
 
-def as_ended(stats: RunStats) -> RunStats:
+def as_ended(stats: RunStats, ending: str | None) -> RunStats:
     """Restate the last figures of a run that is over.
 
     Args:
         stats: Those figures.
+        ending: Why it ended, as in `result.json`.
     """
     behaviors = stats.behaviors.values()
     has_finished = behaviors and all(b.step >= b.max_steps or b.reached_target for b in behaviors)
-    return replace(
-        stats, state="finished" if has_finished else "stopped", workers=0, time=TimeUse()
-    )
+    state = "killed" if ending is None else "stopped"
+    if has_finished or ending in ("max_steps", "target_reward"):
+        state = "finished"
+    state = "failed" if ending == "error" else state
+    return replace(stats, state=state, workers=0, time=TimeUse())

@@ -1,11 +1,15 @@
 """What a behaviour's agents sense and what they can do."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from trainer_service.core.errors import ProtocolError
 from trainer_service.core.unity_package import UnityPackage
+
+SENSOR_NAMES_KEY = "sensor_names"
+"""The entry of an exported model's metadata that lists them, in JSON."""
 
 MAX_SENSORS = 1024
 MAX_VALUES = 1 << 24
@@ -146,6 +150,33 @@ class BehaviorSpec:
     def depends_on_engine(self) -> bool:
         """Whether Barracuda and Sentis need different models for it."""
         return any(len(sensor.shape) == 2 or sensor.size == 0 for sensor in self.observations)
+
+    @property
+    def sensor_names(self) -> list[str]:
+        """In the order of the observations."""
+        return [sensor.name for sensor in self.observations]
+
+    def check_sensor_order(self, names: Sequence[str], source: object) -> None:
+        """Make sure that no sensor has changed places. Unity sorts them by name, so a rename can.
+
+        Args:
+            names: Of the sensors that a model was trained on, or that a recording holds.
+            source: That file, for the message.
+
+        Raises:
+            ProtocolError: A name stands at another index than it did.
+        """
+        own = self.sensor_names
+        has_moved = (
+            name and own.count(name) == names.count(name) == 1 and own[index] != name
+            for index, name in enumerate(names)
+        )
+        if len(own) == len(names) and any(has_moved):
+            raise ProtocolError(
+                f"The sensors of {self.name!r} are {own} in the scene, but {list(names)} in "
+                f"{source}, so their inputs would be swapped. Unity sorts sensors by name: rename "
+                "them so that they sort as before."
+            )
 
     def reorders_images_of(self, earlier: "BehaviorSpec") -> bool:
         """Say whether a policy has to relearn its images, because it learned them scrambled.

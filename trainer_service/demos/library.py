@@ -92,6 +92,7 @@ def _find_files(path: Path) -> list[Path]:
 def _table(recording: Recording, spec: BehaviorSpec) -> Fragment:
     reader, actions = recording.reader(spec.package.image_order), recording.taken()
     _check_sensors(reader.spec.observations, spec.observations)
+    spec.check_sensor_order(reader.spec.sensor_names, "the recording")
     _check_actions(actions, recording.actions, spec.actions)
     entries = reader.read([record.info for record in recording.records])
     is_needed = entries.kind != RowKind.TERMINATED  # As in training, a terminal one may be NaN.

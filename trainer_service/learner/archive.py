@@ -1,7 +1,7 @@
 """One behaviour's checkpoints and models: which to start from, and which to keep."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,9 +9,7 @@ from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.run import CheckpointSettings
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import Summary
-from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner.checkpoint import (
     Checkpoint,
     read_checkpoint,
@@ -21,11 +19,12 @@ from trainer_service.learner.checkpoint import (
 from trainer_service.learner.description import (
     SUFFIX,
     Description,
-    Merit,
     find_checkpoints,
     read_description,
 )
+from trainer_service.learner.file_names import read_stems
 from trainer_service.learner.mlagents import runs as mlagents
+from trainer_service.learner.replacing import set_aside
 from trainer_service.learner.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -37,40 +36,41 @@ class Archive:
     """A behaviour's place on the disk.
 
     Attributes:
+        best_model: Where the best checkpoint's model belongs.
         replay: Where its experience is kept, if it is.
         foreign: Where ML-Agents would have left its newest checkpoint.
     """
 
-    def __init__(
-        self, behavior: str, settings: BehaviorSettings, options: CheckpointSettings
-    ) -> None:
-        """Find the behaviour's place in the run's folder.
+    def __init__(self, behavior: str, settings: BehaviorSettings, run: RunFolder) -> None:
+        """Find the behaviour's place in a run's folder.
 
         Args:
             behavior: Its name.
             settings: Gives `init_path` and `keep_checkpoints`.
-            options: Names the run, and says what it starts from.
+            run: The folder.
         """
-        run = RunFolder(options.results_dir, options.run_id)
-        self._behavior, self._settings, self._options = behavior, settings, options
+        self._behavior, self._settings, self._run = behavior, settings, run
         self._folder, self._model = run.behavior(behavior), run.model(behavior)
-        self._best_model = run.model(behavior, best=True)
+        self.best_model = run.model(behavior, best=True)
         self._best = run.best_checkpoint(behavior)
         self.replay = self._folder / "replay.npz"
         self.foreign = self._folder / mlagents.CHECKPOINT
 
-    def initial_checkpoint(self) -> Checkpoint | Path | None:
+    def initial_checkpoint(self, options: CheckpointSettings) -> Checkpoint | Path | None:
         """Follow `init_path` and `initialize_from`, of which the first is the more specific.
+
+        Args:
+            options: Give `initialize_from`, and say whether the run is resumed.
 
         Returns:
             One of ours, or the file of one of ML-Agents', or None to start from nothing.
 
         Raises:
-            CorralError: They lead to no usable checkpoint.
+            CorralError: They lead to no usable checkpoint, and the behaviour is not merely new.
         """
-        path, run = self._settings.init_path, self._options.initial_run
+        path, run = self._settings.init_path, options.initial_run
         if run is not None and (path is None or path.parent == Path()):
-            path = run / self._behavior / (path or "")
+            path = run / read_stems(run).get(self._behavior, self._behavior) / (path or "")
         elif path is None:
             return None
         if path.is_file():
@@ -79,7 +79,46 @@ class Archive:
             return newest
         for foreign in path.glob(mlagents.CHECKPOINT):
             return foreign
+        if run and self._settings.init_path is None:
+            others = ", ".join(_trained_behaviors(run))
+            if others or options.resume:  # The source of a resumed run may be long gone.
+                why = f"has checkpoints only for {others}" if others else "has no checkpoints now"
+                log.warning("%s starts untrained, since %s %s.", self._behavior, run, why)
+                return None
         raise CorralError(f"There is no checkpoint for {self._behavior!r} at {path}.")
+
+    def set_models_aside(self) -> None:
+        """Keep the models of a behaviour whose checkpoints are gone from being overwritten.
+
+        Raises:
+            CorralError: They cannot be moved.
+        """
+        files = (self._model, self.best_model, self._best, *self._folder.glob("*-[0-9]*.onnx"))
+        if found := [file for file in files if file.exists()]:
+            try:
+                kept = set_aside(found, self._run.path)
+            except OSError as error:
+                raise CorralError(
+                    f"Cannot move the models of {self._behavior!r}: {error}."
+                ) from None
+            log.warning(
+                "%s has models but no checkpoint. They are kept in %s.", self._behavior, kept
+            )
+
+    def without_model(self) -> Iterator[Checkpoint]:
+        """Read the checkpoints before the newest whose models a full disk has prevented."""
+        for path in find_checkpoints(self._folder)[:-1]:
+            if not path.with_suffix(".onnx").exists():
+                with suppress(CorralError):
+                    yield read_checkpoint(path)
+
+    def models_of(self, checkpoint: Path) -> list[Path]:
+        """Say where the newest checkpoint's model belongs.
+
+        Args:
+            checkpoint: Its file.
+        """
+        return [checkpoint.with_suffix(".onnx"), self._model]
 
     def save(
         self,
@@ -87,8 +126,8 @@ class Archive:
         tensors: Mapping[str, Array],
         history: Sequence[Summary],
         opponents: Mapping[int, bytes],
-    ) -> list[Path]:
-        """Write a checkpoint, then delete what is too old.
+    ) -> Path:
+        """Write a checkpoint, delete what is too old, and return the checkpoint's file.
 
         Args:
             description: As in `Checkpoint`.
@@ -96,21 +135,20 @@ class Archive:
             history: The same.
             opponents: The same.
 
-        Returns:
-            Where its model belongs.
-
         Raises:
             OSError: It could not be written. Earlier ones are intact.
         """
         path = self._folder / f"{self._behavior}-{description.step}{SUFFIX}"
+        if path.exists() and not _is_interim(path):  # What replaces a lasting one lasts too.
+            description = description.model_copy(update={"is_interim": False})
         write_checkpoint(Checkpoint(path, description, tensors, history, opponents))
         for old in self._outdated():
             old.with_suffix(".onnx").unlink(missing_ok=True)
             old.unlink()
-        return [path.with_suffix(".onnx"), self._model]
+        return path
 
-    def save_best(self, description: Description, tensors: Mapping[str, Array]) -> list[Path]:
-        """Replace the best checkpoint, which nothing else deletes, and return its model's place.
+    def save_best(self, description: Description, tensors: Mapping[str, Array]) -> None:
+        """Replace the best checkpoint, which nothing else deletes.
 
         Args:
             description: With its merit.
@@ -120,49 +158,24 @@ class Archive:
             OSError: It could not be written. The earlier one is intact.
         """
         write_checkpoint(Checkpoint(self._best, description, tensors))
-        return [self._best_model]
 
-    def best_merit(self, spec: BehaviorSpec, lessons: int) -> Merit | None:
-        """Return that of the best checkpoint on the disk, or set one aside that is no measure now.
+    def read_best(self, lessons: int, *, suits_package: bool) -> Checkpoint | None:
+        """Read the best checkpoint, or set it aside with its model if it is no measure now.
 
         Args:
-            spec: The behaviour as it is now.
             lessons: How many the run has completed.
+            suits_package: False if its model would be wrong in the player's Unity package.
         """
         with suppress(CorralError, OSError):
-            about = read_description(self._best)
+            best = read_checkpoint(self._best)
+            about = best.description
             is_same_score = bool(about.settings["self_play"]) == bool(self._settings.self_play)
-            is_same_engine = about.spec.package.engine == spec.package.engine
-            suits_package = (is_same_engine or not spec.depends_on_engine) and (
-                not spec.reorders_images_of(about.spec)
-            )
             if about.merit and about.merit.lessons <= lessons and is_same_score and suits_package:
-                return about.merit
+                return best
             kept = self._best.replace(self._best.with_stem(f"{self._behavior}-{about.step}-best"))
             log.info("The best model so far was judged otherwise. It is kept as %s.", kept)
+            self.best_model.replace(kept.with_suffix(".onnx"))
         return None
-
-    def export(self, make_model: Callable[[], bytes], paths: Sequence[Path] = ()) -> None:
-        """Write a model. A failure is only a warning, since the checkpoints lose nothing by it.
-
-        Args:
-            make_model: Exports the policy.
-            paths: Where to write it. With none, this only tries the export.
-        """
-        try:
-            model = make_model()
-            for path in paths:
-                write_atomically(path, model)
-        except Exception as error:
-            log.warning(
-                "Cannot export %s to ONNX: %s. Training and checkpoints go on.",
-                self._behavior,
-                error,
-                exc_info=log.isEnabledFor(logging.DEBUG),
-            )
-        else:
-            if paths:
-                log.info("Exported %s", paths[0])
 
     def _outdated(self) -> set[Path]:
         """Interim checkpoints do not count towards `keep_checkpoints`, or they would oust all."""
@@ -171,6 +184,11 @@ class Archive:
         lasting = [path for path in found if path not in interim]
         too_old = lasting[:-keep] if keep > 0 else []
         return interim.difference(found[-_KEPT_IN_ANY_CASE:]).union(too_old)
+
+
+def _trained_behaviors(run: Path) -> list[str]:
+    folders = sorted(run.glob("*/"))
+    return [f.name for f in folders if find_checkpoints(f) or (f / mlagents.CHECKPOINT).exists()]
 
 
 def _is_interim(path: Path) -> bool:

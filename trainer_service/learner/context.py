@@ -1,13 +1,15 @@
 """What the trainers of one run share."""
 
+import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
 from trainer_service.config.run import RunSettings
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.league import League
+from trainer_service.learner.run_folder import RunFolder
 from trainer_service.stats.history import History
 from trainer_service.stats.writer import StatsWriter
 
@@ -26,8 +28,11 @@ class RunContext:
         writers: Where those go, the history included.
         elapsed_s: The run's clock.
         borrow_cores: Told during updates whether the workers stand still.
-        holds_folder: Says whether the run's folder may still be written.
+        folder: The run's.
+        spare_folder: Gives the one for what cannot be saved there, making it the first time.
         write_status: Brings the run's status files up to date.
+        is_stopping: Set once the trainers have been told to stop.
+        exporting: Held while a model is exported, so that a stop can pass the others that wait.
     """
 
     settings: RunSettings
@@ -39,5 +44,8 @@ class RunContext:
     writers: Sequence[StatsWriter]
     elapsed_s: Callable[[], float]
     borrow_cores: Callable[[bool], None]
-    holds_folder: Callable[[], bool]
+    folder: RunFolder
+    spare_folder: Callable[[], RunFolder]
     write_status: Callable[[], None]
+    is_stopping: threading.Event = field(default_factory=threading.Event)
+    exporting: threading.Lock = field(default_factory=threading.Lock)

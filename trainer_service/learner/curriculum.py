@@ -17,7 +17,7 @@ from trainer_service.config.parameters import CompletionCriteria, ParameterSetti
 from trainer_service.core.conversation import Episode, Lesson, PlayerStat, Sampler
 from trainer_service.core.errors import CorralError
 from trainer_service.core.returns import stats_of
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.run_stats import LessonStats, Summary
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
@@ -76,8 +76,7 @@ class Curriculum(StatsWriter):
         self._parameters, self._seed, self._on_advance = parameters, seed, on_advance
         self._lock = threading.Lock()
         self.lessons: Mapping[str, int] = {
-            name: min(start.lessons.get(name, 0), len(parameter.curriculum) - 1)
-            for name, parameter in parameters.items()
+            name: _find_lesson(name, parameter, start) for name, parameter in parameters.items()
         }
         self._settings = {name: each.model_dump(mode="json") for name, each in parameters.items()}
         self.overrides: Mapping[str, float] = {
@@ -86,6 +85,7 @@ class Curriculum(StatsWriter):
             if start.settings.get(name) == self._settings.get(name)
         }
         self.current = Lesson(parameters=self._samplers())
+        self._first_serial = 0  # of these lessons; a value set by hand takes a new one
         # In checkpoint format 1, a zero stands for a parameter that has no measure yet.
         self._smoothed = {name: value for name, value in start.smoothed.items() if value}
         self._reported_absent: set[str] = set()
@@ -111,6 +111,21 @@ class Curriculum(StatsWriter):
                 self._settings, self.lessons, self.overrides, rewards, dict(self._smoothed), stats
             )
 
+    def is_current(self, serial: int) -> bool:
+        """Say whether no lesson has advanced since.
+
+        Args:
+            serial: Of the `Lesson` under which an episode began.
+        """
+        return self._first_serial <= serial <= self.current.serial
+
+    def describe(self) -> dict[str, LessonStats]:
+        """Name each parameter's lesson and its value."""
+        lessons = {name: self._parameters[name].curriculum[n] for name, n in self.lessons.items()}
+        return {
+            name: LessonStats(each.name, each.value.describe()) for name, each in lessons.items()
+        }
+
     def waits_for(self, behavior: str) -> bool:
         """Say whether a behaviour has yet to complete a lesson.
 
@@ -132,7 +147,7 @@ class Curriculum(StatsWriter):
         with self._lock:
             for episode in episodes:
                 # One that began under an earlier lesson says nothing about this one.
-                if episode.lesson == self.current.serial:
+                if self.is_current(episode.lesson):
                     self._rewards[behavior].append(episode.reward)
                     self._advance(behavior, lambda criteria: criteria.measure == "reward")
                     self._take_stats(behavior, stats_of(episode), episode.lesson)
@@ -206,6 +221,17 @@ class Curriculum(StatsWriter):
             log.info("Parameter %r is now set to %g.", name, value)
             self._publish(resets=False)
 
+    def unset_parameter(self, name: str) -> None:
+        """Drop a value that was set by hand.
+
+        Args:
+            name: The parameter's.
+        """
+        with self._lock:
+            self.overrides = {other: v for other, v in self.overrides.items() if other != name}
+            log.info("Parameter %r is no longer set by hand.", name)
+            self._publish(resets=False)
+
     def _open_criteria(self) -> Iterator[tuple[str, CompletionCriteria]]:
         for name, number in self.lessons.items():
             curriculum = self._parameters[name].curriculum
@@ -215,7 +241,7 @@ class Curriculum(StatsWriter):
     def _take_stats(self, behavior: str, stats: Iterable[PlayerStat], lesson: int) -> None:
         watched = self._stats.get(behavior, {})
         for tag, value, _ in stats:
-            if tag in watched and lesson == self.current.serial and math.isfinite(value):
+            if tag in watched and self.is_current(lesson) and math.isfinite(value):
                 watched[tag].append(value)
                 self._advance(behavior, partial(_watches, tag))
 
@@ -256,6 +282,7 @@ class Curriculum(StatsWriter):
             lesson = self._parameters[name].curriculum[self.lessons[name]]
             log.info("Parameter %r is now in lesson %r.", name, lesson.name)
         self.overrides = {name: v for name, v in self.overrides.items() if name not in completed}
+        self._first_serial = self.current.serial + 1
         self._publish(resets=any(criteria.require_reset for criteria in completed.values()))
 
     def _publish(self, *, resets: bool) -> None:
@@ -273,6 +300,22 @@ class Curriculum(StatsWriter):
             seed = self._seed + count if seed == -1 else seed
             samplers[name] = Sampler(value.sampler_type, value.values, seed)
         return samplers | {name: Sampler("constant", (v,)) for name, v in self.overrides.items()}
+
+
+def _find_lesson(parameter: str, settings: ParameterSettings, start: CurriculumState) -> int:
+    """Go by the lesson's name, since others may have been inserted or removed before a resume."""
+    number, names = start.lessons.get(parameter, 0), [each.name for each in settings.curriculum]
+    stored = [each["name"] for each in start.settings.get(parameter, {}).get("curriculum", ())]
+    if number < len(stored):
+        name = stored[number]
+        if places := [place for place, each in enumerate(names) if each == name]:
+            return places[min(stored[:number].count(name), len(places) - 1)]  # Names may repeat.
+        if len(stored) > 1:
+            log.warning(
+                "The lesson %r of %r is gone. The run goes on with %r, which has its place.",
+                *(name, parameter, names[min(number, len(names) - 1)]),
+            )
+    return min(number, len(names) - 1)
 
 
 def _watches(tag: str, criteria: CompletionCriteria) -> bool:

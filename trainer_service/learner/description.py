@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
+from trainer_service.config.overrides import Override
 from trainer_service.core.conversation import Episode
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.run_stats import Ledger
@@ -57,6 +58,7 @@ class Description(BaseModel, frozen=True):
         curriculum: That of the whole run.
         random: The state of each of NumPy's generators, by its purpose.
         self_play: The ratings and the turn, under self-play.
+        overrides: The settings that were changed in the live run, by key.
         merit: Only in the best checkpoint: what it was chosen for.
     """
 
@@ -76,6 +78,7 @@ class Description(BaseModel, frozen=True):
     curriculum: CurriculumState
     random: Mapping[str, Any]
     self_play: SelfPlayState | None = None
+    overrides: Mapping[str, Override] = {}
     merit: Merit | None = None
 
 

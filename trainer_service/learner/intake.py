@@ -71,6 +71,11 @@ class Intake:
         return self._is_closed
 
     @property
+    def is_updating(self) -> bool:
+        """Whether an update is running."""
+        return self._is_updating
+
+    @property
     def is_holding(self) -> bool:
         """Whether the workers must wait for the running update."""
         return self._is_updating and self._is_busy()
@@ -191,12 +196,17 @@ class Intake:
             self._pacer.end_update()
             self._publish(weights)
 
-    def finish(self) -> None:
-        """End training at the present step, as if that were `max_steps`."""
+    def set_max_steps(self, max_steps: int) -> None:
+        """Move the end of training, unless that has come.
+
+        Args:
+            max_steps: At or below the present step, training ends now.
+        """
         with self._changed:
-            self._max_steps = self._books.step
-            self._assign()
-            self._changed.notify_all()
+            if self.is_training:
+                self._max_steps = max_steps
+                self._assign()
+                self._changed.notify_all()
 
     def close(self) -> None:
         """Take no more steps. Those that still arrive stay buffered."""

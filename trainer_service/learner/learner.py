@@ -5,26 +5,34 @@ import logging
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import torch
 
 from trainer_service.compute.threads import SpareThreads
 from trainer_service.config.changes import list_changes
+from trainer_service.config.overrides import LIVE_SETTINGS
 from trainer_service.config.run import RunSettings
 from trainer_service.core.conversation import Farewell, Orders, Report
 from trainer_service.core.errors import CorralError
 from trainer_service.core.parcels import Piece, cut_file, cut_folder
-from trainer_service.core.run_stats import RunStats
+from trainer_service.core.run_stats import RunStats, as_ended
 from trainer_service.core.seeds import derive_seed
+from trainer_service.core.throttle import Throttle
+from trainer_service.learner.checkpoint import Checkpoint
 from trainer_service.learner.connection import Connection
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.curriculum import Curriculum, CurriculumState
+from trainer_service.learner.description import find_checkpoints
 from trainer_service.learner.league import League
+from trainer_service.learner.lease import TakenError
 from trainer_service.learner.mlagents.runs import read_lessons
 from trainer_service.learner.resuming import read_resume_points
 from trainer_service.learner.roster import Roster
 from trainer_service.learner.run_folder import RunFolder
 from trainer_service.learner.status_files import Ending, StatusFiles
+from trainer_service.learner.steering import Answer, set_value
 from trainer_service.learner.trainers import Trainers
 from trainer_service.stats.guarded import GuardedWriter, load_writers
 from trainer_service.stats.history import History
@@ -99,9 +107,15 @@ class Learner:
             derive_seed(seed, "league"), turns[-1].learning_team if turns else None
         )
         own, plugins = [self.history, self.curriculum, *writers], []
-        if not options.inference:
-            own += [TensorBoardWriter(folder.behavior), TableWriter(folder.table)]
+        self._table, self._files = TableWriter(folder.table), list[StatsWriter]()
+        if not (options.inference and options.resume):  # That would mix into the run's curves.
+            self._files = [
+                GuardedWriter(TensorBoardWriter(folder.behavior)),
+                GuardedWriter(self._table),
+            ]
             plugins = load_writers(settings.stats_writers, folder.path)
+        self._spare_folder: RunFolder | None = None
+        self._making_spare, self._loss_warnings = threading.Lock(), Throttle()
         self._context = RunContext(
             settings,
             device,
@@ -109,17 +123,22 @@ class Learner:
             self.curriculum,
             self._league,
             self.history,
-            [*map(GuardedWriter, own), *plugins],
+            [*map(GuardedWriter, own), *self._files, *plugins],
             self._elapsed_s,
             self._borrow_cores,
-            folder.lease.is_ours,
+            folder,
+            self._get_spare_folder,
             self._write_status,
         )
         self._trainers = Trainers(
-            self._context, folder, resumed, on_failure=self.fail, on_finish=self._finish
+            self._context, resumed, on_failure=self.fail, on_finish=self._finish
         )
         if newest is not None:
             self._report_resumed_parameters(newest.curriculum)
+        # The stored configuration stays until a behaviour appears, and so must its lesson numbers.
+        self._stored_lessons = dict(newest.curriculum.lessons) if newest else None
+        if options.resume and not options.inference:
+            self._follow_checkpoints(resumed)
 
     def receive(self, connection: Connection, report: Report) -> None:
         """Act on a worker's report. This never waits for an update.
@@ -151,6 +170,8 @@ class Learner:
         for delivery in sorted(report.deliveries, key=lambda each: each.fragment is not None):
             if delivery.behavior in trainers:
                 trainers[delivery.behavior].deliver(connection, delivery)
+        if report.deliveries:
+            trainers.note_activity([delivery.behavior for delivery in report.deliveries])
         for trainer in trainers.values() if report.wants_checkpoint else ():
             trainer.saver.schedule.request()
         if report.farewell is not None:
@@ -206,6 +227,11 @@ class Learner:
         """
         trainers, (history, cursor) = self._trainers, self.history.since(cursor)
         updating = max((trainer.updates.share() for trainer in trainers.values()), default=0.0)
+        settings = {
+            f"behaviors.{name}.{LIVE_SETTINGS[key]}": value
+            for name, trainer in trainers.items()
+            for key, value in trainer.overrides.items()
+        }
         return RunStats(
             run_id=self._options.run_id,
             state=self._state(),
@@ -216,8 +242,52 @@ class Learner:
             history=history,
             cursor=cursor,
             time=judge(self.roster.times(), updating, lockstep=self._context.lockstep),
-            parameters=dict(self.curriculum.overrides),
+            parameters=dict(self.curriculum.overrides) | settings,
+            current_lessons=self.curriculum.describe(),
         )
+
+    def last_stats(self) -> RunStats:
+        """Say how the run has ended."""
+        return as_ended(self.stats(), self._ending)
+
+    def set(self, name: str, value: float | None) -> Answer:
+        """Change a scene's parameter or a live setting.
+
+        Args:
+            name: As the user gave it.
+            value: None goes back to the configuration.
+
+        Raises:
+            CorralError: It cannot be changed so.
+        """
+        return set_value(name, value, self.curriculum, self._trainers)
+
+    def keep_folder(self) -> None:
+        """Put back what has been deleted from the run's folder.
+
+        Raises:
+            CorralError: Another learner has the folder now.
+        """
+        folder = self._folder
+        try:
+            was_deleted = folder.lease.renew_if_deleted()
+            if not folder.lease.is_ours():
+                raise TakenError
+            if was_deleted:
+                log.warning("%s was deleted. The run puts back what it still has.", folder.path)
+            if self._trainers and not self._options.inference:
+                if not folder.configuration.exists():
+                    folder.write_configuration(self._settings)
+                    self._replay_history()
+                for trainer in self._trainers.with_awaited.values():
+                    trainer.saver.replace_if_deleted()
+        except TakenError:
+            raise CorralError(
+                f"Another learner has taken the run over, in {folder.path}."
+            ) from None
+        except OSError as error:
+            if self._loss_warnings.admits():
+                log.warning("Cannot restore %s: %s.", folder.path, error.strerror)
 
     def set_paused(self, paused: bool) -> None:
         """Hold every player still, or let them go on.
@@ -271,7 +341,9 @@ class Learner:
         """Save and export every behaviour, and only then send the workers home."""
         self.end("stop_request")
         self._trainers.stop()
-        self._trainers.join()
+        with suppress(CorralError):  # The saves will say so.
+            self.keep_folder()
+        self._trainers.save_and_close()
         self._is_saved.set()
         self.roster.dismiss()
         self._write_status(self._ending)
@@ -296,6 +368,29 @@ class Learner:
         has_reached = any(trainer.stats().reached_target for trainer in self._trainers.values())
         self.end("target_reward" if has_reached else "max_steps")
 
+    def _follow_checkpoints(self, resumed: Sequence[Checkpoint]) -> None:
+        """Bring the files that are derived from checkpoints into line with them."""
+        steps = {each.description.spec.name: each.description.step for each in resumed}
+        for name in self._folder.stems.copy():
+            if name in steps or not find_checkpoints(self._folder.behavior(name)):
+                self._table.begin(name, steps.get(name, 0), "")
+        for trainer in self._trainers.with_awaited.values():
+            trainer.saver.try_to(trainer.saver.save_models, "It will be tried again.")
+        self._write_status()
+
+    def _replay_history(self) -> None:
+        if not self._folder.table.exists():
+            for summary in self.history.since(0)[0]:
+                for writer in self._files:
+                    writer.write(summary, {})
+
+    def _get_spare_folder(self) -> RunFolder:
+        with self._making_spare:
+            if self._spare_folder is None:
+                self._spare_folder = self._folder.make_spare()
+            self._spare_folder.write_configuration(self._settings)
+            return self._spare_folder
+
     def _report_resumed_parameters(self, before: CurriculumState) -> None:
         now = self.curriculum.state()
         if changes := "; ".join(list_changes(before.settings, now.settings)):
@@ -311,10 +406,14 @@ class Learner:
             self._trainers.stop()
 
     def _write_status(self, ending: Ending | None = None) -> None:
-        if self._trainers and not self._options.inference and self._folder.lease.is_ours():
+        has_results = self._trainers or self._stored_lessons is not None
+        if has_results and not self._options.inference and self._folder.lease.is_ours():
+            stats = self.stats()
+            if not self._trainers:
+                stats = replace(stats, lessons=self._stored_lessons or {}, current_lessons={})
             update_s = {name: trainer.updates.total_s for name, trainer in self._trainers.items()}
             try:
-                self._status.write(self.stats(), update_s, ending, self.error)
+                self._status.write(stats, update_s, ending, self.error, self._trainers.absent)
             except OSError as error:
                 log.warning("Cannot write the run's status: %s.", error)
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import secrets
 import socket
 import threading
@@ -46,9 +47,21 @@ class Lease:
             folder: Where they lie.
         """
         self._lock_file, self._owner_file = folder / "lock", folder / "owner"
-        self._lock = FileLock(self._lock_file, timeout=_LOCK_PATIENCE_S)
+        self._lock = FileLock(self._lock_file, timeout=_LOCK_PATIENCE_S, thread_local=False)
         self._we = _Owner(socket.gethostname(), secrets.token_hex(8))
-        self._is_released = threading.Event()
+        self._was_acquired, self._is_released = False, threading.Event()
+
+    @property
+    def id(self) -> str:
+        """What tells this learner from any other, earlier or later."""
+        return self._we.secret
+
+    def holder_id(self) -> str:
+        """Return the `id` of the learner that last had the folder, or one that no learner has."""
+        owner, _ = self._read()
+        return (
+            "unknown" if owner is None else re.sub("[^0-9a-f]", "", str(owner.secret)) or "unknown"
+        )
 
     def acquire(self) -> None:
         """Take the folder, which takes `SILENCE_S` if a learner on another machine died in it.
@@ -66,16 +79,23 @@ class Lease:
                 if (now := self._read()) != found and now[0] is not None and now[0].host:
                     raise TakenError(owner.host)
             self._lock_file.unlink(missing_ok=True)
-        try:
-            self._lock.acquire()
-        except Timeout:
-            raise TakenError(self._we.host) from None
-        try:
-            self._owner_file.write_text(json.dumps(self._we))
-        except OSError:
-            self._lock.release()
-            raise
+        self._take()
         threading.Thread(target=self._beat, name="lease", daemon=True).start()
+
+    def renew_if_deleted(self) -> bool:
+        """Take the folder again if its files have been deleted, and say whether they had.
+
+        Raises:
+            TakenError: Another learner has been quicker.
+            OSError: It cannot be written.
+        """
+        is_deleted = not (self._lock_file.exists() and self._owner_file.exists())
+        if not (is_deleted and self._was_acquired and self.is_ours()):
+            return False
+        self._lock.release()
+        self._lock_file.parent.mkdir(parents=True, exist_ok=True)
+        self._take()
+        return True
 
     def release(self) -> None:
         """Give the folder up, if it is still ours."""
@@ -84,7 +104,8 @@ class Lease:
             with suppress(OSError):
                 # Not deleted, so that a learner that we took over from still finds out.
                 self._owner_file.write_text(json.dumps(self._we._replace(host="")))
-        self._lock.release()
+        with suppress(OSError):
+            self._lock.release()
 
     def is_ours(self) -> bool:
         """Say whether no other learner has taken over, as one may while we are suspended."""
@@ -101,6 +122,18 @@ class Lease:
                 return False
         except OSError:  # Held, or not ours to take.
             return True
+
+    def _take(self) -> None:
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise TakenError(self._we.host) from None
+        try:
+            self._owner_file.write_text(json.dumps(self._we))
+        except OSError:
+            self._lock.release()
+            raise
+        self._was_acquired = True
 
     def _beat(self) -> None:
         while not self._is_released.wait(_BEAT_S) and self.is_ours():

@@ -1,15 +1,20 @@
 """Where a behaviour's training starts from."""
 
 import logging
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from torch import Tensor
 
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.run import RunSettings
+from trainer_service.core.arrays import Array
 from trainer_service.core.conversation import LATEST
 from trainer_service.core.errors import CorralError
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.unity_package import UnityPackage
 from trainer_service.learner.archive import Archive
 from trainer_service.learner.books import Progress
 from trainer_service.learner.checkpoint import Checkpoint
@@ -20,6 +25,9 @@ from trainer_service.learner.restoring import check_policy_fits, initialize_from
 from trainer_service.optimizers.experience import Experience
 
 log = logging.getLogger(__name__)
+
+_AS_MLAGENTS = UnityPackage(image_order_override="chw")  # It reads every image so.
+_PER_SENSOR = re.compile(r"(\.images\.|\.normalizer\.sensors\.)(\d+)(?=\.)")
 
 
 class Origin(NamedTuple):
@@ -70,20 +78,56 @@ def restore(
         step, tensors = read_foreign(path, state)
         check_policy_fits(path, tensors, state)
         log.info("Resuming %s from step %d of ML-Agents' %s.", name, step, path)
+        _warn_of_scrambled_images(shop.spec, _AS_MLAGENTS, path)
         initialize_from(path, tensors, state)
         rating = read_rating(path)
         return Origin(Progress(step), 0, SelfPlayState({} if rating is None else {LATEST: rating}))
 
-    if initial := archive.initial_checkpoint():
+    initial = archive.initial_checkpoint(options)
+    if options.resume and not options.inference:
+        archive.set_models_aside()
+    if initial:
         if isinstance(initial, Checkpoint):
-            path, tensors = initial.path, initial.tensors
+            path, stored = initial.path, initial.description.spec
+            shop.spec.check_sensor_order(stored.sensor_names, path)
+            tensors, package = _follow_sensors(initial.tensors, stored, shop.spec), stored.package
         else:
-            path, tensors = initial, read_foreign(initial, state).tensors
+            path, package = initial, _AS_MLAGENTS
+            tensors = read_foreign(initial, state).tensors
+        _warn_of_scrambled_images(shop.spec, package, path)
         log.info("Initializing %s from %s.", name, path)
         initialize_from(path, tensors, state)
     elif options.resume or options.inference:
         log.warning("%s has no checkpoint, so it starts untrained.", name)
     return Origin()
+
+
+def _follow_sensors(
+    tensors: Mapping[str, Array], stored: BehaviorSpec, spec: BehaviorSpec
+) -> dict[str, Array]:
+    """Give each sensor's encoder and normaliser to its new place, if others have come or gone."""
+    before, now = stored.sensor_names, spec.sensor_names
+    places = {i: now.index(n) for i, n in enumerate(before) if before.count(n) == now.count(n) == 1}
+
+    def move(match: re.Match[str]) -> str:
+        index = int(match[2])
+        unclaimed = "gone" if index in places.values() else index  # A renamed sensor stays.
+        return f"{match[1]}{places.get(index, unclaimed)}"
+
+    return {_PER_SENSOR.sub(move, name): tensor for name, tensor in tensors.items()}
+
+
+def _warn_of_scrambled_images(spec: BehaviorSpec, trained_with: UnityPackage, path: Path) -> None:
+    package = spec.package
+    if (
+        spec.depends_on_image_order
+        and package.has_channels_first
+        and package.reorders_images_of(trained_with)
+    ):
+        log.warning(
+            "%s was trained on images in another order than %s has now, and must relearn them.",
+            *(path, spec.name),
+        )
 
 
 def restore_experience(experience: Experience, archive: Archive) -> None:

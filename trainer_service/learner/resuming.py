@@ -9,6 +9,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.unity_package import UnityPackage
 from trainer_service.learner.checkpoint import Checkpoint, read_newest
 from trainer_service.learner.description import find_checkpoints
+from trainer_service.learner.mlagents import runs as mlagents
 from trainer_service.learner.run_folder import RunFolder
 
 
@@ -26,11 +27,12 @@ def read_resume_points(folder: RunFolder, settings: RunSettings) -> list[Checkpo
         CorralError: A behaviour has checkpoints, and none can be used.
     """
     checkpoints = []
-    for place in sorted(folder.path.iterdir()):
-        is_configured = place.name in settings.behaviors or settings.default_settings
-        if is_configured and (newest := read_newest(place)):
-            # The folder's name counts, so that a behaviour can be renamed.
-            spec = replace(newest.description.spec, name=place.name)
+    for name, stem in folder.stems.items():
+        is_configured = name in settings.behaviors or settings.default_settings
+        if is_configured and (newest := read_newest(folder.path / stem)):
+            if mlagents.newest_step(folder.path / stem) > newest.description.step:
+                continue  # ML-Agents has trained it further since.
+            spec = replace(newest.description.spec, name=name)
             if newest.description.format_version == 1:
                 spec = replace(spec, package=_package_of_format_1(folder))
             description = newest.description.model_copy(update={"spec": spec})

@@ -1,15 +1,19 @@
 """A run's results on disk, in ML-Agents' layout."""
 
 import logging
-import shutil
+import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
+from itertools import count
 from pathlib import Path, PurePath
 from typing import Self
 
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import PARTIAL, write_atomically
+from trainer_service.learner import file_names, replacing
 from trainer_service.learner.lease import Lease, TakenError
 from trainer_service.learner.mlagents import runs as mlagents
 
@@ -42,12 +46,14 @@ class RunFolder:
         self.configuration = self.path / "configuration.yaml"
         self.table = self.path / "stats.csv"
         self.result = self.path / "result.json"
-        self.logs = self.path / "run_logs"
+        self.logs = self.path / file_names.LOGS
         self.status = self.logs / "training_status.json"
         self.stats = self.logs / "stats.json"
         self.address = self.logs / "address"
         self.port = self.logs / "port"
+        self.authority = self.logs / "ca.pem"
         self.lease = Lease(self.logs)
+        self._naming = threading.Lock()
 
     @classmethod
     def at(cls, path: Path) -> Self:
@@ -62,7 +68,18 @@ class RunFolder:
     @property
     def has_trained(self) -> bool:
         """Whether there is something to resume."""
-        return self.configuration.exists() or bool(mlagents.find_checkpoints(self.path))
+        return bool(self.stored_configuration or mlagents.find_checkpoints(self.path))
+
+    @property
+    def stored_configuration(self) -> Path | None:
+        """The settings of the run to resume, also if a `--force` was killed before it was done."""
+        places = self.path / replacing.PENDING / self.configuration.name, self.configuration
+        return next((place for place in places if place.exists()), None)
+
+    @cached_property
+    def stems(self) -> dict[str, str]:
+        """What each behaviour's files are named after, by its name."""
+        return file_names.read_stems(self.path)
 
     def live_address(self) -> str | None:
         """Return where the run's learner listens, or None if it has ended or died."""
@@ -94,13 +111,17 @@ class RunFolder:
             ".",
             "..",
             *(p.name for p in (self.logs, self.configuration, self.table, self.result)),
+            replacing.EARLIER,
         )
         has_separator = PurePath(name).name != name or "\\" in name
         if name in reserved or has_separator or not name.isprintable() or len(name.encode()) > 200:
             raise CorralError(
                 f"The Behavior Name {name!r} cannot name a results folder. Rename it in Unity."
             )
-        return self.path / name
+        with self._naming:
+            if name not in self.stems:
+                self.stems[name] = file_names.choose_stem(name, self.stems.values())
+        return self.path / self.stems[name]
 
     def model(self, behavior: str, *, best: bool = False) -> Path:
         """Return the ONNX file to give to Unity.
@@ -109,7 +130,8 @@ class RunFolder:
             behavior: Its name.
             best: That of its best policy, and not of its last.
         """
-        return self.behavior(behavior).with_name(f"{behavior}{'-best' * best}.onnx")
+        _, last, best_model = file_names.files_of(self.behavior(behavior).name)
+        return self.path / (best_model if best else last)
 
     def best_checkpoint(self, behavior: str) -> Path:
         """Return the checkpoint that a behaviour's best model was exported from.
@@ -142,16 +164,12 @@ class RunFolder:
         except OSError as error:
             raise CorralError(f"Cannot write to {self.logs}: {error.strerror}.") from None
         try:
-            self.address.unlink(missing_ok=True)
-            for pattern in (PARTIAL.format("*"), f"*/{PARTIAL.format('*')}"):
-                for interrupted in self.path.glob(pattern):
-                    interrupted.unlink()
-            if options.resume:
-                mlagents.back_up(self.path)
+            self._tidy(resume=options.resume)
             yield
         finally:
             if lease.is_ours():
-                self.address.unlink(missing_ok=True)
+                with suppress(OSError):
+                    self.address.unlink()
             lease.release()
 
     def begin(self, settings: RunSettings) -> None:
@@ -161,23 +179,72 @@ class RunFolder:
 
         Args:
             settings: The run's, whose folder this is.
+
+        Raises:
+            CorralError: It cannot be written. An earlier run is whole.
         """
         options = settings.checkpoint_settings
-        if options.force and not options.resume and not self._never_trained():
-            log.info("Replacing the earlier run in %s.", self.path)
-            self._clear()
         try:
-            write_atomically(self.configuration, settings.to_yaml().encode())
+            if options.resume:
+                self.write_configuration(settings)
+            elif self._holds_training():  # The claim has made sure of --force.
+                log.info("Replacing the earlier run in %s.", self.path)
+                with replacing.replacing_results(self.path, settings.behaviors):
+                    self.write_configuration(settings)
+            else:
+                if statistics := self._statistics():
+                    kept = replacing.set_aside(statistics, self.path)
+                    log.info("The statistics of an earlier --inference run are kept in %s.", kept)
+                if not options.inference:
+                    self.write_configuration(settings)
         except OSError as error:
             if not options.resume:
-                raise CorralError(f"Cannot write {self.configuration}: {error.strerror}.") from None
+                raise CorralError(f"Cannot start a run in {self.path}: {error}.") from None
             log.warning("Cannot bring %s up to date: %s.", self.configuration, error.strerror)
+
+    def write_configuration(self, settings: RunSettings) -> None:
+        """Record the settings in force.
+
+        Args:
+            settings: The run's.
+        """
+        write_atomically(self.configuration, settings.to_yaml().encode())
+
+    def make_spare(self) -> "RunFolder":
+        """Make a folder for results that cannot be saved in this one: beside it, if possible."""
+        with suppress(OSError):
+            names = (f"{self.path.name}-rescued-{number}" for number in count(1))
+            spare = next(p for p in map(self.path.with_name, names) if not p.exists())
+            spare.mkdir(parents=True)
+            return RunFolder.at(spare)
+        return RunFolder.at(Path(tempfile.mkdtemp(prefix="corral-rescued-")))
+
+    def _tidy(self, *, resume: bool) -> None:
+        try:
+            self.address.unlink(missing_ok=True)
+            replacing.recover(self.path)
+            for pattern in (PARTIAL.format("*"), f"*/{PARTIAL.format('*')}"):
+                for interrupted in self.path.glob(pattern):
+                    interrupted.unlink()
+            self.stems = file_names.read_stems(self.path) if resume else {}
+            if resume:
+                mlagents.back_up(self.path)
+                self._separate_behaviors()
+        except OSError as error:
+            raise CorralError(f"Cannot write to {self.path}: {error}.") from None
+
+    def _separate_behaviors(self) -> None:
+        """In a stored run, `Ball` and `Ball-best` may share a model. The second gets a new stem."""
+        for name, stem in self.stems.items():
+            if stem.endswith("-best") and stem.removesuffix("-best") in self.stems.values():
+                self.stems[name] = file_names.choose_stem(name, self.stems.values())
+                (self.path / stem).rename(self.path / self.stems[name])
 
     def _check(self, options: CheckpointSettings) -> None:
         if options.resume:
             if not (self.logs.is_dir() or self.has_trained or any(self.path.glob(_CHECKPOINTS))):
                 raise CorralError(f"There is no run to resume in {self.path}.")
-        elif self.path.exists() and not self._never_trained():
+        elif self.path.exists() and self._holds_training():
             if options.inference:
                 raise CorralError(
                     f"The run {self.run_id!r} already exists. To watch it play, add --resume."
@@ -188,23 +255,24 @@ class RunFolder:
                     "continue it, --force to replace it, or another --run-id."
                 )
             if not self.logs.is_dir() and any(self.path.iterdir()):
-                raise CorralError(f"{self.path} is not a run, so --force will not delete it.")
+                raise CorralError(f"{self.path} is not a run, so --force will not replace it.")
             for inner in self.path.glob(f"*/**/{self.logs.name}"):
-                if not inner.parent.name.startswith(mlagents.BACKUP):
+                top = inner.relative_to(self.path).parts[0]
+                if not top.startswith((mlagents.BACKUP, ".")):
                     raise CorralError(
                         f"{self.path} holds another run, {inner.parent}, so --force will not "
-                        "delete it."
+                        "replace it."
                     )
 
-    def _never_trained(self) -> bool:
-        """Whether a run ended here before it met a behaviour, leaving nothing to protect."""
-        return list(self.path.iterdir()) == [self.logs]
+    def _statistics(self) -> list[Path]:
+        return [*self.path.glob(self.table.name), *self.path.glob(f"*/{file_names.EVENTS}*")]
 
-    def _clear(self) -> None:
-        for status in (self.status, self.stats):  # The other logs are already this run's.
-            status.unlink(missing_ok=True)
-        for entry in set(self.path.iterdir()) - {self.logs}:
-            if entry.is_dir() and not entry.is_symlink():
-                shutil.rmtree(entry)
-            else:
-                entry.unlink()
+    def _holds_training(self) -> bool:
+        """Say whether the folder has more than logs and the statistics of an --inference run."""
+        if not self.logs.is_dir():
+            return True
+        harmless = {self.logs, self.path / replacing.EARLIER, *self._statistics()}
+        return any(
+            entry not in harmless and not (entry.is_dir() and harmless.issuperset(entry.iterdir()))
+            for entry in self.path.iterdir()
+        )

@@ -39,6 +39,10 @@ class SaveSchedule:
         """Make a lasting checkpoint due."""
         self._owes_lasting = True
 
+    def hasten(self) -> None:
+        """Make an interim checkpoint due, whether or not the step has moved."""
+        self._saved_step, self._due_s = -1, 0.0
+
     def is_due(self, step: int) -> bool:
         """Say whether to save now.
 
@@ -62,5 +66,6 @@ class SaveSchedule:
         self._owes_lasting &= is_interim
 
     def note_failed(self) -> None:
-        """Learn that the one that is due could not be written."""
+        """Learn that the one that is due could not be written, or its models could not."""
+        self.hasten()
         self._retry_s = self._clock() + self.retry_after_s

@@ -3,19 +3,22 @@
 import json
 import platform
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, TypeAdapter
 
+from trainer_service.core.conversation import LATEST
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
-from trainer_service.core.run_stats import RunStats, as_ended
-from trainer_service.learner.description import find_checkpoints, read_description
+from trainer_service.core.returns import mean_group_reward
+from trainer_service.core.run_stats import BehaviorStats, RunStats, as_ended
+from trainer_service.learner.description import Description, find_checkpoints, read_description
 from trainer_service.learner.mlagents import runs as mlagents
 from trainer_service.learner.run_folder import RunFolder
 
@@ -47,14 +50,9 @@ def read_last_stats(folder: RunFolder) -> RunStats:
         ) from None
     except ValueError:
         raise CorralError(f"{folder.stats} is damaged.") from None
-    stats = as_ended(stats)
     with suppress(OSError, ValueError):
-        ending = _Result.model_validate_json(folder.result.read_bytes()).stopped_by
-        if ending == "error":
-            return replace(stats, state="failed")
-        if ending is None and stats.state != "finished":
-            return replace(stats, state="killed")
-    return stats
+        return as_ended(stats, _Result.model_validate_json(folder.result.read_bytes()).stopped_by)
+    return as_ended(stats, "signal")  # With no result to go by, only the figures can tell.
 
 
 class StatusFiles:
@@ -83,6 +81,7 @@ class StatusFiles:
         update_s: Mapping[str, float],
         ending: Ending | None,
         error: Exception | None,
+        absent: Sequence[str],
     ) -> None:
         """Bring the files up to date.
 
@@ -91,8 +90,10 @@ class StatusFiles:
             update_s: The time that each behaviour has spent in updates.
             ending: None while it goes on.
             error: What has failed, if anything.
+            absent: The unfinished behaviours without which it has ended.
         """
         with self._lock:
+            stats = replace(stats, behaviors=dict(self._absent(stats)) | stats.behaviors)
             for parameter, number in stats.lessons.items():
                 self._status.setdefault(parameter, {})["lesson_num"] = number
             for name, behavior in stats.behaviors.items():
@@ -111,7 +112,7 @@ class StatusFiles:
                 self._path: self._status,
                 self._timers: timers,
                 self._folder.stats: asdict(stats),
-                self._folder.result: self._result(stats, ending, error),
+                self._folder.result: self._result(stats, ending, error) | {"absent": absent},
             }
             for path, content in files.items():
                 write_atomically(path, json.dumps(content, indent=4).encode())
@@ -119,6 +120,28 @@ class StatusFiles:
     @property
     def _timers(self) -> Path:
         return self._folder.logs / "timers.json"
+
+    def _absent(self, stats: RunStats) -> Iterator[tuple[str, BehaviorStats]]:
+        """Give the figures of the behaviours that have a checkpoint, but have not appeared."""
+        for name in self._folder.stems.copy().keys() - stats.behaviors.keys():
+            with suppress(CorralError, OSError, IndexError):
+                about = _describe(find_checkpoints(self._folder.behavior(name))[-1])
+                yield (
+                    name,
+                    BehaviorStats(
+                        step=about.step,
+                        max_steps=about.settings["max_steps"],
+                        training=False,
+                        episodes=about.episodes,
+                        mean_reward=about.mean_reward,
+                        losses={},
+                        steps_per_s=0.0,
+                        policy_version=about.policy_version,
+                        ledger=about.ledger,
+                        mean_group_reward=mean_group_reward(about.recent_episodes),
+                        elo=about.self_play.ratings.get(LATEST) if about.self_play else None,
+                    ),
+                )
 
     def _result(
         self, stats: RunStats, ending: Ending | None, error: Exception | None
@@ -138,8 +161,8 @@ class StatusFiles:
         }
 
     def _best(self, behavior: str) -> dict[str, float] | None:
-        with suppress(CorralError):
-            about = read_description(self._folder.best_checkpoint(behavior))
+        with suppress(CorralError, OSError):
+            about = _describe(self._folder.best_checkpoint(behavior))
             return about.merit and {"step": about.step, "score": about.merit.score}
         return None
 
@@ -149,8 +172,8 @@ class StatusFiles:
         is_shared = (folder / mlagents.CHECKPOINT).exists()
         for path in find_checkpoints(folder):
             try:
-                description = read_description(path)
-            except CorralError:
+                description = _describe(path)
+            except (CorralError, OSError):
                 continue  # Its trainer has just deleted it, or it is damaged.
             entries.append(
                 {
@@ -165,3 +188,14 @@ class StatusFiles:
             return {}
         final = entries[-1] | {"file_path": str(self._folder.model(behavior))}
         return {"checkpoints": entries, "final_checkpoint": final}
+
+
+def _describe(checkpoint: Path) -> Description:
+    """Read each header once, since every save of every behaviour lists all checkpoints again."""
+    status = checkpoint.stat()
+    return _read_once(checkpoint, (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@lru_cache(maxsize=2048)
+def _read_once(checkpoint: Path, _version: tuple[int, ...]) -> Description:
+    return read_description(checkpoint)

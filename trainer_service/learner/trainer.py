@@ -8,8 +8,9 @@ from functools import cache, partial
 from itertools import starmap
 
 from trainer_service.compute.workshop import Workshop
+from trainer_service.config.overrides import Override, apply_overrides, configured_value
 from trainer_service.core.conversation import ActingGraph, Assignment, Delivery, PlayerStat
-from trainer_service.core.errors import ProtocolError
+from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.returns import mean_return
 from trainer_service.core.run_stats import BehaviorStats
 from trainer_service.core.seeds import derive_seed
@@ -59,20 +60,34 @@ class Trainer:
             CorralError: The behaviour has no settings, or cannot be built or restored.
         """
         self.spec, self._run = spec, run
-        self._settings = settings = run.settings.for_behavior(spec.name)
+        self._configured = run.settings.for_behavior(spec.name)
+        stored = resumed.description.overrides if resumed else {}
+        self._overrides = {
+            key: override
+            for key, override in stored.items()
+            if override.configured == configured_value(self._configured, key)
+        }
+        self._settings = settings = apply_overrides(self._configured, self._overrides)
         self._inference = run.settings.checkpoint_settings.inference
-        self._archive = Archive(spec.name, settings, run.settings.checkpoint_settings)
+        self._archive = Archive(spec.name, settings, run.folder)
 
         env, network = run.settings.env_settings, settings.policy
         demonstrations = cache(partial(load_demonstrations, spec))
         how = run.settings.torch_settings
+        networks = (
+            network,
+            *(s.network_settings for s in settings.reward_signals.enabled.values()),
+        )
         captures = not how.eager and (run.device.type == "cpu" or how.cuda_graphs)
+        captures = captures and all(each.can_be_captured for each in networks)
         seed = derive_seed(env.seed, spec.name)
         shop = Workshop(spec, run.device, seed, demonstrations, captures)
-        optimizer = build_optimizer(settings, shop)
+        self._optimizer = optimizer = build_optimizer(settings, shop)
         if run.device.type == "cuda" and not (captures or self._inference):
             advise_on_size(optimizer.policy, settings.hyperparameters.batch_size)
         origin = restore(optimizer.state(), shop, run.settings, self._archive, resumed)
+        for key, (value, _) in self._overrides.items():
+            log.info("%s of %s is still set to %g.", key, spec.name, value)
         start, version = origin.progress, origin.version
         experience = ALGORITHMS[settings.trainer_type].experience(settings, shop)
         was_scrambled = resumed is not None and spec.reorders_images_of(resumed.description.spec)
@@ -83,7 +98,9 @@ class Trainer:
         self._snapshot = Snapshot.take(version, optimizer.state(), shop)
         self._weights, self._has_reached_target = self._updater.weights(version), False
         self._snapshot_lock = threading.Lock()  # so that it and the ledger change as one
-        self.saver = Saver(spec, run, self._archive, start.step, self._standing, experience)
+        self.saver = Saver(
+            spec, run, self._archive, start.step, self._standing, experience, resumed
+        )
         if settings.self_play and not self._inference:
             ladder = Ladder(settings.self_play, origin.self_play, origin.opponents)
             ladder.save_if_due(start.step, self._weights.safetensors)
@@ -110,29 +127,80 @@ class Trainer:
             on_delivery=self._observe,
         )
 
+    @property
+    def overrides(self) -> dict[str, float]:
+        """The settings that were changed in the live run, by key."""
+        return {key: value for key, (value, _) in self._overrides.items()}
+
     def train(self) -> None:
-        """Train until it is finished or the intake closes, then save, whatever has happened.
+        """Train until it is finished, and save. If the intake closes first, the save stays owed.
 
         Raises:
-            CorralError: Training diverged, or the last checkpoint could not be written.
+            CorralError: Training diverged.
         """
-        self._archive.export(self.export)  # Trouble should show now, not at the end.
-        try:
-            self._train()
-        except Exception:
-            self.saver.try_to_save("")
-            raise
+        saver = self.saver
+        saver.owes_checkpoint = True
+        saver.try_export()
+        self._train()
         self._nominate()
+
+        def save() -> None:
+            saver.save()
+            saver.owes_checkpoint = self._run.is_stopping.is_set()  # A stop cuts a save short.
+
         advice = "The run waits to try again. Meanwhile, corral pull fetches the model."
-        while not self.intake.is_closed:
-            if self.saver.try_to_save(advice):
-                return
-            self.intake.wait_until_closed(self.saver.schedule.retry_after_s)
-        self.saver.save()
+        while not (self.intake.is_closed or saver.try_to(save, advice)):
+            self.intake.wait_until_closed(saver.schedule.retry_after_s)
 
     def export(self) -> bytes:
         """Make a model of the last sound update, from any thread."""
-        return self.saver.export(self._snapshot.tensors)
+        return self._standing().export()
+
+    def has_setting(self, key: str) -> bool:
+        """Say whether its algorithm has one of the live settings.
+
+        Args:
+            key: The setting's.
+        """
+        return configured_value(self._configured, key) is not None
+
+    def check_override(self, key: str, value: float | None) -> dict[str, Override]:
+        """Make sure that `override` can work, and return all the overrides as they would be.
+
+        Args:
+            key: One of the live settings.
+            value: None for the configured one.
+
+        Raises:
+            CorralError: It cannot.
+        """
+        name, configured = self.spec.name, configured_value(self._configured, key)
+        if configured is None:
+            raise CorralError(
+                f"{name} trains with {self._settings.trainer_type}, which has no {key}."
+            )
+        if not self.intake.is_training:
+            raise CorralError(
+                f"{name} is not training. Change {key} in the configuration, and resume."
+            )
+        overrides = {other: each for other, each in self._overrides.items() if other != key}
+        if value is not None:
+            overrides[key] = Override(value, configured)
+        apply_overrides(self._configured, overrides)
+        return overrides
+
+    def override(self, key: str, value: float | None) -> None:
+        """Change a live setting from the next update on, and have that saved.
+
+        Args:
+            key: One of the live settings.
+            value: None for the configured one.
+        """
+        self._overrides = self.check_override(key, value)
+        self._settings = apply_overrides(self._configured, self._overrides)
+        log.info("%s of %s is now %g.", key, self.spec.name, configured_value(self._settings, key))
+        self.intake.set_max_steps(self._settings.max_steps)
+        self.saver.schedule.hasten()
 
     def deliver(self, connection: Connection, delivery: Delivery) -> None:
         """Pass a delivery to the intake.
@@ -186,7 +254,7 @@ class Trainer:
             is_due = saves.is_due(intake.progress().step)
             if is_due and intake.is_training and not intake.is_closed:
                 advice = "Training goes on, and the save will be tried again."
-                self.saver.try_to_save(advice, is_interim=saves.is_interim)
+                self.saver.try_to(partial(self.saver.save, is_interim=saves.is_interim), advice)
 
     def _standing(self) -> Standing:
         with self._snapshot_lock:
@@ -195,7 +263,7 @@ class Trainer:
         self_play, opponents = self._run.league.state(self.spec.name)
         description = Description(
             spec=self.spec,
-            settings=self._settings.model_dump(mode="json"),
+            settings=self._configured.model_dump(mode="json"),
             step=progress.step,
             policy_version=snapshot.version,
             ledger=progress.ledger,
@@ -209,6 +277,7 @@ class Trainer:
             curriculum=self._run.curriculum.state(),
             random=snapshot.random,
             self_play=self_play,
+            overrides=self._overrides,
         )
         return Standing(description, snapshot.tensors, opponents)
 
@@ -229,8 +298,8 @@ class Trainer:
 
     def _recent_return(self) -> float | None:
         """Average a full window of episodes, if all of them are of the present lesson."""
-        (_, episodes), lesson = self._tracker.episodes(), self._run.curriculum.current.serial
-        is_full = sum(episode.lesson == lesson for episode in episodes) == RECENT_EPISODES
+        (_, episodes), is_current = self._tracker.episodes(), self._run.curriculum.is_current
+        is_full = sum(is_current(episode.lesson) for episode in episodes) == RECENT_EPISODES
         return mean_return(episodes) if is_full else None
 
     def _finish_at(self, target: float) -> None:
@@ -239,7 +308,7 @@ class Trainer:
         if (reward := self._recent_return()) is not None and reward >= target:
             log.info("%s has reached its target reward, with %.3f.", self.spec.name, reward)
             self._has_reached_target = True
-            self.intake.finish()
+            self.intake.set_max_steps(0)
 
     def _nominate(self) -> None:
         """Judge the policy that has played most recently, before an update replaces it."""
@@ -254,6 +323,7 @@ class Trainer:
         self._nominate()
         before, intake, lesson = self._snapshot, self.intake, self._run.curriculum.current.serial
         lag = self._lag.measure(trajectories, before.version)
+        self._optimizer.retune(self._settings)
         progress = self._progress(intake.progress().step)
         outcome = self._updater.update(before, trajectories, progress, intake)
         if outcome is None:

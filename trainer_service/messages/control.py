@@ -23,6 +23,9 @@ def encode_stats(stats: RunStats) -> pb.GetStatsResponse:
     fields = _RUN.dump_python(stats)
     # protobuf 5 takes a dict for any message but a map's value.
     fields["behaviors"] = {name: pb.BehaviorStats(**b) for name, b in fields["behaviors"].items()}
+    fields["current_lessons"] = {
+        n: pb.LessonStats(**s) for n, s in fields["current_lessons"].items()
+    }
     return pb.GetStatsResponse(**fields)
 
 

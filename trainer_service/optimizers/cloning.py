@@ -40,9 +40,9 @@ class Cloning(Optimizer[Any]):
         assert settings.behavioral_cloning is not None
         cloning, hyperparameters = settings.behavioral_cloning, settings.hyperparameters
         self.policy, self._inner = inner.policy, inner
-        self._learning_rate = hyperparameters.learning_rate * cloning.strength
-        self._last_step, self._max_steps = cloning.steps, settings.max_steps
+        self._strength, self._last_step = cloning.strength, cloning.steps
         self._buffer_size = hyperparameters.buffer_size
+        self.retune(settings)
 
         demonstrations = shop.demonstrations(cloning.demo_path)
         self._is_last = demonstrations.is_last
@@ -74,6 +74,12 @@ class Cloning(Optimizer[Any]):
             return self._inner.update(minibatch)
         tables, hand = minibatch
         return self._capture.run(partial(self._step, hand), hand.shape, tables, hand.tensors())
+
+    @override
+    def retune(self, settings: BehaviorSettings) -> None:
+        self._inner.retune(settings)
+        self._learning_rate = settings.hyperparameters.learning_rate * self._strength
+        self._max_steps = settings.max_steps
 
     @override
     def state(self) -> Mapping[str, Tensor]:

@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor
 
+from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.policy.policy import Policy
 
@@ -63,6 +64,13 @@ class Optimizer(Protocol[Minibatch]):
 
         Returns:
             Scalars by TensorBoard tag.
+        """
+
+    def retune(self, settings: BehaviorSettings) -> None:
+        """Take new values for the schedules, from the next `prepare` on.
+
+        Args:
+            settings: The behaviour's, in which only the live settings have changed.
         """
 
     def state(self) -> Mapping[str, Tensor]:

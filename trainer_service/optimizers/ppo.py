@@ -125,6 +125,11 @@ class PPO(Optimizer[PPOMinibatch]):
         return self._capture.run(partial(self._step, hand), shape, tables, tensors)
 
     @override
+    def retune(self, settings: BehaviorSettings) -> None:
+        assert isinstance(settings.hyperparameters, OnPolicySettings)
+        self._settings = settings.hyperparameters
+
+    @override
     def state(self) -> Mapping[str, Tensor]:
         networks = {"policy": self.policy.state_dict(), "critic": self.critic.state_dict()}
         return prefixed({**networks, "adam": self._adam.state(), "signals": self.signals.state()})

@@ -128,6 +128,11 @@ class SAC(Optimizer[SACMinibatch]):
         return self._capture.run(step, step == self._step, tables, hand)  # Each has one shape.
 
     @override
+    def retune(self, settings: BehaviorSettings) -> None:
+        assert isinstance(settings.hyperparameters, SACSettings)
+        self._settings = settings.hyperparameters
+
+    @override
     def state(self) -> Mapping[str, Tensor]:
         others = {
             "critic": self.critic.state_dict(),

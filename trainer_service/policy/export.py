@@ -1,11 +1,13 @@
 """A policy as the ONNX file that Unity loads."""
 
+import json
 from collections.abc import Mapping
 from importlib.metadata import version
 
 from onnx import checker, helper
 from torch import Tensor
 
+from trainer_service.core.specs import SENSOR_NAMES_KEY
 from trainer_service.core.unity_package import InferenceEngine
 from trainer_service.policy import barracuda, onnx_contract
 from trainer_service.policy.policy import Policy
@@ -42,6 +44,7 @@ def export_onnx(policy: Policy, engine: InferenceEngine | None = None) -> bytes:
     if (engine or policy.spec.package.engine) == "barracuda":
         barracuda.adapt_graph(graph, policy.spec)
         checker.check_model(model, full_check=True)
+    helper.set_model_props(model, {SENSOR_NAMES_KEY: json.dumps(policy.spec.sensor_names)})
     serialized: bytes = model.SerializeToString()
     return serialized
 

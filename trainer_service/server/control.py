@@ -40,8 +40,8 @@ def serve_control(server: grpc.Server, learner: Learner) -> None:
         return pb.ResumeResponse()
 
     def set_parameter(request: pb.SetParameterRequest) -> pb.SetParameterResponse:
-        learner.curriculum.set_parameter(request.name, request.value)
-        return pb.SetParameterResponse()
+        outcome, warning = learner.set(request.name, None if request.unset else request.value)
+        return pb.SetParameterResponse(outcome=outcome, warning=warning)
 
     def download(
         request: pb.DownloadRequest, context: grpc.ServicerContext
@@ -57,6 +57,7 @@ def serve_control(server: grpc.Server, learner: Learner) -> None:
     offer(methods.CHECKPOINT, lambda _: pb.CheckpointResponse(steps=learner.checkpoint()))
     offer(methods.STOP, lambda _: pb.StopResponse(steps=learner.stop()))
     offer(methods.SET_PARAMETER, set_parameter)
+    offer(methods.AUTHENTICATE, lambda _: pb.AuthenticateResponse())
     methods.DOWNLOAD.serve(server, download)
 
 

@@ -1,4 +1,4 @@
-"""Turning away calls that lack the token."""
+"""Turning away calls that lack the token, or that are meant for another learner."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -6,22 +6,30 @@ from typing import Any, NoReturn
 import grpc
 from typing_extensions import override
 
-from trainer_service.transport.tokens import AUTHORIZATION, TOKEN_NAME, Lock
+from trainer_service.transport.methods import GET_STATS, LIST_WORKERS
+from trainer_service.transport.tokens import AUTHORIZATION, LEARNER_ID, TOKEN_NAME, Lock
 
 # Watch is not open, since anyone could then hold streams for ever.
 _OPEN_TO_ALL = "/grpc.health.v1.Health/Check"
+_READING = (
+    GET_STATS.path,
+    LIST_WORKERS.path,
+    "/grpc.health.v1.Health/Watch",
+    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+)
 
 
 class Guard(grpc.ServerInterceptor):
     """Stands before every method, so that a new one cannot be forgotten."""
 
-    def __init__(self, lock: Lock) -> None:
+    def __init__(self, lock: Lock, learner_id: str) -> None:
         """Get ready.
 
         Args:
             lock: Knows the run's tokens.
+            learner_id: As the run's folder gives it.
         """
-        self._lock = lock
+        self._lock, self._learner_id = lock, learner_id
 
     @override
     def intercept_service(
@@ -29,11 +37,24 @@ class Guard(grpc.ServerInterceptor):
         continuation: Callable[[grpc.HandlerCallDetails], Any],
         handler_call_details: grpc.HandlerCallDetails,
     ) -> Any:
-        authorization = str(dict(handler_call_details.invocation_metadata).get(AUTHORIZATION, ""))
-        if handler_call_details.method == _OPEN_TO_ALL or self._lock.admits(authorization):
+        method, metadata = (
+            handler_call_details.method,
+            dict(handler_call_details.invocation_metadata),
+        )
+        is_open = method == _OPEN_TO_ALL or (self._lock.allows_reading and method in _READING)
+        if metadata.get(LEARNER_ID, self._learner_id) != self._learner_id:
+            refuse = self._refuse_as_another_run
+        elif is_open or self._lock.admits(str(metadata.get(AUTHORIZATION, ""))):
             return continuation(handler_call_details)
+        else:
+            refuse = self._refuse
         # As a stream, it fits any method and reads no message.
-        return grpc.stream_stream_rpc_method_handler(self._refuse)
+        return grpc.stream_stream_rpc_method_handler(refuse)
+
+    def _refuse_as_another_run(
+        self, _requests: Iterator[bytes], context: grpc.ServicerContext
+    ) -> NoReturn:
+        context.abort(grpc.StatusCode.NOT_FOUND, "Another run has this port.")
 
     def _refuse(self, _requests: Iterator[bytes], context: grpc.ServicerContext) -> NoReturn:
         context.set_trailing_metadata(((TOKEN_NAME, self._lock.token_name),))

@@ -1,5 +1,6 @@
 """The HTTP port from which Prometheus reads. It is closed just as the learner's own port is."""
 
+import re
 import socket
 import threading
 from collections.abc import Iterator
@@ -21,13 +22,13 @@ _CLIENT_TIMEOUT_S = 10.0
 
 @contextmanager
 def serving_metrics(
-    address: Address, lock: Lock | None, identity: Identity | None
+    address: Address, lock: Lock, identity: Identity | None
 ) -> Iterator[CollectorRegistry]:
     """Hold a port, yielding the registry that it serves.
 
     Args:
         address: Where to listen.
-        lock: With one, requests need a token.
+        lock: Says whether requests need a token.
         identity: With one, the port speaks only HTTPS.
 
     Raises:
@@ -40,7 +41,10 @@ def serving_metrics(
 
         @override
         def do_GET(self) -> None:
-            if lock is None or lock.admits(self.headers.get(AUTHORIZATION, "")):
+            # A web page can point a name of its own at loopback, but it cannot forge this header.
+            host = re.sub(r":\d+$", "", self.headers.get("Host", "").lower())
+            is_open = lock.allows_reading and Address(host, 0).is_loopback
+            if is_open or lock.admits(self.headers.get(AUTHORIZATION, "")):
                 super().do_GET()
             else:
                 self.send_error(HTTPStatus.UNAUTHORIZED, "This run needs its token")

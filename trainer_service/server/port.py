@@ -22,6 +22,7 @@ def listening(
     lock: Lock | None = None,
     identity: Identity | None = None,
     *,
+    learner_id: str = "",
     or_any_port: bool = False,
 ) -> Iterator[tuple[grpc.Server, Address]]:
     """Hold a port, yielding a server that has yet to start and the address that it got.
@@ -30,12 +31,13 @@ def listening(
         address: Where to listen.
         lock: With one, calls need a token.
         identity: With one, the port speaks only TLS.
+        learner_id: Calls that name another are refused, if there is a lock.
         or_any_port: Take a free port of the same host if that one is taken.
 
     Raises:
         AddressUnavailableError: The port cannot be had.
     """
-    guards = [] if lock is None else [Guard(lock)]
+    guards = [] if lock is None else [Guard(lock, learner_id)]
     server = new_server(MAX_STREAMS + _SPARE_THREADS, keepalive=True, interceptors=guards)
     try:
         address = bind(server, address, identity)

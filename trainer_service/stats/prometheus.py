@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 from typing_extensions import override
 
 from trainer_service.core.run_stats import RunStats, Summary, WorkerStats
+from trainer_service.core.text import printable
 
 # By name: the help, then the labels besides `run`.
 _METRICS = {
@@ -64,7 +65,7 @@ class RunCollector(Collector):
         }
         for name, labels, value in self._samples(run):
             if value is not None:
-                families[name].add_metric([run.run_id, *labels], value)
+                families[name].add_metric(list(map(printable, (run.run_id, *labels))), value)
         return list(families.values())
 
     def _samples(self, run: RunStats) -> Iterator[_Sample]:

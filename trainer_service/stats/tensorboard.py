@@ -23,6 +23,8 @@ from trainer_service.stats.writer import StatsWriter
 log = logging.getLogger(__name__)
 
 _HISTOGRAM_BINS = 30
+_MAX_UNWRITTEN = 100_000  # events
+_PREFIX = "events.out.tfevents."
 
 
 class TensorBoardWriter(StatsWriter):
@@ -39,12 +41,14 @@ class TensorBoardWriter(StatsWriter):
         """
         self._folder_of, self._throttle = folder_of, Throttle()
         self._files: dict[str, Path] = {}
+        self._unwritten: dict[str, list[Event]] = {}  # kept until the disk has room
 
     @override
     def begin(self, behavior: str, step: int, settings_yaml: str) -> None:
         settings = text("Hyperparameters", textwrap.indent(settings_yaml, "    "))
         events = [Event(step=step, summary=settings)]
-        if step:  # A killed run's summaries may reach past its checkpoint. This hides them.
+        if step or any(self._folder_of(behavior).glob(f"{_PREFIX}*")):
+            # A killed run's summaries may reach past its checkpoint. This hides them.
             events.insert(0, Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
         self._append(behavior, events)
 
@@ -54,9 +58,15 @@ class TensorBoardWriter(StatsWriter):
         points += [_histogram(f"{tag}_hist", values) for tag, values in samples.items()]
         self._append(summary.behavior, [Event(step=summary.step, summary=p) for p in points])
 
-    def _append(self, behavior: str, events: list[Event]) -> None:
-        if (path := self._files.pop(behavior, None)) is None:
-            name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}.{os.getpid()}"
+    @override
+    def close(self) -> None:
+        for behavior in list(self._unwritten):
+            self._append(behavior, [])
+
+    def _append(self, behavior: str, new: list[Event]) -> None:
+        events = owed = [*self._unwritten.pop(behavior, ()), *new]
+        if (path := self._files.pop(behavior, None)) is None or not path.exists():
+            name = f"{_PREFIX}{time.time():.6f}.{socket.gethostname()}.{os.getpid()}"
             path = self._folder_of(behavior) / name
             events = [Event(file_version="brain.Event:2"), *events]
         try:
@@ -66,6 +76,7 @@ class TensorBoardWriter(StatsWriter):
                     event.wall_time = time.time()
                     RecordWriter(file).write(event.SerializeToString())
         except OSError as error:
+            self._unwritten[behavior] = owed[:_MAX_UNWRITTEN]
             # Nothing can be read after half a record, so the next summary starts another file.
             with suppress(OSError):
                 if not path.stat().st_size:

@@ -9,7 +9,7 @@ import grpc
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.address import LOOPBACK, Address
 from trainer_service.transport.tls import Identity
-from trainer_service.transport.tokens import AUTHORIZATION
+from trainer_service.transport.tokens import AUTHORIZATION, LEARNER_ID
 
 MAX_MESSAGE_BYTES = 512 << 20
 _KEEPALIVE_MS = 10_000
@@ -44,6 +44,7 @@ class Remote:
         tls_ca: The certificates to trust, in PEM. Without them the connection is not encrypted.
         tls_name: The name to expect in its certificate, if that is not the address's host.
         is_direct: Ignore `https_proxy` and the like, as is always done for loopback.
+        learner_id: With one, any other learner at the address refuses the call.
     """
 
     address: Address
@@ -51,11 +52,13 @@ class Remote:
     tls_ca: str | None = None
     tls_name: str | None = None
     is_direct: bool = False
+    learner_id: str | None = None
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
         """What goes with every call."""
-        return () if self.token is None else ((AUTHORIZATION, f"Bearer {self.token}"),)
+        items = {AUTHORIZATION: self.token and f"Bearer {self.token}", LEARNER_ID: self.learner_id}
+        return tuple((key, value) for key, value in items.items() if value)
 
 
 class AddressUnavailableError(CorralError):

@@ -137,6 +137,7 @@ STOP = UnaryMethod(CONTROL, "Stop", pb.StopRequest, pb.StopResponse)
 SET_PARAMETER = UnaryMethod(
     CONTROL, "SetParameter", pb.SetParameterRequest, pb.SetParameterResponse
 )
+AUTHENTICATE = UnaryMethod(CONTROL, "Authenticate", pb.AuthenticateRequest, pb.AuthenticateResponse)
 DOWNLOAD = DownloadMethod(CONTROL, "Download", pb.DownloadRequest, pb.DownloadResponse)
 EXCHANGE = UnaryMethod(
     "communicator_objects.UnityToExternalProto",

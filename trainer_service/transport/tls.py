@@ -1,16 +1,35 @@
-"""Certificates and keys, checked as they are read: gRPC would only say that it failed."""
+"""Certificates and keys: those that a user gives, and those that are made from a run's token.
 
+A token seeds the key of a certificate authority. So the learner and a client that have the same
+token arrive at the same authority, and no certificate has to be copied between them.
+
+`cryptography` is imported on demand, since a run on loopback does not need it.
+"""
+
+import hashlib
 import ssl
-from dataclasses import dataclass
+import tempfile
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import grpc
 
 from trainer_service.core.errors import CorralError
+from trainer_service.transport.tokens import name_of
 
 if TYPE_CHECKING:
-    from cryptography.x509 import Certificate
+    from cryptography import x509
+    from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+
+GENERATED_HOST = "corral"
+"""The host name in a generated certificate, whatever address the learner has."""
+
+_AUTHORITY_NAME = "corral token authority"
+# The token decides who is trusted, so the dates are wide enough for any machine's clock.
+_VALID_FROM, _VALID_UNTIL = datetime(2000, 1, 1, tzinfo=UTC), datetime(2999, 1, 1, tzinfo=UTC)
 
 
 def read_certificates(path: Path) -> str:
@@ -22,9 +41,38 @@ def read_certificates(path: Path) -> str:
     Raises:
         CorralError: It cannot be read, or has none.
     """
-    from cryptography.hazmat.primitives.serialization import Encoding
+    from cryptography import x509
 
-    return "".join(each.public_bytes(Encoding.PEM).decode() for each in _load(path))
+    try:
+        return "".join(map(_to_pem, x509.load_pem_x509_certificates(path.read_bytes())))
+    except OSError as error:
+        raise CorralError(f"Cannot read the certificate {path}: {error.strerror}.") from None
+    except ValueError:
+        raise CorralError(f"{path} holds no certificate in PEM.") from None
+
+
+def authority_of(token: str) -> str:
+    """Return, in PEM, the certificate with which a client verifies a token's learner.
+
+    Args:
+        token: The run's.
+    """
+    key = _authority_key(token)
+    return _issue(_AUTHORITY_NAME, key, signer=key)
+
+
+def token_name_in(certificate: str) -> str | None:
+    """Return the public name of a generated certificate's token, or None for a user's certificate.
+
+    Args:
+        certificate: In PEM, not yet verified. The name is empty for a token that the user chose.
+    """
+    from cryptography import x509
+
+    parsed = x509.load_pem_x509_certificate(certificate.encode())
+    if parsed.issuer.rfc4514_string() != f"CN={_AUTHORITY_NAME}":
+        return None
+    return parsed.subject.rfc4514_string().removeprefix(f"CN={GENERATED_HOST}").lstrip()
 
 
 @dataclass(frozen=True)
@@ -32,51 +80,135 @@ class Identity:
     """What a server proves itself with.
 
     Attributes:
-        cert: Its certificate in PEM, followed by any intermediate ones.
-        key: Its private key in PEM, without a password.
+        chain: Its certificate in PEM, followed by any intermediate ones.
+        key: Its private key in PEM.
+        authority: The certificates with which a client can verify it.
     """
 
-    cert: Path
-    key: Path
+    chain: str
+    key: str = field(repr=False)
+    authority: str
+
+    @classmethod
+    def read(cls, cert: Path, key: Path) -> Self:
+        """Load a user's, and check it: gRPC would only say that it failed.
+
+        Args:
+            cert: `--tls-cert`.
+            key: `--tls-key`.
+
+        Raises:
+            CorralError: They cannot be read, or do not belong together.
+        """
+        chain = read_certificates(cert)
+        try:
+            _server_context(cert, key)
+            return cls(chain, key.read_text("ascii", "ignore"), authority=chain)
+        except OSError as error:
+            raise CorralError(
+                f"{key} must be the key of the certificate {cert}, in PEM and without a password: "
+                f"{error.strerror}."
+            ) from None
+
+    @classmethod
+    def generate(cls, token: str) -> Self:
+        """Make one that the holders of a token trust. The token cannot be worked out from it.
+
+        Args:
+            token: The run's.
+        """
+        from cryptography.hazmat.primitives import serialization as formats
+        from cryptography.hazmat.primitives.asymmetric import ec
+
+        key = ec.generate_private_key(ec.SECP256R1())
+        name = f"{GENERATED_HOST} {name_of(token)}".strip()
+        pem = key.private_bytes(
+            formats.Encoding.PEM, formats.PrivateFormat.PKCS8, formats.NoEncryption()
+        )
+        return cls(
+            _issue(name, key, signer=_authority_key(token)), pem.decode(), authority_of(token)
+        )
 
     @property
     def context(self) -> ssl.SSLContext:
-        """The two, for Python's own servers."""
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        try:
-            context.load_cert_chain(self.cert, self.key, password="")  # None would prompt.
-        except OSError as error:
-            raise CorralError(
-                f"{self.key} must be the key of the certificate {self.cert}, in PEM and without "
-                f"a password: {error.strerror}."
-            ) from None
-        return context
+        """The certificate and the key for Python's servers, which load them only from a file."""
+        with tempfile.TemporaryDirectory() as private_folder:
+            (file := Path(private_folder, "identity.pem")).write_text(self.chain + self.key)
+            return _server_context(file, file)
 
     @property
     def credentials(self) -> grpc.ServerCredentials:
-        """The two, for gRPC."""
-        chain, _ = read_certificates(self.cert), self.context
-        return grpc.ssl_server_credentials([(self.key.read_bytes(), chain.encode())])
+        """The certificate and the key for gRPC."""
+        return grpc.ssl_server_credentials([(self.key.encode(), self.chain.encode())])
 
     @property
     def name(self) -> str:
         """A host for which the certificate is valid."""
         from cryptography import x509
 
-        for extension in _load(self.cert)[0].extensions:
+        for extension in x509.load_pem_x509_certificate(self.chain.encode()).extensions:
             if isinstance(extension.value, x509.SubjectAlternativeName):
                 for name in extension.value:
                     if isinstance(name, x509.DNSName | x509.IPAddress):
                         return str(name.value).replace("*", "any")
-        raise CorralError(f"The certificate {self.cert} names no host in its subjectAltName.")
+        raise CorralError("The --tls-cert names no host in its subjectAltName.")
 
 
-def _load(path: Path) -> "list[Certificate]":
-    from cryptography import x509  # Most runs need not pay for this.
+def _server_context(cert: Path, key: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(cert, key, password="")  # None would prompt.
+    return context
 
-    try:
-        return x509.load_pem_x509_certificates(path.read_bytes())
-    except OSError as error:
-        raise CorralError(f"Cannot read the certificate {path}: {error.strerror}.") from None
-    except ValueError:
-        raise CorralError(f"{path} holds no certificate in PEM.") from None
+
+@cache
+def _authority_key(token: str) -> "EllipticCurvePrivateKey":
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    # Anyone who sees a certificate can try tokens against it, so each try is made slow. 31 bytes
+    # stay below the order of the curve.
+    seed = hashlib.scrypt(
+        token.encode(), salt=_AUTHORITY_NAME.encode(), n=2**14, r=8, p=1, dklen=31
+    )
+    return ec.derive_private_key(int.from_bytes(seed) + 1, ec.SECP256R1())
+
+
+def _issue(name: str, key: "EllipticCurvePrivateKey", signer: "EllipticCurvePrivateKey") -> str:
+    from cryptography import x509
+    from cryptography.hazmat.primitives.hashes import SHA256
+
+    subject, issuer = (x509.Name.from_rfc4514_string(f"CN={n}") for n in (name, _AUTHORITY_NAME))
+    public, is_authority = key.public_key(), key is signer
+    builder = (
+        x509.CertificateBuilder(
+            issuer, subject, public, x509.random_serial_number(), _VALID_FROM, _VALID_UNTIL
+        )
+        .add_extension(x509.BasicConstraints(is_authority, None), critical=True)
+        # Python 3.13 insists on the key identifiers and, for an authority, on its usage.
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
+        )
+    )
+    if is_authority:
+        signs_certificates = x509.KeyUsage(
+            digital_signature=False,
+            content_commitment=False,
+            key_encipherment=False,
+            data_encipherment=False,
+            key_agreement=False,
+            key_cert_sign=True,
+            crl_sign=False,
+            encipher_only=False,
+            decipher_only=False,
+        )
+        builder = builder.add_extension(signs_certificates, critical=True)
+    else:
+        hosts = x509.SubjectAlternativeName([x509.DNSName(GENERATED_HOST)])
+        builder = builder.add_extension(hosts, critical=False)
+    return _to_pem(builder.sign(signer, SHA256()))
+
+
+def _to_pem(certificate: "x509.Certificate") -> str:
+    from cryptography.hazmat.primitives.serialization import Encoding
+
+    return certificate.public_bytes(Encoding.PEM).decode()

@@ -12,6 +12,8 @@ TOKEN_VARIABLE = "CORRAL_TOKEN"
 AUTHORIZATION = "authorization"
 TOKEN_NAME = "corral-token-name"
 """The metadata in which a refusal says which of its tokens the caller should try."""
+LEARNER_ID = "corral-learner-id"
+"""The metadata in which a caller that was given a folder names the learner that holds it."""
 
 _GENERATED = re.compile(r"(corral-[0-9a-f]{16})\.[\w-]{43}")
 
@@ -46,10 +48,12 @@ class Lock:
     Attributes:
         digests: The SHA-256 of each token that opens it.
         token_name: Of the first.
+        allows_reading: Whether statistics may be read without a token.
     """
 
     digests: tuple[str, ...]
     token_name: str = ""
+    allows_reading: bool = False
 
     @classmethod
     def opened_by(cls, token: str) -> Self:

@@ -81,21 +81,21 @@ def test_deterministic_reaches_unlisted_behaviors_too(load):
 @pytest.mark.parametrize(
     ("in_file", "flags", "expected"),
     [
-        ("{resume: true, initialize_from: a}", {}, (True, None)),
+        ("{resume: true, initialize_from: a}", {}, (True, "a")),
         ("{resume: true}", {"initialize_from": "a"}, (False, "a")),
-        ("{initialize_from: a}", {"resume": True}, (True, None)),
+        ("{initialize_from: a}", {"resume": True}, (True, "a")),
         ("{}", {"load_model": True}, (True, None)),
     ],
 )
-def test_resume_beats_initialize_from_unless_that_is_the_flag(load, in_file, flags, expected):
+def test_a_resume_in_the_file_yields_only_to_the_flag_initialize_from(load, in_file, flags, expected):
     settings = load(f"checkpoint_settings: {in_file}", {"checkpoint_settings": flags})
     options = settings.checkpoint_settings
     assert (options.resume, options.initialize_from) == expected
 
 
-def test_the_option_that_resume_beats_is_pointed_at(load, caplog):
-    load("checkpoint_settings:\n  resume: true\n  initialize_from: a")
-    assert "config.yaml:3: checkpoint_settings.initialize_from: ignored" in caplog.text
+def test_a_resume_that_yields_is_pointed_at(load, caplog):
+    load("checkpoint_settings:\n  resume: true", {"checkpoint_settings": {"initialize_from": "a"}})
+    assert "config.yaml:2: checkpoint_settings.resume: ignored" in caplog.text
 
 
 def test_even_checkpoints_spread_over_the_run(load):

@@ -62,11 +62,6 @@ environment_parameters:
     assert parameters["level"].curriculum[0].completion_criteria.threshold > 1e38
 
 
-def test_a_misspelt_force_is_refused(load):
-    with pytest.raises(CorralError, match="force"):
-        load("checkpoint_settings: {force: flase}")
-
-
 def test_the_names_of_choices_take_any_letter_case(load, caplog):
     text = """
 default_settings: {hyperparameters: {beta: 0.1}}

@@ -201,7 +201,7 @@ def test_inference_plays_past_max_steps_and_writes_nothing(again, tmp_path):
 def test_a_failed_export_is_known_at_the_start_and_does_not_end_the_run(
     tmp_path, monkeypatch, caplog
 ):
-    def fail(_policy):
+    def fail(*_):
         raise RuntimeError("no such operator")
 
     monkeypatch.setattr(saver, "export_onnx", fail)
@@ -214,7 +214,7 @@ def test_a_failed_export_is_known_at_the_start_and_does_not_end_the_run(
 
 @pytest.mark.parametrize(
     ("header", "message"),
-    [(None, "not a corral checkpoint"), ({"corral": '{"format_version": 2}'}, "a newer corral")],
+    [(None, "not a corral checkpoint"), ({"corral": '{"format_version": 99}'}, "a newer corral")],
 )
 def test_a_foreign_checkpoint_is_named_as_such(tmp_path, header, message):
     safetensors.torch.save_file({"a": torch.ones(1)}, tmp_path / "a.safetensors", header)

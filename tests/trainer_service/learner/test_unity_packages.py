@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from safetensors import safe_open
 
 from corral.cli import cli
-from tests.support.in_process import lamp_settings, train
+from tests.support.in_process import lamp_settings, running, train
 from tests.support.lamp import readings
 from tests.support.processes import ROOT
 from trainer_service.config.loading import load_configuration
@@ -91,6 +91,7 @@ def test_images_that_were_read_rightly_are_not_relearned(tmp_path, caplog):
     trained(tmp_path, *planar, behavior=short, resume=True)
     assert caplog.text.count("Resuming") >= 2
     assert "relearn" not in caplog.text
+    assert "judged otherwise" not in caplog.text
 
 
 def test_a_table_is_learned_with_its_rows_in_order_and_exported_for_either_engine(tmp_path):
@@ -152,3 +153,11 @@ def test_a_run_of_format_2_opens_whole(tmp_path, caplog):
         assert score(run.folder.model("Lamp", best=is_best), "table", "barracuda") == 1
     (warning,) = (record for record in caplog.records if record.levelno >= logging.WARNING)
     assert "has reached its max_steps" in warning.message
+
+
+def test_a_resume_leaves_a_model_that_was_exported_for_the_other_engine(tmp_path):
+    shutil.copytree(ROOT / "tests/fixtures/format-2", run := tmp_path / "results/ppo")
+    assert CliRunner().invoke(cli, ["export", str(run), "--engine", "sentis"]).exit_code == 0
+    flags = {"checkpoint_settings": {"results_dir": run.parent, "run_id": "ppo", "resume": True}}
+    with running(load_configuration(run / "configuration.yaml", flags).settings, workers=()):
+        assert score(run / "Lamp.onnx", "table", "sentis") == 1

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from tests.support.data import (
@@ -8,6 +10,8 @@ from tests.support.data import (
     random_trajectories,
     run_update,
 )
+from trainer_service.config.network import NetworkSettings
+from trainer_service.core.plugins import PluginKind
 from trainer_service.rewards import registry
 from trainer_service.rewards.signal import RewardSignal
 
@@ -47,3 +51,13 @@ def test_a_signals_python_code_runs_at_every_update_unless_it_opts_in(
     steps, updates = sum("Counting/" in tag for tag in tags), optimizer.signals["extrinsic"].updates
     assert steps >= 30
     assert updates == steps if signal is Counting else updates < 10
+
+
+@pytest.mark.parametrize("attributes", [{}, {"can_capture": True}])
+def test_an_encoder_is_captured_only_if_it_opts_in_and_keeps_its_exact_name(
+    monkeypatch, attributes
+):
+    monkeypatch.setattr(PluginKind, "names", ["ResNet"])
+    monkeypatch.setattr(PluginKind, "load", lambda *_: SimpleNamespace(**attributes))
+    network = NetworkSettings(vis_encode_type="ResNet")
+    assert (network.vis_encode_type, network.can_be_captured) == ("ResNet", bool(attributes))

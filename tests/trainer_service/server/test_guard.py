@@ -35,7 +35,7 @@ def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guard")
     make_certificates(folder, "127.0.0.1")
     (folder / "token").write_bytes(f"\ufeff{TOKEN}\r\n".encode())
-    identity = Identity(folder / "cert.pem", folder / "key.pem")
+    identity = Identity.read(folder / "cert.pem", folder / "key.pem")
     access = Access(Address("127.0.0.1", 0), folder / "token", None, identity, free_port())
     settings = run_settings(folder, options={"inference": True, "run_id": 'r"un'})
     run = RunFolder(folder, "run")
@@ -68,7 +68,7 @@ def test_each_way_of_not_getting_in_has_its_message(site, tmp_path):
     make_certificates(tmp_path, "127.0.0.1")
     trusting = {"tls_ca": folder / "ca.pem"}
     for credentials, message in [
-        ({"token": TOKEN}, "If it uses TLS, give --tls-ca"),
+        ({"token": TOKEN}, "has its own certificate. Give --tls-ca"),
         (trusting, "needs a token"),
         (trusting | {"token": "wrong"}, "refuses this token"),
         (trusting | {"token": TOKEN, "tls_name": "other.test"}, "with --tls-name"),
@@ -86,7 +86,7 @@ def test_each_way_of_not_getting_in_has_its_message(site, tmp_path):
 def test_a_key_of_another_certificate_is_refused_by_name(site, tmp_path):
     make_certificates(tmp_path, "127.0.0.1")
     with pytest.raises(CorralError, match=r"key\.pem must be the key of the certificate"):
-        _ = Identity(site[0] / "cert.pem", tmp_path / "key.pem").credentials
+        Identity.read(site[0] / "cert.pem", tmp_path / "key.pem")
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_a_token_file_that_cannot_be_one_is_refused_without_being_quoted(tmp_pat
         ("0.0.0.0", False),
     ],
 )
-def test_only_real_loopback_goes_without_a_token(host, is_loopback):
+def test_only_real_loopback_counts_as_loopback(host, is_loopback):
     assert Address(host, 1).is_loopback == is_loopback
 
 

@@ -95,3 +95,15 @@ def test_a_fault_in_a_writer_ends_no_run(tmp_path, monkeypatch, caplog, writer):
     run = train(run_settings(tmp_path))
     assert (run.learner.error, run.behavior("Ferry").step >= 3000) == (None, True)
     assert f"{writer.__name__!r} failed: ZeroDivisionError" in caplog.text
+
+
+def test_the_table_catches_up_once_a_full_disk_has_room(tmp_path):
+    (path := tmp_path / "stats.csv").write_text("A,100,1,Kept,1\nA,900,2,Lost,1\n")
+    (obstacle := tmp_path / ".stats.csv.partial").symlink_to("/dev/full")
+    table = TableWriter(path)
+    table.begin("A", 100, "")
+    obstacle.symlink_to("/dev/full")
+    table.write(Summary("A", 200, 3, {"Late": 1}), {})
+    assert "Lost" in path.read_text()
+    table.close()
+    assert [line.split(",")[3] for line in path.read_text().split()] == ["tag", "Kept", "Late"]

@@ -26,6 +26,15 @@ def find_checkpoints(run: Path) -> list[Path]:
     return sorted(run.glob(f"*/{CHECKPOINT}"))
 
 
+def newest_step(behavior: Path) -> int:
+    """Return the step that ML-Agents has reached, or 0 if it has left nothing to resume.
+
+    Args:
+        behavior: A behaviour's folder.
+    """
+    return max(map(_step, behavior.glob("*-*.pt")), default=0) * (behavior / CHECKPOINT).exists()
+
+
 def read_lessons(run: Path) -> dict[str, int]:
     """Say which lesson each parameter had reached, by the status file of either trainer.
 

@@ -12,7 +12,7 @@ class GetStatsRequest(_message.Message):
     def __init__(self, cursor: _Optional[int] = ...) -> None: ...
 
 class GetStatsResponse(_message.Message):
-    __slots__ = ("run_id", "state", "elapsed_s", "workers", "behaviors", "lessons", "history", "cursor", "time", "parameters")
+    __slots__ = ("run_id", "state", "elapsed_s", "workers", "behaviors", "lessons", "history", "cursor", "time", "parameters", "current_lessons")
     class BehaviorsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +34,13 @@ class GetStatsResponse(_message.Message):
         key: str
         value: float
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class CurrentLessonsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: LessonStats
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[LessonStats, _Mapping]] = ...) -> None: ...
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     ELAPSED_S_FIELD_NUMBER: _ClassVar[int]
@@ -44,6 +51,7 @@ class GetStatsResponse(_message.Message):
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    CURRENT_LESSONS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     state: str
     elapsed_s: float
@@ -54,7 +62,16 @@ class GetStatsResponse(_message.Message):
     cursor: int
     time: TimeUse
     parameters: _containers.ScalarMap[str, float]
-    def __init__(self, run_id: _Optional[str] = ..., state: _Optional[str] = ..., elapsed_s: _Optional[float] = ..., workers: _Optional[int] = ..., behaviors: _Optional[_Mapping[str, BehaviorStats]] = ..., lessons: _Optional[_Mapping[str, int]] = ..., history: _Optional[_Iterable[_Union[Summary, _Mapping]]] = ..., cursor: _Optional[int] = ..., time: _Optional[_Union[TimeUse, _Mapping]] = ..., parameters: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    current_lessons: _containers.MessageMap[str, LessonStats]
+    def __init__(self, run_id: _Optional[str] = ..., state: _Optional[str] = ..., elapsed_s: _Optional[float] = ..., workers: _Optional[int] = ..., behaviors: _Optional[_Mapping[str, BehaviorStats]] = ..., lessons: _Optional[_Mapping[str, int]] = ..., history: _Optional[_Iterable[_Union[Summary, _Mapping]]] = ..., cursor: _Optional[int] = ..., time: _Optional[_Union[TimeUse, _Mapping]] = ..., parameters: _Optional[_Mapping[str, float]] = ..., current_lessons: _Optional[_Mapping[str, LessonStats]] = ...) -> None: ...
+
+class LessonStats(_message.Message):
+    __slots__ = ("name", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: str
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class TimeUse(_message.Message):
     __slots__ = ("workers", "updating", "limit")
@@ -248,14 +265,28 @@ class StopResponse(_message.Message):
     def __init__(self, steps: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class SetParameterRequest(_message.Message):
-    __slots__ = ("name", "value")
+    __slots__ = ("name", "value", "unset")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
+    UNSET_FIELD_NUMBER: _ClassVar[int]
     name: str
     value: float
-    def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    unset: bool
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ..., unset: bool = ...) -> None: ...
 
 class SetParameterResponse(_message.Message):
+    __slots__ = ("outcome", "warning")
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    WARNING_FIELD_NUMBER: _ClassVar[int]
+    outcome: str
+    warning: str
+    def __init__(self, outcome: _Optional[str] = ..., warning: _Optional[str] = ...) -> None: ...
+
+class AuthenticateRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class AuthenticateResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 

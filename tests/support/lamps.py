@@ -1,0 +1,77 @@
+"""A Unity build with any behaviours and sensor names that plays the task of `lamp`."""
+
+import argparse
+import sys
+
+import numpy as np
+
+from tests.support.processes import make_build
+from trainer_service.core.conversation import Brain
+from trainer_service.core.fragment import RowKind
+from trainer_service.core.simulation import Entries, Tick
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from workers.scenes.unity_client import play
+
+QUICK = """
+default_settings:
+  max_steps: 2000
+  summary_freq: 500
+  hyperparameters: {batch_size: 64, buffer_size: 256, learning_rate: 0.01}
+  network_settings: {hidden_units: 8}
+"""
+
+
+def lamps(folder, *behaviors, sensors=("Eye",), agents=16):
+    """Return the flags that train these behaviours without Ray."""
+    words = "--behaviors", *behaviors, "--sensors", *sensors, "--agents", agents
+    name = f"Game{len(list(folder.glob('Game*')))}.x86_64"
+    build = make_build(folder, [sys.executable, "-m", __name__, *words], name)
+    return "--env", build, "--num-workers", 0
+
+
+class Lamps:
+    def __init__(self, options, seed):
+        sensors = tuple(ObservationSpec(name, (3,)) for name in options.sensors)
+        self.specs = [
+            BehaviorSpec(name, sensors, ActionSpec(0, (3,))) for name in options.behaviors
+        ]
+        self.rng, self.agents = np.random.default_rng(seed), options.agents
+        self.lit = np.zeros(self.agents, int)
+
+    def step(self, reply):
+        endings = {
+            Brain(spec.name): self.entries(
+                spec, RowKind.TERMINATED, chosen.discrete[:, 0] == self.lit
+            )
+            for spec in self.specs
+            if not reply.reset and (chosen := reply.actions.get(Brain(spec.name)))
+        }
+        self.lit = self.rng.integers(3, size=self.agents)
+        return Tick(
+            endings, {Brain(s.name): self.entries(s, RowKind.DECISION, 0) for s in self.specs}
+        )
+
+    def entries(self, spec, kind, reward):
+        zeros = np.zeros(self.agents, int)
+        seen = (np.eye(3, dtype=np.float32)[self.lit],) * len(spec.observations)
+        mask, agents = np.ones((self.agents, 3), bool), np.arange(self.agents)
+        return Entries(
+            spec,
+            agent=agents,
+            kind=zeros + kind,
+            observations=seen,
+            action_mask=mask,
+            reward=1.0 * zeros + reward,
+            group_reward=1.0 * zeros,
+            group=zeros,
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--mlagents-port", type=int)
+    parser.add_argument("--behaviors", nargs="+")
+    parser.add_argument("--sensors", nargs="+")
+    parser.add_argument("--agents", type=int)
+    arguments = parser.parse_known_args()[0]
+    play(lambda seed, _areas: Lamps(arguments, seed), arguments.mlagents_port)

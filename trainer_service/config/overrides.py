@@ -1,0 +1,56 @@
+"""The settings that can be changed while a run trains."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.core.errors import CorralError
+
+LIVE_SETTINGS = {
+    "learning_rate": "hyperparameters.learning_rate",
+    "beta": "hyperparameters.beta",
+    "epsilon": "hyperparameters.epsilon",
+    "max_steps": "max_steps",
+}
+"""Their paths within a behaviour, by key."""
+
+
+class Override(NamedTuple):
+    """A value that was set by hand. It holds for as long as the file says what it said then."""
+
+    value: float
+    configured: float
+
+
+def configured_value(settings: BehaviorSettings, key: str) -> float | None:
+    """Read one of `LIVE_SETTINGS`, or None if the behaviour's algorithm lacks it.
+
+    Args:
+        settings: A behaviour's.
+        key: The setting's.
+    """
+    return getattr(settings.hyperparameters, key, getattr(settings, key, None))
+
+
+def apply_overrides(
+    settings: BehaviorSettings, overrides: Mapping[str, Override]
+) -> BehaviorSettings:
+    """Lay values over a behaviour's settings.
+
+    Args:
+        settings: As configured.
+        overrides: By key.
+
+    Raises:
+        CorralError: A value is out of range.
+    """
+    data = settings.model_dump()
+    for key, (value, _) in overrides.items():
+        (data if key in data else data["hyperparameters"])[key] = value
+    try:
+        return BehaviorSettings.model_validate(data) if overrides else settings
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        raise CorralError(f"{error['loc'][-1]}: {error['msg']}, not {error['input']}.") from None
