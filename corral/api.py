@@ -55,7 +55,9 @@ def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
     for name in (f"--{key.replace('_', '-')}" for key in flags):
         if name not in known:  # On a command line it could pass for a shortened flag.
             nearest = nearest_name(name, known)
-            raise CorralError(f"No such option: {name}." + f" Did you mean {nearest}?" * bool(nearest))
+            raise CorralError(
+                f"No such option: {name}." + f" Did you mean {nearest}?" * bool(nearest)
+            )
     try:
         values = command.train.make_context("corral.train", list(_words(flags))).params
     except click.ClickException as error:

@@ -13,6 +13,12 @@ from trainer_service.core.errors import CorralError
 LOG = "one\ntwo\nthree\nfour\n"
 
 
+@pytest.fixture(autouse=True)
+def _ray_token(monkeypatch):
+    """Newer releases of Ray call no dashboard without one."""
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "for the mock dashboard")
+
+
 @pytest.fixture
 def dashboard():
     """Each stream of the log gets a little further, and the job fails after the third."""

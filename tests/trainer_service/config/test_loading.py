@@ -87,7 +87,9 @@ def test_deterministic_reaches_unlisted_behaviors_too(load):
         ("{}", {"load_model": True}, (True, None)),
     ],
 )
-def test_a_resume_in_the_file_yields_only_to_the_flag_initialize_from(load, in_file, flags, expected):
+def test_a_resume_in_the_file_yields_only_to_the_flag_initialize_from(
+    load, in_file, flags, expected
+):
     settings = load(f"checkpoint_settings: {in_file}", {"checkpoint_settings": flags})
     options = settings.checkpoint_settings
     assert (options.resume, options.initialize_from) == expected
