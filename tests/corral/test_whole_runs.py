@@ -17,7 +17,7 @@ from tests.support.results import contents, stale_models
 from trainer_service.learner.checkpoint import read_newest
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.description import find_checkpoints, read_description
-from trainer_service.learner.file_names import choose_stem
+from trainer_service.learner.file_names import choose_stem, read_stems
 
 ENDLESS = "--set", "default_settings.max_steps=1e9"
 LESSONS = """
@@ -135,7 +135,8 @@ def test_behaviors_with_confusable_names_keep_their_own_files(commands, run, tmp
     output = commands.succeed("train", *scene, "--resume")
     assert all(f"Resuming {name} from step" in output for name in names)
     played = commands.succeed("evaluate", run, *scene[:2], "--episodes", 1)
-    assert "Ball-best, by " + str(run / "Ball-best~2.onnx") in played
+    for name, stem in read_stems(run).items():  # Whichever appeared first has its plain name.
+        assert f"{name}, by {run / stem}.onnx" in played
 
 
 @pytest.mark.parametrize("other", ["é", "E\u0301", "É.", "É-BEST"])

@@ -60,7 +60,7 @@ def lag_weights(proximal_log_probs: Tensor, behavior_log_probs: Tensor, *, cap: 
     return (proximal_log_probs - behavior_log_probs).exp().clamp(max=cap)
 
 
-def max_gains(advantage: Tensor, weights: Tensor, *, epsilon: float) -> Tensor:
+def max_gains(advantage: Tensor, weights: Tensor, is_initial: Tensor, *, epsilon: float) -> Tensor:
     """Find where each term of PPO's objective is clipped, [N, A].
 
     The decoupled objective (arXiv 2110.00641) lets every update move a probability by epsilon. But
@@ -71,6 +71,8 @@ def max_gains(advantage: Tensor, weights: Tensor, *, epsilon: float) -> Tensor:
     Args:
         advantage: [N, 1] Standardised, for all of an update's steps.
         weights: [N, A] From `lag_weights`.
+        is_initial: [N, 1] Whether the untrained policy acted. Its normaliser had seen nothing, so
+            staying near that policy would teach the network to imitate saturated inputs.
         epsilon: How far a ratio may leave 1 and still gain from it.
     """
     # Each step's estimate of how much better the proximal policy is than the one that acted.
@@ -78,7 +80,9 @@ def max_gains(advantage: Tensor, weights: Tensor, *, epsilon: float) -> Tensor:
     is_improving = improvement.sum() > _CLEAR_IMPROVEMENT * improvement.norm()
     at_clip = advantage + epsilon * advantage.abs()
     around_proximal = weights * at_clip
-    return torch.where(is_improving, around_proximal, torch.minimum(around_proximal, at_clip))
+    return torch.where(
+        is_improving | is_initial, around_proximal, torch.minimum(around_proximal, at_clip)
+    )
 
 
 def clipped_policy_loss(

@@ -95,13 +95,17 @@ class PPO(Optimizer[PPOMinibatch]):
 
         weights = maths.lag_weights(proximal, steps.behavior_log_probs, cap=MAX_LAG_WEIGHT)
         advantage = maths.standardized(advantages.mean(dim=1, keepdim=True))
+        versions = trajectories.rows.policy_version[trajectories.decision, None]
+        is_initial = upload(versions == 0, self._device)
         schedules = self._schedules(progress)
         tables = {
             **steps.tables(),
             **appraisal.tables,
             "proximal_log_probs": proximal,
             "weighted_advantage": weights * advantage,
-            "max_gain": maths.max_gains(advantage, weights, epsilon=schedules["epsilon"]),
+            "max_gain": maths.max_gains(
+                advantage, weights, is_initial, epsilon=schedules["epsilon"]
+            ),
             "returns": returns,
             "policy_memory": memory[timelines.decision],
             **{name: scalar(schedules[name], self._device) for name in ("learning_rate", "beta")},

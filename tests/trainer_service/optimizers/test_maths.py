@@ -39,7 +39,7 @@ def test_the_policy_loss_clips_each_dimension_and_only_where_it_would_gain():
     log_probs = tensor([[0.3, 0.1]] * 2).log().requires_grad_()
     proximal = tensor([[0.2, 0.2]] * 2).log()
     advantage = tensor([[2.0], [-1]])
-    max_gain = maths.max_gains(advantage, torch.ones(2, 2), epsilon=0.2)
+    max_gain = maths.max_gains(advantage, torch.ones(2, 2), tensor(False), epsilon=0.2)
     loss = maths.clipped_policy_loss(log_probs, proximal, advantage, max_gain)
     loss.backward()
     assert loss.item() == pytest.approx(-(2.4 + 1 - 1.5 - 0.8) / 4)
@@ -60,7 +60,7 @@ def test_the_policy_loss_clips_each_dimension_and_only_where_it_would_gain():
 def test_a_stale_step_pulls_only_near_both_earlier_policies(advantage, acted, proximal, now, pulls):
     acted, proximal, now = (tensor([[p]]).log() for p in (acted, proximal, now))
     weights, advantage = maths.lag_weights(proximal, acted, cap=10), tensor([[advantage]])
-    max_gain = maths.max_gains(advantage, weights, epsilon=0.2)
+    max_gain = maths.max_gains(advantage, weights, tensor(False), epsilon=0.2)
     maths.clipped_policy_loss(
         now.requires_grad_(), proximal, weights * advantage, max_gain
     ).backward()
@@ -73,8 +73,14 @@ def test_the_clip_around_the_acting_policy_is_lifted_while_fresh_steps_confirm_t
 ):
     # The updates since have favoured all 100 actions, of which so many turn out to be good.
     advantage = torch.where(torch.arange(100) < agreeing, 1.0, -1.0)[:, None]
-    max_gain = maths.max_gains(advantage, torch.full((100, 1), 1.5), epsilon=0.2)
+    max_gain = maths.max_gains(advantage, torch.full((100, 1), 1.5), tensor(False), epsilon=0.2)
     assert max_gain[0].item() == pytest.approx(limit)
+
+
+def test_steps_of_the_untrained_policy_are_not_clipped_around_it():
+    is_initial = tensor([[True], [False]])
+    max_gain = maths.max_gains(torch.ones(2, 1), torch.full((2, 1), 1.5), is_initial, epsilon=0.2)
+    assert max_gain.flatten().tolist() == pytest.approx([1.5 * 1.2, 1.2])
 
 
 def test_lag_weights_are_capped_ratios():
