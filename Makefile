@@ -46,13 +46,14 @@ format: install
 	.venv-proto/bin/python -m pip install --quiet $(GENERATOR)
 	touch $@
 
-# protoc would write a package named corral.v1, so its output is moved. No .proto file imports
-# another, which leaves no import to rewrite.
+# protoc would write a package named corral.v1, so its output is moved and its imports rewritten.
 proto: .venv-proto/installed
 	out=$$(mktemp -d) && trap 'rm -r "$$out"' EXIT && \
 	.venv-proto/bin/python -m grpc_tools.protoc -Iproto --python_out="$$out" --pyi_out="$$out" \
 		$$(find proto -name '*.proto') && \
-	rm -f $(STUBS)/*_pb2.py* && find "$$out" -type f -exec mv {} $(STUBS) \;
+	.venv-proto/bin/python -m grpc_tools.protoc -Iproto --grpc_python_out="$$out" proto/corral/v1/*.proto && \
+	perl -pi -e 's/^from corral.v1 import/from . import/' "$$out"/corral/v1/*_grpc.py && \
+	rm -f $(STUBS)/*_pb2* && find "$$out" -type f -exec mv {} $(STUBS) \;
 
 check-proto: proto
 	$(BUF) lint proto

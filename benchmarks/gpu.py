@@ -17,15 +17,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from trainer_service.algorithms.optimizer import Optimizer
+from trainer_service.algorithms.registry import ALGORITHMS, build_optimizer
+from trainer_service.compute.device import choose_device
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.learner.device import choose_device
-from trainer_service.optimizers.optimizer import Optimizer
-from trainer_service.optimizers.registry import ALGORITHMS, build_optimizer
 
 AGENTS, GROUP_SIZE = 16, 4
 COMPARED_MINIBATCHES = 2  # from each end of an update: rounding differences grow with every step
@@ -126,11 +126,10 @@ def _random_experience(case: Case, seed: int, share: float = 1.0) -> Trajectorie
     rows.tick[:], rows.agent[:] = np.divmod(np.arange(len(rows)), AGENTS)
     rows.group[:] = 1 + rows.agent // GROUP_SIZE
     rows.kind[-AGENTS:] = RowKind.TRUNCATED
-    shop = Workshop(spec, torch.device("cpu"), seed, lambda _path: _random_experience(case, seed))
     whole = settings.model_copy(update={"time_horizon": 1000})
-    buffer = ALGORITHMS[settings.trainer_type].experience(whole, shop)
-    buffer.take(0, rows)
-    return buffer.draw()
+    buffer = ALGORITHMS[settings.trainer_type].buffer(whole)
+    buffer.add(0, rows)
+    return buffer.pop_trajectories()
 
 
 @contextmanager

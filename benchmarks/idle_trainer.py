@@ -13,8 +13,7 @@ from trainer_service.core.simulation import Actions, Reply
 from trainer_service.messages.generated.exchange_pb2 import Message
 from trainer_service.messages.unity import UnityCodec, closing_message
 from trainer_service.transport.address import LOOPBACK, Address
-from trainer_service.transport.endpoints import bind, new_server
-from trainer_service.transport.methods import EXCHANGE
+from trainer_service.transport.endpoints import UNITY_EXCHANGE, bind, new_server
 
 
 class _Idler:
@@ -54,7 +53,13 @@ def _main() -> None:
     signal.signal(signal.SIGINT, lambda *_: is_over.set())
     for _ in range(options.num_envs):
         server = new_server(threads=1, keepalive=False)
-        EXCHANGE.serve(server, _Idler(is_over))
+        _, service, method = UNITY_EXCHANGE.split("/")
+        handler = grpc.unary_unary_rpc_method_handler(
+            _Idler(is_over), Message.FromString, Message.SerializeToString
+        )
+        server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(service, {method: handler})]
+        )
         port = bind(server, Address(LOOPBACK, 0)).port
         server.start()
         command = [options.env, "--mlagents-port", str(port), *options.env_args]

@@ -23,13 +23,12 @@ import grpc
 import numpy as np
 import psutil
 
-from trainer_service.core.conversation import Delivery, Hello, Report
 from trainer_service.core.fragment import Fragment
+from trainer_service.core.protocol import Delivery, Hello, Report
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.messages.generated.learner_pb2 import RolloutResponse
-from trainer_service.messages.rollout import encode_request
-from trainer_service.transport.methods import ROLLOUT
-from workers.window import Window
+from trainer_service.messages.worker_messages import encode_request
+from workers.rollout.send_window import SendWindow
 
 _SPEC = BehaviorSpec("Ball", (ObservationSpec("state", (8,)),), ActionSpec(2))
 _AGENTS = 12  # for each stream
@@ -41,23 +40,23 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
     """Be a learner, and note when each version's update would have had its last minibatch."""
     import torch
 
+    from trainer_service.algorithms.optimizer import PreparedUpdate
+    from trainer_service.algorithms.ppo import PPO
+    from trainer_service.algorithms.registry import ALGORITHMS
     from trainer_service.config.run import RunSettings
     from trainer_service.learner.learner import Learner
-    from trainer_service.learner.run_folder import RunFolder
-    from trainer_service.optimizers.optimizer import Prepared
-    from trainer_service.optimizers.ppo import PPO
-    from trainer_service.optimizers.registry import ALGORITHMS
     from trainer_service.server.port import listening
     from trainer_service.server.services import serve
+    from trainer_service.storage.run_folder import RunFolder
     from trainer_service.transport.address import LOOPBACK, Address
 
     class Idle(PPO):
         version = 0
 
-        def prepare(self, *_arguments: Any, **_options: Any) -> Prepared[Any]:
+        def prepare(self, *_arguments: Any, **_options: Any) -> PreparedUpdate[Any]:
             self.version += 1
             finished_s[self.version % _MAX_VERSIONS] = time.time()
-            return Prepared((), {}, {})
+            return PreparedUpdate((), {}, {})
 
     ALGORITHMS["ppo"] = ALGORITHMS["ppo"]._replace(optimizer=Idle)
     torch.set_num_threads(1)
@@ -93,10 +92,10 @@ class _Crowd:
     async def work(self) -> None:
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
         async with grpc.aio.insecure_channel(self._address, options) as channel:
-            call: Any = channel.stream_stream(ROLLOUT.path)()
+            call: Any = channel.stream_stream("/corral.v1.Learner/Rollout")()
             for body in (Hello((0,), is_essential=True), Report(behaviors=(_SPEC,))):
                 await call.write(encode_request(body).SerializeToString())
-            window = Window(players=1)
+            window = SendWindow(players=1)
             window.note_message(_AGENTS)
             async for data in call:
                 self._obey(data, window)
@@ -107,14 +106,14 @@ class _Crowd:
                     self.sent_bytes += len(message)
                     self.fragments += 1
 
-    def _obey(self, data: bytes, window: Window) -> None:
-        orders = RolloutResponse.FromString(data)
+    def _obey(self, data: bytes, window: SendWindow) -> None:
+        message = RolloutResponse.FromString(data)
         self.received_bytes += len(data)
-        for assignment in orders.assignments.values():
+        for assignment in message.assignments.values():
             window.granted_steps = max(1, assignment.window_steps)
-        for fragments in orders.acknowledged.values():
+        for fragments in message.acknowledged.values():
             window.acknowledge(fragments)
-        for weights in orders.weights.values():
+        for weights in message.weights.values():
             self.arrivals_s[weights.version].append(time.time())
 
     def _message(self, steps: int) -> bytes:

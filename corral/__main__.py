@@ -21,7 +21,7 @@ def main() -> None:
     except corral.CorralError as error:
         sys.exit(f"Error: {error}")
     with suppress(KeyboardInterrupt):
-        from corral.cli import cli
+        from corral.cli.main import cli
 
         cli(prog_name="corral", obj=users_environ)
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import click
 
-from corral.commands import train as command
-from corral.commands.job_flags import read_job
-from corral.run import run_job
-from corral.signals import catching_signals
+from corral.cli.commands import train as command
+from corral.cli.run_flags import read_run_spec
+from corral.runtime.run import run_training
+from corral.runtime.signals import catching_signals
 from trainer_service.config.base import nearest_name
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats
-from trainer_service.learner.run_folder import RunFolder
+from trainer_service.storage.run_folder import RunFolder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,12 +62,12 @@ def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
         values = command.train.make_context("corral.train", list(_words(flags))).params
     except click.ClickException as error:
         raise CorralError(error.format_message()) from None
-    job = read_job(values | {"config": None if config is None else Path(config)}, os.environ)
+    spec = read_run_spec(values | {"config": None if config is None else Path(config)}, os.environ)
     with catching_signals() as stop:
-        stats = run_job(job, stop)
+        stats = run_training(spec, stop)
     if stop.received is not None:
         signal.raise_signal(stop.received)
-    options = job.settings.checkpoint_settings
+    options = spec.settings.checkpoint_settings
     folder = RunFolder(options.results_dir.absolute(), options.run_id)
     models, best_models = (
         {name: path for name in stats.behaviors if (path := folder.model(name, best=best)).exists()}

@@ -7,21 +7,26 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import grpc
 
-from corral.discovery import GIVE_THE_TOKEN, discover
-from corral.tokens import check_token, find_token, given_token, user_path
+from corral.credentials import (
+    GIVE_THE_TOKEN,
+    check_token,
+    discover,
+    find_token,
+    given_token,
+    user_path,
+)
 from trainer_service.core.errors import CorralError
-from trainer_service.core.parcels import Piece, unpack
+from trainer_service.core.file_transfer import FileChunk, write_chunks
 from trainer_service.core.run_stats import RunStats, WorkerStats
 from trainer_service.messages.control import decode_stats, decode_workers
 from trainer_service.messages.generated import control_pb2 as pb
-from trainer_service.transport import methods
+from trainer_service.messages.generated.control_pb2_grpc import ControlStub
 from trainer_service.transport.address import Address
-from trainer_service.transport.endpoints import Remote, open_channel
-from trainer_service.transport.methods import Request, Response, UnaryMethod
+from trainer_service.transport.endpoints import LearnerEndpoint, open_channel
 from trainer_service.transport.tls import read_certificates
 from trainer_service.transport.tokens import TOKEN_NAME
 
@@ -73,7 +78,7 @@ class Client:
             raise CorralError("--tls-name needs --tls-ca.")
         if plaintext and tls_ca is not None:
             raise CorralError("--plaintext switches TLS off and --tls-ca on. Give only one.")
-        self._given = self._remote = Remote(
+        self._given = self._remote = LearnerEndpoint(
             Address.parse(address),
             given_token(None) if token is None else check_token(token, "The token"),
             None if tls_ca is None else read_certificates(user_path(tls_ca)),
@@ -90,27 +95,27 @@ class Client:
             cursor: Also fetch the summaries written since then: 0 for all, or the `cursor` of an
                 earlier answer.
         """
-        return decode_stats(self._call(methods.GET_STATS, pb.GetStatsRequest(cursor=cursor)))
+        return decode_stats(self._call("GetStats", pb.GetStatsRequest(cursor=cursor)))
 
     def workers(self) -> list[WorkerStats]:
         """List the connected workers and their players."""
-        return decode_workers(self._call(methods.LIST_WORKERS, pb.ListWorkersRequest()))
+        return decode_workers(self._call("ListWorkers", pb.ListWorkersRequest()))
 
     def pause(self) -> None:
         """Hold every player still."""
-        self._call(methods.PAUSE, pb.PauseRequest())
+        self._call("Pause", pb.PauseRequest())
 
     def resume(self) -> None:
         """Let the players go on."""
-        self._call(methods.RESUME, pb.ResumeRequest())
+        self._call("Resume", pb.ResumeRequest())
 
     def checkpoint(self) -> dict[str, int]:
         """Save now, and return the step at which each behaviour was saved."""
-        return dict(self._call(methods.CHECKPOINT, pb.CheckpointRequest(), is_slow=True).steps)
+        return dict(self._call("Checkpoint", pb.CheckpointRequest(), is_slow=True).steps)
 
     def stop(self) -> dict[str, int]:
         """End the run, wait until it is saved, and return each behaviour's last step."""
-        return dict(self._call(methods.STOP, pb.StopRequest(), is_slow=True).steps)
+        return dict(self._call("Stop", pb.StopRequest(), is_slow=True).steps)
 
     def set(self, name: str, value: float) -> str:
         """Change an environment parameter until its next lesson, or a setting of the training.
@@ -142,11 +147,11 @@ class Client:
         """
 
         def download(channel: grpc.Channel) -> list[Path]:
-            responses = methods.DOWNLOAD.stub(channel)(
+            responses = ControlStub(channel).Download(
                 pb.DownloadRequest(whole_run=whole_run), metadata=self._remote.metadata
             )
-            pieces = (Piece(response.path, response.data) for response in responses)
-            return unpack(pieces, Path(folder), models_only=not whole_run)
+            pieces = (FileChunk(response.path, response.data) for response in responses)
+            return write_chunks(pieces, Path(folder), models_only=not whole_run)
 
         self.stats()  # Only a call with a time limit gives up soon on a silent address.
         return self._explaining(download)
@@ -168,17 +173,17 @@ class Client:
         # Bytes that are no text would make protobuf raise before the learner can explain.
         name = name.encode(errors="surrogatepass").decode(errors="replace")
         request = pb.SetParameterRequest(name=name, value=value, unset=unset)
-        response = self._call(methods.SET_PARAMETER, request)
+        response = self._call("SetParameter", request)
         if response.warning:
             log.warning("%s", response.warning)
-        return response.outcome
+        return str(response.outcome)
 
-    def _call(
-        self, method: UnaryMethod[Request, Response], request: Request, *, is_slow: bool = False
-    ) -> Response:
+    def _call(self, method: str, request: object, *, is_slow: bool = False) -> Any:
         timeout_s = None if is_slow else self._timeout_s
         return self._explaining(
-            lambda channel: method.stub(channel)(request, timeout_s, self._remote.metadata)
+            lambda channel: getattr(ControlStub(channel), method)(
+                request, timeout_s, self._remote.metadata
+            )
         )
 
     def _open(self) -> grpc.Channel:
@@ -211,13 +216,13 @@ def expect_learner(client: Client, learner_id: str) -> None:
     client._given = replace(client._given, learner_id=learner_id)
 
 
-def remote_of(client: Client) -> Remote:
+def remote_of(client: Client) -> LearnerEndpoint:
     """Check the token, and return what a worker needs to reach the learner and its successors.
 
     Args:
         client: Any.
     """
-    client._call(methods.AUTHENTICATE, pb.AuthenticateRequest())
+    client._call("Authenticate", pb.AuthenticateRequest())
     return replace(client._remote, learner_id=None)
 
 
@@ -226,7 +231,7 @@ def _find_wanted_token(error: grpc.RpcError) -> str | None:
     return find_token(next(names, ""))
 
 
-def _explain(error: grpc.RpcError, remote: Remote, *, is_discovered: bool) -> CorralError:
+def _explain(error: grpc.RpcError, remote: LearnerEndpoint, *, is_discovered: bool) -> CorralError:
     code, details, where = error.code(), str(error.details()), remote.address
     if code == grpc.StatusCode.FAILED_PRECONDITION:
         return CorralError(details)

@@ -52,7 +52,7 @@ def commands(tmp_path):
 @pytest.fixture
 def trained(monkeypatch):
     """What reached each behaviour's optimizer, an update at a time."""
-    from trainer_service.optimizers.ppo import PPO
+    from trainer_service.algorithms.ppo import PPO
 
     updates, prepare = defaultdict(list), PPO.prepare
 

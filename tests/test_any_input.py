@@ -14,7 +14,7 @@ from tests.support.data import ACTION_SPECS, EVERY_SENSOR, make_spec, random_tra
 from tests.support.demos import record, write_demo
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
-from trainer_service.core import conversation as c
+from trainer_service.core import protocol as c
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.fragment import Fragment
 from trainer_service.core.simulation import Reply
@@ -22,8 +22,8 @@ from trainer_service.core.specs import ActionSpec
 from trainer_service.demos.library import load_demonstrations
 from trainer_service.messages import side_channels
 from trainer_service.messages.generated import exchange_pb2, learner_pb2
-from trainer_service.messages.rollout import RequestDecoder, encode_request
 from trainer_service.messages.unity import UnityCodec
+from trainer_service.messages.worker_messages import RequestDecoder, encode_request
 from workers.scenes import unity_client
 from workers.scenes.catalog import SCENES, find_config
 from workers.scenes.simulation import Simulation

@@ -12,9 +12,9 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from corral.cli import cli
+from corral.cli.main import cli
 from tests.support.processes import CORRAL, ENDLESS, ROOT, make_build
-from trainer_service.learner.description import find_checkpoints
+from trainer_service.storage.metadata import find_checkpoints
 
 DEPLOY = ROOT / "deploy"
 KUBERNETES = "1.33"

@@ -6,13 +6,13 @@ from queue import SimpleQueue
 
 import grpc
 
-from trainer_service.core.conversation import Hello, Orders, Report
 from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import Hello, LearnerMessage, Report
 from trainer_service.messages.generated.learner_pb2 import RolloutResponse
-from trainer_service.messages.orders import decode_orders
-from trainer_service.messages.rollout import encode_request
-from trainer_service.transport.endpoints import Remote, open_channel
-from trainer_service.transport.methods import ROLLOUT
+from trainer_service.messages.generated.learner_pb2_grpc import LearnerStub
+from trainer_service.messages.learner_messages import decode_response
+from trainer_service.messages.worker_messages import encode_request
+from trainer_service.transport.endpoints import LearnerEndpoint, open_channel
 
 _CLOSE_TIMEOUT_S = 10.0
 _REFUSALS = (
@@ -34,7 +34,7 @@ class RefusedError(CorralError):
 class LearnerLink:
     """Sends and receives in the background, so that the worker's loop never waits for either."""
 
-    def __init__(self, learner: Remote, hello: Hello, wake: Callable[[], None]) -> None:
+    def __init__(self, learner: LearnerEndpoint, hello: Hello, wake: Callable[[], None]) -> None:
         """Open the stream, as soon as the learner listens.
 
         Args:
@@ -43,13 +43,13 @@ class LearnerLink:
             wake: Called whenever `receive` has something new.
         """
         self._outbox: SimpleQueue[Hello | Report | None] = SimpleQueue()
-        self._inbox: SimpleQueue[Orders] = SimpleQueue()
+        self._inbox: SimpleQueue[LearnerMessage] = SimpleQueue()
         self._end: CorralError | None = None
         self._learner, self._wake, self._has_heard = learner, wake, False
         self._outbox.put(hello)
         self._channel = open_channel(learner)
         requests = map(encode_request, iter(self._outbox.get, None))
-        rollout = ROLLOUT.stub(self._channel)
+        rollout = LearnerStub(self._channel).Rollout
         responses = rollout(requests, metadata=learner.metadata, wait_for_ready=True)
         self._reader = threading.Thread(target=self._read, args=[responses], daemon=True)
         self._reader.start()
@@ -62,7 +62,7 @@ class LearnerLink:
         """
         self._outbox.put(report)
 
-    def receive(self) -> Orders | None:
+    def receive(self) -> LearnerMessage | None:
         """Return all that the learner has said since the last call, if anything.
 
         Raises:
@@ -72,7 +72,7 @@ class LearnerLink:
         end, merged = self._end, None  # In this order, so that no last words are missed.
         while not self._inbox.empty():
             news = self._inbox.get()
-            merged = news if merged is None else merged.followed_by(news)
+            merged = news if merged is None else merged.merged_with(news)
         if end is not None and merged is None:
             raise end
         return merged
@@ -89,7 +89,7 @@ class LearnerLink:
         try:
             for response in responses:
                 self._has_heard = True
-                self._inbox.put(decode_orders(response))
+                self._inbox.put(decode_response(response))
                 self._wake()
         except grpc.RpcError as error:
             end = LinkLostError(f"{lost}: {error.details()}.")

@@ -9,8 +9,8 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 from trainer_service.config.run import EnvSettings, RunSettings
-from trainer_service.core.conversation import Notice
-from trainer_service.transport.endpoints import Remote
+from trainer_service.core.protocol import Notice
+from trainer_service.transport.endpoints import LearnerEndpoint
 
 STUCK_AT_START = (
     "A worker has hung before its first step. If its environment is only slow to load, raise "
@@ -95,7 +95,7 @@ class WorkerPlan(_Plan, frozen=True):
         num_areas: Replaces the learner's.
     """
 
-    learner: Remote
+    learner: LearnerEndpoint
     numbers: tuple[int, ...]
     players: PlayerPlan
     name: str = "worker"
@@ -157,7 +157,7 @@ class PoolPlan(_Plan, frozen=True):
     cluster: ClusterPlan | None = None
 
 
-class PoolNews(_Plan, frozen=True):
+class PoolStatus(_Plan, frozen=True):
     """What the pool's process tells the run, at least once a second.
 
     Attributes:

@@ -7,23 +7,23 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from trainer_service.core.conversation import (
+from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import (
     Farewell,
     Hello,
+    LearnerMessage,
     Lesson,
     Notice,
-    Orders,
     Report,
     Welcome,
 )
-from trainer_service.core.errors import CorralError
 from trainer_service.core.seeds import derive_seed
-from workers.doorbell import Doorbell
 from workers.envs.environment import PlayerLeftError, Setup
+from workers.envs.player import Player, stop_players
+from workers.envs.selector import WakeableSelector
 from workers.link import LearnerLink, LinkLostError
 from workers.plan import WorkerPlan
-from workers.player import Player, dismiss_all
-from workers.rollout import Rollout
+from workers.rollout.loop import RolloutLoop
 
 _IDLE_S = 0.1  # how often an idle worker looks for dead players
 _BEAT_EVERY_S = 1.0
@@ -57,7 +57,7 @@ class Worker:
         """
         self.farewell = Farewell()
         self._plan, self._should_leave, self._show = plan, should_leave, show
-        self._doorbell, self._players = Doorbell(), list[Player]()
+        self._doorbell, self._players = WakeableSelector(), list[Player]()
         self._hello = Hello(plan.numbers, plan.name, plan.host, plan.is_essential)
         self._link = LearnerLink(plan.learner, self._hello, self._doorbell.ring)
 
@@ -113,7 +113,9 @@ class Worker:
         welcome, lesson = self._with_own_choices(orders.welcome), orders.lesson
         self._hello = replace(self._hello, run_id=orders.welcome.run_id)
         with self._running_players(welcome, lesson):
-            rollout = Rollout(self._plan, self._players, self._link, lesson, welcome, self._notify)
+            rollout = RolloutLoop(
+                self._plan, self._players, self._link, lesson, welcome, self._notify
+            )
             try:
                 while not orders.stop:
                     rollout.obey(orders)
@@ -124,16 +126,18 @@ class Worker:
             finally:
                 rollout.flush()
 
-    def _step_until_ordered(self, rollout: Rollout) -> Generator[None, None, Orders]:
+    def _step_until_ordered(self, rollout: RolloutLoop) -> Generator[None, None, LearnerMessage]:
         while not self._should_leave():
             rollout.step()
             yield
             self._doorbell.wait(_IDLE_S)
             if orders := self._link.receive():
                 return orders
-        return Orders(stop=True)
+        return LearnerMessage(stop=True)
 
-    def _rejoin(self, rollout: Rollout, loss: LinkLostError) -> Generator[None, None, Orders]:
+    def _rejoin(
+        self, rollout: RolloutLoop, loss: LinkLostError
+    ) -> Generator[None, None, LearnerMessage]:
         """Leave every player's call open, which Unity tolerates for ever."""
         self._show(Notice(f"{loss} Holding the players until it is back.", is_warning=True))
         self._hello = replace(self._hello, decisions=rollout.decisions)
@@ -148,7 +152,7 @@ class Worker:
         self._link.close()
         self._link = LearnerLink(self._plan.learner, self._hello, self._doorbell.ring)
 
-    def _await_welcome(self, patience_s: float) -> Generator[None, None, Orders]:
+    def _await_welcome(self, patience_s: float) -> Generator[None, None, LearnerMessage]:
         deadline_s = time.monotonic() + patience_s
         while not self._should_leave():
             try:
@@ -164,7 +168,7 @@ class Worker:
                 )
             yield
             self._doorbell.wait(_IDLE_S)
-        return Orders(stop=True)
+        return LearnerMessage(stop=True)
 
     def _with_own_choices(self, welcome: Welcome) -> Welcome:
         plan, seeds = self._plan, welcome.seeds
@@ -186,4 +190,4 @@ class Worker:
                 self._players.append(Player(setup, lesson, has_stepped=plan.has_stepped))
             yield
         finally:
-            dismiss_all(self._players)
+            stop_players(self._players)

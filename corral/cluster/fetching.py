@@ -10,7 +10,7 @@ from corral.cluster.jobs import Cluster
 from corral.cluster.submitting import results_dir
 from trainer_service.config.run import CheckpointSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.parcels import Piece, unpack
+from trainer_service.core.file_transfer import FileChunk, write_chunks
 
 
 def fetch_results(address: str, name: str, output: Path, *, whole_run: bool) -> list[Path]:
@@ -35,7 +35,7 @@ def fetch_results(address: str, name: str, output: Path, *, whole_run: bool) -> 
     # With that node gone, a disk that the head shares is the only hope.
     node = node_with_results(cluster, jobs, job.folder)
     pieces = _send(cluster, job.folder, "**/*" if whole_run else "*.onnx", node)
-    if paths := unpack(pieces, output, models_only=not whole_run):
+    if paths := write_chunks(pieces, output, models_only=not whole_run):
         return paths
     where = node or f"the head, and the learner's node {job.node} is gone"
     raise CorralError(f"Nothing has been saved in {job.folder} on {where}.")
@@ -52,10 +52,10 @@ def fetch_configuration(address: str, options: CheckpointSettings, output: Path)
     cluster, folder = Cluster(address), str(results_dir(options) / options.run_id)
     node = node_with_results(cluster, past_jobs(cluster), folder)
     pieces = _send(cluster, folder, "configuration.yaml", node)
-    return next(iter(unpack(pieces, output, models_only=False)), None)
+    return next(iter(write_chunks(pieces, output, models_only=False)), None)
 
 
-def _send(cluster: Cluster, folder: str, pattern: str, node: str | None) -> Iterator[Piece]:
+def _send(cluster: Cluster, folder: str, pattern: str, node: str | None) -> Iterator[FileChunk]:
     with closing(cluster.run_errand("send", folder, pattern, node=node)) as answers:
         for path, data in answers:
-            yield Piece(path, base64.b64decode(data))
+            yield FileChunk(path, base64.b64decode(data))

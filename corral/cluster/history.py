@@ -28,10 +28,14 @@ def past_jobs(cluster: Cluster) -> list[PastJob]:
     """
     return [
         PastJob(
-            str(job.submission_id), about[RUN_ID], about[FOLDER], node, not job.status.is_terminal()
+            str(job.submission_id),
+            metadata[RUN_ID],
+            metadata[FOLDER],
+            node,
+            not job.status.is_terminal(),
         )
         for job in cluster.jobs()
-        if FOLDER in (about := job.metadata or {})
+        if FOLDER in (metadata := job.metadata or {})
         and (node := urlsplit(job.driver_agent_http_address or "").hostname)
     ]
 

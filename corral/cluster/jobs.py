@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from corral.cluster import errands
+from corral.cluster import node_tasks
 from corral.cluster.package import new_package
 from trainer_service.core.errors import CorralError
 
@@ -172,15 +172,15 @@ class Cluster:
         """
         resources = {} if node is None else {f"node:{node}": A_SLIVER}
         with new_package() as package:
-            words = (errands.__name__, *arguments)
+            words = (node_tasks.__name__, *arguments)
             job_id = self.submit(
                 arguments[0], words, package.finish(), resources=resources, runtime_env=runtime_env
             )
         try:
             with closing(self.follow(job_id)) as lines:
                 for line in lines:
-                    if line.startswith(errands.MARK):
-                        if (answer := json.loads(line.removeprefix(errands.MARK))) is None:
+                    if line.startswith(node_tasks.MARK):
+                        if (answer := json.loads(line.removeprefix(node_tasks.MARK))) is None:
                             return
                         yield answer
             raise CorralError(

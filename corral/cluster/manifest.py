@@ -5,21 +5,21 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from trainer_service.transport.tls import Identity
-from trainer_service.transport.tokens import Lock
+from trainer_service.transport.tls import TlsIdentity
+from trainer_service.transport.tokens import TokenVerifier
 
 
 class Manifest(BaseModel, frozen=True):
     """Lies in the job's package, where anyone on a node can read it.
 
     Attributes:
-        lock: Recognises the run's token, which stays on the submitting machine.
+        verifier: Recognises the run's token, which stays on the submitting machine.
         identity: The certificate made from that token, if the run needs one.
         executables: The package's files that must be made executable again.
     """
 
-    lock: Lock
-    identity: Identity | None
+    verifier: TokenVerifier
+    identity: TlsIdentity | None
     executables: tuple[str, ...]
 
     @classmethod

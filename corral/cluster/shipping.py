@@ -11,7 +11,7 @@ from corral.cluster.package import Package, files_in, is_not_source
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.demos.library import read_recordings
-from trainer_service.transport.tokens import name_of
+from trainer_service.transport.tokens import public_token_name
 from workers.envs.registry import is_build
 from workers.envs.unity.executable import NoBuildError, find_executable
 
@@ -128,7 +128,9 @@ def ship_settings(package: Package, settings: RunSettings, env_path: str) -> Non
 
 def _holds_token(path: Path) -> bool:
     is_small = path.is_file() and path.stat().st_size <= _MAX_TOKEN_FILE_BYTES
-    return is_small and bool(name_of(path.read_text("utf-8-sig", errors="replace").strip()))
+    return is_small and bool(
+        public_token_name(path.read_text("utf-8-sig", errors="replace").strip())
+    )
 
 
 def _ship_input(package: Package, path: Path, under: str) -> str:

@@ -17,8 +17,8 @@ from corral.cluster.package import Package, TooLargeError, new_package
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.address import Address
-from trainer_service.transport.tls import Identity
-from trainer_service.transport.tokens import Lock
+from trainer_service.transport.tls import TlsIdentity
+from trainer_service.transport.tokens import TokenVerifier
 from workers.envs.registry import is_build
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Submission(NamedTuple):
     Attributes:
         settings: Checked on this machine.
         flags: corral's own, for `corral train` on the cluster.
-        lock: Recognises the run's token.
+        verifier: Recognises the run's token.
         identity: The certificate made from that token, if the run needs one.
         learner_resources: What the learner's node must have.
         waits_for_node: Submit even if no node has that yet.
@@ -45,8 +45,8 @@ class Submission(NamedTuple):
 
     settings: RunSettings
     flags: Sequence[str]
-    lock: Lock
-    identity: Identity | None
+    verifier: TokenVerifier
+    identity: TlsIdentity | None
     learner_resources: Sequence[str]
     waits_for_node: bool
     secrets: Collection[Path]
@@ -95,7 +95,7 @@ def submit(cluster: Cluster, submission: Submission) -> str:
         shipping.ship_gym_module(package, env_path)
         shipping.ship_settings(package, settings, env_path)
         manifest = Manifest(
-            lock=submission.lock,
+            verifier=submission.verifier,
             identity=submission.identity,
             executables=tuple(package.executables),
         )

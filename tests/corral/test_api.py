@@ -10,7 +10,7 @@ import torch
 
 import corral
 from tests.support.processes import ENDLESS, wait_until
-from workers import pool
+from workers.pool import pool
 
 
 @pytest.fixture(autouse=True)

@@ -10,11 +10,11 @@ import onnx
 import pytest
 import yaml
 
-from corral.cluster.errands import MARK
+from corral.cluster.node_tasks import MARK
 from tests.support.cluster import HEAD, RAY, SECOND, TwoNodes
 from tests.support.demos import record_expert
 from tests.support.processes import CORRAL, ENDLESS, make_build, wait_until
-from trainer_service.learner.description import find_checkpoints, read_description
+from trainer_service.storage.metadata import find_checkpoints, read_metadata
 from workers.scenes.ball import Ball
 from workers.scenes.catalog import SCENES, find_config
 
@@ -103,7 +103,7 @@ def test_a_job_says_what_it_waits_for_trains_meanwhile_and_saves_when_ray_stops_
 
     cluster.succeed("pull", "crowded", "--address", cluster.address, "--all", "--output", "whole")
     checkpoint = find_checkpoints(cluster.commands.folder / "whole/Ball")[-1]
-    assert read_description(checkpoint).step >= 2000
+    assert read_metadata(checkpoint).step >= 2000
     logs = list(cluster.home.glob("ray/session_2*/logs/job-driver-corral-send-*.log"))
     assert {MARK in log.read_text() for log in logs} == {False}, "a pull leaves no copy there"
 

@@ -17,7 +17,7 @@ from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import Summary
 from trainer_service.stats.guarded import load_writers
-from workers import quiet_ray
+from workers.pool import quiet_ray
 
 CONFIG = """
 behaviors:

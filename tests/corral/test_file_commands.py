@@ -7,13 +7,13 @@ import pytest
 import torch
 import yaml
 
-from corral.commands.export import export
+from corral.cli.commands.export import export
 from tests.support.data import MEMORY
 from tests.support.demos import record, write_demo
 from tests.support.in_process import run_settings, train
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec
-from trainer_service.learner.checkpoint import read_checkpoint, write_checkpoint
+from trainer_service.storage.checkpoint import read_checkpoint, write_checkpoint
 
 BIAS = "policy.trunk.body.layers.0.bias"
 IMITATOR = (

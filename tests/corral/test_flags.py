@@ -1,10 +1,10 @@
 import pytest
 from click.testing import CliRunner
 
-from corral.cli import cli
-from corral.commands import train
+from corral.cli.commands import train
+from corral.cli.main import cli
 from trainer_service.config.run import RunSettings
-from trainer_service.core.text import printable
+from trainer_service.core.logs import printable
 
 
 class JobCaughtError(Exception):
@@ -17,7 +17,7 @@ def parse(monkeypatch):
         raise JobCaughtError(job)
 
     monkeypatch.setattr(train, "run_job", catch)
-    for module in ("corral.cli", "corral.commands.train"):
+    for module in ("corral.cli.main", "corral.cli.commands.train"):
         monkeypatch.setattr(f"{module}.show_logs", lambda **_: None)
 
     def parse(*words):
@@ -44,7 +44,7 @@ def test_every_flag_of_mlagents_learn_sets_its_key(parse):
     assert list(settings["checkpoint_settings"].values()) == checkpoints
     assert list(settings["torch_settings"].values()) == ["cpu", False, False, False]
     assert job.settings.for_behavior("Any").network_settings.deterministic
-    assert (job.access.listen, job.crew.num_workers, job.lockstep) == (("[::1]", 7), 2, True)
+    assert (job.access.listen, job.workers.num_workers, job.lockstep) == (("[::1]", 7), 2, True)
 
 
 def test_absent_flags_leave_the_defaults(parse):

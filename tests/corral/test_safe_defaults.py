@@ -18,13 +18,13 @@ from tests.support.network import Namespace, can_isolate
 from tests.support.processes import CORRAL, ENDLESS, ROOT, free_port, make_build
 from tests.support.results import contents, stale_models
 from trainer_service.config.run import RunSettings
-from trainer_service.learner import replacing
-from trainer_service.learner.run_folder import RunFolder
 from trainer_service.server.metrics import serving_metrics
+from trainer_service.storage import replacement
+from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.address import Address
-from trainer_service.transport.endpoints import Remote
-from trainer_service.transport.tls import Identity, authority_of
-from trainer_service.transport.tokens import Lock
+from trainer_service.transport.endpoints import LearnerEndpoint
+from trainer_service.transport.tls import TlsIdentity, authority_of
+from trainer_service.transport.tokens import TokenVerifier
 from workers.scenes.ball import Ball
 
 STORED = ROOT / "tests/fixtures/format-2"
@@ -72,7 +72,7 @@ def test_a_replacement_that_stops_halfway_leaves_the_run_whole(stored, monkeypat
     with folder.claim(settings.checkpoint_settings), monkeypatch.context() as patch:
         patch.setattr(Path, "replace", fail_at_the_table)
         if fault == "killed":
-            patch.setattr(replacing, "recover", lambda _run: None)
+            patch.setattr(replacement, "recover", lambda _run: None)
         with pytest.raises((CorralError, KeyboardInterrupt)):
             folder.begin(settings)
         assert (contents(stored) == before) == (fault != "killed")
@@ -92,7 +92,7 @@ def test_on_loopback_others_may_only_read_and_the_owner_needs_no_flag(commands, 
     port, name = free_port(), "red\x1b[31m"
     learner = commands.start("learner", "c.yaml", "--metrics-port", port, "--run-id", name)
     address, stranger = learner.address(name), {"XDG_CONFIG_HOME": str(tmp_path / "stranger")}
-    statuses = knock(Remote(Address.parse(address))).items()
+    statuses = knock(LearnerEndpoint(Address.parse(address))).items()
     opened = {
         method.rpartition("/")[2] for method, status in statuses if status != "UNAUTHENTICATED"
     }
@@ -158,10 +158,12 @@ def test_beyond_loopback_the_token_alone_encrypts_and_verifies(commands, tmp_pat
 
 
 def test_metrics_are_verified_with_the_authority_of_the_token():
-    port, identity = free_port(), Identity.generate("open sesame")
+    port, identity = free_port(), TlsIdentity.generate("open sesame")
     context = ssl.create_default_context(cadata=authority_of("open sesame"))
     context.verify_flags |= ssl.VERIFY_X509_STRICT
-    with serving_metrics(Address("127.0.0.1", port), Lock.opened_by("open sesame"), identity):
+    with serving_metrics(
+        Address("127.0.0.1", port), TokenVerifier.for_token("open sesame"), identity
+    ):
         connection = HTTPConnection("127.0.0.1", port)
         plain = socket.create_connection(("127.0.0.1", port))
         connection.sock = context.wrap_socket(plain, server_hostname="corral")

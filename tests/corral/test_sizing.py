@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from corral.sizing import Sizes, choose_sizes, usable_cores
+from corral.runtime.sizing import Sizes, choose_sizes, usable_cores
 
 
 @pytest.mark.parametrize(

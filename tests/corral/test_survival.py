@@ -11,8 +11,8 @@ import pytest
 
 from tests.support.diaries import count_decisions, lives
 from tests.support.processes import ENDLESS, TEST_PLAYER, free_port, is_gone, make_build, wait_until
-from trainer_service.learner.checkpoint import read_newest
-from trainer_service.learner.description import find_checkpoints, read_description
+from trainer_service.storage.checkpoint import read_newest
+from trainer_service.storage.metadata import find_checkpoints, read_metadata
 
 BALL = "train", "endless.yaml", "--env", "builtin:ball", "--num-workers", 0
 
@@ -47,7 +47,7 @@ def patched(code):
                 ("raylet/raylet", signal.SIGKILL),
             ],
         ),
-        (0, [("workers.host", signal.SIGKILL), ("workers.host", signal.SIGSTOP)]),
+        (0, [("workers.pool.host", signal.SIGKILL), ("workers.pool.host", signal.SIGSTOP)]),
     ],
     ids=["on Ray", "without Ray"],
 )
@@ -80,7 +80,7 @@ def test_a_worker_and_its_player_outlive_a_killed_learner(commands, tmp_path):
     assert "is still running" in commands.run(*line)[1]
     learner.process.kill()
     worker.wait_to_say("Holding the players")
-    saved = read_newest(folder).description
+    saved = read_newest(folder).metadata
 
     resumed = commands.start(*line, "--listen", "0.0.0.0:0")
     resumed.wait_to_say(f"Resuming Early from step {saved.step}")
@@ -137,7 +137,7 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_previous_checkpoint(commands,
     (intact,) = find_checkpoints(folder := tmp_path / "results/ppo/Ball")
     (half,) = folder.glob(".*.partial")
     resumed = commands.start(*BALL, "--resume")
-    resumed.wait_to_say(f"Resuming Ball from step {read_description(intact).step}")
+    resumed.wait_to_say(f"Resuming Ball from step {read_metadata(intact).step}")
     assert not half.exists()
 
 
@@ -161,7 +161,7 @@ def test_a_full_disk_ends_nothing_and_the_last_save_waits_for_room(commands, tmp
     started.wait_to_say("No space left on device. Training goes on")
     started.wait_to_say("The run waits to try again")
     assert commands.succeed("pull", address) == "Ball.onnx\n"
-    assert read_newest(results / "ppo/Ball").description.step < 40_000
+    assert read_newest(results / "ppo/Ball").metadata.step < 40_000
     filling.kill()
     filling.wait()
     (results / "filler").unlink()
@@ -172,9 +172,9 @@ def test_a_full_disk_ends_nothing_and_the_last_save_waits_for_room(commands, tmp
 @pytest.mark.parametrize(
     "method",
     [
-        "optimizers.ppo.PPO.update",
-        "optimizers.rollout_buffer.RolloutBuffer.take",
-        "server.rollout.encode_orders",
+        "algorithms.ppo.PPO.update",
+        "buffers.rollout_buffer.RolloutBuffer.add",
+        "server.rollout.encode_response",
     ],
 )
 def test_an_exception_in_any_learner_thread_saves_and_fails_the_run(commands, tmp_path, method):
@@ -185,12 +185,12 @@ trainer_service.{method} = lambda *a: 1 / 0 if next(calls) == 150 else real(*a)
 """
     exit_code, output = commands.run(*BALL, program=patched(code))
     assert (exit_code, "ZeroDivisionError" in output) == (1, True), output
-    assert read_newest(tmp_path / "results/ppo/Ball").description.policy_version > 0
+    assert read_newest(tmp_path / "results/ppo/Ball").metadata.policy_version > 0
     assert not commands.leftovers()
 
 
 ELSEWHERE = """
-import socket, trainer_service.learner.lease as lease
+import socket, trainer_service.storage.lease as lease
 socket.gethostname, lease.SILENCE_S = lambda: "elsewhere", 4
 """
 

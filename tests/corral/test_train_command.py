@@ -15,7 +15,7 @@ import pytest
 
 from tests.support.player import read_diary
 from tests.support.processes import CORRAL, ENDLESS, TEST_PLAYER, is_free, make_build, wait_until
-from trainer_service.learner.description import find_checkpoints, read_description
+from trainer_service.storage.metadata import find_checkpoints, read_metadata
 from workers.scenes.catalog import SCENES, find_config
 
 
@@ -61,7 +61,7 @@ def test_ray_actors_learn_a_scene_over_unitys_protocol_and_ctrl_c_saves(commands
     assert not commands.leftovers()
     wait_until(lambda: all(map(is_free, ports)))  # Another test may have been given one since.
     (checkpoint,) = find_checkpoints(folder / "Ball")
-    assert read_description(checkpoint).step >= stats["behaviors"]["Ball"]["step"]
+    assert read_metadata(checkpoint).step >= stats["behaviors"]["Ball"]["step"]
     assert (folder / "Ball.onnx").exists()
     assert all(line.startswith("[INFO] ") for line in started.output.splitlines()), started.output
     assert re.search(
@@ -83,8 +83,8 @@ def test_two_runs_share_a_machine_and_leave_nothing_however_they_die(commands, e
         with started.client(name) as client:
             wait_for_update(started, client, "Early")
             assert client.stats().run_id == name
-    about = read_diary(tmp_path / "results/killed/run_logs")[0]
-    assert (about["home"], about["arguments"][-1]) == (home, "a b;c")
+    metadata = read_diary(tmp_path / "results/killed/run_logs")[0]
+    assert (metadata["home"], metadata["arguments"][-1]) == (home, "a b;c")
     ray_folders = {p.info["environ"]["HOME"] for p in commands.leftovers()} - {home}
 
     runs["terminated"].process.terminate()
@@ -98,7 +98,7 @@ def test_two_runs_share_a_machine_and_leave_nothing_however_they_die(commands, e
         runs["killed"].wait_for(lambda: client.stats().behaviors["Early"].ledger.discarded)
         step = client.stats().behaviors["Early"].step
         runs["killed"].wait_for(lambda: client.stats().behaviors["Early"].step > step + 1000)
-    assert not psutil.pid_exists(about["pid"])
+    assert not psutil.pid_exists(metadata["pid"])
 
     runs["killed"].process.kill()
     runs["killed"].finish()

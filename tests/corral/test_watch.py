@@ -4,8 +4,8 @@ import pytest
 from rich.console import Console
 
 from corral import BehaviorStats, Ledger, RunStats, TimeUse
-from corral.chart import ASCII, chart
-from corral.commands.watch import draw
+from corral.cli.commands.watch import draw
+from corral.cli.display.chart import ASCII, chart
 
 HOSTILE = "[red]B[/]\x1b]0;title\x07"
 

@@ -14,10 +14,10 @@ from tests.support.in_process import lamp_settings, reaches
 from tests.support.lamps import QUICK, lamps
 from tests.support.processes import CORRAL, ROOT
 from tests.support.results import contents, stale_models
-from trainer_service.learner.checkpoint import read_newest
 from trainer_service.learner.curriculum import Curriculum
-from trainer_service.learner.description import find_checkpoints, read_description
-from trainer_service.learner.file_names import choose_stem, read_stems
+from trainer_service.storage.checkpoint import read_newest
+from trainer_service.storage.file_names import choose_stem, read_stems
+from trainer_service.storage.metadata import find_checkpoints, read_metadata
 
 ENDLESS = "--set", "default_settings.max_steps=1e9"
 LESSONS = """
@@ -93,8 +93,8 @@ def test_a_checkpoint_on_request_stays_when_an_interim_one_has_its_step(commands
     trainer.wait_for(lambda: steps.append(client.checkpoint()["Lamp"]) or steps[-1] == steps[-2])
     path = run / f"Lamp/Lamp-{steps[-1]}.safetensors"
     client.set("beta", 0.1)  # This makes an interim checkpoint due.
-    trainer.wait_for(lambda: read_description(path).overrides)
-    assert not read_description(path).is_interim
+    trainer.wait_for(lambda: read_metadata(path).overrides)
+    assert not read_metadata(path).is_interim
 
 
 def test_a_run_takes_back_a_folder_that_is_deleted(commands, run):
@@ -203,7 +203,7 @@ def test_sensors_may_be_renamed_but_not_swapped(commands, run, tmp_path):
         assert code == 1
         assert "['Noise', 'Sight'] in the scene, but ['Eye', 'Noise'] in" in output
     commands.succeed("train", *lamps(tmp_path, "Lamp", sensors=("Gaze", "Noise")), "--resume")
-    assert read_newest(run / "Lamp").description.spec.sensor_names == ["Gaze", "Noise"]
+    assert read_newest(run / "Lamp").metadata.spec.sensor_names == ["Gaze", "Noise"]
 
 
 def test_a_run_finishes_without_a_behavior_that_has_left_the_scene(commands, run, tmp_path):

@@ -17,7 +17,7 @@ import yaml
 from tests.support.counted_player import total_decisions
 from tests.support.processes import free_port, make_build, wait_until
 from tests.support.results import stale_models
-from trainer_service.learner.checkpoint import read_newest
+from trainer_service.storage.checkpoint import read_newest
 from workers.scenes.ball import Ball
 from workers.scenes.catalog import find_config
 
@@ -155,7 +155,7 @@ def test_a_run_reaches_its_target_through_any_faults(commands):
     chaos.live_once()
     while time.monotonic() - began_s < SECONDS or chaos.faults.total() < LEAST_FAULTS:
         chaos.kill_learner()
-        step = read_newest(commands.folder / "results/ppo/Ball").description.step
+        step = read_newest(commands.folder / "results/ppo/Ball").metadata.step
         assert step > saved_step
         saved_step = step
         chaos.check_models()

@@ -12,7 +12,7 @@ import psutil
 
 from tests.support.network import Namespace, can_isolate
 from tests.support.processes import Commands
-from workers import quiet_ray
+from workers.pool import quiet_ray
 
 HEAD, SECOND = "127.0.0.2", "127.0.0.3"
 RAY = [str(Path(sys.executable).with_name("ray"))]

@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
+from trainer_service.algorithms.registry import ALGORITHMS, build_optimizer
+from trainer_service.buffers.rollout_buffer import RolloutBuffer
 from trainer_service.compute.batch import Batch
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from trainer_service.optimizers.registry import ALGORITHMS, build_optimizer
-from trainer_service.optimizers.rollout_buffer import RolloutBuffer
 
 DECISION, TERMINATED, TRUNCATED, CUT, INVALID = RowKind
 ACTION_SPECS = {
@@ -46,9 +46,8 @@ def make_optimizer(spec, settings, device="cpu", demonstrations=None, seed=0, ca
     return build_optimizer(settings, Workshop(spec, torch.device(device), seed, load, captures))
 
 
-def make_experience(spec, settings):
-    shop = Workshop(spec, torch.device("cpu"), 0, None)
-    return ALGORITHMS[settings.trainer_type].experience(settings, shop)
+def make_buffer(settings):
+    return ALGORITHMS[settings.trainer_type].buffer(settings)
 
 
 def run_update(optimizer, trajectories, progress=0.0):
@@ -80,8 +79,8 @@ def make_fragment(kinds, spec=SPEC, memory_size=0, **given):
 
 def make_trajectories(fragment, time_horizon=1000):
     buffer = RolloutBuffer(1, time_horizon)
-    buffer.take(0, fragment)
-    return buffer.draw()
+    buffer.add(0, fragment)
+    return buffer.pop_trajectories()
 
 
 def random_trajectories(spec=SPEC, steps=40, memory_size=0, seed=0):

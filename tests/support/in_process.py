@@ -12,11 +12,11 @@ from tests.support.processes import PATIENCE_S, make_build, wait_until
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.learner.learner import Learner
-from trainer_service.learner.run_folder import RunFolder
 from trainer_service.server.port import listening
 from trainer_service.server.services import serve
+from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.address import Address
-from trainer_service.transport.endpoints import Remote
+from trainer_service.transport.endpoints import LearnerEndpoint
 from workers.envs.registry import kind_of
 from workers.plan import PlayerPlan, WorkerPlan
 from workers.worker import Worker
@@ -87,7 +87,10 @@ def running(settings, workers=((0,),), lockstep=False):
     with folder.claim(options), listening(Address("127.0.0.1", 0)) as (server, address):
         learner = Learner(settings, folder, torch.device("cpu"), lockstep=lockstep)
         serve(server, learner)
-        plans = [WorkerPlan(learner=Remote(address), numbers=n, players=players) for n in workers]
+        plans = [
+            WorkerPlan(learner=LearnerEndpoint(address), numbers=n, players=players)
+            for n in workers
+        ]
         threads = [threading.Thread(target=Worker(plan).run, daemon=True) for plan in plans]
         for thread in threads:
             thread.start()

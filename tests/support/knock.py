@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha import reflection_pb2
 
 from trainer_service.messages.generated import control_pb2, learner_pb2
 from trainer_service.transport.address import Address
-from trainer_service.transport.endpoints import Remote, open_channel
+from trainer_service.transport.endpoints import LearnerEndpoint, open_channel
 
 HEALTH_CHECK = "grpc.health.v1.Health/Check"
 METHODS = [
@@ -43,4 +43,6 @@ def all_refused(statuses):
 
 if __name__ == "__main__":
     address, ca_file, token = (*sys.argv[1:], None)[:3]
-    json.dump(knock(Remote(Address.parse(address), token, Path(ca_file).read_text())), sys.stdout)
+    json.dump(
+        knock(LearnerEndpoint(Address.parse(address), token, Path(ca_file).read_text())), sys.stdout
+    )

@@ -6,8 +6,8 @@ import sys
 import numpy as np
 
 from tests.support.processes import make_build
-from trainer_service.core.conversation import Brain
 from trainer_service.core.fragment import RowKind
+from trainer_service.core.protocol import Brain
 from trainer_service.core.simulation import Entries, Tick
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from workers.scenes.unity_client import play

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trainer_service.core.conversation import Aggregation, Brain, PlayerStat
 from trainer_service.core.fragment import RowKind
+from trainer_service.core.protocol import Aggregation, Brain, PlayerStat
 from trainer_service.core.simulation import Entries, Tick
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from workers.scenes.unity_client import play

@@ -1,8 +1,8 @@
 """Checking a results folder against its checkpoints."""
 
-from trainer_service.learner.checkpoint import read_checkpoint, read_newest
-from trainer_service.learner.run_folder import RunFolder
 from trainer_service.learner.saver import Standing
+from trainer_service.storage.checkpoint import read_checkpoint, read_newest
+from trainer_service.storage.run_folder import RunFolder
 
 
 def stale_models(run):

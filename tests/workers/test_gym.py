@@ -4,9 +4,9 @@ import pytest
 from gymnasium import spaces
 
 from tests.support.in_process import reaches, run_settings, shipped_settings, train
-from trainer_service.core.conversation import Brain
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
+from trainer_service.core.protocol import Brain
 from trainer_service.core.simulation import Actions, Reply
 from trainer_service.core.specs import ActionSpec
 from workers.envs.gym.simulation import GymSimulation

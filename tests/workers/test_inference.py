@@ -14,14 +14,14 @@ from tests.support.data import (
 )
 from tests.support.in_process import run_settings, train
 from trainer_service.config.network import PolicySettings
-from trainer_service.core.conversation import ActingGraph
 from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import ActingGraph
 from trainer_service.learner import trainer
-from trainer_service.policy.acting_graph import build_acting_graph
+from trainer_service.policy.export.acting_graph import build_acting_graph
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
-from workers.eager_inference import EagerInference
-from workers.inference import GraphInference, draw_noise
+from workers.rollout.eager_inference import EagerInference
+from workers.rollout.inference import GraphInference, draw_noise
 
 
 @pytest.mark.parametrize(

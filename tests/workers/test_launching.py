@@ -8,11 +8,11 @@ import pytest
 from tests.support.processes import is_gone, make_build, wait_until
 from trainer_service.config.run import EnvSettings, RunSettings
 from trainer_service.core.errors import CorralError
+from workers.envs.restarts import Backoff, RestartBudget
 from workers.envs.unity import proxy, watchdog
 from workers.envs.unity.executable import find_executable
 from workers.envs.unity.process import PlayerProcess, player_command
 from workers.plan import PlayerPlan
-from workers.restarts import Backoff, RestartBudget
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,12 @@ from hypothesis import strategies as st
 
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.messages.generated.exchange_pb2 import Message
-from trainer_service.transport.endpoints import AddressUnavailableError
-from trainer_service.transport.methods import EXCHANGE
-from workers.doorbell import Doorbell
+from trainer_service.transport.endpoints import (
+    UNITY_EXCHANGE,
+    AddressUnavailableError,
+    exchange_stub,
+)
+from workers.envs.selector import WakeableSelector
 from workers.envs.unity import http2
 from workers.envs.unity.listener import Listener, open_port
 
@@ -33,7 +36,7 @@ def converse():
 
     def converse(client, respond=echo, options=()):
         with (
-            closing(Doorbell()) as doorbell,
+            closing(WakeableSelector()) as doorbell,
             closing(Listener(0, doorbell, vet=lambda _call: None)) as listener,
             ThreadPoolExecutor() as threads,
             grpc.insecure_channel(
@@ -63,7 +66,7 @@ def test_messages_of_any_size_pass_both_ways_for_ever(converse, monkeypatch, opt
     requests = [carrying(size) for size in [0, 256, 70_000, *[20_000_000] * 3, *[1024] * 500]]
 
     def client(channel, _port):
-        return [EXCHANGE.stub(channel)(each, timeout=60) == each for each in requests]
+        return [exchange_stub(channel)(each, timeout=60) == each for each in requests]
 
     assert all(converse(client, options=options))
 
@@ -71,7 +74,7 @@ def test_messages_of_any_size_pass_both_ways_for_ever(converse, monkeypatch, opt
 @pytest.mark.parametrize("reason", ["short", "größer als 100%\n" * 9, "😀" * 5000])
 def test_a_refusal_carries_its_reason(converse, reason):
     def client(channel, _port):
-        return EXCHANGE.stub(channel).future(Message(), timeout=60).exception()
+        return exchange_stub(channel).future(Message(), timeout=60).exception()
 
     error = converse(client, lambda _request: CorralError(reason))
     assert (error.code().name, error.details()) == ("FAILED_PRECONDITION", reason[:600])
@@ -85,7 +88,7 @@ def test_bad_calls_are_refused_and_the_connection_goes_on(converse, monkeypatch)
             browser.sendall(b"GET / HTTP/1.1\r\n\r\n")
             while browser.recv(1024):
                 pass
-        raw, stream = channel.unary_unary(EXCHANGE.path), channel.stream_unary(EXCHANGE.path)
+        raw, stream = channel.unary_unary(UNITY_EXCHANGE), channel.stream_unary(UNITY_EXCHANGE)
         calls = [
             raw.future(b"\xff" * 9, timeout=60),
             raw.future(bytes(9 << 20), timeout=60),
@@ -102,9 +105,9 @@ def test_a_call_that_was_given_up_does_not_take_the_next_ones_answer(converse):
     phase = ["holding"]
 
     def client(channel, _port):
-        assert EXCHANGE.stub(channel).future(carrying(256), timeout=0.5).exception()
+        assert exchange_stub(channel).future(carrying(256), timeout=0.5).exception()
         phase[0] = "answering"
-        return EXCHANGE.stub(channel)(carrying(512), timeout=60)
+        return exchange_stub(channel)(carrying(512), timeout=60)
 
     found = converse(client, lambda request: request if phase == ["answering"] else None)
     assert found == carrying(512)
@@ -164,7 +167,7 @@ def test_any_frames_are_refused_or_answered_in_whole_frames(frames):
 
 def test_an_answer_that_unity_would_refuse_is_explained(converse):
     def client(channel, _port):
-        return EXCHANGE.stub(channel)(Message(), timeout=60)
+        return exchange_stub(channel)(Message(), timeout=60)
 
     assert converse(client, lambda _request: carrying((4 << 20) - 256)).ByteSize() > 4_000_000
     with pytest.raises(CorralError, match=r"4\.0 MiB, and Unity accepts 4.*fewer agents"):
@@ -191,6 +194,6 @@ def test_a_port_that_another_program_has_on_ipv6_is_taken(on_ipv6):
 def test_a_player_is_served_on_both_loopback_addresses(converse, host):
     def client(_channel, port):
         with grpc.insecure_channel(f"{host}:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
-            return EXCHANGE.stub(channel)(carrying(256), timeout=60)
+            return exchange_stub(channel)(carrying(256), timeout=60)
 
     assert converse(client) == carrying(256)

@@ -5,7 +5,7 @@ from tests.support.data import MEMORY
 from tests.support.in_process import run_settings, train
 from tests.support.processes import TEST_PLAYER, make_build
 from trainer_service.core.fragment import Fragment, RowKind
-from trainer_service.learner.intake import Intake
+from trainer_service.learner.ingest.experience_queue import ExperienceQueue
 from trainer_service.policy.policy import Policy
 
 RESET = {"behavior": "Early", "measure": "progress", "threshold": 0.5, "require_reset": True}
@@ -16,7 +16,7 @@ def test_an_agents_memory_follows_it_through_new_weights_until_its_episode_ends(
     tmp_path, monkeypatch
 ):
     fragments, weights = [], []
-    deliver, dump_weights = Intake.deliver, Policy.dump_weights
+    deliver, dump_weights = ExperienceQueue.deliver, Policy.dump_weights
 
     def spy_on_delivery(intake, connection, delivery):
         fragments.append(delivery.fragment)
@@ -27,7 +27,7 @@ def test_an_agents_memory_follows_it_through_new_weights_until_its_episode_ends(
             weights.append(dumped)
         return dumped
 
-    monkeypatch.setattr(Intake, "deliver", spy_on_delivery)
+    monkeypatch.setattr(ExperienceQueue, "deliver", spy_on_delivery)
     monkeypatch.setattr(Policy, "dump_weights", spy_on_weights)
     # Both players use the same ids, and a lesson resets them halfway.
     settings = run_settings(

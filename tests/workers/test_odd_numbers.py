@@ -4,8 +4,8 @@ import pytest
 from tests.support.data import BUFFER, DECISION, GRID, INVALID, TERMINATED, TRUNCATED, make_spec
 from tests.support.in_process import lamp_settings, reaches
 from trainer_service.core.simulation import Entries
-from workers.outliers import OutlierFilter
-from workers.screening import Screen
+from workers.rollout.outliers import OutlierFilter
+from workers.rollout.validation import ObservationValidator
 
 SAC = {
     "trainer_type": "sac",
@@ -151,6 +151,6 @@ def test_a_very_large_rare_reward_is_the_best_so_far_and_is_believed_the_third_t
 def test_only_a_terminal_step_can_do_without_its_last_observation(kind, reward, expected):
     given = entries(1, kind)
     given.observations[0][0, 1], given.reward[0] = np.nan, reward
-    screened = Screen(lambda _notice: None)(given)
+    screened = ObservationValidator(lambda _notice: None)(given)
     assert screened.kind[0] == expected
     assert all(np.isfinite(each).all() for each in columns(screened))

@@ -1,7 +1,7 @@
 import pytest
 
-from workers.placement import Reminder, count_workers, demand, explain_wait
 from workers.plan import ClusterPlan
+from workers.pool.placement import Reminder, count_workers, demand, explain_wait
 
 DEFAULT = ClusterPlan(address="auto")
 RENDERING = ClusterPlan(address="auto", cpus_per_env=0.5, gpus_per_env=0.3)

@@ -13,13 +13,17 @@ from tests.support.diaries import count_decisions, decisions, lives, numbered, t
 from tests.support.in_process import run_settings, running, train
 from tests.support.player import read_diary
 from tests.support.processes import CORRAL, free_port, is_free, is_gone, make_build
-from trainer_service.learner.description import find_checkpoints
 from trainer_service.messages.generated.exchange_pb2 import Message
 from trainer_service.messages.unity import closing_message
+from trainer_service.storage.metadata import find_checkpoints
 from trainer_service.transport.address import Address
-from trainer_service.transport.endpoints import Remote, open_channel
-from trainer_service.transport.methods import EXCHANGE
-from workers import log_file
+from trainer_service.transport.endpoints import (
+    UNITY_EXCHANGE,
+    LearnerEndpoint,
+    exchange_stub,
+    open_channel,
+)
+from workers.envs import log_file
 
 ENDLESS = {"max_steps": 10**9}
 
@@ -194,7 +198,7 @@ def test_a_strangers_calls_to_a_players_port_are_refused_and_disturb_nobody(
                 run.learner.set_paused(paused)
                 for message in messages:
                     with pytest.raises(grpc.RpcError) as refusal:
-                        channel.unary_unary(EXCHANGE.path)(message, timeout=30)
+                        channel.unary_unary(UNITY_EXCHANGE)(message, timeout=30)
                     assert refusal.value.code().name in ("INTERNAL", "FAILED_PRECONDITION")
         run.learner.set_paused(False)
         before = count_decisions(run.folder.logs)
@@ -218,10 +222,10 @@ def test_an_editor_of_another_version_is_refused_and_the_next_is_waited_for(
     port = free_port()
     old = {"introduction": {"communication_version": "0.15.0"}}
     with running(run_settings(tmp_path, {"env_path": None, "base_port": port})) as run:
-        with open_channel(Remote(Address("127.0.0.1", port))) as channel:
+        with open_channel(LearnerEndpoint(Address("127.0.0.1", port))) as channel:
             hello = Message(header={"status": 200}, output=old)
             with pytest.raises(grpc.RpcError, match="speaks version"):
-                EXCHANGE.stub(channel)(hello, wait_for_ready=True, timeout=60)
+                exchange_stub(channel)(hello, wait_for_ready=True, timeout=60)
         commands.start("play", "ferry", "--mlagents-port", port)
         run.wait_for(run.learner.is_over.is_set)
     assert "Player 0 was refused. The player speaks version '0.15.0'" in caplog.text

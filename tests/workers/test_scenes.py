@@ -3,10 +3,10 @@ import pytest
 
 from tests.support.in_process import reaches, run_settings, shipped_settings, train
 from tests.support.processes import CORRAL, make_build
-from trainer_service.core.conversation import Sampler
-from trainer_service.core.returns import mean_return
+from trainer_service.core.episode_stats import mean_return
+from trainer_service.core.protocol import Sampler
 from trainer_service.core.simulation import Actions, Reply
-from workers.episodes import EpisodeTally
+from workers.rollout.episodes import EpisodeTracker
 from workers.scenes.catalog import SCENES
 from workers.scenes.scene import Parameters
 from workers.scenes.simulation import Simulation
@@ -15,7 +15,7 @@ from workers.scenes.simulation import Simulation
 @pytest.mark.parametrize("name", [name for name, scene in SCENES.items() if scene.teams == 1])
 def test_chance_comes_nowhere_near_the_target(name):
     scene = SCENES[name]
-    simulation, rng, tally = Simulation(scene, seed=0), np.random.default_rng(0), EpisodeTally()
+    simulation, rng, tally = Simulation(scene, seed=0), np.random.default_rng(0), EpisodeTracker()
     tick = simulation.step(Reply(reset=True))
     for _ in range(300):
         ((brain, entries),) = tick.decisions.items()

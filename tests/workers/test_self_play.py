@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 
 from tests.support.in_process import run_settings, running, shipped_settings, train
-from trainer_service.core.conversation import LATEST, Game, Lineup, Opponents, Share
 from trainer_service.core.fragment import RowKind
-from trainer_service.learner.checkpoint import read_newest
-from trainer_service.learner.description import read_description
-from workers.casting import Casting
-from workers.episodes import Verdict
+from trainer_service.core.protocol import LATEST, Game, Lineup, Opponents, Share
+from trainer_service.storage.checkpoint import read_newest
+from trainer_service.storage.metadata import read_metadata
+from workers.rollout.episodes import Verdict
+from workers.rollout.team_assignment import TeamAssignment
 from workers.scenes.catalog import SCENES
 
 SELF_PLAY = {"save_steps": 500, "team_change": 1500, "swap_steps": 200, "window": 3}
 
 
 def test_a_game_is_shared_among_the_snapshots_that_played_during_it():
-    casting, player = Casting(), SimpleNamespace(number=0, ticks=0)
+    casting, player = TeamAssignment(), SimpleNamespace(number=0, ticks=0)
     for player.ticks, snapshot in enumerate([1, 1, 2, 2, 2, 3, 2]):
         casting.follow(Lineup(0, {"A": Opponents({0: snapshot}, {})}))
         casting.cast(player, "A")
@@ -69,15 +69,15 @@ def test_the_pool_the_ratings_and_the_turn_survive_a_resume(tmp_path, trained):
 
     folder = train(settings(2200)).folder.behavior("Fencer")
     saved = read_newest(folder)
-    state = saved.description.self_play
+    state = saved.metadata.self_play
     assert (state.learning_team, list(saved.opponents)) == (1, [3, 4, 5])
     assert len(set(saved.opponents.values())) > 1
     assert state.ratings[LATEST] != 1200
 
     train(settings(2200, resume=True))
     again = read_newest(folder)
-    assert again.description.created > saved.description.created
-    assert (again.description.self_play, again.opponents) == (state, saved.opponents)
+    assert again.metadata.created > saved.metadata.created
+    assert (again.metadata.self_play, again.opponents) == (state, saved.opponents)
     trained.clear()
     with running(settings(9000, resume=True), lockstep=True) as run:
         first = run.wait_for(lambda: trained["Fencer"])[0].rows
@@ -98,5 +98,5 @@ def test_a_best_model_by_elo_is_set_aside_when_self_play_is_switched_off(tmp_pat
     train(run_settings(tmp_path, env, {"self_play": SELF_PLAY}))
     folder = train(run_settings(tmp_path, env, {"max_steps": 5000}, {"resume": True})).folder
     (earlier,) = folder.behavior("Fencer").glob("Fencer-*-best.safetensors")
-    scores = [read_description(p).merit.score for p in (earlier, folder.best_checkpoint("Fencer"))]
+    scores = [read_metadata(p).merit.score for p in (earlier, folder.best_checkpoint("Fencer"))]
     assert scores == pytest.approx([1200, 0], abs=100)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainer_service.compute.capture import RECORDERS, Capture
+from trainer_service.compute.capture.capturer import RECORDERS, StepCapturer
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
@@ -43,14 +43,14 @@ class Workshop:
         self._generators[purpose] = np.random.default_rng(derive_seed(self.seed, purpose))
         return self._generators[purpose]
 
-    def capture(self, state: Callable[[], Mapping[str, Tensor]]) -> Capture:
+    def capture(self, state: Callable[[], Mapping[str, Tensor]]) -> StepCapturer:
         """Make what runs one kind of gradient step.
 
         Args:
             state: Gives all the tensors that the step may change.
         """
         recorder = RECORDERS.get(self.device.type) if self.captures else None
-        return Capture(recorder, state, self.spec.name)
+        return StepCapturer(recorder, state, self.spec.name)
 
     def random_state(self) -> dict[str, Any]:
         """Say where each sequence stands, as plain data."""

@@ -29,11 +29,11 @@ class Settings(BaseModel):
         if not isinstance(data, dict):
             return {} if data is None else data
         known = {k: v for k, v in data.items() if k in cls.model_fields and v is not None}
-        return known | {key: Stray(cls) for key in data if key not in cls.model_fields}
+        return known | {key: UnknownKey(cls) for key in data if key not in cls.model_fields}
 
 
 @dataclass(frozen=True)
-class Stray:
+class UnknownKey:
     """Stands in for an unknown key's value, so that the error knows which section refused it."""
 
     section: type[Settings]

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainer_service.config.assignments import assign
-from trainer_service.config.document import origin_of, read_document
-from trainer_service.config.flat_format import convert_flat, is_flat
-from trainer_service.config.merging import inherit, overlay
-from trainer_service.config.old_spellings import modernize
-from trainer_service.config.problems import validate
+from trainer_service.config.parsing.assignments import assign
+from trainer_service.config.parsing.deprecated_keys import modernize
+from trainer_service.config.parsing.document import origin_of, read_document
+from trainer_service.config.parsing.flat_format import convert_flat, is_flat
+from trainer_service.config.parsing.merging import inherit, overlay
+from trainer_service.config.parsing.validation import validate
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 

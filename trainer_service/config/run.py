@@ -25,11 +25,11 @@ from trainer_service.config.base import (
     nearest_name,
 )
 from trainer_service.config.behavior import BehaviorSettings
-from trainer_service.config.document import write_document
 from trainer_service.config.parameters import ParameterSettings
+from trainer_service.config.parsing.document import write_document
 from trainer_service.config.paths import PathText, UserPath, with_native_separators
-from trainer_service.core.conversation import Engine
 from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import Engine
 from trainer_service.core.unity_package import ImageOrder
 
 STORED_FORMAT = 2

@@ -11,7 +11,7 @@ Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
 
-def places_within(lengths: Ints) -> Ints:
+def positions_in_segments(lengths: Ints) -> Ints:
     """Number the items of groups that lie end to end, so that [2, 3] gives [0, 1, 0, 1, 2].
 
     Args:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from trainer_service.core.arrays import Array, Bools, Floats, Ints
-from trainer_service.core.conversation import Brain, PlayerStat, Sampler
+from trainer_service.core.protocol import Brain, PlayerStat, Sampler
 from trainer_service.core.specs import BehaviorSpec
 
 

@@ -33,7 +33,6 @@ class Trajectories:
         episode: [N] A number that an episode keeps from one update to the next.
         open_episodes: The episodes that will bring more steps.
         groups: Only for an algorithm that looks at them.
-        replayed: Only for one that learns from old steps: a sample of them, in sequences.
     """
 
     rows: Fragment
@@ -43,7 +42,6 @@ class Trajectories:
     episode: Ints
     open_episodes: frozenset[int]
     groups: Groups | None = None
-    replayed: "Trajectories | None" = None
 
     def __len__(self) -> int:
         return len(self.decision)

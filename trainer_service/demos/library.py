@@ -7,11 +7,10 @@ import numpy as np
 
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.errors import CorralError
-from trainer_service.core.fragment import Fragment, RowKind
+from trainer_service.core.fragment import Fragment, RowKind, are_usable, is_usable
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.core.validity import are_usable, is_usable
 from trainer_service.demos.recording import Recording
 
 log = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ import torch
 
 from trainer_service.config.run import RunSettings
 from trainer_service.learner.curriculum import Curriculum
-from trainer_service.learner.league import League
-from trainer_service.learner.run_folder import RunFolder
+from trainer_service.learner.self_play.league import League
 from trainer_service.stats.history import History
 from trainer_service.stats.writer import StatsWriter
+from trainer_service.storage.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,6 @@ class RunContext:
         history: Keeps their summaries.
         writers: Where those go, the history included.
         elapsed_s: The run's clock.
-        borrow_cores: Told during updates whether the workers stand still.
         folder: The run's.
         spare_folder: Gives the one for what cannot be saved there, making it the first time.
         write_status: Brings the run's status files up to date.
@@ -43,7 +42,6 @@ class RunContext:
     history: History
     writers: Sequence[StatsWriter]
     elapsed_s: Callable[[], float]
-    borrow_cores: Callable[[bool], None]
     folder: RunFolder
     spare_folder: Callable[[], RunFolder]
     write_status: Callable[[], None]

@@ -5,20 +5,19 @@ import math
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
-from typing import Any
 
 from typing_extensions import override
 
 from trainer_service.config.base import nearest_name
 from trainer_service.config.parameters import CompletionCriteria, ParameterSettings
-from trainer_service.core.conversation import Episode, Lesson, PlayerStat, Sampler
+from trainer_service.core.episode_stats import episode_stats
 from trainer_service.core.errors import CorralError
-from trainer_service.core.returns import stats_of
+from trainer_service.core.protocol import Episode, Lesson, PlayerStat, Sampler
 from trainer_service.core.run_stats import LessonStats, Summary
 from trainer_service.stats.writer import StatsWriter
+from trainer_service.storage.metadata import CurriculumState
 
 log = logging.getLogger(__name__)
 
@@ -26,27 +25,6 @@ _SMOOTHING = 0.25  # the weight of the previous measure
 _MAX_NAME = 256
 _PATIENT_SUMMARIES = 3
 _MAX_FLOAT32 = 3.4e38
-
-
-@dataclass(frozen=True)
-class CurriculumState:
-    """What a checkpoint keeps of a curriculum.
-
-    Attributes:
-        settings: Each parameter's, as plain data.
-        lessons: The number of each parameter's lesson.
-        overrides: Values that were set by hand.
-        rewards: By behaviour, of the last episodes of this lesson.
-        smoothed: Each parameter's measure in this lesson, once it has one.
-        stats: By behaviour and tag, the last values that were reported in this lesson.
-    """
-
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    lessons: Mapping[str, int] = field(default_factory=dict)
-    overrides: Mapping[str, float] = field(default_factory=dict)
-    rewards: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    smoothed: Mapping[str, float] = field(default_factory=dict)
-    stats: Mapping[str, Mapping[str, Sequence[float]]] = field(default_factory=dict)
 
 
 class Curriculum(StatsWriter):
@@ -150,7 +128,7 @@ class Curriculum(StatsWriter):
                 if self.is_current(episode.lesson):
                     self._rewards[behavior].append(episode.reward)
                     self._advance(behavior, lambda criteria: criteria.measure == "reward")
-                    self._take_stats(behavior, stats_of(episode), episode.lesson)
+                    self._take_stats(behavior, episode_stats(episode), episode.lesson)
             self._advance(behavior, lambda criteria: criteria.measure == "progress", progress)
 
     def observe_stats(self, behavior: str, stats: Iterable[PlayerStat], lesson: int) -> None:

@@ -10,36 +10,35 @@ from dataclasses import replace
 
 import torch
 
-from trainer_service.compute.threads import SpareThreads
-from trainer_service.config.changes import list_changes
 from trainer_service.config.overrides import LIVE_SETTINGS
+from trainer_service.config.parsing.merging import list_changes
 from trainer_service.config.run import RunSettings
-from trainer_service.core.conversation import Farewell, Orders, Report
 from trainer_service.core.errors import CorralError
-from trainer_service.core.parcels import Piece, cut_file, cut_folder
+from trainer_service.core.file_transfer import FileChunk, chunk_file, chunk_folder
+from trainer_service.core.logs import Throttle
+from trainer_service.core.protocol import Farewell, LearnerMessage, Report
 from trainer_service.core.run_stats import RunStats, as_ended
 from trainer_service.core.seeds import derive_seed
-from trainer_service.core.throttle import Throttle
-from trainer_service.learner.checkpoint import Checkpoint
-from trainer_service.learner.connection import Connection
 from trainer_service.learner.context import RunContext
-from trainer_service.learner.curriculum import Curriculum, CurriculumState
-from trainer_service.learner.description import find_checkpoints
-from trainer_service.learner.league import League
-from trainer_service.learner.lease import TakenError
-from trainer_service.learner.mlagents.runs import read_lessons
-from trainer_service.learner.resuming import read_resume_points
-from trainer_service.learner.roster import Roster
-from trainer_service.learner.run_folder import RunFolder
-from trainer_service.learner.status_files import Ending, StatusFiles
-from trainer_service.learner.steering import Answer, set_value
-from trainer_service.learner.trainers import Trainers
+from trainer_service.learner.controller import Trainers
+from trainer_service.learner.curriculum import Curriculum
+from trainer_service.learner.ingest.connection import Connection
+from trainer_service.learner.ingest.worker_registry import WorkerRegistry
+from trainer_service.learner.live_settings import Answer, set_value
+from trainer_service.learner.self_play.league import League
+from trainer_service.stats.csv_writer import CsvWriter
 from trainer_service.stats.guarded import GuardedWriter, load_writers
 from trainer_service.stats.history import History
-from trainer_service.stats.table import TableWriter
 from trainer_service.stats.tensorboard import TensorBoardWriter
-from trainer_service.stats.time_use import judge
+from trainer_service.stats.time_use import find_bottleneck
 from trainer_service.stats.writer import StatsWriter
+from trainer_service.storage.checkpoint import Checkpoint
+from trainer_service.storage.lease import LeaseHeldError
+from trainer_service.storage.metadata import CurriculumState, find_checkpoints
+from trainer_service.storage.mlagents.runs import read_lessons
+from trainer_service.storage.restore import read_resume_points
+from trainer_service.storage.run_folder import RunFolder
+from trainer_service.storage.status_files import StatusFiles, StopReason
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +63,6 @@ class Learner:
         *,
         lockstep: bool = False,
         writers: Sequence[StatsWriter] = (),
-        threads: SpareThreads | None = None,
     ) -> None:
         """Get ready for the first worker.
 
@@ -81,13 +79,13 @@ class Learner:
         """
         self.is_over = threading.Event()
         self.error: Exception | None = None
-        self._ending: Ending | None = None
-        self._settings, self._spare_threads = settings, threads
+        self._ending: StopReason | None = None
+        self._settings = settings
         self._options = options = settings.checkpoint_settings
         self._folder, seed = folder, settings.env_settings.seed
-        self.roster = Roster(options.run_id, seed, settings.engine, lockstep=lockstep)
+        self.roster = WorkerRegistry(options.run_id, seed, settings.engine, lockstep=lockstep)
         resumed = read_resume_points(folder, settings) if options.resume else []
-        newest = resumed[-1].description if resumed else None
+        newest = resumed[-1].metadata if resumed else None
         self._began_s = time.monotonic() - (newest.elapsed_s if newest else 0.0)
 
         self._is_saved = threading.Event()
@@ -99,15 +97,15 @@ class Learner:
             settings.environment_parameters,
             seed,
             newest.curriculum if newest else CurriculumState(lessons=foreign_lessons),
-            lambda lesson: self.roster.announce(Orders(lesson=lesson)),
+            lambda lesson: self.roster.announce(LearnerMessage(lesson=lesson)),
         )
-        self.roster.announce(Orders(lesson=self.curriculum.current))
-        turns = [c.description.self_play for c in resumed if c.description.self_play]
+        self.roster.announce(LearnerMessage(lesson=self.curriculum.current))
+        turns = [c.metadata.self_play for c in resumed if c.metadata.self_play]
         self._league = League(
             derive_seed(seed, "league"), turns[-1].learning_team if turns else None
         )
         own, plugins = [self.history, self.curriculum, *writers], []
-        self._table, self._files = TableWriter(folder.table), list[StatsWriter]()
+        self._table, self._files = CsvWriter(folder.table), list[StatsWriter]()
         if not (options.inference and options.resume):  # That would mix into the run's curves.
             self._files = [
                 GuardedWriter(TensorBoardWriter(folder.behavior)),
@@ -125,7 +123,6 @@ class Learner:
             self.history,
             [*map(GuardedWriter, own), *self._files, *plugins],
             self._elapsed_s,
-            self._borrow_cores,
             folder,
             self._get_spare_folder,
             self._write_status,
@@ -210,7 +207,7 @@ class Learner:
         self.error = self.error or error
         self.is_over.set()
 
-    def end(self, ending: Ending) -> None:
+    def end(self, ending: StopReason) -> None:
         """End the run in good order.
 
         Args:
@@ -241,7 +238,7 @@ class Learner:
             lessons=dict(self.curriculum.lessons),
             history=history,
             cursor=cursor,
-            time=judge(self.roster.times(), updating, lockstep=self._context.lockstep),
+            time=find_bottleneck(self.roster.times(), updating, lockstep=self._context.lockstep),
             parameters=dict(self.curriculum.overrides) | settings,
             current_lessons=self.curriculum.describe(),
         )
@@ -272,7 +269,7 @@ class Learner:
         try:
             was_deleted = folder.lease.renew_if_deleted()
             if not folder.lease.is_ours():
-                raise TakenError
+                raise LeaseHeldError
             if was_deleted:
                 log.warning("%s was deleted. The run puts back what it still has.", folder.path)
             if self._trainers and not self._options.inference:
@@ -281,12 +278,12 @@ class Learner:
                     self._replay_history()
                 for trainer in self._trainers.with_awaited.values():
                     trainer.saver.replace_if_deleted()
-        except TakenError:
+        except LeaseHeldError:
             raise CorralError(
                 f"Another learner has taken the run over, in {folder.path}."
             ) from None
         except OSError as error:
-            if self._loss_warnings.admits():
+            if self._loss_warnings.is_due():
                 log.warning("Cannot restore %s: %s.", folder.path, error.strerror)
 
     def set_paused(self, paused: bool) -> None:
@@ -297,7 +294,7 @@ class Learner:
         """
         if paused != self.roster.is_paused:
             log.info("Paused." if paused else "Resumed.")
-        self.roster.announce(Orders(paused=paused))
+        self.roster.announce(LearnerMessage(paused=paused))
 
     def checkpoint(self) -> dict[str, int]:
         """Save every behaviour, and return their steps.
@@ -309,7 +306,7 @@ class Learner:
             raise CorralError("A run under --inference saves nothing.")
         return {name: trainer.saver.save() for name, trainer in self._known_trainers().items()}
 
-    def download(self, *, whole_run: bool) -> Iterator[Piece]:
+    def download(self, *, whole_run: bool) -> Iterator[FileChunk]:
         """Yield results for another machine.
 
         Args:
@@ -319,10 +316,10 @@ class Learner:
             CorralError: There is no model yet.
         """
         if whole_run:
-            yield from cut_folder(self._folder.path)
+            yield from chunk_folder(self._folder.path)
             return
         for name, trainer in self._known_trainers().items():
-            yield from cut_file(self._folder.model(name).name, io.BytesIO(trainer.export()))
+            yield from chunk_file(self._folder.model(name).name, io.BytesIO(trainer.export()))
 
     def stop(self) -> dict[str, int]:
         """Have the owner end the run, wait until it is saved, and return each behaviour's step.
@@ -370,7 +367,7 @@ class Learner:
 
     def _follow_checkpoints(self, resumed: Sequence[Checkpoint]) -> None:
         """Bring the files that are derived from checkpoints into line with them."""
-        steps = {each.description.spec.name: each.description.step for each in resumed}
+        steps = {each.metadata.spec.name: each.metadata.step for each in resumed}
         for name in self._folder.stems.copy():
             if name in steps or not find_checkpoints(self._folder.behavior(name)):
                 self._table.begin(name, steps.get(name, 0), "")
@@ -405,7 +402,7 @@ class Learner:
             self.end("players_left")
             self._trainers.stop()
 
-    def _write_status(self, ending: Ending | None = None) -> None:
+    def _write_status(self, ending: StopReason | None = None) -> None:
         has_results = self._trainers or self._stored_lessons is not None
         if has_results and not self._options.inference and self._folder.lease.is_ours():
             stats = self.stats()
@@ -416,10 +413,6 @@ class Learner:
                 self._status.write(stats, update_s, ending, self.error, self._trainers.absent)
             except OSError as error:
                 log.warning("Cannot write the run's status: %s.", error)
-
-    def _borrow_cores(self, are_workers_held: bool) -> None:
-        if self._spare_threads is not None:  # Another behaviour may be using them too.
-            self._spare_threads.borrow(are_workers_held and len(self._trainers) == 1)
 
     def _elapsed_s(self) -> float:
         return time.monotonic() - self._began_s

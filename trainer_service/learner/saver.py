@@ -9,21 +9,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from trainer_service.buffers.replay_buffer import ReplayBuffer
 from trainer_service.config.behavior import policy_of
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
+from trainer_service.core.logs import Throttle
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.core.throttle import Throttle
 from trainer_service.core.unity_package import InferenceEngine
-from trainer_service.learner.archive import Archive
-from trainer_service.learner.checkpoint import Checkpoint
 from trainer_service.learner.context import RunContext
-from trainer_service.learner.description import Description, Merit
-from trainer_service.learner.restoring import rebuild_policy
-from trainer_service.learner.save_schedule import SaveSchedule
-from trainer_service.optimizers.experience import Experience
-from trainer_service.policy.export import export_onnx
+from trainer_service.policy.export.unity import export_onnx
+from trainer_service.storage.archive import Archive
+from trainer_service.storage.checkpoint import Checkpoint
+from trainer_service.storage.metadata import CheckpointMetadata, Score
+from trainer_service.storage.save_schedule import SaveSchedule
+from trainer_service.storage.tensors import rebuild_policy
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 class Standing(NamedTuple):
     """A behaviour as of one instant."""
 
-    description: Description
+    metadata: CheckpointMetadata
     tensors: Mapping[str, Array]
     opponents: Mapping[int, bytes]
 
@@ -42,7 +42,7 @@ class Standing(NamedTuple):
         Args:
             checkpoint: Any.
         """
-        return cls(checkpoint.description, checkpoint.tensors, {})
+        return cls(checkpoint.metadata, checkpoint.tensors, {})
 
     def export(self, engine: InferenceEngine | None = None) -> bytes:
         """Make a model for Unity.
@@ -50,7 +50,7 @@ class Standing(NamedTuple):
         Args:
             engine: What will run it, if not the engine of the package that it was trained with.
         """
-        spec, settings = self.description.spec, self.description.settings
+        spec, settings = self.metadata.spec, self.metadata.settings
         network = policy_of(settings["trainer_type"], settings["network_settings"])
         return export_onnx(rebuild_policy(spec, network, self.tensors), engine)
 
@@ -77,7 +77,7 @@ class Saver:
         archive: Archive,
         step: int,
         standing: Callable[[], Standing],
-        experience: Experience,
+        experience: ReplayBuffer | None,
         resumed: Checkpoint | None,
     ) -> None:
         """Start owing only the models of a resumed run, which may have been killed within a save.
@@ -109,16 +109,16 @@ class Saver:
             self._recall(resumed, spec)
         self._saved_best: Standing | None = self._best
 
-    def nominate(self, merit: Merit) -> None:
+    def nominate(self, merit: Score) -> None:
         """Hold on to the policy as it stands, until the next save, if it is the best so far.
 
         Args:
             merit: What it has achieved.
         """
-        to_beat = self._best and self._best.description.merit
+        to_beat = self._best and self._best.metadata.merit
         if not to_beat or merit > to_beat:
-            description, tensors, _ = self._standing()
-            self._best = Standing(description.model_copy(update={"merit": merit}), tensors, {})
+            metadata, tensors, _ = self._standing()
+            self._best = Standing(metadata.model_copy(update={"merit": merit}), tensors, {})
 
     def save(self, *, is_interim: bool = False) -> int:
         """Write a checkpoint and its models, and return the step.
@@ -148,7 +148,7 @@ class Saver:
             save()
         except CorralError as error:
             self.schedule.note_failed()
-            if self._warnings.setdefault(advice, Throttle()).admits():
+            if self._warnings.setdefault(advice, Throttle()).is_due():
                 log.warning("%s %s", error, advice)
             return isinstance(error, SavedElsewhereError)
         self._warnings.clear()
@@ -166,13 +166,13 @@ class Saver:
         """
         with self._lock:
             standing, best = self._standing(), self._best
-            step = standing.description.step
+            step = standing.metadata.step
             try:
                 if not self._run.folder.lease.is_ours():
                     raise PermissionError("another learner has taken the run over")
                 self._note_checkpoint(self._write(self._archive, standing, is_interim), standing)
                 if best is not None and best is not self._saved_best:
-                    self._archive.save_best(best.description, best.tensors)
+                    self._archive.save_best(best.metadata, best.tensors)
                     self._saved_best, self._owed_models["best"] = (
                         best,
                         (best, [self._archive.best_model]),
@@ -212,7 +212,8 @@ class Saver:
     def save_experience(self) -> None:
         """Write the replay buffer: by far the largest file, which a resume can do without."""
         try:
-            self._experience.save(self._archive.replay)
+            if self._experience:
+                self._experience.save(self._archive.replay)
         except OSError as error:
             log.warning("Cannot save the replay buffer of %s: %r.", self._name, error)
 
@@ -234,7 +235,7 @@ class Saver:
 
     def _recall(self, resumed: Checkpoint, spec: BehaviorSpec) -> None:
         """Take up the best policy, and owe the model of every checkpoint that may lack it."""
-        stored = resumed.description.spec
+        stored = resumed.metadata.spec
         self._note_checkpoint(resumed.path, Standing.of(resumed))
         for old in self._archive.without_model():
             self._owed_models[old.path.name] = Standing.of(old), [old.path.with_suffix(".onnx")]
@@ -256,11 +257,9 @@ class Saver:
         self._newest, self._owed_models["last"] = path, (standing, self._archive.models_of(path))
 
     def _write(self, archive: Archive, standing: Standing, is_interim: bool) -> Path:
-        description = standing.description.model_copy(update={"is_interim": is_interim})
-        history = [
-            each for each in self._run.history.of(self._name) if each.step <= description.step
-        ]
-        return archive.save(description, standing.tensors, history, standing.opponents)
+        metadata = standing.metadata.model_copy(update={"is_interim": is_interim})
+        history = [each for each in self._run.history.of(self._name) if each.step <= metadata.step]
+        return archive.save(metadata, standing.tensors, history, standing.opponents)
 
     def _fail(self, failure: str, error: OSError, *, is_last_chance: bool) -> NoReturn:
         """Save in the spare folder, unless the disk is only full and there is time to free it."""
@@ -273,7 +272,7 @@ class Saver:
                 (standing, archive.models_of(self._write(archive, standing, is_interim=True)))
             ]
             if best := self._best:
-                archive.save_best(best.description, best.tensors)
+                archive.save_best(best.metadata, best.tensors)
                 models.append((best, [archive.best_model]))
             for source, paths in models:
                 if (model := self._export(source)) is not None:

@@ -7,37 +7,36 @@ from collections.abc import Sequence
 from functools import cache, partial
 from itertools import starmap
 
+from trainer_service.algorithms.registry import ALGORITHMS, build_optimizer
+from trainer_service.compute.device import advise_on_size
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.overrides import Override, apply_overrides, configured_value
-from trainer_service.core.conversation import ActingGraph, Assignment, Delivery, PlayerStat
+from trainer_service.core.episode_stats import ELO, mean_return
 from trainer_service.core.errors import CorralError, ProtocolError
-from trainer_service.core.returns import mean_return
+from trainer_service.core.protocol import ActingGraph, Assignment, Delivery, PlayerStat
 from trainer_service.core.run_stats import BehaviorStats
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.core.tags import ELO
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.demos.library import load_demonstrations
-from trainer_service.learner.archive import Archive
-from trainer_service.learner.checkpoint import Checkpoint
-from trainer_service.learner.connection import Connection
 from trainer_service.learner.context import RunContext
-from trainer_service.learner.description import Description, Merit
-from trainer_service.learner.device import advise_on_size
-from trainer_service.learner.intake import Intake
-from trainer_service.learner.ladder import Ladder
-from trainer_service.learner.lag import LagMeter
-from trainer_service.learner.origin import restore, restore_experience
-from trainer_service.learner.pacing import Pacer
+from trainer_service.learner.ingest.connection import Connection
+from trainer_service.learner.ingest.experience_queue import ExperienceQueue
+from trainer_service.learner.ingest.lag import LagMeter
+from trainer_service.learner.ingest.pacing import Pacer
 from trainer_service.learner.saver import Saver, Standing
+from trainer_service.learner.self_play.opponent_pool import OpponentPool
 from trainer_service.learner.snapshot import Snapshot
 from trainer_service.learner.updater import Updater
-from trainer_service.optimizers.registry import ALGORITHMS, build_optimizer
-from trainer_service.policy.acting_graph import build_acting_graph
+from trainer_service.policy.export.acting_graph import build_acting_graph
 from trainer_service.policy.policy import Policy
 from trainer_service.stats.episode_rewards import EpisodeRewards
 from trainer_service.stats.time_use import BusyMeter
-from trainer_service.stats.tracker import RECENT_EPISODES, Tracker
+from trainer_service.stats.tracker import RECENT_EPISODES, StatsTracker
+from trainer_service.storage.archive import Archive
+from trainer_service.storage.checkpoint import Checkpoint
+from trainer_service.storage.metadata import CheckpointMetadata, Score
+from trainer_service.storage.origin import restore, restore_experience
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +60,7 @@ class Trainer:
         """
         self.spec, self._run = spec, run
         self._configured = run.settings.for_behavior(spec.name)
-        stored = resumed.description.overrides if resumed else {}
+        stored = resumed.metadata.overrides if resumed else {}
         self._overrides = {
             key: override
             for key, override in stored.items()
@@ -89,32 +88,32 @@ class Trainer:
         for key, (value, _) in self._overrides.items():
             log.info("%s of %s is still set to %g.", key, spec.name, value)
         start, version = origin.progress, origin.version
-        experience = ALGORITHMS[settings.trainer_type].experience(settings, shop)
-        was_scrambled = resumed is not None and spec.reorders_images_of(resumed.description.spec)
+        experience = ALGORITHMS[settings.trainer_type].buffer(settings)
+        was_scrambled = resumed is not None and spec.reorders_images_of(resumed.metadata.spec)
         if start.step and not (self._inference or was_scrambled):
-            restore_experience(experience, self._archive)
+            restore_experience(optimizer.replay_buffer, self._archive)
 
-        self.updates, self._updater = BusyMeter(), Updater(optimizer, shop, run.borrow_cores)
+        self.updates, self._updater = BusyMeter(), Updater(optimizer, shop)
         self._snapshot = Snapshot.take(version, optimizer.state(), shop)
         self._weights, self._has_reached_target = self._updater.weights(version), False
         self._snapshot_lock = threading.Lock()  # so that it and the ledger change as one
         self.saver = Saver(
-            spec, run, self._archive, start.step, self._standing, experience, resumed
+            spec, run, self._archive, start.step, self._standing, optimizer.replay_buffer, resumed
         )
         if settings.self_play and not self._inference:
-            ladder = Ladder(settings.self_play, origin.self_play, origin.opponents)
+            ladder = OpponentPool(settings.self_play, origin.self_play, origin.opponents)
             ladder.save_if_due(start.step, self._weights.safetensors)
             run.league.enter(spec.name, ladder)
         own = settings.hyperparameters
         self._lag = LagMeter(spec.name, own.buffer_size, matters=own.is_on_policy)
         self._episode_rewards = EpisodeRewards()
-        self._tracker = Tracker(
+        self._tracker = StatsTracker(
             spec.name, start.step, settings.summary_freq, run.writers, run.elapsed_s
         )
         if resumed is not None and not self._inference:
-            self._tracker.restore(resumed.description.episodes, resumed.description.recent_episodes)
+            self._tracker.restore(resumed.metadata.episodes, resumed.metadata.recent_episodes)
         graph = _acting_graph(optimizer.policy)
-        self.intake = Intake(
+        self.intake = ExperienceQueue(
             spec.name,
             settings.max_steps,
             experience,
@@ -261,7 +260,7 @@ class Trainer:
             snapshot, progress = self._snapshot, self.intake.progress()
         episodes, recent = self._tracker.episodes()
         self_play, opponents = self._run.league.state(self.spec.name)
-        description = Description(
+        metadata = CheckpointMetadata(
             spec=self.spec,
             settings=self._configured.model_dump(mode="json"),
             step=progress.step,
@@ -279,7 +278,7 @@ class Trainer:
             self_play=self_play,
             overrides=self._overrides,
         )
-        return Standing(description, snapshot.tensors, opponents)
+        return Standing(metadata, snapshot.tensors, opponents)
 
     def _observe(self, connection: Connection, delivery: Delivery, step: int, counts: bool) -> None:
         curriculum = self._run.curriculum
@@ -314,7 +313,7 @@ class Trainer:
         """Judge the policy that has played most recently, before an update replaces it."""
         if (reward := self._recent_return()) is not None:
             lessons, elo = self._run.curriculum.lessons, self._run.league.rating(self.spec.name)
-            self.saver.nominate(Merit(sum(lessons.values()), reward if elo is None else elo))
+            self.saver.nominate(Score(sum(lessons.values()), reward if elo is None else elo))
 
     def _progress(self, step: int) -> float:
         return step / max(1, self._settings.max_steps)
@@ -323,7 +322,7 @@ class Trainer:
         self._nominate()
         before, intake, lesson = self._snapshot, self.intake, self._run.curriculum.current.serial
         lag = self._lag.measure(trajectories, before.version)
-        self._optimizer.retune(self._settings)
+        self._optimizer.update_settings(self._settings)
         progress = self._progress(intake.progress().step)
         outcome = self._updater.update(before, trajectories, progress, intake)
         if outcome is None:

@@ -3,20 +3,20 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from trainer_service.algorithms.optimizer import Optimizer
 from trainer_service.compute.workshop import Workshop
 from trainer_service.core.arrays import Floats
-from trainer_service.core.conversation import Weights
 from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import Weights
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.learner.restoring import copy_into
 from trainer_service.learner.snapshot import Snapshot
-from trainer_service.optimizers.optimizer import Optimizer
+from trainer_service.storage.tensors import copy_into
 
 log = logging.getLogger(__name__)
 
@@ -63,9 +63,7 @@ class Outcome(NamedTuple):
 class Updater:
     """Drives an optimizer, and keeps what is not finite from outliving its update."""
 
-    def __init__(
-        self, optimizer: Optimizer[Any], shop: Workshop, borrow: Callable[[bool], None]
-    ) -> None:
+    def __init__(self, optimizer: Optimizer[Any], shop: Workshop) -> None:
         """Start with no failures.
 
         Args:
@@ -73,7 +71,7 @@ class Updater:
             shop: What it was built with.
             borrow: Told again and again whether the workers' cores are free.
         """
-        self._optimizer, self._shop, self._borrow, self._failures = optimizer, shop, borrow, 0
+        self._optimizer, self._shop, self._failures = optimizer, shop, 0
 
     def weights(self, version: int) -> Weights:
         """Serialise the policy as it stands.
@@ -101,10 +99,8 @@ class Updater:
             CorralError: Too many in a row were not finite.
         """
         optimizer, by_tag = self._optimizer, defaultdict(list)
-        self._borrow(audience.is_holding)
         prepared = optimizer.prepare(trajectories, progress)
         for minibatch in prepared.minibatches:
-            self._borrow(audience.is_holding)
             for tag, value in (latest := optimizer.update(minibatch)).items():
                 by_tag[tag].append(value)
             if audience.is_closed:

@@ -4,8 +4,8 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping
 from uuid import UUID
 
-from trainer_service.core.conversation import Aggregation, Engine, PlayerStat, Sampler
 from trainer_service.core.errors import ProtocolError
+from trainer_service.core.protocol import Aggregation, Engine, PlayerStat, Sampler
 
 # In .NET's byte order.
 _ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le

@@ -6,8 +6,8 @@ from operator import attrgetter
 
 import numpy as np
 
-from trainer_service.core.conversation import Brain, Engine
 from trainer_service.core.errors import CorralError, ProtocolError
+from trainer_service.core.protocol import Brain, Engine
 from trainer_service.core.simulation import Reply, Tick
 from trainer_service.core.specs import ActionSpec
 from trainer_service.core.unity_package import UnityPackage
@@ -59,16 +59,16 @@ class UnityCodec:
         Raises:
             CorralError: The player speaks another major version of the protocol.
         """
-        about = request.output.introduction
-        major, minor, *_ = (*about.communication_version.split("."), "")
+        intro = request.output.introduction
+        major, minor, *_ = (*intro.communication_version.split("."), "")
         if major != COMMUNICATION_VERSION.split(".")[0]:
             raise CorralError(
-                f"The player speaks version {about.communication_version!r} of the ML-Agents "
+                f"The player speaks version {intro.communication_version!r} of the ML-Agents "
                 f"protocol, and corral speaks {COMMUNICATION_VERSION}. "
                 "Build it with com.unity.ml-agents 2.0 or newer."
             )
         self._reads_legacy_actions = minor in ("0", "1", "2")
-        self._package = UnityPackage(about.package_version, engine.uncompressed_image_order)
+        self._package = UnityPackage(intro.package_version, engine.uncompressed_image_order)
         initialization = pb.Initialization(
             seed=seed,
             communication_version=COMMUNICATION_VERSION,

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from trainer_service.config.network import MAX_WEIGHT_BYTES, PolicySettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.policy.body import Trunk
 from trainer_service.policy.distributions import (
     CategoricalHead,
     Distribution,
@@ -17,10 +18,9 @@ from trainer_service.policy.distributions import (
     SquashedHead,
 )
 from trainer_service.policy.normalizer import Normalizer
-from trainer_service.policy.trunk import Trunk
 
 
-class Choice(NamedTuple):
+class ActionOutput(NamedTuple):
     """A batch of chosen actions. The mappings have `continuous`, `discrete` or both."""
 
     raw: dict[str, Tensor]  # [B, K] and [B, D], for training
@@ -29,7 +29,7 @@ class Choice(NamedTuple):
     memory: Tensor  # [B, M] for each agent's next decision
 
 
-class Evaluation(NamedTuple):
+class ActionEvaluation(NamedTuple):
     """What a policy thinks of given actions."""
 
     log_probs: Tensor  # [B, A]
@@ -92,7 +92,7 @@ class Policy(nn.Module):
         action_mask: Tensor,
         memory: Tensor,
         noise: Mapping[str, Tensor],
-    ) -> Choice:
+    ) -> ActionOutput:
         """Choose actions: by sampling, or the likeliest if the settings say `deterministic`.
 
         Args:
@@ -110,22 +110,22 @@ class Policy(nn.Module):
                 raw[kind] = distribution.sample_with(noise[kind])
             for_unity[kind] = distribution.for_unity(raw[kind])
             log_probs.append(distribution.log_prob(raw[kind]))
-        return Choice(raw, for_unity, torch.cat(log_probs, dim=1), memory)
+        return ActionOutput(raw, for_unity, torch.cat(log_probs, dim=1), memory)
 
     def evaluate(
         self, features: Tensor, action_mask: Tensor, actions: Mapping[str, Tensor]
-    ) -> Evaluation:
+    ) -> ActionEvaluation:
         """Score actions that were taken.
 
         Args:
             features: From `trunk`, which a shared critic reads too.
             action_mask: [B, C] floats, 1 where a choice is allowed.
-            actions: Raw, as in `Choice`.
+            actions: Raw, as in `ActionOutput`.
         """
         distributions = self.distributions(features, action_mask)
         log_probs = [each.log_prob(actions[kind]) for kind, each in distributions.items()]
         first, *others = (each.entropy() for each in distributions.values())
-        return Evaluation(torch.cat(log_probs, dim=1), sum(others, start=first))
+        return ActionEvaluation(torch.cat(log_probs, dim=1), sum(others, start=first))
 
     def imitation_loss(self, features: Tensor, actions: Mapping[str, Tensor]) -> Tensor:
         """Say how far it is from an expert.

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from torch import Tensor, nn
+from typing_extensions import override
 
 from trainer_service.compute.batch import Batch
 from trainer_service.compute.workshop import Workshop
@@ -90,3 +91,11 @@ class RewardSignal(nn.Module, ABC):
         Args:
             batch: The steps.
         """
+
+
+class Extrinsic(RewardSignal):
+    """An agent's own reward plus its group's."""
+
+    @override
+    def reward(self, batch: Batch) -> Tensor:
+        return batch.reward + batch.group_reward

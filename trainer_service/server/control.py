@@ -1,69 +1,69 @@
 """The Control service. `control.proto` documents each method."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-import grpc
+from grpc import ServicerContext, StatusCode
 
 from trainer_service.core.errors import CorralError
 from trainer_service.learner.learner import Learner
 from trainer_service.messages.control import encode_stats, encode_workers
 from trainer_service.messages.generated import control_pb2 as pb
-from trainer_service.transport import methods
-from trainer_service.transport.methods import Request, Response, UnaryMethod
 
-
-def serve_control(server: grpc.Server, learner: Learner) -> None:
-    """Answer people and scripts.
-
-    Args:
-        server: One that has not started.
-        learner: The one that is asked.
-    """
-
-    def offer(method: UnaryMethod[Request, Response], act: Callable[[Request], Response]) -> None:
-        def answer(request: Request, context: grpc.ServicerContext) -> Response:
-            with _explaining(context):
-                return act(request)
-
-        method.serve(server, answer)
-
-    def get_stats(request: pb.GetStatsRequest) -> pb.GetStatsResponse:
-        return encode_stats(learner.stats(request.cursor if request.HasField("cursor") else None))
-
-    def pause(_request: pb.PauseRequest) -> pb.PauseResponse:
-        learner.set_paused(True)
-        return pb.PauseResponse()
-
-    def resume(_request: pb.ResumeRequest) -> pb.ResumeResponse:
-        learner.set_paused(False)
-        return pb.ResumeResponse()
-
-    def set_parameter(request: pb.SetParameterRequest) -> pb.SetParameterResponse:
-        outcome, warning = learner.set(request.name, None if request.unset else request.value)
-        return pb.SetParameterResponse(outcome=outcome, warning=warning)
-
-    def download(
-        request: pb.DownloadRequest, context: grpc.ServicerContext
-    ) -> Iterator[pb.DownloadResponse]:
-        with _explaining(context):
-            for piece in learner.download(whole_run=request.whole_run):
-                yield pb.DownloadResponse(path=piece.path, data=piece.data)
-
-    offer(methods.GET_STATS, get_stats)
-    offer(methods.LIST_WORKERS, lambda _: encode_workers(learner.roster.describe()))
-    offer(methods.PAUSE, pause)
-    offer(methods.RESUME, resume)
-    offer(methods.CHECKPOINT, lambda _: pb.CheckpointResponse(steps=learner.checkpoint()))
-    offer(methods.STOP, lambda _: pb.StopResponse(steps=learner.stop()))
-    offer(methods.SET_PARAMETER, set_parameter)
-    offer(methods.AUTHENTICATE, lambda _: pb.AuthenticateResponse())
-    methods.DOWNLOAD.serve(server, download)
+_MAX_REASON_LENGTH = 600  # Escaped, a reason must fit in the 8 KiB of metadata that clients take.
 
 
 @contextmanager
-def _explaining(context: grpc.ServicerContext) -> Iterator[None]:
+def reporting_errors(context: ServicerContext) -> Iterator[None]:
+    """End a call with the message of any `CorralError`."""
     try:
         yield
     except CorralError as error:
-        methods.refuse(context, error)
+        context.abort(StatusCode.FAILED_PRECONDITION, str(error)[:_MAX_REASON_LENGTH])
+
+
+class ControlServicer:
+    """Translates each call into one call of the learner."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner = learner
+
+    def GetStats(self, request: pb.GetStatsRequest, _: ServicerContext) -> pb.GetStatsResponse:
+        cursor = request.cursor if request.HasField("cursor") else None
+        return encode_stats(self._learner.stats(cursor))
+
+    def ListWorkers(self, *_: object) -> pb.ListWorkersResponse:
+        return encode_workers(self._learner.roster.describe())
+
+    def Pause(self, *_: object) -> pb.PauseResponse:
+        self._learner.set_paused(True)
+        return pb.PauseResponse()
+
+    def Resume(self, *_: object) -> pb.ResumeResponse:
+        self._learner.set_paused(False)
+        return pb.ResumeResponse()
+
+    def Checkpoint(self, _: object, context: ServicerContext) -> pb.CheckpointResponse:
+        with reporting_errors(context):
+            return pb.CheckpointResponse(steps=self._learner.checkpoint())
+
+    def Stop(self, _: object, context: ServicerContext) -> pb.StopResponse:
+        with reporting_errors(context):
+            return pb.StopResponse(steps=self._learner.stop())
+
+    def SetParameter(
+        self, request: pb.SetParameterRequest, context: ServicerContext
+    ) -> pb.SetParameterResponse:
+        with reporting_errors(context):
+            result = self._learner.set(request.name, None if request.unset else request.value)
+            return pb.SetParameterResponse(outcome=result.outcome, warning=result.warning)
+
+    def Authenticate(self, *_: object) -> pb.AuthenticateResponse:
+        return pb.AuthenticateResponse()  # `AuthInterceptor` has checked the token.
+
+    def Download(
+        self, request: pb.DownloadRequest, context: ServicerContext
+    ) -> Iterator[pb.DownloadResponse]:
+        with reporting_errors(context):
+            for chunk in self._learner.download(whole_run=request.whole_run):
+                yield pb.DownloadResponse(path=chunk.path, data=chunk.data)

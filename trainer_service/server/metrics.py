@@ -14,21 +14,21 @@ from typing_extensions import override
 
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import AddressUnavailableError
-from trainer_service.transport.tls import Identity
-from trainer_service.transport.tokens import AUTHORIZATION, Lock
+from trainer_service.transport.tls import TlsIdentity
+from trainer_service.transport.tokens import AUTHORIZATION, TokenVerifier
 
 _CLIENT_TIMEOUT_S = 10.0
 
 
 @contextmanager
 def serving_metrics(
-    address: Address, lock: Lock, identity: Identity | None
+    address: Address, verifier: TokenVerifier, identity: TlsIdentity | None
 ) -> Iterator[CollectorRegistry]:
     """Hold a port, yielding the registry that it serves.
 
     Args:
         address: Where to listen.
-        lock: Says whether requests need a token.
+        verifier: Says whether requests need a token.
         identity: With one, the port speaks only HTTPS.
 
     Raises:
@@ -43,8 +43,8 @@ def serving_metrics(
         def do_GET(self) -> None:
             # A web page can point a name of its own at loopback, but it cannot forge this header.
             host = re.sub(r":\d+$", "", self.headers.get("Host", "").lower())
-            is_open = lock.allows_reading and Address(host, 0).is_loopback
-            if is_open or lock.admits(self.headers.get(AUTHORIZATION, "")):
+            is_open = verifier.allows_reading and Address(host, 0).is_loopback
+            if is_open or verifier.verify(self.headers.get(AUTHORIZATION, "")):
                 super().do_GET()
             else:
                 self.send_error(HTTPStatus.UNAUTHORIZED, "This run needs its token")

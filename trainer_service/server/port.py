@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 import grpc
 
-from trainer_service.server.guard import Guard
+from trainer_service.server.auth import AuthInterceptor
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import AddressUnavailableError, bind, new_server
-from trainer_service.transport.tls import Identity
-from trainer_service.transport.tokens import Lock
+from trainer_service.transport.tls import TlsIdentity
+from trainer_service.transport.tokens import TokenVerifier
 
 MAX_STREAMS = 1024
 _SPARE_THREADS = 64  # Each stream holds a thread, so these are kept for short calls.
@@ -19,8 +19,8 @@ _SHUTDOWN_GRACE_S = 1.0
 @contextmanager
 def listening(
     address: Address,
-    lock: Lock | None = None,
-    identity: Identity | None = None,
+    verifier: TokenVerifier | None = None,
+    identity: TlsIdentity | None = None,
     *,
     learner_id: str = "",
     or_any_port: bool = False,
@@ -29,7 +29,7 @@ def listening(
 
     Args:
         address: Where to listen.
-        lock: With one, calls need a token.
+        verifier: With one, calls need a token.
         identity: With one, the port speaks only TLS.
         learner_id: Calls that name another are refused, if there is a lock.
         or_any_port: Take a free port of the same host if that one is taken.
@@ -37,7 +37,7 @@ def listening(
     Raises:
         AddressUnavailableError: The port cannot be had.
     """
-    guards = [] if lock is None else [Guard(lock, learner_id)]
+    guards = [] if verifier is None else [AuthInterceptor(verifier, learner_id)]
     server = new_server(MAX_STREAMS + _SPARE_THREADS, keepalive=True, interceptors=guards)
     try:
         address = bind(server, address, identity)

@@ -7,13 +7,13 @@ from contextlib import contextmanager, suppress
 import grpc
 
 from trainer_service.core.errors import ProtocolError
-from trainer_service.learner.connection import Connection
+from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.learner import Learner
 from trainer_service.messages.generated.learner_pb2 import RolloutRequest, RolloutResponse
-from trainer_service.messages.orders import encode_orders
-from trainer_service.messages.rollout import RequestDecoder
+from trainer_service.messages.learner_messages import encode_response
+from trainer_service.messages.worker_messages import RequestDecoder
+from trainer_service.server.control import reporting_errors
 from trainer_service.server.port import MAX_STREAMS
-from trainer_service.transport.methods import refuse
 
 
 class RolloutServicer:
@@ -28,7 +28,7 @@ class RolloutServicer:
         self._learner = learner
         self._places = threading.Semaphore(MAX_STREAMS)
 
-    def rollout(
+    def Rollout(
         self, requests: Iterator[RolloutRequest], context: grpc.ServicerContext
     ) -> Iterator[RolloutResponse]:
         """Serve one worker's stream.
@@ -46,11 +46,12 @@ class RolloutServicer:
             threading.Thread(
                 target=self._read, args=[requests, connection, refusals], name="read", daemon=True
             ).start()
-            yield from map(encode_orders, iter(connection.next_orders, None))
+            yield from map(encode_response, iter(connection.next_message, None))
             if refusals:
                 raise refusals[0]
-        except ProtocolError as error:
-            refuse(context, error)
+        except ProtocolError:
+            with reporting_errors(context):
+                raise
         except grpc.RpcError:
             raise  # The worker has vanished before its hello.
         except Exception as error:

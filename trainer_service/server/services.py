@@ -7,9 +7,10 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from trainer_service.learner.learner import Learner
-from trainer_service.server.control import serve_control
+from trainer_service.messages.generated.control_pb2_grpc import add_ControlServicer_to_server
+from trainer_service.messages.generated.learner_pb2_grpc import add_LearnerServicer_to_server
+from trainer_service.server.control import ControlServicer
 from trainer_service.server.rollout import RolloutServicer
-from trainer_service.transport.methods import CONTROL, ROLLOUT
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -25,9 +26,9 @@ def serve(
         learner: What the services speak for.
         metrics: From `metrics.serving_metrics`, if Prometheus is served too.
     """
-    ROLLOUT.serve(server, RolloutServicer(learner).rollout)
-    serve_control(server, learner)
-    services = (ROLLOUT.service, CONTROL)
+    add_LearnerServicer_to_server(RolloutServicer(learner), server)
+    add_ControlServicer_to_server(ControlServicer(learner), server)
+    services = ("corral.v1.Learner", "corral.v1.Control")
     health_servicer = health.HealthServicer()
     for service in services:
         health_servicer.set(service, health_pb2.HealthCheckResponse.SERVING)

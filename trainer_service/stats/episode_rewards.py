@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from trainer_service.core.arrays import Floats
-from trainer_service.core.conversation import PlayerStat
 from trainer_service.core.fragment import RowKind
+from trainer_service.core.protocol import PlayerStat
 from trainer_service.core.trajectories import Trajectories
 
 

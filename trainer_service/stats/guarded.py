@@ -9,8 +9,8 @@ from typing import Any
 from typing_extensions import override
 
 from trainer_service.core import plugins
+from trainer_service.core.logs import Throttle
 from trainer_service.core.run_stats import Summary
-from trainer_service.core.throttle import Throttle
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
@@ -64,6 +64,6 @@ class GuardedWriter(StatsWriter):
         try:
             yield
         except Exception as error:
-            if self._throttle.admits():
+            if self._throttle.is_due():
                 log.warning("The stats writer %r failed: %r. Training goes on.", self._name, error)
                 log.debug("It failed here.", exc_info=True)

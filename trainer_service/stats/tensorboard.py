@@ -16,8 +16,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import histogram_raw, scalar, text
 from typing_extensions import override
 
+from trainer_service.core.logs import Throttle
 from trainer_service.core.run_stats import Summary
-from trainer_service.core.throttle import Throttle
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class TensorBoardWriter(StatsWriter):
             with suppress(OSError):
                 if not path.stat().st_size:
                     path.unlink()
-            if self._throttle.admits():
+            if self._throttle.is_due():
                 log.warning("Cannot write to TensorBoard's %s: %s.", path.parent, error.strerror)
         else:
             self._files[behavior] = path

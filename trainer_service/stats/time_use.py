@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import astuple
 from statistics import fmean
 
-from trainer_service.core.conversation import Hello, PlayerPulse, Pulse
+from trainer_service.core.protocol import Hello, PlayerPulse, Pulse
 from trainer_service.core.run_stats import PlayerStats, TimeUse, WorkerStats, WorkerTime
 from trainer_service.stats.rate import Rate
 
@@ -104,7 +104,7 @@ class BusyMeter:
             return min(1.0, self._rate.per_second(now_s))
 
 
-def judge(workers: Sequence[WorkerTime], updating: float, *, lockstep: bool) -> TimeUse:
+def find_bottleneck(workers: Sequence[WorkerTime], updating: float, *, lockstep: bool) -> TimeUse:
     """Say what limits a run.
 
     Args:

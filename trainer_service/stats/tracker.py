@@ -1,17 +1,17 @@
 """One behaviour's statistics: its summaries, and its figures of the moment."""
 
 import logging
+import math
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from trainer_service.core.conversation import Episode, PlayerStat
-from trainer_service.core.returns import mean_group_reward, stats_of
+from trainer_service.core.episode_stats import episode_stats, mean_group_reward
+from trainer_service.core.logs import Throttle
+from trainer_service.core.protocol import Aggregation, Episode, PlayerStat
 from trainer_service.core.run_stats import Summary
-from trainer_service.core.throttle import Throttle
-from trainer_service.stats.aggregator import Aggregator
 from trainer_service.stats.rate import Rate
 from trainer_service.stats.writer import StatsWriter
 
@@ -22,7 +22,7 @@ MAX_SCENE_TAGS = 1000
 """In one summary, for a scene that invents ever more. The trainer's own tags do not count."""
 
 
-class Recent(NamedTuple):
+class RecentStats(NamedTuple):
     """The fields of `BehaviorStats` that a tracker knows."""
 
     episodes: int
@@ -33,7 +33,7 @@ class Recent(NamedTuple):
     mean_group_reward: float | None
 
 
-class Tracker:
+class StatsTracker:
     """Gathers what happens to a behaviour, and writes a summary every so many steps."""
 
     def __init__(
@@ -90,7 +90,7 @@ class Tracker:
             self._episodes += len(episodes)
             self._recent_episodes.extend(episodes)
             for episode in episodes if summarized else ():
-                for stat in stats_of(episode):
+                for stat in episode_stats(episode):
                     self._aggregator.add(*stat)
 
     def add_stats(self, stats: Iterable[PlayerStat]) -> None:
@@ -117,7 +117,7 @@ class Tracker:
                     self._aggregator.add(*stat)
                 else:
                     left_out[stat.key] = None
-        if left_out and self._throttle.admits():
+        if left_out and self._throttle.is_due():
             log.warning(
                 "A summary of %s holds %d of the scene's stats. At least %d are left out, such as "
                 "%s. Record fewer keys with StatsRecorder.",
@@ -154,11 +154,11 @@ class Tracker:
         for writer in self._writers:
             writer.write(summary, gathered.samples)
 
-    def recent(self) -> Recent:
+    def recent(self) -> RecentStats:
         """Return the figures of the moment."""
         with self._lock:
             episodes = self._recent_episodes
-            return Recent(
+            return RecentStats(
                 self._episodes,
                 fmean(episode.reward for episode in episodes) if episodes else None,
                 fmean(episode.decisions for episode in episodes) if episodes else None,
@@ -166,3 +166,40 @@ class Tracker:
                 self._rate.per_second(self._elapsed_s()),
                 mean_group_reward(episodes),
             )
+
+
+_MAX_SAMPLES = 100_000  # for one histogram
+
+
+class Aggregator:
+    """Gathers values between two summaries. Only histograms keep more than a sum and a count."""
+
+    def __init__(self) -> None:
+        """Start empty."""
+        self._totals: dict[str, tuple[float, int]] = {}  # a sum and its divisor
+        self.samples: defaultdict[str, list[float]] = defaultdict(list)
+
+    def add(self, tag: str, value: float, aggregation: Aggregation = Aggregation.AVERAGE) -> None:
+        """Record a value.
+
+        Args:
+            tag: Its name in TensorBoard.
+            value: Left out unless finite, since one NaN would blot out all the others.
+            aggregation: How it combines with the tag's other values.
+        """
+        if not math.isfinite(value):
+            return
+        total, count = self._totals.get(tag, (0.0, 0))
+        match aggregation:
+            case Aggregation.MOST_RECENT:
+                self._totals[tag] = value, 1
+            case Aggregation.SUM:
+                self._totals[tag] = total + value, 1
+            case _:
+                self._totals[tag] = total + value, count + 1
+        if aggregation == Aggregation.HISTOGRAM and len(self.samples[tag]) < _MAX_SAMPLES:
+            self.samples[tag].append(value)
+
+    def scalars(self) -> dict[str, float]:
+        """Return one value for each tag."""
+        return {tag: total / count for tag, (total, count) in self._totals.items()}

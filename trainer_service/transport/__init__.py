@@ -1,1 +1,1 @@
-"""gRPC servers, channels and methods."""
+"""gRPC servers and channels, with their tokens and TLS."""

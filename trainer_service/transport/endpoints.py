@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 import grpc
 
 from trainer_service.core.errors import CorralError
+from trainer_service.messages.generated import exchange_pb2
 from trainer_service.transport.address import LOOPBACK, Address
-from trainer_service.transport.tls import Identity
+from trainer_service.transport.tls import TlsIdentity
 from trainer_service.transport.tokens import AUTHORIZATION, LEARNER_ID
 
 MAX_MESSAGE_BYTES = 512 << 20
+UNITY_EXCHANGE = "/communicator_objects.UnityToExternalProto/Exchange"
 _KEEPALIVE_MS = 10_000
 
 _SHARED_OPTIONS = (
@@ -35,7 +37,7 @@ _KEEPALIVE_OPTIONS = (
 
 
 @dataclass(frozen=True)
-class Remote:
+class LearnerEndpoint:
     """A learner, and what it takes to call it.
 
     Attributes:
@@ -82,7 +84,7 @@ def new_server(
     return grpc.server(ThreadPoolExecutor(threads, "grpc"), None, list(interceptors), options)
 
 
-def bind(server: grpc.Server, address: Address, identity: Identity | None = None) -> Address:
+def bind(server: grpc.Server, address: Address, identity: TlsIdentity | None = None) -> Address:
     """Give a server its port.
 
     Args:
@@ -110,7 +112,7 @@ def bind(server: grpc.Server, address: Address, identity: Identity | None = None
         ) from None
 
 
-def open_channel(remote: Remote, *, keepalive: bool = True) -> grpc.Channel:
+def open_channel(remote: LearnerEndpoint, *, keepalive: bool = True) -> grpc.Channel:
     """Make a channel, which connects at its first call.
 
     Args:
@@ -129,3 +131,11 @@ def open_channel(remote: Remote, *, keepalive: bool = True) -> grpc.Channel:
         options.append(("grpc.ssl_target_name_override", remote.tls_name))
     credentials = grpc.ssl_channel_credentials(remote.tls_ca.encode())
     return grpc.secure_channel(str(address), credentials, options)
+
+
+def exchange_stub(
+    channel: grpc.Channel,
+) -> "grpc.UnaryUnaryMultiCallable[exchange_pb2.Message, exchange_pb2.Message]":
+    """Call a trainer as Unity does. protoc cannot generate this, as our package name differs."""
+    message = exchange_pb2.Message
+    return channel.unary_unary(UNITY_EXCHANGE, message.SerializeToString, message.FromString)

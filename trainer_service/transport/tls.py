@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Self
 import grpc
 
 from trainer_service.core.errors import CorralError
-from trainer_service.transport.tokens import name_of
+from trainer_service.transport.tokens import public_token_name
 
 if TYPE_CHECKING:
     from cryptography import x509
@@ -76,7 +76,7 @@ def token_name_in(certificate: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Identity:
+class TlsIdentity:
     """What a server proves itself with.
 
     Attributes:
@@ -121,7 +121,7 @@ class Identity:
         from cryptography.hazmat.primitives.asymmetric import ec
 
         key = ec.generate_private_key(ec.SECP256R1())
-        name = f"{GENERATED_HOST} {name_of(token)}".strip()
+        name = f"{GENERATED_HOST} {public_token_name(token)}".strip()
         pem = key.private_bytes(
             formats.Encoding.PEM, formats.PrivateFormat.PKCS8, formats.NoEncryption()
         )

@@ -32,7 +32,7 @@ def new_token() -> str:
     return f"corral-{secrets.token_hex(8)}.{secrets.token_urlsafe(32)}"
 
 
-def name_of(token: str) -> str:
+def public_token_name(token: str) -> str:
     """Return the public part of a token, which is empty unless `new_token` made it.
 
     Args:
@@ -42,7 +42,7 @@ def name_of(token: str) -> str:
 
 
 @dataclass(frozen=True)
-class Lock:
+class TokenVerifier:
     """Recognises tokens by their hashes, so it can be sent where a token should not go.
 
     Attributes:
@@ -56,15 +56,15 @@ class Lock:
     allows_reading: bool = False
 
     @classmethod
-    def opened_by(cls, token: str) -> Self:
+    def for_token(cls, token: str) -> Self:
         """Make a lock.
 
         Args:
             token: The one that opens it.
         """
-        return cls((_digest(token),), name_of(token))
+        return cls((_digest(token),), public_token_name(token))
 
-    def also_opened_by(self, token: str) -> Self:
+    def with_token(self, token: str) -> Self:
         """Make a lock that takes one more token.
 
         Args:
@@ -72,7 +72,7 @@ class Lock:
         """
         return replace(self, digests=(*self.digests, _digest(token)))
 
-    def admits(self, authorization: str) -> bool:
+    def verify(self, authorization: str) -> bool:
         """Check a call, in a time that says nothing of how near it came.
 
         Args:

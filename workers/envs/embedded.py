@@ -7,6 +7,9 @@ from typing_extensions import override
 
 from trainer_service.core.simulation import Reply, Steppable, Tick
 from workers.envs.environment import Environment, PlayerLostError, Setup
+from workers.plan import PlayerPlan
+from workers.scenes.catalog import find_scene
+from workers.scenes.simulation import Simulation
 
 
 class EmbeddedEnvironment(Environment):
@@ -42,3 +45,22 @@ class EmbeddedEnvironment(Environment):
     def close(self, patience_s: float) -> None:
         with suppress(Exception):  # What has failed to step may well fail to close.
             self._simulation.close()
+
+
+def check_builtin(plan: PlayerPlan) -> None:
+    """Make sure that the scene exists.
+
+    Args:
+        plan: Names it.
+    """
+    find_scene(str(plan.env.env_path))
+
+
+def start_builtin(setup: Setup) -> Environment:
+    """Start the scene.
+
+    Args:
+        setup: Names it.
+    """
+    scene = find_scene(str(setup.plan.env.env_path))
+    return EmbeddedEnvironment(Simulation(scene, setup.seed, setup.engine.num_areas), setup)

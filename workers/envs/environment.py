@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NoReturn, Protocol
 
-from trainer_service.core.conversation import Engine, Notice, Sampler
 from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import Engine, Notice, Sampler
 from trainer_service.core.simulation import Reply, Tick
-from workers.doorbell import Doorbell
+from workers.envs.selector import WakeableSelector
 from workers.plan import PlayerPlan
 
 
@@ -15,7 +15,7 @@ class PlayerLostError(CorralError):
     """A player that we launched has exited or stopped answering."""
 
 
-class PlayerOutgrownError(PlayerLostError):
+class PlayerMemoryError(PlayerLostError):
     """A player that we launched takes too much memory. That is no crash, for the restart limits."""
 
 
@@ -44,7 +44,7 @@ class Setup:
     number: int
     seed: int
     engine: Engine
-    doorbell: Doorbell
+    doorbell: WakeableSelector
     notify: Callable[[Notice], None]
     parameters: Callable[[], Mapping[str, Sampler]] = dict
 

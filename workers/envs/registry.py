@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from workers.envs.builtin import check_builtin, start_builtin
+from workers.envs.embedded import check_builtin, start_builtin
 from workers.envs.environment import Environment, Setup
 from workers.envs.gym.launching import check_gym, find_gym_config, start_gym
 from workers.envs.unity.environment import UnityEnvironment, check_unity

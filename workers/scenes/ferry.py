@@ -4,7 +4,7 @@ import numpy as np
 from typing_extensions import override
 
 from trainer_service.core.arrays import Array, Bools, Ints
-from trainer_service.core.conversation import PlayerStat
+from trainer_service.core.protocol import PlayerStat
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from workers.scenes.scene import Parameters, Scene

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from trainer_service.core.arrays import Array, Bools, Ints
-from trainer_service.core.conversation import PlayerStat, Sampler
+from trainer_service.core.protocol import PlayerStat, Sampler
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import BehaviorSpec
 

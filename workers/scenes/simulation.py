@@ -6,8 +6,8 @@ import numpy as np
 from typing_extensions import override
 
 from trainer_service.core.arrays import Array, Bools, Ints
-from trainer_service.core.conversation import Brain
 from trainer_service.core.fragment import RowKind
+from trainer_service.core.protocol import Brain
 from trainer_service.core.simulation import Actions, Entries, Reply, Steppable, Tick
 from workers.scenes.scene import Parameters, Scene
 

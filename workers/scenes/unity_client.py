@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from trainer_service.core.arrays import Array
-from trainer_service.core.conversation import Brain
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
+from trainer_service.core.protocol import Brain
 from trainer_service.core.simulation import Actions, Entries, Reply, Steppable, Tick
 from trainer_service.core.specs import ObservationSpec
 from trainer_service.messages import side_channels
@@ -24,8 +24,11 @@ from trainer_service.messages.unity import (
     closing_message,
 )
 from trainer_service.transport.address import LOOPBACK, Address
-from trainer_service.transport.endpoints import Remote, open_channel
-from trainer_service.transport.methods import EXCHANGE
+from trainer_service.transport.endpoints import (
+    LearnerEndpoint,
+    exchange_stub,
+    open_channel,
+)
 
 PACKAGE_VERSION = "3.0.0"
 """The version of com.unity.ml-agents that it behaves like."""
@@ -43,8 +46,8 @@ def play(build: Callable[[int, int], Steppable], port: int) -> None:
     Raises:
         CorralError: No trainer listens there, or it went away.
     """
-    with open_channel(Remote(Address(LOOPBACK, port)), keepalive=False) as channel:
-        exchange = EXCHANGE.stub(channel)
+    with open_channel(LearnerEndpoint(Address(LOOPBACK, port)), keepalive=False) as channel:
+        exchange = exchange_stub(channel)
         try:
             _converse(build, exchange)
         except grpc.RpcError as error:

@@ -13,7 +13,7 @@ from tests.support.data import (
     random_trajectories,
     run_update,
 )
-from trainer_service.compute import capture, cuda_graph, traced_graph
+from trainer_service.compute.capture import capturer, cuda_graph, torchscript
 
 OWN = {"network_settings": {"hidden_units": 8, "normalize": True}}
 GAIL = OWN | {"demo_path": "any", "use_actions": True, "use_vail": True}
@@ -47,9 +47,9 @@ def learn(case, *, captures, device="cpu"):
 
 @pytest.fixture
 def replays(monkeypatch):
-    calls, call = [], traced_graph.TracedGraph.__call__
+    calls, call = [], torchscript.TracedGraph.__call__
     monkeypatch.setattr(
-        traced_graph.TracedGraph, "__call__", lambda *all: calls.append(1) or call(*all)
+        torchscript.TracedGraph, "__call__", lambda *all: calls.append(1) or call(*all)
     )
     return calls
 
@@ -68,7 +68,7 @@ def test_a_traced_step_has_each_operators_gradient_mode_and_keeps_its_callers():
             return {"with": with_gradient, "without": tables["x"] * 3}
 
     tables = {"x": torch.ones(1, requires_grad=True)}
-    results = traced_graph.TracedGraph(step, tables, {}, undo=lambda: None)(tables, {})
+    results = torchscript.TracedGraph(step, tables, {}, undo=lambda: None)(tables, {})
     assert {tag for tag, result in results.items() if result.requires_grad} == {"with"}
     assert torch.is_grad_enabled()
 
@@ -82,7 +82,7 @@ def test_a_cuda_graphs_arguments_reach_its_fixed_memory(monkeypatch, caplog):
         return lambda: result.copy_(run())
 
     monkeypatch.setattr(cuda_graph, "record", record)
-    monkeypatch.setitem(capture.RECORDERS, "cpu", cuda_graph.CudaGraph)
+    monkeypatch.setitem(capturer.RECORDERS, "cpu", cuda_graph.CudaGraph)
     found, expected = (learn("a camera", captures=captures) for captures in (True, False))
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     assert (len(recordings), caplog.text) == (2, ""), "only the third update outgrows the tables"
@@ -111,8 +111,8 @@ def test_a_faulty_recording_is_noticed_and_leaves_no_trace(monkeypatch, caplog, 
                 node.update_kwarg("lr", rate)
         return prepare(module)
 
-    prepare = traced_graph._for_torchscript
-    monkeypatch.setattr(traced_graph, "_for_torchscript", spoil)
+    prepare = torchscript._for_torchscript
+    monkeypatch.setattr(torchscript, "_for_torchscript", spoil)
     found, expected = (learn("large layers", captures=captures) for captures in (True, False))
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     assert caplog.text.count("trains without a captured step") == 1

@@ -2,8 +2,8 @@ from itertools import pairwise
 
 import pytest
 
-from trainer_service.config.document import Key
 from trainer_service.config.loading import load_configuration
+from trainer_service.config.parsing.document import Key
 from trainer_service.core.errors import CorralError
 
 

@@ -2,9 +2,10 @@ import pytest
 
 from tests.support.in_process import run_settings, train
 from trainer_service.config.parameters import ParameterSettings
-from trainer_service.core.conversation import Episode, PlayerStat, Sampler
+from trainer_service.core.protocol import Episode, PlayerStat, Sampler
 from trainer_service.core.run_stats import Summary
-from trainer_service.learner.curriculum import Curriculum, CurriculumState
+from trainer_service.learner.curriculum import Curriculum
+from trainer_service.storage.metadata import CurriculumState
 
 
 def make_curriculum(start=None, **criteria):

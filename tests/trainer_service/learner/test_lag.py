@@ -1,7 +1,7 @@
 import numpy as np
 
 from tests.support.data import DECISION, make_fragment, make_trajectories
-from trainer_service.learner.lag import LagMeter
+from trainer_service.learner.ingest.lag import LagMeter
 
 
 def test_a_large_lag_is_reported_once_with_the_buffer_size_that_cures_it(caplog):

@@ -1,10 +1,19 @@
 import pytest
 
 from trainer_service.config.behavior import SelfPlaySettings
-from trainer_service.core.conversation import LATEST, Brain, Delivery, Game, Hello, Orders, Share
-from trainer_service.learner.connection import Connection
-from trainer_service.learner.ladder import Ladder, SelfPlayState
-from trainer_service.learner.league import League
+from trainer_service.core.protocol import (
+    LATEST,
+    Brain,
+    Delivery,
+    Game,
+    Hello,
+    LearnerMessage,
+    Share,
+)
+from trainer_service.learner.ingest.connection import Connection
+from trainer_service.learner.self_play.league import League
+from trainer_service.learner.self_play.opponent_pool import OpponentPool
+from trainer_service.storage.metadata import SelfPlayState
 
 SYMMETRIC, ASYMMETRIC = (Brain("A", 0), Brain("A", 1)), (Brain("A", 0), Brain("B", 1))
 
@@ -15,7 +24,7 @@ class Match:
         settings = SelfPlaySettings(**{"play_against_latest_model_ratio": 0} | settings)
         self.steps = dict.fromkeys((brain.behavior for brain in brains), 0)
         for name in self.steps:
-            ladder = Ladder(settings, SelfPlayState(), {})
+            ladder = OpponentPool(settings, SelfPlayState(), {})
             ladder.save_if_due(0, b"0")
             ladder.ratings |= ratings
             self.league.enter(name, ladder)
@@ -28,8 +37,8 @@ class Match:
         self.league.hear(
             self.connection, Delivery(name, steps, **fields), self.steps[name], weights
         )
-        self.connection.post(Orders())
-        return self.connection.next_orders().lineup
+        self.connection.post(LearnerMessage())
+        return self.connection.next_message().lineup
 
 
 def test_the_pool_keeps_a_window_of_snapshots_save_steps_apart():
@@ -90,7 +99,9 @@ def test_the_turn_of_a_team_that_never_appears_passes():
 
 def test_an_opponents_short_team_change_does_not_end_the_learners_turn():
     match = Match(ASYMMETRIC, team_change=10**6, swap_steps=10**6)
-    match.league.enter("B", ladder := Ladder(SelfPlaySettings(team_change=9), SelfPlayState(), {}))
+    match.league.enter(
+        "B", ladder := OpponentPool(SelfPlaySettings(team_change=9), SelfPlayState(), {})
+    )
     ladder.save_if_due(0, b"0")
     assert match.hear("B", opponent_decisions={0: 1000}).learning_team == 0
 

@@ -13,16 +13,16 @@ import safetensors.numpy
 from tests.support.data import MEMORY, SPEC, make_settings, random_trajectories
 from tests.support.diaries import numbered
 from tests.support.in_process import run_settings, running, train
+from trainer_service.algorithms.ppo import PPO
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
-from trainer_service.core.conversation import Delivery, Hello, Report
 from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import Delivery, Hello, Report
 from trainer_service.learner import trainer
-from trainer_service.learner.checkpoint import read_checkpoint, read_newest
-from trainer_service.learner.connection import Connection
-from trainer_service.learner.description import find_checkpoints, read_description
-from trainer_service.learner.save_schedule import SaveSchedule
-from trainer_service.optimizers.ppo import PPO
+from trainer_service.learner.ingest.connection import Connection
+from trainer_service.storage.checkpoint import read_checkpoint, read_newest
+from trainer_service.storage.metadata import find_checkpoints, read_metadata
+from trainer_service.storage.save_schedule import SaveSchedule
 
 FORMAT_1 = Path(__file__).parents[2] / "fixtures/format-1"
 
@@ -96,15 +96,15 @@ def test_a_run_of_format_1_opens_whole(released, caplog):
     (original,) = find_checkpoints(FORMAT_1 / "Ferry")[-1:]
     run = train(released())
     before, after = read_checkpoint(original), read_newest(run.folder.behavior("Ferry"))
-    assert after.description.created > before.description.created
+    assert after.metadata.created > before.metadata.created
     np.testing.assert_equal(after.tensors, safetensors.numpy.load_file(original))
     assert [summary.step for summary in after.history] == [500, 1000, 1500]
     stats = run.learner.stats()
     assert (stats.lessons, stats.behaviors["Ferry"].step) == (
         {"distance": 1},
-        before.description.step,
+        before.metadata.step,
     )
-    assert stats.behaviors["Ferry"].ledger.trained == before.description.ledger.trained > 0
+    assert stats.behaviors["Ferry"].ledger.trained == before.metadata.ledger.trained > 0
     (warning,) = (record for record in caplog.records if record.levelno >= logging.WARNING)
     assert "has reached its max_steps" in warning.message
     assert "Changed in" not in caplog.text
@@ -194,7 +194,7 @@ def test_checkpoints_by_time_do_not_oust_those_by_steps(tmp_path):
         lasting, seen = run.learner.checkpoint()["Ferry"], set()
         run.wait_for(lambda: seen.update(checkpoints(run)) or len(seen) > 6)
         assert checkpoints(run)[0].name == f"Ferry-{lasting}.safetensors"
-    assert [read_description(path).is_interim for path in checkpoints(run)] == [True, False]
+    assert [read_metadata(path).is_interim for path in checkpoints(run)] == [True, False]
 
 
 def test_a_save_is_due_by_steps_or_time_and_stays_owed_after_a_failure():
@@ -215,9 +215,9 @@ def published(monkeypatch):
     """All weights that the workers were sent."""
     sent, post = [], Connection.post
 
-    def spy(self, orders):
-        sent.extend(orders.weights.values())
-        post(self, orders)
+    def spy(self, message):
+        sent.extend(message.weights.values())
+        post(self, message)
 
     monkeypatch.setattr(Connection, "post", spy)
     return sent
@@ -259,7 +259,7 @@ def test_repeated_divergence_stops_the_run_with_its_last_sound_weights(tmp_path)
     run = train(run_settings(tmp_path, behavior=behavior))
     assert "diverged: in 3 updates in a row" in str(run.learner.error)
     saved = read_checkpoint(*checkpoints(run))
-    assert (saved.description.policy_version, saved.tensors["adam.step"]) == (0, 0)
+    assert (saved.metadata.policy_version, saved.tensors["adam.step"]) == (0, 0)
 
 
 def test_a_learner_a_hundred_times_too_slow_gains_neither_steps_nor_lag(tmp_path, monkeypatch):

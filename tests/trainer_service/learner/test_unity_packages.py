@@ -12,13 +12,13 @@ import safetensors.numpy
 from click.testing import CliRunner
 from safetensors import safe_open
 
-from corral.cli import cli
+from corral.cli.main import cli
 from tests.support.in_process import lamp_settings, running, train
 from tests.support.lamp import readings
 from tests.support.processes import ROOT
 from trainer_service.config.loading import load_configuration
-from trainer_service.learner import checkpoint
-from trainer_service.learner.description import find_checkpoints, read_description
+from trainer_service.storage import checkpoint
+from trainer_service.storage.metadata import find_checkpoints, read_metadata
 
 LIT = np.arange(3)
 
@@ -43,10 +43,14 @@ def as_format_1(run):
     for path in run.folder.behavior("Lamp").glob("*.safetensors"):
         with safe_open(path, "np") as file:
             header = file.metadata()
-        tensors, about = safetensors.numpy.load_file(path), json.loads(header["corral"])
-        about["format_version"] = 1
-        del about["spec"]["package"], about["spec"]["observations"][0]["is_table"], header["crc32"]
-        header["corral"] = json.dumps(about)
+        tensors, metadata = safetensors.numpy.load_file(path), json.loads(header["corral"])
+        metadata["format_version"] = 1
+        del (
+            metadata["spec"]["package"],
+            metadata["spec"]["observations"][0]["is_table"],
+            header["crc32"],
+        )
+        header["corral"] = json.dumps(metadata)
         header["crc32"] = checkpoint._checksum(header, tensors)
         safetensors.numpy.save_file(tensors, path, header)
 
@@ -98,8 +102,8 @@ def test_a_table_is_learned_with_its_rows_in_order_and_exported_for_either_engin
     run = trained(tmp_path, "--sensor", "table", "--package", "2.3.0-exp.3")
     model, build = run.folder.model("Lamp"), str(tmp_path / "Game.x86_64")
     other = tmp_path / "sentis/Lamp.onnx"
-    about = read_description(find_checkpoints(run.folder.behavior("Lamp"))[-1])
-    assert about.spec.package.version == "2.3.0-exp.3"
+    metadata = read_metadata(find_checkpoints(run.folder.behavior("Lamp"))[-1])
+    assert metadata.spec.package.version == "2.3.0-exp.3"
 
     def corral(*arguments):
         result = CliRunner().invoke(cli, list(map(str, arguments)), obj={})
@@ -146,7 +150,7 @@ def test_a_run_of_format_2_opens_whole(tmp_path, caplog):
     }
     run = train(load_configuration(stored / "configuration.yaml", flags).settings)
     before, after = (checkpoint.read_newest(each / "Lamp") for each in (stored, run.folder.path))
-    assert after.description.created > before.description.created
+    assert after.metadata.created > before.metadata.created
     np.testing.assert_equal(after.tensors, before.tensors)
     assert after.history == before.history != []
     for is_best in (False, True):

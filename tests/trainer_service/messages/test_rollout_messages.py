@@ -5,10 +5,10 @@ import pytest
 
 from tests.support.data import DECISION, SPEC, TRUNCATED, make_fragment
 from trainer_service.config.run import RunSettings
-from trainer_service.core import conversation as c
+from trainer_service.core import protocol as c
 from trainer_service.core.errors import ProtocolError
-from trainer_service.messages.orders import decode_orders, encode_orders
-from trainer_service.messages.rollout import RequestDecoder, encode_request
+from trainer_service.messages.learner_messages import decode_response, encode_response
+from trainer_service.messages.worker_messages import RequestDecoder, encode_request
 
 FRAGMENT = make_fragment([DECISION, TRUNCATED], obs_0=[1.5, -2], discrete=[[2, 1], [0, 0]], tick=9)
 REPORT = c.Report(
@@ -43,7 +43,7 @@ def test_a_report_survives_the_wire():
 
 @pytest.mark.parametrize("graph", [None, c.ActingGraph(b"model", ("w",))])
 def test_orders_survive_the_wire(graph):
-    orders = c.Orders(
+    message = c.LearnerMessage(
         c.Welcome((1, 2), RunSettings().engine, lockstep=True),
         c.Lesson(3, {"mass": c.Sampler("uniform", (0.1, 2.0), 4)}, 2),
         {"Agent": c.Assignment("{}", graph, 8, True, 10)},
@@ -52,24 +52,28 @@ def test_orders_survive_the_wire(graph):
         stop=True,
         lineup=c.Lineup(1, {"Agent": c.Opponents({0: 3, 1: 0}, {3: b"older"})}),
     )
-    assert decode_orders(encode_orders(orders)) == orders
-    assert decode_orders(encode_orders(c.Orders(lesson=c.Lesson()))).lesson == c.Lesson()
+    assert decode_response(encode_response(message)) == message
+    assert (
+        decode_response(encode_response(c.LearnerMessage(lesson=c.Lesson()))).lesson == c.Lesson()
+    )
 
 
 def test_merged_orders_keep_only_the_newest_weights():
-    older = c.Orders(lesson=c.Lesson(1), weights={"A": c.Weights(1, b""), "B": c.Weights(1, b"")})
-    merged = older.followed_by(c.Orders(weights={"A": c.Weights(2, b"")}))
+    older = c.LearnerMessage(
+        lesson=c.Lesson(1), weights={"A": c.Weights(1, b""), "B": c.Weights(1, b"")}
+    )
+    merged = older.merged_with(c.LearnerMessage(weights={"A": c.Weights(2, b"")}))
     assert {name: weights.version for name, weights in merged.weights.items()} == {"A": 2, "B": 1}
     assert merged.lesson == c.Lesson(1)
 
 
 def test_merged_lineups_keep_just_the_unread_snapshots_that_are_still_in_use():
-    def orders(by_player, weights):
-        return c.Orders(lineup=c.Lineup(0, {"A": c.Opponents(by_player, weights)}))
+    def message(by_player, weights):
+        return c.LearnerMessage(lineup=c.Lineup(0, {"A": c.Opponents(by_player, weights)}))
 
-    older, newer = orders({0: 1, 1: 2}, {1: b"1", 2: b"2"}), orders({0: 1, 1: 3}, {3: b"3"})
-    merged = older.followed_by(c.Orders()).followed_by(newer)
-    assert merged == orders({0: 1, 1: 3}, {1: b"1", 3: b"3"})
+    older, newer = message({0: 1, 1: 2}, {1: b"1", 2: b"2"}), message({0: 1, 1: 3}, {3: b"3"})
+    merged = older.merged_with(c.LearnerMessage()).merged_with(newer)
+    assert merged == message({0: 1, 1: 3}, {1: b"1", 3: b"3"})
 
 
 def test_a_column_of_the_wrong_size_is_refused():

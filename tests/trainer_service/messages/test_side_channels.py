@@ -2,8 +2,8 @@ import struct
 
 import pytest
 
-from trainer_service.core.conversation import Aggregation, Engine, PlayerStat, Sampler
 from trainer_service.core.errors import ProtocolError
+from trainer_service.core.protocol import Aggregation, Engine, PlayerStat, Sampler
 from trainer_service.messages import side_channels
 
 ENGINE = bytes.fromhex("2c3451e9 7e4f ea11 b238 784f4387d1f7")

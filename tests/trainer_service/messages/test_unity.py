@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from trainer_service.config.run import RunSettings
-from trainer_service.core.conversation import Brain
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
+from trainer_service.core.protocol import Brain
 from trainer_service.core.simulation import Actions, Reply
 from trainer_service.core.specs import ActionSpec
 from trainer_service.messages.generated import exchange_pb2 as pb
@@ -30,8 +30,8 @@ def request(*infos, brain=HYBRID):
 
 
 def greeted(version, package=""):
-    about = {"communication_version": version, "package_version": package}
-    codec, hello = UnityCodec(), {"introduction": about}
+    metadata = {"communication_version": version, "package_version": package}
+    codec, hello = UnityCodec(), {"introduction": metadata}
     return codec, codec.greet(pb.Message(output=hello), 42, RunSettings().engine)
 
 

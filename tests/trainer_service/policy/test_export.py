@@ -19,8 +19,8 @@ from tests.support.data import (
 )
 from trainer_service.config.network import PolicySettings
 from trainer_service.core.specs import ObservationSpec
-from trainer_service.policy import barracuda, onnx_contract
-from trainer_service.policy.export import export_onnx
+from trainer_service.policy.export import barracuda, contract
+from trainer_service.policy.export.unity import export_onnx
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
 
@@ -103,10 +103,10 @@ def check_against_contract_and_policy(policy):
     assert [(port.name, port.type, port.shape) for port in ports] == expected_signature(policy)
     assert [opset.version for opset in parsed.opset_import] == [9]
     assert {node.op_type for node in parsed.graph.node} <= UNITY_IMPORTS
-    orders = [
+    message = [
         list(node.attribute[0].ints) for node in parsed.graph.node if node.op_type == "Transpose"
     ]
-    assert [0, 2, 3, 1] not in orders, "Barracuda mishandles it"
+    assert [0, 2, 3, 1] not in message, "Barracuda mishandles it"
 
     for rows in (1, 7):
         inputs = random_inputs(policy, rows)
@@ -213,8 +213,8 @@ def test_the_check_catches_a_model_that_unity_would_not_load(spoil, message):
     policy = trained_looking_policy(ACTION_SPECS["hybrid"])
     model = onnx.load_from_string(export_onnx(policy))
     spoil(model)
-    with pytest.raises(onnx_contract.ContractError, match=message):
-        onnx_contract.Contract(policy.spec, memory_size=0).check(model)
+    with pytest.raises(contract.ContractError, match=message):
+        contract.Contract(policy.spec, memory_size=0).check(model)
 
 
 @pytest.mark.parametrize("memory", [None, MEMORY])

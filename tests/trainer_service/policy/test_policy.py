@@ -11,7 +11,7 @@ from trainer_service.policy.layers import seeded
 from trainer_service.policy.normalizer import Normalizer
 from trainer_service.policy.policy import MAX_WEIGHT_BYTES, Policy
 from trainer_service.transport.endpoints import MAX_MESSAGE_BYTES
-from workers.inference import draw_noise
+from workers.rollout.inference import draw_noise
 
 MASK = torch.tensor([[1.0, 0, 1, 1, 1]])
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.data import (
     SPEC,
-    make_experience,
+    make_buffer,
     make_optimizer,
     make_settings,
     random_trajectories,
@@ -12,7 +12,7 @@ from tests.support.data import (
 )
 from trainer_service.config.network import NetworkSettings
 from trainer_service.core.plugins import PluginKind
-from trainer_service.rewards import registry
+from trainer_service.rewards import signal_set
 from trainer_service.rewards.signal import RewardSignal
 
 
@@ -40,13 +40,13 @@ class Captured(Counting):
 def test_a_signals_python_code_runs_at_every_update_unless_it_opts_in(
     monkeypatch, trainer_type, signal
 ):
-    monkeypatch.setitem(registry.REWARD_SIGNALS, "extrinsic", signal)
+    monkeypatch.setitem(signal_set.REWARD_SIGNALS, "extrinsic", signal)
     settings = make_settings(trainer_type=trainer_type, hyperparameters={"batch_size": 4})
     optimizer = make_optimizer(SPEC, settings, captures=True)
     trajectories = random_trajectories()
     if trainer_type == "sac":
-        (replay := make_experience(SPEC, settings)).take(0, trajectories.rows)
-        trajectories = replay.draw()
+        (replay := make_buffer(settings)).add(0, trajectories.rows)
+        trajectories = replay.pop_trajectories()
     tags = [tag for each in run_update(optimizer, trajectories) for tag in each]
     steps, updates = sum("Counting/" in tag for tag in tags), optimizer.signals["extrinsic"].updates
     assert steps >= 30

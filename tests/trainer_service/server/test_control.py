@@ -10,8 +10,8 @@ from corral import Client, CorralError
 from tests.support.in_process import run_settings, running
 from tests.support.player import read_diary
 from tests.support.processes import TEST_PLAYER, make_build
-from trainer_service.learner.description import find_checkpoints, read_description
-from trainer_service.optimizers.ppo import PPO
+from trainer_service.algorithms.ppo import PPO
+from trainer_service.storage.metadata import find_checkpoints, read_metadata
 
 ENDLESS = {"max_steps": 10**9}
 
@@ -76,9 +76,7 @@ def test_a_pause_holds_every_player_and_loses_nothing(run, client):
 
 def test_a_checkpoint_is_on_the_disk_when_the_call_returns(run, client):
     steps = client.checkpoint()
-    assert (
-        read_description(find_checkpoints(run.folder.behavior("Early"))[-1]).step == steps["Early"]
-    )
+    assert read_metadata(find_checkpoints(run.folder.behavior("Early"))[-1]).step == steps["Early"]
 
 
 def test_pull_gives_the_present_policy_or_the_whole_folder(run, client, tmp_path):
@@ -151,7 +149,7 @@ def test_stop_answers_only_once_the_run_is_saved(tmp_path):
         assert run.learner.is_over.wait(60)
         assert not stopped.done()
     (checkpoint,) = find_checkpoints(run.folder.behavior("Ferry"))
-    assert stopped.result() == {"Ferry": read_description(checkpoint).step}
+    assert stopped.result() == {"Ferry": read_metadata(checkpoint).step}
 
 
 def test_a_run_without_agents_says_that_it_has_nothing_to_give(tmp_path):

@@ -11,19 +11,21 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from corral import Client
 from tests.support.data import make_fragment, make_spec
 from tests.support.in_process import run_settings, running
-from trainer_service.core.conversation import Delivery, Hello, Report
-from trainer_service.messages.rollout import encode_request
+from trainer_service.core.protocol import Delivery, Hello, Report
+from trainer_service.messages.generated.learner_pb2_grpc import LearnerStub
+from trainer_service.messages.worker_messages import encode_request
 from trainer_service.server.port import listening
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import (
     MAX_MESSAGE_BYTES,
     AddressUnavailableError,
-    Remote,
+    LearnerEndpoint,
     open_channel,
 )
-from trainer_service.transport.methods import GET_STATS, ROLLOUT
 from workers.link import LearnerLink
 from workers.scenes.catalog import SCENES
+
+GET_STATS, ROLLOUT = "/corral.v1.Control/GetStats", "/corral.v1.Learner/Rollout"
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +58,7 @@ def test_a_cursor_continues_the_history_without_gap_or_repeat(run):
 
 
 def test_health_and_reflection_serve_generic_clients(run):
-    with open_channel(Remote(run.address)) as channel:
+    with open_channel(LearnerEndpoint(run.address)) as channel:
         for service in ("", "corral.v1.Control"):
             request = health_pb2.HealthCheckRequest(service=service)
             status = health_pb2_grpc.HealthStub(channel).Check(request).status
@@ -79,8 +81,11 @@ def test_health_and_reflection_serve_generic_clients(run):
     ],
 )
 def test_an_unfit_worker_is_refused_and_the_run_goes_on(run, messages, reason):
-    with open_channel(Remote(run.address)) as channel, pytest.raises(grpc.RpcError, match=reason):
-        list(ROLLOUT.stub(channel)(map(encode_request, messages)))
+    with (
+        open_channel(LearnerEndpoint(run.address)) as channel,
+        pytest.raises(grpc.RpcError, match=reason),
+    ):
+        list(LearnerStub(channel).Rollout(map(encode_request, messages)))
     assert not run.learner.is_over.is_set()
 
 
@@ -88,7 +93,7 @@ def test_open_streams_do_not_starve_the_stats(run):
     with ExitStack() as stack, Client(str(run.address)) as client:
         for number in range(1, 81):
             stack.enter_context(
-                closing(LearnerLink(Remote(run.address), Hello((number,)), lambda: None))
+                closing(LearnerLink(LearnerEndpoint(run.address), Hello((number,)), lambda: None))
             )
         assert run.wait_for(lambda: client.stats().workers == 81)
 
@@ -106,7 +111,7 @@ def test_a_runs_own_workers_ignore_a_proxy_for_any_address(monkeypatch):
         grpc, "insecure_channel", lambda _address, given: options.append(dict(given))
     )
     for is_direct in (False, True):
-        open_channel(Remote(Address("learner.test", 1), is_direct=is_direct))
+        open_channel(LearnerEndpoint(Address("learner.test", 1), is_direct=is_direct))
     assert [each.get("grpc.enable_http_proxy") for each in options] == [None, 0]
 
 
@@ -148,7 +153,7 @@ def test_a_bad_message_is_refused_to_its_sender_alone(run, method, make_messages
         grpc.insecure_channel(str(run.address), [("grpc.enable_http_proxy", 0)]) as channel,
         pytest.raises(grpc.RpcError) as refusal,
     ):
-        list(channel.stream_stream(method.path)(iter(wire), timeout=60))
+        list(channel.stream_stream(method)(iter(wire), timeout=60))
     assert refusal.value.code().name == code
     version = run.behavior("Ferry").policy_version
     run.wait_for(lambda: run.behavior("Ferry").policy_version > version + 1)

@@ -6,20 +6,20 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.support.data import DECISION, TERMINATED, make_fragment
 from tests.support.in_process import run_settings, train
-from trainer_service.core.conversation import Aggregation, Episode, PlayerStat
+from trainer_service.buffers.rollout_buffer import RolloutBuffer
+from trainer_service.core.protocol import Aggregation, Episode, PlayerStat
 from trainer_service.core.run_stats import Summary
-from trainer_service.optimizers.rollout_buffer import RolloutBuffer
+from trainer_service.stats.csv_writer import CsvWriter
 from trainer_service.stats.episode_rewards import EpisodeRewards
 from trainer_service.stats.history import History
 from trainer_service.stats.rate import Rate
-from trainer_service.stats.table import TableWriter
 from trainer_service.stats.tensorboard import TensorBoardWriter
-from trainer_service.stats.tracker import Tracker
+from trainer_service.stats.tracker import StatsTracker
 
 
 def test_a_summary_aggregates_as_unity_asks_and_then_starts_afresh():
     history = History()
-    tracker = Tracker("A", 0, 100, [history], lambda: 5.0)
+    tracker = StatsTracker("A", 0, 100, [history], lambda: 5.0)
     tracker.add_episodes([Episode(1, 10, 0), Episode(4, 20, 0)], summarized=True)
     tracker.add_stats(PlayerStat(a.name, v, a) for a in Aggregation for v in (1, 3, math.nan))
     for step in (99, 230, 299, 300):
@@ -30,7 +30,7 @@ def test_a_summary_aggregates_as_unity_asks_and_then_starts_afresh():
 
 
 def test_the_mean_reward_is_of_the_last_hundred_episodes():
-    tracker = Tracker("A", 0, 100, [], lambda: 0.0)
+    tracker = StatsTracker("A", 0, 100, [], lambda: 0.0)
     assert tracker.recent().mean_reward is None
     tracker.add_episodes([Episode(n, 1, 0) for n in range(150)], summarized=False)
     assert tracker.recent()[:3] == (150, 99.5, 1)
@@ -54,7 +54,7 @@ def test_the_rate_forgets_the_distant_past():
 
 
 def test_the_rate_of_a_resumed_run_leaves_out_its_earlier_steps():
-    tracker = Tracker("A", 1_000_000, 10**9, [], iter([0.0, 1.0, 2.0]).__next__)
+    tracker = StatsTracker("A", 1_000_000, 10**9, [], iter([0.0, 1.0, 2.0]).__next__)
     tracker.recent()
     tracker.advance(1_000_100, {})
     assert tracker.recent().steps_per_s == 50
@@ -63,14 +63,14 @@ def test_the_rate_of_a_resumed_run_leaves_out_its_earlier_steps():
 def test_an_episodes_reward_is_summed_across_updates():
     buffer, sums, found = RolloutBuffer(1, time_horizon=2), EpisodeRewards(), []
     for kinds in ([DECISION] * 3, [DECISION, TERMINATED]):
-        buffer.take(0, make_fragment(kinds))
-        found.append(sums.add(buffer.draw(), {"extrinsic": np.float32([1, 2])}))
+        buffer.add(0, make_fragment(kinds))
+        found.append(sums.add(buffer.pop_trajectories(), {"extrinsic": np.float32([1, 2])}))
     assert found == [[], [PlayerStat("Policy/Extrinsic Reward", 6)]]
 
 
 def test_the_trainers_own_stats_stay_however_many_the_scene_has(caplog):
     history = History()
-    tracker = Tracker("A", 0, 100, [history], lambda: 0.0)
+    tracker = StatsTracker("A", 0, 100, [history], lambda: 0.0)
     tracker.add_scene_stats(PlayerStat(f"Level/{n}", 1) for n in range(1200))
     tracker.add_episodes([Episode(1, 10, 0)], summarized=True)
     tracker.add_stats([PlayerStat("Losses/Value Loss", 1)])
@@ -89,7 +89,7 @@ def test_any_values_make_a_histogram(tmp_path, values):
     assert (found.min, found.max, sum(found.bucket)) == (min(values), max(values), len(values))
 
 
-@pytest.mark.parametrize("writer", [TensorBoardWriter, TableWriter])
+@pytest.mark.parametrize("writer", [TensorBoardWriter, CsvWriter])
 def test_a_fault_in_a_writer_ends_no_run(tmp_path, monkeypatch, caplog, writer):
     monkeypatch.setattr(writer, "write", lambda *_: 1 / 0)
     run = train(run_settings(tmp_path))
@@ -100,7 +100,7 @@ def test_a_fault_in_a_writer_ends_no_run(tmp_path, monkeypatch, caplog, writer):
 def test_the_table_catches_up_once_a_full_disk_has_room(tmp_path):
     (path := tmp_path / "stats.csv").write_text("A,100,1,Kept,1\nA,900,2,Lost,1\n")
     (obstacle := tmp_path / ".stats.csv.partial").symlink_to("/dev/full")
-    table = TableWriter(path)
+    table = CsvWriter(path)
     table.begin("A", 100, "")
     obstacle.symlink_to("/dev/full")
     table.write(Summary("A", 200, 3, {"Late": 1}), {})

@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from trainer_service.core.conversation import Hello, PlayerPulse, Pulse
+from trainer_service.core.protocol import Hello, PlayerPulse, Pulse
 from trainer_service.core.run_stats import WorkerTime
-from trainer_service.stats.time_use import BusyMeter, WorkerMeter, judge
+from trainer_service.stats.time_use import BusyMeter, WorkerMeter, find_bottleneck
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from trainer_service.stats.time_use import BusyMeter, WorkerMeter, judge
 )
 def test_the_limit_is_named(workers, updating, limit):
     times = [WorkerTime(*shares) for shares in workers]
-    assert judge(times, updating, lockstep=False).limit == limit
+    assert find_bottleneck(times, updating, lockstep=False).limit == limit
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_the_limit_is_named(workers, updating, limit):
 )
 def test_in_lockstep_the_limit_is_the_largest_share(waiting, updating, limit):
     times = [WorkerTime(0.9 - waiting, 0.1, waiting)]
-    assert judge(times, updating, lockstep=True).limit == limit
+    assert find_bottleneck(times, updating, lockstep=True).limit == limit
 
 
 def test_a_workers_figures_are_of_the_last_30_seconds():

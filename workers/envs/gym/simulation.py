@@ -8,9 +8,9 @@ import numpy as np
 from typing_extensions import override
 
 from trainer_service.core.arrays import Array, Ints
-from trainer_service.core.conversation import Brain
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
+from trainer_service.core.protocol import Brain
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Entries, Reply, Steppable, Tick
 from trainer_service.core.specs import BehaviorSpec

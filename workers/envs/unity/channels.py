@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from uuid import UUID
 
 from trainer_service.core import plugins
-from trainer_service.core.conversation import PlayerStat
 from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import PlayerStat
 from trainer_service.messages.side_channels import frame, payloads_of
 
 

@@ -8,11 +8,11 @@ from typing_extensions import override
 
 from trainer_service.config.run import EnvSettings
 from trainer_service.core import plugins
-from trainer_service.core.conversation import Engine, Notice
 from trainer_service.core.errors import CorralError, ProtocolError
+from trainer_service.core.logs import Throttle
+from trainer_service.core.protocol import Engine, Notice
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Reply, Tick
-from trainer_service.core.throttle import Throttle
 from trainer_service.messages.generated.exchange_pb2 import Message
 from trainer_service.messages.unity import CARRY_ON, CLOSING, UnityCodec, closing_message
 from trainer_service.transport.endpoints import AddressUnavailableError
@@ -20,16 +20,16 @@ from workers.envs.environment import (
     Environment,
     PlayerLeftError,
     PlayerLostError,
-    PlayerOutgrownError,
+    PlayerMemoryError,
     Setup,
 )
+from workers.envs.silence import SilenceTimer
 from workers.envs.unity import proxy
 from workers.envs.unity.channels import Channels
 from workers.envs.unity.executable import find_executable
 from workers.envs.unity.listener import Call, Listener, Peer, open_port
 from workers.envs.unity.process import PlayerProcess
 from workers.plan import PlayerPlan
-from workers.silence import Silence
 
 EDITOR_PORT = 5004
 _SUSPICIOUS_SILENCE_S = 0.1  # Until then, asking after the process would only slow the loop.
@@ -89,7 +89,7 @@ class UnityEnvironment(Environment):
             setup: Says which player this is.
         """
         self._setup, self._plays, self._refusals = setup, 0, Throttle()
-        self._codec, self._silence, self._weighed_s = UnityCodec(), Silence(), time.monotonic()
+        self._codec, self._silence, self._weighed_s = UnityCodec(), SilenceTimer(), time.monotonic()
         self._has_ticked = self._has_been_answered = self._owes_a_call = False
         self._channels = Channels({}, setup.number)
         self._peer: Peer | None = None  # whoever shook hands
@@ -123,7 +123,7 @@ class UnityEnvironment(Environment):
             if self._peer in (None, call.peer):
                 self.refuse(error)
             self._listener.answer(error)  # It is not from the player that we know.
-            if self._refusals.admits():
+            if self._refusals.is_due():
                 text = f"A call to port {self._listener.port} was refused. {error}"
                 self._setup.notify(Notice(text, is_warning=True))
             return None
@@ -235,7 +235,7 @@ class UnityEnvironment(Environment):
             return
         self._weighed_s = time.monotonic()
         if (used := self._process.memory_bytes()) > limit:
-            raise PlayerOutgrownError(
+            raise PlayerMemoryError(
                 f"Player {self._setup.number} has grown to {used / 1e6:,.0f} MB, past "
                 f"--max-player-memory of {limit / 1e6:,.0f} MB."
             )

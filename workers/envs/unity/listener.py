@@ -15,7 +15,7 @@ from trainer_service.messages.generated.exchange_pb2 import Message
 from trainer_service.messages.unity import closing_message
 from trainer_service.transport.address import LOOPBACK
 from trainer_service.transport.endpoints import AddressUnavailableError
-from workers.doorbell import Doorbell
+from workers.envs.selector import WakeableSelector
 from workers.envs.unity.http2 import Http2Connection, Status
 
 _MAX_PEERS = 32
@@ -29,7 +29,7 @@ class Peer:
     """One connection. It is served in the worker's own thread, and never blocks."""
 
     def __init__(
-        self, end: socket.socket, doorbell: Doorbell, take: Callable[["Call"], None]
+        self, end: socket.socket, doorbell: WakeableSelector, take: Callable[["Call"], None]
     ) -> None:
         """Start serving.
 
@@ -153,7 +153,7 @@ class Listener:
         has_dismissed: Whether a caller has been told to quit.
     """
 
-    def __init__(self, port: int, doorbell: Doorbell, vet: Callable[[Call], None]) -> None:
+    def __init__(self, port: int, doorbell: WakeableSelector, vet: Callable[[Call], None]) -> None:
         """Start listening.
 
         Args:

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import psutil
 
+from workers.envs.killing import kill_session
+from workers.envs.log_file import LogFile
 from workers.envs.unity import proxy, watchdog
 from workers.envs.unity.executable import find_executable
-from workers.killing import kill_session
-from workers.log_file import LogFile
 from workers.plan import PlayerPlan
 
 _DEATH_TIMEOUT_S = 5.0

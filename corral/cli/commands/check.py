@@ -1,0 +1,44 @@
+"""`corral check`."""
+
+import logging
+from pathlib import Path
+
+import click
+
+from corral.cli.display.terminal import show_logs
+from corral.cli.run_flags import SET
+from corral.runtime.preflight import find_preflight_errors
+from trainer_service.config.loading import load_configuration
+from trainer_service.core import plugins
+
+log = logging.getLogger(__name__)
+
+
+@click.command(
+    params=[SET],
+    short_help="Check a configuration, and print it with every default filled in.",
+    help="Check CONFIG, an ML-Agents YAML file, without starting anything. The resolved settings "
+    "go to standard output, as a file in today's format, and warnings to standard error.",
+)
+@click.argument("config", type=click.Path(path_type=Path, readable=False))
+def check(config: Path, assignments: tuple[str, ...]) -> None:
+    """Print the settings that `corral train` would use.
+
+    Args:
+        config: The YAML file.
+        assignments: Changes to it.
+    """
+    show_logs(to_stderr=True)
+    configuration = load_configuration(config, assignments=assignments)
+    # As bytes, since a redirected file must be UTF-8 whatever the locale's encoding.
+    click.echo(configuration.settings.to_yaml().encode(), nl=False)
+    for obstacles in find_preflight_errors(configuration):
+        for obstacle in obstacles:
+            log.warning("%s", obstacle)
+    settings = configuration.settings
+    for kind, names in (
+        (plugins.STATS_WRITERS, settings.stats_writers),
+        (plugins.SIDE_CHANNELS, settings.env_settings.side_channels),
+    ):
+        for name in sorted(names.keys() - kind.names):  # It may be where the run will be.
+            log.warning("No %s %r is installed here.", kind.noun, name)

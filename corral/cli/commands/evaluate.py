@@ -1,0 +1,202 @@
+"""`corral evaluate`."""
+
+import json
+import logging
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from corral.cli import mlagents_flags, run_flags
+from corral.cli.display.terminal import show_logs, show_notice
+from corral.runtime.signals import catching_signals
+from trainer_service.config.loading import load_configuration
+from trainer_service.config.run import EngineSettings, RunSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.logs import printable
+from trainer_service.core.protocol import Brain, Episode, Lesson
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.learner.curriculum import Curriculum
+from trainer_service.storage.file_names import read_stems, without_number
+from trainer_service.storage.metadata import CurriculumState, find_checkpoints, read_metadata
+from trainer_service.storage.mlagents.runs import read_lessons
+from trainer_service.storage.run_folder import RunFolder
+from trainer_service.transport.tokens import without_token
+from workers.envs.registry import kind_of
+from workers.evaluation.confidence import LEVEL, Estimate, estimate
+from workers.plan import PlayerPlan
+
+if TYPE_CHECKING:
+    from workers.evaluation.unity_model import UnityModel
+
+log = logging.getLogger(__name__)
+
+_FLAGS = mlagents_flags.PLAYER_FLAGS | {"--time-scale", "--width", "--height", "--quality-level"}
+_CONDITIONS: dict[str, Any] = {
+    "env_settings": {"uncompressed_image_order"},
+    "engine_settings": set(EngineSettings.model_fields) - {"no_graphics", "no_graphics_monitor"},
+}
+_ENDING_OF_A_NAME = re.compile(r"-(best|\d+)$")
+
+
+@click.command(
+    cls=mlagents_flags.Command,
+    params=[*mlagents_flags.options(lambda name: name in _FLAGS), run_flags.SET],
+    short_help="Play exported models, and report their mean return.",
+    help="Play ONNX files just as they are, and report the mean return with its 95% confidence "
+    "interval. A run's folder stands for its models, with the engine settings and the last lesson "
+    "that they were trained in.",
+)
+@click.argument(
+    "sources",
+    metavar="RUN_OR_ONNX...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+)
+@click.option("--episodes", type=click.IntRange(min=1), default=100, show_default=True, metavar="N")
+@click.option("--best", is_flag=True, help="Take a run's best models instead of its last.")
+@click.option("--deterministic", is_flag=True, help="Take the likeliest action, never sampling.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.pass_context
+def evaluate(context: click.Context, /, sources: Sequence[Path], **values: Any) -> None:
+    """Play, and print the result. After Ctrl-C that is of the episodes that had finished.
+
+    Args:
+        context: Its `obj` is the user's environment variables.
+        sources: Runs and models.
+        **values: The flags.
+    """
+    # These import ONNX Runtime.
+    from workers.evaluation.evaluator import Evaluator
+    from workers.evaluation.unity_model import UnityModel
+    from workers.rollout.inference import seed_sessions
+
+    show_logs(to_stderr=True)
+    paths = [path for source in sources for path in _models_in(source, best=values["best"])]
+    settings, lesson = _read_conditions(next(filter(Path.is_dir, sources), None), values)
+    seed_sessions(settings.env_settings.seed)
+    models = [UnityModel(path, deterministic=values["deterministic"]) for path in paths]
+    for model in models:
+        model.sensor_names = model.sensor_names or _sensor_names_beside(model.path)
+    trial = Evaluator(partial(_choose_model, models), values["episodes"], show_notice)
+    with tempfile.TemporaryDirectory(prefix="corral-logs-") as logs, catching_signals() as stop:
+        plan = PlayerPlan.of(settings, Path(logs), Path.cwd(), without_token(context.obj))
+        kind_of(plan.env.env_path).check(plan)
+        with closing(trial.play(plan, settings.engine, lesson)) as turns:
+            any(stop.received for _ in turns)
+
+    played = trial.models
+    results = [_sum_up(b, played[b].path, own) for b, own in trial.episodes.items() if own]
+    if not results:
+        raise CorralError("No episode has finished.")
+    for model in models:
+        if model not in played.values():
+            log.warning("%s has played no behavior. Each is played by one model.", model.path)
+    if any(len(episodes) < values["episodes"] for episodes in trial.episodes.values()):
+        log.warning("It was stopped early, so the longest episodes are missing.")
+    has_teams = any(brain.team for brain in played)
+    lines = (_describe(result, has_teams=has_teams) for result in results)
+    click.echo(json.dumps(results, indent=2) if values["as_json"] else printable("\n".join(lines)))
+    context.exit(stop.exit_code)
+
+
+def _models_in(source: Path, *, best: bool) -> list[Path]:
+    if source.suffix in (".safetensors", ".pt"):
+        raise CorralError(f"{source} is a checkpoint. Name the .onnx file, or corral export one.")
+    if not source.is_dir():
+        if best:
+            raise CorralError(f"--best chooses in a run's folder, and {source} is a file.")
+        return [source]
+    stems = read_stems(source).values()  # A behaviour's own name may end in -best.
+    models = sorted(filter(Path.is_file, source.glob("*.onnx")))
+    found = [p for p in models if (p.stem.endswith("-best") and p.stem not in stems) == best]
+    if not found:
+        advice = (
+            "corral keeps one after 100 episodes." if best else "Name one run's folder, or a file."
+        )
+        raise CorralError(f"{source} has no {'best ' * best}model. {advice}")
+    return found
+
+
+def _sensor_names_beside(model: Path) -> list[str]:
+    """A model of checkpoint format 1 does not name its sensors, but its run's checkpoints do."""
+    for folder in (model.with_name(_ENDING_OF_A_NAME.sub("", model.stem)), model.parent):
+        for checkpoint in find_checkpoints(folder)[-1:]:
+            with suppress(CorralError):
+                metadata = read_metadata(checkpoint)
+                return (
+                    metadata.spec.sensor_names if model.stem.startswith(metadata.spec.name) else []
+                )
+    return []
+
+
+def _read_conditions(run: Path | None, values: run_flags.Values) -> tuple[RunSettings, Lesson]:
+    """Take nothing from a run about what to launch, since it may have come from anywhere."""
+    inherited = []
+    if run and (file := RunFolder.at(run).configuration).exists():
+        trained = load_configuration(file).settings
+        conditions, lessons = (
+            trained.model_dump(mode="json", include=_CONDITIONS),
+            read_lessons(run),
+        )
+        conditions["environment_parameters"] = {
+            name: own.curriculum[: lessons.get(name, 0) + 1][-1].value.model_dump()
+            for name, own in trained.environment_parameters.items()
+        }
+        inherited = [f"{section}={json.dumps(own)}" for section, own in conditions.items()]
+    flags, assignments = mlagents_flags.overrides(values), [*inherited, *values["assignments"]]
+    settings = load_configuration(None, flags, assignments=assignments).settings.with_seed()
+    parameters, seed = settings.environment_parameters, settings.env_settings.seed
+    return settings, Curriculum(parameters, seed, CurriculumState(), lambda _: None).current
+
+
+def _choose_model(models: Sequence["UnityModel"], spec: BehaviorSpec) -> "UnityModel":
+    """Go by the files' names. A lone model may have any."""
+    exact = [model for model in models if without_number(model.path.stem) == spec.name]
+    alike = [
+        model
+        for model in models
+        if without_number(_ENDING_OF_A_NAME.sub("", model.path.stem)) == spec.name
+    ]
+    match exact or alike or (models if len(models) == 1 else []):  # One may be called Bot-2.
+        case [model]:
+            return model
+        case []:
+            raise CorralError(f"The scene has {spec.name!r}, and no model is named after it.")
+        case several:
+            paths = " and ".join(str(model.path) for model in several)
+            raise CorralError(f"{paths} are all for {spec.name!r}. Evaluate one at a time.")
+
+
+def _sum_up(brain: Brain, model: Path, episodes: Sequence[Episode]) -> dict[str, Any]:
+    shared = [each.group_reward for each in episodes if each.group_reward is not None]
+    return {
+        **brain._asdict(),
+        "model": str(model),
+        "return": estimate([each.reward for each in episodes])._asdict(),
+        "group_return": estimate(shared)._asdict() if shared else None,
+        "length": estimate([each.decisions for each in episodes])._asdict(),
+    }
+
+
+def _describe(result: Mapping[str, Any], *, has_teams: bool) -> str:
+    team = f", team {result['team']}" if has_teams else ""
+    figures = [
+        f"{key.replace('_', ' ')} {_spell(Estimate(**result[key]))}"
+        for key in ("return", "group_return", "length")
+        if result[key]
+    ]
+    count = result["return"]["samples"]
+    who = f"{result['behavior']}{team}, by {result['model']} in {count:,} episode(s)"
+    return f"{who}: mean {', '.join(figures)}"
+
+
+def _spell(found: Estimate) -> str:
+    interval = "" if found.low is None else f" ({LEVEL:.0%}: {found.low:.4g} to {found.high:.4g})"
+    return f"{found.mean:.4g}{interval}"

@@ -1,0 +1,76 @@
+"""`corral export`."""
+
+import logging
+from pathlib import Path
+
+import click
+
+from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
+from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
+from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, read_newest
+
+log = logging.getLogger(__name__)
+
+
+@click.command(
+    short_help="Write ONNX models from a run's checkpoints.",
+    help="Write <Behavior>.onnx in RUN_FOLDER from each behavior's newest checkpoint. "
+    "Given one checkpoint file instead, write its model beside it.",
+)
+@click.argument("source", metavar="RUN_FOLDER", type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Put the models here instead.",
+)
+@click.option(
+    "--engine",
+    type=click.Choice(list(ENGINE_NAMES), case_sensitive=False),
+    help="What will run the models: barracuda for com.unity.ml-agents 2.x, or sentis for 3.0 and "
+    "later. By default, the engine of the package that the run was trained with.",
+)
+def export(source: Path, output: Path | None, engine: InferenceEngine | None) -> None:
+    """Export without starting an environment.
+
+    Args:
+        source: A run's folder, a behaviour's, or a checkpoint.
+        output: Another folder for the models.
+        engine: None follows each checkpoint.
+    """
+    try:
+        checkpoints = _choose_checkpoints(source)
+    except OSError as error:
+        raise CorralError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+    # This imports torch, which a mistake above need not wait for.
+    from trainer_service.learner.saver import Standing
+
+    for model, checkpoint in checkpoints.items():
+        metadata = checkpoint.metadata
+        path = (output or model.parent) / model.name
+        try:
+            write_atomically(path, Standing.of(checkpoint).export(engine))
+        except OSError as error:
+            raise CorralError(f"Cannot write {path}: {error.strerror}.") from None
+        log.info("Exported %s, from step %d.", path, metadata.step)
+        if metadata.spec.depends_on_engine:
+            name = ENGINE_NAMES[engine or metadata.spec.package.engine]
+            log.info("It runs only on %s. Use --engine for the other engine.", name)
+
+
+def _choose_checkpoints(source: Path) -> dict[Path, Checkpoint]:
+    """Read the checkpoints, by where their models belong."""
+    if source.is_file():
+        return {source.with_suffix(".onnx"): read_checkpoint(source)}
+    chosen = {
+        folder.with_name(f"{folder.name}.onnx"): newest
+        for folder in (source.absolute(), *sorted(source.iterdir()))
+        if (newest := read_newest(folder))
+    }
+    if chosen:
+        return chosen
+    for foreign in source.glob("*/checkpoint.pt"):
+        read_checkpoint(foreign)  # This will say what it is.
+    raise CorralError(f"{source} has no checkpoints. Name one run's folder, such as results/ppo.")

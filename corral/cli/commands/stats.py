@@ -1,0 +1,60 @@
+"""`corral stats` and `corral workers`."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from corral.cli import target
+from corral.cli.display.reports import describe_run, describe_workers
+from trainer_service.core.logs import printable
+from trainer_service.storage.status_files import read_last_stats
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
+
+
+@click.command(
+    params=target.parameters(),
+    help=f"Show how a run is doing, or how it ended. {target.RUN_HELP}",
+)
+@_json_option
+@click.option(
+    "--cursor",
+    type=click.IntRange(0, 2**63),
+    help="Add a live run's summaries since this cursor to the JSON; 0 gives all.",
+)
+def stats(run: str, as_json: bool, cursor: int | None, **credentials: Any) -> None:
+    """Print a run's statistics.
+
+    Args:
+        run: An address or a folder.
+        as_json: For a program rather than a person.
+        cursor: Where in the history to start.
+        **credentials: How to get in.
+    """
+    if folder := target.ended_run(run):
+        figures = read_last_stats(folder)
+    else:
+        with target.connect(run, credentials) as client:
+            figures = client.stats(cursor)
+    click.echo(json.dumps(asdict(figures)) if as_json else printable(describe_run(figures)))
+
+
+@click.command(
+    params=target.parameters(), help=f"List a run's workers and players. {target.RUN_HELP}"
+)
+@_json_option
+def workers(run: str, as_json: bool, **credentials: Any) -> None:
+    """Print the workers.
+
+    Args:
+        run: An address or a folder.
+        as_json: For a program rather than a person.
+        **credentials: How to get in.
+    """
+    with target.connect(run, credentials) as client:
+        found = client.workers()
+    click.echo(
+        json.dumps(list(map(asdict, found))) if as_json else printable(describe_workers(found))
+    )

@@ -1,0 +1,107 @@
+"""`corral train` and `corral learner`."""
+
+import logging
+from typing import Any
+
+import click
+
+from corral.cli import mlagents_flags, run_flags
+from corral.cli.display.reports import describe_ledger
+from corral.cli.display.terminal import Terminal, show_logs
+from corral.runtime.run import run_training
+from corral.runtime.signals import catching_signals
+from corral.runtime.spec import RunSpec
+from trainer_service.config.run import RunSettings
+from trainer_service.core.run_stats import RunStats
+from trainer_service.stats.tracker import RECENT_EPISODES
+from workers.scenes import catalog
+
+log = logging.getLogger(__name__)
+
+_ONLY_FOR_WORKERS = mlagents_flags.PLAYER_FLAGS - {"--seed", "--num-areas"}
+
+
+@click.command(
+    cls=mlagents_flags.Command,
+    params=[
+        run_flags.CONFIG,
+        *mlagents_flags.options(),
+        *run_flags.READ_HERE,
+        *run_flags.LEARNER,
+        *run_flags.WORKERS,
+    ],
+    short_help="Train an environment, as mlagents-learn does.",
+    help="Train an environment with the settings in CONFIG, an ML-Agents YAML file. "
+    "Flags override the file, and mean what they mean to mlagents-learn.",
+)
+@click.option(
+    "--ray-address",
+    metavar="ADDRESS",
+    help="Put the workers on this running Ray cluster, of which this machine is a node.",
+)
+@click.option("--manifest", type=run_flags.FILE, hidden=True)  # from `corral submit`
+@click.pass_context
+def train(context: click.Context, /, **values: Any) -> None:
+    """Train, and exit with a code that says how the run ended.
+
+    Args:
+        context: Its `obj` is the user's environment variables.
+        **values: The file and the flags.
+    """
+    context.exit(_run(run_flags.read_run_spec(values, context.obj), debug=values["debug"]))
+
+
+@click.command(
+    cls=mlagents_flags.Command,
+    params=[
+        run_flags.CONFIG,
+        *mlagents_flags.options(lambda name: name not in _ONLY_FOR_WORKERS),
+        *run_flags.READ_HERE,
+        *run_flags.LEARNER,
+    ],
+    short_help="Run the learner alone, for workers to join.",
+    help="Train with the settings in CONFIG on whatever `corral worker` sends. Workers may come "
+    "and go. To let other machines in, give --listen 0.0.0.0:7600.",
+)
+@click.pass_context
+def learner(context: click.Context, /, **values: Any) -> None:
+    """Serve, and exit with a code that says how the run ended.
+
+    Args:
+        context: To exit through.
+        **values: The file and the flags.
+    """
+    context.exit(_run(run_flags.read_run_spec(values, environ=None), debug=values["debug"]))
+
+
+def _run(spec: RunSpec, *, debug: bool) -> int:
+    settings = spec.settings
+    show_logs(debug=debug or settings.debug)
+    log.debug("Settings: %s", settings.model_dump_json(indent=2))
+    terminal = Terminal(inference=settings.checkpoint_settings.inference)
+    with catching_signals() as stop:
+        with terminal.progress():
+            stats = run_training(spec, stop, [terminal], terminal.show)
+        _sum_up(settings, stats)
+    return stop.exit_code
+
+
+def _sum_up(settings: RunSettings, stats: RunStats) -> None:
+    env_path = settings.env_settings.env_path or ""
+    for name, behavior in stats.behaviors.items():
+        log.info("%s: %s.", name, describe_ledger(behavior.ledger))
+        if (reward := behavior.mean_reward) is None:
+            continue
+        episodes = min(behavior.episodes, RECENT_EPISODES)
+        score, figures = reward, f"mean reward {reward:.3f}"
+        if (shared := behavior.mean_group_reward) is not None:
+            score, figures = reward + shared, f"{figures} and group reward {shared:.3f}"
+        figures += f" in its last {episodes} episodes"
+        if behavior.elo is not None:
+            score, figures = behavior.elo, f"{figures}, and ELO {behavior.elo:.0f}"
+        if env_path.startswith(catalog.PREFIX) and not behavior.reached_target:
+            target = catalog.find_scene(env_path).target
+            figures += f", {'reaching' if score >= target else 'short of'} the target of {target:g}"
+        log.info("%s: %s.", name, figures)
+    if stats.behaviors and (unseen := settings.behaviors.keys() - stats.behaviors.keys()):
+        log.warning("No agent of these behaviors appeared: %s.", ", ".join(sorted(unseen)))

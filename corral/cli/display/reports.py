@@ -1,0 +1,126 @@
+"""A run's figures as plain text. Callers make it `printable`."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from trainer_service.core.run_stats import (
+    BehaviorStats,
+    Ledger,
+    RunStats,
+    TimeUse,
+    WorkerStats,
+    WorkerTime,
+)
+
+_ADVICE = {
+    "environment": "the environment; add players or training areas",
+    "inference": "inference; add workers",
+    "updating": "the learner's updates; give it a GPU or more cores",
+    "network": "the link between workers and learner",
+}
+
+
+def describe_ledger(ledger: Ledger) -> str:
+    """Put a ledger into one line.
+
+    Args:
+        ledger: A behaviour's.
+    """
+    parts = [f"{ledger.trained:,} trained", f"{ledger.buffered:,} buffered"]
+    if ledger.not_training:
+        parts.append(f"{ledger.not_training:,} while not training")
+    discards = [f"{n:,} discarded ({reason})" for reason, n in sorted(ledger.discarded.items())]
+    return f"{ledger.decisions:,} decisions: {', '.join(parts + (discards or ['0 discarded']))}"
+
+
+def describe_run(run: RunStats) -> str:
+    """Put all of a run's figures into some lines.
+
+    Args:
+        run: As it stands.
+    """
+    lines = describe_state(run)
+    for name, behavior in sorted(run.behaviors.items()):
+        lines += ["", name, *(f"  {key:<17} {value}" for key, value in _rows(behavior).items())]
+    return "\n".join(lines)
+
+
+def describe_state(run: RunStats) -> list[str]:
+    """Give the lines that concern no one behaviour.
+
+    Args:
+        run: As it stands.
+    """
+    elapsed = timedelta(seconds=round(run.elapsed_s))
+    return [
+        f"{run.run_id}: {run.state}, {elapsed}, {run.workers} worker(s)",
+        *_describe_time(run.time),
+        *(_describe_lesson(run, parameter) for parameter in sorted(run.lessons)),
+        *(f"{name} is set to {value:g}" for name, value in sorted(run.parameters.items())),
+    ]
+
+
+def describe_workers(workers: Sequence[WorkerStats]) -> str:
+    """Give a few lines for each worker.
+
+    Args:
+        workers: Those that are connected.
+    """
+    lines = []
+    for worker in workers:
+        joined = timedelta(seconds=round(worker.connected_s))
+        figures = f"{worker.steps_per_s:,.0f} steps/s, {worker.restarts} restart(s)"
+        lines += [
+            f"{worker.name} on {worker.host}: {figures}, joined {joined} ago",
+            f"  {_describe_shares(worker.time)}",
+            *(
+                f"  player {player.number}: {'' if player.connected else 'not connected, '}"
+                f"{player.steps_per_s:,.0f} steps/s, {player.steps:,} steps, "
+                f"{player.restarts} restart(s)"
+                for player in worker.players
+            ),
+        ]
+    return "\n".join(lines) or "No worker is connected."
+
+
+def _describe_lesson(run: RunStats, parameter: str) -> str:
+    lesson = run.current_lessons.get(parameter)
+    detail = f", {lesson.name}, with the value {lesson.value}" if lesson else ""
+    return f"Lesson of {parameter}: {run.lessons[parameter]}{detail}"
+
+
+def _describe_time(time: TimeUse) -> list[str]:
+    if not time.limit:
+        return []
+    return [
+        f"Workers: {_describe_shares(time.workers)}. Learner: updating {time.updating:.0%}.",
+        f"Limited by {_ADVICE.get(time.limit, time.limit)}.",
+    ]
+
+
+def _describe_shares(time: WorkerTime) -> str:
+    return (
+        f"environment {time.environment:.0%}, inference {time.inference:.0%}, "
+        f"waiting {time.waiting:.0%}"
+    )
+
+
+def _rows(behavior: BehaviorStats) -> dict[str, str]:
+    of_teams = {"mean group reward": behavior.mean_group_reward, "ELO": behavior.elo}
+    figures = {
+        "mean reward": behavior.mean_reward,
+        **{key: value for key, value in of_teams.items() if value is not None},
+        "episode length": behavior.episode_length,
+        **{
+            tag.removeprefix("Losses/").lower(): loss
+            for tag, loss in sorted(behavior.losses.items())
+        },
+        "lag": behavior.lag,
+    }
+    return {
+        "step": f"{behavior.step:,} of {behavior.max_steps:,}",
+        "steps/s": f"{behavior.steps_per_s:,.0f}",
+        **{key: "-" if value is None else f"{value:.4g}" for key, value in figures.items()},
+        "policy version": str(behavior.policy_version),
+        "ledger": describe_ledger(behavior.ledger),
+    }

@@ -1,0 +1,61 @@
+"""The `corral` command's subcommands, and how its errors are shown."""
+
+from typing import Any
+
+import click
+from typing_extensions import override
+
+from corral.cli.commands.check import check
+from corral.cli.commands.control import checkpoint, pause, resume, set_parameter, stop, unset
+from corral.cli.commands.evaluate import evaluate
+from corral.cli.commands.export import export
+from corral.cli.commands.inspect import inspect
+from corral.cli.commands.play import play
+from corral.cli.commands.pull import pull
+from corral.cli.commands.push import push
+from corral.cli.commands.stats import stats, workers
+from corral.cli.commands.submit import submit
+from corral.cli.commands.train import learner, train
+from corral.cli.commands.watch import watch
+from corral.cli.commands.worker import worker
+from corral.cli.display.terminal import show_logs
+from trainer_service.core.errors import CorralError
+from trainer_service.core.logs import printable
+
+
+class _Commands(click.Group):
+    @override
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # By purpose, not by the alphabet.
+
+    @override
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0].endswith((".yaml", ".yml")):
+            ctx.fail(f"A command must come first, as in: corral train {args[0]}")
+        return super().parse_args(ctx, args)
+
+    @override
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CorralError as error:
+            raise click.ClickException(printable(str(error))) from None
+        except BrokenPipeError:
+            raise  # click exits quietly, as `| head` expects.
+        except OSError as error:
+            raise click.ClickException(printable(str(error))) from None
+
+
+@click.group(
+    cls=_Commands,
+    commands=[
+        *(train, submit, learner, worker),
+        *(watch, stats, workers, pause, resume, checkpoint, stop, set_parameter, unset, pull),
+        *(check, inspect, export, evaluate, push, play),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="corral", prog_name="corral")
+def cli() -> None:
+    """Train Unity ML-Agents environments."""
+    show_logs()

@@ -1,0 +1,175 @@
+"""A copy of a run that can be published: its results, without anything of the user's machine."""
+
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+import yaml
+
+from trainer_service.config.loading import load_configuration
+from trainer_service.config.parsing.document import write_document
+from trainer_service.config.rewards import GAILSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
+from trainer_service.storage import file_names
+from trainer_service.storage.checkpoint import read_checkpoint, write_checkpoint
+from trainer_service.storage.run_folder import RunFolder
+from workers.envs.registry import is_build
+
+_Data = dict[str, Any]
+
+# Only what is listed is copied, so that a new setting is private until someone decides otherwise.
+_PUBLIC_SECTIONS = ("format_version", "environment_parameters", "engine_settings")
+_PUBLIC_ENV_KEYS = ("num_areas", "seed", "uncompressed_image_order")
+_PUBLIC_SIGNAL_KEYS = GAILSettings.model_fields  # Any other is a plugin's option.
+_PRIVATE_SUFFIXES = (".npz", ".hdf5", ".damaged")
+_CARD = """\
+---
+{metadata}---
+
+# **{trainer}** Agent playing **{behavior}**
+
+A policy for the [Unity ML-Agents](https://github.com/Unity-Technologies/ml-agents) behavior
+`{behavior}`, trained with corral. Give its `.onnx` file to an agent's Behavior Parameters.
+For one of Unity's own example scenes, <https://huggingface.co/unity> plays it in a browser: choose
+`{repo_id}` there.
+
+To judge it or to train it further, download it into `results/{name}`:
+
+```bash
+corral evaluate results/{name} --env YOUR_BUILD
+corral train --env YOUR_BUILD --run-id {name} --resume
+```
+"""
+
+
+def write_public_copy(run: Path, target: Path, repo_id: str) -> list[PurePosixPath]:
+    """Write the files to publish, changing nothing in the run's folder, and list them.
+
+    Args:
+        run: Its folder.
+        target: An empty folder.
+        repo_id: For the model card.
+
+    Raises:
+        CorralError: The folder is not a run that has a model, or a checkpoint is damaged.
+    """
+    folder = RunFolder.at(run)
+    results = _results(folder)
+    behaviors = [n for n in folder.stems.copy() if PurePosixPath(folder.model(n).name) in results]
+    if not (behaviors and folder.configuration.exists()):
+        raise CorralError(f"{run} is not a run that has a model. Name one such as results/ppo.")
+    settings = load_configuration(folder.configuration).settings
+    # Leaderboards go by the first that the file lists. It may list others that never appeared.
+    behavior = next((name for name in settings.behaviors if name in behaviors), behaviors[0])
+    public = _public_configuration(yaml.safe_load(settings.to_yaml()))
+    texts = {
+        "README.md": _card(settings.for_behavior(behavior).trainer_type, behavior, repo_id),
+        "config.json": json.dumps(public),
+        folder.configuration.name: write_document(public),
+    }
+    for name, text in texts.items():
+        write_atomically(target / name, text.encode())
+    for number, file in enumerate(results):
+        source, copy = folder.path / file, target / file
+        copy.parent.mkdir(exist_ok=True)
+        if file.name.startswith(file_names.EVENTS):  # Its name holds the host's.
+            _copy_events(source, copy.with_name(f"{file_names.EVENTS}{number:010}.corral"))
+        elif file.suffix == ".safetensors":
+            _copy_checkpoint(source, copy)
+        elif file.suffix == ".json":
+            _copy_status(source, copy)
+        else:
+            shutil.copyfile(source, copy)
+    return sorted(file for file in file_names.list_files(target) if (target / file).is_file())
+
+
+def _results(folder: RunFolder) -> list[PurePosixPath]:
+    files = file_names.written_by_trainer(file_names.list_files(folder.path))
+    return sorted(
+        file
+        for file in files
+        if (path := folder.path / file).resolve() == path  # A link could lead anywhere.
+        and path not in (folder.configuration, folder.stats)
+        and file.suffix not in _PRIVATE_SUFFIXES
+        and (file.suffix != ".pt" or file.name == "checkpoint.pt")
+    )
+
+
+def _public_configuration(data: _Data) -> _Data:
+    env = {key: data["env_settings"][key] for key in _PUBLIC_ENV_KEYS}
+    if (env_path := data["env_settings"]["env_path"]) and not is_build(env_path):
+        env["env_path"] = env_path
+    return {key: data[key] for key in _PUBLIC_SECTIONS} | {
+        "default_settings": data["default_settings"] and _public_behavior(data["default_settings"]),
+        "behaviors": {name: _public_behavior(own) for name, own in data["behaviors"].items()},
+        "env_settings": env,
+    }
+
+
+def _public_behavior(settings: _Data) -> _Data:
+    signals = {
+        name: own and {key: value for key, value in own.items() if key in _PUBLIC_SIGNAL_KEYS}
+        for name, own in settings["reward_signals"].items()
+    }
+    cloning = settings["behavioral_cloning"] and dict(settings["behavioral_cloning"])
+    for section in filter(None, (*signals.values(), cloning)):
+        if "demo_path" in section:
+            path = PureWindowsPath(section["demo_path"])  # It reads both kinds of separator.
+            section["demo_path"] = (
+                path.name if path.anchor or ".." in path.parts else path.as_posix()
+            )
+    return settings | {"reward_signals": signals, "behavioral_cloning": cloning, "init_path": None}
+
+
+def _copy_checkpoint(source: Path, copy: Path) -> None:
+    checkpoint = read_checkpoint(source)
+    metadata = checkpoint.metadata
+    metadata = metadata.model_copy(update={"settings": _public_behavior(metadata.settings)})
+    write_checkpoint(checkpoint._replace(path=copy, metadata=metadata))
+
+
+def _copy_events(source: Path, copy: Path) -> None:
+    """Leave out the text, in which both trainers record a behaviour's settings with their paths."""
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    with copy.open("wb") as file:
+        for event in LegacyEventFileLoader(str(source)).Load():
+            if all(
+                value.metadata.plugin_data.plugin_name != "text" for value in event.summary.value
+            ):
+                RecordWriter(file).write(event.SerializeToString())
+
+
+def _copy_status(source: Path, copy: Path) -> None:
+    def without_private(section: _Data) -> _Data:
+        section.pop("command_line_arguments", None)  # in ML-Agents' timers
+        if section.get("error"):
+            section["error"] = "See the run's own folder."  # It may quote paths and logs.
+        if "file_path" in section:
+            section["file_path"] = PureWindowsPath(section["file_path"]).name
+            section["auxillary_file_paths"] = []
+        return section
+
+    with suppress(ValueError):  # A killed ML-Agents leaves these cut short.
+        content = json.loads(source.read_bytes(), object_hook=without_private)
+        copy.write_text(json.dumps(content, indent=4))
+
+
+def _card(trainer: str, behavior: str, repo_id: str) -> str:
+    tags = [
+        behavior,
+        "deep-reinforcement-learning",
+        "reinforcement-learning",
+        f"ML-Agents-{behavior}",
+    ]
+    return _CARD.format(
+        metadata=write_document({"library_name": "ml-agents", "tags": tags}),
+        trainer=trainer,
+        behavior=behavior,
+        repo_id=repo_id,
+        name=repo_id.rpartition("/")[2],
+    )

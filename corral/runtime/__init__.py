@@ -1,0 +1,1 @@
+"""The typed run specification, and the function that runs it."""

@@ -1,0 +1,237 @@
+"""The wiring of a training run: a folder, a port, a pool of workers and a learner."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from corral.runtime.listeners import Listeners, open_listeners
+from corral.runtime.run_log import logging_to
+from corral.runtime.signals import StopRequest
+from corral.runtime.sizing import Sizes, choose_sizes, size_lone_learner, usable_cores
+from corral.runtime.spec import RunSpec, WorkerOptions
+from trainer_service.config.run import RunSettings
+from trainer_service.core import plugins
+from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
+from trainer_service.core.run_stats import RunStats
+from trainer_service.stats.writer import StatsWriter
+from trainer_service.storage.run_folder import RunFolder
+from trainer_service.transport.address import LOOPBACK
+from trainer_service.transport.endpoints import LearnerEndpoint
+from trainer_service.transport.tls import GENERATED_HOST
+from workers.envs.registry import is_unity, kind_of
+from workers.plan import PlayerPlan, PoolPlan, WorkerPlan
+from workers.pool import quiet_ray
+from workers.pool.pool import Pool
+
+if TYPE_CHECKING:
+    from trainer_service.learner.learner import Learner
+
+log = logging.getLogger(__name__)
+
+LISTENING = "The learner is at "
+"""Begins the line from which `corral submit` learns the address."""
+
+_REFRESH_S = 0.2
+
+
+def run_training(
+    spec: RunSpec,
+    stop: StopRequest,
+    writers: Sequence[StatsWriter] = (),
+    show: Callable[[RunStats], None] = lambda _stats: None,
+) -> RunStats:
+    """Train until every behaviour has finished or a stop is requested, then save and clean up.
+
+    Args:
+        spec: What to train, and how.
+        stop: Looked at several times a second.
+        writers: Also get the summaries.
+        show: Given the run as it stands, several times a second.
+
+    Returns:
+        The run as it ended.
+
+    Raises:
+        CorralError: It could not start or go on. What had been learned is saved.
+    """
+    settings, options, workers = spec.settings, spec.settings.checkpoint_settings, spec.workers
+    folder = RunFolder(options.results_dir, options.run_id)
+    on_cluster = workers is not None and workers.cluster is not None
+    sizes = size_lone_learner(usable_cores())
+    # Mistakes are looked for now, before Ray and the players take seconds to start.
+    if workers is not None and not on_cluster:
+        sizes = choose_sizes(sizes.cores, settings.env_settings.num_envs, workers.num_workers)
+        kind_of(settings.env_settings.env_path).check(_plan_players(settings, workers, folder))
+    _check_sources(settings, folder)
+    if settings.env_settings.side_channels and not (
+        workers and is_unity(settings.env_settings.env_path)
+    ):
+        log.warning("side_channels has no effect here: it is for the workers of Unity players.")
+    for name in settings.stats_writers:
+        plugins.STATS_WRITERS.load(name)
+
+    with folder.claim(options), logging_to(folder.logs / "learner.log"):
+        learner = _train(spec, folder, sizes, stop, writers, show)
+        if learner.error is not None:
+            raise learner.error
+    return learner.last_stats()
+
+
+def _train(
+    spec: RunSpec,
+    folder: RunFolder,
+    sizes: Sizes,
+    stop: StopRequest,
+    writers: Sequence[StatsWriter],
+    show: Callable[[RunStats], None],
+) -> "Learner":
+    """Run to the end, and return the learner once it is closed."""
+    settings, options, workers = spec.settings, spec.settings.checkpoint_settings, spec.workers
+    on_cluster = workers is not None and workers.cluster is not None
+    with ExitStack() as stack:
+        listeners = stack.enter_context(open_listeners(spec, folder))
+        pool = None
+        if workers is not None:
+            plan = _plan_pool(
+                _plan_players(settings, workers, folder), workers, listeners.remote, sizes
+            )
+            pool = stack.enter_context(closing(Pool(plan, folder.logs / "workers.log")))
+        learner = _start_learner(stack, spec, folder, sizes, listeners, writers)
+        log.info("Results: %s. Seed: %d.", folder.path, settings.env_settings.seed)
+
+        is_published = False
+        while not learner.is_over.wait(_REFRESH_S if is_published else 0.01):
+            node = pool.node_address if pool and on_cluster else None
+            if not is_published and (node or not on_cluster):
+                _publish(folder, listeners.remote, node)
+                is_published = True
+            if stop.received is not None:
+                what = "Stopping" if options.inference else "Saving, then stopping"
+                log.info("Received %s. %s.", stop.received.name, what)
+                learner.end("signal")
+                break
+            _look_after(pool, learner)
+            if is_published and not os.path.lexists(folder.address) and folder.lease.is_ours():
+                with suppress(OSError):
+                    _write_address(folder, listeners.remote, node)
+            show(learner.stats())
+    return learner
+
+
+def _plan_players(settings: RunSettings, workers: WorkerOptions, folder: RunFolder) -> PlayerPlan:
+    env = settings.env_settings
+    if env.env_path is None:
+        env = env.model_copy(update={"base_port": None})  # ML-Agents' files always give one.
+    elif workers.cluster is None:
+        # Here, because workers on an embedded Ray have another home.
+        env = env.model_copy(update={"env_path": os.path.expanduser(env.env_path)})  # noqa: PTH111
+    plan = PlayerPlan.of(settings, folder.logs.absolute(), Path.cwd(), workers.environ)
+    return plan.model_copy(update={"env": env})
+
+
+def _plan_pool(
+    players: PlayerPlan, workers: WorkerOptions, learner: LearnerEndpoint, sizes: Sizes
+) -> PoolPlan:
+    work = WorkerPlan(
+        learner=learner,
+        numbers=tuple(range(players.env.num_envs)),
+        players=players,
+        is_essential=workers.cluster is None,
+        device=workers.device,
+    )
+    if workers.cluster is not None:
+        return PoolPlan(work=work, workers=workers.num_workers, cluster=workers.cluster)
+    ray_folder = None if workers.num_workers == 0 else quiet_ray.make_folder()
+    return PoolPlan(work=work, workers=sizes.workers, ray_folder=ray_folder)
+
+
+def _check_sources(settings: RunSettings, folder: RunFolder) -> None:
+    options = settings.checkpoint_settings
+    if options.initial_run and not (options.resume or options.initial_run.is_dir()):
+        raise CorralError(f"There is no run to initialize from in {options.initial_run}.")
+    behaviors = filter(None, (settings.default_settings, *settings.behaviors.values()))
+    for source in filter(None, (options.initial_run, *(each.init_path for each in behaviors))):
+        if not options.resume and source.resolve().is_relative_to(folder.path.resolve()):
+            raise CorralError(
+                f"The run would start from {source}, which is part of this very run. "
+                "Choose another --run-id."
+            )
+
+
+def _start_learner(
+    stack: ExitStack,
+    spec: RunSpec,
+    folder: RunFolder,
+    sizes: Sizes,
+    listeners: Listeners,
+    writers: Sequence[StatsWriter],
+) -> "Learner":
+    # These take seconds to import, which Ray is using to start.
+    import torch
+
+    from trainer_service.compute.device import choose_device
+    from trainer_service.learner.learner import Learner
+    from trainer_service.server.services import serve
+
+    stack.callback(torch.set_num_threads, torch.get_num_threads())  # `corral.train` is a guest.
+    torch.set_num_threads(sizes.learner_threads)
+    if spec.settings.torch_settings.tf32:
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("high")
+    device = choose_device(spec.settings.torch_settings.device)
+    log.info(
+        "Cores: %d. Learner: %s, %d torch thread(s). %s",
+        *(sizes.cores, device, sizes.learner_threads, _describe_crew(spec, sizes)),
+    )
+    learner = Learner(spec.settings, folder, device, lockstep=spec.lockstep, writers=writers)
+    stack.callback(learner.close)
+    serve(listeners.server, learner, listeners.metrics)
+    return learner
+
+
+def _describe_crew(spec: RunSpec, sizes: Sizes) -> str:
+    if spec.workers is None:
+        return "Workers: those that join."
+    where = f"{sizes.workers} {'without' if spec.workers.num_workers == 0 else 'on'} Ray"
+    if spec.workers.cluster is not None:
+        where = "on the cluster"
+    return f"Workers: {where}, for {spec.settings.env_settings.num_envs} player(s)."
+
+
+def _publish(folder: RunFolder, remote: LearnerEndpoint, node: str | None) -> None:
+    """Say where the learner is. Only Ray knows for sure how other machines can reach this one."""
+    try:
+        _write_address(folder, remote, node)
+    except OSError as error:
+        log.warning("Cannot write the learner's address to %s: %s.", folder.logs, error.strerror)
+    address, flags = remote.address, " --plaintext" * (not remote.address.is_loopback)
+    if address.is_wildcard:
+        address = address.on(node or socket.gethostname())
+    if remote.tls_ca is not None:
+        is_generated = remote.tls_name == GENERATED_HOST
+        flags = "" if is_generated else f" --tls-ca CA.pem --tls-name {remote.tls_name}"
+    log.info("%s%s. Try: corral watch %s%s", LISTENING, address, address, flags)
+
+
+def _write_address(folder: RunFolder, remote: LearnerEndpoint, node: str | None) -> None:
+    address = remote.address.on(node or LOOPBACK) if remote.address.is_wildcard else remote.address
+    if remote.tls_ca is not None:
+        write_atomically(folder.authority, remote.tls_ca.encode())
+    write_atomically(folder.port, f"{address.port}\n".encode())
+    write_atomically(folder.address, f"{address}\n".encode())
+
+
+def _look_after(pool: Pool | None, learner: "Learner") -> None:
+    try:
+        learner.keep_folder()
+        if pool is not None:
+            pool.check()
+    except CorralError as failure:
+        # A worker that leaves in good order ends the run first, with a better reason.
+        if not learner.is_over.is_set():
+            learner.fail(failure)

@@ -1,0 +1,51 @@
+"""Keeping the learner's own log lines in the run's folder."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from typing_extensions import override
+
+from corral.cli.display.terminal import PACKAGES
+from trainer_service.core.errors import CorralError
+from trainer_service.core.logs import printable
+from workers.envs.log_file import LogFile
+
+
+class _Appender(logging.Handler):
+    """Opens the file for each line, since it may be deleted, and never troubles the run."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s [%(levelname)s] %(message)s"))
+        self._log = LogFile(path)
+
+    @override
+    def emit(self, record: logging.LogRecord) -> None:
+        self._log.trim()
+        with suppress(OSError), self._log.path.open("a", encoding="utf-8") as file:
+            file.write(printable(self.format(record)) + "\n")
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    """Append corral's log lines to a file, and the error that ends the run.
+
+    Args:
+        path: A resumed run goes on in the same file.
+    """
+    handler, loggers = _Appender(path), list(map(logging.getLogger, PACKAGES))
+    for logger in loggers:
+        logger.addHandler(handler)
+    try:
+        yield
+    except Exception as error:
+        cause = (
+            None if isinstance(error, CorralError) else (type(error), error, error.__traceback__)
+        )
+        handler.handle(logging.LogRecord("corral", logging.ERROR, "", 0, error, None, cause))
+        raise
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)

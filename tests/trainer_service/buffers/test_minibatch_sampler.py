@@ -1,0 +1,29 @@
+import numpy as np
+import torch
+
+from trainer_service.buffers.minibatch_sampler import MinibatchSampler
+
+
+def sample(lengths, batch_size, sequence_length, epochs=1, **options):
+    is_last = np.concatenate([np.arange(length) == length - 1 for length in lengths])
+    rng, cpu = np.random.default_rng(0), torch.device("cpu")
+    return list(
+        MinibatchSampler(batch_size, sequence_length, epochs, rng, cpu, **options).sample(is_last)
+    )
+
+
+def test_sequences_are_whole_in_order_and_never_cross_a_trajectorys_end():
+    sequences = set()
+    for steps, first_steps, (cells, longest) in sample(
+        [7, 1, 3, 2], batch_size=7, sequence_length=3
+    ):
+        grid = torch.full([longest * 2], -1).index_copy(0, cells, steps).view(longest, 2)
+        assert grid[0].equal(first_steps)
+        sequences |= {tuple(step for step in column if step >= 0) for column in grid.T.tolist()}
+    assert sequences == {(0, 1, 2), (3, 4, 5), (6,), (7,), (8, 9, 10), (11, 12)}
+
+
+def test_most_steps_shortens_each_epoch():
+    assert len(sample([100], 10, 1, epochs=3)) == 30
+    assert len(sample([100], 10, 1, epochs=3, most_steps=25)) == 6
+    assert len(sample([100], 10, 1, epochs=3, most_steps=1)) == 3

@@ -1,0 +1,1 @@
+"""PPO, MA-POCA, SAC and behavioural cloning, behind the `Optimizer` interface."""

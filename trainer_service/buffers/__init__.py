@@ -1,0 +1,1 @@
+"""Rollout, group and replay buffers, sequence packing and minibatch sampling."""

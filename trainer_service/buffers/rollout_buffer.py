@@ -1,0 +1,170 @@
+"""The use-once buffer of an on-policy algorithm."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from trainer_service.core.arrays import Ints, positions_in_segments
+from trainer_service.core.fragment import Fragment, RowKind
+from trainer_service.core.trajectories import Trajectories
+
+INVALID_VALUE = "invalid_value"
+# The rows that leave a decision without an outcome, and the ledger's reason for each.
+CUTS = {RowKind.CUT: "reset_or_crash", RowKind.INVALID: INVALID_VALUE}
+# An unfinished trajectory waits until it is this long, because short ones lean on the critic.
+_MIN_TRAJECTORY_STEPS = 64
+# But waiting steps grow stale. Once they would fill this many buffers, an update takes them all.
+_MAX_WAITING_BUFFERS = 2
+_WINDOWS_PER_BUFFER = 8
+_NO_EPISODE = -1
+
+
+@dataclass(slots=True)
+class _Episode:
+    """The part of one agent's episode that is still in the buffer."""
+
+    serial: int
+    rows: int = 0
+    ready_steps: int = 0
+    is_open: bool = True
+
+
+class RolloutBuffer:
+    """Joins each agent's rows across fragments, and gives out every step exactly once.
+
+    Rows stay as they arrived, each labelled with its episode. Only counts are kept up to date, so
+    the cost of a fragment grows with its episodes and not with its rows.
+    """
+
+    def __init__(
+        self, buffer_size: int, time_horizon: int, sequence_length: int = 1, window_steps: int = 0
+    ) -> None:
+        """Start empty.
+
+        Args:
+            buffer_size: How many steps must be ready for an update, which then takes all that are.
+            time_horizon: The most steps in one trajectory.
+            sequence_length: An unfinished trajectory also waits until it fills a sequence.
+            window_steps: The unacknowledged steps that all workers together may have, if not an
+                eighth of the buffer.
+        """
+        self._buffer_size, self._time_horizon = buffer_size, time_horizon
+        self.window_steps = window_steps or max(1, buffer_size // _WINDOWS_PER_BUFFER)
+        self._least_steps = max(_MIN_TRAJECTORY_STEPS, sequence_length)
+        self._fragments: list[Fragment] = []
+        self._labels: list[Ints] = []  # [R] for each fragment: its rows' episode serials
+        self._episodes: dict[int, _Episode] = {}  # by serial, in rising order
+        self._open: defaultdict[int, dict[int, _Episode]] = defaultdict(dict)  # by stream, agent
+        self._serials = count()
+        self._ready_steps = self._decisions = 0
+
+    @property
+    def is_due(self) -> bool:
+        return self._ready_steps >= self._buffer_size or self._has_backlog
+
+    @property
+    def buffered(self) -> int:
+        return self._decisions
+
+    def add(self, stream: int, fragment: Fragment) -> Counter[str]:
+        """Add a stream's next fragment, and count the decisions that it cuts off, by reason."""
+        open_episodes = self._open[stream]
+        labels = np.full(len(fragment), _NO_EPISODE)
+        discarded = Counter[str]()
+        for agent, rows in _runs(fragment):
+            kind = fragment.kind[rows[-1]]
+            if agent not in open_episodes:
+                if kind != RowKind.DECISION and len(rows) == 1:
+                    continue  # Unity also ends episodes in which no decision was made.
+                episode = open_episodes[agent] = _Episode(next(self._serials))
+                self._episodes[episode.serial] = episode
+            episode = open_episodes[agent]
+            if kind in CUTS:
+                rows = rows[:-1]
+                discarded[CUTS[kind]] += 1
+            labels[rows] = episode.serial
+            episode.rows += len(rows)
+            if kind != RowKind.DECISION:
+                open_episodes.pop(agent).is_open = False
+            self._count_ready_steps(episode)
+        self._fragments.append(fragment)
+        self._labels.append(labels)
+        self._decisions += fragment.decisions - discarded.total()
+        return discarded
+
+    def end_stream(self, stream: int) -> int:
+        """Close a stream's trajectories, and count the decisions left without an outcome."""
+        episodes = self._open.pop(stream, {}).values()
+        for episode in episodes:
+            episode.is_open = False
+            self._count_ready_steps(episode)
+        self._decisions -= len(episodes)
+        return len(episodes)
+
+    def pop_trajectories(self) -> Trajectories:
+        if self._has_backlog:
+            for episode in self._episodes.values():
+                self._count_ready_steps(episode, may_wait=False)
+        table, labels = Fragment.concatenate(self._fragments), np.concatenate(self._labels)
+        episodes = list(self._episodes.values())
+        lengths = np.array([episode.rows for episode in episodes])
+
+        # From here on, arrays run over the labelled rows, sorted by episode and then by time.
+        order = np.argsort(labels, kind="stable")[np.count_nonzero(labels == _NO_EPISODE) :]
+        position = positions_in_segments(lengths)
+        ready_steps = np.repeat([episode.ready_steps for episode in episodes], lengths)
+        is_open = np.repeat([episode.is_open for episode in episodes], lengths)
+        steps = np.flatnonzero(position < ready_steps)
+        ordinal = position[steps] + 1
+
+        # The row that bootstraps an open trajectory stays behind as the first of the next.
+        kept = order[is_open & (position >= ready_steps)]
+        others = self._also_keep(kept)
+        self._fragments = [table.select(np.concatenate([kept, others]))]
+        self._labels = [labels[kept], np.full(len(others), _NO_EPISODE)]
+        self._episodes = {episode.serial: episode for episode in episodes if episode.is_open}
+        for episode in self._episodes.values():
+            episode.rows -= episode.ready_steps
+            episode.ready_steps = 0
+        self._ready_steps = 0
+        self._decisions -= len(steps)
+
+        return Trajectories(
+            table,
+            decision=order[steps],
+            outcome=order[steps + 1],
+            is_last=(ordinal == ready_steps[steps]) | (ordinal % self._time_horizon == 0),
+            episode=labels[order[steps]],
+            open_episodes=frozenset(self._episodes),
+        )
+
+    @property
+    def _has_backlog(self) -> bool:
+        without_outcome = sum(map(len, self._open.values()))  # each open episode's newest decision
+        waiting = self._decisions - without_outcome - self._ready_steps
+        return waiting >= _MAX_WAITING_BUFFERS * max(self._buffer_size, self._least_steps)
+
+    def _also_keep(self, kept: Ints) -> Ints:
+        """Name further rows that the next table must have, after these that will begin it."""
+        return kept[:0]
+
+    def _count_ready_steps(self, episode: _Episode, *, may_wait: bool = True) -> None:
+        ready = episode.rows - 1  # The newest row has no outcome yet, or is one.
+        unfinished = ready % self._time_horizon
+        if may_wait and episode.is_open and unfinished < self._least_steps:
+            ready -= unfinished
+        self._ready_steps += ready - episode.ready_steps
+        episode.ready_steps = ready
+
+
+def _runs(fragment: Fragment) -> list[tuple[int, Ints]]:
+    """Split a fragment into each agent's rows of each episode, keyed by player and id together."""
+    if len(fragment) == 0:
+        return []
+    agents = fragment.player.astype(np.int64) << 32 | fragment.agent.astype(np.uint32)
+    order = np.argsort(agents, kind="stable")
+    agents, ends_episode = agents[order], fragment.kind[order] != RowKind.DECISION
+    starts = np.flatnonzero((agents[1:] != agents[:-1]) | ends_episode[:-1]) + 1
+    return list(zip(agents[np.r_[0, starts]].tolist(), np.split(order, starts), strict=True))

@@ -1,0 +1,1 @@
+"""Capturing a gradient step once, to run it again without Python's overhead."""

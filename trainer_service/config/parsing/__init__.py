@@ -1,0 +1,1 @@
+"""From YAML text and flags to validated settings."""

@@ -1,0 +1,163 @@
+"""Keys and sections that earlier releases of ML-Agents and corral had, rewritten as today's."""
+
+import logging
+from typing import Any
+
+from trainer_service.config.base import Settings
+from trainer_service.config.parsing.document import Key
+from trainer_service.config.parsing.validation import validate
+from trainer_service.config.rewards import RewardSignals
+from trainer_service.config.run import STORED_FORMAT
+from trainer_service.core.errors import CorralError
+
+log = logging.getLogger(__name__)
+
+_RENAMED = {
+    "network_settings": {"conditioning_type": "goal_conditioning_type"},
+    "self_play": {"play_against_current_self_ratio": "play_against_latest_model_ratio"},
+}
+_ONLY_IN_STORED_FILES = {
+    "max_player_memory",
+    "restarts_rate_limit_period_s",
+    "num_areas",
+    "base_port",
+}
+
+
+class _OldCurriculum(Settings):
+    """One behaviour's lessons. Each parameter has one value more than there are thresholds."""
+
+    thresholds: list[float]
+    parameters: dict[str, list[float]]
+    measure: str = "reward"
+    min_lesson_length: int = 1
+    signal_smoothing: bool = False
+
+
+class _OldSections(Settings):
+    """What releases 0.17 and 0.18 had in place of `environment_parameters`."""
+
+    curriculum: dict[str, _OldCurriculum] | None = None
+    parameter_randomization: dict[str, Any] | None = None
+
+
+def modernize(data: dict[str, Any]) -> None:
+    """Rewrite a file in place, saying what has changed. What is malformed is left to validation.
+
+    Args:
+        data: All of it, in the nested format.
+    """
+    _migrate_stored_file(data)
+    _gather_parameters(data)
+    for behavior in (data.get("default_settings"), *_section(data, "behaviors").values()):
+        if not isinstance(behavior, dict):
+            continue
+        _drop(behavior, "framework", "it is obsolete")
+        _rename_within(behavior)
+        _fold_signal_names(_section(behavior, "reward_signals"))
+        for signal in _section(behavior, "reward_signals").values():
+            if isinstance(signal, dict):
+                _rename_within(signal)
+                _read_encoding_size(signal)
+                _drop(_section(signal, "network_settings"), "memory", "a signal has no memory")
+
+
+def _migrate_stored_file(data: dict[str, Any]) -> None:
+    if "format_version" in data:
+        key, version = _take(data, "format_version")
+        if version != STORED_FORMAT:
+            raise CorralError(f"{key.origin}: written by a newer corral. Upgrade to read it.")
+        return
+    # Format 1 spelled out every setting, so its `hwc` is its default and not the user's choice.
+    env = _section(data, "env_settings")
+    if env.keys() >= _ONLY_IN_STORED_FILES and env.get("uncompressed_image_order") == "hwc":
+        del env["uncompressed_image_order"]
+
+
+def _section(data: dict[str, Any], name: str) -> dict[str, Any]:
+    return section if isinstance(section := data.get(name), dict) else {}
+
+
+def _take(section: dict[Any, Any], name: str) -> tuple[Key, Any]:
+    """Remove an entry, and return it with the key that knows its origin."""
+    return next(key for key in section if key == name), section.pop(name)
+
+
+def _drop(section: dict[str, Any], name: str, reason: str) -> None:
+    if name in section:
+        key, value = _take(section, name)
+        if value is not None:
+            log.warning("%s: ignored, since %s.", key.origin, reason)
+
+
+def _rename_within(parent: dict[str, Any]) -> None:
+    for name, renamed in _RENAMED.items():
+        section = _section(parent, name)
+        for old, new in renamed.items():
+            if new in section:
+                _drop(section, old, f"{new!r} is given too")
+            elif old in section:
+                key, value = _take(section, old)
+                section[Key(new, key.origin)] = value
+                log.warning("%s: read as %r, which is its name today.", key.origin, new)
+
+
+def _fold_signal_names(signals: dict[str, Any]) -> None:
+    names = {name.lower(): name for name in RewardSignals.model_fields}
+    for written in list(signals):
+        name = (
+            written
+            if written in RewardSignals.model_fields
+            else names.get(written.lower(), written)
+        )
+        if name not in signals:
+            key, signal = _take(signals, written)
+            signals[Key(name, key.origin)] = signal
+
+
+def _read_encoding_size(signal: dict[str, Any]) -> None:
+    if "encoding_size" not in signal:
+        return
+    key, size = _take(signal, "encoding_size")
+    if signal.get("network_settings") is None:
+        signal["network_settings"] = {Key("hidden_units", key.origin): size}
+    elif size not in (None, _section(signal, "network_settings").get("hidden_units")):
+        log.warning("%s: ignored beside network_settings. Use its 'hidden_units'.", key.origin)
+
+
+def _gather_parameters(data: dict[str, Any]) -> None:
+    found = dict(_take(data, name) for name in _OldSections.model_fields if name in data)
+    old = validate(_OldSections, {**found})
+    parameters = {}
+    for key in filter(found.get, found):
+        log.info("%s: read as environment_parameters, which has taken its place.", key.origin)
+    curricula: dict[Any, Any] = _section({**found}, "curriculum")
+    for behavior, own in curricula.items():
+        assert old.curriculum is not None
+        for name in own["parameters"]:
+            parameters[name] = {"curriculum": _lessons(name, behavior, old.curriculum[behavior])}
+    samplers = _section({**found}, "parameter_randomization")
+    _drop(samplers, "resampling-interval", "a player now draws a value whenever it reads one")
+    parameters |= {name: _sampler(sampler) for name, sampler in samplers.items()}
+    if parameters:
+        data["environment_parameters"] = parameters | _section(data, "environment_parameters")
+
+
+def _lessons(name: Key, behavior: Key, old: _OldCurriculum) -> list[dict[str, Any]]:
+    values = old.parameters[name]
+    if len(values) != len(old.thresholds) + 1:
+        raise CorralError(f"{name.origin}: expected one value more than there are thresholds.")
+    shared = old.model_dump(exclude={"thresholds", "parameters"})
+    shared[Key("behavior", behavior.origin)] = str(behavior)
+    criteria = [*(shared | {"threshold": threshold} for threshold in old.thresholds), None]
+    return [
+        {"name": f"Lesson{number}", "value": value, "completion_criteria": criteria[number]}
+        for number, value in enumerate(values)
+    ]
+
+
+def _sampler(old: Any) -> Any:
+    if not (isinstance(old, dict) and "sampler-type" in old):
+        return old
+    key, kind = _take(old, "sampler-type")
+    return {Key("sampler_type", key.origin): kind, "sampler_parameters": old}

@@ -1,0 +1,69 @@
+"""Laying settings over others: flags over the file, and a behaviour over `default_settings`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from trainer_service.config.algorithms import HYPERPARAMETERS
+
+_OFF_WHEN_EMPTY = ("memory", "self_play", "behavioral_cloning")
+
+
+def overlay(base: Any, top: Any) -> Any:
+    """Merge nested mappings into new ones, which share nothing with either.
+
+    Args:
+        base: What holds unless `top` says otherwise.
+        top: Its values win, and so do its keys, which know where they were written.
+    """
+    if top is None and isinstance(base, dict):
+        top = {}  # A section whose lines are all commented out.
+    if not isinstance(top, dict):
+        return top
+    base = base if isinstance(base, dict) else {}
+    merged = {key: overlay(None, value) for key, value in base.items() if key not in top}
+    for key, value in top.items():
+        is_off = value is None and key in _OFF_WHEN_EMPTY
+        merged[key] = None if is_off else overlay(base.get(key), value)
+    return merged
+
+
+def inherit(defaults: dict[str, Any], own: Any) -> Any:
+    """Fill a behaviour's settings in.
+
+    Args:
+        defaults: `default_settings`, which must be valid.
+        own: The behaviour's section.
+    """
+    defaults = dict(defaults)
+    if not defaults.get("reward_signals"):
+        # As in ML-Agents, where a behaviour's signals are then added to `extrinsic`.
+        defaults["reward_signals"] = {"extrinsic": {}}
+    trainer = own.get("trainer_type") if isinstance(own, dict) else None
+    if section := HYPERPARAMETERS.get(str(trainer).lower()):
+        shared = (defaults.get("hyperparameters") or {}).items()
+        defaults["hyperparameters"] = {k: v for k, v in shared if k in section.model_fields}
+    return overlay(defaults, own)
+
+
+def list_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a phrase for each changed setting, such as `hyperparameters.beta from 0 to 1`.
+
+    Args:
+        before: A section as plain data.
+        after: The same section.
+    """
+    for key in {**before, **after}:
+        old, new = before.get(key), after.get(key)
+        if isinstance(old, Mapping) and isinstance(new, Mapping):
+            yield from (f"{key}.{change}" for change in list_changes(old, new))
+        elif old == new:
+            continue
+        elif isinstance(old, Mapping | list) or isinstance(new, Mapping | list):
+            yield f"{key} {'added' if old is None else 'removed' if new is None else 'edited'}"
+        elif key in before:  # Or else it is a setting that an earlier release did not have.
+            yield f"{key} from {_spell(old)} to {_spell(new)}"
+
+
+def _spell(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,274 @@
+"""What a worker and the learner say to each other. `learner.proto` documents each field."""
+
+import logging
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from trainer_service.core.fragment import Fragment
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.unity_package import ImageOrder
+
+PROTOCOL_VERSION = 2
+LATEST = 0
+"""The number of the snapshot that is a behaviour's own policy, as it learns."""
+
+
+@dataclass(frozen=True)
+class Hello:
+    """A worker's first words."""
+
+    players: tuple[int, ...]
+    name: str = ""
+    host: str = ""
+    is_essential: bool = False
+    protocol_version: int = PROTOCOL_VERSION
+    instance: str = field(default_factory=lambda: secrets.token_hex(8))
+    run_id: str = ""
+    decisions: Mapping[str, int] = field(default_factory=dict)
+
+
+class Episode(NamedTuple):
+    """The result of one agent's finished episode."""
+
+    reward: float
+    decisions: int
+    lesson: int
+    group_reward: float | None = None
+
+
+class Brain(NamedTuple):
+    """One team's agents of one behaviour."""
+
+    behavior: str
+    team: int = 0
+
+
+class Share(NamedTuple):
+    """How much of a game one opponent played."""
+
+    behavior: str
+    snapshot: int
+    ticks: int
+
+
+class Game(NamedTuple):
+    """A learning agent's episode under self-play: 1 for a win, 0.5 for a draw and 0 for a loss."""
+
+    result: float
+    opponents: tuple[Share, ...]
+
+
+class Aggregation(IntEnum):
+    """How a statistic's values make one point of a summary. The numbers are Unity's."""
+
+    AVERAGE = 0
+    MOST_RECENT = 1
+    SUM = 2
+    HISTOGRAM = 3
+
+
+class PlayerStat(NamedTuple):
+    """A value from Unity's StatsRecorder."""
+
+    key: str
+    value: float
+    aggregation: Aggregation = Aggregation.AVERAGE
+
+
+class Notice(NamedTuple):
+    """A line for the user's terminal."""
+
+    text: str
+    is_warning: bool = False
+
+    @property
+    def level(self) -> int:
+        """For the `logging` module."""
+        return logging.WARNING if self.is_warning else logging.INFO
+
+
+class Farewell(NamedTuple):
+    """A worker's last words. The error is empty when it leaves in good order."""
+
+    error: str = ""
+
+
+class PlayerPulse(NamedTuple):
+    """How a player is doing."""
+
+    number: int
+    connected: bool = False
+    steps: int = 0
+    restarts: int = 0
+
+
+class Pulse(NamedTuple):
+    """How a worker is doing, in counts since it started."""
+
+    environment_s: float = 0.0
+    inference_s: float = 0.0
+    waiting_s: float = 0.0
+    players: tuple[PlayerPulse, ...] = ()
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What one behaviour's agents did since its previous delivery."""
+
+    behavior: str
+    decisions: int
+    fragment: Fragment | None = None
+    episodes: tuple[Episode, ...] = ()
+    invalid_decisions: int = 0
+    opponent_decisions: Mapping[int, int] = field(default_factory=dict)
+    games: tuple[Game, ...] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    """Everything that a worker sends after its hello."""
+
+    behaviors: tuple[BehaviorSpec, ...] = ()
+    deliveries: tuple[Delivery, ...] = ()
+    stats: tuple[PlayerStat, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    farewell: Farewell | None = None
+    pulse: Pulse | None = None
+    wants_checkpoint: bool = False
+    brains: tuple[Brain, ...] = ()
+    stats_lesson: int = 0
+
+
+class Engine(NamedTuple):
+    """How Unity is to simulate and render."""
+
+    width: int
+    height: int
+    quality_level: int
+    time_scale: float
+    target_frame_rate: int
+    capture_frame_rate: int
+    num_areas: int
+    uncompressed_image_order: ImageOrder | None = None
+
+
+@dataclass(frozen=True)
+class Welcome:
+    """What a worker must know before it starts its players."""
+
+    seeds: tuple[int, ...]
+    engine: Engine
+    lockstep: bool
+    run_id: str = ""
+
+
+class Sampler(NamedTuple):
+    """An environment parameter, which the player draws anew whenever it reads it.
+
+    Attributes:
+        kind: `constant`, `uniform`, `gaussian` or `multirangeuniform`.
+        values: Respectively the value, the bounds, the mean and deviation, or pairs of bounds.
+        seed: Starts the player's random sequence.
+    """
+
+    kind: str
+    values: tuple[float, ...]
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The environment parameters in force."""
+
+    serial: int = 0
+    parameters: Mapping[str, Sampler] = field(default_factory=dict)
+    reset_serial: int = 0
+
+
+class ActingGraph(NamedTuple):
+    """How a policy acts, as an ONNX model without weights."""
+
+    model: bytes
+    weight_names: tuple[str, ...]
+
+
+class Assignment(NamedTuple):
+    """How a worker is to run one behaviour."""
+
+    network_json: str
+    acting_graph: ActingGraph | None
+    memory_size: int = 0
+    training: bool = False
+    window_steps: int = 0
+    spec: BehaviorSpec | None = None
+
+
+class Weights(NamedTuple):
+    """One version of a policy, serialised once for all workers."""
+
+    version: int
+    safetensors: bytes
+
+
+class Opponents(NamedTuple):
+    """Which snapshot of one behaviour each player faces, and the weights that the worker lacks."""
+
+    by_player: Mapping[int, int]
+    weights: Mapping[int, bytes]
+
+
+class Lineup(NamedTuple):
+    """Who learns and who opposes. The behaviours under self-play are the keys of `opponents`."""
+
+    learning_team: int
+    opponents: Mapping[str, Opponents]
+
+    def after(self, older: "Lineup | None") -> "Lineup":
+        """Take over the weights that are still needed from a lineup that was never read.
+
+        Args:
+            older: That one, if there is any.
+        """
+        if older is None:
+            return self
+        merged = dict(self.opponents)
+        for name in merged.keys() & older.opponents:
+            by_player, weights = merged[name]
+            unread = older.opponents[name].weights
+            needed = {number: unread[number] for number in by_player.values() if number in unread}
+            merged[name] = Opponents(by_player, {**needed, **weights})
+        return self._replace(opponents=merged)
+
+
+@dataclass(frozen=True)
+class LearnerMessage:
+    """What the learner has to tell one worker. The mappings are keyed by behaviour name."""
+
+    welcome: Welcome | None = None
+    lesson: Lesson | None = None
+    assignments: Mapping[str, Assignment] = field(default_factory=dict)
+    weights: Mapping[str, Weights] = field(default_factory=dict)
+    acknowledged: Mapping[str, int] = field(default_factory=dict)
+    stop: bool = False
+    paused: bool | None = None
+    lineup: Lineup | None = None
+
+    def merged_with(self, newer: "LearnerMessage") -> "LearnerMessage":
+        """Merge two orders into one that has the effect of both.
+
+        Args:
+            newer: The later orders, which win where both speak.
+        """
+        return LearnerMessage(
+            welcome=newer.welcome or self.welcome,
+            lesson=newer.lesson or self.lesson,
+            assignments={**self.assignments, **newer.assignments},
+            weights={**self.weights, **newer.weights},
+            acknowledged={**self.acknowledged, **newer.acknowledged},
+            stop=newer.stop or self.stop,
+            paused=self.paused if newer.paused is None else newer.paused,
+            lineup=newer.lineup.after(self.lineup) if newer.lineup else self.lineup,
+        )

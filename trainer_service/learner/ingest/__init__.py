@@ -1,0 +1,1 @@
+"""Connected workers, the experience queue, back-pressure and the step ledger."""

@@ -1,0 +1,1 @@
+"""Self-play: opponent pools, Elo ratings and the choice of the learning team."""

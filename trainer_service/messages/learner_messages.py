@@ -1,0 +1,110 @@
+"""What the learner says on a worker's stream: `core.conversation` to and from `learner.proto`."""
+
+from trainer_service.core.protocol import (
+    ActingGraph,
+    Assignment,
+    Engine,
+    LearnerMessage,
+    Lesson,
+    Lineup,
+    Opponents,
+    Sampler,
+    Weights,
+    Welcome,
+)
+from trainer_service.messages.generated import learner_pb2 as pb
+from trainer_service.messages.specs import decode_image_order, decode_spec, encode_spec
+
+
+def encode_response(message: LearnerMessage) -> pb.RolloutResponse:
+    """Encode what the learner says.
+
+    Args:
+        message: Everything that is new for one worker.
+    """
+    response = pb.RolloutResponse(
+        assignments={name: _encode_assignment(a) for name, a in message.assignments.items()},
+        weights={name: pb.Weights(**w._asdict()) for name, w in message.weights.items()},
+        acknowledged=message.acknowledged,
+        stop=message.stop,
+    )
+    if message.paused is not None:
+        response.paused = message.paused
+    if welcome := message.welcome:
+        engine = pb.Engine(**welcome.engine._asdict())
+        response.welcome.CopyFrom(
+            pb.Welcome(
+                seeds=welcome.seeds, engine=engine, lockstep=welcome.lockstep, run_id=welcome.run_id
+            )
+        )
+    if lineup := message.lineup:
+        opponents = {name: pb.Opponents(**own._asdict()) for name, own in lineup.opponents.items()}
+        response.lineup.CopyFrom(pb.Lineup(learning_team=lineup.learning_team, opponents=opponents))
+    if lesson := message.lesson:
+        parameters = {key: pb.Sampler(**s._asdict()) for key, s in lesson.parameters.items()}
+        response.lesson.CopyFrom(
+            pb.Lesson(serial=lesson.serial, parameters=parameters, reset_serial=lesson.reset_serial)
+        )
+    return response
+
+
+def decode_response(response: pb.RolloutResponse) -> LearnerMessage:
+    """Do the reverse of `encode_orders`.
+
+    Args:
+        response: What the learner sent.
+    """
+    return LearnerMessage(
+        welcome=_decode_welcome(response.welcome) if response.HasField("welcome") else None,
+        lesson=_decode_lesson(response.lesson) if response.HasField("lesson") else None,
+        assignments={name: _decode_assignment(a) for name, a in response.assignments.items()},
+        weights={name: Weights(w.version, w.safetensors) for name, w in response.weights.items()},
+        acknowledged=dict(response.acknowledged),
+        stop=response.stop,
+        paused=response.paused if response.HasField("paused") else None,
+        lineup=_decode_lineup(response.lineup) if response.HasField("lineup") else None,
+    )
+
+
+def _encode_assignment(assignment: Assignment) -> pb.Assignment:
+    graph = assignment.acting_graph
+    return pb.Assignment(
+        network_json=assignment.network_json,
+        acting_graph=graph and pb.ActingGraph(model=graph.model, weight_names=graph.weight_names),
+        memory_size=assignment.memory_size,
+        training=assignment.training,
+        window_steps=assignment.window_steps,
+        spec=encode_spec(assignment.spec) if assignment.spec else None,
+    )
+
+
+def _decode_assignment(assignment: pb.Assignment) -> Assignment:
+    graph = ActingGraph(assignment.acting_graph.model, tuple(assignment.acting_graph.weight_names))
+    return Assignment(
+        assignment.network_json,
+        graph if assignment.HasField("acting_graph") else None,
+        assignment.memory_size,
+        assignment.training,
+        assignment.window_steps,
+        decode_spec(assignment.spec) if assignment.HasField("spec") else None,
+    )
+
+
+def _decode_welcome(welcome: pb.Welcome) -> Welcome:
+    engine = Engine(*(getattr(welcome.engine, name) for name in Engine._fields))
+    order = decode_image_order(welcome.engine.uncompressed_image_order)
+    engine = engine._replace(uncompressed_image_order=order)
+    return Welcome(tuple(welcome.seeds), engine, welcome.lockstep, welcome.run_id)
+
+
+def _decode_lesson(lesson: pb.Lesson) -> Lesson:
+    parameters = {k: Sampler(s.kind, tuple(s.values), s.seed) for k, s in lesson.parameters.items()}
+    return Lesson(lesson.serial, parameters, lesson.reset_serial)
+
+
+def _decode_lineup(lineup: pb.Lineup) -> Lineup:
+    opponents = lineup.opponents.items()
+    return Lineup(
+        lineup.learning_team,
+        {name: Opponents(dict(own.by_player), dict(own.weights)) for name, own in opponents},
+    )

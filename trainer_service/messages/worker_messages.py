@@ -1,0 +1,213 @@
+"""What a worker says on its stream: `core.conversation` to and from `learner.proto`."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+
+import numpy as np
+
+from trainer_service.core.errors import ProtocolError
+from trainer_service.core.fragment import Fragment, check_fragment
+from trainer_service.core.protocol import (
+    Aggregation,
+    Brain,
+    Delivery,
+    Episode,
+    Farewell,
+    Game,
+    Hello,
+    Notice,
+    PlayerPulse,
+    PlayerStat,
+    Pulse,
+    Report,
+    Share,
+)
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.messages.generated import learner_pb2 as pb
+from trainer_service.messages.specs import decode_spec, encode_spec
+
+MAX_PLAYERS = 4096
+_MAX_NAME, _MAX_TEXT = 255, 1 << 15
+_MAX_COUNT, _MAX_RETURN = 1 << 48, 1e30  # Sums of many must still fit their fields.
+
+
+def encode_request(body: Hello | Report) -> pb.RolloutRequest:
+    """Encode something that a worker says.
+
+    Args:
+        body: Its hello, or a later report.
+    """
+    if isinstance(body, Hello):
+        return pb.RolloutRequest(hello=pb.Hello(**asdict(body)))
+    request = pb.RolloutRequest(
+        report=pb.Report(
+            behaviors=map(encode_spec, body.behaviors),
+            stats=(pb.PlayerStat(**stat._asdict()) for stat in body.stats),
+            notices=(pb.Notice(**notice._asdict()) for notice in body.notices),
+            farewell=body.farewell and pb.Farewell(error=body.farewell.error),
+            pulse=body.pulse and _encode_pulse(body.pulse),
+            wants_checkpoint=body.wants_checkpoint,
+            brains=(brain._asdict() for brain in body.brains),
+            stats_lesson=body.stats_lesson,
+        )
+    )
+    for delivery in body.deliveries:
+        # Filled in place, because protobuf copies a message that is passed to a constructor.
+        message = request.report.deliveries.add(
+            behavior=delivery.behavior,
+            decisions=delivery.decisions,
+            episodes=(pb.Episode(**episode._asdict()) for episode in delivery.episodes),
+            invalid_decisions=delivery.invalid_decisions,
+            opponent_decisions=delivery.opponent_decisions,
+            games=(
+                pb.Game(result=result, opponents=(share._asdict() for share in shares))
+                for result, shares in delivery.games
+            ),
+        )
+        if delivery.fragment is not None:
+            message.fragment.rows, message.fragment.memory_size = delivery.fragment.memory.shape
+            for name, column in delivery.fragment.columns().items():
+                message.fragment.columns[name] = column.tobytes()
+    return request
+
+
+class RequestDecoder:
+    """Decodes one stream's requests, remembering the behaviours that it has announced."""
+
+    def __init__(self) -> None:
+        """Start with none announced."""
+        self._specs: dict[str, BehaviorSpec] = {}
+
+    @staticmethod
+    def hello(request: pb.RolloutRequest) -> Hello:
+        """Decode the first request.
+
+        Args:
+            request: What the worker sent.
+
+        Raises:
+            ProtocolError: It is not a hello, or is past a limit.
+        """
+        if not request.HasField("hello"):
+            raise ProtocolError("A stream must open with a hello.")
+        hello = request.hello
+        if len(hello.players) > MAX_PLAYERS:
+            raise ProtocolError(f"A worker may host up to {MAX_PLAYERS:,} players.")
+        _check_counts(hello.decisions.values())
+        return Hello(
+            tuple(hello.players),
+            hello.name[:_MAX_NAME],
+            hello.host[:_MAX_NAME],
+            hello.is_essential,
+            hello.protocol_version,
+            hello.instance[:_MAX_NAME],
+            hello.run_id,
+            dict(hello.decisions),
+        )
+
+    def report(self, request: pb.RolloutRequest) -> Report:
+        """Decode any later request.
+
+        Args:
+            request: What the worker sent.
+
+        Raises:
+            ProtocolError: It is not a report, or it does not fit the announced behaviours.
+        """
+        if not request.HasField("report"):
+            raise ProtocolError("After its hello, a stream carries only reports.")
+        report = request.report
+        behaviors = tuple(map(decode_spec, report.behaviors))
+        self._specs |= {spec.name: spec for spec in behaviors}
+        _check_announced((each.behavior for each in report.deliveries), self._specs)
+        _check_announced((each.behavior for each in report.brains), self._specs)
+        return Report(
+            behaviors,
+            tuple(_decode_delivery(delivery, self._specs) for delivery in report.deliveries),
+            tuple(map(_decode_stat, report.stats)),
+            tuple(Notice(notice.text[:_MAX_TEXT], notice.is_warning) for notice in report.notices),
+            Farewell(report.farewell.error[:_MAX_TEXT]) if report.HasField("farewell") else None,
+            _decode_pulse(report.pulse) if report.HasField("pulse") else None,
+            report.wants_checkpoint,
+            tuple(Brain(brain.behavior, brain.team) for brain in report.brains),
+            report.stats_lesson,
+        )
+
+
+def _check_announced(behaviors: Iterable[str], specs: Mapping[str, BehaviorSpec]) -> None:
+    for name in behaviors:
+        if name not in specs:
+            raise ProtocolError(f"The behavior {name!r} was never announced.")
+
+
+def _decode_delivery(delivery: pb.Delivery, specs: Mapping[str, BehaviorSpec]) -> Delivery:
+    fragment = None
+    if delivery.HasField("fragment"):
+        fragment = _decode_fragment(delivery.fragment, specs[delivery.behavior])
+        if fragment.decisions != delivery.decisions:
+            raise ProtocolError("A delivery's count of decisions differs from its fragment's.")
+    opponents = delivery.opponent_decisions
+    _check_counts((delivery.decisions, delivery.invalid_decisions, *opponents.values()))
+    return Delivery(
+        delivery.behavior,
+        delivery.decisions,
+        fragment,
+        tuple(map(_decode_episode, delivery.episodes)),
+        delivery.invalid_decisions,
+        dict(opponents),
+        tuple(map(_decode_game, delivery.games)),
+    )
+
+
+def _decode_episode(episode: pb.Episode) -> Episode:
+    if not abs(episode.reward) + abs(episode.group_reward) < _MAX_RETURN:
+        raise ProtocolError("An episode's reward is not a usable number.")
+    group_reward = episode.group_reward if episode.HasField("group_reward") else None
+    return Episode(episode.reward, episode.decisions, episode.lesson, group_reward)
+
+
+def _decode_game(game: pb.Game) -> Game:
+    if game.result not in (0, 0.5, 1):
+        raise ProtocolError("A game's result must be 0, 0.5 or 1.")
+    return Game(game.result, tuple(Share(s.behavior, s.snapshot, s.ticks) for s in game.opponents))
+
+
+def _check_counts(counts: Iterable[int]) -> None:
+    if max(counts, default=0) > _MAX_COUNT:
+        raise ProtocolError("A count of decisions is impossibly large.")
+
+
+def _decode_fragment(fragment: pb.Fragment, spec: BehaviorSpec) -> Fragment:
+    if fragment.rows != len(fragment.columns.get("kind", b"")):
+        raise ProtocolError(f"The column kind does not have {fragment.rows} rows.")
+    columns = {}
+    for name, column in Fragment.layout(spec, fragment.memory_size).items():
+        data, shape = fragment.columns.get(name, b""), (fragment.rows, *column.shape)
+        if len(data) != math.prod(shape) * np.dtype(column.dtype).itemsize:
+            raise ProtocolError(
+                f"The column {name} has {len(data)} bytes, which does not fit the shape {shape}."
+            )
+        columns[name] = np.frombuffer(data, column.dtype).reshape(shape)
+    check_fragment(decoded := Fragment.from_columns(columns), spec)
+    return decoded
+
+
+def _decode_stat(stat: pb.PlayerStat) -> PlayerStat:
+    if stat.aggregation > max(Aggregation):
+        raise ProtocolError(f"The statistic {stat.key!r} has an unknown aggregation.")
+    return PlayerStat(stat.key[:_MAX_NAME], stat.value, Aggregation(stat.aggregation))
+
+
+def _encode_pulse(pulse: Pulse) -> pb.Pulse:
+    fields = pulse._asdict()
+    fields["players"] = [player._asdict() for player in pulse.players]
+    return pb.Pulse(**fields)
+
+
+def _decode_pulse(pulse: pb.Pulse) -> Pulse:
+    seconds = pulse.environment_s, pulse.inference_s, pulse.waiting_s
+    if not math.isfinite(sum(seconds)):
+        raise ProtocolError("A pulse's times must be finite.")
+    players = (PlayerPulse(p.number, p.connected, p.steps, p.restarts) for p in pulse.players)
+    return Pulse(*seconds, tuple(players))

@@ -1,0 +1,1 @@
+"""ONNX graphs of a policy, for Unity and for workers."""

@@ -1,0 +1,64 @@
+"""A policy as the ONNX file that Unity loads."""
+
+import json
+from collections.abc import Mapping
+from importlib.metadata import version
+
+from onnx import checker, helper
+from torch import Tensor
+
+from trainer_service.core.specs import SENSOR_NAMES_KEY
+from trainer_service.core.unity_package import InferenceEngine
+from trainer_service.policy.export import barracuda
+from trainer_service.policy.export.contract import IR_VERSION, OPSET, Contract
+from trainer_service.policy.export.tracing import example, trace
+from trainer_service.policy.policy import Policy
+
+
+def export_onnx(policy: Policy, engine: InferenceEngine | None = None) -> bytes:
+    """Trace a policy into one self-contained file, and check it against Unity's contract.
+
+    Args:
+        policy: On any device. It must not change during the call.
+        engine: What will run the model, if not the engine of the package that it was trained with.
+    """
+    contract = Contract(policy.spec, policy.settings.memory_size)
+    examples = {port.name: example([*map(int, port.shape[1:])]) for port in contract.inputs}
+    model = trace(policy, _act_in_unity, examples, opset=OPSET, with_weights=True)
+
+    # Unity reads these with all-zero inputs, or among the weights, so they are not traced.
+    graph, constants = model.graph, contract.constants
+    for port in contract.outputs:
+        if port.name in constants:
+            source = f"{port.name}.value"
+            shape = [int(size) for size in port.shape]
+            graph.initializer.append(
+                helper.make_tensor(source, port.element_type, shape, constants[port.name])
+            )
+            graph.node.append(helper.make_node("Identity", [source], [port.name], port.name))
+    del graph.output[:]
+    graph.output.extend(port.declaration() for port in contract.outputs)
+    model.ir_version = IR_VERSION
+    model.producer_name, model.producer_version = "corral", version("corral")
+
+    contract.check(model)
+    if (engine or policy.spec.package.engine) == "barracuda":
+        barracuda.adapt_graph(graph, policy.spec)
+        checker.check_model(model, full_check=True)
+    helper.set_model_props(model, {SENSOR_NAMES_KEY: json.dumps(policy.spec.sensor_names)})
+    serialized: bytes = model.SerializeToString()
+    return serialized
+
+
+def _act_in_unity(policy: Policy, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    observations = [inputs[f"obs_{i}"] for i in range(len(policy.spec.observations))]
+    # Neither is read by a policy that lacks discrete branches or memory.
+    action_mask, memory = inputs.get("action_masks"), inputs.get("recurrent_in")
+    distributions, memory = policy(observations, action_mask, memory)
+    outputs = {}
+    if size := policy.settings.memory_size:
+        outputs["recurrent_out"] = memory.reshape(-1, 1, size)
+    for kind, distribution in distributions.items():
+        outputs[f"{kind}_actions"] = distribution.for_unity(distribution.sample())
+        outputs[f"deterministic_{kind}_actions"] = distribution.for_unity(distribution.mode())
+    return outputs

@@ -1,0 +1,71 @@
+"""Encoding each of an agent's sensors, and joining the encodings."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from trainer_service.config.network import NetworkSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.policy import attention
+from trainer_service.policy.vision import build_image_encoder
+
+
+class SensorEncoders(nn.Module):
+    """Vectors stay as they are, each image has an encoder, and all buffers share an attention.
+
+    Attributes:
+        widths: Of each sensor's encoding, by its index. Buffers have none of their own.
+        encoded_size: Of them all, with the attention's.
+    """
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+        """Build the encoders.
+
+        Args:
+            spec: Gives the sensors.
+            settings: Gives the treatment of images.
+
+        Raises:
+            CorralError: There is nothing to observe, or a sensor does not suit the settings.
+        """
+        super().__init__()
+        sensors, width = dict(enumerate(spec.observations)), settings.hidden_units
+        self.images = nn.ModuleDict(
+            {
+                str(i): build_image_encoder(sensor, settings.vis_encode_type, width)
+                for i, sensor in sensors.items()
+                if sensor.is_image
+            }
+        )
+        self._buffers_at = [i for i, sensor in sensors.items() if sensor.is_buffer]
+        self.widths = {
+            i: sensor.size if sensor.is_flat else width
+            for i, sensor in sensors.items()
+            if i not in self._buffers_at
+        }
+        self.encoded_size = sum(self.widths.values())
+        self.attention = None
+        if self._buffers_at:
+            buffers = [sensors[i] for i in self._buffers_at]
+            self.attention = attention.EntityAttention(buffers, self.encoded_size)
+            self.encoded_size += attention.WIDTH
+        if self.encoded_size == 0:
+            raise CorralError(
+                f"The behavior {spec.name!r} observes nothing. In Unity, add a sensor or set the "
+                "Vector Observation Space Size."
+            )
+
+    def encode(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Return the encodings in the order of `widths`, and then the attention's, each [B, any].
+
+        Args:
+            inputs: Normalised observations, [B, *shape] for each sensor.
+        """
+        encodings = {i: inputs[i] for i in self.widths}
+        for index, encoder in self.images.items():
+            encodings[int(index)] = encoder(inputs[int(index)])
+        parts = list(encodings.values())
+        if self.attention is not None:
+            parts.append(self.attention([inputs[i] for i in self._buffers_at], parts))
+        return parts

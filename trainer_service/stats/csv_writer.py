@@ -1,0 +1,96 @@
+"""Summaries as one CSV file, with a row for each scalar."""
+
+import csv
+import io
+import logging
+import math
+import threading
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from typing_extensions import override
+
+from trainer_service.core.files import write_atomically
+from trainer_service.core.logs import Throttle
+from trainer_service.core.run_stats import Summary
+from trainer_service.stats.writer import StatsWriter
+
+log = logging.getLogger(__name__)
+
+_HEADER = ("behavior", "step", "elapsed_s", "tag", "value")
+_MAX_UNWRITTEN = 10_000  # summaries
+
+
+class CsvWriter(StatsWriter):
+    """Appends, so it can be read during the run. Tags may appear at any time, hence the shape."""
+
+    def __init__(self, path: Path) -> None:
+        """Open nothing until a behaviour appears.
+
+        Args:
+            path: `stats.csv`.
+        """
+        self._path, self._lock, self._throttle = path, threading.Lock(), Throttle()
+        # What a full disk has kept from the file is owed: rows to drop, and summaries to add.
+        self._last_steps: dict[str, int] = {}  # by behaviour: any later rows do not belong
+        self._needs_rewrite, self._unwritten = False, deque[Summary](maxlen=_MAX_UNWRITTEN)
+
+    @override
+    def begin(self, behavior: str, step: int, settings_yaml: str) -> None:
+        """Drop what a killed run wrote after its checkpoint, and any line that it left torn."""
+        with self._lock:
+            self._last_steps[_as_text(behavior)], self._needs_rewrite = step, True
+            self._flush()
+
+    @override
+    def write(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
+        with self._lock:
+            self._unwritten.append(summary)
+            self._flush()
+
+    @override
+    def close(self) -> None:
+        with self._lock:
+            if self._needs_rewrite:
+                self._flush()
+
+    def _flush(self) -> None:
+        try:
+            if self._needs_rewrite or not self._path.exists():
+                self._rewrite()
+            while self._unwritten:
+                self._append(self._unwritten[0])
+                self._unwritten.popleft()
+            self._needs_rewrite = False
+        except (OSError, csv.Error) as error:
+            self._needs_rewrite = True
+            if self._throttle.is_due():
+                log.warning("Cannot write %s: %s.", self._path, error)
+
+    def _rewrite(self) -> None:
+        text = self._path.read_text("utf-8-sig", "replace") if self._path.exists() else ""
+        rows = (row for row in csv.reader(text.split("\n")[:-1]) if len(row) == len(_HEADER))
+        last = self._last_steps
+        kept = (r for r in rows if r[1].isdecimal() and int(r[1]) <= last.get(r[0], math.inf))
+        write_atomically(self._path, _encode([_HEADER, *kept]))
+
+    def _append(self, summary: Summary) -> None:
+        name = _as_text(summary.behavior)
+        when = name, summary.step, f"{summary.elapsed_s:.3f}"
+        rows = ((*when, _as_text(tag), f"{v:.9g}") for tag, v in sorted(summary.scalars.items()))
+        with self._path.open("ab") as file:
+            file.write(_encode(rows))
+        self._last_steps[name] = summary.step
+
+
+def _as_text(name: str) -> str:
+    """Keep a name on one line, and keep a spreadsheet from taking it for a formula."""
+    name = "".join(c if c.isprintable() else " " for c in name)
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+
+
+def _encode(rows: Iterable[Sequence[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()

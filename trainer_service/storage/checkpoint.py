@@ -1,0 +1,128 @@
+"""The checkpoint format: one safetensors file, with JSON and a checksum in its header."""
+
+import logging
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.numpy
+from pydantic import TypeAdapter
+
+from trainer_service.core.arrays import Array
+from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
+from trainer_service.core.run_stats import Summary
+from trainer_service.storage.metadata import (
+    HEADER_KEY,
+    CheckpointMetadata,
+    DamagedCheckpointError,
+    find_checkpoints,
+    open_checkpoint,
+    parse_metadata,
+)
+
+log = logging.getLogger(__name__)
+
+_HISTORY_KEY, _CHECKSUM_KEY = "history", "crc32"
+_OPPONENT = "opponents."
+_MAX_HISTORY_BYTES = 16 << 20  # safetensors reads headers of up to 100 MB.
+_SUMMARIES = TypeAdapter(Sequence[Summary])
+
+
+class Checkpoint(NamedTuple):
+    """All that a behaviour resumes from.
+
+    Attributes:
+        path: Its file.
+        metadata: What it says of itself.
+        tensors: All that has been learned, by name.
+        history: The behaviour's summaries, oldest first.
+        opponents: Under self-play, the weights of each snapshot in its pool, by number.
+    """
+
+    path: Path
+    metadata: CheckpointMetadata
+    tensors: Mapping[str, Array]
+    history: Sequence[Summary] = ()
+    opponents: Mapping[int, bytes] = {}
+
+
+def write_checkpoint(checkpoint: Checkpoint) -> None:
+    """Save atomically.
+
+    Args:
+        checkpoint: If its history is very large, the oldest part is left out.
+    """
+    path, metadata, tensors, history, opponents = checkpoint
+    tensors = dict(tensors) | {
+        f"{_OPPONENT}{number}.{name}": array
+        for number, weights in opponents.items()
+        for name, array in safetensors.numpy.load(weights).items()
+    }
+    while len(history_json := _SUMMARIES.dump_json(history)) > _MAX_HISTORY_BYTES:
+        history = history[len(history) // 4 + 1 :]
+    header = {HEADER_KEY: metadata.model_dump_json(), _HISTORY_KEY: history_json.decode()}
+    header[_CHECKSUM_KEY] = _checksum(header, tensors)
+    write_atomically(path, safetensors.numpy.save(tensors, header))
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Read all of a file, and make sure that it is as it was written.
+
+    Args:
+        path: The file.
+
+    Raises:
+        CorralError: It is missing, damaged, or of a format that this release does not know.
+    """
+    with open_checkpoint(path) as file:
+        header = file.metadata() or {}
+        names = file.keys()
+        tensors = {name: file.get_tensor(name) for name in names}
+    if (checksum := header.pop(_CHECKSUM_KEY, None)) is None:
+        parse_metadata(path, header)  # This says better what a foreign file is.
+    if checksum != _checksum(header, tensors):
+        raise DamagedCheckpointError(f"The checkpoint {path} is damaged: its checksum is wrong.")
+    metadata = parse_metadata(path, header)
+    pool = defaultdict[int, dict[str, Array]](dict)
+    for name in [name for name in tensors if name.startswith(_OPPONENT)]:
+        number, _, own_name = name.removeprefix(_OPPONENT).partition(".")
+        pool[int(number)][own_name] = tensors.pop(name)
+    opponents = {number: safetensors.numpy.save(arrays) for number, arrays in pool.items()}
+    history = _SUMMARIES.validate_json(header[_HISTORY_KEY])
+    return Checkpoint(path, metadata, tensors, history, opponents)
+
+
+def read_newest(folder: Path) -> Checkpoint | None:
+    """Read the newest checkpoint that is whole, warning of any that are passed over.
+
+    Args:
+        folder: A behaviour's, which need not exist.
+
+    Raises:
+        CorralError: There are some, and none can be used.
+    """
+    damage: list[str] = []
+    for path in reversed(find_checkpoints(folder)):
+        try:
+            checkpoint = read_checkpoint(path)
+        except DamagedCheckpointError as error:
+            damage.append(str(error))
+            continue
+        if damage:
+            log.warning("%s Using the previous one, %s.", " ".join(damage), path.name)
+        return checkpoint
+    if damage:
+        raise CorralError(f"{' '.join(damage)} There is no earlier checkpoint.")
+    return None
+
+
+def _checksum(header: Mapping[str, str], tensors: Mapping[str, Array]) -> str:
+    total = 0
+    for key, text in sorted(header.items()):
+        total = zlib.crc32(f"{key}{text}".encode(), total)
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].tobytes(), zlib.crc32(name.encode(), total))
+    return f"{total:08x}"

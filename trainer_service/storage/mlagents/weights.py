@@ -1,0 +1,203 @@
+"""The tensors of an ML-Agents 1.x checkpoint, under our names and for our arithmetic."""
+
+import io
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from trainer_service.core.arrays import Array
+from trainer_service.core.errors import CorralError
+from trainer_service.policy import attention
+
+# What each of its saved modules becomes. Its Adams are keyed by position, and are left behind.
+_MODULES = {
+    "Policy": "policy.",
+    "Optimizer:critic": "critic.",
+    "Optimizer:q_network": "critic.",
+    "Optimizer:value_network": "critic.value.",
+    "Optimizer:target_network": "critic.target.",
+    "Module:Curiosity": "signals.curiosity.",
+    "Module:GAIL": "signals.gail.",
+    "Module:RND-pred": "signals.rnd.predictor.",
+    "Module:RND-target": "signals.rnd.target.",
+}
+# Applied in order. A name that ends in `#n` is the nth part of a tensor that is joined later.
+_RENAMES = (
+    (r"^policy\.value_heads", "critic.value_heads"),  # under `shared_critic`
+    (r"value_heads\.value_heads", "heads"),
+    (r"(q\d)_network", r"\1"),
+    (r"action_model\._continuous_distribution\.mu", "heads.continuous.mean"),
+    (r"action_model\._continuous_distribution\.log_sigma", "heads.continuous.log_std"),
+    (r"action_model\..*branches\.(\d+)\.(\w+)", r"heads.discrete.logits.\2#\1"),
+    # POCA's critic
+    (r"^critic\.group_body\.observation_encoder", "critic.senses.observation_encoder"),
+    (r"group_body\.obs_encoder\.self_ent_encoder\.seq_layers\.0", "observer"),
+    (r"group_body\.obs_action_encoder\.self_ent_encoder\.seq_layers\.0", "actor"),
+    (r"group_body\.self_attn", "attention"),
+    (r"group_body\.linear_encoder", "_body_endoder"),
+    (r"group_body\.lstm", "memory"),
+    (r"group_body\._current_max_agents", "most_members"),
+    # The reward signals
+    (r"_state_encoder", "encoder"),
+    (r"(predictor|target)\._encoder", r"\1"),
+    (r"inverse_model_action_encoding\.0\.seq_layers", "inverse_model"),
+    (r"continuous_action_prediction\.(\w+)", r"inverse_model.2.\1#0"),
+    (r"discrete_action_prediction\.(\w+)", r"inverse_model.2.\1#1"),
+    (r"forward_model_next_state_prediction\.0\.seq_layers", "forward_model"),
+    (r"forward_model_next_state_prediction\.1", "forward_model.2"),
+    (r"_estimator\.0", "head"),
+    (r"_z_mu_layer", "bottleneck.mean"),
+    (r"_z_sigma", "bottleneck.sigma"),
+    (r"\._beta", ".bottleneck.beta"),
+    # Any body. Swish is a layer of its own there, so it numbers its layers 0, 2, 4.
+    (r"network_body\.lstm", "trunk.memory"),
+    (r"network_body", "trunk.body"),
+    (r"_body_endoder\.layers\.\d+\.hypernet\.5", "conditioned.generator"),
+    (r"_body_endoder\.layers\.\d+\.hypernet", "conditioned.goal_layers"),
+    (
+        r"observation_encoder\.processors\.(\d+)\.(conv_layers|sequential)",
+        r"images.\1.convolutions",
+    ),
+    (r"observation_encoder\.processors\.(\d+)\.dense(\.0)?", r"images.\1.dense.0"),
+    (r"observation_encoder\.x_self_encoder\.seq_layers", "attention.own"),
+    (r"observation_encoder\.rsa", "attention"),
+    (r"fc_q", "query"),
+    (r"fc_k", "key"),
+    (r"fc_v", "value"),
+    (r"fc_out", "output"),
+)
+_LAYER = re.compile(r"_body_endoder\.(?:seq_)?layers\.(\d+)\.(\w+)")
+_EMBEDDING = re.compile(r"(.*)observation_encoder\.processors\.(\d+)\.self_ent_encoder\..*\.weight")
+_MOMENTS = re.compile(
+    r"(policy|signals\.\w+)\..*observation_encoder\.processors\.(\d+)\.normalizer\.running_mean"
+)
+# Ours alone, and so as they stand. A `has_learned` of 0 only mutes one update's curiosity.
+_ONLY_OURS = re.compile(r"temperature\..*|.*\.has_learned")
+
+
+class MLAgentsCheckpoint(NamedTuple):
+    """What can be used of a checkpoint."""
+
+    step: int
+    tensors: Mapping[str, Array]
+
+
+def read_mlagents_checkpoint(path: Path, state: Mapping[str, Tensor]) -> MLAgentsCheckpoint:
+    """Read one without running any code that it may hold.
+
+    Args:
+        path: A `.pt` file.
+        state: Our optimizer's tensors, for the few that ML-Agents does not save.
+
+    Raises:
+        CorralError: It is unreadable, or not such a checkpoint.
+    """
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            modules = dict(torch.load(io.BytesIO(path.read_bytes()), "cpu", weights_only=True))
+        is_too_old = any(
+            "network_body.linear_encoder." in name for name in modules.get("Policy", ())
+        )
+        (step,) = modules["global_step"].values()
+        tensors = {name: t for name, t in state.items() if _ONLY_OURS.fullmatch(name)}
+        tensors |= {} if is_too_old else _translate(modules)
+        arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+        is_finite, step = all(t.isfinite().all() for t in tensors.values()), max(0, int(step))
+    except OSError as error:
+        raise CorralError(f"Cannot read the checkpoint {path}: {error.strerror}.") from None
+    except Exception:  # torch.load and a file of another shape can raise almost anything.
+        raise CorralError(
+            f"{path} is damaged, holds more than tensors, or is not a checkpoint of ML-Agents 1.x."
+        ) from None
+    if is_too_old:
+        raise CorralError(
+            f"{path} is too old: it comes from ML-Agents 0.25 or earlier, and corral reads the "
+            "checkpoints of 0.26 (release 17) and later. Start a new run with another --run-id."
+        )
+    if not is_finite:
+        raise CorralError(f"{path} holds NaN or infinity. Use an earlier checkpoint of that run.")
+    return MLAgentsCheckpoint(step, arrays)
+
+
+def _translate(modules: Mapping[str, Any]) -> dict[str, Tensor]:
+    tensors = {}
+    for module, prefix in _MODULES.items():
+        saved = modules.get(module, {})
+        if module == "Optimizer:critic" and "action_model" in str(list(saved)):
+            continue  # A shared critic is the policy over again.
+        is_poca = "network_body._current_max_agents" in saved
+        for name, tensor in saved.items():
+            own_name = prefix + (name.replace("network_body", "group_body") if is_poca else name)
+            for pattern, replacement in _RENAMES:
+                own_name = re.sub(pattern, replacement, own_name)
+            tensors[own_name] = tensor
+    tensors = _renumber_layers(_join_parts(tensors))
+    tensors |= _split_embeddings(tensors) | _normalizers(tensors) | _refolded(tensors)
+    # What is left of theirs: constants for Unity, second names, and what was converted above.
+    leftover = re.compile(r"policy\.\w+|.*\.processors\..*|.*\.sigma")
+    return {name: tensor for name, tensor in tensors.items() if not leftover.fullmatch(name)}
+
+
+def _join_parts(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """It has a layer for each branch where we have one for all."""
+    parts = defaultdict[str, dict[int, Tensor]](dict)
+    for name, tensor in tensors.items():
+        whole, _, place = name.partition("#")
+        parts[whole][int(place or 0)] = tensor
+    return {
+        name: torch.cat([own[i] for i in sorted(own)]) if len(own) > 1 else own[min(own)]
+        for name, own in parts.items()
+    }
+
+
+def _renumber_layers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def renamed(name: str) -> str:
+        if f"{name.rpartition('.')[0]}.weight" not in tensors:  # All else of it is generated.
+            return _LAYER.sub(r"conditioned.\2", name)
+        return _LAYER.sub(lambda match: f"layers.{int(match[1]) // 2}.{match[2]}", name)
+
+    return {renamed(name): tensor for name, tensor in tensors.items()}
+
+
+def _split_embeddings(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """It joins the agent's own state to each entity, where we add two layers' results."""
+    found = sorted((m[1], int(m[2]), m[0]) for m in map(_EMBEDDING.fullmatch, tensors) if m)
+    split, counts = dict[str, Tensor](), defaultdict[str, int](int)
+    for body, _, name in found:
+        own = f"{body}attention.embeddings.{counts[body]}"
+        counts[body] += 1
+        weight, bias = tensors[name], tensors[name.removesuffix("weight") + "bias"]
+        if f"{body}attention.own.0.weight" in tensors:
+            context, weight = weight[:, : attention.WIDTH], weight[:, attention.WIDTH :]
+            split |= {f"{own}.context.weight": context, f"{own}.context.bias": 0 * bias}
+        split |= {f"{own}.entity.weight": weight, f"{own}.entity.bias": bias}
+    return split
+
+
+def _normalizers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """It keeps a sum of squares in each body. Our critics share the policy's deviation."""
+    converted: dict[str, Tensor] = {}
+    for match in filter(None, map(_MOMENTS.fullmatch, tensors)):
+        theirs, ours = match[0].removesuffix("running_mean"), f"{match[1]}.normalizer.sensors"
+        count, mean = tensors[theirs + "normalization_steps"], tensors[match[0]]
+        moments = {"count": count, "mean": mean}
+        moments["std"] = (tensors[theirs + "running_variance"] / count).sqrt()
+        converted |= {f"{ours}.{match[2]}.{n}": t for n, t in moments.items() if len(mean)}
+    return converted
+
+
+def _refolded(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    changed = {}
+    for name, tensor in tensors.items():
+        if ".attention.query." in name:
+            # It divides the scores by the root of all four heads' width, and we by that of one.
+            changed[name] = tensor / 2
+        elif name.endswith("bottleneck.sigma"):
+            changed[name.replace("sigma", "log_std")] = tensor.abs().clamp(min=1e-7).log()
+    return changed

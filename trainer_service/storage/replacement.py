@@ -1,0 +1,95 @@
+"""Taking an earlier run's results out of a folder: all of them or none, and nothing else."""
+
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from trainer_service.core.errors import CorralError
+from trainer_service.storage import file_names
+from trainer_service.storage.metadata import find_checkpoints, read_metadata
+
+EARLIER = "earlier-results"
+"""The subfolder for files that a run would otherwise overwrite."""
+
+PENDING = ".replacing"
+"""The subfolder that holds a run's results while it is being replaced."""
+
+_COMMITTED = ".replaced"
+
+
+@contextmanager
+def replacing_results(run: Path, behaviors: Collection[str]) -> Iterator[None]:
+    """Move the results aside, and delete them only if the body succeeds.
+
+    Args:
+        run: Its folder. After a crash in here, `recover` puts the results back.
+        behaviors: Those that the new run lists. It would mistake their files for its own.
+
+    Raises:
+        OSError: One could not be moved. All are in their places.
+    """
+    results = _find_results(run, behaviors)
+    try:
+        move_files(results, run, run / PENDING)
+        yield
+        (run / PENDING).rename(run / _COMMITTED)
+    finally:
+        recover(run)
+    for folder in {result.parent for result in results} - {run}:
+        with suppress(OSError):  # The user has files of their own in it.
+            folder.rmdir()
+
+
+def recover(run: Path) -> None:
+    """Undo a replacement that was interrupted, or finish one that only lacks the deletion.
+
+    Args:
+        run: A folder that has been claimed.
+    """
+    if (pending := run / PENDING).exists():
+        files = [p for p in pending.rglob("*") if p.is_symlink() or not p.is_dir()]
+        move_files(files, pending, run)
+        shutil.rmtree(pending)
+    shutil.rmtree(run / _COMMITTED, ignore_errors=True)
+
+
+def set_aside(files: Iterable[Path], run: Path) -> Path:
+    """Keep files that would be overwritten in a new subfolder, and return that.
+
+    Args:
+        files: Within the run's folder.
+        run: That folder.
+    """
+    kept = next(p for n in count(1) if not (p := run / EARLIER / str(n)).exists())
+    move_files(files, run, kept)
+    return kept
+
+
+def move_files(files: Iterable[Path], source: Path, target: Path) -> None:
+    """Move files to the same places within another folder.
+
+    Args:
+        files: Within the source.
+        source: A folder.
+        target: Made if need be.
+    """
+    target.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        (moved := target / file.relative_to(source)).parent.mkdir(exist_ok=True)
+        file.replace(moved)
+
+
+def _find_results(run: Path, behaviors: Collection[str]) -> list[Path]:
+    listed = file_names.list_files(run)
+    known = {file.parts[0] for file in listed if len(file.parts) == 2}.intersection(behaviors)
+    results = {run / file for file in file_names.written_by_trainer(listed, known)}
+    for folder in (run / stem for stem in file_names.behavior_folders(listed) | known):
+        for path in find_checkpoints(folder):  # A renamed behaviour's have its old name.
+            with suppress(CorralError):
+                read_metadata(path)
+                results |= {path, path.with_suffix(".onnx")}
+    # What a linked folder holds lies outside the run, so only the link goes.
+    outermost = {p.parent if p.parent != run and p.parent.is_symlink() else p for p in results}
+    return sorted(p for p in outermost if p.is_symlink() or p.is_file())

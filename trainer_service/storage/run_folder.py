@@ -1,0 +1,278 @@
+"""A run's results on disk, in ML-Agents' layout."""
+
+import logging
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from itertools import count
+from pathlib import Path, PurePath
+from typing import Self
+
+from trainer_service.config.run import CheckpointSettings, RunSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.files import PARTIAL, write_atomically
+from trainer_service.storage import file_names, replacement
+from trainer_service.storage.lease import Lease, LeaseHeldError
+from trainer_service.storage.mlagents import runs as mlagents
+
+log = logging.getLogger(__name__)
+
+_CHECKPOINTS = "*/*-[0-9]*.safetensors"
+
+
+class RunFolder:
+    """Knows where each result belongs."""
+
+    def __init__(self, results_dir: Path, run_id: str) -> None:
+        """Name the folder, without touching the disk.
+
+        Args:
+            results_dir: The folder of all runs.
+            run_id: The run's name, which may have slashes to group runs.
+
+        Raises:
+            CorralError: The name would lead out of `results_dir`.
+        """
+        relative = PurePath(run_id)
+        if not relative.parts or relative.anchor or ".." in relative.parts:
+            raise CorralError(
+                f"The run id {run_id!r} must name a folder inside the results folder. "
+                "Use --results-dir to put results elsewhere."
+            )
+        self.run_id = run_id
+        self.path = results_dir / relative
+        self.configuration = self.path / "configuration.yaml"
+        self.table = self.path / "stats.csv"
+        self.result = self.path / "result.json"
+        self.logs = self.path / file_names.LOGS
+        self.status = self.logs / "training_status.json"
+        self.stats = self.logs / "stats.json"
+        self.address = self.logs / "address"
+        self.port = self.logs / "port"
+        self.authority = self.logs / "ca.pem"
+        self.lease = Lease(self.logs)
+        self._naming = threading.Lock()
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        """Name a run by its folder.
+
+        Args:
+            path: Any way to it.
+        """
+        path = path.resolve()
+        return cls(path.parent, path.name)
+
+    @property
+    def has_trained(self) -> bool:
+        """Whether there is something to resume."""
+        return bool(self.stored_configuration or mlagents.find_checkpoints(self.path))
+
+    @property
+    def stored_configuration(self) -> Path | None:
+        """The settings of the run to resume, also if a `--force` was killed before it was done."""
+        places = self.path / replacement.PENDING / self.configuration.name, self.configuration
+        return next((place for place in places if place.exists()), None)
+
+    @cached_property
+    def stems(self) -> dict[str, str]:
+        """What each behaviour's files are named after, by its name."""
+        return file_names.read_stems(self.path)
+
+    def live_address(self) -> str | None:
+        """Return where the run's learner listens, or None if it has ended or died."""
+        try:
+            address = self.address.read_text()
+        except OSError:
+            return None
+        # A killed run leaves its address behind, and another run may have that port by now.
+        return address.strip() if self.lease.is_taken() else None
+
+    def last_port(self) -> int | None:
+        """Return the port on which the run's learner last listened, if it is known."""
+        with suppress(OSError, ValueError):
+            if 0 < (port := int(self.port.read_text())) < 1 << 16:
+                return port
+        return None
+
+    def behavior(self, name: str) -> Path:
+        """Return the folder of a behaviour's checkpoints and TensorBoard events.
+
+        Args:
+            name: As a player announced it.
+
+        Raises:
+            CorralError: It cannot be a folder's name.
+        """
+        reserved = (
+            "",
+            ".",
+            "..",
+            *(p.name for p in (self.logs, self.configuration, self.table, self.result)),
+            replacement.EARLIER,
+        )
+        has_separator = PurePath(name).name != name or "\\" in name
+        if name in reserved or has_separator or not name.isprintable() or len(name.encode()) > 200:
+            raise CorralError(
+                f"The Behavior Name {name!r} cannot name a results folder. Rename it in Unity."
+            )
+        with self._naming:
+            if name not in self.stems:
+                self.stems[name] = file_names.choose_stem(name, self.stems.values())
+        return self.path / self.stems[name]
+
+    def model(self, behavior: str, *, best: bool = False) -> Path:
+        """Return the ONNX file to give to Unity.
+
+        Args:
+            behavior: Its name.
+            best: That of its best policy, and not of its last.
+        """
+        _, last, best_model = file_names.files_of(self.behavior(behavior).name)
+        return self.path / (best_model if best else last)
+
+    def best_checkpoint(self, behavior: str) -> Path:
+        """Return the checkpoint that a behaviour's best model was exported from.
+
+        Args:
+            behavior: Its name.
+        """
+        return self.behavior(behavior) / f"{behavior}-best.safetensors"
+
+    @contextmanager
+    def claim(self, options: CheckpointSettings) -> Iterator[None]:
+        """Keep other runs out of the folder. An earlier run's results stay as they are.
+
+        Args:
+            options: Says whether to resume an earlier run, replace it, or expect none.
+
+        Raises:
+            CorralError: The folder is not as the options expect, or a live run has it.
+        """
+        self.lease = lease = Lease(self.logs)
+        try:
+            self._check(options)
+            self.logs.mkdir(parents=True, exist_ok=True)
+            lease.acquire()
+        except LeaseHeldError as host:
+            raise CorralError(
+                f"The run {self.run_id!r} is still running, on {host}. Stop it, or choose another "
+                "--run-id."
+            ) from None
+        except OSError as error:
+            raise CorralError(f"Cannot write to {self.logs}: {error.strerror}.") from None
+        try:
+            self._tidy(resume=options.resume)
+            yield
+        finally:
+            if lease.is_ours():
+                with suppress(OSError):
+                    self.address.unlink()
+            lease.release()
+
+    def begin(self, settings: RunSettings) -> None:
+        """Replace an earlier run if so asked, and record the settings.
+
+        This waits until a behaviour is ready to train, so that a start that fails loses nothing.
+
+        Args:
+            settings: The run's, whose folder this is.
+
+        Raises:
+            CorralError: It cannot be written. An earlier run is whole.
+        """
+        options = settings.checkpoint_settings
+        try:
+            if options.resume:
+                self.write_configuration(settings)
+            elif self._holds_training():  # The claim has made sure of --force.
+                log.info("Replacing the earlier run in %s.", self.path)
+                with replacement.replacing_results(self.path, settings.behaviors):
+                    self.write_configuration(settings)
+            else:
+                if statistics := self._statistics():
+                    kept = replacement.set_aside(statistics, self.path)
+                    log.info("The statistics of an earlier --inference run are kept in %s.", kept)
+                if not options.inference:
+                    self.write_configuration(settings)
+        except OSError as error:
+            if not options.resume:
+                raise CorralError(f"Cannot start a run in {self.path}: {error}.") from None
+            log.warning("Cannot bring %s up to date: %s.", self.configuration, error.strerror)
+
+    def write_configuration(self, settings: RunSettings) -> None:
+        """Record the settings in force.
+
+        Args:
+            settings: The run's.
+        """
+        write_atomically(self.configuration, settings.to_yaml().encode())
+
+    def make_spare(self) -> "RunFolder":
+        """Make a folder for results that cannot be saved in this one: beside it, if possible."""
+        with suppress(OSError):
+            names = (f"{self.path.name}-rescued-{number}" for number in count(1))
+            spare = next(p for p in map(self.path.with_name, names) if not p.exists())
+            spare.mkdir(parents=True)
+            return RunFolder.at(spare)
+        return RunFolder.at(Path(tempfile.mkdtemp(prefix="corral-rescued-")))
+
+    def _tidy(self, *, resume: bool) -> None:
+        try:
+            self.address.unlink(missing_ok=True)
+            replacement.recover(self.path)
+            for pattern in (PARTIAL.format("*"), f"*/{PARTIAL.format('*')}"):
+                for interrupted in self.path.glob(pattern):
+                    interrupted.unlink()
+            self.stems = file_names.read_stems(self.path) if resume else {}
+            if resume:
+                mlagents.back_up(self.path)
+                self._separate_behaviors()
+        except OSError as error:
+            raise CorralError(f"Cannot write to {self.path}: {error}.") from None
+
+    def _separate_behaviors(self) -> None:
+        """In a stored run, `Ball` and `Ball-best` may share a model. The second gets a new stem."""
+        for name, stem in self.stems.items():
+            if stem.endswith("-best") and stem.removesuffix("-best") in self.stems.values():
+                self.stems[name] = file_names.choose_stem(name, self.stems.values())
+                (self.path / stem).rename(self.path / self.stems[name])
+
+    def _check(self, options: CheckpointSettings) -> None:
+        if options.resume:
+            if not (self.logs.is_dir() or self.has_trained or any(self.path.glob(_CHECKPOINTS))):
+                raise CorralError(f"There is no run to resume in {self.path}.")
+        elif self.path.exists() and self._holds_training():
+            if options.inference:
+                raise CorralError(
+                    f"The run {self.run_id!r} already exists. To watch it play, add --resume."
+                )
+            if not options.force:
+                raise CorralError(
+                    f"The run {self.run_id!r} already exists in {self.path}. Use --resume to "
+                    "continue it, --force to replace it, or another --run-id."
+                )
+            if not self.logs.is_dir() and any(self.path.iterdir()):
+                raise CorralError(f"{self.path} is not a run, so --force will not replace it.")
+            for inner in self.path.glob(f"*/**/{self.logs.name}"):
+                top = inner.relative_to(self.path).parts[0]
+                if not top.startswith((mlagents.BACKUP, ".")):
+                    raise CorralError(
+                        f"{self.path} holds another run, {inner.parent}, so --force will not "
+                        "replace it."
+                    )
+
+    def _statistics(self) -> list[Path]:
+        return [*self.path.glob(self.table.name), *self.path.glob(f"*/{file_names.EVENTS}*")]
+
+    def _holds_training(self) -> bool:
+        """Say whether the folder has more than logs and the statistics of an --inference run."""
+        if not self.logs.is_dir():
+            return True
+        harmless = {self.logs, self.path / replacement.EARLIER, *self._statistics()}
+        return any(
+            entry not in harmless and not (entry.is_dir() and harmless.issuperset(entry.iterdir()))
+            for entry in self.path.iterdir()
+        )

@@ -1,0 +1,201 @@
+"""`result.json`, `stats.json`, and ML-Agents' `training_status.json` and `timers.json`."""
+
+import json
+import platform
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import lru_cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, TypeAdapter
+
+from trainer_service.core.episode_stats import mean_group_reward
+from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
+from trainer_service.core.protocol import LATEST
+from trainer_service.core.run_stats import BehaviorStats, RunStats, as_ended
+from trainer_service.storage.metadata import CheckpointMetadata, find_checkpoints, read_metadata
+from trainer_service.storage.mlagents import runs as mlagents
+from trainer_service.storage.run_folder import RunFolder
+
+StopReason = Literal["max_steps", "target_reward", "signal", "stop_request", "players_left"]
+"""Why a run ended in good order."""
+
+_PACKAGES = ("corral", "torch", "numpy", "onnx", "grpcio")
+_FIGURES = ("step", "episodes", "mean_reward", "mean_group_reward", "elo", "reached_target")
+
+
+class _Result(BaseModel):
+    stopped_by: str | None
+
+
+def read_last_stats(folder: RunFolder) -> RunStats:
+    """Say how a run that has ended stood when it was last saved.
+
+    Args:
+        folder: The run's.
+
+    Raises:
+        CorralError: It has saved nothing, or the file is damaged.
+    """
+    try:
+        stats = TypeAdapter(RunStats).validate_json(folder.stats.read_bytes())
+    except OSError as error:
+        raise CorralError(
+            f"{folder.path} is not a run that has saved: {folder.stats}: {error.strerror}."
+        ) from None
+    except ValueError:
+        raise CorralError(f"{folder.stats} is damaged.") from None
+    with suppress(OSError, ValueError):
+        return as_ended(stats, _Result.model_validate_json(folder.result.read_bytes()).stopped_by)
+    return as_ended(stats, "signal")  # With no result to go by, only the figures can tell.
+
+
+class StatusFiles:
+    """Describes the run for people and their scripts. A resume needs none of it."""
+
+    def __init__(self, folder: RunFolder, seed: int, *, resume: bool) -> None:
+        """Read what an earlier run left, if this one resumes it.
+
+        Args:
+            folder: The run's.
+            seed: The run's.
+            resume: Whether it does.
+        """
+        self._folder, self._path, self._seed = folder, folder.status, seed
+        self._lock = threading.Lock()
+        self._status: dict[str, dict[str, Any]] = {}
+        if resume:  # For the behaviours that do not appear this time.
+            with suppress(OSError, ValueError):
+                self._status = TypeAdapter(dict[str, dict[str, Any]]).validate_json(
+                    self._path.read_bytes()
+                )
+
+    def write(
+        self,
+        stats: RunStats,
+        update_s: Mapping[str, float],
+        ending: StopReason | None,
+        error: Exception | None,
+        absent: Sequence[str],
+    ) -> None:
+        """Bring the files up to date.
+
+        Args:
+            stats: The run as it stands.
+            update_s: The time that each behaviour has spent in updates.
+            ending: None while it goes on.
+            error: What has failed, if anything.
+            absent: The unfinished behaviours without which it has ended.
+        """
+        with self._lock:
+            stats = replace(stats, behaviors=dict(self._absent(stats)) | stats.behaviors)
+            for parameter, number in stats.lessons.items():
+                self._status.setdefault(parameter, {})["lesson_num"] = number
+            for name, behavior in stats.behaviors.items():
+                section = self._status.setdefault(name, {})
+                section |= self._checkpoints(name) | {"ledger": asdict(behavior.ledger)}
+                if behavior.elo is not None:
+                    section["elo"] = behavior.elo
+            self._status.setdefault("metadata", {}).update(
+                stats_format_version="0.3.0",
+                corral_version=version("corral"),
+                torch_version=version("torch"),
+            )
+            updates = {f"update.{name}": {"total": total} for name, total in update_s.items()}
+            timers = {"name": "root", "total": stats.elapsed_s, "children": updates}
+            files = {
+                self._path: self._status,
+                self._timers: timers,
+                self._folder.stats: asdict(stats),
+                self._folder.result: self._result(stats, ending, error) | {"absent": absent},
+            }
+            for path, content in files.items():
+                write_atomically(path, json.dumps(content, indent=4).encode())
+
+    @property
+    def _timers(self) -> Path:
+        return self._folder.logs / "timers.json"
+
+    def _absent(self, stats: RunStats) -> Iterator[tuple[str, BehaviorStats]]:
+        """Give the figures of the behaviours that have a checkpoint, but have not appeared."""
+        for name in self._folder.stems.copy().keys() - stats.behaviors.keys():
+            with suppress(CorralError, OSError, IndexError):
+                metadata = _describe(find_checkpoints(self._folder.behavior(name))[-1])
+                yield (
+                    name,
+                    BehaviorStats(
+                        step=metadata.step,
+                        max_steps=metadata.settings["max_steps"],
+                        training=False,
+                        episodes=metadata.episodes,
+                        mean_reward=metadata.mean_reward,
+                        losses={},
+                        steps_per_s=0.0,
+                        policy_version=metadata.policy_version,
+                        ledger=metadata.ledger,
+                        mean_group_reward=mean_group_reward(metadata.recent_episodes),
+                        elo=metadata.self_play.ratings.get(LATEST) if metadata.self_play else None,
+                    ),
+                )
+
+    def _result(
+        self, stats: RunStats, ending: StopReason | None, error: Exception | None
+    ) -> dict[str, Any]:
+        return {
+            "run_id": stats.run_id,
+            "seed": self._seed,
+            "stopped_by": "error" if error else ending,
+            "error": error and str(error),
+            "elapsed_s": stats.elapsed_s,
+            "behaviors": {
+                name: {key: getattr(own, key) for key in _FIGURES} | {"best": self._best(name)}
+                for name, own in stats.behaviors.items()
+            },
+            "lessons": stats.lessons,
+            "versions": {"python": platform.python_version()} | {n: version(n) for n in _PACKAGES},
+        }
+
+    def _best(self, behavior: str) -> dict[str, float] | None:
+        with suppress(CorralError, OSError):
+            metadata = _describe(self._folder.best_checkpoint(behavior))
+            return metadata.merit and {"step": metadata.step, "score": metadata.merit.score}
+        return None
+
+    def _checkpoints(self, behavior: str) -> dict[str, Any]:
+        entries, folder = [], self._folder.behavior(behavior)
+        # If ML-Agents goes on here, it deletes whatever is listed as it rotates its checkpoints.
+        is_shared = (folder / mlagents.CHECKPOINT).exists()
+        for path in find_checkpoints(folder):
+            try:
+                metadata = _describe(path)
+            except (CorralError, OSError):
+                continue  # Its trainer has just deleted it, or it is damaged.
+            entries.append(
+                {
+                    "steps": metadata.step,
+                    "file_path": str(path.with_suffix(".onnx")),
+                    "reward": metadata.mean_reward,
+                    "creation_time": metadata.created,
+                    "auxillary_file_paths": [] if is_shared else [str(path)],  # ML-Agents' spelling
+                }
+            )
+        if not entries:
+            return {}
+        final = entries[-1] | {"file_path": str(self._folder.model(behavior))}
+        return {"checkpoints": entries, "final_checkpoint": final}
+
+
+def _describe(checkpoint: Path) -> CheckpointMetadata:
+    """Read each header once, since every save of every behaviour lists all checkpoints again."""
+    status = checkpoint.stat()
+    return _read_once(checkpoint, (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@lru_cache(maxsize=2048)
+def _read_once(checkpoint: Path, _version: tuple[int, ...]) -> CheckpointMetadata:
+    return read_metadata(checkpoint)

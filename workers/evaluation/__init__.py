@@ -1,0 +1,1 @@
+"""Playing exported models and scoring them."""

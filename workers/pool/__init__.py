@@ -1,0 +1,1 @@
+"""Starting and supervising a run's own workers, with or without Ray."""

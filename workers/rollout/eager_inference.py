@@ -1,0 +1,50 @@
+"""Running a policy in torch, on a GPU or when its traced graph cannot be had."""
+
+from collections.abc import Mapping
+
+import torch
+from typing_extensions import override
+
+from trainer_service.config.network import PolicySettings
+from trainer_service.core.arrays import Array
+from trainer_service.core.errors import CorralError
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.policy.export import acting_graph
+from trainer_service.policy.policy import Policy
+from workers.rollout.inference import Inference
+
+
+class EagerInference(Inference):
+    """Runs the very definition that the graph is traced from."""
+
+    def __init__(self, spec: BehaviorSpec, network_json: str, device: str = "cpu") -> None:
+        """Build the policy.
+
+        Args:
+            spec: The behaviour's sensors and actions.
+            network_json: Its `PolicySettings`.
+            device: By torch's name.
+
+        Raises:
+            CorralError: The device cannot be used.
+        """
+        torch.set_num_threads(1)
+        self._policy = Policy(spec, PolicySettings.model_validate_json(network_json))
+        self._device = device
+        try:
+            self._policy.to(device)
+        except (AssertionError, RuntimeError, ImportError) as error:  # as torch was built
+            raise CorralError(f"A worker cannot use --worker-device {device}: {error}") from None
+
+    @override
+    def load(self, weights: bytes) -> None:
+        self._policy.load_weights(weights)
+
+    @override
+    def act(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with torch.inference_mode():
+            tensors = {
+                name: torch.from_numpy(array).to(self._device) for name, array in inputs.items()
+            }
+            chosen = acting_graph.act(self._policy, tensors)
+            return {name: tensor.cpu().numpy() for name, tensor in chosen.items()}

@@ -1,0 +1,260 @@
+"""The loop that steps a worker's players."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from trainer_service.core.protocol import (
+    Brain,
+    LearnerMessage,
+    Lesson,
+    Lineup,
+    Notice,
+    PlayerStat,
+    Pulse,
+    Report,
+    Welcome,
+)
+from trainer_service.core.seeds import derive_seed
+from trainer_service.core.simulation import Actions, Tick
+from trainer_service.core.specs import BehaviorSpec
+from workers.envs.environment import PlayerLeftError
+from workers.envs.player import Player
+from workers.envs.registry import is_build
+from workers.link import LearnerLink
+from workers.plan import WorkerPlan
+from workers.rollout.behavior import Behavior, Request
+from workers.rollout.stopwatch import Activity, Stopwatch
+from workers.rollout.team_assignment import TeamAssignment
+
+LOCKSTEP_TICKS = 16
+_FLUSH_EVERY_S = 0.5
+_PULSE_EVERY_S = 1.0
+_NOT_RENDERED = re.compile("grid|match3", re.IGNORECASE)
+
+
+class RolloutLoop:
+    """Answers whichever players are ready, in one batch, for as long as the learner keeps up."""
+
+    def __init__(
+        self,
+        plan: WorkerPlan,
+        players: Sequence[Player],
+        link: LearnerLink,
+        lesson: Lesson,
+        welcome: Welcome,
+        notify: Callable[[Notice], None],
+    ) -> None:
+        """Start knowing no behaviours.
+
+        Args:
+            plan: The worker's.
+            players: Already started.
+            link: Already welcomed.
+            lesson: The one in force.
+            welcome: Gives a seed, and says whether to keep in lockstep: to send after a fixed
+                number of ticks and wait for the acknowledgement, so that timing decides nothing.
+            notify: Shows the user a line.
+        """
+        self._plan, self._notify = plan, notify
+        self._players, self._link, self._lesson = players, link, lesson
+        self._seed, self._lockstep = welcome.seeds[0], welcome.lockstep
+        self._behaviors: dict[str, Behavior] = {}
+        self._brains: list[Brain] = []  # in the order in which they were first seen
+        self._stats: list[PlayerStat] = []
+        self._casting, self._stats_lesson = TeamAssignment(), 0
+        self._ticks_since_flush = 0
+        self._flushed_s = self._pulsed_s = time.monotonic()
+        self._stopwatch, self._is_paused = Stopwatch(), False
+
+    @property
+    def decisions(self) -> dict[str, int]:
+        """How many each behaviour's agents have made."""
+        return {name: behavior.decisions for name, behavior in self._behaviors.items()}
+
+    def rejoin(self, link: LearnerLink, lesson: Lesson, welcome: Welcome) -> None:
+        """Go on with the same players and episodes on a new stream, resending nothing.
+
+        Args:
+            link: Already welcomed, perhaps by a learner that has been started again.
+            lesson: The one in force there, whose serial says nothing of our earlier ones.
+            welcome: Of the new stream.
+        """
+        if lesson != self._lesson:
+            for player in self._players:
+                player.forget_lesson()
+        self._link, self._lesson, self._lockstep = link, lesson, welcome.lockstep
+        self._is_paused = False
+        for behavior in self._behaviors.values():
+            behavior.start_over()
+        self._casting.start_over()
+        specs = tuple(each.spec for each in self._behaviors.values())
+        link.send(Report(behaviors=specs, brains=tuple(self._brains)))
+
+    def obey(self, orders: LearnerMessage) -> None:
+        """Apply what the learner says.
+
+        Args:
+            orders: A welcome or an order to stop is not heeded here.
+        """
+        self._stopwatch.switch(Activity.INFERENCE)
+        self._lesson = orders.lesson or self._lesson
+        if orders.paused is not None:
+            self._is_paused = orders.paused
+        for name, assignment in orders.assignments.items():
+            self._behaviors[name].assign(assignment)
+        for name, fragments in orders.acknowledged.items():
+            self._behaviors[name].window.acknowledge(fragments)
+        if orders.lineup:
+            self._line_up(orders.lineup)
+        if orders.weights:
+            self.flush()
+        for name, weights in orders.weights.items():
+            self._behaviors[name].load(weights)
+
+    def step(self) -> None:
+        """Answer the players that can be answered now."""
+        self._stopwatch.switch(Activity.ENVIRONMENT)
+        for player in self._players:
+            self._poll(player)
+        if not (self._is_paused or self._must_wait()):
+            self._answer(list(filter(self._can_answer, self._players)))
+        if self._should_flush():
+            self._stopwatch.switch(Activity.INFERENCE)
+            self.flush()
+        if time.monotonic() - self._pulsed_s >= _PULSE_EVERY_S:
+            self._send_pulse()
+        self._stopwatch.switch(self._what_comes_next())
+
+    def flush(self) -> None:
+        """Send all that has been recorded."""
+        deliveries = tuple(filter(None, (b.delivery() for b in self._behaviors.values())))
+        if deliveries or self._stats:
+            stats, lesson = tuple(self._stats), self._stats_lesson
+            self._link.send(Report(deliveries=deliveries, stats=stats, stats_lesson=lesson))
+        self._stats, self._ticks_since_flush, self._flushed_s = [], 0, time.monotonic()
+
+    def _line_up(self, lineup: Lineup) -> None:
+        for name, opponents in lineup.opponents.items():
+            self._behaviors[name].load_opponents(opponents)
+        if self._casting.follow(lineup):
+            for player in self._players:
+                self._cut(player)
+                player.demand_reset()
+
+    def _poll(self, player: Player) -> None:
+        try:
+            if player.poll(self._lesson, self._examine):
+                self._cut(player)
+        except PlayerLeftError as leaving:
+            if self._plan.is_essential and not str(leaving):
+                raise
+            self._cut(player)
+            self.flush()
+            self._link.send(Report(wants_checkpoint=True))
+            text = (refusal := str(leaving)) or f"Player {player.number} has left."
+            self._notify(Notice(f"{text} Waiting for the next Play.", is_warning=bool(refusal)))
+
+    def _what_comes_next(self) -> Activity:
+        if self._is_paused or not any(player.is_connected for player in self._players):
+            return Activity.IDLE
+        if not all(behavior.can_act for behavior in self._behaviors.values()):
+            # The learner is building a policy, which says nothing of its pace.
+            return Activity.IDLE
+        is_holding = any(player.tick is not None for player in self._players)
+        return Activity.WAITING if is_holding else Activity.ENVIRONMENT
+
+    def _send_pulse(self) -> None:
+        seconds = self._stopwatch.seconds
+        pulse = Pulse(
+            seconds[Activity.ENVIRONMENT],
+            seconds[Activity.INFERENCE],
+            seconds[Activity.WAITING],
+            tuple(player.pulse for player in self._players),
+        )
+        self._link.send(Report(pulse=pulse))
+        self._pulsed_s = time.monotonic()
+
+    def _examine(self, tick: Tick) -> None:
+        """Check a tick as it arrives, and announce the behaviours and teams that are new."""
+        everyone = (*tick.endings.items(), *tick.decisions.items())
+        specs, brains = [], []
+        for brain, entries in everyone:
+            if brain.behavior not in self._behaviors:
+                seed = derive_seed(self._seed, brain.behavior)
+                behavior = Behavior(entries.spec, self._plan, seed, self._casting, self._notify)
+                self._behaviors[brain.behavior] = behavior
+                specs.append(entries.spec)
+                self._warn_of_blind_cameras(entries.spec)
+            if brain not in self._brains:
+                self._brains.append(brain)
+                brains.append(brain)
+        if brains:
+            self._link.send(Report(behaviors=tuple(specs), brains=tuple(brains)))
+        for brain, entries in everyone:
+            self._behaviors[brain.behavior].check(entries)
+
+    def _warn_of_blind_cameras(self, spec: BehaviorSpec) -> None:
+        players = self._plan.players
+        if is_build(players.env.env_path) and any(map(players.is_headless, self._plan.numbers)):
+            # Unity does not say which images are rendered, and a grid sensor's are not.
+            for sensor in spec.observations:
+                if sensor.is_image and not _NOT_RENDERED.search(sensor.name):
+                    text = (
+                        f"{spec.name!r} has the image sensor {sensor.name!r}. If that is a camera, "
+                        "it sees nothing under --no-graphics. Use a display or xvfb-run instead."
+                    )
+                    self._notify(Notice(text, is_warning=True))
+
+    def _can_answer(self, player: Player) -> bool:
+        if (tick := player.tick) is None:
+            return False
+        return all(self._behaviors[b.behavior].can_act for b in (*tick.endings, *tick.decisions))
+
+    def _answer(self, players: Sequence[Player]) -> None:
+        self._stopwatch.switch(Activity.INFERENCE)
+        requests: defaultdict[str, list[Request]] = defaultdict(list)
+        for player in players:
+            assert player.tick is not None
+            if player.tick.stats:
+                oldest = min(player.lesson, self._stats_lesson) if self._stats else player.lesson
+                self._stats_lesson = max(0, oldest)
+                self._stats += player.tick.stats
+            for brain, entries in player.tick.endings.items():
+                self._behaviors[brain.behavior].end_episodes(player, brain, entries)
+            for brain, entries in player.tick.decisions.items():
+                requests[brain.behavior].append(Request(player, brain, entries))
+
+        actions: defaultdict[Player, dict[Brain, Actions]] = defaultdict(dict)
+        for name, batch in requests.items():
+            for request, chosen in self._behaviors[name].act(batch):
+                actions[request.player][request.brain] = chosen
+
+        self._stopwatch.switch(Activity.ENVIRONMENT)
+        for player in players:
+            if player.must_reset(self._lesson):
+                self._cut(player)
+            player.reply(actions[player], self._lesson)
+        self._ticks_since_flush += len(players)
+
+    def _cut(self, player: Player) -> None:
+        for behavior in self._behaviors.values():
+            behavior.cut(player)
+
+    def _must_wait(self) -> bool:
+        """One tick carries every behaviour, so one that is not training must never wait."""
+        training = (behavior for behavior in self._behaviors.values() if behavior.is_training)
+        if self._lockstep:
+            return not all(behavior.window.is_settled for behavior in training)
+        return any(behavior.window.is_full(behavior.recorder.decisions) for behavior in training)
+
+    def _should_flush(self) -> bool:
+        if self._lockstep:
+            return self._ticks_since_flush >= LOCKSTEP_TICKS
+        unsent_s = time.monotonic() - self._flushed_s
+        return (
+            any(behavior.is_worth_sending(unsent_s) for behavior in self._behaviors.values())
+            or self._must_wait()
+            or unsent_s >= _FLUSH_EVERY_S
+        )
