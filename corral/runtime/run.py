@@ -18,7 +18,7 @@ from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import RunStats
-from trainer_service.stats.writer import StatsWriter
+from trainer_service.stats.writer import PluginWriter, StatsWriter
 from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.address import LOOPBACK
 from trainer_service.transport.endpoints import LearnerEndpoint
@@ -48,22 +48,17 @@ def run_training(
     """Train until every behaviour has finished or a stop is requested, then save and clean up.
 
     Args:
-        spec: What to train, and how.
-        stop: Looked at several times a second.
-        writers: Also get the summaries.
-        show: Given the run as it stands, several times a second.
-
-    Returns:
-        The run as it ended.
+        writers: Get each summary on the coordinator thread, and so must never block.
+        show: Gets the run's stats several times a second.
 
     Raises:
-        CorralError: It could not start or go on. What had been learned is saved.
+        CorralError: The run could not start or go on. What had been learned is saved.
     """
     settings, options, workers = spec.settings, spec.settings.checkpoint_settings, spec.workers
     folder = RunFolder(options.results_dir, options.run_id)
     on_cluster = workers is not None and workers.cluster is not None
     sizes = size_lone_learner(usable_cores())
-    # Mistakes are looked for now, before Ray and the players take seconds to start.
+    # Look for mistakes now, before Ray and the players take seconds to start.
     if workers is not None and not on_cluster:
         sizes = choose_sizes(sizes.cores, settings.env_settings.num_envs, workers.num_workers)
         kind_of(settings.env_settings.env_path).check(_plan_players(settings, workers, folder))
@@ -77,9 +72,9 @@ def run_training(
 
     with folder.claim(options), logging_to(folder.logs / "learner.log"):
         learner = _train(spec, folder, sizes, stop, writers, show)
-        if learner.error is not None:
-            raise learner.error
-    return learner.last_stats()
+        if learner.outcome.error is not None:
+            raise learner.outcome.error
+    return learner.final_stats()
 
 
 def _train(
@@ -101,21 +96,28 @@ def _train(
                 _plan_players(settings, workers, folder), workers, listeners.remote, sizes
             )
             pool = stack.enter_context(closing(Pool(plan, folder.logs / "workers.log")))
+        if not (options.inference and options.resume):  # That would mix into the run's curves.
+            for name, plugin_options in settings.stats_writers.items():
+                writer = PluginWriter(
+                    name, folder.path, plugin_options, lambda: bool(stop.received)
+                )
+                writers = [*writers, stack.enter_context(closing(writer))]
         learner = _start_learner(stack, spec, folder, sizes, listeners, writers)
         log.info("Results: %s. Seed: %d.", folder.path, settings.env_settings.seed)
 
         is_published = False
-        while not learner.is_over.wait(_REFRESH_S if is_published else 0.01):
+        while not learner.outcome.is_over.wait(_REFRESH_S if is_published else 0.01):
             node = pool.node_address if pool and on_cluster else None
             if not is_published and (node or not on_cluster):
-                _publish(folder, listeners.remote, node)
+                _publish_address(folder, listeners.remote, node)
                 is_published = True
             if stop.received is not None:
                 what = "Stopping" if options.inference else "Saving, then stopping"
                 log.info("Received %s. %s.", stop.received.name, what)
-                learner.end("signal")
+                learner.outcome.end("signal")
                 break
-            _look_after(pool, learner)
+            if pool is not None:
+                _check_pool(pool, learner)
             if is_published and not os.path.lexists(folder.address) and folder.lease.is_ours():
                 with suppress(OSError):
                     _write_address(folder, listeners.remote, node)
@@ -171,14 +173,14 @@ def _start_learner(
     listeners: Listeners,
     writers: Sequence[StatsWriter],
 ) -> "Learner":
-    # These take seconds to import, which Ray is using to start.
+    # These imports take seconds, during which Ray starts.
     import torch
 
     from trainer_service.compute.device import choose_device
     from trainer_service.learner.learner import Learner
     from trainer_service.server.services import serve
 
-    stack.callback(torch.set_num_threads, torch.get_num_threads())  # `corral.train` is a guest.
+    stack.callback(torch.set_num_threads, torch.get_num_threads())  # for `corral.train`'s caller
     torch.set_num_threads(sizes.learner_threads)
     if spec.settings.torch_settings.tf32:
         stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
@@ -186,7 +188,7 @@ def _start_learner(
     device = choose_device(spec.settings.torch_settings.device)
     log.info(
         "Cores: %d. Learner: %s, %d torch thread(s). %s",
-        *(sizes.cores, device, sizes.learner_threads, _describe_crew(spec, sizes)),
+        *(sizes.cores, device, sizes.learner_threads, _describe_workers(spec, sizes)),
     )
     learner = Learner(spec.settings, folder, device, lockstep=spec.lockstep, writers=writers)
     stack.callback(learner.close)
@@ -194,7 +196,7 @@ def _start_learner(
     return learner
 
 
-def _describe_crew(spec: RunSpec, sizes: Sizes) -> str:
+def _describe_workers(spec: RunSpec, sizes: Sizes) -> str:
     if spec.workers is None:
         return "Workers: those that join."
     where = f"{sizes.workers} {'without' if spec.workers.num_workers == 0 else 'on'} Ray"
@@ -203,8 +205,8 @@ def _describe_crew(spec: RunSpec, sizes: Sizes) -> str:
     return f"Workers: {where}, for {spec.settings.env_settings.num_envs} player(s)."
 
 
-def _publish(folder: RunFolder, remote: LearnerEndpoint, node: str | None) -> None:
-    """Say where the learner is. Only Ray knows for sure how other machines can reach this one."""
+def _publish_address(folder: RunFolder, remote: LearnerEndpoint, node: str | None) -> None:
+    """Write and log the learner's address. On a cluster, `node` is this machine's, from Ray."""
     try:
         _write_address(folder, remote, node)
     except OSError as error:
@@ -226,12 +228,10 @@ def _write_address(folder: RunFolder, remote: LearnerEndpoint, node: str | None)
     write_atomically(folder.address, f"{address}\n".encode())
 
 
-def _look_after(pool: Pool | None, learner: "Learner") -> None:
+def _check_pool(pool: Pool, learner: "Learner") -> None:
     try:
-        learner.keep_folder()
-        if pool is not None:
-            pool.check()
+        pool.check()
     except CorralError as failure:
-        # A worker that leaves in good order ends the run first, with a better reason.
-        if not learner.is_over.is_set():
-            learner.fail(failure)
+        learner.stats()  # Let the coordinator first handle a farewell, which has a better reason.
+        if not learner.outcome.is_over.is_set():
+            learner.outcome.fail(failure)

@@ -7,34 +7,36 @@ from pathlib import Path
 
 from typing_extensions import override
 
-from corral.cli.display.terminal import PACKAGES
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
+from trainer_service.core.output_thread import OutputThread
 from workers.envs.log_file import LogFile
+
+PACKAGES = ("corral", "trainer_service", "workers")
+_CLOSE_TIMEOUT_S = 10.0
 
 
 class _Appender(logging.Handler):
-    """Opens the file for each line, since it may be deleted, and never troubles the run."""
+    """Opens the file for each line, since it may be deleted, and ignores failed writes."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s [%(levelname)s] %(message)s"))
-        self._log = LogFile(path)
+        self._log, self.thread = LogFile(path), OutputThread("log file")
 
     @override
     def emit(self, record: logging.LogRecord) -> None:
+        self.thread.post(self._append, printable(self.format(record)))
+
+    def _append(self, line: str) -> None:
         self._log.trim()
-        with suppress(OSError), self._log.path.open("a", encoding="utf-8") as file:
-            file.write(printable(self.format(record)) + "\n")
+        with suppress(OSError), self._log.path.open("a", -1, "utf-8", "backslashreplace") as file:
+            file.write(line + "\n")
 
 
 @contextmanager
 def logging_to(path: Path) -> Iterator[None]:
-    """Append corral's log lines to a file, and the error that ends the run.
-
-    Args:
-        path: A resumed run goes on in the same file.
-    """
+    """Append corral's log lines to a file, and the error that ends the run."""
     handler, loggers = _Appender(path), list(map(logging.getLogger, PACKAGES))
     for logger in loggers:
         logger.addHandler(handler)
@@ -49,3 +51,4 @@ def logging_to(path: Path) -> Iterator[None]:
     finally:
         for logger in loggers:
             logger.removeHandler(handler)
+        handler.thread.close(_CLOSE_TIMEOUT_S)

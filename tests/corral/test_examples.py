@@ -16,7 +16,7 @@ from tests.support.processes import ROOT, make_build
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import Summary
-from trainer_service.stats.guarded import load_writers
+from trainer_service.stats.writer import PluginWriter
 from workers.pool import quiet_ray
 
 CONFIG = """
@@ -76,12 +76,13 @@ def test_a_plugins_settings_are_checked_like_ours(commands, installed, tmp_path)
 
 def test_a_writer_that_is_missing_is_named_and_one_that_fails_only_warns(monkeypatch, caplog):
     with pytest.raises(CorralError, match="No stats writer 'wanbd' is installed"):
-        load_writers({"wanbd": {}}, Path())
+        PluginWriter("wanbd", Path(), {}, lambda: False)
     monkeypatch.setattr(plugins.PluginKind, "load", lambda *_: lambda _folder: None)
     with pytest.raises(CorralError, match=r"'broken' cannot start: TypeError.*'option'"):
-        load_writers({"broken": {"option": 1}}, Path())
-    (writer,) = load_writers({"broken": {}}, Path())
+        PluginWriter("broken", Path(), {"option": 1}, lambda: False)
+    writer = PluginWriter("broken", Path(), {}, lambda: False)
     writer.write(Summary("A", 0, 0.0, {}), {})
+    writer.close()
     assert "The stats writer 'broken' failed: AttributeError" in caplog.text
 
 

@@ -65,7 +65,7 @@ def test_a_replacement_that_stops_halfway_leaves_the_run_whole(stored, monkeypat
     folder, before, replace = RunFolder.at(stored), contents(stored), Path.replace
 
     def fail_at_the_table(source, target):
-        if source == folder.table:
+        if source == folder.stats_csv:
             raise KeyboardInterrupt if fault == "killed" else fault
         return replace(source, target)
 

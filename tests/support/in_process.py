@@ -73,7 +73,7 @@ class Run:
 
     def wait_for(self, condition):
         def met():
-            assert self.learner.error is None
+            assert self.learner.outcome.error is None
             return condition()
 
         return wait_until(met)
@@ -103,14 +103,14 @@ def running(settings, workers=((0,),), lockstep=False):
 
 
 def train(settings, *, lockstep=True, **options):
-    """Run to the end, which may be an error in `learner.error`.
+    """Run to the end, which may be an error in `learner.outcome.error`.
 
     In lockstep one player's training is the same every time, though it plays on for as long as the
     last save takes. Otherwise steps, episodes and checkpoints all depend on the scheduler, and a
     test may assert only what holds in any order.
     """
     with running(settings, lockstep=lockstep, **options) as run:
-        assert run.learner.is_over.wait(PATIENCE_S)
+        assert run.learner.outcome.is_over.wait(PATIENCE_S)
     return run
 
 
@@ -122,5 +122,5 @@ def reaches(target, settings, **options):
         "behaviors": {name: own.model_copy(update=aim) for name, own in settings.behaviors.items()},
     }
     learner = train(settings.model_copy(update=sections), **options).learner
-    assert learner.error is None
+    assert learner.outcome.error is None
     return any(each.reached_target for each in learner.stats().behaviors.values())

@@ -1,8 +1,8 @@
 """Checking a results folder against its checkpoints."""
 
-from trainer_service.learner.saver import Standing
 from trainer_service.storage.checkpoint import read_checkpoint, read_newest
 from trainer_service.storage.run_folder import RunFolder
+from trainer_service.storage.tensors import export_checkpoint
 
 
 def stale_models(run):
@@ -17,7 +17,7 @@ def stale_models(run):
     return [
         model.name
         for checkpoint, model in pairs
-        if not model.exists() or model.read_bytes() != Standing.of(checkpoint).export()
+        if not model.exists() or model.read_bytes() != export_checkpoint(checkpoint)
     ]
 
 

@@ -1,4 +1,4 @@
-"""Telling the user what a player's Unity package means for a behaviour and for its checkpoint."""
+"""Log lines about what a player's Unity package means for a behaviour and its checkpoint."""
 
 import logging
 
@@ -9,11 +9,7 @@ log = logging.getLogger(__name__)
 
 
 def report_package(spec: BehaviorSpec) -> None:
-    """Log the choices that the package version has decided.
-
-    Args:
-        spec: Of a behaviour that has just connected.
-    """
+    """Log the choices that the package version has decided."""
     if not (package := spec.package).version:
         return
     if not package.loads_our_models:
@@ -37,12 +33,7 @@ def report_package(spec: BehaviorSpec) -> None:
 
 
 def report_changes(announced: BehaviorSpec, stored: BehaviorSpec) -> None:
-    """Warn where a resumed policy has learned a sensor otherwise than the player now sends it.
-
-    Args:
-        announced: As the player describes the behaviour.
-        stored: As its checkpoint does, with sensors of the same shapes.
-    """
+    """Warn of each sensor that the player now sends differently from how it was learned."""
     if announced.reorders_images_of(stored):
         log.warning(
             "%s was trained on images read in %s order, and they are now read in %s order. "

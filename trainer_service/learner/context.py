@@ -1,49 +1,119 @@
 """What the trainers of one run share."""
 
+import asyncio
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, TypeVarTuple
 
 import torch
 
 from trainer_service.config.run import RunSettings
+from trainer_service.core.run_stats import Summary
+from trainer_service.core.seeds import derive_seed
 from trainer_service.learner.curriculum import Curriculum
+from trainer_service.learner.ingest.worker_registry import WorkerRegistry
 from trainer_service.learner.self_play.league import League
 from trainer_service.stats.history import History
-from trainer_service.stats.writer import StatsWriter
+from trainer_service.stats.writer import GuardedWriter, StatsWriter
+from trainer_service.storage.restore import RestoredRun
 from trainer_service.storage.run_folder import RunFolder
+from trainer_service.storage.run_storage import RunStorage
+from trainer_service.storage.status_files import StopReason
+
+_Result = TypeVar("_Result")
+_Arguments = TypeVarTuple("_Arguments")
+_MAX_UNWRITTEN_SUMMARIES = 1000
 
 
-@dataclass(frozen=True)
+class RunOutcome:
+    """Whether and why the run has ended. The first error and the first reason are kept."""
+
+    def __init__(self) -> None:
+        self.is_over = threading.Event()
+        self.error: Exception | None = None
+        self.reason: StopReason | None = None
+
+    def fail(self, error: Exception) -> None:
+        self.error = self.error or error
+        self.is_over.set()
+
+    def end(self, reason: StopReason) -> None:
+        self.reason = self.reason or reason
+        self.is_over.set()
+
+
 class RunContext:
-    """The run, as one behaviour's trainer sees it.
+    """The run-wide objects, and the way to the storage thread.
 
     Attributes:
-        settings: The run's.
-        device: Where they compute.
-        lockstep: Whether workers stand still during updates.
-        curriculum: Hears of their episodes.
-        league: Runs self-play.
-        history: Keeps their summaries.
-        writers: Where those go, the history included.
-        elapsed_s: The run's clock.
-        folder: The run's.
-        spare_folder: Gives the one for what cannot be saved there, making it the first time.
-        write_status: Brings the run's status files up to date.
-        is_stopping: Set once the trainers have been told to stop.
-        exporting: Held while a model is exported, so that a stop can pass the others that wait.
+        lockstep: Whether workers wait during updates (`--policy-lag 0`).
+        storage: Only for calls through `on_storage_thread`.
+        is_stopping: Whether the trainers have been told to stop.
+        is_status_stale: Whether `result.json` and the other status files need rewriting.
+        export_turn: Keeps exports, which are slow, from queueing up on the storage thread ahead of
+            checkpoints.
     """
 
-    settings: RunSettings
-    device: torch.device
-    lockstep: bool
-    curriculum: Curriculum
-    league: League
-    history: History
-    writers: Sequence[StatsWriter]
-    elapsed_s: Callable[[], float]
-    folder: RunFolder
-    spare_folder: Callable[[], RunFolder]
-    write_status: Callable[[], None]
-    is_stopping: threading.Event = field(default_factory=threading.Event)
-    exporting: threading.Lock = field(default_factory=threading.Lock)
+    def __init__(
+        self,
+        settings: RunSettings,
+        folder: RunFolder,
+        device: torch.device,
+        restored: RestoredRun,
+        *,
+        lockstep: bool,
+        writers: Sequence[StatsWriter],
+    ) -> None:
+        self.settings, self.options = settings, settings.checkpoint_settings
+        self.folder, self.device, self.lockstep = folder, device, lockstep
+        self.outcome, self.export_turn = RunOutcome(), asyncio.Lock()
+        self.is_stopping = self.is_status_stale = False
+        seed, parameters = settings.env_settings.seed, settings.environment_parameters
+        self.workers = WorkerRegistry(self.options.run_id, seed, settings.engine, lockstep=lockstep)
+        self.curriculum = Curriculum(parameters, seed, restored.curriculum, self.workers)
+        self.league = League(derive_seed(seed, "league"), restored.learning_team)
+        self.history = History(restored.summaries)
+        self.storage = RunStorage(folder, settings, restored.summaries)
+        self.writers = [GuardedWriter(writer) for writer in writers]
+        self._started_s = time.monotonic() - restored.elapsed_s
+        self._storage_thread = ThreadPoolExecutor(1, "storage")
+        self._tasks: set[asyncio.Task[None]] = set()  # The event loop keeps only weak references.
+        self._unwritten: set[asyncio.Future[None]] = set()
+
+    def elapsed_s(self) -> float:
+        """Return the run's clock, which continues from the checkpoint after a resume."""
+        return time.monotonic() - self._started_s
+
+    def start_task(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run a coroutine in the background. An exception in it fails the run."""
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._on_task_done)
+        return task
+
+    def on_storage_thread(
+        self, call: Callable[[*_Arguments], _Result], *arguments: *_Arguments
+    ) -> asyncio.Future[_Result]:
+        """Queue a call that touches the run's folder. Calls run in the order of queueing."""
+        return asyncio.wrap_future(self._storage_thread.submit(call, *arguments))
+
+    def write_summary(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
+        self.history.add(summary)
+        self.curriculum.warn_of_missing_stats(summary)
+        for writer in self.writers:
+            writer.write(summary, samples)
+        written = self.on_storage_thread(self.storage.write_summary, summary, samples)
+        self._unwritten.add(written)
+        written.add_done_callback(self._unwritten.discard)
+
+    async def wait_for_slow_disk(self) -> None:
+        """Bound the queue of summaries by slowing the run, since no row may be dropped."""
+        if len(self._unwritten) > _MAX_UNWRITTEN_SUMMARIES:
+            await asyncio.wait(self._unwritten)
+
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
+        self._tasks.remove(task)
+        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            self.outcome.fail(error)

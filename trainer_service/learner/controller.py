@@ -1,9 +1,9 @@
-"""A run's trainers: one for each behaviour that has appeared, in a thread of its own."""
+"""Starting a trainer for each behaviour that appears, and deciding when all have finished."""
 
+import asyncio
 import logging
-import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, replace
 
 import yaml
@@ -11,7 +11,6 @@ import yaml
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner import compatibility
-from trainer_service.learner.absence import AbsenceDetector
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.trainer import Trainer
 from trainer_service.storage.checkpoint import Checkpoint
@@ -20,209 +19,194 @@ log = logging.getLogger(__name__)
 
 MAX_BEHAVIORS = 256
 _HOW_TO_CHANGE = " Restore these, or start a new run with --initialize-from."
+_MAX_TICK_S = 1.0  # A longer silence of all behaviours is a pause, a restart or an update.
+_GAPS_TO_WAIT = 2.0
 
 
-class Trainers(Mapping[str, Trainer]):
-    """Those of the behaviours that have appeared, by name. It may be read from any thread."""
+class TrainerController:
+    """Owns the run's trainers.
 
-    def __init__(
-        self,
-        run: RunContext,
-        resumed: Sequence[Checkpoint],
-        *,
-        on_failure: Callable[[Exception], None],
-        on_finish: Callable[[], None],
-    ) -> None:
-        """Start none yet.
+    Attributes:
+        trainers: Of the behaviours that a worker has announced, by name.
+        absent: The unfinished behaviours without which the run has ended.
+    """
 
-        Args:
-            run: What they share.
-            resumed: Their checkpoints, if the run goes on from any.
-            on_failure: Told of what ends one's training.
-            on_finish: Called when the last has finished.
-
-        Raises:
-            CorralError: A checkpoint cannot be resumed.
-        """
-        self._run, self._options = run, run.settings.checkpoint_settings
-        self._on_failure, self._on_finish = on_failure, on_finish
-        self._lock, self._threads = threading.Lock(), list[threading.Thread]()
+    def __init__(self, run: RunContext) -> None:
+        self._run = run
+        self.trainers: dict[str, Trainer] = {}
         self.absent: list[str] = []
-        """The unfinished behaviours without which the run has ended."""
-        self._attendance = AbsenceDetector(run.settings.env_settings.timeout_wait / 2)
-        self._started: dict[str, Trainer] = {}  # Replaced, never changed, so reads need no lock.
-        # Built now, so that a changed network is refused before any player has started.
-        self._awaited = {
-            each.metadata.spec.name: (Trainer(each.metadata.spec, run, each), each)
-            for each in resumed
-        }
-        # The run waits for these too, since they may appear late.
-        self._unfinished = {name for name, (t, _) in self._awaited.items() if t.intake.is_training}
+        self._restored: dict[str, tuple[Trainer, Checkpoint]] = {}  # not yet announced
+        self._unfinished: set[str] = set()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._adding = asyncio.Lock()  # Two workers may announce the same new behaviour.
+        self._absence = AbsenceDetector(run.settings.env_settings.timeout_wait / 2)
 
-    def __getitem__(self, behavior: str) -> Trainer:
-        return self._started[behavior]
+    async def restore(self, checkpoints: Sequence[Checkpoint]) -> None:
+        """Build a resumed run's trainers, to refuse a changed network before any player starts."""
+        for checkpoint in checkpoints:
+            spec = checkpoint.metadata.spec
+            trainer = await Trainer.create(spec, self._run, checkpoint)
+            self._restored[spec.name] = trainer, checkpoint
+            if trainer.queue.is_training:  # The run waits for it, since it may appear late.
+                self._unfinished.add(spec.name)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._started)
+    def all_trainers(self) -> list[Trainer]:
+        """List the trainers, with those of restored behaviours that have not appeared."""
+        return [*(trainer for trainer, _ in self._restored.values()), *self.trainers.values()]
 
-    def __len__(self) -> int:
-        return len(self._started)
-
-    @property
-    def is_stopping(self) -> bool:
-        """Whether they have been told to stop, after which none is added."""
-        return self._run.is_stopping.is_set()
-
-    @property
-    def with_awaited(self) -> dict[str, Trainer]:
-        """These, and those of a resumed run's behaviours that have yet to appear."""
-        return {
-            name: trainer for name, (trainer, _) in self._awaited.copy().items()
-        } | self._started
-
-    def enrol(self, specs: Sequence[BehaviorSpec], *, is_essential: bool) -> None:
-        """Start those that a worker's behaviours lack.
+    async def add_behaviors(self, specs: Sequence[BehaviorSpec], *, is_essential: bool) -> None:
+        """Start a trainer for each of a worker's behaviours that lacks one.
 
         Args:
-            specs: As it has announced them.
-            is_essential: Whether its troubles are the run's, and not just its own.
+            is_essential: Whether a failure ends the run, instead of only refusing the worker.
 
         Raises:
             ProtocolError: The worker is to be refused.
             CorralError: The run cannot go on.
         """
-        with self._lock:
+        async with self._adding:
             for spec in specs:
-                if known := self._started.get(spec.name):
-                    _check_alike(spec, known.spec, "the run's")
-                elif awaited := self._awaited.get(spec.name):
-                    _check_alike(spec, awaited[0].spec, "its checkpoint's", _HOW_TO_CHANGE)
+                if trainer := self.trainers.get(spec.name):
+                    _check_same_spec(spec, trainer.spec, "the run")
+                elif restored := self._restored.get(spec.name):
+                    _check_same_spec(spec, restored[0].spec, "its checkpoint", _HOW_TO_CHANGE)
             try:
                 for spec in specs:
-                    if spec.name not in self._started and not self.is_stopping:
-                        is_resumed = spec.name in self._awaited
-                        self._start(self._resume(spec) if is_resumed else self._build(spec))
+                    if spec.name not in self.trainers and not self._run.is_stopping:
+                        await self._start(await self._trainer_for(spec))
             except CorralError as error:
                 if is_essential:
                     raise
                 raise ProtocolError(str(error)) from None
 
-    def note_activity(self, behaviors: Collection[str]) -> None:
-        """End the run if all behaviours that are still in the scene have finished.
-
-        Args:
-            behaviors: Those that have just delivered steps.
-        """
-        if self._options.inference or not self._lock.acquire(blocking=False):
-            return  # The holder may be building a trainer, and the next delivery will do as well.
-        try:
-            # An update holds its behaviour's workers, which is no absence.
-            updating = (
-                name for name, trainer in self._started.items() if trainer.intake.is_updating
+    def record_activity(self, behaviors: Collection[str]) -> None:
+        """Note which behaviours delivered steps, and end the run if only absent ones are left."""
+        if self._run.options.inference or self._adding.locked():
+            return
+        # An update makes its behaviour's workers wait, which is not an absence.
+        updating = (name for name, each in self.trainers.items() if each.queue.is_updating)
+        self._absence.record((*behaviors, *updating))
+        are_absent = self._unfinished and all(map(self._absence.is_absent, self._unfinished))
+        if are_absent and self.trainers.keys() - self._unfinished:
+            self.absent, self._unfinished = sorted(self._unfinished), set()
+            log.warning(
+                "The run ends without %s, which has not finished but is not in the scene. "
+                "Its files are kept.",
+                ", ".join(self.absent),
             )
-            self._attendance.note((*behaviors, *updating))
-            are_absent = self._unfinished and all(map(self._attendance.is_absent, self._unfinished))
-            if are_absent and self._started.keys() - self._unfinished:
-                log.warning(
-                    "The run ends without %s, which has not finished but is not in the scene. "
-                    "Its files are kept.",
-                    ", ".join(sorted(self._unfinished)),
-                )
-                self.absent, self._unfinished = sorted(self._unfinished), set()
-                self._on_finish()
-        finally:
-            self._lock.release()
+            self._end_run()
 
     def stop(self) -> None:
-        """Have each give up its update."""
-        self._run.is_stopping.set()
-        with self._lock:  # One may be about to start.
-            for trainer in self.values():
-                trainer.intake.close()
+        """Abandon the running updates, and accept no more steps or behaviours."""
+        self._run.is_stopping = True
+        for task in self._tasks:
+            task.cancel()
+        for trainer in self.trainers.values():
+            trainer.queue.close()
 
-    def save_and_close(self) -> None:
-        """Wait for them, and save: every checkpoint before any model, since time may be short."""
-        for thread in self._threads:
-            thread.join()
-        savers = [trainer.saver for trainer in self.with_awaited.values()]
-        for saver in (each for each in savers if each.owes_checkpoint):
-            with self._reporting_failure():
-                saver.save_checkpoint(is_last_chance=True)
-        for saver in savers if self._run.folder.lease.is_ours() else ():
-            with self._reporting_failure():
-                saver.save_models(is_last_chance=True)
-            if saver.owes_checkpoint:
-                saver.save_experience()
+    async def save_all(self) -> None:
+        """Write every checkpoint before any model, since a scheduler may kill the process soon."""
+        async with self._adding:
+            trainers = self.all_trainers()
+            unsaved = [trainer for trainer in trainers if trainer.needs_final_save]
+            await self._attempt_all(trainer.save_final_checkpoint() for trainer in unsaved)
+            await self._attempt_all(each.saver.save_models(is_final=True) for each in trainers)
+            await self._attempt_all(trainer.save_replay_buffer() for trainer in unsaved)
 
-    @contextmanager
-    def _reporting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._on_failure(error)
+    async def _attempt_all(self, saves: Iterable[Awaitable[None]]) -> None:
+        for save in saves:
+            try:
+                await save
+            except Exception as error:
+                self._run.outcome.fail(error)
 
-    def _build(self, spec: BehaviorSpec) -> Trainer:
-        if len(self) >= MAX_BEHAVIORS:
-            raise CorralError(f"{spec.name!r} is past the limit of {MAX_BEHAVIORS} behaviors.")
-        return Trainer(spec, self._run, resumed=None)
-
-    def _resume(self, announced: BehaviorSpec) -> Trainer:
-        trainer, checkpoint = self._awaited[announced.name]
+    async def _trainer_for(self, announced: BehaviorSpec) -> Trainer:
+        if announced.name not in self._restored:
+            if len(self.trainers) >= MAX_BEHAVIORS:
+                name = announced.name
+                raise CorralError(f"{name!r} is past the limit of {MAX_BEHAVIORS} behaviors.")
+            return await Trainer.create(announced, self._run, resumed=None)
+        trainer, checkpoint = self._restored[announced.name]
         compatibility.report_changes(announced, trainer.spec)
         pairs = zip(announced.observations, trainer.spec.observations, strict=True)
-        sensors = tuple(replace(now, is_table=then.is_table) for now, then in pairs)
+        sensors = tuple(replace(sensor, is_table=stored.is_table) for sensor, stored in pairs)
         # The package and the sensors' names go into checkpoints and models, and apply to demos.
         if asdict(spec := replace(announced, observations=sensors)) != asdict(trainer.spec):
-            trainer = Trainer(spec, self._run, checkpoint)
-        del self._awaited[announced.name]
+            return await Trainer.create(spec, self._run, checkpoint)
         return trainer
 
-    def _start(self, trainer: Trainer) -> None:
-        name, trains = trainer.spec.name, not self._options.inference
-        if not self and (trains or not self._options.resume):
-            self._run.folder.begin(self._run.settings)
+    async def _start(self, trainer: Trainer) -> None:
+        run, name, step = self._run, trainer.spec.name, trainer.queue.step
+        if run.is_stopping:
+            return
+        configured = trainer.settings.configured.model_dump(mode="json")
+        settings_yaml = yaml.safe_dump(configured, sort_keys=False)
+        await run.on_storage_thread(run.storage.begin_behavior, name, step, settings_yaml)
+        for writer in run.writers:
+            writer.begin(name, step, settings_yaml)
         log.info("Connected to %s: %s.", name, trainer.spec.describe())
         compatibility.report_package(trainer.spec)
-        settings, step = self._run.settings.for_behavior(name), trainer.intake.progress().step
-        if trains and not trainer.intake.is_training:
-            log.warning("%s has reached its max_steps. Raise that to train it further.", name)
-        settings_yaml = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)
-        for writer in self._run.writers:
-            writer.begin(name, step, settings_yaml)
-        self._started = self._started | {name: trainer}
+        self._restored.pop(name, None)
+        self.trainers[name] = trainer
         self._unfinished.add(name)
-        if trains:
-            if self._options.resume:
-                self._run.write_status()  # It must no longer say how the run ended.
-            thread = threading.Thread(target=self._train, args=[trainer], name=f"train {name}")
-            self._threads.append(thread)
-            thread.start()
+        if run.options.inference:
+            return
+        if not trainer.queue.is_training:
+            log.warning("%s has reached its max_steps. Raise that to train it further.", name)
+        run.is_status_stale |= run.options.resume  # The status still says how the run ended.
+        trainer.needs_final_save = True
+        if not run.is_stopping:
+            self._tasks.append(run.start_task(self._train(trainer)))
 
-    def _train(self, trainer: Trainer) -> None:
-        has_failed = False
-        try:
-            trainer.train()
-        except Exception as error:
-            has_failed = True
-            self._on_failure(error)
-        with self._lock:
+    async def _train(self, trainer: Trainer) -> None:
+        await trainer.train()
+        async with self._adding:  # A behaviour that is just appearing keeps the run going.
             self._unfinished.discard(trainer.spec.name)
-            if self.is_stopping or has_failed:
-                return
-            if not self._unfinished:
-                self._on_finish()
-            else:
-                log.info(
-                    "%s has finished, and plays on until %s has too, or has left the scene.",
-                    *(trainer.spec.name, ", ".join(sorted(self._unfinished))),
-                )
+        if self._unfinished:
+            log.info(
+                "%s has finished, and plays on until %s has too, or has left the scene.",
+                *(trainer.spec.name, ", ".join(sorted(self._unfinished))),
+            )
+        else:
+            self._end_run()
+
+    def _end_run(self) -> None:
+        has_reached = any(each.monitor.has_reached_target for each in self.trainers.values())
+        self._run.outcome.end("target_reward" if has_reached else "max_steps")
 
 
-def _check_alike(
-    announced: BehaviorSpec, known: BehaviorSpec, whose: str, advice: str = ""
+class AbsenceDetector:
+    """Tells a behaviour that has left the scene from one that only appears now and then.
+
+    Silence is measured in play time: the time during which any behaviour delivers steps.
+    """
+
+    def __init__(self, timeout_s: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._timeout_s, self._clock = timeout_s, clock
+        self._recorded_s, self._played_s = clock(), 0.0
+        self._seen_s: dict[str, float] = {}
+        self._longest_gap_s: dict[str, float] = {}
+
+    def record(self, active_behaviors: Iterable[str]) -> None:
+        now_s = self._clock()
+        self._played_s += min(now_s - self._recorded_s, _MAX_TICK_S)
+        self._recorded_s = now_s
+        for name in active_behaviors:
+            gap_s = self._played_s - self._seen_s.get(name, self._played_s)
+            self._longest_gap_s[name] = max(gap_s, self._longest_gap_s.get(name, 0.0))
+            self._seen_s[name] = self._played_s
+
+    def is_absent(self, behavior: str) -> bool:
+        """Whether the silence exceeds both the timeout and twice the behaviour's longest gap."""
+        usual_s = _GAPS_TO_WAIT * self._longest_gap_s.get(behavior, 0.0)
+        return self._played_s - self._seen_s.get(behavior, 0.0) > max(self._timeout_s, usual_s)
+
+
+def _check_same_spec(
+    announced: BehaviorSpec, known: BehaviorSpec, source: str, advice: str = ""
 ) -> None:
-    if differences := announced.differences(known):
+    if differences := "; ".join(announced.differences(known)):
         raise ProtocolError(
-            f"This worker's {known.name!r} differs from {whose}: {'; '.join(differences)}.{advice}"
+            f"This worker's {known.name!r} differs from {source}'s: {differences}.{advice}"
         )
-    announced.check_sensor_order(known.sensor_names, whose.removesuffix("'s"))
+    announced.check_sensor_order(known.sensor_names, source)

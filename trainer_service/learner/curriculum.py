@@ -2,38 +2,36 @@
 
 import logging
 import math
-import threading
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 
-from typing_extensions import override
-
 from trainer_service.config.base import nearest_name
 from trainer_service.config.parameters import CompletionCriteria, ParameterSettings
+from trainer_service.config.parsing.merging import list_changes
 from trainer_service.core.episode_stats import episode_stats
 from trainer_service.core.errors import CorralError
-from trainer_service.core.protocol import Episode, Lesson, PlayerStat, Sampler
+from trainer_service.core.protocol import Episode, LearnerMessage, Lesson, PlayerStat, Sampler
 from trainer_service.core.run_stats import LessonStats, Summary
-from trainer_service.stats.writer import StatsWriter
+from trainer_service.learner.ingest.worker_registry import WorkerRegistry
 from trainer_service.storage.metadata import CurriculumState
 
 log = logging.getLogger(__name__)
 
 _SMOOTHING = 0.25  # the weight of the previous measure
-_MAX_NAME = 256
-_PATIENT_SUMMARIES = 3
+_MAX_NAME_LENGTH = 256
+_SUMMARIES_BEFORE_WARNING = 3
 _MAX_FLOAT32 = 3.4e38
 
 
-class Curriculum(StatsWriter):
+class Curriculum:
     """Moves every worker through the lessons together.
 
     Attributes:
         lessons: The number of each parameter's lesson.
-        overrides: Values that were set by hand, each until its parameter's next lesson.
-        current: What the players are told.
+        overrides: Values from `corral set`, each valid until its parameter's next lesson.
+        current: The parameters that the players are sent.
     """
 
     def __init__(
@@ -41,18 +39,15 @@ class Curriculum(StatsWriter):
         parameters: Mapping[str, ParameterSettings],
         seed: int,
         start: CurriculumState,
-        on_advance: Callable[[Lesson], None],
+        workers: WorkerRegistry | None = None,
     ) -> None:
         """Start at the first lessons, or where a resumed run left off.
 
         Args:
-            parameters: The `environment_parameters`.
-            seed: The run's, from which samplers without one get theirs.
-            start: Where to start. A value set by hand yields to its parameter's new settings.
-            on_advance: Told of each new lesson.
+            seed: The run's. Samplers without a seed derive theirs from it.
+            start: A stored override is dropped if its parameter's settings have changed.
         """
-        self._parameters, self._seed, self._on_advance = parameters, seed, on_advance
-        self._lock = threading.Lock()
+        self._parameters, self._seed, self._workers = parameters, seed, workers
         self.lessons: Mapping[str, int] = {
             name: _find_lesson(name, parameter, start) for name, parameter in parameters.items()
         }
@@ -63,7 +58,9 @@ class Curriculum(StatsWriter):
             if start.settings.get(name) == self._settings.get(name)
         }
         self.current = Lesson(parameters=self._samplers())
-        self._first_serial = 0  # of these lessons; a value set by hand takes a new one
+        self._broadcast()
+        # A value set by hand also takes a new serial, so one lesson may span several.
+        self._first_serial = 0
         # In checkpoint format 1, a zero stands for a parameter that has no measure yet.
         self._smoothed = {name: value for name, value in start.smoothed.items() if value}
         self._reported_absent: set[str] = set()
@@ -72,8 +69,10 @@ class Curriculum(StatsWriter):
         self._stats: dict[str, dict[str, deque[float]]] = {}  # by behaviour and tag
         self._silent_summaries = Counter[tuple[str, str]]()
         lessons = (lesson for parameter in parameters.values() for lesson in parameter.curriculum)
-        every = filter(None, (lesson.completion_criteria for lesson in lessons))
-        for criteria in sorted(every, key=lambda each: each.min_lesson_length):  # The longest wins.
+        all_criteria = filter(None, (lesson.completion_criteria for lesson in lessons))
+        for criteria in sorted(
+            all_criteria, key=lambda each: each.min_lesson_length
+        ):  # The longest wins.
             name, length = criteria.behavior, max(1, criteria.min_lesson_length)
             self._rewards[name] = deque(start.rewards.get(name, ()), length)
             if tag := criteria.tag:
@@ -81,78 +80,58 @@ class Curriculum(StatsWriter):
                 self._stats.setdefault(name, {})[tag] = deque(earlier, length)
 
     def state(self) -> CurriculumState:
-        """Say where it stands."""
-        with self._lock:
-            rewards = {name: list(recent) for name, recent in self._rewards.items()}
-            stats = {n: {t: list(v) for t, v in own.items()} for n, own in self._stats.items()}
-            return CurriculumState(
-                self._settings, self.lessons, self.overrides, rewards, dict(self._smoothed), stats
-            )
+        rewards = {name: list(recent) for name, recent in self._rewards.items()}
+        stats = {n: {t: list(v) for t, v in tags.items()} for n, tags in self._stats.items()}
+        return CurriculumState(
+            self._settings, self.lessons, self.overrides, rewards, dict(self._smoothed), stats
+        )
+
+    def log_changes_since(self, stored: CurriculumState) -> None:
+        if changes := "; ".join(list_changes(stored.settings, self._settings)):
+            log.info("Changed in the environment parameters: %s.", changes)
+        for name, value in self.overrides.items():
+            log.info("Parameter %r is still set to %g.", name, value)
 
     def is_current(self, serial: int) -> bool:
-        """Say whether no lesson has advanced since.
-
-        Args:
-            serial: Of the `Lesson` under which an episode began.
-        """
+        """Whether the `Lesson` with this serial belongs to the current lessons."""
         return self._first_serial <= serial <= self.current.serial
 
     def describe(self) -> dict[str, LessonStats]:
-        """Name each parameter's lesson and its value."""
         lessons = {name: self._parameters[name].curriculum[n] for name, n in self.lessons.items()}
         return {
             name: LessonStats(each.name, each.value.describe()) for name, each in lessons.items()
         }
 
     def waits_for(self, behavior: str) -> bool:
-        """Say whether a behaviour has yet to complete a lesson.
-
-        Args:
-            behavior: Its name.
-        """
+        """Whether any lesson still waits for this behaviour."""
         return any(criteria.behavior == behavior for _, criteria in self._open_criteria())
 
     def observe(self, behavior: str, episodes: Sequence[Episode], progress: float) -> None:
-        """Take in a behaviour's news, and advance each lesson that is complete.
-
-        Args:
-            behavior: Its name.
-            episodes: Those that have just finished.
-            progress: Its step as a fraction of `max_steps`.
-        """
+        """Record finished episodes and the fraction of `max_steps`, and advance the lessons."""
         if behavior not in self._rewards:
             return
-        with self._lock:
-            for episode in episodes:
-                # One that began under an earlier lesson says nothing about this one.
-                if self.is_current(episode.lesson):
-                    self._rewards[behavior].append(episode.reward)
-                    self._advance(behavior, lambda criteria: criteria.measure == "reward")
-                    self._take_stats(behavior, episode_stats(episode), episode.lesson)
-            self._advance(behavior, lambda criteria: criteria.measure == "progress", progress)
+        for episode in episodes:
+            # An episode from an earlier lesson says nothing about the current one.
+            if self.is_current(episode.lesson):
+                self._rewards[behavior].append(episode.reward)
+                self._advance(behavior, lambda criteria: criteria.measure == "reward")
+                self._record_stats(behavior, episode_stats(episode), episode.lesson)
+        self._advance(behavior, lambda criteria: criteria.measure == "progress", progress)
 
     def observe_stats(self, behavior: str, stats: Iterable[PlayerStat], lesson: int) -> None:
-        """Do likewise for statistics.
-
-        Args:
-            behavior: Under which they are reported.
-            stats: Under any tags.
-            lesson: The serial of the lesson in which they came about.
-        """
+        """Record statistics from the lesson with the given serial, and advance the lessons."""
         if behavior in self._stats:
-            with self._lock:
-                self._take_stats(behavior, stats, lesson)
+            self._record_stats(behavior, stats, lesson)
 
-    @override
-    def write(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
-        """Warn of a statistic that never comes, since its lesson would never end."""
+    def warn_of_missing_stats(self, summary: Summary) -> None:
+        """Warn of a watched statistic that is never reported, since its lesson would never end."""
         for name, criteria in self._open_criteria():
             if criteria.behavior != summary.behavior or criteria.stat is None:
                 continue
             key = summary.behavior, criteria.stat
             self._silent_summaries[key] += 1
             if (
-                self._silent_summaries[key] == _PATIENT_SUMMARIES
+                self._silent_summaries[key] == _SUMMARIES_BEFORE_WARNING
                 and not self._stats[key[0]][key[1]]
             ):
                 nearest = nearest_name(criteria.stat, summary.scalars)
@@ -162,14 +141,9 @@ class Curriculum(StatsWriter):
                 )
 
     def warn_of_absent_behaviors(self, connected: Collection[str]) -> None:
-        """Warn, once for each, of the behaviours that lessons wait for and that no agent has.
-
-        Args:
-            connected: The names of those that players have announced.
-        """
-        with self._lock:
-            absent = self._rewards.keys() - connected - self._reported_absent
-            self._reported_absent |= absent
+        """Warn once of each behaviour that a lesson waits for and that no player has announced."""
+        absent = self._rewards.keys() - connected - self._reported_absent
+        self._reported_absent |= absent
         for name in sorted(absent):
             nearest = nearest_name(name, connected)
             listed = ", ".join(map(repr, connected))
@@ -181,42 +155,31 @@ class Curriculum(StatsWriter):
             )
 
     def set_parameter(self, name: str, value: float) -> None:
-        """Give every player a value.
-
-        Args:
-            name: The configuration need not list it.
-            value: A constant.
-
-        Raises:
-            CorralError: Unity could not read one of them.
-        """
-        if not (name.isascii() and name.isprintable() and 0 < len(name) <= _MAX_NAME):
-            raise CorralError(f"A parameter's name must be 1 to {_MAX_NAME} ASCII characters.")
+        """Override any parameter, or raise `CorralError` if Unity could not read it."""
+        if not (name.isascii() and name.isprintable() and 0 < len(name) <= _MAX_NAME_LENGTH):
+            raise CorralError(
+                f"A parameter's name must be 1 to {_MAX_NAME_LENGTH} ASCII characters."
+            )
         if not abs(value) <= _MAX_FLOAT32:
             raise CorralError(f"{value} is not a number that Unity's 32-bit floats can hold.")
-        with self._lock:
-            self.overrides = {**self.overrides, name: value}
-            log.info("Parameter %r is now set to %g.", name, value)
-            self._publish(resets=False)
+        self.overrides = {**self.overrides, name: value}
+        log.info("Parameter %r is now set to %g.", name, value)
+        self._start_new_serial(resets=False)
 
     def unset_parameter(self, name: str) -> None:
-        """Drop a value that was set by hand.
-
-        Args:
-            name: The parameter's.
-        """
-        with self._lock:
-            self.overrides = {other: v for other, v in self.overrides.items() if other != name}
-            log.info("Parameter %r is no longer set by hand.", name)
-            self._publish(resets=False)
+        self.overrides = {other: v for other, v in self.overrides.items() if other != name}
+        log.info("Parameter %r is no longer set by hand.", name)
+        self._start_new_serial(resets=False)
 
     def _open_criteria(self) -> Iterator[tuple[str, CompletionCriteria]]:
         for name, number in self.lessons.items():
             curriculum = self._parameters[name].curriculum
-            if number < len(curriculum) - 1 and (own := curriculum[number].completion_criteria):
-                yield name, own
+            if number < len(curriculum) - 1 and (
+                criteria := curriculum[number].completion_criteria
+            ):
+                yield name, criteria
 
-    def _take_stats(self, behavior: str, stats: Iterable[PlayerStat], lesson: int) -> None:
+    def _record_stats(self, behavior: str, stats: Iterable[PlayerStat], lesson: int) -> None:
         watched = self._stats.get(behavior, {})
         for tag, value, _ in stats:
             if tag in watched and self.is_current(lesson) and math.isfinite(value):
@@ -241,12 +204,17 @@ class Curriculum(StatsWriter):
         return value < criteria.threshold if criteria.below else value > criteria.threshold
 
     def _advance(
-        self, behavior: str, has_news: Callable[[CompletionCriteria], bool], progress: float = 0.0
+        self,
+        behavior: str,
+        is_affected: Callable[[CompletionCriteria], bool],
+        progress: float = 0.0,
     ) -> None:
         completed = {
-            name: own
-            for name, own in self._open_criteria()
-            if own.behavior == behavior and has_news(own) and self._is_met(name, own, progress)
+            name: criteria
+            for name, criteria in self._open_criteria()
+            if criteria.behavior == behavior
+            and is_affected(criteria)
+            and self._is_met(name, criteria, progress)
         }
         if not completed:
             return
@@ -261,14 +229,20 @@ class Curriculum(StatsWriter):
             log.info("Parameter %r is now in lesson %r.", name, lesson.name)
         self.overrides = {name: v for name, v in self.overrides.items() if name not in completed}
         self._first_serial = self.current.serial + 1
-        self._publish(resets=any(criteria.require_reset for criteria in completed.values()))
+        self._start_new_serial(
+            resets=any(criteria.require_reset for criteria in completed.values())
+        )
 
-    def _publish(self, *, resets: bool) -> None:
+    def _start_new_serial(self, *, resets: bool) -> None:
         serial = self.current.serial + 1
         self.current = Lesson(
             serial, self._samplers(), serial if resets else self.current.reset_serial
         )
-        self._on_advance(self.current)
+        self._broadcast()
+
+    def _broadcast(self) -> None:
+        if self._workers is not None:
+            self._workers.broadcast(LearnerMessage(lesson=self.current))
 
     def _samplers(self) -> dict[str, Sampler]:
         samplers = {}
@@ -281,13 +255,13 @@ class Curriculum(StatsWriter):
 
 
 def _find_lesson(parameter: str, settings: ParameterSettings, start: CurriculumState) -> int:
-    """Go by the lesson's name, since others may have been inserted or removed before a resume."""
+    """Match the lesson by name, since lessons may be inserted or removed before a resume."""
     number, names = start.lessons.get(parameter, 0), [each.name for each in settings.curriculum]
     stored = [each["name"] for each in start.settings.get(parameter, {}).get("curriculum", ())]
     if number < len(stored):
         name = stored[number]
-        if places := [place for place, each in enumerate(names) if each == name]:
-            return places[min(stored[:number].count(name), len(places) - 1)]  # Names may repeat.
+        if indices := [index for index, each in enumerate(names) if each == name]:
+            return indices[min(stored[:number].count(name), len(indices) - 1)]  # Names may repeat.
         if len(stored) > 1:
             log.warning(
                 "The lesson %r of %r is gone. The run goes on with %r, which has its place.",

@@ -1,308 +1,153 @@
-"""Writing one behaviour's checkpoints and models, the best among them."""
+"""When one behaviour is saved. Its `CheckpointManager` does the writing, on the storage thread."""
 
-import errno
+import asyncio
 import logging
-import os
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple, NoReturn
+import math
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 
-from trainer_service.buffers.replay_buffer import ReplayBuffer
-from trainer_service.config.behavior import policy_of
-from trainer_service.core.arrays import Array
+from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
 from trainer_service.core.logs import Throttle
-from trainer_service.core.specs import BehaviorSpec
-from trainer_service.core.unity_package import InferenceEngine
 from trainer_service.learner.context import RunContext
-from trainer_service.policy.export.unity import export_onnx
-from trainer_service.storage.archive import Archive
 from trainer_service.storage.checkpoint import Checkpoint
-from trainer_service.storage.metadata import CheckpointMetadata, Score
-from trainer_service.storage.save_schedule import SaveSchedule
-from trainer_service.storage.tensors import rebuild_policy
+from trainer_service.storage.checkpoint_manager import CheckpointManager
+from trainer_service.storage.metadata import Score
 
 log = logging.getLogger(__name__)
 
-
-class Standing(NamedTuple):
-    """A behaviour as of one instant."""
-
-    metadata: CheckpointMetadata
-    tensors: Mapping[str, Array]
-    opponents: Mapping[int, bytes]
-
-    @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Standing":
-        """Take what a model is made from.
-
-        Args:
-            checkpoint: Any.
-        """
-        return cls(checkpoint.metadata, checkpoint.tensors, {})
-
-    def export(self, engine: InferenceEngine | None = None) -> bytes:
-        """Make a model for Unity.
-
-        Args:
-            engine: What will run it, if not the engine of the package that it was trained with.
-        """
-        spec, settings = self.metadata.spec, self.metadata.settings
-        network = policy_of(settings["trainer_type"], settings["network_settings"])
-        return export_onnx(rebuild_policy(spec, network, self.tensors), engine)
-
-
-class SavedElsewhereError(CorralError):
-    """A save has gone to the spare folder instead of the run's."""
+_RETRY_S = 10.0
 
 
 class Saver:
-    """Saves the result of the last sound update, from any thread.
+    """Runs saves, and keeps the best checkpoint in memory between them.
 
-    A save is a checkpoint and then its models. It is whole only with both, but the two can be taken
-    apart, so that a run that must stop writes every behaviour's checkpoint first.
-
-    Attributes:
-        schedule: Says when a save is due.
-        owes_checkpoint: Whether one must still be written before the run ends.
+    A save is a checkpoint followed by its models. The two are separate steps so that a run that
+    must stop can write every behaviour's checkpoint first.
     """
 
     def __init__(
         self,
-        spec: BehaviorSpec,
         run: RunContext,
-        archive: Archive,
+        manager: CheckpointManager,
+        settings: BehaviorSettings,
         step: int,
-        standing: Callable[[], Standing],
-        experience: ReplayBuffer | None,
-        resumed: Checkpoint | None,
+        best: Checkpoint | None,
     ) -> None:
-        """Start owing only the models of a resumed run, which may have been killed within a save.
+        self._run, self.manager, self._best = run, manager, best
+        interval, seconds = settings.steps_between_checkpoints, run.options.checkpoint_seconds
+        self.schedule = SaveSchedule(step, interval, seconds)
+        self.background_save: asyncio.Task[None] | None = None
+        self._warnings = defaultdict[str, Throttle](Throttle)
 
-        Args:
-            spec: The behaviour.
-            run: What it shares with the others.
-            archive: Its place on the disk.
-            step: Where it starts.
-            standing: Gives it as it stands.
-            experience: Saved too, if it wants to be.
-            resumed: Its own checkpoint, if it goes on from one.
-        """
-        self._name, self._run, self._archive = spec.name, run, archive
-        self._standing, self._experience = standing, experience
-        self._settings = run.settings.for_behavior(spec.name)
-        interval, options = (
-            self._settings.steps_between_checkpoints,
-            run.settings.checkpoint_settings,
-        )
-        self.schedule = SaveSchedule(step, interval, options.checkpoint_seconds)
-        self.owes_checkpoint = False
-        self._lock, self._warnings = threading.RLock(), dict[str, Throttle]()
-        self._newest: Path | None = None
-        self._best: Standing | None = None
-        self._owed_models: dict[str, tuple[Standing, Sequence[Path]]] = {}  # by their kind
-        self._export_error: str | None = None
-        if resumed and not options.inference:
-            self._recall(resumed, spec)
-        self._saved_best: Standing | None = self._best
-
-    def nominate(self, merit: Score) -> None:
-        """Hold on to the policy as it stands, until the next save, if it is the best so far.
-
-        Args:
-            merit: What it has achieved.
-        """
+    def is_best(self, score: Score) -> bool:
         to_beat = self._best and self._best.metadata.merit
-        if not to_beat or merit > to_beat:
-            metadata, tensors, _ = self._standing()
-            self._best = Standing(metadata.model_copy(update={"merit": merit}), tensors, {})
+        return not to_beat or score > to_beat
 
-    def save(self, *, is_interim: bool = False) -> int:
-        """Write a checkpoint and its models, and return the step.
+    def set_best(self, checkpoint: Checkpoint, score: Score) -> None:
+        metadata = checkpoint.metadata.model_copy(update={"merit": score})
+        self._best = Checkpoint(self.manager.best_checkpoint, metadata, checkpoint.tensors)
 
-        Args:
-            is_interim: Whether it is to last only until there are newer ones.
+    def save(self, checkpoint: Checkpoint) -> Awaitable[None]:
+        """Queue the checkpoint at once, so that checkpoints reach the disk in the order taken.
 
-        Raises:
-            CorralError: One could not be written. Earlier checkpoints are intact.
+        Awaiting the result writes the models, and raises `CorralError` if any write failed.
         """
-        with self._lock:
-            step = self.save_checkpoint(is_interim=is_interim)
-            if not (is_interim or self._run.is_stopping.is_set()):
-                self.save_experience()
-            self.save_models()
-        self._run.write_status()
-        return step
+        self.schedule.record_start(checkpoint.metadata.step, checkpoint.metadata.is_interim)
+        written = self._run.on_storage_thread(self.manager.save, checkpoint, self._best, False)
+        return self._finish_save(written, checkpoint.metadata.is_interim)
 
-    def try_to(self, save: Callable[[], object], advice: str) -> bool:
-        """Do some saving, or else warn now and then, and say whether the results are safe.
+    def save_in_background(self, checkpoint: Checkpoint) -> None:
+        advice = "Training goes on, and the save will be tried again."
+        self.background_save = self._run.start_task(self._or_warn(self.save(checkpoint), advice))
 
-        Args:
-            save: One of this class's methods.
-            advice: Ends the warning.
-        """
+    async def save_final_checkpoint(self, checkpoint: Checkpoint) -> None:
+        await self._run.on_storage_thread(self.manager.save, checkpoint, self._best, True)
+
+    async def save_models(self, *, is_final: bool = False) -> None:
+        """Export the pending models. Once the run is stopping, they wait for the final save."""
+        run, has_more = self._run, True
+        while has_more:
+            async with run.export_turn:
+                if run.is_stopping and not is_final:
+                    return
+                has_more = await run.on_storage_thread(self.manager.save_next_model, is_final)
+
+    async def repair_models(self) -> None:
+        """Export a resumed run's models, since it may have been killed within a save."""
+        await self._or_warn(self.save_models(), "It will be tried again.")
+
+    async def check_export(self, checkpoint: Checkpoint) -> None:
+        """Export without writing, so that a failure shows at the start of a run, not at its end."""
+        async with self._run.export_turn:
+            if not self._run.is_stopping:
+                await self._run.on_storage_thread(self.manager.try_export, checkpoint)
+
+    def warn(self, error: CorralError, advice: str) -> None:
+        if self._warnings[advice].is_due():
+            log.warning("%s %s", error, advice)
+
+    async def _finish_save(self, written: Awaitable[None], is_interim: bool) -> None:
         try:
-            save()
-        except CorralError as error:
-            self.schedule.note_failed()
-            if self._warnings.setdefault(advice, Throttle()).is_due():
-                log.warning("%s %s", error, advice)
-            return isinstance(error, SavedElsewhereError)
+            await written
+            await self.save_models()
+        except CorralError:
+            self.schedule.record_failure(is_interim)
+            raise
+        self.schedule.record_success()
         self._warnings.clear()
-        return True
+        self._run.is_status_stale = True
 
-    def save_checkpoint(self, *, is_interim: bool = False, is_last_chance: bool = False) -> int:
-        """Write a checkpoint, and the best one if that is new, and return the step.
-
-        Args:
-            is_interim: As for `save`.
-            is_last_chance: Do not count on a full disk being freed.
-
-        Raises:
-            CorralError: It could not be written to the run's folder.
-        """
-        with self._lock:
-            standing, best = self._standing(), self._best
-            step = standing.metadata.step
-            try:
-                if not self._run.folder.lease.is_ours():
-                    raise PermissionError("another learner has taken the run over")
-                self._note_checkpoint(self._write(self._archive, standing, is_interim), standing)
-                if best is not None and best is not self._saved_best:
-                    self._archive.save_best(best.metadata, best.tensors)
-                    self._saved_best, self._owed_models["best"] = (
-                        best,
-                        (best, [self._archive.best_model]),
-                    )
-            except OSError as error:
-                failure = f"Cannot save {self._name!r} at step {step}: {error}."
-                self._fail(failure, error, is_last_chance=is_last_chance)
-            self.schedule.note_saved(step, is_interim=is_interim)
-        return step
-
-    def save_models(self, *, is_last_chance: bool = False) -> None:
-        """Write the models that the checkpoints lack. Once the run is stopping, they wait.
-
-        Args:
-            is_last_chance: The run is ending, and every behaviour's checkpoint has been written.
-
-        Raises:
-            CorralError: One could not be written, or at the last chance an outdated one remains.
-        """
-        with self._lock:
-            for kind, (standing, paths) in list(self._owed_models.items()):
-                with self._run.exporting:
-                    if self._run.is_stopping.is_set() and not is_last_chance:
-                        return
-                    model = self._export(standing)
-                if model is None:
-                    if is_last_chance and any(path.exists() for path in paths):
-                        raise CorralError(f"{paths[-1]} is out of date: {self._export_error}.")
-                    continue
-                try:
-                    self._write_model(model, paths)
-                except OSError as error:
-                    failure = f"Cannot save the model of {self._name!r}: {error}."
-                    self._fail(failure, error, is_last_chance=is_last_chance)
-                del self._owed_models[kind]
-
-    def save_experience(self) -> None:
-        """Write the replay buffer: by far the largest file, which a resume can do without."""
+    async def _or_warn(self, save: Awaitable[None], advice: str) -> None:
         try:
-            if self._experience:
-                self._experience.save(self._archive.replay)
-        except OSError as error:
-            log.warning("Cannot save the replay buffer of %s: %r.", self._name, error)
-
-    def try_export(self) -> None:
-        """Export without writing, so that trouble shows at the start of a run, not at its end."""
-        with self._run.exporting:
-            if not self._run.is_stopping.is_set():
-                self._export(self._standing())
-
-    def replace_if_deleted(self) -> None:
-        """Save again, with the best policy, if the newest checkpoint has vanished from the disk."""
-        if self._newest is not None and self._lock.acquire(blocking=False):
-            try:
-                if not os.path.lexists(self._newest):
-                    self._newest, self._saved_best, self.owes_checkpoint = None, None, True
-                    self.try_to(self.save, "It will be tried again.")
-            finally:
-                self._lock.release()
-
-    def _recall(self, resumed: Checkpoint, spec: BehaviorSpec) -> None:
-        """Take up the best policy, and owe the model of every checkpoint that may lack it."""
-        stored = resumed.metadata.spec
-        self._note_checkpoint(resumed.path, Standing.of(resumed))
-        for old in self._archive.without_model():
-            self._owed_models[old.path.name] = Standing.of(old), [old.path.with_suffix(".onnx")]
-        keeps_engine = not spec.depends_on_engine or spec.package.engine == stored.package.engine
-        suits_package = keeps_engine and not spec.reorders_images_of(stored)
-        lessons = sum(self._run.curriculum.lessons.values())
-        if best := self._archive.read_best(lessons, suits_package=suits_package):
-            self._best = Standing.of(best)
-            self._owed_models["best"] = self._best, [self._archive.best_model]
-        if spec.depends_on_engine:  # What `corral export --engine` has written is not out of date.
-            other: InferenceEngine = (
-                "sentis" if stored.package.engine == "barracuda" else "barracuda"
-            )
-            for kind, (standing, paths) in self._owed_models.items():
-                if model := self._export(standing, other):
-                    self._owed_models[kind] = standing, [p for p in paths if not _holds(p, model)]
-
-    def _note_checkpoint(self, path: Path, standing: Standing) -> None:
-        self._newest, self._owed_models["last"] = path, (standing, self._archive.models_of(path))
-
-    def _write(self, archive: Archive, standing: Standing, is_interim: bool) -> Path:
-        metadata = standing.metadata.model_copy(update={"is_interim": is_interim})
-        history = [each for each in self._run.history.of(self._name) if each.step <= metadata.step]
-        return archive.save(metadata, standing.tensors, history, standing.opponents)
-
-    def _fail(self, failure: str, error: OSError, *, is_last_chance: bool) -> NoReturn:
-        """Save in the spare folder, unless the disk is only full and there is time to free it."""
-        if error.errno in (errno.ENOSPC, errno.EDQUOT) and not is_last_chance:
-            raise CorralError(failure) from None
-        try:
-            standing, spare = self._standing(), self._run.spare_folder()
-            archive = Archive(self._name, self._settings, spare)
-            models = [
-                (standing, archive.models_of(self._write(archive, standing, is_interim=True)))
-            ]
-            if best := self._best:
-                archive.save_best(best.metadata, best.tensors)
-                models.append((best, [archive.best_model]))
-            for source, paths in models:
-                if (model := self._export(source)) is not None:
-                    self._write_model(model, paths)
-        except OSError:
-            raise CorralError(failure) from None
-        raise SavedElsewhereError(f"{failure} It is saved in {spare.path} instead.") from None
-
-    def _export(self, standing: Standing, engine: InferenceEngine | None = None) -> bytes | None:
-        """A policy that cannot be exported, as with a plugin's encoder, can still be trained."""
-        try:
-            return standing.export(engine)
-        except Exception as error:
-            self._export_error = str(error)
-            log.warning(
-                "Cannot export %s to ONNX: %s. Training and checkpoints go on.",
-                *(self._name, error),
-                exc_info=log.isEnabledFor(logging.DEBUG),
-            )
-        return None
-
-    def _write_model(self, model: bytes, paths: Sequence[Path]) -> None:
-        for path in reversed(paths):  # First the one that people give to Unity.
-            if not _holds(path, model):
-                write_atomically(path, model)
-                if path == paths[0]:
-                    log.info("Exported %s", path)
+            await save
+        except CorralError as error:
+            self.warn(error, advice)
 
 
-def _holds(path: Path, model: bytes) -> bool:
-    with suppress(OSError):
-        return path.read_bytes() == model
-    return False
+class SaveSchedule:
+    """Makes a lasting checkpoint due by steps or on request, and an interim one by time.
+
+    Attributes:
+        next_step: The next multiple of the step interval.
+        retry_after_s: The pause after a failed save.
+    """
+
+    def __init__(
+        self, step: int, interval: int, seconds: float, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._interval, self._seconds, self._clock = interval, seconds, clock
+        self.next_step = (step // interval + 1) * interval
+        self._saved_step, self._due_s, self._retry_s = step, clock() + seconds, 0.0
+        self.retry_after_s, self._is_requested = min(_RETRY_S, seconds), False
+
+    @property
+    def is_interim(self) -> bool:
+        return not self._is_requested
+
+    def request(self) -> None:
+        self._is_requested = True
+
+    def request_interim(self) -> None:
+        """Make an interim checkpoint due, even if the step has not moved."""
+        self._saved_step, self._due_s = -1, 0.0
+
+    def is_due(self, step: int) -> bool:
+        if step >= self.next_step:
+            self.next_step = (step // self._interval + 1) * self._interval
+            self.request()
+        is_time = self._clock() >= self._due_s and step != self._saved_step
+        return (self._is_requested or is_time) and self._clock() >= self._retry_s
+
+    def record_start(self, step: int, is_interim: bool) -> None:
+        self._saved_step, self._due_s = step, math.inf
+        self._is_requested &= is_interim
+
+    def record_success(self) -> None:
+        self._due_s = min(self._due_s, self._clock() + self._seconds)
+
+    def record_failure(self, is_interim: bool) -> None:
+        self.request_interim()
+        self._is_requested |= not is_interim
+        self._retry_s = self._clock() + self.retry_after_s

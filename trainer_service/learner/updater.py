@@ -1,21 +1,34 @@
-"""Running a behaviour's updates, of which each is either sound or undone."""
+"""One behaviour's networks and optimizer, and the rollback of updates that produce NaN."""
 
 import logging
 import math
+import time
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from trainer_service.algorithms.optimizer import Optimizer
+from trainer_service.algorithms.registry import build_optimizer
+from trainer_service.compute.device import advise_on_size
 from trainer_service.compute.workshop import Workshop
-from trainer_service.core.arrays import Floats
+from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.config.run import RunSettings
+from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
-from trainer_service.core.protocol import Weights
+from trainer_service.core.protocol import ActingGraph, Assignment, PlayerStat, Weights
+from trainer_service.core.seeds import derive_seed
+from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.learner.snapshot import Snapshot
+from trainer_service.demos.library import load_demonstrations
+from trainer_service.policy.export.acting_graph import build_acting_graph
+from trainer_service.stats.episode_rewards import EpisodeRewards
+from trainer_service.storage.checkpoint import Checkpoint
+from trainer_service.storage.file_names import REPLAY_BUFFER
+from trainer_service.storage.restore import restore_behavior
 from trainer_service.storage.tensors import copy_into
 
 log = logging.getLogger(__name__)
@@ -23,115 +36,164 @@ log = logging.getLogger(__name__)
 MAX_FAILURES_IN_A_ROW = 3
 
 
-class Audience(Protocol):
-    """Those who wait for an update."""
+class LearnedState(NamedTuple):
+    """An immutable copy, on the host, of all that has been learned as of a finished update.
 
-    @property
-    def is_closed(self) -> bool:
-        """Whether they no longer do."""
-
-    @property
-    def is_holding(self) -> bool:
-        """Whether they stand still."""
-
-    @property
-    def wants_draft(self) -> bool:
-        """Whether they could use the weights as they are now."""
-
-    def share_draft(self, weights: Weights) -> None:
-        """Take them.
-
-        Args:
-            weights: Under the version that the update began with.
-        """
-
-
-class Outcome(NamedTuple):
-    """What a sound update has made.
+    Saves and exports read it, so they never wait for an update and work after the device has
+    failed. A bad update is rolled back to it.
 
     Attributes:
-        snapshot: All that has been learned.
-        statistics: Its means, by tag.
-        rewards: [N] scaled, by signal name.
+        weights: The policy alone, serialised for the workers.
+        tensors: The optimizer's whole state.
+        random_state: Of each random generator, by its purpose.
     """
 
-    snapshot: Snapshot
-    statistics: dict[str, float]
-    rewards: dict[str, Floats]
+    weights: Weights
+    tensors: Mapping[str, Array]
+    random_state: Mapping[str, Any]
+
+
+class UpdateResult(NamedTuple):
+    """The outcome of one update. After a rollback, `learned` is the state from before it."""
+
+    learned: LearnedState
+    statistics: Mapping[str, float] = {}  # means over the minibatches, by TensorBoard tag
+    episode_rewards: Sequence[PlayerStat] = ()
+    was_rolled_back: bool = False
 
 
 class Updater:
-    """Drives an optimizer, and keeps what is not finite from outliving its update."""
+    """Owns the optimizer. It is built and used only on its behaviour's thread."""
 
-    def __init__(self, optimizer: Optimizer[Any], shop: Workshop) -> None:
-        """Start with no failures.
-
-        Args:
-            optimizer: Already restored.
-            shop: What it was built with.
-            borrow: Told again and again whether the workers' cores are free.
-        """
-        self._optimizer, self._shop, self._failures = optimizer, shop, 0
-
-    def weights(self, version: int) -> Weights:
-        """Serialise the policy as it stands.
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        run: RunSettings,
+        device: torch.device,
+        directory: Path,
+        resumed: Checkpoint | None,
+    ) -> None:
+        """Build the networks, and load what the run starts from.
 
         Args:
-            version: What to call it.
+            directory: The behaviour's folder within the run's.
         """
-        return Weights(version, self._optimizer.policy.dump_weights())
+        self._replay_path, self._failures = directory / REPLAY_BUFFER, 0
+        self._episode_rewards, is_inference = EpisodeRewards(), run.checkpoint_settings.inference
+        demonstrations = cache(partial(load_demonstrations, spec))
+        for path in settings.demo_paths.values():  # Now, and not under the lock of `seeded`.
+            demonstrations(path)
+        seed, captures = (
+            derive_seed(run.env_settings.seed, spec.name),
+            _captures(settings, run, device),
+        )
+        self._shop = shop = Workshop(spec, device, seed, demonstrations, captures)
+        self._optimizer = optimizer = build_optimizer(settings, shop)
+        if device.type == "cuda" and not (captures or is_inference):
+            advise_on_size(optimizer.policy, settings.hyperparameters.batch_size)
+
+        self.restored = restore_behavior(optimizer.state(), shop, run, directory, resumed)
+        self.has_replay_buffer = optimizer.replay_buffer is not None
+        was_scrambled = resumed is not None and spec.reorders_images_of(resumed.metadata.spec)
+        if self.restored.counts.step and not (is_inference or was_scrambled):
+            self._load_replay_buffer()
+        self.learned = self._copy_state(self.restored.policy_version)
+        network = settings.policy
+        self.assignment = Assignment(
+            network.model_dump_json(), self._acting_graph(), network.memory_size, spec=spec
+        )
 
     def update(
-        self, before: Snapshot, trajectories: Trajectories, progress: float, audience: Audience
-    ) -> Outcome | None:
-        """Learn from some steps.
+        self, trajectories: Trajectories, settings: BehaviorSettings, progress: float
+    ) -> Iterator[UpdateResult | None]:
+        """Run one update, yielding None after each minibatch and then the result.
 
         Args:
-            before: The optimizer as it stands.
-            trajectories: The steps.
             progress: The step as a fraction of `max_steps`.
-            audience: Gets the drafts.
-
-        Returns:
-            None if it was rolled back, or given up because the audience has closed.
 
         Raises:
-            CorralError: Too many in a row were not finite.
+            CorralError: Too many updates in a row were not finite.
         """
         optimizer, by_tag = self._optimizer, defaultdict(list)
+        optimizer.update_settings(settings)
         prepared = optimizer.prepare(trajectories, progress)
         for minibatch in prepared.minibatches:
-            for tag, value in (latest := optimizer.update(minibatch)).items():
+            for tag, value in optimizer.update(minibatch).items():
                 by_tag[tag].append(value)
-            if audience.is_closed:
-                return None  # Ctrl-C should not wait.
-            if audience.wants_draft and _are_finite({**latest, **optimizer.policy.state_dict()}):
-                audience.share_draft(self.weights(before.version))
+            yield None
 
-        # Only here, and for a draft, does the host wait for the device.
+        # The host waits for the device only here and for interim weights.
         means = {tag: torch.stack(values).mean() for tag, values in by_tag.items()}
         statistics = {tag: float(value) for tag, value in {**prepared.statistics, **means}.items()}
-        after = Snapshot.take(before.version + 1, optimizer.state(), self._shop)
-        culprits = (tag for tag, value in statistics.items() if not math.isfinite(value))
-        if culprit := next(culprits, None) or after.first_not_finite():
-            self._roll_back(before, culprit)
-            return None
-        self._failures = 0
-        rewards = {name: reward.cpu().numpy() for name, reward in prepared.rewards.items()}
-        return Outcome(after, statistics, rewards)
+        learned = self._copy_state(self.learned.weights.version + 1)
+        not_finite = [tag for tag, value in statistics.items() if not math.isfinite(value)]
+        not_finite += [name for name, t in learned.tensors.items() if not np.isfinite(t).all()]
+        if not_finite:
+            self._roll_back(cause=not_finite[0])
+            yield UpdateResult(self.learned, was_rolled_back=True)
+        else:
+            self.learned, self._failures = learned, 0
+            rewards = {name: reward.cpu().numpy() for name, reward in prepared.rewards.items()}
+            yield UpdateResult(
+                learned, statistics, self._episode_rewards.add(trajectories, rewards)
+            )
 
-    def _roll_back(self, before: Snapshot, culprit: str) -> None:
-        copy_into(self._optimizer.state(), before.tensors)
+    def interim_weights(self) -> Weights | None:
+        """Serialise the running update's policy under its starting version, if it is finite."""
+        policy = self._optimizer.policy
+        if not all(tensor.isfinite().all() for tensor in policy.state_dict().values()):
+            return None
+        return Weights(self.learned.weights.version, policy.dump_weights())
+
+    def save_replay_buffer(self) -> None:
+        """Only warn of a failure, because a resume can do without the replay buffer."""
+        try:
+            if self._optimizer.replay_buffer is not None:
+                self._optimizer.replay_buffer.save(self._replay_path)
+        except OSError as error:
+            log.warning("Cannot save the replay buffer of %s: %r.", self._shop.spec.name, error)
+
+    def _load_replay_buffer(self) -> None:
+        try:
+            if self._optimizer.replay_buffer is not None:
+                self._optimizer.replay_buffer.load(self._replay_path)
+        except CorralError as error:
+            log.warning("The replay buffer starts empty, without %s: %s", self._replay_path, error)
+
+    def _copy_state(self, version: int) -> LearnedState:
+        state, weights = self._optimizer.state(), self._optimizer.policy.dump_weights()
+        tensors = {name: t.detach().to("cpu", copy=True).numpy() for name, t in state.items()}
+        return LearnedState(Weights(version, weights), tensors, self._shop.random_state())
+
+    def _roll_back(self, cause: str) -> None:
+        copy_into(self._optimizer.state(), self.learned.tensors)
         self._failures += 1
         name = self._shop.spec.name
         if self._failures >= MAX_FAILURES_IN_A_ROW:
             raise CorralError(
-                f"Training of {name!r} diverged: in {self._failures} updates in a row, {culprit} "
+                f"Training of {name!r} diverged: in {self._failures} updates in a row, {cause} "
                 "was NaN or infinite. Its weights from before them are kept. Look for huge "
                 "rewards or observations, or lower learning_rate or a signal's strength."
             )
-        log.warning("An update of %s was rolled back: %s was NaN or infinite.", name, culprit)
+        log.warning("An update of %s was rolled back: %s was NaN or infinite.", name, cause)
+
+    def _acting_graph(self) -> ActingGraph | None:
+        try:
+            return build_acting_graph(self._optimizer.policy)
+        except Exception as error:
+            name = self._shop.spec.name
+            log.warning("Workers will run %s in torch, which is slower: %s", name, error)
+            return None
 
 
-def _are_finite(tensors: Mapping[str, Tensor]) -> bool:
-    return all(tensor.isfinite().all() for tensor in tensors.values())
+def advance(update: Iterator[UpdateResult | None], until_s: float) -> UpdateResult | None:
+    """Run an update until it ends, or until the first minibatch after a `time.monotonic` time."""
+    return next(result for result in update if result or time.monotonic() >= until_s)
+
+
+def _captures(settings: BehaviorSettings, run: RunSettings, device: torch.device) -> bool:
+    options, signals = run.torch_settings, settings.reward_signals.enabled.values()
+    networks = settings.policy, *(signal.network_settings for signal in signals)
+    is_wanted = not options.eager and (device.type == "cpu" or options.cuda_graphs)
+    return is_wanted and all(network.can_be_captured for network in networks)

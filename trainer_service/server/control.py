@@ -33,7 +33,7 @@ class ControlServicer:
         return encode_stats(self._learner.stats(cursor))
 
     def ListWorkers(self, *_: object) -> pb.ListWorkersResponse:
-        return encode_workers(self._learner.roster.describe())
+        return encode_workers(self._learner.list_workers())
 
     def Pause(self, *_: object) -> pb.PauseResponse:
         self._learner.set_paused(True)

@@ -1,4 +1,4 @@
-"""The HTTP port from which Prometheus reads. It is closed just as the learner's own port is."""
+"""The HTTP port for Prometheus, with the same token and TLS rules as the gRPC port."""
 
 import re
 import socket
@@ -24,15 +24,10 @@ _CLIENT_TIMEOUT_S = 10.0
 def serving_metrics(
     address: Address, verifier: TokenVerifier, identity: TlsIdentity | None
 ) -> Iterator[CollectorRegistry]:
-    """Hold a port, yielding the registry that it serves.
-
-    Args:
-        address: Where to listen.
-        verifier: Says whether requests need a token.
-        identity: With one, the port speaks only HTTPS.
+    """Serve on a port, over HTTPS if there is an identity, and yield the registry.
 
     Raises:
-        AddressUnavailableError: The port cannot be had.
+        AddressUnavailableError: The port is taken, or the host is not this machine.
     """
 
     class Handler(MetricsHandler):

@@ -1,4 +1,4 @@
-"""The learner's one port. It can be taken before torch has been imported."""
+"""The learner's gRPC port, which can be bound before torch has been imported."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,20 +25,18 @@ def listening(
     learner_id: str = "",
     or_any_port: bool = False,
 ) -> Iterator[tuple[grpc.Server, Address]]:
-    """Hold a port, yielding a server that has yet to start and the address that it got.
+    """Bind a port, and yield the unstarted server with the address that it got.
 
     Args:
-        address: Where to listen.
-        verifier: With one, calls need a token.
-        identity: With one, the port speaks only TLS.
-        learner_id: Calls that name another are refused, if there is a lock.
-        or_any_port: Take a free port of the same host if that one is taken.
+        verifier: If given, calls need a token, and calls for another `learner_id` are refused.
+        identity: If given, the port speaks only TLS.
+        or_any_port: Take a free port of the same host if the wanted one is taken.
 
     Raises:
-        AddressUnavailableError: The port cannot be had.
+        AddressUnavailableError: The port is taken, or the host is not this machine.
     """
-    guards = [] if verifier is None else [AuthInterceptor(verifier, learner_id)]
-    server = new_server(MAX_STREAMS + _SPARE_THREADS, keepalive=True, interceptors=guards)
+    interceptors = [] if verifier is None else [AuthInterceptor(verifier, learner_id)]
+    server = new_server(MAX_STREAMS + _SPARE_THREADS, keepalive=True, interceptors=interceptors)
     try:
         address = bind(server, address, identity)
     except AddressUnavailableError:

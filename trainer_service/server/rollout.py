@@ -1,8 +1,7 @@
-"""The Learner service."""
+"""The Learner service: one two-way stream for each worker."""
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 
 import grpc
 
@@ -20,72 +19,43 @@ class RolloutServicer:
     """Gives each stream a thread that reads and one that writes, so neither waits for the other."""
 
     def __init__(self, learner: Learner) -> None:
-        """Wrap a learner.
-
-        Args:
-            learner: The one that the workers report to.
-        """
         self._learner = learner
-        self._places = threading.Semaphore(MAX_STREAMS)
+        self._free_streams = threading.Semaphore(MAX_STREAMS)
 
     def Rollout(
         self, requests: Iterator[RolloutRequest], context: grpc.ServicerContext
     ) -> Iterator[RolloutResponse]:
-        """Serve one worker's stream.
-
-        Args:
-            requests: A hello, then reports.
-            context: Ends the stream with a reason if the worker is refused.
-        """
-        if not self._places.acquire(blocking=False):
+        if not self._free_streams.acquire(blocking=False):
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"Over {MAX_STREAMS} workers.")
         try:
-            hello = RequestDecoder.hello(next(requests, RolloutRequest()))
-            connection = self._learner.roster.join(hello)
-            refusals: list[ProtocolError] = []
-            threading.Thread(
-                target=self._read, args=[requests, connection, refusals], name="read", daemon=True
-            ).start()
-            yield from map(encode_response, iter(connection.next_message, None))
-            if refusals:
-                raise refusals[0]
-        except ProtocolError:
             with reporting_errors(context):
-                raise
+                yield from self._write(requests)
+        finally:
+            self._free_streams.release()
+
+    def _write(self, requests: Iterator[RolloutRequest]) -> Iterator[RolloutResponse]:
+        try:
+            connection = self._learner.join(RequestDecoder.hello(next(requests, RolloutRequest())))
+            arguments = requests, connection
+            threading.Thread(target=self._read, args=arguments, name="read", daemon=True).start()
+            yield from map(encode_response, iter(connection.next_message, None))
+        except (ProtocolError, grpc.RpcError):
+            raise  # The worker is refused, or has vanished before its hello.
+        except Exception as error:
+            self._learner.outcome.fail(error)
+            raise
+        if connection.refusal:
+            raise connection.refusal
+
+    def _read(self, requests: Iterator[RolloutRequest], connection: Connection) -> None:
+        decoder, refusal = RequestDecoder(), None
+        try:
+            for request in requests:
+                self._learner.receive(connection, decoder.report(request))
         except grpc.RpcError:
-            raise  # The worker has vanished before its hello.
-        except Exception as error:
-            self._learner.fail(error)
-            raise
-        finally:
-            self._places.release()
-
-    def _read(
-        self,
-        requests: Iterator[RolloutRequest],
-        connection: Connection,
-        refusals: list[ProtocolError],
-    ) -> None:
-        decoder = RequestDecoder()
-        try:
-            with suppress(grpc.RpcError):  # The worker has vanished.
-                for request in requests:
-                    with self._failing_the_run():
-                        self._learner.receive(connection, decoder.report(request))
+            pass  # The worker has vanished.
         except ProtocolError as error:
-            refusals.append(error)
-            self._learner.lose(connection, str(error))
-        finally:
-            connection.close()
-            with self._failing_the_run():
-                self._learner.leave(connection)
-
-    @contextmanager
-    def _failing_the_run(self) -> Iterator[None]:
-        """If the run is at fault, the worker stays, to be dismissed once the run is saved."""
-        try:
-            yield
-        except ProtocolError:
-            raise
+            refusal = error
         except Exception as error:
-            self._learner.fail(error)
+            self._learner.outcome.fail(error)
+        self._learner.leave(connection, refusal)

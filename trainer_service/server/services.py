@@ -1,4 +1,4 @@
-"""All that the learner's port offers."""
+"""Registering the learner's gRPC services and its Prometheus collector."""
 
 from typing import TYPE_CHECKING
 
@@ -19,13 +19,7 @@ if TYPE_CHECKING:
 def serve(
     server: grpc.Server, learner: Learner, metrics: "CollectorRegistry | None" = None
 ) -> None:
-    """Start answering for Learner, Control, health and reflection.
-
-    Args:
-        server: From `port.listening`.
-        learner: What the services speak for.
-        metrics: From `metrics.serving_metrics`, if Prometheus is served too.
-    """
+    """Start the server, with the Learner, Control, health and reflection services."""
     add_LearnerServicer_to_server(RolloutServicer(learner), server)
     add_ControlServicer_to_server(ControlServicer(learner), server)
     services = ("corral.v1.Learner", "corral.v1.Control")
@@ -41,5 +35,5 @@ def serve(
         from trainer_service.stats.prometheus import RunCollector
 
         metrics.register(
-            RunCollector(learner.stats, learner.roster.describe, learner.history.newest)
+            RunCollector(learner.stats, learner.list_workers, learner.newest_summaries)
         )

@@ -4,7 +4,6 @@ import csv
 import io
 import logging
 import math
-import threading
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -19,41 +18,32 @@ from trainer_service.stats.writer import StatsWriter
 log = logging.getLogger(__name__)
 
 _HEADER = ("behavior", "step", "elapsed_s", "tag", "value")
-_MAX_UNWRITTEN = 10_000  # summaries
 
 
 class CsvWriter(StatsWriter):
-    """Appends, so it can be read during the run. Tags may appear at any time, hence the shape."""
+    """Appends, so the file can be read during the run. Tags are rows, since any may appear late."""
 
     def __init__(self, path: Path) -> None:
-        """Open nothing until a behaviour appears.
-
-        Args:
-            path: `stats.csv`.
-        """
-        self._path, self._lock, self._throttle = path, threading.Lock(), Throttle()
-        # What a full disk has kept from the file is owed: rows to drop, and summaries to add.
+        self._path, self._throttle = path, Throttle()
+        # After a failed write, the rows to drop and the summaries to add wait for the next one.
         self._last_steps: dict[str, int] = {}  # by behaviour: any later rows do not belong
-        self._needs_rewrite, self._unwritten = False, deque[Summary](maxlen=_MAX_UNWRITTEN)
+        self._needs_rewrite, self._unwritten = False, deque[Summary]()
 
     @override
     def begin(self, behavior: str, step: int, settings_yaml: str) -> None:
-        """Drop what a killed run wrote after its checkpoint, and any line that it left torn."""
-        with self._lock:
-            self._last_steps[_as_text(behavior)], self._needs_rewrite = step, True
-            self._flush()
+        """Drop the rows that a killed run wrote after its checkpoint, and any half-written line."""
+        self._last_steps[_as_text(behavior)], self._needs_rewrite = step, True
+        self._flush()
 
     @override
     def write(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
-        with self._lock:
-            self._unwritten.append(summary)
-            self._flush()
+        self._unwritten.append(summary)
+        self._flush()
 
     @override
     def close(self) -> None:
-        with self._lock:
-            if self._needs_rewrite:
-                self._flush()
+        if self._needs_rewrite:
+            self._flush()
 
     def _flush(self) -> None:
         try:

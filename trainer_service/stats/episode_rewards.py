@@ -15,15 +15,10 @@ class EpisodeRewards:
     """Carries the sums of unfinished episodes from one update to the next."""
 
     def __init__(self) -> None:
-        """Start with no episodes."""
         self._unfinished: defaultdict[str, dict[int, float]] = defaultdict(dict)
 
     def add(self, trajectories: Trajectories, rewards: Mapping[str, Floats]) -> list[PlayerStat]:
-        """Add one update's rewards.
-
-        Args:
-            trajectories: Its steps.
-            rewards: [N] scaled, by signal name.
+        """Add one update's scaled rewards, [N] by signal name.
 
         Returns:
             A `Policy/<Signal> Reward` for each signal and each episode that has now finished.

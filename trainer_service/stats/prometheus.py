@@ -1,4 +1,4 @@
-"""A run as Prometheus metrics. Names from outside appear only as labels' values, escaped."""
+"""A run as Prometheus metrics. Users' names appear only as label values, escaped."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -37,7 +37,7 @@ _Sample = tuple[str, tuple[str, ...], float | None]
 
 
 class RunCollector(Collector):
-    """Reads the run whenever Prometheus asks."""
+    """Reads the run's stats, workers and newest summaries at each scrape."""
 
     def __init__(
         self,
@@ -45,13 +45,6 @@ class RunCollector(Collector):
         workers: Callable[[], Sequence[WorkerStats]],
         summaries: Callable[[], Mapping[str, Summary]],
     ) -> None:
-        """Read nothing yet.
-
-        Args:
-            stats: Gives the run as it stands.
-            workers: Gives those that are connected.
-            summaries: Gives the newest of each behaviour.
-        """
         self._stats, self._workers, self._summaries = stats, workers, summaries
 
     @override

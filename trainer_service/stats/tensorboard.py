@@ -23,22 +23,16 @@ from trainer_service.stats.writer import StatsWriter
 log = logging.getLogger(__name__)
 
 _HISTOGRAM_BINS = 30
-_MAX_UNWRITTEN = 100_000  # events
 _PREFIX = "events.out.tfevents."
 
 
 class TensorBoardWriter(StatsWriter):
     """Keeps one event file for each behaviour.
 
-    torch's `SummaryWriter` writes from a thread that dies of a full disk, and takes the run along.
+    torch's `SummaryWriter` writes from a thread that dies of a full disk, and ends the run.
     """
 
     def __init__(self, folder_of: Callable[[str], Path]) -> None:
-        """Open nothing until a behaviour appears.
-
-        Args:
-            folder_of: Gives a behaviour's folder from its name.
-        """
         self._folder_of, self._throttle = folder_of, Throttle()
         self._files: dict[str, Path] = {}
         self._unwritten: dict[str, list[Event]] = {}  # kept until the disk has room
@@ -64,7 +58,7 @@ class TensorBoardWriter(StatsWriter):
             self._append(behavior, [])
 
     def _append(self, behavior: str, new: list[Event]) -> None:
-        events = owed = [*self._unwritten.pop(behavior, ()), *new]
+        events = unwritten = [*self._unwritten.pop(behavior, ()), *new]
         if (path := self._files.pop(behavior, None)) is None or not path.exists():
             name = f"{_PREFIX}{time.time():.6f}.{socket.gethostname()}.{os.getpid()}"
             path = self._folder_of(behavior) / name
@@ -76,7 +70,7 @@ class TensorBoardWriter(StatsWriter):
                     event.wall_time = time.time()
                     RecordWriter(file).write(event.SerializeToString())
         except OSError as error:
-            self._unwritten[behavior] = owed[:_MAX_UNWRITTEN]
+            self._unwritten[behavior] = unwritten
             # Nothing can be read after half a record, so the next summary starts another file.
             with suppress(OSError):
                 if not path.stat().st_size:

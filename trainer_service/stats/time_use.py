@@ -1,7 +1,7 @@
-"""Where the time goes: in each worker, in the learner, and in the run as a whole."""
+"""Rates and time shares over the last 30 seconds, and the bottleneck that they point to."""
 
-import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
@@ -9,40 +9,48 @@ from statistics import fmean
 
 from trainer_service.core.protocol import Hello, PlayerPulse, Pulse
 from trainer_service.core.run_stats import PlayerStats, TimeUse, WorkerStats, WorkerTime
-from trainer_service.stats.rate import Rate
 
-_NOTICEABLE = 0.15  # the share of the workers' busy time from which their waiting is the limit
-_SATURATED = 0.7  # the learner's share in updates from which it is what they wait for
+_WINDOW_S = 30.0
+_SAMPLE_EVERY_S = 0.25
+_NOTICEABLE_WAITING = 0.15  # of the workers' busy time; from here on, waiting is the bottleneck
+_SATURATED_LEARNER = 0.7  # its share in updates; from here on, the workers wait for updates
+
+
+class RateMeter:
+    """The recent growth of a count per second. It falls to 0 when the count stands still."""
+
+    def __init__(self, count: float = 0) -> None:
+        self._samples: deque[tuple[float, float]] = deque()
+        self._count = count
+
+    def observe(self, count: float, now_s: float) -> None:
+        self._count = count
+        if not self._samples or now_s - self._samples[-1][0] >= _SAMPLE_EVERY_S:
+            self._samples.append((now_s, count))
+        while now_s - self._samples[0][0] > _WINDOW_S:
+            self._samples.popleft()
+
+    def per_second(self, now_s: float) -> float:
+        self.observe(self._count, now_s)
+        then_s, count = self._samples[0]
+        return (self._count - count) / max(now_s - then_s, _SAMPLE_EVERY_S)
 
 
 class WorkerMeter:
-    """Turns one worker's pulses into rates. Only `take` changes it, so any thread may read."""
+    """Turns the running totals in one worker's pulses into rates."""
 
     def __init__(self, hello: Hello, restarts: int, clock: Callable[[], float]) -> None:
-        """Start with players that have not connected.
-
-        Args:
-            hello: The worker's.
-            restarts: How often it has joined before.
-            clock: In seconds.
-        """
         self._hello, self._restarts, self._clock, self._joined_s = hello, restarts, clock, clock()
-        self._seconds = Rate(), Rate(), Rate()
-        self._steps = {number: Rate() for number in hello.players}
+        self._reset_rates()
         self.time, self._players = WorkerTime(), list[PlayerStats]()
-        self.take(Pulse(players=tuple(map(PlayerPulse, hello.players))))
-        if hello.run_id:  # It has rejoined, so its counts do not start from 0.
-            self._seconds, self._steps = (Rate(), Rate(), Rate()), {n: Rate() for n in self._steps}
+        self.record(Pulse(players=tuple(map(PlayerPulse, hello.players))))
+        if hello.run_id:  # The worker has rejoined, so its totals do not start from 0.
+            self._reset_rates()
 
-    def take(self, pulse: Pulse) -> None:
-        """Bring the rates up to date.
-
-        Args:
-            pulse: The worker's newest.
-        """
+    def record(self, pulse: Pulse) -> None:
         now_s = self._clock()
 
-        def per_second(rate: Rate, count: float) -> float:
+        def per_second(rate: RateMeter, count: float) -> float:
             rate.observe(count, now_s)
             return rate.per_second(now_s)
 
@@ -55,7 +63,6 @@ class WorkerMeter:
         ]
 
     def describe(self) -> WorkerStats:
-        """Say how the worker was doing at its last pulse."""
         return WorkerStats(
             name=self._hello.name,
             host=self._hello.host,
@@ -66,58 +73,43 @@ class WorkerMeter:
             players=self._players,
         )
 
+    def _reset_rates(self) -> None:
+        self._seconds = RateMeter(), RateMeter(), RateMeter()
+        self._steps = {number: RateMeter() for number in self._hello.players}
+
 
 class BusyMeter:
-    """Times something that starts and stops, such as a behaviour's updates.
-
-    Attributes:
-        total_s: The time of those that have ended.
-    """
+    """Times a behaviour's updates. `total_s` counts only those that have ended."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        """Start idle.
-
-        Args:
-            clock: In seconds.
-        """
-        self.total_s = 0.0
-        self._clock, self._lock, self._rate = clock, threading.Lock(), Rate()
+        self.total_s, self._clock, self._rate = 0.0, clock, RateMeter()
         self._began_s: float | None = None
         self.share()
 
     @contextmanager
     def busy(self) -> Iterator[None]:
-        """Count the time inside."""
         self.share()
         self._began_s = began_s = self._clock()
         try:
             yield
         finally:
-            with self._lock:
-                self.total_s, self._began_s = self.total_s + self._clock() - began_s, None
+            self.total_s, self._began_s = self.total_s + self._clock() - began_s, None
 
     def share(self) -> float:
-        """Return how much of the last 30 seconds was busy."""
-        with self._lock:
-            began_s, now_s = self._began_s, self._clock()
-            self._rate.observe(self.total_s + (0 if began_s is None else now_s - began_s), now_s)
-            return min(1.0, self._rate.per_second(now_s))
+        """Return the busy fraction of the window, the running update included."""
+        began_s, now_s = self._began_s, self._clock()
+        self._rate.observe(self.total_s + (0 if began_s is None else now_s - began_s), now_s)
+        return min(1.0, self._rate.per_second(now_s))
 
 
 def find_bottleneck(workers: Sequence[WorkerTime], updating: float, *, lockstep: bool) -> TimeUse:
-    """Say what limits a run.
-
-    Args:
-        workers: Each one's shares.
-        updating: The learner's share in updates.
-        lockstep: Whether workers and learner take turns, instead of working at once.
-    """
+    """Name what limits a run, from the workers' time shares and the learner's share in updates."""
     mean = WorkerTime(*map(fmean, zip(*map(astuple, workers), strict=True)))
     busy = mean.environment + mean.inference + mean.waiting
     causes = {"environment": mean.environment, "inference": mean.inference}
-    if lockstep:
+    if lockstep:  # The workers and the learner take turns, so their shares add up.
         causes |= {"updating": updating, "network": mean.waiting - updating}
-    elif mean.waiting >= _NOTICEABLE * busy:
-        # A learner that has time to spare holds no worker back, so then they wait for the link.
-        causes = {"updating" if updating >= _SATURATED * busy else "network": mean.waiting}
+    elif mean.waiting >= _NOTICEABLE_WAITING * busy:
+        # A learner with time to spare holds no worker back, so they then wait for the network.
+        causes = {"updating" if updating >= _SATURATED_LEARNER * busy else "network": mean.waiting}
     return TimeUse(mean, updating, max(causes, key=causes.__getitem__) if busy else "")

@@ -26,20 +26,18 @@ from trainer_service.storage.metadata import (
 log = logging.getLogger(__name__)
 
 _HISTORY_KEY, _CHECKSUM_KEY = "history", "crc32"
-_OPPONENT = "opponents."
+_OPPONENT_PREFIX = "opponents."
 _MAX_HISTORY_BYTES = 16 << 20  # safetensors reads headers of up to 100 MB.
 _SUMMARIES = TypeAdapter(Sequence[Summary])
 
 
 class Checkpoint(NamedTuple):
-    """All that a behaviour resumes from.
+    """Everything that a behaviour resumes from, in memory.
 
     Attributes:
-        path: Its file.
-        metadata: What it says of itself.
-        tensors: All that has been learned, by name.
+        tensors: The optimizer's whole state, by name.
         history: The behaviour's summaries, oldest first.
-        opponents: Under self-play, the weights of each snapshot in its pool, by number.
+        opponents: Under self-play, the serialised weights of each snapshot, by number.
     """
 
     path: Path
@@ -50,14 +48,10 @@ class Checkpoint(NamedTuple):
 
 
 def write_checkpoint(checkpoint: Checkpoint) -> None:
-    """Save atomically.
-
-    Args:
-        checkpoint: If its history is very large, the oldest part is left out.
-    """
+    """Write atomically, leaving out the oldest summaries if the history is very large."""
     path, metadata, tensors, history, opponents = checkpoint
     tensors = dict(tensors) | {
-        f"{_OPPONENT}{number}.{name}": array
+        f"{_OPPONENT_PREFIX}{number}.{name}": array
         for number, weights in opponents.items()
         for name, array in safetensors.numpy.load(weights).items()
     }
@@ -69,40 +63,34 @@ def write_checkpoint(checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """Read all of a file, and make sure that it is as it was written.
-
-    Args:
-        path: The file.
+    """Read a whole file and verify its checksum.
 
     Raises:
-        CorralError: It is missing, damaged, or of a format that this release does not know.
+        CorralError: The file is missing, damaged, or of a newer format.
     """
     with open_checkpoint(path) as file:
         header = file.metadata() or {}
         names = file.keys()
         tensors = {name: file.get_tensor(name) for name in names}
     if (checksum := header.pop(_CHECKSUM_KEY, None)) is None:
-        parse_metadata(path, header)  # This says better what a foreign file is.
+        parse_metadata(path, header)  # For the better message about a file that is not ours.
     if checksum != _checksum(header, tensors):
         raise DamagedCheckpointError(f"The checkpoint {path} is damaged: its checksum is wrong.")
     metadata = parse_metadata(path, header)
     pool = defaultdict[int, dict[str, Array]](dict)
-    for name in [name for name in tensors if name.startswith(_OPPONENT)]:
-        number, _, own_name = name.removeprefix(_OPPONENT).partition(".")
-        pool[int(number)][own_name] = tensors.pop(name)
+    for name in [name for name in tensors if name.startswith(_OPPONENT_PREFIX)]:
+        number, _, tensor_name = name.removeprefix(_OPPONENT_PREFIX).partition(".")
+        pool[int(number)][tensor_name] = tensors.pop(name)
     opponents = {number: safetensors.numpy.save(arrays) for number, arrays in pool.items()}
     history = _SUMMARIES.validate_json(header[_HISTORY_KEY])
     return Checkpoint(path, metadata, tensors, history, opponents)
 
 
 def read_newest(folder: Path) -> Checkpoint | None:
-    """Read the newest checkpoint that is whole, warning of any that are passed over.
-
-    Args:
-        folder: A behaviour's, which need not exist.
+    """Read the newest intact checkpoint in a behaviour's folder, warning of damaged ones.
 
     Raises:
-        CorralError: There are some, and none can be used.
+        CorralError: The folder has checkpoints, and all are damaged.
     """
     damage: list[str] = []
     for path in reversed(find_checkpoints(folder)):

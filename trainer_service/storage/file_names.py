@@ -1,7 +1,7 @@
-"""Which files in a run's folder belong to which behaviour, and which a trainer has written at all.
+"""Which files in a run's folder belong to which behaviour, and which a trainer wrote at all.
 
-A behaviour has a folder and two models, all named after its *stem*. That is its name, with `~2` or
-a higher number added if it would otherwise share one of them with another behaviour.
+A behaviour has a folder and two models, all named after its *stem*. The stem is the behaviour's
+name, with `~2` or a higher number added if it would otherwise share a file with another behaviour.
 """
 
 import re
@@ -18,50 +18,35 @@ from trainer_service.storage.mlagents.runs import BACKUP
 RUN_FILES = ("configuration.yaml", "result.json", "stats.csv")
 LOGS = "run_logs"
 STATUS_FILES = tuple(f"{LOGS}/{name}.json" for name in ("training_status", "timers", "stats"))
+REPLAY_BUFFER = "replay.npz"
 EVENTS = "events.out.tfevents."
 
 _NUMBERED = re.compile(r"(.+)~\d+")
 _STEP_OR_BEST = r"-(\d+|best|\d+-best)\.(safetensors|damaged|onnx|pt|nn)"
-_UNNAMED = ("checkpoint.pt", "replay.npz", "last_replay_buffer.hdf5")
+_FIXED_NAMES = ("checkpoint.pt", REPLAY_BUFFER, "last_replay_buffer.hdf5")
 
 
 def without_number(stem: str) -> str:
-    """Return the name that a stem was most likely made from.
-
-    Args:
-        stem: A folder's or a model's.
-    """
+    """Return the behaviour name that a stem was most likely made from."""
     return match[1] if (match := _NUMBERED.fullmatch(stem)) else stem
 
 
 def choose_stem(name: str, taken: Iterable[str]) -> str:
-    """Find a stem whose files no file system would confuse with those of the other behaviours.
-
-    Args:
-        name: The behaviour's.
-        taken: The other behaviours' stems.
-    """
+    """Find a stem whose files no file system would confuse with those of the taken stems."""
     used = set(map(_fold, chain(RUN_FILES, [LOGS], *map(files_of, taken))))
     stems = chain([name], (f"{name}~{number}" for number in count(2)))
     return next(stem for stem in stems if used.isdisjoint(map(_fold, files_of(stem))))
 
 
 def files_of(stem: str) -> tuple[str, str, str]:
-    """Name a behaviour's folder, its model and its best model.
-
-    Args:
-        stem: The behaviour's.
-    """
+    """Name a behaviour's folder, its model and its best model."""
     return stem, f"{stem}.onnx", f"{stem}-best.onnx"
 
 
 def read_stems(run: Path) -> dict[str, str]:
-    """Find the stem of each behaviour that has files, by its name.
+    """Map each behaviour that has files in a run's folder to its stem.
 
-    The folder's name counts and not the checkpoint's, so that a behaviour can be renamed.
-
-    Args:
-        run: Any run's folder, which need not exist.
+    The folder's name counts, not the checkpoint's, so that users can rename a behaviour.
     """
     stems = {}
     renamed = {folder.name for folder in run.glob("*/") if find_checkpoints(folder)}
@@ -75,20 +60,12 @@ def read_stems(run: Path) -> dict[str, str]:
 
 
 def list_files(run: Path) -> list[PurePosixPath]:
-    """List what lies in a folder and in its subfolders, which is as deep as a trainer writes.
-
-    Args:
-        run: Any folder.
-    """
+    """List a folder's entries two levels deep, which is as deep as a trainer writes."""
     return [PurePosixPath(*p.relative_to(run).parts) for p in (*run.glob("*"), *run.glob("*/*"))]
 
 
 def behavior_folders(files: Collection[PurePosixPath]) -> set[str]:
-    """Tell the behaviours' folders from the user's, among which may be copies of them.
-
-    Args:
-        files: Relative to a run's folder.
-    """
+    """Tell the behaviours' folders from the user's own, which may include copies of them."""
     inner = [f for f in files if len(f.parts) == 2 and not f.parts[0].startswith((BACKUP, "."))]
     with_events = {file.parts[0] for file in inner if file.name.startswith(EVENTS)}
     with_saves = {file.parts[0] for file in inner if re.search(f"{_STEP_OR_BEST}$", file.name)}
@@ -98,11 +75,11 @@ def behavior_folders(files: Collection[PurePosixPath]) -> set[str]:
 def written_by_trainer(
     files: Collection[PurePosixPath], known: Collection[str] = ()
 ) -> list[PurePosixPath]:
-    """Pick the results that corral or ML-Agents wrote, going by their names. Logs are not results.
+    """Pick, by name, the results that corral or ML-Agents wrote. Logs are not results.
 
     Args:
         files: Relative to a run's folder.
-        known: The names of behaviours, whose folders count whatever they hold.
+        known: Behaviours whose folders count whatever they hold.
     """
     stems = behavior_folders(files) | set(known)
     named = {*RUN_FILES, *STATUS_FILES, *(model for s in stems for model in files_of(s)[1:])}
@@ -115,7 +92,7 @@ def written_by_trainer(
             and file.parts[0] in stems
             and (
                 file.name.startswith(EVENTS)
-                or file.name in _UNNAMED
+                or file.name in _FIXED_NAMES
                 or _is_named_after_folder(file)
             )
         )

@@ -19,42 +19,37 @@ from trainer_service.core.errors import CorralError
 log = logging.getLogger(__name__)
 
 SILENCE_S = 15.0
-_BEAT_S = 1.0
-_LOCK_PATIENCE_S = 0.25  # `is_taken` may be holding it for a moment.
-_CLOCK_DOUBT_S = 60.0
+_HEARTBEAT_S = 1.0
+_LOCK_TIMEOUT_S = 0.25  # `is_taken` may be holding it for a moment.
+_MAX_CLOCK_SKEW_S = 60.0
 
 
 class LeaseHeldError(CorralError):
-    """A live learner has the folder. The message is its machine's name."""
+    """A live learner has the folder. The message is the name of that learner's machine."""
 
 
 class _Owner(NamedTuple):
-    host: str  # empty once it has left
+    host: str  # empty after a release
     secret: str
 
 
 class Lease:
-    """A lock for this machine, and a heartbeat for the others.
+    """A file lock for this machine, and a heartbeat file for other machines.
 
-    The system frees a lock when its process dies, however that happens. But a shared disk may show
-    no locks to other machines, or keep those of a dead machine for ever.
+    The system frees a lock when its process dies, however that happens. But a shared disk may hide
+    locks from other machines, or keep those of a dead machine for ever.
     """
 
     def __init__(self, folder: Path) -> None:
-        """Name the files, without touching them.
-
-        Args:
-            folder: Where they lie.
-        """
         self._lock_file, self._owner_file = folder / "lock", folder / "owner"
-        self._lock = FileLock(self._lock_file, timeout=_LOCK_PATIENCE_S, thread_local=False)
-        self._we = _Owner(socket.gethostname(), secrets.token_hex(8))
+        self._lock = FileLock(self._lock_file, timeout=_LOCK_TIMEOUT_S, thread_local=False)
+        self._this_owner = _Owner(socket.gethostname(), secrets.token_hex(8))
         self._was_acquired, self._is_released = False, threading.Event()
 
     @property
     def id(self) -> str:
-        """What tells this learner from any other, earlier or later."""
-        return self._we.secret
+        """A random string that tells this learner from any other, earlier or later."""
+        return self._this_owner.secret
 
     def holder_id(self) -> str:
         """Return the `id` of the learner that last had the folder, or one that no learner has."""
@@ -64,79 +59,73 @@ class Lease:
         )
 
     def acquire(self) -> None:
-        """Take the folder, which takes `SILENCE_S` if a learner on another machine died in it.
+        """Take the folder. This takes `SILENCE_S` if a learner on another machine died in it.
 
         Raises:
-            TakenError: A live learner has it.
-            OSError: It cannot be written.
+            LeaseHeldError: A live learner has the folder.
+            OSError: The folder cannot be written.
         """
         owner, _ = found = self._read()
-        if owner is not None and owner.host not in ("", self._we.host):
+        if owner is not None and owner.host not in ("", self._this_owner.host):
             log.info("The run was last on %s. Making sure that it has ended there.", owner.host)
-            # By a change, since the two machines' clocks may disagree.
-            for _ in range(round(SILENCE_S / _BEAT_S)):
-                time.sleep(_BEAT_S)
+            # Watch for a change of the file, since the two machines' clocks may disagree.
+            for _ in range(round(SILENCE_S / _HEARTBEAT_S)):
+                time.sleep(_HEARTBEAT_S)
                 if (now := self._read()) != found and now[0] is not None and now[0].host:
                     raise LeaseHeldError(owner.host)
             self._lock_file.unlink(missing_ok=True)
-        self._take()
-        threading.Thread(target=self._beat, name="lease", daemon=True).start()
+        self._become_owner()
+        threading.Thread(target=self._send_heartbeats, name="lease", daemon=True).start()
 
     def renew_if_deleted(self) -> bool:
-        """Take the folder again if its files have been deleted, and say whether they had.
-
-        Raises:
-            TakenError: Another learner has been quicker.
-            OSError: It cannot be written.
-        """
+        """Acquire again if the lease's files have been deleted, and return whether they had."""
         is_deleted = not (self._lock_file.exists() and self._owner_file.exists())
         if not (is_deleted and self._was_acquired and self.is_ours()):
             return False
         self._lock.release()
         self._lock_file.parent.mkdir(parents=True, exist_ok=True)
-        self._take()
+        self._become_owner()
         return True
 
     def release(self) -> None:
-        """Give the folder up, if it is still ours."""
         self._is_released.set()
         if self.is_ours():
             with suppress(OSError):
                 # Not deleted, so that a learner that we took over from still finds out.
-                self._owner_file.write_text(json.dumps(self._we._replace(host="")))
+                self._owner_file.write_text(json.dumps(self._this_owner._replace(host="")))
         with suppress(OSError):
             self._lock.release()
 
     def is_ours(self) -> bool:
-        """Say whether no other learner has taken over, as one may while we are suspended."""
+        """Whether no other learner has taken over, as one may while this process is suspended."""
         owner, _ = self._read()
-        return owner is None or owner.secret == self._we.secret
+        return owner is None or owner.secret == self._this_owner.secret
 
     def is_taken(self) -> bool:
-        """Guess at once whether any learner has the folder."""
-        owner, beaten_s = self._read()
-        if owner is not None and owner.host not in ("", self._we.host):
-            return time.time() - beaten_s < _CLOCK_DOUBT_S
+        """Guess, without waiting, whether any learner has the folder."""
+        owner, heartbeat_s = self._read()
+        if owner is not None and owner.host not in ("", self._this_owner.host):
+            return time.time() - heartbeat_s < _MAX_CLOCK_SKEW_S
         try:
             with FileLock(self._lock_file, timeout=0):
                 return False
         except OSError:  # Held, or not ours to take.
             return True
 
-    def _take(self) -> None:
+    def _become_owner(self) -> None:
         try:
             self._lock.acquire()
         except Timeout:
-            raise LeaseHeldError(self._we.host) from None
+            raise LeaseHeldError(self._this_owner.host) from None
         try:
-            self._owner_file.write_text(json.dumps(self._we))
+            self._owner_file.write_text(json.dumps(self._this_owner))
         except OSError:
             self._lock.release()
             raise
         self._was_acquired = True
 
-    def _beat(self) -> None:
-        while not self._is_released.wait(_BEAT_S) and self.is_ours():
+    def _send_heartbeats(self) -> None:
+        while not self._is_released.wait(_HEARTBEAT_S) and self.is_ours():
             with suppress(OSError):
                 os.utime(self._owner_file)  # This needs no free space.
 

@@ -1,4 +1,4 @@
-"""Finding checkpoints and reading their headers, which needs no torch."""
+"""The metadata in a checkpoint's header, and finding checkpoints. This needs no torch."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,20 +21,20 @@ HEADER_KEY = "corral"
 
 
 class DamagedCheckpointError(CorralError):
-    """A file is not as it was written, so an earlier one may be used instead."""
+    """A checkpoint is corrupt, so an earlier one may be used instead."""
 
 
 @dataclass(frozen=True)
 class CurriculumState:
-    """What a checkpoint keeps of a curriculum.
+    """The curriculum as a checkpoint stores it.
 
     Attributes:
-        settings: Each parameter's, as plain data.
+        settings: Each parameter's settings, as plain data.
         lessons: The number of each parameter's lesson.
-        overrides: Values that were set by hand.
-        rewards: By behaviour, of the last episodes of this lesson.
-        smoothed: Each parameter's measure in this lesson, once it has one.
-        stats: By behaviour and tag, the last values that were reported in this lesson.
+        overrides: Values from `corral set`.
+        rewards: The last episode rewards of the current lesson, by behaviour.
+        smoothed: Each parameter's smoothed measure in the current lesson, once it has one.
+        stats: The last watched statistics of the current lesson, by behaviour and tag.
     """
 
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -47,12 +47,12 @@ class CurriculumState:
 
 @dataclass(frozen=True)
 class SelfPlayState:
-    """What a behaviour's checkpoint keeps of self-play, besides the snapshots' weights.
+    """Self-play as a behaviour's checkpoint stores it, apart from the snapshots' weights.
 
     Attributes:
-        ratings: By the snapshot's number.
+        ratings: Elo ratings by snapshot number.
         saved_step: The step of the newest snapshot.
-        learning_team: That of the whole run.
+        learning_team: The team that is learning, across the whole run.
         turn_steps: The behaviour's steps since that team took over.
     """
 
@@ -63,25 +63,19 @@ class SelfPlayState:
 
 
 class StepCounts(NamedTuple):
-    """How far a behaviour has come.
-
-    Attributes:
-        step: As in `BehaviorStats`.
-        ledger: Where its decisions went.
-        heard: How many of them each worker made, by its `Hello.instance`.
-    """
+    """A behaviour's step and ledger, with the ledger's decisions by `Hello.instance`."""
 
     step: int = 0
     ledger: Ledger = Ledger()
-    heard: Mapping[str, int] = {}
+    decisions_by_worker: Mapping[str, int] = {}
 
 
 class Score(NamedTuple):
-    """How good a policy was. A later lesson outranks any score in an earlier one.
+    """The rank of a policy. A later lesson outranks any score in an earlier one.
 
     Attributes:
-        lessons: How many had been completed, over all parameters.
-        score: The mean return of the last 100 episodes, or under self-play the ELO.
+        lessons: The number of completed lessons, over all parameters.
+        score: The mean return of the last 100 episodes, or under self-play the Elo rating.
     """
 
     lessons: int
@@ -89,28 +83,21 @@ class Score(NamedTuple):
 
 
 class CheckpointMetadata(BaseModel, frozen=True):
-    """What a checkpoint says of itself.
+    """The JSON in a checkpoint's header. The field names are part of the stored format.
 
     Attributes:
         format_version: Rises when an older release could no longer read the file. Format 2
             added the Unity package and tables to the spec, whose defaults describe format 1.
-        spec: The behaviour's sensors and actions.
-        settings: Its section of the configuration.
-        step: Its step.
-        policy_version: How many updates it has had.
-        ledger: Where its decisions went.
-        mean_reward: Over its last 100 episodes.
+        settings: The behaviour's section of the configuration.
+        policy_version: The number of finished updates.
+        mean_reward: Over the last 100 episodes.
         created: In seconds since 1970.
-        elapsed_s: The run's clock.
-        is_interim: Whether it was taken by time, to last only until there are newer ones.
-        heard: How many of the ledger's decisions each worker made, by its instance.
-        episodes: How many have finished.
-        recent_episodes: The last 100 of them.
-        curriculum: That of the whole run.
-        random: The state of each of NumPy's generators, by its purpose.
-        self_play: The ratings and the turn, under self-play.
-        overrides: The settings that were changed in the live run, by key.
-        merit: Only in the best checkpoint: what it was chosen for.
+        is_interim: Whether the checkpoint was taken by time, to last only until newer ones exist.
+        heard: The ledger's decisions by `Hello.instance`.
+        episodes: The number of finished episodes.
+        random: The state of each NumPy generator, by its purpose.
+        overrides: The settings that `corral set` has changed, by key.
+        merit: The score, only in the best checkpoint.
     """
 
     format_version: Literal[1, 2] = 2
@@ -134,36 +121,21 @@ class CheckpointMetadata(BaseModel, frozen=True):
 
 
 def find_checkpoints(folder: Path) -> list[Path]:
-    """List a behaviour's checkpoints, oldest first.
-
-    Args:
-        folder: The behaviour's, which need not exist.
-    """
+    """List the checkpoints in a behaviour's folder, which need not exist, oldest first."""
     pattern = re.compile(rf".+-(\d+){re.escape(SUFFIX)}")
     matches = ((pattern.fullmatch(path.name), path) for path in folder.glob(f"*{SUFFIX}"))
     return [path for _, path in sorted((int(m[1]), path) for m, path in matches if m)]
 
 
 def read_metadata(path: Path) -> CheckpointMetadata:
-    """Read a checkpoint's header alone.
-
-    Args:
-        path: The file.
-
-    Raises:
-        CorralError: It is missing, damaged, or of a format that this release does not know.
-    """
+    """Read only the header, or raise `CorralError` if the file is missing, damaged or too new."""
     with open_checkpoint(path) as file:
         return parse_metadata(path, file.metadata() or {})
 
 
 @contextmanager
 def open_checkpoint(path: Path) -> Iterator[Any]:
-    """Open a checkpoint with safetensors, and put that library's errors into our words.
-
-    Args:
-        path: The file.
-    """
+    """Open a checkpoint with safetensors, turning that library's errors into `CorralError`."""
     if path.suffix == ".pt":
         raise CorralError(
             f"{path} is a checkpoint of ML-Agents, which says nothing of its sensors. Its model is "
@@ -179,15 +151,6 @@ def open_checkpoint(path: Path) -> Iterator[Any]:
 
 
 def parse_metadata(path: Path, header: Mapping[str, str]) -> CheckpointMetadata:
-    """Find the description in a header.
-
-    Args:
-        path: The file, for messages.
-        header: Its metadata.
-
-    Raises:
-        CorralError: There is none, or it is of a format that this release does not know.
-    """
     try:
         return CheckpointMetadata.model_validate_json(header.get(HEADER_KEY, "{}"))
     except (ValidationError, ProtocolError) as error:

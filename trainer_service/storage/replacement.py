@@ -1,4 +1,4 @@
-"""Taking an earlier run's results out of a folder: all of them or none, and nothing else."""
+"""`--force`: removing all of an earlier run's results or none, and nothing else."""
 
 import shutil
 from collections.abc import Collection, Iterable, Iterator
@@ -23,12 +23,13 @@ _COMMITTED = ".replaced"
 def replacing_results(run: Path, behaviors: Collection[str]) -> Iterator[None]:
     """Move the results aside, and delete them only if the body succeeds.
 
+    After a crash within the body, `recover` puts the results back.
+
     Args:
-        run: Its folder. After a crash in here, `recover` puts the results back.
-        behaviors: Those that the new run lists. It would mistake their files for its own.
+        behaviors: The names that the new run lists. It would mistake their files for its own.
 
     Raises:
-        OSError: One could not be moved. All are in their places.
+        OSError: A file could not be moved. All files are back in their places.
     """
     results = _find_results(run, behaviors)
     try:
@@ -43,11 +44,7 @@ def replacing_results(run: Path, behaviors: Collection[str]) -> Iterator[None]:
 
 
 def recover(run: Path) -> None:
-    """Undo a replacement that was interrupted, or finish one that only lacks the deletion.
-
-    Args:
-        run: A folder that has been claimed.
-    """
+    """Undo an interrupted replacement, or finish one that lacks only the deletion."""
     if (pending := run / PENDING).exists():
         files = [p for p in pending.rglob("*") if p.is_symlink() or not p.is_dir()]
         move_files(files, pending, run)
@@ -56,25 +53,14 @@ def recover(run: Path) -> None:
 
 
 def set_aside(files: Iterable[Path], run: Path) -> Path:
-    """Keep files that would be overwritten in a new subfolder, and return that.
-
-    Args:
-        files: Within the run's folder.
-        run: That folder.
-    """
+    """Move files that would be overwritten into a new subfolder of the run, and return it."""
     kept = next(p for n in count(1) if not (p := run / EARLIER / str(n)).exists())
     move_files(files, run, kept)
     return kept
 
 
 def move_files(files: Iterable[Path], source: Path, target: Path) -> None:
-    """Move files to the same places within another folder.
-
-    Args:
-        files: Within the source.
-        source: A folder.
-        target: Made if need be.
-    """
+    """Move files to the same relative paths within the target folder."""
     target.mkdir(parents=True, exist_ok=True)
     for file in files:
         (moved := target / file.relative_to(source)).parent.mkdir(exist_ok=True)

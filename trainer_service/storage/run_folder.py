@@ -2,7 +2,6 @@
 
 import logging
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -23,17 +22,13 @@ _CHECKPOINTS = "*/*-[0-9]*.safetensors"
 
 
 class RunFolder:
-    """Knows where each result belongs."""
+    """The paths within a run's folder, and the rules for claiming it."""
 
     def __init__(self, results_dir: Path, run_id: str) -> None:
-        """Name the folder, without touching the disk.
-
-        Args:
-            results_dir: The folder of all runs.
-            run_id: The run's name, which may have slashes to group runs.
+        """Name the folder without touching the disk. A run id may have slashes, to group runs.
 
         Raises:
-            CorralError: The name would lead out of `results_dir`.
+            CorralError: The run id would lead out of `results_dir`.
         """
         relative = PurePath(run_id)
         if not relative.parts or relative.anchor or ".." in relative.parts:
@@ -44,7 +39,7 @@ class RunFolder:
         self.run_id = run_id
         self.path = results_dir / relative
         self.configuration = self.path / "configuration.yaml"
-        self.table = self.path / "stats.csv"
+        self.stats_csv = self.path / "stats.csv"
         self.result = self.path / "result.json"
         self.logs = self.path / file_names.LOGS
         self.status = self.logs / "training_status.json"
@@ -53,15 +48,9 @@ class RunFolder:
         self.port = self.logs / "port"
         self.authority = self.logs / "ca.pem"
         self.lease = Lease(self.logs)
-        self._naming = threading.Lock()
 
     @classmethod
     def at(cls, path: Path) -> Self:
-        """Name a run by its folder.
-
-        Args:
-            path: Any way to it.
-        """
         path = path.resolve()
         return cls(path.parent, path.name)
 
@@ -72,13 +61,13 @@ class RunFolder:
 
     @property
     def stored_configuration(self) -> Path | None:
-        """The settings of the run to resume, also if a `--force` was killed before it was done."""
+        """The file with the settings of the run to resume, even after an interrupted `--force`."""
         places = self.path / replacement.PENDING / self.configuration.name, self.configuration
         return next((place for place in places if place.exists()), None)
 
     @cached_property
     def stems(self) -> dict[str, str]:
-        """What each behaviour's files are named after, by its name."""
+        """The stem of each behaviour's files, by behaviour name. See `file_names`."""
         return file_names.read_stems(self.path)
 
     def live_address(self) -> str | None:
@@ -100,17 +89,14 @@ class RunFolder:
     def behavior(self, name: str) -> Path:
         """Return the folder of a behaviour's checkpoints and TensorBoard events.
 
-        Args:
-            name: As a player announced it.
-
         Raises:
-            CorralError: It cannot be a folder's name.
+            CorralError: The name cannot be a folder's.
         """
         reserved = (
             "",
             ".",
             "..",
-            *(p.name for p in (self.logs, self.configuration, self.table, self.result)),
+            *(p.name for p in (self.logs, self.configuration, self.stats_csv, self.result)),
             replacement.EARLIER,
         )
         has_separator = PurePath(name).name != name or "\\" in name
@@ -118,42 +104,28 @@ class RunFolder:
             raise CorralError(
                 f"The Behavior Name {name!r} cannot name a results folder. Rename it in Unity."
             )
-        with self._naming:
-            if name not in self.stems:
-                self.stems[name] = file_names.choose_stem(name, self.stems.values())
+        if name not in self.stems:
+            self.stems[name] = file_names.choose_stem(name, self.stems.values())
         return self.path / self.stems[name]
 
     def model(self, behavior: str, *, best: bool = False) -> Path:
-        """Return the ONNX file to give to Unity.
-
-        Args:
-            behavior: Its name.
-            best: That of its best policy, and not of its last.
-        """
+        """Return the ONNX file for Unity: of the last policy, or of the best."""
         _, last, best_model = file_names.files_of(self.behavior(behavior).name)
         return self.path / (best_model if best else last)
 
     def best_checkpoint(self, behavior: str) -> Path:
-        """Return the checkpoint that a behaviour's best model was exported from.
-
-        Args:
-            behavior: Its name.
-        """
         return self.behavior(behavior) / f"{behavior}-best.safetensors"
 
     @contextmanager
     def claim(self, options: CheckpointSettings) -> Iterator[None]:
         """Keep other runs out of the folder. An earlier run's results stay as they are.
 
-        Args:
-            options: Says whether to resume an earlier run, replace it, or expect none.
-
         Raises:
-            CorralError: The folder is not as the options expect, or a live run has it.
+            CorralError: The folder does not suit `--resume` or `--force`, or a live run has it.
         """
         self.lease = lease = Lease(self.logs)
         try:
-            self._check(options)
+            self._check_options(options)
             self.logs.mkdir(parents=True, exist_ok=True)
             lease.acquire()
         except LeaseHeldError as host:
@@ -164,7 +136,7 @@ class RunFolder:
         except OSError as error:
             raise CorralError(f"Cannot write to {self.logs}: {error.strerror}.") from None
         try:
-            self._tidy(resume=options.resume)
+            self._clean_up(resume=options.resume)
             yield
         finally:
             if lease.is_ours():
@@ -173,15 +145,12 @@ class RunFolder:
             lease.release()
 
     def begin(self, settings: RunSettings) -> None:
-        """Replace an earlier run if so asked, and record the settings.
+        """Replace an earlier run under `--force`, and record the settings.
 
-        This waits until a behaviour is ready to train, so that a start that fails loses nothing.
-
-        Args:
-            settings: The run's, whose folder this is.
+        This is called only once a behaviour is ready to train, so a failed start loses nothing.
 
         Raises:
-            CorralError: It cannot be written. An earlier run is whole.
+            CorralError: The folder cannot be written. An earlier run is intact.
         """
         options = settings.checkpoint_settings
         try:
@@ -203,29 +172,25 @@ class RunFolder:
             log.warning("Cannot bring %s up to date: %s.", self.configuration, error.strerror)
 
     def write_configuration(self, settings: RunSettings) -> None:
-        """Record the settings in force.
-
-        Args:
-            settings: The run's.
-        """
         write_atomically(self.configuration, settings.to_yaml().encode())
 
-    def make_spare(self) -> "RunFolder":
-        """Make a folder for results that cannot be saved in this one: beside it, if possible."""
+    @cached_property
+    def rescue_folder(self) -> "RunFolder":
+        """A new folder for results that cannot be saved in this one, beside it if possible."""
         with suppress(OSError):
             names = (f"{self.path.name}-rescued-{number}" for number in count(1))
-            spare = next(p for p in map(self.path.with_name, names) if not p.exists())
-            spare.mkdir(parents=True)
-            return RunFolder.at(spare)
+            path = next(p for p in map(self.path.with_name, names) if not p.exists())
+            path.mkdir(parents=True)
+            return RunFolder.at(path)
         return RunFolder.at(Path(tempfile.mkdtemp(prefix="corral-rescued-")))
 
-    def _tidy(self, *, resume: bool) -> None:
+    def _clean_up(self, *, resume: bool) -> None:
         try:
             self.address.unlink(missing_ok=True)
             replacement.recover(self.path)
             for pattern in (PARTIAL.format("*"), f"*/{PARTIAL.format('*')}"):
-                for interrupted in self.path.glob(pattern):
-                    interrupted.unlink()
+                for unfinished in self.path.glob(pattern):
+                    unfinished.unlink()
             self.stems = file_names.read_stems(self.path) if resume else {}
             if resume:
                 mlagents.back_up(self.path)
@@ -240,7 +205,7 @@ class RunFolder:
                 self.stems[name] = file_names.choose_stem(name, self.stems.values())
                 (self.path / stem).rename(self.path / self.stems[name])
 
-    def _check(self, options: CheckpointSettings) -> None:
+    def _check_options(self, options: CheckpointSettings) -> None:
         if options.resume:
             if not (self.logs.is_dir() or self.has_trained or any(self.path.glob(_CHECKPOINTS))):
                 raise CorralError(f"There is no run to resume in {self.path}.")
@@ -265,10 +230,10 @@ class RunFolder:
                     )
 
     def _statistics(self) -> list[Path]:
-        return [*self.path.glob(self.table.name), *self.path.glob(f"*/{file_names.EVENTS}*")]
+        return [*self.path.glob(self.stats_csv.name), *self.path.glob(f"*/{file_names.EVENTS}*")]
 
     def _holds_training(self) -> bool:
-        """Say whether the folder has more than logs and the statistics of an --inference run."""
+        """Whether the folder has more than logs and the statistics of an `--inference` run."""
         if not self.logs.is_dir():
             return True
         harmless = {self.logs, self.path / replacement.EARLIER, *self._statistics()}

@@ -2,14 +2,13 @@
 
 import json
 import platform
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -29,19 +28,22 @@ _PACKAGES = ("corral", "torch", "numpy", "onnx", "grpcio")
 _FIGURES = ("step", "episodes", "mean_reward", "mean_group_reward", "elo", "reached_target")
 
 
+class RunStatus(NamedTuple):
+    """The contents of the status files."""
+
+    stats: RunStats
+    update_s: Mapping[str, float]  # each behaviour's time in updates
+    reason: StopReason | None  # None while the run goes on
+    error: Exception | None
+    absent: Sequence[str]  # the unfinished behaviours without which the run has ended
+
+
 class _Result(BaseModel):
     stopped_by: str | None
 
 
 def read_last_stats(folder: RunFolder) -> RunStats:
-    """Say how a run that has ended stood when it was last saved.
-
-    Args:
-        folder: The run's.
-
-    Raises:
-        CorralError: It has saved nothing, or the file is damaged.
-    """
+    """Read the stats of an ended run's last save, or raise `CorralError` if there are none."""
     try:
         stats = TypeAdapter(RunStats).validate_json(folder.stats.read_bytes())
     except OSError as error:
@@ -56,76 +58,48 @@ def read_last_stats(folder: RunFolder) -> RunStats:
 
 
 class StatusFiles:
-    """Describes the run for people and their scripts. A resume needs none of it."""
+    """Describes the run for people and their scripts. A resume needs none of these files."""
 
     def __init__(self, folder: RunFolder, seed: int, *, resume: bool) -> None:
-        """Read what an earlier run left, if this one resumes it.
-
-        Args:
-            folder: The run's.
-            seed: The run's.
-            resume: Whether it does.
-        """
         self._folder, self._path, self._seed = folder, folder.status, seed
-        self._lock = threading.Lock()
         self._status: dict[str, dict[str, Any]] = {}
-        if resume:  # For the behaviours that do not appear this time.
+        if resume:  # Keep the entries of the behaviours that do not appear this time.
             with suppress(OSError, ValueError):
                 self._status = TypeAdapter(dict[str, dict[str, Any]]).validate_json(
                     self._path.read_bytes()
                 )
 
-    def write(
-        self,
-        stats: RunStats,
-        update_s: Mapping[str, float],
-        ending: StopReason | None,
-        error: Exception | None,
-        absent: Sequence[str],
-    ) -> None:
-        """Bring the files up to date.
+    def write(self, status: RunStatus) -> None:
+        stats, update_s, reason, error, absent = status
+        stats = replace(stats, behaviors=dict(self._stats_of_absent(stats)) | stats.behaviors)
+        for parameter, number in stats.lessons.items():
+            self._status.setdefault(parameter, {})["lesson_num"] = number
+        for name, behavior in stats.behaviors.items():
+            section = self._status.setdefault(name, {})
+            section |= self._checkpoints(name) | {"ledger": asdict(behavior.ledger)}
+            if behavior.elo is not None:
+                section["elo"] = behavior.elo
+        self._status.setdefault("metadata", {}).update(
+            stats_format_version="0.3.0",
+            corral_version=version("corral"),
+            torch_version=version("torch"),
+        )
+        updates = {f"update.{name}": {"total": total} for name, total in update_s.items()}
+        timers = {"name": "root", "total": stats.elapsed_s, "children": updates}
+        files = {
+            self._path: self._status,
+            self._folder.logs / "timers.json": timers,
+            self._folder.stats: asdict(stats),
+            self._folder.result: self._result(stats, reason, error) | {"absent": absent},
+        }
+        for path, content in files.items():
+            write_atomically(path, json.dumps(content, indent=4).encode())
 
-        Args:
-            stats: The run as it stands.
-            update_s: The time that each behaviour has spent in updates.
-            ending: None while it goes on.
-            error: What has failed, if anything.
-            absent: The unfinished behaviours without which it has ended.
-        """
-        with self._lock:
-            stats = replace(stats, behaviors=dict(self._absent(stats)) | stats.behaviors)
-            for parameter, number in stats.lessons.items():
-                self._status.setdefault(parameter, {})["lesson_num"] = number
-            for name, behavior in stats.behaviors.items():
-                section = self._status.setdefault(name, {})
-                section |= self._checkpoints(name) | {"ledger": asdict(behavior.ledger)}
-                if behavior.elo is not None:
-                    section["elo"] = behavior.elo
-            self._status.setdefault("metadata", {}).update(
-                stats_format_version="0.3.0",
-                corral_version=version("corral"),
-                torch_version=version("torch"),
-            )
-            updates = {f"update.{name}": {"total": total} for name, total in update_s.items()}
-            timers = {"name": "root", "total": stats.elapsed_s, "children": updates}
-            files = {
-                self._path: self._status,
-                self._timers: timers,
-                self._folder.stats: asdict(stats),
-                self._folder.result: self._result(stats, ending, error) | {"absent": absent},
-            }
-            for path, content in files.items():
-                write_atomically(path, json.dumps(content, indent=4).encode())
-
-    @property
-    def _timers(self) -> Path:
-        return self._folder.logs / "timers.json"
-
-    def _absent(self, stats: RunStats) -> Iterator[tuple[str, BehaviorStats]]:
-        """Give the figures of the behaviours that have a checkpoint, but have not appeared."""
-        for name in self._folder.stems.copy().keys() - stats.behaviors.keys():
+    def _stats_of_absent(self, stats: RunStats) -> Iterator[tuple[str, BehaviorStats]]:
+        """Yield the stats of the behaviours that have a checkpoint but have not appeared."""
+        for name in self._folder.stems.keys() - stats.behaviors.keys():
             with suppress(CorralError, OSError, IndexError):
-                metadata = _describe(find_checkpoints(self._folder.behavior(name))[-1])
+                metadata = _cached_metadata(find_checkpoints(self._folder.behavior(name))[-1])
                 yield (
                     name,
                     BehaviorStats(
@@ -144,17 +118,17 @@ class StatusFiles:
                 )
 
     def _result(
-        self, stats: RunStats, ending: StopReason | None, error: Exception | None
+        self, stats: RunStats, reason: StopReason | None, error: Exception | None
     ) -> dict[str, Any]:
         return {
             "run_id": stats.run_id,
             "seed": self._seed,
-            "stopped_by": "error" if error else ending,
+            "stopped_by": "error" if error else reason,
             "error": error and str(error),
             "elapsed_s": stats.elapsed_s,
             "behaviors": {
-                name: {key: getattr(own, key) for key in _FIGURES} | {"best": self._best(name)}
-                for name, own in stats.behaviors.items()
+                name: {key: getattr(behavior, key) for key in _FIGURES} | {"best": self._best(name)}
+                for name, behavior in stats.behaviors.items()
             },
             "lessons": stats.lessons,
             "versions": {"python": platform.python_version()} | {n: version(n) for n in _PACKAGES},
@@ -162,7 +136,7 @@ class StatusFiles:
 
     def _best(self, behavior: str) -> dict[str, float] | None:
         with suppress(CorralError, OSError):
-            metadata = _describe(self._folder.best_checkpoint(behavior))
+            metadata = _cached_metadata(self._folder.best_checkpoint(behavior))
             return metadata.merit and {"step": metadata.step, "score": metadata.merit.score}
         return None
 
@@ -172,9 +146,9 @@ class StatusFiles:
         is_shared = (folder / mlagents.CHECKPOINT).exists()
         for path in find_checkpoints(folder):
             try:
-                metadata = _describe(path)
+                metadata = _cached_metadata(path)
             except (CorralError, OSError):
-                continue  # Its trainer has just deleted it, or it is damaged.
+                continue  # The file is damaged, or the user has just deleted it.
             entries.append(
                 {
                     "steps": metadata.step,
@@ -190,7 +164,7 @@ class StatusFiles:
         return {"checkpoints": entries, "final_checkpoint": final}
 
 
-def _describe(checkpoint: Path) -> CheckpointMetadata:
+def _cached_metadata(checkpoint: Path) -> CheckpointMetadata:
     """Read each header once, since every save of every behaviour lists all checkpoints again."""
     status = checkpoint.stat()
     return _read_once(checkpoint, (status.st_ino, status.st_mtime_ns, status.st_size))

@@ -153,7 +153,7 @@ def _read_conditions(run: Path | None, values: run_flags.Values) -> tuple[RunSet
     flags, assignments = mlagents_flags.overrides(values), [*inherited, *values["assignments"]]
     settings = load_configuration(None, flags, assignments=assignments).settings.with_seed()
     parameters, seed = settings.environment_parameters, settings.env_settings.seed
-    return settings, Curriculum(parameters, seed, CurriculumState(), lambda _: None).current
+    return settings, Curriculum(parameters, seed, CurriculumState()).current
 
 
 def _choose_model(models: Sequence["UnityModel"], spec: BehaviorSpec) -> "UnityModel":

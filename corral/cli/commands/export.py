@@ -45,13 +45,13 @@ def export(source: Path, output: Path | None, engine: InferenceEngine | None) ->
         raise CorralError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
     # This imports torch, which a mistake above need not wait for.
-    from trainer_service.learner.saver import Standing
+    from trainer_service.storage.tensors import export_checkpoint
 
     for model, checkpoint in checkpoints.items():
         metadata = checkpoint.metadata
         path = (output or model.parent) / model.name
         try:
-            write_atomically(path, Standing.of(checkpoint).export(engine))
+            write_atomically(path, export_checkpoint(checkpoint, engine))
         except OSError as error:
             raise CorralError(f"Cannot write {path}: {error.strerror}.") from None
         log.info("Exported %s, from step %d.", path, metadata.step)

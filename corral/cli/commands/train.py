@@ -7,7 +7,7 @@ import click
 
 from corral.cli import mlagents_flags, run_flags
 from corral.cli.display.reports import describe_ledger
-from corral.cli.display.terminal import Terminal, show_logs
+from corral.cli.display.terminal import Terminal, printing_in_background, show_logs
 from corral.runtime.run import run_training
 from corral.runtime.signals import catching_signals
 from corral.runtime.spec import RunSpec
@@ -78,8 +78,8 @@ def _run(spec: RunSpec, *, debug: bool) -> int:
     settings = spec.settings
     show_logs(debug=debug or settings.debug)
     log.debug("Settings: %s", settings.model_dump_json(indent=2))
-    terminal = Terminal(inference=settings.checkpoint_settings.inference)
-    with catching_signals() as stop:
+    with catching_signals() as stop, printing_in_background(stop) as output:
+        terminal = Terminal(output, inference=settings.checkpoint_settings.inference)
         with terminal.progress():
             stats = run_training(spec, stop, [terminal], terminal.show)
         _sum_up(settings, stats)

@@ -4,77 +4,107 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import timedelta
-from statistics import pstdev
+from functools import partial
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 from typing_extensions import override
 
+from corral.runtime.run_log import PACKAGES
+from corral.runtime.signals import StopRequest
 from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
 from trainer_service.core.logs import printable
+from trainer_service.core.output_thread import OutputThread
 from trainer_service.core.protocol import Notice
 from trainer_service.core.run_stats import BehaviorStats, RunStats, Summary
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
 
-PACKAGES = ("corral", "trainer_service", "workers")
+
+_EXIT_TIMEOUT_S = 3.0
 
 
 class _LineHandler(logging.Handler):
-    """Prints `[LEVEL] text`, to whatever stands in for stdout while a progress bar is shown."""
+    """Prints `[LEVEL] text`. With an output thread it never blocks, and may drop lines."""
 
-    def __init__(self, *, to_stderr: bool) -> None:
+    def __init__(self, *, to_stderr: bool = False, output: OutputThread | None = None) -> None:
         super().__init__()
-        self._to_stderr = to_stderr
+        self._to_stderr, self._output, self._dropped = to_stderr, output, 0
 
     @override
     def emit(self, record: logging.LogRecord) -> None:
-        stream = sys.stderr if self._to_stderr else sys.stdout
+        line = printable(f"[{record.levelname}] {self.format(record)}")
+        if self._output is None:
+            self._print(line)
+        elif self._output.is_full:
+            self._dropped += 1
+        else:
+            if self._dropped:
+                warning = (
+                    f"[WARNING] {self._dropped:,} lines were left out while nothing read them."
+                )
+                line, self._dropped = f"{warning}\n{line}", 0
+            self._output.post(self._print, line)
+
+    def _print(self, line: str) -> None:
+        stream = sys.stderr if self._to_stderr else sys.stdout  # rich replaces these for its bars.
         try:
-            stream.write(printable(f"[{record.levelname}] {self.format(record)}") + "\n")
-            stream.flush()
+            print(line, file=stream, flush=True)
         except OSError:
             # Ctrl-C also kills the `tee` that reads us, and the run still has to save and exit 0.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def show_logs(*, debug: bool = False, to_stderr: bool = False) -> None:
-    """Send corral's log lines, and no library's, to standard output.
-
-    Args:
-        debug: Include the lowest level.
-        to_stderr: Keep standard output for the command's result instead.
-    """
+    """Print corral's log lines, and no library's. `to_stderr` keeps stdout for a result."""
+    _set_handler(_LineHandler(to_stderr=to_stderr))
     for package in PACKAGES:
-        logger = logging.getLogger(package)
-        logger.handlers, logger.propagate = [_LineHandler(to_stderr=to_stderr)], False
-        logger.setLevel(logging.DEBUG if debug else logging.INFO)
+        logging.getLogger(package).setLevel(logging.DEBUG if debug else logging.INFO)
+
+
+@contextmanager
+def printing_in_background(stop: StopRequest) -> Iterator[OutputThread]:
+    """Keep a run going while nobody reads stdout, as under `| less`, Ctrl-S or a stalled ssh.
+
+    If stdout is still stalled at the end, this exits the process, which would otherwise hang in
+    Python's final flush.
+    """
+    output, error = OutputThread("terminal"), None
+    _set_handler(_LineHandler(output=output))
+    try:
+        yield output
+    except Exception as raised:
+        error = raised
+        raise
+    finally:
+        if not output.close(_EXIT_TIMEOUT_S):
+            text = f"Error: {error}" if error else "The last lines were not read, and are left out."
+            (stderr := OutputThread("stderr")).post(os.write, 2, f"{printable(text)}\n".encode())
+            stderr.close(timeout_s=1.0)
+            os._exit(1 if error else stop.exit_code)
+        _set_handler(_LineHandler())
+
+
+def _set_handler(handler: logging.Handler) -> None:
+    for logger in map(logging.getLogger, PACKAGES):
+        logger.handlers, logger.propagate = [handler], False
 
 
 def show_notice(notice: Notice) -> None:
-    """Log what a worker in this process has to say.
-
-    Args:
-        notice: One line.
-    """
     log.log(notice.level, "%s", notice.text)
 
 
 class Terminal(StatsWriter):
     """Logs each summary as ML-Agents does, and keeps a bar for each behaviour."""
 
-    def __init__(self, *, inference: bool) -> None:
-        """Show nothing yet.
-
-        Args:
-            inference: Whether the run only plays.
-        """
+    def __init__(self, output: OutputThread, *, inference: bool) -> None:
         self._state = "Not Training" if inference else "Training"
-        self._inference = inference
+        self._output, self._inference = output, inference
         self._tasks: dict[str, TaskID] = {}
         width = shutil.get_terminal_size().columns - 3  # An echoed ^C must not wrap the last bar.
         self._bars = Progress(
@@ -94,7 +124,7 @@ class Terminal(StatsWriter):
         outcome = "No episode was completed since last summary."
         if rewards := samples.get(CUMULATIVE_REWARD):
             mean = summary.scalars[CUMULATIVE_REWARD]
-            outcome = f"Mean Reward: {mean:.3f}. Std of Reward: {pstdev(rewards):.3f}."
+            outcome = f"Mean Reward: {mean:.3f}. Std of Reward: {np.std(rewards):.3f}."
         if GROUP_REWARD in summary.scalars:
             outcome += f" Mean Group Reward: {summary.scalars[GROUP_REWARD]:.3f}."
         elo = f" ELO: {summary.scalars[ELO]:.3f}." if ELO in summary.scalars else ""
@@ -106,18 +136,26 @@ class Terminal(StatsWriter):
     @contextmanager
     def progress(self) -> Iterator[None]:
         """Keep the bars at the foot of the screen, if there is a screen."""
-        if self._bars.disable:
+        self._post(self._bars.start)
+        try:
             yield
-        else:
-            with self._bars:
-                yield
+        finally:
+            self._post(self._bars.stop)
 
     def show(self, stats: RunStats) -> None:
-        """Redraw the bars.
+        """Redraw the bars, unless the terminal is still behind."""
+        if self._output.is_idle:
+            self._post(partial(self._update_bars, stats))
 
-        Args:
-            stats: The run as it stands.
-        """
+    def _post(self, change: Callable[[], None]) -> None:
+        def render() -> None:
+            with suppress(OSError):  # The terminal has closed.
+                change()
+
+        if not self._bars.disable:
+            self._output.post(render)
+
+    def _update_bars(self, stats: RunStats) -> None:
         for name, behavior in stats.behaviors.items():
             if name not in self._tasks:
                 total = None if self._inference else behavior.max_steps
@@ -129,11 +167,6 @@ class Terminal(StatsWriter):
 
 
 def describe_progress(behavior: BehaviorStats) -> str:
-    """Put a behaviour's step, rate, time left and reward into one line.
-
-    Args:
-        behavior: As it stands.
-    """
     figures = [f"step {behavior.step:,}", f"{behavior.steps_per_s:,.0f}/s"]
     if behavior.training and behavior.steps_per_s > 0:
         left_s = (behavior.max_steps - behavior.step) / behavior.steps_per_s

@@ -89,7 +89,7 @@ def test_a_run_trains_and_saves_with_counts_past_64_bits(tmp_path):
         ("max_steps", "time_horizon", "summary_freq", "checkpoint_interval"), "2e31"
     )
     run = train(run_settings(tmp_path, behavior=never | {"target_reward": -1e9}))
-    assert run.learner.error is None
+    assert run.learner.outcome.error is None
     assert run.behavior("Ferry").max_steps == 2**63 - 1
     assert load_configuration(run.folder.configuration).settings.default_settings.max_steps == 2e31
 

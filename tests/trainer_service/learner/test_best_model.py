@@ -21,7 +21,7 @@ def result_of(run):
 
 def test_a_target_ends_the_run_but_only_in_the_last_lesson(tmp_path):
     run = train(shipped_settings(tmp_path, "builtin:ferry", {"target_reward": 0.5}))
-    stats, result = run.learner.last_stats(), result_of(run)
+    stats, result = run.learner.final_stats(), result_of(run)
     ferry = stats.behaviors["Ferry"]
     assert (stats.state, stats.lessons, ferry.reached_target) == ("finished", {"distance": 1}, True)
     assert ferry.step < ferry.max_steps
@@ -68,7 +68,7 @@ def test_the_result_says_that_a_run_goes_on_or_what_ended_it(tmp_path):
         run.learner.checkpoint()
         assert result_of(run)["stopped_by"] is None
         assert read_last_stats(run.folder).state == "killed", "if this were its last save"
-        run.learner.fail(ValueError("broken"))
+        run.learner.outcome.fail(ValueError("broken"))
     assert (result_of(run)["stopped_by"], result_of(run)["error"]) == ("error", "broken")
     assert read_last_stats(run.folder).state == "failed"
 
@@ -95,10 +95,12 @@ def test_a_resume_goes_on_from_its_checkpoint_in_the_weights_and_the_table(tmp_p
         return read_newest(first.behavior("Ferry")).tensors
 
     assert all((saved.tensors[name] == tensor).all() for name, tensor in resume(1).items())
-    assert {row["step"] for row in table(first.table)} == {"1000", "2000"}
+    assert {row["step"] for row in table(first.stats_csv)} == {"1000", "2000"}
     # SAC would have waited for another 1,000 steps, without its replay buffer.
     assert resume(3000)["adam.step"] > saved.tensors["adam.step"]
-    lengths = [r["step"] for r in table(first.table) if r["tag"] == "Environment/Episode Length"]
+    lengths = [
+        r["step"] for r in table(first.stats_csv) if r["tag"] == "Environment/Episode Length"
+    ]
     assert lengths == ["1000", "2000", "3000"]
 
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from tests.support.in_process import run_settings, train
@@ -18,7 +20,10 @@ def make_curriculum(start=None, **criteria):
         ),
     }
     announced = []
-    return Curriculum(parameters, 100, start or CurriculumState(), announced.append), announced
+    workers = SimpleNamespace(broadcast=lambda message: announced.append(message.lesson))
+    curriculum = Curriculum(parameters, 100, start or CurriculumState(), workers)
+    assert announced.pop() == curriculum.current
+    return curriculum, announced
 
 
 def finish(curriculum, *rewards, lesson=0, behavior="A", progress=0.0):
@@ -131,5 +136,5 @@ def test_a_lesson_can_wait_for_the_present_rating_or_for_an_episodes_figure():
 def test_a_stat_that_never_comes_is_named_once(caplog):
     curriculum, _ = make_curriculum(measure="stat", stat="Duel/miss rate")
     for step in range(9):
-        curriculum.write(Summary("A", step, 0.0, {"Duel/Miss Rate": 1.0}), {})
+        curriculum.warn_of_missing_stats(Summary("A", step, 0.0, {"Duel/Miss Rate": 1.0}))
     assert caplog.text.count("has not been reported. Did you mean 'Duel/Miss Rate'?") == 1

@@ -18,11 +18,11 @@ from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Delivery, Hello, Report
-from trainer_service.learner import trainer
+from trainer_service.learner import updater
 from trainer_service.learner.ingest.connection import Connection
+from trainer_service.learner.saver import SaveSchedule
 from trainer_service.storage.checkpoint import read_checkpoint, read_newest
 from trainer_service.storage.metadata import find_checkpoints, read_metadata
-from trainer_service.storage.save_schedule import SaveSchedule
 
 FORMAT_1 = Path(__file__).parents[2] / "fixtures/format-1"
 
@@ -34,7 +34,7 @@ def checkpoints(run, behavior="Ferry"):
 def test_an_update_gives_the_same_weights_with_and_without_a_resume_before_it(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(trainer, "load_demonstrations", lambda *_: random_trajectories(seed=9))
+    monkeypatch.setattr(updater, "load_demonstrations", lambda *_: random_trajectories(seed=9))
     small = {"network_settings": {"hidden_units": 8, "normalize": True}}
     behavior = make_settings(
         hyperparameters={"batch_size": 8, "buffer_size": 40},
@@ -56,11 +56,15 @@ def test_an_update_gives_the_same_weights_with_and_without_a_resume_before_it(
             checkpoint_settings={"results_dir": tmp_path, "run_id": run_id, "resume": resume},
         )
         with running(settings, workers=()) as run:
-            worker = run.learner.roster.join(Hello((0,)))
+            worker = run.learner.join(Hello((0,)))
             for seed in batches:
                 rows = random_trajectories(memory_size=6, seed=seed).rows
                 run.learner.receive(worker, Report((SPEC,), (Delivery(SPEC.name, 40, rows),)))
-                run.wait_for(lambda seed=seed: run.behavior(SPEC.name).policy_version == seed + 1)
+                run.wait_for(
+                    lambda seed=seed: (
+                        getattr(run.behavior(SPEC.name), "policy_version", 0) == seed + 1
+                    )
+                )
             run.learner.leave(worker)
         return read_newest(run.folder.behavior(SPEC.name)).tensors
 
@@ -122,7 +126,7 @@ def test_a_resume_takes_new_settings_and_lists_them(released, caplog):
 
 def test_a_resume_may_gain_a_reward_signal(released, caplog):
     run = train(released(max_steps=2100, reward_signals={"rnd": {}}))
-    assert run.learner.error is None
+    assert run.learner.outcome.error is None
     assert "start afresh, as does Adam: critic.heads.rnd, signals.rnd" in caplog.text
 
 
@@ -147,7 +151,7 @@ def test_a_resume_with_another_network_is_refused_before_any_player_starts(
 def test_a_resume_with_other_sensors_is_refused(tmp_path):
     first = train(run_settings(tmp_path, behavior={"max_steps": 1}))
     first.folder.behavior("Ferry").rename(first.folder.behavior("Early"))
-    error = str(train(numbered(tmp_path, options={"resume": True})).learner.error)
+    error = str(train(numbered(tmp_path, options={"resume": True})).learner.outcome.error)
     assert "differs from its checkpoint's: sensor 0 ('player') is [1], not [3]" in error
 
 
@@ -173,7 +177,7 @@ def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(released, tmp_path
     newest.write_bytes(content := damage(newest.read_bytes()))
     (tmp_path / "format-1/run_logs/training_status.json").write_text("{ cut sho")
     run = train(released())
-    assert run.learner.error is None
+    assert run.learner.outcome.error is None
     assert f"Using the previous one, {previous.name}." in caplog.text
     assert f"Resuming Ferry from step {previous.stem.split('-')[1]}." in caplog.text
     assert newest.with_suffix(".damaged").read_bytes() == content
@@ -201,11 +205,13 @@ def test_a_save_is_due_by_steps_or_time_and_stays_owed_after_a_failure():
     clock = SimpleNamespace(now_s=0.0)
     saves = SaveSchedule(50, interval=100, seconds=300, clock=lambda: clock.now_s)
     assert (saves.is_due(99), saves.is_due(120), saves.is_interim) == (False, True, False)
-    saves.note_failed()
+    saves.record_start(120, is_interim=False)
+    saves.record_failure(is_interim=False)
     assert not saves.is_due(130)
     clock.now_s += 10
     assert (saves.is_due(130), saves.is_interim) == (True, False)
-    saves.note_saved(130)
+    saves.record_start(130, is_interim=False)
+    saves.record_success()
     clock.now_s += 300
     assert (saves.is_due(130), saves.is_due(131), saves.is_interim) == (False, True, True)
 
@@ -213,13 +219,13 @@ def test_a_save_is_due_by_steps_or_time_and_stays_owed_after_a_failure():
 @pytest.fixture
 def published(monkeypatch):
     """All weights that the workers were sent."""
-    sent, post = [], Connection.post
+    sent, send = [], Connection.send
 
     def spy(self, message):
         sent.extend(message.weights.values())
-        post(self, message)
+        send(self, message)
 
-    monkeypatch.setattr(Connection, "post", spy)
+    monkeypatch.setattr(Connection, "send", spy)
     return sent
 
 
@@ -236,7 +242,7 @@ def test_a_bad_update_is_rolled_back_unpublished_and_training_goes_on(
         return prepare(*arguments)
 
     def poisoned(self, minibatch):
-        time.sleep(0.03)  # Long enough for drafts.
+        time.sleep(0.03)  # Long enough for interim weights.
         if count.updates in (2, 3, 5):
             minibatch.tables["weighted_advantage"][minibatch.hand.steps[0]] = float("nan")
         return update(self, minibatch)
@@ -245,7 +251,7 @@ def test_a_bad_update_is_rolled_back_unpublished_and_training_goes_on(
     monkeypatch.setattr(PPO, "update", poisoned)
     run = train(run_settings(tmp_path, behavior={"max_steps": 6000}), lockstep=False)
     stats, saved = run.behavior("Ferry"), read_checkpoint(checkpoints(run)[-1]).tensors
-    assert (run.learner.error, stats.policy_version) == (None, count.updates - 3)
+    assert (run.learner.outcome.error, stats.policy_version) == (None, count.updates - 3)
     assert caplog.text.count("rolled back: Losses/Policy Loss was NaN") == 3
     assert starts[0] != starts[1] == starts[2] == starts[3] != starts[4] == starts[5]
     assert stats.ledger.discarded["rolled_back"] >= 3 * 512
@@ -257,7 +263,7 @@ def test_a_bad_update_is_rolled_back_unpublished_and_training_goes_on(
 def test_repeated_divergence_stops_the_run_with_its_last_sound_weights(tmp_path):
     behavior = {"reward_signals": {"extrinsic": {"strength": 1e38}}}
     run = train(run_settings(tmp_path, behavior=behavior))
-    assert "diverged: in 3 updates in a row" in str(run.learner.error)
+    assert "diverged: in 3 updates in a row" in str(run.learner.outcome.error)
     saved = read_checkpoint(*checkpoints(run))
     assert (saved.metadata.policy_version, saved.tensors["adam.step"]) == (0, 0)
 

@@ -34,7 +34,7 @@ def score(model, sensor, engine="sentis"):
 
 def trained(tmp_path, *arguments, **options):
     run = train(lamp_settings(tmp_path, *arguments, **options))
-    assert run.learner.error is None
+    assert run.learner.outcome.error is None
     return run
 
 

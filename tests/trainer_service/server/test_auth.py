@@ -16,7 +16,7 @@ from tests.support.data import make_spec
 from tests.support.in_process import run_settings
 from tests.support.knock import all_refused, knock
 from tests.support.network import make_certificates
-from tests.support.processes import free_port
+from tests.support.processes import free_port, wait_until
 from trainer_service.core.protocol import Delivery, Hello, Report
 from trainer_service.core.run_stats import Summary
 from trainer_service.learner.learner import Learner
@@ -36,13 +36,13 @@ def site(tmp_path_factory):
     make_certificates(folder, "127.0.0.1")
     (folder / "token").write_bytes(f"\ufeff{TOKEN}\r\n".encode())
     identity = TlsIdentity.read(folder / "cert.pem", folder / "key.pem")
-    access = NetworkOptions(Address("127.0.0.1", 0), folder / "token", None, identity, free_port())
+    network = NetworkOptions(Address("127.0.0.1", 0), folder / "token", None, identity, free_port())
     settings = run_settings(folder, options={"inference": True, "run_id": 'r"un'})
     run = RunFolder(folder, "run")
-    with open_listeners(RunSpec(settings, access, workers=None), run) as door:
+    with open_listeners(RunSpec(settings, network, workers=None), run) as listeners:
         learner = Learner(settings, run, torch.device("cpu"))
-        serve(door.server, learner, door.metrics)
-        yield folder, door.remote, access.metrics_port, learner
+        serve(listeners.server, learner, listeners.metrics)
+        yield folder, listeners.remote, network.metrics_port, learner
 
 
 @pytest.mark.parametrize("token", [None, "wrong", TOKEN[:-1], TOKEN + "!"])
@@ -116,9 +116,10 @@ def test_only_real_loopback_counts_as_loopback(host, is_loopback):
 
 def test_metrics_need_the_token_and_hostile_names_stay_labels(site):
     folder, _, port, learner = site
-    worker = learner.roster.join(Hello((0,), name=HOSTILE))
+    worker = learner.join(Hello((0,), name=HOSTILE))
     learner.receive(worker, Report((make_spec(name='B"\u00e9'),), (Delivery('B"\u00e9', 7),)))
-    learner.history.write(Summary('B"\u00e9', 1000, 1.0, {HOSTILE: 0.5}), {})
+    wait_until(lambda: learner.stats().behaviors)
+    learner._run.history.add(Summary('B"\u00e9', 1000, 1.0, {HOSTILE: 0.5}))
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(folder / "ca.pem")

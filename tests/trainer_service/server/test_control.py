@@ -146,7 +146,7 @@ def test_stop_answers_only_once_the_run_is_saved(tmp_path):
     with ThreadPoolExecutor() as threads, running(run_settings(tmp_path, behavior=ENDLESS)) as run:
         run.wait_for(lambda: run.behavior("Ferry"))
         stopped = threads.submit(Client(str(run.address)).stop)
-        assert run.learner.is_over.wait(60)
+        assert run.learner.outcome.is_over.wait(60)
         assert not stopped.done()
     (checkpoint,) = find_checkpoints(run.folder.behavior("Ferry"))
     assert stopped.result() == {"Ferry": read_metadata(checkpoint).step}

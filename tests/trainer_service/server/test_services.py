@@ -86,7 +86,7 @@ def test_an_unfit_worker_is_refused_and_the_run_goes_on(run, messages, reason):
         pytest.raises(grpc.RpcError, match=reason),
     ):
         list(LearnerStub(channel).Rollout(map(encode_request, messages)))
-    assert not run.learner.is_over.is_set()
+    assert not run.learner.outcome.is_over.is_set()
 
 
 def test_open_streams_do_not_starve_the_stats(run):

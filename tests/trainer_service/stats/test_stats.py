@@ -12,25 +12,26 @@ from trainer_service.core.run_stats import Summary
 from trainer_service.stats.csv_writer import CsvWriter
 from trainer_service.stats.episode_rewards import EpisodeRewards
 from trainer_service.stats.history import History
-from trainer_service.stats.rate import Rate
 from trainer_service.stats.tensorboard import TensorBoardWriter
+from trainer_service.stats.time_use import RateMeter
 from trainer_service.stats.tracker import StatsTracker
 
 
 def test_a_summary_aggregates_as_unity_asks_and_then_starts_afresh():
-    history = History()
-    tracker = StatsTracker("A", 0, 100, [history], lambda: 5.0)
+    tracker = StatsTracker("A", 0, 100, lambda: 5.0)
     tracker.add_episodes([Episode(1, 10, 0), Episode(4, 20, 0)], summarized=True)
     tracker.add_stats(PlayerStat(a.name, v, a) for a in Aggregation for v in (1, 3, math.nan))
-    for step in (99, 230, 299, 300):
-        tracker.advance(step, {})
+    due = [tracker.summarize_if_due(step, {}) for step in (99, 230, 299, 300)]
     expected = {"AVERAGE": 2, "MOST_RECENT": 3, "SUM": 4, "HISTOGRAM": 2}
     expected |= {"Environment/Cumulative Reward": 2.5, "Environment/Episode Length": 15}
-    assert history.since(0) == ([Summary("A", 200, 5, expected), Summary("A", 300, 5, {})], 2)
+    assert [summary for summary, _ in filter(None, due)] == [
+        Summary("A", 200, 5, expected),
+        Summary("A", 300, 5, {}),
+    ]
 
 
 def test_the_mean_reward_is_of_the_last_hundred_episodes():
-    tracker = StatsTracker("A", 0, 100, [], lambda: 0.0)
+    tracker = StatsTracker("A", 0, 100, lambda: 0.0)
     assert tracker.recent().mean_reward is None
     tracker.add_episodes([Episode(n, 1, 0) for n in range(150)], summarized=False)
     assert tracker.recent()[:3] == (150, 99.5, 1)
@@ -39,14 +40,14 @@ def test_the_mean_reward_is_of_the_last_hundred_episodes():
 def test_a_cursor_gets_each_kept_summary_once():
     history = History(capacity=3)
     for step in range(5):
-        history.write(Summary("A", step, 0, {}), {})
+        history.add(Summary("A", step, 0, {}))
     steps = {c: [summary.step for summary in history.since(c)[0]] for c in (None, 0, 3, 5, 99)}
     assert steps == {None: [], 0: [2, 3, 4], 3: [3, 4], 5: [], 99: []}
     assert history.since(None)[1] == 5
 
 
 def test_the_rate_forgets_the_distant_past():
-    rate = Rate()
+    rate = RateMeter()
     for second in range(100):
         rate.observe(7000 + 10 * second + 90 * min(second, 50), second)
     assert rate.per_second(99) == 10
@@ -54,9 +55,9 @@ def test_the_rate_forgets_the_distant_past():
 
 
 def test_the_rate_of_a_resumed_run_leaves_out_its_earlier_steps():
-    tracker = StatsTracker("A", 1_000_000, 10**9, [], iter([0.0, 1.0, 2.0]).__next__)
+    tracker = StatsTracker("A", 1_000_000, 10**9, iter([0.0, 1.0, 2.0]).__next__)
     tracker.recent()
-    tracker.advance(1_000_100, {})
+    tracker.summarize_if_due(1_000_100, {})
     assert tracker.recent().steps_per_s == 50
 
 
@@ -69,13 +70,11 @@ def test_an_episodes_reward_is_summed_across_updates():
 
 
 def test_the_trainers_own_stats_stay_however_many_the_scene_has(caplog):
-    history = History()
-    tracker = StatsTracker("A", 0, 100, [history], lambda: 0.0)
+    tracker = StatsTracker("A", 0, 100, lambda: 0.0)
     tracker.add_scene_stats(PlayerStat(f"Level/{n}", 1) for n in range(1200))
     tracker.add_episodes([Episode(1, 10, 0)], summarized=True)
     tracker.add_stats([PlayerStat("Losses/Value Loss", 1)])
-    tracker.advance(100, {})
-    ((summary,), _) = history.since(0)
+    summary, _ = tracker.summarize_if_due(100, {})
     assert {"Environment/Cumulative Reward", "Losses/Value Loss", "Level/999"} < {*summary.scalars}
     assert "At least 200 are left out, such as 'Level/1000'" in caplog.text
 
@@ -93,7 +92,7 @@ def test_any_values_make_a_histogram(tmp_path, values):
 def test_a_fault_in_a_writer_ends_no_run(tmp_path, monkeypatch, caplog, writer):
     monkeypatch.setattr(writer, "write", lambda *_: 1 / 0)
     run = train(run_settings(tmp_path))
-    assert (run.learner.error, run.behavior("Ferry").step >= 3000) == (None, True)
+    assert (run.learner.outcome.error, run.behavior("Ferry").step >= 3000) == (None, True)
     assert f"{writer.__name__!r} failed: ZeroDivisionError" in caplog.text
 
 

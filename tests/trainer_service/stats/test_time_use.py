@@ -38,7 +38,7 @@ def test_a_workers_figures_are_of_the_last_30_seconds():
     for second in range(1, 101):
         clock.now_s, late_s = second, max(0, second - 50)
         player = PlayerPulse(3, True, steps=1000 * min(second, 50) + 10 * late_s)
-        meter.take(Pulse(min(second, 50), 0.25 * late_s, 0.75 * late_s, (player,)))
+        meter.record(Pulse(min(second, 50), 0.25 * late_s, 0.75 * late_s, (player,)))
     assert (meter.time, meter.describe().steps_per_s) == (WorkerTime(0, 0.25, 0.75), 10)
 
 

@@ -97,7 +97,7 @@ def test_their_run_is_resumed_at_its_step_and_lesson_and_loses_nothing(tmp_path,
             environment_parameters={"distance": {"curriculum": lessons}},
         )
         learner = train(settings).learner
-        assert learner.error is None
+        assert learner.outcome.error is None
         return learner.stats()
 
     stats = resume(1000)
@@ -108,7 +108,7 @@ def test_their_run_is_resumed_at_its_step_and_lesson_and_loses_nothing(tmp_path,
     after = contents(their_run) | contents(their_run / "mlagents-backup-1000")
     assert {name: after[name] for name in before} == before
     forced = train(run_settings(tmp_path, options={"run_id": "theirs", "force": True}))
-    assert (forced.learner.error, list(their_run.glob("**/*.pt"))) == (None, [])
+    assert (forced.learner.outcome.error, list(their_run.glob("**/*.pt"))) == (None, [])
 
 
 @pytest.mark.parametrize("how", ["initialize_from", "init_path"])
@@ -126,7 +126,7 @@ def test_a_new_run_starts_from_their_weights_at_step_0(tmp_path, their_run, how)
 
 def test_another_network_is_not_resumed(tmp_path, their_run):
     settings = run_settings(tmp_path, behavior=SMALL, options={"run_id": "theirs", "resume": True})
-    assert "does not fit this run, first at policy." in str(train(settings).learner.error)
+    assert "does not fit this run, first at policy." in str(train(settings).learner.outcome.error)
     assert (their_run / "configuration.yaml").read_text() == "behaviors: {}"
 
 

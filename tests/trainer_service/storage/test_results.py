@@ -15,8 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.support.in_process import run_settings, running, train
 from trainer_service.config.network import PolicySettings
 from trainer_service.core.errors import CorralError
-from trainer_service.learner import saver
 from trainer_service.policy.policy import Policy
+from trainer_service.storage import tensors
 from trainer_service.storage.checkpoint import read_checkpoint, write_checkpoint
 from trainer_service.storage.metadata import find_checkpoints, read_metadata
 from trainer_service.storage.tensors import initialize_from
@@ -33,7 +33,7 @@ CURRICULUM = {"environment_parameters": {"distance": {"curriculum": LESSONS}}}
 def first_run(tmp_path_factory):
     behavior = {"checkpoint_interval": 500, "keep_checkpoints": 2}
     run = train(run_settings(tmp_path_factory.mktemp("first"), behavior=behavior, **CURRICULUM))
-    assert run.learner.error is None
+    assert run.learner.outcome.error is None
     return run
 
 
@@ -141,7 +141,7 @@ def test_a_start_that_fails_loses_nothing(first_run, again, behavior, option, me
 
     settings = again(behavior, **{option: True})
     with pytest.raises(CorralError, match=message):
-        raise train(settings).learner.error
+        raise train(settings).learner.outcome.error
     assert contents(settings.checkpoint_settings.results_dir) == contents(first_run.folder.path)
 
 
@@ -154,7 +154,7 @@ def test_a_resumed_run_waits_for_an_unfinished_behavior_that_comes_late(first_ru
     write_checkpoint(own._replace(path=late, metadata=unfinished))
     with running(settings) as run:
         run.wait_for(lambda: "Ferry has finished, and plays on until Late has too" in caplog.text)
-        assert not run.learner.is_over.is_set()
+        assert not run.learner.outcome.is_over.is_set()
 
 
 def test_a_module_that_partly_fits_is_not_loaded_at_all(first_run):
@@ -194,7 +194,7 @@ def test_inference_plays_past_max_steps_and_writes_nothing(again, tmp_path):
     with running(settings) as run:
         run.wait_for(lambda: (stats := run.behavior("Ferry")) and stats.step > 6000)
         assert run.learner.stats().state == "inference"
-        assert not run.learner.is_over.is_set()
+        assert not run.learner.outcome.is_over.is_set()
     assert files() == before
 
 
@@ -204,11 +204,11 @@ def test_a_failed_export_is_known_at_the_start_and_does_not_end_the_run(
     def fail(*_):
         raise RuntimeError("no such operator")
 
-    monkeypatch.setattr(saver, "export_onnx", fail)
+    monkeypatch.setattr(tensors, "export_onnx", fail)
     with running(run_settings(tmp_path, behavior={"max_steps": 10**9})) as run:
         run.wait_for(lambda: "Cannot export Ferry to ONNX: no such operator" in caplog.text)
         run.wait_for(lambda: run.behavior("Ferry").policy_version > 0)
-    assert run.learner.error is None
+    assert run.learner.outcome.error is None
     assert read_metadata(newest(run)).policy_version > 0
 
 

@@ -1,46 +1,46 @@
 """The learner's end of one worker's stream."""
 
+import asyncio
 import threading
 from itertools import count
 
-from trainer_service.core.protocol import Hello, LearnerMessage
+from trainer_service.core.errors import ProtocolError
+from trainer_service.core.protocol import Hello, LearnerMessage, Report
 
 _numbers = count()
 
 
 class Connection:
-    """Holds the orders that a worker has yet to read. They merge, so they never pile up."""
+    """The queues between a worker's stream threads and the coordinator.
+
+    Attributes:
+        number: Unique, and higher for a later connection.
+        inbox: The worker's reports. None or an error ends them.
+        refusal: Why the learner closed the connection, if it did.
+    """
 
     def __init__(self, hello: Hello) -> None:
-        """Take a number that no other connection has.
-
-        Args:
-            hello: What the worker said of itself.
-        """
         self.hello, self.number = hello, next(_numbers)
+        self.inbox = asyncio.Queue[Report | ProtocolError | None]()
+        self.refusal: ProtocolError | None = None
         self._changed = threading.Condition()
-        self._unread: LearnerMessage | None = None
+        self._unsent: LearnerMessage | None = None
         self._is_closed = False
 
-    def post(self, message: LearnerMessage) -> None:
-        """Leave orders for the worker. This never blocks.
-
-        Args:
-            message: What is new.
-        """
+    def send(self, message: LearnerMessage) -> None:
+        """Merge into the unsent message, so that a slow worker skips to the newest weights."""
         with self._changed:
-            self._unread = message if self._unread is None else self._unread.merged_with(message)
+            self._unsent = message if self._unsent is None else self._unsent.merged_with(message)
             self._changed.notify()
 
     def next_message(self) -> LearnerMessage | None:
-        """Wait for orders, or return None once the connection is closed."""
+        """Wait for a message to send, or return None once the connection is closed."""
         with self._changed:
-            self._changed.wait_for(lambda: self._unread or self._is_closed)
-            message, self._unread = self._unread, None
+            self._changed.wait_for(lambda: self._unsent or self._is_closed)
+            message, self._unsent = self._unsent, None
             return None if self._is_closed else message
 
-    def close(self) -> None:
-        """End the wait of `next_message`."""
+    def close(self, refusal: ProtocolError | None = None) -> None:
         with self._changed:
-            self._is_closed = True
+            self._is_closed, self.refusal = True, refusal
             self._changed.notify()

@@ -1,62 +1,48 @@
-"""One behaviour's ledger, kept true across broken streams and resumes."""
+"""Counting where each of one behaviour's decisions went, across broken streams and resumes."""
 
 from collections import Counter
 
 from trainer_service.core.run_stats import Ledger
 from trainer_service.storage.metadata import StepCounts
 
-_REMEMBERED_WORKERS = 4096
+_MAX_REMEMBERED_WORKERS = 4096
 
 
 class StepLedger:
-    """The counts behind `StepCounts`, which the intake changes under its lock."""
+    """The mutable counts behind `Ledger`. Workers are identified by `Hello.instance`."""
 
     def __init__(self, start: StepCounts) -> None:
-        """Open the books.
-
-        Args:
-            start: From a checkpoint, whose buffered steps are gone.
-        """
+        """Continue from a checkpoint's counts. The steps that it had buffered are lost."""
         self.step, self._is_resumed = start.step, start != StepCounts()
         self.trained, self.not_training = start.ledger.trained, start.ledger.not_training
         self.discarded = Counter(start.ledger.discarded)
         self.discarded["not_in_checkpoint"] += start.ledger.buffered
-        self._decisions, self._heard = start.ledger.decisions, dict(start.heard)
-        self._met: set[str] = set()
+        self.decisions_by_worker = dict(start.decisions_by_worker)
+        self._decisions, self._seen_workers = start.ledger.decisions, set[str]()
 
-    def hear(self, worker: str, decisions: int) -> None:
-        """Count decisions, which the caller must then account for.
-
-        Args:
-            worker: Its instance.
-            decisions: How many more it has made.
-        """
+    def add_decisions(self, worker: str, decisions: int) -> None:
+        """Count new decisions. The caller must also book them under one of the totals."""
+        by_worker = self.decisions_by_worker
         self._decisions += decisions
-        self._heard[worker] = self._heard.pop(worker, 0) + decisions  # The newest comes last.
-        if len(self._heard) > _REMEMBERED_WORKERS:
-            del self._heard[oldest := next(iter(self._heard))]
-            self._met.discard(oldest)
+        by_worker[worker] = by_worker.pop(worker, 0) + decisions  # The most recent comes last.
+        if len(by_worker) > _MAX_REMEMBERED_WORKERS:
+            del by_worker[oldest := next(iter(by_worker))]
+            self._seen_workers.discard(oldest)
 
-    def catch_up(self, worker: str, decisions: int) -> None:
-        """Write off what a worker made and we never got, or got after our checkpoint.
-
-        Args:
-            worker: Its instance.
-            decisions: All that it had made when its stream opened.
-        """
-        if worker not in self._met and not self._is_resumed:
-            self._heard[worker] = decisions  # Any that it has were made for an earlier run.
-        missing = max(0, decisions - self._heard.get(worker, 0))
-        self.discarded["link_lost" if worker in self._met else "not_in_checkpoint"] += missing
-        self._met.add(worker)
-        self.hear(worker, missing)
-
-    def progress(self, buffered: int) -> StepCounts:
-        """Copy the counts.
+    def reconcile(self, worker: str, decisions: int) -> None:
+        """Write off the decisions that a worker made but that never reached this ledger.
 
         Args:
-            buffered: How many decisions are waiting or in the running update.
+            decisions: The worker's own total when its new stream opened.
         """
+        is_known = worker in self._seen_workers
+        if not (is_known or self._is_resumed):
+            self.decisions_by_worker[worker] = decisions  # They were made for an earlier run.
+        missing = max(0, decisions - self.decisions_by_worker.get(worker, 0))
+        self.discarded["link_lost" if is_known else "not_in_checkpoint"] += missing
+        self._seen_workers.add(worker)
+        self.add_decisions(worker, missing)
+
+    def totals(self, buffered: int) -> Ledger:
         discarded = dict(+self.discarded)
-        ledger = Ledger(self._decisions, self.trained, buffered, self.not_training, discarded)
-        return StepCounts(self.step, ledger, dict(self._heard))
+        return Ledger(self._decisions, self.trained, buffered, self.not_training, discarded)

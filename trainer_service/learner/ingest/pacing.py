@@ -1,67 +1,91 @@
-"""Timing the workers' steps within an update, so that they are as fresh as they can be for free."""
+"""Keeping policy lag low without slowing the run, and measuring it."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
 
+import numpy as np
+
+from trainer_service.config.algorithms import Hyperparameters
+from trainer_service.core.trajectories import Trajectories
+
+log = logging.getLogger(__name__)
+
 _FILL_MARGIN = 1.25  # Starting late would idle the learner, and starting early costs little.
-_DRAFTS_PER_CYCLE = 4
-_LEAST_DRAFT_GAP_S = 0.1  # A worker takes about 10 ms to load weights.
+_INTERIM_WEIGHTS_PER_CYCLE = 4
+_MIN_INTERIM_GAP_S = 0.1  # A worker takes about 10 ms to load weights.
+_HARMFUL_LAG = 4.0  # updates
 
 
 class Pacer:
-    """Predicts each cycle of filling and updating from the one before.
+    """Times the workers' steps within an update, from the previous fill and update times.
 
-    If an update takes longer than filling a buffer, the workers must wait in any case. They do
-    better to wait at its start than at its end, and then to act with a draft: the weights as the
-    update has them so far, which are much nearer to its result than the last published ones.
+    If an update takes longer than filling a buffer, the workers must wait in any case. It is
+    better that they wait at its start and then act with interim weights: those of the unfinished
+    update, which are much nearer to its result. The first update has no times to go by, so it
+    neither holds the workers nor broadcasts interim weights.
+
+    Attributes:
+        holds_workers: Whether the workers should wait for the next interim weights.
+        interim_due_s: When to broadcast those, on the clock.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        """Start knowing nothing, so that the first update neither holds nor drafts.
-
-        Args:
-            clock: In seconds.
-        """
-        self.is_holding = False
-        """Whether the workers should wait for the next draft."""
-        self._clock = clock
-        self._opened_s = self._began_s = clock()
+        self.holds_workers, self._clock = False, clock
+        self._fill_began_s = self._update_began_s = clock()
         self._fill_s: float | None = None
         self._update_s = 0.0
-        self._draft_s = self._draft_gap_s = math.inf
+        self.interim_due_s = self._interim_gap_s = math.inf
 
-    @property
-    def is_draft_due(self) -> bool:
-        """Whether the running update should publish its weights now."""
-        return self._clock() >= self._draft_s
-
-    def note_full(self) -> None:
-        """Learn that the buffer is full. Saying so again changes nothing."""
+    def record_buffer_full(self) -> None:
+        """Only the first call in each cycle counts."""
         if self._fill_s is None:
-            self._fill_s = self._clock() - self._opened_s
+            self._fill_s = self._clock() - self._fill_began_s
 
     def begin_update(self) -> None:
-        """Plan the update that takes the full buffer."""
         fill_s, self._fill_s = self._fill_s or 0.0, None
-        self._opened_s = self._began_s = self._clock()
+        self._fill_began_s = self._update_began_s = now_s = self._clock()
         if not self._update_s:
             return
-        self._draft_gap_s = max(max(self._update_s, fill_s) / _DRAFTS_PER_CYCLE, _LEAST_DRAFT_GAP_S)
+        cycle_s = max(self._update_s, fill_s)
+        self._interim_gap_s = max(cycle_s / _INTERIM_WEIGHTS_PER_CYCLE, _MIN_INTERIM_GAP_S)
         spare_s = self._update_s - _FILL_MARGIN * fill_s
-        self.is_holding = spare_s >= _LEAST_DRAFT_GAP_S
-        self._draft_s = self._began_s + (spare_s if self.is_holding else self._draft_gap_s)
+        self.holds_workers = spare_s >= _MIN_INTERIM_GAP_S
+        self.interim_due_s = now_s + (spare_s if self.holds_workers else self._interim_gap_s)
 
-    def note_draft(self) -> None:
-        """Learn that a draft has been published."""
-        self._release()
-        self._draft_s = self._clock() + self._draft_gap_s
+    def record_interim_weights(self) -> None:
+        self._release_workers()
+        self.interim_due_s = self._clock() + self._interim_gap_s
 
     def end_update(self) -> None:
-        """Learn that the update is over."""
-        self._release()
-        self._update_s, self._draft_s = self._clock() - self._began_s, math.inf
+        self._release_workers()
+        self._update_s, self.interim_due_s = self._clock() - self._update_began_s, math.inf
 
-    def _release(self) -> None:
-        if self.is_holding:
-            self.is_holding, self._opened_s = False, self._clock()
+    def _release_workers(self) -> None:
+        if self.holds_workers:
+            self.holds_workers, self._fill_began_s = False, self._clock()
+
+
+class LagMeter:
+    """Measures each update's policy lag, and warns once if it would slow on-policy learning."""
+
+    def __init__(self, behavior: str, settings: Hyperparameters) -> None:
+        self._behavior, self._buffer_size = behavior, settings.buffer_size
+        self._may_warn = settings.is_on_policy
+        self.latest: float | None = None
+
+    def measure(self, trajectories: Trajectories, version: int) -> float:
+        """Return the mean number of updates between the acting policies and this version."""
+        acting_versions = trajectories.rows.policy_version[trajectories.decision]
+        self.latest = lag = version - float(np.mean(acting_versions))
+        if lag > _HARMFUL_LAG and self._may_warn:
+            self._may_warn = False
+            agents = len(trajectories.open_episodes)
+            advised_size = max(agents, math.ceil(self._buffer_size * lag / 2))
+            log.warning(
+                "%s learns from steps that are %.1f updates old on average, which slows learning. "
+                "For its %d agents, raise buffer_size from %d to %d.",
+                *(self._behavior, lag, agents, self._buffer_size, advised_size),
+            )
+        return lag

@@ -18,53 +18,31 @@ BACKUP = "mlagents-backup-"
 
 
 def find_checkpoints(run: Path) -> list[Path]:
-    """List the newest of each behaviour.
-
-    Args:
-        run: Any run's folder.
-    """
+    """List each behaviour's newest ML-Agents checkpoint in a run's folder."""
     return sorted(run.glob(f"*/{CHECKPOINT}"))
 
 
 def newest_step(behavior: Path) -> int:
-    """Return the step that ML-Agents has reached, or 0 if it has left nothing to resume.
-
-    Args:
-        behavior: A behaviour's folder.
-    """
+    """Return the step that ML-Agents reached in a behaviour's folder, or 0 if it cannot resume."""
     return max(map(_step, behavior.glob("*-*.pt")), default=0) * (behavior / CHECKPOINT).exists()
 
 
 def read_lessons(run: Path) -> dict[str, int]:
-    """Say which lesson each parameter had reached, by the status file of either trainer.
-
-    Args:
-        run: Its folder.
-    """
+    """Read each parameter's lesson number from the status file of either trainer."""
     numbers = {name: section.get("lesson_num") for name, section in _status(run).items()}
     return {name: n for name, n in numbers.items() if isinstance(n, int) and n >= 0}
 
 
 def read_rating(checkpoint: Path) -> float | None:
-    """Return a behaviour's ELO, if it had one.
-
-    Args:
-        checkpoint: From `find_checkpoints`.
-    """
+    """Return the Elo rating of a checkpoint's behaviour, if it had one."""
     rating = _status(checkpoint.parents[1]).get(checkpoint.parent.name, {}).get("elo")
     return rating if isinstance(rating, float) and abs(rating) < 1e30 else None
 
 
 def back_up(run: Path) -> None:
-    """Copy what a resume could overwrite, unless that has been done since ML-Agents last trained.
+    """Copy what a resume could overwrite, unless that was done since ML-Agents last trained.
 
-    Its `.pt` files, its older models and its TensorBoard events are never touched.
-
-    Args:
-        run: Any run's folder.
-
-    Raises:
-        CorralError: The copy could not be made.
+    ML-Agents' `.pt` files, older models and TensorBoard events are never touched.
     """
     if not (checkpoints := find_checkpoints(run)):
         return

@@ -1,4 +1,4 @@
-"""The tensors of an ML-Agents 1.x checkpoint, under our names and for our arithmetic."""
+"""Translating an ML-Agents 1.x checkpoint into our tensor names and conventions."""
 
 import io
 import re
@@ -15,7 +15,8 @@ from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.policy import attention
 
-# What each of its saved modules becomes. Its Adams are keyed by position, and are left behind.
+# Our prefix for each module that ML-Agents saves. Its Adam states are keyed by position, and are
+# not imported.
 _MODULES = {
     "Policy": "policy.",
     "Optimizer:critic": "critic.",
@@ -55,7 +56,7 @@ _RENAMES = (
     (r"_z_mu_layer", "bottleneck.mean"),
     (r"_z_sigma", "bottleneck.sigma"),
     (r"\._beta", ".bottleneck.beta"),
-    # Any body. Swish is a layer of its own there, so it numbers its layers 0, 2, 4.
+    # Any body. ML-Agents counts Swish as a layer, so its linear layers are numbered 0, 2, 4.
     (r"network_body\.lstm", "trunk.memory"),
     (r"network_body", "trunk.body"),
     (r"_body_endoder\.layers\.\d+\.hypernet\.5", "conditioned.generator"),
@@ -77,26 +78,26 @@ _EMBEDDING = re.compile(r"(.*)observation_encoder\.processors\.(\d+)\.self_ent_e
 _MOMENTS = re.compile(
     r"(policy|signals\.\w+)\..*observation_encoder\.processors\.(\d+)\.normalizer\.running_mean"
 )
-# Ours alone, and so as they stand. A `has_learned` of 0 only mutes one update's curiosity.
+# ML-Agents lacks these, so they keep their values. A `has_learned` of 0 only mutes curiosity
+# for one update.
 _ONLY_OURS = re.compile(r"temperature\..*|.*\.has_learned")
 
 
 class MLAgentsCheckpoint(NamedTuple):
-    """What can be used of a checkpoint."""
+    """The step, and the tensors under our names."""
 
     step: int
     tensors: Mapping[str, Array]
 
 
 def read_mlagents_checkpoint(path: Path, state: Mapping[str, Tensor]) -> MLAgentsCheckpoint:
-    """Read one without running any code that it may hold.
+    """Read a `.pt` file without running any code that it may hold.
 
     Args:
-        path: A `.pt` file.
         state: Our optimizer's tensors, for the few that ML-Agents does not save.
 
     Raises:
-        CorralError: It is unreadable, or not such a checkpoint.
+        CorralError: The file is unreadable, too old, or not such a checkpoint.
     """
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -133,19 +134,19 @@ def _translate(modules: Mapping[str, Any]) -> dict[str, Tensor]:
             continue  # A shared critic is the policy over again.
         is_poca = "network_body._current_max_agents" in saved
         for name, tensor in saved.items():
-            own_name = prefix + (name.replace("network_body", "group_body") if is_poca else name)
+            our_name = prefix + (name.replace("network_body", "group_body") if is_poca else name)
             for pattern, replacement in _RENAMES:
-                own_name = re.sub(pattern, replacement, own_name)
-            tensors[own_name] = tensor
+                our_name = re.sub(pattern, replacement, our_name)
+            tensors[our_name] = tensor
     tensors = _renumber_layers(_join_parts(tensors))
-    tensors |= _split_embeddings(tensors) | _normalizers(tensors) | _refolded(tensors)
-    # What is left of theirs: constants for Unity, second names, and what was converted above.
+    tensors |= _split_embeddings(tensors) | _normalizers(tensors) | _rescaled(tensors)
+    # Drop ML-Agents' constants for Unity, its duplicate names, and what was converted above.
     leftover = re.compile(r"policy\.\w+|.*\.processors\..*|.*\.sigma")
     return {name: tensor for name, tensor in tensors.items() if not leftover.fullmatch(name)}
 
 
 def _join_parts(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """It has a layer for each branch where we have one for all."""
+    """ML-Agents has a layer for each action branch, where we have one for all."""
     parts = defaultdict[str, dict[int, Tensor]](dict)
     for name, tensor in tensors.items():
         whole, _, place = name.partition("#")
@@ -158,7 +159,7 @@ def _join_parts(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def _renumber_layers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     def renamed(name: str) -> str:
-        if f"{name.rpartition('.')[0]}.weight" not in tensors:  # All else of it is generated.
+        if f"{name.rpartition('.')[0]}.weight" not in tensors:  # A hypernetwork's layer.
             return _LAYER.sub(r"conditioned.\2", name)
         return _LAYER.sub(lambda match: f"layers.{int(match[1]) // 2}.{match[2]}", name)
 
@@ -166,7 +167,7 @@ def _renumber_layers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _split_embeddings(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """It joins the agent's own state to each entity, where we add two layers' results."""
+    """ML-Agents joins the agent's own state to each entity, where we add two layers' results."""
     found = sorted((m[1], int(m[2]), m[0]) for m in map(_EMBEDDING.fullmatch, tensors) if m)
     split, counts = dict[str, Tensor](), defaultdict[str, int](int)
     for body, _, name in found:
@@ -181,7 +182,7 @@ def _split_embeddings(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _normalizers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """It keeps a sum of squares in each body. Our critics share the policy's deviation."""
+    """ML-Agents keeps a sum of squares in each body. We keep one deviation, in the policy."""
     converted: dict[str, Tensor] = {}
     for match in filter(None, map(_MOMENTS.fullmatch, tensors)):
         theirs, ours = match[0].removesuffix("running_mean"), f"{match[1]}.normalizer.sensors"
@@ -192,11 +193,11 @@ def _normalizers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return converted
 
 
-def _refolded(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _rescaled(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     changed = {}
     for name, tensor in tensors.items():
         if ".attention.query." in name:
-            # It divides the scores by the root of all four heads' width, and we by that of one.
+            # ML-Agents divides the scores by the root of all four heads' width, and we by one's.
             changed[name] = tensor / 2
         elif name.endswith("bottleneck.sigma"):
             changed[name.replace("sigma", "log_std")] = tensor.abs().clamp(min=1e-7).log()

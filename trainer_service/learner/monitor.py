@@ -1,0 +1,83 @@
+"""What a behaviour's episodes decide: its statistics, lessons, Elo rating, target and score."""
+
+import logging
+from collections.abc import Sequence
+from itertools import starmap
+
+from trainer_service.core.episode_stats import ELO, mean_return
+from trainer_service.core.protocol import PlayerStat, Weights
+from trainer_service.learner.context import RunContext
+from trainer_service.learner.ingest.experience_queue import AdmittedDelivery
+from trainer_service.learner.live_settings import LiveSettings
+from trainer_service.learner.updater import UpdateResult
+from trainer_service.stats.tracker import RECENT_EPISODES, StatsTracker
+from trainer_service.storage.metadata import Score
+from trainer_service.storage.restore import RestoredBehavior
+
+log = logging.getLogger(__name__)
+
+
+class ProgressMonitor:
+    """Passes one behaviour's results to its stats tracker, the curriculum and the league."""
+
+    def __init__(
+        self, behavior: str, run: RunContext, settings: LiveSettings, restored: RestoredBehavior
+    ) -> None:
+        self._behavior, self._run, self._settings = behavior, run, settings
+        summary_freq, self.has_reached_target = settings.current.summary_freq, False
+        self.tracker = StatsTracker(behavior, restored.counts.step, summary_freq, run.elapsed_s)
+        if not run.options.inference:
+            self.tracker.restore(restored.episode_count, restored.recent_episodes)
+
+    def record_episodes(self, admitted: AdmittedDelivery) -> None:
+        episodes, progress = admitted.delivery.episodes, self._settings.progress(admitted.step)
+        self._run.curriculum.observe(self._behavior, episodes, progress)
+        self.tracker.add_episodes(episodes, summarized=admitted.counts_as_steps)
+
+    def record_games(self, admitted: AdmittedDelivery, weights: Weights | None) -> None:
+        """Update self-play. The weights are None once the behaviour has finished training."""
+        connection, delivery, step, _ = admitted
+        serialized = weights.safetensors if weights else None
+        ratings = self._run.league.record(connection, delivery, step, serialized)
+        stats = [PlayerStat(ELO, rating) for rating in ratings]
+        self._record_stats(stats, self._run.curriculum.current.serial)
+
+    def record_scene_stats(self, stats: Sequence[PlayerStat], lesson: int) -> None:
+        self.tracker.add_scene_stats(stats)
+        self._run.curriculum.observe_stats(self._behavior, stats, lesson)
+
+    def record_update(self, result: UpdateResult, lag: float, lesson: int) -> None:
+        self.tracker.set_losses(result.statistics)
+        means = starmap(PlayerStat, {**result.statistics, "Policy/Lag": lag}.items())
+        self._record_stats([*result.episode_rewards, *means], lesson)
+
+    def summarize_if_due(self, step: int) -> None:
+        if due := self.tracker.summarize_if_due(step, self._run.curriculum.lessons):
+            self._run.write_summary(*due)
+
+    def check_target(self) -> bool:
+        """Return whether `target_reward` is reached, in the behaviour's last lesson."""
+        target = self._settings.current.target_reward
+        if target is None or self._run.curriculum.waits_for(self._behavior):
+            return False
+        if (reward := self._recent_return()) is not None and reward >= target:
+            log.info("%s has reached its target reward, with %.3f.", self._behavior, reward)
+            self.has_reached_target = True
+        return self.has_reached_target
+
+    def score(self) -> Score | None:
+        """Rank the current policy for the best model, once it has played enough episodes."""
+        if (reward := self._recent_return()) is None:
+            return None
+        lessons, elo = self._run.curriculum.lessons, self._run.league.rating(self._behavior)
+        return Score(sum(lessons.values()), reward if elo is None else elo)
+
+    def _recent_return(self) -> float | None:
+        """Average a full window of episodes, if all of them began in the current lesson."""
+        episodes, is_current = self.tracker.recent_episodes, self._run.curriculum.is_current
+        is_full = sum(is_current(episode.lesson) for episode in episodes) == RECENT_EPISODES
+        return mean_return(episodes) if is_full else None
+
+    def _record_stats(self, stats: Sequence[PlayerStat], lesson: int) -> None:
+        self.tracker.add_stats(stats)
+        self._run.curriculum.observe_stats(self._behavior, stats, lesson)

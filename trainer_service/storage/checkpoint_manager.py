@@ -1,0 +1,240 @@
+"""Writing and rotating one behaviour's checkpoints, and keeping its models in step with them."""
+
+import errno
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from trainer_service.config.run import RunSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.unity_package import InferenceEngine
+from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from trainer_service.storage.metadata import SUFFIX, find_checkpoints, read_metadata
+from trainer_service.storage.mlagents import runs as mlagents
+from trainer_service.storage.replacement import set_aside
+from trainer_service.storage.run_folder import RunFolder
+from trainer_service.storage.tensors import export_checkpoint
+
+log = logging.getLogger(__name__)
+
+_MIN_KEPT = 2  # so that a damaged interim checkpoint has one to fall back on
+
+
+class SavedElsewhereError(CorralError):
+    """A save went to the rescue folder instead of the run's."""
+
+
+class CheckpointManager:
+    """One behaviour's files. Its methods run on the storage thread, and its paths never change."""
+
+    def __init__(self, behavior: str, settings: RunSettings, folder: RunFolder) -> None:
+        self._behavior, self._run_settings, self._folder = behavior, settings, folder
+        self._settings = settings.for_behavior(behavior)
+        self.directory, self.model = folder.behavior(behavior), folder.model(behavior)
+        self.best_checkpoint = folder.best_checkpoint(behavior)
+        self._best_model = folder.model(behavior, best=True)
+        self._latest: tuple[Checkpoint, Checkpoint | None] | None = None  # with the best
+        self._newest_path: Path | None = None
+        self._saved_best: Checkpoint | None = None
+        self._pending_models: dict[Path, Checkpoint] = {}  # the source of each
+        self._stale_models: set[Path] = set()  # whose export failed
+        self._export_error = ""
+
+    def checkpoint_path(self, step: int) -> Path:
+        return self.directory / f"{self._behavior}-{step}{SUFFIX}"
+
+    def adopt_existing_files(
+        self, spec: BehaviorSpec, resumed: Checkpoint | None, lessons: int
+    ) -> Checkpoint | None:
+        """On a resume, queue every model that may be stale, and return the best checkpoint.
+
+        Args:
+            spec: The behaviour as it is now.
+            lessons: How many the run has completed.
+        """
+        options = self._run_settings.checkpoint_settings
+        if options.inference or not options.resume:
+            return None
+        if resumed is None:
+            if not (self.directory / mlagents.CHECKPOINT).exists():
+                self._set_models_aside()
+            return None
+        self._record_newest(resumed)
+        for path in find_checkpoints(self.directory)[:-1]:
+            if not path.with_suffix(".onnx").exists():
+                with suppress(CorralError):
+                    self._pending_models[path.with_suffix(".onnx")] = read_checkpoint(path)
+        stored = resumed.metadata.spec
+        keeps_engine = not spec.depends_on_engine or spec.package.engine == stored.package.engine
+        if best := self._read_best(lessons, keeps_engine and not spec.reorders_images_of(stored)):
+            self._record_best(best)
+        if spec.depends_on_engine:  # A model from `corral export --engine` is not stale.
+            is_barracuda = stored.package.engine == "barracuda"
+            for path, source in list(self._pending_models.items()):
+                model = self.try_export(source, "sentis" if is_barracuda else "barracuda")
+                if model and _has_content(path, model):
+                    del self._pending_models[path]
+        self._latest = resumed, best
+        return best
+
+    def save(self, checkpoint: Checkpoint, best: Checkpoint | None, is_final: bool) -> None:
+        """Write a checkpoint, and the best one if that is new. Their models become pending.
+
+        Args:
+            is_final: Whether the run is ending, so that a full disk cannot be waited for.
+
+        Raises:
+            CorralError: A write failed. Earlier checkpoints are intact.
+        """
+        self._latest = checkpoint, best
+        try:
+            if not self._folder.lease.is_ours():
+                raise PermissionError("another learner has taken the run over")
+            self._write_checkpoints(checkpoint, best)
+        except OSError as error:
+            failure = f"Cannot save {self._behavior!r} at step {checkpoint.metadata.step}: {error}."
+            self._rescue(failure, error, is_final)
+
+    def save_next_model(self, is_final: bool) -> bool:
+        """Export one checkpoint whose models are pending, and return whether more are.
+
+        Raises:
+            CorralError: A write failed, or the final save would leave a stale model.
+        """
+        if not self._folder.lease.is_ours():
+            return False
+        try:
+            self._write_next_model()
+        except OSError as error:
+            self._rescue(f"Cannot save the model of {self._behavior!r}: {error}.", error, is_final)
+        if is_final and not self._pending_models:
+            for path in filter(Path.exists, sorted(self._stale_models)):
+                raise CorralError(f"{path} is out of date: {self._export_error}.")
+        return bool(self._pending_models)
+
+    def try_export(
+        self, checkpoint: Checkpoint, engine: InferenceEngine | None = None
+    ) -> bytes | None:
+        """Only warn of a failure: a policy with a plugin's encoder may train but not export."""
+        try:
+            return export_checkpoint(checkpoint, engine)
+        except Exception as error:
+            self._export_error = str(error)
+            log.warning(
+                "Cannot export %s to ONNX: %s. Training and checkpoints go on.",
+                *(self._behavior, error),
+                exc_info=log.isEnabledFor(logging.DEBUG),
+            )
+        return None
+
+    def detect_deletion(self) -> bool:
+        """Return True, once, if the newest checkpoint has vanished. The next save rewrites all."""
+        if self._newest_path is None or os.path.lexists(self._newest_path):
+            return False
+        self._newest_path = self._saved_best = None
+        return True
+
+    def _write_checkpoints(self, checkpoint: Checkpoint, best: Checkpoint | None) -> None:
+        path, metadata = self.checkpoint_path(checkpoint.metadata.step), checkpoint.metadata
+        if path.exists() and not _is_interim(path):  # A lasting checkpoint stays lasting.
+            metadata = metadata.model_copy(update={"is_interim": False})
+        write_checkpoint(checkpoint := checkpoint._replace(path=path, metadata=metadata))
+        self._record_newest(checkpoint)
+        for outdated in self._outdated_checkpoints():
+            self._pending_models.pop(model := outdated.with_suffix(".onnx"), None)
+            model.unlink(missing_ok=True)
+            outdated.unlink()
+        if best is not None and best is not self._saved_best:
+            write_checkpoint(best._replace(path=self.best_checkpoint))
+            self._record_best(best)
+
+    def _record_newest(self, checkpoint: Checkpoint) -> None:
+        self._newest_path = checkpoint.path
+        for model in (self.model, checkpoint.path.with_suffix(".onnx")):
+            self._pending_models[model] = checkpoint
+
+    def _record_best(self, best: Checkpoint) -> None:
+        self._saved_best = self._pending_models[self._best_model] = best
+
+    def _write_next_model(self) -> None:
+        pending = self._pending_models
+        if not pending:
+            return
+        source = pending.get(self.model) or next(iter(pending.values()))  # Unity's model first.
+        model = self.try_export(source)
+        for path in [path for path, checkpoint in pending.items() if checkpoint is source]:
+            if model is None:
+                self._stale_models.add(path)
+            else:
+                if not _has_content(path, model):
+                    write_atomically(path, model)
+                    if path != self.model:
+                        log.info("Exported %s", path)
+                self._stale_models.discard(path)
+            del pending[path]
+
+    def _outdated_checkpoints(self) -> set[Path]:
+        """Interim checkpoints do not count towards `keep_checkpoints`, or they would oust all."""
+        found, keep = find_checkpoints(self.directory), self._settings.keep_checkpoints
+        interim = set(filter(_is_interim, found))
+        lasting = [path for path in found if path not in interim]
+        return interim.difference(found[-_MIN_KEPT:]).union(lasting[:-keep] if keep > 0 else [])
+
+    def _rescue(self, failure: str, error: OSError, is_final: bool) -> NoReturn:
+        """Save in the rescue folder, unless the disk is only full and there is time to free it."""
+        if self._latest is None or (error.errno in (errno.ENOSPC, errno.EDQUOT) and not is_final):
+            raise CorralError(failure) from None
+        checkpoint, best = self._latest
+        interim = checkpoint.metadata.model_copy(update={"is_interim": True})
+        try:
+            (folder := self._folder.rescue_folder).write_configuration(self._run_settings)
+            rescue = CheckpointManager(self._behavior, self._run_settings, folder)
+            rescue._write_checkpoints(checkpoint._replace(metadata=interim), best)
+            while rescue._pending_models:
+                rescue._write_next_model()
+        except OSError:
+            raise CorralError(failure) from None
+        raise SavedElsewhereError(f"{failure} It is saved in {folder.path} instead.") from None
+
+    def _read_best(self, lessons: int, suits_package: bool) -> Checkpoint | None:
+        """Set the best checkpoint aside instead, if its score cannot be compared with new ones."""
+        with suppress(CorralError, OSError):
+            best = read_checkpoint(path := self.best_checkpoint)
+            score, step = best.metadata.merit, best.metadata.step
+            is_same_scale = bool(best.metadata.settings["self_play"]) == bool(
+                self._settings.self_play
+            )
+            if score and score.lessons <= lessons and is_same_scale and suits_package:
+                return best
+            kept = path.replace(path.with_stem(f"{self._behavior}-{step}-best"))
+            log.info("The best model so far was judged otherwise. It is kept as %s.", kept)
+            self._best_model.replace(kept.with_suffix(".onnx"))
+        return None
+
+    def _set_models_aside(self) -> None:
+        """Keep the models of a behaviour without checkpoints from being overwritten."""
+        name, numbered = self._behavior, self.directory.glob("*-[0-9]*.onnx")
+        files: Sequence[Path] = self.model, self._best_model, self.best_checkpoint, *numbered
+        if found := list(filter(Path.exists, files)):
+            try:
+                kept = set_aside(found, self._folder.path)
+            except OSError as error:
+                raise CorralError(f"Cannot move the models of {name!r}: {error}.") from None
+            log.warning("%s has models but no checkpoint. They are kept in %s.", name, kept)
+
+
+def _is_interim(path: Path) -> bool:
+    with suppress(CorralError):
+        return read_metadata(path).is_interim
+    return False
+
+
+def _has_content(path: Path, content: bytes) -> bool:
+    with suppress(OSError):
+        return path.read_bytes() == content
+    return False

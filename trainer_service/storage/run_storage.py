@@ -1,0 +1,108 @@
+"""The files of a whole run: its configuration, its statistics and its status."""
+
+import logging
+import os
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+from trainer_service.config.run import RunSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.logs import Throttle
+from trainer_service.core.run_stats import Summary
+from trainer_service.stats.csv_writer import CsvWriter
+from trainer_service.stats.history import MAX_SUMMARIES
+from trainer_service.stats.tensorboard import TensorBoardWriter
+from trainer_service.stats.writer import GuardedWriter
+from trainer_service.storage.checkpoint import Checkpoint
+from trainer_service.storage.lease import LeaseHeldError
+from trainer_service.storage.metadata import find_checkpoints
+from trainer_service.storage.run_folder import RunFolder
+from trainer_service.storage.status_files import RunStatus, StatusFiles
+
+log = logging.getLogger(__name__)
+
+
+class RunStorage:
+    """Writes all of the run's folder but checkpoints and models, on the storage thread."""
+
+    def __init__(
+        self, folder: RunFolder, settings: RunSettings, history: Sequence[Summary]
+    ) -> None:
+        self._folder, self._settings = folder, settings
+        self._options = options = settings.checkpoint_settings
+        self._status = StatusFiles(folder, settings.env_settings.seed, resume=options.resume)
+        self._csv = GuardedWriter(CsvWriter(folder.stats_csv))
+        self._tensorboard = GuardedWriter(TensorBoardWriter(folder.behavior))
+        # Watching a stored run play must not add to its curves.
+        self._is_read_only = options.inference and options.resume
+        self._summaries = deque(history, MAX_SUMMARIES)  # to write again if the files are deleted
+        self._has_begun = self._had_csv = False
+        self._warnings = Throttle()
+
+    def drop_rows_after(self, checkpoints: Sequence[Checkpoint]) -> None:
+        """Remove the CSV rows that a killed run wrote after the checkpoints it resumes from."""
+        steps = {each.metadata.spec.name: each.metadata.step for each in checkpoints}
+        for name in self._folder.stems:
+            if name in steps or not find_checkpoints(self._folder.behavior(name)):
+                self._csv.begin(name, steps.get(name, 0), "")
+
+    def begin_behavior(self, name: str, step: int, settings_yaml: str) -> None:
+        """Start a behaviour's statistics. The first behaviour also starts or replaces the run."""
+        if self._is_read_only:
+            return
+        if not self._has_begun:
+            self._folder.begin(self._settings)
+            self._has_begun = True
+        self._tensorboard.begin(name, step, settings_yaml)
+        self._csv.begin(name, step, settings_yaml)
+
+    def write_summary(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
+        if not self._is_read_only:
+            self._restore_deleted_statistics()
+            self._summaries.append(summary)
+            self._tensorboard.write(summary, samples)
+            self._csv.write(summary, samples)
+
+    def write_status(self, status: RunStatus) -> None:
+        try:
+            if self._folder.lease.is_ours():
+                self._status.write(status)
+        except OSError as error:
+            log.warning("Cannot write the run's status: %s.", error)
+
+    def restore_deleted_files(self) -> None:
+        """Put back the lease, the configuration and the statistics.
+
+        Raises:
+            CorralError: Another learner has the folder now.
+        """
+        folder = self._folder
+        try:
+            was_deleted = folder.lease.renew_if_deleted()
+            if not folder.lease.is_ours():
+                raise LeaseHeldError
+            if was_deleted:
+                log.warning("%s was deleted. The run puts back what it still has.", folder.path)
+            if self._has_begun and not self._options.inference:
+                self._restore_deleted_statistics()
+                if not folder.configuration.exists():
+                    folder.write_configuration(self._settings)
+        except LeaseHeldError:
+            message = f"Another learner has taken the run over, in {folder.path}."
+            raise CorralError(message) from None
+        except OSError as error:
+            if self._warnings.is_due():
+                log.warning("Cannot restore %s: %s.", folder.path, error.strerror)
+
+    def close(self) -> None:
+        self._tensorboard.close()
+        self._csv.close()
+
+    def _restore_deleted_statistics(self) -> None:
+        had_csv, self._had_csv = self._had_csv, os.path.lexists(self._folder.stats_csv)
+        if had_csv and not self._had_csv:
+            is_folder_gone = not os.path.lexists(self._folder.configuration)
+            for summary in self._summaries:
+                self._csv.write(summary, {})
+                if is_folder_gone:
+                    self._tensorboard.write(summary, {})
