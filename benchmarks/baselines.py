@@ -11,8 +11,8 @@ import torch
 from gymnasium.wrappers import TransformReward
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
-
 from trainer_service.algorithms.maths import scheduled
+
 from trainer_service.config.algorithms import PPOSettings
 from trainer_service.config.loading import load_configuration
 

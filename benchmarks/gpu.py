@@ -2,8 +2,8 @@
 
     .venv/bin/python benchmarks/gpu.py
 
-It needs no Ray and no Unity. It exits 1 if the results differ, if a step cannot be captured, or if
-the host waits for a CUDA device inside an update.
+The script needs neither Ray nor Unity. It exits 1 if the results differ, if a step cannot be
+captured, or if the host waits for a CUDA device inside an update.
 """
 
 import argparse
@@ -94,7 +94,7 @@ CASES = {
 }
 
 
-def _describe(case: Case) -> tuple[BehaviorSpec, BehaviorSettings]:
+def _spec_and_settings(case: Case) -> tuple[BehaviorSpec, BehaviorSettings]:
     sizes = {"batch_size": case.batch_size, "buffer_size": case.buffer_size}
     sizes |= case.sections.get("hyperparameters", {})
     network = {"normalize": True, **case.network}
@@ -105,16 +105,16 @@ def _describe(case: Case) -> tuple[BehaviorSpec, BehaviorSettings]:
 
 
 def _build(case: Case, device: torch.device, captures: bool) -> tuple[Optimizer[Any], Trajectories]:
-    spec, settings = _describe(case)
+    spec, settings = _spec_and_settings(case)
     experience = _random_experience(case, seed=0)
     shop = Workshop(spec, device, 0, lambda _path: _random_experience(case, seed=1), captures)
     return build_optimizer(settings, shop), experience
 
 
-def _random_experience(case: Case, seed: int, share: float = 1.0) -> Trajectories:
+def _random_experience(case: Case, seed: int, fraction: float = 1.0) -> Trajectories:
     """Every episode has the same length, which with memory is the best case for capturing."""
-    spec, settings = _describe(case)
-    rng, steps = np.random.default_rng(seed), int(share * case.buffer_size)
+    spec, settings = _spec_and_settings(case)
+    rng, steps = np.random.default_rng(seed), int(fraction * case.buffer_size)
     rows = Fragment.zeros(steps + AGENTS, spec, settings.network_settings.memory_size)
     for column in (*rows.observations, rows.continuous, rows.reward):
         is_image = column.dtype == np.uint8
@@ -133,8 +133,8 @@ def _random_experience(case: Case, seed: int, share: float = 1.0) -> Trajectorie
 
 
 @contextmanager
-def _host_may_not_wait(device: torch.device, *, is_watched: bool) -> Iterator[None]:
-    if device.type == "cuda" and is_watched:
+def _forbid_host_sync(device: torch.device, *, enabled: bool) -> Iterator[None]:
+    if device.type == "cuda" and enabled:
         torch.cuda.set_sync_debug_mode("error")
     try:
         yield
@@ -152,7 +152,7 @@ def _update(
     progress: float = 0.0,
 ) -> torch.Tensor:
     """Run an update, and return each minibatch's statistics once the device has finished."""
-    with _host_may_not_wait(device, is_watched=is_whole):  # The first call checks its capture.
+    with _forbid_host_sync(device, enabled=is_whole):  # The first call checks its capture.
         minibatches = list(optimizer.prepare(experience, progress=progress).minibatches)
         if not is_whole:  # The last ones are cloning's, if there is any.
             minibatches = minibatches[:COMPARED_MINIBATCHES] + minibatches[-COMPARED_MINIBATCHES:]
@@ -164,15 +164,15 @@ def _measure(case: Case, device: torch.device, *, captures: bool) -> tuple[torch
     """Return a few minibatches' statistics, and the seconds that a whole update then takes."""
     optimizer, experience = _build(case, device, captures)
     statistics = _update(optimizer, experience, device, is_whole=False)  # also the warm-up
-    # A recording must also take a shorter buffer, a much longer one, and new schedules.
-    for share in (0.75, 1.5):
-        other = _random_experience(case, seed=2, share=share)
+    # A captured step must also take a shorter buffer, a much longer one, and new schedules.
+    for fraction in (0.75, 1.5):
+        other = _random_experience(case, seed=2, fraction=fraction)
         statistics = torch.cat(
-            [statistics, _update(optimizer, other, device, is_whole=False, progress=share / 2)]
+            [statistics, _update(optimizer, other, device, is_whole=False, progress=fraction / 2)]
         )
-    began_s = time.perf_counter()
+    start_s = time.perf_counter()
     _update(optimizer, experience, device, is_whole=True)
-    return statistics, time.perf_counter() - began_s
+    return statistics, time.perf_counter() - start_s
 
 
 def _main() -> int:
@@ -188,8 +188,8 @@ def _main() -> int:
 
     # TF32, which cuDNN uses by default, keeps only three digits and would drown the comparison.
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = arguments.tf32
-    complaints = logging.handlers.BufferingHandler(capacity=1000)
-    logging.basicConfig(handlers=[logging.StreamHandler(), complaints])
+    warnings = logging.handlers.BufferingHandler(capacity=1000)
+    logging.basicConfig(handlers=[logging.StreamHandler(), warnings])
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     print(f"torch {torch.__version__}, {torch.get_num_threads()} CPU threads, against {name}\n")
     print("| Case | CPU, eager | Device, eager | Device, captured | Gain | Steps/s | Difference |")
@@ -198,16 +198,16 @@ def _main() -> int:
     for title in arguments.cases:
         case = CASES[title]
         expected, cpu_s = _measure(case, torch.device("cpu"), captures=False)
-        (eager, eager_s), (replayed, captured_s) = (
+        (eager, eager_s), (captured, captured_s) = (
             _measure(case, device, captures=captures) for captures in (False, True)
         )
-        errors = (torch.stack([eager, replayed]) - expected).abs() / (1 + expected.abs())
+        errors = (torch.stack([eager, captured]) - expected).abs() / (1 + expected.abs())
         differences.append(float(errors.max()))
         times = " | ".join(f"{seconds:.3f} s" for seconds in (cpu_s, eager_s, captured_s))
         rates = f"{eager_s / captured_s:.1f} | {case.buffer_size / captured_s:,.0f}"
         print(f"| {title} | {times} | {rates} | {differences[-1]:.1e} |")
     agree = arguments.tf32 or all(difference <= TOLERANCE for difference in differences)
-    return 0 if agree and not complaints.buffer else 1
+    return 0 if agree and not warnings.buffer else 1
 
 
 if __name__ == "__main__":

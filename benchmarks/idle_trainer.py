@@ -29,7 +29,7 @@ class _Idler:
         if self._answer is not None:
             return self._answer
         if request.output.introduction.communication_version:
-            return self._codec.greet(request, 0, RunSettings().engine)
+            return self._codec.answer_handshake(request, 0, RunSettings().engine)
         if not request.HasField("output"):
             return self._codec.encode(Reply(reset=True))
         zeros = {

@@ -96,17 +96,17 @@ class _Crowd:
             for body in (Hello((0,), is_essential=True), Report(behaviors=(_SPEC,))):
                 await call.write(encode_request(body).SerializeToString())
             window = SendWindow(players=1)
-            window.note_message(_AGENTS)
+            window.record_message_size(_AGENTS)
             async for data in call:
-                self._obey(data, window)
+                self._handle_messages(data, window)
                 steps = -(-window.fragment_steps(unsent_s=0.0) // _AGENTS) * _AGENTS
                 while window.granted_steps and not window.is_full(0):
-                    window.note_sent(steps)
+                    window.record_sent(steps)
                     await call.write(message := self._message(steps))
                     self.sent_bytes += len(message)
                     self.fragments += 1
 
-    def _obey(self, data: bytes, window: SendWindow) -> None:
+    def _handle_messages(self, data: bytes, window: SendWindow) -> None:
         message = RolloutResponse.FromString(data)
         self.received_bytes += len(data)
         for assignment in message.assignments.values():

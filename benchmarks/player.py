@@ -7,13 +7,13 @@ import numpy as np
 from typing_extensions import override
 
 from benchmarks.witness import Witness
-from trainer_service.core.simulation import Reply, Steppable, Tick
+from trainer_service.core.simulation import Reply, SyncEnvironment, Tick
 from workers.scenes.catalog import find_scene
 from workers.scenes.simulation import Simulation
 from workers.scenes.unity_client import play
 
 
-class _WitnessedScene(Steppable):
+class _WitnessedScene(SyncEnvironment):
     def __init__(self, options: argparse.Namespace, seed: int) -> None:
         scene = find_scene(options.scene)
         self._simulation, self._frame_s = Simulation(scene, seed), options.frame_ms / 1000

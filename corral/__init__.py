@@ -1,6 +1,6 @@
 """A distributed reinforcement-learning trainer for Unity ML-Agents environments.
 
-What is listed here and in `corral.plugins` is the whole Python interface. The other submodules, and
+The names here and in `corral.plugins` are the whole public interface. The other submodules, and
 the packages `trainer_service` and `workers`, may change in any release.
 """
 
@@ -42,19 +42,19 @@ __all__ = [
     "train",
 ]
 
-_ON_DEMAND = {"Client": "corral.client", "Result": "corral.api", "train": "corral.api"}
+_LAZY_IMPORTS = {"Client": "corral.client", "Result": "corral.api", "train": "corral.api"}
 
 
 def __getattr__(name: str) -> object:
-    """Import gRPC only on demand, so that the command can set itself up first."""
-    if name not in _ON_DEMAND:
+    """Import gRPC lazily, so that the command can set its environment variables first."""
+    if name not in _LAZY_IMPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    _check_that_workers_is_ours()
-    return getattr(import_module(_ON_DEMAND[name]), name)
+    _check_workers_not_shadowed()
+    return getattr(import_module(_LAZY_IMPORTS[name]), name)
 
 
-def _check_that_workers_is_ours() -> None:
-    """Python looks beside the user's script first, and `workers` is a common name."""
+def _check_workers_not_shadowed() -> None:
+    """Fail if a module beside the user's script shadows `workers`, which is a common name."""
     found = find_spec("workers")
     if found and found.origin and Path(found.origin).parents[1] != Path(__file__).parents[1]:
         raise CorralError(f"{found.origin} hides corral's own package `workers`. Rename it.")

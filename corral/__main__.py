@@ -17,7 +17,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may be outside its encoding.
     try:
-        corral._check_that_workers_is_ours()
+        corral._check_workers_not_shadowed()
     except corral.CorralError as error:
         sys.exit(f"Error: {error}")
     with suppress(KeyboardInterrupt):

@@ -1,20 +1,16 @@
-"""Running a job from Python."""
+"""`corral.train`, which runs training from Python."""
 
 import json
 import os
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import click
-
-from corral.cli.commands import train as command
-from corral.cli.run_flags import read_run_spec
+from corral.runtime.request import RunRequest, resolve_run_spec
 from corral.runtime.run import run_training
-from corral.runtime.signals import catching_signals
-from trainer_service.config.base import nearest_name
+from corral.runtime.signals import catch_signals
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats
 from trainer_service.storage.run_folder import RunFolder
@@ -22,13 +18,13 @@ from trainer_service.storage.run_folder import RunFolder
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """What a run has left.
+    """The outputs of a finished run.
 
     Attributes:
-        folder: The run's results.
+        folder: The run's results folder.
         models: The ONNX file of each behaviour.
-        best_models: That of its best policy, once it has played 100 episodes.
-        stats: The run as it ended.
+        best_models: The ONNX file of each behaviour's best policy, kept after 100 episodes.
+        stats: The final statistics.
     """
 
     folder: Path
@@ -38,32 +34,23 @@ class Result:
 
 
 def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
-    """Do what `corral train` does. Its lines go to the `logging` module instead of the screen.
+    """Train as `corral train` does, with output sent to `logging` instead of the terminal.
 
     A signal such as Ctrl-C takes its usual effect once the run has been saved.
 
     Args:
         config: An ML-Agents YAML file.
-        **flags: The command's, with underscores: `env="Game"`, `num_envs=4`, `force=True`,
+        **flags: The command's flags, with underscores: `env="Game"`, `num_envs=4`, `force=True`,
             `env_args=["--level", "2"]`, `set={"behaviors.Ball.max_steps": 1e6}`. None and False
             leave a flag out.
 
     Raises:
-        CorralError: The run could not start or go on. What had been learned is saved.
+        CorralError: The run could not start or continue. Training progress so far is saved.
     """
-    known = {name for parameter in command.train.params for name in parameter.opts}
-    for name in (f"--{key.replace('_', '-')}" for key in flags):
-        if name not in known:  # On a command line it could pass for a shortened flag.
-            nearest = nearest_name(name, known)
-            raise CorralError(
-                f"No such option: {name}." + f" Did you mean {nearest}?" * bool(nearest)
-            )
-    try:
-        values = command.train.make_context("corral.train", list(_words(flags))).params
-    except click.ClickException as error:
-        raise CorralError(error.format_message()) from None
-    spec = read_run_spec(values | {"config": None if config is None else Path(config)}, os.environ)
-    with catching_signals() as stop:
+    assignments = _encode_assignments(flags.pop("set", None) or {})
+    request = RunRequest.from_flags(None if config is None else Path(config), assignments, flags)
+    spec = resolve_run_spec(request, os.environ)
+    with catch_signals() as stop:
         stats = run_training(spec, stop)
     if stop.received is not None:
         signal.raise_signal(stop.received)
@@ -76,20 +63,12 @@ def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
     return Result(folder=folder.path, models=models, best_models=best_models, stats=stats)
 
 
-def _words(flags: Mapping[str, Any]) -> Iterator[str]:
-    """Spell the flags as a command line, so that both are checked by one definition."""
-    for name, value in flags.items():
-        if name not in ("env_args", "set") and value is not None and value is not False:
-            yield f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
-    if not isinstance(assignments := flags.get("set") or {}, Mapping):
+def _encode_assignments(changes: object) -> list[str]:
+    """Encode `set={...}` as the `KEY=YAML` assignments that the configuration loader takes."""
+    if not isinstance(changes, Mapping):
         raise CorralError("set is a dict from dotted keys to values.")
-    for key, value in assignments.items():
-        # NumPy's numbers, which sweeps are fond of, have `item`.
-        text = json.dumps(
-            value, ensure_ascii=False, default=lambda v: getattr(v, "item", v.__str__)()
-        )
-        yield f"--set={key}={text}"
-    if isinstance(arguments := flags.get("env_args"), str):
-        raise CorralError("env_args is a list of words, not one string.")
-    if arguments is not None:
-        yield from ("--env-args", *map(str, arguments))
+    # NumPy numbers, which sweeps often pass, have `item`. Paths and other objects become text.
+    encoder = json.JSONEncoder(
+        ensure_ascii=False, default=lambda v: getattr(v, "item", v.__str__)()
+    )
+    return [f"{key}={encoder.encode(value)}" for key, value in changes.items()]

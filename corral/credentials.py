@@ -1,4 +1,4 @@
-"""Where a user's tokens come from, and the private folder that keeps the generated ones."""
+"""Reading the user's token, storing generated tokens, and discovering a learner's credentials."""
 
 import hashlib
 import os
@@ -11,50 +11,39 @@ import click
 
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.endpoints import LearnerEndpoint
-from trainer_service.transport.tls import GENERATED_HOST, authority_of, token_name_in
+from trainer_service.transport.tls import GENERATED_HOST, ca_certificate, certificate_token_name
 from trainer_service.transport.tokens import TOKEN_VARIABLE, new_token, public_token_name
 
 _MAX_LENGTH = 1024
 
 
-def user_path(path: str | os.PathLike[str]) -> Path:
-    """Expand `~`, which a shell leaves alone after `=`. An unknown user's is left as it is.
-
-    Args:
-        path: Of a token, a certificate or a key.
-    """
+def expand_user(path: str | os.PathLike[str]) -> Path:
+    """Expand `~`, which a shell does not do after `=`. An unknown `~user` is left unchanged."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def given_token(file: Path | None) -> str | None:
-    """Return the token in a file, or else in the environment, if there is one.
-
-    Args:
-        file: `--token-file`.
+def read_token(file: Path | None) -> str | None:
+    """Return the token from `--token-file`, or else from `CORRAL_TOKEN`, or else None.
 
     Raises:
-        CorralError: It cannot be read, or could not go into a header.
+        CorralError: The file is unreadable, or the token is not a valid header value.
     """
     if file is None:
         text = os.environ.get(TOKEN_VARIABLE, "")
         return check_token(text, TOKEN_VARIABLE) if text.strip() else None
     try:
-        with user_path(file).open(encoding="utf-8-sig", errors="replace") as lines:
+        with expand_user(file).open(encoding="utf-8-sig", errors="replace") as lines:
             return check_token(lines.read(2 * _MAX_LENGTH), str(file))
     except OSError as error:
-        # Not the path, in case the token itself was given in its place.
+        # Omit the path, in case the user passed the token itself by mistake.
         raise CorralError(f"Cannot read the --token-file: {error.strerror}.") from None
 
 
 def check_token(text: str, source: str) -> str:
-    """Return a token without the white space around it.
+    """Strip a token's white space, and check that it is a valid header value.
 
     Args:
-        text: As the user gave it.
-        source: Where, for a message, which never quotes the token.
-
-    Raises:
-        CorralError: It could not go into a header.
+        source: Names the token's origin in the error, which never quotes the token.
     """
     token = text.strip()
     if not (token.isascii() and token.isprintable() and 0 < len(token) <= _MAX_LENGTH):
@@ -64,19 +53,19 @@ def check_token(text: str, source: str) -> str:
     return token
 
 
-def keep_token(run: str) -> tuple[str, Path]:
-    """Return a run's token and its file, making both the first time.
+def load_or_create_token(run_key: str) -> tuple[str, Path]:
+    """Return a run's stored token and its file, generating both on first use.
 
     Args:
-        run: Says which, in the same words whenever it is resumed.
+        run_key: Identifies the run, and must be the same on every resume.
 
     Raises:
         CorralError: The file cannot be written.
     """
-    path = _folder() / hashlib.sha256(os.fsencode(run)).hexdigest()[:16]
+    path = _token_folder() / hashlib.sha256(os.fsencode(run_key)).hexdigest()[:16]
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Created with its mode, so that there is no moment at which others could open it.
+        # Set the mode on creation, so that other users can never open the file.
         with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             if not file.tell():
                 file.write(new_token() + "\n")
@@ -87,54 +76,50 @@ def keep_token(run: str) -> tuple[str, Path]:
     return check_token(path.read_text(), str(path)), path
 
 
-def find_token(name: str) -> str | None:
-    """Look among the kept tokens.
-
-    Args:
-        name: Of the one that a learner asks for.
-    """
-    for path in _folder().glob("*") if name else ():
+def find_stored_token(name: str) -> str | None:
+    """Return the stored token whose public name is `name`, if there is one."""
+    for path in _token_folder().glob("*") if name else ():
         with suppress(CorralError):
-            if (token := given_token(path)) and public_token_name(token) == name:
+            if (token := read_token(path)) and public_token_name(token) == name:
                 return token
     return None
 
 
-def _folder() -> Path:
+def _token_folder() -> Path:
     return Path(click.get_app_dir("corral"), "tokens")
 
 
-GIVE_THE_TOKEN = f"Give its own in {TOKEN_VARIABLE} or --token-file."
+TOKEN_HINT = f"Give its own in {TOKEN_VARIABLE} or --token-file."
 
 
-def discover(remote: LearnerEndpoint, timeout_s: float) -> LearnerEndpoint:
-    """Complete the credentials for a learner. Beyond loopback, the result always uses TLS.
+def discover_endpoint(endpoint: LearnerEndpoint, timeout_s: float) -> LearnerEndpoint:
+    """Find the token and TLS authority for a learner. Beyond loopback, TLS is always used.
 
     The certificate that is read here is not verified, and serves only to choose a token. The token
     then decides which certificate the real connection trusts.
 
     Args:
-        remote: With no `tls_ca`, and with a token if the user gave one.
-        timeout_s: For reading the certificate.
+        endpoint: Has no `tls_ca`, and has a token only if the user gave one.
+        timeout_s: The limit for reading the certificate.
 
     Raises:
         CorralError: The learner needs credentials that this machine lacks.
     """
-    address, token = remote.address.dialable, remote.token
+    address, token = endpoint.address.dialable, endpoint.token
     try:
         certificate = ssl.get_server_certificate(
             (address.bare_host, address.port), timeout=timeout_s
         )
-        name = token_name_in(certificate)
-    except (OSError, ValueError):  # It speaks plain text, is not up, or lies behind a proxy.
+        name = certificate_token_name(certificate)
+    except (OSError, ValueError):  # The learner is plaintext, down, or behind a proxy.
         if address.is_loopback:
-            return remote
+            return endpoint
     else:
         if name is None:
             raise CorralError(
-                f"The run at {remote.address} has its own certificate. Give --tls-ca."
+                f"The run at {endpoint.address} has its own certificate. Give --tls-ca."
             )
-        if (token := token or find_token(name)) is None:
-            raise CorralError(f"The run at {remote.address} needs a token. {GIVE_THE_TOKEN}")
-    authority = authority_of(token or new_token())  # Without a token, nobody is trusted.
-    return replace(remote, token=token, tls_ca=authority, tls_name=GENERATED_HOST)
+        if (token := token or find_stored_token(name)) is None:
+            raise CorralError(f"The run at {endpoint.address} needs a token. {TOKEN_HINT}")
+    authority = ca_certificate(token or new_token())  # Without a token, trust no certificate.
+    return replace(endpoint, token=token, tls_ca=authority, tls_name=GENERATED_HOST)

@@ -1,4 +1,4 @@
-"""What plugins are written against. `docs/plugins.md` lists the members that will not change."""
+"""The plugin interface. `docs/plugins.md` lists the stable members."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -23,7 +23,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """Import torch only on demand, since a worker with a side channel does without it."""
+    """Import torch lazily, because a worker that loads a side channel does not need torch."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module("trainer_service.rewards.signal"), name)

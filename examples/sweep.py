@@ -19,20 +19,14 @@ SPACE = {
 }
 
 
-def trial(chosen: dict[str, Any], results: Path, steps: int) -> dict[str, float | None]:
-    """Train once.
-
-    Args:
-        chosen: A value for each key of `SPACE`.
-        results: The folder of all runs.
-        steps: For how long.
-    """
+def trial(config: dict[str, Any], results: Path, steps: int) -> dict[str, float | None]:
+    """Train for `steps` steps with `config`, which has a value for each key of `SPACE`."""
     result = corral.train(
         env="builtin:ball",
         num_workers=0,  # A trial is already one of Ray's workers.
         results_dir=results,
         run_id=tune.get_context().get_trial_id(),
-        set={**chosen, "behaviors.Ball.max_steps": steps},
+        set={**config, "behaviors.Ball.max_steps": steps},
     )
     return {"reward": result.stats.behaviors["Ball"].mean_reward}
 

@@ -10,7 +10,8 @@ from tests.support.processes import Commands
 
 # Before any test imports ONNX Runtime, which would report to Microsoft.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ.pop("CORRAL_TOKEN", None)
+for name in [name for name in os.environ if name.startswith(("RAY_", "CORRAL_TOKEN"))]:
+    del os.environ[name]  # The caller's shell must not change what the tests do.
 # A shell's background job ignores SIGINT, and so would every process that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

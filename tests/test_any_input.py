@@ -1,25 +1,30 @@
-"""Whatever a reader is given, it gives a result or one of our own errors."""
+"""Each reader decodes valid input exactly, and raises only corral's errors for any other input.
+
+Every test includes valid input, so that a reader which refuses everything fails.
+"""
 
 from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import yaml
 from google.protobuf.message import DecodeError
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tests.support.data import ACTION_SPECS, EVERY_SENSOR, make_spec, random_trajectories
 from tests.support.demos import record, write_demo
 from trainer_service.config.loading import load_configuration
-from trainer_service.config.run import RunSettings
+from trainer_service.config.run import FORMAT_VERSION, RunSettings
 from trainer_service.core import protocol as c
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.fragment import Fragment
-from trainer_service.core.simulation import Reply
+from trainer_service.core.simulation import Reply, Tick
 from trainer_service.core.specs import ActionSpec
-from trainer_service.demos.library import load_demonstrations
+from trainer_service.demos.loading import load_demonstrations
 from trainer_service.messages import side_channels
 from trainer_service.messages.generated import exchange_pb2, learner_pb2
 from trainer_service.messages.unity import UnityCodec
@@ -52,9 +57,11 @@ def reports(draw):
     actions = draw(st.sampled_from(list(ACTION_SPECS.values())))
     spec = make_spec(actions, draw(st.lists(st.sampled_from([0, *EVERY_SENSOR]), max_size=3)))
     rows, columns = draw(st.integers(0, 4)), {}
-    most = {"kind": 4, "discrete": min(actions.branch_sizes, default=1) - 1}
+    maxima = {"kind": 4, "discrete": min(actions.branch_sizes, default=1) - 1}
     for name, (dtype, shape) in Fragment.layout(spec, draw(st.integers(0, 2))).items():
-        elements = st.integers(0, most[name]) if name in most else FLOATS if "f" in dtype else None
+        elements = FLOATS if "f" in dtype else None
+        if name in maxima:
+            elements = st.integers(0, maxima[name])
         columns[name] = draw(arrays(dtype, (rows, *shape), elements=elements))
     fragment = Fragment.from_columns(columns)
     return c.Report((spec,), (c.Delivery(spec.name, fragment.decisions, fragment),))
@@ -68,38 +75,62 @@ def test_a_fragment_of_any_layout_survives_the_wire(report):
     np.testing.assert_equal(received, sent)
 
 
-def small_report():
-    spec, rows = make_spec(), random_trajectories(steps=2).rows
-    delivery = c.Delivery(spec.name, 2, rows, (c.Episode(1.0, 2, 0),))
-    report = c.Report((spec,), (delivery,), (c.PlayerStat("a", 1.0),), pulse=c.Pulse())
-    return encode_request(report).SerializeToString(deterministic=True)
+ROWS = random_trajectories(steps=2).rows
 
 
-@given(damaged(small_report()))
-def test_a_damaged_report_is_refused_or_fit_to_train_on(data):
-    with suppress(DecodeError, ProtocolError):  # gRPC itself answers the first.
-        for delivery in (
-            RequestDecoder().report(learner_pb2.RolloutRequest.FromString(data)).deliveries
-        ):
+@given(FLOATS, st.data())
+def test_a_report_is_read_intact_and_once_damaged_is_refused_or_fit_to_train_on(value, data):
+    def decode(content):
+        return RequestDecoder().report(learner_pb2.RolloutRequest.FromString(content))
+
+    spec, rows = make_spec(), replace(ROWS, reward=np.full(len(ROWS), value, "<f4"))
+    delivery = c.Delivery(spec.name, 2, rows, (c.Episode(value, 2, 0),))
+    report = c.Report((spec,), (delivery,), (c.PlayerStat("a", value),), pulse=c.Pulse())
+    valid = encode_request(report).SerializeToString(deterministic=True)
+
+    decoded = decode(valid)
+    (received,) = decoded.deliveries
+    np.testing.assert_equal(received.fragment.columns(), rows.columns())
+    assert replace(received, fragment=None) == replace(delivery, fragment=None)
+    assert replace(decoded, deliveries=()) == replace(report, deliveries=())
+
+    content = data.draw(damaged(valid))
+    with suppress(DecodeError, ProtocolError):  # gRPC itself handles a DecodeError.
+        for delivery in decode(content).deliveries:
             if (fragment := delivery.fragment) is not None:
                 assert {len(column) for column in fragment.columns().values()} == {len(fragment)}
                 assert all(np.isfinite(column).all() for column in fragment.columns().values())
 
 
-def unity_message(scene):
-    tick = Simulation(SCENES[scene], seed=0).step(Reply(reset=True))
-    output = unity_client._encode(tick, {})
-    for agents in output.step.agents.values():
-        del agents.infos[2:]
-    return exchange_pb2.Message(output=output).SerializeToString()
+FIRST_TICKS = {
+    scene: Simulation(SCENES[scene], seed=0).step(Reply(reset=True))
+    for scene in ("ferry", "orchard")
+}
 
 
-@given(damaged(unity_message("ferry")) | damaged(unity_message("orchard")))
-def test_a_damaged_message_from_unity_is_refused_or_has_its_sensors_shapes(data):
+@given(st.sampled_from(list(FIRST_TICKS)), FLOATS, st.data())
+def test_a_unity_message_is_read_intact_and_once_damaged_is_refused_or_has_its_sensors_shapes(
+    scene, reward, data
+):
+    def decode(content):
+        return UnityCodec().decode(exchange_pb2.Message.FromString(content)).decisions
+
+    sent = {}
+    for brain, entries in FIRST_TICKS[scene].decisions.items():
+        first_two = entries.select(np.arange(len(entries)) < 2)
+        sent[brain] = replace(first_two, reward=np.full(len(first_two), reward, "<f4"))
+    output = unity_client._encode(Tick(decisions=sent), {})
+    valid = exchange_pb2.Message(output=output).SerializeToString(deterministic=True)
+
+    received = decode(valid)
+    assert sent
+    np.testing.assert_equal(
+        *({brain: vars(entries) for brain, entries in side.items()} for side in (received, sent))
+    )
+
+    content = data.draw(damaged(valid))
     with suppress(DecodeError, CorralError):
-        for entries in (
-            UnityCodec().decode(exchange_pb2.Message.FromString(data)).decisions.values()
-        ):
+        for entries in decode(content).values():
             shapes = [(len(entries), *sensor.shape) for sensor in entries.spec.observations]
             assert [readings.shape for readings in entries.observations] == shapes
 
@@ -122,24 +153,43 @@ def test_side_channels_survive_being_framed_together(stats, parameters):
     assert side_channels.decode_parameters(data) == parameters
 
 
-FRAMES = side_channels.encode_stats([c.PlayerStat("a", 1.0)] * 2) + side_channels.encode_parameters(
-    {"b": c.Sampler("uniform", (0, 1))}
-)
+@given(FLOATS, st.data())
+def test_side_channels_are_read_intact_and_any_other_bytes_are_refused_or_read(value, data):
+    stats, parameters = [c.PlayerStat("a", value)] * 2, {"b": c.Sampler("uniform", (0, value))}
+    valid = side_channels.encode_stats(stats) + side_channels.encode_parameters(parameters)
+    assert side_channels.decode_stats(valid) == stats
+    assert side_channels.decode_parameters(valid) == parameters
 
-
-@given(st.binary() | damaged(FRAMES))
-def test_any_side_channel_bytes_are_refused_or_read(data):
+    content = data.draw(st.binary() | damaged(valid))
     with suppress(ProtocolError):
-        assert all(stat.aggregation in c.Aggregation for stat in side_channels.decode_stats(data))
+        assert all(s.aggregation in c.Aggregation for s in side_channels.decode_stats(content))
     with suppress(ProtocolError):
-        assert all(sampler.kind for sampler in side_channels.decode_parameters(data).values())
+        assert all(sampler.kind for sampler in side_channels.decode_parameters(content).values())
 
 
-@given(st.data())
-def test_any_demo_is_refused_or_fit_to_train_on(folder, data):
+DEMO_ROWS = st.tuples(FLOATS, st.floats(-1, 1, width=32), st.integers(0, 3), FLOATS)
+
+
+@given(st.lists(DEMO_ROWS, min_size=4, max_size=4), st.data())
+def test_a_demo_is_read_intact_and_any_other_file_is_refused_or_fit_to_train_on(folder, rows, data):
     actions = ActionSpec(1, (4,))
-    records = [record(n, [0.5], [n], done=n == 2, reward=1) for n in range(4)]
+    records = [
+        record(observation, [continuous], [discrete], done=n == 2, reward=reward)
+        for n, (observation, continuous, discrete, reward) in enumerate(rows)
+    ]
     path = write_demo(folder / "any.demo", records, actions)
+
+    # Two steps precede the episode's end. A step's action and reward are in the next record.
+    found = load_demonstrations(make_spec(actions), path)
+    steps = zip(
+        found.rows.observations[0][found.decision, 0],
+        found.rows.continuous[found.decision, 0],
+        found.rows.discrete[found.decision, 0],
+        found.rows.reward[found.outcome],
+        strict=True,
+    )
+    assert list(steps) == [(rows[n][0], *rows[n + 1][1:]) for n in range(2)]
+
     path.write_bytes(data.draw(st.binary() | damaged(path.read_bytes())))
     with suppress(CorralError):
         found = load_demonstrations(make_spec(actions), path)
@@ -149,6 +199,7 @@ def test_any_demo_is_refused_or_fit_to_train_on(folder, data):
 
 
 CONFIG = load_configuration(find_config("ferry")).settings.to_yaml()
+DOCUMENT = yaml.safe_load(CONFIG)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.dates() | st.binary(),
     lambda inner: st.lists(inner) | st.dictionaries(st.text() | st.integers() | st.none(), inner),
@@ -166,8 +217,8 @@ def places(node):
 
 @st.composite
 def miswritten(draw):
-    """A whole configuration with anything at all in one or two places."""
-    document = yaml.safe_load(CONFIG)
+    """A complete configuration with arbitrary values in one or two places."""
+    document = deepcopy(DOCUMENT)
     for _ in range(draw(st.integers(1, 2))):
         found = list(places(document))
         container, key = found[draw(st.integers(0, len(found) - 1))]
@@ -175,12 +226,40 @@ def miswritten(draw):
     return yaml.safe_dump(document, sort_keys=False).encode()
 
 
-@given(st.binary() | damaged(CONFIG.encode()) | miswritten() | miswritten())
-def test_any_configuration_is_refused_or_can_be_written_back(folder, content):
-    (path := folder / "any.yaml").write_bytes(content)
-    try:
-        settings = load_configuration(path).settings
-    except CorralError:
-        return
-    path.write_text(settings.to_yaml(), encoding="utf-8")
-    assert load_configuration(path).settings.behaviors == settings.behaviors
+@st.composite
+def valid_documents(draw):
+    """A complete configuration with valid values in several places."""
+    document = deepcopy(DOCUMENT)
+    (behavior,) = document["behaviors"].values()
+    behavior["max_steps"] = draw(st.integers(0, 2**62))
+    behavior["hyperparameters"]["learning_rate"] = draw(st.floats(0, 1))
+    behavior["network_settings"]["normalize"] = draw(st.booleans())
+    document["env_settings"]["env_args"] = draw(st.lists(st.text(), max_size=2))
+    return document
+
+
+def test_a_valid_configuration_is_read_exactly_and_any_other_is_refused_or_can_be_written_back(
+    folder,
+):
+    path = folder / "any.yaml"
+
+    def load(content):
+        path.write_bytes(content)
+        return load_configuration(path).settings
+
+    @settings(max_examples=20)
+    @given(valid_documents())
+    def check_valid(document):
+        loaded = load(yaml.safe_dump(document, sort_keys=False).encode())
+        assert {"format_version": FORMAT_VERSION} | loaded.model_dump(mode="json") == document
+
+    @given(st.binary() | damaged(CONFIG.encode()) | miswritten() | miswritten())
+    def check_any(content):
+        try:
+            loaded = load(content)
+        except CorralError:
+            return
+        assert load(loaded.to_yaml().encode()).behaviors == loaded.behaviors
+
+    check_valid()
+    check_any()

@@ -1,4 +1,4 @@
-"""A worker's stream to the learner."""
+"""A worker's gRPC stream to the learner."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from trainer_service.messages.worker_messages import encode_request
 from trainer_service.transport.endpoints import LearnerEndpoint, open_channel
 
 _CLOSE_TIMEOUT_S = 10.0
-_REFUSALS = (
+_REFUSAL_CODES = (
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.RESOURCE_EXHAUSTED,
     grpc.StatusCode.UNAUTHENTICATED,
@@ -24,28 +24,29 @@ _REFUSALS = (
 
 
 class LinkLostError(CorralError):
-    """The stream has broken, and another may fare better."""
+    """The stream has broken. Reconnecting may succeed."""
 
 
 class RefusedError(CorralError):
-    """The learner will not have this worker."""
+    """The learner has refused this worker. Reconnecting will not help."""
 
 
 class LearnerLink:
-    """Sends and receives in the background, so that the worker's loop never waits for either."""
+    """Sends and receives on background threads, so that the worker's loop never blocks.
+
+    A gRPC thread encodes and sends `_outbox`. The reader thread decodes responses into `_inbox`,
+    and alone writes `_error` and `_has_received`.
+    """
 
     def __init__(self, learner: LearnerEndpoint, hello: Hello, wake: Callable[[], None]) -> None:
-        """Open the stream, as soon as the learner listens.
+        """Open the stream and send `hello` as soon as the learner listens.
 
-        Args:
-            learner: How to reach it.
-            hello: The first message.
-            wake: Called whenever `receive` has something new.
+        The reader thread calls `wake` whenever `receive` has something new.
         """
         self._outbox: SimpleQueue[Hello | Report | None] = SimpleQueue()
         self._inbox: SimpleQueue[LearnerMessage] = SimpleQueue()
-        self._end: CorralError | None = None
-        self._learner, self._wake, self._has_heard = learner, wake, False
+        self._error: CorralError | None = None
+        self._learner, self._wake, self._has_received = learner, wake, False
         self._outbox.put(hello)
         self._channel = open_channel(learner)
         requests = map(encode_request, iter(self._outbox.get, None))
@@ -55,46 +56,43 @@ class LearnerLink:
         self._reader.start()
 
     def send(self, report: Report) -> None:
-        """Queue a report. The worker's window is what bounds the queue.
-
-        Args:
-            report: It must not change afterwards.
-        """
+        """Queue a report, which must not be changed afterwards. `SendWindow` bounds the queue."""
         self._outbox.put(report)
 
     def receive(self) -> LearnerMessage | None:
-        """Return all that the learner has said since the last call, if anything.
+        """Return the learner's messages since the last call, merged into one, or None.
 
         Raises:
-            LinkLostError: The stream has ended, and nothing is left to read.
-            RefusedError: The same, because the learner ended it.
+            LinkLostError: The stream has broken, and no message is left to read.
+            RefusedError: The learner ended the stream, and no message is left to read.
         """
-        end, merged = self._end, None  # In this order, so that no last words are missed.
+        # Read the error before the inbox, so that the last messages are not missed.
+        final_error, merged = self._error, None
         while not self._inbox.empty():
-            news = self._inbox.get()
-            merged = news if merged is None else merged.merged_with(news)
-        if end is not None and merged is None:
-            raise end
+            message = self._inbox.get()
+            merged = message if merged is None else merged.merged_with(message)
+        if final_error is not None and merged is None:
+            raise final_error
         return merged
 
     def close(self) -> None:
-        """End the stream, once the learner, if it has ever answered, has read all that was sent."""
+        """End the stream. If the learner ever answered, first wait for it to read every report."""
         self._outbox.put(None)
-        self._reader.join(_CLOSE_TIMEOUT_S if self._has_heard else 0.0)
+        self._reader.join(_CLOSE_TIMEOUT_S if self._has_received else 0.0)
         self._channel.close()
 
     def _read(self, responses: Iterator[RolloutResponse]) -> None:
         lost = f"Lost the learner at {self._learner.address}"
-        end: CorralError = LinkLostError(f"{lost}: it closed the stream.")
+        final_error: CorralError = LinkLostError(f"{lost}: it closed the stream.")
         try:
             for response in responses:
-                self._has_heard = True
+                self._has_received = True
                 self._inbox.put(decode_response(response))
                 self._wake()
         except grpc.RpcError as error:
-            end = LinkLostError(f"{lost}: {error.details()}.")
-            if error.code() in _REFUSALS:
-                end = RefusedError(f"The learner refused this worker. {error.details()}")
+            final_error = LinkLostError(f"{lost}: {error.details()}.")
+            if error.code() in _REFUSAL_CODES:
+                final_error = RefusedError(f"The learner refused this worker. {error.details()}")
         finally:
-            self._end = end
+            self._error = final_error
             self._wake()

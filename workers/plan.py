@@ -1,4 +1,4 @@
-"""What a worker is told on its own machine. The learner has no say in what gets run."""
+"""Settings that a worker gets on its own machine. The learner never chooses what is executed."""
 
 import json
 import socket
@@ -12,15 +12,15 @@ from trainer_service.config.run import EnvSettings, RunSettings
 from trainer_service.core.protocol import Notice
 from trainer_service.transport.endpoints import LearnerEndpoint
 
-STUCK_AT_START = (
+STARTUP_HANG_MESSAGE = (
     "A worker has hung before its first step. If its environment is only slow to load, raise "
     "--timeout-wait."
 )
-_LEAST_PATIENCE_S = 15.0
+_MIN_HEARTBEAT_TIMEOUT_S = 15.0
 
 
 class _Plan(BaseModel, frozen=True):
-    """Travels through the standard library's JSON, which alone keeps bytes that are not UTF-8."""
+    """Serialised by the standard `json`, which unlike pydantic keeps bytes that are not UTF-8."""
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump(), default=str)
@@ -34,12 +34,12 @@ class PlayerPlan(_Plan, frozen=True):
     """How to start players.
 
     Attributes:
-        env: Which simulation, on which ports, and how patiently.
+        env: The simulation, its ports and its timeouts.
         no_graphics: Start every player without a window.
         no_graphics_monitor: Start every player but number 0 without a window.
-        logs: An absolute folder for their logs.
-        working_dir: The user's, against which relative paths are read.
-        environ: The user's environment variables, free of what Ray needs.
+        logs: The absolute folder for the players' logs.
+        working_dir: The user's working folder, against which relative paths are resolved.
+        environ: The user's environment variables, without those that are set for Ray.
     """
 
     env: EnvSettings
@@ -53,14 +53,6 @@ class PlayerPlan(_Plan, frozen=True):
     def of(
         cls, settings: RunSettings, logs: Path, working_dir: Path, environ: Mapping[str, str]
     ) -> Self:
-        """Take from a run's settings what concerns the start of its players.
-
-        Args:
-            settings: The run's.
-            logs: As the attribute.
-            working_dir: The same.
-            environ: The same.
-        """
         return cls(
             env=settings.env_settings,
             no_graphics=settings.engine_settings.no_graphics,
@@ -71,11 +63,6 @@ class PlayerPlan(_Plan, frozen=True):
         )
 
     def is_headless(self, number: int) -> bool:
-        """Say whether a build is launched without graphics.
-
-        Args:
-            number: The player's.
-        """
         return self.no_graphics or (self.no_graphics_monitor and number != 0)
 
 
@@ -83,16 +70,15 @@ class WorkerPlan(_Plan, frozen=True):
     """One worker's job.
 
     Attributes:
-        learner: Where to report.
-        numbers: Those of its players, which choose their ports and name their logs.
-        players: How to start them.
-        name: For people.
-        host: Where it runs, for people.
-        is_essential: Whether the run ends when it fails, or when its Editor leaves Play mode.
-        has_stepped: Whether its players ran under a worker that it replaces, so are known to work.
-        device: Where it runs the policy, by torch's name.
-        seed: Replaces the learner's seeds for its players.
-        num_areas: Replaces the learner's.
+        numbers: The players' numbers, which choose their ports and name their logs.
+        name: The worker's name, for display.
+        host: The worker's machine, for display.
+        is_essential: Whether the run ends when the worker fails or its Editor leaves Play mode.
+        has_stepped: Whether the players stepped under a worker that this one replaces, and so are
+            known to work.
+        device: The torch device for inference.
+        seed: Overrides the seeds that the learner gives to the players.
+        num_areas: Overrides the learner's number of training areas.
     """
 
     learner: LearnerEndpoint
@@ -107,30 +93,30 @@ class WorkerPlan(_Plan, frozen=True):
     num_areas: int | None = None
 
     @property
-    def patience_s(self) -> float:
-        """How long it may be silent before it is replaced. It may be stepping a simulation."""
-        return max(self.players.env.timeout_wait, _LEAST_PATIENCE_S)
+    def heartbeat_timeout_s(self) -> float:
+        """How long the worker may be silent before it is replaced.
+
+        A worker sends no heartbeat during a step of an embedded simulation, so this follows
+        `--timeout-wait`.
+        """
+        return max(self.players.env.timeout_wait, _MIN_HEARTBEAT_TIMEOUT_S)
 
     def split(self, workers: int) -> list[Self]:
-        """Deal the players out.
-
-        Args:
-            workers: Among how many.
-        """
-        shares = (
+        """Divide the players among several workers, round-robin."""
+        updates = (
             {"name": f"worker-{n}", "numbers": self.numbers[n::workers]} for n in range(workers)
         )
-        return [self.model_copy(update=share) for share in shares]
+        return [self.model_copy(update=update) for update in updates]
 
 
 class ClusterPlan(_Plan, frozen=True):
     """How to use a Ray cluster that is already running.
 
     Attributes:
-        address: As for `ray.init`.
-        cpus_per_env: What an actor reserves for each of its players.
-        gpus_per_env: The same.
-        is_shipped: Whether this is a submitted job, whose paths start in its package.
+        address: The address for `ray.init`.
+        cpus_per_env: CPUs that an actor reserves for each of its players.
+        gpus_per_env: GPUs that an actor reserves for each of its players.
+        is_shipped: Whether this is a submitted job, whose paths are relative to the job's package.
         executables: Shipped files that each node must make executable again.
     """
 
@@ -142,13 +128,15 @@ class ClusterPlan(_Plan, frozen=True):
 
 
 class PoolPlan(_Plan, frozen=True):
-    """All the workers that a run starts itself. With neither kind of Ray, there is one.
+    """The workers that a run starts itself.
+
+    With neither `ray_folder` nor `cluster`, a single worker runs without Ray.
 
     Attributes:
-        work: Their jobs together.
-        workers: How many share it, or None to go by the cluster's nodes.
+        work: The combined job of all the workers.
+        workers: The number of workers, or None to choose it from the cluster's nodes.
         ray_folder: A private folder for an embedded Ray.
-        cluster: Or else a cluster to join.
+        cluster: A running cluster to join instead.
     """
 
     work: WorkerPlan
@@ -158,13 +146,13 @@ class PoolPlan(_Plan, frozen=True):
 
 
 class PoolStatus(_Plan, frozen=True):
-    """What the pool's process tells the run, at least once a second.
+    """A message from the host process to `Pool`, sent at least once a second.
 
     Attributes:
-        started_on: Ray is up, and knows this machine by this address.
+        started_on: This machine's address as Ray knows it, sent when Ray has started.
         notice: A line for the user.
-        error: Why the pool is about to give up.
-        has_stepped: Some player has.
+        error: Why the host process is about to exit.
+        has_stepped: Whether any player has stepped.
     """
 
     started_on: str | None = None

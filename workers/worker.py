@@ -1,4 +1,9 @@
-"""A rollout worker's life: join the learner, start the players, step them, and leave."""
+"""A rollout worker: connect to the learner, start the players, step them, and disconnect.
+
+Threads: one thread runs the whole worker, including the players' sockets, inference and
+side-channel plugins. `LearnerLink` adds a reader thread and gRPC's threads, which exchange messages
+with the worker's thread through queues. There are no locks.
+"""
 
 import math
 import time
@@ -18,81 +23,80 @@ from trainer_service.core.protocol import (
     Welcome,
 )
 from trainer_service.core.seeds import derive_seed
-from workers.envs.environment import PlayerLeftError, Setup
+from workers.envs.environment import PlayerLeftError, PlayerSetup
 from workers.envs.player import Player, stop_players
 from workers.envs.selector import WakeableSelector
 from workers.link import LearnerLink, LinkLostError
 from workers.plan import WorkerPlan
 from workers.rollout.loop import RolloutLoop
 
-_IDLE_S = 0.1  # how often an idle worker looks for dead players
-_BEAT_EVERY_S = 1.0
+_POLL_INTERVAL_S = 0.1  # how often an idle worker checks for dead players
+_HEARTBEAT_INTERVAL_S = 1.0
 _RETRY_S = 0.5
 _WELCOME_TIMEOUT_S = 120.0
 
 
 class LearnerUnreachableError(CorralError):
-    """A worker has waited in vain for its welcome."""
+    """The learner's welcome did not arrive in time."""
 
 
 class Worker:
-    """Hosts some players. Whatever goes wrong with them is reported to the learner.
+    """Hosts some players, and reports their experience and their failures to the learner.
 
     Attributes:
-        farewell: How its work ended.
+        farewell: The worker's final message, which holds the error if the worker failed.
     """
 
     def __init__(
         self,
         plan: WorkerPlan,
-        should_leave: Callable[[], bool] = lambda: False,
+        should_stop: Callable[[], bool] = lambda: False,
         show: Callable[[Notice], None] = lambda _notice: None,
     ) -> None:
-        """Open the stream.
+        """Open the stream to the learner.
 
         Args:
-            plan: Its job.
-            should_leave: Asked several times a second.
-            show: Takes a copy of each line that is sent to the learner's terminal.
+            should_stop: Polled several times a second.
+            show: Receives a copy of each notice that is sent to the learner's terminal.
         """
         self.farewell = Farewell()
-        self._plan, self._should_leave, self._show = plan, should_leave, show
-        self._doorbell, self._players = WakeableSelector(), list[Player]()
+        self._plan, self._should_stop, self._show = plan, should_stop, show
+        self._selector, self._players = WakeableSelector(), list[Player]()
         self._hello = Hello(plan.numbers, plan.name, plan.host, plan.is_essential)
-        self._link = LearnerLink(plan.learner, self._hello, self._doorbell.ring)
+        self._link = LearnerLink(plan.learner, self._hello, self._selector.wake)
 
     def run(self) -> Farewell:
-        """Do all of `heartbeats`, and say how it ended."""
+        """Work until stopped, discarding the heartbeats."""
         for _ in self.heartbeats():
             pass
         return self.farewell
 
     def heartbeats(self) -> Iterator[bool]:
-        """Work until told to stop or unable to go on.
+        """Work until told to stop or unable to continue.
 
         Yields:
             About once a second, whether any player has stepped.
 
         Raises:
-            LearnerUnreachableError: The learner never answered, so it has heard no farewell.
+            LearnerUnreachableError: The learner never answered, so no farewell was sent.
         """
         try:
-            yield from self._beat()
-            # Not if Ray is ending it by `SystemExit`, or the run would end too.
+            yield from self._run_with_heartbeats()
+            # Skipped when Ray ends the actor by `SystemExit`: a farewell would end the run too.
             self._link.send(Report(farewell=self.farewell))
         finally:
             self._link.close()
-            self._doorbell.close()
+            self._selector.close()
 
-    def _beat(self) -> Iterator[bool]:
-        beaten_s = -math.inf
+    def _run_with_heartbeats(self) -> Iterator[bool]:
+        last_heartbeat_s = -math.inf
         try:
-            with closing(self._work()) as turns:
-                for _ in turns:
-                    if time.monotonic() - beaten_s >= _BEAT_EVERY_S:
-                        beaten_s = time.monotonic()
+            with closing(self._main_loop()) as iterations:
+                for _ in iterations:
+                    if time.monotonic() - last_heartbeat_s >= _HEARTBEAT_INTERVAL_S:
+                        last_heartbeat_s = time.monotonic()
                         for player in self._players:
-                            player.tidy()
+                            player.trim_logs()
                         yield any(player.has_stepped for player in self._players)
         except PlayerLeftError:
             self._notify(Notice("The Editor has left Play mode."))
@@ -103,61 +107,61 @@ class Worker:
         except Exception:
             self.farewell = Farewell(f"A worker failed unexpectedly.\n{traceback.format_exc()}")
 
-    def _work(self) -> Generator[None]:
-        """Yield at every turn of every loop."""
-        patience_s = math.inf if self._plan.is_essential else _WELCOME_TIMEOUT_S
-        if (orders := (yield from self._await_welcome(patience_s))).stop:
+    def _main_loop(self) -> Generator[None]:
+        """Run the worker, yielding at every iteration so that the caller can send heartbeats."""
+        timeout_s = math.inf if self._plan.is_essential else _WELCOME_TIMEOUT_S
+        if (message := (yield from self._await_welcome(timeout_s))).stop:
             return
-        assert orders.welcome is not None
-        assert orders.lesson is not None
-        welcome, lesson = self._with_own_choices(orders.welcome), orders.lesson
-        self._hello = replace(self._hello, run_id=orders.welcome.run_id)
+        assert message.welcome is not None
+        assert message.lesson is not None
+        welcome, lesson = self._with_local_overrides(message.welcome), message.lesson
+        self._hello = replace(self._hello, run_id=message.welcome.run_id)
         with self._running_players(welcome, lesson):
             rollout = RolloutLoop(
                 self._plan, self._players, self._link, lesson, welcome, self._notify
             )
             try:
-                while not orders.stop:
-                    rollout.obey(orders)
+                while not message.stop:
+                    rollout.apply(message)
                     try:
-                        orders = yield from self._step_until_ordered(rollout)
-                    except LinkLostError as loss:
-                        orders = yield from self._rejoin(rollout, loss)
+                        message = yield from self._step_until_message(rollout)
+                    except LinkLostError as error:
+                        message = yield from self._rejoin(rollout, error)
             finally:
                 rollout.flush()
 
-    def _step_until_ordered(self, rollout: RolloutLoop) -> Generator[None, None, LearnerMessage]:
-        while not self._should_leave():
+    def _step_until_message(self, rollout: RolloutLoop) -> Generator[None, None, LearnerMessage]:
+        while not self._should_stop():
             rollout.step()
             yield
-            self._doorbell.wait(_IDLE_S)
-            if orders := self._link.receive():
-                return orders
+            self._selector.wait(_POLL_INTERVAL_S)
+            if message := self._link.receive():
+                return message
         return LearnerMessage(stop=True)
 
     def _rejoin(
-        self, rollout: RolloutLoop, loss: LinkLostError
+        self, rollout: RolloutLoop, error: LinkLostError
     ) -> Generator[None, None, LearnerMessage]:
-        """Leave every player's call open, which Unity tolerates for ever."""
-        self._show(Notice(f"{loss} Holding the players until it is back.", is_warning=True))
+        """Reconnect to the learner. Players' calls stay open, which Unity tolerates for ever."""
+        self._show(Notice(f"{error} Holding the players until it is back.", is_warning=True))
         self._hello = replace(self._hello, decisions=rollout.decisions)
         self._reconnect()
-        orders = yield from self._await_welcome(math.inf)
-        if orders.welcome and orders.lesson and not orders.stop:
-            rollout.rejoin(self._link, orders.lesson, orders.welcome)
+        message = yield from self._await_welcome(math.inf)
+        if message.welcome and message.lesson and not message.stop:
+            rollout.rejoin(self._link, message.lesson, message.welcome)
             self._notify(Notice("A worker is connected again, with the players that it had."))
-        return orders
+        return message
 
     def _reconnect(self) -> None:
         self._link.close()
-        self._link = LearnerLink(self._plan.learner, self._hello, self._doorbell.ring)
+        self._link = LearnerLink(self._plan.learner, self._hello, self._selector.wake)
 
-    def _await_welcome(self, patience_s: float) -> Generator[None, None, LearnerMessage]:
-        deadline_s = time.monotonic() + patience_s
-        while not self._should_leave():
+    def _await_welcome(self, timeout_s: float) -> Generator[None, None, LearnerMessage]:
+        deadline_s = time.monotonic() + timeout_s
+        while not self._should_stop():
             try:
-                if orders := self._link.receive():
-                    return orders
+                if message := self._link.receive():
+                    return message
             except LinkLostError:
                 time.sleep(_RETRY_S)
                 self._reconnect()
@@ -167,10 +171,10 @@ class Worker:
                     "Is a firewall in the way?"
                 )
             yield
-            self._doorbell.wait(_IDLE_S)
+            self._selector.wait(_POLL_INTERVAL_S)
         return LearnerMessage(stop=True)
 
-    def _with_own_choices(self, welcome: Welcome) -> Welcome:
+    def _with_local_overrides(self, welcome: Welcome) -> Welcome:
         plan, seeds = self._plan, welcome.seeds
         if plan.seed is not None:
             seeds = tuple(derive_seed(plan.seed, number) for number in plan.numbers)
@@ -183,10 +187,12 @@ class Worker:
 
     @contextmanager
     def _running_players(self, welcome: Welcome, lesson: Lesson) -> Iterator[None]:
-        plan, doorbell = self._plan, self._doorbell
+        plan, engine = self._plan, welcome.engine
         try:
             for number, seed in zip(plan.numbers, welcome.seeds, strict=True):
-                setup = Setup(plan.players, number, seed, welcome.engine, doorbell, self._notify)
+                setup = PlayerSetup(
+                    plan.players, number, seed, engine, self._selector, self._notify
+                )
                 self._players.append(Player(setup, lesson, has_stepped=plan.has_stepped))
             yield
         finally:

@@ -1,4 +1,4 @@
-"""The `corral` command's subcommands, and how its errors are shown."""
+"""The `corral` command group, and how errors are reported."""
 
 from typing import Any
 
@@ -23,10 +23,10 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
 
 
-class _Commands(click.Group):
+class _CommandGroup(click.Group):
     @override
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # By purpose, not by the alphabet.
+        return list(self.commands)  # Grouped by purpose, not sorted.
 
     @override
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -47,7 +47,7 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands,
+    cls=_CommandGroup,
     commands=[
         *(train, submit, learner, worker),
         *(watch, stats, workers, pause, resume, checkpoint, stop, set_parameter, unset, pull),

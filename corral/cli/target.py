@@ -1,4 +1,4 @@
-"""How the commands that call a run are told which, and how to get in."""
+"""The RUN argument and the credential options of the commands that call a learner."""
 
 import os
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from corral.client import Client, expect_learner
-from corral.credentials import given_token
+from corral.credentials import read_token
 from trainer_service.core.errors import CorralError
 from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.tokens import TOKEN_VARIABLE
@@ -36,43 +36,38 @@ RUN_HELP = "RUN is the learner's HOST:PORT, or the run's folder."
 
 
 def parameters() -> list[click.Parameter]:
-    """Declare the argument `run` and the credentials."""
+    """Declare the RUN argument and the credential options."""
     return [click.Argument(["run"]), *CREDENTIALS]
 
 
-def ended_run(run: str) -> RunFolder | None:
-    """Return the folder that the user named, if it is a folder and no learner has it.
-
-    Args:
-        run: An address or a folder.
-    """
-    folder = _folder(run)
+def find_ended_run(run: str) -> RunFolder | None:
+    """Return the run folder that RUN names, unless RUN is an address or the run is still live."""
+    folder = _as_run_folder(run)
     return folder if folder and folder.live_address() is None else None
 
 
 def connect(run: str, credentials: Mapping[str, Any]) -> Client:
-    """Get ready to call a live run.
+    """Return a client for RUN, which is an address or the folder of a live run.
 
     Args:
-        run: An address or a folder.
-        credentials: What click parsed for `CREDENTIALS`.
+        credentials: The values that click parsed for `CREDENTIALS`.
 
     Raises:
-        CorralError: It is neither, or its run has ended.
+        CorralError: RUN is neither an address nor a folder, or the folder's run has ended.
     """
     address = run
-    if folder := _folder(run):
+    if folder := _as_run_folder(run):
         if not (address := folder.live_address() or ""):
             raise CorralError(f"No run is live in {run}.")
     elif ":" not in run:
         raise CorralError(f"{run!r} is neither a run's folder nor an address like 127.0.0.1:7600.")
     options = {key: credentials[key] for key in ("tls_ca", "tls_name", "plaintext")}
-    client = Client(address, token=given_token(credentials["token_file"]), **options)
+    client = Client(address, token=read_token(credentials["token_file"]), **options)
     if folder:
         expect_learner(client, folder.lease.holder_id())
     return client
 
 
-def _folder(run: str) -> RunFolder | None:
+def _as_run_folder(run: str) -> RunFolder | None:
     # Unlike Path.is_dir, this does not raise for a name that is too long.
     return RunFolder.at(Path(run)) if os.path.isdir(run) else None  # noqa: PTH112

@@ -1,4 +1,4 @@
-"""A cluster's Jobs API, with errors that a user can act on."""
+"""A wrapper of Ray's Jobs API, with errors that a user can act on."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from corral.cluster import node_tasks
-from corral.cluster.package import new_package
+from corral.cluster.package import temporary_package
 from trainer_service.core.errors import CorralError
 
 if find_spec("aiohttp_cors") is None:
@@ -28,27 +28,28 @@ from typing_extensions import override
 
 log = logging.getLogger(__name__)
 
-A_SLIVER = 0.001
-"""So much of a resource is asked for to choose a node, not to use it."""
+PLACEMENT_AMOUNT = 0.001
+"""The amount of a resource to request only in order to select a node."""
 
 _POLL_S = 0.25
-_PENDING_PATIENCE_S = 10.0
-_REMIND_EVERY_S = 120.0
+_PENDING_WARNING_S = 10.0
+_PENDING_WARNING_INTERVAL_S = 120.0
+_API_ERRORS = (OSError, RuntimeError, ValueError, RayStateApiException, aiohttp.ClientError)
 _MAX_NODES = 10_000
-_REQUEST_TIMEOUT_S, _UPLOAD_TIMEOUT_S = 20.0, 600.0
-_LOG_SILENCE_S = 60.0  # A log's stream that is silent for this long may be dead, so it is reopened.
-_OUTAGE_S = 30.0  # how long a dashboard may be away while a job is followed
+_REQUEST_TIMEOUT_S, _UPLOAD_TIMEOUT_S, _STOP_TIMEOUT_S = 20.0, 600.0, 10.0
+_LOG_IDLE_TIMEOUT_S = 60.0  # A log stream that is idle this long may be dead, so it is reopened.
+_MAX_OUTAGE_S = 30.0  # how long the dashboard may be unreachable while a job is followed
 
 
 class Node(NamedTuple):
-    """A live node."""
+    """A live node of the cluster."""
 
     address: str
     resources: Mapping[str, float]
 
 
-class _ClientWithDeadline(JobSubmissionClient):
-    """Ray's own client waits for ever for a dashboard that takes a request and says nothing."""
+class _ClientWithTimeout(JobSubmissionClient):
+    """Adds timeouts, since Ray's client waits for ever if the dashboard never responds."""
 
     @override
     def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
@@ -57,48 +58,40 @@ class _ClientWithDeadline(JobSubmissionClient):
 
 
 class Cluster:
-    """Ray's token is taken from `RAY_AUTH_TOKEN` or from Ray's own file, as `ray job` does."""
+    """A connection to a Ray cluster's dashboard.
+
+    Ray's token comes from `RAY_AUTH_TOKEN` or from Ray's token file, as for `ray job`. Every method
+    raises `CorralError` if the cluster does not answer, or refuses the request.
+    """
 
     def __init__(self, address: str) -> None:
-        """Connect.
-
-        Args:
-            address: Of its dashboard, such as `http://HOST:8265`.
-
-        Raises:
-            CorralError: No cluster answers, or it refuses.
-        """
+        """Connect to a dashboard address such as `http://HOST:8265`."""
         self.address = address.strip().rstrip("/")
         if "://" not in self.address:
             self.address = f"http://{self.address}"
         if not self.address.startswith(("http://", "https://")):
             raise CorralError(f"{address!r} is not an address like http://HOST:8265.")
         for variable in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
-            os.environ.pop(variable, None)  # Ray would prefer these to the flag.
-        for chatty in ("dashboard_sdk", "job.sdk"):
-            logging.getLogger(f"ray.dashboard.modules.{chatty}").setLevel(logging.WARNING)
-        self._needs: dict[str, str] = {}  # what each job may be kept waiting for
-        with self._explaining():
-            self._client = _ClientWithDeadline(self.address)
+            os.environ.pop(variable, None)  # In Ray, these override the given address.
+        for module in ("dashboard_sdk", "job.sdk"):
+            logging.getLogger(f"ray.dashboard.modules.{module}").setLevel(logging.WARNING)
+        self._pending_reasons: dict[str, str] = {}  # by job id
+        with self._translating_errors():
+            self._client = _ClientWithTimeout(self.address)
 
     def nodes(self) -> list[Node]:
         """List the live nodes."""
-        with self._explaining():
+        with self._translating_errors():
             alive = list_nodes(self.address, [("state", "=", "ALIVE")], _MAX_NODES)
         return [Node(node.node_ip, node.resources_total) for node in alive]
 
     def jobs(self) -> list[JobDetails]:
-        """List all that it remembers, newest first."""
-        with self._explaining():
+        """List all the jobs that the cluster has a record of, newest first."""
+        with self._translating_errors():
             return sorted(self._client.list_jobs(), key=lambda job: -(job.start_time or 0))
 
     def job(self, job_id: str) -> JobDetails:
-        """Say how a job stands.
-
-        Args:
-            job_id: From `submit`.
-        """
-        with self._explaining():
+        with self._translating_errors():
             return self._client.get_job_info(job_id)
 
     def submit(
@@ -115,21 +108,20 @@ class Cluster:
         """Start a job, and return its id.
 
         Args:
-            name: Part of the id: only letters, digits and dashes.
-            module_and_arguments: For `python -m`.
-            package: Its working folder.
-            resources: Custom ones, which choose its node. With none and no GPU, that is the head.
-            gpus: To reserve for it.
-            runtime_env: More of Ray's runtime environment.
-            metadata: To find it by.
+            name: Becomes part of the id, so it may hold only letters, digits and dashes.
+            module_and_arguments: The arguments of `python -m`.
+            package: The zip file that becomes the job's working folder.
+            resources: Custom resources that select the job's node. Without these or a GPU, the job
+                runs on the head.
+            runtime_env: Extra keys for Ray's runtime environment.
         """
-        needs = [f"a node with {name}" for name in resources] + ["a free GPU"] * gpus
-        needs += ["pip to install its packages"] if "pip" in (runtime_env or {}) else []
+        reasons = [f"a node with {name}" for name in resources] + ["a free GPU"] * gpus
+        reasons += ["pip to install its packages"] if "pip" in (runtime_env or {}) else []
         job_id = f"corral-{name}-{secrets.token_hex(4)}"
-        self._needs[job_id] = ", or for ".join(needs) or "Ray to start it"
-        with self._explaining():
+        self._pending_reasons[job_id] = ", or for ".join(reasons) or "Ray to start it"
+        with self._translating_errors():
             return self._client.submit_job(
-                # With exec, Ray waits for our own exit when it stops the job, not a shell's.
+                # With exec, stopping the job waits for Python to exit, not for a shell.
                 entrypoint=shlex.join(["exec", "python", "-m", *module_and_arguments]),
                 submission_id=job_id,
                 runtime_env={"working_dir": str(package), **(runtime_env or {})},
@@ -139,50 +131,46 @@ class Cluster:
             )
 
     def follow(self, job_id: str) -> Generator[str]:
-        """Yield the lines of a job's log until the job ends, and say so if it is slow to start.
-
-        Args:
-            job_id: From `submit`.
-        """
-        remind_s = time.monotonic() + _PENDING_PATIENCE_S
+        """Yield a job's log lines until the job ends. Warn if the job stays pending."""
+        warn_at_s = time.monotonic() + _PENDING_WARNING_S
         while (job := self.job(job_id)).status == JobStatus.PENDING:
-            if time.monotonic() > remind_s:
-                log.warning("%s is waiting for %s.", job_id, self._needs[job_id])
-                remind_s += _REMIND_EVERY_S
+            if time.monotonic() > warn_at_s:
+                log.warning("%s is waiting for %s.", job_id, self._pending_reasons[job_id])
+                warn_at_s += _PENDING_WARNING_INTERVAL_S
             time.sleep(_POLL_S)
         if job.driver_agent_http_address is None:
-            return  # It failed before it had a log.
-        rest = ""
+            return  # The job failed before it had a log.
+        partial_line = ""
         for chunk in self._follow_log(job_id):
-            *lines, rest = (rest + chunk).split("\n")
+            *lines, partial_line = (partial_line + chunk).split("\n")
             yield from lines
 
-    def run_errand(
+    def run_node_task(
         self, *arguments: str, node: str | None = None, runtime_env: Mapping[str, Any] | None = None
     ) -> Generator[Any]:
-        """Yield the answers of one of `errands`, and leave no job behind.
+        """Run one of `node_tasks` as a job, yield its results, and delete the job.
 
         Args:
-            *arguments: Its name and its own.
-            node: The address of the one to run it, instead of the head.
-            runtime_env: As for `submit`.
+            *arguments: The task's name, then its arguments.
+            node: The address of the node to run on. None means the head.
 
         Raises:
-            CorralError: It failed.
+            CorralError: The task failed.
         """
-        resources = {} if node is None else {f"node:{node}": A_SLIVER}
-        with new_package() as package:
-            words = (node_tasks.__name__, *arguments)
+        resources = {} if node is None else {f"node:{node}": PLACEMENT_AMOUNT}
+        with temporary_package() as package:
+            name, command = arguments[0], (node_tasks.__name__, *arguments)
             job_id = self.submit(
-                arguments[0], words, package.finish(), resources=resources, runtime_env=runtime_env
+                name, command, package.finish(), resources=resources, runtime_env=runtime_env
             )
         try:
             with closing(self.follow(job_id)) as lines:
                 for line in lines:
-                    if line.startswith(node_tasks.MARK):
-                        if (answer := json.loads(line.removeprefix(node_tasks.MARK))) is None:
+                    if line.startswith(node_tasks.RESULT_PREFIX):
+                        result = json.loads(line.removeprefix(node_tasks.RESULT_PREFIX))
+                        if result is None:
                             return
-                        yield answer
+                        yield result
             raise CorralError(
                 "A short job failed on the cluster, where `python` must be Ray's own, and 3.11 "
                 f"or newer. {self.job(job_id).message}"
@@ -191,50 +179,44 @@ class Cluster:
             self._remove(job_id)
 
     def _follow_log(self, job_id: str) -> Iterator[str]:
-        """Yield each piece of a log once. Its stream may end early, and restarts from the top."""
-        shown, answered_s = 0, time.monotonic()
+        """Yield each chunk of a log once. The stream may end early, and restarts from the top."""
+        num_yielded, last_response_s = 0, time.monotonic()
         while True:
             with suppress(OSError, RuntimeError, aiohttp.ClientError), asyncio.Runner() as runner:
-                chunks, read = self._client.tail_job_logs(job_id), 0
-                while (chunk := runner.run(_next(chunks))) is not None:
-                    if new := chunk[shown - read :]:
+                chunks, num_read = self._client.tail_job_logs(job_id), 0
+                while (chunk := runner.run(_next_chunk(chunks))) is not None:
+                    if new := chunk[num_yielded - num_read :]:
                         yield new
-                    read, answered_s = read + len(chunk), time.monotonic()
-                    shown = max(shown, read)
+                    num_read, last_response_s = num_read + len(chunk), time.monotonic()
+                    num_yielded = max(num_yielded, num_read)
             try:
                 if self.job(job_id).status.is_terminal():
                     break
-                answered_s = time.monotonic()
+                last_response_s = time.monotonic()
             except CorralError as error:
-                if time.monotonic() - answered_s > _OUTAGE_S:
+                if time.monotonic() - last_response_s > _MAX_OUTAGE_S:
                     raise CorralError(f"{error} The job {job_id} may still be running.") from None
             time.sleep(_POLL_S)
         with suppress(OSError, RuntimeError):  # The job's node may be gone.
-            yield self._client.get_job_logs(job_id)[shown:]
+            yield self._client.get_job_logs(job_id)[num_yielded:]
 
     def _remove(self, job_id: str) -> None:
-        deadline_s = time.monotonic() + _PENDING_PATIENCE_S
-        with suppress(CorralError), self._explaining():
+        deadline_s = time.monotonic() + _STOP_TIMEOUT_S
+        with suppress(CorralError), self._translating_errors():
             self._client.stop_job(job_id)
             while not self.job(job_id).status.is_terminal() and time.monotonic() < deadline_s:
                 time.sleep(_POLL_S)
             self._client.delete_job(job_id)
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
-        except (
-            OSError,
-            RuntimeError,
-            ValueError,
-            RayStateApiException,
-            aiohttp.ClientError,
-        ) as error:
+        except _API_ERRORS as error:
             raise CorralError(
                 f"The Ray cluster at {self.address} cannot be used: {error}"
             ) from None
 
 
-async def _next(chunks: Any) -> str | None:
-    return await asyncio.wait_for(anext(chunks, None), _LOG_SILENCE_S)
+async def _next_chunk(chunks: Any) -> str | None:
+    return await asyncio.wait_for(anext(chunks, None), _LOG_IDLE_TIMEOUT_S)

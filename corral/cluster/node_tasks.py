@@ -1,6 +1,6 @@
-"""Short jobs that run on a node and answer in their log. They need only Python itself.
+"""Short jobs that run on a node and print results to their log. They need no installed package.
 
-python -m corral.cluster.node_tasks survey FILE DISTRIBUTION...
+python -m corral.cluster.node_tasks probe FILE DISTRIBUTION...
 python -m corral.cluster.node_tasks send FOLDER PATTERN
 """
 
@@ -18,19 +18,19 @@ from typing import Any
 
 from trainer_service.core.file_transfer import chunk_folder
 
-MARK = "corral: "
-"""Begins each line of an answer. The last holds `null`."""
+RESULT_PREFIX = "corral: "
+"""Starts each line that holds a JSON result. The last such line holds `null`."""
 
-_KEEP_FILES_S = 3600.0  # if the command that fetches them has died
+_SEND_LINGER_S = 3600.0  # Exit after this long if the downloading command has died.
 
 
-def _survey(file: str, *distributions: str) -> Iterator[Any]:
+def _probe(file: str, *distributions: str) -> Iterator[Any]:
     versions = {}
     for name in distributions:
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
     # A build may be named without its suffix.
-    has_file = any(os.path.isfile(os.path.expanduser(file + end)) for end in ("", ".x86_64"))  # noqa: PTH111, PTH113
+    has_file = any(os.path.isfile(os.path.expanduser(file + suffix)) for suffix in ("", ".x86_64"))  # noqa: PTH111, PTH113
     yield {"python": sys.version_info[:2], "versions": versions, "has_file": has_file}
 
 
@@ -39,22 +39,22 @@ def _send(folder: str, pattern: str) -> Iterator[Any]:
         yield path, base64.b64encode(data).decode()
 
 
-def _answer(answers: Iterator[Any]) -> None:
-    for answer in answers:
-        sys.stdout.write(f"{MARK}{json.dumps(answer)}\n")
-    sys.stdout.write(f"{MARK}null\n")
+def _print_results(results: Iterator[Any]) -> None:
+    for result in results:
+        sys.stdout.write(f"{RESULT_PREFIX}{json.dumps(result)}\n")
+    sys.stdout.write(f"{RESULT_PREFIX}null\n")
     sys.stdout.flush()
 
 
-def _main(errand: str, *arguments: str) -> None:
-    if errand == "survey":
-        _answer(_survey(*arguments))
+def _main(task: str, *arguments: str) -> None:
+    if task == "probe":
+        _print_results(_probe(*arguments))
         return
-    # Ray keeps a job's log on the node for good. So this job waits to be stopped, and empties it.
+    # Ray never deletes a job's log, so this job waits to be stopped and then truncates the log.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        _answer(_send(*arguments))
-        time.sleep(_KEEP_FILES_S)
+        _print_results(_send(*arguments))
+        time.sleep(_SEND_LINGER_S)
     finally:
         sys.stdout.flush()
         os.ftruncate(sys.stdout.fileno(), 0)

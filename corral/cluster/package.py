@@ -1,4 +1,4 @@
-"""The zip file that becomes a job's working folder on every node."""
+"""The zip file that becomes a job's working folder on every node, and its manifest."""
 
 import os
 import tempfile
@@ -8,39 +8,40 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from itertools import filterfalse
 from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
 
 from trainer_service.core.errors import CorralError
+from trainer_service.transport.tls import TlsIdentity
+from trainer_service.transport.tokens import TokenVerifier
 
 MAX_BYTES = 100 * 2**20
-"""What Ray's Jobs API takes."""
+"""The upload limit of Ray's Jobs API."""
 
-_OWN_PACKAGES = ("corral", "trainer_service", "workers")
-_PIECE_BYTES = 1 << 20
-_RESERVE_BYTES = 2 << 20  # for the index at the end, and the few small files that come last
+_CORRAL_PACKAGES = ("corral", "trainer_service", "workers")
+_CHUNK_BYTES = 1 << 20
+_RESERVE_BYTES = 2 << 20  # for the zip index, and the small files that are added last
 
 
-class TooLargeError(CorralError):
-    """The package has outgrown `MAX_BYTES`."""
+class PackageTooLargeError(CorralError):
+    """The package exceeds `MAX_BYTES`."""
 
 
 class Package:
-    """Is compressed here, since Ray would not compress it, and would heed `.gitignore`.
+    """A job's zip file. corral builds it, since Ray would not compress and would obey `.gitignore`.
 
     Attributes:
-        executables: The files whose mode Ray will lose.
+        executables: The packaged files that are executable. Ray loses their mode on unpacking.
     """
 
     def __init__(self, path: Path) -> None:
-        """Start with corral itself, so that the job runs the version that has checked its settings.
-
-        Args:
-            path: Of the file to make.
-        """
+        """Create the zip with corral's source, so that the job runs the submitter's version."""
         self._path, self.executables = path, list[str]()
         self._zip = zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED)
         root = Path(__file__).parents[2]
-        for name in _OWN_PACKAGES:
-            self.add_files(root, files_in(root / name, is_not_source), under=".")
+        for name in _CORRAL_PACKAGES:
+            self.add_files(root, walk_files(root / name, is_cache_or_hidden), under=".")
         release = version("corral")
         metadata = f"Metadata-Version: 2.1\nName: corral\nVersion: {release}\n"
         self.add_text(f"corral-{release}.dist-info/METADATA", metadata)
@@ -48,38 +49,28 @@ class Package:
 
     @property
     def nbytes(self) -> int:
-        """Its size so far."""
+        """The compressed size so far."""
         return self._path.stat().st_size
 
     def add_text(self, name: str, text: str) -> None:
-        """Add a small file.
-
-        Args:
-            name: Its path in the package.
-            text: Its content.
-        """
+        """Add a small file, without checking the size limit."""
         self._zip.writestr(name, text)
 
     def add_files(self, root: Path, files: Iterable[Path], *, under: str) -> None:
-        """Add files, giving up as soon as there is no room.
-
-        Args:
-            root: The folder whose layout they keep.
-            files: Inside it.
-            under: Where that folder goes in the package.
+        """Add files from inside `root`, keeping their layout, to the package's folder `under`.
 
         Raises:
-            TooLargeError: They do not fit.
-            CorralError: One cannot be read.
+            PackageTooLargeError: Raised as soon as the limit is passed.
+            CorralError: A file cannot be read.
         """
         for file in files:
             name = (Path(under) / file.relative_to(root)).as_posix()
             try:
                 with file.open("rb") as source, self._zip.open(name, "w") as entry:
-                    while data := source.read(_PIECE_BYTES):
+                    while data := source.read(_CHUNK_BYTES):
                         entry.write(data)
                         if self.nbytes > MAX_BYTES - _RESERVE_BYTES:
-                            raise TooLargeError(
+                            raise PackageTooLargeError(
                                 f"With {file}, the job is over Ray's limit of "
                                 f"{MAX_BYTES >> 20} MiB, even compressed."
                             )
@@ -89,14 +80,13 @@ class Package:
                 self.executables.append(name)
 
     def finish(self) -> Path:
-        """Close the file, and return it."""
+        """Close the zip file, and return its path."""
         self._zip.close()
         return self._path
 
 
 @contextmanager
-def new_package() -> Iterator[Package]:
-    """Make a package that is deleted afterwards."""
+def temporary_package() -> Iterator[Package]:
     with tempfile.TemporaryDirectory(prefix="corral-") as folder:
         package = Package(Path(folder, "job.zip"))
         try:
@@ -105,24 +95,34 @@ def new_package() -> Iterator[Package]:
             package.finish()
 
 
-def files_in(folder: Path, is_left_out: Callable[[Path], bool]) -> Iterator[Path]:
-    """List the files below a folder, through links too.
-
-    Args:
-        folder: Where to start.
-        is_left_out: Asked of each file and folder.
-    """
-    for entry in filterfalse(is_left_out, sorted(folder.iterdir())):
+def walk_files(folder: Path, is_excluded: Callable[[Path], bool]) -> Iterator[Path]:
+    """Yield the files below a folder, following links. `is_excluded` also prunes folders."""
+    for entry in filterfalse(is_excluded, sorted(folder.iterdir())):
         if entry.is_file():
             yield entry
         elif entry.is_dir() and not folder.resolve().is_relative_to(entry.resolve()):
-            yield from files_in(entry, is_left_out)
+            yield from walk_files(entry, is_excluded)
 
 
-def is_not_source(path: Path) -> bool:
-    """Say whether a Python package can do without a file or a folder.
-
-    Args:
-        path: Inside it.
-    """
+def is_cache_or_hidden(path: Path) -> bool:
     return path.name == "__pycache__" or path.name.startswith(".")
+
+
+class Manifest(BaseModel, frozen=True):
+    """What a submitted job needs besides its settings and flags.
+
+    The manifest is in the job's package, where anyone on a node can read it.
+
+    Attributes:
+        verifier: Verifies the run's token. The token itself stays on the submitting machine.
+        identity: The TLS certificate derived from the token, if the run needs one.
+        executables: The package's files that must be made executable again.
+    """
+
+    verifier: TokenVerifier
+    identity: TlsIdentity | None
+    executables: tuple[str, ...]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.model_validate_json(path.read_bytes())

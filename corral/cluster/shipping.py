@@ -1,4 +1,4 @@
-"""Putting a user's files into a job's package, and pointing the settings at them."""
+"""Adding the user's files to a job's package, and rewriting their paths in the settings."""
 
 import logging
 from collections.abc import Collection
@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
-from corral.cluster.package import Package, files_in, is_not_source
+from corral.cluster.package import Package, is_cache_or_hidden, walk_files
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.demos.library import read_recordings
+from trainer_service.demos.loading import read_recordings
 from trainer_service.transport.tokens import public_token_name
 from workers.envs.registry import is_build
 from workers.envs.unity.executable import NoBuildError, find_executable
@@ -18,27 +18,17 @@ from workers.envs.unity.executable import NoBuildError, find_executable
 log = logging.getLogger(__name__)
 
 CONFIG = "config.yaml"
-# Unity's own names for what a build does not need, then what should never leave the machine.
-_NOT_OF_A_BUILD = (
-    "*_DoNotShip",
-    "*_BackUpThisFolder_*",
-    "results",
-    ".*",
-    "token",
-    "*.pem",
-    "*.key",
-)
+# Unity's folders that a build does not need, then files that must not leave this machine.
+_EXCLUDED = ("*_DoNotShip", "*_BackUpThisFolder_*", "results", ".*", "token", "*.pem", "*.key")
 _MAX_TOKEN_FILE_BYTES = 128
 
 
 def find_local_build(env_path: str) -> Path | None:
-    """Return the Linux build that `--env` names, if that is on this machine.
-
-    Args:
-        env_path: `--env`.
+    """Return the Linux build that `--env` names, or None if it is not on this machine.
 
     Raises:
-        CorralError: It is here but for another system, or it can be neither here nor there.
+        CorralError: The build is for another system, or is missing and has a relative path, which
+            cannot refer to a build on the nodes.
     """
     if not is_build(env_path):
         return None
@@ -51,31 +41,26 @@ def find_local_build(env_path: str) -> Path | None:
 
 
 def ship_build(package: Package, executable: Path, secrets: Collection[Path]) -> str:
-    """Add the folder that a build is in, and return the `--env` for the job.
-
-    Args:
-        package: The job's.
-        executable: From `find_local_build`.
-        secrets: Files to leave out, should they lie there.
+    """Add a build's folder to the package, except `secrets`, and return the job's `--env`.
 
     Raises:
-        TooLargeError: It does not fit.
-        CorralError: It has no folder of its own.
+        PackageTooLargeError: The build does not fit.
+        CorralError: The build's folder is, or contains, the home folder.
     """
     folder = executable.parent
     if Path.home().resolve().is_relative_to(folder.resolve()):
         raise CorralError(f"A build is shipped with its folder, so move it out of {folder}.")
     private = {path.resolve() for path in secrets}
 
-    def is_left_out(path: Path) -> bool:
-        is_games = path.relative_to(folder).parts[0].endswith("_Data")
-        is_unwanted = not is_games and (any(map(path.match, _NOT_OF_A_BUILD)) or _holds_token(path))
-        if verdict := is_unwanted or path.resolve() in private:
+    def is_excluded(path: Path) -> bool:
+        is_data = path.relative_to(folder).parts[0].endswith("_Data")
+        is_unwanted = not is_data and (any(map(path.match, _EXCLUDED)) or _holds_token(path))
+        if excluded := is_unwanted or path.resolve() in private:
             log.info("Leaving out %s.", path)
-        return verdict
+        return excluded
 
     try:
-        files = list(files_in(folder, is_left_out))
+        files = list(walk_files(folder, is_excluded))
     except OSError as error:
         raise CorralError(f"Cannot ship {error.filename}: {error.strerror}.") from None
     log.info("Packing %s, with %d file(s).", folder, len(files))
@@ -84,45 +69,38 @@ def ship_build(package: Package, executable: Path, secrets: Collection[Path]) ->
 
 
 def ship_gym_module(package: Package, env_path: str) -> None:
-    """Add the user's own module of `gym:MODULE:ID`, if it is in the working folder.
-
-    Args:
-        package: The job's.
-        env_path: `--env`.
-    """
+    """Add the module of `gym:MODULE:ID` to the package, if it is in the working folder."""
     match env_path.split(":"):
         case ["gym", module, _]:
-            here, top = Path.cwd(), module.partition(".")[0]
-            if (here / f"{top}.py").is_file():
-                package.add_files(here, [here / f"{top}.py"], under=".")
-            elif top.isidentifier() and (here / top).is_dir():
-                package.add_files(here, files_in(here / top, is_not_source), under=".")
+            cwd, top = Path.cwd(), module.partition(".")[0]
+            if (cwd / f"{top}.py").is_file():
+                package.add_files(cwd, [cwd / f"{top}.py"], under=".")
+            elif top.isidentifier() and (cwd / top).is_dir():
+                package.add_files(cwd, walk_files(cwd / top, is_cache_or_hidden), under=".")
 
 
 def ship_settings(package: Package, settings: RunSettings, env_path: str) -> None:
-    """Add the settings as one file, with the recordings and the checkpoints that they name.
+    """Add the settings as one YAML file, with the demonstrations and checkpoints that they name.
 
     Args:
-        package: The job's.
-        settings: As they were checked here.
-        env_path: `--env` as the nodes are to read it.
+        env_path: The value of `--env` on the nodes.
     """
     data = yaml.safe_load(settings.to_yaml())
     data["env_settings"]["env_path"] = env_path
-    sections = [(data["behaviors"][name], own) for name, own in settings.behaviors.items()]
+    sections = [(data["behaviors"][name], each) for name, each in settings.behaviors.items()]
     if settings.default_settings is not None:
         sections.append((data["default_settings"], settings.default_settings))
 
     shipped: dict[Path, str] = {}
     for section, behavior in sections:
         inputs = dict(behavior.demo_paths)
-        if behavior.init_path and behavior.init_path.is_file():  # Any other is the cluster's own.
+        if behavior.init_path and behavior.init_path.is_file():  # Otherwise it is on the cluster.
             inputs["init_path",] = behavior.init_path
         for keys, path in inputs.items():
-            if path.exists():  # A behaviour that lacks its demo has been warned of.
+            if path.exists():  # `check_preflight` has warned of a missing demonstration.
                 if path not in shipped:
                     shipped[path] = _ship_input(package, path, f"inputs/{len(shipped)}")
-                _set(section, keys, shipped[path])
+                _set_nested(section, keys, shipped[path])
     package.add_text(CONFIG, yaml.safe_dump(data, sort_keys=False))
 
 
@@ -141,7 +119,7 @@ def _ship_input(package: Package, path: Path, under: str) -> str:
     return f"{under}/{path.name}"
 
 
-def _set(section: dict[str, Any], keys: tuple[str, ...], value: str) -> None:
+def _set_nested(section: dict[str, Any], keys: tuple[str, ...], value: str) -> None:
     for key in keys[:-1]:
         section = section[key]
     section[keys[-1]] = value

@@ -1,4 +1,4 @@
-"""A copy of a run that can be published: its results, without anything of the user's machine."""
+"""A copy of a run that is safe to publish: results without details of the user's machine."""
 
 import json
 import shutil
@@ -20,12 +20,12 @@ from workers.envs.registry import is_build
 
 _Data = dict[str, Any]
 
-# Only what is listed is copied, so that a new setting is private until someone decides otherwise.
+# These are allow-lists, so a new setting is private by default.
 _PUBLIC_SECTIONS = ("format_version", "environment_parameters", "engine_settings")
 _PUBLIC_ENV_KEYS = ("num_areas", "seed", "uncompressed_image_order")
-_PUBLIC_SIGNAL_KEYS = GAILSettings.model_fields  # Any other is a plugin's option.
+_PUBLIC_SIGNAL_KEYS = GAILSettings.model_fields  # Other keys are plugin options.
 _PRIVATE_SUFFIXES = (".npz", ".hdf5", ".damaged")
-_CARD = """\
+_MODEL_CARD = """\
 ---
 {metadata}---
 
@@ -46,36 +46,33 @@ corral train --env YOUR_BUILD --run-id {name} --resume
 
 
 def write_public_copy(run: Path, target: Path, repo_id: str) -> list[PurePosixPath]:
-    """Write the files to publish, changing nothing in the run's folder, and list them.
+    """Write the files to publish into the empty folder `target`, and return their paths.
 
-    Args:
-        run: Its folder.
-        target: An empty folder.
-        repo_id: For the model card.
+    The run's folder is not modified. `repo_id` is used only in the model card.
 
     Raises:
         CorralError: The folder is not a run that has a model, or a checkpoint is damaged.
     """
     folder = RunFolder.at(run)
-    results = _results(folder)
-    behaviors = [n for n in folder.stems.copy() if PurePosixPath(folder.model(n).name) in results]
+    files = _public_files(folder)
+    behaviors = [n for n in folder.stems.copy() if PurePosixPath(folder.model(n).name) in files]
     if not (behaviors and folder.configuration.exists()):
         raise CorralError(f"{run} is not a run that has a model. Name one such as results/ppo.")
     settings = load_configuration(folder.configuration).settings
-    # Leaderboards go by the first that the file lists. It may list others that never appeared.
+    # Leaderboards use the first behaviour in the configuration. Skip any that has no model.
     behavior = next((name for name in settings.behaviors if name in behaviors), behaviors[0])
     public = _public_configuration(yaml.safe_load(settings.to_yaml()))
     texts = {
-        "README.md": _card(settings.for_behavior(behavior).trainer_type, behavior, repo_id),
+        "README.md": _model_card(settings.for_behavior(behavior).trainer_type, behavior, repo_id),
         "config.json": json.dumps(public),
         folder.configuration.name: write_document(public),
     }
     for name, text in texts.items():
         write_atomically(target / name, text.encode())
-    for number, file in enumerate(results):
+    for number, file in enumerate(files):
         source, copy = folder.path / file, target / file
         copy.parent.mkdir(exist_ok=True)
-        if file.name.startswith(file_names.EVENTS):  # Its name holds the host's.
+        if file.name.startswith(file_names.EVENTS):  # The file name includes the host name.
             _copy_events(source, copy.with_name(f"{file_names.EVENTS}{number:010}.corral"))
         elif file.suffix == ".safetensors":
             _copy_checkpoint(source, copy)
@@ -86,7 +83,7 @@ def write_public_copy(run: Path, target: Path, repo_id: str) -> list[PurePosixPa
     return sorted(file for file in file_names.list_files(target) if (target / file).is_file())
 
 
-def _results(folder: RunFolder) -> list[PurePosixPath]:
+def _public_files(folder: RunFolder) -> list[PurePosixPath]:
     files = file_names.written_by_trainer(file_names.list_files(folder.path))
     return sorted(
         file
@@ -104,20 +101,20 @@ def _public_configuration(data: _Data) -> _Data:
         env["env_path"] = env_path
     return {key: data[key] for key in _PUBLIC_SECTIONS} | {
         "default_settings": data["default_settings"] and _public_behavior(data["default_settings"]),
-        "behaviors": {name: _public_behavior(own) for name, own in data["behaviors"].items()},
+        "behaviors": {name: _public_behavior(each) for name, each in data["behaviors"].items()},
         "env_settings": env,
     }
 
 
 def _public_behavior(settings: _Data) -> _Data:
     signals = {
-        name: own and {key: value for key, value in own.items() if key in _PUBLIC_SIGNAL_KEYS}
-        for name, own in settings["reward_signals"].items()
+        name: signal and {key: signal[key] for key in signal if key in _PUBLIC_SIGNAL_KEYS}
+        for name, signal in settings["reward_signals"].items()
     }
     cloning = settings["behavioral_cloning"] and dict(settings["behavioral_cloning"])
     for section in filter(None, (*signals.values(), cloning)):
         if "demo_path" in section:
-            path = PureWindowsPath(section["demo_path"])  # It reads both kinds of separator.
+            path = PureWindowsPath(section["demo_path"])  # Accepts both / and \.
             section["demo_path"] = (
                 path.name if path.anchor or ".." in path.parts else path.as_posix()
             )
@@ -132,15 +129,14 @@ def _copy_checkpoint(source: Path, copy: Path) -> None:
 
 
 def _copy_events(source: Path, copy: Path) -> None:
-    """Leave out the text, in which both trainers record a behaviour's settings with their paths."""
+    """Copy TensorBoard events except text, where corral and ML-Agents record local paths."""
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
     from tensorboard.summary.writer.record_writer import RecordWriter
 
     with copy.open("wb") as file:
         for event in LegacyEventFileLoader(str(source)).Load():
-            if all(
-                value.metadata.plugin_data.plugin_name != "text" for value in event.summary.value
-            ):
+            plugins = (value.metadata.plugin_data.plugin_name for value in event.summary.value)
+            if "text" not in plugins:
                 RecordWriter(file).write(event.SerializeToString())
 
 
@@ -148,25 +144,21 @@ def _copy_status(source: Path, copy: Path) -> None:
     def without_private(section: _Data) -> _Data:
         section.pop("command_line_arguments", None)  # in ML-Agents' timers
         if section.get("error"):
-            section["error"] = "See the run's own folder."  # It may quote paths and logs.
+            section["error"] = "See the run's own folder."  # Errors may quote paths and logs.
         if "file_path" in section:
             section["file_path"] = PureWindowsPath(section["file_path"]).name
             section["auxillary_file_paths"] = []
         return section
 
-    with suppress(ValueError):  # A killed ML-Agents leaves these cut short.
+    with suppress(ValueError):  # A killed ML-Agents leaves truncated JSON.
         content = json.loads(source.read_bytes(), object_hook=without_private)
         copy.write_text(json.dumps(content, indent=4))
 
 
-def _card(trainer: str, behavior: str, repo_id: str) -> str:
-    tags = [
-        behavior,
-        "deep-reinforcement-learning",
-        "reinforcement-learning",
-        f"ML-Agents-{behavior}",
-    ]
-    return _CARD.format(
+def _model_card(trainer: str, behavior: str, repo_id: str) -> str:
+    tags = [behavior, "deep-reinforcement-learning", "reinforcement-learning"]
+    tags.append(f"ML-Agents-{behavior}")
+    return _MODEL_CARD.format(
         metadata=write_document({"library_name": "ml-agents", "tags": tags}),
         trainer=trainer,
         behavior=behavior,

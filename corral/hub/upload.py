@@ -11,16 +11,14 @@ from trainer_service.storage.file_names import written_by_trainer
 
 
 def publish(run: Path, repo_id: str, message: str, *, private: bool | None) -> str:
-    """Replace any earlier run in a repository with this one, in one commit, and return its address.
+    """Upload a run in one commit, replacing any earlier run, and return the repository's URL.
 
     Args:
-        run: Its folder.
-        repo_id: Where to. It is made if need be.
-        message: The commit's.
-        private: For a new repository. None keeps the account's default.
+        repo_id: The repository is created if it does not exist.
+        private: Applies only to a new repository. None uses the account's default.
 
     Raises:
-        CorralError: The folder is not a run that has a model, or the Hub refuses.
+        CorralError: The folder is not a run that has a model, or the Hub refuses the upload.
     """
     with tempfile.TemporaryDirectory(prefix="corral-push-") as scratch:
         files = write_public_copy(run, Path(scratch), repo_id)
@@ -36,6 +34,6 @@ def publish(run: Path, repo_id: str, message: str, *, private: bool | None) -> s
                 ],
                 commit_message=message,
             )
-        except Exception as error:  # Its releases raise the errors of different HTTP libraries.
+        except Exception as error:  # huggingface_hub's HTTP library varies by release.
             raise CorralError(f"Cannot push to {repo_id}: {error}") from None
     return str(url)

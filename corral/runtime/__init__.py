@@ -1,1 +1,1 @@
-"""The typed run specification, and the function that runs it."""
+"""Starting a run: a `RunRequest` is resolved to a `RunSpec`, which `run_training` runs."""

@@ -1,4 +1,4 @@
-"""Opening a learner's ports, closed to strangers by default."""
+"""Opening the learner's gRPC and metrics ports, with authentication by default."""
 
 import logging
 from collections.abc import Iterator
@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import grpc
 
-from corral.credentials import given_token, keep_token
+from corral.credentials import load_or_create_token, read_token
 from corral.runtime.spec import NetworkOptions, RunSpec
 from trainer_service.core.errors import CorralError
 from trainer_service.server.port import listening
 from trainer_service.storage.run_folder import RunFolder
-from trainer_service.transport.address import EVERYWHERE, LOOPBACK, Address
+from trainer_service.transport.address import ALL_INTERFACES, LOOPBACK, Address
 from trainer_service.transport.endpoints import LearnerEndpoint
 from trainer_service.transport.tls import TlsIdentity
 from trainer_service.transport.tokens import TokenVerifier, new_token
@@ -27,51 +27,47 @@ DEFAULT_PORT = 7600
 
 
 class Listeners(NamedTuple):
-    """A learner's ports, which answer nothing yet.
+    """The learner's open ports, before any service is attached.
 
     Attributes:
-        server: For the gRPC services.
-        remote: How the run's own workers get in. Its address is the one listened on.
-        metrics: What Prometheus is served, if it is.
+        endpoint: For the workers that the run starts. Its address is the bound address.
+        metrics: The registry served to Prometheus, or None without `--metrics-port`.
     """
 
     server: grpc.Server
-    remote: LearnerEndpoint
+    endpoint: LearnerEndpoint
     metrics: "CollectorRegistry | None"
 
 
 @contextmanager
 def open_listeners(spec: RunSpec, folder: RunFolder) -> Iterator[Listeners]:
-    """Hold the ports.
+    """Bind the learner's ports. On a cluster, the default is to listen on all interfaces.
 
     Args:
-        spec: The user's wishes. On a cluster other nodes must get in, which changes the default.
-        folder: The run's, by which its port and a generated token are found again after a resume.
+        folder: Lets a resumed run reuse its port and its generated token.
 
     Raises:
-        CorralError: A port, the token or the certificate cannot be had.
+        CorralError: A port, the token or the certificate is unavailable.
     """
-    network, to_cluster = (
-        spec.network,
-        spec.workers is not None and spec.workers.cluster is not None,
-    )
-    address = network.listen or Address(EVERYWHERE if to_cluster else LOOPBACK, DEFAULT_PORT)
-    may_choose = network.listen is None or address.port == 0
-    last_port = (
-        folder.last_port() if may_choose and spec.settings.checkpoint_settings.resume else None
-    )
+    network, resume = spec.network, spec.settings.checkpoint_settings.resume
+    on_cluster = spec.workers is not None and spec.workers.cluster is not None
+    address = network.listen or Address(ALL_INTERFACES if on_cluster else LOOPBACK, DEFAULT_PORT)
+    any_port = network.listen is None or address.port == 0
+    last_port = folder.last_port() if any_port and resume else None
     address = address._replace(port=last_port or address.port)
     verifier, identity = network.verifier, network.identity
     if verifier is None:
-        token, allows_reading = _choose_token(network, address, folder)
-        verifier = replace(TokenVerifier.for_token(token), allows_reading=allows_reading)
+        token, allows_anonymous_stats = _choose_token(network, address, folder)
+        verifier = replace(
+            TokenVerifier.for_token(token), allows_anonymous_stats=allows_anonymous_stats
+        )
         if identity is None and needs_tls(address, plaintext=network.plaintext):
             identity = TlsIdentity.generate(token)
-    # The run's own workers get a token that dies with it, so the user's goes nowhere.
-    verifier = verifier.with_token(own_token := new_token())
+    # The run's workers get a temporary token, so the user's token is never passed to them.
+    verifier = verifier.with_token(worker_token := new_token())
     with ExitStack() as stack:
         port = listening(
-            address, verifier, identity, learner_id=folder.lease.id, or_any_port=may_choose
+            address, verifier, identity, learner_id=folder.lease.id, or_any_port=any_port
         )
         server, address = stack.enter_context(port)
         if last_port not in (None, address.port):
@@ -80,34 +76,33 @@ def open_listeners(spec: RunSpec, folder: RunFolder) -> Iterator[Listeners]:
                 "or free it and resume with --listen %s.",
                 address._replace(port=last_port or 0),
             )
-        remote = LearnerEndpoint(address, own_token, is_direct=True)
+        endpoint = LearnerEndpoint(address, worker_token, is_direct=True)
         if identity is not None:
-            remote = replace(remote, tls_ca=identity.authority, tls_name=identity.name)
+            endpoint = replace(endpoint, tls_ca=identity.authority, tls_name=identity.name)
         metrics = None
         if network.metrics_port is not None:
             from trainer_service.server.metrics import serving_metrics
 
-            where = address._replace(port=network.metrics_port)
-            metrics = stack.enter_context(serving_metrics(where, verifier, identity))
-        yield Listeners(server, remote, metrics)
+            metrics_address = address._replace(port=network.metrics_port)
+            metrics = stack.enter_context(serving_metrics(metrics_address, verifier, identity))
+        yield Listeners(server, endpoint, metrics)
 
 
 def needs_tls(address: Address | None, *, plaintext: bool) -> bool:
-    """Say whether a learner without a certificate of the user's makes its own.
+    """Return whether a learner without `--tls-cert` generates a certificate.
 
     Args:
-        address: Where it listens. None stands for a cluster's default.
-        plaintext: `--plaintext`.
+        address: The listening address. None means a cluster's default, all interfaces.
     """
     return not (plaintext or (address and address.is_loopback))
 
 
 def _choose_token(network: NetworkOptions, address: Address, folder: RunFolder) -> tuple[str, bool]:
-    """Return the run's token, and whether its statistics may be read without it."""
-    if token := given_token(network.token_file):
+    """Return the run's token, and whether statistics may be read without the token."""
+    if token := read_token(network.token_file):
         return token, False
     try:
-        token, file = keep_token(str(folder.path.resolve()))
+        token, file = load_or_create_token(str(folder.path.resolve()))
     except CorralError as error:
         if not address.is_loopback:
             raise

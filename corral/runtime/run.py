@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from corral.runtime.listeners import Listeners, open_listeners
 from corral.runtime.run_log import logging_to
 from corral.runtime.signals import StopRequest
-from corral.runtime.sizing import Sizes, choose_sizes, size_lone_learner, usable_cores
+from corral.runtime.sizing import Sizes, choose_sizes, size_standalone_learner, usable_cores
 from corral.runtime.spec import RunSpec, WorkerOptions
 from trainer_service.config.run import RunSettings
 from trainer_service.core import plugins
@@ -57,7 +57,7 @@ def run_training(
     settings, options, workers = spec.settings, spec.settings.checkpoint_settings, spec.workers
     folder = RunFolder(options.results_dir, options.run_id)
     on_cluster = workers is not None and workers.cluster is not None
-    sizes = size_lone_learner(usable_cores())
+    sizes = size_standalone_learner(usable_cores())
     # Look for mistakes now, before Ray and the players take seconds to start.
     if workers is not None and not on_cluster:
         sizes = choose_sizes(sizes.cores, settings.env_settings.num_envs, workers.num_workers)
@@ -93,7 +93,7 @@ def _train(
         pool = None
         if workers is not None:
             plan = _plan_pool(
-                _plan_players(settings, workers, folder), workers, listeners.remote, sizes
+                _plan_players(settings, workers, folder), workers, listeners.endpoint, sizes
             )
             pool = stack.enter_context(closing(Pool(plan, folder.logs / "workers.log")))
         if not (options.inference and options.resume):  # That would mix into the run's curves.
@@ -109,7 +109,7 @@ def _train(
         while not learner.outcome.is_over.wait(_REFRESH_S if is_published else 0.01):
             node = pool.node_address if pool and on_cluster else None
             if not is_published and (node or not on_cluster):
-                _publish_address(folder, listeners.remote, node)
+                _publish_address(folder, listeners.endpoint, node)
                 is_published = True
             if stop.received is not None:
                 what = "Stopping" if options.inference else "Saving, then stopping"
@@ -120,7 +120,7 @@ def _train(
                 _check_pool(pool, learner)
             if is_published and not os.path.lexists(folder.address) and folder.lease.is_ours():
                 with suppress(OSError):
-                    _write_address(folder, listeners.remote, node)
+                    _write_address(folder, listeners.endpoint, node)
             show(learner.stats())
     return learner
 
@@ -205,25 +205,29 @@ def _describe_workers(spec: RunSpec, sizes: Sizes) -> str:
     return f"Workers: {where}, for {spec.settings.env_settings.num_envs} player(s)."
 
 
-def _publish_address(folder: RunFolder, remote: LearnerEndpoint, node: str | None) -> None:
+def _publish_address(folder: RunFolder, endpoint: LearnerEndpoint, node: str | None) -> None:
     """Write and log the learner's address. On a cluster, `node` is this machine's, from Ray."""
     try:
-        _write_address(folder, remote, node)
+        _write_address(folder, endpoint, node)
     except OSError as error:
         log.warning("Cannot write the learner's address to %s: %s.", folder.logs, error.strerror)
-    address, flags = remote.address, " --plaintext" * (not remote.address.is_loopback)
+    address, flags = endpoint.address, " --plaintext" * (not endpoint.address.is_loopback)
     if address.is_wildcard:
-        address = address.on(node or socket.gethostname())
-    if remote.tls_ca is not None:
-        is_generated = remote.tls_name == GENERATED_HOST
-        flags = "" if is_generated else f" --tls-ca CA.pem --tls-name {remote.tls_name}"
+        address = address.with_host(node or socket.gethostname())
+    if endpoint.tls_ca is not None:
+        is_generated = endpoint.tls_name == GENERATED_HOST
+        flags = "" if is_generated else f" --tls-ca CA.pem --tls-name {endpoint.tls_name}"
     log.info("%s%s. Try: corral watch %s%s", LISTENING, address, address, flags)
 
 
-def _write_address(folder: RunFolder, remote: LearnerEndpoint, node: str | None) -> None:
-    address = remote.address.on(node or LOOPBACK) if remote.address.is_wildcard else remote.address
-    if remote.tls_ca is not None:
-        write_atomically(folder.authority, remote.tls_ca.encode())
+def _write_address(folder: RunFolder, endpoint: LearnerEndpoint, node: str | None) -> None:
+    address = (
+        endpoint.address.with_host(node or LOOPBACK)
+        if endpoint.address.is_wildcard
+        else endpoint.address
+    )
+    if endpoint.tls_ca is not None:
+        write_atomically(folder.authority, endpoint.tls_ca.encode())
     write_atomically(folder.port, f"{address.port}\n".encode())
     write_atomically(folder.address, f"{address}\n".encode())
 

@@ -1,4 +1,4 @@
-"""What the user asked for."""
+"""`RunSpec`, the resolved and validated description of a run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,15 +13,14 @@ from workers.plan import ClusterPlan
 
 @dataclass(frozen=True)
 class NetworkOptions:
-    """Who can reach the learner, and how.
+    """The learner's address, authentication and encryption.
 
     Attributes:
-        listen: Its address, or None for the default port or else any free one.
-        token_file: Holds the run's token.
-        verifier: Stands in for the token in a submitted job, which never sees that.
-        identity: For TLS. Without one, a learner beyond loopback makes its own from the token.
-        metrics_port: For Prometheus, on the same host.
-        plaintext: Do without TLS even beyond loopback.
+        listen: None means the default port, or any free port if the default is taken.
+        verifier: Replaces the token in a submitted job, which never receives the token itself.
+        identity: For TLS. If None, a learner beyond loopback derives one from the token.
+        metrics_port: The Prometheus port, on the same host as `listen`.
+        plaintext: Use no TLS, even beyond loopback.
     """
 
     listen: Address | None = None
@@ -39,8 +38,8 @@ class WorkerOptions:
     Attributes:
         environ: The environment variables for players on this machine.
         num_workers: None to go by the cores or the nodes, or 0 for one worker without Ray.
-        device: Where they run the policy.
-        cluster: Where they run, if not on this machine.
+        device: The device for policy inference.
+        cluster: The Ray cluster for the workers, or None for this machine.
     """
 
     environ: Mapping[str, str]
@@ -51,13 +50,12 @@ class WorkerOptions:
 
 @dataclass(frozen=True)
 class RunSpec:
-    """One run.
+    """Everything that `run_training` needs.
 
     Attributes:
-        settings: All that ML-Agents would also understand.
-        network: The learner's port.
-        workers: None for a learner that only waits for workers.
-        lockstep: Whether workers stand still during updates.
+        settings: The YAML configuration, with the flags applied.
+        workers: None for a learner that only waits for workers to join.
+        lockstep: Whether workers pause during updates (`--policy-lag 0`).
     """
 
     settings: RunSettings

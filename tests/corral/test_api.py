@@ -2,6 +2,7 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -43,6 +44,35 @@ def test_one_process_trains_again_and_again_from_any_thread(tmp_path):
     )
 
 
+def test_python_values_reach_the_run_spec(monkeypatch):
+    def catch(spec, _stop):
+        raise LookupError(spec)
+
+    monkeypatch.setattr("corral.api.run_training", catch)
+    with pytest.raises(LookupError) as caught:
+        corral.train(
+            Path("short.yaml"),
+            env=Path("Game"),
+            env_args=["--level", 2],
+            num_envs=np.int64(4),
+            num_workers=np.int64(2),
+            policy_lag=0,
+            torch_device="cpu",
+            token_file=Path("token"),
+            target_reward=np.float32(0.1),
+            force=True,
+            seed=None,
+            listen=False,
+        )
+    (spec,) = caught.value.args
+    settings, env = spec.settings, spec.settings.env_settings
+    assert (env.env_path, env.env_args, env.num_envs) == ("Game", ("--level", "2"), 4)
+    assert (spec.workers.num_workers, spec.lockstep) == (2, True)
+    assert (spec.network.token_file, spec.network.listen) == (Path("token"), None)
+    assert (settings.torch_settings.device, settings.checkpoint_settings.force) == ("cpu", True)
+    assert settings.default_settings.target_reward == 0.1
+
+
 def test_a_ray_that_is_late_is_done_without(monkeypatch, caplog):
     monkeypatch.setattr(pool, "RAY_START_TIMEOUT_S", 0.0)
     assert corral.train("short.yaml", env="builtin:ball").stats.state == "finished"
@@ -67,6 +97,14 @@ def test_ctrl_c_is_raised_once_the_run_is_saved(tmp_path):
     ("flags", "message"),
     [
         ({"num_env": 2}, "--num-envs"),
+        ({"metrics_prot": None}, r"Did you mean --metrics-port\?"),
+        ({"assignments": ["debug=true"]}, "No such option: --assignments"),
+        ({"metrics_port": 0}, "--metrics-port: .* greater than or equal to 1"),
+        ({"policy_lag": 2}, "--policy-lag: "),
+        ({"num_workers": 1.5}, "--num-workers: .* integer"),
+        ({"num_envs": "many"}, "--num-envs: "),
+        ({"force": "no"}, "--force takes True or False"),
+        ({"run_id": True}, "--run-id takes a value"),
         ({"num_envs": 2}, "the Editor is one player"),
         ({"env_args": "--level 2"}, "a list of words"),
         ({"auto_resume": True, "force": True}, "Give only one"),

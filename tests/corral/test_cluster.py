@@ -10,7 +10,7 @@ import onnx
 import pytest
 import yaml
 
-from corral.cluster.node_tasks import MARK
+from corral.cluster.node_tasks import RESULT_PREFIX
 from tests.support.cluster import HEAD, RAY, SECOND, TwoNodes
 from tests.support.demos import record_expert
 from tests.support.processes import CORRAL, ENDLESS, make_build, wait_until
@@ -105,7 +105,9 @@ def test_a_job_says_what_it_waits_for_trains_meanwhile_and_saves_when_ray_stops_
     checkpoint = find_checkpoints(cluster.commands.folder / "whole/Ball")[-1]
     assert read_metadata(checkpoint).step >= 2000
     logs = list(cluster.home.glob("ray/session_2*/logs/job-driver-corral-send-*.log"))
-    assert {MARK in log.read_text() for log in logs} == {False}, "a pull leaves no copy there"
+    assert {RESULT_PREFIX in log.read_text() for log in logs} == {False}, (
+        "a pull leaves no copy there"
+    )
 
     again = cluster.start(
         *("submit", "--address", cluster.address, "--run-id", "crowded", "--resume"),

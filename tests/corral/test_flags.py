@@ -7,21 +7,21 @@ from trainer_service.config.run import RunSettings
 from trainer_service.core.logs import printable
 
 
-class JobCaughtError(Exception):
+class SpecCaughtError(Exception):
     pass
 
 
 @pytest.fixture
 def parse(monkeypatch):
-    def catch(job, *_):
-        raise JobCaughtError(job)
+    def catch(spec, *_):
+        raise SpecCaughtError(spec)
 
-    monkeypatch.setattr(train, "run_job", catch)
+    monkeypatch.setattr(train, "run_training", catch)
     for module in ("corral.cli.main", "corral.cli.commands.train"):
         monkeypatch.setattr(f"{module}.show_logs", lambda **_: None)
 
     def parse(*words):
-        with pytest.raises(JobCaughtError) as caught:
+        with pytest.raises(SpecCaughtError) as caught:
             CliRunner().invoke(cli, ["train", *words], obj={}, catch_exceptions=False)
         return caught.value.args[0]
 
@@ -35,22 +35,22 @@ def test_every_flag_of_mlagents_learn_sets_its_key(parse):
         --capture-frame-rate 0 --no-graphics --no-graphics-monitor --run-id 007 --results-dir r
         --force --initialize-from old --inference --train --torch-device cpu --deterministic
         --debug --torch --tensorflow --listen [::1]:7 --num-workers 2 --policy-lag 0"""
-    job = parse(*line.split())
-    settings = job.settings.model_dump(mode="json")
+    spec = parse(*line.split())
+    settings = spec.settings.model_dump(mode="json")
     env = ["G", [], 6000, 2, 3, 4, 5, -1, 7, 8, None, None, {}]
     assert list(settings["env_settings"].values()) == env
     assert list(settings["engine_settings"].values()) == [9, 10, 1, 2.5, 30, 0, True, True]
     checkpoints = ["r", "007", False, True, "old", True, 300]
     assert list(settings["checkpoint_settings"].values()) == checkpoints
     assert list(settings["torch_settings"].values()) == ["cpu", False, False, False]
-    assert job.settings.for_behavior("Any").network_settings.deterministic
-    assert (job.access.listen, job.workers.num_workers, job.lockstep) == (("[::1]", 7), 2, True)
+    assert spec.settings.for_behavior("Any").network_settings.deterministic
+    assert (spec.network.listen, spec.workers.num_workers, spec.lockstep) == (("[::1]", 7), 2, True)
 
 
 def test_absent_flags_leave_the_defaults(parse):
-    job = parse("--seed", "1")
+    spec = parse("--seed", "1")
     expected = RunSettings(default_settings={}, env_settings={"seed": 1})
-    assert (job.settings.model_dump(), job.lockstep) == (expected.model_dump(), False)
+    assert (spec.settings.model_dump(), spec.lockstep) == (expected.model_dump(), False)
 
 
 @pytest.mark.parametrize("start", [["--env-args", "a b"], ["--env-args=a b"], ["--env-a", "a b"]])

@@ -23,7 +23,7 @@ from trainer_service.storage import replacement
 from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import LearnerEndpoint
-from trainer_service.transport.tls import TlsIdentity, authority_of
+from trainer_service.transport.tls import TlsIdentity, ca_certificate
 from trainer_service.transport.tokens import TokenVerifier
 from workers.scenes.ball import Ball
 
@@ -159,7 +159,7 @@ def test_beyond_loopback_the_token_alone_encrypts_and_verifies(commands, tmp_pat
 
 def test_metrics_are_verified_with_the_authority_of_the_token():
     port, identity = free_port(), TlsIdentity.generate("open sesame")
-    context = ssl.create_default_context(cadata=authority_of("open sesame"))
+    context = ssl.create_default_context(cadata=ca_certificate("open sesame"))
     context.verify_flags |= ssl.VERIFY_X509_STRICT
     with serving_metrics(
         Address("127.0.0.1", port), TokenVerifier.for_token("open sesame"), identity

@@ -9,10 +9,9 @@ import pytest
 import yaml
 
 from corral.cluster import package, shipping
-from corral.cluster.history import PastJob, node_with_results
 from corral.cluster.jobs import Node
-from corral.cluster.package import TooLargeError, new_package
-from corral.cluster.submitting import results_dir
+from corral.cluster.package import PackageTooLargeError, temporary_package
+from corral.cluster.results import JobRecord, find_results_node, remote_results_dir
 from tests.support.data import make_spec
 from tests.support.demos import record, write_demo
 from tests.support.in_process import run_settings
@@ -36,7 +35,7 @@ def test_a_build_goes_with_its_data_and_without_what_is_private(tmp_path):
     (tmp_path / "copied").write_text(new_token() + "\n")
     (tmp_path / ".gitignore").write_text("*")
     (tmp_path / "Game_Data/loop").symlink_to(tmp_path)
-    with new_package() as job:
+    with temporary_package() as job:
         assert shipping.ship_build(job, build, [tmp_path / "secret"]) == "build/Game.x86_64"
         shipped = zipfile.ZipFile(job.finish()).namelist()
     assert [n for n in shipped if n.startswith("build")] == [
@@ -51,20 +50,20 @@ def test_the_limit_is_on_the_compressed_size(tmp_path, monkeypatch):
     monkeypatch.setattr(package, "MAX_BYTES", 4 << 20)
     build = make_build(tmp_path, ["true"])
     (tmp_path / "zeros").write_bytes(bytes(20 << 20))
-    with new_package() as job:
+    with temporary_package() as job:
         shipping.ship_build(job, build, [])
         assert job.finish().stat().st_size < 1 << 20
     (tmp_path / "noise").write_bytes(os.urandom(4 << 20))
     with (
-        new_package() as job,
-        pytest.raises(TooLargeError, match="noise, the job is over Ray's limit"),
+        temporary_package() as job,
+        pytest.raises(PackageTooLargeError, match="noise, the job is over Ray's limit"),
     ):
         shipping.ship_build(job, build, [])
 
 
 def test_a_home_folder_is_never_shipped(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    with new_package() as job, pytest.raises(CorralError, match="move it out of"):
+    with temporary_package() as job, pytest.raises(CorralError, match="move it out of"):
         shipping.ship_build(job, make_build(tmp_path, ["true"]), [])
 
 
@@ -86,7 +85,7 @@ def test_the_settings_point_at_the_shipped_demos(tmp_path):
         "behavioral_cloning": {"demo_path": tmp_path},
         "reward_signals": {"gail": {"demo_path": tmp_path}},
     }
-    with new_package() as job:
+    with temporary_package() as job:
         shipping.ship_settings(job, run_settings(tmp_path, behavior=own), "builtin:ball")
         shipped = zipfile.ZipFile(job.finish())
         behavior = yaml.safe_load(shipped.read(shipping.CONFIG))["default_settings"]
@@ -103,7 +102,7 @@ def test_the_settings_point_at_the_shipped_demos(tmp_path):
 )
 def test_results_are_never_in_the_jobs_working_folder(tmp_path, given, there):
     settings = run_settings(tmp_path, options={"results_dir": given})
-    assert str(results_dir(settings.checkpoint_settings)) == there
+    assert str(remote_results_dir(settings.checkpoint_settings)) == there
 
 
 @pytest.mark.parametrize(
@@ -112,7 +111,7 @@ def test_results_are_never_in_the_jobs_working_folder(tmp_path, given, there):
 def test_a_job_that_failed_on_another_node_does_not_hide_the_results(tried, expected):
     cluster = SimpleNamespace(
         nodes=lambda: [Node("A", {}), Node("B", {})],
-        run_errand=lambda *_, node: [{"has_file": node == "A"}],
+        run_node_task=lambda *_, node: [{"has_file": node == "A"}],
     )
-    jobs = [PastJob("job", "run", "~/run", node, is_live=False) for node in tried]
-    assert node_with_results(cluster, jobs, "~/run") == expected
+    jobs = [JobRecord("job", "run", "~/run", node, is_live=False) for node in tried]
+    assert find_results_node(cluster, jobs, "~/run") == expected

@@ -5,7 +5,6 @@ import torch
 
 from trainer_service.algorithms.registry import ALGORITHMS, build_optimizer
 from trainer_service.buffers.rollout_buffer import RolloutBuffer
-from trainer_service.compute.batch import Batch
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.fragment import Fragment, RowKind
@@ -100,8 +99,8 @@ def random_trajectories(spec=SPEC, steps=40, memory_size=0, seed=0):
 
 
 def steps_of(minibatch):
-    return Batch.from_tables(minibatch.tables).select(minibatch.hand.steps)
+    return minibatch.data.steps.select(minibatch.indices.steps)
 
 
 def target_of(minibatch, name):
-    return minibatch.tables[name][minibatch.hand.steps]
+    return minibatch.indices.gather(getattr(minibatch.data, name))

@@ -7,7 +7,7 @@ from uuid import UUID
 import numpy as np
 
 from trainer_service.core.specs import ActionSpec, BehaviorSpec
-from trainer_service.messages.side_channels import frame, payloads_of
+from trainer_service.messages.side_channels import frame, read_payloads
 from workers.scenes import unity_client
 from workers.scenes.orchard import Orchard
 from workers.scenes.simulation import Simulation
@@ -26,7 +26,7 @@ if __name__ == "__main__":
     decode, encode, heard = unity_client._decode, unity_client._encode, []
 
     def listen(step, brains):
-        heard[:] = payloads_of(PROPERTIES, step.side_channel)
+        heard[:] = read_payloads(PROPERTIES, step.side_channel)
         return decode(step, brains)
 
     def repeat(tick, brains):

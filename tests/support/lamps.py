@@ -8,7 +8,7 @@ import numpy as np
 from tests.support.processes import make_build
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Brain
-from trainer_service.core.simulation import Entries, Tick
+from trainer_service.core.simulation import AgentSteps, Tick
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from workers.scenes.unity_client import play
 
@@ -55,7 +55,7 @@ class Lamps:
         zeros = np.zeros(self.agents, int)
         seen = (np.eye(3, dtype=np.float32)[self.lit],) * len(spec.observations)
         mask, agents = np.ones((self.agents, 3), bool), np.arange(self.agents)
-        return Entries(
+        return AgentSteps(
             spec,
             agent=agents,
             kind=zeros + kind,

@@ -15,7 +15,7 @@ import numpy as np
 
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Aggregation, Brain, PlayerStat
-from trainer_service.core.simulation import Entries, Tick
+from trainer_service.core.simulation import AgentSteps, Tick
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from workers.scenes.unity_client import play
 
@@ -123,7 +123,7 @@ class Numbered:
                     mask[0] = False
         if self.ticks == self.options.misshape_at:
             readings = readings[:, :1]
-        return Entries(
+        return AgentSteps(
             BehaviorSpec(brain.behavior, SENSORS, ACTIONS),
             agent=np.array([agent.id for agent in agents]),
             kind=np.array(endings) if is_ending else np.zeros(len(agents), int),

@@ -137,7 +137,7 @@ def train_brittle(tmp_path, steps):
     name = f"Brittle{steps}-v0"
     gymnasium.register(name, Brittle, kwargs={"steps": steps}, disable_env_checker=True)
     run = train(run_settings(tmp_path, {"env_path": f"gym:{name}"}, {"max_steps": 1000}))
-    return run.learner.error, run.behavior(name)
+    return run.learner.outcome.error, run.behavior(name)
 
 
 def test_an_environment_that_raises_is_made_anew_and_the_run_goes_on(tmp_path, caplog):

@@ -48,4 +48,6 @@ def test_cloning_alone_sails_the_ferry_at_the_experts_speed(tmp_path):
 def test_a_recording_of_another_scene_stops_the_run_and_says_why(tmp_path):
     demo = record_expert(tmp_path / "a.demo", cliff.Cliff, climber, episodes=1)
     run = train(run_settings(tmp_path, behavior={"behavioral_cloning": {"demo_path": demo}}))
-    assert "Sensor 0 is 'ledge' [15] in the recording and 'cargo' [3] now" in str(run.learner.error)
+    assert "Sensor 0 is 'ledge' [15] in the recording and 'cargo' [3] now" in str(
+        run.learner.outcome.error
+    )

@@ -16,12 +16,12 @@ from tests.support.in_process import run_settings, train
 from trainer_service.config.network import PolicySettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import ActingGraph
-from trainer_service.learner import trainer
+from trainer_service.learner import updater
 from trainer_service.policy.export.acting_graph import build_acting_graph
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
 from workers.rollout.eager_inference import EagerInference
-from workers.rollout.inference import GraphInference, draw_noise
+from workers.rollout.inference import GraphInference, sample_noise
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_a_graph_traced_from_fresh_weights_equals_eager_under_later_ones(actions
         inputs["memory"] = rng.random((rows, settings.memory_size), np.float32)
         inputs["action_mask"] = np.float32(rng.random((rows, actions.choices)) < 0.7)
         inputs["action_mask"][:, np.cumsum(actions.branch_sizes, dtype=int) - 1] = 1
-        inputs |= draw_noise(rng, actions, rows)
+        inputs |= sample_noise(rng, actions, rows)
         for inference in (graph, eager):
             inference.load(policy.dump_weights())
         torch.testing.assert_close(graph.act(inputs), eager.act(inputs), rtol=1e-4, atol=1e-5)
@@ -60,7 +60,7 @@ def cannot_trace(_policy):
 
 @pytest.mark.parametrize("build", [cannot_trace, lambda _policy: ActingGraph(b"garbage", ())])
 def test_without_a_usable_graph_workers_warn_and_use_torch(tmp_path, monkeypatch, caplog, build):
-    monkeypatch.setattr(trainer, "build_acting_graph", build)
+    monkeypatch.setattr(updater, "build_acting_graph", build)
     run = train(run_settings(tmp_path))
     assert "in torch, which is slower" in caplog.text
     assert run.behavior("Ferry").policy_version >= 3

@@ -39,7 +39,7 @@ def test_sixteen_agents_of_65536_floats_train_a_policy_of_20_mb(tmp_path):
     }
     build = make_build(tmp_path, [sys.executable, __file__])
     run = train(run_settings(tmp_path, env={"env_path": str(build)}, behavior=behavior))
-    assert run.learner.error is None
+    assert run.learner.outcome.error is None
     assert run.folder.model("Vast").stat().st_size > 20e6
     assert run.behavior("Vast").reached_target
 

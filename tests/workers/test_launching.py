@@ -8,10 +8,10 @@ import pytest
 from tests.support.processes import is_gone, make_build, wait_until
 from trainer_service.config.run import EnvSettings, RunSettings
 from trainer_service.core.errors import CorralError
-from workers.envs.restarts import Backoff, RestartBudget
-from workers.envs.unity import proxy, watchdog
+from workers.envs.supervision import Backoff, RestartBudget
+from workers.envs.unity import watchdog
 from workers.envs.unity.executable import find_executable
-from workers.envs.unity.process import PlayerProcess, player_command
+from workers.envs.unity.process import PlayerProcess, player_command, proxy_advice
 from workers.plan import PlayerPlan
 
 
@@ -75,7 +75,7 @@ def test_the_watchdog_kills_a_frozen_player_and_its_children_when_its_pipe_close
 
 def test_restarts_are_limited_by_rate_and_in_all():
     budget = RestartBudget(EnvSettings(max_lifetime_restarts=2, restarts_rate_limit_period_s=10))
-    assert [budget.spend(now_s) for now_s in (0, 9, 10, 99)] == [
+    assert [budget.try_consume(now_s) for now_s in (0, 9, 10, 99)] == [
         None,
         "--restarts-rate-limit-n allows 1 in 10 s",
         None,
@@ -83,12 +83,12 @@ def test_restarts_are_limited_by_rate_and_in_all():
     ]
     for flags in ({}, {"max_lifetime_restarts": -1, "restarts_rate_limit_n": -1}):
         unlimited = RestartBudget(EnvSettings(**flags))
-        assert not any(unlimited.spend(0) for _ in range(50))
+        assert not any(unlimited.try_consume(0) for _ in range(50))
 
 
 def test_the_pause_before_a_restart_doubles_until_a_life_has_settled():
     backoff = Backoff()
-    pauses = [backoff.pause_after(worked_s) for worked_s in [1] * 9 + [60, 1]]
+    pauses = [backoff.next_delay_s(uptime_s) for uptime_s in [1] * 9 + [60, 1]]
     assert pauses == [0, 0.5, 1, 2, 4, 8, 16, 30, 30, 0, 0.5]
 
 
@@ -104,13 +104,13 @@ def test_a_launched_player_bypasses_a_proxy(tmp_path, environ, expected):
     build = make_build(tmp_path, ["/bin/sh", "-c", 'printf %s "$no_proxy" > seen'])
     settings = RunSettings(env_settings={"env_path": str(build)})
     process = PlayerProcess(PlayerPlan.of(settings, tmp_path, tmp_path, environ), 0, port=1)
-    wait_until(process.fate)
+    wait_until(process.exit_reason)
     process.kill()
     assert (tmp_path / "seen").read_text() == expected
 
 
 def test_an_editor_is_told_of_a_proxy_only_if_there_is_one():
-    advice = proxy.advice_for_editor({"http_proxy": "http://127.0.0.1:9"})
+    advice = proxy_advice({"http_proxy": "http://127.0.0.1:9"})
     assert "http_proxy is set" in advice
     assert "no_proxy" in advice
-    assert not proxy.advice_for_editor({"http_proxy": "", "no_proxy": "a.test"})
+    assert not proxy_advice({"http_proxy": "", "no_proxy": "a.test"})

@@ -31,13 +31,13 @@ def echo(request):
 
 
 @pytest.fixture
-def converse():
+def serve_client():
     """Runs a client in a thread, while this one serves it."""
 
-    def converse(client, respond=echo, options=()):
+    def serve_client(client, respond=echo, options=()):
         with (
-            closing(WakeableSelector()) as doorbell,
-            closing(Listener(0, doorbell, vet=lambda _call: None)) as listener,
+            closing(WakeableSelector()) as selector,
+            closing(Listener(0, selector, validate=lambda _call: None)) as listener,
             ThreadPoolExecutor() as threads,
             grpc.insecure_channel(
                 f"localhost:{listener.port}",
@@ -46,12 +46,14 @@ def converse():
         ):
             done = threads.submit(client, channel, listener.port)
             while not done.done():
-                doorbell.wait(0.01)
-                while (call := listener.call()) and (response := respond(call.request)) is not None:
+                selector.wait(0.01)
+                while call := listener.pending_call():
+                    if (response := respond(call.request)) is None:
+                        break
                     listener.answer(response)
             return done.result()
 
-    return converse
+    return serve_client
 
 
 def carrying(size):
@@ -59,8 +61,8 @@ def carrying(size):
 
 
 @pytest.mark.parametrize("options", [(), [("grpc.http2.bdp_probe", 0)]], ids=["usual", "narrow"])
-def test_messages_of_any_size_pass_both_ways_for_ever(converse, monkeypatch, options):
-    monkeypatch.setattr(http2, "_WIDEST_WINDOW", (1 << 25) - 1)  # So that it must be refilled.
+def test_messages_of_any_size_pass_both_ways_for_ever(serve_client, monkeypatch, options):
+    monkeypatch.setattr(http2, "_MAX_WINDOW", (1 << 25) - 1)  # So that it must be refilled.
     monkeypatch.setattr(http2, "_REFILL_BYTES", 1 << 20)
     monkeypatch.setattr("workers.envs.unity.listener._MAX_ANSWER_BYTES", 1 << 25)
     requests = [carrying(size) for size in [0, 256, 70_000, *[20_000_000] * 3, *[1024] * 500]]
@@ -68,19 +70,19 @@ def test_messages_of_any_size_pass_both_ways_for_ever(converse, monkeypatch, opt
     def client(channel, _port):
         return [exchange_stub(channel)(each, timeout=60) == each for each in requests]
 
-    assert all(converse(client, options=options))
+    assert all(serve_client(client, options=options))
 
 
 @pytest.mark.parametrize("reason", ["short", "größer als 100%\n" * 9, "😀" * 5000])
-def test_a_refusal_carries_its_reason(converse, reason):
+def test_a_refusal_carries_its_reason(serve_client, reason):
     def client(channel, _port):
         return exchange_stub(channel).future(Message(), timeout=60).exception()
 
-    error = converse(client, lambda _request: CorralError(reason))
+    error = serve_client(client, lambda _request: CorralError(reason))
     assert (error.code().name, error.details()) == ("FAILED_PRECONDITION", reason[:600])
 
 
-def test_bad_calls_are_refused_and_the_connection_goes_on(converse, monkeypatch):
+def test_bad_calls_are_refused_and_the_connection_goes_on(serve_client, monkeypatch):
     monkeypatch.setattr(http2, "MAX_MESSAGE_BYTES", 1 << 20)
 
     def client(channel, port):
@@ -98,10 +100,10 @@ def test_bad_calls_are_refused_and_the_connection_goes_on(converse, monkeypatch)
         ]
         return [call.code().name for call in calls], raw(b"", timeout=60)
 
-    assert converse(client) == (["INTERNAL", "RESOURCE_EXHAUSTED", *["INTERNAL"] * 3], b"")
+    assert serve_client(client) == (["INTERNAL", "RESOURCE_EXHAUSTED", *["INTERNAL"] * 3], b"")
 
 
-def test_a_call_that_was_given_up_does_not_take_the_next_ones_answer(converse):
+def test_a_call_that_was_given_up_does_not_take_the_next_ones_answer(serve_client):
     phase = ["holding"]
 
     def client(channel, _port):
@@ -109,7 +111,7 @@ def test_a_call_that_was_given_up_does_not_take_the_next_ones_answer(converse):
         phase[0] = "answering"
         return exchange_stub(channel)(carrying(512), timeout=60)
 
-    found = converse(client, lambda request: request if phase == ["answering"] else None)
+    found = serve_client(client, lambda request: request if phase == ["answering"] else None)
     assert found == carrying(512)
 
 
@@ -165,13 +167,13 @@ def test_any_frames_are_refused_or_answered_in_whole_frames(frames):
     assert end == len(connection.output)
 
 
-def test_an_answer_that_unity_would_refuse_is_explained(converse):
+def test_an_answer_that_unity_would_refuse_is_explained(serve_client):
     def client(channel, _port):
         return exchange_stub(channel)(Message(), timeout=60)
 
-    assert converse(client, lambda _request: carrying((4 << 20) - 256)).ByteSize() > 4_000_000
+    assert serve_client(client, lambda _request: carrying((4 << 20) - 256)).ByteSize() > 4_000_000
     with pytest.raises(CorralError, match=r"4\.0 MiB, and Unity accepts 4.*fewer agents"):
-        converse(client, lambda _request: carrying(4 << 20))
+        serve_client(client, lambda _request: carrying(4 << 20))
 
 
 @pytest.fixture
@@ -191,9 +193,9 @@ def test_a_port_that_another_program_has_on_ipv6_is_taken(on_ipv6):
 
 @pytest.mark.usefixtures("on_ipv6")
 @pytest.mark.parametrize("host", ["[::1]", "127.0.0.1"])
-def test_a_player_is_served_on_both_loopback_addresses(converse, host):
+def test_a_player_is_served_on_both_loopback_addresses(serve_client, host):
     def client(_channel, port):
         with grpc.insecure_channel(f"{host}:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
             return exchange_stub(channel)(carrying(256), timeout=60)
 
-    assert converse(client) == carrying(256)
+    assert serve_client(client) == carrying(256)

@@ -37,11 +37,13 @@ def test_an_agents_memory_follows_it_through_new_weights_until_its_episode_ends(
         environment_parameters={"level": {"curriculum": LESSONS}},
     )
     run = train(settings, workers=((0, 1),))
-    assert run.learner.error is None
+    assert run.learner.outcome.error is None
 
     rows = Fragment.concatenate([fragment for fragment in fragments if fragment])
     assert RowKind.CUT in rows.kind
-    policy = Policy(run.learner._trainers["Early"].spec, settings.default_settings.policy)
+    policy = Policy(
+        run.learner._controller.trainers["Early"].spec, settings.default_settings.policy
+    )
     following = np.zeros_like(rows.memory)
     for version in np.unique(rows.policy_version):
         policy.load_weights(weights[version])

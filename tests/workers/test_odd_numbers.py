@@ -3,7 +3,7 @@ import pytest
 
 from tests.support.data import BUFFER, DECISION, GRID, INVALID, TERMINATED, TRUNCATED, make_spec
 from tests.support.in_process import lamp_settings, reaches
-from trainer_service.core.simulation import Entries
+from trainer_service.core.simulation import AgentSteps
 from workers.rollout.outliers import OutlierFilter
 from workers.rollout.validation import ObservationValidator
 
@@ -32,7 +32,7 @@ def test_a_scene_with_one_odd_number_is_learned(tmp_path, caplog, fault, behavio
 
 def entries(agents=16, kind=DECISION):
     rng = np.random.default_rng(0)
-    return Entries(
+    return AgentSteps(
         SPEC,
         agent=np.arange(agents),
         kind=np.full(agents, kind),
@@ -119,13 +119,13 @@ def test_an_explosion_does_not_widen_the_range_as_it_grows():
 
 
 @pytest.mark.parametrize(
-    ("agents", "value", "most_clipped"),
+    ("agents", "value", "max_clipped"),
     [(1, 2e3, 2), (1, 1e6, 50), (16, 1e6, 3), (500, 1e6, 3), (16, 1e9, 70), (5000, 1e9, 70)],
 )
-def test_a_range_that_really_changes_gets_through(agents, most_clipped, value):
+def test_a_range_that_really_changes_gets_through(agents, max_clipped, value):
     filtered = Filtered(agents)
     seen = [filtered(value, place=(slice(None), 1))[0] for _ in range(80)]
-    assert set(seen[most_clipped:]) == {value}
+    assert set(seen[max_clipped:]) == {value}
 
 
 @pytest.mark.parametrize(("value", "column", "place"), [(360, 0, (0, 1)), (1, 3, 0), (1e4, 3, 0)])
@@ -151,6 +151,6 @@ def test_a_very_large_rare_reward_is_the_best_so_far_and_is_believed_the_third_t
 def test_only_a_terminal_step_can_do_without_its_last_observation(kind, reward, expected):
     given = entries(1, kind)
     given.observations[0][0, 1], given.reward[0] = np.nan, reward
-    screened = ObservationValidator(lambda _notice: None)(given)
-    assert screened.kind[0] == expected
-    assert all(np.isfinite(each).all() for each in columns(screened))
+    validated = ObservationValidator(lambda _notice: None)(given)
+    assert validated.kind[0] == expected
+    assert all(np.isfinite(each).all() for each in columns(validated))

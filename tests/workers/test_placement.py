@@ -1,7 +1,12 @@
 import pytest
 
 from workers.plan import ClusterPlan
-from workers.pool.placement import Reminder, count_workers, demand, explain_wait
+from workers.pool.placement import (
+    PlacementWarningThrottle,
+    actor_resources,
+    count_workers,
+    explain_wait,
+)
 
 DEFAULT = ClusterPlan(address="auto")
 RENDERING = ClusterPlan(address="auto", cpus_per_env=0.5, gpus_per_env=0.3)
@@ -23,9 +28,9 @@ def test_actors_cover_every_usable_node_and_fit_the_smallest(cluster, players, n
 
 
 def test_a_demand_above_one_is_whole():
-    assert demand(RENDERING, 1) == {"CPU": 0.5, "GPU": 0.3}
-    assert demand(RENDERING, 10) == {"CPU": 5, "GPU": 3}
-    assert demand(RENDERING, 4) == {"CPU": 2, "GPU": 2}
+    assert actor_resources(RENDERING, 1) == {"CPU": 0.5, "GPU": 0.3}
+    assert actor_resources(RENDERING, 10) == {"CPU": 5, "GPU": 3}
+    assert actor_resources(RENDERING, 4) == {"CPU": 2, "GPU": 2}
 
 
 def test_a_demand_that_no_node_could_meet_is_told_from_a_full_cluster():
@@ -35,7 +40,7 @@ def test_a_demand_that_no_node_could_meet_is_told_from_a_full_cluster():
 
 
 def test_a_warning_is_corrected_soon_and_repeated_seldom():
-    reminder = Reminder()
+    throttle = PlacementWarningThrottle()
     each_second = [2] * 3 + [1] * 320 + [0] * 400 + [1] * 20 + [0] + [1] * 20
-    said = [(now_s, n) for now_s, n in enumerate(each_second) if reminder.is_due(n, now_s)]
+    said = [(now_s, n) for now_s, n in enumerate(each_second) if throttle.is_due(n, now_s)]
     assert said == [(0, 2), (10, 1), (310, 1), (723, 1), (744, 1)]

@@ -45,7 +45,7 @@ def test_a_lost_player_alone_is_restarted_with_a_new_seed(
         assert count_decisions(logs, [1]) > before, "the other kept stepping"
         run.wait_for(lambda: count_decisions(logs) > 1500)
         assert not psutil.pid_exists(lives(logs)[0])
-    assert (run.learner.error, len(lives(logs, 1))) == (None, 1)
+    assert (run.learner.outcome.error, len(lives(logs, 1))) == (None, 1)
     assert message in caplog.text
     diary = read_diary(logs)
     assert len({entry["seed"] for entry in diary if "seed" in entry}) == 2
@@ -83,14 +83,14 @@ def test_a_player_that_has_stepped_is_restarted_for_ever_and_ever_more_slowly(tm
     ],
 )
 def test_a_hopeless_player_ends_the_run_with_the_cause(tmp_path, arguments, env, messages):
-    error = str(train(numbered(tmp_path, *arguments, env=env)).learner.error)
+    error = str(train(numbered(tmp_path, *arguments, env=env)).learner.outcome.error)
     assert all(message in error for message in messages), error
 
 
 def test_a_build_that_cannot_run_or_never_connects_is_explained(tmp_path):
     def error_with(build, timeout_wait):
         env = {"env_path": str(build), "timeout_wait": timeout_wait}
-        return str(train(run_settings(tmp_path, env)).learner.error)
+        return str(train(run_settings(tmp_path, env)).learner.outcome.error)
 
     silent = make_build(tmp_path, ["sh", "-c", "echo Main menu; sleep 100"])
     error = error_with(silent, timeout_wait=4)
@@ -146,7 +146,7 @@ def test_an_unusable_step_is_left_out_and_gets_a_neutral_action(
     tmp_path, trained, caplog, spoil, value, words
 ):
     run = train(numbered(tmp_path, "--spoil", spoil, "--spoil-with", value, "--spoil-every", 9))
-    assert run.learner.error is None
+    assert run.learner.outcome.error is None
     assert caplog.text.count(f"An agent of 'Early' {words}") == 1
 
     made, steps = decisions(run, "Early"), dict(trained_steps(trained["Early"]))
@@ -227,5 +227,5 @@ def test_an_editor_of_another_version_is_refused_and_the_next_is_waited_for(
             with pytest.raises(grpc.RpcError, match="speaks version"):
                 exchange_stub(channel)(hello, wait_for_ready=True, timeout=60)
         commands.start("play", "ferry", "--mlagents-port", port)
-        run.wait_for(run.learner.is_over.is_set)
+        run.wait_for(run.learner.outcome.is_over.is_set)
     assert "Player 0 was refused. The player speaks version '0.15.0'" in caplog.text

@@ -8,25 +8,25 @@ from trainer_service.core.protocol import Sampler
 from trainer_service.core.simulation import Actions, Reply
 from workers.rollout.episodes import EpisodeTracker
 from workers.scenes.catalog import SCENES
-from workers.scenes.scene import Parameters
+from workers.scenes.scene import EnvParameters
 from workers.scenes.simulation import Simulation
 
 
 @pytest.mark.parametrize("name", [name for name, scene in SCENES.items() if scene.teams == 1])
 def test_chance_comes_nowhere_near_the_target(name):
     scene = SCENES[name]
-    simulation, rng, tally = Simulation(scene, seed=0), np.random.default_rng(0), EpisodeTracker()
+    simulation, rng, tracker = Simulation(scene, seed=0), np.random.default_rng(0), EpisodeTracker()
     tick = simulation.step(Reply(reset=True))
     for _ in range(300):
         ((brain, entries),) = tick.decisions.items()
-        tally.add_decisions(0, entries, 0)
+        tracker.add_decisions(0, entries, 0)
         continuous = rng.uniform(-1, 1, (len(entries), scene.spec.actions.continuous_size))
         scores = rng.random(entries.action_mask.shape) * entries.action_mask
         discrete = scores.argsort(axis=1)[:, -1:]
         tick = simulation.step(Reply({brain: Actions(continuous, discrete)}))
         for ended in tick.endings.values():
-            tally.add_endings(0, ended)
-    assert mean_return(tally.drain()) < scene.target / 10
+            tracker.add_endings(0, ended)
+    assert mean_return(tracker.drain()) < scene.target / 10
 
 
 def test_ferry_is_learned_through_its_curriculum(tmp_path):
@@ -37,8 +37,8 @@ def test_ferry_is_learned_through_its_curriculum(tmp_path):
 
 def test_poca_lowers_the_drawbridge_and_ppo_leaves_it_up(tmp_path):
     def group_reward(trainer):
-        own = {"trainer_type": trainer}
-        settings = shipped_settings(tmp_path / trainer, "builtin:drawbridge", own)
+        overrides = {"trainer_type": trainer}
+        settings = shipped_settings(tmp_path / trainer, "builtin:drawbridge", overrides)
         return train(settings).behavior("Drawbridge").mean_group_reward
 
     assert group_reward("poca") >= SCENES["drawbridge"].target
@@ -46,7 +46,7 @@ def test_poca_lowers_the_drawbridge_and_ppo_leaves_it_up(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("scene", "own"),
+    ("scene", "overrides"),
     [
         ("ball", {"init_entcoef": 0.2, "learning_rate": 1e-3, "tau": 0.02}),
         ("ferry", {"init_entcoef": 0.05, "tau": 0.02}),
@@ -54,13 +54,13 @@ def test_poca_lowers_the_drawbridge_and_ppo_leaves_it_up(tmp_path):
     ],
     ids=["continuous", "hybrid", "discrete with memory"],
 )
-def test_sac_solves(tmp_path, scene, own):
+def test_sac_solves(tmp_path, scene, overrides):
     shipped = shipped_settings(tmp_path, f"builtin:{scene}")
     (behavior,) = shipped.behaviors.values()
     sac = {"learning_rate": 3e-3, "batch_size": 64, "steps_per_update": 20, "tau": 0.05}
     sections = behavior.model_dump(include={"network_settings", "reward_signals"}) | {
         "trainer_type": "sac",
-        "hyperparameters": sac | {"init_entcoef": 0.05} | own,
+        "hyperparameters": sac | {"init_entcoef": 0.05} | overrides,
         "max_steps": 200_000,
     }
     env, near = {"env_path": f"builtin:{scene}"}, {"distance": 0.5}  # Only the ferry reads that.
@@ -69,7 +69,7 @@ def test_sac_solves(tmp_path, scene, own):
 
 
 def test_the_sign_shows_only_at_first_and_is_needed_twenty_steps_later_or_more():
-    scene = SCENES["signpost"](200, np.random.default_rng(0), Parameters())
+    scene = SCENES["signpost"](200, np.random.default_rng(0), EnvParameters())
     scene.restart(np.arange(200))
     way, waits = scene.observe()[0].argmax(axis=1), []
     for blank_steps in range(30):
@@ -82,15 +82,15 @@ def test_the_sign_shows_only_at_first_and_is_needed_twenty_steps_later_or_more()
 
 @pytest.mark.parametrize("shared_critic", [False, True])
 def test_signpost_is_solved_with_memory_by_128_agents_on_two_workers(tmp_path, shared_critic):
-    own = {"hyperparameters": {"shared_critic": shared_critic}}
-    settings = shipped_settings(tmp_path, "builtin:signpost", own, num_envs=2, num_areas=4)
+    overrides = {"hyperparameters": {"shared_critic": shared_critic}}
+    settings = shipped_settings(tmp_path, "builtin:signpost", overrides, num_envs=2, num_areas=4)
     assert 2 * 4 * SCENES["signpost"].agents_per_area == 128
     assert reaches(SCENES["signpost"].target, settings, workers=((0,), (1,)), lockstep=False)
 
 
 def test_signpost_is_not_solved_without_memory(tmp_path):
-    own = {"network_settings": {"memory": None}, "max_steps": 60_000}
-    assert not reaches(0.5, shipped_settings(tmp_path, "builtin:signpost", own))
+    overrides = {"network_settings": {"memory": None}, "max_steps": 60_000}
+    assert not reaches(0.5, shipped_settings(tmp_path, "builtin:signpost", overrides))
 
 
 def test_orchard_is_solved_from_png_pictures_sent_over_unitys_protocol(tmp_path):
@@ -124,7 +124,7 @@ def test_cliff_is_climbed_only_with_an_intrinsic_reward(tmp_path, signals, is_so
     ],
 )
 def test_parameters_are_drawn_as_in_unity(sampler, mean, std):
-    parameters = Parameters()
+    parameters = EnvParameters()
     parameters.update({"a": sampler})
-    drawn = parameters.draw("a", default=-1, count=20_000)
-    assert (drawn.mean(), drawn.std()) == pytest.approx((mean, std), abs=0.1)
+    samples = parameters.sample("a", default=-1, count=20_000)
+    assert (samples.mean(), samples.std()) == pytest.approx((mean, std), abs=0.1)

@@ -5,10 +5,10 @@ import pytest
 
 from tests.support.in_process import run_settings, running, shipped_settings, train
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.protocol import LATEST, Game, Lineup, Opponents, Share
+from trainer_service.core.protocol import LATEST_SNAPSHOT, Game, Lineup, Opponents, Share
 from trainer_service.storage.checkpoint import read_newest
 from trainer_service.storage.metadata import read_metadata
-from workers.rollout.episodes import Verdict
+from workers.rollout.episodes import GameEnd
 from workers.rollout.team_assignment import TeamAssignment
 from workers.scenes.catalog import SCENES
 
@@ -16,16 +16,16 @@ SELF_PLAY = {"save_steps": 500, "team_change": 1500, "swap_steps": 200, "window"
 
 
 def test_a_game_is_shared_among_the_snapshots_that_played_during_it():
-    casting, player = TeamAssignment(), SimpleNamespace(number=0, ticks=0)
+    teams, player = TeamAssignment(), SimpleNamespace(number=0, ticks=0)
     for player.ticks, snapshot in enumerate([1, 1, 2, 2, 2, 3, 2]):
-        casting.follow(Lineup(0, {"A": Opponents({0: snapshot}, {})}))
-        casting.cast(player, "A")
+        teams.update(Lineup(0, {"A": Opponents({0: snapshot}, {})}))
+        teams.opponent_snapshot(player, "A")
     player.ticks += 1
-    assert casting.game(player, "A", Verdict(3, -0.1)) == Game(
+    assert teams.game(player, "A", GameEnd(3, -0.1)) == Game(
         0, (Share("A", 2, 3), Share("A", 3, 1))
     )
-    assert [casting.game(player, "A", Verdict(6, last)).result for last in (0, 9)] == [0.5, 1]
-    assert casting.game(player, "Referee", Verdict(0, 1)) is None
+    assert [teams.game(player, "A", GameEnd(6, last)).result for last in (0, 9)] == [0.5, 1]
+    assert teams.game(player, "Referee", GameEnd(0, 1)) is None
 
 
 def test_elo_rises_on_two_workers_and_the_ledger_holds(tmp_path, trained):
@@ -55,7 +55,7 @@ def test_two_behaviors_take_turns_until_both_have_finished(tmp_path, trainer):
     behaviors = {"Left": own | {"max_steps": 2000}, "Right": own | {"max_steps": 5000}}
     env = {"env_path": "builtin:fencing=Left,Right"}
     run = train(run_settings(tmp_path, env, behaviors=behaviors))
-    assert run.learner.error is None
+    assert run.learner.outcome.error is None
     for name, stats in run.learner.stats().behaviors.items():
         assert stats.step >= behaviors[name]["max_steps"]
         assert (stats.policy_version > 0, stats.elo != 1200) == (True, True)
@@ -72,7 +72,7 @@ def test_the_pool_the_ratings_and_the_turn_survive_a_resume(tmp_path, trained):
     state = saved.metadata.self_play
     assert (state.learning_team, list(saved.opponents)) == (1, [3, 4, 5])
     assert len(set(saved.opponents.values())) > 1
-    assert state.ratings[LATEST] != 1200
+    assert state.ratings[LATEST_SNAPSHOT] != 1200
 
     train(settings(2200, resume=True))
     again = read_newest(folder)

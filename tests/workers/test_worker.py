@@ -18,7 +18,7 @@ from trainer_service.storage.metadata import find_checkpoints
 def test_every_decision_is_trained_once_or_accounted_for(tmp_path, trained, lockstep, caplog):
     settings = numbered(tmp_path, "--late")
     run = train(settings, workers=[(0, 1), (2,)], lockstep=lockstep)
-    assert run.learner.error is None
+    assert run.learner.outcome.error is None
     assert "'Late' has several teams" in caplog.text
 
     for behavior in ("Early", "Late"):
@@ -66,8 +66,8 @@ def test_a_stalled_learner_stops_the_players_without_timing_them_out(tmp_path, m
             )
         finally:
             go_on.set()
-        assert run.learner.is_over.wait(60)
-    assert run.learner.error is None
+        assert run.learner.outcome.is_over.wait(60)
+    assert run.learner.outcome.error is None
     assert run.behavior("Early").ledger.discarded == {}
 
 

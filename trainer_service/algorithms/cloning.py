@@ -1,42 +1,47 @@
-"""Behavioural cloning, as an addition to any algorithm."""
+"""Behavioural cloning, as a wrapper around any algorithm."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
 from typing_extensions import override
 
-from trainer_service.algorithms import maths
-from trainer_service.algorithms.optimizer import Optimizer, PreparedUpdate, prefixed
+from trainer_service.algorithms.optimizer import (
+    MIN_LEARNING_RATE,
+    Optimizer,
+    PreparedUpdate,
+    prefixed,
+    scheduled,
+)
 from trainer_service.buffers.minibatch_sampler import MinibatchIndices, MinibatchSampler
 from trainer_service.compute.adam import Adam
 from trainer_service.compute.batch import Batch, scalar
-from trainer_service.compute.capture.step import Tensors
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
 
 
-class CloningMinibatch(NamedTuple):
-    """A minibatch of the demonstrations. Its one table is the `learning_rate`."""
+@dataclass(frozen=True)
+class CloningData:
+    """The tensors that stay fixed during one update, besides the demonstrations."""
 
-    tables: Tensors
-    hand: MinibatchIndices
+    learning_rate: Tensor  # scalar
 
 
-class Cloning(Optimizer[Any]):
-    """Follows each of another optimizer's updates with some epochs of imitation."""
+@dataclass(frozen=True)
+class CloningMinibatch:
+    """B steps, as indices into the demonstrations."""
+
+    data: CloningData
+    indices: MinibatchIndices
+
+
+class BehavioralCloning(Optimizer[Any]):
+    """Follows each update of the `inner` optimizer with epochs of imitation, by a second Adam."""
 
     def __init__(self, inner: Optimizer[Any], settings: BehaviorSettings, shop: Workshop) -> None:
-        """Load the demonstrations, and give the policy a second Adam.
-
-        Args:
-            inner: The algorithm proper.
-            settings: With `behavioral_cloning`.
-            shop: What it is built with.
-        """
         assert settings.behavioral_cloning is not None
         cloning, hyperparameters = settings.behavioral_cloning, settings.hyperparameters
         self.policy, self._inner = inner.policy, inner
@@ -57,24 +62,44 @@ class Cloning(Optimizer[Any]):
             cloning.samples_per_update,
         )
         self._adam = Adam(self.policy.named_parameters())
-        self._device, self._capture = shop.device, shop.capture(self.state)
+        self._device, self._capturer = shop.device, shop.step_capturer(self.state)
 
     @override
     def prepare(self, trajectories: Trajectories, progress: float) -> PreparedUpdate[Any]:
         prepared = self._inner.prepare(trajectories, progress)
-        # As in ML-Agents the rate is that of the step at which the buffer began, so the first pass
-        # is at the full rate. Less than a buffer before it can only be unfinished trajectories.
-        began = round(progress * self._max_steps) - len(trajectories)
-        is_first = began < min(self._buffer_size, len(trajectories))
-        imitation = self._minibatches(0 if is_first else began, prepared.rounds)
+        # As in ML-Agents, the schedule is read at the step where the buffer began to fill, so the
+        # first update has the full learning rate. If less than a buffer of steps came before, they
+        # can only be unfinished trajectories, and this is still the first update.
+        start_step = round(progress * self._max_steps) - len(trajectories)
+        is_first = start_step < min(self._buffer_size, len(trajectories))
+        imitation = self._minibatches(0 if is_first else start_step, prepared.rounds)
         return prepared._replace(minibatches=chain(prepared.minibatches, imitation))
 
+    def _minibatches(self, step: int, rounds: int) -> Iterator[CloningMinibatch]:
+        progress = step / self._last_step if self._last_step else 0.0
+        if progress < 1:
+            learning_rate = scheduled("linear", self._learning_rate, MIN_LEARNING_RATE, progress)
+            data = CloningData(scalar(learning_rate, self._device))
+            for _ in range(rounds):
+                for indices in self._sampler.sample(self._is_last):
+                    yield CloningMinibatch(data, indices)
+
     @override
-    def update(self, minibatch: Any) -> Tensors:
+    def update(self, minibatch: Any) -> Mapping[str, Tensor]:
         if not isinstance(minibatch, CloningMinibatch):
             return self._inner.update(minibatch)
-        tables, hand = minibatch
-        return self._capture.run(partial(self._step, hand), hand.shape, tables, hand.tensors())
+        indices = minibatch.indices
+        return self._capturer.run(self._gradient_step, indices.shape, minibatch.data, indices)
+
+    def _gradient_step(self, data: CloningData, indices: MinibatchIndices) -> dict[str, Tensor]:
+        policy, steps = self.policy, self._expert.select(indices.steps)
+        # Demonstrations hold no memory, so every sequence starts from zeros.
+        memory = steps.action_mask.new_zeros(len(indices.first_steps), policy.settings.memory_size)
+        observations = policy.normalizer(steps.observations)
+        features = policy.trunk.unroll(observations, memory, indices.sequences)
+        loss = policy.imitation_loss(features, steps.actions)
+        self._adam.minimize(loss, data.learning_rate)
+        return {"Losses/Pretraining Loss": loss.detach()}
 
     @override
     def update_settings(self, settings: BehaviorSettings) -> None:
@@ -85,23 +110,3 @@ class Cloning(Optimizer[Any]):
     @override
     def state(self) -> Mapping[str, Tensor]:
         return {**self._inner.state(), **prefixed({"cloning.adam": self._adam.state()})}
-
-    def _minibatches(self, step: int, rounds: int) -> Iterator[CloningMinibatch]:
-        progress = step / self._last_step if self._last_step else 0.0
-        if progress < 1:
-            learning_rate = maths.scheduled("linear", self._learning_rate, 1e-10, progress)
-            tables = {"learning_rate": scalar(learning_rate, self._device)}
-            for _ in range(rounds):
-                yield from map(
-                    partial(CloningMinibatch, tables), self._sampler.sample(self._is_last)
-                )
-
-    def _step(self, like: MinibatchIndices, tables: Tensors, tensors: Tensors) -> Tensors:
-        hand, policy = like.with_tensors(tensors), self.policy
-        steps = self._expert.select(hand.steps)
-        # A recording holds no memory, so every sequence starts with none.
-        blank = steps.action_mask.new_zeros(len(hand.first_steps), policy.settings.memory_size)
-        features = policy.trunk.unroll(policy.normalizer(steps.observations), blank, hand.sequences)
-        loss = policy.imitation_loss(features, steps.actions)
-        self._adam.minimize(loss, tables["learning_rate"])
-        return {"Losses/Pretraining Loss": loss.detach()}

@@ -1,4 +1,4 @@
-"""The interface of a learning algorithm."""
+"""The interface of a learning algorithm, and the helpers that all algorithms use."""
 
 from collections.abc import Iterable, Mapping
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -12,17 +12,9 @@ from trainer_service.policy.policy import Policy
 
 Minibatch = TypeVar("Minibatch")
 
+MIN_LEARNING_RATE = 1e-10  # where ML-Agents' linear schedule ends
 MIN_ROWS_PER_PASS = 256
-"""A whole buffer is evaluated this many rows or a minibatch at a time, to need little memory."""
-
-
-def prefixed(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """Join the states of several parts.
-
-    Args:
-        parts: By the name that is to go before each of their tensors' names.
-    """
-    return {f"{part}.{name}": t for part, state in parts.items() for name, t in state.items()}
+"""To save memory, a whole buffer is evaluated in chunks of this many rows, or of `batch_size`."""
 
 
 class PreparedUpdate(NamedTuple, Generic[Minibatch]):
@@ -30,9 +22,9 @@ class PreparedUpdate(NamedTuple, Generic[Minibatch]):
 
     Attributes:
         minibatches: One for each gradient step.
-        rewards: [N] scaled, by signal name.
+        rewards: [N] The new steps' rewards times the signal's strength, by signal name.
         statistics: Scalars by TensorBoard tag.
-        rounds: How many updates ML-Agents would count it as, and follow each with cloning.
+        rounds: How many updates ML-Agents would count. Behavioural cloning runs once for each.
     """
 
     minibatches: Iterable[Minibatch]
@@ -42,38 +34,40 @@ class PreparedUpdate(NamedTuple, Generic[Minibatch]):
 
 
 class Optimizer(Protocol[Minibatch]):
-    """Improves a policy. It owns the critic, the reward signals, the loss and the schedules.
+    """Trains a policy, and owns the critic, the reward signals, the loss and the schedules.
 
-    Nothing that it returns has left the device, so that an update never waits for the host.
+    An update is one call of `prepare`, and then a call of `update` for each minibatch. All returned
+    tensors are still on the device, so that the host never waits for the device during an update.
     """
 
     policy: Policy
     replay_buffer: ReplayBuffer | None = None
 
     def prepare(self, trajectories: Trajectories, progress: float) -> PreparedUpdate[Minibatch]:
-        """Work out all that stays fixed during one update.
+        """Compute everything that stays fixed during one update, such as the advantages.
 
         Args:
-            trajectories: The experience to learn from.
             progress: The step as a fraction of `max_steps`, for the schedules.
         """
 
     def update(self, minibatch: Minibatch) -> Mapping[str, Tensor]:
-        """Take one gradient step.
-
-        Args:
-            minibatch: The next one from `prepare`.
-
-        Returns:
-            Scalars by TensorBoard tag.
-        """
+        """Take one gradient step, and return scalars by TensorBoard tag."""
 
     def update_settings(self, settings: BehaviorSettings) -> None:
-        """Take new values for the schedules, from the next `prepare` on.
-
-        Args:
-            settings: The behaviour's, in which only the live settings have changed.
-        """
+        """Use new values of the live settings, from the next `prepare` on."""
 
     def state(self) -> Mapping[str, Tensor]:
-        """Return all that has been learned, by name. Writing to a tensor changes the optimizer."""
+        """Return all learned tensors by name. Writing to a tensor changes the optimizer."""
+
+
+def prefixed(states: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Merge state dictionaries, given by prefix, into one with keys `prefix.name`."""
+    return {f"{prefix}.{name}": t for prefix, state in states.items() for name, t in state.items()}
+
+
+def scheduled(schedule: str, start: float, end: float, progress: float) -> float:
+    """Return a hyperparameter's value under a `linear` or `constant` schedule.
+
+    A linear schedule goes from `start` at progress 0 to `end` at progress 1, and then stays there.
+    """
+    return start if schedule == "constant" else start + (end - start) * min(progress, 1.0)

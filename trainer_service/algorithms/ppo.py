@@ -1,202 +1,156 @@
-"""Proximal policy optimisation that tolerates slightly stale experience."""
+"""Proximal policy optimisation (arXiv 1707.06347) that tolerates slightly stale experience.
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import NamedTuple
+`PPO.prepare` computes the advantages and samples the minibatches. `PPO._gradient_step` computes the
+loss of one minibatch and steps Adam.
+
+Axes: N steps in the update, B in a minibatch, A action dimensions and branches, S reward signals,
+M memory size.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from typing_extensions import override
 
-from trainer_service.algorithms import maths
-from trainer_service.algorithms.critic import AgentCritic, Critic, CriticInputs, ValueEstimates
+from trainer_service.algorithms.actor_critic import (
+    ActorCritic,
+    AgentCritic,
+    CriticFactory,
+    CriticInputs,
+    ValueEstimates,
+)
+from trainer_service.algorithms.advantages import generalized_advantages, standardized
+from trainer_service.algorithms.losses import clipped_policy_loss, lag_weights, max_gains
 from trainer_service.algorithms.optimizer import (
+    MIN_LEARNING_RATE,
     MIN_ROWS_PER_PASS,
     Optimizer,
     PreparedUpdate,
     prefixed,
+    scheduled,
 )
 from trainer_service.buffers.minibatch_sampler import MinibatchIndices, MinibatchSampler
-from trainer_service.buffers.packed_episodes import PackedEpisodes
 from trainer_service.compute.adam import Adam
 from trainer_service.compute.batch import Batch, scalar, upload
-from trainer_service.compute.capture.step import Tensors
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.algorithms import OnPolicySettings
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.policy.distributions import clip_and_scale
-from trainer_service.policy.layers import seeded
-from trainer_service.policy.policy import Policy
 from trainer_service.rewards.signal_set import RewardSignalSet
 
-MAX_LAG_WEIGHT = 10.0
+_MAX_LAG_WEIGHT = 10.0
 _VALUE_LOSS_WEIGHT = 0.5
+_MIN_EPSILON, _MIN_BETA = 0.1, 1e-5  # where ML-Agents' linear schedules end
 
 
-class PPOMinibatch(NamedTuple):
-    """All that one gradient step needs.
+@dataclass(frozen=True)
+class PPOData:
+    """The tensors that stay fixed during one update."""
 
-    Attributes:
-        tables: The whole update's: its `Batch`; `proximal_log_probs`, `weighted_advantage` and
-            `max_gain`, [N, A]; `returns`, [N, S]; `policy_memory`, [N, M]; the critic's; and the
-            scalars `learning_rate` and `beta`.
-        hand: Which of their steps.
-    """
+    steps: Batch  # all N
+    proximal_log_probs: Tensor  # [N, A] under the policy at the start of the update
+    weighted_advantages: Tensor  # [N, A] standardised, times the importance weights for policy lag
+    max_gains: Tensor  # [N, A] where the objective is clipped
+    returns: Tensor  # [N, S]
+    policy_memory: Tensor  # [N, M] before each step
+    critic_memories: tuple[Tensor, ...]  # [N, M] each, before each step
+    learning_rate: Tensor  # scalar
+    beta: Tensor  # scalar: the entropy coefficient
 
-    tables: Tensors
-    hand: MinibatchIndices
+
+@dataclass(frozen=True)
+class PPOMinibatch:
+    """B of an update's steps, as indices into the update's data."""
+
+    data: PPOData
+    indices: MinibatchIndices
 
 
 class PPO(Optimizer[PPOMinibatch]):
-    """ML-Agents' PPO, clipped around the policy as each update finds it and the one that acted."""
+    """ML-Agents' PPO, corrected for policy lag. With a `GroupCritic` it is MA-POCA."""
 
     def __init__(
-        self,
-        settings: BehaviorSettings,
-        shop: Workshop,
-        make_critic: Callable[[Policy, BehaviorSettings, Workshop], Critic] = AgentCritic,
+        self, settings: BehaviorSettings, shop: Workshop, make_critic: CriticFactory = AgentCritic
     ) -> None:
-        """Build the networks with fresh weights.
-
-        Args:
-            settings: How the behaviour is to be trained.
-            shop: What they are built with.
-            make_critic: With `GroupCritic`, this is MA-POCA.
-        """
         assert isinstance(settings.hyperparameters, OnPolicySettings)
         self._settings, self._device = settings.hyperparameters, shop.device
-        with seeded(shop.seed):
-            self.policy = Policy(shop.spec, settings.policy)
-            self.critic = make_critic(self.policy, settings, shop)
+        with shop.seeded():
+            self.networks = ActorCritic(settings, shop, make_critic).to(shop.device)
             self.signals = RewardSignalSet(settings.reward_signals, shop)
-        networks = nn.ModuleDict({"policy": self.policy, "critic": self.critic}).to(shop.device)
-        self._adam = Adam(networks.named_parameters())
-        self._capture = shop.capture(self.state)
-
-        batch_size, length = self._settings.batch_size, settings.network_settings.sequence_length
-        epochs, self._rows_per_pass = self._settings.num_epoch, max(batch_size, MIN_ROWS_PER_PASS)
+        self.policy, self.critic = self.networks.policy, self.networks.critic
+        self._adam = Adam(self.networks.named_parameters())
+        self._capturer = shop.step_capturer(self.state)
+        self._rows_per_pass = max(self._settings.batch_size, MIN_ROWS_PER_PASS)
         self._sampler = MinibatchSampler(
-            batch_size, length, epochs, shop.rng("shuffle"), shop.device
+            self._settings.batch_size,
+            settings.network_settings.sequence_length,
+            self._settings.num_epoch,
+            shop.rng("shuffle"),
+            shop.device,
         )
 
     @override
     @torch.no_grad()
     def prepare(self, trajectories: Trajectories, progress: float) -> PreparedUpdate[PPOMinibatch]:
-        steps = Batch.upload(trajectories, self._device, clip_and_scale)
-        steps = self.critic.amend(steps, trajectories)
-        self.policy.normalizer.absorb(steps.row_observations, steps.decision)
+        learning_rate, epsilon, beta = self._scheduled_hyperparameters(progress)
+        steps = Batch.upload(trajectories, self._device, self.policy.continuous_for_unity)
+        self.policy.normalizer.absorb(steps.rows.observations, steps.decision)
         self.signals.absorb(steps)
 
-        packed = PackedEpisodes(trajectories, self._device, self._rows_per_pass)
-        features, memory = self._replay_policy(steps, packed)
-        proximal, _ = self.policy.evaluate(
-            features[packed.decision], steps.action_mask, steps.actions
+        # Workers run no critic, and may have run an older policy, so evaluate both networks here.
+        proximal_log_probs, policy_memory, estimates = self.networks.evaluate_rollout(
+            steps, trajectories, self._rows_per_pass
         )
-        value_estimates = self.critic.estimate_values(steps, packed, features)
-        rewards = self.signals.rewards(steps, self._rows_per_pass)
-        advantages = self._advantages(rewards, value_estimates, trajectories)
-        returns, estimates = advantages + value_estimates.values, {"Value": value_estimates.values}
-        if value_estimates.baselines is not None:
-            advantages, estimates["Baseline"] = (
-                returns - value_estimates.baselines,
-                value_estimates.baselines,
-            )
 
-        weights = maths.lag_weights(proximal, steps.behavior_log_probs, cap=MAX_LAG_WEIGHT)
-        advantage = maths.standardized(advantages.mean(dim=1, keepdim=True))
+        # Advantages and returns. The policy follows the mean advantage over the reward signals.
+        rewards = self.signals.rewards(steps, self._rows_per_pass)
+        advantages = self._advantages(rewards, estimates, trajectories)
+        returns = advantages + estimates.values
+        if estimates.baselines is not None:
+            advantages = returns - estimates.baselines
+        advantages = standardized(advantages.mean(dim=1, keepdim=True))
+
+        # The parts of the clipped objective that do not depend on the policy being trained.
+        weights = lag_weights(proximal_log_probs, steps.behavior_log_probs, cap=_MAX_LAG_WEIGHT)
         versions = trajectories.rows.policy_version[trajectories.decision, None]
         is_initial = upload(versions == 0, self._device)
-        schedules = self._schedules(progress)
-        tables = {
-            **steps.tables(),
-            **value_estimates.tables,
-            "proximal_log_probs": proximal,
-            "weighted_advantage": weights * advantage,
-            "max_gain": maths.max_gains(
-                advantage, weights, is_initial, epsilon=schedules["epsilon"]
-            ),
-            "returns": returns,
-            "policy_memory": memory[packed.decision],
-            **{name: scalar(schedules[name], self._device) for name in ("learning_rate", "beta")},
-        }
+        data = PPOData(
+            steps=steps,
+            proximal_log_probs=proximal_log_probs,
+            weighted_advantages=weights * advantages,
+            max_gains=max_gains(advantages, weights, is_initial, epsilon=epsilon),
+            returns=returns,
+            policy_memory=policy_memory,
+            critic_memories=estimates.memories,
+            learning_rate=scalar(learning_rate, self._device),
+            beta=scalar(beta, self._device),
+        )
+
+        # Shuffled minibatches for all epochs.
+        minibatches = (
+            PPOMinibatch(data, indices) for indices in self._sampler.sample(trajectories.is_last)
+        )
         statistics: dict[str, Tensor | float] = {
-            f"Policy/{name.replace('_', ' ').title()}": value for name, value in schedules.items()
+            "Policy/Learning Rate": learning_rate,
+            "Policy/Epsilon": epsilon,
+            "Policy/Beta": beta,
+            **estimates.statistics(self.signals.keys()),
         }
-        for kind, by_signal in estimates.items():
-            for name, mean in zip(self.signals, by_signal.mean(dim=0), strict=True):
-                statistics[f"Policy/{name.capitalize()} {kind} Estimate"] = mean
-        hands = self._sampler.sample(trajectories.is_last)
-        return PreparedUpdate(map(partial(PPOMinibatch, tables), hands), rewards, statistics)
-
-    @override
-    def update(self, minibatch: PPOMinibatch) -> Tensors:
-        tables, hand = minibatch
-        tensors = hand.tensors() | self.signals.draw(len(hand.steps))
-        shape = hand.shape and (*hand.shape, self.critic.members)
-        if not self.signals.can_be_captured:
-            shape = None
-        return self._capture.run(partial(self._step, hand), shape, tables, tensors)
-
-    @override
-    def update_settings(self, settings: BehaviorSettings) -> None:
-        assert isinstance(settings.hyperparameters, OnPolicySettings)
-        self._settings = settings.hyperparameters
-
-    @override
-    def state(self) -> Mapping[str, Tensor]:
-        networks = {"policy": self.policy.state_dict(), "critic": self.critic.state_dict()}
-        return prefixed({**networks, "adam": self._adam.state(), "signals": self.signals.state()})
-
-    def _step(self, like: MinibatchIndices, tables: Tensors, tensors: Tensors) -> Tensors:
-        hand = like.with_tensors(tensors)
-        steps = Batch.from_tables(tables).select(hand.steps)
-        proximal_log_probs, weighted_advantage, max_gain, returns = (
-            tables[name].index_select(0, hand.steps)
-            for name in ("proximal_log_probs", "weighted_advantage", "max_gain", "returns")
-        )
-        inputs = self.policy.normalizer(steps.observations)
-        memory = tables["policy_memory"].index_select(0, hand.first_steps)
-        features = self.policy.trunk.unroll(inputs, memory, hand.sequences)
-        log_probs, entropies = self.policy.evaluate(features, steps.action_mask, steps.actions)
-        policy_loss = maths.clipped_policy_loss(
-            log_probs, proximal_log_probs, weighted_advantage, max_gain
-        )
-        critic_loss, critics = self.critic.loss(
-            CriticInputs(tables, hand, steps, inputs, features, returns)
-        )
-        entropy = entropies.mean()
-        loss = policy_loss + _VALUE_LOSS_WEIGHT * critic_loss - tables["beta"] * entropy
-        self._adam.minimize(loss, tables["learning_rate"])
-        return {
-            "Losses/Policy Loss": policy_loss.detach().abs(),
-            **critics,
-            "Policy/Entropy": entropy.detach(),
-            **self.signals.learn(steps, tensors),
-        }
-
-    def _replay_policy(self, steps: Batch, packed: PackedEpisodes) -> tuple[Tensor, Tensor]:
-        """Give each row's features, and the memory before it.
-
-        Memory is worked out anew under the present weights, from what the worker had where each
-        timeline begins.
-        """
-        trunk, normalize = self.policy.trunk, self.policy.normalizer
-        encoded = packed.encode(lambda rows: trunk.body(normalize(steps.observations_at(rows))))
-        start = steps.columns["memory"][packed.rows[: len(packed.episodes)]]
-        return trunk.memory.replay(encoded, start, packed.going_on)
+        return PreparedUpdate(minibatches, rewards, statistics)
 
     def _advantages(
-        self, rewards: Tensors, value_estimates: ValueEstimates, trajectories: Trajectories
+        self, rewards: Mapping[str, Tensor], estimates: ValueEstimates, trajectories: Trajectories
     ) -> Tensor:
-        """Say by how much each signal's return exceeds its value, [N, S]."""
+        """Compute GAE advantages for each reward signal, [N, S]."""
         is_last = upload(trajectories.is_last, self._device)
         by_signal = [
-            maths.generalized_advantages(
+            generalized_advantages(
                 rewards[name],
-                value_estimates.values[:, head],
-                value_estimates.next_values[:, head].masked_fill(
-                    value_estimates.is_final & signal.ends_with_episode, 0.0
+                estimates.values[:, head],
+                estimates.next_values[:, head].masked_fill(
+                    estimates.is_terminal & signal.ends_with_episode, 0.0
                 ),
                 is_last,
                 gamma=signal.gamma,
@@ -206,12 +160,62 @@ class PPO(Optimizer[PPOMinibatch]):
         ]
         return torch.stack(by_signal, dim=1)
 
-    def _schedules(self, progress: float) -> dict[str, float]:
-        """Move each towards ML-Agents' floor for it."""
-        s = self._settings
-        courses = {
-            "learning_rate": (s.learning_rate_schedule, s.learning_rate, 1e-10),
-            "epsilon": (s.epsilon_schedule, s.epsilon, 0.1),
-            "beta": (s.beta_schedule, s.beta, 1e-5),
+    @override
+    def update(self, minibatch: PPOMinibatch) -> Mapping[str, Tensor]:
+        """Run `_gradient_step`, or a captured copy of it if minibatches of this shape recur."""
+        data, indices = minibatch.data, minibatch.indices
+        drawn = self.signals.draw(indices.steps.numel())
+        shape = indices.shape if self.signals.can_be_captured else None
+        key = shape and (shape, data.steps.group_size)
+        return self._capturer.run(self._gradient_step, key, data, indices, drawn)
+
+    def _gradient_step(
+        self, data: PPOData, indices: MinibatchIndices, drawn: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        # Gather the minibatch.
+        steps = data.steps.select(indices.steps)
+        proximal_log_probs = indices.gather(data.proximal_log_probs)
+        advantages = indices.gather(data.weighted_advantages)
+        max_gain = indices.gather(data.max_gains)
+        returns = indices.gather(data.returns)
+        policy_memory = indices.gather_first(data.policy_memory)
+        critic_memories = [indices.gather_first(memory) for memory in data.critic_memories]
+
+        # Policy loss, value loss and entropy bonus.
+        observations = self.policy.normalizer(steps.observations)
+        features = self.policy.trunk.unroll(observations, policy_memory, indices.sequences)
+        log_probs, entropies = self.policy.evaluate(features, steps.action_mask, steps.actions)
+        policy_loss = clipped_policy_loss(log_probs, proximal_log_probs, advantages, max_gain)
+        value_loss, value_statistics = self.critic.loss(
+            CriticInputs(steps, observations, features, critic_memories, indices.sequences), returns
+        )
+        entropy = entropies.mean()
+        loss = policy_loss + _VALUE_LOSS_WEIGHT * value_loss - data.beta * entropy
+
+        # Optimizer steps: the policy and the critic, and then the reward signals' models.
+        self._adam.minimize(loss, data.learning_rate)
+        return {
+            "Losses/Policy Loss": policy_loss.detach().abs(),
+            **value_statistics,
+            "Policy/Entropy": entropy.detach(),
+            **self.signals.update_models(steps, drawn),
         }
-        return {name: maths.scheduled(*course, progress) for name, course in courses.items()}
+
+    @override
+    def update_settings(self, settings: BehaviorSettings) -> None:
+        assert isinstance(settings.hyperparameters, OnPolicySettings)
+        self._settings = settings.hyperparameters
+
+    @override
+    def state(self) -> Mapping[str, Tensor]:
+        others = {"adam": self._adam.state(), "signals": self.signals.state()}
+        return {**self.networks.state_dict(), **prefixed(others)}
+
+    def _scheduled_hyperparameters(self, progress: float) -> tuple[float, float, float]:
+        """Return the scheduled learning rate, epsilon and beta."""
+        s = self._settings
+        return (
+            scheduled(s.learning_rate_schedule, s.learning_rate, MIN_LEARNING_RATE, progress),
+            scheduled(s.epsilon_schedule, s.epsilon, _MIN_EPSILON, progress),
+            scheduled(s.beta_schedule, s.beta, _MIN_BETA, progress),
+        )

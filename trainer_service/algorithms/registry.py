@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from trainer_service.algorithms.cloning import Cloning
+from trainer_service.algorithms.cloning import BehavioralCloning
 from trainer_service.algorithms.optimizer import Optimizer
 from trainer_service.algorithms.poca import GroupCritic
 from trainer_service.algorithms.ppo import PPO
@@ -25,13 +25,15 @@ class Algorithm(NamedTuple):
     buffer: Callable[[BehaviorSettings], RolloutBuffer]
 
 
-def _on_policy_buffer(kind: type[RolloutBuffer], settings: BehaviorSettings) -> RolloutBuffer:
+def _on_policy_buffer(
+    buffer_type: type[RolloutBuffer], settings: BehaviorSettings
+) -> RolloutBuffer:
     length = settings.network_settings.sequence_length
-    return kind(settings.hyperparameters.buffer_size, settings.time_horizon, length)
+    return buffer_type(settings.hyperparameters.buffer_size, settings.time_horizon, length)
 
 
 def _sac_buffer(settings: BehaviorSettings) -> RolloutBuffer:
-    """Workers wait while this small buffer is full, which enforces `steps_per_update`."""
+    """Make a small buffer. Workers wait while it is full, which enforces `steps_per_update`."""
     assert isinstance(settings.hyperparameters, SACSettings)
     steps = max(
         1, round(_SAC_GRADIENT_STEPS_PER_UPDATE * settings.hyperparameters.steps_per_update)
@@ -49,14 +51,12 @@ ALGORITHMS = {
 
 
 def build_optimizer(settings: BehaviorSettings, shop: Workshop) -> Optimizer[Any]:
-    """Make the optimizer that a behaviour's settings describe.
-
-    Args:
-        settings: The behaviour's.
-        shop: What it is built with.
+    """Build the optimizer that a behaviour's settings describe.
 
     Raises:
         CorralError: The settings do not suit the behaviour.
     """
     optimizer = ALGORITHMS[settings.trainer_type].optimizer(settings, shop)
-    return Cloning(optimizer, settings, shop) if settings.behavioral_cloning else optimizer
+    if settings.behavioral_cloning:
+        return BehavioralCloning(optimizer, settings, shop)
+    return optimizer

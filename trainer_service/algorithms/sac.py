@@ -1,6 +1,11 @@
-"""Soft actor-critic (arXiv 1801.01290), with learned entropy weights (arXiv 1812.05905)."""
+"""Soft actor-critic (arXiv 1801.01290), with learned entropy coefficients (arXiv 1812.05905).
+
+Axes: N steps sampled from the replay buffer for the update, B in a minibatch, Q sequences in a
+minibatch, K continuous actions, C discrete choices, S reward signals, P entropy terms.
+"""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -9,132 +14,273 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
-from trainer_service.algorithms import maths
 from trainer_service.algorithms.optimizer import (
+    MIN_LEARNING_RATE,
     MIN_ROWS_PER_PASS,
     Optimizer,
     PreparedUpdate,
     prefixed,
+    scheduled,
 )
 from trainer_service.algorithms.sac_critics import SoftCritics, Temperature
 from trainer_service.buffers.replay_buffer import ReplayBuffer
-from trainer_service.compute.adam import Adam, as_one_block
+from trainer_service.compute.adam import Adam, flatten_parameters
 from trainer_service.compute.batch import Batch, scalar, upload
-from trainer_service.compute.capture.step import GradientStep, Tensors
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.algorithms import SACSettings
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.policy.distributions import MaskedCategorical
-from trainer_service.policy.layers import OneHot, seeded
+from trainer_service.policy.layers import OneHot
 from trainer_service.policy.memory import Sequences
 from trainer_service.policy.policy import Policy
 from trainer_service.rewards.signal_set import RewardSignalSet
 
 
-class SACMinibatch(NamedTuple):
-    """One gradient step, of the agent or else of the reward signals.
+@dataclass(frozen=True)
+class SACData:
+    """The tensors that stay fixed during one update."""
 
-    Attributes:
-        step: Which of the two.
-        tables: The whole update's: the `Batch` of its replayed steps; their `rewards` and
-            `discounts`, [N, S]; and the `learning_rate`.
-        hand: Its `steps`, [B], and whatever else differs between minibatches.
-    """
-
-    step: GradientStep
-    tables: Tensors
-    hand: Tensors
+    steps: Batch  # all N
+    rewards: Tensor  # [N, S]
+    discounts: Tensor  # [N, S] gamma, or 0 where no more reward can come
+    learning_rate: Tensor  # scalar
 
 
-class _Proposal(NamedTuple):
-    """What the policy would do now."""
+@dataclass(frozen=True)
+class SACMinibatch:
+    """The input of one gradient step of the policy, the critics and the entropy coefficients."""
 
-    continuous: Tensor  # [B, K] a sample, through which gradients pass
-    choices: Tensor  # [B, C] probabilities
-    entropies: Tensor  # [B, P] of each of `Temperature`'s parts
+    data: SACData
+    indices: Tensor  # [B] into the data, as a flattened grid of [sequence length, Q]
+    loss_weights: Tensor  # [B] summing to 1, and 0 for padding
+    noise: Tensor  # [B, K] standard normal, for the reparameterised actions
+
+
+@dataclass(frozen=True)
+class SignalMinibatch:
+    """The input of one gradient step of the reward signals' models."""
+
+    data: SACData
+    indices: Tensor  # [B] into the data
+    drawn: Mapping[str, Tensor]  # from `RewardSignalSet.draw`
+
+
+class _PolicySample(NamedTuple):
+    """The current policy's actions for a minibatch's observations."""
+
+    continuous: Tensor  # [B, K] a reparameterised sample, through which gradients pass
+    probabilities: Tensor  # [B, C] of the discrete choices
+    entropies: Tensor  # [B, P]
     reported_entropy: Tensor  # [B] as PPO would report it
 
 
-class SAC(Optimizer[SACMinibatch]):
-    """ML-Agents' SAC. It learns from its replay buffer, to which each update adds the new steps."""
+class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
+    """ML-Agents' SAC. Each update adds the new steps to the replay buffer, and samples from it."""
 
     replay_buffer: ReplayBuffer
 
     def __init__(self, settings: BehaviorSettings, shop: Workshop) -> None:
-        """Build the networks with fresh weights.
-
-        Args:
-            settings: With `trainer_type: sac`.
-            shop: What they are built with.
-        """
         assert isinstance(settings.hyperparameters, SACSettings)
-        self._settings = own = settings.hyperparameters
+        self._settings = s = settings.hyperparameters
         self._device, self._rng, self._actions = shop.device, shop.rng("sac"), shop.spec.actions
-        with seeded(shop.seed):
+        with shop.seeded():
             self.policy = Policy(shop.spec, settings.policy)
             self.critic = SoftCritics(shop.spec, settings).to(shop.device)
             self.signals = RewardSignalSet(settings.reward_signals, shop)
         self.replay_buffer = ReplayBuffer(settings, shop)
-        self.temperature = Temperature(self._actions, own.init_entcoef)
+        self.temperature = Temperature(self._actions, s.init_entcoef)
         self._one_hot = OneHot(self._actions).to(shop.device)
         self._actor = nn.ModuleDict({"policy": self.policy, "temperature": self.temperature})
         self._actor_adam = Adam(self._actor.to(shop.device).named_parameters())
         self._critic_adam = Adam(
             (n, p) for n, p in self.critic.named_parameters() if p.requires_grad
         )
-        self._value_weights = as_one_block(self.critic.value.parameters())
-        self._target_weights = as_one_block(self.critic.target.parameters())
-        self._capture = shop.capture(self.state)
+        self._value_parameters = flatten_parameters(self.critic.value.parameters())
+        self._target_parameters = flatten_parameters(self.critic.target.parameters())
+        self._capturer = shop.step_capturer(self.state)
 
         length = settings.network_settings.sequence_length
-        self._per_hand = own.sequences(length)  # Q
-        self._sequences = Sequences(
-            torch.arange(length * self._per_hand, device=shop.device), length
-        )
-        self._blank = torch.zeros(self._per_hand, settings.policy.memory_size, device=shop.device)
-        self._rows_per_pass = max(own.batch_size, MIN_ROWS_PER_PASS)
-        signal_steps_apart = own.reward_signal_steps_per_update or own.steps_per_update
-        self._signal_rate = self.signals.learns * own.steps_per_update / signal_steps_apart
-        self._owed_signal_steps = 0.0
+        self._num_sequences = count = s.sequences_per_minibatch(length)  # Q
+        self._sequences = Sequences(torch.arange(length * count, device=shop.device), length)
+        self._zero_memory = torch.zeros(count, settings.policy.memory_size, device=shop.device)
+        self._rows_per_pass = max(s.batch_size, MIN_ROWS_PER_PASS)
+        signal_interval = s.reward_signal_steps_per_update or s.steps_per_update
+        # The reward signals' gradient steps for each of SAC's, and the fraction of one still due.
+        self._signal_step_ratio = self.signals.has_models * s.steps_per_update / signal_interval
+        self._signal_steps_due = 0.0
 
     @override
     @torch.no_grad()
-    def prepare(self, trajectories: Trajectories, progress: float) -> PreparedUpdate[SACMinibatch]:
-        fresh, own = self._upload(trajectories), self._settings
-        self.policy.normalizer.absorb(fresh.row_observations, fresh.decision)
-        self.signals.absorb(fresh)
-        fresh_rewards = self.signals.rewards(fresh, self._rows_per_pass)
-        if (replayed := self.replay_buffer.add_and_sample(trajectories)) is None:
-            return PreparedUpdate((), fresh_rewards, {}, rounds=0)
+    def prepare(
+        self, trajectories: Trajectories, progress: float
+    ) -> PreparedUpdate[SACMinibatch | SignalMinibatch]:
+        new_steps, s = self._upload(trajectories), self._settings
+        self.policy.normalizer.absorb(new_steps.rows.observations, new_steps.decision)
+        self.signals.absorb(new_steps)
+        new_rewards = self.signals.rewards(new_steps, self._rows_per_pass)
+        if (sampled := self.replay_buffer.add_and_sample(trajectories)) is None:
+            return PreparedUpdate((), new_rewards, {}, rounds=0)
 
-        steps = self._upload(replayed)
+        steps = self._upload(sampled)
         discounts = [
             signal.gamma * ~(steps.terminated & signal.ends_with_episode)
             for signal in self.signals.values()
         ]
-        rewards = self.signals.rewards(steps, self._rows_per_pass).values()
-        rate = maths.scheduled(own.learning_rate_schedule, own.learning_rate, 1e-10, progress)
-        tables = {
-            **steps.tables(),
-            "rewards": torch.stack(list(rewards), dim=1),
-            "discounts": torch.stack(discounts, dim=1),
-            "learning_rate": scalar(rate, self._device),
-        }
-        agents = [SACMinibatch(self._step, tables, hand) for hand in self._deal(replayed)]
-        signals = (
-            SACMinibatch(self._signal_step, tables, hand)
-            for hand in self._deal_to_signals(len(replayed), len(agents))
+        rewards = self.signals.rewards(steps, self._rows_per_pass)
+        rate = scheduled(s.learning_rate_schedule, s.learning_rate, MIN_LEARNING_RATE, progress)
+        data = SACData(
+            steps=steps,
+            rewards=torch.stack(list(rewards.values()), dim=1),
+            discounts=torch.stack(discounts, dim=1),
+            learning_rate=scalar(rate, self._device),
         )
-        statistics = {"Policy/Learning Rate": rate}
-        return PreparedUpdate(chain(agents, signals), fresh_rewards, statistics, rounds=len(agents))
+        minibatches = self._minibatches(data, sampled)
+        return PreparedUpdate(
+            chain(minibatches, self._signal_minibatches(data, len(minibatches))),
+            new_rewards,
+            {"Policy/Learning Rate": rate},
+            rounds=len(minibatches),
+        )
+
+    def _upload(self, trajectories: Trajectories) -> Batch:
+        """Upload steps with their continuous actions squashed, since raw ones are unbounded."""
+        steps = Batch.upload(trajectories, self._device, self.policy.continuous_for_unity)
+        return replace(steps, rows=replace(steps.rows, continuous=steps.rows.applied))
+
+    def _minibatches(self, data: SACData, sampled: Trajectories) -> list[SACMinibatch]:
+        """Group the sampled sequences by Q. A short sequence is padded with its last step."""
+        lasts = np.flatnonzero(sampled.is_last)
+        firsts = np.r_[0, lasts[:-1] + 1].reshape(-1, 1, self._num_sequences)
+        grid = firsts + np.arange(self._sequences.max_length)[:, None]  # [minibatches, length, Q]
+        lasts = lasts.reshape(firsts.shape)
+        is_real = (grid <= lasts).reshape(len(grid), -1)
+        indices = np.minimum(grid, lasts).reshape(is_real.shape)
+        loss_weights = (is_real / is_real.sum(axis=1, keepdims=True)).astype(np.float32)
+        noise_shape = (*is_real.shape, self._actions.continuous_size)
+        noise = self._rng.standard_normal(noise_shape, np.float32)
+        uploaded = (upload(array, self._device) for array in (indices, loss_weights, noise))
+        return [SACMinibatch(data, *tensors) for tensors in zip(*uploaded, strict=True)]
+
+    def _signal_minibatches(self, data: SACData, sac_steps: int) -> Iterator[SignalMinibatch]:
+        size, due = self._settings.batch_size, sac_steps * self._signal_step_ratio
+        count, self._signal_steps_due = divmod(self._signal_steps_due + due, 1)
+        chosen = self._rng.integers(len(data.steps), size=(int(count), size))
+        for indices in upload(chosen, self._device):
+            yield SignalMinibatch(data, indices, self.signals.draw(size))
 
     @override
-    def update(self, minibatch: SACMinibatch) -> Tensors:
-        step, tables, hand = minibatch
-        if step == self._signal_step and not self.signals.can_be_captured:
-            return step(tables, hand)
-        return self._capture.run(step, step == self._step, tables, hand)  # Each has one shape.
+    def update(self, minibatch: SACMinibatch | SignalMinibatch) -> Mapping[str, Tensor]:
+        # Each kind of minibatch has only one shape, so the kind is the key of its captured step.
+        run, data, indices = self._capturer.run, minibatch.data, minibatch.indices
+        if isinstance(minibatch, SignalMinibatch):
+            key = "signals" if self.signals.can_be_captured else None
+            return run(self._signal_gradient_step, key, data, indices, minibatch.drawn)
+        loss_weights, noise = minibatch.loss_weights, minibatch.noise
+        return run(self._gradient_step, "sac", data, indices, loss_weights, noise)
+
+    def _gradient_step(
+        self, data: SACData, indices: Tensor, loss_weights: Tensor, noise: Tensor
+    ) -> dict[str, Tensor]:
+        critic, temperature = self.critic, self.temperature
+        steps = data.steps.select(indices)
+        observations = self.policy.normalizer(steps.observations)
+        sample = self._sample_policy(steps, observations, noise)
+
+        def estimate_q(network: nn.Module, continuous: Tensor) -> Tensor:
+            q: Tensor = network([*observations, continuous], self._zero_memory, self._sequences)
+            return q
+
+        def mean(per_step: Tensor) -> Tensor:
+            return per_step.dot(loss_weights)
+
+        # Q of the stored actions, and of the current policy's. Discrete choices index Q's outputs.
+        q1, q2 = q1_sampled, q2_sampled = [
+            estimate_q(network, steps.applied) for network in (critic.q1, critic.q2)
+        ]
+        if self._actions.continuous_size:
+            q1_sampled = estimate_q(critic.q1, sample.continuous)
+        q1_policy = self._expected_q(q1_sampled, sample.probabilities)  # [B, S]
+
+        # Targets.
+        with torch.no_grad():
+            if self._actions.continuous_size:
+                q2_sampled = estimate_q(critic.q2, sample.continuous)
+            alpha = temperature.log_weights.exp()
+            entropy_bonus = sample.entropies @ (alpha * temperature.value_scales)
+            q2_policy = self._expected_q(q2_sampled, sample.probabilities)
+            value_target = torch.minimum(q1_policy, q2_policy) + entropy_bonus[:, None]
+            rewards = data.rewards.index_select(0, indices)
+            discounts = data.discounts.index_select(0, indices)
+            q_target = rewards + discounts * self._next_values(steps, observations)
+            excess_entropy = sample.entropies - temperature.target_entropies(steps.action_mask)
+            chosen = self._one_hot(steps.actions["discrete"])
+
+        # Losses. The policy's Q is summed over the branches, as their entropies are.
+        policy_q = max(1, self._actions.branches) * q1_policy.mean(dim=1)
+        policy_loss = -mean(policy_q + sample.entropies @ alpha)
+        temperature_loss = mean(excess_entropy @ temperature.log_weights)
+        values = critic.value(observations, self._zero_memory, self._sequences)[:, :, 0]
+        errors = (
+            values - value_target,
+            self._expected_q(q1, chosen) - q_target,
+            self._expected_q(q2, chosen) - q_target,
+        )
+        value_loss, q1_loss, q2_loss = (0.5 * mean(e.square().mean(dim=1)) for e in errors)
+
+        # Optimizer steps, and the soft update of the target network.
+        self._actor_adam.minimize(policy_loss + temperature_loss, data.learning_rate)
+        self._critic_adam.minimize(value_loss + q1_loss + q2_loss, data.learning_rate)
+        self._target_parameters.lerp_(self._value_parameters, self._settings.tau)
+        by_signal = zip(self.signals, (loss_weights @ values.detach()).unbind(), strict=True)
+        return {
+            "Losses/Policy Loss": policy_loss.detach(),
+            "Losses/Value Loss": value_loss.detach(),
+            "Losses/Q1 Loss": q1_loss.detach(),
+            "Losses/Q2 Loss": q2_loss.detach(),
+            **{f"Policy/{name.capitalize()} Value": value for name, value in by_signal},
+            "Policy/Entropy": mean(sample.reported_entropy),
+            **temperature.statistics(),
+        }
+
+    def _signal_gradient_step(
+        self, data: SACData, indices: Tensor, drawn: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        return self.signals.update_models(data.steps.select(indices), drawn)
+
+    def _sample_policy(
+        self, steps: Batch, observations: tuple[Tensor, ...], noise: Tensor
+    ) -> _PolicySample:
+        memory = steps.rows.memory.index_select(0, steps.decision[: self._num_sequences])
+        features = self.policy.trunk.unroll(observations, memory, self._sequences)
+        continuous = probabilities = features[:, :0]
+        entropies, distributions = [], self.policy.distributions(features, steps.action_mask)
+        if gaussian := distributions.get("continuous"):
+            raw = gaussian.sample_with(noise)
+            continuous = gaussian.for_unity(raw)
+            entropies.append(-gaussian.log_prob(raw).sum(dim=1, keepdim=True))
+        if isinstance(categorical := distributions.get("discrete"), MaskedCategorical):
+            log_probs = categorical.all_log_probs()
+            probabilities = log_probs.exp()
+            entropies.append(-(probabilities * log_probs) @ self.temperature.branch_of)
+        with torch.no_grad():
+            reported = torch.stack([each.entropy() for each in distributions.values()]).sum(dim=0)
+        return _PolicySample(continuous, probabilities, torch.cat(entropies, dim=1), reported)
+
+    def _expected_q(self, q: Tensor, probabilities: Tensor) -> Tensor:
+        """Weight Q, [B, S, outputs], by the choices' probabilities, and average the branches."""
+        if not self._actions.branches:
+            return q[:, :, 0]
+        return (q * probabilities[:, None]).sum(dim=2) / self._actions.branches
+
+    def _next_values(self, steps: Batch, observations: tuple[Tensor, ...]) -> Tensor:
+        """Return the target network's value of each step's next observation, [B, S]."""
+        target, memory = self.critic.target, self._zero_memory
+        if self.policy.settings.memory:  # A critic's memory is zero before a sequence's first step.
+            _, memory = target.trunk([each[: self._num_sequences] for each in observations], memory)
+        next_observations = self.policy.normalizer(steps.observations_at(steps.outcome))
+        values: Tensor = target(next_observations, memory, self._sequences)
+        return values[:, :, 0]
 
     @override
     def update_settings(self, settings: BehaviorSettings) -> None:
@@ -150,124 +296,3 @@ class SAC(Optimizer[SACMinibatch]):
             "signals": self.signals.state(),
         }
         return {**self._actor.state_dict(), **prefixed(others)}
-
-    def _step(self, tables: Tensors, hand: Tensors, /) -> Tensors:
-        critic, temperature = self.critic, self.temperature
-        steps = Batch.from_tables(tables).select(hand["steps"])
-        inputs = self.policy.normalizer(steps.observations)
-        proposal = self._propose(steps, inputs, hand)
-
-        def estimate_q(network: nn.Module, continuous: Tensor) -> Tensor:
-            estimates: Tensor = network([*inputs, continuous], self._blank, self._sequences)
-            return estimates
-
-        def mean(per_step: Tensor) -> Tensor:
-            return per_step.dot(hand["shares"])
-
-        q1, q2 = q1_proposed, q2_proposed = [
-            estimate_q(network, steps.applied) for network in (critic.q1, critic.q2)
-        ]
-        if self._actions.continuous_size:
-            q1_proposed = estimate_q(critic.q1, proposal.continuous)
-        q1_expected = self._weigh(q1_proposed, proposal.choices)  # [B, S]
-
-        with torch.no_grad():
-            if self._actions.continuous_size:
-                q2_proposed = estimate_q(critic.q2, proposal.continuous)
-            weights = temperature.log_weights.exp()
-            bonus = proposal.entropies @ (weights * temperature.shares)
-            q2_expected = self._weigh(q2_proposed, proposal.choices)
-            value_goal = torch.minimum(q1_expected, q2_expected) + bonus[:, None]
-            rewards, discounts = (
-                tables[name].index_select(0, hand["steps"]) for name in ("rewards", "discounts")
-            )
-            q_goal = rewards + discounts * self._target_values(steps, inputs)
-            surplus = proposal.entropies - temperature.targets(steps.action_mask)
-            taken = self._one_hot(steps.actions["discrete"])
-
-        # Summed over the branches, as their entropies are.
-        gain = max(1, self._actions.branches) * q1_expected.mean(dim=1)
-        policy_loss = -mean(gain + proposal.entropies @ weights)
-        temperature_loss = mean(surplus @ temperature.log_weights)
-        values = critic.value(inputs, self._blank, self._sequences)[:, :, 0]
-        errors = {
-            "Value": values - value_goal,
-            "Q1": self._weigh(q1, taken) - q_goal,
-            "Q2": self._weigh(q2, taken) - q_goal,
-        }
-        losses = {name: 0.5 * mean(error.square().mean(dim=1)) for name, error in errors.items()}
-
-        rate = tables["learning_rate"]
-        self._actor_adam.minimize(policy_loss + temperature_loss, rate)
-        self._critic_adam.minimize(losses["Value"] + losses["Q1"] + losses["Q2"], rate)
-        self._target_weights.lerp_(self._value_weights, self._settings.tau)
-        by_signal = zip(self.signals, (hand["shares"] @ values.detach()).unbind(), strict=True)
-        return {
-            "Losses/Policy Loss": policy_loss.detach(),
-            **{f"Losses/{name} Loss": loss.detach() for name, loss in losses.items()},
-            **{f"Policy/{name.capitalize()} Value": value for name, value in by_signal},
-            "Policy/Entropy": mean(proposal.reported_entropy),
-            **temperature.statistics(),
-        }
-
-    def _signal_step(self, tables: Tensors, hand: Tensors, /) -> Tensors:
-        return self.signals.learn(Batch.from_tables(tables).select(hand["steps"]), hand)
-
-    def _propose(self, steps: Batch, inputs: tuple[Tensor, ...], hand: Tensors) -> _Proposal:
-        memory = steps.columns["memory"].index_select(0, steps.decision[: self._per_hand])
-        features = self.policy.trunk.unroll(inputs, memory, self._sequences)
-        continuous = choices = features[:, :0]
-        entropies, distributions = [], self.policy.distributions(features, steps.action_mask)
-        if gaussian := distributions.get("continuous"):
-            raw = gaussian.sample_with(hand["noise"])
-            continuous = gaussian.for_unity(raw)
-            entropies.append(-gaussian.log_prob(raw).sum(dim=1, keepdim=True))
-        if isinstance(categorical := distributions.get("discrete"), MaskedCategorical):
-            log_probs = categorical.all_log_probs()
-            choices = log_probs.exp()
-            entropies.append(-(choices * log_probs) @ self.temperature.branch_of)
-        with torch.no_grad():
-            reported = torch.stack([each.entropy() for each in distributions.values()]).sum(dim=0)
-        return _Proposal(continuous, choices, torch.cat(entropies, dim=1), reported)
-
-    def _weigh(self, estimates: Tensor, choices: Tensor) -> Tensor:
-        """Take Q, [B, S, outputs], under some probabilities, [B, C], as a mean over branches."""
-        if not self._actions.branches:
-            return estimates[:, :, 0]
-        return (estimates * choices[:, None]).sum(dim=2) / self._actions.branches
-
-    def _target_values(self, steps: Batch, inputs: tuple[Tensor, ...]) -> Tensor:
-        """Value each step's outcome, [B, S]. A critic's memory is blank where a sequence begins."""
-        target, memory = self.critic.target, self._blank
-        if self.policy.settings.memory:
-            _, memory = target.trunk([each[: self._per_hand] for each in inputs], memory)
-        after = self.policy.normalizer(steps.observations_at(steps.outcome))
-        values: Tensor = target(after, memory, self._sequences)
-        return values[:, :, 0]
-
-    def _upload(self, trajectories: Trajectories) -> Batch:
-        """Squash the actions for all readers, since before the tanh they have no bounds."""
-        steps = Batch.upload(trajectories, self._device, torch.tanh)
-        return steps.with_columns(continuous=steps.columns["applied"])
-
-    def _deal(self, replayed: Trajectories) -> Iterator[Tensors]:
-        """Lay out hands of [length, Q] steps. A short sequence's last step pads it, at no share."""
-        lasts = np.flatnonzero(replayed.is_last)
-        firsts = np.r_[0, lasts[:-1] + 1].reshape(-1, 1, self._per_hand)
-        steps = firsts + np.arange(self._sequences.longest)[:, None]
-        lasts = lasts.reshape(firsts.shape)
-        is_real = (steps <= lasts).reshape(len(steps), -1)
-        noise_shape = (*is_real.shape, self._actions.continuous_size)
-        hands = {
-            "steps": np.minimum(steps, lasts).reshape(is_real.shape),
-            "shares": (is_real / is_real.sum(axis=1, keepdims=True)).astype(np.float32),
-            "noise": self._rng.standard_normal(noise_shape, np.float32),
-        }
-        for hand in zip(*(upload(each, self._device) for each in hands.values()), strict=True):
-            yield dict(zip(hands, hand, strict=True))
-
-    def _deal_to_signals(self, steps: int, agent_hands: int) -> Iterator[Tensors]:
-        size, owed = self._settings.batch_size, agent_hands * self._signal_rate
-        count, self._owed_signal_steps = divmod(self._owed_signal_steps + owed, 1)
-        for chosen in upload(self._rng.integers(steps, size=(int(count), size)), self._device):
-            yield {"steps": chosen, **self.signals.draw(size)}

@@ -1,4 +1,4 @@
-"""SAC's learned parts besides the policy: its critics, and the price that it puts on entropy."""
+"""SAC's learned parts besides the policy: the critics and the entropy coefficients."""
 
 import math
 from collections.abc import Sequence
@@ -7,56 +7,36 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from trainer_service.algorithms.critic import ValueHeads
+from trainer_service.algorithms.actor_critic import ValueHeads
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.specs import ActionSpec, BehaviorSpec
 from trainer_service.policy.body import Trunk
 from trainer_service.policy.memory import Sequences
 
-_DISCRETE_TARGET_SHARE = 0.2  # of the greatest entropy that a branch can have
+_DISCRETE_TARGET_FRACTION = 0.2  # of a branch's maximum entropy
 
 
 class ValueNetwork(nn.Module):
-    """A trunk with a head for each reward signal."""
+    """A trunk with a head for each reward signal. A Q network has `extra_size` action inputs."""
 
     def __init__(
         self, spec: BehaviorSpec, settings: BehaviorSettings, extra_size: int = 0, outputs: int = 1
     ) -> None:
-        """Build it with fresh weights.
-
-        Args:
-            spec: Gives the sensors.
-            settings: Gives the shape and the signals.
-            extra_size: How many continuous actions it takes besides the observations.
-            outputs: Of each head.
-        """
         super().__init__()
         self._outputs = outputs
         self.trunk = Trunk(spec, settings.network_settings, extra_size)
         self.heads = ValueHeads(settings.reward_signals.enabled, self.trunk.width, outputs)
 
     def forward(self, inputs: Sequence[Tensor], memory: Tensor, sequences: Sequences) -> Tensor:
-        """Estimate returns, [B, S, outputs].
-
-        Args:
-            inputs: As for `Body`.
-            memory: [Q, M] before each sequence's first step.
-            sequences: Where the steps belong.
-        """
+        """Estimate returns, [B, S, outputs]. The arguments are those of `Trunk.unroll`."""
         estimates: Tensor = self.heads(self.trunk.unroll(inputs, memory, sequences))
         return estimates.view(len(estimates), -1, self._outputs)
 
 
 class SoftCritics(nn.Module):
-    """A value, a slow copy of it, and two Q functions with an output for each discrete choice."""
+    """A value network, its target copy, and two Q networks with an output per discrete choice."""
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
-        """Build them with fresh weights.
-
-        Args:
-            spec: The behaviour's sensors and actions.
-            settings: Gives their shape and the signals.
-        """
         super().__init__()
         sizes = spec.actions.continuous_size, max(1, spec.actions.choices)
         self.value = ValueNetwork(spec, settings)
@@ -65,51 +45,46 @@ class SoftCritics(nn.Module):
 
 
 class Temperature(nn.Module):
-    """A weight on the entropy of each of P parts: all continuous actions, and then each branch.
+    """The coefficients (alpha) of P entropy terms: all continuous actions, and then each branch.
 
     Attributes:
-        shares: [P] How each part counts in a value. The branches are averaged, as their Q is.
+        log_weights: [P] The logarithms of the coefficients.
+        value_scales: [P] Each term's factor in a value target. Branches are averaged, as in Q.
         branch_of: [C, D] floats, 1 where a choice belongs to a branch.
     """
 
-    shares: Tensor
+    value_scales: Tensor
     branch_of: Tensor
 
-    def __init__(self, actions: ActionSpec, initial: float) -> None:
-        """Start them all alike.
-
-        Args:
-            actions: Gives the parts.
-            initial: `init_entcoef`.
-        """
+    def __init__(self, actions: ActionSpec, init_entcoef: float) -> None:
         super().__init__()
         self._continuous_size = actions.continuous_size
-        self._continuous_parts = min(1, actions.continuous_size)
-        shares = [1.0] * self._continuous_parts + [
+        self._continuous_terms = min(1, actions.continuous_size)
+        value_scales = [1.0] * self._continuous_terms + [
             1 / actions.branches for _ in actions.branch_sizes
         ]
-        self.log_weights = nn.Parameter(torch.full([len(shares)], math.log(initial)))
+        self.log_weights = nn.Parameter(torch.full([len(value_scales)], math.log(init_entcoef)))
         sizes = torch.tensor(actions.branch_sizes, dtype=torch.int64)
         branch_of = torch.eye(len(sizes)).repeat_interleave(sizes, dim=0)
-        self.register_buffer("shares", torch.tensor(shares), persistent=False)
+        self.register_buffer("value_scales", torch.tensor(value_scales), persistent=False)
         self.register_buffer("branch_of", branch_of, persistent=False)
 
-    def targets(self, action_mask: Tensor) -> Tensor:
-        """Return the entropies at which the weights stand still, [B, P].
+    def target_entropies(self, action_mask: Tensor) -> Tensor:
+        """Return the entropies that the coefficients steer towards, [B, P].
 
         Only allowed choices count. Otherwise a branch that is mostly masked could never reach its
-        target, and its weight would grow without end.
+        target, and its coefficient would grow without limit.
 
         Args:
             action_mask: [B, C] floats, 1 where a choice is allowed.
         """
-        discrete = _DISCRETE_TARGET_SHARE * (action_mask @ self.branch_of).clamp(min=1).log()
+        discrete = _DISCRETE_TARGET_FRACTION * (action_mask @ self.branch_of).clamp(min=1).log()
         return nn.functional.pad(
-            discrete, [self._continuous_parts, 0], value=-self._continuous_size
+            discrete, [self._continuous_terms, 0], value=-self._continuous_size
         )
 
     def statistics(self) -> dict[str, Tensor]:
-        """Return the weights by TensorBoard tag."""
-        weights, split = self.log_weights.detach().exp(), self._continuous_parts
+        """Return the mean coefficient of each kind of action, by TensorBoard tag."""
+        weights, split = self.log_weights.detach().exp(), self._continuous_terms
         kinds = {"Continuous": weights[:split], "Discrete": weights[split:]}
         return {f"Policy/{kind} Entropy Coeff": w.mean() for kind, w in kinds.items() if len(w)}

@@ -1,4 +1,4 @@
-"""A use-once buffer that also knows who was in each agent's group at each of its rows."""
+"""MA-POCA's rollout buffer, which also records the members of the agent's group at each row."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.trajectories import Groups, Trajectories
 
 
-class _Entry(NamedTuple):
+class _RowInfo(NamedTuple):
     row: int
     player: int
     tick: int
@@ -25,133 +25,154 @@ class _Entry(NamedTuple):
     reward: float
 
 
-class _Company(NamedTuple):
-    """One row of `Groups`."""
+class _RowGroup(NamedTuple):
+    """A row's group: one row of `Groups`."""
 
     members: tuple[int, ...] = ()
-    mates_reward: float = 0.0
+    teammate_reward: float = 0.0
     is_over: bool = False
 
 
 @dataclass(eq=False, slots=True)
 class _Group:
     key: tuple[int, int]
-    newest: dict[int, int] = field(default_factory=dict)  # each member's row, by its id
-    earned: float = 0.0  # all of its members' own rewards so far
+    latest_rows: dict[int, int] = field(default_factory=dict)  # each member's row, by agent id
+    total_reward: float = 0.0  # the sum of the members' own rewards so far
 
 
-class _Seat(NamedTuple):
+class _Membership(NamedTuple):
     group: _Group
-    earned: float  # by the group, as of the agent's newest row
+    total_reward: float  # the group's, as of the agent's latest row
 
 
-class _Roll:
-    """The groups of one player. Members decide at different ticks, and come and go at any."""
+class _GroupTracker:
+    """The groups of one player. Members decide at different ticks, and join or leave at any."""
 
     def __init__(self) -> None:
         self.groups: dict[tuple[int, int], _Group] = {}
-        self._seats: dict[int, _Seat] = {}  # by agent
+        self._memberships: dict[int, _Membership] = {}  # by agent
 
-    def follow(self, entries: Sequence[_Entry]) -> dict[int, _Company]:
-        """Take one tick's entries, and describe them by row."""
+    def process_tick(self, entries: Sequence[_RowInfo]) -> dict[int, _RowGroup]:
+        """Update the groups with one tick's rows, and return each row's group by row index."""
         decisions = [entry for entry in entries if entry.kind == RowKind.DECISION]
-        ended: defaultdict[_Group, list[tuple[_Entry, _Seat]]] = defaultdict(list)
-        touched = set()
+        ended: defaultdict[_Group, list[tuple[_RowInfo, _Membership]]] = defaultdict(list)
+        changed = set()
         for entry in entries:
-            if entry.kind != RowKind.DECISION and (seat := self._seats.pop(entry.agent, None)):
-                del seat.group.newest[entry.agent]
-                touched.add(seat.group)
+            if entry.kind != RowKind.DECISION and (
+                membership := self._memberships.pop(entry.agent, None)
+            ):
+                del membership.group.latest_rows[entry.agent]
+                changed.add(membership.group)
                 if entry.kind in (RowKind.TERMINATED, RowKind.TRUNCATED):
-                    seat.group.earned += entry.reward
-                    ended[seat.group].append((entry, seat))
-        # Now, because the next episode of a group that has ended may begin in this very tick.
-        going_on = {group for group in ended if group.newest}
+                    membership.group.total_reward += entry.reward
+                    ended[membership.group].append((entry, membership))
+        # Computed before the decisions, because a group that has ended may restart in this tick.
+        continuing = {group for group in ended if group.latest_rows}
 
         for entry in decisions:
-            if seat := self._seats.get(entry.agent):  # A first reward belongs to no action.
-                seat.group.earned += entry.reward
-                del seat.group.newest[entry.agent]
-                touched.add(seat.group)
-            self._group_of(entry).newest[entry.agent] = entry.row
-        companies = {}
+            if membership := self._memberships.get(
+                entry.agent
+            ):  # A first row's reward does not count.
+                membership.group.total_reward += entry.reward
+                del membership.group.latest_rows[entry.agent]
+                changed.add(membership.group)
+            self._group_of(entry).latest_rows[entry.agent] = entry.row
+        row_groups = {}
         for entry in decisions:
-            group, seat = self._group_of(entry), self._seats.get(entry.agent)
-            companies[entry.row] = _Company(
-                tuple(group.newest.values()), _mates_reward(entry, seat)
+            group, membership = self._group_of(entry), self._memberships.get(entry.agent)
+            row_groups[entry.row] = _RowGroup(
+                tuple(group.latest_rows.values()), _teammate_reward(entry, membership)
             )
-            self._seats[entry.agent] = _Seat(group, group.earned)
+            self._memberships[entry.agent] = _Membership(group, group.total_reward)
 
         for group, leavers in ended.items():
-            members, is_over = tuple(group.newest.values()), False
-            if not (members and group in going_on):
+            members, is_over = tuple(group.latest_rows.values()), False
+            if not (members and group in continuing):
                 members = tuple(entry.row for entry, _ in leavers)
                 is_over = all(entry.kind == RowKind.TERMINATED for entry, _ in leavers)
-            for entry, seat in leavers:
-                companies[entry.row] = _Company(members, _mates_reward(entry, seat), is_over)
-        for group in touched:
-            if not group.newest:
+            for entry, membership in leavers:
+                row_groups[entry.row] = _RowGroup(
+                    members, _teammate_reward(entry, membership), is_over
+                )
+        for group in changed:
+            if not group.latest_rows:
                 del self.groups[group.key]
-        return companies
+        return row_groups
 
-    def _group_of(self, entry: _Entry) -> _Group:
+    def _group_of(self, entry: _RowInfo) -> _Group:
         key = (entry.group, 0) if entry.group else (0, entry.agent)
         return self.groups.get(key) or self.groups.setdefault(key, _Group(key))
 
 
-def _mates_reward(entry: _Entry, seat: _Seat | None) -> float:
-    return seat.group.earned - seat.earned - entry.reward if seat else 0.0
+def _teammate_reward(entry: _RowInfo, membership: _Membership | None) -> float:
+    return (
+        membership.group.total_reward - membership.total_reward - entry.reward
+        if membership
+        else 0.0
+    )
 
 
 class GroupBuffer(RolloutBuffer):
-    """Keeps a row that has been trained on for as long as a waiting row has it as a member."""
+    """Keeps a row after training on it, while a waiting row still lists it as a group member."""
 
     @override
     def __init__(self, buffer_size: int, time_horizon: int, sequence_length: int = 1) -> None:
         super().__init__(buffer_size, time_horizon, sequence_length)
-        self._rolls = defaultdict[int, defaultdict[int, _Roll]](lambda: defaultdict(_Roll))
-        self._companies: list[_Company] = []  # for each row of the table
-        self._widest = 1  # It never shrinks, so that few shapes of step are captured.
+        self._trackers = defaultdict[int, defaultdict[int, _GroupTracker]](
+            lambda: defaultdict(_GroupTracker)
+        )
+        self._row_groups: list[_RowGroup] = []  # for each row of the table
+        self._max_group_size = 1  # Never shrinks, so that few step shapes need capturing.
 
     @override
     def add(self, stream: int, fragment: Fragment) -> Counter[str]:
         order = np.lexsort((fragment.tick, fragment.player))
-        columns = (getattr(fragment, name)[order].tolist() for name in _Entry._fields[1:])
-        entries = map(_Entry, (order + len(self._companies)).tolist(), *columns)
-        self._companies += [_Company()] * len(fragment)
+        columns = (getattr(fragment, name)[order].tolist() for name in _RowInfo._fields[1:])
+        entries = map(_RowInfo, (order + len(self._row_groups)).tolist(), *columns)
+        self._row_groups += [_RowGroup()] * len(fragment)
         # A cut shares its tick with the decisions before it, or with those after it.
         for (player, *_), tick in groupby(
             entries, lambda entry: (entry.player, entry.tick, entry.kind == RowKind.CUT)
         ):
-            for row, company in self._rolls[stream][player].follow(list(tick)).items():
-                self._companies[row] = company
+            for row, row_group in self._trackers[stream][player].process_tick(list(tick)).items():
+                self._row_groups[row] = row_group
         return super().add(stream, fragment)
 
     @override
     def end_stream(self, stream: int) -> int:
-        self._rolls.pop(stream, None)
+        self._trackers.pop(stream, None)
         return super().end_stream(stream)
 
     @override
     def pop_trajectories(self) -> Trajectories:
-        listed, mates_rewards, are_over = zip(*self._companies, strict=True)
-        sizes = np.array([len(members) for members in listed])
-        self._widest = max(self._widest, int(sizes.max()))
-        members = np.full((len(sizes), self._widest), -1, np.int64)
+        member_rows, mates_rewards, are_over = zip(*self._row_groups, strict=True)
+        sizes = np.array([len(members) for members in member_rows])
+        self._max_group_size = max(self._max_group_size, int(sizes.max()))
+        members = np.full((len(sizes), self._max_group_size), -1, np.int64)
         cells = np.repeat(np.arange(len(sizes)), sizes), positions_in_segments(sizes)
-        members[cells] = np.fromiter(chain.from_iterable(listed), np.int64)
+        members[cells] = np.fromiter(chain.from_iterable(member_rows), np.int64)
         groups = Groups(members, np.array(mates_rewards, np.float32), np.array(are_over))
         return replace(super().pop_trajectories(), groups=groups)
 
     @override
-    def _also_keep(self, kept: Ints) -> Ints:
-        companies = [self._companies[row] for row in kept.tolist()]
-        others = np.setdiff1d([row for each in companies for row in each.members], kept).astype(int)
-        moved = {old: new for new, old in enumerate(chain(kept.tolist(), others.tolist()))}
-        self._companies = [
-            *(c._replace(members=tuple(moved[row] for row in c.members)) for c in companies),
-            *[_Company()] * len(others),
+    def _extra_rows_to_keep(self, kept: Ints) -> Ints:
+        row_groups = [self._row_groups[row] for row in kept.tolist()]
+        others = np.setdiff1d([row for each in row_groups for row in each.members], kept).astype(
+            int
+        )
+        new_index = {old: new for new, old in enumerate(chain(kept.tolist(), others.tolist()))}
+        self._row_groups = [
+            *(
+                each._replace(members=tuple(new_index[row] for row in each.members))
+                for each in row_groups
+            ),
+            *[_RowGroup()] * len(others),
         ]
-        for roll in chain.from_iterable(by_player.values() for by_player in self._rolls.values()):
-            for group in roll.groups.values():
-                group.newest = {agent: moved[row] for agent, row in group.newest.items()}
+        for tracker in chain.from_iterable(
+            by_player.values() for by_player in self._trackers.values()
+        ):
+            for group in tracker.groups.values():
+                group.latest_rows = {
+                    agent: new_index[row] for agent, row in group.latest_rows.items()
+                }
         return others

@@ -1,6 +1,6 @@
 """Shuffling steps into minibatches of whole sequences."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,43 +14,36 @@ from trainer_service.policy.memory import Sequences
 
 
 class MinibatchIndices(NamedTuple):
-    """One minibatch, as indices into the steps that were dealt."""
+    """One minibatch of B steps in Q sequences, as indices into the N steps that were sampled."""
 
     steps: Tensor  # [B]
-    first_steps: Tensor  # [Q] of each sequence
+    first_steps: Tensor  # [Q] the first step of each sequence
     sequences: Sequences
 
     @property
     def shape(self) -> tuple[int, int] | None:
-        """Its sequences and their length, if they have one. Ragged hands are too seldom alike."""
-        count, longest = self.first_steps.shape[0], self.sequences.longest
-        return (count, longest) if count * longest == self.steps.shape[0] else None
+        """(Q, sequence length), or None if the lengths differ: such shapes too seldom recur."""
+        count, max_length = self.first_steps.shape[0], self.sequences.max_length
+        return (count, max_length) if count * max_length == self.steps.shape[0] else None
 
-    def tensors(self) -> dict[str, Tensor]:
-        """Name its tensors, for a step that can be captured."""
-        return {"steps": self.steps, "first_steps": self.first_steps, "cells": self.sequences.cells}
+    def gather(self, per_step: Tensor) -> Tensor:
+        """Select the minibatch's steps: [N, ...] to [B, ...]."""
+        return per_step.index_select(0, self.steps)
 
-    def with_tensors(self, tensors: Mapping[str, Tensor]) -> "MinibatchIndices":
-        """Make a hand of the same shape.
-
-        Args:
-            tensors: As from `tensors`.
-        """
-        sequences = self.sequences._replace(cells=tensors["cells"])
-        return MinibatchIndices(tensors["steps"], tensors["first_steps"], sequences)
+    def gather_first(self, per_step: Tensor) -> Tensor:
+        """Select the first step of each sequence: [N, ...] to [Q, ...]."""
+        return per_step.index_select(0, self.first_steps)
 
 
 @dataclass(frozen=True)
 class MinibatchSampler:
-    """Cuts trajectories into sequences, which without memory are single steps, and deals them.
+    """Cuts trajectories into sequences, and shuffles the sequences into minibatches.
 
     Attributes:
         batch_size: The steps in a minibatch if all of its sequences have their full length.
-        sequence_length: The most steps in a sequence.
-        epochs: How often each step is dealt.
-        rng: Shuffles, alike on every device.
-        device: Where the indices go.
-        most_steps: Ends an epoch early, unless it is 0.
+        sequence_length: The maximum steps in a sequence, which is 1 without memory.
+        rng: Shuffles on the host, so that the order is the same on every device.
+        max_steps_per_epoch: Ends an epoch early. 0 means no limit.
     """
 
     batch_size: int
@@ -58,12 +51,12 @@ class MinibatchSampler:
     epochs: int
     rng: np.random.Generator
     device: torch.device
-    most_steps: int = 0
+    max_steps_per_epoch: int = 0
 
     def sample(self, is_last: Bools) -> Iterator[MinibatchIndices]:
-        """Deal as many whole minibatches as ML-Agents would, from one shuffle after another.
+        """Yield as many full minibatches as ML-Agents would, from consecutive shuffles.
 
-        What an epoch leaves over opens the next instead of being skipped, and a single epoch is
+        The remainder of one epoch starts the next instead of being skipped, and a single epoch is
         rounded up, so that every step is trained on.
 
         Args:
@@ -78,23 +71,25 @@ class MinibatchSampler:
         available = len(starts)
         size = min(max(1, self.batch_size // self.sequence_length), available)  # Q
         count = max(self.epochs * (available // size), -(-available // size))
-        if self.most_steps:
-            per_epoch = max(1, self.most_steps // (size * self.sequence_length))
+        if self.max_steps_per_epoch:
+            per_epoch = max(1, self.max_steps_per_epoch // (size * self.sequence_length))
             count = min(count, self.epochs * per_epoch)
         shuffles = [self.rng.permutation(available) for _ in range(-(-count * size // available))]
-        dealt = np.concatenate(shuffles)[: count * size]
+        order = np.concatenate(shuffles)[: count * size]
 
-        starts, lengths = starts[dealt], lengths[dealt]
+        starts, lengths = starts[order], lengths[order]
         time = positions_in_segments(lengths)
         steps = np.repeat(starts, lengths) + time
-        cells = time * size + np.repeat(np.arange(len(dealt)) % size, lengths)
-        by_hand = lengths.reshape(count, size)
-        hand_sizes = by_hand.sum(axis=1).tolist()
-        for own_steps, first_steps, own_cells, longest in zip(
-            upload(steps, self.device).split(hand_sizes),
+        grid_indices = time * size + np.repeat(np.arange(len(order)) % size, lengths)
+        by_minibatch = lengths.reshape(count, size)
+        minibatch_sizes = by_minibatch.sum(axis=1).tolist()
+        for minibatch_steps, first_steps, minibatch_grid_indices, max_length in zip(
+            upload(steps, self.device).split(minibatch_sizes),
             upload(starts, self.device).split(size),
-            upload(cells, self.device).split(hand_sizes),
-            by_hand.max(axis=1).tolist(),
+            upload(grid_indices, self.device).split(minibatch_sizes),
+            by_minibatch.max(axis=1).tolist(),
             strict=True,
         ):
-            yield MinibatchIndices(own_steps, first_steps, Sequences(own_cells, longest))
+            yield MinibatchIndices(
+                minibatch_steps, first_steps, Sequences(minibatch_grid_indices, max_length)
+            )

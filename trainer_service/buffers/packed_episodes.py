@@ -13,90 +13,74 @@ from trainer_service.policy.memory import Memory, NoMemory
 
 
 class PackedEpisodes:
-    """A timeline is one episode's share of an update: its decisions, then the last one's outcome.
+    """An update's episodes, laid out time-major and longest first, like torch's `PackedSequence`.
 
-    Most rows are both one step's outcome and the next one's decision, and are listed once.
+    An episode contributes its decision rows in this update, and then the last step's outcome row.
+    A row that is both one step's outcome and the next step's decision is listed once.
 
     Attributes:
-        rows: Into the table: every timeline's first row, then every second row, and so on.
-        going_on: How many timelines have a first row, a second row, and so on.
-        episodes: Whose timelines they are, the longest first.
-        decision: [N] Into `rows`, for each step.
-        outcome: [N] Likewise.
-        last: Into `rows`, for each timeline.
-        open_episodes: Those that will bring more steps, whether or not they brought any now.
+        rows: Indices into the table: every episode's first row, then every second row, and so on.
+        batch_sizes: How many episodes have a first row, a second row, and so on.
+        episodes: The episodes' ids, longest first.
+        decision: [N] The index in `rows` of each step's decision.
+        outcome: [N] The index in `rows` of each step's outcome.
+        last: The index in `rows` of each episode's last row.
+        open_episodes: The ids of all episodes that will continue, even if absent from this update.
     """
 
     def __init__(
         self, trajectories: Trajectories, device: torch.device, rows_per_pass: int
     ) -> None:
-        """Work the order out on the host.
-
-        Args:
-            trajectories: The update's steps.
-            device: Where the indices go.
-            rows_per_pass: How many rows `encode` takes at once.
-        """
         first_steps = np.flatnonzero(np.diff(trajectories.episode, prepend=-1))
         steps = np.diff(first_steps, append=len(trajectories))
         lengths = steps + 1
 
-        # First timeline after timeline, and then sorted by time.
+        # Lay the rows out episode by episode, and then sort them by time.
         decision = np.arange(len(trajectories)) + np.repeat(np.arange(len(steps)), steps)
         rows = np.empty(lengths.sum(), np.int64)
         rows[decision], rows[decision + 1] = trajectories.decision, trajectories.outcome
         time = positions_in_segments(lengths)
         by_time = np.lexsort((-np.repeat(lengths, lengths), time))
-        place = np.argsort(by_time)
+        packed_index = np.argsort(by_time)
         longest_first = np.argsort(-lengths, kind="stable")
 
         self.rows = upload(rows[by_time], device)
-        self.going_on: list[int] = np.bincount(time).tolist()
+        self.batch_sizes: list[int] = np.bincount(time).tolist()
         self.episodes: list[int] = trajectories.episode[first_steps[longest_first]].tolist()
-        self.decision = upload(place[decision], device)
-        self.outcome = upload(place[decision + 1], device)
-        self.last = upload(place[np.cumsum(lengths) - 1][longest_first], device)
+        self.decision = upload(packed_index[decision], device)
+        self.outcome = upload(packed_index[decision + 1], device)
+        self.last = upload(packed_index[np.cumsum(lengths) - 1][longest_first], device)
         self.open_episodes, self._rows_per_pass = trajectories.open_episodes, rows_per_pass
 
     def encode(self, network: Callable[[Tensor], Tensor]) -> Tensor:
-        """Compute something for each of `rows`, a few at a time.
-
-        Args:
-            network: Takes indices into the table.
-        """
+        """Apply a function of table indices to `rows`, `rows_per_pass` at a time to save memory."""
         return torch.cat([network(rows) for rows in self.rows.split(self._rows_per_pass)])
 
 
 class CriticMemory:
-    """The critic's memory of each open episode, which no worker keeps, between updates."""
+    """Keeps the critic's LSTM state for each open episode between updates, since workers do not."""
 
     def __init__(self, size: int, device: torch.device) -> None:
-        """Start with no episodes.
-
-        Args:
-            size: M.
-            device: The learner's.
-        """
-        self._blank = torch.zeros(size, device=device)
+        self._zeros = torch.zeros(size, device=device)
         self._by_episode: dict[int, Tensor] = {}
 
-    def replay(
+    def unroll(
         self, lstm: Memory | NoMemory, encoded: Tensor, packed: PackedEpisodes
     ) -> tuple[Tensor, Tensor]:
-        """Go on through each episode. Its last row here is its first next time.
+        """Continue each episode from its stored state. Its last row here is its first next time.
 
         Args:
-            lstm: The critic's.
-            encoded: [rows, H] for the rows of the timelines.
-            packed: This update's.
+            encoded: [rows, H] in the order of `packed.rows`.
 
         Returns:
             Each row's features, and the memory before each step, [N, M].
         """
-        start = torch.stack([self._by_episode.get(e, self._blank) for e in packed.episodes])
-        features, memory = lstm.replay(encoded, start, packed.going_on)
-        # NaN would outlive the rollback of the update that made it, and spoil the next.
+        initial = torch.stack([self._by_episode.get(e, self._zeros) for e in packed.episodes])
+        features, memory = lstm.unroll_packed(encoded, initial, packed.batch_sizes)
+        # A stored NaN would survive the rollback of its update, and spoil the next update.
         last = memory.index_select(0, packed.last).nan_to_num()
-        known = self._by_episode | dict(zip(packed.episodes, last, strict=True))
-        self._by_episode = {e: kept for e, kept in known.items() if e in packed.open_episodes}
+        by_episode = self._by_episode | dict(zip(packed.episodes, last, strict=True))
+        self._by_episode = {
+            e: state for e, state in by_episode.items() if e in packed.open_episodes
+        }
         return features, memory[packed.decision]

@@ -1,4 +1,9 @@
-"""The use-once buffer of an on-policy algorithm."""
+"""The rollout buffer: collects workers' fragments until an update is due.
+
+A fragment is a table of rows, each one agent's decision or the end of its episode. A step is a
+decision row together with the same agent's next row, the outcome, which holds the reward and the
+next observation. A step is ready once its trajectory may be used in an update.
+"""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -11,9 +16,9 @@ from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.trajectories import Trajectories
 
 INVALID_VALUE = "invalid_value"
-# The rows that leave a decision without an outcome, and the ledger's reason for each.
-CUTS = {RowKind.CUT: "reset_or_crash", RowKind.INVALID: INVALID_VALUE}
-# An unfinished trajectory waits until it is this long, because short ones lean on the critic.
+# The kinds of row that leave a decision without an outcome, and the ledger's reason for each.
+_DISCARD_REASONS = {RowKind.CUT: "reset_or_crash", RowKind.INVALID: INVALID_VALUE}
+# An unfinished trajectory waits until it is this long, as short ones rely on the critic.
 _MIN_TRAJECTORY_STEPS = 64
 # But waiting steps grow stale. Once they would fill this many buffers, an update takes them all.
 _MAX_WAITING_BUFFERS = 2
@@ -25,72 +30,74 @@ _NO_EPISODE = -1
 class _Episode:
     """The part of one agent's episode that is still in the buffer."""
 
-    serial: int
+    id: int
     rows: int = 0
     ready_steps: int = 0
     is_open: bool = True
 
 
 class RolloutBuffer:
-    """Joins each agent's rows across fragments, and gives out every step exactly once.
+    """Joins each agent's rows across fragments, and returns every step exactly once.
 
-    Rows stay as they arrived, each labelled with its episode. Only counts are kept up to date, so
-    the cost of a fragment grows with its episodes and not with its rows.
+    Rows are stored as they arrived, each labelled with its episode. `add` only updates counts, so
+    its cost grows with a fragment's episodes and not with its rows.
     """
 
     def __init__(
         self, buffer_size: int, time_horizon: int, sequence_length: int = 1, window_steps: int = 0
     ) -> None:
-        """Start empty.
+        """Set the buffer's limits.
 
         Args:
-            buffer_size: How many steps must be ready for an update, which then takes all that are.
-            time_horizon: The most steps in one trajectory.
+            buffer_size: How many steps must be ready for an update, which takes all ready steps.
+            time_horizon: The maximum steps in one trajectory.
             sequence_length: An unfinished trajectory also waits until it fills a sequence.
-            window_steps: The unacknowledged steps that all workers together may have, if not an
+            window_steps: The unacknowledged steps that all workers together may have. 0 means an
                 eighth of the buffer.
         """
         self._buffer_size, self._time_horizon = buffer_size, time_horizon
         self.window_steps = window_steps or max(1, buffer_size // _WINDOWS_PER_BUFFER)
-        self._least_steps = max(_MIN_TRAJECTORY_STEPS, sequence_length)
+        self._min_trajectory_steps = max(_MIN_TRAJECTORY_STEPS, sequence_length)
         self._fragments: list[Fragment] = []
-        self._labels: list[Ints] = []  # [R] for each fragment: its rows' episode serials
-        self._episodes: dict[int, _Episode] = {}  # by serial, in rising order
+        self._row_episodes: list[Ints] = []  # [R] for each fragment: its rows' episode ids
+        self._episodes: dict[int, _Episode] = {}  # by id, in rising order
         self._open: defaultdict[int, dict[int, _Episode]] = defaultdict(dict)  # by stream, agent
-        self._serials = count()
+        self._episode_ids = count()
         self._ready_steps = self._decisions = 0
 
     @property
     def is_due(self) -> bool:
+        """Whether an update should run."""
         return self._ready_steps >= self._buffer_size or self._has_backlog
 
     @property
     def buffered(self) -> int:
+        """The number of decisions held, ready or not."""
         return self._decisions
 
     def add(self, stream: int, fragment: Fragment) -> Counter[str]:
-        """Add a stream's next fragment, and count the decisions that it cuts off, by reason."""
+        """Add a stream's next fragment, and count the decisions that it discards, by reason."""
         open_episodes = self._open[stream]
-        labels = np.full(len(fragment), _NO_EPISODE)
+        row_episodes = np.full(len(fragment), _NO_EPISODE)
         discarded = Counter[str]()
-        for agent, rows in _runs(fragment):
+        for agent, rows in _split_by_episode(fragment):
             kind = fragment.kind[rows[-1]]
             if agent not in open_episodes:
                 if kind != RowKind.DECISION and len(rows) == 1:
                     continue  # Unity also ends episodes in which no decision was made.
-                episode = open_episodes[agent] = _Episode(next(self._serials))
-                self._episodes[episode.serial] = episode
+                episode = open_episodes[agent] = _Episode(next(self._episode_ids))
+                self._episodes[episode.id] = episode
             episode = open_episodes[agent]
-            if kind in CUTS:
+            if kind in _DISCARD_REASONS:
                 rows = rows[:-1]
-                discarded[CUTS[kind]] += 1
-            labels[rows] = episode.serial
+                discarded[_DISCARD_REASONS[kind]] += 1
+            row_episodes[rows] = episode.id
             episode.rows += len(rows)
             if kind != RowKind.DECISION:
                 open_episodes.pop(agent).is_open = False
             self._count_ready_steps(episode)
         self._fragments.append(fragment)
-        self._labels.append(labels)
+        self._row_episodes.append(row_episodes)
         self._decisions += fragment.decisions - discarded.total()
         return discarded
 
@@ -104,27 +111,33 @@ class RolloutBuffer:
         return len(episodes)
 
     def pop_trajectories(self) -> Trajectories:
+        """Remove and return all ready steps, cut into trajectories of at most `time_horizon`."""
         if self._has_backlog:
             for episode in self._episodes.values():
                 self._count_ready_steps(episode, may_wait=False)
-        table, labels = Fragment.concatenate(self._fragments), np.concatenate(self._labels)
+        table, row_episodes = (
+            Fragment.concatenate(self._fragments),
+            np.concatenate(self._row_episodes),
+        )
         episodes = list(self._episodes.values())
         lengths = np.array([episode.rows for episode in episodes])
 
         # From here on, arrays run over the labelled rows, sorted by episode and then by time.
-        order = np.argsort(labels, kind="stable")[np.count_nonzero(labels == _NO_EPISODE) :]
+        order = np.argsort(row_episodes, kind="stable")[
+            np.count_nonzero(row_episodes == _NO_EPISODE) :
+        ]
         position = positions_in_segments(lengths)
         ready_steps = np.repeat([episode.ready_steps for episode in episodes], lengths)
         is_open = np.repeat([episode.is_open for episode in episodes], lengths)
         steps = np.flatnonzero(position < ready_steps)
-        ordinal = position[steps] + 1
+        step_number = position[steps] + 1
 
         # The row that bootstraps an open trajectory stays behind as the first of the next.
         kept = order[is_open & (position >= ready_steps)]
-        others = self._also_keep(kept)
+        others = self._extra_rows_to_keep(kept)
         self._fragments = [table.select(np.concatenate([kept, others]))]
-        self._labels = [labels[kept], np.full(len(others), _NO_EPISODE)]
-        self._episodes = {episode.serial: episode for episode in episodes if episode.is_open}
+        self._row_episodes = [row_episodes[kept], np.full(len(others), _NO_EPISODE)]
+        self._episodes = {episode.id: episode for episode in episodes if episode.is_open}
         for episode in self._episodes.values():
             episode.rows -= episode.ready_steps
             episode.ready_steps = 0
@@ -135,8 +148,8 @@ class RolloutBuffer:
             table,
             decision=order[steps],
             outcome=order[steps + 1],
-            is_last=(ordinal == ready_steps[steps]) | (ordinal % self._time_horizon == 0),
-            episode=labels[order[steps]],
+            is_last=(step_number == ready_steps[steps]) | (step_number % self._time_horizon == 0),
+            episode=row_episodes[order[steps]],
             open_episodes=frozenset(self._episodes),
         )
 
@@ -144,23 +157,23 @@ class RolloutBuffer:
     def _has_backlog(self) -> bool:
         without_outcome = sum(map(len, self._open.values()))  # each open episode's newest decision
         waiting = self._decisions - without_outcome - self._ready_steps
-        return waiting >= _MAX_WAITING_BUFFERS * max(self._buffer_size, self._least_steps)
+        return waiting >= _MAX_WAITING_BUFFERS * max(self._buffer_size, self._min_trajectory_steps)
 
-    def _also_keep(self, kept: Ints) -> Ints:
-        """Name further rows that the next table must have, after these that will begin it."""
+    def _extra_rows_to_keep(self, kept: Ints) -> Ints:
+        """Return more rows for the next table, to follow the open episodes' rows in `kept`."""
         return kept[:0]
 
     def _count_ready_steps(self, episode: _Episode, *, may_wait: bool = True) -> None:
-        ready = episode.rows - 1  # The newest row has no outcome yet, or is one.
+        ready = episode.rows - 1  # The newest row is an outcome, or has no outcome yet.
         unfinished = ready % self._time_horizon
-        if may_wait and episode.is_open and unfinished < self._least_steps:
+        if may_wait and episode.is_open and unfinished < self._min_trajectory_steps:
             ready -= unfinished
         self._ready_steps += ready - episode.ready_steps
         episode.ready_steps = ready
 
 
-def _runs(fragment: Fragment) -> list[tuple[int, Ints]]:
-    """Split a fragment into each agent's rows of each episode, keyed by player and id together."""
+def _split_by_episode(fragment: Fragment) -> list[tuple[int, Ints]]:
+    """List (agent key, row indices) for each episode. The key joins the player and the agent id."""
     if len(fragment) == 0:
         return []
     agents = fragment.player.astype(np.int64) << 32 | fragment.agent.astype(np.uint32)

@@ -1,1 +1,1 @@
-"""What the algorithms and the reward signals share: steps on a device, minibatches and Adam."""
+"""What algorithms and reward signals compute with: devices, batches, Adam and step capture."""

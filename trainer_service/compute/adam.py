@@ -1,4 +1,4 @@
-"""The one optimiser that every learned part uses."""
+"""Adam, which trains every learned part."""
 
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
@@ -6,42 +6,41 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from trainer_service.compute.capture.fused_adam import fused_adam_step
+
 
 class Adam:
-    """torch's Adam with its default settings, over one flat block of memory.
+    """torch's Adam with its default settings, over one flat tensor of parameters.
 
-    Small networks spend their time in dispatch, so one fused call for all parameters beats one for
-    each. Making a `torch.optim.Adam` would also import the compiler, which takes seconds.
+    Small networks spend their time in dispatch, so one fused call for all parameters is faster than
+    one for each. Making a `torch.optim.Adam` would also import the compiler, which takes seconds.
     """
 
     def __init__(self, named_parameters: Iterable[tuple[str, nn.Parameter]]) -> None:
-        """Move the parameters into the block, of which they become views.
+        """Turn the parameters, already on their final device, into views of one flat tensor.
 
-        Args:
-            named_parameters: Already on their final device. If they lie end to end in another
-                Adam's block they stay there, so that two Adams can train one network.
+        Parameters that lie end to end in another Adam's flat tensor stay there, so that two Adams
+        can train one network.
         """
         self._parameters = dict(named_parameters)
-        self._flat = as_one_block(self._parameters.values())
-        self._mean, self._square = torch.zeros_like(self._flat), torch.zeros_like(self._flat)
-        self._steps = self._flat.new_zeros(())
+        self._flat = flatten_parameters(self._parameters.values())
+        self._exp_avg = torch.zeros_like(self._flat)
+        self._exp_avg_sq = torch.zeros_like(self._flat)
+        self._step = self._flat.new_zeros(())
 
     def minimize(self, loss: Tensor, learning_rate: Tensor) -> None:
-        """Take one step down the gradient.
-
-        Args:
-            loss: A scalar that depends on every parameter.
-            learning_rate: A scalar, which a captured step reads anew each time.
-        """
+        """Run the backward pass and one optimizer step. The loss must depend on every parameter."""
         gradients = torch.autograd.grad(loss, list(self._parameters.values()))
         gradient = torch.cat([gradient.flatten() for gradient in gradients])
-        self._steps.add_(1)
-        descend(self._flat, gradient, self._mean, self._square, self._steps, learning_rate)
+        self._step.add_(1)
+        fused_adam_step(
+            self._flat, gradient, self._exp_avg, self._exp_avg_sq, self._step, learning_rate
+        )
 
     def state(self) -> Mapping[str, Tensor]:
         """Return views of the moments by parameter name, and of the step count."""
-        moments = {"exp_avg": self._mean, "exp_avg_sq": self._square}
-        return {"step": self._steps} | {
+        moments = {"exp_avg": self._exp_avg, "exp_avg_sq": self._exp_avg_sq}
+        return {"step": self._step} | {
             f"{moment}.{name}": view
             for moment, flat in moments.items()
             for name, view in self._split(flat).items()
@@ -55,43 +54,14 @@ class Adam:
         }
 
 
-def descend(
-    flat: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, steps: Tensor, rate: Tensor
-) -> None:
-    """Run the kernel behind `torch.optim.Adam(fused=True)`.
-
-    Args:
-        flat: The parameters, which it changes.
-        gradient: Theirs.
-        mean: The first moment, which it changes.
-        square: The second, likewise.
-        steps: How many there have been, with this one.
-        rate: The learning rate.
-    """
-    torch._fused_adam_(
-        *([flat], [gradient], [mean], [square], [], [steps]),
-        lr=rate,
-        beta1=0.9,
-        beta2=0.999,
-        weight_decay=0.0,
-        eps=1e-8,
-        amsgrad=False,
-        maximize=False,
-    )
-
-
-def as_one_block(parameters: Iterable[nn.Parameter]) -> Tensor:
-    """Make parameters into views of one flat tensor, and return that.
-
-    Args:
-        parameters: If they already lie end to end, they stay where they are.
-    """
+def flatten_parameters(parameters: Iterable[nn.Parameter]) -> Tensor:
+    """Return a flat tensor of which the parameters are views, moving them only if necessary."""
     listed = list(parameters)
     tensors, sizes = [each.detach() for each in listed], [each.numel() for each in listed]
     if all(
-        one.untyped_storage() is other.untyped_storage()
-        and one.storage_offset() + one.numel() == other.storage_offset()
-        for one, other in pairwise(tensors)
+        first.untyped_storage() is second.untyped_storage()
+        and first.storage_offset() + first.numel() == second.storage_offset()
+        for first, second in pairwise(tensors)
     ):
         return tensors[0].as_strided([sum(sizes)], [1])
     flat = torch.cat([tensor.flatten() for tensor in tensors])

@@ -1,4 +1,4 @@
-"""Choosing where the learner computes."""
+"""Choosing the learner's torch device."""
 
 import logging
 import warnings
@@ -10,23 +10,20 @@ from trainer_service.policy.policy import Policy
 
 log = logging.getLogger(__name__)
 
-# Weights times rows. One core takes about 2 ms over such a step, which a GPU's launches would too.
-_SMALL_STEP = 15_000_000
-_GET_TORCH = "https://pytorch.org/get-started/locally/"
+# Parameters times batch size. Such a step takes one core about 2 ms, as do a GPU's kernel launches.
+_SMALL_STEP_SIZE = 15_000_000
+_TORCH_URL = "https://pytorch.org/get-started/locally/"
 _FIXES = {
-    "not compiled with cuda": f"This torch is a CPU build; install a CUDA one from {_GET_TORCH}.",
-    "no kernel image": f"This torch has no code for that GPU; install one that has: {_GET_TORCH}.",
+    "not compiled with cuda": f"This torch is a CPU build; install a CUDA one from {_TORCH_URL}.",
+    "no kernel image": f"This torch has no code for that GPU; install one that has: {_TORCH_URL}.",
     "out of memory": "Free the GPU's memory, or choose another with --torch-device cuda:N.",
-    "driver": f"Update the NVIDIA driver, or install a torch for an older CUDA: {_GET_TORCH}.",
+    "driver": f"Update the NVIDIA driver, or install a torch for an older CUDA: {_TORCH_URL}.",
     "invalid device": "nvidia-smi lists the GPUs and their numbers.",
 }
 
 
 def choose_device(requested: str | None) -> torch.device:
-    """Find a device that works: the one asked for, or else CUDA, or else the CPU.
-
-    Args:
-        requested: `--torch-device`, if it was given.
+    """Return the device that `--torch-device` requests, or else CUDA if it works, or else the CPU.
 
     Raises:
         CorralError: The requested device does not work.
@@ -36,23 +33,23 @@ def choose_device(requested: str | None) -> torch.device:
             # Unlike `is_available`, this also counts a GPU whose driver is too old.
             if torch.cuda.device_count() == 0:
                 return torch.device("cpu")
-        if trouble := _trouble("cuda"):
-            log.warning("Training on the CPU, since torch cannot drive the GPU: %s", trouble)
+        if problem := _device_error("cuda"):
+            log.warning("Training on the CPU, since torch cannot drive the GPU: %s", problem)
             return torch.device("cpu")
         return torch.device("cuda")
-    if trouble := _trouble(requested):
-        raise CorralError(f"Cannot use the torch device {requested!r}: {trouble}")
+    if problem := _device_error(requested):
+        raise CorralError(f"Cannot use the torch device {requested!r}: {problem}")
     return torch.device(requested)
 
 
-def _trouble(name: str) -> str | None:
-    """Say why a device cannot compute and how to mend that, or nothing if it can."""
+def _device_error(name: str) -> str | None:
+    """Return why a device cannot compute and how to fix that, or None if it works."""
     try:
         with warnings.catch_warnings(action="ignore"):
             _compute_on(torch.device(name))
     except (RuntimeError, AssertionError, ImportError) as error:  # torch raises all three.
         cause = str(error).strip().partition("\n")[0].rstrip(".")
-        fix = next((fix for sign, fix in _FIXES.items() if sign in cause.lower()), "")
+        fix = next((fix for symptom, fix in _FIXES.items() if symptom in cause.lower()), "")
         return f"{cause}. {fix}".strip()
     return None
 
@@ -63,14 +60,12 @@ def _compute_on(device: torch.device) -> None:
 
 
 def advise_on_size(policy: Policy, batch_size: int) -> None:
-    """Say so if a GPU would spend its time launching kernels.
-
-    Args:
-        policy: One that is to be trained eagerly on a GPU.
-        batch_size: Its setting.
-    """
-    is_plain = all(sensor.is_flat for sensor in policy.spec.observations)
-    if is_plain and batch_size * sum(p.numel() for p in policy.parameters()) < _SMALL_STEP:
+    """Log a hint if an eager step of this policy is too small to gain from a GPU."""
+    has_only_vectors = all(sensor.is_flat for sensor in policy.spec.observations)
+    if (
+        has_only_vectors
+        and batch_size * sum(p.numel() for p in policy.parameters()) < _SMALL_STEP_SIZE
+    ):
         log.info(
             "The network of %s is so small that --torch-device cpu is probably faster.",
             policy.spec.name,

@@ -1,6 +1,7 @@
-"""What one behaviour's learned parts are built with."""
+"""The context in which one behaviour's optimizer and reward signals are built."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,22 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainer_service.compute.capture.capturer import RECORDERS, StepCapturer
+from trainer_service.compute.capture.capturer import BACKENDS, StepCapturer
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
+from trainer_service.policy.layers import seeded
 
 
 @dataclass(frozen=True)
 class Workshop:
-    """All that they need besides their settings.
+    """Everything that an optimizer or a reward signal needs besides its settings.
 
     Attributes:
-        spec: The behaviour's sensors and actions.
-        device: Where to compute.
-        seed: Decides the weights and every random draw, alike on every device.
-        demonstrations: Reads a `demo_path`. Continuous actions come as Unity applied them.
-        captures: Whether gradient steps are recorded and replayed.
+        seed: Determines the initial weights and all random numbers, the same on every device.
+        demonstrations: Loads a `demo_path`, with continuous actions as Unity applied them.
+        captures: Whether gradient steps are captured, instead of running eagerly.
     """
 
     spec: BehaviorSpec
@@ -35,32 +35,27 @@ class Workshop:
     _generators: dict[str, np.random.Generator] = field(default_factory=dict, init=False)
 
     def rng(self, purpose: str) -> np.random.Generator:
-        """Start a random sequence.
+        """Create a seeded generator, whose state is saved in checkpoints.
 
-        Args:
-            purpose: Each has its own, so that adding one part does not disturb the others.
+        Each purpose has its own seed, so that adding a component does not disturb the others.
         """
         self._generators[purpose] = np.random.default_rng(derive_seed(self.seed, purpose))
         return self._generators[purpose]
 
-    def capture(self, state: Callable[[], Mapping[str, Tensor]]) -> StepCapturer:
-        """Make what runs one kind of gradient step.
+    def seeded(self) -> AbstractContextManager[None]:
+        """Return a context in which new networks get their initial weights from `seed`."""
+        return seeded(self.seed)
 
-        Args:
-            state: Gives all the tensors that the step may change.
-        """
-        recorder = RECORDERS.get(self.device.type) if self.captures else None
-        return StepCapturer(recorder, state, self.spec.name)
+    def step_capturer(self, state: Callable[[], Mapping[str, Tensor]]) -> StepCapturer:
+        """Create a capturer for gradient steps that change only the tensors in `state()`."""
+        backend = BACKENDS.get(self.device.type) if self.captures else None
+        return StepCapturer(backend, state, self.spec.name)
 
     def random_state(self) -> dict[str, Any]:
-        """Say where each sequence stands, as plain data."""
+        """Return each generator's state as plain data, by purpose."""
         return {purpose: rng.bit_generator.state for purpose, rng in self._generators.items()}
 
     def set_random_state(self, state: Mapping[str, Any]) -> None:
-        """Move the sequences that have been started.
-
-        Args:
-            state: From `random_state`.
-        """
+        """Restore the generators that exist from the result of `random_state`."""
         for purpose in state.keys() & self._generators:
             self._generators[purpose].bit_generator.state = state[purpose]

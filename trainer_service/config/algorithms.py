@@ -8,9 +8,9 @@ from trainer_service.config.base import (
     AnyCase,
     Count,
     Fraction,
-    Positive,
+    Integer,
+    PositiveCount,
     Settings,
-    Whole,
     fold_case,
 )
 
@@ -19,10 +19,10 @@ _StepsPerUpdate = Annotated[float, Field(ge=1e-3, le=1e6)]
 
 
 class Hyperparameters(Settings):
-    """What every algorithm has."""
+    """The hyperparameters that all algorithms share."""
 
-    batch_size: Positive = 1024
-    buffer_size: Positive = 10240
+    batch_size: PositiveCount = 1024
+    buffer_size: PositiveCount = 10240
     learning_rate: NonNegativeFloat = 3e-4
     learning_rate_schedule: Schedule = "linear"
 
@@ -30,9 +30,9 @@ class Hyperparameters(Settings):
 
 
 class OnPolicySettings(Hyperparameters):
-    """All of POCA's, and all but one of PPO's."""
+    """POCA's hyperparameters, which PPO extends."""
 
-    num_epoch: Positive = 3
+    num_epoch: PositiveCount = 3
     beta: NonNegativeFloat = 0.005
     epsilon: NonNegativeFloat = 0.2
     lambd: Fraction = 0.95
@@ -41,7 +41,7 @@ class OnPolicySettings(Hyperparameters):
 
     @model_validator(mode="before")
     @classmethod
-    def _follow_the_learning_rate_schedule(cls, data: Any) -> Any:
+    def _default_to_learning_rate_schedule(cls, data: Any) -> Any:
         if isinstance(data, dict) and fold_case(data.get("learning_rate_schedule")) == "constant":
             unset = [key for key in ("beta_schedule", "epsilon_schedule") if data.get(key) is None]
             return data | dict.fromkeys(unset, "constant")
@@ -49,18 +49,18 @@ class OnPolicySettings(Hyperparameters):
 
 
 class PPOSettings(OnPolicySettings):
-    """PPO's."""
+    """PPO's hyperparameters."""
 
     shared_critic: bool = False
 
 
 class SACSettings(Hyperparameters):
-    """SAC's."""
+    """SAC's hyperparameters."""
 
     is_on_policy = False
 
-    batch_size: Annotated[Whole, Field(ge=1, le=1 << 20)] = 128
-    buffer_size: Positive = 50_000
+    batch_size: Annotated[Integer, Field(ge=1, le=1 << 20)] = 128
+    buffer_size: PositiveCount = 50_000
     learning_rate_schedule: Schedule = "constant"
     buffer_init_steps: Count = 0
     tau: Fraction = 0.005
@@ -69,12 +69,8 @@ class SACSettings(Hyperparameters):
     init_entcoef: PositiveFloat = 1.0
     save_replay_buffer: bool = False
 
-    def sequences(self, length: int) -> int:
-        """Say how many sequences make a minibatch.
-
-        Args:
-            length: The `sequence_length`, which is 1 without memory.
-        """
+    def sequences_per_minibatch(self, length: int) -> int:
+        """Return the number of sequences in a minibatch. `length` is 1 without memory."""
         return self.batch_size // length
 
 

@@ -1,4 +1,4 @@
-"""What all settings have in common."""
+"""The base class and field types of all settings."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 _INT32_MAX, _FLOAT32_MAX = 2**31 - 1, 3.4e38
-_NEVER = 2**53  # No run counts this far, and NumPy and JSON both still hold it.
+_MAX_COUNT = 2**53  # Beyond any run's counts, and still exact in NumPy and JSON.
 
 
 class Settings(BaseModel):
@@ -19,13 +19,13 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
-    is_lenient: ClassVar[bool] = False
+    ignores_unknown_keys: ClassVar[bool] = False
     """ML-Agents ignores unknown keys in some sections, so files that work there may have some."""
 
     @model_validator(mode="before")
     @classmethod
-    def _sort_out_keys(cls, data: Any) -> Any:
-        """Let a key with nothing after it mean its default, as when its lines are commented out."""
+    def _drop_nulls_and_mark_unknown_keys(cls, data: Any) -> Any:
+        """Give a null key its default, as for a section whose lines are all commented out."""
         if not isinstance(data, dict):
             return {} if data is None else data
         known = {k: v for k, v in data.items() if k in cls.model_fields and v is not None}
@@ -34,48 +34,33 @@ class Settings(BaseModel):
 
 @dataclass(frozen=True)
 class UnknownKey:
-    """Stands in for an unknown key's value, so that the error knows which section refused it."""
+    """Replaces an unknown key's value, so that the validation error carries the section."""
 
     section: type[Settings]
 
 
 class SettingError(ValueError):
-    """A mistake that only a whole section can see, in a setting somewhere below it."""
+    """An error from a section's validator that points at one setting inside the section."""
 
     def __init__(self, message: str, *keys: str | int) -> None:
-        """Remember where to point.
-
-        Args:
-            message: What is wrong.
-            *keys: The way to the setting from the section.
-        """
+        """`keys` is the path from the section to the setting."""
         super().__init__(message)
         self.keys = keys
 
 
 def nearest_name(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """Find what the user may have meant, if anything is close.
-
-    Args:
-        name: An unknown one.
-        valid: Those that may stand in its place.
-        cutoff: How alike they must be, from 0 to 1.
-    """
+    """Return the valid name most like `name`, if the similarity (0 to 1) reaches `cutoff`."""
     by_lower = {each.lower(): each for each in valid}
     nearest = get_close_matches(name.strip().lower(), by_lower, n=1, cutoff=cutoff)
     return by_lower[nearest[0]] if nearest else None
 
 
 def fold_case(value: Any) -> Any:
-    """Put the name of a choice into lower case.
-
-    Args:
-        value: What is not text is left for validation to refuse.
-    """
+    """Lower-case a string. Other values pass through, for validation to reject."""
     return value.lower() if isinstance(value, str) else value
 
 
-def _read_exponent(value: Any) -> Any:
+def _parse_scientific_notation(value: Any) -> Any:
     """Turn `5e6`, which YAML 1.1 reads as text, into a number."""
     with suppress(InvalidOperation, ValueError):
         value = float(Decimal(value)) if isinstance(value, str) else value
@@ -83,13 +68,13 @@ def _read_exponent(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-Whole = Annotated[int, BeforeValidator(_read_exponent)]
-_AtMostNever = AfterValidator(lambda number: min(number, _NEVER))
-Count = Annotated[Whole, Field(ge=0), _AtMostNever]
-Positive = Annotated[Whole, Field(ge=1), _AtMostNever]
-Int32 = Annotated[Whole, Field(ge=-1, le=_INT32_MAX)]
+Integer = Annotated[int, BeforeValidator(_parse_scientific_notation)]
+_ClampToMaxCount = AfterValidator(lambda number: min(number, _MAX_COUNT))
+Count = Annotated[Integer, Field(ge=0), _ClampToMaxCount]
+PositiveCount = Annotated[Integer, Field(ge=1), _ClampToMaxCount]
+Int32 = Annotated[Integer, Field(ge=-1, le=_INT32_MAX)]
 """A number that is sent to Unity, where -1 often stands for "no limit" or "choose for me"."""
 Float32 = Annotated[float, Field(gt=-_FLOAT32_MAX, lt=_FLOAT32_MAX)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 AnyCase = BeforeValidator(fold_case)
-"""Annotates a choice."""
+"""Annotates a field whose choices match in any letter case."""

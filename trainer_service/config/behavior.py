@@ -11,44 +11,39 @@ from trainer_service.config.base import (
     AnyCase,
     Float32,
     Fraction,
-    Positive,
+    Integer,
+    PositiveCount,
     SettingError,
     Settings,
-    Whole,
 )
 from trainer_service.config.network import NetworkSettings, PolicySettings
 from trainer_service.config.paths import InputPath
 from trainer_service.config.rewards import CloningSettings, RewardSignals, RewardSignalSettings
 
-Keys = tuple[str, ...]
-"""The way to a setting from its behaviour."""
+SettingPath = tuple[str, ...]
+"""The path of a setting within its behaviour."""
 
 
 class SelfPlaySettings(Settings):
-    """Training against earlier selves."""
+    """Training against snapshots of the policy."""
 
-    is_lenient = True
+    ignores_unknown_keys = True
 
-    save_steps: Positive = 20_000
-    team_change: Positive | None = None
-    swap_steps: Positive = 2000
-    window: Positive = 10
+    save_steps: PositiveCount = 20_000
+    team_change: PositiveCount | None = None
+    swap_steps: PositiveCount = 2000
+    window: PositiveCount = 10
     play_against_latest_model_ratio: Fraction = 0.5
     initial_elo: Float32 = 1200.0
 
     @property
-    def turn_steps(self) -> int:
+    def team_change_steps(self) -> int:
         """`team_change`, with its default filled in."""
         return self.team_change or 5 * self.save_steps
 
 
-def policy_of(trainer_type: str, network_settings: Mapping[str, Any]) -> PolicySettings:
-    """Say what a policy is built from.
-
-    Args:
-        trainer_type: Its behaviour's.
-        network_settings: The same.
-    """
+def policy_settings(trainer_type: str, network_settings: Mapping[str, Any]) -> PolicySettings:
+    """Combine a behaviour's trainer type and `network_settings` into its policy's settings."""
     return PolicySettings(**network_settings, squashed=trainer_type == "sac")
 
 
@@ -63,48 +58,47 @@ class BehaviorSettings(Settings):
     reward_signals: RewardSignals = RewardSignals(extrinsic=RewardSignalSettings())
     behavioral_cloning: CloningSettings | None = None
     self_play: SelfPlaySettings | None = None
-    max_steps: Annotated[Whole, Field(ge=0)] = 500_000
+    max_steps: Annotated[Integer, Field(ge=0)] = 500_000
     target_reward: float | None = None
-    time_horizon: Positive = 64
-    summary_freq: Positive = 50_000
-    checkpoint_interval: Positive = 500_000
-    keep_checkpoints: Whole = 5
+    time_horizon: PositiveCount = 64
+    summary_freq: PositiveCount = 50_000
+    checkpoint_interval: PositiveCount = 500_000
+    keep_checkpoints: Integer = 5
     even_checkpoints: bool = False
     init_path: InputPath | None = None
     threaded: bool = False
 
     @property
     def steps_between_checkpoints(self) -> int:
-        """The checkpoint interval once `even_checkpoints` has had its say."""
+        """The effective checkpoint interval, which `even_checkpoints` overrides."""
         if self.even_checkpoints and self.keep_checkpoints > 0:
             return max(1, self.max_steps // self.keep_checkpoints)
         return self.checkpoint_interval
 
     @property
-    def demo_paths(self) -> dict[Keys, Path]:
-        """The recordings that it learns from."""
-        users = {
+    def demo_paths(self) -> dict[SettingPath, Path]:
+        """The demonstration paths of GAIL and behavioural cloning, keyed by setting path."""
+        sections = {
             ("reward_signals", "gail"): self.reward_signals.gail,
             ("behavioral_cloning",): self.behavioral_cloning,
         }
-        return {(*keys, "demo_path"): user.demo_path for keys, user in users.items() if user}
+        return {(*keys, "demo_path"): s.demo_path for keys, s in sections.items() if s}
 
     @property
     def policy(self) -> PolicySettings:
-        """What its policy is built from."""
-        return policy_of(self.trainer_type, dict(self.network_settings))
+        return policy_settings(self.trainer_type, dict(self.network_settings))
 
     @field_validator("hyperparameters", mode="before")
     @classmethod
-    def _read_as_the_trainers_own(cls, data: Any, info: ValidationInfo) -> Hyperparameters:
+    def _validate_for_trainer_type(cls, data: Any, info: ValidationInfo) -> Hyperparameters:
         if "trainer_type" not in info.data:
-            return Hyperparameters()  # That mistake is reported, and its echoes would confuse.
+            return Hyperparameters()  # Report only the invalid trainer_type, not follow-on errors.
         if isinstance(data, Hyperparameters):
             data = data.model_dump(exclude_unset=True)
         return HYPERPARAMETERS[info.data["trainer_type"]].model_validate(data)
 
     @model_validator(mode="after")
-    def _check_that_a_sequence_fits(self) -> Self:
+    def _check_sequence_length(self) -> Self:
         length, batch_size = self.network_settings.sequence_length, self.hyperparameters.batch_size
         if length > batch_size:
             raise SettingError(

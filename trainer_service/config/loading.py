@@ -1,15 +1,15 @@
-"""From a YAML file and command-line flags to `RunSettings`."""
+"""Loading `RunSettings` from a YAML file and command-line flags."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainer_service.config.parsing.assignments import assign
-from trainer_service.config.parsing.deprecated_keys import modernize
+from trainer_service.config.parsing.assignments import apply_assignment
+from trainer_service.config.parsing.deprecated_keys import migrate_deprecated_keys
 from trainer_service.config.parsing.document import origin_of, read_document
-from trainer_service.config.parsing.flat_format import convert_flat, is_flat
-from trainer_service.config.parsing.merging import inherit, overlay
+from trainer_service.config.parsing.flat_format import convert_flat_format, is_flat_format
+from trainer_service.config.parsing.merging import inherit_defaults, overlay
 from trainer_service.config.parsing.validation import validate
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
@@ -23,17 +23,13 @@ Flags = Mapping[str, Mapping[str, Any]]
 
 
 class Configuration(NamedTuple):
-    """Checked settings, and the data that they were made from."""
+    """Validated settings, and the raw data whose keys record where each setting was written."""
 
     settings: RunSettings
     data: dict[str, Any]
 
     def origin(self, *keys: str) -> str:
-        """Say where the user wrote a setting.
-
-        Args:
-            *keys: The way to it from the top.
-        """
+        """Return the file and line, or the flag, that set the setting at the path `keys`."""
         return origin_of(self.data, keys)
 
 
@@ -42,21 +38,21 @@ def load_configuration(
     flags: Flags | None = None,
     *,
     assignments: Sequence[str] = (),
-    everywhere: Mapping[str, Any] | None = None,
+    behavior_overrides: Mapping[str, Any] | None = None,
 ) -> Configuration:
-    """Read and check a run's settings, logging a warning for whatever is ignored.
+    """Read and validate a run's settings, logging a warning for each ignored setting.
 
     Args:
         path: An ML-Agents configuration file. Without one, every behaviour gets the defaults.
         flags: Values that override the file's, by section and key.
-        assignments: From `--set`. They override the file, and the flags override them.
-        everywhere: Settings to give to every behaviour.
+        assignments: The values of `--set`, which override the file but not the flags.
+        behavior_overrides: Settings to apply to every behaviour.
 
     Raises:
         CorralError: The settings are invalid. The message says where and why.
     """
     data = {"default_settings": {}} if path is None else read_document(path)
-    was_flat = is_flat(data)
+    was_flat = is_flat_format(data)
     listed = data if was_flat else data.get("behaviors")
     if isinstance(listed, dict) and len(listed) > _MAX_LISTED_BEHAVIORS:
         raise CorralError(
@@ -69,29 +65,30 @@ def load_configuration(
             "`corral check` prints it converted.",
             path,
         )
-        data = convert_flat(data)
-    modernize(data)
+        data = convert_flat_format(data)
+    migrate_deprecated_keys(data)
     for assignment in assignments:
-        assign(data, assignment)
+        apply_assignment(data, assignment)
     data = overlay(data, flags)
-    _settle_checkpoint_options(data, flags or {})
+    _resolve_checkpoint_options(data, flags or {})
 
-    # Checked alone first, so that a mistake in them is not reported again for every behaviour.
+    # Validate the defaults first, so that a mistake in them is not reported for every behaviour.
     validate(RunSettings, {key: data[key] for key in data if key == "default_settings"})
     defaults, behaviors = data.get("default_settings"), data.get("behaviors")
     if defaults is not None and isinstance(behaviors, dict) and not was_flat:
-        behaviors.update({name: inherit(defaults, own) for name, own in behaviors.items()})
+        behaviors.update({name: inherit_defaults(defaults, b) for name, b in behaviors.items()})
     settings = validate(RunSettings, data)
 
-    if everywhere:
-        each = {"behaviors": dict.fromkeys(settings.behaviors, everywhere)}
-        data = overlay(data, each | ({} if defaults is None else {"default_settings": everywhere}))
+    if behavior_overrides:
+        data = overlay(data, {"behaviors": dict.fromkeys(settings.behaviors, behavior_overrides)})
+        if defaults is not None:
+            data = overlay(data, {"default_settings": behavior_overrides})
         settings = validate(RunSettings, data)
     return Configuration(settings, data)
 
 
-def _settle_checkpoint_options(data: dict[str, Any], flags: Flags) -> None:
-    """Resolve the options that are obsolete, dangerous or at odds with each other."""
+def _resolve_checkpoint_options(data: dict[str, Any], flags: Flags) -> None:
+    """Resolve the options that are obsolete, dangerous or in conflict, in place."""
     if not isinstance(options := data.get("checkpoint_settings"), dict):
         return
     given = flags.get("checkpoint_settings", {})
@@ -104,7 +101,7 @@ def _settle_checkpoint_options(data: dict[str, Any], flags: Flags) -> None:
         )
         del options["resume"]
     if "force" not in given:
-        # ML-Agents writes this key into its configuration.yaml, and itself deletes nothing for it.
+        # ML-Agents writes this key into its configuration.yaml, but deletes no run because of it.
         origin = origin_of(options, ["force"])
         if options.pop("force", None):
             log.warning("%s: ignored. Only the flag --force replaces a run.", origin)

@@ -14,34 +14,25 @@ LIVE_SETTINGS = {
     "epsilon": "hyperparameters.epsilon",
     "max_steps": "max_steps",
 }
-"""Their paths within a behaviour, by key."""
+"""The path of each changeable setting within a behaviour, by key."""
 
 
 class Override(NamedTuple):
-    """A value that was set by hand. It holds for as long as the file says what it said then."""
+    """A value that was set during a run. It applies while the file still has `configured`."""
 
     value: float
     configured: float
 
 
 def configured_value(settings: BehaviorSettings, key: str) -> float | None:
-    """Read one of `LIVE_SETTINGS`, or None if the behaviour's algorithm lacks it.
-
-    Args:
-        settings: A behaviour's.
-        key: The setting's.
-    """
+    """Return the value of a key of `LIVE_SETTINGS`, or None if the algorithm lacks that setting."""
     return getattr(settings.hyperparameters, key, getattr(settings, key, None))
 
 
 def apply_overrides(
     settings: BehaviorSettings, overrides: Mapping[str, Override]
 ) -> BehaviorSettings:
-    """Lay values over a behaviour's settings.
-
-    Args:
-        settings: As configured.
-        overrides: By key.
+    """Return the settings with the overrides, keyed as `LIVE_SETTINGS`, applied and validated.
 
     Raises:
         CorralError: A value is out of range.

@@ -22,7 +22,7 @@ _KEYS_BY_SAMPLER = {
 
 
 class SamplerParameters(Settings):
-    """The numbers of a sampler. Each type of sampler reads only its own."""
+    """The parameters of all sampler types. `_KEYS_BY_SAMPLER` lists those that each type uses."""
 
     seed: Int32 = -1
     value: Float32 = 0.0
@@ -34,7 +34,7 @@ class SamplerParameters(Settings):
 
 
 class SamplerSettings(Settings):
-    """Where a parameter's values come from. A bare number stands for a constant."""
+    """The distribution of an environment parameter. A bare number is short for a constant."""
 
     sampler_type: Annotated[
         Literal["constant", "uniform", "gaussian", "multirangeuniform"], AnyCase
@@ -43,19 +43,19 @@ class SamplerSettings(Settings):
 
     @property
     def values(self) -> tuple[float, ...]:
-        """The sampler's numbers, in the order in which Unity reads them."""
+        """The sampler's parameters, in the order in which Unity reads them."""
         numbers = self.sampler_parameters
         if self.sampler_type == "multirangeuniform":
             return tuple(bound for interval in numbers.intervals for bound in interval)
         return tuple(getattr(numbers, key) for key in _KEYS_BY_SAMPLER[self.sampler_type])
 
     def describe(self) -> str:
-        """Put it into a few characters."""
+        """Format the sampler briefly, such as `4.5` or `uniform(0.5, 10)`."""
         numbers = ", ".join(f"{value:g}" for value in self.values)
         return numbers if self.sampler_type == "constant" else f"{self.sampler_type}({numbers})"
 
     @model_serializer
-    def _leave_out_other_samplers_keys(self) -> dict[str, Any]:
+    def _serialize_used_keys(self) -> dict[str, Any]:
         keys = {"seed", *_KEYS_BY_SAMPLER[self.sampler_type]}
         numbers = self.sampler_parameters.model_dump(mode="json", include=keys)
         return {"sampler_type": self.sampler_type, "sampler_parameters": numbers}
@@ -69,11 +69,11 @@ class SamplerSettings(Settings):
 
     @model_validator(mode="after")
     def _check_numbers(self) -> Self:
-        own = _KEYS_BY_SAMPLER[self.sampler_type]
-        if strays := self.sampler_parameters.model_fields_set - {"seed", *own}:
+        expected = _KEYS_BY_SAMPLER[self.sampler_type]
+        if extra := self.sampler_parameters.model_fields_set - {"seed", *expected}:
             raise SettingError(
-                f"a {self.sampler_type} sampler takes {' and '.join(own)}, not {min(strays)}",
-                *("sampler_parameters", min(strays)),
+                f"a {self.sampler_type} sampler takes {' and '.join(expected)}, not {min(extra)}",
+                *("sampler_parameters", min(extra)),
             )
         if self.sampler_type in ("uniform", "multirangeuniform"):
             for low, high in zip(self.values[::2], self.values[1::2], strict=True):
@@ -83,9 +83,9 @@ class SamplerSettings(Settings):
 
 
 class CompletionCriteria(Settings):
-    """When a lesson is over."""
+    """The condition that ends a lesson."""
 
-    is_lenient = True
+    ignores_unknown_keys = True
 
     behavior: str
     measure: Annotated[Literal["reward", "progress", "elo", "stat"], AnyCase] = "reward"
@@ -98,11 +98,11 @@ class CompletionCriteria(Settings):
 
     @property
     def tag(self) -> str | None:
-        """The statistic that it watches, if that is neither the reward nor the progress."""
+        """The tag of the statistic to measure, or None for `reward` and `progress`."""
         return ELO if self.measure == "elo" else self.stat
 
     @model_serializer(mode="wrap")
-    def _leave_out_what_mlagents_lacks(self, serialize: SerializerFunctionWrapHandler) -> Any:
+    def _omit_unset_corral_keys(self, serialize: SerializerFunctionWrapHandler) -> Any:
         return {k: v for k, v in serialize(self).items() if v or k not in ("stat", "below")}
 
     @model_validator(mode="after")
@@ -123,7 +123,7 @@ class LessonSettings(Settings):
 
 
 class ParameterSettings(Settings):
-    """One environment parameter. A number or a sampler stands for a single lesson."""
+    """One environment parameter. A number or a sampler is short for a curriculum of one lesson."""
 
     curriculum: tuple[LessonSettings, ...] = Field(min_length=1)
 
@@ -136,7 +136,7 @@ class ParameterSettings(Settings):
 
     @field_validator("curriculum")
     @classmethod
-    def _check_that_lessons_end(
+    def _check_completion_criteria(
         cls, lessons: tuple[LessonSettings, ...]
     ) -> tuple[LessonSettings, ...]:
         for number, lesson in enumerate(lessons[:-1]):

@@ -1,4 +1,4 @@
-"""Settings that are paths. One that was written on Windows means the same on any system."""
+"""Field types for paths. A path that was written on Windows works on any system."""
 
 import os
 from contextlib import suppress
@@ -11,18 +11,13 @@ _MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 4095
 
 
 def with_native_separators(text: str, start: Path = Path()) -> str:
-    """Read backslashes as separators, unless a file really has them in its name.
-
-    Args:
-        text: A path.
-        start: The folder that it is relative to.
-    """
+    """Turn backslashes into slashes, unless the literal path exists relative to `start`."""
     is_literal = os.name == "nt" or os.path.lexists(start / text)
     return text if is_literal else text.replace("\\", "/")
 
 
 def _check_file_name(text: str) -> str:
-    """Refuse what makes even looking for a file raise an error."""
+    """Reject a path on which even `Path.exists` would raise an error."""
     encoded = os.fsencode(text)
     if b"\0" in encoded:
         raise ValueError("a path cannot hold `\\0`. Write one with backslashes in single quotes")
@@ -49,7 +44,7 @@ def _resolve(path: Path) -> Path:
 
 
 def _match_case(path: Path) -> Path:
-    """Find a file as Windows would, which ignores letter case. Otherwise keep the path as it is."""
+    """Find a file ignoring letter case, as Windows does. Keep the path if there is no one match."""
     found = Path()
     with suppress(OSError, ValueError):
         for part in path.parts:

@@ -21,7 +21,7 @@ from trainer_service.core import plugins
 
 
 class RewardSignalSettings(Settings):
-    """How one reward signal counts."""
+    """The settings that all reward signals share."""
 
     gamma: Fraction = 0.99
     strength: Float32 = 1.0
@@ -29,7 +29,7 @@ class RewardSignalSettings(Settings):
 
 
 class LearnedSignalSettings(RewardSignalSettings):
-    """A signal with a model of its own."""
+    """A reward signal that trains a model."""
 
     learning_rate: NonNegativeFloat = 3e-4
 
@@ -48,8 +48,8 @@ class GAILSettings(LearnedSignalSettings):
     use_vail: bool = False
 
 
-class _OwnSignals(Settings):
-    """The signals in use. A bare name has its defaults, and `false` switches a signal off."""
+class _BuiltinSignals(Settings):
+    """The `reward_signals` section. A bare name gets defaults, and `false` disables a signal."""
 
     extrinsic: RewardSignalSettings | None = None
     curiosity: LearnedSignalSettings | None = None
@@ -58,7 +58,6 @@ class _OwnSignals(Settings):
 
     @property
     def enabled(self) -> dict[str, RewardSignalSettings]:
-        """Those that are on, by name."""
         return {name: signal for name, signal in self if signal is not None}
 
     @model_validator(mode="before")
@@ -67,41 +66,43 @@ class _OwnSignals(Settings):
         if not isinstance(data, dict):
             return data
         off = {name for name in cls.model_fields if data.get(name) is False}
-        return {name: {} if own is None else own for name, own in data.items() if name not in off}
+        return {name: {} if s is None else s for name, s in data.items() if name not in off}
 
     @model_validator(mode="after")
-    def _check_that_one_is_on(self) -> Self:
+    def _check_any_enabled(self) -> Self:
         if not self.enabled:
             raise ValueError("there must be at least one reward signal")
         return self
 
     @model_serializer(mode="wrap")
-    def _leave_out_the_others(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _omit_disabled(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {name: signal for name, signal in serialize(self).items() if signal is not None}
 
 
-def _read_as_the_plugins_own(data: Any, info: ValidationInfo) -> Any:
-    kind = plugins.REWARD_SIGNALS.load(str(info.field_name)).settings_type
-    return kind.model_validate(data)
+def _validate_plugin_settings(data: Any, info: ValidationInfo) -> Any:
+    settings_type = plugins.REWARD_SIGNALS.load(str(info.field_name)).settings_type
+    return settings_type.model_validate(data)
 
 
 if TYPE_CHECKING:
-    RewardSignals = _OwnSignals
+    RewardSignals = _BuiltinSignals
 else:
-    # A key for each plugin, which is imported only if a file uses that key.
-    _Plugin = Annotated[
-        SerializeAsAny[RewardSignalSettings] | None, BeforeValidator(_read_as_the_plugins_own)
+    # Add a field for each installed plugin. A plugin is imported only if a file uses its key.
+    _PluginSignal = Annotated[
+        SerializeAsAny[RewardSignalSettings] | None, BeforeValidator(_validate_plugin_settings)
     ]
-    _names = [name for name in plugins.REWARD_SIGNALS.names if name not in _OwnSignals.model_fields]
-    RewardSignals = create_model(
-        "RewardSignals", __base__=_OwnSignals, **dict.fromkeys(_names, (_Plugin, None))
-    )
+    _plugin_fields = {
+        name: (_PluginSignal, None)
+        for name in plugins.REWARD_SIGNALS.names
+        if name not in _BuiltinSignals.model_fields
+    }
+    RewardSignals = create_model("RewardSignals", __base__=_BuiltinSignals, **_plugin_fields)
 
 
 class CloningSettings(Settings):
     """Behavioural cloning."""
 
-    is_lenient = True
+    ignores_unknown_keys = True
 
     demo_path: InputPath
     strength: NonNegativeFloat = 1.0

@@ -19,9 +19,9 @@ from trainer_service.config.base import (
     AnyCase,
     Float32,
     Int32,
+    Integer,
     SettingError,
     Settings,
-    Whole,
     nearest_name,
 )
 from trainer_service.config.behavior import BehaviorSettings
@@ -32,26 +32,26 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Engine
 from trainer_service.core.unity_package import ImageOrder
 
-STORED_FORMAT = 2
+FORMAT_VERSION = 2
 """The `format_version` of a stored `configuration.yaml`. Format 1 did not state it."""
 
-_Options = Annotated[dict[str, JsonValue], BeforeValidator(lambda own: {} if own is None else own)]
+_Options = Annotated[dict[str, JsonValue], BeforeValidator(lambda v: {} if v is None else v)]
 _PluginOptions = dict[str, _Options]
-"""By the plugin's name, which may stand alone."""
+"""Options by plugin name. A bare name has no options."""
 
 
 class EnvSettings(Settings):
-    """Which players to run, and how to treat them."""
+    """Which players to launch, and their timeouts and restart limits."""
 
     env_path: PathText | None = None
     env_args: tuple[str, ...] = ()
     base_port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    num_envs: Annotated[Whole, Field(ge=1, le=65535)] = 1
+    num_envs: Annotated[Integer, Field(ge=1, le=65535)] = 1
     num_areas: Annotated[Int32, Field(ge=1)] = 1
     seed: Int32 = -1
     timeout_wait: PositiveFloat = 60
-    max_lifetime_restarts: Annotated[Whole, Field(ge=-1)] | None = None
-    restarts_rate_limit_n: Annotated[Whole, Field(ge=-1)] | None = None
+    max_lifetime_restarts: Annotated[Integer, Field(ge=-1)] | None = None
+    restarts_rate_limit_n: Annotated[Integer, Field(ge=-1)] | None = None
     restarts_rate_limit_period_s: PositiveFloat | None = None
     max_player_memory: ByteSize | None = None
     uncompressed_image_order: Annotated[ImageOrder, AnyCase] | None = None
@@ -64,20 +64,20 @@ class EnvSettings(Settings):
 
     @field_validator("max_player_memory")
     @classmethod
-    def _check_that_it_has_a_unit(cls, size: int | None) -> int | None:
+    def _check_memory_unit(cls, size: int | None) -> int | None:
         if size is not None and size < 1_000_000:
             raise ValueError(f"{size} bytes is too little. Give a unit, as in 4GB")
         return size
 
     @model_validator(mode="after")
-    def _check_players(self) -> Self:
+    def _check_port_range(self) -> Self:
         if self.base_port is not None and self.base_port + self.num_envs > 65536:
             raise ValueError("base_port leaves too few ports for num_envs")
         return self
 
 
 class EngineSettings(Settings):
-    """How Unity simulates and renders."""
+    """Unity's simulation and rendering settings."""
 
     width: Int32 = 84
     height: Int32 = 84
@@ -90,7 +90,7 @@ class EngineSettings(Settings):
 
 
 class CheckpointSettings(Settings):
-    """Where results go, and what to start from."""
+    """Where results are written, and which run to resume or initialise from."""
 
     results_dir: UserPath = Path("results")
     run_id: PathText = "ppo"
@@ -114,9 +114,9 @@ class CheckpointSettings(Settings):
 
 
 class TorchSettings(Settings):
-    """Where the learner computes, and how."""
+    """The learner's device and PyTorch options."""
 
-    is_lenient = True
+    ignores_unknown_keys = True
 
     device: Annotated[str, AnyCase] | None = None
     cuda_graphs: bool = False
@@ -125,7 +125,7 @@ class TorchSettings(Settings):
 
 
 class RunSettings(Settings):
-    """A configuration file with the command line laid over it."""
+    """All settings of a run: the configuration file, overridden by the command line."""
 
     default_settings: BehaviorSettings | None = None
     behaviors: dict[str, BehaviorSettings] = Field(default_factory=dict)
@@ -139,36 +139,33 @@ class RunSettings(Settings):
 
     @property
     def engine(self) -> Engine:
-        """What every player is told when it connects."""
+        """The engine settings that each player receives when it connects."""
         rendering = self.engine_settings.model_dump(exclude={"no_graphics", "no_graphics_monitor"})
         shared = self.env_settings.model_dump(include={"num_areas", "uncompressed_image_order"})
         return Engine(**rendering, **shared)
 
     def with_seed(self) -> Self:
-        """Choose a seed, unless the user has."""
+        """Return the settings with a random seed, unless the user has set a seed."""
         if self.env_settings.seed != -1:
             return self
         env = self.env_settings.model_copy(update={"seed": secrets.randbelow(10_000)})
         return self.model_copy(update={"env_settings": env})
 
     def to_yaml(self) -> str:
-        """Spell out every setting, as a file that loads back the same but for `force`."""
+        """Dump every setting, as YAML that loads back unchanged except for `force`."""
         data = self.model_dump(mode="json")
         data["checkpoint_settings"]["force"] = False  # Only the flag counts.
         if self.default_settings is not None:
             for behavior in data["behaviors"].values():
                 for name in self.default_settings.reward_signals.enabled:
                     behavior["reward_signals"].setdefault(name, False)
-        return write_document({"format_version": STORED_FORMAT} | data)
+        return write_document({"format_version": FORMAT_VERSION} | data)
 
     def for_behavior(self, name: str) -> BehaviorSettings:
-        """Find the settings of a behaviour that a player has announced.
-
-        Args:
-            name: Its Behavior Name in Unity.
+        """Return the settings for a Unity Behavior Name.
 
         Raises:
-            CorralError: The configuration neither lists it nor has `default_settings`.
+            CorralError: The configuration neither lists the behaviour nor has `default_settings`.
         """
         if settings := self.behaviors.get(name, self.default_settings):
             return settings
@@ -183,16 +180,14 @@ class RunSettings(Settings):
     def _check_environment_parameters(self) -> Self:
         for name, parameter in self.environment_parameters.items():
             keys = "environment_parameters", name
-            if foreign := [character for character in name if not character.isascii()]:
-                raise SettingError(f"Unity reads only ASCII names, without {foreign[0]!r}", *keys)
+            if non_ascii := [character for character in name if not character.isascii()]:
+                raise SettingError(f"Unity reads only ASCII names, without {non_ascii[0]!r}", *keys)
             for number, lesson in enumerate(parameter.curriculum[:-1]):
                 criteria = lesson.completion_criteria
                 assert criteria is not None
-                where, behavior = (
-                    (*keys, "curriculum", number, "completion_criteria"),
-                    criteria.behavior,
-                )
-                if (own := self.behaviors.get(behavior, self.default_settings)) is None:
+                where = (*keys, "curriculum", number, "completion_criteria")
+                behavior = criteria.behavior
+                if (settings := self.behaviors.get(behavior, self.default_settings)) is None:
                     nearest = nearest_name(behavior, self.behaviors)
                     listed = ", ".join(map(repr, self.behaviors)) or "none"
                     hint = f"Did you mean {nearest!r}?" if nearest else f"It lists {listed}"
@@ -201,7 +196,7 @@ class RunSettings(Settings):
                         f"which is not under `behaviors`. {hint}",
                         *(*where, "behavior"),
                     )
-                if criteria.measure == "elo" and own.self_play is None:
+                if criteria.measure == "elo" and settings.self_play is None:
                     raise SettingError(
                         f"{behavior!r} has no ELO without self_play", *where, "measure"
                     )

@@ -1,4 +1,4 @@
-"""Names for the array types in use."""
+"""NumPy array type aliases, and an indexing helper."""
 
 from typing import Any
 
@@ -12,9 +12,5 @@ Bools = NDArray[np.bool_]
 
 
 def positions_in_segments(lengths: Ints) -> Ints:
-    """Number the items of groups that lie end to end, so that [2, 3] gives [0, 1, 0, 1, 2].
-
-    Args:
-        lengths: How many items each group has.
-    """
+    """Return each item's index within its segment: [2, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)

@@ -1,4 +1,4 @@
-"""The TensorBoard tags that more than one part of corral knows by name."""
+"""Statistics of finished episodes: their TensorBoard tags and their mean rewards."""
 
 from collections.abc import Collection
 from statistics import fmean
@@ -12,11 +12,7 @@ ELO = "Self-play/ELO"
 
 
 def episode_stats(episode: Episode) -> list[PlayerStat]:
-    """Put an episode's figures under their tags.
-
-    Args:
-        episode: One agent's.
-    """
+    """Return an episode's reward, length and group reward under their TensorBoard tags."""
     stats = [
         PlayerStat(CUMULATIVE_REWARD, episode.reward, Aggregation.HISTOGRAM),
         PlayerStat(EPISODE_LENGTH, episode.decisions),
@@ -27,19 +23,11 @@ def episode_stats(episode: Episode) -> list[PlayerStat]:
 
 
 def mean_group_reward(episodes: Collection[Episode]) -> float | None:
-    """Average over the groups that have ended, for each of which one episode speaks.
-
-    Args:
-        episodes: Any number.
-    """
+    """Average the rewards of the groups that ended. One episode per group carries its reward."""
     rewards = [each.group_reward for each in episodes if each.group_reward is not None]
     return fmean(rewards) if rewards else None
 
 
 def mean_return(episodes: Collection[Episode]) -> float:
-    """Add the mean reward of the agents and that of their groups.
-
-    Args:
-        episodes: At least one.
-    """
+    """Return the mean agent reward plus the mean group reward of at least one episode."""
     return fmean(each.reward for each in episodes) + (mean_group_reward(episodes) or 0.0)

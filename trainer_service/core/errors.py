@@ -1,9 +1,9 @@
-"""Errors whose message is all that the user needs."""
+"""Errors that are shown to the user as a message, without a traceback."""
 
 
 class CorralError(Exception):
-    """A problem that the user can put right. It is shown without a traceback."""
+    """A problem that the user can fix. The message must say what is wrong and where."""
 
 
 class ProtocolError(CorralError):
-    """A worker or a player sent something that breaks its protocol."""
+    """A worker or a player sent a message that violates its protocol."""

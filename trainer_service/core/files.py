@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Atomic file writes: a crash leaves either the old content or the new."""
 
 import os
 from collections.abc import Iterator
@@ -6,30 +6,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-PARTIAL = ".{}.partial"
-"""A file's name while it is being written."""
+PARTIAL_NAME = ".{}.partial"
+"""The pattern of a file's temporary name while it is being written."""
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Replace a file so that a crash leaves either the old content or the new.
-
-    Args:
-        path: Its folder is made if need be.
-        content: All of the new file.
-    """
-    with writing_atomically(path) as file:
+    """Replace a file's content, creating its folder if missing."""
+    with open_atomically(path) as file:
         file.write(content)
 
 
 @contextmanager
-def writing_atomically(path: Path) -> Iterator[BinaryIO]:
-    """Do the same for content that is written piece by piece.
-
-    Args:
-        path: Its folder is made if need be.
-    """
+def open_atomically(path: Path) -> Iterator[BinaryIO]:
+    """Open a temporary file that replaces `path` if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(PARTIAL.format(path.name))
+    partial = path.with_name(PARTIAL_NAME.format(path.name))
     try:
         with partial.open("wb") as file:
             yield file
@@ -38,7 +29,7 @@ def writing_atomically(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    # Or a power cut could undo the rename, and yet not the deletion of an older file after it.
+    # Sync the folder. Otherwise a power cut could undo the rename but keep a later deletion.
     with suppress(OSError):  # Windows cannot open a folder.
         folder = os.open(path.parent, os.O_RDONLY)
         try:

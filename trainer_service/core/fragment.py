@@ -1,4 +1,8 @@
-"""Many agents' experience as columns: the unit that workers send and the learner keeps."""
+"""Rollout fragments, which hold many agents' experience as columns, and checks of their values.
+
+A fragment is the unit that workers send and the learner stores. Axes: R rows, K continuous actions,
+D discrete branches, A = K + D, C choices over all branches, M memory size.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -12,9 +16,12 @@ from trainer_service.core.arrays import Array, Bools, Floats, Ints
 from trainer_service.core.errors import ProtocolError
 from trainer_service.core.specs import ActionSpec, BehaviorSpec
 
+MAX_MAGNITUDE = 1e15
+"""The limit for observations and rewards. Losses square them, and float32 overflows at 3e38."""
+
 
 class RowKind(IntEnum):
-    """What a row is. Every kind but the first ends its agent's trajectory and has no action."""
+    """The type of a row. Every kind but DECISION ends its agent's trajectory and has no action."""
 
     DECISION = 0
     TERMINATED = 1
@@ -24,7 +31,7 @@ class RowKind(IntEnum):
     CUT = 3
     """The agent was reset or lost. The row is empty: its last decision has no outcome."""
     INVALID = 4
-    """Like a cut, for an entry whose values could not be used. Its episode may go on."""
+    """Like CUT, for an entry with unusable values. The episode may continue."""
 
 
 class Column(NamedTuple):
@@ -36,11 +43,11 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Fragment:
-    """Rows of one behaviour, in the order in which they happened.
+    """Rows of one behaviour, in time order.
 
     A row is one entry from Unity: an observation, the reward since that agent's previous row, and
-    the action chosen. So the outcome of an action is in its agent's next row, which may arrive in a
-    later fragment.
+    the action chosen. The outcome of an action is therefore in its agent's next row, which may
+    arrive in a later fragment.
     """
 
     observations: tuple[Array, ...]  # [R, *shape] for each sensor
@@ -48,7 +55,7 @@ class Fragment:
     continuous: Floats  # [R, K] as sampled, before Unity's clipping and scaling
     discrete: Ints  # [R, D]
     log_probs: Floats  # [R, A] under the policy that acted
-    memory: Floats  # [R, M] what the agent remembered when it decided
+    memory: Floats  # [R, M] the recurrent state that the policy acted from
     policy_version: Ints  # [R] of the policy that acted
     reward: Floats  # [R]
     group_reward: Floats  # [R]
@@ -64,17 +71,12 @@ class Fragment:
 
     @property
     def decisions(self) -> int:
-        """How many rows are decisions."""
+        """The number of DECISION rows."""
         return int(np.count_nonzero(self.kind == RowKind.DECISION))
 
     @staticmethod
     def layout(spec: BehaviorSpec, memory_size: int = 0) -> dict[str, Column]:
-        """Describe every column, by the name that `columns` gives it.
-
-        Args:
-            spec: The behaviour whose rows these are.
-            memory_size: M.
-        """
+        """Return the dtype and row shape of each column, keyed as in `columns`."""
         actions = spec.actions
         return {
             **{f"obs_{i}": Column(s.dtype, s.shape) for i, s in enumerate(spec.observations)},
@@ -91,13 +93,6 @@ class Fragment:
 
     @classmethod
     def zeros(cls, rows: int, spec: BehaviorSpec, memory_size: int = 0) -> Self:
-        """Make rows to be filled in.
-
-        Args:
-            rows: How many.
-            spec: The behaviour whose rows these are.
-            memory_size: M.
-        """
         layout = cls.layout(spec, memory_size).items()
         return cls.from_columns({name: np.zeros((rows, *c.shape), c.dtype) for name, c in layout})
 
@@ -108,11 +103,7 @@ class Fragment:
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Array]) -> Self:
-        """Do the reverse of `columns`.
-
-        Args:
-            columns: Every array of the layout, by name.
-        """
+        """Build a fragment from arrays keyed as in `columns`."""
         sensors = range(len(columns) - len(_SINGLE_COLUMNS))
         return cls(
             tuple(columns[f"obs_{i}"] for i in sensors),
@@ -121,56 +112,34 @@ class Fragment:
 
     @classmethod
     def concatenate(cls, fragments: Sequence[Self]) -> Self:
-        """Join fragments end to end.
-
-        Args:
-            fragments: At least one, all of the same behaviour.
-        """
+        """Join one or more fragments of the same behaviour."""
         parts = [fragment.columns() for fragment in fragments]
         return cls.from_columns(
             {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         )
 
     def select(self, rows: Ints) -> Self:
-        """Copy some of the rows.
-
-        Args:
-            rows: Their indices.
-        """
+        """Copy the rows at the given indices."""
         return self.from_columns({name: array[rows] for name, array in self.columns().items()})
 
 
 _SINGLE_COLUMNS = tuple(field.name for field in fields(Fragment) if field.name != "observations")
 
 
-MAX_MAGNITUDE = 1e15
-"""For observations and rewards. Variances and losses square them, and float32 ends at 3e38."""
-
-
 def is_usable(values: Array) -> Bools:
-    """Say of each value whether it is a number of a usable size, which NaN is not.
-
-    Args:
-        values: Observations or rewards.
-    """
+    """Mask the observations or rewards whose magnitude is below `MAX_MAGNITUDE`. NaN is not."""
     return np.abs(values) < MAX_MAGNITUDE
 
 
 def are_usable(values: Array) -> bool:
-    """Say whether all values are, in less time than `is_usable` takes.
-
-    Args:
-        values: Observations or rewards.
-    """
+    """Return `is_usable(values).all()`, computed faster."""
     return values.dtype == np.uint8 or bool(np.abs(values).max(initial=0) < MAX_MAGNITUDE)
 
 
-def has_choice(action_mask: Bools, actions: ActionSpec) -> Bools:
-    """Say of each branch whether any of its choices is allowed, [R, D].
+def has_allowed_action(action_mask: Bools, actions: ActionSpec) -> Bools:
+    """Return whether each branch has an allowed choice, [R, D], from an action mask, [R, C].
 
-    Args:
-        action_mask: [R, C].
-        actions: Gives the branches, none of which is empty.
+    No branch may be empty.
     """
     starts = list(accumulate(actions.branch_sizes, initial=0))[:-1]
     allowed: Bools = np.logical_or.reduceat(action_mask, starts, axis=1) if starts else action_mask
@@ -178,11 +147,9 @@ def has_choice(action_mask: Bools, actions: ActionSpec) -> Bools:
 
 
 def check_fragment(fragment: Fragment, spec: BehaviorSpec) -> None:
-    """Refuse rows that no sound worker would send, before they can spoil everybody's update.
+    """Reject values that a correct worker never sends, before they can corrupt an update.
 
-    Args:
-        fragment: With columns of the right shapes.
-        spec: Its behaviour.
+    The columns must already have the right shapes.
 
     Raises:
         ProtocolError: A column holds an impossible value.
@@ -190,7 +157,7 @@ def check_fragment(fragment: Fragment, spec: BehaviorSpec) -> None:
     measured = (*fragment.observations, fragment.reward, fragment.group_reward)
     computed = (fragment.continuous, fragment.log_probs, fragment.memory)
     choices = fragment.discrete
-    faults = {
+    problems = {
         "an unusable observation or reward": not all(map(are_usable, measured)),
         "a policy's output that is not finite": not all(np.isfinite(c).all() for c in computed),
         "a row of an unknown kind": fragment.kind.max(initial=0) > max(RowKind),
@@ -199,6 +166,6 @@ def check_fragment(fragment: Fragment, spec: BehaviorSpec) -> None:
             (choices < 0) | (choices >= spec.actions.branch_sizes)
         ).any(),
     }
-    for fault, is_found in faults.items():
+    for problem, is_found in problems.items():
         if is_found:
-            raise ProtocolError(f"A fragment of {spec.name!r} holds {fault}.")
+            raise ProtocolError(f"A fragment of {spec.name!r} holds {problem}.")

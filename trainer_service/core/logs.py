@@ -1,30 +1,24 @@
-"""Showing text that comes from outside."""
+"""Logging helpers: escaping untrusted text, and rate-limiting repeated messages."""
 
 import math
 import time
 
+_THROTTLE_INTERVAL_S = 30.0
+
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a name from a player cannot drive a terminal.
-
-    Args:
-        text: Its line breaks are kept.
-    """
+    """Escape control characters but newlines, so that untrusted text cannot drive a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-_EVERY_S = 30.0
-
-
 class Throttle:
-    """Lets the first occurrence through, and then one in every half minute."""
+    """A rate limiter that allows the first event, and then one in every 30 seconds."""
 
     def __init__(self) -> None:
-        """Start open."""
         self._next_s = -math.inf
 
     def is_due(self) -> bool:
-        """Say whether this occurrence is to be mentioned."""
+        """Return whether to log this event. A true result starts the next interval."""
         if is_due := (now_s := time.monotonic()) >= self._next_s:
-            self._next_s = now_s + _EVERY_S
+            self._next_s = now_s + _THROTTLE_INTERVAL_S
         return is_due

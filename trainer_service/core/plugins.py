@@ -1,4 +1,4 @@
-"""Finding what other packages add through entry points. `docs/plugins.md` explains each kind."""
+"""Plugin discovery through entry points. `docs/plugins.md` explains each kind of plugin."""
 
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -13,24 +13,21 @@ def _installed(group: str) -> dict[str, EntryPoint]:
 
 
 class PluginKind(NamedTuple):
-    """One group of entry points. Nothing in it is imported until a setting names it."""
+    """One entry-point group. A plugin is not imported until a setting names it."""
 
     group: str
     noun: str
 
     @property
     def names(self) -> list[str]:
-        """Those that are installed."""
+        """The names of the installed plugins, sorted."""
         return sorted(_installed(self.group))
 
     def load(self, name: str) -> Any:
-        """Import one.
-
-        Args:
-            name: Its entry point's.
+        """Import a plugin by its entry-point name.
 
         Raises:
-            CorralError: It is not installed, or cannot be imported.
+            CorralError: The plugin is not installed, or cannot be imported.
         """
         if name not in self.names:
             installed = ", ".join(self.names) or "none"
@@ -41,15 +38,10 @@ class PluginKind(NamedTuple):
             raise CorralError(f"The {self.noun} {name!r} cannot be loaded: {error!r}.") from None
 
     def make(self, name: str, /, *arguments: Any, **options: Any) -> Any:
-        """Import one and call it.
-
-        Args:
-            name: Its entry point's.
-            *arguments: What corral gives to every one of this kind.
-            **options: What the user gives to this one.
+        """Import a plugin and call it with corral's `arguments` and the user's `options`.
 
         Raises:
-            CorralError: It is not installed, or has failed.
+            CorralError: The plugin is not installed, or raised an exception.
         """
         factory = self.load(name)
         try:

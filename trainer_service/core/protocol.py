@@ -1,4 +1,4 @@
-"""What a worker and the learner say to each other. `learner.proto` documents each field."""
+"""The messages between a worker and the learner. `learner.proto` documents each field."""
 
 import logging
 import secrets
@@ -12,13 +12,13 @@ from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import ImageOrder
 
 PROTOCOL_VERSION = 2
-LATEST = 0
-"""The number of the snapshot that is a behaviour's own policy, as it learns."""
+LATEST_SNAPSHOT = 0
+"""The snapshot number that stands for a behaviour's current policy."""
 
 
 @dataclass(frozen=True)
 class Hello:
-    """A worker's first words."""
+    """The first message on a worker's stream."""
 
     players: tuple[int, ...]
     name: str = ""
@@ -47,7 +47,7 @@ class Brain(NamedTuple):
 
 
 class Share(NamedTuple):
-    """How much of a game one opponent played."""
+    """How many ticks of a self-play game one opponent snapshot played."""
 
     behavior: str
     snapshot: int
@@ -62,7 +62,7 @@ class Game(NamedTuple):
 
 
 class Aggregation(IntEnum):
-    """How a statistic's values make one point of a summary. The numbers are Unity's."""
+    """How a statistic's values are reduced to one point of a summary. The numbers are Unity's."""
 
     AVERAGE = 0
     MOST_RECENT = 1
@@ -79,25 +79,25 @@ class PlayerStat(NamedTuple):
 
 
 class Notice(NamedTuple):
-    """A line for the user's terminal."""
+    """A log line from a worker, for the learner to show."""
 
     text: str
     is_warning: bool = False
 
     @property
     def level(self) -> int:
-        """For the `logging` module."""
+        """The `logging` level."""
         return logging.WARNING if self.is_warning else logging.INFO
 
 
 class Farewell(NamedTuple):
-    """A worker's last words. The error is empty when it leaves in good order."""
+    """Marks a worker's last report. `error` is empty after a clean shutdown."""
 
     error: str = ""
 
 
 class PlayerPulse(NamedTuple):
-    """How a player is doing."""
+    """One player's status within a worker's heartbeat."""
 
     number: int
     connected: bool = False
@@ -106,7 +106,7 @@ class PlayerPulse(NamedTuple):
 
 
 class Pulse(NamedTuple):
-    """How a worker is doing, in counts since it started."""
+    """A worker's heartbeat. Times and counts are totals since the worker started."""
 
     environment_s: float = 0.0
     inference_s: float = 0.0
@@ -116,7 +116,7 @@ class Pulse(NamedTuple):
 
 @dataclass(frozen=True)
 class Delivery:
-    """What one behaviour's agents did since its previous delivery."""
+    """One behaviour's experience and episode results since its previous delivery."""
 
     behavior: str
     decisions: int
@@ -129,7 +129,7 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Report:
-    """Everything that a worker sends after its hello."""
+    """Any message that a worker sends after its `Hello`."""
 
     behaviors: tuple[BehaviorSpec, ...] = ()
     deliveries: tuple[Delivery, ...] = ()
@@ -143,7 +143,7 @@ class Report:
 
 
 class Engine(NamedTuple):
-    """How Unity is to simulate and render."""
+    """Unity's simulation and rendering settings."""
 
     width: int
     height: int
@@ -157,7 +157,7 @@ class Engine(NamedTuple):
 
 @dataclass(frozen=True)
 class Welcome:
-    """What a worker must know before it starts its players."""
+    """The learner's reply to `Hello`, which a worker needs before it starts its players."""
 
     seeds: tuple[int, ...]
     engine: Engine
@@ -166,12 +166,12 @@ class Welcome:
 
 
 class Sampler(NamedTuple):
-    """An environment parameter, which the player draws anew whenever it reads it.
+    """The distribution of an environment parameter, which the player samples on every read.
 
     Attributes:
         kind: `constant`, `uniform`, `gaussian` or `multirangeuniform`.
         values: Respectively the value, the bounds, the mean and deviation, or pairs of bounds.
-        seed: Starts the player's random sequence.
+        seed: Seeds the player's random sequence.
     """
 
     kind: str
@@ -181,7 +181,7 @@ class Sampler(NamedTuple):
 
 @dataclass(frozen=True)
 class Lesson:
-    """The environment parameters in force."""
+    """The current environment parameters."""
 
     serial: int = 0
     parameters: Mapping[str, Sampler] = field(default_factory=dict)
@@ -189,14 +189,14 @@ class Lesson:
 
 
 class ActingGraph(NamedTuple):
-    """How a policy acts, as an ONNX model without weights."""
+    """A policy's inference graph, as an ONNX model without weights."""
 
     model: bytes
     weight_names: tuple[str, ...]
 
 
 class Assignment(NamedTuple):
-    """How a worker is to run one behaviour."""
+    """A worker's settings for running one behaviour."""
 
     network_json: str
     acting_graph: ActingGraph | None
@@ -221,17 +221,13 @@ class Opponents(NamedTuple):
 
 
 class Lineup(NamedTuple):
-    """Who learns and who opposes. The behaviours under self-play are the keys of `opponents`."""
+    """The learning team and its opponents. `opponents` has a key for each self-play behaviour."""
 
     learning_team: int
     opponents: Mapping[str, Opponents]
 
-    def after(self, older: "Lineup | None") -> "Lineup":
-        """Take over the weights that are still needed from a lineup that was never read.
-
-        Args:
-            older: That one, if there is any.
-        """
+    def merged_with_unread(self, older: "Lineup | None") -> "Lineup":
+        """Add the snapshot weights that are still needed from an older, unread lineup."""
         if older is None:
             return self
         merged = dict(self.opponents)
@@ -245,7 +241,7 @@ class Lineup(NamedTuple):
 
 @dataclass(frozen=True)
 class LearnerMessage:
-    """What the learner has to tell one worker. The mappings are keyed by behaviour name."""
+    """A message from the learner to one worker. The mappings are keyed by behaviour name."""
 
     welcome: Welcome | None = None
     lesson: Lesson | None = None
@@ -257,11 +253,7 @@ class LearnerMessage:
     lineup: Lineup | None = None
 
     def merged_with(self, newer: "LearnerMessage") -> "LearnerMessage":
-        """Merge two orders into one that has the effect of both.
-
-        Args:
-            newer: The later orders, which win where both speak.
-        """
+        """Return one message with the effect of both. `newer` wins where both set a field."""
         return LearnerMessage(
             welcome=newer.welcome or self.welcome,
             lesson=newer.lesson or self.lesson,
@@ -270,5 +262,5 @@ class LearnerMessage:
             acknowledged={**self.acknowledged, **newer.acknowledged},
             stop=newer.stop or self.stop,
             paused=self.paused if newer.paused is None else newer.paused,
-            lineup=newer.lineup.after(self.lineup) if newer.lineup else self.lineup,
+            lineup=newer.lineup.merged_with_unread(self.lineup) if newer.lineup else self.lineup,
         )

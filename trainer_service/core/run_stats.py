@@ -1,18 +1,19 @@
-"""A run as the Control service describes it."""
+"""The statistics of a run, as the Control service and `corral.Client` return them."""
 
 from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """Where each of a behaviour's decisions went.
+    """Accounts for each of a behaviour's decisions.
 
     Attributes:
-        decisions: All that workers have reported, which is the sum of the rest.
-        trained: Used by one finished update.
-        buffered: Waiting for an update, or in the running one.
-        not_training: Made after training ended, under `--inference`, or by a self-play opponent.
-        discarded: Lost, by reason.
+        decisions: The total that workers have reported, which is the sum of the other fields.
+        trained: Decisions used by a finished update.
+        buffered: Decisions waiting for an update, or in the running update.
+        not_training: Decisions made after training ended, under `--inference`, or by a self-play
+            opponent.
+        discarded: Lost decisions, by reason.
     """
 
     decisions: int = 0
@@ -24,22 +25,23 @@ class Ledger:
 
 @dataclass(frozen=True, kw_only=True)
 class BehaviorStats:
-    """How one behaviour's training stands.
+    """The training progress of one behaviour.
 
     Attributes:
         step: Agent decisions that the trainer has taken in, over all resumes.
-        max_steps: Where training ends.
+        max_steps: The step at which training ends.
         training: False past `max_steps` or `target_reward`, and under `--inference`.
-        episodes: How many have finished, over all resumes.
-        mean_reward: Over the last 100 episodes; None before the first.
-        episode_length: The mean number of decisions in those episodes.
+        episodes: Finished episodes, over all resumes.
+        mean_reward: The mean over the last 100 episodes; None before the first episode.
+        episode_length: The mean number of decisions in the last 100 episodes.
         losses: Means over the last update, by TensorBoard tag.
-        steps_per_s: Over the last 30 seconds.
+        steps_per_s: The rate over the last 30 seconds.
         policy_version: How many updates the policy has had.
-        lag: The mean age, in updates, of the last update's steps; None before the first.
+        lag: The mean age, in updates, of the last update's steps; None before any update.
         ledger: Where each decision went.
-        mean_group_reward: Over the groups that ended within the last 100 episodes, if any did.
-        elo: Its rating, under self-play.
+        mean_group_reward: The mean over the groups that ended within the last 100 episodes, or
+            None if no group did.
+        elo: The behaviour's Elo rating under self-play, and otherwise None.
         reached_target: Whether training has ended at `target_reward`.
     """
 
@@ -61,13 +63,13 @@ class BehaviorStats:
 
 @dataclass(frozen=True)
 class Summary:
-    """What is written to TensorBoard every `summary_freq` steps.
+    """The scalars that are written to TensorBoard every `summary_freq` steps.
 
     Attributes:
-        behavior: Whose summary it is.
+        behavior: The behaviour's name.
         step: A multiple of `summary_freq`.
-        elapsed_s: The run's clock.
-        scalars: By TensorBoard tag.
+        elapsed_s: `RunStats.elapsed_s` at the time of the summary.
+        scalars: Values by TensorBoard tag.
     """
 
     behavior: str
@@ -78,7 +80,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class WorkerTime:
-    """A worker's last 30 seconds, in shares. For the rest it was paused or starting.
+    """Fractions of a worker's last 30 seconds. For the remainder it was paused or starting.
 
     Attributes:
         environment: Waiting for the simulation, and reading and writing its messages.
@@ -97,9 +99,9 @@ class TimeUse:
 
     Attributes:
         workers: The mean over the workers.
-        updating: The learner's share in updates, for its busiest behaviour.
-        limit: What sets the pace: `environment`, `inference`, `updating` or `network`. It is empty
-            while nothing is running.
+        updating: The fraction of time that the learner's busiest behaviour spent in updates.
+        limit: The bottleneck: `environment`, `inference`, `updating` or `network`. Empty while
+            nothing is running.
     """
 
     workers: WorkerTime = WorkerTime()
@@ -109,14 +111,14 @@ class TimeUse:
 
 @dataclass(frozen=True, kw_only=True)
 class PlayerStats:
-    """How one player is doing.
+    """The status of one player.
 
     Attributes:
-        number: As in the name of its log.
-        connected: False until its first step, and after it has left, gone quiet or been lost.
-        steps: Agent decisions since its worker started.
-        steps_per_s: Over the last 30 seconds.
-        restarts: How often its worker has started it again.
+        number: The player's number, as in the name of its log file.
+        connected: False until the player's first step, and after it left, went quiet or was lost.
+        steps: Agent decisions since the player's worker started.
+        steps_per_s: The rate over the last 30 seconds.
+        restarts: How often the worker has restarted the player.
     """
 
     number: int
@@ -128,16 +130,16 @@ class PlayerStats:
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerStats:
-    """How one worker is doing.
+    """The status of one worker.
 
     Attributes:
-        name: A restarted worker keeps it.
-        host: Its Ray node's address, or else its machine's name.
-        connected_s: Since it last joined.
+        name: The worker's name, which stays the same after a restart.
+        host: The address of the worker's Ray node, or else the name of its machine.
+        connected_s: Seconds since the worker last joined.
         restarts: How often a worker of this name had joined before.
-        steps_per_s: The sum over its players.
-        time: Where its time goes.
-        players: Those that it hosts.
+        steps_per_s: The sum over the worker's players.
+        time: Where the worker's time goes.
+        players: The players that the worker hosts.
     """
 
     name: str
@@ -154,8 +156,8 @@ class LessonStats:
     """An environment parameter's current lesson.
 
     Attributes:
-        name: As in the configuration.
-        value: Such as `4.5` or `uniform(0.5, 10)`.
+        name: The lesson's name in the configuration.
+        value: The parameter's value or sampler, such as `4.5` or `uniform(0.5, 10)`.
     """
 
     name: str
@@ -164,22 +166,22 @@ class LessonStats:
 
 @dataclass(frozen=True, kw_only=True)
 class RunStats:
-    """How a run stands.
+    """The status of a run.
 
     Attributes:
         run_id: The run's name.
         state: `waiting` for agents, `training`, `inference`, `paused` or `stopping`.
             A run that has ended is `finished` if the behaviours in its scene reached `max_steps` or
-            `target_reward`, and otherwise `stopped`. The folder of one that did not end in good
-            order says `failed` or `killed`.
-        elapsed_s: Since the learner started, plus that of the checkpoint that it resumed from.
-        workers: How many are connected.
-        behaviors: Those that have appeared, by name.
-        lessons: The current lesson of each environment parameter, from 0.
+            `target_reward`, and otherwise `stopped`. The folder of a run that did not end
+            cleanly says `failed` or `killed`.
+        elapsed_s: Seconds since the learner started, plus the elapsed time of a resumed checkpoint.
+        workers: The number of connected workers.
+        behaviors: The behaviours that players have announced, by name.
+        lessons: The index of each environment parameter's current lesson, from 0.
         history: The summaries since the cursor that was asked for, oldest first.
         cursor: Pass this next time to get only newer summaries.
         time: Where the time goes, and what limits the run.
-        parameters: The environment parameters and settings that were set by hand and are in force.
+        parameters: The environment parameters and settings that were set during the run and apply.
         current_lessons: The name and the value of each of `lessons`.
     """
 
@@ -196,12 +198,11 @@ class RunStats:
     current_lessons: dict[str, LessonStats] = field(default_factory=dict)
 
 
-def as_ended(stats: RunStats, ending: str | None) -> RunStats:
-    """Restate the last figures of a run that is over.
+def final_stats(stats: RunStats, ending: str | None) -> RunStats:
+    """Convert a run's last live statistics into its final ones.
 
     Args:
-        stats: Those figures.
-        ending: Why it ended, as in `result.json`.
+        ending: Why the run ended, as in `result.json`. None if the run was killed.
     """
     behaviors = stats.behaviors.values()
     has_finished = behaviors and all(b.step >= b.max_steps or b.reached_target for b in behaviors)

@@ -1,4 +1,7 @@
-"""What a simulation shows at each tick, and what it is told in return."""
+"""The environment interface: a `Reply` goes in, and a `Tick` comes out.
+
+`core.fragment` defines the axes.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,8 +13,8 @@ from trainer_service.core.specs import BehaviorSpec
 
 
 @dataclass(frozen=True)
-class Entries:
-    """What some agents of one brain have to say at one tick."""
+class AgentSteps:
+    """The observations and rewards of some agents of one brain, at one tick."""
 
     spec: BehaviorSpec
     agent: Ints  # [R] ids
@@ -25,16 +28,11 @@ class Entries:
     def __len__(self) -> int:
         return len(self.agent)
 
-    def select(self, rows: Bools) -> "Entries":
-        """Copy some of them.
-
-        Args:
-            rows: [R] Which.
-        """
+    def select(self, rows: Bools) -> "AgentSteps":
+        """Copy the rows where the mask, [R], is true."""
         columns = {n: column[rows] for n, column in vars(self).items() if hasattr(column, "shape")}
-        return replace(
-            self, observations=tuple(each[rows] for each in self.observations), **columns
-        )
+        observations = tuple(each[rows] for each in self.observations)
+        return replace(self, observations=observations, **columns)
 
 
 @dataclass(frozen=True)
@@ -46,12 +44,12 @@ class Tick:
     Attributes:
         endings: The agents whose episode ended.
         decisions: The agents that wait for an action.
-        stats: What the scene gave to Unity's StatsRecorder.
+        stats: The values that the scene recorded with Unity's StatsRecorder.
         is_first: The simulation has just started, so any agents seen before are gone.
     """
 
-    endings: Mapping[Brain, Entries] = field(default_factory=dict)
-    decisions: Mapping[Brain, Entries] = field(default_factory=dict)
+    endings: Mapping[Brain, AgentSteps] = field(default_factory=dict)
+    decisions: Mapping[Brain, AgentSteps] = field(default_factory=dict)
     stats: Sequence[PlayerStat] = ()
     is_first: bool = False
 
@@ -65,12 +63,12 @@ class Actions(NamedTuple):
 
 @dataclass(frozen=True)
 class Reply:
-    """The answer to a tick.
+    """The trainer's response to a tick.
 
     Attributes:
-        actions: For the tick's decisions, in their order.
-        parameters: Environment parameters to set first.
-        reset: Start every agent's episode afresh, ignoring the actions.
+        actions: One for each of the tick's decisions, in the same order.
+        parameters: Environment parameters to set before stepping.
+        reset: Restart every agent's episode, ignoring the actions.
     """
 
     actions: Mapping[Brain, Actions] = field(default_factory=dict)
@@ -78,16 +76,15 @@ class Reply:
     reset: bool = False
 
 
-class Steppable(Protocol):
-    """Anything that turns replies into ticks."""
+class SyncEnvironment(Protocol):
+    """An environment that is stepped synchronously."""
 
     def step(self, reply: Reply) -> Tick:
-        """Simulate until some agent has something to say.
+        """Simulate until an agent needs a decision or ends its episode.
 
-        Args:
-            reply: The answer to the previous tick; at first, a reset.
+        `reply` answers the previous tick. The first reply must be a reset.
         """
 
     def close(self) -> None:
-        """Free whatever it holds."""
+        """Release the environment's resources."""
         return

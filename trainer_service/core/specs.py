@@ -1,4 +1,4 @@
-"""What a behaviour's agents sense and what they can do."""
+"""The observation and action spaces of a behaviour."""
 
 import math
 from collections.abc import Sequence
@@ -9,27 +9,27 @@ from trainer_service.core.errors import ProtocolError
 from trainer_service.core.unity_package import UnityPackage
 
 SENSOR_NAMES_KEY = "sensor_names"
-"""The entry of an exported model's metadata that lists them, in JSON."""
+"""The key in an exported model's metadata that lists the sensor names, in JSON."""
 
 MAX_SENSORS = 1024
 MAX_VALUES = 1 << 24
-"""In one reading: a colour image of 2,364 pixels each way."""
+"""The limit for one observation, which allows a colour image of 2,364 x 2,364 pixels."""
 MAX_ACTIONS = 1 << 20
-"""Continuous actions and discrete choices together."""
+"""The limit for continuous actions and discrete choices together."""
 
 
 @dataclass(frozen=True)
 class ObservationSpec:
-    """One sensor.
+    """The shape and type of one sensor's observations.
 
     Attributes:
-        name: Unity's name for it. A policy does not depend on it, so equality ignores it.
-        shape: Of one agent's reading: a vector, a buffer of (entities, features), or an image of
+        name: The sensor's name in Unity. A policy does not depend on it, so equality ignores it.
+        shape: One agent's observation: a vector, a buffer of (entities, features), or an image of
             (channels, height, width).
-        is_goal: Whether Unity marks it as a goal signal.
-        is_8_bit: Whether it is an image of bytes, in which 255 stands for 1.
-        is_table: Whether it is a plain array of two or three dimensions, neither a buffer nor an
-            image. Its readings are laid out as theirs are, so equality ignores this.
+        is_goal: Unity marks the sensor as a goal signal.
+        is_8_bit: The observation is an image of bytes, in which 255 stands for 1.
+        is_table: The observation is a plain array of two or three dimensions, neither a buffer nor
+            an image. The data layout is the same either way, so equality ignores this field.
     """
 
     name: str = field(compare=False)
@@ -50,47 +50,45 @@ class ObservationSpec:
 
     @property
     def is_flat(self) -> bool:
-        """Whether networks read it as a vector, which they do with a table too."""
+        """Whether networks read the sensor as a vector. Tables are flattened."""
         return len(self.shape) == 1 or self.is_table
 
     @property
     def is_buffer(self) -> bool:
-        """Whether its rows are entities, in no particular order."""
+        """Whether the observation's rows are an unordered set of entities."""
         return len(self.shape) == 2 and not self.is_table
 
     @property
     def is_image(self) -> bool:
-        """Whether it is a camera or a grid."""
+        """Whether the sensor is a camera or a grid."""
         return len(self.shape) == 3 and not self.is_table
 
     @property
     def size(self) -> int:
-        """How many values one reading has."""
+        """The number of values in one observation."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
-        """The size of one reading."""
         return self.size * (1 if self.is_8_bit else 4)
 
     @property
     def dtype(self) -> str:
-        """The NumPy type of its readings."""
         return "u1" if self.is_8_bit else "<f4"
 
     def describe(self) -> str:
-        """Put it into words, for a message."""
+        """Format the shape and traits for a message."""
         traits = " 8-bit" * self.is_8_bit + " table" * self.is_table + " goal" * self.is_goal
         return f"{list(self.shape)}{traits}"
 
 
 @dataclass(frozen=True)
 class ActionSpec:
-    """A behaviour's actions, of which either kind may be missing.
+    """A behaviour's action space: continuous, discrete or both.
 
     Attributes:
-        continuous_size: How many values in [-1, 1] an agent takes.
-        branch_sizes: How many choices each discrete branch has.
+        continuous_size: The number of continuous actions, each in [-1, 1].
+        branch_sizes: The number of choices in each discrete branch.
     """
 
     continuous_size: int = 0
@@ -103,16 +101,16 @@ class ActionSpec:
 
     @property
     def branches(self) -> int:
-        """How many discrete branches there are."""
+        """The number of discrete branches."""
         return len(self.branch_sizes)
 
     @property
     def choices(self) -> int:
-        """The width of an action mask."""
+        """The number of choices over all branches, which is the width of an action mask."""
         return sum(self.branch_sizes)
 
     def describe(self) -> str:
-        """Put them into words, for a message."""
+        """Format the action space for a message."""
         parts = [f"continuous actions [{self.continuous_size}]"] if self.continuous_size else []
         if self.branch_sizes:
             parts.append(f"discrete branches {list(self.branch_sizes)}")
@@ -121,13 +119,13 @@ class ActionSpec:
 
 @dataclass(frozen=True)
 class BehaviorSpec:
-    """The agents that share one policy.
+    """The observation and action spaces of the agents that share one policy.
 
     Attributes:
         name: The Behavior Name in Unity, without a team.
-        observations: The sensors in Unity's order, which is also that of the ONNX inputs.
-        actions: What an agent can do.
-        package: Of the player that described it. Players of several versions may share a policy.
+        observations: The sensors in Unity's order, which is also the order of the ONNX inputs.
+        package: The Unity package of the player that announced the behaviour. Players of several
+            versions may share a policy, so equality ignores this field.
     """
 
     name: str
@@ -141,67 +139,61 @@ class BehaviorSpec:
 
     @property
     def depends_on_image_order(self) -> bool:
-        """Whether it has an uncompressed image of several channels."""
+        """Whether any sensor is an uncompressed image of several channels."""
         return any(
             len(s.shape) == 3 and s.shape[0] > 1 and not s.is_8_bit for s in self.observations
         )
 
     @property
     def depends_on_engine(self) -> bool:
-        """Whether Barracuda and Sentis need different models for it."""
+        """Whether Barracuda and Sentis need different models for this behaviour."""
         return any(len(sensor.shape) == 2 or sensor.size == 0 for sensor in self.observations)
 
     @property
     def sensor_names(self) -> list[str]:
-        """In the order of the observations."""
         return [sensor.name for sensor in self.observations]
 
     def check_sensor_order(self, names: Sequence[str], source: object) -> None:
-        """Make sure that no sensor has changed places. Unity sorts them by name, so a rename can.
+        """Check that no sensor has moved. Unity sorts sensors by name, so a rename can move one.
 
         Args:
-            names: Of the sensors that a model was trained on, or that a recording holds.
-            source: That file, for the message.
+            names: The sensors that a model was trained on, or that a recording holds.
+            source: The model's or recording's file, for the message.
 
         Raises:
-            ProtocolError: A name stands at another index than it did.
+            ProtocolError: A sensor's index differs from its index in `names`.
         """
-        own = self.sensor_names
+        current = self.sensor_names
         has_moved = (
-            name and own.count(name) == names.count(name) == 1 and own[index] != name
+            name and current.count(name) == names.count(name) == 1 and current[index] != name
             for index, name in enumerate(names)
         )
-        if len(own) == len(names) and any(has_moved):
+        if len(current) == len(names) and any(has_moved):
             raise ProtocolError(
-                f"The sensors of {self.name!r} are {own} in the scene, but {list(names)} in "
+                f"The sensors of {self.name!r} are {current} in the scene, but {list(names)} in "
                 f"{source}, so their inputs would be swapped. Unity sorts sensors by name: rename "
                 "them so that they sort as before."
             )
 
     def reorders_images_of(self, earlier: "BehaviorSpec") -> bool:
-        """Say whether a policy has to relearn its images, because it learned them scrambled.
+        """Return whether a policy trained under the spec `earlier` now gets reordered pixels.
 
-        Args:
-            earlier: From the policy's checkpoint.
+        Such a policy learned from scrambled images, and has to relearn them.
         """
         return self.depends_on_image_order and self.package.reorders_images_of(earlier.package)
 
     def describe(self) -> str:
-        """Put the sensors and actions into words, for a message."""
+        """Format the sensors and actions for a message."""
         sensors = ", ".join(sensor.describe() for sensor in self.observations)
         return f"observations [{sensors}], {self.actions.describe()}"
 
     def differences(self, other: "BehaviorSpec") -> list[str]:
-        """Spell out each way in which it is unlike another.
-
-        Args:
-            other: What it should have been.
-        """
+        """Return a phrase for each difference from the expected spec, `other`."""
         found = []
-        for index, (own, wanted) in enumerate(zip_longest(self.observations, other.observations)):
-            if own != wanted:
-                has, lacks = (sensor.describe() if sensor else "absent" for sensor in (own, wanted))
-                found.append(f"sensor {index} ({(own or wanted).name!r}) is {has}, not {lacks}")
+        for index, (ours, theirs) in enumerate(zip_longest(self.observations, other.observations)):
+            if ours != theirs:
+                got, wanted = (s.describe() if s else "absent" for s in (ours, theirs))
+                found.append(f"sensor {index} ({(ours or theirs).name!r}) is {got}, not {wanted}")
         if self.actions != other.actions:
             found.append(f"it has {self.actions.describe()}, not {other.actions.describe()}")
         return found

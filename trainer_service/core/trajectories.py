@@ -1,4 +1,7 @@
-"""Experience that is ready for an update."""
+"""Experience arranged into trajectories for an update.
+
+Axes: R rows, N steps, G members of the largest group.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,31 +11,31 @@ from trainer_service.core.fragment import Fragment
 
 
 class Groups(NamedTuple):
-    """Each row's group, as it stood at that row's tick. An agent without one is a group of one.
+    """Each row's agent group at that row's tick. An agent without a group is a group of one.
 
     Attributes:
         members: [R, G] The newest row of each member, padded with -1.
-        mates_reward: [R] What the others have earned since the agent's previous row.
-        is_over: [R] Whether the whole group has ended for good.
+        teammate_reward: [R] The other members' reward since the agent's previous row.
+        is_over: [R] Whether the whole group has terminated.
     """
 
     members: Ints
-    mates_reward: Floats
+    teammate_reward: Floats
     is_over: Bools
 
 
 @dataclass(frozen=True)
 class Trajectories:
-    """Steps, each a decision row and its agent's next row, grouped by episode in time order.
+    """Steps grouped by episode, in time order. A step is a decision row and its agent's next row.
 
     Attributes:
-        rows: The table that the indices point into.
+        rows: The fragment that `decision` and `outcome` index.
         decision: [N] The row with each step's observation and action.
-        outcome: [N] The row with its reward and next observation.
+        outcome: [N] The row with each step's reward and next observation.
         is_last: [N] Whether the step ends a trajectory, which is then bootstrapped.
-        episode: [N] A number that an episode keeps from one update to the next.
-        open_episodes: The episodes that will bring more steps.
-        groups: Only for an algorithm that looks at them.
+        episode: [N] An episode id that is stable from one update to the next.
+        open_episodes: The ids of unfinished episodes, which will have more steps.
+        groups: Set only for an algorithm that uses agent groups.
     """
 
     rows: Fragment

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 ImageOrder = Literal["hwc", "chw"]
-"""How the floats of an uncompressed image lie in Unity's message, whatever its shape says."""
+"""The memory layout of an uncompressed image in Unity's message, whatever its declared shape."""
 
 InferenceEngine = Literal["barracuda", "sentis"]
-"""What runs a model in Unity. Inference Engine is Sentis under a newer name."""
+"""The library that runs a model in Unity. Inference Engine is Sentis under a newer name."""
 
 ENGINE_NAMES: dict[InferenceEngine, str] = {
     "barracuda": "Barracuda (com.unity.ml-agents 2.0 to 2.3)",
@@ -18,10 +18,10 @@ ENGINE_NAMES: dict[InferenceEngine, str] = {
 
 @dataclass(frozen=True)
 class UnityPackage:
-    """A player's package, and how its images are read.
+    """A player's package version, and the image layout and inference engine that it implies.
 
     Attributes:
-        version: As the player reports it, such as `3.0.0-exp.1`. Empty if it is not known, or if
+        version: As the player reports it, such as `3.0.0-exp.1`. Empty if the version is unknown or
             the environment is not Unity.
         image_order_override: The `uncompressed_image_order` setting.
     """
@@ -32,7 +32,7 @@ class UnityPackage:
     @property
     def native_image_order(self) -> ImageOrder:
         """The order in which the package's own sensors write an uncompressed image."""
-        return "chw" if self._release >= (4, 0, 1) else "hwc"
+        return "chw" if self._version_tuple >= (4, 0, 1) else "hwc"
 
     @property
     def image_order(self) -> ImageOrder:
@@ -41,24 +41,23 @@ class UnityPackage:
 
     @property
     def has_channels_first(self) -> bool:
-        """Whether an image's shape starts with its channels, if its sensor does not say."""
-        return self._release >= (3,)
+        """Whether an image's shape is channels first when the sensor does not specify."""
+        return self._version_tuple >= (3,)
 
     @property
     def engine(self) -> InferenceEngine:
         """The engine that comes with the package, or the newest if the version is not known."""
-        return "barracuda" if () < self._release < (3,) else "sentis"
+        return "barracuda" if () < self._version_tuple < (3,) else "sentis"
 
     @property
-    def loads_our_models(self) -> bool:
-        """Whether it accepts version 3 of the model format, which came with package 2.0."""
-        return not () < self._release < (2,)
+    def supports_model_format(self) -> bool:
+        """Whether the package accepts version 3 of the model format, as 2.0 and later do."""
+        return not () < self._version_tuple < (2,)
 
     def reorders_images_of(self, earlier: "UnityPackage") -> bool:
-        """Say whether a policy that was trained with another now sees its pixels in a new order.
+        """Return whether a policy trained with the package `earlier` now gets reordered pixels.
 
-        Args:
-            earlier: From a checkpoint. If its version is unknown, it is taken to be this one.
+        If the version of `earlier` is unknown, it is assumed to be this package's version.
         """
         was_upgraded = (
             bool(earlier.version) and earlier.native_image_order != self.native_image_order
@@ -66,5 +65,5 @@ class UnityPackage:
         return earlier.image_order != self.image_order and not was_upgraded
 
     @property
-    def _release(self) -> tuple[int, ...]:
+    def _version_tuple(self) -> tuple[int, ...]:
         return tuple(map(int, re.findall(r"\d{1,9}", self.version.partition("-")[0])))

@@ -1,1 +1,1 @@
-"""Demonstrations: `.demo` files, as the steps that their expert took."""
+"""Expert demonstrations: reading `.demo` files into trajectories."""

@@ -1,4 +1,4 @@
-"""One `.demo` file, as Unity's Demonstration Recorder writes it."""
+"""The parser for one `.demo` file, as Unity's Demonstration Recorder writes it."""
 
 import io
 from dataclasses import dataclass
@@ -26,14 +26,13 @@ _Message = TypeVar("_Message", bound=Message)
 
 @dataclass(frozen=True)
 class Recording:
-    """One agent's records. Each was written before the agent chose its next action.
+    """One agent's records. Each record was written before the agent chose its next action.
 
     Attributes:
-        path: The file.
-        header: What Unity summed up when it closed the file.
+        header: The totals that Unity wrote when it closed the file.
         behavior: The Behavior Name, without a team.
-        actions: Those of the Behavior Parameters. An actuator component records more.
-        records: The whole ones.
+        actions: The actions declared in Behavior Parameters. An actuator component records more.
+        records: The complete records. A truncated one is dropped.
     """
 
     path: Path
@@ -44,13 +43,10 @@ class Recording:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Parse a file as far as it is whole, without decoding its observations.
-
-        Args:
-            path: The file.
+        """Parse a file up to its last complete record, without decoding observations.
 
         Raises:
-            CorralError: It cannot be read, or is no recording that corral knows.
+            CorralError: The file cannot be read, or is not in a supported format.
         """
         try:
             if path.stat().st_size > MAX_BYTES:
@@ -60,17 +56,17 @@ class Recording:
             raise CorralError(f"Cannot read the demonstration {path}: {error.strerror}.") from None
         if content.startswith(_GIT_LFS_POINTER):
             raise CorralError(f"{path} only points to a file in Git LFS. Run `git lfs pull`.")
-        header = _next(pb.DemoHeader, io.BytesIO(content[:_HEADER_BYTES]))
+        header = _read_message(pb.DemoHeader, io.BytesIO(content[:_HEADER_BYTES]))
         if content and (header is None or header.api_version not in (0, 1)):
             raise CorralError(f"{path} is not a demonstration recorded by Unity ML-Agents.")
         header, stream = header or pb.DemoHeader(), io.BytesIO(content)
         stream.seek(_HEADER_BYTES)
-        brain = _next(pb.Brain, stream) or pb.Brain()
+        brain = _read_message(pb.Brain, stream) or pb.Brain()
 
         # The count must end the loop, since Unity leaves stray bytes after the last record.
         records: list[pb.DemoRecord] = []
         while len(records) < header.records or not header.records:
-            record = _next(pb.DemoRecord, stream)
+            record = _read_message(pb.DemoRecord, stream)
             if record is None or not record.info.observations:
                 break
             records.append(record)
@@ -80,8 +76,9 @@ class Recording:
                 "stopped reading in 0.12. Record it again."
             )
         if len(records) < header.records and any(_is_legacy(each.action) for each in records):
-            # Only a whole file's last record shows whether it was converted: see `taken`. A crash
-            # is no such case, since it leaves the count at 0 and only Unity's own files suffer it.
+            # Only the last record of a complete file shows whether the file was converted from the
+            # 2019 layout: see `taken`. A recorder crash does not get here, since it leaves the
+            # header's count at 0, and a file that Unity was still writing is never a converted one.
             raise CorralError(
                 f"{path} was cut short after {len(records):,} of {header.records:,} records. In a "
                 "file this old, only the last record tells which observation each action belongs "
@@ -90,38 +87,38 @@ class Recording:
         return cls(path, header, brain.name.partition("?team=")[0], action_spec(brain), records)
 
     @property
-    def damage(self) -> str | None:
-        """What is missing from it, as a sentence, if anything is."""
-        whole = len(self.records)
+    def warning(self) -> str | None:
+        """A warning if the file is empty or truncated, and otherwise None."""
+        count = len(self.records)
         if not len(self.steps):
             return f"{self.path} holds no steps."
-        if whole == self.header.records:
+        if count == self.header.records:
             return None
         expected = f" of {self.header.records:,}" if self.header.records else ""
-        return f"{self.path} was cut short, as by a crash, after {whole:,}{expected} records."
+        return f"{self.path} was cut short, as by a crash, after {count:,}{expected} records."
 
     @property
     def steps(self) -> Ints:
-        """The records at which the agent acted, and whose successor shows the outcome."""
+        """The indices of the records at which the agent acted, and which have a next record."""
         return np.flatnonzero([not record.info.done for record in self.records[:-1]])
 
     def reader(self, order: ImageOrder) -> AgentReader:
-        """Make the reader of its records' observations and rewards. There must be a record.
+        """Make a decoder for the records' observations and rewards. There must be a record.
 
         Args:
-            order: Of uncompressed images. A recording does not name its package version.
+            order: The layout of uncompressed images. A recording does not name its package version.
         """
         package = UnityPackage(image_order_override=order)
         return AgentReader(self.behavior, self.actions, self.records[0].info, package)
 
-    def taken(self) -> Actions:
+    def recorded_actions(self) -> Actions:
         """Return the action taken at each of `steps`, as the agent received it.
 
         Raises:
             CorralError: The actions are not all of one size.
         """
-        # A record holds the action that led to it. Only files converted from the layout of 2019
-        # hold the one that followed, so their last record has none.
+        # A record holds the action that led to its observation. In files converted from the 2019
+        # layout it holds the action that followed, so their last record has no action.
         delay = 1 if self.records[-1].action.ByteSize() else 0
         rows = [self._action(self.records[step + delay].action) for step in self.steps]
         try:
@@ -147,8 +144,8 @@ def _floats(packed: bytes) -> Floats:
     return np.frombuffer(packed, "<f4", len(packed) // 4)
 
 
-def _next(kind: type[_Message], stream: io.BytesIO) -> _Message | None:
-    """Read one message, or nothing where the file ends or is damaged."""
+def _read_message(kind: type[_Message], stream: io.BytesIO) -> _Message | None:
+    """Read one length-prefixed message, or return None if the file ends or is damaged."""
     try:
         return parse_length_prefixed(kind, stream)
     except (DecodeError, ValueError, OverflowError):

@@ -12,7 +12,7 @@ def report_package(spec: BehaviorSpec) -> None:
     """Log the choices that the package version has decided."""
     if not (package := spec.package).version:
         return
-    if not package.loads_our_models:
+    if not package.supports_model_format:
         log.warning(
             "%s comes from com.unity.ml-agents %s, which cannot load the models that corral "
             "exports. Upgrade to 2.0 or later in Unity's Package Manager. What is trained now will "

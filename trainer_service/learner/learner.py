@@ -18,7 +18,7 @@ from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.file_transfer import FileChunk, chunk_file, chunk_folder
 from trainer_service.core.protocol import Hello, LearnerMessage, Report
-from trainer_service.core.run_stats import RunStats, Summary, WorkerStats, as_ended
+from trainer_service.core.run_stats import RunStats, Summary, WorkerStats, final_stats
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.controller import TrainerController
 from trainer_service.learner.ingest.connection import Connection
@@ -116,7 +116,7 @@ class Learner:
         return self._stats(cursor)
 
     def final_stats(self) -> RunStats:
-        return as_ended(self.stats(), self.outcome.reason)
+        return final_stats(self.stats(), self.outcome.reason)
 
     @_on_coordinator
     async def list_workers(self) -> list[WorkerStats]:

@@ -23,7 +23,7 @@ from trainer_service.core.protocol import ActingGraph, Assignment, PlayerStat, W
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.demos.library import load_demonstrations
+from trainer_service.demos.loading import load_demonstrations
 from trainer_service.policy.export.acting_graph import build_acting_graph
 from trainer_service.stats.episode_rewards import EpisodeRewards
 from trainer_service.storage.checkpoint import Checkpoint

@@ -1,4 +1,4 @@
-"""What Unity says of its agents, on the wire and in recordings alike."""
+"""Decoding of Unity's `AgentInfo` messages, from a player or from a `.demo` file."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -8,13 +8,13 @@ import numpy as np
 from trainer_service.core.arrays import Array, Bools
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.simulation import Entries
+from trainer_service.core.simulation import AgentSteps
 from trainer_service.core.specs import ActionSpec, BehaviorSpec
 from trainer_service.core.unity_package import UnityPackage
 from trainer_service.messages.generated import exchange_pb2 as pb
 from trainer_service.messages.sensors import SensorReader
 
-# These read every agent of every message, so they keep the loop over agents out of Python.
+# A structured dtype and `attrgetter` keep the hot loop over every message's agents out of Python.
 _SCALAR_TYPES = {
     "id": "<i4",
     "reward": "<f4",
@@ -23,15 +23,12 @@ _SCALAR_TYPES = {
     "done": "?",
     "max_step_reached": "?",
 }
-_SCALARS, _scalars = np.dtype(list(_SCALAR_TYPES.items()), align=True), attrgetter(*_SCALAR_TYPES)
+_SCALAR_DTYPE = np.dtype(list(_SCALAR_TYPES.items()), align=True)
+_get_scalars = attrgetter(*_SCALAR_TYPES)
 
 
 def action_spec(brain: pb.Brain) -> ActionSpec:
-    """Read a behaviour's actions.
-
-    Args:
-        brain: From a player of any version.
-    """
+    """Read a behaviour's action space, from the current fields or the deprecated ones."""
     spec = brain.action_spec
     if spec.continuous_size or spec.branch_count:
         return ActionSpec(spec.continuous_size, tuple(spec.branch_sizes))
@@ -41,39 +38,29 @@ def action_spec(brain: pb.Brain) -> ActionSpec:
 
 
 class AgentReader:
-    """Turns one behaviour's agents into columns."""
+    """Decodes one behaviour's `AgentInfo` messages into columns."""
 
     def __init__(
         self, behavior: str, actions: ActionSpec, first: pb.AgentInfo, package: UnityPackage
     ) -> None:
-        """Learn the sensors from one agent, since Unity describes them nowhere else.
-
-        Args:
-            behavior: Its name.
-            actions: Its actions.
-            first: Any of its agents.
-            package: The player's.
-        """
+        """Infer the sensors from the agent `first`, since Unity describes them nowhere else."""
         self._sensors = [SensorReader(reading, package) for reading in first.observations]
         sensors = tuple(each.spec for each in self._sensors)
         self.spec = BehaviorSpec(behavior, sensors, actions, package)
         self.row_bytes = actions.choices + sum(each.nbytes for each in self.spec.observations)
 
-    def read(self, infos: Sequence[pb.AgentInfo]) -> Entries:
-        """Decode agents.
-
-        Args:
-            infos: At least one.
+    def read(self, infos: Sequence[pb.AgentInfo]) -> AgentSteps:
+        """Decode one or more agents.
 
         Raises:
-            CorralError: Their sensors differ from the first agent's.
+            CorralError: An agent's sensors differ from the first agent's.
         """
-        scalars = np.fromiter(map(_scalars, infos), _SCALARS, len(infos))
+        scalars = np.fromiter(map(_get_scalars, infos), _SCALAR_DTYPE, len(infos))
         kind = np.zeros(len(infos), np.uint8)  # RowKind.DECISION
         if (done := scalars["done"]).any():
             is_truncated = scalars["max_step_reached"][done]
             kind[done] = np.where(is_truncated, RowKind.TRUNCATED, RowKind.TERMINATED)
-        return Entries(
+        return AgentSteps(
             self.spec,
             agent=scalars["id"],
             kind=kind,
@@ -87,9 +74,9 @@ class AgentReader:
     def _observations(self, infos: Sequence[pb.AgentInfo]) -> tuple[Array, ...]:
         # Slicing a repeated field is much faster than iterating over it.
         by_agent = [info.observations[:] for info in infos]
-        if odd := set(map(len, by_agent)) - {len(self._sensors)}:
+        if wrong_counts := set(map(len, by_agent)) - {len(self._sensors)}:
             raise CorralError(
-                f"One agent has {len(self._sensors)} sensor(s), another {min(odd)}. "
+                f"One agent has {len(self._sensors)} sensor(s), another {min(wrong_counts)}. "
                 f"All agents of {self.spec.name!r} must have the same sensors."
             )
         try:

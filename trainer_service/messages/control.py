@@ -1,4 +1,4 @@
-"""The control service: `core.run_stats` to and from `control.proto`, whose names it shares."""
+"""Conversion between `core.run_stats` and `control.proto`, which have the same field names."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -11,52 +11,31 @@ from pydantic import TypeAdapter
 from trainer_service.core.run_stats import RunStats, WorkerStats
 from trainer_service.messages.generated import control_pb2 as pb
 
-_RUN, _WORKER = TypeAdapter(RunStats), TypeAdapter(WorkerStats)
+_RUN_STATS, _WORKER_STATS = TypeAdapter(RunStats), TypeAdapter(WorkerStats)
 
 
 def encode_stats(stats: RunStats) -> pb.GetStatsResponse:
-    """Encode the answer to `GetStats`.
-
-    Args:
-        stats: The run as it stands.
-    """
-    fields = _RUN.dump_python(stats)
+    fields = _RUN_STATS.dump_python(stats)
     # protobuf 5 takes a dict for any message but a map's value.
     fields["behaviors"] = {name: pb.BehaviorStats(**b) for name, b in fields["behaviors"].items()}
-    fields["current_lessons"] = {
-        n: pb.LessonStats(**s) for n, s in fields["current_lessons"].items()
-    }
+    lessons = fields["current_lessons"].items()
+    fields["current_lessons"] = {name: pb.LessonStats(**lesson) for name, lesson in lessons}
     return pb.GetStatsResponse(**fields)
 
 
 def decode_stats(response: pb.GetStatsResponse) -> RunStats:
-    """Do the reverse of `encode_stats`.
-
-    Args:
-        response: What the learner sent.
-    """
-    return _RUN.validate_python(_fields(response))
+    return _RUN_STATS.validate_python(_to_dict(response))
 
 
 def encode_workers(workers: Sequence[WorkerStats]) -> pb.ListWorkersResponse:
-    """Encode the answer to `ListWorkers`.
-
-    Args:
-        workers: Those that are connected.
-    """
     return pb.ListWorkersResponse(workers=map(asdict, workers))
 
 
 def decode_workers(response: pb.ListWorkersResponse) -> list[WorkerStats]:
-    """Do the reverse of `encode_workers`.
-
-    Args:
-        response: What the learner sent.
-    """
-    return [_WORKER.validate_python(_fields(worker)) for worker in response.workers]
+    return [_WORKER_STATS.validate_python(_to_dict(worker)) for worker in response.workers]
 
 
-def _fields(message: Message) -> dict[str, Any]:
+def _to_dict(message: Message) -> dict[str, Any]:
     return MessageToDict(
         message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
     )

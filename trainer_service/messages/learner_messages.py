@@ -1,4 +1,4 @@
-"""What the learner says on a worker's stream: `core.conversation` to and from `learner.proto`."""
+"""Conversion of the learner's messages to a worker between `core.protocol` and `learner.proto`."""
 
 from trainer_service.core.protocol import (
     ActingGraph,
@@ -17,11 +17,6 @@ from trainer_service.messages.specs import decode_image_order, decode_spec, enco
 
 
 def encode_response(message: LearnerMessage) -> pb.RolloutResponse:
-    """Encode what the learner says.
-
-    Args:
-        message: Everything that is new for one worker.
-    """
     response = pb.RolloutResponse(
         assignments={name: _encode_assignment(a) for name, a in message.assignments.items()},
         weights={name: pb.Weights(**w._asdict()) for name, w in message.weights.items()},
@@ -38,7 +33,7 @@ def encode_response(message: LearnerMessage) -> pb.RolloutResponse:
             )
         )
     if lineup := message.lineup:
-        opponents = {name: pb.Opponents(**own._asdict()) for name, own in lineup.opponents.items()}
+        opponents = {name: pb.Opponents(**o._asdict()) for name, o in lineup.opponents.items()}
         response.lineup.CopyFrom(pb.Lineup(learning_team=lineup.learning_team, opponents=opponents))
     if lesson := message.lesson:
         parameters = {key: pb.Sampler(**s._asdict()) for key, s in lesson.parameters.items()}
@@ -49,11 +44,6 @@ def encode_response(message: LearnerMessage) -> pb.RolloutResponse:
 
 
 def decode_response(response: pb.RolloutResponse) -> LearnerMessage:
-    """Do the reverse of `encode_orders`.
-
-    Args:
-        response: What the learner sent.
-    """
     return LearnerMessage(
         welcome=_decode_welcome(response.welcome) if response.HasField("welcome") else None,
         lesson=_decode_lesson(response.lesson) if response.HasField("lesson") else None,
@@ -106,5 +96,5 @@ def _decode_lineup(lineup: pb.Lineup) -> Lineup:
     opponents = lineup.opponents.items()
     return Lineup(
         lineup.learning_team,
-        {name: Opponents(dict(own.by_player), dict(own.weights)) for name, own in opponents},
+        {name: Opponents(dict(each.by_player), dict(each.weights)) for name, each in opponents},
     )

@@ -1,4 +1,4 @@
-"""One sensor's readings, from any of the forms in which Unity sends them."""
+"""Decoding of one sensor's observations, from floats or PNG files."""
 
 import io
 import math
@@ -28,11 +28,11 @@ _NOT_SQUARE = (
 )
 _SAME_SENSORS = " All agents of a behavior must have the same sensors."
 # Pillow inflates without the GIL, but for a small image most of its time is Python's.
-_LEAST_PIXELS_FOR_THREADS, _DECODER_THREADS = 128 * 128, 4
+_MIN_PIXELS_FOR_THREADS, _DECODER_THREADS = 128 * 128, 4
 
 
 @cache
-def _decoders() -> ThreadPoolExecutor:
+def _decoder_pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_DECODER_THREADS, "png")
 
 
@@ -40,102 +40,95 @@ class SensorReader:
     """Decodes one sensor. Images come out channels first, whatever the player's version."""
 
     def __init__(self, first: pb.Observation, package: UnityPackage) -> None:
-        """Learn the sensor from one reading.
-
-        Args:
-            first: Any agent's.
-            package: The player's.
+        """Infer the sensor's spec from the observation `first`.
 
         Raises:
-            CorralError: No network could take it.
+            CorralError: The sensor's shape or channel mapping is not supported.
         """
         shape, properties = tuple(first.shape), list(first.dimension_properties)
         is_png = first.compression == PNG
-        is_first = package.has_channels_first and properties != _CHANNELS_LAST
-        if len(shape) == 3 and not (is_first or properties == CHANNELS_FIRST):
+        is_channels_first = package.has_channels_first and properties != _CHANNELS_LAST
+        if len(shape) == 3 and not (is_channels_first or properties == CHANNELS_FIRST):
             shape = (shape[2], shape[0], shape[1])
         is_table = not is_png and _is_table(len(shape), properties)
         self.spec = ObservationSpec(first.name, shape, first.is_goal, is_png, is_table)
         self._is_interleaved = len(shape) == 3 and package.image_order == "hwc"
-        self._sources = self._find_sources(first.channel_mapping) if is_png else []
+        self._source_planes = self._find_source_planes(first.channel_mapping) if is_png else []
         self._may_be_stacked = bool(first.channel_mapping)
         # A grey camera and a grid of one channel describe themselves alike. The camera's value is
         # the mean of three colours, but the grid's is the red plane, and it never uses the others.
         self._is_camera = bool(_CAMERA_NAME.match(first.name[:256]))
 
     def read(self, readings: Sequence[pb.Observation]) -> Array:
-        """Decode many readings, [R, *shape].
-
-        Args:
-            readings: One from each agent or record.
+        """Decode one observation for each agent or record, [R, *shape].
 
         Raises:
-            CorralError: One is damaged, or unlike the first.
+            CorralError: An observation is damaged, or does not match the spec.
         """
         if self.spec.is_8_bit:
             images = np.empty((len(readings), *self.spec.shape), np.uint8)
-            is_large = math.prod(self.spec.shape[1:]) >= _LEAST_PIXELS_FOR_THREADS
-            each = _decoders().map if is_large and len(readings) > 1 else map
-            list(each(self._decode, [reading.compressed for reading in readings], images))
+            is_large = math.prod(self.spec.shape[1:]) >= _MIN_PIXELS_FOR_THREADS
+            map_images = _decoder_pool().map if is_large and len(readings) > 1 else map
+            list(map_images(self._decode_image, [r.compressed for r in readings], images))
             return images
 
         packed = [reading.floats.packed for reading in readings]
-        if odd := set(map(len, packed)) - {self.spec.nbytes}:
-            raise self._unlike(f"{min(odd) // 4} floats", _SAME_SENSORS)
+        if wrong_sizes := set(map(len, packed)) - {self.spec.nbytes}:
+            raise self._mismatch(f"{min(wrong_sizes) // 4} floats", _SAME_SENSORS)
         floats = np.frombuffer(b"".join(packed), "<f4")
         if self._is_interleaved:
             channels, height, width = self.spec.shape
             return floats.reshape(-1, height, width, channels).transpose(0, 3, 1, 2).copy()
         return floats.reshape(len(readings), *self.spec.shape)
 
-    def _find_sources(self, mapping: Sequence[int]) -> list[list[int]]:
+    def _find_source_planes(self, mapping: Sequence[int]) -> list[list[int]]:
         """List, for each channel, the planes of the PNG files that are averaged into it."""
         channels = self.spec.shape[0]
         if not mapping:  # A grey camera still sends red, green and blue.
             return [[0, 1, 2]] if channels == 1 else [[plane] for plane in range(channels)]
         if len(mapping) < channels or set(mapping) - {-1} != set(range(channels)):
-            raise self._unlike(f"the channel mapping {mapping[:64]}")
+            raise self._mismatch(f"the channel mapping {mapping[:64]}")
         sources: list[list[int]] = [[] for _ in range(channels)]
         for plane, channel in enumerate(mapping):
             if channel >= 0:
                 sources[channel].append(plane)
         return sources
 
-    def _decode(self, compressed: bytes, image: Array) -> None:
-        """Fill an image from PNG files that lie end to end, three planes in each."""
-        needed = max(map(max, self._sources)) // _RGB + 1
+    def _decode_image(self, compressed: bytes, image: Array) -> None:
+        """Fill `image` from concatenated PNG files, each of which has three planes."""
+        needed = max(map(max, self._source_planes)) // _RGB + 1
         files = compressed.split(_PNG_SIGNATURE)[1:]
-        planes = [plane for file in files[:needed] for plane in self._planes(file)]
+        planes = [plane for file in files[:needed] for plane in self._decode_png(file)]
         if missing := needed * _RGB - len(planes):
             # A stack starts with its empty slots. Up to package 4.0.3 each is one black file,
             # however many files a full slot has.
             if not (self._may_be_stacked and planes) or np.any(planes[:_RGB]):
-                raise self._unlike(f"{len(files)} PNG file(s) instead of {needed}", _SAME_SENSORS)
+                raise self._mismatch(f"{len(files)} PNG file(s) instead of {needed}", _SAME_SENSORS)
             planes = [planes[0]] * missing + planes
-        for channel, (red, *others) in zip(image, self._sources, strict=True):
-            if others and self._shows_a_camera([planes[source] for source in others]):
+        for channel, (red, *others) in zip(image, self._source_planes, strict=True):
+            if others and self._detect_camera([planes[source] for source in others]):
                 channel[:] = np.mean([planes[source] for source in (red, *others)], axis=0).round()
             else:
                 channel[:] = planes[red]
 
-    def _shows_a_camera(self, green_and_blue: Sequence[Array]) -> bool:
+    def _detect_camera(self, green_and_blue: Sequence[Array]) -> bool:
         if not self._is_camera and np.any(green_and_blue):
             self._is_camera = True
         return self._is_camera
 
-    def _planes(self, file: bytes) -> Array:
+    def _decode_png(self, file: bytes) -> Array:
         _, height, width = self.spec.shape
         try:
-            picture = Image.open(io.BytesIO(_PNG_SIGNATURE + file), formats=["PNG"])
-            if picture.size != (width, height):  # Known before any pixel is decoded.
-                found = f"a PNG file {picture.width} wide and {picture.height} high"
-                is_swapped = picture.size == (height, width)
-                raise self._unlike(found, _NOT_SQUARE if is_swapped else _SAME_SENSORS)
-            return np.asarray(picture.convert("RGB")).transpose(2, 0, 1)
+            png = Image.open(io.BytesIO(_PNG_SIGNATURE + file), formats=["PNG"])
+            if png.size != (width, height):  # Known before any pixel is decoded.
+                found = f"a PNG file {png.width} wide and {png.height} high"
+                is_swapped = png.size == (height, width)
+                raise self._mismatch(found, _NOT_SQUARE if is_swapped else _SAME_SENSORS)
+            return np.asarray(png.convert("RGB")).transpose(2, 0, 1)
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-            raise self._unlike("a damaged PNG file") from None
+            raise self._mismatch("a damaged PNG file") from None
 
-    def _unlike(self, found: str, advice: str = "") -> CorralError:
+    def _mismatch(self, found: str, advice: str = "") -> CorralError:
         return CorralError(
             f"The sensor {self.spec.name!r} has the shape {self.spec.describe()}, "
             f"but one of its readings has {found}.{advice}"

@@ -1,4 +1,8 @@
-"""Unity's side channels: engine settings and parameters to the player, statistics from it."""
+"""Unity's side channels: engine settings and parameters to the player, statistics from it.
+
+Each message is framed with its channel's id and its length. The decoders take the concatenated
+frames of all channels, and raise `ProtocolError` for a malformed frame.
+"""
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,11 +22,7 @@ _SAMPLER_KINDS = ("uniform", "gaussian", "multirangeuniform")
 
 
 def encode_engine(engine: Engine) -> bytes:
-    """Frame the engine settings.
-
-    Args:
-        engine: The settings. `num_areas` is not among them: it travels in the handshake.
-    """
+    """Frame the engine settings, except `num_areas`, which is sent in the handshake."""
     settings = (
         struct.pack("<iii", 0, engine.width, engine.height),
         struct.pack("<ii", 1, engine.quality_level),
@@ -34,22 +34,14 @@ def encode_engine(engine: Engine) -> bytes:
 
 
 def encode_parameters(parameters: Mapping[str, Sampler]) -> bytes:
-    """Frame environment parameters.
-
-    Args:
-        parameters: By their ASCII names.
-    """
-    return frame(_PARAMETERS, (_text(key) + _sampler(s) for key, s in parameters.items()))
+    """Frame environment parameters, whose names must be ASCII."""
+    return frame(_PARAMETERS, (_pack_text(key) + _pack_sampler(s) for key, s in parameters.items()))
 
 
 def decode_parameters(data: bytes) -> dict[str, Sampler]:
-    """Read the environment parameters, as a player does.
-
-    Args:
-        data: The frames of all channels.
-    """
+    """Read the environment parameters, as a player does."""
     parameters = {}
-    for payload in payloads_of(_PARAMETERS, data):
+    for payload in read_payloads(_PARAMETERS, data):
         key, body = _split_text(payload)
         if _unpack("<i", body) == (_CONSTANT,):
             parameters[key] = Sampler("constant", _unpack("<4xf", body))
@@ -64,26 +56,15 @@ def decode_parameters(data: bytes) -> dict[str, Sampler]:
 
 
 def encode_stats(stats: Iterable[PlayerStat]) -> bytes:
-    """Frame statistics, as a player does.
-
-    Args:
-        stats: With ASCII keys.
-    """
-    payloads = (_text(s.key) + struct.pack("<fi", s.value, s.aggregation) for s in stats)
+    """Frame statistics, as a player does. The keys must be ASCII."""
+    payloads = (_pack_text(s.key) + struct.pack("<fi", s.value, s.aggregation) for s in stats)
     return frame(_STATS, payloads)
 
 
 def decode_stats(data: bytes) -> list[PlayerStat]:
-    """Read the statistics, skipping every other channel.
-
-    Args:
-        data: The frames of all channels.
-
-    Raises:
-        ProtocolError: A frame is malformed.
-    """
+    """Read the statistics, skipping every other channel."""
     stats = []
-    for payload in payloads_of(_STATS, data):
+    for payload in read_payloads(_STATS, data):
         key, body = _split_text(payload)
         value, aggregation = _unpack("<fi", body)
         if not 0 <= aggregation <= max(Aggregation):
@@ -92,7 +73,7 @@ def decode_stats(data: bytes) -> list[PlayerStat]:
     return stats
 
 
-def _sampler(sampler: Sampler) -> bytes:
+def _pack_sampler(sampler: Sampler) -> bytes:
     numbers = struct.pack(f"<{len(sampler.values)}f", *sampler.values)
     if sampler.kind == "constant":
         return struct.pack("<i", _CONSTANT) + numbers
@@ -102,25 +83,12 @@ def _sampler(sampler: Sampler) -> bytes:
 
 
 def frame(channel: bytes, payloads: Iterable[bytes]) -> bytes:
-    """Put messages on a channel.
-
-    Args:
-        channel: Its id, in .NET's byte order.
-        payloads: The messages.
-    """
+    """Frame payloads for a channel, whose id is in .NET's byte order."""
     return b"".join(_FRAME_HEADER.pack(channel, len(payload)) + payload for payload in payloads)
 
 
-def payloads_of(wanted: bytes, data: bytes) -> Iterator[bytes]:
-    """Take one channel's messages out.
-
-    Args:
-        wanted: Its id, in .NET's byte order.
-        data: The frames of all channels.
-
-    Raises:
-        ProtocolError: A frame is malformed.
-    """
+def read_payloads(wanted: bytes, data: bytes) -> Iterator[bytes]:
+    """Yield the payloads of the channel `wanted`, whose id is in .NET's byte order."""
     end = 0
     while end < len(data):
         start = end + _FRAME_HEADER.size
@@ -134,7 +102,7 @@ def payloads_of(wanted: bytes, data: bytes) -> Iterator[bytes]:
             yield data[start:end]
 
 
-def _text(text: str) -> bytes:
+def _pack_text(text: str) -> bytes:
     return struct.pack("<i", len(text)) + text.encode("ascii")
 
 

@@ -1,4 +1,4 @@
-"""A behaviour's spec, to and from `learner.proto`."""
+"""Conversion of a behaviour's spec between `core.specs` and `learner.proto`."""
 
 from dataclasses import asdict
 from typing import get_args
@@ -11,11 +11,6 @@ _MAX_VERSION_LENGTH = 64
 
 
 def encode_spec(spec: BehaviorSpec) -> pb.BehaviorSpec:
-    """Encode a spec.
-
-    Args:
-        spec: As a player describes it, or as a policy reads it.
-    """
     return pb.BehaviorSpec(
         name=spec.name,
         observations=map(asdict, spec.observations),
@@ -27,14 +22,7 @@ def encode_spec(spec: BehaviorSpec) -> pb.BehaviorSpec:
 
 
 def decode_spec(spec: pb.BehaviorSpec) -> BehaviorSpec:
-    """Do the reverse of `encode_spec`.
-
-    Args:
-        spec: From either side of the stream.
-
-    Raises:
-        ProtocolError: It is past a limit.
-    """
+    """Decode a spec, raising `ProtocolError` if it exceeds a limit of `core.specs`."""
     return BehaviorSpec(
         spec.name,
         tuple(
@@ -50,9 +38,5 @@ def decode_spec(spec: pb.BehaviorSpec) -> BehaviorSpec:
 
 
 def decode_image_order(text: str) -> ImageOrder | None:
-    """Read a field that overrides the order of uncompressed images.
-
-    Args:
-        text: Empty if the package version decides.
-    """
+    """Decode an image-order override. None means that the package version decides."""
     return text if text in get_args(ImageOrder) else None  # type: ignore[return-value]

@@ -1,4 +1,4 @@
-"""Unity's messages, from the trainer's side."""
+"""The trainer's side of the ML-Agents protocol: decoding ticks and encoding replies."""
 
 from importlib.metadata import version
 from itertools import filterfalse
@@ -16,7 +16,7 @@ from trainer_service.messages.agents import AgentReader, action_spec
 from trainer_service.messages.generated import exchange_pb2 as pb
 
 COMMUNICATION_VERSION = "1.5.0"
-CARRY_ON, CLOSING = 200, 400
+STATUS_OK, STATUS_CLOSING = 200, 400
 # Analytics would only feed Unity's telemetry.
 CAPABILITIES = pb.Capabilities(
     base=True,
@@ -34,30 +34,28 @@ _is_done = attrgetter("done")
 
 def closing_message() -> pb.Message:
     """Make the message with which either side ends the exchange."""
-    return pb.Message(header=pb.Header(status=CLOSING))
+    return pb.Message(header=pb.Header(status=STATUS_CLOSING))
 
 
 class UnityCodec:
-    """Translates the exchange with one player, which describes each brain only once."""
+    """The codec for one player's connection. It has state, as a player describes a brain once."""
 
     def __init__(self) -> None:
-        """Start before the handshake."""
         self._package = UnityPackage()
         self._actions: dict[str, ActionSpec] = {}  # by Unity's key, `Name?team=0`
         self._brains: dict[str, tuple[Brain, AgentReader]] = {}
         self._keys: dict[Brain, str] = {}
         self._reads_legacy_actions = False
 
-    def greet(self, request: pb.Message, seed: int, engine: Engine) -> pb.Message:
-        """Answer the player's first call.
+    def answer_handshake(self, request: pb.Message, seed: int, engine: Engine) -> pb.Message:
+        """Answer the player's handshake.
 
         Args:
-            request: Its introduction.
-            seed: For UnityEngine.Random.
-            engine: Gives the number of training areas, and may override the order of images.
+            seed: Seeds UnityEngine.Random.
+            engine: Gives the number of training areas, and may override the image order.
 
         Raises:
-            CorralError: The player speaks another major version of the protocol.
+            CorralError: The player uses another major version of the protocol.
         """
         intro = request.output.introduction
         major, minor, *_ = (*intro.communication_version.split("."), "")
@@ -77,17 +75,14 @@ class UnityCodec:
             num_areas=engine.num_areas,
         )
         return pb.Message(
-            header=pb.Header(status=CARRY_ON), input=pb.Input(initialization=initialization)
+            header=pb.Header(status=STATUS_OK), input=pb.Input(initialization=initialization)
         )
 
     def decode(self, request: pb.Message) -> Tick:
-        """Read a call that follows the handshake.
-
-        Args:
-            request: The player's message.
+        """Decode a request that follows the handshake.
 
         Raises:
-            CorralError: It contradicts what the player said before, or has an unusable sensor.
+            CorralError: The request contradicts an earlier one, or has an unusable sensor.
         """
         for described in request.output.introduction.brains:
             self._actions[described.name] = action_spec(described)
@@ -96,7 +91,7 @@ class UnityCodec:
         for key, agents in sorted(request.output.step.agents.items()):
             if not (infos := agents.infos[:]):
                 continue
-            brain, reader = self._brains.get(key) or self._meet(key, infos[0])
+            brain, reader = self._brains.get(key) or self._register_brain(key, infos[0])
             if (size := size + len(infos) * reader.row_bytes) > MAX_DECODED_BYTES:
                 raise ProtocolError(
                     f"One message holds over {MAX_DECODED_BYTES >> 20} MiB of observations."
@@ -106,21 +101,15 @@ class UnityCodec:
                 infos = list(filterfalse(_is_done, infos))
             if infos:
                 decisions[brain] = reader.read(infos)
-        return Tick(
-            endings, decisions, side_channels.decode_stats(request.output.step.side_channel)
-        )
+        stats = side_channels.decode_stats(request.output.step.side_channel)
+        return Tick(endings, decisions, stats)
 
     def encode(self, reply: Reply, engine: Engine | None = None) -> pb.Message:
-        """Answer any call but the first.
-
-        Args:
-            reply: Actions and parameters.
-            engine: Settings to send along, which a player needs once.
-        """
+        """Encode the response to a tick. A player needs the `engine` settings only once."""
         message = pb.Message()
-        message.header.status = CARRY_ON
+        message.header.status = STATUS_OK
         step = message.input.step
-        step.SetInParent()  # Unity falls out of step if even an empty one is missing.
+        step.SetInParent()  # Unity loses sync if the step field is missing, even an empty one.
         if reply.reset:
             step.command = pb.StepInput.RESET
         if engine is not None:
@@ -137,7 +126,7 @@ class UnityCodec:
                     add(continuous=values.tobytes(), discrete=choices)
         return message
 
-    def _meet(self, key: str, first: pb.AgentInfo) -> tuple[Brain, AgentReader]:
+    def _register_brain(self, key: str, first: pb.AgentInfo) -> tuple[Brain, AgentReader]:
         if key not in self._actions:
             raise ProtocolError(f"The player sent agents of {key!r} without describing it.")
         name, _, team = key.partition("?team=")

@@ -1,4 +1,7 @@
-"""What a worker says on its stream: `core.conversation` to and from `learner.proto`."""
+"""Conversion of a worker's messages to the learner between `core.protocol` and `learner.proto`.
+
+Decoding also validates, because the learner does not trust a worker's data.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -33,11 +36,6 @@ _MAX_COUNT, _MAX_RETURN = 1 << 48, 1e30  # Sums of many must still fit their fie
 
 
 def encode_request(body: Hello | Report) -> pb.RolloutRequest:
-    """Encode something that a worker says.
-
-    Args:
-        body: Its hello, or a later report.
-    """
     if isinstance(body, Hello):
         return pb.RolloutRequest(hello=pb.Hello(**asdict(body)))
     request = pb.RolloutRequest(
@@ -73,21 +71,17 @@ def encode_request(body: Hello | Report) -> pb.RolloutRequest:
 
 
 class RequestDecoder:
-    """Decodes one stream's requests, remembering the behaviours that it has announced."""
+    """Decodes one stream's requests, and keeps the specs that the stream has announced."""
 
     def __init__(self) -> None:
-        """Start with none announced."""
         self._specs: dict[str, BehaviorSpec] = {}
 
     @staticmethod
     def hello(request: pb.RolloutRequest) -> Hello:
         """Decode the first request.
 
-        Args:
-            request: What the worker sent.
-
         Raises:
-            ProtocolError: It is not a hello, or is past a limit.
+            ProtocolError: The request is not a hello, or exceeds a limit.
         """
         if not request.HasField("hello"):
             raise ProtocolError("A stream must open with a hello.")
@@ -109,11 +103,8 @@ class RequestDecoder:
     def report(self, request: pb.RolloutRequest) -> Report:
         """Decode any later request.
 
-        Args:
-            request: What the worker sent.
-
         Raises:
-            ProtocolError: It is not a report, or it does not fit the announced behaviours.
+            ProtocolError: The request is not a valid report for the announced behaviours.
         """
         if not request.HasField("report"):
             raise ProtocolError("After its hello, a stream carries only reports.")

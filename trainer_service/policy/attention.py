@@ -1,6 +1,6 @@
 """Self-attention over the entities of buffer sensors, or over the members of a group.
 
-It is spelled out, with a fixed number E of entities, because Unity imports no fused attention.
+Unity imports no fused attention, so this uses basic operators and a fixed number E of entities.
 """
 
 import math
@@ -19,24 +19,14 @@ _ABSENT_SCORE = -1e6
 
 
 def projection(inputs: int, outputs: int = WIDTH) -> nn.Linear:
-    """Make a layer that starts small, as in T-Fixup (Huang et al., 2020).
-
-    Args:
-        inputs: Its input width, on which the size of its weights does not depend.
-        outputs: Its output width.
-    """
+    """Make a layer with small weights, whatever `inputs` is, as in T-Fixup (Huang et al., 2020)."""
     return linear(inputs, outputs, gain=math.sqrt(0.125 / outputs * inputs))
 
 
 class SelfAttention(nn.Module):
-    """Sums up any number of embedded entities, in any order, as one vector."""
+    """Pools any number of embedded entities of width W, in any order, into one vector."""
 
     def __init__(self, width: int) -> None:
-        """Build the layers.
-
-        Args:
-            width: W, of an entity and of the result.
-        """
         super().__init__()
         self._head_width = math.ceil(width / _HEADS)
         inner = _HEADS * self._head_width
@@ -69,7 +59,7 @@ class SelfAttention(nn.Module):
 
 
 class _Embedding(nn.Module):
-    """One layer over an entity joined with the agent's own state, whose share is computed once."""
+    """A linear layer over an entity and the agent's context, whose part is computed only once."""
 
     def __init__(self, features: int, *, has_context: bool) -> None:
         super().__init__()
@@ -84,29 +74,24 @@ class _Embedding(nn.Module):
 
 
 class EntityAttention(SelfAttention):
-    """Embeds the entities of buffer sensors, and sums them up."""
+    """Embeds the entities of all buffer sensors, and pools them together."""
 
-    def __init__(self, sensors: Sequence[ObservationSpec], own_size: int) -> None:
-        """Build the layers.
-
-        Args:
-            sensors: The buffer sensors, whose entities all attend to each other.
-            own_size: The width of what the other sensors give, which may be 0.
-        """
+    def __init__(self, sensors: Sequence[ObservationSpec], context_size: int) -> None:
+        """Build the layers. `context_size` is the width of the other sensors' encodings, or 0."""
         super().__init__(WIDTH)
-        self.own = nn.Sequential(projection(own_size), nn.SiLU()) if own_size else None
+        self.own = nn.Sequential(projection(context_size), nn.SiLU()) if context_size else None
         self.embeddings = nn.ModuleList(
-            _Embedding(sensor.shape[1], has_context=own_size > 0) for sensor in sensors
+            _Embedding(sensor.shape[1], has_context=context_size > 0) for sensor in sensors
         )
 
-    def forward(self, buffers: Sequence[Tensor], own: Sequence[Tensor]) -> Tensor:
+    def forward(self, buffers: Sequence[Tensor], encodings: Sequence[Tensor]) -> Tensor:
         """Compute the mean over the entities that are present, [B, WIDTH].
 
         Args:
             buffers: [B, entities, features] for each sensor.
             own: The other sensors' encodings, each [B, any].
         """
-        context = None if self.own is None else self.own(torch.cat(list(own), dim=1))
+        context = None if self.own is None else self.own(torch.cat(list(encodings), dim=1))
         pairs = zip(self.embeddings, buffers, strict=True)
         embedded = torch.cat([embed(each, context) for embed, each in pairs], dim=1)
         sizes = torch.cat([each.square().sum(dim=2) for each in buffers], dim=1)  # [B, E]

@@ -1,4 +1,4 @@
-"""From one step's observations to features: the network that every learned part starts with."""
+"""The networks from observations to features, with which every learned part starts."""
 
 from collections.abc import Sequence
 
@@ -19,19 +19,17 @@ class Body(SensorEncoders):
         """Build the layers.
 
         Args:
-            spec: Gives the sensors.
-            settings: Gives the depth, the width, and the treatment of images and goals.
             extra_size: The width of one more input, such as an action.
 
         Raises:
             CorralError: There is nothing to observe, or a sensor does not suit the settings.
         """
         super().__init__(spec, settings)
-        self.width, self._sensors = settings.hidden_units, len(spec.observations)
+        self.width, self._num_sensors = settings.hidden_units, len(spec.observations)
         is_hyper = settings.goal_conditioning_type == "hyper"
-        self._goal_widths = {  # by place among the encodings
-            place: width
-            for place, (i, width) in enumerate(self.widths.items())
+        self._goal_widths = {  # by position among the encodings
+            position: width
+            for position, (i, width) in enumerate(self.widths.items())
             if is_hyper and spec.observations[i].is_goal and width
         }
         inputs = [self.encoded_size + extra_size, *[self.width] * (settings.num_layers - 1)]
@@ -48,30 +46,23 @@ class Body(SensorEncoders):
                 if there is one.
         """
         parts = self.encode(inputs)
-        features = torch.cat([*parts, *inputs[self._sensors :]], dim=1)
+        features = torch.cat([*parts, *inputs[self._num_sensors :]], dim=1)
         for layer in self.layers:
             features = nn.functional.silu(layer(features))
         if self.conditioned is not None:
-            goal = torch.cat([parts[place] for place in self._goal_widths], dim=1)
+            goal = torch.cat([parts[position] for position in self._goal_widths], dim=1)
             features = nn.functional.silu(self.conditioned(features, goal))
         return features
 
 
 class Trunk(nn.Module):
-    """Its callers always pass memory along. Without `memory` in the settings, M is simply 0.
+    """A `Body` followed by an optional LSTM. Callers always pass memory: without an LSTM, M is 0.
 
     Attributes:
-        width: Of the features that it gives.
+        width: The width of the output features.
     """
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, extra_size: int = 0) -> None:
-        """Build it with fresh weights.
-
-        Args:
-            spec: Gives the sensors.
-            settings: Gives the shape.
-            extra_size: As for `Body`.
-        """
         super().__init__()
         self.body = Body(spec, settings, extra_size)
         self.memory = make_memory(self.body.width, settings.memory_size)
@@ -88,11 +79,10 @@ class Trunk(nn.Module):
         return features, memory
 
     def unroll(self, inputs: Sequence[Tensor], memory: Tensor, sequences: Sequences) -> Tensor:
-        """Compute the features of a minibatch, [B, width].
+        """Compute the features of a minibatch of sequences, [B, width].
 
         Args:
             inputs: Normalised observations, [B, *shape] for each sensor.
             memory: [Q, M] before each sequence's first step.
-            sequences: Where the steps belong.
         """
         return self.memory.unroll(self.body(inputs), memory, sequences)

@@ -1,6 +1,6 @@
-"""A linear layer whose large products on the CPU go to oneDNN.
+"""A linear layer whose large matrix products on the CPU go to oneDNN.
 
-torch gives them to MKL, which leaves AVX-512 unused on AMD's processors and takes twice as long.
+torch sends them to MKL, which leaves AVX-512 unused on AMD's processors and takes twice as long.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from typing_extensions import override
 
 _LEAST_ROWS = 32
-_LEAST_MULTIPLICATIONS = 2_000_000  # Below this, oneDNN's longer call eats the gain.
+_LEAST_MULTIPLICATIONS = 2_000_000  # Below this, oneDNN's call overhead cancels the gain.
 
 
 class Dense(nn.Linear):
@@ -33,7 +33,7 @@ class Dense(nn.Linear):
 
 
 class _Product(torch.autograd.Function):
-    """`rows @ weight.T + bias`. Its gradient is made of itself, so GAIL can take a second one."""
+    """`rows @ weight.T + bias`. The backward pass is differentiable, for GAIL's penalty."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -55,13 +55,13 @@ _product: Callable[[Tensor, Tensor, Tensor | None], Tensor] = _Product.apply
 
 def _multiply(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not (weight.is_contiguous() or weight.t().is_contiguous()):
-        weight = weight.contiguous()  # For any other layout, oneDNN has only its slow reference.
+        weight = weight.contiguous()  # For any other layout, oneDNN has only a slow kernel.
     product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
     return product
 
 
 @cache
 def _is_onednn_faster() -> bool:
-    """Go by the processor and not by a timing, so that a run repeats itself."""
+    """Decide by the processor and not by a timing, so that runs are reproducible."""
     has_operator = hasattr(torch.ops.mkldnn, "_linear_pointwise")
     return has_operator and torch.backends.cpu.get_cpu_capability() == "AVX512"

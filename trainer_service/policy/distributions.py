@@ -1,6 +1,6 @@
 """Action distributions, and the heads that make them from a network's features.
 
-These few operations also become the ONNX graph, so they keep to what every Unity version imports.
+This code is also traced to ONNX, so it uses only operators that every Unity version imports.
 """
 
 import math
@@ -15,17 +15,13 @@ from typing_extensions import override
 from trainer_service.policy.layers import linear
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-_FORBIDDEN_LOGIT = -1e8
+_MASKED_LOGIT = -1e8
 _RAW_LIMIT = 3.0
 _LOG_STD_RANGE = -20.0, 2.0
 
 
 def clip_and_scale(raw: Tensor) -> Tensor:
-    """Bring a Gaussian's samples to Unity's range of ±1.
-
-    Args:
-        raw: [B, K], mostly within ±3.
-    """
+    """Map a Gaussian's samples, [B, K] and mostly within ±3, to Unity's range of ±1."""
     return raw.clamp(-_RAW_LIMIT, _RAW_LIMIT) / _RAW_LIMIT
 
 
@@ -33,10 +29,10 @@ class Distribution(Protocol):
     """A batch of distributions over one kind of action, whose dimensions are independent."""
 
     def sample(self) -> Tensor:
-        """Draw raw actions, [B, dimensions]."""
+        """Sample raw actions, [B, dimensions]."""
 
     def sample_with(self, noise: Tensor) -> Tensor:
-        """Draw raw actions from the caller's randomness, [B, dimensions].
+        """Sample raw actions using the caller's random numbers, [B, dimensions].
 
         Args:
             noise: Standard normal, [B, K], or for discrete actions standard Gumbel, [B, C].
@@ -46,27 +42,19 @@ class Distribution(Protocol):
         """Return the likeliest raw actions, [B, dimensions]."""
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        """Score each dimension on its own, [B, dimensions].
-
-        Args:
-            actions: Raw, [B, dimensions].
-        """
+        """Return the log-probability of each dimension of raw actions, [B, dimensions]."""
 
     def entropy(self) -> Tensor:
         """Return the entropy that the loss rewards, [B]."""
 
     def for_unity(self, actions: Tensor) -> Tensor:
-        """Turn raw actions into those that an agent receives.
-
-        Args:
-            actions: Raw, [B, dimensions].
-        """
+        """Map raw actions to those that an agent receives, [B, dimensions]."""
 
     def imitation_loss(self, actions: Tensor) -> Tensor:
-        """Say how far it is from an expert, as a mean over the batch and the dimensions.
+        """Return the behavioural cloning loss, as a mean over the batch and the dimensions.
 
         Args:
-            actions: As the agent received them, [B, dimensions].
+            actions: The expert's, as the agent received them, [B, dimensions].
         """
 
 
@@ -111,11 +99,11 @@ class ClippedGaussian(Distribution):
 
 @dataclass(frozen=True)
 class SquashedGaussian(ClippedGaussian):
-    """A Gaussian that tanh brings to Unity's ±1. Raw actions are from before the tanh."""
+    """A Gaussian that tanh maps to Unity's ±1. Raw actions are from before the tanh."""
 
     @override
     def log_prob(self, actions: Tensor) -> Tensor:
-        # The slope of tanh is 1 - tanh², whose logarithm stays finite when it is written so.
+        # The log of tanh's slope, 1 - tanh², in a form that stays finite.
         log_slope = 2 * (math.log(2) - actions - nn.functional.softplus(-2 * actions))
         return super().log_prob(actions) - log_slope
 
@@ -130,7 +118,7 @@ class SquashedGaussian(ClippedGaussian):
 
     @override
     def imitation_loss(self, actions: Tensor) -> Tensor:
-        # The expected squared error of a sample, with tanh taken as straight around the mean.
+        # The expected squared error of a sample, with tanh linearised around the mean.
         centre = self.mean.tanh()
         spread = self.log_std.exp() * (1 - centre.detach().square())
         return ((centre - actions).square() + spread.square()).mean()
@@ -141,16 +129,16 @@ class MaskedCategorical(Distribution):
     """One categorical distribution for each branch."""
 
     logits: Tensor  # [B, C] already masked
-    branches: tuple[slice, ...]  # each one's columns
+    branches: tuple[slice, ...]  # each branch's columns
 
     @override
     def sample(self) -> Tensor:
-        draws = [torch.multinomial(logits.softmax(dim=1), 1) for logits in self._by_branch()]
-        return torch.cat(draws, dim=1)
+        samples = [torch.multinomial(logits.softmax(dim=1), 1) for logits in self._by_branch()]
+        return torch.cat(samples, dim=1)
 
     @override
     def sample_with(self, noise: Tensor) -> Tensor:
-        # The greatest logit, once each has Gumbel noise added, is a sample of their softmax.
+        # The Gumbel-max trick: the argmax of logits plus Gumbel noise samples their softmax.
         return replace(self, logits=self.logits + noise).mode()
 
     @override
@@ -179,7 +167,7 @@ class MaskedCategorical(Distribution):
         return -self.log_prob(actions).mean()
 
     def all_log_probs(self) -> Tensor:
-        """Score every choice of every branch, [B, C]."""
+        """Return the log-probability of every choice of every branch, [B, C]."""
         return torch.cat([branch.log_softmax(dim=1) for branch in self._by_branch()], dim=1)
 
     def _by_branch(self) -> list[Tensor]:
@@ -187,49 +175,25 @@ class MaskedCategorical(Distribution):
 
 
 class GaussianHead(nn.Module):
-    """Continuous actions: a mean from the features, and a deviation that is learned on its own."""
+    """Continuous actions, with a learned standard deviation that is independent of the state."""
 
     def __init__(self, width: int, size: int) -> None:
-        """Start near mean 0 with deviation 1.
-
-        Args:
-            width: H.
-            size: K.
-        """
         super().__init__()
         self.mean = linear(width, size, gain=0.2)
         self.log_std = nn.Parameter(torch.zeros(1, size))
 
     def forward(self, features: Tensor, action_mask: Tensor) -> Distribution:
-        """Make the distribution.
-
-        Args:
-            features: [B, H].
-            action_mask: Unused, since only discrete choices can be forbidden.
-        """
         return ClippedGaussian(self.mean(features), self.log_std)
 
 
 class SquashedHead(nn.Module):
-    """SAC's continuous actions, whose deviation comes from the features too."""
+    """SAC's continuous actions, whose mean and standard deviation both depend on the state."""
 
     def __init__(self, width: int, size: int) -> None:
-        """Start near mean 0 with deviation 1.
-
-        Args:
-            width: H.
-            size: K.
-        """
         super().__init__()
         self.mean, self.log_std = (linear(width, size, gain=0.2) for _ in range(2))
 
     def forward(self, features: Tensor, action_mask: Tensor) -> Distribution:
-        """Make the distribution.
-
-        Args:
-            features: [B, H].
-            action_mask: Unused.
-        """
         return SquashedGaussian(self.mean(features), self.log_std(features).clamp(*_LOG_STD_RANGE))
 
 
@@ -237,23 +201,12 @@ class CategoricalHead(nn.Module):
     """Discrete actions: the logits of all branches from one layer."""
 
     def __init__(self, width: int, branch_sizes: tuple[int, ...]) -> None:
-        """Start near uniform.
-
-        Args:
-            width: H.
-            branch_sizes: How many choices each branch has.
-        """
         super().__init__()
         self.logits = linear(width, sum(branch_sizes), gain=0.1)
         self._branches = tuple(starmap(slice, pairwise(accumulate(branch_sizes, initial=0))))
 
     def forward(self, features: Tensor, action_mask: Tensor) -> Distribution:
-        """Make the distribution.
-
-        Args:
-            features: [B, H].
-            action_mask: [B, C] floats, 1 where a choice is allowed and 0 where it is not.
-        """
+        """Make the distribution. `action_mask` is [B, C] floats, 1 where a choice is allowed."""
         # Unity's importer may swap the operands of `1 - mask`, and Barracuda lacks Where and Split.
-        logits = self.logits(features) * action_mask + (action_mask + -1.0) * -_FORBIDDEN_LOGIT
+        logits = self.logits(features) * action_mask + (action_mask + -1.0) * -_MASKED_LOGIT
         return MaskedCategorical(logits, self._branches)

@@ -11,29 +11,19 @@ from torch import Tensor, nn
 from trainer_service.core.specs import ActionSpec
 from trainer_service.policy.dense import Dense
 
-_global_generator = threading.RLock()
+_global_generator_lock = threading.RLock()
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Have torch's global CPU generator to oneself, so that threads cannot disturb each other.
-
-    Args:
-        seed: Where its sequence starts inside the block.
-    """
-    with _global_generator, torch.random.fork_rng(devices=[]):
+    """Seed and lock torch's global CPU generator for a block, and restore its state afterwards."""
+    with _global_generator_lock, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
 
 
 def linear(inputs: int, outputs: int, *, gain: float) -> nn.Linear:
-    """Make a linear layer with normal weights and no initial bias.
-
-    Args:
-        inputs: Its input width.
-        outputs: Its output width.
-        gain: The weights' standard deviation, times the root of `inputs`.
-    """
+    """Make a linear layer with zero bias and normal weights of deviation gain / sqrt(inputs)."""
     layer = Dense(inputs, outputs)
     nn.init.normal_(layer.weight, std=gain / math.sqrt(inputs))
     nn.init.zeros_(layer.bias)
@@ -41,13 +31,7 @@ def linear(inputs: int, outputs: int, *, gain: float) -> nn.Linear:
 
 
 def xavier_linear(inputs: int, outputs: int, *, gain: float = 1.0) -> nn.Linear:
-    """Make a linear layer with Xavier's uniform weights and no initial bias.
-
-    Args:
-        inputs: Its input width.
-        outputs: Its output width.
-        gain: Scales the weights.
-    """
+    """Make a linear layer with zero bias and Xavier uniform weights."""
     layer = Dense(inputs, outputs)
     nn.init.xavier_uniform_(layer.weight, gain)
     nn.init.zeros_(layer.bias)
@@ -55,25 +39,15 @@ def xavier_linear(inputs: int, outputs: int, *, gain: float = 1.0) -> nn.Linear:
 
 
 def layer_norm(features: Tensor) -> Tensor:
-    """Standardise along the last axis, with nothing learned.
-
-    Args:
-        features: Whose last axis has a fixed length.
-    """
+    """Standardise along the last axis, which must have a fixed length. Nothing is learned."""
     return nn.functional.layer_norm(features, [int(features.shape[-1])])
 
 
 class HyperLinear(nn.Module):
-    """A linear layer whose weights a small network computes from each agent's goal."""
+    """A linear layer whose weights a hypernetwork computes from each agent's goal."""
 
     def __init__(self, inputs: int, outputs: int, goal_size: int) -> None:
-        """Start with weights of about the size that an ordinary layer would have.
-
-        Args:
-            inputs: Its input width.
-            outputs: Its output width, which is also the width of the small network.
-            goal_size: The width of a goal.
-        """
+        """Initialise so that the generated weights are about as large as an ordinary layer's."""
         super().__init__()
         self._inputs, self._outputs = inputs, outputs
         self.goal_layers = nn.Sequential(
@@ -89,12 +63,7 @@ class HyperLinear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, features: Tensor, goal: Tensor) -> Tensor:
-        """Apply each agent's own weights, [B, outputs].
-
-        Args:
-            features: [B, inputs].
-            goal: [B, goal_size].
-        """
+        """Map features, [B, inputs], to [B, outputs] under each agent's goal, [B, goal_size]."""
         weights: Tensor = self.generator(layer_norm(self.goal_layers(goal)))
         rows = features.reshape(-1, 1, self._inputs)
         product = rows @ weights.reshape(-1, self._inputs, self._outputs)
@@ -102,26 +71,17 @@ class HyperLinear(nn.Module):
 
 
 class OneHot(nn.Module):
-    """Spreads each branch's choice over its columns."""
+    """One-hot encodes each discrete branch, of which there may be none."""
 
     offsets: Tensor
 
     def __init__(self, actions: ActionSpec) -> None:
-        """Find where each branch begins.
-
-        Args:
-            actions: Gives the branches, of which there may be none.
-        """
         super().__init__()
         self._choices = actions.choices
         sizes = torch.tensor(actions.branch_sizes, dtype=torch.int64)
         self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)
 
     def forward(self, discrete: Tensor) -> Tensor:
-        """Encode choices as floats, [B, C].
-
-        Args:
-            discrete: [B, D].
-        """
+        """Map choices, [B, D], to floats, [B, C]."""
         zeros = torch.zeros(len(discrete), self._choices, device=discrete.device)
         return zeros.scatter_(1, discrete + self.offsets, 1.0)

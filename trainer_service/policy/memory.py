@@ -1,4 +1,4 @@
-"""An LSTM whose state is one flat vector for each agent: its output, and then its cell."""
+"""An LSTM whose memory is one vector of size M per agent: the hidden state, then the cell state."""
 
 import warnings
 from collections.abc import Sequence
@@ -7,32 +7,26 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-# The weights lie in Adam's block instead of cuDNN's, which costs one small copy for each call.
+# The weights lie in Adam's flat tensor instead of cuDNN's, which costs one small copy per call.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 
 class Sequences(NamedTuple):
-    """How a batch's steps form Q sequences, seen as a grid of `longest` times by Q.
+    """How a batch's B steps form Q sequences, seen as a padded grid of [max_length, Q].
 
     Attributes:
-        cells: [B] Each step's place in the flattened grid.
-        longest: The most steps in one sequence.
+        grid_indices: [B] Each step's index in the flattened grid.
     """
 
-    cells: Tensor
-    longest: int
+    grid_indices: Tensor
+    max_length: int
 
 
 class Memory(nn.Module):
-    """Runs over one step, over a minibatch's sequences, or over whole stretches of episodes."""
+    """An LSTM that runs over one step, over a minibatch's sequences, or over packed episodes."""
 
     def __init__(self, inputs: int, size: int) -> None:
-        """Start out inclined to remember.
-
-        Args:
-            inputs: H.
-            size: M, of which half is the width of the output.
-        """
+        """Build an LSTM of `size` / 2 units, with forget biases of 1."""
         super().__init__()
         self.width = size // 2
         self.lstm = nn.LSTM(inputs, self.width)
@@ -47,12 +41,7 @@ class Memory(nn.Module):
                     gates[1].fill_(1.0)
 
     def forward(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """Take one step, and return the output, [B, M/2], and the next memory, [B, M].
-
-        Args:
-            features: [B, H].
-            memory: [B, M].
-        """
+        """Map features, [B, H], and memory, [B, M], to an output, [B, M/2], and the next memory."""
         output, state = self.lstm(
             features.reshape(1, -1, self.lstm.input_size), self._split(memory)
         )
@@ -64,30 +53,29 @@ class Memory(nn.Module):
         Args:
             features: [B, H].
             memory: [Q, M] before each sequence's first step.
-            sequences: Where the steps belong.
         """
-        grid = features.new_zeros(sequences.longest * len(memory), features.shape[1])
-        grid = grid.index_copy(0, sequences.cells, features)
-        grid = grid.view(sequences.longest, len(memory), -1)
+        grid = features.new_zeros(sequences.max_length * len(memory), features.shape[1])
+        grid = grid.index_copy(0, sequences.grid_indices, features)
+        grid = grid.view(sequences.max_length, len(memory), -1)
         outputs: Tensor = self.lstm(grid, self._split(memory))[0]
-        return outputs.flatten(0, 1).index_select(0, sequences.cells)
+        return outputs.flatten(0, 1).index_select(0, sequences.grid_indices)
 
-    def replay(
-        self, features: Tensor, memory: Tensor, going_on: Sequence[int]
+    def unroll_packed(
+        self, features: Tensor, memory: Tensor, batch_sizes: Sequence[int]
     ) -> tuple[Tensor, Tensor]:
-        """Return each row's output, [B, M/2], and the memory before it, [B, M].
+        """Return each row's output, [B, M/2], and the memory before each row, [B, M].
 
-        torch's LSTM shows only its last cell state, so this steps the cell instead.
+        torch's LSTM returns only its last cell state, so this steps an LSTM cell instead.
 
         Args:
-            features: [B, H] Every timeline's first row, then every second row, and so on.
-            memory: [timelines, M] before their first rows. The longest timeline comes first.
-            going_on: How many timelines have a first row, a second row, and so on.
+            features: [B, H] Every episode's first row, then every second row, and so on.
+            memory: [episodes, M] before each episode's first row, longest episode first.
+            batch_sizes: How many episodes have a first row, a second row, and so on.
         """
         weights = list(self.lstm.parameters())
         output, cell = memory.chunk(2, dim=1)
         outputs, before = [], []
-        for rows in features.split(list(going_on)):
+        for rows in features.split(list(batch_sizes)):
             before.append((output[: len(rows)], cell[: len(rows)]))
             output, cell = torch.lstm_cell(rows, before[-1], *weights)
             outputs.append(output)
@@ -102,45 +90,18 @@ class NoMemory(nn.Module):
     """Stands in for a `Memory` where M is 0, and passes the features through."""
 
     def __init__(self, inputs: int) -> None:
-        """Keep the width.
-
-        Args:
-            inputs: H.
-        """
         super().__init__()
         self.width = inputs
 
     def forward(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """Do as `Memory` does.
-
-        Args:
-            features: [B, H].
-            memory: [B, 0].
-        """
         return features, memory
 
     def unroll(self, features: Tensor, *_: object) -> Tensor:
-        """Do as `Memory` does.
-
-        Args:
-            features: [B, H].
-        """
         return features
 
-    def replay(self, features: Tensor, *_: object) -> tuple[Tensor, Tensor]:
-        """Do as `Memory` does.
-
-        Args:
-            features: [B, H].
-        """
+    def unroll_packed(self, features: Tensor, *_: object) -> tuple[Tensor, Tensor]:
         return features, features[:, :0]
 
 
 def make_memory(inputs: int, size: int) -> Memory | NoMemory:
-    """Build the one that the settings ask for.
-
-    Args:
-        inputs: H.
-        size: M.
-    """
     return Memory(inputs, size) if size else NoMemory(inputs)

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from trainer_service.core.specs import ObservationSpec
 
-_LIMIT = 5.0  # standard deviations
+_CLIP = 5.0  # standard deviations
 
 
-class _Moments(nn.Module):
-    """One sensor's mean and deviation. They start from one imaginary sample, as in ML-Agents."""
+class _RunningMeanStd(nn.Module):
+    """One sensor's running statistics. As in ML-Agents, they start from one imaginary sample."""
 
     count: Tensor
     mean: Tensor
@@ -24,7 +24,7 @@ class _Moments(nn.Module):
         self.register_buffer("std", torch.ones(shape))
 
     def forward(self, readings: Tensor) -> Tensor:
-        return ((readings - self.mean) / self.std).clamp(-_LIMIT, _LIMIT)
+        return ((readings - self.mean) / self.std).clamp(-_CLIP, _CLIP)
 
     def absorb(self, readings: Tensor) -> None:
         """Merge in a batch by the pairwise rule of Chan, Golub and LeVeque."""
@@ -37,8 +37,8 @@ class _Moments(nn.Module):
         self.count.copy_(total)
 
 
-class _Brightness(nn.Module):
-    """Brings an image to 0..1. Only Unity's own inference gives it as that already."""
+class _PixelScaler(nn.Module):
+    """Scales 8-bit images to 0..1. Float images, which Unity's inference gives, are unchanged."""
 
     def forward(self, images: Tensor) -> Tensor:
         return images.float() / 255 if images.dtype == torch.uint8 else images
@@ -48,41 +48,26 @@ class Normalizer(nn.Module):
     """Scales 8-bit images, flattens tables and, if enabled, standardises vectors and tables."""
 
     def __init__(self, sensors: Sequence[ObservationSpec], *, enabled: bool) -> None:
-        """Start at mean 0 and deviation 1.
-
-        Args:
-            sensors: In the order of the observations.
-            enabled: The `normalize` setting.
-        """
         super().__init__()
         self.sensors = nn.ModuleList()
         self._table_sizes = {i: sensor.size for i, sensor in enumerate(sensors) if sensor.is_table}
         for sensor in sensors:
             if enabled and sensor.is_flat and sensor.size:
-                self.sensors.append(_Moments((sensor.size,)))
+                self.sensors.append(_RunningMeanStd((sensor.size,)))
             else:
-                self.sensors.append(_Brightness() if sensor.is_8_bit else nn.Identity())
+                self.sensors.append(_PixelScaler() if sensor.is_8_bit else nn.Identity())
 
     def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """Turn raw observations into a network's inputs.
-
-        Args:
-            observations: [B, *shape] for each sensor.
-        """
-        return tuple(sensor(readings) for sensor, readings in self._pair(observations))
+        """Turn raw observations, [B, *shape] for each sensor, into a network's inputs."""
+        return tuple(sensor(readings) for sensor, readings in self._with_sensors(observations))
 
     def absorb(self, observations: Sequence[Tensor], rows: Tensor | None = None) -> None:
-        """Fold observations into the statistics.
-
-        Args:
-            observations: Raw, [R, *shape] for each sensor.
-            rows: Which of them count, if not all.
-        """
-        for sensor, readings in self._pair(observations):
-            if isinstance(sensor, _Moments):
+        """Update the statistics with raw observations, [R, *shape] each, or only some rows."""
+        for sensor, readings in self._with_sensors(observations):
+            if isinstance(sensor, _RunningMeanStd):
                 sensor.absorb(readings if rows is None else readings[rows])
 
-    def _pair(self, observations: Sequence[Tensor]) -> Iterator[tuple[nn.Module, Tensor]]:
+    def _with_sensors(self, observations: Sequence[Tensor]) -> Iterator[tuple[nn.Module, Tensor]]:
         for index, (sensor, readings) in enumerate(zip(self.sensors, observations, strict=True)):
             size = self._table_sizes.get(index)
             yield sensor, readings if size is None else readings.reshape(-1, size)

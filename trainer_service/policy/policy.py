@@ -1,4 +1,4 @@
-"""All that a worker or Unity needs in order to act. It has no critic."""
+"""The policy: everything that a worker or Unity needs in order to act. It has no critic."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from trainer_service.policy.distributions import (
     Distribution,
     GaussianHead,
     SquashedHead,
+    clip_and_scale,
 )
 from trainer_service.policy.normalizer import Normalizer
 
@@ -30,7 +31,7 @@ class ActionOutput(NamedTuple):
 
 
 class ActionEvaluation(NamedTuple):
-    """What a policy thinks of given actions."""
+    """A policy's log-probabilities of given actions, and its entropy."""
 
     log_probs: Tensor  # [B, A]
     entropy: Tensor  # [B]
@@ -40,11 +41,7 @@ class Policy(nn.Module):
     """A normaliser, a trunk, and a head for each kind of action."""
 
     def __init__(self, spec: BehaviorSpec, settings: PolicySettings) -> None:
-        """Build it with fresh weights.
-
-        Args:
-            spec: The behaviour's sensors and actions.
-            settings: From `BehaviorSettings.policy`.
+        """Build the networks.
 
         Raises:
             CorralError: The behaviour has no usable observations or actions, or the policy would
@@ -58,7 +55,7 @@ class Policy(nn.Module):
                 "Check its Behavior Parameters in Unity."
             )
         self.spec, self.settings = spec, settings
-        # Beforehand too, since one of these layers may well be more than the machine can hold.
+        # Check the largest layers before building them, since they may not fit in memory.
         inputs = sum(each.nbytes for each in spec.observations if each.is_flat)
         self._check_size(inputs * settings.hidden_units)
         if self._has_hypernetwork and settings.num_layers > 1:
@@ -115,51 +112,35 @@ class Policy(nn.Module):
     def evaluate(
         self, features: Tensor, action_mask: Tensor, actions: Mapping[str, Tensor]
     ) -> ActionEvaluation:
-        """Score actions that were taken.
-
-        Args:
-            features: From `trunk`, which a shared critic reads too.
-            action_mask: [B, C] floats, 1 where a choice is allowed.
-            actions: Raw, as in `ActionOutput`.
-        """
+        """Evaluate raw actions, given features from `trunk`, which a shared critic reads too."""
         distributions = self.distributions(features, action_mask)
         log_probs = [each.log_prob(actions[kind]) for kind, each in distributions.items()]
         first, *others = (each.entropy() for each in distributions.values())
         return ActionEvaluation(torch.cat(log_probs, dim=1), sum(others, start=first))
 
     def imitation_loss(self, features: Tensor, actions: Mapping[str, Tensor]) -> Tensor:
-        """Say how far it is from an expert.
-
-        Args:
-            features: From `trunk`.
-            actions: By kind, as the agent received them.
-        """
-        # No mask, since a person at the keyboard is not held to it.
+        """Return the behavioural cloning loss for an expert's actions, as Unity applied them."""
+        # No mask, since a human demonstrator is not bound by the mask.
         distributions = self.distributions(features, features.new_ones(()))
         first, *others = (each.imitation_loss(actions[k]) for k, each in distributions.items())
         return sum(others, start=first)
 
     def distributions(self, features: Tensor, action_mask: Tensor) -> dict[str, Distribution]:
-        """Return the distribution of each kind of action.
-
-        Args:
-            features: From `trunk`.
-            action_mask: [B, C] floats, 1 where a choice is allowed.
-        """
+        """Return the distribution of each kind of action, given features from `trunk`."""
         return {kind: head(features, action_mask) for kind, head in self.heads.items()}
+
+    def continuous_for_unity(self, raw: Tensor) -> Tensor:
+        """Map raw continuous actions, [B, K], to the range of ±1 that Unity applies."""
+        return raw.tanh() if self.settings.squashed else clip_and_scale(raw)
 
     def dump_weights(self) -> bytes:
         """Serialise the parameters and the normaliser."""
-        # Copies, because the optimizer keeps all parameters in one block of memory.
+        # Copies, because the optimizer keeps all parameters in one flat tensor.
         copies = {name: tensor.to("cpu", copy=True) for name, tensor in self.state_dict().items()}
         return safetensors.torch.save(copies)
 
     def load_weights(self, weights: bytes) -> None:
-        """Become another policy of the same shape.
-
-        Args:
-            weights: From its `dump_weights`.
-        """
+        """Load the result of `dump_weights` from a policy of the same shape."""
         self.load_state_dict(safetensors.torch.load(weights))
 
     @property

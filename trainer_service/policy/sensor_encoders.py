@@ -12,19 +12,15 @@ from trainer_service.policy.vision import build_image_encoder
 
 
 class SensorEncoders(nn.Module):
-    """Vectors stay as they are, each image has an encoder, and all buffers share an attention.
+    """Passes vectors through, encodes each image, and pools all buffer sensors by attention.
 
     Attributes:
-        widths: Of each sensor's encoding, by its index. Buffers have none of their own.
-        encoded_size: Of them all, with the attention's.
+        widths: The width of each encoding, by sensor index, except for buffer sensors.
+        encoded_size: The total width of the encodings, including the attention's.
     """
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
         """Build the encoders.
-
-        Args:
-            spec: Gives the sensors.
-            settings: Gives the treatment of images.
 
         Raises:
             CorralError: There is nothing to observe, or a sensor does not suit the settings.
@@ -38,16 +34,16 @@ class SensorEncoders(nn.Module):
                 if sensor.is_image
             }
         )
-        self._buffers_at = [i for i, sensor in sensors.items() if sensor.is_buffer]
+        self._buffer_indices = [i for i, sensor in sensors.items() if sensor.is_buffer]
         self.widths = {
             i: sensor.size if sensor.is_flat else width
             for i, sensor in sensors.items()
-            if i not in self._buffers_at
+            if i not in self._buffer_indices
         }
         self.encoded_size = sum(self.widths.values())
         self.attention = None
-        if self._buffers_at:
-            buffers = [sensors[i] for i in self._buffers_at]
+        if self._buffer_indices:
+            buffers = [sensors[i] for i in self._buffer_indices]
             self.attention = attention.EntityAttention(buffers, self.encoded_size)
             self.encoded_size += attention.WIDTH
         if self.encoded_size == 0:
@@ -67,5 +63,5 @@ class SensorEncoders(nn.Module):
             encodings[int(index)] = encoder(inputs[int(index)])
         parts = list(encodings.values())
         if self.attention is not None:
-            parts.append(self.attention([inputs[i] for i in self._buffers_at], parts))
+            parts.append(self.attention([inputs[i] for i in self._buffer_indices], parts))
         return parts

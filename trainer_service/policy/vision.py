@@ -1,4 +1,4 @@
-"""The encoders of images, by `vis_encode_type`."""
+"""Image encoders, by `vis_encode_type`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,9 +19,9 @@ class _Convolution(NamedTuple):
     stride: int
 
 
-class _Design(NamedTuple):
+class _Architecture(NamedTuple):
     layers: Callable[[int], list[nn.Module]]  # from the image's channels
-    least_side: int  # pixels
+    min_side: int  # pixels
     last_activation: Callable[[], nn.Module] = nn.LeakyReLU
 
 
@@ -36,7 +36,7 @@ class _ResidualBlock(nn.Module):
         return maps + change
 
 
-def _plain(convolutions: list[tuple[int, int, int]], channels: int) -> list[nn.Module]:
+def _conv_layers(convolutions: list[tuple[int, int, int]], channels: int) -> list[nn.Module]:
     layers: list[nn.Module] = []
     for each in map(_Convolution._make, convolutions):
         layers += [nn.Conv2d(channels, each.channels, each.kernel, each.stride), nn.LeakyReLU()]
@@ -54,38 +54,35 @@ def _resnet(channels: int) -> list[nn.Module]:
     return [*layers, nn.SiLU()]
 
 
-_DESIGNS = {
-    "simple": _Design(partial(_plain, [(16, 8, 4), (32, 4, 2)]), least_side=20),
-    "nature_cnn": _Design(partial(_plain, [(32, 8, 4), (64, 4, 2), (64, 3, 1)]), least_side=36),
-    "resnet": _Design(_resnet, least_side=15, last_activation=nn.ReLU),
-    "match3": _Design(partial(_plain, [(35, 3, 1), (144, 3, 1)]), least_side=5),
-    "fully_connected": _Design(partial(_plain, []), least_side=1),
+_ARCHITECTURES = {
+    "simple": _Architecture(partial(_conv_layers, [(16, 8, 4), (32, 4, 2)]), min_side=20),
+    "nature_cnn": _Architecture(
+        partial(_conv_layers, [(32, 8, 4), (64, 4, 2), (64, 3, 1)]), min_side=36
+    ),
+    "resnet": _Architecture(_resnet, min_side=15, last_activation=nn.ReLU),
+    "match3": _Architecture(partial(_conv_layers, [(35, 3, 1), (144, 3, 1)]), min_side=5),
+    "fully_connected": _Architecture(partial(_conv_layers, []), min_side=1),
 }
 
 
 class ImageEncoder(nn.Module):
     """Convolutions, if any, and then one dense layer."""
 
-    def __init__(self, sensor: ObservationSpec, design: str, width: int) -> None:
-        """Build the layers.
-
-        Args:
-            sensor: A camera or a grid.
-            design: A `vis_encode_type`.
-            width: H.
+    def __init__(self, sensor: ObservationSpec, encoder_type: str, width: int) -> None:
+        """Build the layers for a camera or grid sensor.
 
         Raises:
-            CorralError: The image is too small for the design.
+            CorralError: The image is too small for the encoder type.
         """
         super().__init__()
         channels, *sides = sensor.shape
-        layers, least_side, last_activation = _DESIGNS[design]
-        if min(sides) < least_side:
-            fitting = [name for name, each in _DESIGNS.items() if each.least_side <= min(sides)]
+        layers, min_side, last_activation = _ARCHITECTURES[encoder_type]
+        if min(sides) < min_side:
+            fitting = [name for name, each in _ARCHITECTURES.items() if each.min_side <= min(sides)]
             raise CorralError(
                 f"The sensor {sensor.name!r} is {sides[1]} by {sides[0]} pixels, and "
-                f"vis_encode_type {design} needs at least {least_side} each way. Enlarge it, or "
-                f"use {' or '.join(fitting)}. A reward signal has network_settings of its own."
+                f"vis_encode_type {encoder_type} needs at least {min_side} each way. Enlarge it, "
+                f"or use {' or '.join(fitting)}. A reward signal has network_settings of its own."
             )
         self.convolutions = nn.Sequential(*layers(channels))
         with torch.no_grad():
@@ -93,29 +90,19 @@ class ImageEncoder(nn.Module):
         self.dense = nn.Sequential(linear(self._flat_size, width, gain=1.41), last_activation())
 
     def forward(self, images: Tensor) -> Tensor:
-        """Compute features, [B, H].
-
-        Args:
-            images: [B, channels, height, width].
-        """
+        """Map images, [B, channels, height, width], to features, [B, H]."""
         features: Tensor = self.dense(self.convolutions(images).reshape(-1, self._flat_size))
         return features
 
 
-def build_image_encoder(sensor: ObservationSpec, design: str, width: int) -> nn.Module:
-    """Make an `ImageEncoder`, or a plugin's.
-
-    Args:
-        sensor: A camera or a grid.
-        design: A `vis_encode_type`.
-        width: H.
-    """
-    if design in _DESIGNS:
-        return ImageEncoder(sensor, design, width)
-    encoder: nn.Module = plugins.ENCODERS.make(design, sensor.shape, width)
+def build_image_encoder(sensor: ObservationSpec, encoder_type: str, width: int) -> nn.Module:
+    """Build the built-in or plugin encoder that a `vis_encode_type` names."""
+    if encoder_type in _ARCHITECTURES:
+        return ImageEncoder(sensor, encoder_type, width)
+    encoder: nn.Module = plugins.ENCODERS.make(encoder_type, sensor.shape, width)
     with torch.no_grad():
         if (shape := list(encoder(torch.zeros(2, *sensor.shape)).shape)) != [2, width]:
             raise CorralError(
-                f"The encoder {design!r} turns 2 images into {shape}, not [2, {width}]."
+                f"The encoder {encoder_type!r} turns 2 images into {shape}, not [2, {width}]."
             )
     return encoder

@@ -1,4 +1,4 @@
-"""Generative adversarial imitation (arXiv 1606.03476), with VAIL (arXiv 1810.00821) if asked."""
+"""Generative adversarial imitation (arXiv 1606.03476), optionally with VAIL (arXiv 1810.00821)."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,28 +15,28 @@ from trainer_service.config.rewards import GAILSettings
 from trainer_service.core.arrays import Array
 from trainer_service.policy.body import Body
 from trainer_service.policy.layers import OneHot, linear, xavier_linear
-from trainer_service.rewards.learned import LearnedSignal
+from trainer_service.rewards.signal import LearnedSignal
 
 _MAX_REWARD = -math.log(1e-7)
 _PENALTY_WEIGHT = 10.0
-_CODE_WIDTH = 128
+_LATENT_SIZE = 128
 _KL_TARGET = 0.5
 _BETA_RATE = 0.0005
 
 
 class _Bottleneck(nn.Module):
-    """VAIL's noisy code, which limits how much the discriminator can know of its input."""
+    """VAIL's noisy latent code, which limits the discriminator's information about its input."""
 
     beta: Tensor
 
     def __init__(self, inputs: int) -> None:
         super().__init__()
-        self.mean = linear(inputs, _CODE_WIDTH, gain=0.1)
-        self.log_std = nn.Parameter(torch.zeros(_CODE_WIDTH))
+        self.mean = linear(inputs, _LATENT_SIZE, gain=0.1)
+        self.log_std = nn.Parameter(torch.zeros(_LATENT_SIZE))
         self.register_buffer("beta", torch.zeros(()))
 
-    def constrain(self, means: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """Return the loss that holds the information down, and adapt its weight."""
+    def kl_loss(self, means: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the loss that limits the information, and statistics. Also adapt its weight."""
         # Twice the divergence from N(0, 1), which is the quantity that ML-Agents holds to 0.5.
         log_variance = 2 * self.log_std
         kl = (means.square() + log_variance.exp() - log_variance - 1).sum(dim=1).mean()
@@ -46,7 +46,7 @@ class _Bottleneck(nn.Module):
 
 
 class GAIL(LearnedSignal):
-    """Rewards the steps that a discriminator mistakes for the demonstrations'."""
+    """Rewards the steps that a discriminator D mistakes for steps of the demonstrations."""
 
     @override
     def __init__(self, settings: GAILSettings, shop: Workshop) -> None:
@@ -59,42 +59,44 @@ class GAIL(LearnedSignal):
         self.encoder = Body(shop.spec, settings.network_settings, extra_size)
         self.bottleneck = _Bottleneck(self.encoder.width) if settings.use_vail else None
         self.head = xavier_linear(
-            _CODE_WIDTH if self.bottleneck else self.encoder.width, 1, gain=0.2
+            _LATENT_SIZE if self.bottleneck else self.encoder.width, 1, gain=0.2
         )
-        self._start_learning()
+        self._build_optimizer()
         self.absorb(self._expert)
 
     @override
     def draw(self, steps: int) -> dict[str, Tensor]:
         drawn: dict[str, Array] = {
             "expert_steps": self._rng.integers(len(self._expert), size=steps),
-            "expert_share": self._rng.random(steps, np.float32),
+            "expert_fraction": self._rng.random(steps, np.float32),
         }
         if self.bottleneck is not None:
-            for name, rows in (("code_noise", 2 * steps), ("mixture_noise", steps)):
-                drawn[name] = self._rng.standard_normal((rows, _CODE_WIDTH), np.float32)
+            for name, rows in (("latent_noise", 2 * steps), ("penalty_noise", steps)):
+                drawn[name] = self._rng.standard_normal((rows, _LATENT_SIZE), np.float32)
         return {name: upload(array, self._device) for name, array in drawn.items()}
 
     @override
     def update(self, batch: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
         expert_steps = self._expert.select(drawn["expert_steps"])
-        own, expert = self._inputs(batch), self._inputs(expert_steps)
+        policy, expert = self._inputs(batch), self._inputs(expert_steps)
 
-        codes = self._encode([torch.cat(pair) for pair in zip(own, expert, strict=True)])
-        own_logits, expert_logits = self._noisy_logits(codes, drawn.get("code_noise")).chunk(2)
+        latents = self._encode([torch.cat(pair) for pair in zip(policy, expert, strict=True)])
+        policy_logits, expert_logits = self._noisy_logits(latents, drawn.get("latent_noise")).chunk(
+            2
+        )
         # softplus(-x) is -log D, and softplus(x) is -log(1 - D).
-        error = (softplus(-expert_logits) + softplus(own_logits)).mean()
-        penalty = _PENALTY_WEIGHT * self._gradient_penalty(own, expert, drawn)
-        loss = error + penalty
+        cross_entropy = (softplus(-expert_logits) + softplus(policy_logits)).mean()
+        penalty = _PENALTY_WEIGHT * self._gradient_penalty(policy, expert, drawn)
+        loss = cross_entropy + penalty
         statistics = {
-            "Losses/GAIL Loss": error.detach(),
-            "Policy/GAIL Policy Estimate": own_logits.detach().sigmoid().mean(),
+            "Losses/GAIL Loss": cross_entropy.detach(),
+            "Policy/GAIL Policy Estimate": policy_logits.detach().sigmoid().mean(),
             "Policy/GAIL Expert Estimate": expert_logits.detach().sigmoid().mean(),
             "Policy/GAIL Grad Mag Loss": penalty.detach(),
         }
         if self.bottleneck is not None:
-            constraint, own_statistics = self.bottleneck.constrain(codes)
-            loss, statistics = loss + constraint, statistics | own_statistics
+            kl_loss, kl_statistics = self.bottleneck.kl_loss(latents)
+            loss, statistics = loss + kl_loss, statistics | kl_statistics
         self._minimize(loss)
         return statistics
 
@@ -114,24 +116,26 @@ class GAIL(LearnedSignal):
         features: Tensor = self.encoder(inputs)
         return features if self.bottleneck is None else self.bottleneck.mean(features)
 
-    def _noisy_logits(self, codes: Tensor, noise: Tensor | None) -> Tensor:
+    def _noisy_logits(self, latents: Tensor, noise: Tensor | None) -> Tensor:
         if self.bottleneck is not None and noise is not None:
-            codes = codes + noise * self.bottleneck.log_std.exp()
-        logits: Tensor = self.head(codes)
+            latents = latents + noise * self.bottleneck.log_std.exp()
+        logits: Tensor = self.head(latents)
         return logits[:, 0]
 
     def _gradient_penalty(
-        self, own: Sequence[Tensor], expert: Sequence[Tensor], drawn: Mapping[str, Tensor]
+        self, policy: Sequence[Tensor], expert: Sequence[Tensor], drawn: Mapping[str, Tensor]
     ) -> Tensor:
-        """Hold the slope of D near 1 between the two kinds of step (arXiv 1704.00028)."""
-        share = drawn["expert_share"]
-        mixtures = [
-            torch.lerp(one, other, share.view(-1, *[1] * (one.ndim - 1))).requires_grad_()
-            for one, other in zip(own, expert, strict=True)
+        """Keep D's gradient norm near 1 between policy and expert steps (arXiv 1704.00028)."""
+        fraction = drawn["expert_fraction"]
+        interpolated = [
+            torch.lerp(start, end, fraction.view(-1, *[1] * (start.ndim - 1))).requires_grad_()
+            for start, end in zip(policy, expert, strict=True)
         ]
-        estimates = self._noisy_logits(self._encode(mixtures), drawn.get("mixture_noise")).sigmoid()
+        estimates = self._noisy_logits(
+            self._encode(interpolated), drawn.get("penalty_noise")
+        ).sigmoid()
         gradients = torch.autograd.grad(
-            estimates.sum(), mixtures, create_graph=True, materialize_grads=True
+            estimates.sum(), interpolated, create_graph=True, materialize_grads=True
         )
         squares = torch.cat([gradient.flatten(1) for gradient in gradients], dim=1).square()
         return ((squares.sum(dim=1) + 1e-7).sqrt() - 1).square().mean()

@@ -9,11 +9,11 @@ from trainer_service.compute.batch import Batch
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.rewards import RNDSettings
 from trainer_service.policy.body import Body
-from trainer_service.rewards.learned import LearnedSignal
+from trainer_service.rewards.signal import LearnedSignal
 
 
 class RND(LearnedSignal):
-    """Rewards rare observations: those at which it has not yet learned to copy a random network."""
+    """Rewards rare observations, where a predictor has not yet learned to copy a random network."""
 
     ends_with_episode = False
 
@@ -22,7 +22,7 @@ class RND(LearnedSignal):
         super().__init__(settings, shop)
         self.target = Body(shop.spec, settings.network_settings).requires_grad_(False)
         self.predictor = Body(shop.spec, settings.network_settings)
-        self._start_learning()
+        self._build_optimizer()
 
     @override
     def update(self, batch: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -35,7 +35,7 @@ class AuthInterceptor(grpc.ServerInterceptor):
             dict(handler_call_details.invocation_metadata),
         )
         is_open = method == _PUBLIC_METHOD or (
-            self._verifier.allows_reading and method in _READ_ONLY_METHODS
+            self._verifier.allows_anonymous_stats and method in _READ_ONLY_METHODS
         )
         if metadata.get(LEARNER_ID, self._learner_id) != self._learner_id:
             refuse = self._refuse_as_another_run

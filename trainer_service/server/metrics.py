@@ -38,7 +38,7 @@ def serving_metrics(
         def do_GET(self) -> None:
             # A web page can point a name of its own at loopback, but it cannot forge this header.
             host = re.sub(r":\d+$", "", self.headers.get("Host", "").lower())
-            is_open = verifier.allows_reading and Address(host, 0).is_loopback
+            is_open = verifier.allows_anonymous_stats and Address(host, 0).is_loopback
             if is_open or verifier.verify(self.headers.get(AUTHORIZATION, "")):
                 super().do_GET()
             else:

@@ -15,7 +15,7 @@ from trainer_service.config.parsing.document import read_document
 from trainer_service.config.run import RunSettings
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
-from trainer_service.core.protocol import LATEST, Episode
+from trainer_service.core.protocol import LATEST_SNAPSHOT, Episode
 from trainer_service.core.run_stats import Summary
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import UnityPackage
@@ -117,7 +117,7 @@ def restore_behavior(
         _warn_of_scrambled_images(spec, _MLAGENTS_PACKAGE, path)
         initialize_from(path, tensors, state)
         rating = mlagents.read_rating(path)
-        self_play = SelfPlayState({} if rating is None else {LATEST: rating})
+        self_play = SelfPlayState({} if rating is None else {LATEST_SNAPSHOT: rating})
         return RestoredBehavior(StepCounts(step), self_play=self_play)
     if initial := _find_initial_checkpoint(name, run):
         if isinstance(initial, Checkpoint):

@@ -11,7 +11,7 @@ from typing import Self
 
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import PARTIAL, write_atomically
+from trainer_service.core.files import PARTIAL_NAME, write_atomically
 from trainer_service.storage import file_names, replacement
 from trainer_service.storage.lease import Lease, LeaseHeldError
 from trainer_service.storage.mlagents import runs as mlagents
@@ -188,7 +188,7 @@ class RunFolder:
         try:
             self.address.unlink(missing_ok=True)
             replacement.recover(self.path)
-            for pattern in (PARTIAL.format("*"), f"*/{PARTIAL.format('*')}"):
+            for pattern in (PARTIAL_NAME.format("*"), f"*/{PARTIAL_NAME.format('*')}"):
                 for unfinished in self.path.glob(pattern):
                     unfinished.unlink()
             self.stems = file_names.read_stems(self.path) if resume else {}

@@ -15,8 +15,8 @@ from pydantic import BaseModel, TypeAdapter
 from trainer_service.core.episode_stats import mean_group_reward
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
-from trainer_service.core.protocol import LATEST
-from trainer_service.core.run_stats import BehaviorStats, RunStats, as_ended
+from trainer_service.core.protocol import LATEST_SNAPSHOT
+from trainer_service.core.run_stats import BehaviorStats, RunStats, final_stats
 from trainer_service.storage.metadata import CheckpointMetadata, find_checkpoints, read_metadata
 from trainer_service.storage.mlagents import runs as mlagents
 from trainer_service.storage.run_folder import RunFolder
@@ -53,8 +53,10 @@ def read_last_stats(folder: RunFolder) -> RunStats:
     except ValueError:
         raise CorralError(f"{folder.stats} is damaged.") from None
     with suppress(OSError, ValueError):
-        return as_ended(stats, _Result.model_validate_json(folder.result.read_bytes()).stopped_by)
-    return as_ended(stats, "signal")  # With no result to go by, only the figures can tell.
+        return final_stats(
+            stats, _Result.model_validate_json(folder.result.read_bytes()).stopped_by
+        )
+    return final_stats(stats, "signal")  # With no result to go by, only the figures can tell.
 
 
 class StatusFiles:
@@ -113,7 +115,9 @@ class StatusFiles:
                         policy_version=metadata.policy_version,
                         ledger=metadata.ledger,
                         mean_group_reward=mean_group_reward(metadata.recent_episodes),
-                        elo=metadata.self_play.ratings.get(LATEST) if metadata.self_play else None,
+                        elo=metadata.self_play.ratings.get(LATEST_SNAPSHOT)
+                        if metadata.self_play
+                        else None,
                     ),
                 )
 

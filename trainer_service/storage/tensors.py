@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainer_service.config.behavior import policy_of
+from trainer_service.config.behavior import policy_settings
 from trainer_service.config.network import PolicySettings
 from trainer_service.config.parsing.merging import list_changes
 from trainer_service.core.arrays import Array
@@ -84,7 +84,7 @@ def check_policy_fits(path: Path, saved: Mapping[str, Array], state: Mapping[str
 def export_checkpoint(checkpoint: Checkpoint, engine: InferenceEngine | None = None) -> bytes:
     """Make an ONNX model, by default for the engine of the package that it was trained with."""
     spec, settings = checkpoint.metadata.spec, checkpoint.metadata.settings
-    network = policy_of(settings["trainer_type"], settings["network_settings"])
+    network = policy_settings(settings["trainer_type"], settings["network_settings"])
     return export_onnx(rebuild_policy(spec, network, checkpoint.tensors), engine)
 
 

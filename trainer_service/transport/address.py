@@ -1,4 +1,4 @@
-"""Where a server is."""
+"""Parsing and classifying `HOST:PORT` addresses."""
 
 from contextlib import suppress
 from ipaddress import ip_address
@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from trainer_service.core.errors import CorralError
 
 LOOPBACK = "127.0.0.1"
-EVERYWHERE = "0.0.0.0"
+ALL_INTERFACES = "0.0.0.0"
 
 
 class Address(NamedTuple):
@@ -18,13 +18,10 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read an address.
-
-        Args:
-            text: `HOST:PORT`, with an IPv6 host in brackets.
+        """Parse `HOST:PORT`, with an IPv6 host in brackets.
 
         Raises:
-            CorralError: It is not of that form.
+            CorralError: The text is not of that form.
         """
         host, _, port = text.strip().rpartition(":")
         is_port = port.isdecimal() and len(port) <= 5 and int(port) <= 65535
@@ -35,12 +32,8 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
 
-    def on(self, host: str) -> "Address":
-        """Name the same port of another host.
-
-        Args:
-            host: An IPv6 address needs no brackets.
-        """
+    def with_host(self, host: str) -> "Address":
+        """Return the same port on another host. Pass an IPv6 `host` without brackets."""
         return self._replace(host=f"[{host}]" if ":" in host else host)
 
     @property
@@ -50,17 +43,16 @@ class Address(NamedTuple):
 
     @property
     def is_loopback(self) -> bool:
-        """Whether only this machine can reach it."""
         with suppress(ValueError):
             return ip_address(self.bare_host).is_loopback
         return self.host == "localhost"
 
     @property
     def is_wildcard(self) -> bool:
-        """Whether it stands for all of this machine's addresses."""
-        return self.host in (EVERYWHERE, "[::]")
+        """Whether the host means all of this machine's interfaces."""
+        return self.host in (ALL_INTERFACES, "[::]")
 
     @property
     def dialable(self) -> "Address":
-        """The address at which this machine reaches a server that listens here."""
-        return self.on(LOOPBACK) if self.is_wildcard else self
+        """The address for a local client to connect to: a wildcard host becomes loopback."""
+        return self.with_host(LOOPBACK) if self.is_wildcard else self

@@ -21,15 +21,15 @@ _SHARED_OPTIONS = (
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
 )
 _CLIENT_OPTIONS = (
-    # By default a client that has waited long for a learner tries only every two minutes,
+    # By default, a client's reconnection backoff grows to two minutes.
     ("grpc.max_reconnect_backoff_ms", 2000),
-    # and a new channel inherits an older one's failure.
+    # By default, a new channel inherits an older channel's connection failure.
     ("grpc.use_local_subchannel_pool", 1),
 )
 _KEEPALIVE_OPTIONS = (
     ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
     ("grpc.keepalive_timeout_ms", 2 * _KEEPALIVE_MS),
-    ("grpc.http2.ping_timeout_ms", 2 * _KEEPALIVE_MS),  # Newer releases go by this instead.
+    ("grpc.http2.ping_timeout_ms", 2 * _KEEPALIVE_MS),  # Newer gRPC releases use this option.
     # A worker that waits for a long update sends nothing but pings.
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
@@ -38,15 +38,14 @@ _KEEPALIVE_OPTIONS = (
 
 @dataclass(frozen=True)
 class LearnerEndpoint:
-    """A learner, and what it takes to call it.
+    """A learner's address, and the credentials for calling it.
 
     Attributes:
-        address: Where it is.
-        token: The run's, if it has one.
+        token: The run's bearer token, if the run has one.
         tls_ca: The certificates to trust, in PEM. Without them the connection is not encrypted.
-        tls_name: The name to expect in its certificate, if that is not the address's host.
+        tls_name: The name to expect in the learner's certificate, if not the address's host.
         is_direct: Ignore `https_proxy` and the like, as is always done for loopback.
-        learner_id: With one, any other learner at the address refuses the call.
+        learner_id: If set, a learner with another id refuses the call.
     """
 
     address: Address
@@ -58,13 +57,13 @@ class LearnerEndpoint:
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
-        """What goes with every call."""
+        """The gRPC metadata to send with every call."""
         items = {AUTHORIZATION: self.token and f"Bearer {self.token}", LEARNER_ID: self.learner_id}
         return tuple((key, value) for key, value in items.items() if value)
 
 
 class AddressUnavailableError(CorralError):
-    """A server could not listen where it was told to."""
+    """A server could not bind its address."""
 
 
 def new_server(
@@ -73,11 +72,10 @@ def new_server(
     """Make a server that has no port yet.
 
     Args:
-        threads: How many calls it can serve at once. Threads start only when they are needed.
-        keepalive: Ping clients, and drop those that stay silent.
-        interceptors: Each sees every call first.
+        threads: The maximum number of concurrent calls. Threads start on demand.
+        keepalive: Ping clients, and drop those that do not answer.
     """
-    # With gRPC's default, two runs would share a port in silence.
+    # With gRPC's default, two runs would silently share a port.
     options: Sequence[tuple[str, int]] = (("grpc.so_reuseport", 0), *_SHARED_OPTIONS)
     if keepalive:
         options = (*options, *_KEEPALIVE_OPTIONS)
@@ -85,18 +83,12 @@ def new_server(
 
 
 def bind(server: grpc.Server, address: Address, identity: TlsIdentity | None = None) -> Address:
-    """Give a server its port.
+    """Add a port to a server that has not started, and return the bound address.
 
-    Args:
-        server: One that has not started.
-        address: Where to listen. Port 0 takes any free one.
-        identity: With one, the port speaks only TLS.
-
-    Returns:
-        Where it listens.
+    Port 0 picks a free port. With an `identity`, the port accepts only TLS.
 
     Raises:
-        AddressUnavailableError: The port is taken, or the host is not this machine.
+        AddressUnavailableError: The port is in use, or the host is not this machine.
     """
     # gRPC would take a name's IPv6 address alone if another program had the IPv4 one.
     if address.host == "localhost":
@@ -112,30 +104,29 @@ def bind(server: grpc.Server, address: Address, identity: TlsIdentity | None = N
         ) from None
 
 
-def open_channel(remote: LearnerEndpoint, *, keepalive: bool = True) -> grpc.Channel:
-    """Make a channel, which connects at its first call.
+def open_channel(endpoint: LearnerEndpoint, *, keepalive: bool = True) -> grpc.Channel:
+    """Make a channel, which connects at its first call. Each call must pass `endpoint.metadata`.
 
     Args:
-        remote: The server. Each call must pass its `metadata`.
-        keepalive: Ping the server, which must have been made to expect that.
+        keepalive: Ping the server, which must also have been made with `keepalive`.
     """
-    address = remote.address.dialable
+    address = endpoint.address.dialable
     options: list[tuple[str, int | str]] = [*_SHARED_OPTIONS, *_CLIENT_OPTIONS]
     if keepalive:
         options += _KEEPALIVE_OPTIONS
-    if remote.is_direct or address.is_loopback:
+    if endpoint.is_direct or address.is_loopback:
         options.append(("grpc.enable_http_proxy", 0))
-    if remote.tls_ca is None:
+    if endpoint.tls_ca is None:
         return grpc.insecure_channel(str(address), options)
-    if remote.tls_name is not None:
-        options.append(("grpc.ssl_target_name_override", remote.tls_name))
-    credentials = grpc.ssl_channel_credentials(remote.tls_ca.encode())
+    if endpoint.tls_name is not None:
+        options.append(("grpc.ssl_target_name_override", endpoint.tls_name))
+    credentials = grpc.ssl_channel_credentials(endpoint.tls_ca.encode())
     return grpc.secure_channel(str(address), credentials, options)
 
 
 def exchange_stub(
     channel: grpc.Channel,
 ) -> "grpc.UnaryUnaryMultiCallable[exchange_pb2.Message, exchange_pb2.Message]":
-    """Call a trainer as Unity does. protoc cannot generate this, as our package name differs."""
+    """Make a stub for Unity's Exchange call. protoc cannot, since our proto package differs."""
     message = exchange_pb2.Message
     return channel.unary_unary(UNITY_EXCHANGE, message.SerializeToString, message.FromString)

@@ -1,7 +1,7 @@
-"""Certificates and keys: those that a user gives, and those that are made from a run's token.
+"""TLS certificates and keys, given by the user or derived from a run's token.
 
-A token seeds the key of a certificate authority. So the learner and a client that have the same
-token arrive at the same authority, and no certificate has to be copied between them.
+A token seeds the key of a certificate authority. A learner and a client with the same token
+therefore derive the same authority, and no certificate has to be copied between them.
 
 `cryptography` is imported on demand, since a run on loopback does not need it.
 """
@@ -33,13 +33,10 @@ _VALID_FROM, _VALID_UNTIL = datetime(2000, 1, 1, tzinfo=UTC), datetime(2999, 1, 
 
 
 def read_certificates(path: Path) -> str:
-    """Return the certificates of a PEM file, and nothing else that it holds.
-
-    Args:
-        path: The file.
+    """Return only the certificates of a PEM file, without any private key.
 
     Raises:
-        CorralError: It cannot be read, or has none.
+        CorralError: The file cannot be read, or has no certificate.
     """
     from cryptography import x509
 
@@ -51,21 +48,17 @@ def read_certificates(path: Path) -> str:
         raise CorralError(f"{path} holds no certificate in PEM.") from None
 
 
-def authority_of(token: str) -> str:
-    """Return, in PEM, the certificate with which a client verifies a token's learner.
-
-    Args:
-        token: The run's.
-    """
+def ca_certificate(token: str) -> str:
+    """Return the token's CA certificate in PEM, with which a client verifies the learner."""
     key = _authority_key(token)
     return _issue(_AUTHORITY_NAME, key, signer=key)
 
 
-def token_name_in(certificate: str) -> str | None:
-    """Return the public name of a generated certificate's token, or None for a user's certificate.
+def certificate_token_name(certificate: str) -> str | None:
+    """Return the public token name in a PEM certificate, without verifying the certificate.
 
-    Args:
-        certificate: In PEM, not yet verified. The name is empty for a token that the user chose.
+    The result is None for a certificate that the user gave, and empty for a token that the user
+    chose.
     """
     from cryptography import x509
 
@@ -77,12 +70,12 @@ def token_name_in(certificate: str) -> str | None:
 
 @dataclass(frozen=True)
 class TlsIdentity:
-    """What a server proves itself with.
+    """A server's TLS certificate and private key.
 
     Attributes:
-        chain: Its certificate in PEM, followed by any intermediate ones.
-        key: Its private key in PEM.
-        authority: The certificates with which a client can verify it.
+        chain: The certificate in PEM, followed by any intermediate certificates.
+        key: The private key in PEM.
+        authority: The certificates with which a client can verify the server.
     """
 
     chain: str
@@ -91,14 +84,10 @@ class TlsIdentity:
 
     @classmethod
     def read(cls, cert: Path, key: Path) -> Self:
-        """Load a user's, and check it: gRPC would only say that it failed.
-
-        Args:
-            cert: `--tls-cert`.
-            key: `--tls-key`.
+        """Load and check `--tls-cert` and `--tls-key`. gRPC would fail without giving a reason.
 
         Raises:
-            CorralError: They cannot be read, or do not belong together.
+            CorralError: A file cannot be read, or the key does not match the certificate.
         """
         chain = read_certificates(cert)
         try:
@@ -112,11 +101,7 @@ class TlsIdentity:
 
     @classmethod
     def generate(cls, token: str) -> Self:
-        """Make one that the holders of a token trust. The token cannot be worked out from it.
-
-        Args:
-            token: The run's.
-        """
+        """Generate an identity signed by the token's authority. It does not reveal the token."""
         from cryptography.hazmat.primitives import serialization as formats
         from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -126,19 +111,20 @@ class TlsIdentity:
             formats.Encoding.PEM, formats.PrivateFormat.PKCS8, formats.NoEncryption()
         )
         return cls(
-            _issue(name, key, signer=_authority_key(token)), pem.decode(), authority_of(token)
+            _issue(name, key, signer=_authority_key(token)),
+            pem.decode(),
+            ca_certificate(token),
         )
 
     @property
     def context(self) -> ssl.SSLContext:
-        """The certificate and the key for Python's servers, which load them only from a file."""
+        """An SSL context for Python's servers. `ssl` loads a key only from a file."""
         with tempfile.TemporaryDirectory() as private_folder:
             (file := Path(private_folder, "identity.pem")).write_text(self.chain + self.key)
             return _server_context(file, file)
 
     @property
     def credentials(self) -> grpc.ServerCredentials:
-        """The certificate and the key for gRPC."""
         return grpc.ssl_server_credentials([(self.key.encode(), self.chain.encode())])
 
     @property

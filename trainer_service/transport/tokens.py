@@ -1,4 +1,4 @@
-"""Bearer tokens: making them, and checking them without keeping them."""
+"""Generating bearer tokens, and verifying them by their hashes."""
 
 import hashlib
 import hmac
@@ -11,73 +11,52 @@ from typing import Self
 TOKEN_VARIABLE = "CORRAL_TOKEN"
 AUTHORIZATION = "authorization"
 TOKEN_NAME = "corral-token-name"
-"""The metadata in which a refusal says which of its tokens the caller should try."""
+"""The metadata key in which a refusal names the token that the caller should try."""
 LEARNER_ID = "corral-learner-id"
-"""The metadata in which a caller that was given a folder names the learner that holds it."""
+"""The metadata key in which a caller that was given a run folder names that folder's learner."""
 
 _GENERATED = re.compile(r"(corral-[0-9a-f]{16})\.[\w-]{43}")
 
 
 def without_token(environ: Mapping[str, str]) -> dict[str, str]:
-    """Return the environment variables for a process that has no use for the run's token.
-
-    Args:
-        environ: Those of this one.
-    """
+    """Copy an environment without the run's token, for a child process that does not need it."""
     return {name: value for name, value in environ.items() if name != TOKEN_VARIABLE}
 
 
 def new_token() -> str:
-    """Make a token: a name that anyone may know, a dot, and 256 secret bits."""
+    """Generate a token: a public name, a dot, and 256 secret bits."""
     return f"corral-{secrets.token_hex(8)}.{secrets.token_urlsafe(32)}"
 
 
 def public_token_name(token: str) -> str:
-    """Return the public part of a token, which is empty unless `new_token` made it.
-
-    Args:
-        token: Any.
-    """
+    """Return the public part of a token, which is empty unless `new_token` made the token."""
     return match[1] if (match := _GENERATED.fullmatch(token)) else ""
 
 
 @dataclass(frozen=True)
 class TokenVerifier:
-    """Recognises tokens by their hashes, so it can be sent where a token should not go.
+    """Verifies tokens by their hashes, so it is safe to send where a token should not go.
 
     Attributes:
-        digests: The SHA-256 of each token that opens it.
-        token_name: Of the first.
-        allows_reading: Whether statistics may be read without a token.
+        digests: The SHA-256 of each accepted token.
+        token_name: The public name of the first token.
+        allows_anonymous_stats: Whether statistics may be read without a token.
     """
 
     digests: tuple[str, ...]
     token_name: str = ""
-    allows_reading: bool = False
+    allows_anonymous_stats: bool = False
 
     @classmethod
     def for_token(cls, token: str) -> Self:
-        """Make a lock.
-
-        Args:
-            token: The one that opens it.
-        """
         return cls((_digest(token),), public_token_name(token))
 
     def with_token(self, token: str) -> Self:
-        """Make a lock that takes one more token.
-
-        Args:
-            token: That one.
-        """
+        """Return a verifier that also accepts `token`."""
         return replace(self, digests=(*self.digests, _digest(token)))
 
     def verify(self, authorization: str) -> bool:
-        """Check a call, in a time that says nothing of how near it came.
-
-        Args:
-            authorization: The value of its header, or nothing.
-        """
+        """Check the value of an authorization header, which may be empty, in constant time."""
         scheme, _, token = authorization.partition(" ")
         matches = [hmac.compare_digest(_digest(token), digest) for digest in self.digests]
         return scheme.lower() == "bearer" and any(matches)

@@ -5,24 +5,19 @@ from contextlib import suppress
 
 from typing_extensions import override
 
-from trainer_service.core.simulation import Reply, Steppable, Tick
-from workers.envs.environment import Environment, PlayerLostError, Setup
+from trainer_service.core.simulation import Reply, SyncEnvironment, Tick
+from workers.envs.environment import Environment, PlayerLostError, PlayerSetup
 from workers.plan import PlayerPlan
 from workers.scenes.catalog import find_scene
 from workers.scenes.simulation import Simulation
 
 
 class EmbeddedEnvironment(Environment):
-    """Always has a tick ready, or has crashed, since it steps as soon as it is replied to."""
+    """Steps the simulation inside `reply`, so `poll` always has a tick or a crash to report."""
 
-    def __init__(self, simulation: Steppable, setup: Setup) -> None:
-        """Begin every agent's first episode.
-
-        Args:
-            simulation: Not yet stepped.
-            setup: Gives the first parameters.
-        """
-        self._simulation, self._number, self._wake = simulation, setup.number, setup.doorbell.ring
+    def __init__(self, simulation: SyncEnvironment, setup: PlayerSetup) -> None:
+        """Reset a new simulation, which begins every agent's first episode."""
+        self._simulation, self._number, self._wake = simulation, setup.number, setup.selector.wake
         self._outcome: Tick | PlayerLostError
         self.reply(Reply(parameters=setup.parameters(), reset=True))
 
@@ -36,31 +31,22 @@ class EmbeddedEnvironment(Environment):
     def reply(self, reply: Reply) -> None:
         try:
             self._outcome = self._simulation.step(reply)
-        except Exception:  # This may be the user's code.
+        except Exception:  # The simulation may be the user's code.
             trace = traceback.format_exc().rstrip()
             self._outcome = PlayerLostError(f"Player {self._number} raised an exception.\n{trace}")
         self._wake()
 
     @override
-    def close(self, patience_s: float) -> None:
-        with suppress(Exception):  # What has failed to step may well fail to close.
+    def close(self, timeout_s: float) -> None:
+        with suppress(Exception):  # A simulation that failed to step may also fail to close.
             self._simulation.close()
 
 
 def check_builtin(plan: PlayerPlan) -> None:
-    """Make sure that the scene exists.
-
-    Args:
-        plan: Names it.
-    """
+    """Raise `CorralError` unless the plan's scene exists."""
     find_scene(str(plan.env.env_path))
 
 
-def start_builtin(setup: Setup) -> Environment:
-    """Start the scene.
-
-    Args:
-        setup: Names it.
-    """
+def start_builtin(setup: PlayerSetup) -> Environment:
     scene = find_scene(str(setup.plan.env.env_path))
     return EmbeddedEnvironment(Simulation(scene, setup.seed, setup.engine.num_areas), setup)

@@ -16,88 +16,75 @@ class PlayerLostError(CorralError):
 
 
 class PlayerMemoryError(PlayerLostError):
-    """A player that we launched takes too much memory. That is no crash, for the restart limits."""
+    """A launched player exceeds its memory limit. The restart limits do not count this error."""
 
 
 class PlayerLeftError(Exception):
-    """Someone else's player is gone, as when the Editor leaves Play mode.
+    """A player that we did not launch is gone, as when the Editor leaves Play mode.
 
-    It has a message only if we sent the player away.
+    The exception has a message only if we refused the player.
     """
 
 
 @dataclass(frozen=True)
-class Setup:
-    """All that one start of a simulation needs.
+class PlayerSetup:
+    """Everything needed to start one simulation.
 
     Attributes:
-        plan: The user's wishes.
-        number: The player's.
-        seed: For its randomness.
-        engine: How it is to simulate and render.
-        doorbell: Is to wake the worker when `poll` has something new.
+        number: The player's number.
+        engine: Unity's simulation and rendering settings.
+        selector: The environment wakes this selector when `poll` has something new.
         notify: Shows the user a line.
-        parameters: Gives those in force, to be set as its first episode begins.
+        parameters: Returns the current environment parameters, to be set before the first episode.
     """
 
     plan: PlayerPlan
     number: int
     seed: int
     engine: Engine
-    doorbell: WakeableSelector
+    selector: WakeableSelector
     notify: Callable[[Notice], None]
     parameters: Callable[[], Mapping[str, Sampler]] = dict
 
 
 class Environment(Protocol):
-    """A simulation that shows a tick, waits for the reply, and goes on. Only `close` may block."""
+    """A simulation that produces a tick and waits for the reply. Only `close` may block."""
 
-    is_quiet: bool = False
-    """Someone else's player has stopped calling, without a word: it is paused, or it crashed."""
+    is_silent: bool = False
+    """Whether a player that we did not launch has stopped calling: it is paused or has crashed."""
 
     def poll(self) -> Tick | None:
-        """Return the next tick if it has come. It must be replied to before the next call.
+        """Return the next tick, or None if it has not arrived. Reply before polling again.
 
         Raises:
-            PlayerLostError: The simulation is dead, and might be started again.
-            PlayerLeftError: It was stopped on purpose, and may be started again the same way.
+            PlayerLostError: The simulation has died, and may be restarted.
+            PlayerLeftError: The user stopped the simulation, and may start it again.
         """
 
     def reply(self, reply: Reply) -> None:
-        """Let the simulation go on.
-
-        Args:
-            reply: The answer to the last tick.
-        """
+        """Answer the last tick, which lets the simulation continue."""
 
     def refuse(self, reason: CorralError) -> NoReturn:
-        """Give up on the simulation instead of replying.
-
-        Args:
-            reason: What is wrong with the last tick.
+        """Reject the last tick instead of replying, which ends the simulation.
 
         Raises:
-            CorralError: That reason, or one of those of `poll` if there is hope.
+            CorralError: `reason`, or one of the errors of `poll` if a new start may succeed.
         """
         raise reason
 
-    def tidy(self) -> None:
-        """Keep what it leaves on the disk within bounds."""
+    def trim_logs(self) -> None:
+        """Keep the simulation's log files within their size limit."""
         return
 
-    def dismiss(self) -> None:
-        """Ask the simulation to end."""
+    def request_stop(self) -> None:
+        """Ask the simulation to end, without waiting."""
         return
 
     def kill(self) -> bool:
-        """Begin to end a simulation that is lost, and say whether it has ended yet."""
-        self.close(patience_s=0.0)
+        """Start killing a lost simulation, and return whether it has ended yet."""
+        self.close(timeout_s=0.0)
         return True
 
-    def close(self, patience_s: float) -> None:
-        """End the simulation, and free all that it holds.
-
-        Args:
-            patience_s: How long it may take to end by itself.
-        """
+    def close(self, timeout_s: float) -> None:
+        """End the simulation, killing it after `timeout_s`, and free its resources."""
         return

@@ -1,4 +1,4 @@
-"""A log that another process writes: capping it, keeping it over a restart, and quoting it."""
+"""A log file that another process writes: capping, rotating and quoting it."""
 
 import os
 import textwrap
@@ -7,60 +7,51 @@ from itertools import pairwise
 from pathlib import Path
 
 MAX_BYTES = 10 << 20
-KEPT_LIVES = 3
+BACKUPS = 3
 _QUOTED_LINES, _QUOTED_BYTES = 12, 4096
 _BLOCK_BYTES = 512  # the unit of st_blocks
 
 
 class LogFile:
-    """Raises nothing, since no trouble with a log is worth a run.
-
-    Attributes:
-        path: What the process writes to.
-    """
+    """A log that need not exist. No method raises, since a log problem must not end a run."""
 
     def __init__(self, path: Path) -> None:
-        """Name the log, which need not exist.
-
-        Args:
-            path: As the attribute.
-        """
         self.path, self._earlier = path, path.with_stem(f"{path.stem}-earlier")
 
     def trim(self) -> None:
-        """Empty the log if it is past the cap, and keep what it ended with beside it."""
+        """Empty the log if it exceeds `MAX_BYTES`, and keep its tail in the `-earlier` file."""
         with suppress(OSError):
             status = self.path.stat()
-            # A writer that does not append goes on at its old place, after a hole that is free.
+            # After truncation, a writer that does not append leaves a hole, which takes no disk.
             on_disk = status.st_blocks * _BLOCK_BYTES if os.name == "posix" else status.st_size
             if min(status.st_size, on_disk) > MAX_BYTES:
-                end = _read_end(self.path, MAX_BYTES)
+                tail = _read_tail(self.path, MAX_BYTES)
                 os.truncate(self.path, 0)
-                self._earlier.write_bytes(end)
+                self._earlier.write_bytes(tail)
 
-    def put_aside(self) -> None:
-        """Make way for a new process's log. The last becomes `-prev-1`, and the older move up."""
-        lives = [self.path.with_stem(f"{self.path.stem}-prev-{n + 1}") for n in range(KEPT_LIVES)]
+    def rotate(self) -> None:
+        """Move the log to `-prev-1` before a new process starts, and renumber older backups."""
+        backups = [self.path.with_stem(f"{self.path.stem}-prev-{n + 1}") for n in range(BACKUPS)]
         with suppress(OSError):
-            if content := self._end(MAX_BYTES):
-                for newer, older in reversed(list(pairwise(lives))):
+            if content := self._tail(MAX_BYTES):
+                for newer, older in reversed(list(pairwise(backups))):
                     if newer.exists():
                         newer.replace(older)
-                lives[0].write_bytes(content)
+                backups[0].write_bytes(content)
             self._earlier.unlink(missing_ok=True)
             self.path.unlink(missing_ok=True)
 
     def quote(self) -> str:
-        """Give the last lines, starting on a new line, or nothing if there are none."""
-        lines = self._end(_QUOTED_BYTES).decode(errors="replace").strip().splitlines()
+        """Return the log's last lines for an error message, after a newline, or an empty string."""
+        lines = self._tail(_QUOTED_BYTES).decode(errors="replace").strip().splitlines()
         text = textwrap.indent("\n".join(lines[-_QUOTED_LINES:]), "    ")
         return f"\nThe end of {self.path}:\n{text}" if lines else ""
 
-    def _end(self, size: int) -> bytes:
-        return (_read_end(self._earlier, size) + _read_end(self.path, size))[-size:]
+    def _tail(self, size: int) -> bytes:
+        return (_read_tail(self._earlier, size) + _read_tail(self.path, size))[-size:]
 
 
-def _read_end(path: Path, size: int) -> bytes:
+def _read_tail(path: Path, size: int) -> bytes:
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - size))

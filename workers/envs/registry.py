@@ -1,11 +1,11 @@
-"""Which kind of environment an `--env` means."""
+"""Choosing the kind of environment from the value of `--env`."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from workers.envs.embedded import check_builtin, start_builtin
-from workers.envs.environment import Environment, Setup
+from workers.envs.environment import Environment, PlayerSetup
 from workers.envs.gym.launching import check_gym, find_gym_config, start_gym
 from workers.envs.unity.environment import UnityEnvironment, check_unity
 from workers.plan import PlayerPlan
@@ -16,13 +16,13 @@ class EnvironmentKind(NamedTuple):
     """How to run one kind of simulation.
 
     Attributes:
-        check: Raises `CorralError` at once for a plan that cannot work, without starting anything.
+        check: Raises `CorralError` for a plan that cannot work, without starting a player.
         start: Starts one player.
-        find_config: Gives the configuration that comes with an `--env`, if one does.
+        find_config: Returns the configuration that is shipped for an `--env`, if any.
     """
 
     check: Callable[[PlayerPlan], None]
-    start: Callable[[Setup], Environment]
+    start: Callable[[PlayerSetup], Environment]
     find_config: Callable[[str], Path | None] = lambda _env_path: None
 
 
@@ -34,28 +34,16 @@ _BY_PREFIX = {
 
 
 def kind_of(env_path: str | None) -> EnvironmentKind:
-    """Tell the kind from its prefix. Anything else is a Unity build, and nothing is the Editor.
-
-    Args:
-        env_path: `--env`.
-    """
+    """Choose the kind by prefix. A path with no known prefix is a build, and None the Editor."""
     prefix, colon, _ = (env_path or "").partition(":")
     return _BY_PREFIX.get(prefix, _UNITY) if colon else _UNITY
 
 
 def is_unity(env_path: str | None) -> bool:
-    """Say whether an `--env` means a build or the Editor.
-
-    Args:
-        env_path: `--env`.
-    """
+    """Return whether `--env` means a Unity build or the Editor."""
     return kind_of(env_path) is _UNITY
 
 
 def is_build(env_path: str | None) -> bool:
-    """Say whether an `--env` names a program to launch.
-
-    Args:
-        env_path: `--env`.
-    """
+    """Return whether `--env` names a Unity build to launch."""
     return env_path is not None and is_unity(env_path)

@@ -1,4 +1,4 @@
-"""What a worker's one loop sleeps on: its players' sockets, and a ring from other threads."""
+"""The selector on which a worker's loop waits for its players' sockets and for other threads."""
 
 import selectors
 import socket
@@ -7,64 +7,51 @@ from contextlib import suppress
 
 
 class WakeableSelector:
-    """Remembers a ring until it is heard. Only `ring` may be called from another thread."""
+    """A socket selector whose wait can be interrupted. Only `wake` is thread-safe."""
 
     def __init__(self) -> None:
-        """Start silent, with no sockets to watch."""
         self._selector = selectors.DefaultSelector()
-        self._bell, self._button = socket.socketpair()
-        self._button.setblocking(False)
-        self._has_rung = self._is_asleep = False
-        self._sockets = -1  # besides the bell
-        self.watch(self._bell, lambda: self._bell.recv(4096))
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_writer.setblocking(False)
+        self._is_woken = self._is_waiting = False
+        self._socket_count = -1  # not counting the wake-up socket
+        self.register(self._wakeup_reader, lambda: self._wakeup_reader.recv(4096))
 
-    def ring(self) -> None:
-        """End the present wait, or the next."""
-        self._has_rung = True
-        if self._is_asleep:
-            with suppress(OSError):  # It is full of rings, or closed.
-                self._button.send(b"!")
+    def wake(self) -> None:
+        """End the current `wait`, or else the next one."""
+        self._is_woken = True
+        if self._is_waiting:
+            with suppress(OSError):  # The socket is full of wake-ups, or closed.
+                self._wakeup_writer.send(b"!")
 
-    def watch(
-        self, end: socket.socket, serve: Callable[[], object], *, writing: bool = False
+    def register(
+        self, sock: socket.socket, callback: Callable[[], object], *, writing: bool = False
     ) -> None:
-        """Start watching a socket, or change how.
+        """Start watching a socket, or change how it is watched.
 
-        Args:
-            end: The socket.
-            serve: Called from `wait` whenever it can be read.
-            writing: And whenever it can be written.
+        `wait` runs `callback` when the socket is readable, and with `writing` also when writable.
         """
-        self.forget(end)
+        self.unregister(sock)
         events = selectors.EVENT_READ | (selectors.EVENT_WRITE if writing else 0)
-        self._selector.register(end, events, serve)
-        self._sockets += 1
+        self._selector.register(sock, events, callback)
+        self._socket_count += 1
 
-    def forget(self, end: socket.socket) -> None:
-        """Stop watching a socket, before it is closed.
-
-        Args:
-            end: It need not be watched.
-        """
+    def unregister(self, sock: socket.socket) -> None:
+        """Stop watching a socket, if it is watched. Call this before closing the socket."""
         with suppress(KeyError):
-            self._selector.unregister(end)
-            self._sockets -= 1
+            self._selector.unregister(sock)
+            self._socket_count -= 1
 
     def wait(self, timeout_s: float) -> None:
-        """Sleep until there is a ring or a socket is ready, and serve those that are.
-
-        Args:
-            timeout_s: The longest to sleep.
-        """
-        if self._sockets or not self._has_rung:
-            self._is_asleep = True  # Before looking, so that no ring falls in between.
-            ready = self._selector.select(0 if self._has_rung else timeout_s)
-            self._is_asleep = False
+        """Sleep until woken or until a socket is ready, and run the ready sockets' callbacks."""
+        if self._socket_count or not self._is_woken:
+            self._is_waiting = True  # Set before `_is_woken` is read, so that no wake is lost.
+            ready = self._selector.select(0 if self._is_woken else timeout_s)
+            self._is_waiting = False
             for key, _ in ready:
                 key.data()
-        self._has_rung = False
+        self._is_woken = False
 
     def close(self) -> None:
-        """Free its own sockets."""
-        for each in (self._selector, self._bell, self._button):
+        for each in (self._selector, self._wakeup_reader, self._wakeup_writer):
             each.close()

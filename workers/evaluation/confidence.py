@@ -11,7 +11,7 @@ LEVEL = 0.95
 
 
 class Estimate(NamedTuple):
-    """Student's interval, which takes the values to be independent. One value has none."""
+    """A mean with Student's t interval, which needs two or more independent samples."""
 
     mean: float
     low: float | None
@@ -20,11 +20,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(values: Sequence[float]) -> Estimate:
-    """Sum up some returns.
-
-    Args:
-        values: At least one.
-    """
+    """Return the mean of one or more values, with its confidence interval."""
     mean, count = fmean(values), len(values)
     if count == 1:
         return Estimate(mean, None, None, count)
@@ -32,9 +28,12 @@ def estimate(values: Sequence[float]) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin, count)
 
 
-def _critical_t(freedom: int) -> float:
-    """SciPy would be a large dependency for this. With t = √n·tan(a), the density is cosⁿ⁻¹(a)."""
+def _critical_t(degrees_of_freedom: int) -> float:
+    """Return the two-sided critical value of Student's t, without depending on SciPy.
+
+    With n degrees of freedom and t = √n·tan(a), the density of a is proportional to cosⁿ⁻¹(a).
+    """
     angles = np.linspace(0, math.pi / 2, 1 << 17)
-    density = np.cos(angles) ** (freedom - 1)
+    density = np.cos(angles) ** (degrees_of_freedom - 1)
     mass = np.cumsum(density) - (density + density[0]) / 2  # by trapezoids
-    return math.sqrt(freedom) * math.tan(np.interp(LEVEL * mass[-1], mass, angles))
+    return math.sqrt(degrees_of_freedom) * math.tan(np.interp(LEVEL * mass[-1], mass, angles))

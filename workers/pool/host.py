@@ -1,8 +1,11 @@
 """The process that hosts a run's own workers, or drives Ray for them. `Pool` starts it.
 
-It reads a `PoolPlan` from the first line of its standard input, and takes everything down with it
-when that input closes, so nothing is left even if the learner is killed outright. Its standard
-output carries lines of `PoolStatus`.
+The process reads a `PoolPlan` from the first line of standard input, and writes lines of
+`PoolStatus` to standard output. When standard input closes, the process kills its descendants and
+exits, so nothing is left even if the learner is killed outright.
+
+Threads: the main thread runs the worker or Ray's driver, and `_watch_parent` waits for standard
+input to close. Either posts an exit code to `_shut_down`, the only thread that cleans up and exits.
 """
 
 import os
@@ -12,50 +15,48 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import NoReturn
 
 import psutil
 
 from trainer_service.core.errors import CorralError
-from workers.envs.killing import kill_descendants
+from workers.envs.supervision import kill_descendants
 from workers.plan import PoolPlan, PoolStatus
-
-_exiting = threading.Lock()
 
 
 def remove_ray_folder(plan: PoolPlan) -> None:
-    """Delete Ray's sockets and logs.
-
-    Args:
-        plan: Names their folder, if there is one.
-    """
+    """Delete an embedded Ray's sockets and logs."""
     if plan.ray_folder is not None:
         shutil.rmtree(plan.ray_folder, ignore_errors=True)
 
 
-def _exit(plan: PoolPlan, code: int) -> NoReturn:
-    """Leave at once. Ray holds nothing of value, and takes seconds to shut down politely."""
-    with _exiting:
-        # First as well as last, since Ray's driver may exit when it sees its node die.
-        remove_ray_folder(plan)
-        kill_descendants(psutil.Process())
-        remove_ray_folder(plan)
-        os._exit(code)
+def _shut_down(plan: PoolPlan, exit_codes: SimpleQueue[int]) -> NoReturn:
+    """Wait for an exit code, then kill every descendant and exit.
+
+    Ray holds nothing of value, and its own shutdown takes seconds.
+    """
+    code = exit_codes.get()
+    # Before as well as after, since Ray's driver may exit when it sees its node die.
+    remove_ray_folder(plan)
+    kill_descendants(psutil.Process())
+    remove_ray_folder(plan)
+    os._exit(code)
 
 
-def _exit_when_abandoned(plan: PoolPlan, lifeline: int) -> None:
-    os.read(lifeline, 1)
-    _exit(plan, 0)
+def _watch_parent(parent_pipe: int, exit_codes: SimpleQueue[int]) -> None:
+    os.read(parent_pipe, 1)
+    exit_codes.put(0)
 
 
-def _run(plan: PoolPlan, tell: Callable[[PoolStatus], None]) -> None:
-    """Import only what the plan needs, since the run is waiting."""
+def _run(plan: PoolPlan, send_status: Callable[[PoolStatus], None]) -> None:
+    """Run the workers. Imports are deferred to where they are needed, to shorten the start."""
     if plan.ray_folder is None and plan.cluster is None:
         from workers.worker import Worker
 
         worker = Worker(plan.work.split(1)[0])
         for has_stepped in worker.heartbeats():
-            tell(PoolStatus(has_stepped=has_stepped))
+            send_status(PoolStatus(has_stepped=has_stepped))
         if worker.farewell.error:
             raise CorralError(worker.farewell.error)
         return
@@ -64,31 +65,35 @@ def _run(plan: PoolPlan, tell: Callable[[PoolStatus], None]) -> None:
 
     if plan.ray_folder is not None:
         os.chdir(plan.ray_folder)  # Ray puts the working folder on its actors' import path.
-    run_on_ray(plan, tell)
+    run_on_ray(plan, send_status)
 
 
 def _main() -> None:
     plan = PoolPlan.from_json(sys.stdin.buffer.readline())
     # On Windows, a blocked read of standard input would hang every child that inherits it.
-    lifeline = os.dup(sys.stdin.fileno())
+    parent_pipe = os.dup(sys.stdin.fileno())
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
-    threading.Thread(target=_exit_when_abandoned, args=[plan, lifeline], daemon=True).start()
-    news = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
+    exit_codes = SimpleQueue[int]()
+    shutdown = threading.Thread(target=_shut_down, args=[plan, exit_codes], daemon=True)
+    shutdown.start()
+    threading.Thread(target=_watch_parent, args=[parent_pipe, exit_codes], daemon=True).start()
+    status_pipe = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
-    def tell(item: PoolStatus) -> None:
-        with suppress(OSError):  # The run has died, and the lifeline will say so.
-            news.write(item.to_json() + "\n")
+    def send_status(status: PoolStatus) -> None:
+        with suppress(OSError):  # The run has died, which `_watch_parent` will notice.
+            status_pipe.write(status.to_json() + "\n")
 
+    code = 1
     try:
-        _run(plan, tell)
+        _run(plan, send_status)
+        code = 0
     except CorralError as error:
-        tell(PoolStatus(error=str(error)))
-        _exit(plan, 1)
+        send_status(PoolStatus(error=str(error)))
     except BaseException:  # Also an environment that calls `sys.exit`.
         traceback.print_exc()
-        _exit(plan, 1)
-    _exit(plan, 0)
+    exit_codes.put(code)
+    shutdown.join()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A worker inside a process of Ray's."""
+"""The Ray actor that runs one worker."""
 
 import os
 import stat
@@ -15,29 +15,29 @@ from workers.plan import ClusterPlan, WorkerPlan
 
 
 class RolloutActor:
-    """Takes its plan in a call, since Ray shows an actor's other details in its dashboard."""
+    """Gets its plan through `run`, since Ray's dashboard shows an actor's other details."""
 
     def locate(self) -> tuple[str, int]:
-        """Return the id of the node on which Ray has placed it, and that of its process."""
+        """Return the actor's node id and process id."""
         return ray.get_runtime_context().get_node_id(), os.getpid()
 
     def run(self, plan_json: str, cluster_json: str | None) -> Iterator[bool | str]:
-        """Work until the learner says stop.
+        """Run a worker until the learner stops it.
 
         Args:
             plan_json: A `WorkerPlan`.
-            cluster_json: A `ClusterPlan`, unless Ray is embedded.
+            cluster_json: A `ClusterPlan`, or None if Ray is embedded.
 
         Yields:
-            The worker's heartbeats, and at last its error, which may be empty.
+            The worker's heartbeats, and finally its error, which may be empty.
         """
-        from workers.worker import Worker  # Ray's driver would import it for nothing.
+        from workers.worker import Worker  # Deferred, since Ray's driver does not need it.
 
         plan = WorkerPlan.from_json(plan_json)
         if cluster_json is not None:
             node = ray.util.get_node_ip_address()
             plan = _adapt_to_node(plan, ClusterPlan.from_json(cluster_json), node)
-        # A Gymnasium environment runs in this process, and expects the user's surroundings.
+        # A Gymnasium environment runs in this process, and needs the user's folder and variables.
         os.chdir(plan.players.working_dir)
         os.environ.update(plan.players.environ)
         worker = Worker(plan)
@@ -46,28 +46,25 @@ class RolloutActor:
 
 
 def kill_process(pid: int) -> None:
-    """Kill an actor that cannot be asked to exit. This is a task for its node.
-
-    Args:
-        pid: From `RolloutActor.locate`.
-    """
+    """Kill an unresponsive actor's process. Run this as a Ray task on the actor's node."""
     with suppress(psutil.NoSuchProcess):
         psutil.Process(pid).kill()
 
 
 def _adapt_to_node(plan: WorkerPlan, cluster: ClusterPlan, node: str) -> WorkerPlan:
-    """Use the node's own environment, and the run's folders only if the node has them too."""
+    """Use the node's environment variables, and the run's folders only if the node has them."""
     working_dir, logs = plan.players.working_dir, plan.players.logs
     if cluster.is_shipped:
-        working_dir = Path(__file__).parents[1]  # This very file came in the package.
+        working_dir = Path(__file__).parents[1]  # This file is part of the job's package.
     for name in cluster.executables:  # Ray unpacks a job without its files' modes.
         path = working_dir / name
         path.chmod(path.stat().st_mode | stat.S_IXUSR)
     environ = without_token(os.environ)
     environ.pop("RAY_AUTH_TOKEN", None)
-    own = {
+    overrides = {
         "working_dir": working_dir if working_dir.is_dir() else Path.cwd(),
         "logs": logs if os.access(logs, os.W_OK) else Path(tempfile.mkdtemp(prefix="corral-logs-")),
         "environ": environ,
     }
-    return plan.model_copy(update={"host": node, "players": plan.players.model_copy(update=own)})
+    players = plan.players.model_copy(update=overrides)
+    return plan.model_copy(update={"host": node, "players": players})

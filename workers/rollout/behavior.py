@@ -1,4 +1,4 @@
-"""One behaviour inside a worker: its policy, its recorder and its window."""
+"""One behaviour's state in a worker: its policies, recorder and send window."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from trainer_service.core.arrays import Floats
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import (
-    LATEST,
+    LATEST_SNAPSHOT,
     Assignment,
     Brain,
     Delivery,
@@ -17,34 +17,34 @@ from trainer_service.core.protocol import (
     Opponents,
     Weights,
 )
-from trainer_service.core.simulation import Actions, Entries
+from trainer_service.core.simulation import Actions, AgentSteps
 from trainer_service.core.specs import BehaviorSpec
 from workers.envs.player import Player
 from workers.plan import WorkerPlan
-from workers.rollout.inference import GraphInference, Inference, draw_noise
-from workers.rollout.memories import AgentMemories
+from workers.rollout.episodes import AgentMemories
+from workers.rollout.inference import GraphInference, Inference, sample_noise
 from workers.rollout.outliers import OutlierFilter
-from workers.rollout.recorder import Recorder
+from workers.rollout.recorder import FragmentRecorder
 from workers.rollout.send_window import SendWindow
 from workers.rollout.team_assignment import TeamAssignment
-from workers.rollout.validation import ObservationValidator, first_choices
+from workers.rollout.validation import ObservationValidator, first_allowed_actions
 
 _MAX_FRAGMENT_BYTES = 8 << 20
 
 
-class Request(NamedTuple):
+class DecisionRequest(NamedTuple):
     """The agents of one brain of one player that wait for actions."""
 
     player: Player
     brain: Brain
-    entries: Entries
+    entries: AgentSteps
 
 
-class Behavior:
-    """Acts for a behaviour's agents, of whichever player and team, and records what they do.
+class BehaviorRunner:
+    """Chooses actions for one behaviour's agents, in all players and teams, and records them.
 
     Attributes:
-        decisions: How many they have made in all.
+        decisions: The total number of decisions made.
     """
 
     def __init__(
@@ -52,167 +52,122 @@ class Behavior:
         spec: BehaviorSpec,
         plan: WorkerPlan,
         seed: int,
-        casting: TeamAssignment,
+        teams: TeamAssignment,
         notify: Callable[[Notice], None],
     ) -> None:
-        """Start without a policy, which only the learner can give.
-
-        Args:
-            spec: As the first player described it.
-            plan: The worker's.
-            seed: For sampling actions.
-            casting: The worker's.
-            notify: Shows the user a line.
-        """
+        """Start without a policy, which the learner sends later. `seed` is for sampling actions."""
         self.spec, self._device, self._notify = spec, plan.device, notify
-        self._players, self._screen, self.decisions = (
-            len(plan.numbers),
-            ObservationValidator(notify),
-            0,
-        )
-        self.recorder, self.window = Recorder(spec, memory_size=0), SendWindow(self._players)
+        self._players, self.decisions = len(plan.numbers), 0
+        self._validate = ObservationValidator(notify)
+        self.recorder = FragmentRecorder(spec, memory_size=0)
+        self.window = SendWindow(self._players)
         self._memories, self._clip_outliers = AgentMemories(size=0), OutlierFilter(spec, notify)
         self._rng = np.random.default_rng(seed)
         self._assignment = Assignment(network_json="", acting_graph=None)
         self._policies: dict[int, Inference] = {}  # by snapshot
-        self._unloaded: dict[int, bytes] = {}  # the weights of snapshots that have yet to act
-        self._casting, self._version = casting, 0
+        self._pending_weights: dict[int, bytes] = {}  # of snapshots that have not acted yet
+        self._teams, self._version = teams, 0
 
     @property
     def can_act(self) -> bool:
-        """Whether its first weights have come."""
-        return LATEST in self._policies
+        """Whether the first weights have arrived."""
+        return LATEST_SNAPSHOT in self._policies
 
     @property
     def is_training(self) -> bool:
-        """Whether the learner wants its steps."""
+        """Whether the learner wants this behaviour's experience."""
         return self._assignment.training
 
-    def is_worth_sending(self, unsent_s: float) -> bool:
-        """Say whether the recorder holds a whole fragment.
-
-        Args:
-            unsent_s: How long ago the last one was sent.
-        """
+    def has_full_fragment(self, unsent_s: float) -> bool:
+        """Return whether enough is recorded to send, `unsent_s` after the last fragment."""
         has_steps = self.recorder.decisions >= self.window.fragment_steps(unsent_s)
         return (has_steps and self.is_training) or self.recorder.nbytes >= _MAX_FRAGMENT_BYTES
 
     def assign(self, assignment: Assignment) -> None:
-        """Do as the learner says.
-
-        Args:
-            assignment: It comes before the first weights, and again whenever it changes.
-        """
+        """Apply an assignment, which arrives before the first weights and whenever it changes."""
         if (size := assignment.memory_size) != self._memories.size:  # Only on a new stream.
-            self.recorder, self._memories = Recorder(self.spec, size), AgentMemories(size)
+            self.recorder, self._memories = FragmentRecorder(self.spec, size), AgentMemories(size)
         self._assignment = assignment
         self.window.granted_steps = assignment.window_steps
 
-    def load(self, weights: Weights) -> None:
-        """Act with new weights from now on.
-
-        Args:
-            weights: The learner's newest.
-        """
-        if policy := self._policies.get(LATEST):
+    def load_weights(self, weights: Weights) -> None:
+        if policy := self._policies.get(LATEST_SNAPSHOT):
             policy.load(weights.safetensors)
         else:
-            self._policies[LATEST] = self._start_inference(weights.safetensors)
+            self._policies[LATEST_SNAPSHOT] = self._start_inference(weights.safetensors)
         self._version = weights.version
 
     def load_opponents(self, opponents: Opponents) -> None:
-        """Have just the snapshots that are in use. This may come before the assignment.
-
-        Args:
-            opponents: From the learner's newest lineup.
-        """
-        in_use = {LATEST, *opponents.by_player.values()}
+        """Keep only the snapshots that are in use. This may be called before `assign`."""
+        in_use = {LATEST_SNAPSHOT, *opponents.by_player.values()}
         self._policies = {n: policy for n, policy in self._policies.items() if n in in_use}
-        known = {**self._unloaded, **opponents.weights}
-        self._unloaded = {n: w for n, w in known.items() if n in in_use - self._policies.keys()}
+        known = {**self._pending_weights, **opponents.weights}
+        self._pending_weights = {n: known[n] for n in in_use - self._policies.keys() if n in known}
 
-    def check(self, entries: Entries) -> None:
-        """Make sure that some agents are like the first.
-
-        Args:
-            entries: From any player.
-
-        Raises:
-            CorralError: They have other sensors or actions.
-        """
+    def check(self, entries: AgentSteps) -> None:
+        """Raise `CorralError` if the agents' sensors or actions differ from the behaviour's."""
         if entries.spec is not self.spec and entries.spec != self.spec:
             raise CorralError(
                 f"The agents of {self.spec.name!r} differ: some have {self.spec.describe()}, "
                 f"and others {entries.spec.describe()}."
             )
 
-    def start_over(self) -> None:
-        """Drop all that belonged to a stream that has ended. Episodes and memories go on."""
+    def reset_stream(self) -> None:
+        """Drop the state of a stream that has ended. Running episodes and memories continue."""
         self.recorder.drain(with_rows=False)
-        self.window, self._policies, self._unloaded = SendWindow(self._players), {}, {}
+        self.window, self._policies, self._pending_weights = SendWindow(self._players), {}, {}
 
-    def act(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Actions]]:
-        """Choose and record actions, in one batch for each snapshot that plays.
-
-        Args:
-            requests: From all the players that are ready.
-        """
-        batches = defaultdict[int, list[Request]](list)
+    def act(self, requests: Sequence[DecisionRequest]) -> Iterator[tuple[DecisionRequest, Actions]]:
+        """Choose and record actions, in one batch for each policy or opponent snapshot."""
+        batches = defaultdict[int, list[DecisionRequest]](list)
         for player, brain, entries in requests:
-            is_opponent = self._casting.is_opponent(brain)
-            snapshot = self._casting.cast(player, self.spec.name) if is_opponent else LATEST
-            batches[snapshot].append(Request(player, brain, self._clean(entries)))
+            snapshot = LATEST_SNAPSHOT
+            if self._teams.is_opponent(brain):
+                snapshot = self._teams.opponent_snapshot(player, self.spec.name)
+            batches[snapshot].append(DecisionRequest(player, brain, self._sanitize(entries)))
         for snapshot, batch in batches.items():
-            if snapshot in self._unloaded:
-                self._policies[snapshot] = self._start_inference(self._unloaded.pop(snapshot))
+            if snapshot in self._pending_weights:
+                weights = self._pending_weights.pop(snapshot)
+                self._policies[snapshot] = self._start_inference(weights)
             yield from zip(batch, self._act_with(self._policies[snapshot], batch), strict=True)
 
-    def end_episodes(self, player: Player, brain: Brain, entries: Entries) -> None:
-        """Record the ends of episodes, and with them of memories.
-
-        Args:
-            player: Whose tick they are in.
-            brain: The agents'.
-            entries: Their last observations and rewards.
-        """
+    def end_episodes(self, player: Player, brain: Brain, entries: AgentSteps) -> None:
+        """Record the last observations and rewards of episodes, and clear the agents' memory."""
         self._memories.forget(player.number, entries.agent)
-        if self._casting.is_opponent(brain):
+        if self._teams.is_opponent(brain):
             return
-        for verdict in self.recorder.add_endings(player, brain.team, self._clean(entries)):
-            if game := self._casting.game(player, brain.behavior, verdict):
+        for game_end in self.recorder.add_endings(player, brain.team, self._sanitize(entries)):
+            if game := self._teams.game(player, brain.behavior, game_end):
                 self.recorder.games.append(game)
 
     def cut(self, player: Player) -> None:
-        """Abandon all of a player's episodes.
-
-        Args:
-            player: One that was reset or has started afresh.
-        """
+        """Abandon all episodes of a player that was reset or restarted."""
         self.recorder.cut(player)
         self._memories.forget(player.number)
 
-    def delivery(self) -> Delivery | None:
-        """Hand over what has been recorded, if anything, and count it as in flight."""
+    def take_delivery(self) -> Delivery | None:
+        """Drain the recorder, and count the resulting fragment as in flight."""
         delivery = self.recorder.drain(with_rows=self.is_training)
         if delivery is not None and delivery.fragment is not None:
-            self.window.note_sent(delivery.decisions + delivery.invalid_decisions)
+            self.window.record_sent(delivery.decisions + delivery.invalid_decisions)
         return delivery
 
-    def _clean(self, entries: Entries) -> Entries:
-        return self._clip_outliers(self._screen(entries))
+    def _sanitize(self, entries: AgentSteps) -> AgentSteps:
+        return self._clip_outliers(self._validate(entries))
 
-    def _act_with(self, policy: Inference, requests: Sequence[Request]) -> list[Actions]:
+    def _act_with(self, policy: Inference, requests: Sequence[DecisionRequest]) -> list[Actions]:
+        action_spec = self.spec.actions
         by_sensor = zip(*(request.entries.observations for request in requests), strict=True)
         masks = np.concatenate([r.entries.action_mask for r in requests], dtype=np.float32)
-        memory = self._recall(requests, len(masks))
-        chosen = policy.act(
+        memory = self._gather_memory(requests, len(masks))
+        outputs = policy.act(
             {f"obs_{i}": np.concatenate(readings) for i, readings in enumerate(by_sensor)}
             | {"action_mask": masks, "memory": memory}
-            | draw_noise(self._rng, self.spec.actions, len(masks))
+            | sample_noise(self._rng, action_spec, len(masks))
         )
-        absent = np.empty((len(masks), 0))
-        continuous, discrete = (chosen.pop(f"{kind}_for_unity", absent) for kind in Actions._fields)
-        next_memory, chosen["memory"] = chosen.pop("next_memory", None), memory
+        empty = np.empty((len(masks), 0))
+        continuous, discrete = (outputs.pop(f"{kind}_for_unity", empty) for kind in Actions._fields)
+        next_memory, outputs["memory"] = outputs.pop("next_memory", None), memory
 
         actions, end = [], 0
         for player, brain, entries in requests:
@@ -221,28 +176,28 @@ class Behavior:
                 invalid = np.flatnonzero(entries.kind)
                 at = rows.start + invalid
                 continuous[at] = 0.0
-                discrete[at] = first_choices(entries.action_mask[invalid], self.spec.actions)
+                discrete[at] = first_allowed_actions(entries.action_mask[invalid], action_spec)
                 if next_memory is not None:
                     next_memory[at] = memory[at]
-            if self._casting.is_opponent(brain):
+            if self._teams.is_opponent(brain):
                 self.recorder.opponent_decisions[player.number] += len(entries)
             else:
-                own = {name: column[rows] for name, column in chosen.items()}
+                columns = {name: column[rows] for name, column in outputs.items()}
                 self.recorder.add_decisions(
-                    player, brain.team, entries, {**own, "policy_version": self._version}
+                    player, brain.team, entries, {**columns, "policy_version": self._version}
                 )
-                self.window.note_message(len(entries))
+                self.window.record_message_size(len(entries))
             if next_memory is not None:
-                self._memories.keep(player.number, entries.agent, next_memory[rows])
+                self._memories.put(player.number, entries.agent, next_memory[rows])
             actions.append(Actions(continuous[rows], discrete[rows]))
         self.decisions += len(masks)
         return actions
 
-    def _recall(self, requests: Sequence[Request], rows: int) -> Floats:
-        if not self._memories.size:  # Spares most policies a loop over their agents.
+    def _gather_memory(self, requests: Sequence[DecisionRequest], rows: int) -> Floats:
+        if not self._memories.size:  # Without memory, skip the loop over agents.
             return np.empty((rows, 0), np.float32)
         return np.concatenate(
-            [self._memories.recall(r.player.number, r.entries.agent) for r in requests]
+            [self._memories.get(r.player.number, r.entries.agent) for r in requests]
         )
 
     def _start_inference(self, weights: bytes) -> Inference:
@@ -256,9 +211,7 @@ class Behavior:
                 text = f"A worker will run {self.spec.name} in torch, which is slower: {error}"
                 self._notify(Notice(text, is_warning=True))
 
-        from workers.rollout.eager_inference import (
-            EagerInference,  # Only now is torch worth its import.
-        )
+        from workers.rollout.eager_inference import EagerInference  # Imports torch, which is slow.
 
         spec = self._assignment.spec or self.spec
         inference = EagerInference(spec, self._assignment.network_json, self._device)

@@ -1,4 +1,4 @@
-"""Running a policy in torch, on a GPU or when its traced graph cannot be had."""
+"""Running a policy in torch: on a GPU, or when there is no usable traced graph."""
 
 from collections.abc import Mapping
 
@@ -15,15 +15,10 @@ from workers.rollout.inference import Inference
 
 
 class EagerInference(Inference):
-    """Runs the very definition that the graph is traced from."""
+    """Runs `acting_graph.act`, the function from which the ONNX graph is traced."""
 
     def __init__(self, spec: BehaviorSpec, network_json: str, device: str = "cpu") -> None:
-        """Build the policy.
-
-        Args:
-            spec: The behaviour's sensors and actions.
-            network_json: Its `PolicySettings`.
-            device: By torch's name.
+        """Build the policy from `network_json`, a serialised `PolicySettings`.
 
         Raises:
             CorralError: The device cannot be used.
@@ -33,7 +28,7 @@ class EagerInference(Inference):
         self._device = device
         try:
             self._policy.to(device)
-        except (AssertionError, RuntimeError, ImportError) as error:  # as torch was built
+        except (AssertionError, RuntimeError, ImportError) as error:  # varies by torch build
             raise CorralError(f"A worker cannot use --worker-device {device}: {error}") from None
 
     @override
@@ -46,5 +41,5 @@ class EagerInference(Inference):
             tensors = {
                 name: torch.from_numpy(array).to(self._device) for name, array in inputs.items()
             }
-            chosen = acting_graph.act(self._policy, tensors)
-            return {name: tensor.cpu().numpy() for name, tensor in chosen.items()}
+            outputs = acting_graph.act(self._policy, tensors)
+            return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}

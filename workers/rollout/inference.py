@@ -12,22 +12,16 @@ from trainer_service.core.arrays import Array, Floats
 from trainer_service.core.protocol import ActingGraph
 from trainer_service.core.specs import ActionSpec
 
-# ONNX Runtime would report to Microsoft, and reads this only while it loads.
+# Turn off ONNX Runtime's reports to Microsoft. The variable is read only on import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 _ERRORS_ONLY = 3
-_FOLDER_OF_WEIGHT_FILES = "session.model_external_initializers_file_folder_path"
+_EXTERNAL_DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 
 
-def draw_noise(rng: np.random.Generator, actions: ActionSpec, rows: int) -> dict[str, Floats]:
-    """Draw all the randomness that `acting_graph.act` takes.
-
-    Args:
-        rng: The behaviour's own.
-        actions: Gives the widths.
-        rows: How many agents act.
-    """
+def sample_noise(rng: np.random.Generator, actions: ActionSpec, rows: int) -> dict[str, Floats]:
+    """Sample the noise inputs of `acting_graph.act` for `rows` agents."""
     noise: dict[str, Floats] = {}
     if actions.continuous_size:
         noise["continuous_noise"] = rng.standard_normal((rows, actions.continuous_size), np.float32)
@@ -37,28 +31,19 @@ def draw_noise(rng: np.random.Generator, actions: ActionSpec, rows: int) -> dict
 
 
 def open_session(model: bytes, weights: Mapping[str, Any]) -> Any:
-    """Load a model into ONNX Runtime.
-
-    Args:
-        model: Serialised.
-        weights: An `OrtValue` for each initializer that it calls external.
-    """
+    """Load a serialised model into ONNX Runtime, with an `OrtValue` per external initializer."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # Batches are small, and the players need the cores.
     options.log_severity_level = _ERRORS_ONLY
-    # A graph may name files to take weights from, and its author is to read none of ours.
-    options.add_session_config_entry(_FOLDER_OF_WEIGHT_FILES, os.devnull)
+    # A graph may name external weight files, which would let its author read local files.
+    options.add_session_config_entry(_EXTERNAL_DATA_FOLDER_KEY, os.devnull)
     if weights:
         options.add_external_initializers(list(weights), list(weights.values()))
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def seed_sessions(seed: int) -> None:
-    """Decide the samples of the models that draw their own and are opened from now on.
-
-    Args:
-        seed: Any.
-    """
+    """Seed the sampling inside all models that are opened from now on."""
     onnxruntime.set_seed(seed)
 
 
@@ -66,29 +51,16 @@ class Inference(Protocol):
     """Computes `acting_graph.act`."""
 
     def load(self, weights: bytes) -> None:
-        """Use new weights from now on.
-
-        Args:
-            weights: From `Policy.dump_weights`.
-        """
+        """Switch to new weights, as serialised by `Policy.dump_weights`."""
 
     def act(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """Choose a batch of actions.
-
-        Args:
-            inputs: By the names of `acting_graph.act`, which also names the results.
-        """
+        """Choose a batch of actions. `acting_graph.act` names the inputs and the outputs."""
 
 
 class GraphInference(Inference):
     """Runs the learner's traced graph in ONNX Runtime."""
 
     def __init__(self, graph: ActingGraph) -> None:
-        """Wait for the first weights.
-
-        Args:
-            graph: From `build_acting_graph`.
-        """
         self._graph = graph
 
     @override
@@ -98,7 +70,7 @@ class GraphInference(Inference):
         model, names = self._graph
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(arrays[name]) for name in names]
         session = open_session(model, dict(zip(names, values, strict=True)))
-        self._session, self._borrowed = session, (arrays, values)
+        self._session, self._weight_buffers = session, (arrays, values)
         self._input_names = [port.name for port in session.get_inputs()]
         self._output_names = [port.name for port in session.get_outputs()]
 

@@ -4,6 +4,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 
 from trainer_service.core.protocol import (
     Brain,
@@ -24,18 +25,47 @@ from workers.envs.player import Player
 from workers.envs.registry import is_build
 from workers.link import LearnerLink
 from workers.plan import WorkerPlan
-from workers.rollout.behavior import Behavior, Request
-from workers.rollout.stopwatch import Activity, Stopwatch
+from workers.rollout.behavior import BehaviorRunner, DecisionRequest
 from workers.rollout.team_assignment import TeamAssignment
 
 LOCKSTEP_TICKS = 16
-_FLUSH_EVERY_S = 0.5
-_PULSE_EVERY_S = 1.0
+_FLUSH_INTERVAL_S = 0.5
+_PULSE_INTERVAL_S = 1.0
 _NOT_RENDERED = re.compile("grid|match3", re.IGNORECASE)
 
 
+class Activity(Enum):
+    """What the worker's thread is doing or waiting for. `WorkerTime` explains each activity."""
+
+    ENVIRONMENT = auto()
+    INFERENCE = auto()
+    WAITING = auto()
+    IDLE = auto()
+
+
+class Stopwatch:
+    """Attributes every moment to one activity.
+
+    Attributes:
+        seconds: The total for each activity, up to the last `switch`.
+    """
+
+    def __init__(self) -> None:
+        self.seconds = defaultdict[Activity, float](float)
+        self._activity, self._since_s = Activity.IDLE, time.perf_counter()
+
+    def switch(self, activity: Activity) -> None:
+        now_s = time.perf_counter()
+        self.seconds[self._activity] += now_s - self._since_s
+        self._activity, self._since_s = activity, now_s
+
+
 class RolloutLoop:
-    """Answers whichever players are ready, in one batch, for as long as the learner keeps up."""
+    """Answers the players that are ready, in one batch, for as long as the learner keeps up.
+
+    In lockstep, the loop sends after `LOCKSTEP_TICKS` ticks and waits for the acknowledgement, so
+    that results do not depend on timing.
+    """
 
     def __init__(
         self,
@@ -46,75 +76,58 @@ class RolloutLoop:
         welcome: Welcome,
         notify: Callable[[Notice], None],
     ) -> None:
-        """Start knowing no behaviours.
-
-        Args:
-            plan: The worker's.
-            players: Already started.
-            link: Already welcomed.
-            lesson: The one in force.
-            welcome: Gives a seed, and says whether to keep in lockstep: to send after a fixed
-                number of ticks and wait for the acknowledgement, so that timing decides nothing.
-            notify: Shows the user a line.
-        """
         self._plan, self._notify = plan, notify
         self._players, self._link, self._lesson = players, link, lesson
         self._seed, self._lockstep = welcome.seeds[0], welcome.lockstep
-        self._behaviors: dict[str, Behavior] = {}
+        self._behaviors: dict[str, BehaviorRunner] = {}
         self._brains: list[Brain] = []  # in the order in which they were first seen
         self._stats: list[PlayerStat] = []
-        self._casting, self._stats_lesson = TeamAssignment(), 0
+        self._teams, self._stats_lesson = TeamAssignment(), 0
         self._ticks_since_flush = 0
         self._flushed_s = self._pulsed_s = time.monotonic()
         self._stopwatch, self._is_paused = Stopwatch(), False
 
     @property
     def decisions(self) -> dict[str, int]:
-        """How many each behaviour's agents have made."""
+        """The total number of decisions of each behaviour."""
         return {name: behavior.decisions for name, behavior in self._behaviors.items()}
 
     def rejoin(self, link: LearnerLink, lesson: Lesson, welcome: Welcome) -> None:
-        """Go on with the same players and episodes on a new stream, resending nothing.
+        """Continue with the same players and episodes on a new stream, resending no experience.
 
-        Args:
-            link: Already welcomed, perhaps by a learner that has been started again.
-            lesson: The one in force there, whose serial says nothing of our earlier ones.
-            welcome: Of the new stream.
+        The learner may have been restarted, so the lesson's serial is not comparable with earlier
+        serials.
         """
         if lesson != self._lesson:
             for player in self._players:
-                player.forget_lesson()
+                player.invalidate_lesson()
         self._link, self._lesson, self._lockstep = link, lesson, welcome.lockstep
         self._is_paused = False
         for behavior in self._behaviors.values():
-            behavior.start_over()
-        self._casting.start_over()
+            behavior.reset_stream()
+        self._teams.reset_stream()
         specs = tuple(each.spec for each in self._behaviors.values())
         link.send(Report(behaviors=specs, brains=tuple(self._brains)))
 
-    def obey(self, orders: LearnerMessage) -> None:
-        """Apply what the learner says.
-
-        Args:
-            orders: A welcome or an order to stop is not heeded here.
-        """
+    def apply(self, message: LearnerMessage) -> None:
+        """Apply a learner's message. `Worker` handles the fields `welcome` and `stop`."""
         self._stopwatch.switch(Activity.INFERENCE)
-        self._lesson = orders.lesson or self._lesson
-        if orders.paused is not None:
-            self._is_paused = orders.paused
-        for name, assignment in orders.assignments.items():
+        self._lesson = message.lesson or self._lesson
+        if message.paused is not None:
+            self._is_paused = message.paused
+        for name, assignment in message.assignments.items():
             self._behaviors[name].assign(assignment)
-        for name, fragments in orders.acknowledged.items():
+        for name, fragments in message.acknowledged.items():
             self._behaviors[name].window.acknowledge(fragments)
-        if orders.lineup:
-            self._line_up(orders.lineup)
-        if orders.weights:
+        if message.lineup:
+            self._apply_lineup(message.lineup)
+        if message.weights:
             self.flush()
-        for name, weights in orders.weights.items():
-            self._behaviors[name].load(weights)
+        for name, weights in message.weights.items():
+            self._behaviors[name].load_weights(weights)
 
     def step(self) -> None:
-        """Answer the players that can be answered now."""
+        """Answer the players that are ready, and send experience and the pulse when due."""
         self._stopwatch.switch(Activity.ENVIRONMENT)
         for player in self._players:
             self._poll(player)
@@ -123,44 +136,44 @@ class RolloutLoop:
         if self._should_flush():
             self._stopwatch.switch(Activity.INFERENCE)
             self.flush()
-        if time.monotonic() - self._pulsed_s >= _PULSE_EVERY_S:
+        if time.monotonic() - self._pulsed_s >= _PULSE_INTERVAL_S:
             self._send_pulse()
-        self._stopwatch.switch(self._what_comes_next())
+        self._stopwatch.switch(self._next_activity())
 
     def flush(self) -> None:
-        """Send all that has been recorded."""
-        deliveries = tuple(filter(None, (b.delivery() for b in self._behaviors.values())))
+        """Send all recorded experience and stats."""
+        deliveries = tuple(filter(None, (b.take_delivery() for b in self._behaviors.values())))
         if deliveries or self._stats:
             stats, lesson = tuple(self._stats), self._stats_lesson
             self._link.send(Report(deliveries=deliveries, stats=stats, stats_lesson=lesson))
         self._stats, self._ticks_since_flush, self._flushed_s = [], 0, time.monotonic()
 
-    def _line_up(self, lineup: Lineup) -> None:
+    def _apply_lineup(self, lineup: Lineup) -> None:
         for name, opponents in lineup.opponents.items():
             self._behaviors[name].load_opponents(opponents)
-        if self._casting.follow(lineup):
+        if self._teams.update(lineup):
             for player in self._players:
                 self._cut(player)
-                player.demand_reset()
+                player.request_reset()
 
     def _poll(self, player: Player) -> None:
         try:
-            if player.poll(self._lesson, self._examine):
+            if player.poll(self._lesson, self._validate_tick):
                 self._cut(player)
-        except PlayerLeftError as leaving:
-            if self._plan.is_essential and not str(leaving):
+        except PlayerLeftError as error:
+            if self._plan.is_essential and not str(error):
                 raise
             self._cut(player)
             self.flush()
             self._link.send(Report(wants_checkpoint=True))
-            text = (refusal := str(leaving)) or f"Player {player.number} has left."
+            text = (refusal := str(error)) or f"Player {player.number} has left."
             self._notify(Notice(f"{text} Waiting for the next Play.", is_warning=bool(refusal)))
 
-    def _what_comes_next(self) -> Activity:
+    def _next_activity(self) -> Activity:
         if self._is_paused or not any(player.is_connected for player in self._players):
             return Activity.IDLE
         if not all(behavior.can_act for behavior in self._behaviors.values()):
-            # The learner is building a policy, which says nothing of its pace.
+            # The learner is building a policy, which must not count as back-pressure.
             return Activity.IDLE
         is_holding = any(player.tick is not None for player in self._players)
         return Activity.WAITING if is_holding else Activity.ENVIRONMENT
@@ -176,26 +189,26 @@ class RolloutLoop:
         self._link.send(Report(pulse=pulse))
         self._pulsed_s = time.monotonic()
 
-    def _examine(self, tick: Tick) -> None:
+    def _validate_tick(self, tick: Tick) -> None:
         """Check a tick as it arrives, and announce the behaviours and teams that are new."""
-        everyone = (*tick.endings.items(), *tick.decisions.items())
+        all_entries = (*tick.endings.items(), *tick.decisions.items())
         specs, brains = [], []
-        for brain, entries in everyone:
+        for brain, entries in all_entries:
             if brain.behavior not in self._behaviors:
                 seed = derive_seed(self._seed, brain.behavior)
-                behavior = Behavior(entries.spec, self._plan, seed, self._casting, self._notify)
+                behavior = BehaviorRunner(entries.spec, self._plan, seed, self._teams, self._notify)
                 self._behaviors[brain.behavior] = behavior
                 specs.append(entries.spec)
-                self._warn_of_blind_cameras(entries.spec)
+                self._warn_of_headless_cameras(entries.spec)
             if brain not in self._brains:
                 self._brains.append(brain)
                 brains.append(brain)
         if brains:
             self._link.send(Report(behaviors=tuple(specs), brains=tuple(brains)))
-        for brain, entries in everyone:
+        for brain, entries in all_entries:
             self._behaviors[brain.behavior].check(entries)
 
-    def _warn_of_blind_cameras(self, spec: BehaviorSpec) -> None:
+    def _warn_of_headless_cameras(self, spec: BehaviorSpec) -> None:
         players = self._plan.players
         if is_build(players.env.env_path) and any(map(players.is_headless, self._plan.numbers)):
             # Unity does not say which images are rendered, and a grid sensor's are not.
@@ -214,7 +227,7 @@ class RolloutLoop:
 
     def _answer(self, players: Sequence[Player]) -> None:
         self._stopwatch.switch(Activity.INFERENCE)
-        requests: defaultdict[str, list[Request]] = defaultdict(list)
+        requests: defaultdict[str, list[DecisionRequest]] = defaultdict(list)
         for player in players:
             assert player.tick is not None
             if player.tick.stats:
@@ -224,7 +237,7 @@ class RolloutLoop:
             for brain, entries in player.tick.endings.items():
                 self._behaviors[brain.behavior].end_episodes(player, brain, entries)
             for brain, entries in player.tick.decisions.items():
-                requests[brain.behavior].append(Request(player, brain, entries))
+                requests[brain.behavior].append(DecisionRequest(player, brain, entries))
 
         actions: defaultdict[Player, dict[Brain, Actions]] = defaultdict(dict)
         for name, batch in requests.items():
@@ -243,10 +256,13 @@ class RolloutLoop:
             behavior.cut(player)
 
     def _must_wait(self) -> bool:
-        """One tick carries every behaviour, so one that is not training must never wait."""
+        """Return whether back-pressure stops the players.
+
+        One tick carries every behaviour, so a behaviour that is not training must never block.
+        """
         training = (behavior for behavior in self._behaviors.values() if behavior.is_training)
         if self._lockstep:
-            return not all(behavior.window.is_settled for behavior in training)
+            return not all(behavior.window.is_all_acknowledged for behavior in training)
         return any(behavior.window.is_full(behavior.recorder.decisions) for behavior in training)
 
     def _should_flush(self) -> bool:
@@ -254,7 +270,7 @@ class RolloutLoop:
             return self._ticks_since_flush >= LOCKSTEP_TICKS
         unsent_s = time.monotonic() - self._flushed_s
         return (
-            any(behavior.is_worth_sending(unsent_s) for behavior in self._behaviors.values())
+            any(behavior.has_full_fragment(unsent_s) for behavior in self._behaviors.values())
             or self._must_wait()
-            or unsent_s >= _FLUSH_EVERY_S
+            or unsent_s >= _FLUSH_INTERVAL_S
         )

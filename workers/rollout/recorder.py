@@ -1,4 +1,4 @@
-"""One behaviour's rows, on their way into a fragment."""
+"""Collecting one behaviour's experience into fragments."""
 
 import math
 from collections import Counter
@@ -9,103 +9,84 @@ import numpy as np
 from trainer_service.core.arrays import Array
 from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.protocol import Delivery, Game
-from trainer_service.core.simulation import Entries
+from trainer_service.core.simulation import AgentSteps
 from trainer_service.core.specs import BehaviorSpec
 from workers.envs.player import Player
-from workers.rollout.episodes import EpisodeTracker, Verdict
+from workers.rollout.episodes import EpisodeTracker, GameEnd
 
 _Columns = Mapping[str, Array | int]
 """Part of a fragment. A number stands for a whole column, and a missing column is zeros."""
 
 
-class Recorder:
+class FragmentRecorder:
     """Keeps references to each tick's arrays, and copies them once, when they are sent.
 
     Attributes:
-        decisions: How many are waiting to be sent, valid or not.
-        opponent_decisions: Further ones, by player, of which nothing else is kept.
-        games: Those that have ended, under self-play.
+        decisions: The number of unsent decisions, valid or not.
+        opponent_decisions: Opponents' decisions by player, which are counted but not recorded.
+        games: The self-play games that have ended since the last `drain`.
     """
 
     def __init__(self, spec: BehaviorSpec, memory_size: int) -> None:
-        """Start empty.
-
-        Args:
-            spec: The behaviour.
-            memory_size: M.
-        """
         self._spec, self._memory_size = spec, memory_size
         self._row_bytes = sum(
             math.prod(column.shape) * np.dtype(column.dtype).itemsize
             for column in Fragment.layout(spec, memory_size).values()
         )
-        self._tally = EpisodeTracker()
-        self._pieces: list[tuple[slice, _Columns]] = []
+        self._tracker = EpisodeTracker()
+        self._chunks: list[tuple[slice, _Columns]] = []
         self.opponent_decisions, self.games = Counter[int](), list[Game]()
         self._rows = self.decisions = self._invalid_decisions = 0
 
     @property
     def nbytes(self) -> int:
-        """How large a fragment it would make."""
+        """The size of the fragment that `drain` would return."""
         return self._rows * self._row_bytes
 
-    def add_endings(self, player: Player, team: int, entries: Entries) -> list[Verdict]:
-        """Record the ends of episodes, and return those that could be games.
-
-        Args:
-            player: Whose tick they are in.
-            team: The agents'.
-            entries: Their last observations and rewards.
-        """
+    def add_endings(self, player: Player, team: int, entries: AgentSteps) -> list[GameEnd]:
+        """Record the last rows of episodes, and return the episodes that could be games."""
         self._add_entries(player, team, entries, {})
-        return self._tally.add_endings(player.number, entries)
+        return self._tracker.add_endings(player.number, entries)
 
-    def add_decisions(self, player: Player, team: int, entries: Entries, chosen: _Columns) -> None:
-        """Record decisions.
-
-        Args:
-            player: Whose tick they are in.
-            team: The agents'.
-            entries: What they observed.
-            chosen: The columns that the policy fills.
-        """
-        self._tally.add_decisions(player.number, entries, player.lesson, player.ticks)
-        self._add_entries(player, team, entries, chosen)
+    def add_decisions(
+        self, player: Player, team: int, entries: AgentSteps, outputs: _Columns
+    ) -> None:
+        """Record decisions. `outputs` holds the columns that the policy fills."""
+        self._tracker.add_decisions(player.number, entries, player.lesson, player.ticks)
+        self._add_entries(player, team, entries, outputs)
         self.decisions += len(entries)
         self._invalid_decisions += int(np.count_nonzero(entries.kind))  # RowKind.DECISION is 0.
 
     def cut(self, player: Player) -> None:
-        """Mark the end of every open trajectory of a player, which Unity does not do.
-
-        Args:
-            player: One that was reset or has started afresh.
-        """
-        if agents := self._tally.abandon(player.number):
+        """End the open trajectories of a reset or restarted player, since Unity sends no ending."""
+        if agents := self._tracker.abandon(player.number):
             origin = {"player": player.number, "tick": player.ticks}
             self._add(len(agents), {"agent": np.array(agents), "kind": RowKind.CUT, **origin})
 
     def drain(self, *, with_rows: bool) -> Delivery | None:
-        """Hand over all that has been recorded, if anything.
+        """Return everything recorded since the last call, or None if there is nothing.
 
         Args:
             with_rows: False for a behaviour that is not training, which sends only statistics.
         """
-        if not (self._pieces or self.opponent_decisions):
+        if not (self._chunks or self.opponent_decisions):
             return None
         delivery = Delivery(
             self._spec.name,
             self.decisions - self._invalid_decisions,
-            self._fragment() if with_rows and self._pieces else None,
-            self._tally.drain(),
+            self._fragment() if with_rows and self._chunks else None,
+            self._tracker.drain(),
             self._invalid_decisions,
             self.opponent_decisions,
             tuple(self.games),
         )
-        self._pieces, self.opponent_decisions, self.games = [], Counter(), []
+        self._chunks, self.opponent_decisions, self.games = [], Counter(), []
         self._rows = self.decisions = self._invalid_decisions = 0
         return delivery
 
-    def _add_entries(self, player: Player, team: int, entries: Entries, chosen: _Columns) -> None:
+    def _add_entries(
+        self, player: Player, team: int, entries: AgentSteps, outputs: _Columns
+    ) -> None:
         columns: _Columns = {
             **{f"obs_{i}": readings for i, readings in enumerate(entries.observations)},
             "action_mask": entries.action_mask,
@@ -117,17 +98,17 @@ class Recorder:
             "team": team,
             "player": player.number,
             "tick": player.ticks,
-            **chosen,
+            **outputs,
         }
         self._add(len(entries), columns)
 
     def _add(self, rows: int, columns: _Columns) -> None:
-        self._pieces.append((slice(self._rows, self._rows + rows), columns))
+        self._chunks.append((slice(self._rows, self._rows + rows), columns))
         self._rows += rows
 
     def _fragment(self) -> Fragment:
-        table = Fragment.zeros(self._rows, self._spec, self._memory_size).columns()
-        for rows, columns in self._pieces:
+        arrays = Fragment.zeros(self._rows, self._spec, self._memory_size).columns()
+        for rows, columns in self._chunks:
             for name, values in columns.items():
-                table[name][rows] = values
-        return Fragment.from_columns(table)
+                arrays[name][rows] = values
+        return Fragment.from_columns(arrays)

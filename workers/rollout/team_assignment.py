@@ -1,80 +1,63 @@
-"""A worker's side of self-play: who plays each team, and who has played whom."""
+"""A worker's side of self-play: which policy plays each team, and each game's opponents."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 
 from trainer_service.core.protocol import Brain, Game, Lineup, Opponents, Share
 from workers.envs.player import Player
-from workers.rollout.episodes import Verdict
+from workers.rollout.episodes import GameEnd
 
-_REMEMBERED_SWAPS = 1024  # A longer game is rated by these alone.
+_MAX_SWAP_HISTORY = 1024  # A longer game is rated by its last swaps only.
 
 
 class TeamAssignment:
-    """Is shared by a worker's behaviours, since one may be the opponent of another."""
+    """Shared by a worker's behaviours, since one behaviour may be the opponent of another.
+
+    Every team learns until the first lineup arrives.
+    """
 
     def __init__(self) -> None:
-        """Start with every team learning."""
         self._learning_team: int | None = None
         self._opponents: Mapping[str, Opponents] = {}
-        # By player and behaviour: from which tick on each snapshot has played.
-        self._stints = defaultdict[int, dict[str, deque[tuple[int, int]]]](dict)
+        # By player and behaviour: (first tick, snapshot) for each change of opponent.
+        self._swaps = defaultdict[int, dict[str, deque[tuple[int, int]]]](dict)
 
-    def follow(self, lineup: Lineup) -> bool:
-        """Take the learner's newest, and say whether the teams have changed roles.
-
-        Args:
-            lineup: Its weights are for the behaviours to load.
-        """
+    def update(self, lineup: Lineup) -> bool:
+        """Adopt a lineup, without its weights, and return whether the learning team changed."""
         has_changed = self._learning_team not in (None, lineup.learning_team)
         self._learning_team = lineup.learning_team
-        self._opponents = {name: own._replace(weights={}) for name, own in lineup.opponents.items()}
+        self._opponents = {n: each._replace(weights={}) for n, each in lineup.opponents.items()}
         if has_changed:
-            self._stints.clear()
+            self._swaps.clear()
         return has_changed
 
-    def start_over(self) -> None:
-        """Forget the snapshots of a stream that has ended. The next may number them otherwise."""
+    def reset_stream(self) -> None:
+        """Forget the snapshots of a stream that has ended. A new stream may renumber them."""
         self._opponents = {}
-        self._stints.clear()
+        self._swaps.clear()
 
     def is_opponent(self, brain: Brain) -> bool:
-        """Say whether a team only plays, and does not learn.
-
-        Args:
-            brain: Any.
-        """
+        """Return whether a brain is a self-play opponent, and so is not trained."""
         return brain.behavior in self._opponents and brain.team != self._learning_team
 
-    def cast(self, player: Player, behavior: str) -> int:
-        """Return the number of the snapshot that is to decide now, and note that it does.
-
-        Args:
-            player: One whose tick is being answered.
-            behavior: Of an opponent in it.
-        """
+    def opponent_snapshot(self, player: Player, behavior: str) -> int:
+        """Return the snapshot that acts for an opponent in this tick, and record its use."""
         snapshot = self._opponents[behavior].by_player[player.number]
-        stints = self._stints[player.number].setdefault(behavior, deque(maxlen=_REMEMBERED_SWAPS))
-        if not stints or stints[-1][1] != snapshot:
-            stints.append((player.ticks, snapshot))
+        swaps = self._swaps[player.number].setdefault(behavior, deque(maxlen=_MAX_SWAP_HISTORY))
+        if not swaps or swaps[-1][1] != snapshot:
+            swaps.append((player.ticks, snapshot))
         return snapshot
 
-    def game(self, player: Player, behavior: str, verdict: Verdict) -> Game | None:
-        """Describe an episode as a game, if its behaviour is under self-play.
-
-        Args:
-            player: The one in whose present tick it has ended.
-            behavior: Of the learning agent.
-            verdict: How it ended.
-        """
+    def game(self, player: Player, behavior: str, game_end: GameEnd) -> Game | None:
+        """Convert a learning agent's episode, ended in this tick, to a game if under self-play."""
         if behavior not in self._opponents:
             return None
         ticks = Counter[tuple[str, int]]()
-        for name, stints in self._stints[player.number].items():
+        for name, swaps in self._swaps[player.number].items():
             end = player.ticks
-            for start, snapshot in reversed(stints):
-                ticks[name, snapshot] += end - max(start, verdict.first_tick)
-                if (end := start) <= verdict.first_tick:
+            for start, snapshot in reversed(swaps):
+                ticks[name, snapshot] += end - max(start, game_end.first_tick)
+                if (end := start) <= game_end.first_tick:
                     break
-        result = 0.5 if verdict.last_reward == 0 else float(verdict.last_reward > 0)
-        return Game(result, tuple(Share(*who, count) for who, count in ticks.items() if count))
+        result = 0.5 if game_end.last_reward == 0 else float(game_end.last_reward > 0)
+        return Game(result, tuple(Share(*key, count) for key, count in ticks.items() if count))

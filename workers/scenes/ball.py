@@ -6,7 +6,7 @@ from typing_extensions import override
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from workers.scenes.scene import Parameters, Scene
+from workers.scenes.scene import EnvParameters, Scene
 
 _STEP_S = 0.08
 _RADIUS_M = 1.0
@@ -29,7 +29,7 @@ class Ball(Scene):
     target = 95.0
 
     @override
-    def __init__(self, agents: int, rng: np.random.Generator, parameters: Parameters) -> None:
+    def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
         super().__init__(agents, rng, parameters)
         self._tilt, self._position, self._velocity = np.zeros((3, agents, 2))
         self._gravity = np.zeros((agents, 1))
@@ -40,7 +40,7 @@ class Ball(Scene):
         self._tilt[agents] = self.rng.uniform(-0.1, 0.1, shape)
         self._position[agents] = self.rng.uniform(-0.35, 0.35, shape)
         self._velocity[agents] = self.rng.uniform(-0.2, 0.2, shape)
-        self._gravity[agents, 0] = self.parameters.draw("gravity", 9.81, len(agents))
+        self._gravity[agents, 0] = self.parameters.sample("gravity", 9.81, len(agents))
 
     @override
     def observe(self) -> tuple[Array, ...]:

@@ -25,14 +25,14 @@ SCENES: dict[str, type[Scene]] = {
 
 
 def find_scene(name: str) -> type[Scene]:
-    """Look a scene up.
+    """Look up a scene by name.
 
     Args:
-        name: With or without `builtin:`. After `=` may come a Behavior Name for each team, with
-            commas between, so that a configuration for another game can be tried out.
+        name: With or without `builtin:`. An optional `=A,B` suffix gives each team a Behavior Name,
+            so that a configuration for another game can be tried out.
 
     Raises:
-        CorralError: There is none of that name.
+        CorralError: There is no scene of that name.
     """
     name, _, behaviors = name.removeprefix(PREFIX).partition("=")
     if name not in SCENES:
@@ -44,13 +44,6 @@ def find_scene(name: str) -> type[Scene]:
 
 
 def find_config(name: str) -> Path:
-    """Return the configuration that solves a scene.
-
-    Args:
-        name: With or without `builtin:`.
-
-    Raises:
-        CorralError: There is no scene of that name.
-    """
+    """Return the configuration that solves a scene. `name` and errors are as for `find_scene`."""
     find_scene(name)
     return Path(__file__).with_name(f"{name.removeprefix(PREFIX).partition('=')[0]}.yaml")

@@ -1,4 +1,4 @@
-"""One of three must stay behind so that the others get out: a test of credit after the end."""
+"""One of three agents must stay behind so that the others escape: a test of posthumous credit."""
 
 import numpy as np
 from typing_extensions import override
@@ -6,7 +6,7 @@ from typing_extensions import override
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from workers.scenes.scene import Parameters, Scene
+from workers.scenes.scene import EnvParameters, Scene
 
 _SIZE = 3
 _PULL, _WALK = 1, 2  # 0 is to wait.
@@ -15,10 +15,10 @@ _PULL_COST = 0.1
 
 
 class Drawbridge(Scene):
-    """Whoever pulls the lever loses 0.1 and leaves the episode. Only the key's holder can move it.
+    """An agent that pulls the lever loses 0.1 and leaves. Only the key holder lowers the bridge.
 
-    Once the bridge is down, the group earns 0.5 for each member that is left when all of those have
-    crossed. By then the holder is gone, and hears nothing of it.
+    Once the bridge is down and all remaining members have crossed, the group earns 0.5 for each of
+    them. By then the key holder's episode has ended, so it never sees that reward.
     """
 
     spec = BehaviorSpec(
@@ -30,7 +30,7 @@ class Drawbridge(Scene):
     target = 0.9
 
     @override
-    def __init__(self, agents: int, rng: np.random.Generator, parameters: Parameters) -> None:
+    def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
         super().__init__(agents, rng, parameters)
         self._has_key, self._is_down = np.zeros((2, agents), bool)
         self._walked = np.zeros(agents, int)
@@ -58,6 +58,6 @@ class Drawbridge(Scene):
 
 
 def _in_group(flags: Bools) -> Ints:
-    """Tell each agent of how many in its group something is true."""
+    """For each agent, count the members of its group whose flag is true."""
     counts: Ints = flags.reshape(-1, _SIZE).sum(axis=1).repeat(_SIZE)
     return counts

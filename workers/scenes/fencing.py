@@ -6,17 +6,17 @@ from typing_extensions import override
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from workers.scenes.scene import Parameters, Scene
+from workers.scenes.scene import EnvParameters, Scene
 
 _LINES = 4
 _EXCHANGES = 5
 
 
 class Fencing(Scene):
-    """In each exchange a fencer sees which line is open, and scores by attacking that one.
+    """In each exchange a fencer sees which line is open, and scores by attacking that line.
 
-    After five, the one with more hits gets 1 and the other -1. The returns of the two cancel, so
-    only the rating shows progress.
+    After five exchanges, the fencer with more hits gets 1 and the other -1. The two returns cancel,
+    so only the Elo rating shows progress.
     """
 
     spec = BehaviorSpec(
@@ -28,7 +28,7 @@ class Fencing(Scene):
     target = 1300.0
 
     @override
-    def __init__(self, agents: int, rng: np.random.Generator, parameters: Parameters) -> None:
+    def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
         super().__init__(agents, rng, parameters)
         self._opening = rng.integers(_LINES, size=agents)
         self._hits, self._exchanges = np.zeros((2, agents), int)

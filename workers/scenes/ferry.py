@@ -7,7 +7,7 @@ from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.protocol import PlayerStat
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from workers.scenes.scene import Parameters, Scene
+from workers.scenes.scene import EnvParameters, Scene
 
 _CRANES = 3
 _SAIL_ON = 0  # the choice that unloads nothing
@@ -32,7 +32,7 @@ class Ferry(Scene):
     target = 0.85
 
     @override
-    def __init__(self, agents: int, rng: np.random.Generator, parameters: Parameters) -> None:
+    def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
         super().__init__(agents, rng, parameters)
         self._position = np.zeros((agents, 2))  # from the pier
         self._cargo = np.zeros(agents, int)
@@ -40,7 +40,7 @@ class Ferry(Scene):
     @override
     def restart(self, agents: Ints) -> None:
         bearing = self.rng.uniform(0, 2 * np.pi, len(agents))
-        distance = self.parameters.draw("distance", 1.0, len(agents))
+        distance = self.parameters.sample("distance", 1.0, len(agents))
         self._position[agents] = (distance * [np.cos(bearing), np.sin(bearing)]).T
         self._cargo[agents] = self.rng.integers(_CRANES, size=len(agents))
         self.stats += [PlayerStat("Ferry/Starting Distance", each) for each in distance.tolist()]

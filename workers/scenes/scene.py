@@ -1,4 +1,4 @@
-"""The interface of a practice task."""
+"""The interface of a built-in scene."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -12,29 +12,18 @@ from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import BehaviorSpec
 
 
-class Parameters:
-    """Environment parameters as Unity keeps them: each is drawn anew whenever it is read."""
+class EnvParameters:
+    """Environment parameters as in Unity: each parameter is sampled again whenever it is read."""
 
     def __init__(self) -> None:
-        """Start with none set."""
         self._samplers: dict[str, tuple[Sampler, np.random.Generator]] = {}
 
     def update(self, samplers: Mapping[str, Sampler]) -> None:
-        """Set some, which restarts their random sequences.
-
-        Args:
-            samplers: By name.
-        """
+        """Set samplers by name, which restarts their random sequences."""
         self._samplers |= {key: (s, np.random.default_rng(s.seed)) for key, s in samplers.items()}
 
-    def draw(self, name: str, default: float, count: int) -> Array:
-        """Read a parameter several times, [count].
-
-        Args:
-            name: As under `environment_parameters`.
-            default: Its value when the configuration has none.
-            count: How many times.
-        """
+    def sample(self, name: str, default: float, count: int) -> Array:
+        """Return `count` samples of a parameter, or `default` if the configuration lacks it."""
         if name not in self._samplers:
             return np.full(count, default)
         sampler, rng = self._samplers[name]
@@ -57,35 +46,29 @@ class Scene(ABC):
     target: ClassVar[float]
     """The mean return at which the task counts as solved, or with two teams the ELO."""
     teams: ClassVar[int] = 1
-    """Row r is on team r modulo this."""
+    """Row r is on team `r % teams`."""
     group_size: ClassVar[int] = 0
-    """Consecutive rows form groups. A member whose episode ends sits out until all have."""
+    """Consecutive rows form groups. A member that ends is inactive until its group has ended."""
     names: ClassVar[tuple[str, ...]] = ()
     """The Behavior Name of each team, if not that of `spec`."""
 
-    def __init__(self, agents: int, rng: np.random.Generator, parameters: Parameters) -> None:
-        """Make room for the agents, all of which are then restarted.
+    def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
+        """Allocate the state of `agents` agents. The simulation then calls `restart` for all.
 
-        Args:
-            agents: How many there are.
-            rng: The only source of randomness besides the parameters.
-            parameters: They may change at any time.
+        `rng` must be the only source of randomness besides `parameters`, which may change at any
+        time.
         """
         self.agents, self.rng, self.parameters = agents, rng, parameters
         self.stats: list[PlayerStat] = []
         """Whatever is appended goes to the trainer, as with Unity's StatsRecorder."""
         self.is_present = np.ones(agents, bool)
-        """False while an agent sits out. Its actions are zeros, and its results are ignored."""
+        """False for an inactive group member, whose actions are zeros and results ignored."""
         self.group_reward = np.zeros(agents)
-        """For `advance` to set: what each agent's group has just earned."""
+        """Each agent's group reward for the last step, which `advance` sets."""
 
     @abstractmethod
     def restart(self, agents: Ints) -> None:
-        """Begin new episodes.
-
-        Args:
-            agents: The rows whose episodes begin.
-        """
+        """Begin new episodes for the given rows."""
 
     @abstractmethod
     def observe(self) -> tuple[Array, ...]:
@@ -93,15 +76,8 @@ class Scene(ABC):
 
     @abstractmethod
     def advance(self, actions: Actions) -> tuple[Array, Bools]:
-        """Simulate one step.
-
-        Args:
-            actions: One for each agent.
-
-        Returns:
-            Each agent's reward, and whether its episode has ended.
-        """
+        """Simulate one step, and return each agent's reward and whether its episode terminated."""
 
     def action_mask(self) -> Bools:
-        """Say which choices each agent is allowed, with the branches joined."""
+        """Return which choices each agent is allowed, [R, C], with the branches concatenated."""
         return np.ones((self.agents, self.spec.actions.choices), bool)

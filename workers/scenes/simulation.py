@@ -8,29 +8,23 @@ from typing_extensions import override
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Brain
-from trainer_service.core.simulation import Actions, Entries, Reply, Steppable, Tick
-from workers.scenes.scene import Parameters, Scene
+from trainer_service.core.simulation import Actions, AgentSteps, Reply, SyncEnvironment, Tick
+from workers.scenes.scene import EnvParameters, Scene
 
 
-class Simulation(Steppable):
-    """Turns replies into ticks: it applies the time limit and restarts finished episodes."""
+class Simulation(SyncEnvironment):
+    """Turns replies into ticks, applying the time limit and restarting finished episodes."""
 
     def __init__(self, scene: type[Scene], seed: int, num_areas: int = 1) -> None:
-        """Build the scene. The first reply must be a reset.
-
-        Args:
-            scene: The task.
-            seed: For its randomness.
-            num_areas: Multiplies its number of agents.
-        """
-        self._parameters = Parameters()
+        """Build the scene with `num_areas` times its agents. The first reply must be a reset."""
+        self._parameters = EnvParameters()
         self._agents = np.arange(scene.agents_per_area * num_areas, dtype=np.int32)
         self._scene = scene(len(self._agents), np.random.default_rng(seed), self._parameters)
-        self._ages = np.zeros(len(self._agents), int)
+        self._steps = np.zeros(len(self._agents), int)  # in each agent's current episode
         names = scene.names or [scene.spec.name]
         brains = [Brain(names[team % len(names)], team) for team in range(scene.teams)]
         self._specs = {brain: replace(scene.spec, name=brain.behavior) for brain in brains}
-        self._is_on = {brain: self._agents % scene.teams == brain.team for brain in brains}
+        self._team_masks = {brain: self._agents % scene.teams == brain.team for brain in brains}
         size = scene.group_size
         self._groups = self._agents // size + 1 if size else np.zeros_like(self._agents)
 
@@ -42,8 +36,8 @@ class Simulation(Steppable):
             reward, restarting = np.zeros(len(self._agents)), self._agents
         else:
             reward, terminated = scene.advance(self._gather(reply))
-            self._ages += 1
-            has_ended = scene.is_present & (terminated | (self._ages >= scene.max_episode_steps))
+            self._steps += 1
+            has_ended = scene.is_present & (terminated | (self._steps >= scene.max_episode_steps))
             restarting = self._agents[:0]
             if has_ended.any():
                 kind = np.where(terminated, RowKind.TERMINATED, RowKind.TRUNCATED)
@@ -54,30 +48,30 @@ class Simulation(Steppable):
         if len(restarting):
             scene.restart(restarting)
             scene.is_present[restarting] = True
-            self._ages[restarting] = reward[restarting] = scene.group_reward[restarting] = 0
+            self._steps[restarting] = reward[restarting] = scene.group_reward[restarting] = 0
         deciding = np.full(len(self._agents), RowKind.DECISION)
         stats, scene.stats = scene.stats, []
         return Tick(endings, self._entries(scene.is_present, deciding, reward), stats)
 
     def _gather(self, reply: Reply) -> Actions:
-        """Give every row an action."""
+        """Merge the brains' actions into one row per agent, with zeros for inactive agents."""
         spec, count = self._scene.spec.actions, len(self._agents)
         continuous = np.zeros((count, spec.continuous_size), np.float32)
         discrete = np.zeros((count, spec.branches), np.int32)
         for brain, actions in reply.actions.items():
-            rows = self._is_on[brain] & self._scene.is_present
+            rows = self._team_masks[brain] & self._scene.is_present
             if spec.continuous_size:
                 continuous[rows] = actions.continuous
             if spec.branches:
                 discrete[rows] = actions.discrete
         return Actions(continuous, discrete)
 
-    def _entries(self, is_listed: Bools, kind: Ints, reward: Array) -> dict[Brain, Entries]:
+    def _entries(self, is_listed: Bools, kind: Ints, reward: Array) -> dict[Brain, AgentSteps]:
         scene, by_brain = self._scene, {}
         sensors = list(zip(scene.spec.observations, scene.observe(), strict=True))
         for brain, spec in self._specs.items():
-            if len(agents := self._agents[is_listed & self._is_on[brain]]):
-                by_brain[brain] = Entries(
+            if len(agents := self._agents[is_listed & self._team_masks[brain]]):
+                by_brain[brain] = AgentSteps(
                     spec,
                     agent=agents,
                     kind=kind[agents],

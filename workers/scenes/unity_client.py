@@ -12,67 +12,63 @@ from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Brain
-from trainer_service.core.simulation import Actions, Entries, Reply, Steppable, Tick
+from trainer_service.core.simulation import Actions, AgentSteps, Reply, SyncEnvironment, Tick
 from trainer_service.core.specs import ObservationSpec
 from trainer_service.messages import side_channels
 from trainer_service.messages.generated import exchange_pb2 as pb
 from trainer_service.messages.sensors import CHANNELS_FIRST, PLAIN, PNG, VARIABLE_SIZE
 from trainer_service.messages.unity import (
     CAPABILITIES,
-    CARRY_ON,
     COMMUNICATION_VERSION,
+    STATUS_OK,
     closing_message,
 )
 from trainer_service.transport.address import LOOPBACK, Address
-from trainer_service.transport.endpoints import (
-    LearnerEndpoint,
-    exchange_stub,
-    open_channel,
-)
+from trainer_service.transport.endpoints import LearnerEndpoint, exchange_stub, open_channel
 
 PACKAGE_VERSION = "3.0.0"
-"""The version of com.unity.ml-agents that it behaves like."""
+"""The version of com.unity.ml-agents that this client imitates."""
 
-_GOODBYE_TIMEOUT_S = 2.0
+_CLOSE_TIMEOUT_S = 2.0
 
 
-def play(build: Callable[[int, int], Steppable], port: int) -> None:
-    """Play until the trainer says stop. An interruption tells the trainer, as the Editor does.
+def play(build: Callable[[int, int], SyncEnvironment], port: int) -> None:
+    """Play until the trainer says stop. On Ctrl-C, tell the trainer, as the Editor does.
 
     Args:
         build: Makes the simulation from the trainer's seed and number of areas.
-        port: Where the trainer listens on this machine.
+        port: The trainer's port on this machine.
 
     Raises:
-        CorralError: No trainer listens there, or it went away.
+        CorralError: No trainer listens on the port, or the trainer went away.
     """
     with open_channel(LearnerEndpoint(Address(LOOPBACK, port)), keepalive=False) as channel:
         exchange = exchange_stub(channel)
         try:
-            _converse(build, exchange)
+            _run_protocol(build, exchange)
         except grpc.RpcError as error:
             raise CorralError(f"No trainer answers on port {port} ({error.code().name}).") from None
         except KeyboardInterrupt:
             with suppress(grpc.RpcError):
-                exchange(closing_message(), timeout=_GOODBYE_TIMEOUT_S)
+                exchange(closing_message(), timeout=_CLOSE_TIMEOUT_S)
 
 
-def _converse(
-    build: Callable[[int, int], Steppable], exchange: Callable[[pb.Message], pb.Message]
+def _run_protocol(
+    build: Callable[[int, int], SyncEnvironment], exchange: Callable[[pb.Message], pb.Message]
 ) -> None:
-    header = pb.Header(status=CARRY_ON)
-    about = pb.Introduction(
+    header = pb.Header(status=STATUS_OK)
+    introduction = pb.Introduction(
         name="AcademySingleton",
         communication_version=COMMUNICATION_VERSION,
         package_version=PACKAGE_VERSION,
         capabilities=CAPABILITIES,
     )
-    greeting = exchange(pb.Message(header=header, output=pb.Output(introduction=about)))
+    greeting = exchange(pb.Message(header=header, output=pb.Output(introduction=introduction)))
     initialization = greeting.input.initialization
     simulation = build(initialization.seed, initialization.num_areas)
     brains: dict[str, Brain] = {}  # those introduced so far, by Unity's key
     response = exchange(pb.Message(header=header))
-    while response.header.status == CARRY_ON and response.input.step.command != pb.StepInput.QUIT:
+    while response.header.status == STATUS_OK and response.input.step.command != pb.StepInput.QUIT:
         tick = simulation.step(_decode(response.input.step, brains))
         response = exchange(pb.Message(header=header, output=_encode(tick, brains)))
 
@@ -107,14 +103,10 @@ def _encode(tick: Tick, brains: dict[str, Brain]) -> pb.Output:
     return output
 
 
-def agent_info(entries: Entries, row: int) -> pb.AgentInfo:
-    """Encode one agent as Unity would.
-
-    Args:
-        entries: A tick's.
-        row: Which of them.
-    """
+def agent_info(entries: AgentSteps, row: int) -> pb.AgentInfo:
+    """Encode one row of `entries` as Unity would."""
     kind = int(entries.kind[row])
+    sensors = zip(entries.spec.observations, entries.observations, strict=True)
     return pb.AgentInfo(
         id=entries.agent[row],
         reward=entries.reward[row],
@@ -123,12 +115,7 @@ def agent_info(entries: Entries, row: int) -> pb.AgentInfo:
         forbidden_actions=(~entries.action_mask[row]).tobytes(),
         group_id=entries.group[row],
         group_reward=entries.group_reward[row],
-        observations=(
-            _observation(sensor, readings[row])
-            for sensor, readings in zip(
-                entries.spec.observations, entries.observations, strict=True
-            )
-        ),
+        observations=(_observation(sensor, readings[row]) for sensor, readings in sensors),
     )
 
 
@@ -141,7 +128,7 @@ def _observation(sensor: ObservationSpec, reading: Array) -> pb.Observation:
             CHANNELS_FIRST if sensor.is_image else [VARIABLE_SIZE, PLAIN]
         )
     if reading.ndim == 3:
-        reading = reading.transpose(1, 2, 0)  # That package's order, whatever the shape says.
+        reading = reading.transpose(1, 2, 0)  # Package 3.0.0 sends HWC, whatever the shape says.
     if sensor.is_8_bit:  # The scenes' cameras all have three colours.
         file = io.BytesIO()
         Image.fromarray(reading).save(file, "PNG", compress_level=1)

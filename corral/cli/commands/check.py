@@ -1,4 +1,4 @@
-"""`corral check`."""
+"""`corral check`: validate a configuration, and print the resolved settings."""
 
 import logging
 from pathlib import Path
@@ -22,23 +22,17 @@ log = logging.getLogger(__name__)
 )
 @click.argument("config", type=click.Path(path_type=Path, readable=False))
 def check(config: Path, assignments: tuple[str, ...]) -> None:
-    """Print the settings that `corral train` would use.
-
-    Args:
-        config: The YAML file.
-        assignments: Changes to it.
-    """
     show_logs(to_stderr=True)
     configuration = load_configuration(config, assignments=assignments)
-    # As bytes, since a redirected file must be UTF-8 whatever the locale's encoding.
+    # Write bytes, since a redirected file must be UTF-8 whatever the locale's encoding.
     click.echo(configuration.settings.to_yaml().encode(), nl=False)
-    for obstacles in find_preflight_errors(configuration):
-        for obstacle in obstacles:
-            log.warning("%s", obstacle)
+    for errors in find_preflight_errors(configuration):
+        for error in errors:
+            log.warning("%s", error)
     settings = configuration.settings
     for kind, names in (
         (plugins.STATS_WRITERS, settings.stats_writers),
         (plugins.SIDE_CHANNELS, settings.env_settings.side_channels),
     ):
-        for name in sorted(names.keys() - kind.names):  # It may be where the run will be.
+        for name in sorted(names.keys() - kind.names):  # It may be installed on the run's host.
             log.warning("No %s %r is installed here.", kind.noun, name)

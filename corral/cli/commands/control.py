@@ -1,4 +1,4 @@
-"""`corral pause`, `resume`, `checkpoint`, `stop` and `set`."""
+"""`corral pause`, `resume`, `checkpoint`, `stop`, `set` and `unset`: control a live run."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,12 +13,6 @@ from trainer_service.core.logs import printable
     params=target.parameters(), help=f"Hold every player of a run still. {target.RUN_HELP}"
 )
 def pause(run: str, **credentials: Any) -> None:
-    """Pause a run.
-
-    Args:
-        run: An address or a folder.
-        **credentials: How to get in.
-    """
     with target.connect(run, credentials) as client:
         client.pause()
     click.echo("Paused.")
@@ -26,12 +20,6 @@ def pause(run: str, **credentials: Any) -> None:
 
 @click.command(params=target.parameters(), help=f"Let a paused run go on. {target.RUN_HELP}")
 def resume(run: str, **credentials: Any) -> None:
-    """End a pause.
-
-    Args:
-        run: An address or a folder.
-        **credentials: How to get in.
-    """
     with target.connect(run, credentials) as client:
         client.resume()
     click.echo("Resumed.")
@@ -39,26 +27,14 @@ def resume(run: str, **credentials: Any) -> None:
 
 @click.command(params=target.parameters(), help=f"Save a run now. {target.RUN_HELP}")
 def checkpoint(run: str, **credentials: Any) -> None:
-    """Save, and wait for it.
-
-    Args:
-        run: An address or a folder.
-        **credentials: How to get in.
-    """
     with target.connect(run, credentials) as client:
-        _list_steps("Saved", client.checkpoint())
+        _print_steps("Saved", client.checkpoint())
 
 
 @click.command(params=target.parameters(), help=f"Save a run and end it. {target.RUN_HELP}")
 def stop(run: str, **credentials: Any) -> None:
-    """Stop a run, and wait until it is saved.
-
-    Args:
-        run: An address or a folder.
-        **credentials: How to get in.
-    """
     with target.connect(run, credentials) as client:
-        _list_steps("Stopped", client.stop())
+        _print_steps("Stopped", client.stop())
 
 
 @click.command(
@@ -72,14 +48,6 @@ def stop(run: str, **credentials: Any) -> None:
 @click.argument("name")
 @click.argument("value", type=float)
 def set_parameter(run: str, name: str, value: float, **credentials: Any) -> None:
-    """Set a parameter until its next lesson, or a setting for good.
-
-    Args:
-        run: An address or a folder.
-        name: As the scene asks for it, or as in the configuration.
-        value: A constant.
-        **credentials: How to get in.
-    """
     with target.connect(run, credentials) as client:
         click.echo(printable(client.set(name, value)))
 
@@ -87,17 +55,10 @@ def set_parameter(run: str, name: str, value: float, **credentials: Any) -> None
 @click.command(params=target.parameters(), help=f"Undo `corral set` of NAME. {target.RUN_HELP}")
 @click.argument("name")
 def unset(run: str, name: str, **credentials: Any) -> None:
-    """Go back to what the configuration says.
-
-    Args:
-        run: An address or a folder.
-        name: As it was set.
-        **credentials: How to get in.
-    """
     with target.connect(run, credentials) as client:
         click.echo(printable(client.unset(name)))
 
 
-def _list_steps(verb: str, steps: Mapping[str, int]) -> None:
+def _print_steps(verb: str, steps: Mapping[str, int]) -> None:
     lines = [f"{verb} {name} at step {step:,}." for name, step in sorted(steps.items())]
     click.echo(printable("\n".join(lines) or f"{verb}."))

@@ -14,7 +14,8 @@ import click
 
 from corral.cli import mlagents_flags, run_flags
 from corral.cli.display.terminal import show_logs, show_notice
-from corral.runtime.signals import catching_signals
+from corral.runtime import setting_flags
+from corral.runtime.signals import catch_signals
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import EngineSettings, RunSettings
 from trainer_service.core.errors import CorralError
@@ -37,11 +38,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FLAGS = mlagents_flags.PLAYER_FLAGS | {"--time-scale", "--width", "--height", "--quality-level"}
-_CONDITIONS: dict[str, Any] = {
+_INHERITED_SETTINGS: dict[str, Any] = {
     "env_settings": {"uncompressed_image_order"},
     "engine_settings": set(EngineSettings.model_fields) - {"no_graphics", "no_graphics_monitor"},
 }
-_ENDING_OF_A_NAME = re.compile(r"-(best|\d+)$")
+_MODEL_SUFFIX = re.compile(r"-(best|\d+)$")
 
 
 @click.command(
@@ -65,40 +66,39 @@ _ENDING_OF_A_NAME = re.compile(r"-(best|\d+)$")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.pass_context
 def evaluate(context: click.Context, /, sources: Sequence[Path], **values: Any) -> None:
-    """Play, and print the result. After Ctrl-C that is of the episodes that had finished.
+    """Play the models and print the result. After Ctrl-C, report the episodes that had finished.
 
-    Args:
-        context: Its `obj` is the user's environment variables.
-        sources: Runs and models.
-        **values: The flags.
+    `context.obj` holds the user's environment variables.
     """
-    # These import ONNX Runtime.
+    # Deferred, since these modules import ONNX Runtime.
     from workers.evaluation.evaluator import Evaluator
     from workers.evaluation.unity_model import UnityModel
     from workers.rollout.inference import seed_sessions
 
     show_logs(to_stderr=True)
     paths = [path for source in sources for path in _models_in(source, best=values["best"])]
-    settings, lesson = _read_conditions(next(filter(Path.is_dir, sources), None), values)
+    settings, lesson = _read_settings(next(filter(Path.is_dir, sources), None), values)
     seed_sessions(settings.env_settings.seed)
     models = [UnityModel(path, deterministic=values["deterministic"]) for path in paths]
     for model in models:
         model.sensor_names = model.sensor_names or _sensor_names_beside(model.path)
-    trial = Evaluator(partial(_choose_model, models), values["episodes"], show_notice)
-    with tempfile.TemporaryDirectory(prefix="corral-logs-") as logs, catching_signals() as stop:
+    evaluator = Evaluator(partial(_choose_model, models), values["episodes"], show_notice)
+    with tempfile.TemporaryDirectory(prefix="corral-logs-") as logs, catch_signals() as stop:
         plan = PlayerPlan.of(settings, Path(logs), Path.cwd(), without_token(context.obj))
         kind_of(plan.env.env_path).check(plan)
-        with closing(trial.play(plan, settings.engine, lesson)) as turns:
-            any(stop.received for _ in turns)
+        with closing(evaluator.play(plan, settings.engine, lesson)) as iterations:
+            any(stop.received for _ in iterations)
 
-    played = trial.models
-    results = [_sum_up(b, played[b].path, own) for b, own in trial.episodes.items() if own]
+    played = evaluator.models
+    results = [
+        _summarize(b, played[b].path, done) for b, done in evaluator.episodes.items() if done
+    ]
     if not results:
         raise CorralError("No episode has finished.")
     for model in models:
         if model not in played.values():
             log.warning("%s has played no behavior. Each is played by one model.", model.path)
-    if any(len(episodes) < values["episodes"] for episodes in trial.episodes.values()):
+    if any(len(episodes) < values["episodes"] for episodes in evaluator.episodes.values()):
         log.warning("It was stopped early, so the longest episodes are missing.")
     has_teams = any(brain.team for brain in played)
     lines = (_describe(result, has_teams=has_teams) for result in results)
@@ -125,8 +125,8 @@ def _models_in(source: Path, *, best: bool) -> list[Path]:
 
 
 def _sensor_names_beside(model: Path) -> list[str]:
-    """A model of checkpoint format 1 does not name its sensors, but its run's checkpoints do."""
-    for folder in (model.with_name(_ENDING_OF_A_NAME.sub("", model.stem)), model.parent):
+    """Read sensor names from a nearby checkpoint, since a format 1 model does not record them."""
+    for folder in (model.with_name(_MODEL_SUFFIX.sub("", model.stem)), model.parent):
         for checkpoint in find_checkpoints(folder)[-1:]:
             with suppress(CorralError):
                 metadata = read_metadata(checkpoint)
@@ -136,35 +136,38 @@ def _sensor_names_beside(model: Path) -> list[str]:
     return []
 
 
-def _read_conditions(run: Path | None, values: run_flags.Values) -> tuple[RunSettings, Lesson]:
-    """Take nothing from a run about what to launch, since it may have come from anywhere."""
+def _read_settings(run: Path | None, values: Mapping[str, Any]) -> tuple[RunSettings, Lesson]:
+    """Combine the flags with a run's engine settings and last lesson.
+
+    The run never chooses what to launch, since its folder may come from an untrusted source.
+    """
     inherited = []
     if run and (file := RunFolder.at(run).configuration).exists():
         trained = load_configuration(file).settings
         conditions, lessons = (
-            trained.model_dump(mode="json", include=_CONDITIONS),
+            trained.model_dump(mode="json", include=_INHERITED_SETTINGS),
             read_lessons(run),
         )
         conditions["environment_parameters"] = {
-            name: own.curriculum[: lessons.get(name, 0) + 1][-1].value.model_dump()
-            for name, own in trained.environment_parameters.items()
+            name: value.curriculum[: lessons.get(name, 0) + 1][-1].value.model_dump()
+            for name, value in trained.environment_parameters.items()
         }
-        inherited = [f"{section}={json.dumps(own)}" for section, own in conditions.items()]
-    flags, assignments = mlagents_flags.overrides(values), [*inherited, *values["assignments"]]
+        inherited = [f"{section}={json.dumps(value)}" for section, value in conditions.items()]
+    flags, assignments = setting_flags.overrides(values), [*inherited, *values["assignments"]]
     settings = load_configuration(None, flags, assignments=assignments).settings.with_seed()
     parameters, seed = settings.environment_parameters, settings.env_settings.seed
     return settings, Curriculum(parameters, seed, CurriculumState()).current
 
 
 def _choose_model(models: Sequence["UnityModel"], spec: BehaviorSpec) -> "UnityModel":
-    """Go by the files' names. A lone model may have any."""
+    """Choose a behaviour's model by file name. A single model may have any name."""
     exact = [model for model in models if without_number(model.path.stem) == spec.name]
-    alike = [
+    similar = [
         model
         for model in models
-        if without_number(_ENDING_OF_A_NAME.sub("", model.path.stem)) == spec.name
+        if without_number(_MODEL_SUFFIX.sub("", model.path.stem)) == spec.name
     ]
-    match exact or alike or (models if len(models) == 1 else []):  # One may be called Bot-2.
+    match exact or similar or (models if len(models) == 1 else []):  # Bot-2 may be a behaviour.
         case [model]:
             return model
         case []:
@@ -174,13 +177,13 @@ def _choose_model(models: Sequence["UnityModel"], spec: BehaviorSpec) -> "UnityM
             raise CorralError(f"{paths} are all for {spec.name!r}. Evaluate one at a time.")
 
 
-def _sum_up(brain: Brain, model: Path, episodes: Sequence[Episode]) -> dict[str, Any]:
-    shared = [each.group_reward for each in episodes if each.group_reward is not None]
+def _summarize(brain: Brain, model: Path, episodes: Sequence[Episode]) -> dict[str, Any]:
+    group_returns = [each.group_reward for each in episodes if each.group_reward is not None]
     return {
         **brain._asdict(),
         "model": str(model),
         "return": estimate([each.reward for each in episodes])._asdict(),
-        "group_return": estimate(shared)._asdict() if shared else None,
+        "group_return": estimate(group_returns)._asdict() if group_returns else None,
         "length": estimate([each.decisions for each in episodes])._asdict(),
     }
 
@@ -188,7 +191,7 @@ def _sum_up(brain: Brain, model: Path, episodes: Sequence[Episode]) -> dict[str,
 def _describe(result: Mapping[str, Any], *, has_teams: bool) -> str:
     team = f", team {result['team']}" if has_teams else ""
     figures = [
-        f"{key.replace('_', ' ')} {_spell(Estimate(**result[key]))}"
+        f"{key.replace('_', ' ')} {_format_estimate(Estimate(**result[key]))}"
         for key in ("return", "group_return", "length")
         if result[key]
     ]
@@ -197,6 +200,6 @@ def _describe(result: Mapping[str, Any], *, has_teams: bool) -> str:
     return f"{who}: mean {', '.join(figures)}"
 
 
-def _spell(found: Estimate) -> str:
+def _format_estimate(found: Estimate) -> str:
     interval = "" if found.low is None else f" ({LEVEL:.0%}: {found.low:.4g} to {found.high:.4g})"
     return f"{found.mean:.4g}{interval}"

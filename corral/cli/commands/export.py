@@ -1,4 +1,4 @@
-"""`corral export`."""
+"""`corral export`: write ONNX models from checkpoints."""
 
 import logging
 from pathlib import Path
@@ -32,19 +32,12 @@ log = logging.getLogger(__name__)
     "later. By default, the engine of the package that the run was trained with.",
 )
 def export(source: Path, output: Path | None, engine: InferenceEngine | None) -> None:
-    """Export without starting an environment.
-
-    Args:
-        source: A run's folder, a behaviour's, or a checkpoint.
-        output: Another folder for the models.
-        engine: None follows each checkpoint.
-    """
     try:
-        checkpoints = _choose_checkpoints(source)
+        checkpoints = _read_checkpoints(source)
     except OSError as error:
         raise CorralError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
-    # This imports torch, which a mistake above need not wait for.
+    # Import torch late, so that the errors above are reported quickly.
     from trainer_service.storage.tensors import export_checkpoint
 
     for model, checkpoint in checkpoints.items():
@@ -60,8 +53,8 @@ def export(source: Path, output: Path | None, engine: InferenceEngine | None) ->
             log.info("It runs only on %s. Use --engine for the other engine.", name)
 
 
-def _choose_checkpoints(source: Path) -> dict[Path, Checkpoint]:
-    """Read the checkpoints, by where their models belong."""
+def _read_checkpoints(source: Path) -> dict[Path, Checkpoint]:
+    """Read a checkpoint file, or the newest in a run's or behaviour's folder, by model path."""
     if source.is_file():
         return {source.with_suffix(".onnx"): read_checkpoint(source)}
     chosen = {
@@ -72,5 +65,5 @@ def _choose_checkpoints(source: Path) -> dict[Path, Checkpoint]:
     if chosen:
         return chosen
     for foreign in source.glob("*/checkpoint.pt"):
-        read_checkpoint(foreign)  # This will say what it is.
+        read_checkpoint(foreign)  # Raises an error that identifies the file.
     raise CorralError(f"{source} has no checkpoints. Name one run's folder, such as results/ppo.")

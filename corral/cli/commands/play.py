@@ -29,10 +29,4 @@ from workers.scenes.simulation import Simulation
 @click.option("-batchmode", is_flag=True, hidden=True, expose_value=False)
 @click.option("-logFile", hidden=True, expose_value=False)
 def play(name: str, port: int) -> None:
-    """Stand in for Unity.
-
-    Args:
-        name: The scene.
-        port: Where the trainer listens.
-    """
     unity_client.play(partial(Simulation, find_scene(name)), port)

@@ -1,4 +1,4 @@
-"""`corral pull`."""
+"""`corral pull`: download results from a learner, or through a Ray cluster's Jobs API."""
 
 from pathlib import Path
 from typing import Any
@@ -26,22 +26,13 @@ from trainer_service.core.logs import printable
     help="Where to; with --all, a new or empty folder.  [default: here]",
 )
 def pull(run: str, address: str | None, whole_run: bool, output: Path, **credentials: Any) -> None:
-    """Fetch results, from the learner or else through Ray.
-
-    Args:
-        run: An address, a folder or an id.
-        address: Of a cluster's Jobs API.
-        whole_run: Not only the models.
-        output: The folder to write to.
-        **credentials: How to get in.
-    """
     if whole_run and any(output.glob("*")):
         raise CorralError(f"{output.absolute()} is not empty. Name a new folder with --output.")
     if address is None:
         with target.connect(run, credentials) as client:
             paths = client.pull(output, whole_run=whole_run)
     else:
-        from corral.cluster.fetching import fetch_results  # It imports Ray.
+        from corral.cluster.results import fetch_results  # Ray is slow to import.
 
         paths = fetch_results(address, run, output, whole_run=whole_run)
     lines = [f"{len(paths)} files in {output}"] if whole_run else map(str, paths)

@@ -1,4 +1,4 @@
-"""`corral push`."""
+"""`corral push`: publish a run on the Hugging Face Hub."""
 
 import logging
 from pathlib import Path
@@ -36,15 +36,6 @@ log = logging.getLogger(__name__)
 def push(
     run: Path, repo_id: str | None, commit_message: str, private: bool | None, dry_run: Path | None
 ) -> None:
-    """Upload.
-
-    Args:
-        run: Its folder.
-        repo_id: Where to. A dry run can do without.
-        commit_message: For the repository's history.
-        private: For a new repository.
-        dry_run: Where to write instead.
-    """
     if dry_run is not None:
         if any(dry_run.glob("*")):
             raise CorralError(f"{dry_run.absolute()} is not empty. Name a new folder.")

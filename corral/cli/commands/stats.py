@@ -1,4 +1,4 @@
-"""`corral stats` and `corral workers`."""
+"""`corral stats` and `corral workers`: print a run's statistics."""
 
 import json
 from dataclasses import asdict
@@ -25,20 +25,12 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print one l
     help="Add a live run's summaries since this cursor to the JSON; 0 gives all.",
 )
 def stats(run: str, as_json: bool, cursor: int | None, **credentials: Any) -> None:
-    """Print a run's statistics.
-
-    Args:
-        run: An address or a folder.
-        as_json: For a program rather than a person.
-        cursor: Where in the history to start.
-        **credentials: How to get in.
-    """
-    if folder := target.ended_run(run):
-        figures = read_last_stats(folder)
+    if folder := target.find_ended_run(run):
+        run_stats = read_last_stats(folder)
     else:
         with target.connect(run, credentials) as client:
-            figures = client.stats(cursor)
-    click.echo(json.dumps(asdict(figures)) if as_json else printable(describe_run(figures)))
+            run_stats = client.stats(cursor)
+    click.echo(json.dumps(asdict(run_stats)) if as_json else printable(describe_run(run_stats)))
 
 
 @click.command(
@@ -46,15 +38,7 @@ def stats(run: str, as_json: bool, cursor: int | None, **credentials: Any) -> No
 )
 @_json_option
 def workers(run: str, as_json: bool, **credentials: Any) -> None:
-    """Print the workers.
-
-    Args:
-        run: An address or a folder.
-        as_json: For a program rather than a person.
-        **credentials: How to get in.
-    """
     with target.connect(run, credentials) as client:
-        found = client.workers()
-    click.echo(
-        json.dumps(list(map(asdict, found))) if as_json else printable(describe_workers(found))
-    )
+        connected = client.workers()
+    as_dicts = list(map(asdict, connected))
+    click.echo(json.dumps(as_dicts) if as_json else printable(describe_workers(connected)))

@@ -1,4 +1,4 @@
-"""`corral submit`."""
+"""`corral submit`: start a run as a job on a Ray cluster, and follow its log."""
 
 import logging
 import shlex
@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from corral.cli import mlagents_flags, run_flags
-from corral.credentials import given_token, keep_token
+from corral.credentials import load_or_create_token, read_token
 from corral.runtime.listeners import needs_tls
+from corral.runtime.request import RunRequest, check_worker_flags, resolve_settings
 from corral.runtime.run import LISTENING
 from trainer_service.config.run import CheckpointSettings
 from trainer_service.core.errors import CorralError
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_PASSED_ON = (*run_flags.LEARNER, *run_flags.WORKERS)
+_FORWARDED = (*run_flags.LEARNER, *run_flags.WORKERS)
 
 
 @click.command(
@@ -48,8 +49,8 @@ _PASSED_ON = (*run_flags.LEARNER, *run_flags.WORKERS)
             ["--wait-for-node"], is_flag=True, help="Submit even if no node suits the learner yet."
         ),
         *mlagents_flags.options(),
-        *run_flags.READ_HERE,
-        *_PASSED_ON,
+        *run_flags.COMMON,
+        *_FORWARDED,
     ],
     short_help="Train on a Ray cluster, as a job.",
     help="Ship CONFIG, its demos and the build to a Ray cluster, train there, and follow the log. "
@@ -62,69 +63,59 @@ def submit(
     wait_for_node: bool,
     **values: Any,
 ) -> None:
-    """Start a job.
-
-    Args:
-        address: Of the Jobs API.
-        no_wait: Leave once the learner's address is known.
-        learner_resources: What its node must have.
-        wait_for_node: Leave it to an autoscaler to add one.
-        **values: The file and the flags of `corral train`.
-    """
+    request = run_flags.read_request(**values)
     with tempfile.TemporaryDirectory(prefix="corral-") as scratch:
-        settings = run_flags.read_settings(values, partial(_fetch_stored, address, Path(scratch)))
-    run_flags.check_worker_flags(values, settings, on_cluster=True)
+        settings = resolve_settings(request, partial(_fetch_stored_config, address, Path(scratch)))
+    check_worker_flags(request, settings, on_cluster=True)
     options = settings.checkpoint_settings
-    RunFolder(options.results_dir, options.run_id)  # These two only check.
-    listen = None if values["listen"] is None else Address.parse(values["listen"])
-    if not all(values[key][0] in "/~" for key in ("tls_cert", "tls_key") if values[key]):
+    RunFolder(options.results_dir, options.run_id)  # Validates the run id.
+    listen = None if request.listen is None else Address.parse(request.listen)
+    if not all(path[0] in "/~" for path in (request.tls_cert, request.tls_key) if path):
         raise CorralError("--tls-cert and --tls-key are not shipped. Give full paths on the node.")
-    token = given_token(values["token_file"])
+    token = read_token(request.token_file)
 
-    from corral.cluster import jobs, submitting  # These import Ray.
+    from corral.cluster import jobs, results, submitting  # Ray is slow to import.
 
     cluster = jobs.Cluster(address)
     if token is None:
-        folder = submitting.results_dir(options) / options.run_id
-        token, file = keep_token(f"{cluster.address} {folder}")
+        folder = results.remote_results_dir(options) / options.run_id
+        token, file = load_or_create_token(f"{cluster.address} {folder}")
         log.info("The run's token is in %s, where later commands on this machine find it.", file)
-    secrets = [values["token_file"]] if values["token_file"] else []
-    makes_identity = needs_tls(listen, plaintext=values["plaintext"]) and not values["tls_cert"]
+    secrets = [request.token_file] if request.token_file else []
+    generate_identity = needs_tls(listen, plaintext=request.plaintext) and not request.tls_cert
     submission = submitting.Submission(
         settings,
-        list(_words(values)),
+        list(_forwarded_flags(request)),
         TokenVerifier.for_token(token),
-        TlsIdentity.generate(token) if makes_identity else None,
+        TlsIdentity.generate(token) if generate_identity else None,
         learner_resources,
         wait_for_node,
         secrets,
     )
     job_id = submitting.submit(cluster, submission)
     log.info("Job: %s", job_id)
+    job_arguments = shlex.join([job_id, "--address", cluster.address])
     try:
-        _follow(cluster, job_id, until_listening=no_wait)
+        _follow_log(cluster, job_id, until_listening=no_wait)
     except KeyboardInterrupt:
-        log.info("The job goes on. To save and stop it: ray job stop %s", _naming(cluster, job_id))
-    log.info("To fetch its models: corral pull %s", _naming(cluster, job_id))
+        log.info("The job goes on. To save and stop it: ray job stop %s", job_arguments)
+    log.info("To fetch its models: corral pull %s", job_arguments)
 
 
-def _fetch_stored(address: str, scratch: Path, options: CheckpointSettings) -> Path | None:
-    from corral.cluster.fetching import fetch_configuration  # It imports Ray.
+def _fetch_stored_config(address: str, scratch: Path, options: CheckpointSettings) -> Path | None:
+    from corral.cluster.results import fetch_configuration  # Ray is slow to import.
 
     return fetch_configuration(address, options, scratch)
 
 
-def _words(values: run_flags.Values) -> Iterator[str]:
-    for option in _PASSED_ON:
-        if (value := values[str(option.name)]) is not None and value is not False:
+def _forwarded_flags(request: RunRequest) -> Iterator[str]:
+    """Yield the flags for the job's entry point, which Ray takes as a command line."""
+    for option in _FORWARDED:
+        if (value := getattr(request, str(option.name))) is not None and value is not False:
             yield option.opts[0] + ("" if value is True else f"={value}")
 
 
-def _naming(cluster: "Cluster", job_id: str) -> str:
-    return shlex.join([job_id, "--address", cluster.address])
-
-
-def _follow(cluster: "Cluster", job_id: str, *, until_listening: bool) -> None:
+def _follow_log(cluster: "Cluster", job_id: str, *, until_listening: bool) -> None:
     has_log = False
     for line in cluster.follow(job_id):
         has_log = True

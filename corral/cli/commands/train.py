@@ -8,8 +8,9 @@ import click
 from corral.cli import mlagents_flags, run_flags
 from corral.cli.display.reports import describe_ledger
 from corral.cli.display.terminal import Terminal, printing_in_background, show_logs
+from corral.runtime.request import resolve_run_spec
 from corral.runtime.run import run_training
-from corral.runtime.signals import catching_signals
+from corral.runtime.signals import catch_signals
 from corral.runtime.spec import RunSpec
 from trainer_service.config.run import RunSettings
 from trainer_service.core.run_stats import RunStats
@@ -18,7 +19,7 @@ from workers.scenes import catalog
 
 log = logging.getLogger(__name__)
 
-_ONLY_FOR_WORKERS = mlagents_flags.PLAYER_FLAGS - {"--seed", "--num-areas"}
+_WORKER_ONLY_FLAGS = mlagents_flags.PLAYER_FLAGS - {"--seed", "--num-areas"}
 
 
 @click.command(
@@ -26,37 +27,28 @@ _ONLY_FOR_WORKERS = mlagents_flags.PLAYER_FLAGS - {"--seed", "--num-areas"}
     params=[
         run_flags.CONFIG,
         *mlagents_flags.options(),
-        *run_flags.READ_HERE,
+        *run_flags.COMMON,
         *run_flags.LEARNER,
         *run_flags.WORKERS,
+        *run_flags.CLUSTER,
     ],
     short_help="Train an environment, as mlagents-learn does.",
     help="Train an environment with the settings in CONFIG, an ML-Agents YAML file. "
     "Flags override the file, and mean what they mean to mlagents-learn.",
 )
-@click.option(
-    "--ray-address",
-    metavar="ADDRESS",
-    help="Put the workers on this running Ray cluster, of which this machine is a node.",
-)
-@click.option("--manifest", type=run_flags.FILE, hidden=True)  # from `corral submit`
 @click.pass_context
 def train(context: click.Context, /, **values: Any) -> None:
-    """Train, and exit with a code that says how the run ended.
-
-    Args:
-        context: Its `obj` is the user's environment variables.
-        **values: The file and the flags.
-    """
-    context.exit(_run(run_flags.read_run_spec(values, context.obj), debug=values["debug"]))
+    request = run_flags.read_request(**values)
+    # `corral.__main__` puts the user's original environment variables in `context.obj`.
+    context.exit(_run(resolve_run_spec(request, environ=context.obj), debug=request.debug))
 
 
 @click.command(
     cls=mlagents_flags.Command,
     params=[
         run_flags.CONFIG,
-        *mlagents_flags.options(lambda name: name not in _ONLY_FOR_WORKERS),
-        *run_flags.READ_HERE,
+        *mlagents_flags.options(lambda name: name not in _WORKER_ONLY_FLAGS),
+        *run_flags.COMMON,
         *run_flags.LEARNER,
     ],
     short_help="Run the learner alone, for workers to join.",
@@ -65,43 +57,38 @@ def train(context: click.Context, /, **values: Any) -> None:
 )
 @click.pass_context
 def learner(context: click.Context, /, **values: Any) -> None:
-    """Serve, and exit with a code that says how the run ended.
-
-    Args:
-        context: To exit through.
-        **values: The file and the flags.
-    """
-    context.exit(_run(run_flags.read_run_spec(values, environ=None), debug=values["debug"]))
+    request = run_flags.read_request(**values)
+    context.exit(_run(resolve_run_spec(request, environ=None), debug=request.debug))
 
 
 def _run(spec: RunSpec, *, debug: bool) -> int:
     settings = spec.settings
     show_logs(debug=debug or settings.debug)
     log.debug("Settings: %s", settings.model_dump_json(indent=2))
-    with catching_signals() as stop, printing_in_background(stop) as output:
+    with catch_signals() as stop, printing_in_background(stop) as output:
         terminal = Terminal(output, inference=settings.checkpoint_settings.inference)
         with terminal.progress():
             stats = run_training(spec, stop, [terminal], terminal.show)
-        _sum_up(settings, stats)
+        _log_final_summary(settings, stats)
     return stop.exit_code
 
 
-def _sum_up(settings: RunSettings, stats: RunStats) -> None:
+def _log_final_summary(settings: RunSettings, stats: RunStats) -> None:
     env_path = settings.env_settings.env_path or ""
     for name, behavior in stats.behaviors.items():
         log.info("%s: %s.", name, describe_ledger(behavior.ledger))
         if (reward := behavior.mean_reward) is None:
             continue
         episodes = min(behavior.episodes, RECENT_EPISODES)
-        score, figures = reward, f"mean reward {reward:.3f}"
-        if (shared := behavior.mean_group_reward) is not None:
-            score, figures = reward + shared, f"{figures} and group reward {shared:.3f}"
-        figures += f" in its last {episodes} episodes"
+        score, summary = reward, f"mean reward {reward:.3f}"
+        if (group_reward := behavior.mean_group_reward) is not None:
+            score, summary = reward + group_reward, f"{summary} and group reward {group_reward:.3f}"
+        summary += f" in its last {episodes} episodes"
         if behavior.elo is not None:
-            score, figures = behavior.elo, f"{figures}, and ELO {behavior.elo:.0f}"
+            score, summary = behavior.elo, f"{summary}, and ELO {behavior.elo:.0f}"
         if env_path.startswith(catalog.PREFIX) and not behavior.reached_target:
             target = catalog.find_scene(env_path).target
-            figures += f", {'reaching' if score >= target else 'short of'} the target of {target:g}"
-        log.info("%s: %s.", name, figures)
+            summary += f", {'reaching' if score >= target else 'short of'} the target of {target:g}"
+        log.info("%s: %s.", name, summary)
     if stats.behaviors and (unseen := settings.behaviors.keys() - stats.behaviors.keys()):
         log.warning("No agent of these behaviors appeared: %s.", ", ".join(sorted(unseen)))

@@ -1,4 +1,4 @@
-"""`corral watch`."""
+"""`corral watch`: a live view of a run, with reward curves."""
 
 import time
 from collections import defaultdict
@@ -17,7 +17,7 @@ from corral.cli import target
 from corral.cli.display import chart
 from corral.cli.display.reports import describe_state
 from corral.cli.display.terminal import describe_progress
-from corral.client import Client, NoAnswerError, SlowAnswerError
+from corral.client import CallTimeoutError, Client, NoAnswerError
 from trainer_service.core.episode_stats import CUMULATIVE_REWARD
 from trainer_service.core.logs import printable
 from trainer_service.core.run_stats import RunStats
@@ -43,13 +43,6 @@ Curves = Mapping[str, Sequence[tuple[int, float]]]
     help="Between two looks.",
 )
 def watch(run: str, interval_s: float, **credentials: Any) -> None:
-    """Redraw the run in place, or in a pipe print it anew each time.
-
-    Args:
-        run: An address or a folder.
-        interval_s: Between two looks.
-        **credentials: How to get in.
-    """
     console, curves = Console(), defaultdict[str, list[tuple[int, float]]](list)
     with target.connect(run, credentials) as client, suppress(KeyboardInterrupt):
         stats = client.stats(cursor=0)
@@ -58,11 +51,11 @@ def watch(run: str, interval_s: float, **credentials: Any) -> None:
                 for summary in stats.history:
                     if (reward := summary.scalars.get(CUMULATIVE_REWARD)) is not None:
                         curves[summary.behavior].append((summary.step, reward))
-                picture = draw(stats, curves, console)
+                view = render(stats, curves, console)
                 if console.is_terminal:
-                    live.update(picture, refresh=True)
+                    live.update(view, refresh=True)
                 else:
-                    console.print(picture, end="\n\n")
+                    console.print(view, end="\n\n")
                 time.sleep(interval_s)
                 stats = _next_stats(client, stats)
         click.echo("The run has ended, or no longer answers.")
@@ -71,26 +64,20 @@ def watch(run: str, interval_s: float, **credentials: Any) -> None:
 def _next_stats(client: Client, last: RunStats) -> RunStats:
     try:
         return client.stats(last.cursor)
-    except SlowAnswerError:
+    except CallTimeoutError:
         return replace(last, state="not answering", history=[])
 
 
-def draw(stats: RunStats, curves: Curves, console: Console) -> Text:
-    """Lay a run out to fit the screen. Nothing in it is read as markup.
-
-    Args:
-        stats: The run as it stands.
-        curves: Its summaries so far, to which the present is added.
-        console: Gives the size and the encoding.
-    """
+def render(stats: RunStats, curves: Curves, console: Console) -> Text:
+    """Lay out a run's state and reward curves to fit the console. No text is read as markup."""
     lines = describe_state(stats)
-    room = (console.height - len(lines) - 1) // max(1, len(stats.behaviors)) - 3
+    chart_height = (console.height - len(lines) - 1) // max(1, len(stats.behaviors)) - 3
     fills = chart.ASCII if console.options.ascii_only else chart.BLOCKS
     for name, behavior in sorted(stats.behaviors.items()):
-        now = [] if behavior.mean_reward is None else [(behavior.step, behavior.mean_reward)]
+        latest = [] if behavior.mean_reward is None else [(behavior.step, behavior.mean_reward)]
         lines += ["", f"{name}  {describe_progress(behavior)}"]
-        if room >= 2:
-            points = [*curves.get(name, ()), *now]
-            lines += chart.chart(points, console.width, min(room, _MAX_CHART_LINES), fills)
+        if chart_height >= 2:
+            points = [*curves.get(name, ()), *latest]
+            lines += chart.plot(points, console.width, min(chart_height, _MAX_CHART_LINES), fills)
     cropped = (set_cell_size(printable(line), console.width).rstrip() for line in lines)
     return Text("\n".join(cropped))

@@ -11,9 +11,10 @@ from typing import Any
 import click
 
 from corral.cli import mlagents_flags, run_flags, target
-from corral.cli.display.terminal import show_logs, show_notice
-from corral.client import Client, NoAnswerError, remote_of
-from corral.runtime.signals import StopRequest, catching_signals
+from corral.cli.display.terminal import printing_in_background, show_logs, show_notice
+from corral.client import Client, NoAnswerError, worker_endpoint
+from corral.runtime import setting_flags
+from corral.runtime.signals import StopRequest, catch_signals
 from trainer_service.config.loading import load_configuration
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.endpoints import LearnerEndpoint
@@ -48,28 +49,25 @@ _RETRY_S = 0.5
 )
 @click.pass_context
 def worker(context: click.Context, /, learner: str, log_dir: Path | None, **values: Any) -> None:
-    """Work, and exit with a code that says how that ended.
-
-    Args:
-        context: Its `obj` is the user's environment variables.
-        learner: Its address.
-        log_dir: For the players' logs.
-        **values: The other flags.
-    """
-    from workers.worker import Worker  # It imports ONNX Runtime.
+    """Run players for a learner. `context.obj` holds the user's environment variables."""
+    from workers.worker import Worker  # Deferred, since it imports ONNX Runtime.
 
     show_logs(debug=values["debug"])
     if not all(each.startswith("env_settings.") for each in values["assignments"]):
         raise CorralError("A worker can only --set env_settings. The rest is the learner's.")
-    flags = mlagents_flags.overrides(values)
+    flags = setting_flags.overrides(values)
     settings = load_configuration(None, flags, assignments=values["assignments"]).settings
     env = settings.env_settings
     players = PlayerPlan.of(settings, Path(), Path.cwd(), without_token(context.obj))
     kind_of(env.env_path).check(players)
-    with target.connect(learner, values) as client, catching_signals() as stop:
-        if remote := _wait_for_run(client, stop):
+    with (
+        target.connect(learner, values) as client,
+        catch_signals() as stop,
+        printing_in_background(stop),
+    ):
+        if endpoint := _wait_for_run(client, stop):
             plan = WorkerPlan(
-                learner=remote,
+                learner=endpoint,
                 numbers=tuple(range(env.num_envs)),
                 players=players.model_copy(update={"logs": _make_log_folder(log_dir, players)}),
                 name=f"{socket.gethostname()}-{os.getpid()}",
@@ -86,26 +84,26 @@ def worker(context: click.Context, /, learner: str, log_dir: Path | None, **valu
 
 def _wait_for_run(client: Client, stop: StopRequest) -> LearnerEndpoint | None:
     """Wait until the learner answers, since a scheduler may start its workers first."""
-    has_explained = False
+    has_warned = False
     while stop.received is None:
         try:
-            remote = remote_of(client)
+            endpoint = worker_endpoint(client)
             log.info("Joining the run %r.", client.stats().run_id)
         except NoAnswerError as error:
-            if not has_explained:
+            if not has_warned:
                 log.warning("%s Trying again until it answers.", error)
-            has_explained = True
+            has_warned = True
             time.sleep(_RETRY_S)
         else:
-            return remote
+            return endpoint
     return None
 
 
-def _make_log_folder(wanted: Path | None, players: PlayerPlan) -> Path:
+def _make_log_folder(log_dir: Path | None, players: PlayerPlan) -> Path:
     if not is_build(players.env.env_path):
         return Path()
     try:
-        folder = wanted or Path(tempfile.mkdtemp(prefix="corral-logs-"))
+        folder = log_dir or Path(tempfile.mkdtemp(prefix="corral-logs-"))
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise CorralError(f"Cannot write to {error.filename}: {error.strerror}.") from None

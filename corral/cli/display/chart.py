@@ -1,4 +1,4 @@
-"""A curve drawn in text."""
+"""A line chart rendered as text."""
 
 import math
 from collections import defaultdict
@@ -12,13 +12,13 @@ ASCII = " .#"
 _LABEL_WIDTH = 10
 
 
-def chart(points: Sequence[tuple[int, float]], width: int, height: int, fills: str) -> list[str]:
-    """Draw values against steps, with both ranges labelled.
+def plot(points: Sequence[tuple[int, float]], width: int, height: int, fills: str) -> list[str]:
+    """Plot values against steps, with the range of each axis labelled.
 
     Args:
-        points: A step and a value each.
-        width: In characters, labels included.
-        height: In lines, without the one for the steps.
+        points: (step, value) pairs.
+        width: In characters, including the labels.
+        height: In lines, excluding the line of step labels.
         fills: The characters for a cell, from empty to full.
     """
     points = [point for point in points if math.isfinite(point[1])]

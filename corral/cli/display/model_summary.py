@@ -1,4 +1,4 @@
-"""What an ONNX file says of itself, whoever exported it."""
+"""A description of an ONNX model from any exporter, for `corral inspect`."""
 
 import math
 from pathlib import Path
@@ -14,14 +14,7 @@ from trainer_service.policy.export.barracuda import required_engine
 
 
 def describe_model(path: Path) -> dict[str, list[str]]:
-    """Describe a model, as lines under labels.
-
-    Args:
-        path: The file.
-
-    Raises:
-        CorralError: It is not an ONNX model.
-    """
+    """Describe a model as lines of text by label. Raise `CorralError` if the file is not ONNX."""
     try:
         model = onnx.load(path, load_external_data=False)
     except (DecodeError, OSError):
@@ -30,30 +23,30 @@ def describe_model(path: Path) -> dict[str, list[str]]:
         raise CorralError(f"{path} is not an ONNX model.")
     constants = _constant_outputs(graph)
     weights = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
-    is_for_unity = any(port.name == "version_number" for port in graph.output)
+    is_for_unity = any(info.name == "version_number" for info in graph.output)
     engine = required_engine(graph)
     engines = [f"only {ENGINE_NAMES[engine]}"] if engine else list(ENGINE_NAMES.values())
     return {
         "model": [f"by {model.producer_name} {model.producer_version}"],
         "runs on": engines if is_for_unity else [],
         "opset": [str(opset.version) for opset in model.opset_import],
-        "inputs": [_port(port) for port in graph.input if port.name not in weights],
-        "outputs": [_port(port) + constants.get(port.name, "") for port in graph.output],
+        "inputs": [_describe_value(info) for info in graph.input if info.name not in weights],
+        "outputs": [_describe_value(info) + constants.get(info.name, "") for info in graph.output],
         "weights": [f"{sum(weights.values()):,}"],
         "operators": [" ".join(sorted({node.op_type for node in graph.node}))],
         "warning": [] if is_for_unity else ["ML-Agents cannot load it: it has no version_number."],
     }
 
 
-def _port(port: onnx.ValueInfoProto) -> str:
-    tensor = port.type.tensor_type
+def _describe_value(info: onnx.ValueInfoProto) -> str:
+    tensor = info.type.tensor_type
     sizes = (axis.dim_value if axis.HasField("dim_value") else "batch" for axis in tensor.shape.dim)
     shape = ", ".join(map(str, sizes))
-    return f"{port.name}: {onnx.TensorProto.DataType.Name(tensor.elem_type).lower()} [{shape}]"
+    return f"{info.name}: {onnx.TensorProto.DataType.Name(tensor.elem_type).lower()} [{shape}]"
 
 
 def _constant_outputs(graph: onnx.GraphProto) -> dict[str, str]:
-    """Give the values of the outputs that describe a model, however its exporter stored them."""
+    """Format the values of constant outputs such as `version_number`, however they are stored."""
     tensors = {tensor.name: tensor for tensor in graph.initializer if not tensor.external_data}
     for node in graph.node:
         if node.op_type == "Identity" and node.input[0] in tensors:
@@ -61,8 +54,8 @@ def _constant_outputs(graph: onnx.GraphProto) -> dict[str, str]:
         elif node.op_type == "Constant" and node.attribute[0].HasField("t"):
             tensors[node.output[0]] = node.attribute[0].t
     return {
-        port.name: " = "
-        + ", ".join(f"{value:g}" for value in np.ravel(to_array(tensors[port.name])))
-        for port in graph.output
-        if port.name in tensors
+        info.name: " = "
+        + ", ".join(f"{value:g}" for value in np.ravel(to_array(tensors[info.name])))
+        for info in graph.output
+        if info.name in tensors
     }

@@ -1,18 +1,11 @@
-"""A run's figures as plain text. Callers make it `printable`."""
+"""Run statistics as plain text. Callers must pass the text through `printable`."""
 
 from collections.abc import Sequence
 from datetime import timedelta
 
-from trainer_service.core.run_stats import (
-    BehaviorStats,
-    Ledger,
-    RunStats,
-    TimeUse,
-    WorkerStats,
-    WorkerTime,
-)
+from corral import BehaviorStats, Ledger, RunStats, TimeUse, WorkerStats, WorkerTime
 
-_ADVICE = {
+_BOTTLENECK_ADVICE = {
     "environment": "the environment; add players or training areas",
     "inference": "inference; add workers",
     "updating": "the learner's updates; give it a GPU or more cores",
@@ -21,11 +14,7 @@ _ADVICE = {
 
 
 def describe_ledger(ledger: Ledger) -> str:
-    """Put a ledger into one line.
-
-    Args:
-        ledger: A behaviour's.
-    """
+    """Format a behaviour's step ledger as one line."""
     parts = [f"{ledger.trained:,} trained", f"{ledger.buffered:,} buffered"]
     if ledger.not_training:
         parts.append(f"{ledger.not_training:,} while not training")
@@ -34,23 +23,16 @@ def describe_ledger(ledger: Ledger) -> str:
 
 
 def describe_run(run: RunStats) -> str:
-    """Put all of a run's figures into some lines.
-
-    Args:
-        run: As it stands.
-    """
+    """Format the run-wide statistics, then those of each behaviour."""
     lines = describe_state(run)
     for name, behavior in sorted(run.behaviors.items()):
-        lines += ["", name, *(f"  {key:<17} {value}" for key, value in _rows(behavior).items())]
+        rows = _behavior_rows(behavior)
+        lines += ["", name, *(f"  {key:<17} {value}" for key, value in rows.items())]
     return "\n".join(lines)
 
 
 def describe_state(run: RunStats) -> list[str]:
-    """Give the lines that concern no one behaviour.
-
-    Args:
-        run: As it stands.
-    """
+    """Format the run-wide statistics: state, time use, lessons and parameters."""
     elapsed = timedelta(seconds=round(run.elapsed_s))
     return [
         f"{run.run_id}: {run.state}, {elapsed}, {run.workers} worker(s)",
@@ -61,18 +43,13 @@ def describe_state(run: RunStats) -> list[str]:
 
 
 def describe_workers(workers: Sequence[WorkerStats]) -> str:
-    """Give a few lines for each worker.
-
-    Args:
-        workers: Those that are connected.
-    """
     lines = []
     for worker in workers:
         joined = timedelta(seconds=round(worker.connected_s))
         figures = f"{worker.steps_per_s:,.0f} steps/s, {worker.restarts} restart(s)"
         lines += [
             f"{worker.name} on {worker.host}: {figures}, joined {joined} ago",
-            f"  {_describe_shares(worker.time)}",
+            f"  {_describe_worker_time(worker.time)}",
             *(
                 f"  player {player.number}: {'' if player.connected else 'not connected, '}"
                 f"{player.steps_per_s:,.0f} steps/s, {player.steps:,} steps, "
@@ -93,28 +70,26 @@ def _describe_time(time: TimeUse) -> list[str]:
     if not time.limit:
         return []
     return [
-        f"Workers: {_describe_shares(time.workers)}. Learner: updating {time.updating:.0%}.",
-        f"Limited by {_ADVICE.get(time.limit, time.limit)}.",
+        f"Workers: {_describe_worker_time(time.workers)}. Learner: updating {time.updating:.0%}.",
+        f"Limited by {_BOTTLENECK_ADVICE.get(time.limit, time.limit)}.",
     ]
 
 
-def _describe_shares(time: WorkerTime) -> str:
+def _describe_worker_time(time: WorkerTime) -> str:
     return (
         f"environment {time.environment:.0%}, inference {time.inference:.0%}, "
         f"waiting {time.waiting:.0%}"
     )
 
 
-def _rows(behavior: BehaviorStats) -> dict[str, str]:
-    of_teams = {"mean group reward": behavior.mean_group_reward, "ELO": behavior.elo}
+def _behavior_rows(behavior: BehaviorStats) -> dict[str, str]:
+    team_metrics = {"mean group reward": behavior.mean_group_reward, "ELO": behavior.elo}
+    losses = sorted(behavior.losses.items())
     figures = {
         "mean reward": behavior.mean_reward,
-        **{key: value for key, value in of_teams.items() if value is not None},
+        **{key: value for key, value in team_metrics.items() if value is not None},
         "episode length": behavior.episode_length,
-        **{
-            tag.removeprefix("Losses/").lower(): loss
-            for tag, loss in sorted(behavior.losses.items())
-        },
+        **{tag.removeprefix("Losses/").lower(): loss for tag, loss in losses},
         "lag": behavior.lag,
     }
     return {

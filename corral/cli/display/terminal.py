@@ -108,7 +108,7 @@ class Terminal(StatsWriter):
         self._tasks: dict[str, TaskID] = {}
         width = shutil.get_terminal_size().columns - 3  # An echoed ^C must not wrap the last bar.
         self._bars = Progress(
-            TextColumn("{task.metadata}", markup=False),
+            TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=None),
             TextColumn("{task.fields[figures]}", markup=False),
             console=Console(

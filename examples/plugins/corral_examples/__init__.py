@@ -1,1 +1,1 @@
-"""One plugin of each kind. Each has its own module, so that only those in use are imported."""
+"""One plugin of each kind. Separate modules mean that only the plugins in use are imported."""

@@ -7,13 +7,13 @@ from corral.plugins import Batch, RewardSignal, RewardSignalSettings, Workshop
 
 
 class EffortSettings(RewardSignalSettings):
-    """Besides `gamma` and `strength`: how large an action may be for free."""
+    """Adds `free`, the largest action magnitude that is not penalised."""
 
     free: float = 0.0
 
 
 class Effort(RewardSignal):
-    """Charges for large continuous actions, for a calmer policy without a new build."""
+    """Penalises large continuous actions, for a calmer policy without a new build."""
 
     settings_type = EffortSettings
 

@@ -10,17 +10,12 @@ from corral.plugins import SideChannel
 
 
 class FloatProperties(SideChannel):
-    """Talks to Unity's `FloatPropertiesChannel`. What the scene sets there goes to TensorBoard."""
+    """Talks to Unity's `FloatPropertiesChannel`. Values set by the scene go to TensorBoard."""
 
     channel_id = UUID("60ccf7d0-4f7e-11ea-b238-784f4387d1f7")
 
     def __init__(self, player: int, **properties: float) -> None:
-        """Get ready to set some.
-
-        Args:
-            player: Its number.
-            **properties: By their ASCII names.
-        """
+        """Queue the properties, whose names must be ASCII, for player number `player`."""
         super().__init__(player)
         self._unsent = properties
 

@@ -13,14 +13,14 @@ from corral.plugins import StatsWriter
 
 
 class WeightsAndBiases(StatsWriter):
-    """Makes one W&B run, with each behaviour's charts against that behaviour's own step."""
+    """Logs to one W&B run, and plots each behaviour against that behaviour's own step."""
 
     def __init__(self, folder: Path, **options: Any) -> None:
         """Start the W&B run.
 
         Args:
-            folder: That of corral's run.
-            **options: For `wandb.init`, such as `project` or `mode: offline`.
+            folder: The folder of the corral run.
+            **options: Passed to `wandb.init`, such as `project` or `mode: offline`.
         """
         self._run = wandb.init(**{"name": folder.name, "dir": folder / "run_logs", **options})
 

@@ -19,6 +19,7 @@ from tests.support.data import (
     random_readings,
     run_update,
 )
+from trainer_service.compute.capture.flat_step import flatten
 
 CASES = pytest.mark.parametrize(
     ("trainer", "actions", "memory"),
@@ -34,24 +35,24 @@ CASES = pytest.mark.parametrize(
 
 def build(trainer, actions, memory, **options):
     """Return an optimizer and two updates' steps, of which the second has larger groups."""
-    spec, own = make_spec(ACTION_SPECS[actions], (3, BUFFER, GOAL)), {"hidden_units": 6}
-    signal = {"network_settings": own}
+    spec, network = make_spec(ACTION_SPECS[actions], (3, BUFFER, GOAL)), {"hidden_units": 6}
+    signal = {"network_settings": network}
     settings = make_settings(
         trainer_type=trainer,
         hyperparameters={"batch_size": 8, "buffer_size": 99}
         | ({"steps_per_update": 4} if trainer == "sac" else {"num_epoch": 1}),
-        network_settings=own | {"normalize": True, "memory": memory},
+        network_settings=network | {"normalize": True, "memory": memory},
         reward_signals={"extrinsic": {}, "curiosity": signal, "gail": signal | {"demo_path": "a"}},
         behavioral_cloning={"demo_path": "a", "num_epoch": 1, "samples_per_update": 8},
     )
-    experience, rng, updates = make_buffer(settings), np.random.default_rng(0), []
+    buffer, rng, updates = make_buffer(settings), np.random.default_rng(0), []
     for agents in (2, 3):
         tick, agent = np.divmod(np.arange(rows := 9 * agents), agents)
         columns = {f"obs_{i}": each for i, each in enumerate(random_readings(spec, rows, rng))}
         columns |= {"tick": tick, "agent": agent, "group": 1, "reward": rng.normal(size=rows)}
         kinds = np.where(tick == 8, TERMINATED, DECISION)
-        experience.add(0, make_fragment(kinds, spec, settings.policy.memory_size, **columns))
-        updates.append(experience.pop_trajectories())
+        buffer.add(0, make_fragment(kinds, spec, settings.policy.memory_size, **columns))
+        updates.append(buffer.pop_trajectories())
     return make_optimizer(spec, settings, **options), updates
 
 
@@ -64,7 +65,7 @@ def test_a_captured_step_changes_every_weight_and_just_as_the_eager_one(
         optimizer, updates = build(trainer, actions, memory, captures=captures)
         before = {name: tensor.clone() for name, tensor in optimizer.state().items()}
         results.append(([run_update(optimizer, each) for each in updates], dict(optimizer.state())))
-        assert len(optimizer._inner._capture._replays) == 2 * captures
+        assert len(optimizer._inner._capturer._captured) == 2 * captures
     torch.testing.assert_close(*results, rtol=0, atol=0)
     assert not caplog.text
     after = results[0][1]
@@ -74,9 +75,9 @@ def test_a_captured_step_changes_every_weight_and_just_as_the_eager_one(
 @CASES
 @pytest.mark.usefixtures("meta_adam")
 def test_an_update_stays_on_its_device_and_never_reads_from_it(trainer, actions, memory):
-    optimizer, (experience, _) = build(trainer, actions, memory, device="meta")
+    optimizer, (trajectories, _) = build(trainer, actions, memory, device="meta")
     tensors = list(optimizer.state().values())
-    prepared = optimizer.prepare(experience, 0.0)
-    for minibatch in {len(each.hand): each for each in prepared.minibatches}.values():
-        tensors += [*optimizer.update(minibatch).values(), *minibatch.tables.values()]
+    prepared = optimizer.prepare(trajectories, 0.0)
+    for minibatch in {type(each): each for each in prepared.minibatches}.values():
+        tensors += [*optimizer.update(minibatch).values(), *flatten([minibatch])]
     assert {tensor.device.type for tensor in tensors} == {"meta"}

@@ -33,7 +33,7 @@ def cloning(**settings):
     return make_optimizer(SPEC, behavior, demonstrations=EXPERT)
 
 
-def own_minibatches(optimizer, progress=0.0):
+def cloning_minibatches(optimizer, progress=0.0):
     minibatches = optimizer.prepare(random_trajectories(), progress).minibatches
     return [each for each in minibatches if isinstance(each, CloningMinibatch)]
 
@@ -43,14 +43,14 @@ def test_the_loss_worked_by_hand():
     for name, tensor in optimizer.state().items():
         if name.startswith("policy.heads"):
             tensor.zero_()
-    (loss,) = optimizer.update(own_minibatches(optimizer)[0]).values()
+    (loss,) = optimizer.update(cloning_minibatches(optimizer)[0]).values()
     # The raw targets are 1.5 and -3, a sample's variance is 1, and the choices are uniform.
     assert loss.item() == pytest.approx((1.5**2 + 3**2) / 2 + 1 + (math.log(3) + math.log(2)) / 2)
 
 
 def test_unity_gets_the_experts_actions_at_their_full_size():
     optimizer = cloning(num_epoch=150)
-    for minibatch in own_minibatches(optimizer):
+    for minibatch in cloning_minibatches(optimizer):
         optimizer.update(minibatch)
     distributions, _ = optimizer.policy([torch.ones(1, 1)], torch.ones(1, 5), None)
     found = [each.for_unity(each.mode())[0].tolist() for each in distributions.values()]
@@ -71,10 +71,8 @@ def test_unity_gets_the_experts_actions_at_their_full_size():
     ],
 )
 def test_the_rate_falls_with_the_step_at_which_the_buffer_began(steps, progress, rates):
-    minibatches = own_minibatches(cloning(steps=steps, strength=0.5), progress)
-    assert {
-        round(minibatch.tables["learning_rate"].item(), 6) for minibatch in minibatches
-    } == rates
+    minibatches = cloning_minibatches(cloning(steps=steps, strength=0.5), progress)
+    assert {round(minibatch.data.learning_rate.item(), 6) for minibatch in minibatches} == rates
 
 
 @pytest.mark.parametrize(
@@ -86,7 +84,7 @@ def test_the_rate_falls_with_the_step_at_which_the_buffer_began(steps, progress,
     ],
 )
 def test_the_epochs_follow_the_settings(settings, sizes):
-    assert [len(each.hand.steps) for each in own_minibatches(cloning(**settings))] == sizes
+    assert [len(each.indices.steps) for each in cloning_minibatches(cloning(**settings))] == sizes
 
 
 def test_ppo_still_trains_the_policy_that_cloning_shares():

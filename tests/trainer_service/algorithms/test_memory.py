@@ -25,7 +25,7 @@ SPEC, GAMMA, SIZE = make_spec(ActionSpec(1), sensors=(2,)), 0.5, MEMORY["memory_
 
 
 def recurrent_ppo(shared_critic=False):
-    """It does not learn, and each of its returns is just GAMMA times the next value."""
+    """A PPO that does not learn, and whose returns are just GAMMA times the next value."""
     hyperparameters = {"learning_rate": 0, "learning_rate_schedule": "constant", "lambd": 0}
     settings = make_settings(
         hyperparameters=hyperparameters | {"batch_size": 12, "shared_critic": shared_critic},
@@ -41,15 +41,25 @@ def play(ppo, rows):
     rng, critic = np.random.default_rng(0), ppo.critic.trunk or ppo.policy.trunk
     memories = defaultdict(lambda: torch.zeros(2, 1, SIZE))
     for number in range(rows):
-        agent, seen = rng.choice(4, p=[0.5, 0.3, 0.15, 0.05]), torch.tensor(rng.normal(size=(1, 2)))
+        agent, observation = (
+            rng.output(4, p=[0.5, 0.3, 0.15, 0.05]),
+            torch.tensor(rng.normal(size=(1, 2))),
+        )
         kind = TRUNCATED if agent in memories and rng.random() < 0.06 else DECISION
-        own, critics = memories[agent]
-        choice = ppo.policy.act([seen.float()], None, own, {"continuous": torch.ones(1, 1)})
-        features, critics = critic([seen.float()], critics)
-        memories[agent] = choice.memory, critics
+        policy_memory, critic_memory = memories[agent]
+        output = ppo.policy.act(
+            [observation.float()], None, policy_memory, {"continuous": torch.ones(1, 1)}
+        )
+        features, critic_memory = critic([observation.float()], critic_memory)
+        memories[agent] = output.memory, critic_memory
         if kind != DECISION:
             del memories[agent]
-        row = {"obs_0": seen, "memory": own, "log_probs": choice.log_probs, **choice.raw}
+        row = {
+            "obs_0": observation,
+            "memory": policy_memory,
+            "log_probs": output.log_probs,
+            **output.raw,
+        }
         fragment = make_fragment([kind], SPEC, SIZE, agent=agent, tick=number, **row)
         yield fragment, ppo.critic.heads(features).item()
 
@@ -68,7 +78,7 @@ def test_each_agent_keeps_its_own_memory_across_fragments_updates_and_episodes(s
         for minibatch in ppo.prepare(trajectories, 0.0).minibatches:
             steps, names = (
                 steps_of(minibatch),
-                ("proximal_log_probs", "weighted_advantage", "returns"),
+                ("proximal_log_probs", "weighted_advantages", "returns"),
             )
             proximal, advantage, returns = (target_of(minibatch, name) for name in names)
             torch.testing.assert_close(proximal, steps.behavior_log_probs)
@@ -84,13 +94,13 @@ def test_each_agent_keeps_its_own_memory_across_fragments_updates_and_episodes(s
 def test_a_steps_loss_reaches_back_through_its_sequence_and_no_further():
     ppo, buffer = recurrent_ppo(), RolloutBuffer(1, time_horizon=99)
     buffer.add(0, make_fragment([DECISION] * 8 + [TERMINATED], SPEC, SIZE))
-    tables, hand = minibatch = next(iter(ppo.prepare(buffer.pop_trajectories(), 0.0).minibatches))
-    steps, sequences = steps_of(minibatch), hand.sequences
-    memory = tables["policy_memory"][hand.first_steps]
-    seen = steps.observations[0].requires_grad_()
-    features = ppo.policy.trunk.unroll([seen], memory, sequences)
+    minibatch = next(iter(ppo.prepare(buffer.pop_trajectories(), 0.0).minibatches))
+    steps, sequences = steps_of(minibatch), minibatch.indices.sequences
+    memory = minibatch.indices.gather_first(minibatch.data.policy_memory)
+    observation = steps.observations[0].requires_grad_()
+    features = ppo.policy.trunk.unroll([observation], memory, sequences)
     features[steps.decision == 6].sum().backward()
-    assert sorted(steps.decision[seen.grad.any(dim=1)].tolist()) == [4, 5, 6]
+    assert sorted(steps.decision[observation.grad.any(dim=1)].tolist()) == [4, 5, 6]
 
 
 def test_an_open_trajectory_waits_until_it_fills_a_long_sequence():

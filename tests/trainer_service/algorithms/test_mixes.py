@@ -18,6 +18,7 @@ from tests.support.data import (
     run_update,
 )
 from tests.support.processes import ROOT
+from trainer_service.compute.capture.flat_step import flatten
 
 
 def everything(
@@ -31,15 +32,15 @@ def everything(
     captures=False,
 ):
     network = {"normalize": True, "hidden_units": 8, "vis_encode_type": encoder}
-    own = {"network_settings": network}
-    gail = own | {"demo_path": "any", "use_actions": not plain, "use_vail": not plain}
+    signal = {"network_settings": network}
+    gail = signal | {"demo_path": "any", "use_actions": not plain, "use_vail": not plain}
     settings = make_settings(
         hyperparameters={"shared_critic": shared, "batch_size": 8, "num_epoch": 1},
         network_settings=network | {"memory": memory},
         reward_signals={
             "extrinsic": {} if plain else False,
-            "curiosity": own,
-            "rnd": own,
+            "curiosity": signal,
+            "rnd": signal,
             "gail": gail,
         },
         behavioral_cloning={"demo_path": "any", "num_epoch": 1},
@@ -72,11 +73,10 @@ class TestAnUpdate:
             *optimizer.update(cloning).values(),
             *optimizer.state().values(),
             *prepared.rewards.values(),
-            *minibatch.tables.values(),
-            *minibatch.hand.tensors().values(),
+            *flatten([minibatch, cloning]),
         ]
         assert {tensor.device.type for tensor in tensors} == {"meta"}
-        assert minibatch.tables["obs_0"].dtype == torch.uint8
+        assert minibatch.data.steps.rows.observations[0].dtype == torch.uint8
 
     def test_changes_every_weight_but_rnds_target(self, actions, options):
         optimizer, experience = everything(ACTION_SPECS[actions], "cpu", **options)

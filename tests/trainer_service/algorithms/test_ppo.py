@@ -22,7 +22,7 @@ COIN = make_spec(ActionSpec(0, (2,)))
 
 
 def coin_ppo(strength=1.0, **hyperparameters):
-    """Its policy is a fair coin, and its critic says 10 of everything."""
+    """A PPO whose policy is a fair coin, and whose critic always estimates 10."""
     settings = make_settings(
         hyperparameters={"lambd": 0.5, "num_epoch": 1} | hyperparameters,
         reward_signals={"extrinsic": {"gamma": 0.9, "strength": strength}},

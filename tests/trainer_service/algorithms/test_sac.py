@@ -19,90 +19,100 @@ from tests.support.data import (
     run_update,
 )
 from trainer_service.algorithms.cloning import CloningMinibatch
+from trainer_service.buffers.replay_buffer import ReplayBuffer
+from trainer_service.compute.workshop import Workshop
 from trainer_service.config.rewards import CloningSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec
 from trainer_service.policy.distributions import SquashedGaussian
 
 
-def sac_settings(memory=None, signals=None, **own):
+def sac_settings(memory=None, signals=None, **hyperparameters):
     return make_settings(
         trainer_type="sac",
-        hyperparameters={"batch_size": 8} | own,
+        hyperparameters={"batch_size": 8} | hyperparameters,
         network_settings={"hidden_units": 16, "memory": memory},
         reward_signals=signals or {"extrinsic": {"gamma": 0.5}},
     )
 
 
-def feed(replay, ticks, memory_size=0):
-    """Three agents, in episodes of 6 steps. An observation is 1000 * agent + the tick."""
+def make_replay_buffer(settings, spec=SPEC):
+    return ReplayBuffer(settings, Workshop(spec, torch.device("cpu"), 0, None))
+
+
+def feed(settings, replay, ticks):
+    """Yield each update's new steps and sampled steps.
+
+    Three agents play episodes of 6 steps. An observation is 1000 * agent + the tick.
+    """
+    buffer, memory_size = make_buffer(settings), settings.policy.memory_size
     for tick in ticks:
         kind, agent = TERMINATED if tick % 7 == 6 else DECISION, np.arange(3)
         rows = make_fragment([kind] * 3, SPEC, memory_size, agent=agent, obs_0=1000 * agent + tick)
-        replay.add(0, rows)
-        if replay.is_due:
-            yield replay.pop_trajectories()
+        buffer.add(0, rows)
+        if buffer.is_due:
+            new = buffer.pop_trajectories()
+            yield new, replay.add_and_sample(new)
 
 
-def seen(steps, rows):
+def observed(steps, rows):
     return steps.rows.observations[0][rows, 0].astype(int)
 
 
 @pytest.mark.parametrize("steps_per_update", [0.25, 1, 7.5])
 def test_gradient_steps_follow_the_steps_after_the_first_ones(steps_per_update):
     settings = sac_settings(steps_per_update=steps_per_update, buffer_init_steps=300)
-    updates = list(feed(make_buffer(settings), range(500)))
-    assert max(map(len, updates)) < 32 * steps_per_update + 3
-    replayed = sum(len(each.replayed or ()) for each in updates)
-    assert replayed == 8 * ((sum(map(len, updates)) - 300) // steps_per_update)
+    new, sampled = zip(*feed(settings, make_replay_buffer(settings), range(500)), strict=True)
+    assert max(map(len, new)) < 32 * steps_per_update + 3
+    replayed = sum(len(each or ()) for each in sampled)
+    assert replayed == 8 * ((sum(map(len, new)) - 300) // steps_per_update)
 
 
 @pytest.mark.parametrize("buffer_size", [16, 50, 1000])
 def test_the_newest_rows_are_replayed_each_with_its_own_outcome_and_none_twice(buffer_size):
-    replay = make_buffer(sac_settings(buffer_size=buffer_size))
-    updates = list(feed(replay, range(300)))
-    for update in updates:
-        steps = update.replayed
-        before = seen(steps, steps.decision)
-        assert (seen(steps, steps.outcome) == before + 1).all()
+    replay = make_replay_buffer(settings := sac_settings(buffer_size=buffer_size))
+    for new, steps in list(feed(settings, replay, range(300))):
+        before = observed(steps, steps.decision)
+        assert (observed(steps, steps.outcome) == before + 1).all()
         assert (steps.rows.kind[steps.decision] == DECISION).all()
-        newest = (seen(update, update.outcome) % 1000).max()
+        newest = (observed(new, new.outcome) % 1000).max()
         assert newest - (before % 1000).min() < buffer_size / 3 + 26
     assert len(np.unique(replay._ring["obs_0"])) == min(buffer_size, 3 * (newest + 1))
 
 
 def test_sequences_tile_each_episode_from_its_start_whatever_the_updates_cut():
-    replay = make_buffer(sac_settings(MEMORY))
-    *_, last = feed(replay, range(100), MEMORY["memory_size"])
-    steps = last.replayed
-    sequences = np.split(seen(steps, steps.decision) % 1000, np.flatnonzero(steps.is_last)[:-1] + 1)
+    settings = sac_settings(MEMORY)
+    *_, (_, steps) = feed(settings, make_replay_buffer(settings), range(100))
+    sequences = np.split(
+        observed(steps, steps.decision) % 1000, np.flatnonzero(steps.is_last)[:-1] + 1
+    )
     old = {tuple(each % 7) for each in sequences if each[0] < 80}
     assert old == {(0, 1, 2, 3), (4, 5)}
 
 
 def test_a_saved_replay_goes_on_at_once_even_in_a_smaller_buffer(tmp_path):
-    own = {"save_replay_buffer": True, "buffer_init_steps": 100}
-    first = make_buffer(sac_settings(buffer_size=400, **own))
-    list(feed(first, range(300)))
-    second = make_buffer(sac_settings(buffer_size=200, **own))
+    hyperparameters = {"save_replay_buffer": True, "buffer_init_steps": 100}
+    first = make_replay_buffer(settings := sac_settings(buffer_size=400, **hyperparameters))
+    list(feed(settings, first, range(300)))
+    second = make_replay_buffer(settings := sac_settings(buffer_size=200, **hyperparameters))
     first.save(file := tmp_path / "replay.npz")
     second.load(file)
-    fresh = next(feed(second, range(700, 800)))
-    ticks = seen(fresh.replayed, fresh.replayed.decision) % 1000
-    assert (seen(fresh.replayed, fresh.replayed.outcome) % 1000 == ticks + 1).all()
-    assert (len(ticks), 200 < ticks.min() < 300) == (8 * len(fresh), True)
+    new, sampled = next(feed(settings, second, range(700, 800)))
+    ticks = observed(sampled, sampled.decision) % 1000
+    assert (observed(sampled, sampled.outcome) % 1000 == ticks + 1).all()
+    assert (len(ticks), 200 < ticks.min() < 300) == (8 * len(new), True)
     with pytest.raises(CorralError, match="differ"):
-        make_buffer(make_spec(sensors=[2]), sac_settings()).load(file)
+        make_replay_buffer(sac_settings(), make_spec(sensors=[2])).load(file)
     file.write_bytes(file.read_bytes().replace(np.float32(290).tobytes(), bytes(4)))
     with pytest.raises(CorralError, match="damaged"):
         second.load(file)
-    make_buffer(sac_settings()).save(tmp_path / "unwanted")
+    make_replay_buffer(sac_settings()).save(tmp_path / "unwanted")
     assert list(tmp_path.iterdir()) == [file]
 
 
 def test_a_replay_that_no_machine_holds_is_refused():
     with pytest.raises(CorralError, match="Lower its buffer_size"):
-        make_buffer(sac_settings(buffer_size=10**15))
+        make_replay_buffer(sac_settings(buffer_size=10**15))
 
 
 def test_the_squashed_density_is_that_of_a_transformed_gaussian_and_stays_finite():
@@ -116,9 +126,9 @@ def test_the_squashed_density_is_that_of_a_transformed_gaussian_and_stays_finite
 
 
 def one_step_episodes(spec, settings, ending=TERMINATED, count=400, **columns):
-    replay = make_buffer(settings)
-    replay.add(0, make_fragment([DECISION, ending] * count, spec, obs_0=1, **columns))
-    return replay.pop_trajectories()
+    buffer = make_buffer(settings)
+    buffer.add(0, make_fragment([DECISION, ending] * count, spec, obs_0=1, **columns))
+    return buffer.pop_trajectories()
 
 
 @pytest.mark.parametrize(("ending", "expected"), [(TERMINATED, 1.0), (TRUNCATED, 2.0)])
@@ -138,11 +148,11 @@ def test_the_entropy_of_both_kinds_of_action_adds_to_a_value():
         if ".heads." in name:
             tensor.zero_()
     (statistics,) = run_update(sac, one_step_episodes(spec, settings, count=4096))
-    # With Q and V at 0, the goal is -log p of tanh(u) for a standard normal u, plus log 4.
+    # With Q and V at 0, the target is -log p of tanh(u) for a standard normal u, plus log 4.
     u = torch.randn(200_000, generator=torch.Generator().manual_seed(0))
-    goal = -reference.Normal(0, 1).log_prob(u) + (1 - u.tanh() ** 2).log() + math.log(4)
+    target = -reference.Normal(0, 1).log_prob(u) + (1 - u.tanh() ** 2).log() + math.log(4)
     assert statistics["Losses/Value Loss"] == pytest.approx(
-        0.5 * goal.square().mean().item(), rel=0.02
+        0.5 * target.square().mean().item(), rel=0.02
     )
 
 

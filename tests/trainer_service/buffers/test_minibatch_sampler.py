@@ -14,16 +14,18 @@ def sample(lengths, batch_size, sequence_length, epochs=1, **options):
 
 def test_sequences_are_whole_in_order_and_never_cross_a_trajectorys_end():
     sequences = set()
-    for steps, first_steps, (cells, longest) in sample(
+    for steps, first_steps, (grid_indices, max_length) in sample(
         [7, 1, 3, 2], batch_size=7, sequence_length=3
     ):
-        grid = torch.full([longest * 2], -1).index_copy(0, cells, steps).view(longest, 2)
+        grid = (
+            torch.full([max_length * 2], -1).index_copy(0, grid_indices, steps).view(max_length, 2)
+        )
         assert grid[0].equal(first_steps)
         sequences |= {tuple(step for step in column if step >= 0) for column in grid.T.tolist()}
     assert sequences == {(0, 1, 2), (3, 4, 5), (6,), (7,), (8, 9, 10), (11, 12)}
 
 
-def test_most_steps_shortens_each_epoch():
+def test_max_steps_per_epoch_shortens_each_epoch():
     assert len(sample([100], 10, 1, epochs=3)) == 30
-    assert len(sample([100], 10, 1, epochs=3, most_steps=25)) == 6
-    assert len(sample([100], 10, 1, epochs=3, most_steps=1)) == 3
+    assert len(sample([100], 10, 1, epochs=3, max_steps_per_epoch=25)) == 6
+    assert len(sample([100], 10, 1, epochs=3, max_steps_per_epoch=1)) == 3

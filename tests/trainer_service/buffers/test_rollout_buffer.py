@@ -122,9 +122,9 @@ def test_every_step_comes_out_once_however_the_rows_are_split(runs, cuts, buffer
     for piece in np.split(np.arange(len(rows)), sorted(cuts)):
         lost += buffer.add(0, table.select(piece))
         if buffer.is_due:
-            found += (drawn := steps(buffer.pop_trajectories()))
-            assert len(drawn) >= buffer_size
-            assert np.diff([-1, *np.flatnonzero([last for *_, last in drawn])]).max() <= horizon
+            found += (popped := steps(buffer.pop_trajectories()))
+            assert len(popped) >= buffer_size
+            assert np.diff([-1, *np.flatnonzero([last for *_, last in popped])]).max() <= horizon
     still_open = buffer.end_stream(0)
     found += steps(buffer.pop_trajectories()) if buffer.buffered else []
 

@@ -1,4 +1,7 @@
-"""A captured step against the eager one that it was recorded from."""
+"""A captured step against the eager one that it was captured from."""
+
+import weakref
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -15,13 +18,13 @@ from tests.support.data import (
 )
 from trainer_service.compute.capture import capturer, cuda_graph, torchscript
 
-OWN = {"network_settings": {"hidden_units": 8, "normalize": True}}
-GAIL = OWN | {"demo_path": "any", "use_actions": True, "use_vail": True}
+SIGNAL = {"network_settings": {"hidden_units": 8, "normalize": True}}
+GAIL = SIGNAL | {"demo_path": "any", "use_actions": True, "use_vail": True}
 CASES = {
     "signals and cloning": (
         (5, 2),
         {
-            "reward_signals": {"extrinsic": {}, "curiosity": OWN, "rnd": OWN, "gail": GAIL},
+            "reward_signals": {"extrinsic": {}, "curiosity": SIGNAL, "rnd": SIGNAL, "gail": GAIL},
             "behavioral_cloning": {"demo_path": "any", "steps": 1000},
         },
     ),
@@ -46,46 +49,48 @@ def learn(case, *, captures, device="cpu"):
 
 
 @pytest.fixture
-def replays(monkeypatch):
-    calls, call = [], torchscript.TracedGraph.__call__
+def graph_calls(monkeypatch):
+    calls, call = [], torchscript.TorchScriptGraph.__call__
     monkeypatch.setattr(
-        torchscript.TracedGraph, "__call__", lambda *all: calls.append(1) or call(*all)
+        torchscript.TorchScriptGraph, "__call__", lambda *all: calls.append(1) or call(*all)
     )
     return calls
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_traced_step_learns_the_same_to_the_bit(case, replays, caplog):
+def test_a_traced_step_learns_the_same_to_the_bit(case, graph_calls, caplog):
     found, expected = learn(case, captures=True), learn(case, captures=False)
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
-    assert (len(replays) > 4, caplog.text) == (True, "")
+    assert (len(graph_calls) > 4, caplog.text) == (True, "")
 
 
 def test_a_traced_step_has_each_operators_gradient_mode_and_keeps_its_callers():
-    def step(tables, hand):
-        with_gradient = tables["x"] * 2
+    def step(data, inputs):
+        with_gradient = data[0] * 2
         with torch.no_grad():
-            return {"with": with_gradient, "without": tables["x"] * 3}
+            return {"with": with_gradient, "without": data[0] * 3}
 
-    tables = {"x": torch.ones(1, requires_grad=True)}
-    results = torchscript.TracedGraph(step, tables, {}, undo=lambda: None)(tables, {})
+    data = [torch.ones(1, requires_grad=True)]
+    results = torchscript.TorchScriptGraph(step, data, [], undo=lambda: None)(data, [])
     assert {tag for tag, result in results.items() if result.requires_grad} == {"with"}
     assert torch.is_grad_enabled()
 
 
 def test_a_cuda_graphs_arguments_reach_its_fixed_memory(monkeypatch, caplog):
-    recordings = []
+    captures_made = []
 
-    def record(run, undo):  # As a graph does, this sees only the tensors that `run` has.
-        recordings.append(result := run().clone())
+    def capture_kernels(run, undo):  # As a graph does, this sees only the tensors that `run` has.
+        captures_made.append(result := run().clone())
         undo()
         return lambda: result.copy_(run())
 
-    monkeypatch.setattr(cuda_graph, "record", record)
-    monkeypatch.setitem(capturer.RECORDERS, "cpu", cuda_graph.CudaGraph)
+    monkeypatch.setattr(cuda_graph, "capture_kernels", capture_kernels)
+    monkeypatch.setitem(capturer.BACKENDS, "cpu", cuda_graph.CudaGraph)
     found, expected = (learn("a camera", captures=captures) for captures in (True, False))
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
-    assert (len(recordings), caplog.text) == (2, ""), "only the third update outgrows the tables"
+    assert (len(captures_made), caplog.text) == (2, ""), (
+        "only the third update outgrows the static data"
+    )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -97,7 +102,7 @@ def test_a_cuda_graph_learns_the_same(case, caplog):
 
 
 @pytest.mark.parametrize("fault", ["raises", "does not learn", "learns NaN"])
-def test_a_faulty_recording_is_noticed_and_leaves_no_trace(monkeypatch, caplog, fault):
+def test_a_faulty_capture_is_noticed_and_leaves_no_trace(monkeypatch, caplog, fault):
     def spoil(module):
         if fault == "raises":
             raise RuntimeError("no such operator")
@@ -116,3 +121,33 @@ def test_a_faulty_recording_is_noticed_and_leaves_no_trace(monkeypatch, caplog, 
     found, expected = (learn("large layers", captures=captures) for captures in (True, False))
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     assert caplog.text.count("trains without a captured step") == 1
+
+
+@dataclass(frozen=True)
+class Data:
+    values: torch.Tensor
+
+
+def test_an_updates_data_is_flattened_once_and_not_kept_after_the_update(monkeypatch):
+    flattened, flatten = [], capturer.flatten
+    monkeypatch.setattr(capturer, "flatten", lambda v: flattened.append(type(v[0])) or flatten(v))
+    runner = capturer.StepCapturer(torchscript.TorchScriptGraph, dict, "Agent")
+
+    def step(data, indices):
+        return {"sum": data.values.index_select(0, indices).sum()}
+
+    for scale in (1, 10):
+        data = Data(scale * torch.arange(3.0))
+        sums = [runner.run(step, "key", data, torch.tensor([i]))["sum"] for i in range(3)]
+        assert sums == [0, scale, 2 * scale]
+    assert flattened.count(Data) == 2
+    values = weakref.ref(data.values)
+    del data
+    assert values() is None
+
+
+def test_an_argument_that_cannot_be_flattened_is_never_captured_as_a_constant(caplog):
+    runner = capturer.StepCapturer(torchscript.TorchScriptGraph, dict, "Agent")
+    data = Data(torch.ones(()))
+    found = [runner.run(lambda d, x: {"x": d.values * x}, "key", data, x)["x"] for x in (1.0, 2.0)]
+    assert (found, "cannot take a float" in caplog.text) == ([1, 2], True)

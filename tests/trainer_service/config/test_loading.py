@@ -74,7 +74,7 @@ def test_an_unset_seed_is_chosen(flags):
 
 def test_deterministic_reaches_unlisted_behaviors_too(load):
     forced = {"network_settings": {"deterministic": True}}
-    settings = load("default_settings: {}\nbehaviors: {A: {}}", everywhere=forced)
+    settings = load("default_settings: {}\nbehaviors: {A: {}}", behavior_overrides=forced)
     assert all(settings.for_behavior(name).network_settings.deterministic for name in "AB")
 
 

@@ -31,11 +31,11 @@ def test_a_sender_cannot_choose_where_to_write(tmp_path, path, models_only):
 
 
 def test_a_broken_download_leaves_the_old_model(tmp_path):
-    def pieces():
+    def chunks():
         yield FileChunk("B.onnx", b"half")
         raise CorralError("gone")
 
     (model := tmp_path / "B.onnx").write_bytes(b"old")
     with pytest.raises(CorralError, match="gone"):
-        write_chunks(pieces(), tmp_path, models_only=True)
+        write_chunks(chunks(), tmp_path, models_only=True)
     assert (list(tmp_path.iterdir()), model.read_bytes()) == ([model], b"old")

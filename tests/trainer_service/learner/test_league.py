@@ -2,7 +2,7 @@ import pytest
 
 from trainer_service.config.behavior import SelfPlaySettings
 from trainer_service.core.protocol import (
-    LATEST,
+    LATEST_SNAPSHOT,
     Brain,
     Delivery,
     Game,
@@ -61,7 +61,7 @@ def test_each_player_swaps_after_its_own_opponents_steps_and_gets_weights_only_o
 def test_the_latest_policy_plays_its_share_of_the_swaps():
     match = Match(swap_steps=1, play_against_latest_model_ratio=0.3)
     lineups = (match.record("A", opponent_decisions={0: 1}) for _ in range(1000))
-    latest = sum(each.opponents["A"].by_player[0] == LATEST for each in lineups)
+    latest = sum(each.opponents["A"].by_player[0] == LATEST_SNAPSHOT for each in lineups)
     assert latest == pytest.approx(300, abs=40)
 
 
@@ -70,13 +70,13 @@ def test_a_games_change_is_shared_among_its_opponents_by_their_ticks():
     match.record("A", 1, games=(Game(1.0, (Share("B", 1, 3), Share("B", 2, 1), Share("B", 9, 5))),))
     even, strong = 0.75 * 0.5, 0.25 * 10 / 11
     assert match.league.rating("A") == pytest.approx(1200 + even + strong)
-    expected = {LATEST: 1200, 1: 1200 - even, 2: 1600 - strong}
+    expected = {LATEST_SNAPSHOT: 1200, 1: 1200 - even, 2: 1600 - strong}
     assert match.league.state("B")[0].ratings == pytest.approx(expected)
 
 
 def test_a_game_against_itself_changes_nothing():
     match = Match()
-    match.record("A", 1, games=(Game(0.0, (Share("A", LATEST, 3),)),))
+    match.record("A", 1, games=(Game(0.0, (Share("A", LATEST_SNAPSHOT, 3),)),))
     assert match.league.rating("A") == 1200
 
 
@@ -84,7 +84,7 @@ def test_teams_take_turns_by_the_learners_steps_and_one_that_has_finished_gets_n
     match = Match(ASYMMETRIC, team_change=100)
     assert match.record("A", 99).learning_team == 0
     lineup = match.record("A", 1)
-    assert (lineup.learning_team, lineup.opponents["B"]) == (1, ({0: LATEST}, {}))
+    assert (lineup.learning_team, lineup.opponents["B"]) == (1, ({0: LATEST_SNAPSHOT}, {}))
     assert match.record("A", 500) is None, "these were on their way"
     assert match.record("B", 100).learning_team == 0
     assert match.record("A", 1, is_training=False).learning_team == 1

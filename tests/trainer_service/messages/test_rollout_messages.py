@@ -42,7 +42,7 @@ def test_a_report_survives_the_wire():
 
 
 @pytest.mark.parametrize("graph", [None, c.ActingGraph(b"model", ("w",))])
-def test_orders_survive_the_wire(graph):
+def test_learner_messages_survive_the_wire(graph):
     message = c.LearnerMessage(
         c.Welcome((1, 2), RunSettings().engine, lockstep=True),
         c.Lesson(3, {"mass": c.Sampler("uniform", (0.1, 2.0), 4)}, 2),
@@ -58,7 +58,7 @@ def test_orders_survive_the_wire(graph):
     )
 
 
-def test_merged_orders_keep_only_the_newest_weights():
+def test_merged_learner_messages_keep_only_the_newest_weights():
     older = c.LearnerMessage(
         lesson=c.Lesson(1), weights={"A": c.Weights(1, b""), "B": c.Weights(1, b"")}
     )

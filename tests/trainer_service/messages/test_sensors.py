@@ -133,7 +133,7 @@ def test_a_sensor_that_has_shown_colour_stays_a_camera_when_it_sees_only_red():
     np.testing.assert_array_equal(found[:, 0], [grey(PLANES[:3]), grey(RED)])
 
 
-def claiming(side):
+def png_with_false_size(side):
     header = b"IHDR" + struct.pack(">2I", side, side) + ONE[24:29]
     return ONE[:12] + header + struct.pack(">I", zlib.crc32(header)) + ONE[33:]
 
@@ -143,13 +143,13 @@ def claiming(side):
     [
         (4, {"compressed": ONE}, r"1 PNG file\(s\) instead of 2"),
         (3, {"compressed": ONE[:50]}, "a damaged PNG"),
-        (3, {"compressed": claiming(5000)}, "5000 wide"),
-        (3, {"compressed": claiming(10**6)}, "a damaged PNG"),
+        (3, {"compressed": png_with_false_size(5000)}, "5000 wide"),
+        (3, {"compressed": png_with_false_size(10**6)}, "a damaged PNG"),
         (3, {"compressed": ONE, "channel_mapping": [0, 1, 7]}, "channel mapping"),
         (6, {"compressed": ONE, "channel_mapping": range(6)}, r"1 PNG file\(s\) instead of 2"),
         (3, {"compressed": png(PLANES[:3].transpose(0, 2, 1))}, "not square. Give its Grid Size"),
     ],
 )
-def test_an_image_that_belies_its_shape_is_refused(channels, fields, message):
+def test_an_image_that_contradicts_its_shape_is_refused(channels, fields, message):
     with pytest.raises(CorralError, match=f"'Eye' .*{message}"):
         read([channels, 2, 5], name="Eye", **fields)

@@ -29,10 +29,10 @@ def request(*infos, brain=HYBRID):
     return pb.Message(output={"step": step, "introduction": {"brains": [{"name": KEY, **brain}]}})
 
 
-def greeted(version, package=""):
+def handshake(version, package=""):
     metadata = {"communication_version": version, "package_version": package}
     codec, hello = UnityCodec(), {"introduction": metadata}
-    return codec, codec.greet(pb.Message(output=hello), 42, RunSettings().engine)
+    return codec, codec.answer_handshake(pb.Message(output=hello), 42, RunSettings().engine)
 
 
 def nested(number, *parts):
@@ -73,7 +73,7 @@ def test_actions_are_encoded_as_unity_reads_them():
     assert reply.SerializeToString() == nested(1, b"\x08\xc8\x01") + nested(3, step)
 
 
-def test_endings_are_parted_from_decisions_and_keep_their_order():
+def test_endings_are_separated_from_decisions_and_keep_their_order():
     tick = UnityCodec().decode(
         request(
             info(5, [1], [2, 3], done=True, max_step_reached=True),
@@ -92,8 +92,8 @@ def test_a_reply_without_actions_still_has_a_step():
     assert UnityCodec().encode(Reply()).input.HasField("step")
 
 
-def test_the_greeting_has_what_unity_insists_on():
-    greeting = greeted("1.5.0")[1].input.initialization
+def test_the_handshake_has_the_fields_that_unity_requires():
+    greeting = handshake("1.5.0")[1].input.initialization
     assert (greeting.seed, greeting.communication_version, greeting.num_areas) == (42, "1.5.0", 1)
     assert greeting.capabilities.hybrid_actions
 
@@ -101,11 +101,11 @@ def test_the_greeting_has_what_unity_insists_on():
 @pytest.mark.parametrize("version", ["0.15.0", "2.0.0", "API-13"])
 def test_another_major_version_is_refused(version):
     with pytest.raises(CorralError, match=version):
-        greeted(version)
+        handshake(version)
 
 
 def test_an_old_player_is_served_through_the_deprecated_fields():
-    codec, _ = greeted("1.0.0")
+    codec, _ = handshake("1.0.0")
     tick = codec.decode(request(info(1, [0]), brain={"legacy_action_sizes": [3, 2]}))
     assert tick.decisions[BRAIN].spec.actions == ActionSpec(0, (3, 2))
     reply = codec.encode(Reply({BRAIN: Actions(np.empty((1, 0)), np.array([[2, 1]]))}))
@@ -131,7 +131,7 @@ def test_unusable_sensors_are_named(infos, message):
     [("1.0.8", (4, 2, 3)), ("2.3.0-exp.3", (4, 2, 3)), ("3.0.0-exp.1", (2, 3, 4))],
 )
 def test_the_package_version_says_where_the_channels_are_if_the_sensor_does_not(package, shape):
-    tick = greeted("1.5.0", package)[0].decode(request(info(1, [0] * 24, shape=[2, 3, 4])))
+    tick = handshake("1.5.0", package)[0].decode(request(info(1, [0] * 24, shape=[2, 3, 4])))
     assert tick.decisions[BRAIN].spec.observations[0].shape == shape
 
 
@@ -139,11 +139,11 @@ def test_small_pngs_that_stand_for_gigabytes_are_refused_before_any_is_decoded()
     reading = {"shape": [2048, 2048, 3], "compression": 1, "compressed": b"not even a PNG"}
     agents = [pb.AgentInfo(id=n, observations=[reading]) for n in range(50)]
     with pytest.raises(CorralError, match="over 500 MiB of observations"):
-        greeted("1.5.0")[0].decode(request(*agents))
+        handshake("1.5.0")[0].decode(request(*agents))
 
 
 @pytest.mark.parametrize("size", [-1, 2**31 - 1])
 def test_an_impossible_branch_is_refused(size):
     brain = {"action_spec": {"branch_count": 1, "branch_sizes": [size]}}
     with pytest.raises(CorralError, match="actions and choices"):
-        greeted("1.5.0")[0].decode(request(info(1, [0]), brain=brain))
+        handshake("1.5.0")[0].decode(request(info(1, [0]), brain=brain))

@@ -18,7 +18,7 @@ def make_body(sensors, **options):
 
 
 @pytest.mark.parametrize(
-    ("encoder", "least_side", "flat_size"),
+    ("encoder", "min_side", "flat_size"),
     [
         ("simple", 20, 32 * 9 * 9),
         ("nature_cnn", 36, 64 * 7 * 7),
@@ -27,14 +27,14 @@ def make_body(sensors, **options):
         ("fully_connected", 1, 3 * 84 * 84),
     ],
 )
-def test_each_encoder_has_mlagents_shape_and_least_size(encoder, least_side, flat_size):
+def test_each_encoder_has_mlagents_shape_and_minimum_size(encoder, min_side, flat_size):
     def for_side(side):
         return make_body([ObservationSpec("", (3, side, side))], vis_encode_type=encoder)
 
     assert for_side(84).state_dict()["images.0.dense.0.weight"].shape == (8, flat_size)
-    assert for_side(least_side)([torch.rand(2, 3, least_side, least_side)]).shape == (2, 8)
-    with pytest.raises(CorralError, match=rf"at least {least_side}|shape \[3, 0, 0\]"):
-        for_side(least_side - 1)
+    assert for_side(min_side)([torch.rand(2, 3, min_side, min_side)]).shape == (2, 8)
+    with pytest.raises(CorralError, match=rf"at least {min_side}|shape \[3, 0, 0\]"):
+        for_side(min_side - 1)
 
 
 def test_only_vectors_are_standardised_and_only_bytes_are_scaled():
@@ -51,7 +51,7 @@ def test_only_vectors_are_standardised_and_only_bytes_are_scaled():
 
 def test_attention_equals_torchs_own_over_the_entities_that_are_present():
     with seeded(0), torch.no_grad():
-        ours, entities = EntityAttention([BUFFER], own_size=0), torch.randn(1, 4, 3)
+        ours, entities = EntityAttention([BUFFER], context_size=0), torch.randn(1, 4, 3)
         for parameter in ours.parameters():
             parameter.normal_(0, 0.1)
     entities[0, 1] = 0.05  # A sum of squares under 0.01 is an empty row.

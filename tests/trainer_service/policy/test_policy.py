@@ -11,7 +11,7 @@ from trainer_service.policy.layers import seeded
 from trainer_service.policy.normalizer import Normalizer
 from trainer_service.policy.policy import MAX_WEIGHT_BYTES, Policy
 from trainer_service.transport.endpoints import MAX_MESSAGE_BYTES
-from workers.rollout.inference import draw_noise
+from workers.rollout.inference import sample_noise
 
 MASK = torch.tensor([[1.0, 0, 1, 1, 1]])
 
@@ -29,7 +29,7 @@ def fixed_policy(**settings):
 
 
 def act(policy, rows):
-    noise = draw_noise(np.random.default_rng(0), policy.spec.actions, rows)
+    noise = sample_noise(np.random.default_rng(0), policy.spec.actions, rows)
     noise = {name.removesuffix("_noise"): torch.from_numpy(each) for name, each in noise.items()}
     return policy.act([torch.zeros(rows, 1)], MASK.expand(rows, -1), torch.zeros(rows, 0), noise)
 

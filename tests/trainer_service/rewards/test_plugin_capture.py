@@ -4,7 +4,6 @@ import pytest
 
 from tests.support.data import (
     SPEC,
-    make_buffer,
     make_optimizer,
     make_settings,
     random_trajectories,
@@ -43,11 +42,7 @@ def test_a_signals_python_code_runs_at_every_update_unless_it_opts_in(
     monkeypatch.setitem(signal_set.REWARD_SIGNALS, "extrinsic", signal)
     settings = make_settings(trainer_type=trainer_type, hyperparameters={"batch_size": 4})
     optimizer = make_optimizer(SPEC, settings, captures=True)
-    trajectories = random_trajectories()
-    if trainer_type == "sac":
-        (replay := make_buffer(settings)).add(0, trajectories.rows)
-        trajectories = replay.pop_trajectories()
-    tags = [tag for each in run_update(optimizer, trajectories) for tag in each]
+    tags = [tag for each in run_update(optimizer, random_trajectories()) for tag in each]
     steps, updates = sum("Counting/" in tag for tag in tags), optimizer.signals["extrinsic"].updates
     assert steps >= 30
     assert updates == steps if signal is Counting else updates < 10

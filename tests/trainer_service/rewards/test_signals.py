@@ -33,14 +33,19 @@ def batch(*arguments, **columns):
     return Batch.upload(steps(*arguments, **columns), torch.device("cpu"), clip_and_scale)
 
 
-def make_ppo(name, expert=None, normalize=False, **own):
-    own |= {"learning_rate": 0.01, "network_settings": {"hidden_units": 16, "normalize": normalize}}
-    own |= {"demo_path": "any"} if name == "gail" else {}
-    return make_optimizer(SPEC, make_settings(reward_signals={name: own}), demonstrations=expert)
+def make_ppo(name, expert=None, normalize=False, **options):
+    options |= {
+        "learning_rate": 0.01,
+        "network_settings": {"hidden_units": 16, "normalize": normalize},
+    }
+    options |= {"demo_path": "any"} if name == "gail" else {}
+    return make_optimizer(
+        SPEC, make_settings(reward_signals={name: options}), demonstrations=expert
+    )
 
 
-def make_signal(name, expert=None, **own):
-    return make_ppo(name, expert, **own).signals[name]
+def make_signal(name, expert=None, **options):
+    return make_ppo(name, expert, **options).signals[name]
 
 
 def reward(signal, *arguments, **columns):

@@ -9,7 +9,7 @@ import torch
 from prometheus_client.parser import text_string_to_metric_families
 
 from corral import Client, CorralError
-from corral.credentials import given_token
+from corral.credentials import read_token
 from corral.runtime.listeners import open_listeners
 from corral.runtime.spec import NetworkOptions, RunSpec
 from tests.support.data import make_spec
@@ -42,7 +42,7 @@ def site(tmp_path_factory):
     with open_listeners(RunSpec(settings, network, workers=None), run) as listeners:
         learner = Learner(settings, run, torch.device("cpu"))
         serve(listeners.server, learner, listeners.metrics)
-        yield folder, listeners.remote, network.metrics_port, learner
+        yield folder, listeners.endpoint, network.metrics_port, learner
 
 
 @pytest.mark.parametrize("token", [None, "wrong", TOKEN[:-1], TOKEN + "!"])
@@ -97,7 +97,7 @@ def test_a_token_file_that_cannot_be_one_is_refused_without_being_quoted(tmp_pat
     with pytest.raises(
         CorralError, match=r"^\S+ must hold one line .* ASCII characters \(not UTF-16\).$"
     ):
-        given_token(path)
+        read_token(path)
 
 
 @pytest.mark.parametrize(

@@ -1,68 +1,101 @@
-"""Recording a gradient step once and replaying it, since small networks are bound by dispatch."""
+"""Running a gradient step as a captured graph, since small networks are bound by dispatch."""
 
 import logging
+import weakref
 from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar, TypeVarTuple
 
 import torch
 from torch import Tensor
 
 from trainer_service.compute.capture.cuda_graph import CudaGraph
-from trainer_service.compute.capture.step import CaptureBackend, CapturedStep, GradientStep, Tensors
-from trainer_service.compute.capture.torchscript import TracedGraph
+from trainer_service.compute.capture.flat_step import (
+    CaptureBackend,
+    CapturedStep,
+    as_flat_step,
+    flatten,
+)
+from trainer_service.compute.capture.torchscript import TorchScriptGraph
 
 log = logging.getLogger(__name__)
 
-RECORDERS: Mapping[str, CaptureBackend] = {"cpu": TracedGraph, "cuda": CudaGraph}
-"""By the type of device."""
+Data = TypeVar("Data")
+Inputs = TypeVarTuple("Inputs")
 
-_MOST_SHAPES, _MOST_CUDA_SHAPES = 16, 2  # Each CUDA graph has a copy of the tables.
-_TOLERANCE = 1e-2  # of a step's change, since a GPU adds up in no fixed order
+BACKENDS: Mapping[str, CaptureBackend] = {"cpu": TorchScriptGraph, "cuda": CudaGraph}
+"""By device type."""
+
+_MAX_GRAPHS, _MAX_CUDA_GRAPHS = 16, 2  # Each CUDA graph holds a copy of an update's data.
+_TOLERANCE = 1e-2  # relative to a step's change, since a GPU sums in no fixed order
 
 
 class StepCapturer:
-    """Keeps a recording for each shape of minibatch, and trusts none before it has checked it."""
+    """Captures a step for each shape of minibatch, and checks each capture against the eager step.
+
+    If a capture fails or gives other results, the capturer logs a warning and captures no more.
+    """
 
     def __init__(
-        self, recorder: CaptureBackend | None, state: Callable[[], Mapping[str, Tensor]], name: str
+        self, backend: CaptureBackend | None, state: Callable[[], Mapping[str, Tensor]], name: str
     ) -> None:
-        """Record nothing yet.
+        """Start with no captured steps.
 
         Args:
-            recorder: None to run every step eagerly.
-            state: Gives all the tensors that a step may change.
-            name: The behaviour's, for a warning.
+            backend: None runs every step eagerly.
+            state: Returns all the tensors that a step may change.
+            name: The behaviour's name, for the warning.
         """
-        self._recorder, self._state, self._name = recorder, state, name
-        self._most_shapes = _MOST_CUDA_SHAPES if recorder is CudaGraph else _MOST_SHAPES
-        self._replays: dict[Hashable, CapturedStep] = {}
+        self._backend, self._state, self._name = backend, state, name
+        self._max_graphs = _MAX_CUDA_GRAPHS if backend is CudaGraph else _MAX_GRAPHS
+        self._captured: dict[Hashable, CapturedStep] = {}
+        self._flat_data: dict[int, list[Tensor]] = {}  # by the id of a live `data` object
 
     def run(
-        self, step: GradientStep, shape: Hashable | None, tables: Tensors, hand: Tensors
-    ) -> Tensors:
-        """Take one step.
+        self,
+        step: Callable[[Data, *Inputs], Mapping[str, Tensor]],
+        key: Hashable | None,
+        data: Data,
+        *inputs: *Inputs,
+    ) -> Mapping[str, Tensor]:
+        """Do what `step(data, *inputs)` does, through a captured graph if possible.
 
         Args:
-            step: Its eager definition.
-            shape: The same for any two calls that could share a recording, or None for one that is
-                too unusual to be worth recording.
-            tables: As for `GradientStep`.
-            hand: The same.
+            step: Changes the networks in place, and returns scalars by TensorBoard tag. It must
+                not read values back from the device, or generate random numbers.
+            key: Equal for calls that can share a graph: the same step, the same shapes of `inputs`,
+                and the same integers among the arguments. None runs the step eagerly.
+            data: A dataclass of tensors, and the same object for a whole update. The tensors'
+                lengths change between updates, so the step may only index those that have one.
+            inputs: What differs between minibatches, such as indices into `data`: tensors, or
+                tuples, dictionaries and dataclasses of them.
         """
-        if shape in self._replays and not self._replays[shape].fits(tables):
-            del self._replays[shape]
-        is_new = shape is not None and shape not in self._replays
-        if is_new and self._recorder is not None and len(self._replays) < self._most_shapes:
-            self._record(self._recorder, step, shape, tables, hand)
-        return self._replays.get(shape, step)(tables, hand)
+        if (captured := self._captured.get(key)) is not None:
+            flat_data = self._flatten_once(data)
+            if captured.fits(flat_data):
+                return captured(flat_data, flatten(inputs))
+            del self._captured[key], captured  # Free the graph's memory before the next capture.
+        if key is not None and self._backend and len(self._captured) < self._max_graphs:
+            self._capture(self._backend, step, key, data, inputs)
+            if key in self._captured:
+                return self._captured[key](self._flatten_once(data), flatten(inputs))
+        return step(data, *inputs)
 
-    def _record(
+    def _flatten_once(self, data: object) -> list[Tensor]:
+        """Flatten an update's data, and cache the list for as long as the data exists."""
+        if id(data) not in self._flat_data:
+            weakref.finalize(data, self._flat_data.pop, id(data))
+            self._flat_data[id(data)] = flatten([data])
+        return self._flat_data[id(data)]
+
+    def _capture(
         self,
-        recorder: CaptureBackend,
-        step: GradientStep,
-        shape: Hashable,
-        tables: Tensors,
-        hand: Tensors,
+        backend: CaptureBackend,
+        step: Callable[..., Mapping[str, Tensor]],
+        key: Hashable,
+        data: object,
+        inputs: tuple[Any, ...],
     ) -> None:
+        """Capture and check a step, and leave the state as it was."""
         state = list(self._state().values())
         before = [tensor.detach().clone() for tensor in state]
 
@@ -71,35 +104,37 @@ class StepCapturer:
                 for tensor, original in zip(state, before, strict=True):
                     tensor.copy_(original)
 
-        def try_out(candidate: GradientStep) -> list[Tensor]:
-            statistics = torch.stack(list(candidate(tables, hand).values()))
-            changes = [now.detach() - then for now, then in zip(state, before, strict=True)]
+        def measure_and_undo(statistics: Mapping[str, Tensor]) -> list[Tensor]:
+            results = [torch.stack(list(statistics.values()))]
+            results += [now.detach() - old for now, old in zip(state, before, strict=True)]
             undo()
-            return [statistics, *changes]
+            return results
 
-        expected = try_out(step)
+        expected = measure_and_undo(step(data, *inputs))
         if not all(result.isfinite().all() for result in expected):
-            return  # Nothing could be checked against it. This update will be rolled back.
+            return  # No capture can be checked against NaN. This update will be rolled back.
+        flat_data, flat_inputs = self._flatten_once(data), flatten(inputs)
         try:
-            replay = recorder(step, tables, hand, undo)
-            _compare(try_out(replay), expected)
+            captured = backend(as_flat_step(step, (data, *inputs)), flat_data, flat_inputs, undo)
+            _check_close(measure_and_undo(captured(flat_data, flat_inputs)), expected)
         except Exception as error:
             undo()
             cause = str(error).strip().partition("\n")[0]
             log.warning("%s trains without a captured step, which is slower: %s", self._name, cause)
             log.debug("The capture failed here.", exc_info=True)
-            self._recorder = None
+            self._backend = None
         else:
-            self._replays[shape] = replay
+            self._captured[key] = captured
 
 
-def _compare(found: list[Tensor], expected: list[Tensor]) -> None:
+def _check_close(found: list[Tensor], expected: list[Tensor]) -> None:
+    """Compare two steps' statistics, which come first, and their changes to each state tensor."""
     pairs = [(a.double(), b.double()) for a, b in zip(found, expected, strict=True)]
-    sizes = torch.stack([torch.stack([(a - b).norm(), a.norm(), b.norm()]) for a, b in pairs]).cpu()
-    difference, found_size, expected_size = sizes.T
-    # Adam makes a whole step of a gradient that is only rounding error, so a few tensors may
-    # differ. The statistics, which come first, may not.
-    differs = difference > _TOLERANCE * expected_size
-    is_broken = ~found_size.isfinite() | ((found_size == 0) & (expected_size > 1e-6))
+    norms = torch.stack([torch.stack([(a - b).norm(), a.norm(), b.norm()]) for a, b in pairs]).cpu()
+    difference, found_norm, expected_norm = norms.T
+    # Adam scales a gradient that is only rounding error up to a full step, so a few state tensors
+    # may differ. The statistics may not.
+    differs = difference > _TOLERANCE * expected_norm
+    is_broken = ~found_norm.isfinite() | ((found_norm == 0) & (expected_norm > 1e-6))
     if differs[0] or differs.float().mean() > 0.1 or is_broken.any():
         raise ValueError("its results differ from those of the eager step")

@@ -1,104 +1,95 @@
-"""A step on a GPU as one CUDA graph, which launches all of its kernels at once."""
+"""The GPU backend: a step as one CUDA graph, which launches all of its kernels at once."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from typing_extensions import override
 
-from trainer_service.compute.capture.step import CapturedStep, GradientStep, Tensors
+from trainer_service.compute.capture.flat_step import CapturedStep, FlatStep
 
-_HEADROOM = 1.25  # An update takes all that is ready, so its tables' lengths vary.
+_HEADROOM = 1.25  # An update takes all ready steps, so the length of its data varies.
 _WARM_UP_STEPS = 3
-_one_at_a_time = threading.Lock()  # torch allows a process one capture at a time.
+_capture_lock = threading.Lock()  # torch allows a process one capture at a time.
 
 
-def record(run: Callable[[], Tensor], undo: Callable[[], None]) -> Callable[[], Tensor]:
-    """Record kernels.
+def capture_kernels(run: Callable[[], Tensor], undo: Callable[[], None]) -> Callable[[], Tensor]:
+    """Capture the kernels that a function launches.
 
     Args:
-        run: Launches them, always on the same memory.
-        undo: Takes back the runs that cuBLAS and cuDNN need beforehand.
+        run: Launches the kernels, always on the same memory.
+        undo: Reverts the warm-up runs that cuBLAS and cuDNN need before a capture.
 
     Returns:
-        What launches them again. Its result is overwritten by the next call.
+        A function that launches the kernels again. Each call overwrites the previous result.
     """
-    own, stream, graph = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(own)
+    current, stream = torch.cuda.current_stream(), torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
+    stream.wait_stream(current)
     try:
-        with _one_at_a_time, torch.cuda.stream(stream):
+        with _capture_lock, torch.cuda.stream(stream):
             for _ in range(_WARM_UP_STEPS):
                 run()
             undo()
-            # Other behaviours go on training in their own threads.
+            # Thread-local, because other behaviours keep training in their own threads.
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 result = run()
     finally:
-        own.wait_stream(stream)
+        current.wait_stream(stream)
 
-    def replay() -> Tensor:
+    def launch() -> Tensor:
         with torch.cuda.device_of(result):
             graph.replay()
         return result
 
-    return replay
+    return launch
 
 
 class CudaGraph(CapturedStep):
-    """Copies the arguments to where the graph reads them: the tables once an update."""
+    """Copies a step's arguments into the graph's static tensors: the data once per update."""
 
     def __init__(
-        self, step: GradientStep, tables: Tensors, hand: Tensors, undo: Callable[[], None]
+        self,
+        step: FlatStep,
+        data: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        undo: Callable[[], None],
     ) -> None:
-        """Record.
-
-        Args:
-            step: It is run a few times.
-            tables: Example arguments.
-            hand: The same.
-            undo: Takes those runs back.
-        """
         self._step, self._tags = step, list[str]()
-        self._hand = {name: tensor.clone() for name, tensor in hand.items()}
-        self._tables = {name: _with_headroom(table) for name, table in tables.items()}
-        self._loaded: Tensors | None = None
-        self._load(tables)
-        with torch.cuda.device_of(
-            next(iter(hand.values()))
-        ):  # A stream belongs to the current GPU.
-            self._replay = record(self._run, undo)
+        self._static_inputs = [tensor.clone() for tensor in inputs]
+        self._static_data = [_zeros_with_headroom(tensor) for tensor in data]
+        self._loaded_data: Sequence[Tensor] | None = None
+        self._load(data)
+        with torch.cuda.device_of(inputs[0]):  # A new stream belongs to the current GPU.
+            self._launch = capture_kernels(self._run, undo)
 
     @override
-    def fits(self, tables: Tensors) -> bool:
-        return tables is self._loaded or all(
-            table.numel() <= self._tables[name].numel() for name, table in tables.items()
+    def fits(self, data: Sequence[Tensor]) -> bool:
+        return data is self._loaded_data or all(
+            tensor.numel() <= static.numel()
+            for static, tensor in zip(self._static_data, data, strict=True)
         )
 
-    def __call__(self, tables: Tensors, hand: Tensors, /) -> Tensors:
-        """Do as `GradientStep` says.
+    @override
+    def __call__(self, data: Sequence[Tensor], inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+        self._load(data)
+        for static, tensor in zip(self._static_inputs, inputs, strict=True):
+            static.copy_(tensor)
+        return dict(zip(self._tags, self._launch().clone(), strict=True))
 
-        Args:
-            tables: They must fit.
-            hand: With the keys and shapes of the example.
-        """
-        self._load(tables)
-        for name, tensor in hand.items():
-            self._hand[name].copy_(tensor)
-        return dict(zip(self._tags, self._replay().clone(), strict=True))
-
-    def _load(self, tables: Tensors) -> None:
-        if tables is not self._loaded:
-            for name, table in tables.items():
-                self._tables[name].view(-1)[: table.numel()].view(table.shape).copy_(table)
-            self._loaded = tables
+    def _load(self, data: Sequence[Tensor]) -> None:
+        if data is not self._loaded_data:
+            for static, tensor in zip(self._static_data, data, strict=True):
+                static.view(-1)[: tensor.numel()].view(tensor.shape).copy_(tensor)
+            self._loaded_data = data
 
     def _run(self) -> Tensor:
-        statistics = self._step(self._tables, self._hand)
+        statistics = self._step(self._static_data, self._static_inputs)
         self._tags = list(statistics)
         return torch.stack(list(statistics.values()))
 
 
-def _with_headroom(table: Tensor) -> Tensor:
-    shape = [int(len(table) * _HEADROOM), *table.shape[1:]] if table.ndim else []
-    return table.new_zeros(shape)
+def _zeros_with_headroom(tensor: Tensor) -> Tensor:
+    shape = [int(len(tensor) * _HEADROOM), *tensor.shape[1:]] if tensor.ndim else []
+    return tensor.new_zeros(shape)

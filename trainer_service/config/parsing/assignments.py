@@ -1,4 +1,4 @@
-"""`--set KEY=VALUE`, which changes one setting of a file."""
+"""The flag `--set KEY=VALUE`, which overrides one setting of the configuration file."""
 
 from typing import Any
 
@@ -8,23 +8,23 @@ from trainer_service.config.base import nearest_name
 from trainer_service.config.parsing.document import MAX_DIGITS, Key
 from trainer_service.core.errors import CorralError
 
-FLAG = "--set"
+_FLAG = "--set"
 
 
-def assign(data: dict[str, Any], assignment: str) -> None:
-    """Change a document in place, as if its author had.
+def apply_assignment(data: dict[str, Any], assignment: str) -> None:
+    """Apply one assignment to a document, in place.
 
     Args:
         data: From `read_document`.
-        assignment: Keys and list indices with dots between them, `=`, and a value in YAML.
+        assignment: Keys and list indices joined by dots, then `=`, then a YAML value.
 
     Raises:
-        CorralError: It is malformed, or leads nowhere.
+        CorralError: The assignment is malformed, or its path cannot be followed.
     """
     path, equals, text = assignment.partition("=")
-    origin = f"{FLAG} {path}"
+    origin = f"{_FLAG} {path}"
     if not equals or "" in (parts := path.split(".")):
-        raise CorralError(f"{FLAG} takes KEY=VALUE, such as behaviors.Ball.max_steps=1e6.")
+        raise CorralError(f"{_FLAG} takes KEY=VALUE, such as behaviors.Ball.max_steps=1e6.")
     try:
         value = _with_origin(yaml.safe_load(text), origin)
     except (yaml.YAMLError, ValueError, OverflowError, RecursionError):
@@ -34,34 +34,34 @@ def assign(data: dict[str, Any], assignment: str) -> None:
     if parts[0] == "behaviors" and len(parts) > 2 and "default_settings" not in data:
         _check_behavior(data.get("behaviors"), parts[1:], origin)
 
-    holder: Any = data
+    parent: Any = data
     while True:
-        key, parts = _next_key(holder, parts, origin)
+        key, parts = _next_key(parent, parts, origin)
         if not parts:
             break
-        is_section = (isinstance(holder, list) or key in holder) and holder[key] is not None
+        is_section = (isinstance(parent, list) or key in parent) and parent[key] is not None
         if not is_section:
-            holder[key] = {}
-        holder = holder[key]
-    if isinstance(holder, dict):
-        holder.pop(key, None)  # Or the old key would stay, with the old origin.
-    holder[key] = value
+            parent[key] = {}
+        parent = parent[key]
+    if isinstance(parent, dict):
+        parent.pop(key, None)  # Otherwise the dict keeps the old key, with the old origin.
+    parent[key] = value
 
 
-def _next_key(holder: Any, parts: list[str], origin: str) -> tuple[Any, list[str]]:
-    if isinstance(holder, list):
-        if not (parts[0].isdecimal() and int(parts[0]) < len(holder)):
-            raise CorralError(f"{origin}: {parts[0]!r} must be a number below {len(holder)}.")
+def _next_key(parent: Any, parts: list[str], origin: str) -> tuple[Any, list[str]]:
+    if isinstance(parent, list):
+        if not (parts[0].isdecimal() and int(parts[0]) < len(parent)):
+            raise CorralError(f"{origin}: {parts[0]!r} must be a number below {len(parent)}.")
         return int(parts[0]), parts[1:]
-    if not isinstance(holder, dict):
+    if not isinstance(parent, dict):
         raise CorralError(f"{origin}: there is a value where {parts[0]!r} would be, not a section.")
     # A behaviour or a parameter may have dots in its name.
-    taken = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in holder), 1)
-    return Key(".".join(parts[:taken]), origin), parts[taken:]
+    length = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in parent), 1)
+    return Key(".".join(parts[:length]), origin), parts[length:]
 
 
 def _check_behavior(behaviors: Any, parts: list[str], origin: str) -> None:
-    """A misspelt name would quietly make a second behaviour, and leave the real one as it was."""
+    """Reject an unlisted behaviour. A misspelt name would silently add a second behaviour."""
     if isinstance(behaviors, dict) and _next_key(behaviors, parts, origin)[0] not in behaviors:
         nearest = nearest_name(parts[0], behaviors)
         hint = f"Did you mean {nearest!r}?" if nearest else f"It has {', '.join(behaviors)}."
@@ -70,7 +70,7 @@ def _check_behavior(behaviors: Any, parts: list[str], origin: str) -> None:
 
 def _with_origin(value: Any, origin: str) -> Any:
     if isinstance(value, dict):
-        return {Key(str(key), origin): _with_origin(own, origin) for key, own in value.items()}
+        return {Key(str(key), origin): _with_origin(item, origin) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_origin(each, origin) for each in value]
     if isinstance(value, int) and abs(value) >= 10**MAX_DIGITS:

@@ -1,4 +1,4 @@
-"""Keys and sections that earlier releases of ML-Agents and corral had, rewritten as today's."""
+"""Migration of the keys and sections of earlier releases of ML-Agents and corral."""
 
 import logging
 from typing import Any
@@ -7,7 +7,7 @@ from trainer_service.config.base import Settings
 from trainer_service.config.parsing.document import Key
 from trainer_service.config.parsing.validation import validate
 from trainer_service.config.rewards import RewardSignals
-from trainer_service.config.run import STORED_FORMAT
+from trainer_service.config.run import FORMAT_VERSION
 from trainer_service.core.errors import CorralError
 
 log = logging.getLogger(__name__)
@@ -35,37 +35,36 @@ class _OldCurriculum(Settings):
 
 
 class _OldSections(Settings):
-    """What releases 0.17 and 0.18 had in place of `environment_parameters`."""
+    """The sections that ML-Agents 0.17 and 0.18 had in place of `environment_parameters`."""
 
     curriculum: dict[str, _OldCurriculum] | None = None
     parameter_randomization: dict[str, Any] | None = None
 
 
-def modernize(data: dict[str, Any]) -> None:
-    """Rewrite a file in place, saying what has changed. What is malformed is left to validation.
+def migrate_deprecated_keys(data: dict[str, Any]) -> None:
+    """Migrate a document in the nested format, in place, and log the changes.
 
-    Args:
-        data: All of it, in the nested format.
+    Malformed sections are left for validation to report.
     """
     _migrate_stored_file(data)
-    _gather_parameters(data)
+    _migrate_environment_parameters(data)
     for behavior in (data.get("default_settings"), *_section(data, "behaviors").values()):
         if not isinstance(behavior, dict):
             continue
         _drop(behavior, "framework", "it is obsolete")
-        _rename_within(behavior)
-        _fold_signal_names(_section(behavior, "reward_signals"))
+        _rename_old_keys(behavior)
+        _normalize_signal_case(_section(behavior, "reward_signals"))
         for signal in _section(behavior, "reward_signals").values():
             if isinstance(signal, dict):
-                _rename_within(signal)
-                _read_encoding_size(signal)
+                _rename_old_keys(signal)
+                _migrate_encoding_size(signal)
                 _drop(_section(signal, "network_settings"), "memory", "a signal has no memory")
 
 
 def _migrate_stored_file(data: dict[str, Any]) -> None:
     if "format_version" in data:
-        key, version = _take(data, "format_version")
-        if version != STORED_FORMAT:
+        key, version = _pop_entry(data, "format_version")
+        if version != FORMAT_VERSION:
             raise CorralError(f"{key.origin}: written by a newer corral. Upgrade to read it.")
         return
     # Format 1 spelled out every setting, so its `hwc` is its default and not the user's choice.
@@ -78,72 +77,69 @@ def _section(data: dict[str, Any], name: str) -> dict[str, Any]:
     return section if isinstance(section := data.get(name), dict) else {}
 
 
-def _take(section: dict[Any, Any], name: str) -> tuple[Key, Any]:
-    """Remove an entry, and return it with the key that knows its origin."""
+def _pop_entry(section: dict[Any, Any], name: str) -> tuple[Key, Any]:
+    """Remove an entry, and return its `Key`, which has the origin, and its value."""
     return next(key for key in section if key == name), section.pop(name)
 
 
 def _drop(section: dict[str, Any], name: str, reason: str) -> None:
     if name in section:
-        key, value = _take(section, name)
+        key, value = _pop_entry(section, name)
         if value is not None:
             log.warning("%s: ignored, since %s.", key.origin, reason)
 
 
-def _rename_within(parent: dict[str, Any]) -> None:
+def _rename_old_keys(parent: dict[str, Any]) -> None:
     for name, renamed in _RENAMED.items():
         section = _section(parent, name)
         for old, new in renamed.items():
             if new in section:
                 _drop(section, old, f"{new!r} is given too")
             elif old in section:
-                key, value = _take(section, old)
+                key, value = _pop_entry(section, old)
                 section[Key(new, key.origin)] = value
                 log.warning("%s: read as %r, which is its name today.", key.origin, new)
 
 
-def _fold_signal_names(signals: dict[str, Any]) -> None:
+def _normalize_signal_case(signals: dict[str, Any]) -> None:
     names = {name.lower(): name for name in RewardSignals.model_fields}
     for written in list(signals):
-        name = (
-            written
-            if written in RewardSignals.model_fields
-            else names.get(written.lower(), written)
-        )
+        is_exact = written in RewardSignals.model_fields
+        name = written if is_exact else names.get(written.lower(), written)
         if name not in signals:
-            key, signal = _take(signals, written)
+            key, signal = _pop_entry(signals, written)
             signals[Key(name, key.origin)] = signal
 
 
-def _read_encoding_size(signal: dict[str, Any]) -> None:
+def _migrate_encoding_size(signal: dict[str, Any]) -> None:
     if "encoding_size" not in signal:
         return
-    key, size = _take(signal, "encoding_size")
+    key, size = _pop_entry(signal, "encoding_size")
     if signal.get("network_settings") is None:
         signal["network_settings"] = {Key("hidden_units", key.origin): size}
     elif size not in (None, _section(signal, "network_settings").get("hidden_units")):
         log.warning("%s: ignored beside network_settings. Use its 'hidden_units'.", key.origin)
 
 
-def _gather_parameters(data: dict[str, Any]) -> None:
-    found = dict(_take(data, name) for name in _OldSections.model_fields if name in data)
+def _migrate_environment_parameters(data: dict[str, Any]) -> None:
+    found = dict(_pop_entry(data, name) for name in _OldSections.model_fields if name in data)
     old = validate(_OldSections, {**found})
     parameters = {}
     for key in filter(found.get, found):
         log.info("%s: read as environment_parameters, which has taken its place.", key.origin)
     curricula: dict[Any, Any] = _section({**found}, "curriculum")
-    for behavior, own in curricula.items():
+    for behavior, curriculum in curricula.items():
         assert old.curriculum is not None
-        for name in own["parameters"]:
-            parameters[name] = {"curriculum": _lessons(name, behavior, old.curriculum[behavior])}
+        for name in curriculum["parameters"]:
+            parameters[name] = {"curriculum": _to_lessons(name, behavior, old.curriculum[behavior])}
     samplers = _section({**found}, "parameter_randomization")
     _drop(samplers, "resampling-interval", "a player now draws a value whenever it reads one")
-    parameters |= {name: _sampler(sampler) for name, sampler in samplers.items()}
+    parameters |= {name: _to_sampler(sampler) for name, sampler in samplers.items()}
     if parameters:
         data["environment_parameters"] = parameters | _section(data, "environment_parameters")
 
 
-def _lessons(name: Key, behavior: Key, old: _OldCurriculum) -> list[dict[str, Any]]:
+def _to_lessons(name: Key, behavior: Key, old: _OldCurriculum) -> list[dict[str, Any]]:
     values = old.parameters[name]
     if len(values) != len(old.thresholds) + 1:
         raise CorralError(f"{name.origin}: expected one value more than there are thresholds.")
@@ -156,8 +152,8 @@ def _lessons(name: Key, behavior: Key, old: _OldCurriculum) -> list[dict[str, An
     ]
 
 
-def _sampler(old: Any) -> Any:
+def _to_sampler(old: Any) -> Any:
     if not (isinstance(old, dict) and "sampler-type" in old):
         return old
-    key, kind = _take(old, "sampler-type")
+    key, kind = _pop_entry(old, "sampler-type")
     return {Key("sampler_type", key.origin): kind, "sampler_parameters": old}

@@ -1,4 +1,4 @@
-"""A YAML file as plain data, whose keys remember where they were written."""
+"""Reading and writing YAML files as plain data, with the file and line of each key."""
 
 import logging
 import unicodedata
@@ -23,7 +23,7 @@ _TAG = "tag:yaml.org,2002:"
 
 
 class Key(str):
-    """A mapping's key. However the data is merged or rearranged, it knows its origin.
+    """A mapping key that carries its origin, so that errors can cite it after any merge.
 
     Attributes:
         origin: Such as `config.yaml:4: behaviors.Ball.max_steps`, or `--seed`.
@@ -32,35 +32,21 @@ class Key(str):
     origin: str
 
     def __new__(cls, text: str, origin: str) -> Self:
-        """Make one.
-
-        Args:
-            text: The key itself.
-            origin: Where the user wrote it.
-        """
         key = super().__new__(cls, text)
         key.origin = origin
         return key
 
 
 def origin_of(data: Any, keys: KeyPath) -> str:
-    """Say where the user wrote a setting, or else the nearest section that would hold it.
-
-    Args:
-        data: From `read_document`.
-        keys: Mapping keys and list indices, from the top.
-    """
-    origins = [key.origin for _, key in follow(data, keys) if isinstance(key, Key)]
+    """Return the origin of the setting at the path `keys`, or else of its nearest section."""
+    origins = [key.origin for _, key in walk_path(data, keys) if isinstance(key, Key)]
     return origins[-1] if origins else ""
 
 
-def follow(data: Any, keys: KeyPath) -> Iterator[tuple[Any, str | int]]:
-    """Yield each mapping or list on the way to a setting, with its own key for the next step.
+def walk_path(data: Any, keys: KeyPath) -> Iterator[tuple[Any, str | int]]:
+    """Yield each mapping or list along the path `keys`, with the stored key that leads onwards.
 
-    Args:
-        data: From `read_document`.
-        keys: Those that it lacks are skipped, since a short form leaves levels out, as a sampler
-            does its one lesson.
+    Missing keys are skipped, because short forms omit levels: a bare sampler has no `curriculum`.
     """
     for key in keys:
         if isinstance(data, dict) and key in data:
@@ -73,13 +59,10 @@ def follow(data: Any, keys: KeyPath) -> Iterator[tuple[Any, str | int]]:
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    """Parse a file, warning of keys that it repeats.
-
-    Args:
-        path: A YAML file in UTF-8 or UTF-16.
+    """Parse a YAML file in UTF-8 or UTF-16, warning of duplicate keys.
 
     Raises:
-        CorralError: It cannot be read, or does not hold a mapping.
+        CorralError: The file cannot be read, or does not hold a mapping.
     """
     try:
         with path.open("rb") as file:
@@ -89,12 +72,13 @@ def read_document(path: Path) -> dict[str, Any]:
     if len(content) > MAX_BYTES:
         raise CorralError(f"{path} is larger than 1 MiB. Is it really a configuration file?")
     try:
+        # Not CSafeLoader: its errors omit the character and source text that `_syntax_hint` needs.
         root = yaml.compose(content, yaml.SafeLoader)
-        data = None if root is None else _Reader(path).read(root, ())
+        data = None if root is None else _NodeReader(path).read(root, ())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        hint = _hint(problem, error.problem_mark)
+        hint = _syntax_hint(problem, error.problem_mark)
         raise CorralError(f"{path}:{line}: invalid YAML: {problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         raise CorralError(
@@ -109,11 +93,10 @@ def read_document(path: Path) -> dict[str, Any]:
     return data
 
 
-def odd_space_hint(text: str) -> str:
-    """Name a space that YAML reads as a letter, as web pages have them, or else say nothing.
+def unicode_space_hint(text: str) -> str:
+    """Return advice if the text has a non-ASCII space, and otherwise an empty string.
 
-    Args:
-        text: What could not be understood.
+    Text copied from web pages has such spaces, and YAML reads them as letters.
     """
     for character in text:
         if character != " " and unicodedata.category(character) == "Zs":
@@ -122,29 +105,25 @@ def odd_space_hint(text: str) -> str:
     return ""
 
 
-def _hint(problem: str, mark: Any) -> str:
+def _syntax_hint(problem: str, mark: Any) -> str:
     if "'\\t'" in problem:
         return " Indent with spaces, not tabs."
     if "escape" in problem:
         return " Write a path with backslashes in single quotes."
-    # An odd space makes its line run on into the next, which is where the parser then stops.
+    # A non-ASCII space joins its line to the next one, so the parser stops after the faulty line.
     lines = mark.buffer.splitlines()[: mark.line + 1] if mark else []
     for number, line in reversed(list(enumerate(lines, start=1))):
-        if hint := odd_space_hint(line.partition("#")[0]):
+        if hint := unicode_space_hint(line.partition("#")[0]):
             return f" See line {number}.{hint}"
     return ""
 
 
 def write_document(data: dict[str, Any]) -> str:
-    """Write YAML that reads back the same, and in which every character can be seen.
-
-    Args:
-        data: Dicts, lists and scalars.
-    """
-    return yaml.dump(data, Dumper=_Writer, sort_keys=False, allow_unicode=True)
+    """Dump dicts, lists and scalars as YAML that reads back the same."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-class _Writer(yaml.SafeDumper):
+class _Dumper(yaml.SafeDumper):
     """Keeps accents readable, but escapes text with invisible characters, which YAML allows raw."""
 
     @override
@@ -153,16 +132,16 @@ class _Writer(yaml.SafeDumper):
         return super().analyze_scalar(scalar)
 
 
-class _Reader:
-    """Turns nodes into dicts, lists and scalars. No tag can make it build anything else."""
+class _NodeReader:
+    """Converts YAML nodes into dicts, lists and scalars. No tag can construct another object."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._values = path, 0
+        self._path, self._value_count = path, 0
         self._scalars = yaml.constructor.SafeConstructor()
 
     def read(self, node: yaml.Node, keys: KeyPath) -> Any:
-        self._values += 1  # Aliases count each time, since a few can multiply into billions.
-        if self._values > MAX_VALUES:
+        self._value_count += 1  # Aliases count each time, since a few can multiply into billions.
+        if self._value_count > MAX_VALUES:
             raise CorralError(f"{self._path} has over {MAX_VALUES:,} values.")
         is_mapping = isinstance(node, yaml.MappingNode)
         if node.tag.startswith(f"{_TAG}python/object") and (is_mapping or keys == ("behaviors",)):
@@ -178,7 +157,7 @@ class _Reader:
         return self._mapping(node, keys)
 
     def _mapping(self, node: yaml.MappingNode, keys: KeyPath) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+        explicit: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         lines: dict[str, int] = {}
         for name, value in node.value:
@@ -192,11 +171,11 @@ class _Reader:
                 raise CorralError(f"{self._origin(name, keys)}: a key must be plain text.")
             # Keys stay text, so that a behaviour may be called `2048` or `On`.
             key = Key(name.value, self._origin(name, (*keys, name.value)))
-            if key in own:
+            if key in explicit:
                 log.warning("%s: repeats line %d, which is ignored.", key.origin, lines[key])
-                del own[key]
-            own[key], lines[key] = self.read(value, (*keys, key)), name.start_mark.line + 1
-        return {key: value for key, value in inherited.items() if key not in own} | own
+                del explicit[key]
+            explicit[key], lines[key] = self.read(value, (*keys, key)), name.start_mark.line + 1
+        return {key: value for key, value in inherited.items() if key not in explicit} | explicit
 
     def _scalar(self, node: yaml.Node, keys: KeyPath) -> Any:
         # No setting is a date, and a run id may well look like one.

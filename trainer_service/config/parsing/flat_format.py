@@ -1,4 +1,7 @@
-"""The configuration of ML-Agents 0.16 and older: `default`, and a flat block for each behaviour."""
+"""Conversion of the flat format of ML-Agents 0.16 and older.
+
+A flat file has a `default` block, and an unnested block for each behaviour.
+"""
 
 import logging
 from typing import Annotated, Any
@@ -11,14 +14,14 @@ from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.network import MemorySettings, NetworkSettings
 from trainer_service.config.parsing.document import Key
 from trainer_service.config.parsing.merging import overlay
-from trainer_service.config.parsing.validation import nearest_key, validate
+from trainer_service.config.parsing.validation import suggest_key, validate
 from trainer_service.core.errors import CorralError
 
 log = logging.getLogger(__name__)
 
 _CURIOSITY = ("reward_signals", "curiosity")
-_ALL_HYPERPARAMETERS = [key for own in HYPERPARAMETERS.values() for key in own.model_fields]
-_NEW_PLACES: dict[str, tuple[str, ...]] = {
+_ALL_HYPERPARAMETERS = [key for section in HYPERPARAMETERS.values() for key in section.model_fields]
+_NESTED_PATHS: dict[str, tuple[str, ...]] = {
     **{key: (key,) for key in BehaviorSettings.model_fields},
     **{key: ("hyperparameters", key) for key in _ALL_HYPERPARAMETERS},
     **{key: ("network_settings", key) for key in NetworkSettings.model_fields},
@@ -32,28 +35,20 @@ _NEW_PLACES: dict[str, tuple[str, ...]] = {
 
 
 class _Switches(Settings):
-    """They say whether a block's other keys for memory and curiosity count."""
+    """The keys that decide which of a block's other keys apply."""
 
     use_recurrent: bool = False
     use_curiosity: bool = False
     trainer: Annotated[str, AnyCase] = Field(default="ppo", pattern="^(ppo|sac)$")
 
 
-def is_flat(data: dict[str, Any]) -> bool:
-    """Say whether a file is in this format.
-
-    Args:
-        data: All of it.
-    """
+def is_flat_format(data: dict[str, Any]) -> bool:
     has_trainer = any(isinstance(block, dict) and "trainer" in block for block in data.values())
     return "behaviors" not in data and ("default" in data or has_trainer)
 
 
-def convert_flat(data: dict[str, Any]) -> dict[str, Any]:
-    """Rearrange it into today's format, with each behaviour complete in itself.
-
-    Args:
-        data: All of the file.
+def convert_flat_format(data: dict[str, Any]) -> dict[str, Any]:
+    """Convert a document to the nested format, with the defaults merged into each behaviour.
 
     Raises:
         CorralError: A block is not a mapping, or names a trainer that no longer exists.
@@ -61,42 +56,42 @@ def convert_flat(data: dict[str, Any]) -> dict[str, Any]:
     blocks = {name: _known_keys(name, block) for name, block in data.items()}
     default = blocks.pop("default", None)
     behaviors = {}
-    for name, own in blocks.items():
+    for name, block in blocks.items():
         # Only the top level is merged: a block's `reward_signals` replace the default's.
-        inherited = {key: value for key, value in (default or {}).items() if key not in own}
-        behaviors[name] = _convert_block(inherited | own)
+        inherited = {key: value for key, value in (default or {}).items() if key not in block}
+        behaviors[name] = _convert_block(inherited | block)
     return {"default_settings": default and _convert_block(default), "behaviors": behaviors}
 
 
 def _known_keys(name: Any, block: Any) -> dict[Key, Any]:
     if not isinstance(block, dict | None):
         raise CorralError(f"{name.origin}: expected indented `key: value` lines here.")
-    valid, known = [*_NEW_PLACES, *_Switches.model_fields], {}
+    valid, known = [*_NESTED_PATHS, *_Switches.model_fields], {}
     for key, value in (block or {}).items():
         if key in valid:
             known[key] = value
         else:
-            suggestion = nearest_key(key, valid)
+            suggestion = suggest_key(key, valid)
             log.warning("%s: unknown key %r. %s It is ignored.", key.origin, key, suggestion)
     return known
 
 
 def _convert_block(block: dict[Key, Any]) -> dict[str, Any]:
     switches = validate(_Switches, {k: v for k, v in block.items() if k in _Switches.model_fields})
-    off = set(_ALL_HYPERPARAMETERS) - HYPERPARAMETERS[switches.trainer].model_fields.keys()
+    unused = set(_ALL_HYPERPARAMETERS) - HYPERPARAMETERS[switches.trainer].model_fields.keys()
     converted: dict[str, Any] = {}
     if switches.use_recurrent:
         converted["network_settings"] = {"memory": {}}
     else:
-        off |= MemorySettings.model_fields.keys()
+        unused |= MemorySettings.model_fields.keys()
     if switches.use_curiosity:
         converted["reward_signals"] = {"extrinsic": {}, "curiosity": {}}
     else:
-        off |= {"curiosity_strength", "curiosity_enc_size"}
+        unused |= {"curiosity_strength", "curiosity_enc_size"}
 
     for key, value in block.items():
-        if key in _NEW_PLACES and key not in off:
-            *sections, name = _NEW_PLACES[key]
+        if key in _NESTED_PATHS and key not in unused:
+            *sections, name = _NESTED_PATHS[key]
             nested = {Key(name, key.origin): value}
             for section in reversed(sections):
                 nested = {Key(section, key.origin): nested}

@@ -1,4 +1,8 @@
-"""Laying settings over others: flags over the file, and a behaviour over `default_settings`."""
+"""Merging and comparing settings as nested dicts.
+
+Flags are merged over the file, and each behaviour over `default_settings`. `list_changes` describes
+how two versions of a section differ.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -10,12 +14,7 @@ _OFF_WHEN_EMPTY = ("memory", "self_play", "behavioral_cloning")
 
 
 def overlay(base: Any, top: Any) -> Any:
-    """Merge nested mappings into new ones, which share nothing with either.
-
-    Args:
-        base: What holds unless `top` says otherwise.
-        top: Its values win, and so do its keys, which know where they were written.
-    """
+    """Deep-merge two mappings into new dicts. The values of `top` win, as do its keys' origins."""
     if top is None and isinstance(base, dict):
         top = {}  # A section whose lines are all commented out.
     if not isinstance(top, dict):
@@ -28,31 +27,21 @@ def overlay(base: Any, top: Any) -> Any:
     return merged
 
 
-def inherit(defaults: dict[str, Any], own: Any) -> Any:
-    """Fill a behaviour's settings in.
-
-    Args:
-        defaults: `default_settings`, which must be valid.
-        own: The behaviour's section.
-    """
+def inherit_defaults(defaults: dict[str, Any], behavior: Any) -> Any:
+    """Merge a behaviour's section over `default_settings`, which must already be valid."""
     defaults = dict(defaults)
     if not defaults.get("reward_signals"):
         # As in ML-Agents, where a behaviour's signals are then added to `extrinsic`.
         defaults["reward_signals"] = {"extrinsic": {}}
-    trainer = own.get("trainer_type") if isinstance(own, dict) else None
+    trainer = behavior.get("trainer_type") if isinstance(behavior, dict) else None
     if section := HYPERPARAMETERS.get(str(trainer).lower()):
         shared = (defaults.get("hyperparameters") or {}).items()
         defaults["hyperparameters"] = {k: v for k, v in shared if k in section.model_fields}
-    return overlay(defaults, own)
+    return overlay(defaults, behavior)
 
 
 def list_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
-    """Yield a phrase for each changed setting, such as `hyperparameters.beta from 0 to 1`.
-
-    Args:
-        before: A section as plain data.
-        after: The same section.
-    """
+    """Yield a phrase for each changed setting, such as `hyperparameters.beta from 0 to 1`."""
     for key in {**before, **after}:
         old, new = before.get(key), after.get(key)
         if isinstance(old, Mapping) and isinstance(new, Mapping):
@@ -62,8 +51,8 @@ def list_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterato
         elif isinstance(old, Mapping | list) or isinstance(new, Mapping | list):
             yield f"{key} {'added' if old is None else 'removed' if new is None else 'edited'}"
         elif key in before:  # Or else it is a setting that an earlier release did not have.
-            yield f"{key} from {_spell(old)} to {_spell(new)}"
+            yield f"{key} from {_to_json(old)} to {_to_json(new)}"
 
 
-def _spell(value: Any) -> str:
+def _to_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)

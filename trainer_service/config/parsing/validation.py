@@ -1,6 +1,11 @@
-"""Checking data against a section, with mistakes worded to point at the user's line or flag."""
+"""Validation of settings, with error messages that cite the user's line or flag.
+
+ML-Agents trains with some invalid values, so working files may have them. Those values are
+replaced, with a warning.
+"""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
@@ -12,8 +17,12 @@ from pydantic_core import ErrorDetails
 
 from trainer_service.config.algorithms import HYPERPARAMETERS
 from trainer_service.config.base import SettingError, Settings, UnknownKey, nearest_name
-from trainer_service.config.parsing import substitutions
-from trainer_service.config.parsing.document import KeyPath, follow, odd_space_hint, origin_of
+from trainer_service.config.parsing.document import (
+    KeyPath,
+    origin_of,
+    unicode_space_hint,
+    walk_path,
+)
 from trainer_service.config.rewards import RewardSignals
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
@@ -24,61 +33,94 @@ _Section = TypeVar("_Section", bound=Settings)
 _MAX_PROBLEMS_SHOWN = 10
 _BEHAVIOR_SECTIONS = ("default_settings", "behaviors")
 
+_USE_DEFAULT = None
+"""The substitute that removes a key, so that the key gets its default."""
+_REFUSE = object()
+"""Marks an invalid value that has no substitute."""
+
+# With these out of range, ML-Agents acts as it does at the nearest limit, or learns worse.
+_CLAMPED = frozenset(
+    "batch_size buffer_size num_epoch beta epsilon lambd tau buffer_init_steps steps_per_update "  # noqa: SIM905
+    "reward_signal_steps_per_update time_horizon gamma steps samples_per_update min_lesson_length "
+    "play_against_latest_model_ratio st_dev seed width height quality_level target_frame_rate "
+    "capture_frame_rate max_lifetime_restarts restarts_rate_limit_n".split()
+)
+# With these intervals below 1, ML-Agents acts at every step, which no user intends.
+_DEFAULTED = frozenset(
+    "save_steps swap_steps team_change summary_freq checkpoint_interval "  # noqa: SIM905
+    "restarts_rate_limit_period_s".split()
+)
+_LARGEST_THRESHOLD = 3.4e38
+
 
 def validate(section: type[_Section], data: dict[str, Any]) -> _Section:
-    """Check data, mending in it, with a warning, the mistakes that ML-Agents lets pass.
-
-    Args:
-        section: What the data should be.
-        data: With keys that know their origin.
+    """Validate data as a section. Mistakes that ML-Agents tolerates are corrected in `data`.
 
     Raises:
-        CorralError: It has other mistakes.
+        CorralError: The data has other mistakes.
     """
     try:
         return section.model_validate(data)
     except ValidationError as failure:
-        errors = [error for error in failure.errors() if not _is_echo(error)]
+        errors = [error for error in failure.errors() if not _is_follow_on_error(error)]
 
-    if fatal := [error for error in errors if _substitute(error, data) is substitutions.REFUSE]:
+    if fatal := [error for error in errors if _substitute(error, data) is _REFUSE]:
         lines = dict.fromkeys(_describe(error, data) for error in fatal)
         raise CorralError("\n".join(list(lines)[:_MAX_PROBLEMS_SHOWN]))
     for error in errors:
         value = _substitute(error, data)
-        *_, (holder, key) = follow(data, error["loc"])
-        if value is substitutions.USE_DEFAULT:
+        *_, (container, key) = walk_path(data, error["loc"])
+        if value is _USE_DEFAULT:
             log.warning("%s It is ignored.", _describe(error, data))
-            del holder[key]
+            del container[key]
         else:
             log.warning("%s It is read as %s.", _describe(error, data), str(value).lower())
-            holder[key] = value
+            container[key] = value
     return validate(section, data)
 
 
-def nearest_key(key: str, valid: Collection[str]) -> str:
-    """Suggest what the user may have meant.
-
-    Args:
-        key: An unknown one.
-        valid: Those that may stand in its place.
-    """
+def suggest_key(key: str, valid: Collection[str]) -> str:
+    """Return a sentence that suggests the nearest valid key, or else lists the valid keys."""
     if nearest := nearest_name(key, valid):
         return f"Did you mean {nearest!r}?"
     return f"The keys here are {', '.join(valid)}."
 
 
-def _is_echo(error: ErrorDetails) -> bool:
-    """Pydantic also calls a list too short when its items have mistakes of their own."""
+def _is_follow_on_error(error: ErrorDetails) -> bool:
+    """Detect Pydantic's extra "too short" error for a list whose items are invalid."""
     return error["type"] == "too_short" and len(error["input"]) >= error["ctx"]["min_length"]
 
 
 def _substitute(error: ErrorDetails, data: dict[str, Any]) -> Any:
-    """Only a file can be one that ML-Agents took. A sweep over a misspelt key must not run."""
+    """Return the replacement for an invalid value, `_USE_DEFAULT` or `_REFUSE`.
+
+    Only values from a file are replaced. A sweep over a misspelt `--set` key must not run.
+    """
     if not error["loc"] or origin_of(data, error["loc"]).startswith("--"):
-        return substitutions.REFUSE
-    if isinstance(stray := error["input"], UnknownKey):
-        return substitutions.USE_DEFAULT if stray.section.is_lenient else substitutions.REFUSE
-    return substitutions.substitute(error)
+        return _REFUSE
+    if isinstance(unknown := error["input"], UnknownKey):
+        return _USE_DEFAULT if unknown.section.ignores_unknown_keys else _REFUSE
+    return _substitute_value(error)
+
+
+def _substitute_value(error: ErrorDetails) -> Any:
+    key, value, limits = error["loc"][-1], error["input"], error.get("ctx", {})
+    match error["type"]:
+        case "int_from_float":
+            return int(float(value))
+        case "bool_parsing" | "bool_type":
+            return bool(value)
+        case "string_type" if key in ("name", "behavior", "run_id") and isinstance(value, bool):
+            return str(value)
+        case "finite_number" if key == "threshold" and not math.isnan(float(value)):
+            return math.copysign(_LARGEST_THRESHOLD, float(value))
+        case "greater_than_equal" | "greater_than" if key in _DEFAULTED:
+            return _USE_DEFAULT
+        case "greater_than_equal" if key in _CLAMPED or key == "num_layers":
+            return limits["ge"]
+        case "less_than_equal" if key in _CLAMPED and isinstance(limits["le"], float):
+            return limits["le"]  # An integer's maximum is a hard limit of Unity or of memory.
+    return _REFUSE
 
 
 def _describe(error: ErrorDetails, data: dict[str, Any]) -> str:
@@ -92,7 +134,7 @@ def _explain(error: ErrorDetails, keys: KeyPath) -> str:
     found = error["input"]
     match error["type"]:
         case "extra_forbidden":
-            advice = odd_space_hint(str(keys[-1])) or f" {_suggest(keys, found.section)}"
+            advice = unicode_space_hint(str(keys[-1])) or f" {_suggest_fix(keys, found.section)}"
             return f"unknown key {keys[-1]!r}.{advice}"
         case "missing":
             return f"{keys[-1]} is missing."
@@ -100,46 +142,45 @@ def _explain(error: ErrorDetails, keys: KeyPath) -> str:
             message = str(error["ctx"]["error"])
             return message if message.endswith("?") else f"{message}."
         case "model_type" | "dict_type":
-            return f"expected indented `key: value` lines here.{odd_space_hint(str(found))}"
+            return f"expected indented `key: value` lines here.{unicode_space_hint(str(found))}"
         case "path_type":
             return "expected a path here."
-    return error["msg"] + (
-        f", not {found!r:.100}." if isinstance(found, str | int | float) else "."
-    )
+    ending = f", not {found!r:.100}." if isinstance(found, str | int | float) else "."
+    return error["msg"] + ending
 
 
-def _suggest(keys: KeyPath, section: type[Settings]) -> str:
-    """Say where a misplaced key belongs, or else which key is spelled most like it."""
-    key, homes = str(keys[-1]), _homes()[str(keys[-1])]
-    owners = [name for name, own in HYPERPARAMETERS.items() if key in own.model_fields]
-    if owners and section in HYPERPARAMETERS.values():
-        return f"It belongs to trainer_type {' or '.join(owners)}."
-    children = [home for home in homes if home in section.model_fields]
-    parents = [home for home in reversed(keys[:-1]) if home in homes]
-    for home in (*parents, *children):
-        is_behavior = home in _BEHAVIOR_SECTIONS
-        return f"It belongs directly under {'a behavior' if is_behavior else repr(home)}."
+def _suggest_fix(keys: KeyPath, section: type[Settings]) -> str:
+    """Name the section that a misplaced key belongs in, or else the most similar valid key."""
+    key, sections = str(keys[-1]), _sections_by_key()[str(keys[-1])]
+    trainer_types = [name for name, kind in HYPERPARAMETERS.items() if key in kind.model_fields]
+    if trainer_types and section in HYPERPARAMETERS.values():
+        return f"It belongs to trainer_type {' or '.join(trainer_types)}."
+    children = [name for name in sections if name in section.model_fields]
+    parents = [name for name in reversed(keys[:-1]) if name in sections]
+    for name in (*parents, *children):
+        is_behavior = name in _BEHAVIOR_SECTIONS
+        return f"It belongs directly under {'a behavior' if is_behavior else repr(name)}."
     if key in RunSettings.model_fields:
         return "It belongs at the start of its line."
-    if homes and not get_close_matches(key, section.model_fields, cutoff=0.9):
-        return f"It belongs under {' or '.join(map(repr, homes))}."
+    if sections and not get_close_matches(key, section.model_fields, cutoff=0.9):
+        return f"It belongs under {' or '.join(map(repr, sections))}."
     may_be_plugin = section is RewardSignals and not nearest_name(key, section.model_fields)
-    return nearest_key(key, section.model_fields) + " Is its plugin installed?" * may_be_plugin
+    return suggest_key(key, section.model_fields) + " Is its plugin installed?" * may_be_plugin
 
 
 @cache
-def _homes() -> defaultdict[str, list[str]]:
-    """Name, for every key, the sections that have it."""
-    homes = defaultdict[str, list[str]](list)
-    for key, home in dict.fromkeys(_keys_and_homes(RunSettings)):
-        homes[key].append(home)
-    return homes
+def _sections_by_key() -> defaultdict[str, list[str]]:
+    """Map each key to the names of the sections that have it."""
+    sections = defaultdict[str, list[str]](list)
+    for key, name in dict.fromkeys(_walk_keys(RunSettings)):
+        sections[key].append(name)
+    return sections
 
 
-def _keys_and_homes(section: type[Settings]) -> Iterator[tuple[str, str]]:
+def _walk_keys(section: type[Settings]) -> Iterator[tuple[str, str]]:
     for name, field in section.model_fields.items():
         kinds = (field.annotation, *get_args(field.annotation))
         for kind in HYPERPARAMETERS.values() if name == "hyperparameters" else kinds:
             if isinstance(kind, type(Settings)) and issubclass(kind, Settings):
                 yield from ((key, name) for key in kind.model_fields)
-                yield from _keys_and_homes(kind)
+                yield from _walk_keys(kind)

@@ -9,7 +9,7 @@ import numpy as np
 
 from trainer_service.core.errors import ProtocolError
 from trainer_service.core.protocol import (
-    LATEST,
+    LATEST_SNAPSHOT,
     Brain,
     Delivery,
     Game,
@@ -105,7 +105,7 @@ class League:
 
     def rating(self, behavior: str) -> float | None:
         """Return a behaviour's Elo rating, if it is under self-play."""
-        return self._pools[behavior].ratings[LATEST] if behavior in self._pools else None
+        return self._pools[behavior].ratings[LATEST_SNAPSHOT] if behavior in self._pools else None
 
     def _add_team(self, brain: Brain) -> None:
         if len(self._brains) >= MAX_TEAMS:
@@ -126,15 +126,15 @@ class League:
             for name, number, ticks in game.opponents
             if ticks and name in self._pools and number in self._pools[name].ratings
         ]
-        rating, total = pool.ratings[LATEST], sum(ticks for *_, ticks in shares)
+        rating, total = pool.ratings[LATEST_SNAPSHOT], sum(ticks for *_, ticks in shares)
         changes = [
             ticks / total * (game.result - expected_result(rating, ratings[number]))
             for ratings, number, ticks in shares
         ]
         for (ratings, number, _), change in zip(shares, changes, strict=True):
-            pool.ratings[LATEST] += change
+            pool.ratings[LATEST_SNAPSHOT] += change
             ratings[number] -= change
-        return pool.ratings[LATEST]
+        return pool.ratings[LATEST_SNAPSHOT]
 
     def _teams_to_train(self) -> list[int]:
         training = self._pools.keys() - self._finished
@@ -148,9 +148,12 @@ class League:
             return bool(self._teams_to_train())
         # A team that has left the scene, or was only in a resumed run's, takes no steps.
         is_absent = all(
-            self._opponent_steps_in_a_row >= e.settings.turn_steps for e in self._pools.values()
+            self._opponent_steps_in_a_row >= e.settings.team_change_steps
+            for e in self._pools.values()
         )
-        return is_absent or (behavior in learners and pool.turn_steps >= pool.settings.turn_steps)
+        return is_absent or (
+            behavior in learners and pool.turn_steps >= pool.settings.team_change_steps
+        )
 
     def _change_team(self) -> None:
         teams, before = self._teams_to_train(), self._learning_team
@@ -191,13 +194,16 @@ class League:
 
     def _sample_opponent(self, behavior: str) -> int:
         opposes = any(n == behavior and team != self._learning_team for n, team in self._brains)
-        return self._pools[behavior].sample(self._rng) if opposes else LATEST
+        return self._pools[behavior].sample(self._rng) if opposes else LATEST_SNAPSHOT
 
     def _send_lineup(self, connection: Connection) -> None:
         assert self._learning_team is not None
         worker, opponents = self._workers[connection], {}
         for name, facing in worker.facing.items():
-            in_use, snapshots = set(facing.values()) - {LATEST}, self._pools[name].snapshots
+            in_use, snapshots = (
+                set(facing.values()) - {LATEST_SNAPSHOT},
+                self._pools[name].snapshots,
+            )
             unsent = in_use - worker.sent.get(name, set())
             opponents[name] = Opponents(
                 dict(facing), {number: snapshots[number] for number in unsent}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from trainer_service.config.behavior import SelfPlaySettings
-from trainer_service.core.protocol import LATEST
+from trainer_service.core.protocol import LATEST_SNAPSHOT
 from trainer_service.storage.metadata import SelfPlayState
 
 _RATINGS_PAST_WINDOW = 256  # A snapshot that has left the pool plays on until its next swap.
@@ -16,7 +16,7 @@ class OpponentPool:
 
     Attributes:
         snapshots: Each snapshot's serialised weights, oldest first.
-        ratings: Each snapshot's Elo rating, and under `LATEST` that of the learning policy.
+        ratings: Each snapshot's Elo rating, and the learning policy's under `LATEST_SNAPSHOT`.
         saved_step: The step of the newest snapshot.
         turn_steps: The behaviour's steps since the last change of the learning team.
     """
@@ -26,7 +26,7 @@ class OpponentPool:
     ) -> None:
         self.settings = settings
         self.snapshots = dict(sorted(snapshots.items())[-settings.window :])
-        self.ratings = {LATEST: settings.initial_elo, **start.ratings}
+        self.ratings = {LATEST_SNAPSHOT: settings.initial_elo, **start.ratings}
         self.saved_step, self.turn_steps = start.saved_step, start.turn_steps
 
     def add_snapshot_if_due(self, step: int, weights: bytes) -> None:
@@ -35,15 +35,15 @@ class OpponentPool:
         if self.snapshots and step // every <= self.saved_step // every:
             return
         number, self.saved_step = max(self.ratings) + 1, step
-        self.snapshots[number], self.ratings[number] = weights, self.ratings[LATEST]
+        self.snapshots[number], self.ratings[number] = weights, self.ratings[LATEST_SNAPSHOT]
         self.snapshots.pop(number - window, None)
-        if (forgotten := number - window - _RATINGS_PAST_WINDOW) > LATEST:
+        if (forgotten := number - window - _RATINGS_PAST_WINDOW) > LATEST_SNAPSHOT:
             self.ratings.pop(forgotten, None)
 
     def sample(self, rng: np.random.Generator) -> int:
         """Choose an opponent, and return its snapshot number."""
         if rng.random() < self.settings.play_against_latest_model_ratio:
-            return LATEST
+            return LATEST_SNAPSHOT
         return int(rng.choice(list(self.snapshots)))
 
 

@@ -7,41 +7,36 @@ from onnx import StringStringEntryProto, TensorProto
 from torch import Tensor
 
 from trainer_service.core.protocol import ActingGraph
-from trainer_service.policy.export.tracing import WEIGHTS_PREFIX, example, trace
+from trainer_service.policy.export.tracing import WEIGHTS_PREFIX, example_input, trace
 from trainer_service.policy.policy import Policy
 
 _OPSET = 17
 
 
 def act(policy: Policy, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Choose actions, with all tensors named.
+    """Run `Policy.act` with named inputs and outputs.
 
     Args:
-        policy: The one that acts.
         inputs: `obs_i` for each sensor, `action_mask`, `memory`, and `<kind>_noise` for each kind
             of action.
 
     Returns:
         The policy's columns of a fragment, `<kind>_for_unity` for each kind of action, and
-        `next_memory` if it has memory.
+        `next_memory` if the policy has memory.
     """
     observations = [inputs[f"obs_{i}"] for i in range(len(policy.spec.observations))]
     noise = {kind: inputs[f"{kind}_noise"] for kind in policy.heads}
-    choice = policy.act(observations, inputs["action_mask"], inputs["memory"], noise)
-    for_unity = {f"{kind}_for_unity": actions for kind, actions in choice.for_unity.items()}
-    memory = {"next_memory": choice.memory} if policy.settings.memory else {}
-    return {**choice.raw, "log_probs": choice.log_probs, **for_unity, **memory}
+    output = policy.act(observations, inputs["action_mask"], inputs["memory"], noise)
+    for_unity = {f"{kind}_for_unity": actions for kind, actions in output.for_unity.items()}
+    memory = {"next_memory": output.memory} if policy.settings.memory else {}
+    return {**output.raw, "log_probs": output.log_probs, **for_unity, **memory}
 
 
 def build_acting_graph(policy: Policy) -> ActingGraph:
-    """Trace `act`. The graph holds no weights, so it serves for every version of the policy.
-
-    Args:
-        policy: On any device.
-    """
+    """Trace `act`. The graph holds no weights, so it serves for every version of the policy."""
     actions = policy.spec.actions
     examples = {
-        f"obs_{i}": example(sensor.shape, torch.uint8 if sensor.is_8_bit else torch.float32)
+        f"obs_{i}": example_input(sensor.shape, torch.uint8 if sensor.is_8_bit else torch.float32)
         for i, sensor in enumerate(policy.spec.observations)
     }
     widths = {
@@ -50,7 +45,7 @@ def build_acting_graph(policy: Policy) -> ActingGraph:
         "continuous_noise": actions.continuous_size,
         "discrete_noise": actions.choices,
     }
-    examples |= {name: example([width]) for name, width in widths.items()}
+    examples |= {name: example_input([width]) for name, width in widths.items()}
     model = trace(policy, act, examples, opset=_OPSET, with_weights=False)
 
     graph = model.graph

@@ -1,8 +1,8 @@
-"""Where a model for Barracuda, the engine of packages 2.0 to 2.3, differs from one for Sentis.
+"""Adapting a model for Sentis to Barracuda, the inference engine of packages 2.0 to 2.3.
 
 Barracuda stores an input of [B, E, F] with the E axis last, but a sensor fills it by flat index.
-So the graph receives that sensor's values shuffled, and must put them back. Barracuda also reads an
-input of size 0 as size 1, and then throws, so the graph must not have one.
+So the graph receives that sensor's values shuffled, and must reorder them. Barracuda also reads an
+input of size 0 as size 1, and then throws, so the graph must have no empty input.
 """
 
 import numpy as np
@@ -17,12 +17,7 @@ _SWAP_AXES = [0, 2, 1]
 
 
 def adapt_graph(graph: onnx.GraphProto, spec: BehaviorSpec) -> None:
-    """Turn a graph for Sentis into one for Barracuda, in place.
-
-    Args:
-        graph: Has an input for each sensor.
-        spec: Gives the sensors.
-    """
+    """Turn a graph for Sentis, with an input for each sensor, into one for Barracuda, in place."""
     for index, sensor in enumerate(spec.observations):
         if sensor.size == 0:
             _remove_input(graph, f"obs_{index}")
@@ -31,11 +26,7 @@ def adapt_graph(graph: onnx.GraphProto, spec: BehaviorSpec) -> None:
 
 
 def shuffled_inputs(graph: onnx.GraphProto) -> set[str]:
-    """Name the observations that a graph expects in Barracuda's order.
-
-    Args:
-        graph: Exported by corral or by ML-Agents.
-    """
+    """Return the inputs that a graph from corral or ML-Agents expects in Barracuda's order."""
     return {
         node.input[0]
         for node in graph.node
@@ -46,11 +37,7 @@ def shuffled_inputs(graph: onnx.GraphProto) -> set[str]:
 
 
 def required_engine(graph: onnx.GraphProto) -> InferenceEngine | None:
-    """Name the only engine that runs a graph correctly, or None if both do.
-
-    Args:
-        graph: Exported by corral or by ML-Agents.
-    """
+    """Return the only engine that runs a graph correctly, or None if both engines do."""
     if shuffled_inputs(graph):
         return "barracuda"
     for port in graph.input:
@@ -61,11 +48,7 @@ def required_engine(graph: onnx.GraphProto) -> InferenceEngine | None:
 
 
 def shuffle(readings: Array) -> Array:
-    """Arrange a sensor's readings as Barracuda hands them to the graph.
-
-    Args:
-        readings: [B, E, F].
-    """
+    """Reorder a sensor's readings, [B, E, F], as Barracuda passes them to the graph."""
     batch, entities, features = readings.shape
     return np.ascontiguousarray(readings.reshape(batch, features, entities).transpose(_SWAP_AXES))
 
@@ -73,7 +56,7 @@ def shuffle(readings: Array) -> Array:
 def _remove_input(graph: onnx.GraphProto, name: str) -> None:
     graph.input.remove(next(port for port in graph.input if port.name == name))
     for node in graph.node:
-        if name in node.input:  # An empty vector is only ever joined to others.
+        if name in node.input:  # An empty vector is only ever an input of Concat.
             node.input.remove(name)
 
 

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.policy.export.tracing import BATCH
 
-OPSET = 9  # The only one known to load in Barracuda; Sentis and Inference Engine take 7 to 15.
+OPSET = 9  # The only opset known to load in Barracuda; Sentis and Inference Engine take 7 to 15.
 IR_VERSION = 4  # The format that came with opset 9.
 MODEL_VERSION = 3
 
@@ -32,24 +32,17 @@ class Port(NamedTuple):
     element_type: int = TensorProto.FLOAT
 
     def declaration(self) -> onnx.ValueInfoProto:
-        """Describe it as the file does."""
         return helper.make_tensor_value_info(self.name, self.element_type, self.shape)
 
 
 class Contract(NamedTuple):
-    """The contract for one model.
-
-    Attributes:
-        spec: Its behaviour.
-        memory_size: M.
-    """
+    """The inputs, outputs and constants that Unity expects of one behaviour's model."""
 
     spec: BehaviorSpec
     memory_size: int
 
     @property
     def inputs(self) -> list[Port]:
-        """What Unity feeds to it."""
         sensors, actions = self.spec.observations, self.spec.actions
         ports = [Port(f"obs_{i}", (BATCH, *sensor.shape)) for i, sensor in enumerate(sensors)]
         if actions.branches:
@@ -60,7 +53,7 @@ class Contract(NamedTuple):
 
     @property
     def outputs(self) -> list[Port]:
-        """What Unity reads from it, in ML-Agents' order."""
+        """The outputs, in ML-Agents' order."""
         ports = [Port("version_number", (1,)), Port("memory_size", (1,))]
         if size := self.spec.actions.continuous_size:
             ports += [
@@ -80,7 +73,7 @@ class Contract(NamedTuple):
 
     @property
     def constants(self) -> dict[str, tuple[int, ...]]:
-        """The values of the outputs that describe it, by name."""
+        """The values of the constant outputs that describe the model, by name."""
         return {
             "version_number": (MODEL_VERSION,),
             "memory_size": (self.memory_size,),
@@ -89,13 +82,10 @@ class Contract(NamedTuple):
         }
 
     def check(self, model: onnx.ModelProto) -> None:
-        """Make sure that a model is valid ONNX and keeps to the contract.
-
-        Args:
-            model: What came out of the exporter, which has been known to ignore its options.
+        """Check an exported model, because torch's exporter has been known to ignore its options.
 
         Raises:
-            ContractError: It does not.
+            ContractError: The model's opset, operators, inputs or outputs break the contract.
         """
         graph, opsets = model.graph, [(opset.domain, opset.version) for opset in model.opset_import]
         if opsets != [("", OPSET)]:

@@ -1,4 +1,4 @@
-"""Recording what a policy computes as an ONNX graph."""
+"""Tracing a policy's computation to an ONNX graph."""
 
 import io
 import warnings
@@ -18,13 +18,8 @@ Computation = Callable[[Policy, Mapping[str, Tensor]], Mapping[str, Tensor]]
 """Takes a policy and named inputs, and gives named outputs."""
 
 
-def example(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
-    """Make an input to trace with.
-
-    Args:
-        shape: Without the batch axis.
-        dtype: The graph will take no other.
-    """
+def example_input(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
+    """Make an input to trace with. `shape` lacks the batch axis, and the graph fixes `dtype`."""
     return torch.ones(2, *shape, dtype=dtype)
 
 
@@ -36,25 +31,23 @@ def trace(
     opset: int,
     with_weights: bool,
 ) -> onnx.ModelProto:
-    """Make a graph whose inputs and outputs all have a batch axis of any length.
+    """Trace `compute` to a graph whose inputs and outputs all have a dynamic batch axis.
 
     Args:
         policy: On any device. It must not change during the call.
-        compute: What the graph does.
-        examples: Of the inputs, by name, from `example`. Unused inputs vanish.
-        opset: The version of ONNX's operators.
-        with_weights: If false, the policy's tensors become inputs, named as in its state
-            after `WEIGHTS_PREFIX`.
+        examples: Inputs by name, from `example_input`. The graph omits those that are not used.
+        with_weights: If false, the policy's tensors become inputs, each named `WEIGHTS_PREFIX` plus
+            its key in the state dictionary.
     """
     file = io.BytesIO()
-    # Tracing draws random numbers, and only one thread may export at a time.
+    # Tracing consumes random numbers, and only one thread may export at a time.
     with seeded(0), warnings.catch_warnings():
         on_cpu = Policy(policy.spec, policy.settings)
         on_cpu.load_weights(policy.dump_weights())
         input_names, output_names = list(examples), list(compute(on_cpu, examples))
         # torch's newer exporter cannot write Unity's opset, so this uses the deprecated one.
         warnings.simplefilter("ignore", DeprecationWarning)
-        # It also doubts every use of a size, though the batch's is the only one that varies.
+        # The exporter also warns at every use of a size, though only the batch size varies.
         warnings.filterwarnings("ignore", "Converting a tensor to a Python")
         warnings.filterwarnings("ignore", "Exporting a model to ONNX with a batch_size other")
         torch.onnx.export(
@@ -65,7 +58,7 @@ def trace(
             opset_version=opset,
             export_params=with_weights,
             do_constant_folding=with_weights,
-            # Otherwise tensors that happen to be equal now, such as fresh biases, become one.
+            # Otherwise tensors that happen to be equal now, such as zero biases, are merged.
             keep_initializers_as_inputs=not with_weights,
             input_names=input_names,
             output_names=output_names,
@@ -75,7 +68,7 @@ def trace(
 
 
 class _Positional(nn.Module):
-    """The exporter wants a module that takes and gives plain tensors."""
+    """Adapts a computation to the exporter, which needs a module with positional tensors."""
 
     def __init__(self, policy: Policy, compute: Computation, input_names: Sequence[str]) -> None:
         super().__init__()

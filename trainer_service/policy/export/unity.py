@@ -11,7 +11,7 @@ from trainer_service.core.specs import SENSOR_NAMES_KEY
 from trainer_service.core.unity_package import InferenceEngine
 from trainer_service.policy.export import barracuda
 from trainer_service.policy.export.contract import IR_VERSION, OPSET, Contract
-from trainer_service.policy.export.tracing import example, trace
+from trainer_service.policy.export.tracing import example_input, trace
 from trainer_service.policy.policy import Policy
 
 
@@ -20,13 +20,14 @@ def export_onnx(policy: Policy, engine: InferenceEngine | None = None) -> bytes:
 
     Args:
         policy: On any device. It must not change during the call.
-        engine: What will run the model, if not the engine of the package that it was trained with.
+        engine: The inference engine to export for. The default is that of the Unity package that
+            the policy was trained with.
     """
     contract = Contract(policy.spec, policy.settings.memory_size)
-    examples = {port.name: example([*map(int, port.shape[1:])]) for port in contract.inputs}
+    examples = {port.name: example_input([*map(int, port.shape[1:])]) for port in contract.inputs}
     model = trace(policy, _act_in_unity, examples, opset=OPSET, with_weights=True)
 
-    # Unity reads these with all-zero inputs, or among the weights, so they are not traced.
+    # Unity reads the constants with all-zero inputs, or from the weights, so they are not traced.
     graph, constants = model.graph, contract.constants
     for port in contract.outputs:
         if port.name in constants:
@@ -52,7 +53,7 @@ def export_onnx(policy: Policy, engine: InferenceEngine | None = None) -> bytes:
 
 def _act_in_unity(policy: Policy, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     observations = [inputs[f"obs_{i}"] for i in range(len(policy.spec.observations))]
-    # Neither is read by a policy that lacks discrete branches or memory.
+    # A policy without discrete branches reads no mask, and one without an LSTM reads no memory.
     action_mask, memory = inputs.get("action_masks"), inputs.get("recurrent_in")
     distributions, memory = policy(observations, action_mask, memory)
     outputs = {}

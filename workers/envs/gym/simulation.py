@@ -12,21 +12,19 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Brain
 from trainer_service.core.seeds import derive_seed
-from trainer_service.core.simulation import Entries, Reply, Steppable, Tick
+from trainer_service.core.simulation import AgentSteps, Reply, SyncEnvironment, Tick
 from trainer_service.core.specs import BehaviorSpec
 from workers.envs.gym.spaces import Actuator, sensors_of
 
 
-class GymSimulation(Steppable):
-    """Steps every copy at each tick, and resets those whose episode has ended."""
+class GymSimulation(SyncEnvironment):
+    """Steps every copy at each tick, and resets the copies whose episode has ended."""
 
     def __init__(self, name: str, seed: int, copies: int) -> None:
-        """Make the copies. The first reply must be a reset.
+        """Make one copy of the environment for each agent. The first reply must be a reset.
 
         Args:
             name: `ID` or `MODULE:ID`. The behaviour's name is the id without its namespace.
-            seed: For their randomness.
-            copies: How many agents there are.
 
         Raises:
             CorralError: There is no such environment, or its spaces cannot be trained.
@@ -53,8 +51,8 @@ class GymSimulation(Steppable):
         if not reply.reset:
             actions = map(self._actuator.action, *reply.actions[self._brain])
             for agent, (env, action) in enumerate(zip(self._envs, actions, strict=True)):
-                observations[agent], earned, terminated, truncated, _ = env.step(action)
-                reward[agent] = self._one_number(earned)
+                observations[agent], step_reward, terminated, truncated, _ = env.step(action)
+                reward[agent] = self._scalar_reward(step_reward)
                 if terminated or truncated:
                     kind[agent] = RowKind.TERMINATED if terminated else RowKind.TRUNCATED
             if len(ended := np.flatnonzero(kind)):
@@ -70,7 +68,7 @@ class GymSimulation(Steppable):
         for env in self._envs:
             env.close()
 
-    def _one_number(self, reward: Any) -> float:
+    def _scalar_reward(self, reward: Any) -> float:
         try:
             return float(np.asarray(reward).item())
         except (TypeError, ValueError):
@@ -79,12 +77,12 @@ class GymSimulation(Steppable):
                 "Combine its parts with gymnasium.wrappers.TransformReward."
             ) from None
 
-    def _entries(self, agents: Ints, kind: Ints, seen: Sequence[Any], reward: Array) -> Entries:
-        return Entries(
+    def _entries(self, agents: Ints, kind: Ints, obs: Sequence[Any], reward: Array) -> AgentSteps:
+        return AgentSteps(
             self._spec,
             agent=agents,
             kind=kind,
-            observations=tuple(sensor.read(seen) for sensor in self._sensors),
+            observations=tuple(sensor.read(obs) for sensor in self._sensors),
             action_mask=np.ones((len(agents), self._spec.actions.choices), bool),
             reward=reward,
             group_reward=np.zeros(len(agents), np.float32),

@@ -16,7 +16,7 @@ _Simple = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBina
 
 
 def _leaves(space: Space[Any], keys: _Keys = ()) -> Iterator[tuple[_Keys, Any]]:
-    """Yield the simple spaces within one, each with the way to its part of a value."""
+    """Yield the simple spaces nested in `space`, each with the keys that lead to it."""
     if isinstance(space, spaces.Dict):
         for name, part in space.spaces.items():
             yield from _leaves(part, (*keys, name))
@@ -33,15 +33,9 @@ def _leaves(space: Space[Any], keys: _Keys = ()) -> Iterator[tuple[_Keys, Any]]:
 
 
 class Sensor:
-    """One simple observation space. What is not an image is flattened, and choices are one-hot."""
+    """One simple observation space. Non-images are flattened, and discrete values are one-hot."""
 
     def __init__(self, keys: _Keys, space: Space[Any]) -> None:
-        """Tell what it is.
-
-        Args:
-            keys: The way to its part of an observation.
-            space: Its space.
-        """
         self._keys, self._space = keys, space
         shape = space.shape or ()
         is_8_bit = len(shape) >= 2 and space.dtype == np.uint8 and _spans(space, 255)
@@ -56,11 +50,7 @@ class Sensor:
         self.spec = ObservationSpec(name, shape, is_8_bit=is_8_bit)
 
     def read(self, observations: Sequence[Any]) -> Array:
-        """Gather its readings, [R, *shape].
-
-        Args:
-            observations: Whole ones, as the environments gave them.
-        """
+        """Extract this sensor's readings, [R, *shape], from R whole observations."""
         for key in self._keys:
             observations = [observation[key] for observation in observations]
         if not isinstance(self._space, spaces.Box):
@@ -72,11 +62,7 @@ class Sensor:
 
 
 def sensors_of(space: Space[Any]) -> list[Sensor]:
-    """Make a sensor for each simple space.
-
-    Args:
-        space: An observation space.
-    """
+    """Make a sensor for each simple space in an observation space."""
     return [Sensor(keys, leaf) for keys, leaf in _leaves(space)]
 
 
@@ -85,16 +71,13 @@ def _spans(space: Space[Any], high: int) -> bool:
 
 
 class Actuator:
-    """An action space. Each Box takes continuous actions, and each other space takes branches."""
+    """An action space. A Box takes continuous actions, and other spaces take discrete branches."""
 
     def __init__(self, space: Space[Any]) -> None:
-        """Count the actions.
-
-        Args:
-            space: The action space.
+        """Derive the action spec.
 
         Raises:
-            CorralError: A Box has no bounds to be scaled to.
+            CorralError: A Box has no finite bounds to scale actions to.
         """
         self._space, continuous_size, branch_sizes = space, 0, []
         for _, leaf in _leaves(space):
@@ -107,12 +90,7 @@ class Actuator:
         self.spec = ActionSpec(continuous_size, tuple(branch_sizes))
 
     def action(self, continuous: Array, discrete: Array) -> Any:
-        """Make one agent's action.
-
-        Args:
-            continuous: [K] within ±1.
-            discrete: [D].
-        """
+        """Build one agent's Gymnasium action from `continuous` [K] in ±1 and `discrete` [D]."""
         return _assemble(self._space, iter(continuous), iter(discrete))
 
 
@@ -123,7 +101,7 @@ def _choices(space: Space[Any]) -> Array:
 
 
 def _assemble(space: Any, continuous: Iterator[float], discrete: Iterator[int]) -> Any:
-    """Take as many values as a space needs, in the order of `_leaves`."""
+    """Build a space's action, consuming values in the order of `_leaves`."""
     if isinstance(space, spaces.Discrete):
         return int(space.start + next(discrete))
     if isinstance(space, spaces.Dict):
@@ -132,8 +110,8 @@ def _assemble(space: Any, continuous: Iterator[float], discrete: Iterator[int]) 
         return tuple(_assemble(part, continuous, discrete) for part in space.spaces)
     size = math.prod(space.shape)
     if isinstance(space, spaces.Box):
-        share = (np.fromiter(continuous, float, size).reshape(space.shape) + 1) / 2
-        values = (space.low * (1 - share) + space.high * share).clip(space.low, space.high)
+        fraction = (np.fromiter(continuous, float, size).reshape(space.shape) + 1) / 2
+        values = (space.low * (1 - fraction) + space.high * fraction).clip(space.low, space.high)
         values = values if np.issubdtype(space.dtype, np.floating) else values.round()
     else:
         values = np.fromiter(discrete, int, size).reshape(space.shape) + getattr(space, "start", 0)

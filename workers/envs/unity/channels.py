@@ -1,4 +1,4 @@
-"""Side channels that other packages add."""
+"""Side channels that plugins add."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,80 +8,68 @@ from uuid import UUID
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import PlayerStat
-from trainer_service.messages.side_channels import frame, payloads_of
+from trainer_service.messages.side_channels import frame, read_payloads
 
 
 class SideChannel:
-    """The other end of a `SideChannel` in Unity. Each start of each player gets a new one."""
+    """The Python end of a Unity `SideChannel`. Each start of each player gets a new instance."""
 
     channel_id: ClassVar[UUID]
-    """Its `ChannelId` there."""
+    """The channel's `ChannelId` in Unity."""
 
     def __init__(self, player: int) -> None:
-        """Begin. A subclass may take keyword arguments, which the configuration gives.
-
-        Args:
-            player: Its number.
-        """
+        """Take the player's number. A subclass may add keyword arguments from the configuration."""
         self.player = player
 
     def receive(self, payload: bytes) -> Mapping[str, float] | None:
-        """Take one message from the player, and perhaps return statistics by TensorBoard tag.
+        """Handle one message from the player, and optionally return stats by TensorBoard tag.
 
         Args:
-            payload: As its `OutgoingMessage` was written.
+            payload: The bytes of Unity's `OutgoingMessage`.
         """
         return None
 
     def outgoing(self) -> Iterable[bytes]:
-        """Give the messages to send now. It is asked before the first step, and at every other."""
+        """Return the messages to send now. Called before the first step and at every later step."""
         return ()
 
 
-class Channels:
-    """All of one player's. What they raise is put down to them."""
+class SideChannels:
+    """One player's side channels. An exception becomes a `CorralError` that names the channel."""
 
-    def __init__(self, wanted: Mapping[str, Mapping[str, Any]], player: int) -> None:
-        """Make them.
-
-        Args:
-            wanted: `side_channels`: each one's options, by its name.
-            player: Its number.
+    def __init__(self, options_by_name: Mapping[str, Mapping[str, Any]], player: int) -> None:
+        """Create the channels of `env_settings.side_channels`.
 
         Raises:
-            CorralError: One is not installed, or cannot be made.
+            CorralError: A channel is not installed, or cannot be created.
         """
         self._by_name: dict[str, SideChannel] = {
             name: plugins.SIDE_CHANNELS.make(name, player, **options)
-            for name, options in wanted.items()
+            for name, options in options_by_name.items()
         }
 
     def __len__(self) -> int:
         return len(self._by_name)
 
     def receive(self, data: bytes) -> Iterator[PlayerStat]:
-        """Hand each its messages, and yield their statistics.
-
-        Args:
-            data: The frames of all channels.
-        """
+        """Pass each channel its messages from the framed `data`, and yield the resulting stats."""
         for name, channel in self._by_name.items():
-            with _blaming(name):
-                for payload in payloads_of(channel.channel_id.bytes_le, data):
+            with _wrapping_errors(name):
+                for payload in read_payloads(channel.channel_id.bytes_le, data):
                     stats = (channel.receive(payload) or {}).items()
                     yield from (PlayerStat(str(tag), float(value)) for tag, value in stats)
 
     def outgoing(self) -> bytes:
-        """Frame what they have to say."""
+        """Return every channel's outgoing messages, framed."""
         frames = []
         for name, channel in self._by_name.items():
-            with _blaming(name):
+            with _wrapping_errors(name):
                 frames.append(frame(channel.channel_id.bytes_le, channel.outgoing()))
         return b"".join(frames)
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _wrapping_errors(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

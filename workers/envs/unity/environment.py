@@ -14,48 +14,43 @@ from trainer_service.core.protocol import Engine, Notice
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Reply, Tick
 from trainer_service.messages.generated.exchange_pb2 import Message
-from trainer_service.messages.unity import CARRY_ON, CLOSING, UnityCodec, closing_message
+from trainer_service.messages.unity import STATUS_CLOSING, STATUS_OK, UnityCodec, closing_message
 from trainer_service.transport.endpoints import AddressUnavailableError
 from workers.envs.environment import (
     Environment,
     PlayerLeftError,
     PlayerLostError,
     PlayerMemoryError,
-    Setup,
+    PlayerSetup,
 )
-from workers.envs.silence import SilenceTimer
-from workers.envs.unity import proxy
-from workers.envs.unity.channels import Channels
+from workers.envs.supervision import SilenceTimer
+from workers.envs.unity.channels import SideChannels
 from workers.envs.unity.executable import find_executable
-from workers.envs.unity.listener import Call, Listener, Peer, open_port
-from workers.envs.unity.process import PlayerProcess
+from workers.envs.unity.listener import Call, Connection, Listener, open_port
+from workers.envs.unity.process import PlayerProcess, proxy_advice
 from workers.plan import PlayerPlan
 
 EDITOR_PORT = 5004
-_SUSPICIOUS_SILENCE_S = 0.1  # Until then, asking after the process would only slow the loop.
+_CHECK_PROCESS_AFTER_S = 0.1  # of silence. Polling the process sooner would slow the loop.
 _EDITOR_SILENCE_S = 5.0
-_WEIGH_EVERY_S = 1.0
-_GLANCE_S = 0.01
+_MEMORY_CHECK_INTERVAL_S = 1.0
+_EXIT_POLL_INTERVAL_S = 0.01
 _EDITOR_IS_SILENT = (
     "The Editor has gone quiet. If it is paused, it is waited for. If it crashed, open it and "
     "press Play to go on."
 )
-_WHY_IT_DIED = (
+_EARLY_EXIT_ADVICE = (
     " Likely causes: the build is for another system or processor; its _Data folder or its "
     "libraries were not copied with it; there is no display, and --no-graphics is missing."
 )
-_WHY_IT_IS_SILENT = (
+_NO_CONTACT_ADVICE = (
     " Likely causes: its first scene has no agent whose Behavior Type is Default; it waits at a "
     "menu or a dialog; it needs a longer --timeout-wait to load."
 )
 
 
 def check_unity(plan: PlayerPlan) -> None:
-    """Make sure that the build exists and that the players' ports are free.
-
-    Args:
-        plan: The user's wishes.
-    """
+    """Raise `CorralError` unless the build and side channels exist and the ports are free."""
     env = plan.env
     for name in env.side_channels:
         plugins.SIDE_CHANNELS.load(name)
@@ -80,27 +75,25 @@ def _port(env: EnvSettings, number: int) -> int:
 
 
 class UnityEnvironment(Environment):
-    """Listens for a player, and launches it if there is a build."""
+    """Listens for a player, and launches the player if there is a build."""
 
-    def __init__(self, setup: Setup) -> None:
-        """Listen first, because a player that finds nobody never calls again.
-
-        Args:
-            setup: Says which player this is.
-        """
-        self._setup, self._plays, self._refusals = setup, 0, Throttle()
-        self._codec, self._silence, self._weighed_s = UnityCodec(), SilenceTimer(), time.monotonic()
-        self._has_ticked = self._has_been_answered = self._owes_a_call = False
-        self._channels = Channels({}, setup.number)
-        self._peer: Peer | None = None  # whoever shook hands
-        self._listener = Listener(_port(setup.plan.env, setup.number), setup.doorbell, self._vet)
+    def __init__(self, setup: PlayerSetup) -> None:
+        """Listen before launching, because a player whose first call fails never calls again."""
+        self._setup, self._handshakes, self._refusal_throttle = setup, 0, Throttle()
+        self._codec, self._silence = UnityCodec(), SilenceTimer()
+        self._memory_checked_s = time.monotonic()
+        self._has_ticked = self._has_been_answered = self._is_call_due = False
+        self._channels = SideChannels({}, setup.number)
+        self._connection: Connection | None = None  # the one that made the handshake
+        port = _port(setup.plan.env, setup.number)
+        self._listener = Listener(port, setup.selector, self._validate)
         self._process = None
         if setup.plan.env.env_path is None:
             port = self._listener.port
             how = f"Start a player with --mlagents-port {port}"
             if port == EDITOR_PORT:
                 how = "Press Play in the Unity Editor"
-            advice = proxy.advice_for_editor(setup.plan.environ)
+            advice = proxy_advice(setup.plan.environ)
             setup.notify(Notice(f"Listening on port {port}. {how}.{advice}"))
         else:
             try:
@@ -112,18 +105,18 @@ class UnityEnvironment(Environment):
     @override
     def poll(self) -> Tick | None:
         self._check_memory()
-        if (call := self._listener.call()) is None:
+        if (call := self._listener.pending_call()) is None:
             self._check_silence()
             return None
         try:
-            return self._take(call)
+            return self._handle_call(call)
         except PlayerLostError:
             raise
         except CorralError as error:
-            if self._peer in (None, call.peer):
+            if self._connection in (None, call.connection):
                 self.refuse(error)
-            self._listener.answer(error)  # It is not from the player that we know.
-            if self._refusals.is_due():
+            self._listener.answer(error)  # The call is not from our player.
+            if self._refusal_throttle.is_due():
                 text = f"A call to port {self._listener.port} was refused. {error}"
                 self._setup.notify(Notice(text, is_warning=True))
             return None
@@ -131,37 +124,37 @@ class UnityEnvironment(Environment):
     @override
     def reply(self, reply: Reply) -> None:
         self._answer(reply)
-        # The clock runs only from here to the next call, so waiting for the learner is free.
+        # Time only from a reply to the next call, so that waiting for the learner does not count.
         self._silence.reset()
-        self._owes_a_call = self._has_been_answered = True
+        self._is_call_due = self._has_been_answered = True
 
     @override
     def refuse(self, reason: CorralError) -> NoReturn:
         self._listener.answer(reason)
-        self._owes_a_call = False
+        self._is_call_due = False
         if self._process is None:
             raise PlayerLeftError(f"Player {self._setup.number} was refused. {reason}")
         if not self._has_been_answered:
             raise PlayerLostError(str(reason))
-        raise self._lost("sent a message that was refused", f" {reason}")
+        raise self._lost_error("sent a message that was refused", f" {reason}")
 
     @override
-    def tidy(self) -> None:
+    def trim_logs(self) -> None:
         if self._process is not None:
             self._process.trim_logs()
 
     @override
-    def dismiss(self) -> None:
-        self._listener.dismiss()
+    def request_stop(self) -> None:
+        self._listener.request_stop()
 
     @override
-    def close(self, patience_s: float) -> None:
-        self.dismiss()
+    def close(self, timeout_s: float) -> None:
+        self.request_stop()
         if self._process is None:
-            patience_s = min(patience_s, _EDITOR_SILENCE_S) * self._owes_a_call
-        deadline_s = time.monotonic() + patience_s * bool(self._plays)
-        while time.monotonic() < deadline_s and not self._has_left():
-            self._setup.doorbell.wait(_GLANCE_S)
+            timeout_s = min(timeout_s, _EDITOR_SILENCE_S) * self._is_call_due
+        deadline_s = time.monotonic() + timeout_s * bool(self._handshakes)
+        while time.monotonic() < deadline_s and not self._has_exited():
+            self._setup.selector.wait(_EXIT_POLL_INTERVAL_S)
         self.kill()
         if self._process is not None:
             self._process.wait()
@@ -177,45 +170,45 @@ class UnityEnvironment(Environment):
             message.input.step.side_channel += self._channels.outgoing()
         self._listener.answer(message)
 
-    def _has_left(self) -> bool:
-        return bool(self._process.fate() if self._process else self._listener.has_dismissed)
+    def _has_exited(self) -> bool:
+        return bool(self._process.exit_reason() if self._process else self._listener.has_sent_quit)
 
-    def _vet(self, call: Call) -> None:
-        """Turn away, without troubling the player, what cannot have come from it."""
-        request, known = call.request, self._peer
-        is_stranger = known is not None and known is not call.peer and not known.is_closed
-        if request.header.status not in (CARRY_ON, CLOSING):
+    def _validate(self, call: Call) -> None:
+        """Refuse a call that cannot have come from our player, without disturbing the player."""
+        request, known = call.request, self._connection
+        is_foreign = known is not None and known is not call.connection and not known.is_closed
+        if request.header.status not in (STATUS_OK, STATUS_CLOSING):
             raise ProtocolError("This is not a message of Unity ML-Agents.")
         # An Editor may be opened again before its old connection is seen to end.
-        if is_stranger and not (self._process is None and _is_handshake(request)):
+        if is_foreign and not (self._process is None and _is_handshake(request)):
             raise ProtocolError("This port belongs to another player.")
         # Any player may renew a connection that has ended.
-        is_expected = self._owes_a_call or self.is_quiet
-        if call.peer != self._peer and not (_is_handshake(request) or is_expected):
+        is_expected = self._is_call_due or self.is_silent
+        if call.connection != self._connection and not (_is_handshake(request) or is_expected):
             raise ProtocolError("A player must first introduce itself.")
 
-    def _take(self, call: Call) -> Tick | None:
+    def _handle_call(self, call: Call) -> Tick | None:
         request = call.request
-        if request.header.status == CLOSING:
+        if request.header.status == STATUS_CLOSING:
             self._listener.answer(closing_message())
-            self._owes_a_call = False
-            raise self._lost("quit") if self._process else PlayerLeftError
+            self._is_call_due = False
+            raise self._lost_error("quit") if self._process else PlayerLeftError
         if _is_handshake(request):
-            # This may also be an Editor that crashed without a word and has been opened again.
+            # This may also be an Editor that crashed silently and has been opened again.
             engine, seed = self._setup.engine, self._setup.seed
-            seed = derive_seed(seed, self._plays) if self._plays else seed
+            seed = derive_seed(seed, self._handshakes) if self._handshakes else seed
             codec = UnityCodec()
-            greeting = codec.greet(request, seed, engine)
-            self._codec, self._peer = codec, call.peer
-            self._channels = Channels(self._setup.plan.env.side_channels, self._setup.number)
-            self._plays, self._has_ticked = self._plays + 1, False
+            greeting = codec.answer_handshake(request, seed, engine)
+            self._codec, self._connection = codec, call.connection
+            self._channels = SideChannels(self._setup.plan.env.side_channels, self._setup.number)
+            self._handshakes, self._has_ticked = self._handshakes + 1, False
             self._listener.answer(greeting)
         elif request.HasField("output"):
-            tick, self.is_quiet = self._codec.decode(request), False
-            self._peer, self._owes_a_call = call.peer, False
+            tick, self.is_silent = self._codec.decode(request), False
+            self._connection, self._is_call_due = call.connection, False
             if self._channels:
-                heard = self._channels.receive(request.output.step.side_channel)
-                tick = replace(tick, stats=[*tick.stats, *heard])
+                channel_stats = self._channels.receive(request.output.step.side_channel)
+                tick = replace(tick, stats=[*tick.stats, *channel_stats])
             if not self._has_ticked:
                 self._has_ticked, tick = True, replace(tick, is_first=True)
             return tick
@@ -231,9 +224,9 @@ class UnityEnvironment(Environment):
         limit = self._setup.plan.env.max_player_memory
         if not (limit and self._process and self._has_been_answered):
             return
-        if time.monotonic() - self._weighed_s < _WEIGH_EVERY_S:
+        if time.monotonic() - self._memory_checked_s < _MEMORY_CHECK_INTERVAL_S:
             return
-        self._weighed_s = time.monotonic()
+        self._memory_checked_s = time.monotonic()
         if (used := self._process.memory_bytes()) > limit:
             raise PlayerMemoryError(
                 f"Player {self._setup.number} has grown to {used / 1e6:,.0f} MB, past "
@@ -243,23 +236,23 @@ class UnityEnvironment(Environment):
     def _check_silence(self) -> None:
         silent_s = self._silence.seconds()
         if self._process is None:
-            # Someone may take any time to press Play, or pause at a breakpoint.
-            if silent_s > _EDITOR_SILENCE_S and self._owes_a_call:
-                self._owes_a_call, self.is_quiet = False, True
+            # No timeout: the user may take any time to press Play, or pause at a breakpoint.
+            if silent_s > _EDITOR_SILENCE_S and self._is_call_due:
+                self._is_call_due, self.is_silent = False, True
                 self._setup.notify(Notice(_EDITOR_IS_SILENT))
             return
-        if silent_s > _SUSPICIOUS_SILENCE_S and (fate := self._process.fate()):
-            raise self._lost(fate, _WHY_IT_DIED * (not self._has_ticked))
+        if silent_s > _CHECK_PROCESS_AFTER_S and (exit_reason := self._process.exit_reason()):
+            raise self._lost_error(exit_reason, _EARLY_EXIT_ADVICE * (not self._has_ticked))
         timeout_s = self._setup.plan.env.timeout_wait
         if silent_s > timeout_s:
             how = f"sent nothing for {timeout_s:g} s (--timeout-wait)"
-            raise self._lost(how, _WHY_IT_IS_SILENT * (not self._has_ticked))
+            raise self._lost_error(how, _NO_CONTACT_ADVICE * (not self._has_ticked))
 
-    def _lost(self, how: str, advice: str = "") -> PlayerLostError:
+    def _lost_error(self, how: str, advice: str = "") -> PlayerLostError:
         assert self._process is not None
         when = "" if self._has_ticked else " before its first step"
         number = self._setup.number
-        return PlayerLostError(f"Player {number} {how}{when}.{advice}{self._process.last_words()}")
+        return PlayerLostError(f"Player {number} {how}{when}.{advice}{self._process.log_tail()}")
 
 
 def _is_handshake(request: Message) -> bool:

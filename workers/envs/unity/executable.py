@@ -13,19 +13,18 @@ _SYSTEM_NAMES = {"darwin": "macOS", "win32": "Windows", "linux": "Linux"}
 
 
 class NoBuildError(CorralError):
-    """There is no build at a path, for any system."""
+    """There is no build at a path, for any operating system."""
 
 
 def find_executable(env_path: str, working_dir: Path, platform: str = sys.platform) -> Path:
-    """Resolve `--env` as ML-Agents does, so that one command line serves every system.
+    """Resolve `--env` as ML-Agents does, so that one command line works on every system.
 
     Args:
         env_path: The build, with any system's suffix or none.
-        working_dir: Where a relative path starts.
-        platform: As `sys.platform`.
+        working_dir: The base of a relative path.
 
     Raises:
-        CorralError: There is no build for this system there, or it may not be run.
+        CorralError: There is no build for this system at the path, or the build is not executable.
     """
     given = working_dir / os.path.expanduser(env_path.strip())  # noqa: PTH111
     stem = Path(_BUILD_SUFFIX.sub("", str(given)))

@@ -1,8 +1,11 @@
-"""As much of gRPC over HTTP/2 (RFC 9113) as it takes to answer Unity. It does no input or output.
+"""The part of gRPC over HTTP/2 (RFC 9113) that is needed to answer Unity. It does no I/O.
 
 A player waits for every answer, and gRPC's Python server takes longer over one call than a small
-policy and the decoding together. Unity calls one method with no options, so the headers of a
-request can be skipped unread, and those of an answer are constants.
+policy and the decoding together. Unity calls one method with no options, so request headers are
+skipped unread, and response headers are constants.
+
+The `h2` library is not used because it costs 19% of the steps per second on the `balance`
+benchmark.
 """
 
 import struct
@@ -17,7 +20,7 @@ from trainer_service.transport.endpoints import MAX_MESSAGE_BYTES
 
 
 class Status(IntEnum):
-    """The codes of gRPC with which a call is refused."""
+    """The gRPC status codes with which a call is refused."""
 
     RESOURCE_EXHAUSTED = 8
     FAILED_PRECONDITION = 9
@@ -26,19 +29,19 @@ class Status(IntEnum):
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _FRAME = struct.Struct(">IBI")  # 24 bits of length and 8 of type; flags; stream
-_PREFIX = struct.Struct(">?I")  # of a gRPC message: is it compressed; its length
-_SETTING, _NUMBER = struct.Struct(">HI"), struct.Struct(">I")
+_PREFIX = struct.Struct(">?I")  # of a gRPC message: compressed flag; length
+_SETTING, _UINT32 = struct.Struct(">HI"), struct.Struct(">I")
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 8
 _END_STREAM = _ACK = 0x1
 _END_HEADERS, _PADDED = 0x4, 0x8
 _LOW_31_BITS = 0x7FFF_FFFF  # The first bit of a stream's number or an increment is reserved.
 _MAX_STREAMS_KEY, _WINDOW_KEY, _MAX_FRAME_KEY = 3, 4, 5
 
-_FIRST_WINDOW, _WIDEST_WINDOW = 65_535, 2**31 - 1
+_DEFAULT_WINDOW, _MAX_WINDOW = 65_535, 2**31 - 1
 _REFILL_BYTES = 1 << 28
-_SAFE_FRAME, _LARGEST_FRAME = 1 << 14, (1 << 24) - 1
+_DEFAULT_FRAME_BYTES, _MAX_FRAME_BYTES = 1 << 14, (1 << 24) - 1
 _MAX_STREAMS = 8
-_MAX_REASON = 600  # Escaped, it must fit in the 8 KiB of metadata that clients take.
+_MAX_REASON_CHARS = 600  # Escaped, a reason must fit in the 8 KiB of metadata that clients accept.
 
 
 def _frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
@@ -46,7 +49,7 @@ def _frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
 
 
 def _header(name: str, value: str) -> bytes:
-    """Spell a field out for HPACK (RFC 7541, 6.2.2), with no table and no Huffman code."""
+    """Encode a literal HPACK header (RFC 7541, 6.2.2), with no table and no Huffman code."""
     encoded = bytearray(1)
     for text in (name, value):
         encoded.append(min(len(text), 127))
@@ -56,15 +59,15 @@ def _header(name: str, value: str) -> bytes:
     return bytes(encoded)
 
 
-_NO_TABLE, _STATUS_200 = b"\x20", b"\x88"  # The first suits whatever size the client allows.
-_OPENING = _NO_TABLE + _STATUS_200 + _header("content-type", "application/grpc")
-_SUCCESS = _header("grpc-status", "0")
+_NO_TABLE, _STATUS_200 = b"\x20", b"\x88"  # A table size of 0 suits every client.
+_RESPONSE_HEADERS = _NO_TABLE + _STATUS_200 + _header("content-type", "application/grpc")
+_OK_TRAILERS = _header("grpc-status", "0")
 
 
 @dataclass(slots=True)
 class _Stream:
     window: int  # how many bytes of its answer may be sent
-    request: bytearray | None = field(default_factory=bytearray)  # None once it is whole
+    request: bytearray | None = field(default_factory=bytearray)  # None once complete
     unsent: memoryview | None = None
 
 
@@ -72,75 +75,62 @@ class Http2Connection:
     """The server's end of one connection.
 
     Attributes:
-        output: To be sent. The owner deletes what it has.
+        output: Bytes to send. The caller deletes the bytes that it has sent.
     """
 
     def __init__(self) -> None:
-        """Open with windows so wide that the client never waits."""
-        ours = {
+        """Advertise flow-control windows so large that the client never waits."""
+        settings = {
             _MAX_STREAMS_KEY: _MAX_STREAMS,
-            _WINDOW_KEY: _WIDEST_WINDOW,
-            _MAX_FRAME_KEY: _LARGEST_FRAME,
+            _WINDOW_KEY: _MAX_WINDOW,
+            _MAX_FRAME_KEY: _MAX_FRAME_BYTES,
         }
         self.output = bytearray(
-            _frame(_SETTINGS, 0, 0, b"".join(_SETTING.pack(*each) for each in ours.items()))
-            + _frame(_WINDOW_UPDATE, 0, 0, _NUMBER.pack(_WIDEST_WINDOW - _FIRST_WINDOW))
+            _frame(_SETTINGS, 0, 0, b"".join(_SETTING.pack(*each) for each in settings.items()))
+            + _frame(_WINDOW_UPDATE, 0, 0, _UINT32.pack(_MAX_WINDOW - _DEFAULT_WINDOW))
         )
         self._input, self._has_preface = bytearray(), False
         self._streams: dict[int, _Stream] = {}
         self._newest_stream = self._received = 0
-        self._window = self._stream_window = _FIRST_WINDOW  # theirs
+        self._window = self._stream_window = _DEFAULT_WINDOW  # the client's windows
 
     def receive(self, data: bytes) -> list[tuple[int, memoryview]]:
-        """Take bytes, and return the requests that they complete, with their streams.
-
-        Args:
-            data: Any part of what the client has sent.
+        """Parse more of the client's bytes, and return each completed (stream, request).
 
         Raises:
-            ProtocolError: The connection is beyond repair.
+            ProtocolError: The connection must be closed.
         """
         self._input += data
         requests = []
         try:
             for kind, flags, stream, payload in self._frames():
                 if kind == _DATA:
-                    if (request := self._take_data(flags, stream, payload)) is not None:
+                    if (request := self._on_data(flags, stream, payload)) is not None:
                         requests.append((stream, request))
                 elif kind == _HEADERS:
-                    self._open(flags, stream)
+                    self._on_headers(flags, stream)
                 else:
-                    self._take_control(kind, flags, stream, payload)
+                    self._on_control(kind, flags, stream, payload)
         except (struct.error, IndexError):
             raise ProtocolError("A frame is malformed.") from None
         return requests
 
     def answer(self, stream: int, message: bytes) -> None:
-        """End a call in success, unless its client has given it up.
-
-        Args:
-            stream: From `receive`.
-            message: The response.
-        """
+        """End a call with a response, unless the client has cancelled the call."""
         if call := self._streams.get(stream):
             call.unsent = memoryview(_PREFIX.pack(False, len(message)) + message)
-            self.output += _frame(_HEADERS, _END_HEADERS, stream, _OPENING)
+            self.output += _frame(_HEADERS, _END_HEADERS, stream, _RESPONSE_HEADERS)
             self._send(stream, call)
 
     def refuse(self, stream: int, status: Status, reason: str) -> None:
-        """End a call in failure.
-
-        Args:
-            stream: One that has had no answer.
-            status: The kind of failure.
-            reason: For the caller to read.
-        """
+        """End an unanswered call with an error status."""
         if call := self._streams.pop(stream, None):
-            text = quote(reason[:_MAX_REASON], errors="replace")
-            block = _OPENING + _header("grpc-status", f"{status:d}") + _header("grpc-message", text)
+            text = quote(reason[:_MAX_REASON_CHARS], errors="replace")
+            block = _RESPONSE_HEADERS + _header("grpc-status", f"{status:d}")
+            block += _header("grpc-message", text)
             self.output += _frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, block)
-            if call.request is not None:  # Without an error, this says to stop sending.
-                self.output += _frame(_RST_STREAM, 0, stream, _NUMBER.pack(0))
+            if call.request is not None:  # RST_STREAM with NO_ERROR tells the client to stop.
+                self.output += _frame(_RST_STREAM, 0, stream, _UINT32.pack(0))
 
     def _frames(self) -> Iterator[tuple[int, int, int, bytearray]]:
         data = self._input
@@ -159,7 +149,7 @@ class Http2Connection:
             del data[:end]
             yield length_and_kind & 0xFF, flags, stream & _LOW_31_BITS, payload
 
-    def _open(self, flags: int, stream: int) -> None:
+    def _on_headers(self, flags: int, stream: int) -> None:
         if stream <= self._newest_stream:
             return  # gRPC's clients send no trailers.
         self._newest_stream, self._streams[stream] = stream, _Stream(self._stream_window)
@@ -168,10 +158,10 @@ class Http2Connection:
         elif flags & _END_STREAM:
             self.refuse(stream, Status.INTERNAL, "The call has no message.")
 
-    def _take_data(self, flags: int, stream: int, payload: bytearray) -> memoryview | None:
+    def _on_data(self, flags: int, stream: int, payload: bytearray) -> memoryview | None:
         self._received += len(payload)
         if self._received >= _REFILL_BYTES:
-            self.output += _frame(_WINDOW_UPDATE, 0, 0, _NUMBER.pack(self._received))
+            self.output += _frame(_WINDOW_UPDATE, 0, 0, _UINT32.pack(self._received))
             self._received = 0
         if (call := self._streams.get(stream)) is None or (request := call.request) is None:
             return None
@@ -181,27 +171,27 @@ class Http2Connection:
         is_compressed, length = False, 0
         with suppress(struct.error):
             is_compressed, length = _PREFIX.unpack_from(request)
-        lacking = _PREFIX.size + length - len(request)
+        missing = _PREFIX.size + length - len(request)
         if length > MAX_MESSAGE_BYTES:
             limit = f"A message may have {MAX_MESSAGE_BYTES >> 20} MiB."
             self.refuse(stream, Status.RESOURCE_EXHAUSTED, limit)
-        elif is_compressed or lacking < 0 or (lacking and call.request is None):
+        elif is_compressed or missing < 0 or (missing and call.request is None):
             self.refuse(stream, Status.INTERNAL, "A call must hold one message, uncompressed.")
         elif call.request is None:
             return memoryview(request)[_PREFIX.size :]
         return None
 
-    def _take_control(self, kind: int, flags: int, stream: int, payload: bytearray) -> None:
+    def _on_control(self, kind: int, flags: int, stream: int, payload: bytearray) -> None:
         if kind == _PING and not flags & _ACK:
             self.output += _frame(_PING, _ACK, 0, bytes(payload[:8]))
         elif kind == _RST_STREAM:
             self._streams.pop(stream, None)
         elif kind == _WINDOW_UPDATE:
-            more = _NUMBER.unpack(payload)[0] & _LOW_31_BITS
+            increment = _UINT32.unpack(payload)[0] & _LOW_31_BITS
             if stream == 0:
-                self._window += more
+                self._window += increment
             elif stream in self._streams:
-                self._streams[stream].window += more
+                self._streams[stream].window += increment
         elif kind == _SETTINGS and not flags & _ACK:
             window = dict(_SETTING.iter_unpack(payload)).get(_WINDOW_KEY, self._stream_window)
             for call in self._streams.values():
@@ -212,11 +202,11 @@ class Http2Connection:
             self._send(number, call)
 
     def _send(self, stream: int, call: _Stream) -> None:
-        """Send as much of an answer as the client's two windows allow."""
-        while call.unsent and (room := min(call.window, self._window, _SAFE_FRAME)) > 0:
+        """Send as much of a response as the client's stream and connection windows allow."""
+        while call.unsent and (room := min(call.window, self._window, _DEFAULT_FRAME_BYTES)) > 0:
             part, call.unsent = call.unsent[:room], call.unsent[room:]
             call.window, self._window = call.window - len(part), self._window - len(part)
             self.output += _frame(_DATA, 0, stream, bytes(part))
             if not call.unsent:
-                self.output += _frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, _SUCCESS)
+                self.output += _frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, _OK_TRAILERS)
                 del self._streams[stream]

@@ -1,4 +1,4 @@
-"""The port that one Unity player calls."""
+"""The gRPC server that one Unity player calls, run in the worker's own thread."""
 
 import errno
 import socket
@@ -18,43 +18,34 @@ from trainer_service.transport.endpoints import AddressUnavailableError
 from workers.envs.selector import WakeableSelector
 from workers.envs.unity.http2 import Http2Connection, Status
 
-_MAX_PEERS = 32
+_MAX_CONNECTIONS = 32
 _READ_BYTES = 1 << 18
 _MAX_ANSWER_BYTES = 4 << 20  # Unity's gRPC library refuses more, and the player then quits.
 _MAX_UNREAD_BYTES = 16 * _MAX_ANSWER_BYTES
 _FREE_PORT_ATTEMPTS = 16
 
+CallHandler = Callable[["Call"], None]
 
-class Peer:
-    """One connection. It is served in the worker's own thread, and never blocks."""
+
+class Connection:
+    """One client connection. The worker's selector serves it, and it never blocks."""
 
     def __init__(
-        self, end: socket.socket, doorbell: WakeableSelector, take: Callable[["Call"], None]
+        self, sock: socket.socket, selector: WakeableSelector, on_call: CallHandler
     ) -> None:
-        """Start serving.
-
-        Args:
-            end: Just accepted.
-            doorbell: The worker's.
-            take: Gets each call.
-        """
-        end.setblocking(False)
-        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.setblocking(False)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.is_closed = self._is_writing = False
-        self._socket, self._doorbell, self._take = end, doorbell, take
+        self._socket, self._selector, self._on_call = sock, selector, on_call
         self._http2 = Http2Connection()
-        doorbell.watch(end, self._serve)
+        selector.register(sock, self._on_ready)
         self._flush()
 
     def answer(self, stream: int, response: Message | CorralError) -> None:
-        """End a call.
-
-        Args:
-            stream: The call's.
-            response: What its sender gets, or why it is refused.
+        """End a call with a response, or refuse the call with an error.
 
         Raises:
-            CorralError: The response is larger than Unity takes.
+            CorralError: The response is larger than Unity accepts.
         """
         if isinstance(response, CorralError):
             self._http2.refuse(stream, Status.FAILED_PRECONDITION, str(response))
@@ -71,27 +62,26 @@ class Peer:
         self._flush()
 
     def close(self) -> None:
-        """Hang up."""
         if not self.is_closed:
             self.is_closed = True
-            self._doorbell.forget(self._socket)
+            self._selector.unregister(self._socket)
             with self._socket, suppress(OSError):
                 self._socket.recv(_READ_BYTES)  # Unread bytes would reset the connection.
 
-    def _serve(self) -> None:
+    def _on_ready(self) -> None:
         try:
             with suppress(BlockingIOError):
                 if not (data := self._socket.recv(_READ_BYTES)):
                     self.close()
                 for stream, request in self._http2.receive(data):
-                    self._hear(stream, request)
+                    self._handle_request(stream, request)
         except (OSError, ProtocolError):
             self.close()
         self._flush()
 
-    def _hear(self, stream: int, request: memoryview) -> None:
+    def _handle_request(self, stream: int, request: memoryview) -> None:
         try:
-            self._take(Call(Message.FromString(bytes(request)), self, stream))
+            self._on_call(Call(Message.FromString(bytes(request)), self, stream))
         except DecodeError:
             self._http2.refuse(stream, Status.INTERNAL, "The message is not protobuf.")
 
@@ -107,25 +97,24 @@ class Peer:
             self.close()
         if bool(output) != self._is_writing and not self.is_closed:
             self._is_writing = bool(output)
-            self._doorbell.watch(self._socket, self._serve, writing=self._is_writing)
+            self._selector.register(self._socket, self._on_ready, writing=self._is_writing)
 
 
 class Call(NamedTuple):
-    """One message, whose sender waits."""
+    """One request, whose sender waits for the answer."""
 
     request: Message
-    peer: Peer
+    connection: Connection
     stream: int
 
 
 def open_port(port: int) -> list[socket.socket]:
     """Listen on both loopback addresses: Unity dials `localhost`, and tries IPv6 first.
 
-    Args:
-        port: 0 takes any that is free on both.
+    Port 0 chooses a port that is free on both addresses.
 
     Raises:
-        AddressUnavailableError: The port is taken.
+        AddressUnavailableError: The port is in use.
     """
     for _ in range(1 if port else _FREE_PORT_ATTEMPTS):
         sockets, host = list[socket.socket](), LOOPBACK
@@ -144,76 +133,70 @@ def open_port(port: int) -> list[socket.socket]:
 
 
 class Listener:
-    """Holds each call open until it is answered.
+    """Accepts one player's calls, and holds each call open until it is answered.
 
-    Nothing in a message names its sender, so every player needs a port of its own.
+    Nothing in a message names its sender, so every player needs its own port.
 
     Attributes:
-        port: Where it listens.
-        has_dismissed: Whether a caller has been told to quit.
+        has_sent_quit: Whether a caller has been told to quit.
     """
 
-    def __init__(self, port: int, doorbell: WakeableSelector, vet: Callable[[Call], None]) -> None:
+    def __init__(self, port: int, selector: WakeableSelector, validate: CallHandler) -> None:
         """Start listening.
 
         Args:
-            port: As for `open_port`.
-            doorbell: Calls arrive while it waits.
-            vet: Sees each call as it arrives, and may raise `ProtocolError`.
+            port: 0 chooses a free port.
+            selector: Calls arrive during the selector's `wait`.
+            validate: Called on each new call, and may raise `ProtocolError` to refuse it.
         """
-        self._sockets, self._doorbell, self._vet = open_port(port), doorbell, vet
+        self._sockets, self._selector, self._validate = open_port(port), selector, validate
         self.port: int = self._sockets[0].getsockname()[1]
-        self._peers, self._calls = list[Peer](), deque[Call]()
-        self._is_dismissing = self.has_dismissed = False
+        self._connections, self._calls = list[Connection](), deque[Call]()
+        self._is_stopping = self.has_sent_quit = False
         for each in self._sockets:
             each.setblocking(False)
-            doorbell.watch(each, partial(self._accept, each))
+            selector.register(each, partial(self._accept, each))
 
-    def call(self) -> Call | None:
+    def pending_call(self) -> Call | None:
         """Return the oldest open call, if there is one."""
         return self._calls[0] if self._calls else None
 
     def answer(self, response: Message | CorralError) -> None:
-        """End the oldest open call.
-
-        Args:
-            response: What its sender gets, or why it is refused.
-        """
-        _, peer, stream = self._calls.popleft()
-        peer.answer(stream, response)
+        """End the oldest open call with a response, or refuse it with an error."""
+        _, connection, stream = self._calls.popleft()
+        connection.answer(stream, response)
         if self._calls:
-            self._doorbell.ring()
+            self._selector.wake()
 
-    def dismiss(self) -> None:
-        """Tell the player to quit, in the open call or in its next."""
-        self._is_dismissing = True
+    def request_stop(self) -> None:
+        """Tell the player to quit, in the open call or in its next call."""
+        self._is_stopping = True
         while self._calls:
             self.answer(closing_message())
-            self.has_dismissed = True
+            self.has_sent_quit = True
 
     def close(self) -> None:
-        """Free the port."""
-        for peer in self._peers:
-            peer.close()
+        for connection in self._connections:
+            connection.close()
         while self._sockets:
             with self._sockets.pop() as each:
-                self._doorbell.forget(each)
+                self._selector.unregister(each)
 
     def _accept(self, listening: socket.socket) -> None:
-        self._peers = [peer for peer in self._peers if not peer.is_closed]
+        self._connections = [each for each in self._connections if not each.is_closed]
         with suppress(OSError):
-            end, _ = listening.accept()
-            if len(self._peers) < _MAX_PEERS:
-                self._peers.append(Peer(end, self._doorbell, self._take))
+            sock, _ = listening.accept()
+            if len(self._connections) < _MAX_CONNECTIONS:
+                self._connections.append(Connection(sock, self._selector, self._on_call))
             else:
-                end.close()
+                sock.close()
 
-    def _take(self, call: Call) -> None:
+    def _on_call(self, call: Call) -> None:
         try:
-            self._vet(call)
+            self._validate(call)
         except ProtocolError as error:
-            call.peer.answer(call.stream, error)
+            call.connection.answer(call.stream, error)
             return
         self._calls.append(call)
-        if self._is_dismissing:
-            self.dismiss()
+        if self._is_stopping:
+            self.request_stop()

@@ -1,7 +1,7 @@
-"""Runs the command in its arguments, and kills it when its own standard input closes.
+"""A script that runs the command in its arguments, and kills it when standard input closes.
 
-The worker holds the other end of that pipe, so a player cannot outlive it, even if the player is
-frozen and the worker was killed outright. This file is run as a script and imports nothing of ours.
+The worker holds the other end of that pipe, so a player cannot outlive its worker, even if the
+player is frozen and the worker was killed outright. The script imports only the standard library.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ def _kill(player: subprocess.Popen[bytes]) -> None:
             os.killpg(player.pid, signal.SIGKILL)  # A build may be a script that starts the game.
 
 
-def _kill_when_abandoned(player: subprocess.Popen[bytes]) -> None:
+def _kill_when_stdin_closes(player: subprocess.Popen[bytes]) -> None:
     os.read(0, 1)
     _kill(player)
 
@@ -34,7 +34,7 @@ def _main() -> int:
     except OSError as error:
         sys.stderr.write(f"{error}\n")
         return CANNOT_EXECUTE
-    threading.Thread(target=_kill_when_abandoned, args=[player], daemon=True).start()
+    threading.Thread(target=_kill_when_stdin_closes, args=[player], daemon=True).start()
     code = player.wait()
     _kill(player)
     return code if code >= 0 else 128 - code

@@ -9,7 +9,7 @@ from tests.support.demos import record, record_expert, write_demo
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec, ObservationSpec
 from trainer_service.core.unity_package import UnityPackage
-from trainer_service.demos.library import load_demonstrations
+from trainer_service.demos.loading import load_demonstrations
 from workers.scenes.orchard import Orchard
 
 HYBRID = ActionSpec(1, (4,))
@@ -116,7 +116,7 @@ def test_a_file_cut_at_any_byte_is_read_up_to_its_last_whole_record(path, caplog
 
 
 @pytest.mark.parametrize("is_8_bit", [True, False])
-def test_pictures_suit_the_live_sensor_whether_or_not_it_is_compressed(path, is_8_bit):
+def test_images_match_the_current_sensor_whether_or_not_it_is_compressed(path, is_8_bit):
     shown = []
 
     def expert(entries):
@@ -151,7 +151,7 @@ def test_a_difference_from_the_behavior_is_spelled_out(path, actions, sensors, m
         (record(1, [0], [0], sensors=(2,)), "has 2 floats"),
     ],
 )
-def test_a_spoiled_record_is_refused(path, last, message):
+def test_an_invalid_record_is_refused(path, last, message):
     with pytest.raises(CorralError, match=message):
         load(write_demo(path, [*RECORDS, last], HYBRID))
 

@@ -1,0 +1,107 @@
+"""Finding a submitted run's results on a cluster and downloading them, even after the job ends."""
+
+import base64
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from corral.cluster.jobs import Cluster
+from trainer_service.config.run import CheckpointSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.file_transfer import FileChunk, write_chunks
+
+RUN_ID_KEY, FOLDER_KEY = "corral_run_id", "corral_folder"
+"""The keys of a job's metadata."""
+
+
+class JobRecord(NamedTuple):
+    """A submitted run whose learner was placed on a node."""
+
+    job_id: str
+    run_id: str
+    folder: str
+    node: str
+    is_live: bool
+
+
+def remote_results_dir(options: CheckpointSettings) -> PurePosixPath:
+    """Return the results folder on the learner's node.
+
+    Ray deletes a job's working folder, so a relative `results_dir` is placed in the node's home
+    folder. So is a path in this machine's home folder, because the shell has already expanded `~`.
+    """
+    path = options.results_dir
+    if path.is_relative_to(Path.home()):
+        path = path.relative_to(Path.home())
+    return PurePosixPath("~", path.as_posix())
+
+
+def list_job_records(cluster: Cluster) -> list[JobRecord]:
+    """List the cluster's corral runs, newest first."""
+    return [
+        JobRecord(
+            str(job.submission_id),
+            metadata[RUN_ID_KEY],
+            metadata[FOLDER_KEY],
+            node,
+            not job.status.is_terminal(),
+        )
+        for job in cluster.jobs()
+        if FOLDER_KEY in (metadata := job.metadata or {})
+        and (node := urlsplit(job.driver_agent_http_address or "").hostname)
+    ]
+
+
+def find_results_node(cluster: Cluster, jobs: Collection[JobRecord], folder: str) -> str | None:
+    """Find the live node where a run last trained, which is the node that has its files."""
+    alive = {node.address for node in cluster.nodes()}
+    nodes = dict.fromkeys(job.node for job in jobs if job.folder == folder)  # newest first
+    candidates = [node for node in nodes if node in alive]
+    for node in candidates[:-1]:  # A job may have failed on a node before writing anything.
+        (probe,) = cluster.run_node_task("probe", f"{folder}/configuration.yaml", node=node)
+        if probe["has_file"]:
+            return node
+    return candidates[-1] if candidates else None
+
+
+def fetch_results(address: str, name: str, output: Path, *, whole_run: bool) -> list[Path]:
+    """Download a run's saved models from the learner's node, and return the files' paths.
+
+    Args:
+        address: The cluster's dashboard.
+        name: A job id, or a run id, which selects the run's newest job.
+        whole_run: Download the whole run folder instead.
+
+    Raises:
+        CorralError: There is no such job, or none of its files can be reached.
+    """
+    cluster = Cluster(address)
+    jobs = list_job_records(cluster)
+    job = next((job for job in jobs if name in (job.job_id, job.run_id)), None)
+    if job is None:
+        known = ", ".join(sorted({job.run_id for job in jobs})) or "none"
+        raise CorralError(f"No job or run called {name!r} has started there. Its runs: {known}.")
+
+    # If the node is gone, `node` is None and the head is tried, which may share the disk.
+    node = find_results_node(cluster, jobs, job.folder)
+    chunks = _download(cluster, job.folder, "**/*" if whole_run else "*.onnx", node)
+    if paths := write_chunks(chunks, output, models_only=not whole_run):
+        return paths
+    where = node or f"the head, and the learner's node {job.node} is gone"
+    raise CorralError(f"Nothing has been saved in {job.folder} on {where}.")
+
+
+def fetch_configuration(address: str, options: CheckpointSettings, output: Path) -> Path | None:
+    """Download a run's `configuration.yaml` into `output`. Return None if the run has none."""
+    cluster, folder = Cluster(address), str(remote_results_dir(options) / options.run_id)
+    node = find_results_node(cluster, list_job_records(cluster), folder)
+    chunks = _download(cluster, folder, "configuration.yaml", node)
+    return next(iter(write_chunks(chunks, output, models_only=False)), None)
+
+
+def _download(cluster: Cluster, folder: str, pattern: str, node: str | None) -> Iterator[FileChunk]:
+    with closing(cluster.run_node_task("send", folder, pattern, node=node)) as results:
+        for path, data in results:
+            yield FileChunk(path, base64.b64decode(data))

@@ -1,0 +1,268 @@
+"""The user's request for a run, and how it is resolved to a `RunSpec`.
+
+`corral train`, `corral learner`, `corral submit` and `corral.train` all fill a `RunRequest`.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from corral.cluster.package import Manifest
+from corral.credentials import expand_user
+from corral.runtime.preflight import check_preflight
+from corral.runtime.setting_flags import SETTING_FLAGS, overrides
+from corral.runtime.spec import NetworkOptions, RunSpec, WorkerOptions
+from trainer_service.config.base import nearest_name
+from trainer_service.config.loading import load_configuration
+from trainer_service.config.parsing.document import Key, read_document
+from trainer_service.config.parsing.merging import overlay
+from trainer_service.config.run import CheckpointSettings, RunSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.storage.run_folder import RunFolder
+from trainer_service.transport.address import Address
+from trainer_service.transport.tls import TlsIdentity
+from trainer_service.transport.tokens import without_token
+from workers.envs.registry import kind_of
+from workers.envs.unity.environment import EDITOR_PORT
+from workers.plan import ClusterPlan
+
+log = logging.getLogger(__name__)
+
+_ConfigFinder = Callable[[CheckpointSettings], Path | None]
+
+
+def flag_name(keyword: str) -> str:
+    """Turn `num_envs` into `--num-envs`."""
+    return f"--{keyword.replace('_', '-')}"
+
+
+class RunRequest(BaseModel, frozen=True, extra="forbid"):
+    """What the user asked for, before any file is read.
+
+    Each field after the first three is the flag of the same name.
+
+    Attributes:
+        config: The ML-Agents YAML file.
+        assignments: The `KEY=VALUE` of each `--set`.
+        setting_flags: The given `SETTING_FLAGS`, by keyword. `RunSettings` checks their values.
+    """
+
+    config: Path | None = None
+    assignments: tuple[str, ...] = ()
+    setting_flags: Mapping[str, str | bool | list[str]] = {}
+
+    target_reward: str | None = None  # `RunSettings` checks it, like the setting flags.
+    deterministic: bool = False
+    auto_resume: bool = False
+    policy_lag: int | None = Field(default=None, ge=0, le=1)
+    debug: bool = False
+    torch: bool = False  # obsolete, like `tensorflow`
+    tensorflow: bool = False
+
+    listen: str | None = None
+    token_file: Path | None = None
+    plaintext: bool = False
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    metrics_port: int | None = Field(default=None, ge=1, le=65535)
+
+    num_workers: int | None = Field(default=None, ge=0)
+    worker_device: str | None = None
+    ray_address: str | None = None
+    cpus_per_env: float | None = None
+    gpus_per_env: float | None = None
+    manifest: Path | None = None  # Only the job that `corral submit` starts has one.
+
+    @classmethod
+    def from_flags(
+        cls, config: Path | None, assignments: Sequence[str], flags: Mapping[str, Any]
+    ) -> Self:
+        """Build a request from flag values by keyword. None and False leave a flag out.
+
+        Raises:
+            CorralError: A keyword is unknown, or a value has the wrong type or is out of range.
+        """
+        fields = dict[str, Any](config=config, assignments=assignments, setting_flags={})
+        is_switch = {
+            flag.keyword: flag.metavar is None for each in SETTING_FLAGS.values() for flag in each
+        } | {k: f.annotation is bool for k, f in cls.model_fields.items() if k not in fields}
+        for keyword, value in flags.items():
+            name = flag_name(keyword)
+            if keyword not in is_switch:
+                nearest = nearest_name(name, map(flag_name, [*is_switch, "set"]))
+                hint = f" Did you mean {nearest}?" if nearest else ""
+                raise CorralError(f"No such option: {name}.{hint}")
+            if value is None or value is False:
+                continue
+            if is_switch[keyword] != (value is True):
+                expected = "True or False" if is_switch[keyword] else "a value"
+                raise CorralError(f"{name} takes {expected}, not {value!r}.")
+            # As text, paths and NumPy numbers are validated like values from a command line.
+            if keyword == "env_args":
+                if isinstance(value, str) or not isinstance(value, Iterable):
+                    raise CorralError("env_args is a list of words, not one string.")
+                value = list(map(str, value))
+            elif value is not True:
+                value = str(value)
+            (fields if keyword in cls.model_fields else fields["setting_flags"])[keyword] = value
+        try:
+            return cls(**fields)
+        except ValidationError as failure:
+            error = failure.errors()[0]
+            name = flag_name(str(error["loc"][0]))
+            raise CorralError(f"{name}: {error['msg']}, not {error['input']!r}.") from None
+
+
+def resolve_run_spec(request: RunRequest, environ: Mapping[str, str] | None) -> RunSpec:
+    """Resolve a request to the run that this machine is to start.
+
+    Args:
+        environ: The user's environment variables, for the players. None starts no workers.
+
+    Raises:
+        CorralError: The request or a file that it names is invalid.
+    """
+    settings = resolve_settings(request).with_seed()
+    settings = _resolve_resume(settings, auto_resume=request.auto_resume)
+    manifest = Manifest.read(request.manifest) if request.manifest else None
+    identity = manifest.identity if manifest else None
+    if request.tls_cert and request.tls_key is not None:
+        identity = TlsIdentity.read(expand_user(request.tls_cert), expand_user(request.tls_key))
+    network = NetworkOptions(
+        listen=None if request.listen is None else Address.parse(request.listen),
+        token_file=request.token_file,
+        verifier=manifest.verifier if manifest else None,
+        identity=identity,
+        metrics_port=request.metrics_port,
+        plaintext=request.plaintext,
+    )
+    workers = None if environ is None else _resolve_workers(request, settings, environ, manifest)
+    if workers and workers.cluster and network.listen and network.listen.is_loopback:
+        log.warning("Workers on other machines cannot reach --listen %s.", network.listen)
+    return RunSpec(settings, network, workers, lockstep=request.policy_lag == 0)
+
+
+def _local_stored_config(options: CheckpointSettings) -> Path | None:
+    return RunFolder(options.results_dir, options.run_id).stored_configuration
+
+
+def resolve_settings(
+    request: RunRequest, find_stored: _ConfigFinder = _local_stored_config
+) -> RunSettings:
+    """Load the YAML file, apply the flags to it, and validate the result.
+
+    Args:
+        find_stored: Returns the stored configuration of a resumed run, if the user names no file.
+
+    Raises:
+        CorralError: The settings are invalid, flags conflict, or no behaviour could train.
+    """
+    behavior_overrides = dict[str, Any]()
+    if request.deterministic:
+        behavior_overrides["network_settings"] = {"deterministic": True}
+    if request.target_reward is not None:
+        behavior_overrides[Key("target_reward", "--target-reward")] = request.target_reward
+    path, flags = request.config, overrides(request.setting_flags)
+    env_path = flags.get("env_settings", {}).get("env_path")
+    if path is None and (stored := _find_resumed_config(request, find_stored)):
+        path, checkpoint_keys = stored
+        log.info("Using the run's own configuration, %s.", path)
+        flags = overlay({"checkpoint_settings": checkpoint_keys}, flags)
+    configuration = load_configuration(
+        path or kind_of(env_path).find_config(env_path or ""),
+        flags,
+        assignments=request.assignments,
+        behavior_overrides=behavior_overrides,
+    )
+    check_preflight(configuration)
+    if request.auto_resume and configuration.settings.checkpoint_settings.force:
+        raise CorralError("--auto-resume continues a run and --force replaces it. Give only one.")
+    if (request.tls_cert is None) != (request.tls_key is None):
+        raise CorralError("--tls-cert and --tls-key go together.")
+    if request.plaintext and request.tls_cert:
+        raise CorralError("--plaintext switches TLS off and --tls-cert on. Give only one.")
+    if request.torch or request.tensorflow or "train" in request.setting_flags:
+        log.warning("--torch, --tensorflow and --train are obsolete, and have no effect.")
+    return configuration.settings
+
+
+def check_worker_flags(request: RunRequest, settings: RunSettings, *, on_cluster: bool) -> None:
+    """Raise `CorralError` if the worker flags conflict with each other or with the settings."""
+    env, workers = settings.env_settings, request.num_workers
+    amounts = [n for n in (request.cpus_per_env, request.gpus_per_env) if n is not None]
+    wants_gpu = request.worker_device not in (None, "cpu")
+    conflicts = {
+        "num_envs above 1 needs a build (--env); the Editor is one player.": (
+            env.env_path is None and env.num_envs > 1 and not on_cluster
+        ),
+        f"--num-workers {workers} is more than --num-envs {env.num_envs}, and each worker needs a "
+        "player.": (workers or 0) > env.num_envs,
+        "--cpus-per-env and --gpus-per-env need --ray-address.": amounts and not on_cluster,
+        "--cpus-per-env and --gpus-per-env must be 0, or from 0.001 to 10,000.": not all(
+            n == 0 or 1e-3 <= n <= 1e4 for n in amounts
+        ),
+        "A cluster needs --env. An Editor can join later, with corral worker.": (
+            on_cluster and env.env_path is None
+        ),
+        "--num-workers 0 means no Ray, so it cannot use a cluster.": on_cluster and workers == 0,
+        "On a cluster, --worker-device needs --gpus-per-env.": (
+            on_cluster and wants_gpu and not request.gpus_per_env
+        ),
+    }
+    for message, applies in conflicts.items():
+        if applies:
+            raise CorralError(message)
+
+
+def _find_resumed_config(
+    request: RunRequest, find_stored: _ConfigFinder
+) -> tuple[Path, dict[str, Any]] | None:
+    """Return a resumed run's stored file, and the checkpoint keys that must not come from it."""
+    section = "checkpoint_settings"
+    flags = {section: overrides(request.setting_flags).get(section, {})}
+    assignments = [each for each in request.assignments if each.startswith(f"{section}.")]
+    options = load_configuration(None, flags, assignments=assignments).settings.checkpoint_settings
+    if not ((options.resume or request.auto_resume) and (stored := find_stored(options))):
+        return None
+    return stored, options.model_dump(include={"results_dir", "run_id", "resume", "inference"})
+
+
+def _resolve_resume(settings: RunSettings, *, auto_resume: bool) -> RunSettings:
+    """Decide whether to resume. A resumed run keeps the `initialize_from` that it started with."""
+    options = settings.checkpoint_settings
+    folder, source = RunFolder(options.results_dir, options.run_id), options.initialize_from
+    resume = folder.has_trained if auto_resume else options.resume
+    if resume and (stored := folder.stored_configuration):
+        with suppress(CorralError, LookupError, TypeError):
+            source = read_document(stored)["checkpoint_settings"]["initialize_from"]
+        if options.initialize_from not in (None, source):
+            log.warning("initialize_from is ignored, since the run is resumed.")
+    changes = {"resume": resume, "initialize_from": source and str(source)}
+    return settings.model_copy(update={"checkpoint_settings": options.model_copy(update=changes)})
+
+
+def _resolve_workers(
+    request: RunRequest,
+    settings: RunSettings,
+    environ: Mapping[str, str],
+    manifest: Manifest | None,
+) -> WorkerOptions:
+    address, device = request.ray_address, request.worker_device or "cpu"
+    check_worker_flags(request, settings, on_cluster=address is not None)
+    if "base_port" in request.setting_flags and settings.env_settings.env_path is None:
+        log.warning("--base-port is for builds. The Editor calls port %d.", EDITOR_PORT)
+    if address is None:
+        return WorkerOptions(without_token(environ), request.num_workers, device)
+    if "://" in address or address in ("", "local"):
+        raise CorralError(
+            "--ray-address is the head's HOST:6379, or auto, as seen from one of the cluster's "
+            "nodes. From elsewhere, use corral submit --address http://HOST:8265."
+        )
+    plan = request.model_dump(include={"cpus_per_env", "gpus_per_env"}, exclude_none=True)
+    if manifest:
+        plan |= {"is_shipped": True, "executables": manifest.executables}
+    return WorkerOptions({}, request.num_workers, device, ClusterPlan(address=address, **plan))

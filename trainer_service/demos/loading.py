@@ -1,0 +1,161 @@
+"""Loading the files of a `demo_path` into trajectories, validated against a behaviour's spec."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from trainer_service.core.arrays import Array, Bools, Ints
+from trainer_service.core.errors import CorralError
+from trainer_service.core.fragment import Fragment, RowKind, are_usable, is_usable
+from trainer_service.core.simulation import Actions
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainer_service.core.trajectories import Trajectories
+from trainer_service.demos.recording import Recording
+
+log = logging.getLogger(__name__)
+
+_SUFFIX = ".demo"
+
+
+def read_recordings(demo_path: Path) -> list[Recording]:
+    """Read a file, or every `.demo` file directly inside a folder.
+
+    Raises:
+        CorralError: A file cannot be read, or no file has a step.
+    """
+    try:
+        paths = _find_files(demo_path)
+    except OSError as error:
+        raise CorralError(f"Cannot read the demonstration {demo_path}: {error.strerror}.") from None
+    recordings = list(map(Recording.read, paths))
+    if not any(len(recording.steps) for recording in recordings):
+        raise CorralError(f"{demo_path} holds no steps. Record it again.")
+    return recordings
+
+
+def load_demonstrations(spec: BehaviorSpec, demo_path: Path) -> Trajectories:
+    """Load a file or a folder as steps, with each action as Unity applied it.
+
+    Uncompressed images are read in the image order of `spec.package`.
+
+    Raises:
+        CorralError: The files cannot be read, or do not match the spec.
+    """
+    fragments = []
+    for recording in read_recordings(demo_path):
+        if warning := recording.warning:
+            log.warning("%s", warning)
+        try:
+            fragments += [_to_fragment(recording, spec)] if len(recording.steps) else []
+        except CorralError as error:
+            raise CorralError(f"{recording.path} does not fit {spec.name!r}. {error}") from None
+
+    rows = Fragment.concatenate(fragments)
+    is_decision = rows.kind == RowKind.DECISION
+    last_rows = np.cumsum([len(fragment) for fragment in fragments]) - 1
+    is_decision[last_rows] = False  # No outcome follows a file's last row.
+    decision = np.flatnonzero(is_decision)
+    ends = ~is_decision[decision + 1]
+    episode = np.cumsum(ends) - ends
+
+    is_in_range = _is_out_of_range(rows.discrete, spec.actions).sum(axis=1) == 0
+    decision, episode = decision[is_in_range[decision]], episode[is_in_range[decision]]
+    if not len(decision):
+        raise CorralError(
+            f"{demo_path} does not fit {spec.name!r}. "
+            f"Every step makes choices outside the behavior's {spec.actions.describe()}."
+        )
+    is_last = ~(is_decision & is_in_range)[decision + 1]  # No sequence spans a gap.
+    log.info("%s learns from %s steps in %s.", spec.name, f"{len(decision):,}", demo_path)
+    return Trajectories(rows, decision, decision + 1, is_last, episode, frozenset())
+
+
+def _find_files(path: Path) -> list[Path]:
+    if not path.exists():
+        where = "" if path.is_absolute() else f" in the working folder, {Path.cwd()}"
+        raise CorralError(f"There is no demonstration {path}{where}.")
+    if not path.is_dir():
+        return [path]
+    # On other systems' disks, macOS leaves a `._name` beside each file.
+    files = [f for f in path.iterdir() if f.match(f"*{_SUFFIX}") and not f.name.startswith("._")]
+    if not files:
+        raise CorralError(f"The folder {path} has no {_SUFFIX} files.")
+    return sorted(files)
+
+
+def _to_fragment(recording: Recording, spec: BehaviorSpec) -> Fragment:
+    reader, actions = recording.reader(spec.package.image_order), recording.recorded_actions()
+    _check_sensors(reader.spec.observations, spec.observations)
+    spec.check_sensor_order(reader.spec.sensor_names, "the recording")
+    _check_actions(actions, recording.actions, spec.actions)
+    entries = reader.read([record.info for record in recording.records])
+    is_needed = entries.kind != RowKind.TERMINATED  # A terminal observation may be NaN.
+    needed = (each[is_needed] for each in entries.observations if not are_usable(each))
+    if not all(map(are_usable, (*needed, actions.continuous))):
+        raise CorralError("It holds NaN or infinity, or a value of 1e15 or more.")
+
+    fragment = Fragment.zeros(len(entries), spec)
+    for column, readings in zip(fragment.observations, entries.observations, strict=True):
+        usable = readings if are_usable(readings) else np.where(is_usable(readings), readings, 0)
+        column[:] = _convert_dtype(usable, column)
+    fragment.kind[:], fragment.reward[:] = entries.kind, entries.reward
+    fragment.action_mask[:] = True
+    # A heuristic's actions may exceed ±1, but a policy's cannot.
+    fragment.continuous[recording.steps] = actions.continuous.clip(-1, 1)
+    fragment.discrete[recording.steps] = actions.discrete
+    _warn_of_out_of_range_actions(recording.path, actions.discrete, spec.actions)
+    return fragment
+
+
+def _is_out_of_range(discrete: Ints, expected: ActionSpec) -> Bools:
+    """Mask the choices outside their branch, [N, D]. Unity does not check a heuristic's actions."""
+    return (discrete < 0) | (discrete >= np.array(expected.branch_sizes))
+
+
+def _warn_of_out_of_range_actions(path: Path, discrete: Ints, expected: ActionSpec) -> None:
+    for branch, is_invalid in enumerate(_is_out_of_range(discrete, expected).T):
+        if is_invalid.any():
+            values = " or ".join(map(str, np.unique(discrete[is_invalid, branch])))
+            log.warning(
+                "%s: %d of %d steps choose %s in branch %d, which has 0 to %d. They are left out.",
+                *(path, is_invalid.sum(), len(discrete), values),
+                *(branch, expected.branch_sizes[branch] - 1),
+            )
+
+
+def _convert_dtype(readings: Array, column: Array) -> Array:
+    """Convert between 8-bit and float images, for a sensor whose Compression Type has changed."""
+    if readings.dtype == column.dtype:
+        return readings
+    return (readings.clip(0, 1) * 255).round() if column.dtype == np.uint8 else readings / 255
+
+
+def _check_sensors(
+    recorded: tuple[ObservationSpec, ...], expected: tuple[ObservationSpec, ...]
+) -> None:
+    def describe(sensors: tuple[ObservationSpec, ...], index: int) -> str:
+        if index >= len(sensors):
+            return "missing"
+        name, shape = sensors[index].name, list(sensors[index].shape)
+        return f"{name!r} {shape}" if name else str(shape)
+
+    differences = [
+        f"Sensor {i} is {describe(recorded, i)} in the recording and {describe(expected, i)} now."
+        for i in range(max(len(recorded), len(expected)))
+        if [s.shape for s in recorded[i : i + 1]] != [s.shape for s in expected[i : i + 1]]
+    ]
+    if differences:
+        raise CorralError(" ".join(differences))
+
+
+def _check_actions(recorded: Actions, declared: ActionSpec, expected: ActionSpec) -> None:
+    """Check the recorded sizes, since a file does not declare an actuator component's actions."""
+    continuous, branches = recorded.continuous.shape[1], recorded.discrete.shape[1]
+    if (continuous, branches) != (expected.continuous_size, expected.branches):
+        raise CorralError(
+            f"It has {continuous} continuous action(s) and {branches} discrete branch(es), "
+            f"and the behavior has {expected.describe()}."
+        )
+    if declared.branch_sizes != expected.branch_sizes[: declared.branches]:
+        raise CorralError(f"It has {declared.describe()}, and the behavior {expected.describe()}.")

@@ -1,0 +1,106 @@
+"""Supervising other processes: restart limits and delays, hang detection, and killing."""
+
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+from trainer_service.config.run import EnvSettings
+
+_MAX_POLL_GAP_S = 2.0
+_KILL_TIMEOUT_S = 3.0
+_UNLIMITED = -1
+_MLAGENTS_RATE, _MLAGENTS_PERIOD_S = 1, 60.0
+_INITIAL_DELAY_S, _MAX_DELAY_S = 0.5, 30.0
+_STABLE_UPTIME_S = 10.0
+
+
+class Backoff:
+    """Doubles the delay before a restart for as long as each start fails soon after it begins."""
+
+    def __init__(self) -> None:
+        self._next_s = 0.0
+
+    def next_delay_s(self, uptime_s: float) -> float:
+        """Return how long to wait before the next start.
+
+        Args:
+            uptime_s: The time from the last start's first step to its failure, or 0 with no step.
+        """
+        delay_s = 0.0 if uptime_s >= _STABLE_UPTIME_S else self._next_s
+        self._next_s = min(max(2 * delay_s, _INITIAL_DELAY_S), _MAX_DELAY_S)
+        return delay_s
+
+
+class RestartBudget:
+    """Applies ML-Agents' lifetime and rate limits on restarts to one player, if they are set.
+
+    Setting only one half of the rate limit implies ML-Agents' default for the other half.
+    """
+
+    def __init__(self, env: EnvSettings) -> None:
+        self._lifetime, self._rate = env.max_lifetime_restarts, env.restarts_rate_limit_n
+        if self._rate is None and env.restarts_rate_limit_period_s is not None:
+            self._rate = _MLAGENTS_RATE
+        self._period_s = env.restarts_rate_limit_period_s or _MLAGENTS_PERIOD_S
+        self._recent_s: list[float] = []
+        self._total = 0
+
+    def try_consume(self, now_s: float) -> str | None:
+        """Count a restart at monotonic time `now_s`, or describe the limit that forbids it."""
+        self._recent_s = [then_s for then_s in self._recent_s if now_s - then_s < self._period_s]
+        if _is_reached(self._lifetime, self._total):
+            return f"--max-lifetime-restarts allows {self._lifetime}"
+        if _is_reached(self._rate, len(self._recent_s)):
+            return f"--restarts-rate-limit-n allows {self._rate} in {self._period_s:g} s"
+        self._recent_s.append(now_s)
+        self._total += 1
+        return None
+
+
+def _is_reached(limit: int | None, count: int) -> bool:
+    return limit is not None and limit != _UNLIMITED and count >= limit
+
+
+class SilenceTimer:
+    """Measures how long another process has been silent.
+
+    A long gap between polls counts for little, so that suspending this process does not make the
+    other process look hung.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._seconds, self._polled_s = 0.0, time.monotonic()
+
+    def seconds(self) -> float:
+        """Return the time since the last reset. Poll this at least once a second."""
+        then_s, self._polled_s = self._polled_s, time.monotonic()
+        self._seconds += min(self._polled_s - then_s, _MAX_POLL_GAP_S)
+        return self._seconds
+
+
+def kill_descendants(process: psutil.Process) -> None:
+    """Kill a process's descendants and wait for them. The process itself keeps running."""
+    descendants = process.children(recursive=True)
+    for descendant in descendants:
+        with suppress(psutil.Error):
+            descendant.kill()
+    psutil.wait_procs(descendants, _KILL_TIMEOUT_S)
+
+
+def kill_session(leader: int) -> None:
+    """Kill the orphans of a session leader that has just died. Windows cannot find them.
+
+    The process `leader` must have been started in a new session.
+    """
+    if sys.platform != "win32":
+        for pid in psutil.pids():
+            with suppress(OSError):
+                if os.getsid(pid) == leader:
+                    os.kill(pid, signal.SIGKILL)
