@@ -11,8 +11,8 @@ import torch
 from gymnasium.wrappers import TransformReward
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
-from trainer_service.algorithms.maths import scheduled
 
+from trainer_service.algorithms.optimizer import scheduled
 from trainer_service.config.algorithms import PPOSettings
 from trainer_service.config.loading import load_configuration
 
@@ -30,20 +30,20 @@ def _main() -> None:
     assert isinstance(ppo, PPOSettings)
     assert extrinsic is not None
 
-    def course(schedule: str, start: float, end: float, left: float) -> float:
+    def schedule_value(schedule: str, start: float, end: float, left: float) -> float:
         return scheduled(schedule, start, end, 1 - left)
 
-    def strengthen(reward: SupportsFloat) -> float:
+    def scale_reward(reward: SupportsFloat) -> float:
         return extrinsic.strength * float(reward)
 
     torch.set_num_threads(1)  # With more, it is slower on networks this small.
     make = partial(gymnasium.make, options.env.removeprefix("gym:"))
-    envs = DummyVecEnv([lambda: TransformReward(make(), strengthen)] * copies)
+    envs = DummyVecEnv([lambda: TransformReward(make(), scale_reward)] * copies)
     model = PPO(
         "MlpPolicy",
         VecNormalize(envs, norm_obs=network.normalize, norm_reward=False, clip_obs=5),
-        learning_rate=partial(course, ppo.learning_rate_schedule, ppo.learning_rate, 1e-10),
-        clip_range=partial(course, ppo.epsilon_schedule, ppo.epsilon, 0.1),
+        learning_rate=partial(schedule_value, ppo.learning_rate_schedule, ppo.learning_rate, 1e-10),
+        clip_range=partial(schedule_value, ppo.epsilon_schedule, ppo.epsilon, 0.1),
         n_steps=ppo.buffer_size // copies,
         batch_size=ppo.batch_size,
         n_epochs=ppo.num_epoch,

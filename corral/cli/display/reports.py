@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from corral import BehaviorStats, Ledger, RunStats, TimeUse, WorkerStats, WorkerTime
+from trainer_service.core.run_stats import (
+    BehaviorStats,
+    Ledger,
+    RunStats,
+    TimeUse,
+    WorkerStats,
+    WorkerTime,
+)
 
 _BOTTLENECK_ADVICE = {
     "environment": "the environment; add players or training areas",
