@@ -1,5 +1,6 @@
 """`corral.train`, which runs training from Python."""
 
+import gc
 import json
 import os
 import signal
@@ -52,6 +53,7 @@ def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
     spec = resolve_run_spec(request, os.environ)
     with catch_signals() as stop:
         stats = run_training(spec, stop)
+    gc.collect()  # Frees the run's threads, networks and GPU memory before a sweep's next run.
     if stop.received is not None:
         signal.raise_signal(stop.received)
     options = spec.settings.checkpoint_settings

@@ -170,21 +170,23 @@ def test_a_full_disk_ends_nothing_and_the_last_save_waits_for_room(commands, tmp
 
 
 @pytest.mark.parametrize(
-    "method",
+    ("method", "fault", "error"),
     [
-        "algorithms.ppo.PPO.update",
-        "buffers.rollout_buffer.RolloutBuffer.add",
-        "server.rollout.encode_response",
+        ("algorithms.ppo.PPO.update", "sys.exit(3)", "SystemExit(3)"),
+        ("buffers.rollout_buffer.RolloutBuffer.add", "1 / 0", "ZeroDivisionError"),
+        ("server.rollout.encode_response", "1 / 0", "ZeroDivisionError"),
     ],
 )
-def test_an_exception_in_any_learner_thread_saves_and_fails_the_run(commands, tmp_path, method):
+def test_an_exception_in_any_learner_thread_saves_and_fails_the_run(
+    commands, tmp_path, method, fault, error
+):
     code = f"""
-import itertools, trainer_service.server.rollout
+import itertools, sys, trainer_service.server.rollout
 calls, real = itertools.count(), trainer_service.{method}
-trainer_service.{method} = lambda *a: 1 / 0 if next(calls) == 150 else real(*a)
+trainer_service.{method} = lambda *a: {fault} if next(calls) == 150 else real(*a)
 """
     exit_code, output = commands.run(*BALL, program=patched(code))
-    assert (exit_code, "ZeroDivisionError" in output) == (1, True), output
+    assert (exit_code, error in output) == (1, True), output
     assert read_newest(tmp_path / "results/ppo/Ball").metadata.policy_version > 0
     assert not commands.leftovers()
 

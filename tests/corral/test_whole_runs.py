@@ -294,3 +294,12 @@ def test_a_closed_stdout_and_a_users_own_workers_module(commands, run, tmp_path)
     for words in (("script.py",), ("-m", "corral", "--help")):
         last_line = commands.run(*words, program=[sys.executable])[1].splitlines()[-1]
         assert "workers.py hides corral's own package `workers`. Rename it." in last_line
+
+
+def test_a_checkpoint_that_is_asked_for_while_the_run_stops_leaves_its_status(commands, run):
+    trainer, client = start_training(commands)
+    trainer.process.terminate()
+    with suppress(CorralError):
+        while client.checkpoint():
+            pass
+    assert (trainer.finish(), result_of(run)["stopped_by"]) == (143, "signal")

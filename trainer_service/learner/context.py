@@ -27,6 +27,27 @@ _Arguments = TypeVarTuple("_Arguments")
 _MAX_UNWRITTEN_SUMMARIES = 1000
 
 
+class OwnerThread:
+    """The one thread that touches some state. It runs the coordinator's calls in order."""
+
+    def __init__(self, name: str) -> None:
+        self._executor = ThreadPoolExecutor(1, name)
+
+    def run(
+        self, call: Callable[[*_Arguments], _Result], *arguments: *_Arguments
+    ) -> asyncio.Future[_Result]:
+        def guarded() -> _Result:
+            try:
+                return call(*arguments)
+            except BaseException as error:
+                if isinstance(error, Exception) and not isinstance(error, StopIteration):
+                    raise
+                # A plugin's `sys.exit` would end the event loop, and futures refuse StopIteration.
+                raise RuntimeError(f"{error!r} was raised.") from error
+
+        return asyncio.wrap_future(self._executor.submit(guarded))
+
+
 class RunOutcome:
     """Whether and why the run has ended. The first error and the first reason are kept."""
 
@@ -45,11 +66,11 @@ class RunOutcome:
 
 
 class RunContext:
-    """The run-wide objects, and the way to the storage thread.
+    """The objects that belong to the whole run.
 
     Attributes:
         lockstep: Whether workers wait during updates (`--policy-lag 0`).
-        storage: Only for calls through `on_storage_thread`.
+        storage: Only for calls on `storage_thread`, like all that touches the run's folder.
         is_stopping: Whether the trainers have been told to stop.
         is_status_stale: Whether `result.json` and the other status files need rewriting.
         export_turn: Keeps exports, which are slow, from queueing up on the storage thread ahead of
@@ -78,33 +99,27 @@ class RunContext:
         self.storage = RunStorage(folder, settings, restored.summaries)
         self.writers = [GuardedWriter(writer) for writer in writers]
         self._started_s = time.monotonic() - restored.elapsed_s
-        self._storage_thread = ThreadPoolExecutor(1, "storage")
-        self._tasks: set[asyncio.Task[None]] = set()  # The event loop keeps only weak references.
+        self.storage_thread = OwnerThread("storage")
+        self._tasks: set[asyncio.Task[Any]] = set()  # The event loop keeps only weak references.
         self._unwritten: set[asyncio.Future[None]] = set()
 
     def elapsed_s(self) -> float:
         """Return the run's clock, which continues from the checkpoint after a resume."""
         return time.monotonic() - self._started_s
 
-    def start_task(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def start_task(self, coroutine: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
         """Run a coroutine in the background. An exception in it fails the run."""
         task = asyncio.create_task(coroutine)
         self._tasks.add(task)
         task.add_done_callback(self._on_task_done)
         return task
 
-    def on_storage_thread(
-        self, call: Callable[[*_Arguments], _Result], *arguments: *_Arguments
-    ) -> asyncio.Future[_Result]:
-        """Queue a call that touches the run's folder. Calls run in the order of queueing."""
-        return asyncio.wrap_future(self._storage_thread.submit(call, *arguments))
-
     def write_summary(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
         self.history.add(summary)
         self.curriculum.warn_of_missing_stats(summary)
         for writer in self.writers:
             writer.write(summary, samples)
-        written = self.on_storage_thread(self.storage.write_summary, summary, samples)
+        written = self.storage_thread.run(self.storage.write_summary, summary, samples)
         self._unwritten.add(written)
         written.add_done_callback(self._unwritten.discard)
 
@@ -113,7 +128,7 @@ class RunContext:
         if len(self._unwritten) > _MAX_UNWRITTEN_SUMMARIES:
             await asyncio.wait(self._unwritten)
 
-    def _on_task_done(self, task: asyncio.Task[None]) -> None:
+    def _on_task_done(self, task: asyncio.Task[Any]) -> None:
         self._tasks.remove(task)
         if not task.cancelled() and isinstance(error := task.exception(), Exception):
             self.outcome.fail(error)

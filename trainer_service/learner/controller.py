@@ -141,7 +141,7 @@ class TrainerController:
             return
         configured = trainer.settings.configured.model_dump(mode="json")
         settings_yaml = yaml.safe_dump(configured, sort_keys=False)
-        await run.on_storage_thread(run.storage.begin_behavior, name, step, settings_yaml)
+        await run.storage_thread.run(run.storage.begin_behavior, name, step, settings_yaml)
         for writer in run.writers:
             writer.begin(name, step, settings_yaml)
         log.info("Connected to %s: %s.", name, trainer.spec.describe())

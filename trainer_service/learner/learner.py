@@ -4,6 +4,7 @@ import asyncio
 import io
 import logging
 import threading
+import time
 import weakref
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
@@ -29,7 +30,7 @@ from trainer_service.stats.writer import StatsWriter
 from trainer_service.storage.checkpoint import Checkpoint
 from trainer_service.storage.restore import restore_run
 from trainer_service.storage.run_folder import RunFolder
-from trainer_service.storage.status_files import RunStatus, StopReason
+from trainer_service.storage.status_files import RunStatus
 from trainer_service.storage.tensors import export_checkpoint
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 _P = ParamSpec("_P")
 _Result = TypeVar("_Result")
 _FOLDER_CHECK_S = 0.2
+_MAX_QUEUED_REPORTS, _FULL_INBOX_POLL_S = 64, 0.05  # Only fragments have a send window.
 _WORKER_EXIT_TIMEOUT_S = 15.0
 
 
@@ -103,8 +105,10 @@ class Learner:
         return connection
 
     def receive(self, connection: Connection, report: Report) -> None:
-        """Queue a worker's report, without waiting. A refusal closes the connection."""
+        """Queue a worker's report, and wait if very many are queued already."""
         self._loop.call_soon_threadsafe(connection.inbox.put_nowait, report)
+        while connection.inbox.qsize() > _MAX_QUEUED_REPORTS and not connection.is_closed:
+            time.sleep(_FULL_INBOX_POLL_S)
 
     def leave(self, connection: Connection, error: ProtocolError | None = None) -> None:
         """Queue the end of a worker's stream, with the error if a message was malformed."""
@@ -142,6 +146,8 @@ class Learner:
         """Save every behaviour, and return the saved steps."""
         if self._run.options.inference:
             raise CorralError("A run under --inference saves nothing.")
+        if self._run.is_stopping:
+            raise CorralError("The run is stopping, and saves by itself.")
         steps = {name: await trainer.save() for name, trainer in self._connected().items()}
         await self._write_status()
         return steps
@@ -164,6 +170,7 @@ class Learner:
         log.info("Asked to stop. Saving, then stopping.")
         self.outcome.end("stop_request")
         await self._is_saved.wait()
+        await self._write_status()  # The caller may read the status files next.
         if self.outcome.error is not None:
             raise CorralError(f"The run ended with an error: {self.outcome.error}")
         return {name: trainer.queue.step for name, trainer in self._controller.trainers.items()}
@@ -178,13 +185,13 @@ class Learner:
         with suppress(CorralError):  # The saves will report a folder that has been taken over.
             await self._restore_deleted_files()
         await self._controller.save_all()
-        await self._write_status(self.outcome.reason)
         self._is_saved.set()
+        await self._write_status()
         run.workers.broadcast(LearnerMessage(stop=True))
         if self._worker_tasks:
             await asyncio.wait(self._worker_tasks, timeout=_WORKER_EXIT_TIMEOUT_S)
-        await self._write_status(self.outcome.reason)  # The workers' last reports are now in.
-        await run.on_storage_thread(run.storage.close)
+        await self._write_status()  # The workers' last reports are now in.
+        await run.storage_thread.run(run.storage.close)
 
     @_on_coordinator
     async def _start(self) -> None:
@@ -193,7 +200,7 @@ class Learner:
         if checkpoints:
             run.curriculum.log_changes_since(self._restored.curriculum)
         if run.options.resume and not run.options.inference:
-            await run.on_storage_thread(run.storage.drop_rows_after, checkpoints)
+            await run.storage_thread.run(run.storage.drop_rows_after, checkpoints)
             for trainer in self._controller.all_trainers():
                 await trainer.saver.repair_models()
             await self._write_status()
@@ -302,18 +309,19 @@ class Learner:
     async def _maintain_folder(self) -> None:
         while True:
             await asyncio.sleep(_FOLDER_CHECK_S)
-            await self._restore_deleted_files()
+            # Shielded, because a deletion is detected only once.
+            await asyncio.shield(self._restore_deleted_files())
             if self._run.is_status_stale:
                 await self._write_status()
 
     async def _restore_deleted_files(self) -> None:
         run = self._run
-        await run.on_storage_thread(run.storage.restore_deleted_files)
+        await run.storage_thread.run(run.storage.restore_deleted_files)
         trainers = self._controller.all_trainers() if self._controller.trainers else []
-        for trainer in await run.on_storage_thread(_with_deleted_checkpoint, trainers):
+        for trainer in await run.storage_thread.run(_with_deleted_checkpoint, trainers):
             trainer.save_again()
 
-    async def _write_status(self, reason: StopReason | None = None) -> None:
+    async def _write_status(self) -> None:
         run, trainers = self._run, self._controller.trainers
         run.is_status_stale = False
         if run.options.inference or not (trainers or self._restored.checkpoints):
@@ -323,8 +331,9 @@ class Learner:
             lessons = dict(self._restored.curriculum.lessons)
             stats = replace(stats, lessons=lessons, current_lessons={})
         update_s = {name: trainer.update_time.total_s for name, trainer in trainers.items()}
+        reason = self.outcome.reason if self._is_saved.is_set() else None
         status = RunStatus(stats, update_s, reason, self.outcome.error, self._controller.absent)
-        await run.on_storage_thread(run.storage.write_status, status)
+        await run.storage_thread.run(run.storage.write_status, status)
 
 
 def _run_loop(loop: asyncio.AbstractEventLoop) -> None:

@@ -38,7 +38,7 @@ class Saver:
         self._run, self.manager, self._best = run, manager, best
         interval, seconds = settings.steps_between_checkpoints, run.options.checkpoint_seconds
         self.schedule = SaveSchedule(step, interval, seconds)
-        self.background_save: asyncio.Task[None] | None = None
+        self.background_save: asyncio.Task[bool] | None = None
         self._warnings = defaultdict[str, Throttle](Throttle)
 
     def is_best(self, score: Score) -> bool:
@@ -55,15 +55,17 @@ class Saver:
         Awaiting the result writes the models, and raises `CorralError` if any write failed.
         """
         self.schedule.record_start(checkpoint.metadata.step, checkpoint.metadata.is_interim)
-        written = self._run.on_storage_thread(self.manager.save, checkpoint, self._best, False)
+        written = self._run.storage_thread.run(self.manager.save, checkpoint, self._best, False)
         return self._finish_save(written, checkpoint.metadata.is_interim)
 
-    def save_in_background(self, checkpoint: Checkpoint) -> None:
+    def save_in_background(self, checkpoint: Checkpoint) -> asyncio.Task[bool]:
+        """Start a save that only warns of a failure. The task's result is whether it succeeded."""
         advice = "Training goes on, and the save will be tried again."
         self.background_save = self._run.start_task(self._or_warn(self.save(checkpoint), advice))
+        return self.background_save
 
     async def save_final_checkpoint(self, checkpoint: Checkpoint) -> None:
-        await self._run.on_storage_thread(self.manager.save, checkpoint, self._best, True)
+        await self._run.storage_thread.run(self.manager.save, checkpoint, self._best, True)
 
     async def save_models(self, *, is_final: bool = False) -> None:
         """Export the pending models. Once the run is stopping, they wait for the final save."""
@@ -72,7 +74,7 @@ class Saver:
             async with run.export_turn:
                 if run.is_stopping and not is_final:
                     return
-                has_more = await run.on_storage_thread(self.manager.save_next_model, is_final)
+                has_more = await run.storage_thread.run(self.manager.save_next_model, is_final)
 
     async def repair_models(self) -> None:
         """Export a resumed run's models, since it may have been killed within a save."""
@@ -82,7 +84,7 @@ class Saver:
         """Export without writing, so that a failure shows at the start of a run, not at its end."""
         async with self._run.export_turn:
             if not self._run.is_stopping:
-                await self._run.on_storage_thread(self.manager.try_export, checkpoint)
+                await self._run.storage_thread.run(self.manager.try_export, checkpoint)
 
     def warn(self, error: CorralError, advice: str) -> None:
         if self._warnings[advice].is_due():
@@ -99,11 +101,13 @@ class Saver:
         self._warnings.clear()
         self._run.is_status_stale = True
 
-    async def _or_warn(self, save: Awaitable[None], advice: str) -> None:
+    async def _or_warn(self, save: Awaitable[None], advice: str) -> bool:
         try:
             await save
         except CorralError as error:
             self.warn(error, advice)
+            return False
+        return True
 
 
 class SaveSchedule:

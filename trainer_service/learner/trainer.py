@@ -2,17 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Self, TypeVar, TypeVarTuple
+from typing import Self
 
 from trainer_service.algorithms.registry import ALGORITHMS
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.protocol import Delivery, PlayerStat
 from trainer_service.core.run_stats import BehaviorStats
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.learner.context import RunContext
+from trainer_service.learner.context import OwnerThread, RunContext
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.ingest.experience_queue import ExperienceQueue
 from trainer_service.learner.ingest.pacing import LagMeter, Pacer
@@ -26,8 +25,6 @@ from trainer_service.storage.checkpoint import Checkpoint
 from trainer_service.storage.checkpoint_manager import CheckpointManager, SavedElsewhereError
 from trainer_service.storage.metadata import CheckpointMetadata
 
-_Result = TypeVar("_Result")
-_Arguments = TypeVarTuple("_Arguments")
 _MAX_INT64 = 2**63 - 1  # People write max_steps: 2e31 for "never stop".
 _IDLE_POLL_S = 0.5  # how often an idle trainer checks whether a checkpoint is due
 _UPDATE_SLICE_S = 0.5  # An abandoned update keeps its thread busy for at most this long.
@@ -46,7 +43,7 @@ class Trainer:
         run: RunContext,
         settings: LiveSettings,
         updater: Updater,
-        thread: ThreadPoolExecutor,
+        thread: OwnerThread,
         saver: Saver,
     ) -> None:
         self.spec, self.settings, self.saver, self._run = spec, settings, saver, run
@@ -81,12 +78,12 @@ class Trainer:
         """
         name, overrides = spec.name, resumed.metadata.overrides if resumed else {}
         settings = LiveSettings(name, run.settings.for_behavior(name), overrides)
-        manager = await run.on_storage_thread(CheckpointManager, name, run.settings, run.folder)
-        thread = ThreadPoolExecutor(1, f"train {name}")
+        manager = await run.storage_thread.run(CheckpointManager, name, run.settings, run.folder)
+        thread = OwnerThread(f"train {name}")
         arguments = spec, settings.current, run.settings, run.device, manager.directory, resumed
-        updater = await asyncio.wrap_future(thread.submit(Updater, *arguments))
+        updater = await thread.run(Updater, *arguments)
         lessons = sum(run.curriculum.lessons.values())
-        best = await run.on_storage_thread(manager.adopt_existing_files, spec, resumed, lessons)
+        best = await run.storage_thread.run(manager.adopt_existing_files, spec, resumed, lessons)
         saver = Saver(run, manager, settings.current, updater.restored.counts.step, best)
         return cls(spec, run, settings, updater, thread, saver)
 
@@ -193,8 +190,11 @@ class Trainer:
 
     async def save_replay_buffer(self) -> None:
         """Pause this behaviour's updates for the write, because a copy could double the memory."""
-        if self._updater.has_replay_buffer:
-            await self._on_own_thread(self._updater.save_replay_buffer)
+        run = self._run
+        if self._updater.has_replay_buffer and await run.storage_thread.run(
+            run.folder.lease.is_ours
+        ):
+            await self._thread.run(self._updater.save_replay_buffer)
 
     def _admit_deliveries(self) -> None:
         """Record each delivery before acknowledging it, so new lessons and lineups arrive first."""
@@ -221,9 +221,9 @@ class Trainer:
         result = None
         while result is None:
             until_s = min(queue.interim_weights_due_s, time.monotonic() + _UPDATE_SLICE_S)
-            result = await self._on_own_thread(advance, update, until_s)
+            result = await self._thread.run(advance, update, until_s)
             is_due = result is None and time.monotonic() >= queue.interim_weights_due_s
-            if is_due and (weights := await self._on_own_thread(updater.interim_weights)):
+            if is_due and (weights := await self._thread.run(updater.interim_weights)):
                 queue.broadcast_interim_weights(weights)
                 self._admit_deliveries()
         self._learned = result.learned
@@ -237,8 +237,9 @@ class Trainer:
         previous, is_interim = self.saver.background_save, self.saver.schedule.is_interim
         if previous and not previous.done() and is_interim:
             return
-        self.saver.save_in_background(self.checkpoint(is_interim=is_interim))
-        if not is_interim:
+        saved = self.saver.save_in_background(self.checkpoint(is_interim=is_interim))
+        # Shielded, so that stopping the trainer does not abandon the save.
+        if self._updater.has_replay_buffer and not is_interim and await asyncio.shield(saved):
             await self.save_replay_buffer()
         if previous:
             await asyncio.wait([previous])
@@ -262,8 +263,3 @@ class Trainer:
         """Score the policy that has played most recently, before an update replaces it."""
         if (score := self.monitor.score()) and self.saver.is_best(score):
             self.saver.set_best(self.checkpoint(), score)
-
-    def _on_own_thread(
-        self, call: Callable[[*_Arguments], _Result], *arguments: *_Arguments
-    ) -> asyncio.Future[_Result]:
-        return asyncio.wrap_future(self._thread.submit(call, *arguments))

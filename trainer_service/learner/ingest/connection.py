@@ -25,7 +25,7 @@ class Connection:
         self.refusal: ProtocolError | None = None
         self._changed = threading.Condition()
         self._unsent: LearnerMessage | None = None
-        self._is_closed = False
+        self.is_closed = False
 
     def send(self, message: LearnerMessage) -> None:
         """Merge into the unsent message, so that a slow worker skips to the newest weights."""
@@ -36,11 +36,11 @@ class Connection:
     def next_message(self) -> LearnerMessage | None:
         """Wait for a message to send, or return None once the connection is closed."""
         with self._changed:
-            self._changed.wait_for(lambda: self._unsent or self._is_closed)
+            self._changed.wait_for(lambda: self._unsent or self.is_closed)
             message, self._unsent = self._unsent, None
-            return None if self._is_closed else message
+            return None if self.is_closed else message
 
     def close(self, refusal: ProtocolError | None = None) -> None:
         with self._changed:
-            self._is_closed, self.refusal = True, refusal
+            self.is_closed, self.refusal = True, refusal
             self._changed.notify()
