@@ -55,6 +55,6 @@ def __getattr__(name: str) -> object:
 
 def _check_workers_not_shadowed() -> None:
     """Fail if a module beside the user's script shadows `workers`, which is a common name."""
-    found = find_spec("workers")
-    if found and found.origin and Path(found.origin).parents[1] != Path(__file__).parents[1]:
-        raise CorralError(f"{found.origin} hides corral's own package `workers`. Rename it.")
+    spec = find_spec("workers")
+    if spec and spec.origin and Path(spec.origin).parents[1] != Path(__file__).parents[1]:
+        raise CorralError(f"{spec.origin} hides corral's own package `workers`. Rename it.")

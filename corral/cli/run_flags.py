@@ -48,7 +48,7 @@ COMMON = (
     _option("tensorflow"),
     _option("token_file", f"Require this token on every call. So does {TOKEN_VARIABLE}.", "PATH"),
 )
-"""`corral submit` applies these locally, and forwards `LEARNER` and `WORKERS` to the job."""
+"""`corral submit` applies these options locally. `LEARNER` and `WORKERS` go to the job."""
 
 LEARNER = (
     DEBUG,

@@ -81,8 +81,8 @@ def fetch_results(address: str, name: str, output: Path, *, whole_run: bool) -> 
     jobs = list_job_records(cluster)
     job = next((job for job in jobs if name in (job.job_id, job.run_id)), None)
     if job is None:
-        known = ", ".join(sorted({job.run_id for job in jobs})) or "none"
-        raise CorralError(f"No job or run called {name!r} has started there. Its runs: {known}.")
+        run_ids = ", ".join(sorted({job.run_id for job in jobs})) or "none"
+        raise CorralError(f"No job or run called {name!r} has started there. Its runs: {run_ids}.")
 
     # If the node is gone, `node` is None and the head is tried, which may share the disk.
     node = find_results_node(cluster, jobs, job.folder)

@@ -154,10 +154,10 @@ def _place_learner(
     uses_gpu = device.startswith("cuda") or (has_gpu and not device)
     # Ray cannot stop a job that has no node yet, so catch a mistyped resource here.
     if not (submission.wait_for_node or (has_gpu if uses_gpu else candidates)):
-        known = sorted({name for node in nodes for name in node.resources} - _BUILT_IN_RESOURCES)
+        offered = sorted({name for node in nodes for name in node.resources} - _BUILT_IN_RESOURCES)
         raise CorralError(
             f"No node has {' and '.join(required + ['a GPU'] * uses_gpu)} for the learner. "
-            f"The nodes have: {', '.join(known)}. If an autoscaler will add one, give "
+            f"The nodes have: {', '.join(offered)}. If an autoscaler will add one, give "
             "--wait-for-node."
         )
     return dict.fromkeys(required, PLACEMENT_AMOUNT), int(uses_gpu)
@@ -165,8 +165,8 @@ def _place_learner(
 
 def _requirements(env_path: str) -> list[Requirement]:
     extra = {"extra": "gym" if env_path.startswith("gym:") else ""}
-    listed = map(Requirement, requires("corral") or ())
-    return [each for each in listed if each.marker is None or each.marker.evaluate(extra)]
+    requirements = map(Requirement, requires("corral") or ())
+    return [each for each in requirements if each.marker is None or each.marker.evaluate(extra)]
 
 
 def _runtime_env(probe: dict[str, Any], needed: Sequence[Requirement]) -> dict[str, Any]:

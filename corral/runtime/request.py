@@ -55,7 +55,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     assignments: tuple[str, ...] = ()
     setting_flags: Mapping[str, str | bool | list[str]] = {}
 
-    target_reward: str | None = None  # `RunSettings` checks it, like the setting flags.
+    target_reward: str | None = None  # checked by `RunSettings`, like the setting flags
     deterministic: bool = False
     auto_resume: bool = False
     policy_lag: int | None = Field(default=None, ge=0, le=1)
@@ -88,8 +88,12 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
         """
         fields = dict[str, Any](config=config, assignments=assignments, setting_flags={})
         is_switch = {
-            flag.keyword: flag.metavar is None for each in SETTING_FLAGS.values() for flag in each
-        } | {k: f.annotation is bool for k, f in cls.model_fields.items() if k not in fields}
+            flag.keyword: flag.metavar is None for group in SETTING_FLAGS.values() for flag in group
+        } | {
+            keyword: field.annotation is bool
+            for keyword, field in cls.model_fields.items()
+            if keyword not in fields
+        }
         for keyword, value in flags.items():
             name = flag_name(keyword)
             if keyword not in is_switch:
@@ -193,7 +197,7 @@ def resolve_settings(
 def check_worker_flags(request: RunRequest, settings: RunSettings, *, on_cluster: bool) -> None:
     """Raise `CorralError` if the worker flags conflict with each other or with the settings."""
     env, workers = settings.env_settings, request.num_workers
-    amounts = [n for n in (request.cpus_per_env, request.gpus_per_env) if n is not None]
+    resources = [n for n in (request.cpus_per_env, request.gpus_per_env) if n is not None]
     wants_gpu = request.worker_device not in (None, "cpu")
     conflicts = {
         "num_envs above 1 needs a build (--env); the Editor is one player.": (
@@ -201,9 +205,9 @@ def check_worker_flags(request: RunRequest, settings: RunSettings, *, on_cluster
         ),
         f"--num-workers {workers} is more than --num-envs {env.num_envs}, and each worker needs a "
         "player.": (workers or 0) > env.num_envs,
-        "--cpus-per-env and --gpus-per-env need --ray-address.": amounts and not on_cluster,
+        "--cpus-per-env and --gpus-per-env need --ray-address.": resources and not on_cluster,
         "--cpus-per-env and --gpus-per-env must be 0, or from 0.001 to 10,000.": not all(
-            n == 0 or 1e-3 <= n <= 1e4 for n in amounts
+            n == 0 or 1e-3 <= n <= 1e4 for n in resources
         ),
         "A cluster needs --env. An Editor can join later, with corral worker.": (
             on_cluster and env.env_path is None
@@ -221,7 +225,7 @@ def check_worker_flags(request: RunRequest, settings: RunSettings, *, on_cluster
 def _find_resumed_config(
     request: RunRequest, find_stored: _ConfigFinder
 ) -> tuple[Path, dict[str, Any]] | None:
-    """Return a resumed run's stored file, and the checkpoint keys that must not come from it."""
+    """Return a resumed run's stored YAML file, and the checkpoint settings that override it."""
     section = "checkpoint_settings"
     flags = {section: overrides(request.setting_flags).get(section, {})}
     assignments = [each for each in request.assignments if each.startswith(f"{section}.")]
@@ -234,14 +238,14 @@ def _find_resumed_config(
 def _resolve_resume(settings: RunSettings, *, auto_resume: bool) -> RunSettings:
     """Decide whether to resume. A resumed run keeps the `initialize_from` that it started with."""
     options = settings.checkpoint_settings
-    folder, source = RunFolder(options.results_dir, options.run_id), options.initialize_from
+    folder, initial_run = RunFolder(options.results_dir, options.run_id), options.initialize_from
     resume = folder.has_trained if auto_resume else options.resume
     if resume and (stored := folder.stored_configuration):
         with suppress(CorralError, LookupError, TypeError):
-            source = read_document(stored)["checkpoint_settings"]["initialize_from"]
-        if options.initialize_from not in (None, source):
+            initial_run = read_document(stored)["checkpoint_settings"]["initialize_from"]
+        if options.initialize_from not in (None, initial_run):
             log.warning("initialize_from is ignored, since the run is resumed.")
-    changes = {"resume": resume, "initialize_from": source and str(source)}
+    changes = {"resume": resume, "initialize_from": initial_run and str(initial_run)}
     return settings.model_copy(update={"checkpoint_settings": options.model_copy(update=changes)})
 
 
@@ -262,7 +266,7 @@ def _resolve_workers(
             "--ray-address is the head's HOST:6379, or auto, as seen from one of the cluster's "
             "nodes. From elsewhere, use corral submit --address http://HOST:8265."
         )
-    plan = request.model_dump(include={"cpus_per_env", "gpus_per_env"}, exclude_none=True)
+    fields = request.model_dump(include={"cpus_per_env", "gpus_per_env"}, exclude_none=True)
     if manifest:
-        plan |= {"is_shipped": True, "executables": manifest.executables}
-    return WorkerOptions({}, request.num_workers, device, ClusterPlan(address=address, **plan))
+        fields |= {"is_shipped": True, "executables": manifest.executables}
+    return WorkerOptions({}, request.num_workers, device, ClusterPlan(address=address, **fields))

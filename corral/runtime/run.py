@@ -112,8 +112,8 @@ def _train(
                 _publish_address(folder, listeners.endpoint, node)
                 is_published = True
             if stop.received is not None:
-                what = "Stopping" if options.inference else "Saving, then stopping"
-                log.info("Received %s. %s.", stop.received.name, what)
+                action = "Stopping" if options.inference else "Saving, then stopping"
+                log.info("Received %s. %s.", stop.received.name, action)
                 learner.outcome.end("signal")
                 break
             if pool is not None:

@@ -208,14 +208,16 @@ class PPO(Optimizer[PPOMinibatch]):
 
     @override
     def state(self) -> Mapping[str, Tensor]:
-        others = {"adam": self._adam.state(), "signals": self.signals.state()}
-        return {**self.networks.state_dict(), **prefixed(others)}
+        parts = {"adam": self._adam.state(), "signals": self.signals.state()}
+        return {**self.networks.state_dict(), **prefixed(parts)}
 
     def _scheduled_hyperparameters(self, progress: float) -> tuple[float, float, float]:
         """Return the scheduled learning rate, epsilon and beta."""
-        s = self._settings
+        config = self._settings
         return (
-            scheduled(s.learning_rate_schedule, s.learning_rate, MIN_LEARNING_RATE, progress),
-            scheduled(s.epsilon_schedule, s.epsilon, _MIN_EPSILON, progress),
-            scheduled(s.beta_schedule, s.beta, _MIN_BETA, progress),
+            scheduled(
+                config.learning_rate_schedule, config.learning_rate, MIN_LEARNING_RATE, progress
+            ),
+            scheduled(config.epsilon_schedule, config.epsilon, _MIN_EPSILON, progress),
+            scheduled(config.beta_schedule, config.beta, _MIN_BETA, progress),
         )

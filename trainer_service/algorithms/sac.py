@@ -82,14 +82,14 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
 
     def __init__(self, settings: BehaviorSettings, shop: Workshop) -> None:
         assert isinstance(settings.hyperparameters, SACSettings)
-        self._settings = s = settings.hyperparameters
+        self._settings = config = settings.hyperparameters
         self._device, self._rng, self._actions = shop.device, shop.rng("sac"), shop.spec.actions
         with shop.seeded():
             self.policy = Policy(shop.spec, settings.policy)
             self.critic = SoftCritics(shop.spec, settings).to(shop.device)
             self.signals = RewardSignalSet(settings.reward_signals, shop)
         self.replay_buffer = ReplayBuffer(settings, shop)
-        self.temperature = Temperature(self._actions, s.init_entcoef)
+        self.temperature = Temperature(self._actions, config.init_entcoef)
         self._one_hot = OneHot(self._actions).to(shop.device)
         self._actor = nn.ModuleDict({"policy": self.policy, "temperature": self.temperature})
         self._actor_adam = Adam(self._actor.to(shop.device).named_parameters())
@@ -101,13 +101,15 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         self._capturer = shop.step_capturer(self.state)
 
         length = settings.network_settings.sequence_length
-        self._num_sequences = count = s.sequences_per_minibatch(length)  # Q
+        self._num_sequences = count = config.sequences_per_minibatch(length)  # Q
         self._sequences = Sequences(torch.arange(length * count, device=shop.device), length)
         self._zero_memory = torch.zeros(count, settings.policy.memory_size, device=shop.device)
-        self._rows_per_pass = max(s.batch_size, MIN_ROWS_PER_PASS)
-        signal_interval = s.reward_signal_steps_per_update or s.steps_per_update
+        self._rows_per_pass = max(config.batch_size, MIN_ROWS_PER_PASS)
+        signal_interval = config.reward_signal_steps_per_update or config.steps_per_update
         # The reward signals' gradient steps for each of SAC's, and the fraction of one still due.
-        self._signal_step_ratio = self.signals.has_models * s.steps_per_update / signal_interval
+        self._signal_step_ratio = (
+            self.signals.has_models * config.steps_per_update / signal_interval
+        )
         self._signal_steps_due = 0.0
 
     @override
@@ -115,7 +117,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
     def prepare(
         self, trajectories: Trajectories, progress: float
     ) -> PreparedUpdate[SACMinibatch | SignalMinibatch]:
-        new_steps, s = self._upload(trajectories), self._settings
+        new_steps, config = self._upload(trajectories), self._settings
         self.policy.normalizer.absorb(new_steps.rows.observations, new_steps.decision)
         self.signals.absorb(new_steps)
         new_rewards = self.signals.rewards(new_steps, self._rows_per_pass)
@@ -128,7 +130,9 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
             for signal in self.signals.values()
         ]
         rewards = self.signals.rewards(steps, self._rows_per_pass)
-        rate = scheduled(s.learning_rate_schedule, s.learning_rate, MIN_LEARNING_RATE, progress)
+        rate = scheduled(
+            config.learning_rate_schedule, config.learning_rate, MIN_LEARNING_RATE, progress
+        )
         data = SACData(
             steps=steps,
             rewards=torch.stack(list(rewards.values()), dim=1),
@@ -163,10 +167,10 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         return [SACMinibatch(data, *tensors) for tensors in zip(*uploaded, strict=True)]
 
     def _signal_minibatches(self, data: SACData, sac_steps: int) -> Iterator[SignalMinibatch]:
-        size, due = self._settings.batch_size, sac_steps * self._signal_step_ratio
-        count, self._signal_steps_due = divmod(self._signal_steps_due + due, 1)
-        chosen = self._rng.integers(len(data.steps), size=(int(count), size))
-        for indices in upload(chosen, self._device):
+        size, new_steps_due = self._settings.batch_size, sac_steps * self._signal_step_ratio
+        count, self._signal_steps_due = divmod(self._signal_steps_due + new_steps_due, 1)
+        sampled_indices = self._rng.integers(len(data.steps), size=(int(count), size))
+        for indices in upload(sampled_indices, self._device):
             yield SignalMinibatch(data, indices, self.signals.draw(size))
 
     @override
@@ -214,7 +218,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
             discounts = data.discounts.index_select(0, indices)
             q_target = rewards + discounts * self._next_values(steps, observations)
             excess_entropy = sample.entropies - temperature.target_entropies(steps.action_mask)
-            chosen = self._one_hot(steps.actions["discrete"])
+            one_hot_actions = self._one_hot(steps.actions["discrete"])
 
         # Losses. The policy's Q is summed over the branches, as their entropies are.
         policy_q = max(1, self._actions.branches) * q1_policy.mean(dim=1)
@@ -223,8 +227,8 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         values = critic.value(observations, self._zero_memory, self._sequences)[:, :, 0]
         errors = (
             values - value_target,
-            self._expected_q(q1, chosen) - q_target,
-            self._expected_q(q2, chosen) - q_target,
+            self._expected_q(q1, one_hot_actions) - q_target,
+            self._expected_q(q2, one_hot_actions) - q_target,
         )
         value_loss, q1_loss, q2_loss = (0.5 * mean(e.square().mean(dim=1)) for e in errors)
 
@@ -289,10 +293,10 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
 
     @override
     def state(self) -> Mapping[str, Tensor]:
-        others = {
+        parts = {
             "critic": self.critic.state_dict(),
             "adam": self._actor_adam.state(),
             "critic.adam": self._critic_adam.state(),
             "signals": self.signals.state(),
         }
-        return {**self._actor.state_dict(), **prefixed(others)}
+        return {**self._actor.state_dict(), **prefixed(parts)}

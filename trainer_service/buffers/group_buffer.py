@@ -56,13 +56,13 @@ class _GroupTracker:
         """Update the groups with one tick's rows, and return each row's group by row index."""
         decisions = [entry for entry in entries if entry.kind == RowKind.DECISION]
         ended: defaultdict[_Group, list[tuple[_RowInfo, _Membership]]] = defaultdict(list)
-        changed = set()
+        changed_groups = set()
         for entry in entries:
             if entry.kind != RowKind.DECISION and (
                 membership := self._memberships.pop(entry.agent, None)
             ):
                 del membership.group.latest_rows[entry.agent]
-                changed.add(membership.group)
+                changed_groups.add(membership.group)
                 if entry.kind in (RowKind.TERMINATED, RowKind.TRUNCATED):
                     membership.group.total_reward += entry.reward
                     ended[membership.group].append((entry, membership))
@@ -75,7 +75,7 @@ class _GroupTracker:
             ):  # A first row's reward does not count.
                 membership.group.total_reward += entry.reward
                 del membership.group.latest_rows[entry.agent]
-                changed.add(membership.group)
+                changed_groups.add(membership.group)
             self._group_of(entry).latest_rows[entry.agent] = entry.row
         row_groups = {}
         for entry in decisions:
@@ -94,7 +94,7 @@ class _GroupTracker:
                 row_groups[entry.row] = _RowGroup(
                     members, _teammate_reward(entry, membership), is_over
                 )
-        for group in changed:
+        for group in changed_groups:
             if not group.latest_rows:
                 del self.groups[group.key]
         return row_groups
@@ -157,16 +157,16 @@ class GroupBuffer(RolloutBuffer):
     @override
     def _extra_rows_to_keep(self, kept: Ints) -> Ints:
         row_groups = [self._row_groups[row] for row in kept.tolist()]
-        others = np.setdiff1d([row for each in row_groups for row in each.members], kept).astype(
-            int
-        )
-        new_index = {old: new for new, old in enumerate(chain(kept.tolist(), others.tolist()))}
+        extra_rows = np.setdiff1d(
+            [row for each in row_groups for row in each.members], kept
+        ).astype(int)
+        new_index = {old: new for new, old in enumerate(chain(kept.tolist(), extra_rows.tolist()))}
         self._row_groups = [
             *(
                 each._replace(members=tuple(new_index[row] for row in each.members))
                 for each in row_groups
             ),
-            *[_RowGroup()] * len(others),
+            *[_RowGroup()] * len(extra_rows),
         ]
         for tracker in chain.from_iterable(
             by_player.values() for by_player in self._trackers.values()
@@ -175,4 +175,4 @@ class GroupBuffer(RolloutBuffer):
                 group.latest_rows = {
                     agent: new_index[row] for agent, row in group.latest_rows.items()
                 }
-        return others
+        return extra_rows

@@ -57,11 +57,11 @@ class ReplayBuffer:
     def add_and_sample(self, new: Trajectories) -> Trajectories | None:
         """Store new steps, and return the steps for all the gradient steps that are now due."""
         self._add(new)
-        due = self._target_gradient_steps() - self._gradient_steps
-        if due <= 0 or self._steps < self._settings.batch_size:
+        count = self._target_gradient_steps() - self._gradient_steps
+        if count <= 0 or self._steps < self._settings.batch_size:
             return None
-        self._gradient_steps += due
-        return self._sample(due * self._settings.sequences_per_minibatch(self._sequence_length))
+        self._gradient_steps += count
+        return self._sample(count * self._settings.sequences_per_minibatch(self._sequence_length))
 
     def save(self, path: Path) -> None:
         # NumPy's format, without pickle, because safetensors would first copy the ring twice.

@@ -134,9 +134,9 @@ class RolloutBuffer:
 
         # The row that bootstraps an open trajectory stays behind as the first of the next.
         kept = order[is_open & (position >= ready_steps)]
-        others = self._extra_rows_to_keep(kept)
-        self._fragments = [table.select(np.concatenate([kept, others]))]
-        self._row_episodes = [row_episodes[kept], np.full(len(others), _NO_EPISODE)]
+        extra_rows = self._extra_rows_to_keep(kept)
+        self._fragments = [table.select(np.concatenate([kept, extra_rows]))]
+        self._row_episodes = [row_episodes[kept], np.full(len(extra_rows), _NO_EPISODE)]
         self._episodes = {episode.id: episode for episode in episodes if episode.is_open}
         for episode in self._episodes.values():
             episode.rows -= episode.ready_steps

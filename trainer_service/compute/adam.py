@@ -19,7 +19,7 @@ class Adam:
     def __init__(self, named_parameters: Iterable[tuple[str, nn.Parameter]]) -> None:
         """Turn the parameters, already on their final device, into views of one flat tensor.
 
-        Parameters that lie end to end in another Adam's flat tensor stay there, so that two Adams
+        Parameters that are contiguous in another Adam's flat tensor stay there, so that two Adams
         can train one network.
         """
         self._parameters = dict(named_parameters)

@@ -91,16 +91,16 @@ def _resolve_checkpoint_options(data: dict[str, Any], flags: Flags) -> None:
     """Resolve the options that are obsolete, dangerous or in conflict, in place."""
     if not isinstance(options := data.get("checkpoint_settings"), dict):
         return
-    given = flags.get("checkpoint_settings", {})
+    from_flags = flags.get("checkpoint_settings", {})
     options.pop("train_model", None)
     if options.pop("load_model", None):
         options["resume"] = True
-    if options.get("resume") and "initialize_from" in given and "resume" not in given:
+    if options.get("resume") and "initialize_from" in from_flags and "resume" not in from_flags:
         log.warning(
             "%s: ignored, since --initialize-from is given.", origin_of(options, ["resume"])
         )
         del options["resume"]
-    if "force" not in given:
+    if "force" not in from_flags:
         # ML-Agents writes this key into its configuration.yaml, but deletes no run because of it.
         origin = origin_of(options, ["force"])
         if options.pop("force", None):

@@ -55,10 +55,10 @@ class NetworkSettings(Settings):
     @classmethod
     def _resolve_encoder_name(cls, name: str) -> str:
         names = (*_ENCODERS, *plugins.ENCODERS.names)
-        if found := [n for n in names if n.lower() == name.lower()]:
-            return name if name in found else found[0]
-        listed = ", ".join(map(repr, names))
-        raise ValueError(f"it should be one of {listed}, not {name!r}. Is its plugin installed?")
+        if matches := [n for n in names if n.lower() == name.lower()]:
+            return name if name in matches else matches[0]
+        choices = ", ".join(map(repr, names))
+        raise ValueError(f"it should be one of {choices}, not {name!r}. Is its plugin installed?")
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:

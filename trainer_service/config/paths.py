@@ -45,14 +45,14 @@ def _resolve(path: Path) -> Path:
 
 def _match_case(path: Path) -> Path:
     """Find a file ignoring letter case, as Windows does. Keep the path if there is no one match."""
-    found = Path()
+    matched = Path()
     with suppress(OSError, ValueError):
         for part in path.parts:
-            if (found / part).exists():
-                found /= part
+            if (matched / part).exists():
+                matched /= part
             else:
-                (found,) = (p for p in found.iterdir() if p.name.casefold() == part.casefold())
-        return found
+                (matched,) = (p for p in matched.iterdir() if p.name.casefold() == part.casefold())
+        return matched
     return path
 
 

@@ -189,11 +189,14 @@ class BehaviorSpec:
 
     def differences(self, other: "BehaviorSpec") -> list[str]:
         """Return a phrase for each difference from the expected spec, `other`."""
-        found = []
-        for index, (ours, theirs) in enumerate(zip_longest(self.observations, other.observations)):
-            if ours != theirs:
-                got, wanted = (s.describe() if s else "absent" for s in (ours, theirs))
-                found.append(f"sensor {index} ({(ours or theirs).name!r}) is {got}, not {wanted}")
+        phrases = []
+        pairs = zip_longest(self.observations, other.observations)
+        for index, (actual, expected) in enumerate(pairs):
+            if actual != expected:
+                has, needs = (s.describe() if s else "absent" for s in (actual, expected))
+                phrases.append(
+                    f"sensor {index} ({(actual or expected).name!r}) is {has}, not {needs}"
+                )
         if self.actions != other.actions:
-            found.append(f"it has {self.actions.describe()}, not {other.actions.describe()}")
-        return found
+            phrases.append(f"it has {self.actions.describe()}, not {other.actions.describe()}")
+        return phrases

@@ -56,8 +56,8 @@ def load_demonstrations(spec: BehaviorSpec, demo_path: Path) -> Trajectories:
     last_rows = np.cumsum([len(fragment) for fragment in fragments]) - 1
     is_decision[last_rows] = False  # No outcome follows a file's last row.
     decision = np.flatnonzero(is_decision)
-    ends = ~is_decision[decision + 1]
-    episode = np.cumsum(ends) - ends
+    ends_episode = ~is_decision[decision + 1]
+    episode = np.cumsum(ends_episode) - ends_episode
 
     is_in_range = _is_out_of_range(rows.discrete, spec.actions).sum(axis=1) == 0
     decision, episode = decision[is_in_range[decision]], episode[is_in_range[decision]]
@@ -66,7 +66,7 @@ def load_demonstrations(spec: BehaviorSpec, demo_path: Path) -> Trajectories:
             f"{demo_path} does not fit {spec.name!r}. "
             f"Every step makes choices outside the behavior's {spec.actions.describe()}."
         )
-    is_last = ~(is_decision & is_in_range)[decision + 1]  # No sequence spans a gap.
+    is_last = ~(is_decision & is_in_range)[decision + 1]  # A dropped step ends a trajectory.
     log.info("%s learns from %s steps in %s.", spec.name, f"{len(decision):,}", demo_path)
     return Trajectories(rows, decision, decision + 1, is_last, episode, frozenset())
 
@@ -77,7 +77,7 @@ def _find_files(path: Path) -> list[Path]:
         raise CorralError(f"There is no demonstration {path}{where}.")
     if not path.is_dir():
         return [path]
-    # On other systems' disks, macOS leaves a `._name` beside each file.
+    # On non-Apple file systems, macOS leaves a `._name` beside each file.
     files = [f for f in path.iterdir() if f.match(f"*{_SUFFIX}") and not f.name.startswith("._")]
     if not files:
         raise CorralError(f"The folder {path} has no {_SUFFIX} files.")
@@ -91,8 +91,8 @@ def _to_fragment(recording: Recording, spec: BehaviorSpec) -> Fragment:
     _check_actions(actions, recording.actions, spec.actions)
     entries = reader.read([record.info for record in recording.records])
     is_needed = entries.kind != RowKind.TERMINATED  # A terminal observation may be NaN.
-    needed = (each[is_needed] for each in entries.observations if not are_usable(each))
-    if not all(map(are_usable, (*needed, actions.continuous))):
+    suspect_readings = (each[is_needed] for each in entries.observations if not are_usable(each))
+    if not all(map(are_usable, (*suspect_readings, actions.continuous))):
         raise CorralError("It holds NaN or infinity, or a value of 1e15 or more.")
 
     fragment = Fragment.zeros(len(entries), spec)
@@ -109,7 +109,7 @@ def _to_fragment(recording: Recording, spec: BehaviorSpec) -> Fragment:
 
 
 def _is_out_of_range(discrete: Ints, expected: ActionSpec) -> Bools:
-    """Mask the choices outside their branch, [N, D]. Unity does not check a heuristic's actions."""
+    """Flag choices outside their branch, [N, D]. Unity does not check a heuristic's actions."""
     return (discrete < 0) | (discrete >= np.array(expected.branch_sizes))
 
 

@@ -203,10 +203,10 @@ class AbsenceDetector:
 
 
 def _check_same_spec(
-    announced: BehaviorSpec, known: BehaviorSpec, source: str, advice: str = ""
+    announced: BehaviorSpec, expected: BehaviorSpec, source: str, advice: str = ""
 ) -> None:
-    if differences := "; ".join(announced.differences(known)):
+    if differences := "; ".join(announced.differences(expected)):
         raise ProtocolError(
-            f"This worker's {known.name!r} differs from {source}'s: {differences}.{advice}"
+            f"This worker's {expected.name!r} differs from {source}'s: {differences}.{advice}"
         )
-    announced.check_sensor_order(known.sensor_names, source)
+    announced.check_sensor_order(expected.sensor_names, source)

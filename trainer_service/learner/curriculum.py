@@ -44,7 +44,7 @@ class Curriculum:
         """Start at the first lessons, or where a resumed run left off.
 
         Args:
-            seed: The run's. Samplers without a seed derive theirs from it.
+            seed: The run's seed, from which samplers without a seed derive one.
             start: A stored override is dropped if its parameter's settings have changed.
         """
         self._parameters, self._seed, self._workers = parameters, seed, workers

@@ -52,8 +52,8 @@ class ProgressMonitor:
         self._record_stats([*result.episode_rewards, *means], lesson)
 
     def summarize_if_due(self, step: int) -> None:
-        if due := self.tracker.summarize_if_due(step, self._run.curriculum.lessons):
-            self._run.write_summary(*due)
+        if summary_and_samples := self.tracker.summarize_if_due(step, self._run.curriculum.lessons):
+            self._run.write_summary(*summary_and_samples)
 
     def check_target(self) -> bool:
         """Return whether `target_reward` is reached, in the behaviour's last lesson."""

@@ -54,18 +54,18 @@ def set_value(
             f"{name} cannot change in a live run. Only {', '.join(LIVE_SETTINGS)} can. Edit the "
             f"configuration and resume. For a scene's parameter, write {_AS_PARAMETER}NAME."
         )
-    chosen = _choose_trainers(name, key, trainers)
-    for behavior, trainer in chosen.items():  # Check all first, so that all or none change.
+    targets = _choose_trainers(name, key, trainers)
+    for behavior, trainer in targets.items():  # Check all first, so that all or none change.
         trainer.settings.check(key, value)
         if not trainer.queue.is_training:
             raise CorralError(
                 f"{behavior} is not training. Change {key} in the configuration, and resume."
             )
-    for trainer in chosen.values():
+    for trainer in targets.values():
         trainer.settings.set(key, value)
         trainer.apply_settings()
-    what = "is as configured again" if value is None else f"is set to {value:g}"
-    return SetResult(f"{key} of {', '.join(chosen)} {what}.")
+    outcome = "is as configured again" if value is None else f"is set to {value:g}"
+    return SetResult(f"{key} of {', '.join(targets)} {outcome}.")
 
 
 def _choose_trainers(name: str, key: str, trainers: Mapping[str, Trainer]) -> dict[str, Trainer]:

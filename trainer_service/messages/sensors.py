@@ -121,17 +121,17 @@ class SensorReader:
         try:
             png = Image.open(io.BytesIO(_PNG_SIGNATURE + file), formats=["PNG"])
             if png.size != (width, height):  # Known before any pixel is decoded.
-                found = f"a PNG file {png.width} wide and {png.height} high"
+                description = f"a PNG file {png.width} wide and {png.height} high"
                 is_swapped = png.size == (height, width)
-                raise self._mismatch(found, _NOT_SQUARE if is_swapped else _SAME_SENSORS)
+                raise self._mismatch(description, _NOT_SQUARE if is_swapped else _SAME_SENSORS)
             return np.asarray(png.convert("RGB")).transpose(2, 0, 1)
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
             raise self._mismatch("a damaged PNG file") from None
 
-    def _mismatch(self, found: str, advice: str = "") -> CorralError:
+    def _mismatch(self, description: str, advice: str = "") -> CorralError:
         return CorralError(
             f"The sensor {self.spec.name!r} has the shape {self.spec.describe()}, "
-            f"but one of its readings has {found}.{advice}"
+            f"but one of its readings has {description}.{advice}"
         )
 
 

@@ -87,7 +87,7 @@ def frame(channel: bytes, payloads: Iterable[bytes]) -> bytes:
     return b"".join(_FRAME_HEADER.pack(channel, len(payload)) + payload for payload in payloads)
 
 
-def read_payloads(wanted: bytes, data: bytes) -> Iterator[bytes]:
+def read_payloads(channel_id: bytes, data: bytes) -> Iterator[bytes]:
     """Yield the payloads of the channel `wanted`, whose id is in .NET's byte order."""
     end = 0
     while end < len(data):
@@ -98,7 +98,7 @@ def read_payloads(wanted: bytes, data: bytes) -> Iterator[bytes]:
         end = start + size
         if not start <= end <= len(data):
             raise ProtocolError(f"A side-channel frame claims an impossible {size} bytes.")
-        if channel == wanted:
+        if channel == channel_id:
             yield data[start:end]
 
 

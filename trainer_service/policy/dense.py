@@ -42,11 +42,11 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (rows, weight), (gradient,), wanted = ctx.saved_tensors, gradients, ctx.needs_input_grad
+        (rows, weight), (gradient,), needs_grad = ctx.saved_tensors, gradients, ctx.needs_input_grad
         return (
-            _product(gradient, weight.t(), None) if wanted[0] else None,
-            _product(gradient.t(), rows.t(), None) if wanted[1] else None,
-            gradient.sum(dim=0) if wanted[2] else None,
+            _product(gradient, weight.t(), None) if needs_grad[0] else None,
+            _product(gradient.t(), rows.t(), None) if needs_grad[1] else None,
+            gradient.sum(dim=0) if needs_grad[2] else None,
         )
 
 

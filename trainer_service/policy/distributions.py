@@ -147,11 +147,11 @@ class MaskedCategorical(Distribution):
 
     @override
     def log_prob(self, actions: Tensor) -> Tensor:
-        chosen = [
+        branch_log_probs = [
             branch.log_softmax(dim=1).gather(1, actions[:, index, None])
             for index, branch in enumerate(self._by_branch())
         ]
-        return torch.cat(chosen, dim=1)
+        return torch.cat(branch_log_probs, dim=1)
 
     @override
     def entropy(self) -> Tensor:

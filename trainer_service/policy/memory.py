@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-# The weights lie in Adam's flat tensor instead of cuDNN's, which costs one small copy per call.
+# The weights are views of Adam's flat tensor, not cuDNN's, which costs one small copy per call.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 
@@ -74,12 +74,13 @@ class Memory(nn.Module):
         """
         weights = list(self.lstm.parameters())
         output, cell = memory.chunk(2, dim=1)
-        outputs, before = [], []
+        outputs, prior_states = [], []
         for rows in features.split(list(batch_sizes)):
-            before.append((output[: len(rows)], cell[: len(rows)]))
-            output, cell = torch.lstm_cell(rows, before[-1], *weights)
+            prior_states.append((output[: len(rows)], cell[: len(rows)]))
+            output, cell = torch.lstm_cell(rows, prior_states[-1], *weights)
             outputs.append(output)
-        return torch.cat(outputs), torch.cat([torch.cat(h) for h in zip(*before, strict=True)], 1)
+        halves = [torch.cat(half) for half in zip(*prior_states, strict=True)]  # hidden, cell
+        return torch.cat(outputs), torch.cat(halves, 1)
 
     def _split(self, memory: Tensor) -> tuple[Tensor, Tensor]:
         state = memory.reshape(1, -1, 2 * self.width)
@@ -87,7 +88,7 @@ class Memory(nn.Module):
 
 
 class NoMemory(nn.Module):
-    """Stands in for a `Memory` where M is 0, and passes the features through."""
+    """Replaces a `Memory` when M is 0, and passes the features through."""
 
     def __init__(self, inputs: int) -> None:
         super().__init__()

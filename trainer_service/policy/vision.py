@@ -38,9 +38,9 @@ class _ResidualBlock(nn.Module):
 
 def _conv_layers(convolutions: list[tuple[int, int, int]], channels: int) -> list[nn.Module]:
     layers: list[nn.Module] = []
-    for each in map(_Convolution._make, convolutions):
-        layers += [nn.Conv2d(channels, each.channels, each.kernel, each.stride), nn.LeakyReLU()]
-        channels = each.channels
+    for conv in map(_Convolution._make, convolutions):
+        layers += [nn.Conv2d(channels, conv.channels, conv.kernel, conv.stride), nn.LeakyReLU()]
+        channels = conv.channels
     return layers
 
 

@@ -89,6 +89,6 @@ class Curiosity(LearnedSignal):
         sizes = [self._actions.continuous_size, *self._actions.branch_sizes]
         continuous, *branches = predictions.split(sizes, dim=1)
         error: Tensor = (continuous - actions["continuous"]).square().sum()
-        for logits, chosen in zip(branches, actions["discrete"].T, strict=True):
-            error = error + nn.functional.cross_entropy(logits, chosen, reduction="sum")
+        for logits, choices in zip(branches, actions["discrete"].T, strict=True):
+            error = error + nn.functional.cross_entropy(logits, choices, reduction="sum")
         return error

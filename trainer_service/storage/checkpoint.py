@@ -73,7 +73,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         names = file.keys()
         tensors = {name: file.get_tensor(name) for name in names}
     if (checksum := header.pop(_CHECKSUM_KEY, None)) is None:
-        parse_metadata(path, header)  # For the better message about a file that is not ours.
+        parse_metadata(path, header)  # Raises a clearer error if corral did not write it.
     if checksum != _checksum(header, tensors):
         raise DamagedCheckpointError(f"The checkpoint {path} is damaged: its checksum is wrong.")
     metadata = parse_metadata(path, header)

@@ -180,10 +180,10 @@ class CheckpointManager:
 
     def _outdated_checkpoints(self) -> set[Path]:
         """Interim checkpoints do not count towards `keep_checkpoints`, or they would oust all."""
-        found, keep = find_checkpoints(self.directory), self._settings.keep_checkpoints
-        interim = set(filter(_is_interim, found))
-        lasting = [path for path in found if path not in interim]
-        return interim.difference(found[-_MIN_KEPT:]).union(lasting[:-keep] if keep > 0 else [])
+        paths, keep = find_checkpoints(self.directory), self._settings.keep_checkpoints
+        interim = set(filter(_is_interim, paths))
+        permanent = [path for path in paths if path not in interim]
+        return interim.difference(paths[-_MIN_KEPT:]).union(permanent[:-keep] if keep > 0 else [])
 
     def _rescue(self, failure: str, error: OSError, is_final: bool) -> NoReturn:
         """Save in the rescue folder, unless the disk is only full and there is time to free it."""
@@ -211,21 +211,21 @@ class CheckpointManager:
             )
             if score and score.lessons <= lessons and is_same_scale and suits_package:
                 return best
-            kept = path.replace(path.with_stem(f"{self._behavior}-{step}-best"))
-            log.info("The best model so far was judged otherwise. It is kept as %s.", kept)
-            self._best_model.replace(kept.with_suffix(".onnx"))
+            renamed = path.replace(path.with_stem(f"{self._behavior}-{step}-best"))
+            log.info("The best model's score no longer applies. It is kept as %s.", renamed)
+            self._best_model.replace(renamed.with_suffix(".onnx"))
         return None
 
     def _set_models_aside(self) -> None:
         """Keep the models of a behaviour without checkpoints from being overwritten."""
         name, numbered = self._behavior, self.directory.glob("*-[0-9]*.onnx")
         files: Sequence[Path] = self.model, self._best_model, self.best_checkpoint, *numbered
-        if found := list(filter(Path.exists, files)):
+        if existing := list(filter(Path.exists, files)):
             try:
-                kept = set_aside(found, self._folder.path)
+                destination = set_aside(existing, self._folder.path)
             except OSError as error:
                 raise CorralError(f"Cannot move the models of {name!r}: {error}.") from None
-            log.warning("%s has models but no checkpoint. They are kept in %s.", name, kept)
+            log.warning("%s has models but no checkpoint. They are kept in %s.", name, destination)
 
 
 def _is_interim(path: Path) -> bool:

@@ -65,13 +65,13 @@ class Lease:
             LeaseHeldError: A live learner has the folder.
             OSError: The folder cannot be written.
         """
-        owner, _ = found = self._read()
+        owner, _ = first_reading = self._read()
         if owner is not None and owner.host not in ("", self._this_owner.host):
             log.info("The run was last on %s. Making sure that it has ended there.", owner.host)
             # Watch for a change of the file, since the two machines' clocks may disagree.
             for _ in range(round(SILENCE_S / _HEARTBEAT_S)):
                 time.sleep(_HEARTBEAT_S)
-                if (now := self._read()) != found and now[0] is not None and now[0].host:
+                if (now := self._read()) != first_reading and now[0] is not None and now[0].host:
                     raise LeaseHeldError(owner.host)
             self._lock_file.unlink(missing_ok=True)
         self._become_owner()
@@ -91,7 +91,7 @@ class Lease:
         self._is_released.set()
         if self.is_ours():
             with suppress(OSError):
-                # Not deleted, so that a learner that we took over from still finds out.
+                # Not deleted, so that a learner that lost the lease still sees the takeover.
                 self._owner_file.write_text(json.dumps(self._this_owner._replace(host="")))
         with suppress(OSError):
             self._lock.release()

@@ -54,9 +54,9 @@ def recover(run: Path) -> None:
 
 def set_aside(files: Iterable[Path], run: Path) -> Path:
     """Move files that would be overwritten into a new subfolder of the run, and return it."""
-    kept = next(p for n in count(1) if not (p := run / EARLIER / str(n)).exists())
-    move_files(files, run, kept)
-    return kept
+    destination = next(p for n in count(1) if not (p := run / EARLIER / str(n)).exists())
+    move_files(files, run, destination)
+    return destination
 
 
 def move_files(files: Iterable[Path], source: Path, target: Path) -> None:
@@ -76,6 +76,6 @@ def _find_results(run: Path, behaviors: Collection[str]) -> list[Path]:
             with suppress(CorralError):
                 read_metadata(path)
                 results |= {path, path.with_suffix(".onnx")}
-    # What a linked folder holds lies outside the run, so only the link goes.
+    # A symlinked folder's files are outside the run, so only the link counts as a result.
     outermost = {p.parent if p.parent != run and p.parent.is_symlink() else p for p in results}
     return sorted(p for p in outermost if p.is_symlink() or p.is_file())

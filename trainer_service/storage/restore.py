@@ -67,8 +67,8 @@ def restore_run(folder: RunFolder, settings: RunSettings) -> RestoredRun:
     """
     if not settings.checkpoint_settings.resume:
         return RestoredRun()
-    found = (_read_for_resume(name, folder, settings) for name in folder.stems)
-    checkpoints = sorted(filter(None, found), key=lambda each: each.metadata.elapsed_s)
+    restored = (_read_for_resume(name, folder, settings) for name in folder.stems)
+    checkpoints = sorted(filter(None, restored), key=lambda each: each.metadata.elapsed_s)
     if not checkpoints:
         return RestoredRun(curriculum=CurriculumState(lessons=mlagents.read_lessons(folder.path)))
     newest = checkpoints[-1].metadata
@@ -160,8 +160,8 @@ def _package_of_format_1(folder: RunFolder) -> UnityPackage:
 
 def _rename_damaged_after(intact: Path) -> None:
     """Rotation would otherwise keep the damaged checkpoints in place of the new ones."""
-    found = find_checkpoints(intact.parent)
-    for path in found[found.index(intact) + 1 :]:
+    paths = find_checkpoints(intact.parent)
+    for path in paths[paths.index(intact) + 1 :]:
         try:
             path.replace(path.with_suffix(".damaged"))
         except OSError as error:
@@ -172,7 +172,7 @@ def _find_initial_checkpoint(name: str, run: RunSettings) -> Checkpoint | Path |
     """Follow `init_path`, or else `initialize_from`. A path is one of ML-Agents' `.pt` files.
 
     Raises:
-        CorralError: They lead to no usable checkpoint, and the behaviour is not merely new.
+        CorralError: The setting leads to no usable checkpoint, and the behaviour is not just new.
     """
     path = init_path = run.for_behavior(name).init_path
     source = run.checkpoint_settings.initial_run
@@ -182,16 +182,16 @@ def _find_initial_checkpoint(name: str, run: RunSettings) -> Checkpoint | Path |
         return None
     if path.is_file():
         return path if path.suffix == ".pt" else read_checkpoint(path)
-    if found := read_newest(path) or next(path.glob(mlagents.CHECKPOINT), None):
-        return found
+    if checkpoint := read_newest(path) or next(path.glob(mlagents.CHECKPOINT), None):
+        return checkpoint
     if source and init_path is None:
-        others = ", ".join(
+        names = ", ".join(
             folder.name
             for folder in sorted(source.glob("*/"))
             if find_checkpoints(folder) or (folder / mlagents.CHECKPOINT).exists()
         )
-        if others or run.checkpoint_settings.resume:  # A resumed run's source may be long gone.
-            why = f"has checkpoints only for {others}" if others else "has no checkpoints now"
+        if names or run.checkpoint_settings.resume:  # A resumed run's source may be long gone.
+            why = f"has checkpoints only for {names}" if names else "has no checkpoints now"
             log.warning("%s starts untrained, since %s %s.", name, source, why)
             return None
     raise CorralError(f"There is no checkpoint for {name!r} at {path}.")

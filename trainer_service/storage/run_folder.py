@@ -162,8 +162,8 @@ class RunFolder:
                     self.write_configuration(settings)
             else:
                 if statistics := self._statistics():
-                    kept = replacement.set_aside(statistics, self.path)
-                    log.info("The statistics of an earlier --inference run are kept in %s.", kept)
+                    folder = replacement.set_aside(statistics, self.path)
+                    log.info("The statistics of an earlier --inference run are kept in %s.", folder)
                 if not options.inference:
                     self.write_configuration(settings)
         except OSError as error:

@@ -53,5 +53,5 @@ class WakeableSelector:
         self._is_woken = False
 
     def close(self) -> None:
-        for each in (self._selector, self._wakeup_reader, self._wakeup_writer):
-            each.close()
+        for resource in (self._selector, self._wakeup_reader, self._wakeup_writer):
+            resource.close()

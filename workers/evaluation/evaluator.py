@@ -39,8 +39,8 @@ class _BrainEvaluation:
     counted: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
 
     def act(self, player: int, entries: AgentSteps) -> Actions:
-        known = self.tracker.agents(player)
-        starting = [agent for agent in entries.agent.tolist() if agent not in known]
+        active_agents = self.tracker.agents(player)
+        starting = [agent for agent in entries.agent.tolist() if agent not in active_agents]
         to_count = starting[: self.episodes_to_start]
         self.counted[player].update(to_count)
         self.episodes_to_start -= len(to_count)

@@ -45,8 +45,8 @@ def explain_wait(required: Resources, nodes: Sequence[Resources], free: Resource
     if not any(fits(required, node) for node in nodes):
         largest = (f"{max((n.get(key, 0) for n in nodes), default=0):g} {key}" for key in required)
         return f"{needs} on one node, and no node has more than {' or '.join(largest)}"
-    left = " and ".join(f"{free.get(name, 0):g} {name}" for name in required)
-    return f"{needs} on one node, and the whole cluster has {left} free"
+    available = " and ".join(f"{free.get(name, 0):g} {name}" for name in required)
+    return f"{needs} on one node, and the whole cluster has {available} free"
 
 
 class PlacementWarningThrottle:

@@ -101,8 +101,10 @@ class BehaviorRunner:
         """Keep only the snapshots that are in use. This may be called before `assign`."""
         in_use = {LATEST_SNAPSHOT, *opponents.by_player.values()}
         self._policies = {n: policy for n, policy in self._policies.items() if n in in_use}
-        known = {**self._pending_weights, **opponents.weights}
-        self._pending_weights = {n: known[n] for n in in_use - self._policies.keys() if n in known}
+        weights = {**self._pending_weights, **opponents.weights}
+        self._pending_weights = {
+            n: weights[n] for n in in_use - self._policies.keys() if n in weights
+        }
 
     def check(self, entries: AgentSteps) -> None:
         """Raise `CorralError` if the agents' sensors or actions differ from the behaviour's."""

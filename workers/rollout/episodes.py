@@ -101,8 +101,8 @@ class AgentMemories:
 
     def get(self, player: int, agents: Ints) -> Floats:
         """Return the agents' memory, [R, M], which is zeros at an episode's first decision."""
-        known = self._by_player[player]
-        return np.array([known.get(agent, self._zeros) for agent in agents.tolist()])
+        by_agent = self._by_player[player]
+        return np.array([by_agent.get(agent, self._zeros) for agent in agents.tolist()])
 
     def put(self, player: int, agents: Ints, memory: Floats) -> None:
         """Store the agents' memory, [R, M]."""
@@ -110,6 +110,6 @@ class AgentMemories:
 
     def forget(self, player: int, agents: Ints | None = None) -> None:
         """Drop the memory of the given agents, or of all the player's agents."""
-        known = self._by_player[player]
-        for agent in list(known) if agents is None else agents.tolist():
-            known.pop(agent, None)
+        by_agent = self._by_player[player]
+        for agent in list(by_agent) if agents is None else agents.tolist():
+            by_agent.pop(agent, None)

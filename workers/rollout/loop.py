@@ -241,8 +241,8 @@ class RolloutLoop:
 
         actions: defaultdict[Player, dict[Brain, Actions]] = defaultdict(dict)
         for name, batch in requests.items():
-            for request, chosen in self._behaviors[name].act(batch):
-                actions[request.player][request.brain] = chosen
+            for request, brain_actions in self._behaviors[name].act(batch):
+                actions[request.player][request.brain] = brain_actions
 
         self._stopwatch.switch(Activity.ENVIRONMENT)
         for player in players:

@@ -136,11 +136,11 @@ class OutlierFilter:
             return replace(
                 entries, kind=np.full_like(entries.kind, RowKind.INVALID), observations=zeros
             )
-        given = (*entries.observations, entries.reward, entries.group_reward)
-        clipped = list(map(_RangeTracker.clip, self._ranges, given))
+        raw = (*entries.observations, entries.reward, entries.group_reward)
+        clipped = list(map(_RangeTracker.clip, self._ranges, raw))
         has_spike = False
         for source, tracker, before, after in zip(
-            self._sources, self._ranges, given, clipped, strict=True
+            self._sources, self._ranges, raw, clipped, strict=True
         ):
             if tracker.widened_to is not None:
                 self._report_widening(source, tracker)
@@ -181,11 +181,11 @@ class OutlierFilter:
 
     def _warn(self, source: str, before: Array, after: Array) -> None:
         if self._throttle.is_due():
-            place = tuple(np.argwhere(before != after)[0])
-            index = f"index {', '.join(map(str, place[1:]))} of " if place[1:] else ""
+            where = tuple(np.argwhere(before != after)[0])
+            index = f"index {', '.join(map(str, where[1:]))} of " if where[1:] else ""
             text = (
-                f"An agent of {self._name!r} had {before[place]:g} at {index}{source}, far beyond "
-                f"all earlier values. It is clipped to {after[place]:g}, so that one spike "
+                f"An agent of {self._name!r} had {before[where]:g} at {index}{source}, far beyond "
+                f"all earlier values. It is clipped to {after[where]:g}, so that one spike "
                 "cannot spoil the run. If such values keep coming, they are taken as they are."
             )
             self._notify(Notice(text, is_warning=True))

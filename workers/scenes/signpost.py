@@ -8,7 +8,7 @@ from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from workers.scenes.scene import EnvParameters, Scene
 
-_ROAD_STEPS = range(20, 25)  # They vary, so that the agents do not keep in step.
+_ROAD_STEPS = range(20, 25)  # Lengths vary, so that episodes do not end together.
 
 
 class Signpost(Scene):

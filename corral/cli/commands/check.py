@@ -34,5 +34,5 @@ def check(config: Path, assignments: tuple[str, ...]) -> None:
         (plugins.STATS_WRITERS, settings.stats_writers),
         (plugins.SIDE_CHANNELS, settings.env_settings.side_channels),
     ):
-        for name in sorted(names.keys() - kind.names):  # It may be installed on the run's host.
+        for name in sorted(names.keys() - kind.names):  # The run's host may have the plugin.
             log.warning("No %s %r is installed here.", kind.noun, name)

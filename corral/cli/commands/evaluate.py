@@ -1,4 +1,4 @@
-"""`corral evaluate`."""
+"""`corral evaluate`: play exported models, and report their mean return."""
 
 import json
 import logging
@@ -83,24 +83,26 @@ def evaluate(context: click.Context, /, sources: Sequence[Path], **values: Any) 
     for model in models:
         model.sensor_names = model.sensor_names or _sensor_names_beside(model.path)
     evaluator = Evaluator(partial(_choose_model, models), values["episodes"], show_notice)
-    with tempfile.TemporaryDirectory(prefix="corral-logs-") as logs, catch_signals() as stop:
-        plan = PlayerPlan.of(settings, Path(logs), Path.cwd(), without_token(context.obj))
+    with tempfile.TemporaryDirectory(prefix="corral-logs-") as log_folder, catch_signals() as stop:
+        plan = PlayerPlan.of(settings, Path(log_folder), Path.cwd(), without_token(context.obj))
         kind_of(plan.env.env_path).check(plan)
         with closing(evaluator.play(plan, settings.engine, lesson)) as iterations:
-            any(stop.received for _ in iterations)
+            any(stop.received for _ in iterations)  # Play until finished or interrupted.
 
-    played = evaluator.models
+    model_by_brain = evaluator.models
     results = [
-        _summarize(b, played[b].path, done) for b, done in evaluator.episodes.items() if done
+        _summarize(brain, model_by_brain[brain].path, episodes)
+        for brain, episodes in evaluator.episodes.items()
+        if episodes
     ]
     if not results:
         raise CorralError("No episode has finished.")
     for model in models:
-        if model not in played.values():
+        if model not in model_by_brain.values():
             log.warning("%s has played no behavior. Each is played by one model.", model.path)
     if any(len(episodes) < values["episodes"] for episodes in evaluator.episodes.values()):
         log.warning("It was stopped early, so the longest episodes are missing.")
-    has_teams = any(brain.team for brain in played)
+    has_teams = any(brain.team for brain in model_by_brain)
     lines = (_describe(result, has_teams=has_teams) for result in results)
     click.echo(json.dumps(results, indent=2) if values["as_json"] else printable("\n".join(lines)))
     context.exit(stop.exit_code)
@@ -115,13 +117,13 @@ def _models_in(source: Path, *, best: bool) -> list[Path]:
         return [source]
     stems = read_stems(source).values()  # A behaviour's own name may end in -best.
     models = sorted(filter(Path.is_file, source.glob("*.onnx")))
-    found = [p for p in models if (p.stem.endswith("-best") and p.stem not in stems) == best]
-    if not found:
+    matching = [p for p in models if (p.stem.endswith("-best") and p.stem not in stems) == best]
+    if not matching:
         advice = (
             "corral keeps one after 100 episodes." if best else "Name one run's folder, or a file."
         )
         raise CorralError(f"{source} has no {'best ' * best}model. {advice}")
-    return found
+    return matching
 
 
 def _sensor_names_beside(model: Path) -> list[str]:
@@ -129,30 +131,27 @@ def _sensor_names_beside(model: Path) -> list[str]:
     for folder in (model.with_name(_MODEL_SUFFIX.sub("", model.stem)), model.parent):
         for checkpoint in find_checkpoints(folder)[-1:]:
             with suppress(CorralError):
-                metadata = read_metadata(checkpoint)
-                return (
-                    metadata.spec.sensor_names if model.stem.startswith(metadata.spec.name) else []
-                )
+                spec = read_metadata(checkpoint).spec
+                if model.stem.startswith(spec.name):
+                    return spec.sensor_names
     return []
 
 
 def _read_settings(run: Path | None, values: Mapping[str, Any]) -> tuple[RunSettings, Lesson]:
     """Combine the flags with a run's engine settings and last lesson.
 
-    The run never chooses what to launch, since its folder may come from an untrusted source.
+    The executable and its arguments are never inherited, since the run's folder may be untrusted.
     """
     inherited = []
     if run and (file := RunFolder.at(run).configuration).exists():
-        trained = load_configuration(file).settings
-        conditions, lessons = (
-            trained.model_dump(mode="json", include=_INHERITED_SETTINGS),
-            read_lessons(run),
-        )
-        conditions["environment_parameters"] = {
+        run_settings = load_configuration(file).settings
+        sections = run_settings.model_dump(mode="json", include=_INHERITED_SETTINGS)
+        lessons = read_lessons(run)
+        sections["environment_parameters"] = {
             name: value.curriculum[: lessons.get(name, 0) + 1][-1].value.model_dump()
-            for name, value in trained.environment_parameters.items()
+            for name, value in run_settings.environment_parameters.items()
         }
-        inherited = [f"{section}={json.dumps(value)}" for section, value in conditions.items()]
+        inherited = [f"{section}={json.dumps(value)}" for section, value in sections.items()]
     flags, assignments = setting_flags.overrides(values), [*inherited, *values["assignments"]]
     settings = load_configuration(None, flags, assignments=assignments).settings.with_seed()
     parameters, seed = settings.environment_parameters, settings.env_settings.seed
@@ -167,7 +166,8 @@ def _choose_model(models: Sequence["UnityModel"], spec: BehaviorSpec) -> "UnityM
         for model in models
         if without_number(_MODEL_SUFFIX.sub("", model.path.stem)) == spec.name
     ]
-    match exact or similar or (models if len(models) == 1 else []):  # Bot-2 may be a behaviour.
+    # An exact match wins, since Bot-2 may name a behaviour rather than Bot's model at step 2.
+    match exact or similar or (models if len(models) == 1 else []):
         case [model]:
             return model
         case []:
@@ -190,16 +190,16 @@ def _summarize(brain: Brain, model: Path, episodes: Sequence[Episode]) -> dict[s
 
 def _describe(result: Mapping[str, Any], *, has_teams: bool) -> str:
     team = f", team {result['team']}" if has_teams else ""
-    figures = [
+    estimates = [
         f"{key.replace('_', ' ')} {_format_estimate(Estimate(**result[key]))}"
         for key in ("return", "group_return", "length")
         if result[key]
     ]
     count = result["return"]["samples"]
-    who = f"{result['behavior']}{team}, by {result['model']} in {count:,} episode(s)"
-    return f"{who}: mean {', '.join(figures)}"
+    heading = f"{result['behavior']}{team}, by {result['model']} in {count:,} episode(s)"
+    return f"{heading}: mean {', '.join(estimates)}"
 
 
-def _format_estimate(found: Estimate) -> str:
-    interval = "" if found.low is None else f" ({LEVEL:.0%}: {found.low:.4g} to {found.high:.4g})"
-    return f"{found.mean:.4g}{interval}"
+def _format_estimate(value: Estimate) -> str:
+    interval = "" if value.low is None else f" ({LEVEL:.0%}: {value.low:.4g} to {value.high:.4g})"
+    return f"{value.mean:.4g}{interval}"

@@ -40,30 +40,30 @@ def export(source: Path, output: Path | None, engine: InferenceEngine | None) ->
     # Import torch late, so that the errors above are reported quickly.
     from trainer_service.storage.tensors import export_checkpoint
 
-    for model, checkpoint in checkpoints.items():
+    for model_path, checkpoint in checkpoints.items():
         metadata = checkpoint.metadata
-        path = (output or model.parent) / model.name
+        path = (output or model_path.parent) / model_path.name
         try:
             write_atomically(path, export_checkpoint(checkpoint, engine))
         except OSError as error:
             raise CorralError(f"Cannot write {path}: {error.strerror}.") from None
         log.info("Exported %s, from step %d.", path, metadata.step)
         if metadata.spec.depends_on_engine:
-            name = ENGINE_NAMES[engine or metadata.spec.package.engine]
-            log.info("It runs only on %s. Use --engine for the other engine.", name)
+            engine_name = ENGINE_NAMES[engine or metadata.spec.package.engine]
+            log.info("It runs only on %s. Use --engine for the other engine.", engine_name)
 
 
 def _read_checkpoints(source: Path) -> dict[Path, Checkpoint]:
-    """Read a checkpoint file, or the newest in a run's or behaviour's folder, by model path."""
+    """Read a checkpoint file, or each behaviour's newest in a folder. Keys are the ONNX paths."""
     if source.is_file():
         return {source.with_suffix(".onnx"): read_checkpoint(source)}
-    chosen = {
+    checkpoints = {
         folder.with_name(f"{folder.name}.onnx"): newest
         for folder in (source.absolute(), *sorted(source.iterdir()))
         if (newest := read_newest(folder))
     }
-    if chosen:
-        return chosen
-    for foreign in source.glob("*/checkpoint.pt"):
-        read_checkpoint(foreign)  # Raises an error that identifies the file.
+    if checkpoints:
+        return checkpoints
+    for mlagents_checkpoint in source.glob("*/checkpoint.pt"):
+        read_checkpoint(mlagents_checkpoint)  # Raises an error that says what kind of file this is.
     raise CorralError(f"{source} has no checkpoints. Name one run's folder, such as results/ppo.")

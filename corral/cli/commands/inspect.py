@@ -41,14 +41,17 @@ def _describe_demo(path: Path) -> _Description:
     infos = [record.info for record in recording.records]
     episodes = sum(info.done for info in infos[:-1]) + 1
     continuous, discrete = recording.recorded_actions()
-    taken = [f"branch {i} chose {_format_counts(c.tolist())}" for i, c in enumerate(discrete.T)]
+    action_lines = [
+        f"branch {branch} chose {_format_counts(choices)}"
+        for branch, choices in enumerate(discrete.T.tolist())
+    ]
     if continuous.size:
-        taken.append(f"continuous from {continuous.min():.3g} to {continuous.max():.3g}")
+        action_lines.append(f"continuous from {continuous.min():.3g} to {continuous.max():.3g}")
     return {
         "demonstration": [recording.header.name],
         "behavior": [recording.behavior],
         "sensors": _describe_sensors(recording.reader("hwc").spec.observations),
-        "actions": [recording.actions.describe(), *taken],
+        "actions": [recording.actions.describe(), *action_lines],
         "steps": [f"{len(recording.steps):,}, in {episodes:,} episode(s)"],
         "mean reward": [f"{sum(info.reward for info in infos) / episodes:.4g}"],
         "warning": [recording.warning] if recording.warning else [],

@@ -1,4 +1,4 @@
-"""`corral play`."""
+"""`corral play`: play a built-in scene as a Unity player would."""
 
 from functools import partial
 

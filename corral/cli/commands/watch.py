@@ -40,7 +40,7 @@ Curves = Mapping[str, Sequence[tuple[int, float]]]
     default=1.0,
     show_default=True,
     metavar="SECONDS",
-    help="Between two looks.",
+    help="Seconds between refreshes.",
 )
 def watch(run: str, interval_s: float, **credentials: Any) -> None:
     console, curves = Console(), defaultdict[str, list[tuple[int, float]]](list)
@@ -69,7 +69,7 @@ def _next_stats(client: Client, last: RunStats) -> RunStats:
 
 
 def render(stats: RunStats, curves: Curves, console: Console) -> Text:
-    """Lay out a run's state and reward curves to fit the console. No text is read as markup."""
+    """Lay out a run's state and reward curves to fit the console. rich's markup is not parsed."""
     lines = describe_state(stats)
     chart_height = (console.height - len(lines) - 1) // max(1, len(stats.behaviors)) - 3
     fills = chart.ASCII if console.options.ascii_only else chart.BLOCKS

@@ -1,4 +1,4 @@
-"""`corral worker`."""
+"""`corral worker`: connect this machine's players to a running learner."""
 
 import logging
 import os

@@ -29,8 +29,8 @@ def plot(points: Sequence[tuple[int, float]], width: int, height: int, fills: st
     by_column = defaultdict(list)
     for step, value in points:
         by_column[round((step - first) * (columns - 1) / max(1, last - first))].append(value)
-    known = sorted(by_column)
-    curve = np.interp(range(columns), known, [fmean(by_column[column]) for column in known])
+    filled = sorted(by_column)
+    curve = np.interp(range(columns), filled, [fmean(by_column[column]) for column in filled])
 
     low, high, levels = curve.min(), curve.max(), len(fills) - 1
     bars = 1 + np.rint((curve - low) / ((high - low) or 1) * (height * levels - 1)).astype(int)

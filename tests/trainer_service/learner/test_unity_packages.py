@@ -81,7 +81,7 @@ def test_a_run_that_learned_scrambled_images_resumes_and_relearns_them(tmp_path,
     run = trained(tmp_path, *player, behavior={"max_steps": 7000}, resume=True)
     assert "learned from scrambled images and must relearn them" in caplog.text
     assert "Resuming Lamp from step 3" in caplog.text
-    assert "best model so far was judged otherwise" in caplog.text
+    assert "best model's score no longer applies" in caplog.text
     assert score(run.folder.model("Lamp"), "image") == 1
     assert score(run.folder.model("Lamp", best=True), "image") == 1
 
@@ -95,7 +95,7 @@ def test_images_that_were_read_rightly_are_not_relearned(tmp_path, caplog):
     trained(tmp_path, *planar, behavior=short, resume=True)
     assert caplog.text.count("Resuming") >= 2
     assert "relearn" not in caplog.text
-    assert "judged otherwise" not in caplog.text
+    assert "no longer applies" not in caplog.text
 
 
 def test_a_table_is_learned_with_its_rows_in_order_and_exported_for_either_engine(tmp_path):

@@ -65,7 +65,7 @@ class StepCapturer:
             key: Equal for calls that can share a graph: the same step, the same shapes of `inputs`,
                 and the same integers among the arguments. None runs the step eagerly.
             data: A dataclass of tensors, and the same object for a whole update. The tensors'
-                lengths change between updates, so the step may only index those that have one.
+                lengths change between updates, so the step may use a non-scalar only by indexing.
             inputs: What differs between minibatches, such as indices into `data`: tensors, or
                 tuples, dictionaries and dataclasses of them.
         """
@@ -127,9 +127,9 @@ class StepCapturer:
             self._captured[key] = captured
 
 
-def _check_close(found: list[Tensor], expected: list[Tensor]) -> None:
+def _check_close(actual: list[Tensor], expected: list[Tensor]) -> None:
     """Compare two steps' statistics, which come first, and their changes to each state tensor."""
-    pairs = [(a.double(), b.double()) for a, b in zip(found, expected, strict=True)]
+    pairs = [(a.double(), b.double()) for a, b in zip(actual, expected, strict=True)]
     norms = torch.stack([torch.stack([(a - b).norm(), a.norm(), b.norm()]) for a, b in pairs]).cpu()
     difference, found_norm, expected_norm = norms.T
     # Adam scales a gradient that is only rounding error up to a full step, so a few state tensors

@@ -25,14 +25,14 @@ class TorchScriptGraph(CapturedStep):
         inputs: Sequence[Tensor],
         undo: Callable[[], None],
     ) -> None:
-        def positional(*tensors: Tensor) -> list[Tensor]:
+        def positional_step(*tensors: Tensor) -> list[Tensor]:
             statistics = step(tensors[: len(data)], tensors[len(data) :])
             self._tags = list(statistics)
             return list(statistics.values())
 
         # The lock in `seeded` also keeps an ONNX export from using TorchScript at the same time.
         with seeded(0), warnings.catch_warnings(action="ignore"):
-            graph = trace_operators(positional, [*data, *inputs])
+            graph = trace_operators(positional_step, [*data, *inputs])
             undo()
             self._run = torch.jit.script(_for_torchscript(graph)).forward
 
@@ -46,9 +46,9 @@ class TorchScriptGraph(CapturedStep):
 def _for_torchscript(module: fx.GraphModule) -> fx.GraphModule:
     for node in module.graph.nodes:
         if node.target is torch.ops.aten._fused_adam_.tensor_lr:
-            # TorchScript does not see that this operator changes the tensors in its lists, and
-            # would drop it as dead code, with the whole backward pass. It never drops Python calls.
-            tensors = [tensor for listed in node.args for tensor in listed]
+            # TorchScript does not see that this operator mutates its lists of tensors, and would
+            # drop it and the whole backward pass as dead code. A Python call is never dropped.
+            tensors = [tensor for tensor_list in node.args for tensor in tensor_list]
             node.target = _PYTHON_ADAM_STEP
             node.args, node.kwargs = (*tensors, node.kwargs["lr"]), {}
         elif hasattr(node.target, "overloadpacket"):

@@ -122,17 +122,17 @@ def _migrate_encoding_size(signal: dict[str, Any]) -> None:
 
 
 def _migrate_environment_parameters(data: dict[str, Any]) -> None:
-    found = dict(_pop_entry(data, name) for name in _OldSections.model_fields if name in data)
-    old = validate(_OldSections, {**found})
+    sections = dict(_pop_entry(data, name) for name in _OldSections.model_fields if name in data)
+    old = validate(_OldSections, {**sections})
     parameters = {}
-    for key in filter(found.get, found):
+    for key in filter(sections.get, sections):
         log.info("%s: read as environment_parameters, which has taken its place.", key.origin)
-    curricula: dict[Any, Any] = _section({**found}, "curriculum")
+    curricula: dict[Any, Any] = _section({**sections}, "curriculum")
     for behavior, curriculum in curricula.items():
         assert old.curriculum is not None
         for name in curriculum["parameters"]:
             parameters[name] = {"curriculum": _to_lessons(name, behavior, old.curriculum[behavior])}
-    samplers = _section({**found}, "parameter_randomization")
+    samplers = _section({**sections}, "parameter_randomization")
     _drop(samplers, "resampling-interval", "a player now draws a value whenever it reads one")
     parameters |= {name: _to_sampler(sampler) for name, sampler in samplers.items()}
     if parameters:

@@ -131,10 +131,10 @@ def _describe(error: ErrorDetails, data: dict[str, Any]) -> str:
 
 
 def _explain(error: ErrorDetails, keys: KeyPath) -> str:
-    found = error["input"]
+    value = error["input"]
     match error["type"]:
         case "extra_forbidden":
-            advice = unicode_space_hint(str(keys[-1])) or f" {_suggest_fix(keys, found.section)}"
+            advice = unicode_space_hint(str(keys[-1])) or f" {_suggest_fix(keys, value.section)}"
             return f"unknown key {keys[-1]!r}.{advice}"
         case "missing":
             return f"{keys[-1]} is missing."
@@ -142,10 +142,10 @@ def _explain(error: ErrorDetails, keys: KeyPath) -> str:
             message = str(error["ctx"]["error"])
             return message if message.endswith("?") else f"{message}."
         case "model_type" | "dict_type":
-            return f"expected indented `key: value` lines here.{unicode_space_hint(str(found))}"
+            return f"expected indented `key: value` lines here.{unicode_space_hint(str(value))}"
         case "path_type":
             return "expected a path here."
-    ending = f", not {found!r:.100}." if isinstance(found, str | int | float) else "."
+    ending = f", not {value!r:.100}." if isinstance(value, str | int | float) else "."
     return error["msg"] + ending
 
 

@@ -37,7 +37,7 @@ class StepLedger:
         """
         is_known = worker in self._seen_workers
         if not (is_known or self._is_resumed):
-            self.decisions_by_worker[worker] = decisions  # They were made for an earlier run.
+            self.decisions_by_worker[worker] = decisions  # The count is from an earlier run.
         missing = max(0, decisions - self.decisions_by_worker.get(worker, 0))
         self.discarded["link_lost" if is_known else "not_in_checkpoint"] += missing
         self._seen_workers.add(worker)

@@ -28,7 +28,7 @@ class Pacer:
 
     Attributes:
         holds_workers: Whether the workers should wait for the next interim weights.
-        interim_due_s: When to broadcast those, on the clock.
+        interim_due_s: The clock time at which to broadcast the next interim weights.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:

@@ -66,8 +66,8 @@ class WorkerRegistry:
     def leave(self, connection: Connection) -> None:
         del self._meters[connection]
         if not (connection.hello.is_essential or self._broadcasts.stop):
-            rest = f"{len(self)} remain" if self else "The run waits for a worker"
-            log.info("%s left. %s.", connection.hello.name, rest)
+            remaining = f"{len(self)} remain" if self else "The run waits for a worker"
+            log.info("%s left. %s.", connection.hello.name, remaining)
 
     def broadcast(self, message: LearnerMessage) -> None:
         """Send a lesson, a pause or the stop to every worker, now or when it joins."""

@@ -60,8 +60,8 @@ class League:
                 has_new_team |= brain.behavior in self._pools
             if brain.behavior in self._pools:
                 worker.facing.setdefault(brain.behavior, {})
-        for each in self._workers if has_new_team else [connection]:
-            self._assign_opponents(each)
+        for recipient in self._workers if has_new_team else [connection]:
+            self._assign_opponents(recipient)
 
     def remove_worker(self, connection: Connection) -> None:
         self._workers.pop(connection, None)
@@ -175,11 +175,11 @@ class League:
         worker, pool = self._workers[connection], self._pools[name]
         facing, counts = worker.facing.get(name, {}), worker.played[name]
         counts.update({player: played[player] for player in played.keys() & facing})
-        due = [player for player, steps in counts.items() if steps >= pool.settings.swap_steps]
-        for player in due:
+        swapping = [player for player, steps in counts.items() if steps >= pool.settings.swap_steps]
+        for player in swapping:
             facing[player] = self._sample_opponent(name)
             counts[player] %= pool.settings.swap_steps
-        if due:
+        if swapping:
             self._send_lineup(connection)
 
     def _assign_opponents(self, connection: Connection) -> None:

@@ -8,7 +8,7 @@ from trainer_service.config.behavior import SelfPlaySettings
 from trainer_service.core.protocol import LATEST_SNAPSHOT
 from trainer_service.storage.metadata import SelfPlayState
 
-_RATINGS_PAST_WINDOW = 256  # A snapshot that has left the pool plays on until its next swap.
+_RATINGS_PAST_WINDOW = 256  # Players use an evicted snapshot until their next opponent swap.
 
 
 class OpponentPool:
@@ -31,14 +31,14 @@ class OpponentPool:
 
     def add_snapshot_if_due(self, step: int, weights: bytes) -> None:
         """Add a snapshot at the start, and then at each multiple of `save_steps`."""
-        every, window = self.settings.save_steps, self.settings.window
-        if self.snapshots and step // every <= self.saved_step // every:
+        save_steps, window = self.settings.save_steps, self.settings.window
+        if self.snapshots and step // save_steps <= self.saved_step // save_steps:
             return
         number, self.saved_step = max(self.ratings) + 1, step
         self.snapshots[number], self.ratings[number] = weights, self.ratings[LATEST_SNAPSHOT]
         self.snapshots.pop(number - window, None)
-        if (forgotten := number - window - _RATINGS_PAST_WINDOW) > LATEST_SNAPSHOT:
-            self.ratings.pop(forgotten, None)
+        if (expired := number - window - _RATINGS_PAST_WINDOW) > LATEST_SNAPSHOT:
+            self.ratings.pop(expired, None)
 
     def sample(self, rng: np.random.Generator) -> int:
         """Choose an opponent, and return its snapshot number."""
@@ -48,5 +48,5 @@ class OpponentPool:
 
 
 def expected_result(rating: float, opponent_rating: float) -> float:
-    """Predict a game by Elo's formula, from 0 for a sure loss to 1 for a sure win."""
+    """Return Elo's expected score, from 0 for a sure loss to 1 for a sure win."""
     return float(1 / (1 + 10 ** min((opponent_rating - rating) / 400, 300)))

@@ -92,9 +92,9 @@ class Contract(NamedTuple):
             raise ContractError(f"the model uses the opsets {opsets}, not {OPSET}")
         if unsafe := {node.op_type for node in graph.node} - SAFE_OPERATORS:
             raise ContractError(f"Unity may not import the operators {', '.join(sorted(unsafe))}")
-        for found, ports in ((graph.input, self.inputs), (graph.output, self.outputs)):
-            if list(found) != [port.declaration() for port in ports]:
-                described = ", ".join(map(helper.printable_value_info, found))
+        for declared, ports in ((graph.input, self.inputs), (graph.output, self.outputs)):
+            if list(declared) != [port.declaration() for port in ports]:
+                described = ", ".join(map(helper.printable_value_info, declared))
                 raise ContractError(f"the model declares {described}; Unity expects {ports}")
         # The full check infers every type and shape, and compares them with those declared.
         onnx.checker.check_model(model, full_check=True)

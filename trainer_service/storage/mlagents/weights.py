@@ -1,4 +1,4 @@
-"""Translating an ML-Agents 1.x checkpoint into our tensor names and conventions."""
+"""Translating an ML-Agents 1.x checkpoint into corral's tensor names and conventions."""
 
 import io
 import re
@@ -15,8 +15,8 @@ from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.policy import attention
 
-# Our prefix for each module that ML-Agents saves. Its Adam states are keyed by position, and are
-# not imported.
+# corral's prefix for each module that ML-Agents saves. Adam's states are keyed by position, and
+# are not imported.
 _MODULES = {
     "Policy": "policy.",
     "Optimizer:critic": "critic.",
@@ -78,13 +78,13 @@ _EMBEDDING = re.compile(r"(.*)observation_encoder\.processors\.(\d+)\.self_ent_e
 _MOMENTS = re.compile(
     r"(policy|signals\.\w+)\..*observation_encoder\.processors\.(\d+)\.normalizer\.running_mean"
 )
-# ML-Agents lacks these, so they keep their values. A `has_learned` of 0 only mutes curiosity
-# for one update.
-_ONLY_OURS = re.compile(r"temperature\..*|.*\.has_learned")
+# Tensors that ML-Agents does not save, which keep their initial values. A `has_learned` of 0 only
+# mutes curiosity for one update.
+_CORRAL_ONLY = re.compile(r"temperature\..*|.*\.has_learned")
 
 
 class MLAgentsCheckpoint(NamedTuple):
-    """The step, and the tensors under our names."""
+    """The step, and the tensors under corral's names."""
 
     step: int
     tensors: Mapping[str, Array]
@@ -94,7 +94,7 @@ def read_mlagents_checkpoint(path: Path, state: Mapping[str, Tensor]) -> MLAgent
     """Read a `.pt` file without running any code that it may hold.
 
     Args:
-        state: Our optimizer's tensors, for the few that ML-Agents does not save.
+        state: The optimizer's current tensors, which supply the few that ML-Agents does not save.
 
     Raises:
         CorralError: The file is unreadable, too old, or not such a checkpoint.
@@ -106,7 +106,7 @@ def read_mlagents_checkpoint(path: Path, state: Mapping[str, Tensor]) -> MLAgent
             "network_body.linear_encoder." in name for name in modules.get("Policy", ())
         )
         (step,) = modules["global_step"].values()
-        tensors = {name: t for name, t in state.items() if _ONLY_OURS.fullmatch(name)}
+        tensors = {name: t for name, t in state.items() if _CORRAL_ONLY.fullmatch(name)}
         tensors |= {} if is_too_old else _translate(modules)
         arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
         is_finite, step = all(t.isfinite().all() for t in tensors.values()), max(0, int(step))
@@ -131,29 +131,31 @@ def _translate(modules: Mapping[str, Any]) -> dict[str, Tensor]:
     for module, prefix in _MODULES.items():
         saved = modules.get(module, {})
         if module == "Optimizer:critic" and "action_model" in str(list(saved)):
-            continue  # A shared critic is the policy over again.
+            continue  # A shared critic duplicates the policy's tensors.
         is_poca = "network_body._current_max_agents" in saved
         for name, tensor in saved.items():
-            our_name = prefix + (name.replace("network_body", "group_body") if is_poca else name)
+            new_name = prefix + (name.replace("network_body", "group_body") if is_poca else name)
             for pattern, replacement in _RENAMES:
-                our_name = re.sub(pattern, replacement, our_name)
-            tensors[our_name] = tensor
+                new_name = re.sub(pattern, replacement, new_name)
+            tensors[new_name] = tensor
     tensors = _renumber_layers(_join_parts(tensors))
-    tensors |= _split_embeddings(tensors) | _normalizers(tensors) | _rescaled(tensors)
+    tensors |= _split_embeddings(tensors) | _convert_normalizers(tensors) | _convert_scales(tensors)
     # Drop ML-Agents' constants for Unity, its duplicate names, and what was converted above.
     leftover = re.compile(r"policy\.\w+|.*\.processors\..*|.*\.sigma")
     return {name: tensor for name, tensor in tensors.items() if not leftover.fullmatch(name)}
 
 
 def _join_parts(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """ML-Agents has a layer for each action branch, where we have one for all."""
+    """Concatenate ML-Agents' layers for the action branches into corral's single layer."""
     parts = defaultdict[str, dict[int, Tensor]](dict)
     for name, tensor in tensors.items():
-        whole, _, place = name.partition("#")
-        parts[whole][int(place or 0)] = tensor
+        joined_name, _, index = name.partition("#")
+        parts[joined_name][int(index or 0)] = tensor
     return {
-        name: torch.cat([own[i] for i in sorted(own)]) if len(own) > 1 else own[min(own)]
-        for name, own in parts.items()
+        name: torch.cat([by_index[i] for i in sorted(by_index)])
+        if len(by_index) > 1
+        else by_index[min(by_index)]
+        for name, by_index in parts.items()
     }
 
 
@@ -167,38 +169,38 @@ def _renumber_layers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _split_embeddings(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """ML-Agents joins the agent's own state to each entity, where we add two layers' results."""
-    found = sorted((m[1], int(m[2]), m[0]) for m in map(_EMBEDDING.fullmatch, tensors) if m)
+    """Split each layer over [agent's state, entity] into two layers whose outputs are summed."""
+    matches = filter(None, map(_EMBEDDING.fullmatch, tensors))
     split, counts = dict[str, Tensor](), defaultdict[str, int](int)
-    for body, _, name in found:
-        own = f"{body}attention.embeddings.{counts[body]}"
+    for body, _, name in sorted((match[1], int(match[2]), match[0]) for match in matches):
+        prefix = f"{body}attention.embeddings.{counts[body]}"
         counts[body] += 1
         weight, bias = tensors[name], tensors[name.removesuffix("weight") + "bias"]
         if f"{body}attention.own.0.weight" in tensors:
             context, weight = weight[:, : attention.WIDTH], weight[:, attention.WIDTH :]
-            split |= {f"{own}.context.weight": context, f"{own}.context.bias": 0 * bias}
-        split |= {f"{own}.entity.weight": weight, f"{own}.entity.bias": bias}
+            split |= {f"{prefix}.context.weight": context, f"{prefix}.context.bias": 0 * bias}
+        split |= {f"{prefix}.entity.weight": weight, f"{prefix}.entity.bias": bias}
     return split
 
 
-def _normalizers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """ML-Agents keeps a sum of squares in each body. We keep one deviation, in the policy."""
+def _convert_normalizers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Convert each body's sum of squares to a standard deviation in corral's normaliser."""
     converted: dict[str, Tensor] = {}
     for match in filter(None, map(_MOMENTS.fullmatch, tensors)):
-        theirs, ours = match[0].removesuffix("running_mean"), f"{match[1]}.normalizer.sensors"
-        count, mean = tensors[theirs + "normalization_steps"], tensors[match[0]]
+        source, target = match[0].removesuffix("running_mean"), f"{match[1]}.normalizer.sensors"
+        count, mean = tensors[source + "normalization_steps"], tensors[match[0]]
         moments = {"count": count, "mean": mean}
-        moments["std"] = (tensors[theirs + "running_variance"] / count).sqrt()
-        converted |= {f"{ours}.{match[2]}.{n}": t for n, t in moments.items() if len(mean)}
+        moments["std"] = (tensors[source + "running_variance"] / count).sqrt()
+        converted |= {f"{target}.{match[2]}.{n}": t for n, t in moments.items() if len(mean)}
     return converted
 
 
-def _rescaled(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    changed = {}
+def _convert_scales(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    rescaled = {}
     for name, tensor in tensors.items():
         if ".attention.query." in name:
-            # ML-Agents divides the scores by the root of all four heads' width, and we by one's.
-            changed[name] = tensor / 2
+            # ML-Agents divides the scores by sqrt(4 * head width), and corral by sqrt(head width).
+            rescaled[name] = tensor / 2
         elif name.endswith("bottleneck.sigma"):
-            changed[name.replace("sigma", "log_std")] = tensor.abs().clamp(min=1e-7).log()
-    return changed
+            rescaled[name.replace("sigma", "log_std")] = tensor.abs().clamp(min=1e-7).log()
+    return rescaled

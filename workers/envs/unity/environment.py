@@ -58,8 +58,8 @@ def check_unity(plan: PlayerPlan) -> None:
         find_executable(env.env_path, plan.working_dir)
     for port in filter(None, (_port(env, number) for number in range(env.num_envs))):
         try:
-            for each in open_port(port):
-                each.close()
+            for listening in open_port(port):
+                listening.close()
         except AddressUnavailableError as error:
             fix = "Leave out --base-port to get free ports."
             if env.env_path is None:
@@ -175,8 +175,8 @@ class UnityEnvironment(Environment):
 
     def _validate(self, call: Call) -> None:
         """Refuse a call that cannot have come from our player, without disturbing the player."""
-        request, known = call.request, self._connection
-        is_foreign = known is not None and known is not call.connection and not known.is_closed
+        request, peer = call.request, self._connection
+        is_foreign = peer is not None and peer is not call.connection and not peer.is_closed
         if request.header.status not in (STATUS_OK, STATUS_CLOSING):
             raise ProtocolError("This is not a message of Unity ML-Agents.")
         # An Editor may be opened again before its old connection is seen to end.

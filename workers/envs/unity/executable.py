@@ -32,8 +32,8 @@ def find_executable(env_path: str, working_dir: Path, platform: str = sys.platfo
     if executable is None:
         for other, system in _SYSTEM_NAMES.items():
             if _first_file(stem, other):
-                wanted = _SYSTEM_NAMES.get(platform, platform)
-                raise CorralError(f"The build at {given} is for {system}, not for {wanted}.")
+                needed = _SYSTEM_NAMES.get(platform, platform)
+                raise CorralError(f"The build at {given} is for {system}, not for {needed}.")
         hint = " It is a folder; name the program inside it." if os.path.isdir(given) else ""  # noqa: PTH112
         raise NoBuildError(f"There is no Unity build at {given}.{hint}")
     if platform != "win32" and not os.access(executable, os.X_OK):

@@ -120,12 +120,12 @@ def open_port(port: int) -> list[socket.socket]:
         sockets, host = list[socket.socket](), LOOPBACK
         try:
             sockets.append(socket.create_server((host, port)))
-            host, chosen = "[::1]", sockets[0].getsockname()[1]
-            sockets.append(socket.create_server(("::1", chosen), family=socket.AF_INET6))
+            host, bound_port = "[::1]", sockets[0].getsockname()[1]
+            sockets.append(socket.create_server(("::1", bound_port), family=socket.AF_INET6))
         except OSError as error:
             if not sockets or error.errno in (errno.EADDRINUSE, errno.EACCES):
-                for each in sockets:
-                    each.close()
+                for listening in sockets:
+                    listening.close()
                 continue
             # Any other failure means that the machine has no IPv6, so nobody else listens there.
         return sockets
@@ -153,9 +153,9 @@ class Listener:
         self.port: int = self._sockets[0].getsockname()[1]
         self._connections, self._calls = list[Connection](), deque[Call]()
         self._is_stopping = self.has_sent_quit = False
-        for each in self._sockets:
-            each.setblocking(False)
-            selector.register(each, partial(self._accept, each))
+        for listening in self._sockets:
+            listening.setblocking(False)
+            selector.register(listening, partial(self._accept, listening))
 
     def pending_call(self) -> Call | None:
         """Return the oldest open call, if there is one."""
@@ -179,8 +179,8 @@ class Listener:
         for connection in self._connections:
             connection.close()
         while self._sockets:
-            with self._sockets.pop() as each:
-                self._selector.unregister(each)
+            with self._sockets.pop() as listening:
+                self._selector.unregister(listening)
 
     def _accept(self, listening: socket.socket) -> None:
         self._connections = [each for each in self._connections if not each.is_closed]
