@@ -6,7 +6,7 @@ STUBS := trainer_service/messages/generated
 GENERATOR := grpcio-tools==1.68.1
 BUF := npx --yes @bufbuild/buf@1.76.0
 
-.PHONY: install run test chaos soak bench lint format proto check-proto
+.PHONY: install run test-fast test test-long chaos soak bench lint format proto check-proto
 
 install: .venv/installed
 
@@ -18,10 +18,15 @@ install: .venv/installed
 run: install
 	$(BIN)/corral train --env builtin:ball --run-id ball --force
 
+test-fast: install
+	$(BIN)/pytest --numprocesses 2 -m 'not slow and not long'
+
+test: MARKERS = not long
+test-long: MARKERS = long
 # In the order of their names, the slowest files start first.
-test: install
+test test-long: install
 	$(BIN)/python -m compileall -q corral trainer_service workers  # Hundreds of processes import these.
-	$(BIN)/pytest --numprocesses 3 --dist loadscope --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 3 --dist loadscope --no-loadscope-reorder -m '$(MARKERS)'
 
 chaos soak: install
 	$(BIN)/pytest --capture no --timeout 1800 tests/endurance/$@.py

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import signal
@@ -19,6 +20,16 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200
 )
 settings.load_profile("seeded")
+
+
+def pytest_itemcollected(item):
+    helpers = {getattr(value, "__module__", None) for value in vars(item.module).values()}
+    if "commands" in item.fixturenames or "tests.support.in_process" in helpers:
+        item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every full collection walks all of torch, Ray and the tests.
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -4,9 +4,12 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from benchmarks.race import Curve, race
 from tests.support.processes import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_curve_knows_its_rate_and_when_it_reached_a_target():

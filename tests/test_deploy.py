@@ -50,6 +50,7 @@ def test_the_docs_show_every_command():
     assert {line.split()[0] for line in command_lines()} == set(cli.commands)
 
 
+@pytest.mark.slow
 def test_the_compose_file_fits_its_schema():
     check = "-m", "check_jsonschema", "--builtin-schema", "compose-spec", DEPLOY / "compose.yaml"
     subprocess.run([sys.executable, *check], check=True)
@@ -74,6 +75,7 @@ def test_the_rayjob_matches_its_service_its_volume_and_the_images_ray():
     assert f"ray=={JOB['rayClusterSpec']['rayVersion']}\n" in (ROOT / "constraints.txt").read_text()
 
 
+@pytest.mark.long
 def test_the_slurm_script_saves_requeues_and_resumes(commands, tmp_path):
     """Slurm's two programs are stood in for, and the learner is kept to loopback."""
     make_build(tmp_path / "bin", CORRAL, "corral")

@@ -13,6 +13,8 @@ import corral
 from tests.support.processes import ENDLESS, wait_until
 from workers.pool import pool
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _scratch(tmp_path, monkeypatch):

@@ -18,6 +18,8 @@ from trainer_service.storage.metadata import find_checkpoints, read_metadata
 from workers.scenes.ball import Ball
 from workers.scenes.catalog import SCENES, find_config
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):

@@ -86,6 +86,7 @@ def test_a_writer_that_is_missing_is_named_and_one_that_fails_only_warns(monkeyp
     assert "The stats writer 'broken' failed: AttributeError" in caplog.text
 
 
+@pytest.mark.long
 def test_the_sweep_trains_with_what_tune_has_chosen(commands, tmp_path):
     folder = quiet_ray.make_folder()
     environ = quiet_ray.environment(folder) | {"RAY_TMPDIR": str(folder), "RAY_ADDRESS": "local"}

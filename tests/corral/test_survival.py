@@ -51,6 +51,7 @@ def patched(code):
     ],
     ids=["on Ray", "without Ray"],
 )
+@pytest.mark.long
 def test_a_lost_worker_is_replaced_and_orphans_no_player(commands, tmp_path, workers, faults):
     flags = "--env", "Game", "--num-workers", workers, "--timeout-wait", 15
     started = commands.start("train", "endless.yaml", *flags, "--env-args", "--slow", 0)
@@ -141,6 +142,7 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_previous_checkpoint(commands,
     assert not half.exists()
 
 
+@pytest.mark.long
 def test_a_full_disk_ends_nothing_and_the_last_save_waits_for_room(commands, tmp_path):
     (tmp_path / "results").mkdir()
     mount = 'mount -t tmpfs -o size=2m none results && exec "$@"'
@@ -217,6 +219,7 @@ def test_another_host_is_refused_while_a_run_lives_and_takes_over_once_it_is_sil
     assert "Stopped Ball" in commands.succeed("stop", "results/ppo")
 
 
+@pytest.mark.long
 def test_an_environment_that_hangs_at_its_start_ends_the_run(commands, tmp_path):
     (tmp_path / "stuck.py").write_text(
         "import time, gymnasium.envs.classic_control as c\n"

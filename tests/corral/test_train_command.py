@@ -33,6 +33,7 @@ def wait_for_update(started, client, behavior):
     return started.wait_for(has_updated)
 
 
+@pytest.mark.long
 def test_ray_actors_learn_a_scene_over_unitys_protocol_and_ctrl_c_saves(commands, tmp_path):
     build = make_build(tmp_path / "My Builds", [*CORRAL, "play", "ball"])
     started = commands.start(
@@ -71,6 +72,7 @@ def test_ray_actors_learn_a_scene_over_unitys_protocol_and_ctrl_c_saves(commands
     )
 
 
+@pytest.mark.long
 def test_two_runs_share_a_machine_and_leave_nothing_however_they_die(commands, endless, tmp_path):
     make_build(tmp_path, TEST_PLAYER)
     build, home = "~/Game", str(tmp_path)
@@ -164,6 +166,7 @@ def test_a_terminal_gets_a_progress_bar(commands, tmp_path):
     assert re.search(r"step [\d,]+  [\d,]+/s  \d:\d\d:\d\d left  reward", shown.decode())
 
 
+@pytest.mark.long
 def test_a_run_contacts_nothing_outside_the_machine(commands, tmp_path):
     # In a network namespace with only loopback, so that even a failure sends nothing anywhere.
     isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 
 import numpy as np
 
@@ -39,6 +40,7 @@ class Lamps:
         self.lit = np.zeros(self.agents, int)
 
     def step(self, reply):
+        time.sleep(0.005)  # An endless run must leave the cores to the commands beside it.
         endings = {
             Brain(spec.name): self.entries(
                 spec, RowKind.TERMINATED, chosen.discrete[:, 0] == self.lit

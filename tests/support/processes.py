@@ -17,7 +17,9 @@ from corral import Client
 
 ROOT = Path(__file__).parents[2]
 CORRAL = [sys.executable, "-m", "corral"]
+# The frame rate leaves the cores to the commands that a test starts beside the run.
 ENDLESS = """
+engine_settings: {target_frame_rate: 80}
 default_settings:
   max_steps: 1e9
   summary_freq: 1000
@@ -35,10 +37,13 @@ _OWN_PORTS = itertools.count(20_000 + 100 * _BLOCK)
 
 
 def wait_until(condition, timeout_s=PATIENCE_S):
-    deadline_s = time.monotonic() + timeout_s
+    deadline_s = (asked_s := time.monotonic()) + timeout_s
     while not (result := condition()):
-        assert time.monotonic() < deadline_s, "the condition never came true"
-        time.sleep(0.02)
+        now_s = time.monotonic()
+        assert now_s < deadline_s, "the condition never came true"
+        # A costly condition must not starve the processes that it waits for.
+        time.sleep(min(0.02 + 3 * (now_s - asked_s), 2))
+        asked_s = time.monotonic()
     return result
 
 

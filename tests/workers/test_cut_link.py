@@ -1,9 +1,13 @@
 """A minute without the learner. It has a file of its own, so that other tests run meanwhile."""
 
+import pytest
+
 from tests.support.diaries import count_decisions, decisions, lives, trained_steps
 from tests.support.in_process import run_settings, running
 from tests.support.processes import TEST_PLAYER, make_build
 from tests.support.relay import Relay
+
+pytestmark = pytest.mark.long
 
 WINDOW, AGENTS = 512 // 8, 5
 

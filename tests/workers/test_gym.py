@@ -162,5 +162,6 @@ def test_each_copy_has_its_own_seed_from_the_players():
     assert first_readings(1)[0] != first_readings(1)[1]
 
 
+@pytest.mark.long
 def test_cartpole_is_balanced_with_the_shipped_configuration(tmp_path):
     assert reaches(490, shipped_settings(tmp_path, "gym:CartPole-v1"))

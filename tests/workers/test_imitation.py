@@ -8,6 +8,8 @@ from tests.support.in_process import reaches, run_settings, shipped_settings, tr
 from workers.scenes import cliff
 from workers.scenes.ferry import Ferry
 
+pytestmark = pytest.mark.long
+
 
 def climber(entries):
     ledge = entries.observations[0].argmax(axis=1)

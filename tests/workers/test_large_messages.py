@@ -1,6 +1,7 @@
 import sys
 
 import numpy as np
+import pytest
 
 from tests.support.in_process import run_settings, train
 from tests.support.processes import make_build
@@ -8,6 +9,8 @@ from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from workers.scenes.scene import Scene
 from workers.scenes.simulation import Simulation
 from workers.scenes.unity_client import play
+
+pytestmark = pytest.mark.long
 
 GRPCS_DEFAULT_LIMIT = 4 << 20
 

@@ -14,6 +14,8 @@ from workers.envs.unity.executable import find_executable
 from workers.envs.unity.process import PlayerProcess, player_command, proxy_advice
 from workers.plan import PlayerPlan
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("platform", "given", "files"),

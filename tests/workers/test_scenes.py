@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 
@@ -29,12 +31,14 @@ def test_chance_comes_nowhere_near_the_target(name):
     assert mean_return(tracker.drain()) < scene.target / 10
 
 
+@pytest.mark.long
 def test_ferry_is_learned_through_its_curriculum(tmp_path):
     stats = train(shipped_settings(tmp_path, "builtin:ferry"), lockstep=False).learner.stats()
     assert stats.lessons == {"distance": 1}
     assert stats.behaviors["Ferry"].mean_reward >= SCENES["ferry"].target
 
 
+@pytest.mark.long
 def test_poca_lowers_the_drawbridge_and_ppo_leaves_it_up(tmp_path):
     def group_reward(trainer):
         overrides = {"trainer_type": trainer}
@@ -54,6 +58,7 @@ def test_poca_lowers_the_drawbridge_and_ppo_leaves_it_up(tmp_path):
     ],
     ids=["continuous", "hybrid", "discrete with memory"],
 )
+@pytest.mark.long
 def test_sac_solves(tmp_path, scene, overrides):
     shipped = shipped_settings(tmp_path, f"builtin:{scene}")
     (behavior,) = shipped.behaviors.values()
@@ -81,6 +86,7 @@ def test_the_sign_shows_only_at_first_and_is_needed_twenty_steps_later_or_more()
 
 
 @pytest.mark.parametrize("shared_critic", [False, True])
+@pytest.mark.long
 def test_signpost_is_solved_with_memory_by_128_agents_on_two_workers(tmp_path, shared_critic):
     overrides = {"hyperparameters": {"shared_critic": shared_critic}}
     settings = shipped_settings(tmp_path, "builtin:signpost", overrides, num_envs=2, num_areas=4)
@@ -88,6 +94,7 @@ def test_signpost_is_solved_with_memory_by_128_agents_on_two_workers(tmp_path, s
     assert reaches(SCENES["signpost"].target, settings, workers=((0,), (1,)), lockstep=False)
 
 
+@pytest.mark.long
 def test_signpost_is_not_solved_without_memory(tmp_path):
     overrides = {"network_settings": {"memory": None}, "max_steps": 60_000}
     assert not reaches(0.5, shipped_settings(tmp_path, "builtin:signpost", overrides))
@@ -109,6 +116,7 @@ def test_orchard_is_solved_from_png_pictures_sent_over_unitys_protocol(tmp_path)
     ],
     ids=["curiosity", "rnd", "neither"],
 )
+@pytest.mark.long
 def test_cliff_is_climbed_only_with_an_intrinsic_reward(tmp_path, signals, is_solved):
     settings = shipped_settings(tmp_path, "builtin:cliff", {"reward_signals": signals})
     assert reaches(SCENES["cliff"].target if is_solved else 0.01, settings) == is_solved
@@ -128,3 +136,10 @@ def test_parameters_are_drawn_as_in_unity(sampler, mean, std):
     parameters.update({"a": sampler})
     samples = parameters.sample("a", default=-1, count=20_000)
     assert (samples.mean(), samples.std()) == pytest.approx((mean, std), abs=0.1)
+
+
+def test_a_target_frame_rate_slows_a_scene():
+    simulation, began_s = Simulation(SCENES["ball"], 0, target_frame_rate=50), time.monotonic()
+    for _ in range(6):
+        simulation.step(Reply(reset=True))
+    assert time.monotonic() - began_s >= 0.09

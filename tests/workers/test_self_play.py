@@ -28,6 +28,7 @@ def test_a_game_is_shared_among_the_snapshots_that_played_during_it():
     assert teams.game(player, "Referee", GameEnd(0, 1)) is None
 
 
+@pytest.mark.long
 def test_elo_rises_on_two_workers_and_the_ledger_holds(tmp_path, trained):
     settings = shipped_settings(tmp_path, "builtin:fencing", num_envs=4)
     fencer = train(settings, workers=((0, 1), (2, 3)), lockstep=False).behavior("Fencer")
@@ -84,6 +85,7 @@ def test_the_pool_the_ratings_and_the_turn_survive_a_resume(tmp_path, trained):
     assert set(first.team[first.kind == RowKind.DECISION]) == {1}
 
 
+@pytest.mark.long
 def test_in_lockstep_an_asymmetric_game_repeats_itself(tmp_path):
     def play(name):
         own, env = {"self_play": SELF_PLAY}, {"env_path": "builtin:fencing=Left,Right"}

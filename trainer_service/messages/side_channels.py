@@ -88,7 +88,7 @@ def frame(channel: bytes, payloads: Iterable[bytes]) -> bytes:
 
 
 def read_payloads(channel_id: bytes, data: bytes) -> Iterator[bytes]:
-    """Yield the payloads of the channel `wanted`, whose id is in .NET's byte order."""
+    """Yield the payloads of one channel, whose id is in .NET's byte order."""
     end = 0
     while end < len(data):
         start = end + _FRAME_HEADER.size

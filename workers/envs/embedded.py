@@ -48,5 +48,6 @@ def check_builtin(plan: PlayerPlan) -> None:
 
 
 def start_builtin(setup: PlayerSetup) -> Environment:
-    scene = find_scene(str(setup.plan.env.env_path))
-    return EmbeddedEnvironment(Simulation(scene, setup.seed, setup.engine.num_areas), setup)
+    scene, engine = find_scene(str(setup.plan.env.env_path)), setup.engine
+    simulation = Simulation(scene, setup.seed, engine.num_areas, engine.target_frame_rate)
+    return EmbeddedEnvironment(simulation, setup)

@@ -1,5 +1,6 @@
 """Runs a scene the way Unity's Academy would."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +16,11 @@ from workers.scenes.scene import EnvParameters, Scene
 class Simulation(SyncEnvironment):
     """Turns replies into ticks, applying the time limit and restarting finished episodes."""
 
-    def __init__(self, scene: type[Scene], seed: int, num_areas: int = 1) -> None:
+    def __init__(
+        self, scene: type[Scene], seed: int, num_areas: int = 1, target_frame_rate: int = -1
+    ) -> None:
         """Build the scene with `num_areas` times its agents. The first reply must be a reset."""
+        self._frame_s, self._next_frame_s = max(0.0, 1 / (target_frame_rate or -1)), 0.0
         self._parameters = EnvParameters()
         self._agents = np.arange(scene.agents_per_area * num_areas, dtype=np.int32)
         self._scene = scene(len(self._agents), np.random.default_rng(seed), self._parameters)
@@ -30,6 +34,9 @@ class Simulation(SyncEnvironment):
 
     @override
     def step(self, reply: Reply) -> Tick:
+        if self._frame_s:
+            time.sleep(max(0.0, self._next_frame_s - time.monotonic()))
+            self._next_frame_s = time.monotonic() + self._frame_s
         self._parameters.update(reply.parameters)
         scene, endings = self._scene, {}
         if reply.reset:
@@ -41,7 +48,7 @@ class Simulation(SyncEnvironment):
             restarting = self._agents[:0]
             if has_ended.any():
                 kind = np.where(terminated, RowKind.TERMINATED, RowKind.TRUNCATED)
-                endings = self._entries(has_ended, kind, reward)
+                endings = self._agent_steps(has_ended, kind, reward)
                 scene.is_present &= ~has_ended
                 by_group = scene.is_present.reshape(-1, scene.group_size or 1)
                 restarting = self._agents.reshape(by_group.shape)[~by_group.any(axis=1)].ravel()
@@ -51,7 +58,7 @@ class Simulation(SyncEnvironment):
             self._steps[restarting] = reward[restarting] = scene.group_reward[restarting] = 0
         deciding = np.full(len(self._agents), RowKind.DECISION)
         stats, scene.stats = scene.stats, []
-        return Tick(endings, self._entries(scene.is_present, deciding, reward), stats)
+        return Tick(endings, self._agent_steps(scene.is_present, deciding, reward), stats)
 
     def _gather(self, reply: Reply) -> Actions:
         """Merge the brains' actions into one row per agent, with zeros for inactive agents."""
@@ -66,7 +73,7 @@ class Simulation(SyncEnvironment):
                 discrete[rows] = actions.discrete
         return Actions(continuous, discrete)
 
-    def _entries(self, is_listed: Bools, kind: Ints, reward: Array) -> dict[Brain, AgentSteps]:
+    def _agent_steps(self, is_listed: Bools, kind: Ints, reward: Array) -> dict[Brain, AgentSteps]:
         scene, by_brain = self._scene, {}
         sensors = list(zip(scene.spec.observations, scene.observe(), strict=True))
         for brain, spec in self._specs.items():

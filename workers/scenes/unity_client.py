@@ -87,34 +87,32 @@ def _decode(step: pb.StepInput, brains: dict[str, Brain]) -> Reply:
 
 def _encode(tick: Tick, brains: dict[str, Brain]) -> pb.Output:
     output = pb.Output(step=pb.StepOutput(side_channel=side_channels.encode_stats(tick.stats)))
-    for brain, entries in (*tick.endings.items(), *tick.decisions.items()):
+    for brain, steps in (*tick.endings.items(), *tick.decisions.items()):
         key = f"{brain.behavior}?team={brain.team}"
         if key not in brains:
-            brains[key], actions = brain, entries.spec.actions
+            brains[key], actions = brain, steps.spec.actions
             spec = pb.ActionSpec(
                 continuous_size=actions.continuous_size,
                 branch_count=actions.branches,
                 branch_sizes=actions.branch_sizes,
             )
             output.introduction.brains.add(name=key, is_training=True, action_spec=spec)
-        output.step.agents[key].infos.extend(
-            agent_info(entries, row) for row in range(len(entries))
-        )
+        output.step.agents[key].infos.extend(agent_info(steps, row) for row in range(len(steps)))
     return output
 
 
-def agent_info(entries: AgentSteps, row: int) -> pb.AgentInfo:
-    """Encode one row of `entries` as Unity would."""
-    kind = int(entries.kind[row])
-    sensors = zip(entries.spec.observations, entries.observations, strict=True)
+def agent_info(steps: AgentSteps, row: int) -> pb.AgentInfo:
+    """Encode one row of `steps` as Unity would."""
+    kind = int(steps.kind[row])
+    sensors = zip(steps.spec.observations, steps.observations, strict=True)
     return pb.AgentInfo(
-        id=entries.agent[row],
-        reward=entries.reward[row],
+        id=steps.agent[row],
+        reward=steps.reward[row],
         done=kind != RowKind.DECISION,
         max_step_reached=kind == RowKind.TRUNCATED,
-        forbidden_actions=(~entries.action_mask[row]).tobytes(),
-        group_id=entries.group[row],
-        group_reward=entries.group_reward[row],
+        forbidden_actions=(~steps.action_mask[row]).tobytes(),
+        group_id=steps.group[row],
+        group_reward=steps.group_reward[row],
         observations=(_observation(sensor, readings[row]) for sensor, readings in sensors),
     )
 

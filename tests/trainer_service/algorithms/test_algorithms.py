@@ -21,6 +21,8 @@ from tests.support.data import (
 )
 from trainer_service.compute.capture.flat_step import flatten
 
+pytestmark = pytest.mark.slow
+
 CASES = pytest.mark.parametrize(
     ("trainer", "actions", "memory"),
     [
@@ -57,6 +59,7 @@ def build(trainer, actions, memory, **options):
 
 
 @CASES
+@pytest.mark.long
 def test_a_captured_step_changes_every_weight_and_just_as_the_eager_one(
     trainer, actions, memory, caplog
 ):

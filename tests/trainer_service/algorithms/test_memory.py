@@ -42,7 +42,7 @@ def play(ppo, rows):
     memories = defaultdict(lambda: torch.zeros(2, 1, SIZE))
     for number in range(rows):
         agent, observation = (
-            rng.output(4, p=[0.5, 0.3, 0.15, 0.05]),
+            rng.choice(4, p=[0.5, 0.3, 0.15, 0.05]),
             torch.tensor(rng.normal(size=(1, 2))),
         )
         kind = TRUNCATED if agent in memories and rng.random() < 0.06 else DECISION

@@ -20,6 +20,8 @@ from tests.support.data import (
 from tests.support.processes import ROOT
 from trainer_service.compute.capture.flat_step import flatten
 
+pytestmark = pytest.mark.slow
+
 
 def everything(
     actions,

@@ -5,7 +5,7 @@ from trainer_service.learner.controller import AbsenceDetector
 
 def test_only_silence_while_others_play_counts_and_a_known_gap_is_waited_out():
     clock = SimpleNamespace(now_s=0.0)
-    detector = AbsenceDetector(patience_s=10, clock=lambda: clock.now_s)
+    detector = AbsenceDetector(timeout_s=10, clock=lambda: clock.now_s)
 
     def play(seconds, *behaviors):
         for _ in range(seconds):

@@ -244,7 +244,7 @@ def test_a_bad_update_is_rolled_back_unpublished_and_training_goes_on(
     def poisoned(self, minibatch):
         time.sleep(0.03)  # Long enough for interim weights.
         if count.updates in (2, 3, 5):
-            minibatch.tables["weighted_advantage"][minibatch.hand.steps[0]] = float("nan")
+            minibatch.data.weighted_advantages[minibatch.indices.steps[0]] = float("nan")
         return update(self, minibatch)
 
     monkeypatch.setattr(PPO, "prepare", counting)
