@@ -38,11 +38,9 @@ class _CommandGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except CorralError as error:
-            raise click.ClickException(printable(str(error))) from None
         except BrokenPipeError:
             raise  # click exits quietly, as `| head` expects.
-        except OSError as error:
+        except (CorralError, OSError) as error:
             raise click.ClickException(printable(str(error))) from None
 
 

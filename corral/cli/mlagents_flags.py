@@ -60,7 +60,6 @@ def options(include: Callable[[str], bool] = lambda _name: True) -> list[click.P
             default = getattr(defaults, flag.yaml_key or flag.keyword, None)
             help = flag.help + (f"  [default: {default}]" if flag.metavar and default else "")
             is_flag = None if flag.metavar else True  # False would make the value optional.
-            declared += [
-                click.Option([flag.name], is_flag=is_flag, metavar=flag.metavar, help=help)
-            ]
+            option = click.Option([flag.name], is_flag=is_flag, metavar=flag.metavar, help=help)
+            declared.append(option)
     return declared

@@ -135,7 +135,8 @@ def test_the_episodes_that_count_are_the_first_to_begin(tmp_path, monkeypatch):
     monkeypatch.setitem(catalog.SCENES, "ball", Lottery)
     trial = Evaluator(lambda _spec: Still(), 11, print)
     list(trial.play(PlayerPlan.of(settings, tmp_path, tmp_path, {}), settings.engine, Lesson()))
-    assert [each.reward for each in trial.episodes[Brain("Lottery")]] == [1, 1, *range(2, 11)]
+    finished = trial.by_brain[Brain("Lottery")].finished
+    assert [each.reward for each in finished] == [1, 1, *range(2, 11)]
 
 
 @pytest.mark.parametrize(("count", "t"), [(2, 12.706), (6, 2.571), (30, 2.045), (100_000, 1.960)])

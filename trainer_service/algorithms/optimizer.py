@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from torch import Tensor
 
 from trainer_service.buffers.replay_buffer import ReplayBuffer
+from trainer_service.config.algorithms import Hyperparameters
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.policy.policy import Policy
@@ -71,3 +72,8 @@ def scheduled(schedule: str, start: float, end: float, progress: float) -> float
     A linear schedule goes from `start` at progress 0 to `end` at progress 1, and then stays there.
     """
     return start if schedule == "constant" else start + (end - start) * min(progress, 1.0)
+
+
+def scheduled_learning_rate(config: Hyperparameters, progress: float) -> float:
+    schedule = config.learning_rate_schedule
+    return scheduled(schedule, config.learning_rate, MIN_LEARNING_RATE, progress)

@@ -24,12 +24,12 @@ from trainer_service.algorithms.actor_critic import (
 from trainer_service.algorithms.advantages import generalized_advantages, standardized
 from trainer_service.algorithms.losses import clipped_policy_loss, lag_weights, max_gains
 from trainer_service.algorithms.optimizer import (
-    MIN_LEARNING_RATE,
     MIN_ROWS_PER_PASS,
     Optimizer,
     PreparedUpdate,
     prefixed,
     scheduled,
+    scheduled_learning_rate,
 )
 from trainer_service.buffers.minibatch_sampler import MinibatchIndices, MinibatchSampler
 from trainer_service.compute.adam import Adam
@@ -94,7 +94,11 @@ class PPO(Optimizer[PPOMinibatch]):
     @override
     @torch.no_grad()
     def prepare(self, trajectories: Trajectories, progress: float) -> PreparedUpdate[PPOMinibatch]:
-        learning_rate, epsilon, beta = self._scheduled_hyperparameters(progress)
+        config = self._settings
+        learning_rate = scheduled_learning_rate(config, progress)
+        epsilon = scheduled(config.epsilon_schedule, config.epsilon, _MIN_EPSILON, progress)
+        beta = scheduled(config.beta_schedule, config.beta, _MIN_BETA, progress)
+
         steps = Batch.upload(trajectories, self._device, self.policy.continuous_for_unity)
         self.policy.normalizer.absorb(steps.rows.observations, steps.decision)
         self.signals.absorb(steps)
@@ -210,14 +214,3 @@ class PPO(Optimizer[PPOMinibatch]):
     def state(self) -> Mapping[str, Tensor]:
         parts = {"adam": self._adam.state(), "signals": self.signals.state()}
         return {**self.networks.state_dict(), **prefixed(parts)}
-
-    def _scheduled_hyperparameters(self, progress: float) -> tuple[float, float, float]:
-        """Return the scheduled learning rate, epsilon and beta."""
-        config = self._settings
-        return (
-            scheduled(
-                config.learning_rate_schedule, config.learning_rate, MIN_LEARNING_RATE, progress
-            ),
-            scheduled(config.epsilon_schedule, config.epsilon, _MIN_EPSILON, progress),
-            scheduled(config.beta_schedule, config.beta, _MIN_BETA, progress),
-        )

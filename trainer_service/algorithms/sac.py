@@ -15,12 +15,11 @@ from torch import Tensor, nn
 from typing_extensions import override
 
 from trainer_service.algorithms.optimizer import (
-    MIN_LEARNING_RATE,
     MIN_ROWS_PER_PASS,
     Optimizer,
     PreparedUpdate,
     prefixed,
-    scheduled,
+    scheduled_learning_rate,
 )
 from trainer_service.algorithms.sac_critics import SoftCritics, Temperature
 from trainer_service.buffers.replay_buffer import ReplayBuffer
@@ -117,7 +116,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
     def prepare(
         self, trajectories: Trajectories, progress: float
     ) -> PreparedUpdate[SACMinibatch | SignalMinibatch]:
-        new_steps, config = self._upload(trajectories), self._settings
+        new_steps = self._upload(trajectories)
         self.policy.normalizer.absorb(new_steps.rows.observations, new_steps.decision)
         self.signals.absorb(new_steps)
         new_rewards = self.signals.rewards(new_steps, self._rows_per_pass)
@@ -130,9 +129,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
             for signal in self.signals.values()
         ]
         rewards = self.signals.rewards(steps, self._rows_per_pass)
-        rate = scheduled(
-            config.learning_rate_schedule, config.learning_rate, MIN_LEARNING_RATE, progress
-        )
+        rate = scheduled_learning_rate(self._settings, progress)
         data = SACData(
             steps=steps,
             rewards=torch.stack(list(rewards.values()), dim=1),

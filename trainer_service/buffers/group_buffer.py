@@ -44,6 +44,10 @@ class _Membership(NamedTuple):
     group: _Group
     total_reward: float  # the group's, as of the agent's latest row
 
+    def teammate_reward(self, entry: _RowInfo) -> float:
+        """Return the other members' reward between the agent's latest row and its next, `entry`."""
+        return self.group.total_reward - self.total_reward - entry.reward
+
 
 class _GroupTracker:
     """The groups of one player. Members decide at different ticks, and join or leave at any."""
@@ -58,9 +62,8 @@ class _GroupTracker:
         ended: defaultdict[_Group, list[tuple[_RowInfo, _Membership]]] = defaultdict(list)
         changed_groups = set()
         for entry in entries:
-            if entry.kind != RowKind.DECISION and (
-                membership := self._memberships.pop(entry.agent, None)
-            ):
+            if entry.kind != RowKind.DECISION and entry.agent in self._memberships:
+                membership = self._memberships.pop(entry.agent)
                 del membership.group.latest_rows[entry.agent]
                 changed_groups.add(membership.group)
                 if entry.kind in (RowKind.TERMINATED, RowKind.TRUNCATED):
@@ -70,19 +73,17 @@ class _GroupTracker:
         continuing = {group for group in ended if group.latest_rows}
 
         for entry in decisions:
-            if membership := self._memberships.get(
-                entry.agent
-            ):  # A first row's reward does not count.
+            if entry.agent in self._memberships:  # A first row's reward does not count.
+                membership = self._memberships[entry.agent]
                 membership.group.total_reward += entry.reward
                 del membership.group.latest_rows[entry.agent]
                 changed_groups.add(membership.group)
             self._group_of(entry).latest_rows[entry.agent] = entry.row
         row_groups = {}
         for entry in decisions:
-            group, membership = self._group_of(entry), self._memberships.get(entry.agent)
-            row_groups[entry.row] = _RowGroup(
-                tuple(group.latest_rows.values()), _teammate_reward(entry, membership)
-            )
+            group, previous = self._group_of(entry), self._memberships.get(entry.agent)
+            reward = previous.teammate_reward(entry) if previous else 0.0
+            row_groups[entry.row] = _RowGroup(tuple(group.latest_rows.values()), reward)
             self._memberships[entry.agent] = _Membership(group, group.total_reward)
 
         for group, leavers in ended.items():
@@ -91,9 +92,8 @@ class _GroupTracker:
                 members = tuple(entry.row for entry, _ in leavers)
                 is_over = all(entry.kind == RowKind.TERMINATED for entry, _ in leavers)
             for entry, membership in leavers:
-                row_groups[entry.row] = _RowGroup(
-                    members, _teammate_reward(entry, membership), is_over
-                )
+                reward = membership.teammate_reward(entry)
+                row_groups[entry.row] = _RowGroup(members, reward, is_over)
         for group in changed_groups:
             if not group.latest_rows:
                 del self.groups[group.key]
@@ -104,23 +104,14 @@ class _GroupTracker:
         return self.groups.get(key) or self.groups.setdefault(key, _Group(key))
 
 
-def _teammate_reward(entry: _RowInfo, membership: _Membership | None) -> float:
-    return (
-        membership.group.total_reward - membership.total_reward - entry.reward
-        if membership
-        else 0.0
-    )
-
-
 class GroupBuffer(RolloutBuffer):
     """Keeps a row after training on it, while a waiting row still lists it as a group member."""
 
     @override
     def __init__(self, buffer_size: int, time_horizon: int, sequence_length: int = 1) -> None:
         super().__init__(buffer_size, time_horizon, sequence_length)
-        self._trackers = defaultdict[int, defaultdict[int, _GroupTracker]](
-            lambda: defaultdict(_GroupTracker)
-        )
+        # By stream and player.
+        self._trackers = defaultdict[tuple[int, int], _GroupTracker](_GroupTracker)
         self._row_groups: list[_RowGroup] = []  # for each row of the table
         self._max_group_size = 1  # Never shrinks, so that few step shapes need capturing.
 
@@ -134,13 +125,14 @@ class GroupBuffer(RolloutBuffer):
         for (player, *_), tick in groupby(
             entries, lambda entry: (entry.player, entry.tick, entry.kind == RowKind.CUT)
         ):
-            for row, row_group in self._trackers[stream][player].process_tick(list(tick)).items():
+            for row, row_group in self._trackers[stream, player].process_tick(list(tick)).items():
                 self._row_groups[row] = row_group
         return super().add(stream, fragment)
 
     @override
     def end_stream(self, stream: int) -> int:
-        self._trackers.pop(stream, None)
+        for key in [key for key in self._trackers if key[0] == stream]:
+            del self._trackers[key]
         return super().end_stream(stream)
 
     @override
@@ -157,20 +149,15 @@ class GroupBuffer(RolloutBuffer):
     @override
     def _extra_rows_to_keep(self, kept: Ints) -> Ints:
         row_groups = [self._row_groups[row] for row in kept.tolist()]
-        extra_rows = np.setdiff1d(
-            [row for each in row_groups for row in each.members], kept
-        ).astype(int)
+        member_rows = [row for each in row_groups for row in each.members]
+        extra_rows = np.setdiff1d(member_rows, kept).astype(int)
         new_index = {old: new for new, old in enumerate(chain(kept.tolist(), extra_rows.tolist()))}
         self._row_groups = [
-            *(
-                each._replace(members=tuple(new_index[row] for row in each.members))
-                for each in row_groups
-            ),
-            *[_RowGroup()] * len(extra_rows),
+            each._replace(members=tuple(new_index[row] for row in each.members))
+            for each in row_groups
         ]
-        for tracker in chain.from_iterable(
-            by_player.values() for by_player in self._trackers.values()
-        ):
+        self._row_groups += [_RowGroup()] * len(extra_rows)
+        for tracker in self._trackers.values():
             for group in tracker.groups.values():
                 group.latest_rows = {
                     agent: new_index[row] for agent, row in group.latest_rows.items()

@@ -111,9 +111,8 @@ class ReplayBuffer:
         """Append each step's outcome row, and its decision row unless the ring already has it."""
         firsts = np.flatnonzero(np.diff(new.episode, prepend=-1))
         episodes, lengths = new.episode[firsts].tolist(), np.diff(firsts, append=len(new))
-        known_rows, prior_steps = np.array(
-            [self._open_episodes.get(e, (-1, 0)) for e in episodes]
-        ).T
+        known = [self._open_episodes.get(episode, (-1, 0)) for episode in episodes]
+        known_rows, prior_steps = np.array(known).T
         is_known = known_rows >= self._oldest
         is_new = np.zeros(len(new), bool)
         is_new[firsts[~is_known]] = True
@@ -127,10 +126,8 @@ class ReplayBuffer:
         gaps = np.zeros(len(new.rows), np.int64)
         self._append(new.rows.columns() | {_GAP: gaps, _BEGINS_SEQUENCE: gaps > 0}, sources)
 
-        step_in_episode, is_kept = (
-            np.repeat(prior_steps, lengths) + positions_in_segments(lengths),
-            decision >= self._oldest,
-        )
+        step_in_episode = np.repeat(prior_steps, lengths) + positions_in_segments(lengths)
+        is_kept = decision >= self._oldest
         slots = decision[is_kept] % self._capacity
         self._ring[_GAP][slots] = (outcome - decision)[is_kept]
         self._ring[_BEGINS_SEQUENCE][slots] = step_in_episode[is_kept] % self._sequence_length == 0

@@ -41,6 +41,9 @@ class RolloutBuffer:
 
     Rows are stored as they arrived, each labelled with its episode. `add` only updates counts, so
     its cost grows with a fragment's episodes and not with its rows.
+
+    Attributes:
+        buffered: The number of decisions held, ready or not.
     """
 
     def __init__(
@@ -63,17 +66,12 @@ class RolloutBuffer:
         self._episodes: dict[int, _Episode] = {}  # by id, in rising order
         self._open: defaultdict[int, dict[int, _Episode]] = defaultdict(dict)  # by stream, agent
         self._episode_ids = count()
-        self._ready_steps = self._decisions = 0
+        self._ready_steps = self.buffered = 0
 
     @property
     def is_due(self) -> bool:
         """Whether an update should run."""
         return self._ready_steps >= self._buffer_size or self._has_backlog
-
-    @property
-    def buffered(self) -> int:
-        """The number of decisions held, ready or not."""
-        return self._decisions
 
     def add(self, stream: int, fragment: Fragment) -> Counter[str]:
         """Add a stream's next fragment, and count the decisions that it discards, by reason."""
@@ -98,7 +96,7 @@ class RolloutBuffer:
             self._count_ready_steps(episode)
         self._fragments.append(fragment)
         self._row_episodes.append(row_episodes)
-        self._decisions += fragment.decisions - discarded.total()
+        self.buffered += fragment.decisions - discarded.total()
         return discarded
 
     def end_stream(self, stream: int) -> int:
@@ -107,7 +105,7 @@ class RolloutBuffer:
         for episode in episodes:
             episode.is_open = False
             self._count_ready_steps(episode)
-        self._decisions -= len(episodes)
+        self.buffered -= len(episodes)
         return len(episodes)
 
     def pop_trajectories(self) -> Trajectories:
@@ -115,17 +113,14 @@ class RolloutBuffer:
         if self._has_backlog:
             for episode in self._episodes.values():
                 self._count_ready_steps(episode, may_wait=False)
-        table, row_episodes = (
-            Fragment.concatenate(self._fragments),
-            np.concatenate(self._row_episodes),
-        )
+        table = Fragment.concatenate(self._fragments)
+        row_episodes = np.concatenate(self._row_episodes)
         episodes = list(self._episodes.values())
         lengths = np.array([episode.rows for episode in episodes])
 
         # From here on, arrays run over the labelled rows, sorted by episode and then by time.
-        order = np.argsort(row_episodes, kind="stable")[
-            np.count_nonzero(row_episodes == _NO_EPISODE) :
-        ]
+        unlabelled = np.count_nonzero(row_episodes == _NO_EPISODE)
+        order = np.argsort(row_episodes, kind="stable")[unlabelled:]
         position = positions_in_segments(lengths)
         ready_steps = np.repeat([episode.ready_steps for episode in episodes], lengths)
         is_open = np.repeat([episode.is_open for episode in episodes], lengths)
@@ -142,7 +137,7 @@ class RolloutBuffer:
             episode.rows -= episode.ready_steps
             episode.ready_steps = 0
         self._ready_steps = 0
-        self._decisions -= len(steps)
+        self.buffered -= len(steps)
 
         return Trajectories(
             table,
@@ -156,7 +151,7 @@ class RolloutBuffer:
     @property
     def _has_backlog(self) -> bool:
         without_outcome = sum(map(len, self._open.values()))  # each open episode's newest decision
-        waiting = self._decisions - without_outcome - self._ready_steps
+        waiting = self.buffered - without_outcome - self._ready_steps
         return waiting >= _MAX_WAITING_BUFFERS * max(self._buffer_size, self._min_trajectory_steps)
 
     def _extra_rows_to_keep(self, kept: Ints) -> Ints:

@@ -77,7 +77,7 @@ class Recording:
             )
         if len(records) < header.records and any(_is_legacy(each.action) for each in records):
             # Only the last record of a complete file shows whether the file was converted from the
-            # 2019 layout: see `taken`. A recorder crash does not get here, since it leaves the
+            # 2019 layout: see `recorded_actions`. A recorder crash does not get here, since it leaves the
             # header's count at 0, and a file that Unity was still writing is never a converted one.
             raise CorralError(
                 f"{path} was cut short after {len(records):,} of {header.records:,} records. In a "

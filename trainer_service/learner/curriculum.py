@@ -70,9 +70,8 @@ class Curriculum:
         self._silent_summaries = Counter[tuple[str, str]]()
         lessons = (lesson for parameter in parameters.values() for lesson in parameter.curriculum)
         all_criteria = filter(None, (lesson.completion_criteria for lesson in lessons))
-        for criteria in sorted(
-            all_criteria, key=lambda each: each.min_lesson_length
-        ):  # The longest wins.
+        # The longest `min_lesson_length` wins.
+        for criteria in sorted(all_criteria, key=lambda each: each.min_lesson_length):
             name, length = criteria.behavior, max(1, criteria.min_lesson_length)
             self._rewards[name] = deque(start.rewards.get(name, ()), length)
             if tag := criteria.tag:
@@ -115,13 +114,16 @@ class Curriculum:
             if self.is_current(episode.lesson):
                 self._rewards[behavior].append(episode.reward)
                 self._advance(behavior, lambda criteria: criteria.measure == "reward")
-                self._record_stats(behavior, episode_stats(episode), episode.lesson)
+                self.observe_stats(behavior, episode_stats(episode), episode.lesson)
         self._advance(behavior, lambda criteria: criteria.measure == "progress", progress)
 
     def observe_stats(self, behavior: str, stats: Iterable[PlayerStat], lesson: int) -> None:
         """Record statistics from the lesson with the given serial, and advance the lessons."""
-        if behavior in self._stats:
-            self._record_stats(behavior, stats, lesson)
+        watched = self._stats.get(behavior, {})
+        for tag, value, _ in stats:
+            if tag in watched and self.is_current(lesson) and math.isfinite(value):
+                watched[tag].append(value)
+                self._advance(behavior, partial(_watches, tag))
 
     def warn_of_missing_stats(self, summary: Summary) -> None:
         """Warn of a watched statistic that is never reported, since its lesson would never end."""
@@ -130,10 +132,8 @@ class Curriculum:
                 continue
             key = summary.behavior, criteria.stat
             self._silent_summaries[key] += 1
-            if (
-                self._silent_summaries[key] == _SUMMARIES_BEFORE_WARNING
-                and not self._stats[key[0]][key[1]]
-            ):
+            is_reported = bool(self._stats[summary.behavior][criteria.stat])
+            if self._silent_summaries[key] == _SUMMARIES_BEFORE_WARNING and not is_reported:
                 nearest = nearest_name(criteria.stat, summary.scalars)
                 log.warning(
                     "The lesson of %r waits for the stat %r, which has not been reported.%s",
@@ -174,17 +174,9 @@ class Curriculum:
     def _open_criteria(self) -> Iterator[tuple[str, CompletionCriteria]]:
         for name, number in self.lessons.items():
             curriculum = self._parameters[name].curriculum
-            if number < len(curriculum) - 1 and (
-                criteria := curriculum[number].completion_criteria
-            ):
+            criteria = curriculum[number].completion_criteria
+            if criteria and number < len(curriculum) - 1:
                 yield name, criteria
-
-    def _record_stats(self, behavior: str, stats: Iterable[PlayerStat], lesson: int) -> None:
-        watched = self._stats.get(behavior, {})
-        for tag, value, _ in stats:
-            if tag in watched and self.is_current(lesson) and math.isfinite(value):
-                watched[tag].append(value)
-                self._advance(behavior, partial(_watches, tag))
 
     def _is_met(self, name: str, criteria: CompletionCriteria, progress: float) -> bool:
         behavior, tag = criteria.behavior, criteria.tag
@@ -235,9 +227,8 @@ class Curriculum:
 
     def _start_new_serial(self, *, resets: bool) -> None:
         serial = self.current.serial + 1
-        self.current = Lesson(
-            serial, self._samplers(), serial if resets else self.current.reset_serial
-        )
+        reset_serial = serial if resets else self.current.reset_serial
+        self.current = Lesson(serial, self._samplers(), reset_serial)
         self._broadcast()
 
     def _broadcast(self) -> None:

@@ -89,7 +89,7 @@ class EntityAttention(SelfAttention):
 
         Args:
             buffers: [B, entities, features] for each sensor.
-            own: The other sensors' encodings, each [B, any].
+            encodings: The other sensors' encodings, each [B, any].
         """
         context = None if self.own is None else self.own(torch.cat(list(encodings), dim=1))
         pairs = zip(self.embeddings, buffers, strict=True)

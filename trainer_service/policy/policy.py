@@ -30,13 +30,6 @@ class ActionOutput(NamedTuple):
     memory: Tensor  # [B, M] for each agent's next decision
 
 
-class ActionEvaluation(NamedTuple):
-    """A policy's log-probabilities of given actions, and its entropy."""
-
-    log_probs: Tensor  # [B, A]
-    entropy: Tensor  # [B]
-
-
 class Policy(nn.Module):
     """A normaliser, a trunk, and a head for each kind of action."""
 
@@ -111,12 +104,16 @@ class Policy(nn.Module):
 
     def evaluate(
         self, features: Tensor, action_mask: Tensor, actions: Mapping[str, Tensor]
-    ) -> ActionEvaluation:
-        """Evaluate raw actions, given features from `trunk`, which a shared critic reads too."""
+    ) -> tuple[Tensor, Tensor]:
+        """Evaluate raw actions, given features from `trunk`, which a shared critic reads too.
+
+        Returns:
+            The actions' log-probabilities, [B, A], and the entropy, [B].
+        """
         distributions = self.distributions(features, action_mask)
         log_probs = [each.log_prob(actions[kind]) for kind, each in distributions.items()]
         first, *others = (each.entropy() for each in distributions.values())
-        return ActionEvaluation(torch.cat(log_probs, dim=1), sum(others, start=first))
+        return torch.cat(log_probs, dim=1), sum(others, start=first)
 
     def imitation_loss(self, features: Tensor, actions: Mapping[str, Tensor]) -> Tensor:
         """Return the behavioural cloning loss for an expert's actions, as Unity applied them."""

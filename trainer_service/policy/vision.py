@@ -13,12 +13,6 @@ from trainer_service.core.specs import ObservationSpec
 from trainer_service.policy.layers import linear
 
 
-class _Convolution(NamedTuple):
-    channels: int
-    kernel: int
-    stride: int
-
-
 class _Architecture(NamedTuple):
     layers: Callable[[int], list[nn.Module]]  # from the image's channels
     min_side: int  # pixels
@@ -38,9 +32,9 @@ class _ResidualBlock(nn.Module):
 
 def _conv_layers(convolutions: list[tuple[int, int, int]], channels: int) -> list[nn.Module]:
     layers: list[nn.Module] = []
-    for conv in map(_Convolution._make, convolutions):
-        layers += [nn.Conv2d(channels, conv.channels, conv.kernel, conv.stride), nn.LeakyReLU()]
-        channels = conv.channels
+    for width, kernel, stride in convolutions:
+        layers += [nn.Conv2d(channels, width, kernel, stride), nn.LeakyReLU()]
+        channels = width
     return layers
 
 

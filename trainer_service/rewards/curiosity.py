@@ -61,10 +61,8 @@ class Curiosity(LearnedSignal):
     @override
     def reward(self, batch: Batch) -> Tensor:
         features, next_features = self._encode(batch)
-        return (
-            self._forward_error(features, batch.actions, next_features).clamp(max=self._max_reward)
-            * self.has_learned
-        )
+        error = self._forward_error(features, batch.actions, next_features)
+        return error.clamp(max=self._max_reward) * self.has_learned
 
     def _encode(self, batch: Batch) -> tuple[Tensor, ...]:
         """Return the features of each step's observation and next observation, [B, H] each."""
@@ -75,9 +73,8 @@ class Curiosity(LearnedSignal):
     def _forward_error(
         self, features: Tensor, actions: dict[str, Tensor], next_features: Tensor
     ) -> Tensor:
-        inputs = torch.cat(
-            [features, actions["continuous"], self.one_hot(actions["discrete"])], dim=1
-        )
+        choices = self.one_hot(actions["discrete"])
+        inputs = torch.cat([features, actions["continuous"], choices], dim=1)
         error: Tensor = self.forward_model(inputs) - next_features
         return 0.5 * error.square().sum(dim=1)
 

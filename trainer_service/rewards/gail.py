@@ -58,9 +58,8 @@ class GAIL(LearnedSignal):
         self.one_hot = OneHot(actions)
         self.encoder = Body(shop.spec, settings.network_settings, extra_size)
         self.bottleneck = _Bottleneck(self.encoder.width) if settings.use_vail else None
-        self.head = xavier_linear(
-            _LATENT_SIZE if self.bottleneck else self.encoder.width, 1, gain=0.2
-        )
+        width = _LATENT_SIZE if self.bottleneck else self.encoder.width
+        self.head = xavier_linear(width, 1, gain=0.2)
         self._build_optimizer()
         self.absorb(self._expert)
 
@@ -81,9 +80,8 @@ class GAIL(LearnedSignal):
         policy, expert = self._inputs(batch), self._inputs(expert_steps)
 
         latents = self._encode([torch.cat(pair) for pair in zip(policy, expert, strict=True)])
-        policy_logits, expert_logits = self._noisy_logits(latents, drawn.get("latent_noise")).chunk(
-            2
-        )
+        logits = self._noisy_logits(latents, drawn.get("latent_noise"))
+        policy_logits, expert_logits = logits.chunk(2)
         # softplus(-x) is -log D, and softplus(x) is -log(1 - D).
         cross_entropy = (softplus(-expert_logits) + softplus(policy_logits)).mean()
         penalty = _PENALTY_WEIGHT * self._gradient_penalty(policy, expert, drawn)
@@ -131,9 +129,8 @@ class GAIL(LearnedSignal):
             torch.lerp(start, end, fraction.view(-1, *[1] * (start.ndim - 1))).requires_grad_()
             for start, end in zip(policy, expert, strict=True)
         ]
-        estimates = self._noisy_logits(
-            self._encode(interpolated), drawn.get("penalty_noise")
-        ).sigmoid()
+        latents = self._encode(interpolated)
+        estimates = self._noisy_logits(latents, drawn.get("penalty_noise")).sigmoid()
         gradients = torch.autograd.grad(
             estimates.sum(), interpolated, create_graph=True, materialize_grads=True
         )

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from torch import Tensor, nn
 from typing_extensions import override
@@ -12,13 +12,6 @@ from trainer_service.compute.batch import Batch, scalar
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.rewards import LearnedSignalSettings, RewardSignalSettings
 from trainer_service.policy.normalizer import Normalizer
-
-
-class RewardSignalResult(NamedTuple):
-    """A reward for each step, with and without the signal's strength."""
-
-    scaled: Tensor  # [B]
-    unscaled: Tensor  # [B]
 
 
 class RewardSignal(nn.Module, ABC):
@@ -40,9 +33,9 @@ class RewardSignal(nn.Module, ABC):
     def absorb(self, batch: Batch) -> None:
         """See all new steps of an update once, before they are rewarded. A normaliser uses this."""
 
-    def evaluate(self, batch: Batch) -> RewardSignalResult:
-        unscaled = self.reward(batch)
-        return RewardSignalResult(self.strength * unscaled, unscaled)
+    def evaluate(self, batch: Batch) -> Tensor:
+        """Return each step's reward times the strength, [B]."""
+        return self.strength * self.reward(batch)
 
     def draw(self, steps: int) -> dict[str, Tensor]:
         """Generate all random numbers for one `update` of B steps, so that it can be captured.

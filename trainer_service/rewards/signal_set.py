@@ -37,7 +37,7 @@ class RewardSignalSet(dict[str, RewardSignal]):
     def rewards(self, steps: Batch, rows_per_pass: int) -> dict[str, Tensor]:
         """Return each signal's scaled rewards, [N], evaluating `rows_per_pass` steps at a time."""
         parts = steps.split(rows_per_pass)
-        return {n: torch.cat([s.evaluate(part).scaled for part in parts]) for n, s in self.items()}
+        return {n: torch.cat([s.evaluate(part) for part in parts]) for n, s in self.items()}
 
     def draw(self, steps: int) -> dict[str, Tensor]:
         """Generate all random numbers for one `update_models` of B steps."""

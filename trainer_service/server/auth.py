@@ -30,10 +30,8 @@ class AuthInterceptor(grpc.ServerInterceptor):
         continuation: Callable[[grpc.HandlerCallDetails], Any],
         handler_call_details: grpc.HandlerCallDetails,
     ) -> Any:
-        method, metadata = (
-            handler_call_details.method,
-            dict(handler_call_details.invocation_metadata),
-        )
+        method = handler_call_details.method
+        metadata = dict(handler_call_details.invocation_metadata)
         is_open = method == _PUBLIC_METHOD or (
             self._verifier.allows_anonymous_stats and method in _READ_ONLY_METHODS
         )

@@ -34,6 +34,5 @@ def serve(
     if metrics is not None:
         from trainer_service.stats.prometheus import RunCollector
 
-        metrics.register(
-            RunCollector(learner.stats, learner.list_workers, learner.newest_summaries)
-        )
+        collector = RunCollector(learner.stats, learner.list_workers, learner.newest_summaries)
+        metrics.register(collector)

@@ -1,7 +1,7 @@
 """A run as Prometheus metrics. Users' names appear only as label values, escaped."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -36,20 +36,17 @@ _Sample = tuple[str, tuple[str, ...], float | None]
 """A metric's name, its labels' values, and its value if it has one yet."""
 
 
+@dataclass(eq=False)
 class RunCollector(Collector):
     """Reads the run's stats, workers and newest summaries at each scrape."""
 
-    def __init__(
-        self,
-        stats: Callable[[], RunStats],
-        workers: Callable[[], Sequence[WorkerStats]],
-        summaries: Callable[[], Mapping[str, Summary]],
-    ) -> None:
-        self._stats, self._workers, self._summaries = stats, workers, summaries
+    stats: Callable[[], RunStats]
+    workers: Callable[[], Sequence[WorkerStats]]
+    summaries: Callable[[], Mapping[str, Summary]]
 
     @override
     def collect(self) -> list[Metric]:
-        run = self._stats()
+        run = self.stats()
         families = {
             name: (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
                 f"corral_{name}", help_text, labels=["run", *labels]
@@ -81,10 +78,10 @@ class RunCollector(Collector):
             yield "policy_lag", (name,), behavior.lag
             for reason, steps in behavior.ledger.discarded.items():
                 yield "discarded_steps_total", (name, reason), steps
-        for name, summary in self._summaries().items():
+        for name, summary in self.summaries().items():
             for tag, value in summary.scalars.items():
                 yield "summary", (name, tag), value
-        for worker in self._workers():
+        for worker in self.workers():
             for player in worker.players:
                 yield "player_steps_total", (worker.name, str(player.number)), player.steps
                 yield "player_restarts_total", (worker.name, str(player.number)), player.restarts

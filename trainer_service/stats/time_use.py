@@ -23,17 +23,18 @@ class RateMeter:
         self._samples: deque[tuple[float, float]] = deque()
         self._count = count
 
-    def observe(self, count: float, now_s: float) -> None:
+    def observe(self, count: float, now_s: float) -> float:
+        """Record the count, and return its rate."""
         self._count = count
         if not self._samples or now_s - self._samples[-1][0] >= _SAMPLE_EVERY_S:
             self._samples.append((now_s, count))
         while now_s - self._samples[0][0] > _WINDOW_S:
             self._samples.popleft()
+        then_s, count_then = self._samples[0]
+        return (count - count_then) / max(now_s - then_s, _SAMPLE_EVERY_S)
 
     def per_second(self, now_s: float) -> float:
-        self.observe(self._count, now_s)
-        then_s, count = self._samples[0]
-        return (self._count - count) / max(now_s - then_s, _SAMPLE_EVERY_S)
+        return self.observe(self._count, now_s)
 
 
 class WorkerMeter:
@@ -49,15 +50,11 @@ class WorkerMeter:
 
     def record(self, pulse: Pulse) -> None:
         now_s = self._clock()
-
-        def per_second(rate: RateMeter, count: float) -> float:
-            rate.observe(count, now_s)
-            return rate.per_second(now_s)
-
         seconds = pulse.environment_s, pulse.inference_s, pulse.waiting_s
-        self.time = WorkerTime(*(min(1.0, s) for s in map(per_second, self._seconds, seconds)))
+        totals = zip(self._seconds, seconds, strict=True)
+        self.time = WorkerTime(*(min(1.0, rate.observe(total, now_s)) for rate, total in totals))
         self._players = [
-            PlayerStats(**each._asdict(), steps_per_s=per_second(rate, each.steps))
+            PlayerStats(**each._asdict(), steps_per_s=rate.observe(each.steps, now_s))
             for each in pulse.players
             if (rate := self._steps.get(each.number))
         ]
@@ -98,8 +95,8 @@ class BusyMeter:
     def share(self) -> float:
         """Return the busy fraction of the window, the running update included."""
         began_s, now_s = self._began_s, self._clock()
-        self._rate.observe(self.total_s + (0 if began_s is None else now_s - began_s), now_s)
-        return min(1.0, self._rate.per_second(now_s))
+        running_s = 0 if began_s is None else now_s - began_s
+        return min(1.0, self._rate.observe(self.total_s + running_s, now_s))
 
 
 def find_bottleneck(workers: Sequence[WorkerTime], updating: float, *, lockstep: bool) -> TimeUse:

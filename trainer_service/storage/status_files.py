@@ -53,9 +53,8 @@ def read_last_stats(folder: RunFolder) -> RunStats:
     except ValueError:
         raise CorralError(f"{folder.stats} is damaged.") from None
     with suppress(OSError, ValueError):
-        return final_stats(
-            stats, _Result.model_validate_json(folder.result.read_bytes()).stopped_by
-        )
+        result = _Result.model_validate_json(folder.result.read_bytes())
+        return final_stats(stats, result.stopped_by)
     return final_stats(stats, "signal")  # With no result to go by, only the figures can tell.
 
 
@@ -63,13 +62,9 @@ class StatusFiles:
     """Describes the run for people and their scripts. A resume needs none of these files."""
 
     def __init__(self, folder: RunFolder, seed: int, *, resume: bool) -> None:
-        self._folder, self._path, self._seed = folder, folder.status, seed
-        self._status: dict[str, dict[str, Any]] = {}
-        if resume:  # Keep the entries of the behaviours that do not appear this time.
-            with suppress(OSError, ValueError):
-                self._status = TypeAdapter(dict[str, dict[str, Any]]).validate_json(
-                    self._path.read_bytes()
-                )
+        self._folder, self._seed = folder, seed
+        # A resume keeps the entries of the behaviours that do not appear this time.
+        self._status = mlagents.read_status(folder.path) if resume else {}
 
     def write(self, status: RunStatus) -> None:
         stats, update_s, reason, error, absent = status
@@ -89,7 +84,7 @@ class StatusFiles:
         updates = {f"update.{name}": {"total": total} for name, total in update_s.items()}
         timers = {"name": "root", "total": stats.elapsed_s, "children": updates}
         files = {
-            self._path: self._status,
+            self._folder.status: self._status,
             self._folder.logs / "timers.json": timers,
             self._folder.stats: asdict(stats),
             self._folder.result: self._result(stats, reason, error) | {"absent": absent},
@@ -102,24 +97,7 @@ class StatusFiles:
         for name in self._folder.stems.keys() - stats.behaviors.keys():
             with suppress(CorralError, OSError, IndexError):
                 metadata = _cached_metadata(find_checkpoints(self._folder.behavior(name))[-1])
-                yield (
-                    name,
-                    BehaviorStats(
-                        step=metadata.step,
-                        max_steps=metadata.settings["max_steps"],
-                        training=False,
-                        episodes=metadata.episodes,
-                        mean_reward=metadata.mean_reward,
-                        losses={},
-                        steps_per_s=0.0,
-                        policy_version=metadata.policy_version,
-                        ledger=metadata.ledger,
-                        mean_group_reward=mean_group_reward(metadata.recent_episodes),
-                        elo=metadata.self_play.ratings.get(LATEST_SNAPSHOT)
-                        if metadata.self_play
-                        else None,
-                    ),
-                )
+                yield name, _stats_of_checkpoint(metadata)
 
     def _result(
         self, stats: RunStats, reason: StopReason | None, error: Exception | None
@@ -166,6 +144,22 @@ class StatusFiles:
             return {}
         final = entries[-1] | {"file_path": str(self._folder.model(behavior))}
         return {"checkpoints": entries, "final_checkpoint": final}
+
+
+def _stats_of_checkpoint(metadata: CheckpointMetadata) -> BehaviorStats:
+    return BehaviorStats(
+        step=metadata.step,
+        max_steps=metadata.settings["max_steps"],
+        training=False,
+        episodes=metadata.episodes,
+        mean_reward=metadata.mean_reward,
+        losses={},
+        steps_per_s=0.0,
+        policy_version=metadata.policy_version,
+        ledger=metadata.ledger,
+        mean_group_reward=mean_group_reward(metadata.recent_episodes),
+        elo=metadata.self_play.ratings.get(LATEST_SNAPSHOT) if metadata.self_play else None,
+    )
 
 
 def _cached_metadata(checkpoint: Path) -> CheckpointMetadata:

@@ -110,11 +110,8 @@ class TlsIdentity:
         pem = key.private_bytes(
             formats.Encoding.PEM, formats.PrivateFormat.PKCS8, formats.NoEncryption()
         )
-        return cls(
-            _issue(name, key, signer=_authority_key(token)),
-            pem.decode(),
-            ca_certificate(token),
-        )
+        chain = _issue(name, key, signer=_authority_key(token))
+        return cls(chain, pem.decode(), ca_certificate(token))
 
     @property
     def context(self) -> ssl.SSLContext:

@@ -25,8 +25,8 @@ _UNCOUNTED, _COUNTED = 0, 1  # Marks, stored in `Episode.lesson`.
 
 
 @dataclass
-class _BrainEvaluation:
-    """One brain's model and episodes.
+class BrainEvaluation:
+    """One brain's model, and its counted episodes that have finished.
 
     The episodes that count are the first to begin, since the first to end would be the shortest.
     """
@@ -79,17 +79,13 @@ class Evaluator:
             episodes: The number of episodes for each brain.
         """
         self._model_for, self._episode_count, self._notify = model_for, episodes, notify
-        self._by_brain: dict[Brain, _BrainEvaluation] = {}
+        self.by_brain: dict[Brain, BrainEvaluation] = {}
         self._validate = ObservationValidator(notify)
 
     @property
-    def episodes(self) -> dict[Brain, list[Episode]]:
-        """The counted episodes that have finished."""
-        return {brain: state.finished for brain, state in sorted(self._by_brain.items())}
-
-    @property
-    def models(self) -> dict[Brain, UnityModel]:
-        return {brain: state.model for brain, state in self._by_brain.items()}
+    def is_complete(self) -> bool:
+        """Whether every brain seen so far has finished enough episodes."""
+        return all(len(state.finished) >= self._episode_count for state in self.by_brain.values())
 
     def play(self, plan: PlayerPlan, engine: Engine, lesson: Lesson) -> Generator[None]:
         """Play until done or until the Editor leaves Play mode, yielding at every iteration.
@@ -107,9 +103,7 @@ class Evaluator:
                 seed = derive_seed(plan.env.seed, number)
                 setup = PlayerSetup(plan, number, seed, engine, selector, self._notify)
                 players.append(Player(setup, lesson))
-            while not self._by_brain or any(
-                len(s.finished) < self._episode_count for s in self._by_brain.values()
-            ):
+            while not (self.by_brain and self.is_complete):
                 for player in players:
                     self._step(player, lesson)
                 yield
@@ -117,27 +111,27 @@ class Evaluator:
 
     def _step(self, player: Player, lesson: Lesson) -> None:
         if player.poll(lesson, lambda _tick: None):
-            for state in self._by_brain.values():
+            for state in self.by_brain.values():
                 state.cut(player.number)
         if (tick := player.tick) is None:
             return
         self._add_new_brains(tick)
         for brain, entries in tick.endings.items():
-            self._by_brain[brain].end_episodes(player.number, self._validate(entries))
+            self.by_brain[brain].end_episodes(player.number, self._validate(entries))
         actions = {
-            brain: self._by_brain[brain].act(player.number, self._validate(entries))
+            brain: self.by_brain[brain].act(player.number, self._validate(entries))
             for brain, entries in tick.decisions.items()
         }
         player.reply(actions, lesson)
 
     def _add_new_brains(self, tick: Tick) -> None:
         for brain, entries in (*tick.endings.items(), *tick.decisions.items()):
-            if brain not in self._by_brain:
+            if brain not in self.by_brain:
                 model = self._model_for(entries.spec)
                 model.check(entries.spec)
                 self._warn_of_engine_mismatch(model, entries.spec)
                 memories = AgentMemories(model.memory_size)
-                self._by_brain[brain] = _BrainEvaluation(model, memories, self._episode_count)
+                self.by_brain[brain] = BrainEvaluation(model, memories, self._episode_count)
 
     def _warn_of_engine_mismatch(self, model: UnityModel, spec: BehaviorSpec) -> None:
         package = spec.package

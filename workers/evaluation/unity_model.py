@@ -34,7 +34,7 @@ class UnityModel:
         Raises:
             CorralError: The file is not a model for ML-Agents.
         """
-        self.path, self._prefix = path, "deterministic_" * deterministic
+        self.path, prefix = path, "deterministic_" * deterministic
         try:
             if path.stat().st_size > _MAX_BYTES:
                 raise ValueError("it is too large")
@@ -50,12 +50,12 @@ class UnityModel:
         self._shuffled = barracuda.shuffled_inputs(graph)
         self._inputs = {port.name: port.shape[1:] for port in self._session.get_inputs()}
         outputs = {port.name for port in self._session.get_outputs()}
-        action_names = [f"{self._prefix}{kind}_actions" for kind in Actions._fields]
-        self._outputs = [name for name in (*action_names, "recurrent_out") if name in outputs]
+        self._action_names = [f"{prefix}{kind}_actions" for kind in Actions._fields]
+        self._outputs = [name for name in (*self._action_names, "recurrent_out") if name in outputs]
         has_observations = any(name.startswith("obs_") for name in self._inputs)
-        if not has_observations or outputs.isdisjoint(action_names):
+        if not has_observations or outputs.isdisjoint(self._action_names):
             raise CorralError(
-                f"{path} lacks the input obs_0 or the output {' or '.join(action_names)}. "
+                f"{path} lacks the input obs_0 or the output {' or '.join(self._action_names)}. "
                 "It is not from corral or ML-Agents 1.x."
             )
         self.memory_size: int = self._inputs.get("recurrent_in", [0])[-1]
@@ -94,8 +94,6 @@ class UnityModel:
         inputs = inputs | shuffled | {"recurrent_in": memory[:, None]}
         results = self._session.run(self._outputs, {name: inputs[name] for name in self._inputs})
         outputs, empty = dict(zip(self._outputs, results, strict=True)), memory[:, :0]
-        continuous, discrete = (
-            outputs.get(f"{self._prefix}{kind}_actions", empty) for kind in Actions._fields
-        )
+        continuous, discrete = (outputs.get(name, empty) for name in self._action_names)
         next_memory = outputs.get("recurrent_out", empty).reshape(memory.shape)
         return Actions(continuous, discrete.astype(np.int32)), next_memory

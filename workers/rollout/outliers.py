@@ -53,10 +53,12 @@ class _RangeTracker:
     """Tracks the magnitudes that each column of a sensor, or a reward, has had so far.
 
     Attributes:
+        source: The sensor or the reward, as warnings name it.
         widened_to: The last accepted spike, which `OutlierFilter` reports and clears.
     """
 
-    def __init__(self, columns: int, rule: _SpikeRule) -> None:
+    def __init__(self, source: str, columns: int, rule: _SpikeRule) -> None:
+        self.source = source
         self._rule, self._bound = rule, np.ones(columns, np.float32)
         self._min_limit = np.full(columns, rule.plausible)
         self._recurrences, self._recent_spikes = np.zeros((2, columns))
@@ -123,11 +125,11 @@ class OutlierFilter:
         self._name, self._notify, self._throttle = spec.name, notify, Throttle()
         self._held_back: tuple[Array, ...] | None = None
         self._has_started, self._widening_throttle = False, Throttle()
-        widths = (1 if sensor.is_image else sensor.shape[-1] for sensor in spec.observations)
-        self._ranges = [_RangeTracker(width, _OBSERVATION) for width in widths]
-        self._ranges += [_RangeTracker(1, _REWARD), _RangeTracker(1, _REWARD)]
-        self._sources = [f"the sensor {sensor.name!r}" for sensor in spec.observations]
-        self._sources += ["its reward", "its group reward"]
+        self._ranges: list[_RangeTracker] = []
+        for sensor in spec.observations:
+            width = 1 if sensor.is_image else sensor.shape[-1]
+            self._ranges.append(_RangeTracker(f"the sensor {sensor.name!r}", width, _OBSERVATION))
+        self._ranges += [_RangeTracker(s, 1, _REWARD) for s in ("its reward", "its group reward")]
 
     def __call__(self, entries: AgentSteps) -> AgentSteps:
         """Return the same entries, which must be finite, or a clipped copy if they have a spike."""
@@ -139,13 +141,11 @@ class OutlierFilter:
         raw = (*entries.observations, entries.reward, entries.group_reward)
         clipped = list(map(_RangeTracker.clip, self._ranges, raw))
         has_spike = False
-        for source, tracker, before, after in zip(
-            self._sources, self._ranges, raw, clipped, strict=True
-        ):
+        for tracker, before, after in zip(self._ranges, raw, clipped, strict=True):
             if tracker.widened_to is not None:
-                self._report_widening(source, tracker)
+                self._report_widening(tracker)
             if after is not before:
-                self._warn(source, before, after)
+                self._warn(tracker.source, before, after)
                 has_spike = True
         if not has_spike:
             return entries
@@ -163,18 +163,16 @@ class OutlierFilter:
         self._has_started = True
         for tracker, readings in zip(self._ranges, entries.observations, strict=False):
             tracker.initialize(readings)
-        for source, tracker, readings in zip(
-            self._sources, self._ranges, self._held_back or (), strict=False
-        ):
+        for tracker, readings in zip(self._ranges, self._held_back or (), strict=False):
             if (clipped := tracker.clip(readings)) is not readings:
-                self._warn(source, readings, clipped)
+                self._warn(tracker.source, readings, clipped)
         return False
 
-    def _report_widening(self, source: str, widened: _RangeTracker) -> None:
+    def _report_widening(self, widened: _RangeTracker) -> None:
         if self._widening_throttle.is_due():
             text = (
                 f"Agents of {self._name!r} keep having values such as {widened.widened_to:g} at "
-                f"{source}, so those are now trained on as they are."
+                f"{widened.source}, so those are now trained on as they are."
             )
             self._notify(Notice(text, is_warning=True))
         widened.widened_to = None

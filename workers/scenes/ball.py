@@ -6,7 +6,7 @@ from typing_extensions import override
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from workers.scenes.scene import EnvParameters, Scene
+from workers.scenes.scene import Scene
 
 _STEP_S = 0.08
 _RADIUS_M = 1.0
@@ -29,10 +29,9 @@ class Ball(Scene):
     target = 95.0
 
     @override
-    def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
-        super().__init__(agents, rng, parameters)
-        self._tilt, self._position, self._velocity = np.zeros((3, agents, 2))
-        self._gravity = np.zeros((agents, 1))
+    def allocate(self) -> None:
+        self._tilt, self._position, self._velocity = np.zeros((3, self.agents, 2))
+        self._gravity = np.zeros((self.agents, 1))
 
     @override
     def restart(self, agents: Ints) -> None:

@@ -6,7 +6,7 @@ from typing_extensions import override
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from workers.scenes.scene import EnvParameters, Scene
+from workers.scenes.scene import Scene
 
 _HOLDS = 3
 _FIRM_HOLD = np.array([2, 0, 1, 1, 0, 2, 2, 1, 0, 0, 2, 1, 2, 0])  # at each ledge
@@ -25,9 +25,8 @@ class Cliff(Scene):
     target = 0.9
 
     @override
-    def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
-        super().__init__(agents, rng, parameters)
-        self._ledge = np.zeros(agents, int)
+    def allocate(self) -> None:
+        self._ledge = np.zeros(self.agents, int)
 
     @override
     def restart(self, agents: Ints) -> None:

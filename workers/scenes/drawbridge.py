@@ -6,7 +6,7 @@ from typing_extensions import override
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from workers.scenes.scene import EnvParameters, Scene
+from workers.scenes.scene import Scene
 
 _SIZE = 3
 _PULL, _WALK = 1, 2  # 0 is to wait.
@@ -30,10 +30,9 @@ class Drawbridge(Scene):
     target = 0.9
 
     @override
-    def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
-        super().__init__(agents, rng, parameters)
-        self._has_key, self._is_down = np.zeros((2, agents), bool)
-        self._walked = np.zeros(agents, int)
+    def allocate(self) -> None:
+        self._has_key, self._is_down = np.zeros((2, self.agents), bool)
+        self._walked = np.zeros(self.agents, int)
 
     @override
     def restart(self, agents: Ints) -> None:

@@ -6,7 +6,7 @@ from typing_extensions import override
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from workers.scenes.scene import EnvParameters, Scene
+from workers.scenes.scene import Scene
 
 _LINES = 4
 _EXCHANGES = 5
@@ -28,10 +28,9 @@ class Fencing(Scene):
     target = 1300.0
 
     @override
-    def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
-        super().__init__(agents, rng, parameters)
-        self._opening = rng.integers(_LINES, size=agents)
-        self._hits, self._exchanges = np.zeros((2, agents), int)
+    def allocate(self) -> None:
+        self._opening = self.rng.integers(_LINES, size=self.agents)
+        self._hits, self._exchanges = np.zeros((2, self.agents), int)
 
     @override
     def restart(self, agents: Ints) -> None:

@@ -7,7 +7,7 @@ from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.protocol import PlayerStat
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from workers.scenes.scene import EnvParameters, Scene
+from workers.scenes.scene import Scene
 
 _CRANES = 3
 _SAIL_ON = 0  # the choice that unloads nothing
@@ -32,10 +32,9 @@ class Ferry(Scene):
     target = 0.85
 
     @override
-    def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
-        super().__init__(agents, rng, parameters)
-        self._position = np.zeros((agents, 2))  # from the pier
-        self._cargo = np.zeros(agents, int)
+    def allocate(self) -> None:
+        self._position = np.zeros((self.agents, 2))  # from the pier
+        self._cargo = np.zeros(self.agents, int)
 
     @override
     def restart(self, agents: Ints) -> None:

@@ -6,7 +6,7 @@ from typing_extensions import override
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from workers.scenes.scene import EnvParameters, Scene
+from workers.scenes.scene import Scene
 
 _SIDE, _APPLE = 24, 5  # pixels
 _HALF = _SIDE // 2
@@ -30,10 +30,9 @@ class Orchard(Scene):
     target = 0.9
 
     @override
-    def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
-        super().__init__(agents, rng, parameters)
-        self._ripe_quarter = np.zeros(agents, int)
-        self._pictures = np.zeros((agents, _SIDE, _SIDE, 3), np.uint8)
+    def allocate(self) -> None:
+        self._ripe_quarter = np.zeros(self.agents, int)
+        self._pictures = np.zeros((self.agents, _SIDE, _SIDE, 3), np.uint8)
 
     @override
     def restart(self, agents: Ints) -> None:

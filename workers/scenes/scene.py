@@ -53,7 +53,7 @@ class Scene(ABC):
     """The Behavior Name of each team, if not that of `spec`."""
 
     def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
-        """Allocate the state of `agents` agents. The simulation then calls `restart` for all.
+        """Make a scene of `agents` agents. The simulation then calls `restart` for all.
 
         `rng` must be the only source of randomness besides `parameters`, which may change at any
         time.
@@ -65,6 +65,11 @@ class Scene(ABC):
         """False for an inactive group member, whose actions are zeros and results ignored."""
         self.group_reward = np.zeros(agents)
         """Each agent's group reward for the last step, which `advance` sets."""
+        self.allocate()
+
+    def allocate(self) -> None:
+        """Create the arrays that hold the scene's state."""
+        return
 
     @abstractmethod
     def restart(self, agents: Ints) -> None:

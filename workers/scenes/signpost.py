@@ -6,7 +6,7 @@ from typing_extensions import override
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from workers.scenes.scene import EnvParameters, Scene
+from workers.scenes.scene import Scene
 
 _ROAD_STEPS = range(20, 25)  # Lengths vary, so that episodes do not end together.
 
@@ -24,9 +24,8 @@ class Signpost(Scene):
     target = 0.9
 
     @override
-    def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
-        super().__init__(agents, rng, parameters)
-        self._way, self._walked, self._fork = np.zeros((3, agents), int)
+    def allocate(self) -> None:
+        self._way, self._walked, self._fork = np.zeros((3, self.agents), int)
 
     @override
     def restart(self, agents: Ints) -> None:

@@ -89,20 +89,19 @@ def evaluate(context: click.Context, /, sources: Sequence[Path], **values: Any) 
         with closing(evaluator.play(plan, settings.engine, lesson)) as iterations:
             any(stop.received for _ in iterations)  # Play until finished or interrupted.
 
-    model_by_brain = evaluator.models
     results = [
-        _summarize(brain, model_by_brain[brain].path, episodes)
-        for brain, episodes in evaluator.episodes.items()
-        if episodes
+        _summarize(brain, state.model.path, state.finished)
+        for brain, state in sorted(evaluator.by_brain.items())
+        if state.finished
     ]
     if not results:
         raise CorralError("No episode has finished.")
     for model in models:
-        if model not in model_by_brain.values():
+        if not any(state.model is model for state in evaluator.by_brain.values()):
             log.warning("%s has played no behavior. Each is played by one model.", model.path)
-    if any(len(episodes) < values["episodes"] for episodes in evaluator.episodes.values()):
+    if not evaluator.is_complete:
         log.warning("It was stopped early, so the longest episodes are missing.")
-    has_teams = any(brain.team for brain in model_by_brain)
+    has_teams = any(brain.team for brain in evaluator.by_brain)
     lines = (_describe(result, has_teams=has_teams) for result in results)
     click.echo(json.dumps(results, indent=2) if values["as_json"] else printable("\n".join(lines)))
     context.exit(stop.exit_code)

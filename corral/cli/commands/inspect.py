@@ -1,7 +1,7 @@
 """`corral inspect`: describe a demonstration, a checkpoint or a model."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
@@ -25,13 +25,24 @@ _Description = dict[str, list[str]]
 )
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def inspect(file: Path) -> None:
-    if (describe := _DESCRIBERS.get(file.suffix.lower())) is None:
-        raise CorralError(
-            f"{file} is not a .demo, .safetensors or .onnx file. For YAML, use `corral check`."
-        )
-    for label, lines in describe(file).items():
+    for label, lines in _describe(file).items():
         for index, line in enumerate(lines):
             click.echo(printable(f"{'' if index else label:<16}{line}"))
+
+
+def _describe(path: Path) -> _Description:
+    match path.suffix.lower():
+        case ".demo":
+            return _describe_demo(path)
+        case ".safetensors" | ".pt":
+            return _describe_checkpoint(path)
+        case ".onnx":
+            from corral.cli.display.model_summary import describe_model  # onnx is slow to import.
+
+            return describe_model(path)
+    raise CorralError(
+        f"{path} is not a .demo, .safetensors or .onnx file. For YAML, use `corral check`."
+    )
 
 
 def _describe_demo(path: Path) -> _Description:
@@ -78,23 +89,9 @@ def _describe_checkpoint(path: Path) -> _Description:
     }
 
 
-def _describe_onnx(path: Path) -> _Description:
-    from corral.cli.display.model_summary import describe_model  # onnx is slow to import.
-
-    return describe_model(path)
-
-
 def _describe_sensors(sensors: Iterable[ObservationSpec]) -> list[str]:
     return [f"{i}: {each.describe()} {each.name}".rstrip() for i, each in enumerate(sensors)]
 
 
 def _format_counts(choices: Iterable[int]) -> str:
     return ", ".join(f"{choice} ({count:,}x)" for choice, count in sorted(Counter(choices).items()))
-
-
-_DESCRIBERS: dict[str, Callable[[Path], _Description]] = {
-    ".demo": _describe_demo,
-    ".safetensors": _describe_checkpoint,
-    ".pt": _describe_checkpoint,
-    ".onnx": _describe_onnx,
-}

@@ -1,6 +1,7 @@
 """`corral train` and `corral learner`."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -8,10 +9,9 @@ import click
 from corral.cli import mlagents_flags, run_flags
 from corral.cli.display.reports import describe_ledger
 from corral.cli.display.terminal import Terminal, printing_in_background, show_logs
-from corral.runtime.request import resolve_run_spec
+from corral.runtime.request import RunRequest, resolve_run_spec
 from corral.runtime.run import run_training
 from corral.runtime.signals import catch_signals
-from corral.runtime.spec import RunSpec
 from trainer_service.config.run import RunSettings
 from trainer_service.core.run_stats import RunStats
 from trainer_service.stats.tracker import RECENT_EPISODES
@@ -38,9 +38,8 @@ _WORKER_ONLY_FLAGS = mlagents_flags.PLAYER_FLAGS - {"--seed", "--num-areas"}
 )
 @click.pass_context
 def train(context: click.Context, /, **values: Any) -> None:
-    request = run_flags.read_request(**values)
     # `corral.__main__` puts the user's original environment variables in `context.obj`.
-    context.exit(_run(resolve_run_spec(request, environ=context.obj), debug=request.debug))
+    context.exit(_run(run_flags.read_request(**values), environ=context.obj))
 
 
 @click.command(
@@ -57,13 +56,13 @@ def train(context: click.Context, /, **values: Any) -> None:
 )
 @click.pass_context
 def learner(context: click.Context, /, **values: Any) -> None:
-    request = run_flags.read_request(**values)
-    context.exit(_run(resolve_run_spec(request, environ=None), debug=request.debug))
+    context.exit(_run(run_flags.read_request(**values), environ=None))
 
 
-def _run(spec: RunSpec, *, debug: bool) -> int:
+def _run(request: RunRequest, environ: Mapping[str, str] | None) -> int:
+    spec = resolve_run_spec(request, environ)
     settings = spec.settings
-    show_logs(debug=debug or settings.debug)
+    show_logs(debug=request.debug or settings.debug)
     log.debug("Settings: %s", settings.model_dump_json(indent=2))
     with catch_signals() as stop, printing_in_background(stop) as output:
         terminal = Terminal(output, inference=settings.checkpoint_settings.inference)

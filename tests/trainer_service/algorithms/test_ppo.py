@@ -122,7 +122,7 @@ def test_the_normalizer_moves_before_the_proximal_policy_is_fixed():
     assert ppo.state()["policy.normalizer.sensors.0.count"] == 1 + 40
     steps = steps_of(minibatch)
     features = ppo.policy.trunk.body(ppo.policy.normalizer(steps.observations))
-    now = ppo.policy.evaluate(features, steps.action_mask, steps.actions).log_probs
+    now, _ = ppo.policy.evaluate(features, steps.action_mask, steps.actions)
     torch.testing.assert_close(now, target_of(minibatch, "proximal_log_probs"))
 
 

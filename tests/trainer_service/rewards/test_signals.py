@@ -49,7 +49,7 @@ def make_signal(name, expert=None, **options):
 
 
 def reward(signal, *arguments, **columns):
-    return signal.evaluate(batch(*arguments, **columns)).unscaled.mean().item()
+    return signal.reward(batch(*arguments, **columns)).mean().item()
 
 
 def fit(signal, *batches, times=60):
@@ -81,7 +81,7 @@ def test_curiosity_is_silent_until_it_has_learned_and_its_scaled_reward_is_at_mo
     signal = make_signal("curiosity", strength=0.25)
     assert reward(signal, 0, 100) == 0
     fit(signal, batch(), times=1)
-    scaled, unscaled = signal.evaluate(batch(0, 100))
+    scaled, unscaled = signal.evaluate(batch(0, 100)), signal.reward(batch(0, 100))
     assert (scaled.unique().item(), unscaled.unique().item()) == (1, 4)
 
 
@@ -203,7 +203,7 @@ def test_with_actions_gail_sees_whether_the_episode_ended_in_either_way():
     signal = make_signal("gail", use_actions=True)
     fragment = make_fragment([DECISION, DECISION, TERMINATED, DECISION, TRUNCATED], SPEC)
     alike = Batch.upload(make_trajectories(fragment), torch.device("cpu"), clip_and_scale)
-    going_on, terminated, truncated = signal.evaluate(alike).unscaled.tolist()
+    going_on, terminated, truncated = signal.reward(alike).tolist()
     assert terminated == pytest.approx(truncated)
     assert terminated != pytest.approx(going_on)
 

@@ -100,10 +100,6 @@ def _substitute(error: ErrorDetails, data: dict[str, Any]) -> Any:
         return _REFUSE
     if isinstance(unknown := error["input"], UnknownKey):
         return _USE_DEFAULT if unknown.section.ignores_unknown_keys else _REFUSE
-    return _substitute_value(error)
-
-
-def _substitute_value(error: ErrorDetails) -> Any:
     key, value, limits = error["loc"][-1], error["input"], error.get("ctx", {})
     match error["type"]:
         case "int_from_float":

@@ -160,9 +160,8 @@ class League:
         self._opponent_steps_in_a_row = 0
         for pool in self._pools.values():
             pool.turn_steps = 0
-        if len({team for name, team in self._brains if name in self._pools}) == 1 and teams == [
-            before
-        ]:
+        all_teams = {team for name, team in self._brains if name in self._pools}
+        if len(all_teams) == 1 and teams == [before]:
             log.warning("Self-play has only one team. Set the Team Id of its opponents in Unity.")
         later = teams[teams.index(before) + 1 :] if before in teams else []
         self._learning_team = next(iter([*later, *teams]), before)
@@ -200,13 +199,9 @@ class League:
         assert self._learning_team is not None
         worker, opponents = self._workers[connection], {}
         for name, facing in worker.facing.items():
-            in_use, snapshots = (
-                set(facing.values()) - {LATEST_SNAPSHOT},
-                self._pools[name].snapshots,
-            )
+            in_use = set(facing.values()) - {LATEST_SNAPSHOT}
             unsent = in_use - worker.sent.get(name, set())
-            opponents[name] = Opponents(
-                dict(facing), {number: snapshots[number] for number in unsent}
-            )
+            weights = {number: self._pools[name].snapshots[number] for number in unsent}
+            opponents[name] = Opponents(dict(facing), weights)
             worker.sent[name] = in_use
         connection.send(LearnerMessage(lineup=Lineup(self._learning_team, opponents)))

@@ -27,15 +27,23 @@ def newest_step(behavior: Path) -> int:
     return max(map(_step, behavior.glob("*-*.pt")), default=0) * (behavior / CHECKPOINT).exists()
 
 
+def read_status(run: Path) -> dict[str, dict[str, Any]]:
+    """Read the sections of `training_status.json`, or none if it is missing or damaged."""
+    with suppress(OSError, ValueError):  # A run that was killed has none.
+        content = (run / "run_logs/training_status.json").read_bytes()
+        return TypeAdapter(dict[str, dict[str, Any]]).validate_json(content)
+    return {}
+
+
 def read_lessons(run: Path) -> dict[str, int]:
     """Read each parameter's lesson number from the status file of either trainer."""
-    numbers = {name: section.get("lesson_num") for name, section in _status(run).items()}
+    numbers = {name: section.get("lesson_num") for name, section in read_status(run).items()}
     return {name: n for name, n in numbers.items() if isinstance(n, int) and n >= 0}
 
 
 def read_rating(checkpoint: Path) -> float | None:
     """Return the Elo rating of a checkpoint's behaviour, if it had one."""
-    rating = _status(checkpoint.parents[1]).get(checkpoint.parent.name, {}).get("elo")
+    rating = read_status(checkpoint.parents[1]).get(checkpoint.parent.name, {}).get("elo")
     return rating if isinstance(rating, float) and abs(rating) < 1e30 else None
 
 
@@ -71,10 +79,3 @@ def back_up(run: Path) -> None:
 def _step(checkpoint: Path) -> int:
     match = re.search(r"-(\d+)$", checkpoint.stem)
     return int(match[1]) if match else 0
-
-
-def _status(run: Path) -> dict[str, dict[str, Any]]:
-    with suppress(OSError, ValueError):  # A run that was killed has none.
-        content = (run / "run_logs/training_status.json").read_bytes()
-        return TypeAdapter(dict[str, dict[str, Any]]).validate_json(content)
-    return {}
