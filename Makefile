@@ -6,7 +6,7 @@ STUBS := trainer_service/messages/generated
 GENERATOR := grpcio-tools==1.68.1
 BUF := npx --yes @bufbuild/buf@1.76.0
 
-.PHONY: install run test-fast test test-long chaos soak bench lint format proto check-proto
+.PHONY: install run test-fast test test-long test-windows test-slurm gpu-check chaos soak bench lint format proto check-proto
 
 install: .venv/installed
 
@@ -21,15 +21,29 @@ run: install
 test-fast: install
 	$(BIN)/pytest --numprocesses 2 -m 'not slow and not long'
 
-test: MARKERS = not long
-test-long: MARKERS = long
+test: MARKERS = not (long or many_commands)
+test-long: MARKERS = long or many_commands
 # In the order of their names, the slowest files start first.
 test test-long: install
 	$(BIN)/python -m compileall -q corral trainer_service workers  # Hundreds of processes import these.
 	$(BIN)/pytest --numprocesses 3 --dist loadscope --no-loadscope-reorder -m '$(MARKERS)'
 
+# Under Wine. Its services would keep a pipe open, so the output goes to a file.
+test-windows:
+	mkdir -p results
+	tests/wine.sh -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder -m 'not long' \
+		>results/windows.log 2>&1; status=$$?; cat results/windows.log; exit $$status
+
+# This installs nothing, so that it runs in the environment that has the GPU's torch.
+DEVICE ?= cuda
+gpu-check:
+	$(if $(VIRTUAL_ENV),$(PYTHON),$(or $(wildcard $(BIN)/python),$(PYTHON))) benchmarks/gpu.py --device $(DEVICE)
+
 chaos soak: install
 	$(BIN)/pytest --capture no --timeout 1800 tests/endurance/$@.py
+
+test-slurm: install
+	$(BIN)/pytest tests/slurm.py
 
 # To race ML-Agents too: make bench MLAGENTS_LEARN=path/to/mlagents-learn
 bench: install

@@ -1,213 +1,136 @@
-"""Runs the same updates on the CPU and on a GPU, eager and captured, and compares them.
+"""`make gpu-check`: checks and times corral on a GPU, and writes one report.
 
-    .venv/bin/python benchmarks/gpu.py
-
-The script needs neither Ray nor Unity. It exits 1 if the results differ, if a step cannot be
-captured, or if the host waits for a CUDA device inside an update.
+It compares every algorithm, encoder and reward signal with the CPU, and trains scenes to their
+targets through the real learner and a worker. It needs corral's dependencies, but neither Ray, nor
+Unity, nor a network, nor an installed corral. It exits 1 if any check fails.
 """
 
 import argparse
-import logging.handlers
+import logging
+import os
+import platform
 import sys
+import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-import torch
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
 
-from trainer_service.algorithms.optimizer import Optimizer
-from trainer_service.algorithms.registry import ALGORITHMS, build_optimizer
-from trainer_service.compute.device import choose_device
-from trainer_service.compute.workshop import Workshop
-from trainer_service.config.behavior import BehaviorSettings
-from trainer_service.core.errors import CorralError
-from trainer_service.core.fragment import Fragment, RowKind
-from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from trainer_service.core.trajectories import Trajectories
+import torch  # noqa: E402
 
-AGENTS, GROUP_SIZE = 16, 4
-COMPARED_MINIBATCHES = 2  # from each end of an update: rounding differences grow with every step
-TOLERANCE = 1e-3
+import corral  # noqa: E402
+from benchmarks.updates import CASES, TOLERANCE, compare  # noqa: E402
+from trainer_service.compute import device as devices  # noqa: E402
+from workers.scenes.catalog import SCENES  # noqa: E402
+
+_UPDATE_COLUMNS = "CPU, eager", "Device, eager", "Device, captured", "Steps/s", "Difference"
+_RUN_COLUMNS = "Steps to the target", "Seconds", "Mean policy lag"
 
 
-class Case(NamedTuple):
-    """A behaviour's shape, and its settings. Most are those of the ML-Agents example so named."""
+class Report:
+    """Prints a Markdown report and writes it line by line, so that a crash loses none of it."""
 
-    sensors: tuple[ObservationSpec, ...]
-    actions: ActionSpec
-    batch_size: int
-    buffer_size: int
-    network: dict[str, Any]
-    sections: Mapping[str, Any] = {}
+    def __init__(self, path: Path) -> None:
+        self.path, self.failures = path, list[str]()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("")
+        self._warnings = BufferingHandler(capacity=10_000)
+        self._warnings.setLevel(logging.WARNING)
+        logging.getLogger().addHandler(self._warnings)
 
+    def write(self, text: str) -> None:
+        print(text, flush=True)
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(f"{text}\n")
 
-def _sensor(*shape: int, is_goal: bool = False) -> ObservationSpec:
-    return ObservationSpec("sensor", shape, is_goal, is_8_bit=len(shape) == 3)
+    def begin_table(self, title: str, columns: Sequence[str]) -> None:
+        self.write(f"\n| {' | '.join([title, *columns])} |\n{'|---' * (len(columns) + 1)}|")
 
-
-def _signals(**signals: dict[str, Any]) -> dict[str, Any]:
-    return {"reward_signals": {"extrinsic": {}, **signals}}
-
-
-_SAC = {"trainer_type": "sac", "hyperparameters": {"steps_per_update": 10}}
-_DEMO = {"demo_path": "random"}
-_CAMERA, _STEERING, _HYBRID = (_sensor(3, 84, 84),), ActionSpec(0, (5,)), ActionSpec(3, (3, 2))
-_PYRAMIDS = (_sensor(172),), _STEERING, 128, 2048, {"hidden_units": 512}
-CASES = {
-    "3DBall": Case((_sensor(8),), ActionSpec(2), 64, 12_000, {}),
-    "Walker": Case(
-        (_sensor(243),), ActionSpec(39), 2048, 20_480, {"hidden_units": 512, "num_layers": 3}
-    ),
-    "Hybrid": Case((_sensor(32),), _HYBRID, 1024, 10_240, {"hidden_units": 256}),
-    "Hallway": Case((_sensor(108),), _STEERING, 128, 1024, {"memory": {}}),
-    "Sorter": Case((_sensor(20, 23), _sensor(4)), ActionSpec(0, (3, 3, 3)), 512, 4096, {}),
-    "Goal": Case((_sensor(8), _sensor(2, is_goal=True)), _STEERING, 256, 2048, {}),
-    **{
-        encoder: Case(_CAMERA, _HYBRID, 64, 512, {"vis_encode_type": encoder})
-        for encoder in ("simple", "nature_cnn", "resnet", "fully_connected")
-    },
-    "match3": Case((_sensor(6, 8, 9),), _STEERING, 16, 120, {"vis_encode_type": "match3"}),
-    "Curiosity": Case(*_PYRAMIDS, _signals(curiosity={})),
-    "RND": Case(*_PYRAMIDS, _signals(rnd={})),
-    "GAIL": Case(*_PYRAMIDS, _signals(gail=_DEMO | {"use_actions": True, "use_vail": True})),
-    "Cloning": Case(*_PYRAMIDS, {"behavioral_cloning": _DEMO}),
-    "POCA": Case(
-        (_sensor(336),),
-        ActionSpec(0, (3, 3, 3)),
-        1024,
-        4096,
-        {"hidden_units": 256},
-        {"trainer_type": "poca"},
-    ),
-    "SAC": Case((_sensor(8),), _HYBRID, 64, 2048, {"hidden_units": 64}, _SAC),
-    "Everything": Case(
-        (_sensor(3, 20, 20), _sensor(4, 5), _sensor(6), _sensor(2, is_goal=True)),
-        _HYBRID,
-        32,
-        64,
-        {"hidden_units": 32, "memory": {"sequence_length": 4, "memory_size": 16}},
-        _signals(curiosity={}, rnd={}, gail=_DEMO | {"use_actions": True, "use_vail": True})
-        | {"behavioral_cloning": _DEMO},
-    ),
-}
+    def check(self, name: str, measure: Callable[[], Sequence[str]]) -> None:
+        """Add a row. An exception or a warning, such as that of a failed capture, is a failure."""
+        try:
+            cells = measure()
+        except Exception as error:
+            self.failures.append(f"{name}: {error!r}")
+            cells = ["FAILED"]
+        self.failures += [f"{name}: {record.getMessage()}" for record in self._warnings.buffer]
+        self._warnings.flush()
+        self.write(f"| {' | '.join([name, *cells])} |")
 
 
-def _spec_and_settings(case: Case) -> tuple[BehaviorSpec, BehaviorSettings]:
-    sizes = {"batch_size": case.batch_size, "buffer_size": case.buffer_size}
-    sizes |= case.sections.get("hyperparameters", {})
-    network = {"normalize": True, **case.network}
-    settings = BehaviorSettings.model_validate(
-        {**case.sections, "network_settings": network, "hyperparameters": sizes}
-    )
-    return BehaviorSpec("Benchmark", case.sensors, case.actions), settings
+def _compare_update(name: str, device: torch.device, *, tf32: bool) -> list[str]:
+    with devices.gpu_options(tf32=tf32):
+        *times_s, difference = result = compare(CASES[name], device)
+    if not (tf32 or difference <= TOLERANCE):
+        raise ValueError(f"the results differ from the CPU's by {difference:.1e}")
+    rate = CASES[name].buffer_size / result.captured_s
+    return [*(f"{seconds:.3f} s" for seconds in times_s), f"{rate:,.0f}", f"{difference:.1e}"]
 
 
-def _build(case: Case, device: torch.device, captures: bool) -> tuple[Optimizer[Any], Trajectories]:
-    spec, settings = _spec_and_settings(case)
-    experience = _random_experience(case, seed=0)
-    shop = Workshop(spec, device, 0, lambda _path: _random_experience(case, seed=1), captures)
-    return build_optimizer(settings, shop), experience
-
-
-def _random_experience(case: Case, seed: int, fraction: float = 1.0) -> Trajectories:
-    """Every episode has the same length, which with memory is the best case for capturing."""
-    spec, settings = _spec_and_settings(case)
-    rng, steps = np.random.default_rng(seed), int(fraction * case.buffer_size)
-    rows = Fragment.zeros(steps + AGENTS, spec, settings.network_settings.memory_size)
-    for column in (*rows.observations, rows.continuous, rows.reward):
-        is_image = column.dtype == np.uint8
-        column[:] = (rng.integers if is_image else rng.normal)(
-            0, 256 if is_image else 1, column.shape
+def _train(scene: str, flags: dict[str, Any]) -> list[str]:
+    began_s, target = time.monotonic(), SCENES[scene].target
+    with tempfile.TemporaryDirectory() as folder:
+        result = corral.train(
+            env=f"builtin:{scene}",
+            num_workers=0,
+            seed=1,
+            results_dir=folder,
+            target_reward=target,
+            **flags,
         )
-    rows.discrete[:] = rng.integers(2, size=rows.discrete.shape)
-    rows.log_probs[:], rows.action_mask[:] = -1.0, True
-    rows.tick[:], rows.agent[:] = np.divmod(np.arange(len(rows)), AGENTS)
-    rows.group[:] = 1 + rows.agent // GROUP_SIZE
-    rows.kind[-AGENTS:] = RowKind.TRUNCATED
-    whole = settings.model_copy(update={"time_horizon": 1000})
-    buffer = ALGORITHMS[settings.trainer_type].buffer(whole)
-    buffer.add(0, rows)
-    return buffer.pop_trajectories()
+    ((name, behavior),) = result.stats.behaviors.items()
+    if not (behavior.reached_target and name in result.models):
+        raise ValueError(f"it reached {behavior.mean_reward}, and not {target}")
+    return [f"{behavior.step:,}", f"{time.monotonic() - began_s:.0f}", f"{behavior.lag:.1f}"]
 
 
-@contextmanager
-def _forbid_host_sync(device: torch.device, *, enabled: bool) -> Iterator[None]:
-    if device.type == "cuda" and enabled:
-        torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        if device.type == "cuda":
-            torch.cuda.set_sync_debug_mode("default")
-
-
-def _update(
-    optimizer: Optimizer[Any],
-    experience: Trajectories,
-    device: torch.device,
-    *,
-    is_whole: bool,
-    progress: float = 0.0,
-) -> torch.Tensor:
-    """Run an update, and return each minibatch's statistics once the device has finished."""
-    with _forbid_host_sync(device, enabled=is_whole):  # The first call checks its capture.
-        minibatches = list(optimizer.prepare(experience, progress=progress).minibatches)
-        if not is_whole:  # The last ones are cloning's, if there is any.
-            minibatches = minibatches[:COMPARED_MINIBATCHES] + minibatches[-COMPARED_MINIBATCHES:]
-        statistics = [value for each in minibatches for value in optimizer.update(each).values()]
-    return torch.stack(statistics).cpu()
-
-
-def _measure(case: Case, device: torch.device, *, captures: bool) -> tuple[torch.Tensor, float]:
-    """Return a few minibatches' statistics, and the seconds that a whole update then takes."""
-    optimizer, experience = _build(case, device, captures)
-    statistics = _update(optimizer, experience, device, is_whole=False)  # also the warm-up
-    # A captured step must also take a shorter buffer, a much longer one, and new schedules.
-    for fraction in (0.75, 1.5):
-        other = _random_experience(case, seed=2, fraction=fraction)
-        statistics = torch.cat(
-            [statistics, _update(optimizer, other, device, is_whole=False, progress=fraction / 2)]
-        )
-    start_s = time.perf_counter()
-    _update(optimizer, experience, device, is_whole=True)
-    return statistics, time.perf_counter() - start_s
+def _training_runs(device: torch.device) -> Iterator[tuple[str, dict[str, Any]]]:
+    flags = {"torch_device": str(device)}
+    yield from ((scene, flags) for scene in ("ball", "orchard"))
+    if device.type == "cuda":
+        yield from ((scene, flags | {"cuda_graphs": True}) for scene in ("ball", "orchard"))
+        yield "orchard", flags | {"worker_device": str(device)}
+        yield "orchard", {}  # corral times both devices, and chooses.
 
 
 def _main() -> int:
-    parser = argparse.ArgumentParser(description="Compare updates on the CPU and on a GPU.")
-    parser.add_argument("--device", default="cuda", help="what to compare with the CPU")
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda", help="cpu checks this script itself")
+    parser.add_argument("--cases", nargs="+", choices=CASES, help="only these, and no training")
     parser.add_argument("--tf32", action="store_true", help="time with it, and do not compare")
-    arguments = parser.parse_args()
+    parser.add_argument("--report", type=Path, default=Path("results/gpu-check.md"))
+    arguments, began_s = parser.parse_args(), time.monotonic()
     try:
-        device = choose_device(arguments.device)
-    except CorralError as error:
+        (device,) = devices.usable_devices(arguments.device)
+    except corral.CorralError as error:
         parser.exit(2, f"{error}\n")
+    # For the worker's process.
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
 
-    # TF32, which cuDNN uses by default, keeps only three digits and would drown the comparison.
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = arguments.tf32
-    warnings = logging.handlers.BufferingHandler(capacity=1000)
-    logging.basicConfig(handlers=[logging.StreamHandler(), warnings])
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} CPU threads, against {name}\n")
-    print("| Case | CPU, eager | Device, eager | Device, captured | Gain | Steps/s | Difference |")
-    print("|---" * 7 + "|")
-    differences = []
-    for title in arguments.cases:
-        case = CASES[title]
-        expected, cpu_s = _measure(case, torch.device("cpu"), captures=False)
-        (eager, eager_s), (captured, captured_s) = (
-            _measure(case, device, captures=captures) for captures in (False, True)
-        )
-        errors = (torch.stack([eager, captured]) - expected).abs() / (1 + expected.abs())
-        differences.append(float(errors.max()))
-        times = " | ".join(f"{seconds:.3f} s" for seconds in (cpu_s, eager_s, captured_s))
-        rates = f"{eager_s / captured_s:.1f} | {case.buffer_size / captured_s:,.0f}"
-        print(f"| {title} | {times} | {rates} | {differences[-1]:.1e} |")
-    agree = arguments.tf32 or all(difference <= TOLERANCE for difference in differences)
-    return 0 if agree and not warnings.buffer else 1
+    report = Report(arguments.report)
+    report.write(
+        f"# corral on {device}\n\n{devices.describe_software(devices.find_nvidia_gpu())} Python "
+        f"{platform.python_version()} on {platform.platform()}, {torch.get_num_threads()} threads."
+    )
+    report.begin_table("One update", _UPDATE_COLUMNS)
+    for name in arguments.cases or CASES:
+        report.check(name, partial(_compare_update, name, device, tf32=arguments.tf32))
+    if not arguments.cases:
+        report.begin_table("Training", _RUN_COLUMNS)
+        for scene, flags in _training_runs(device):
+            name = ", ".join([scene, *(f"{flag}={value}" for flag, value in flags.items())])
+            report.check(name, partial(_train, scene, flags))
+    verdict = "FAILED" if report.failures else "Passed"
+    report.write(f"\n{verdict} in {time.monotonic() - began_s:.0f} s.")
+    for failure in report.failures:
+        report.write(f"- {failure}")
+    print(f"The report is {report.path}.")
+    return int(bool(report.failures))
 
 
 if __name__ == "__main__":

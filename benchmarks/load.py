@@ -73,7 +73,7 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
             }
         )
         with (folder := RunFolder(Path(results), "ppo")).claim(settings.checkpoint_settings):
-            learner = Learner(settings, folder, torch.device("cpu"))
+            learner = Learner(settings, folder, [torch.device("cpu")])
             serve(server, learner)
             pipe.send(str(at))
             while pipe.recv():

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import socket
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -185,6 +186,7 @@ class Client:
         with self._channel_lock:
             if self._channel is None:
                 endpoint = self._initial_endpoint
+                _check_host_name(endpoint.address)
                 if self._uses_discovery:
                     endpoint = discover_endpoint(endpoint, self._timeout_s)
                 self._endpoint, self._channel = endpoint, open_channel(endpoint)
@@ -214,6 +216,22 @@ def worker_endpoint(client: Client) -> LearnerEndpoint:
     return replace(client._endpoint, learner_id=None)
 
 
+def _check_host_name(address: Address) -> None:
+    """Name a failed DNS lookup, which gRPC reports as a timeout. A proxy does its own lookups."""
+    if not (address.is_loopback or _has_proxy()):
+        try:
+            socket.getaddrinfo(address.bare_host, address.port)
+        except (socket.gaierror, UnicodeError) as error:
+            raise NoAnswerError(
+                f"Cannot find the host {address.host!r}: {error}. Check its spelling, or give its "
+                "IP address."
+            ) from None
+
+
+def _has_proxy() -> bool:
+    return any(map(os.environ.get, ("grpc_proxy", "https_proxy", "http_proxy")))
+
+
 def _find_requested_token(error: grpc.RpcError) -> str | None:
     names = (str(item.value) for item in error.trailing_metadata() or () if item.key == TOKEN_NAME)
     return find_stored_token(next(names, ""))
@@ -231,16 +249,18 @@ def _corral_error(error: grpc.RpcError, endpoint: LearnerEndpoint, discovered: b
     if code == grpc.StatusCode.UNKNOWN:
         return CorralError(f"The run at {address} could not answer: {details}")
     if re.search("(?i)hostname verification|peer name|certificate|bad_signature", details):
+        if discovered and endpoint.token is None:  # It began to answer only after the discovery.
+            return NoAnswerError(f"The run at {address} is starting, or needs a token.")
         if discovered:
             return CorralError(f"The run at {address} does not match this token. {TOKEN_HINT}")
         return CorralError(
             f"The certificate at {address} is not trusted, or is for another host. Check --tls-ca, "
             f"or name its host with --tls-name. gRPC says: {details}"
         )
-    advice = f"gRPC says: {details}"
+    advice = f"gRPC says: {' '.join(details.split())}"  # On Windows it has line breaks.
     if "WRONG_VERSION_NUMBER" in details or "Handshake read failed" in details:
         advice = "If it was started with --plaintext, give that here too."
-    if any(map(os.environ.get, ("grpc_proxy", "https_proxy", "http_proxy"))):
+    if _has_proxy():
         advice += "" if address.is_loopback else " A proxy is set, so it may belong in no_proxy."
     error_type = CallTimeoutError if code == grpc.StatusCode.DEADLINE_EXCEEDED else NoAnswerError
     return error_type(

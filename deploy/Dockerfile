@@ -27,7 +27,7 @@ COPY pyproject.toml README.md /opt/corral/
 COPY corral /opt/corral/corral
 COPY trainer_service /opt/corral/trainer_service
 COPY workers /opt/corral/workers
-COPY deploy/with-display /usr/local/bin/
+COPY deploy/with-display deploy/terminate-learner /usr/local/bin/
 # Without that file in its home, Ray asks the clouds' metadata addresses where it runs.
 RUN pip install '/opt/corral[cluster,gym]' \
     && useradd --create-home --uid 1000 corral \

@@ -1,7 +1,7 @@
 # A learner and two workers on one machine. PROJECT holds config.yaml, its demos and build/.
 #   export CORRAL_TOKEN=$(openssl rand -hex 32) PROJECT=/path/to/project
 #   docker compose -f deploy/compose.yaml up --build
-# For a GPU, also export TORCH=cuda, and give the learner `gpus: all`.
+# For a GPU, also export TORCH=cuda, and give the learner `gpus: all` and --torch-device cuda.
 name: corral
 
 x-corral: &corral
@@ -10,6 +10,7 @@ x-corral: &corral
     dockerfile: deploy/Dockerfile
     args:
       TORCH: ${TORCH:-cpu}
+  platform: linux/amd64 # Unity's Linux builds are x86-64.
   init: true
   restart: on-failure
   working_dir: /project

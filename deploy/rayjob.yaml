@@ -1,4 +1,5 @@
-# A run on Kubernetes under KubeRay: the learner on a GPU head, and players on CPU workers.
+# A run on Kubernetes under KubeRay 1.5.1 or later, which authOptions needs: the learner on a GPU
+# head, and players on CPU workers.
 # Push the two images of deploy/Dockerfile and put their names below. Copy config.yaml, its demos
 # and build/ to the volume. Then:
 #   kubectl create secret generic corral --from-literal=token=$(openssl rand -hex 32)
@@ -34,7 +35,7 @@ spec:
   entrypoint: >-
     corral train config.yaml --ray-address auto --env /project/build/Game.x86_64 --num-envs 32
     --listen 0.0.0.0:7600 --metrics-port 9400 --results-dir /project/results --run-id first
-    --auto-resume
+    --auto-resume --torch-device cuda
   entrypointNumGpus: 1
   backoffLimit: 5
   shutdownAfterJobFinishes: true
@@ -54,10 +55,15 @@ spec:
             app.kubernetes.io/component: corral-learner
         spec:
           securityContext: {fsGroup: 1000}
+          terminationGracePeriodSeconds: 300 # for the preStop hook to save
           containers:
             - name: head
               image: corral:cuda
               workingDir: /project
+              lifecycle:
+                preStop:
+                  exec:
+                    command: [terminate-learner, /project/results/first]
               env:
                 - name: CORRAL_TOKEN
                   valueFrom:

@@ -1,13 +1,15 @@
+import ctypes
 import gc
 import logging
 import os
 import signal
+import sys
 from collections import defaultdict
 
 import pytest
 from hypothesis import settings
 
-from tests.support.processes import Commands
+from tests.support.processes import Commands, tokens_at
 
 # Before any test imports ONNX Runtime, which would report to Microsoft.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -15,6 +17,8 @@ for name in [name for name in os.environ if name.startswith(("RAY_", "CORRAL_TOK
     del os.environ[name]  # The caller's shell must not change what the tests do.
 # A shell's background job ignores SIGINT, and so would every process that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if sys.platform == "win32":
+    ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200
@@ -34,7 +38,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_tokens(tmp_path_factory):
-    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
+    os.environ.update(tokens_at(tmp_path_factory.mktemp("config")))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.race import Curve, race
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, posix_only
 
 pytestmark = pytest.mark.slow
 
@@ -17,6 +17,7 @@ def test_a_curve_knows_its_rate_and_when_it_reached_a_target():
     assert (curve.steps_per_s, curve.reaching(5), curve.reaching(10)[0]) == (200, (3, 100), np.inf)
 
 
+@posix_only("shell for the stand-in build that a race launches")
 def test_a_race_adds_up_its_players():
     trainer = [sys.executable, "-m", "benchmarks.idle_trainer", "--num-envs", "2"]
     curve = race(trainer, ["--scene", "ball", "--frame-ms", "50"], seconds=2)

@@ -13,7 +13,15 @@ import pytest
 import yaml
 
 from corral.cli.main import cli
-from tests.support.processes import CORRAL, ENDLESS, ROOT, make_build
+from tests.support.processes import (
+    CORRAL,
+    ENDLESS,
+    ROOT,
+    make_build,
+    posix_only,
+    wait_until,
+    write_script,
+)
 from trainer_service.storage.metadata import find_checkpoints
 
 DEPLOY = ROOT / "deploy"
@@ -30,7 +38,7 @@ def command_lines():
     scripts += [(DEPLOY / "slurm.sbatch").read_text(), JOB["entrypoint"]]
     scripts += [service["command"] for service in SERVICES.values()]
     for script in scripts:
-        yield from re.findall(r"(?m)^(?:srun )?corral ([^&|>\n]*)", script.replace("\\\n", ""))
+        yield from re.findall(r"(?m)^(?:srun .*?)?corral ([^&|>\n]*)", script.replace("\\\n", ""))
 
 
 @pytest.mark.parametrize("line", sorted(set(command_lines())))
@@ -75,30 +83,54 @@ def test_the_rayjob_matches_its_service_its_volume_and_the_images_ray():
     assert f"ray=={JOB['rayClusterSpec']['rayVersion']}\n" in (ROOT / "constraints.txt").read_text()
 
 
+def test_every_learner_with_a_reserved_gpu_asks_for_it_and_compose_names_its_platform():
+    assert "--torch-device cuda" in JOB["entrypoint"]
+    assert "--torch-device cuda" in (DEPLOY / "slurm.sbatch").read_text()
+    assert {service["platform"] for service in SERVICES.values()} == {"linux/amd64"}
+
+
+@posix_only("SIGTERM")
+def test_the_heads_pre_stop_hook_makes_the_learner_save_and_fail(commands, tmp_path):
+    program, folder = HEAD["spec"]["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    assert "--results-dir {} --run-id {} ".format(*folder.rsplit("/", 1)) in JOB["entrypoint"]
+    assert f"deploy/{program}" in (DEPLOY / "Dockerfile").read_text()
+    (tmp_path / "c.yaml").write_text(ENDLESS)
+    started = commands.start("train", "c.yaml", "--env", "builtin:ball", "--num-workers", 0)
+    started.wait_to_say(r"Step: 1000\.")
+    hook = commands.start("results/ppo", program=[sys.executable, DEPLOY / program])
+    assert (started.finish(), hook.finish()) == (143, 0)
+    assert find_checkpoints(tmp_path / "results/ppo/Ball")
+
+
 @pytest.mark.long
-def test_the_slurm_script_saves_requeues_and_resumes(commands, tmp_path):
-    """Slurm's two programs are stood in for, and the learner is kept to loopback."""
-    make_build(tmp_path / "bin", CORRAL, "corral")
-    make_build(tmp_path / "bin", ["env"], "srun")
-    make_build(tmp_path / "bin", ["echo", "scontrol"], "scontrol")
-    make_build(tmp_path / "build", [*CORRAL, "play", "ball"])
+@posix_only("Slurm")
+@pytest.mark.parametrize("has_build", [True, False])
+def test_the_slurm_script_requeues_only_a_job_that_trains(commands, tmp_path, has_build):
+    """Slurm's programs are stood in for. `make test-slurm` uses the real ones."""
+    stand_ins = {
+        "corral": CORRAL,
+        "srun": ["sh", "-c", 'echo $$ >srun.pid; shift 3; exec "$@"', "sh"],
+        "scontrol": ["echo", "NodeAddr=127.0.0.1", "scontrol"],
+        "scancel": ["sh", "-c", "kill -TERM $(cat srun.pid)"],
+    }
+    for name, command in stand_ins.items():
+        write_script(tmp_path / "bin" / name, command)
+    if has_build:
+        make_build(tmp_path / "build", [*CORRAL, "play", "ball"])
     (tmp_path / "config.yaml").write_text(ENDLESS)
     script = (DEPLOY / "slurm.sbatch").read_text().replace("0.0.0.0", "127.0.0.1")
-    (tmp_path / "job").write_text(script.replace("--num-envs 8", "--num-envs 1"))
+    (tmp_path / "job").write_text(script.replace("envs 8", "envs 1").replace("cuda", "cpu"))
     commands.environ |= {
         "PATH": f"{tmp_path}/bin:{commands.environ['PATH']}",
         "SLURM_JOB_ID": "1234",
-        "SLURMD_NODENAME": "localhost",
+        "SLURM_CPUS_PER_TASK": "2",
+        "SLURMD_NODENAME": "node",
     }
-
-    first = commands.start("job", program=["bash"])
-    first.wait_to_say(r"Step: 1000\.")
-    first.process.send_signal(signal.SIGUSR1)
-    assert (first.finish(), "scontrol requeue 1234" in first.output) == (143, True)
-    assert find_checkpoints(tmp_path / "results/job-1234/Ball")
-
-    second = commands.start("job", program=["bash"])
-    second.wait_to_say("Resuming Ball")
-    commands.succeed("stop", "results/job-1234")
-    assert (second.finish(), "scontrol" in second.output) == (0, False)
-    assert not commands.leftovers()
+    job = commands.start("job", program=["bash"])
+    if has_build:
+        job.wait_to_say(r"Step: 1000\.")
+        job.process.send_signal(signal.SIGUSR1)
+    expected = (143, True) if has_build else (1, False)
+    assert (job.finish(), "scontrol requeue 1234" in job.output) == expected, job.output
+    assert bool(find_checkpoints(tmp_path / "results/job-1234/Ball")) == has_build
+    wait_until(lambda: not commands.leftovers())

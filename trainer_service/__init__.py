@@ -14,3 +14,7 @@ Array shapes use these axes throughout:
     Q  sequences of consecutive steps
     S  reward signals
 """
+
+__version__ = "0.1.0"
+TORCH_REQUIREMENT = "torch<2.17"
+"""The cap in `pyproject.toml`, for the commands that error messages advise."""

@@ -90,7 +90,7 @@ class LearnerLink:
                 self._inbox.put(decode_response(response))
                 self._wake()
         except grpc.RpcError as error:
-            final_error = LinkLostError(f"{lost}: {error.details()}.")
+            final_error = LinkLostError(f"{lost}: {' '.join(str(error.details()).split())}.")
             if error.code() in _REFUSAL_CODES:
                 final_error = RefusedError(f"The learner refused this worker. {error.details()}")
         finally:

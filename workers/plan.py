@@ -66,6 +66,24 @@ class PlayerPlan(_Plan, frozen=True):
         return self.no_graphics or (self.no_graphics_monitor and number != 0)
 
 
+class PlayerHistory(_Plan, frozen=True):
+    """What a worker's heartbeats tell, and what the worker that replaces it must know.
+
+    Attributes:
+        has_stepped: Whether any player has stepped, so that the players are known to work.
+        restart_times_s: The restarts that count against the limits, by player number.
+    """
+
+    has_stepped: bool = False
+    restart_times_s: dict[int, tuple[float, ...]] = Field(default_factory=dict)
+
+    def merged_with(self, newer: "PlayerHistory") -> "PlayerHistory":
+        return PlayerHistory(
+            has_stepped=self.has_stepped or newer.has_stepped,
+            restart_times_s=self.restart_times_s | newer.restart_times_s,
+        )
+
+
 class WorkerPlan(_Plan, frozen=True):
     """One worker's job.
 
@@ -74,8 +92,7 @@ class WorkerPlan(_Plan, frozen=True):
         name: The worker's name, for display.
         host: The worker's machine, for display.
         is_essential: Whether the run ends when the worker fails or its Editor leaves Play mode.
-        has_stepped: Whether the players stepped under a worker that this one replaces, and so are
-            known to work.
+        history: From the workers that this one replaces.
         device: The torch device for inference.
         seed: Overrides the seeds that the learner gives to the players.
         num_areas: Overrides the learner's number of training areas.
@@ -87,7 +104,7 @@ class WorkerPlan(_Plan, frozen=True):
     name: str = "worker"
     host: str = Field(default_factory=socket.gethostname)
     is_essential: bool = True
-    has_stepped: bool = False
+    history: PlayerHistory = PlayerHistory()
     device: str = "cpu"
     seed: int | None = None
     num_areas: int | None = None
@@ -152,10 +169,9 @@ class PoolStatus(_Plan, frozen=True):
         started_on: This machine's address as Ray knows it, sent when Ray has started.
         notice: A line for the user.
         error: Why the host process is about to exit.
-        has_stepped: Whether any player has stepped.
     """
 
     started_on: str | None = None
     notice: Notice | None = None
     error: str | None = None
-    has_stepped: bool = False
+    history: PlayerHistory = PlayerHistory()

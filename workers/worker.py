@@ -27,7 +27,7 @@ from workers.envs.environment import PlayerLeftError, PlayerSetup
 from workers.envs.player import Player, stop_players
 from workers.envs.selector import WakeableSelector
 from workers.link import LearnerLink, LinkLostError
-from workers.plan import WorkerPlan
+from workers.plan import PlayerHistory, WorkerPlan
 from workers.rollout.loop import RolloutLoop
 
 _POLL_INTERVAL_S = 0.1  # how often an idle worker checks for dead players
@@ -71,11 +71,11 @@ class Worker:
             pass
         return self.farewell
 
-    def heartbeats(self) -> Iterator[bool]:
+    def heartbeats(self) -> Iterator[PlayerHistory]:
         """Work until told to stop or unable to continue.
 
         Yields:
-            About once a second, whether any player has stepped.
+            The players' history, about once a second.
 
         Raises:
             LearnerUnreachableError: The learner never answered, so no farewell was sent.
@@ -88,7 +88,7 @@ class Worker:
             self._link.close()
             self._selector.close()
 
-    def _run_with_heartbeats(self) -> Iterator[bool]:
+    def _run_with_heartbeats(self) -> Iterator[PlayerHistory]:
         last_heartbeat_s = -math.inf
         try:
             with closing(self._main_loop()) as iterations:
@@ -97,7 +97,7 @@ class Worker:
                         last_heartbeat_s = time.monotonic()
                         for player in self._players:
                             player.trim_logs()
-                        yield any(player.has_stepped for player in self._players)
+                        yield self._history()
         except PlayerLeftError:
             self._notify(Notice("The Editor has left Play mode."))
         except LearnerUnreachableError:
@@ -106,6 +106,12 @@ class Worker:
             self.farewell = Farewell(str(error))
         except Exception:
             self.farewell = Farewell(f"A worker failed unexpectedly.\n{traceback.format_exc()}")
+
+    def _history(self) -> PlayerHistory:
+        return PlayerHistory(
+            has_stepped=any(player.has_stepped for player in self._players),
+            restart_times_s={player.number: player.budget.times_s for player in self._players},
+        )
 
     def _main_loop(self) -> Generator[None]:
         """Run the worker, yielding at every iteration so that the caller can send heartbeats."""
@@ -193,7 +199,7 @@ class Worker:
                 setup = PlayerSetup(
                     plan.players, number, seed, engine, self._selector, self._notify
                 )
-                self._players.append(Player(setup, lesson, has_stepped=plan.has_stepped))
+                self._players.append(Player(setup, lesson, plan.history))
             yield
         finally:
             stop_players(self._players)

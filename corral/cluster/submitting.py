@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _BUILT_IN_RESOURCES = {"CPU", "GPU", "memory", "object_store_memory"}
 _MANIFEST = "manifest.json"
 _MIN_PYTHON = [3, 11]
+_OLDEST_RAY = Requirement("ray>=2.44")
 _INSTALL_TIMEOUT_S = 900  # Ray gives up on a pending job after this long in any case.
 _STOP_TIMEOUT_S = 300  # Ray's default kills a stopped job after 3 s.
 
@@ -62,6 +63,9 @@ def submit(cluster: Cluster, submission: Submission) -> str:
     results_dir = results.remote_results_dir(options)
     folder = str(results_dir / options.run_id)
     resources, gpus = _place_learner(cluster, submission, folder)
+    flags = list(submission.flags)
+    if gpus and settings.torch_settings.device is None:
+        flags.append("--torch-device=cuda")  # A reserved GPU that cannot be used must be an error.
     needed = _requirements(env_path)
     names = (requirement.name for requirement in needed)
     (probe,) = cluster.run_node_task("probe", str(build or env_path), *names)
@@ -83,7 +87,7 @@ def submit(cluster: Cluster, submission: Submission) -> str:
         )
         package.add_text(_MANIFEST, manifest.model_dump_json())
         command = ["corral", "train", shipping.CONFIG, "--ray-address=auto"]
-        command += [f"--manifest={_MANIFEST}", f"--results-dir={results_dir}", *submission.flags]
+        command += [f"--manifest={_MANIFEST}", f"--results-dir={results_dir}", *flags]
         log.info("Uploading %.1f MiB.", package.nbytes / 2**20)
         return cluster.submit(
             re.sub("[^A-Za-z0-9]+", "-", options.run_id)[:40].strip("-"),
@@ -150,17 +154,21 @@ def _place_learner(
         )
 
     device = submission.settings.torch_settings.device or ""
-    has_gpu = any(node.resources.get("GPU", 0) >= 1 for node in candidates)
-    uses_gpu = device.startswith("cuda") or (has_gpu and not device)
+    # Ray shows a job only the GPUs that it has reserved, so cuda:N needs N + 1 of them.
+    gpus = int(named[1] or 0) + 1 if (named := re.fullmatch(r"cuda(?::(\d+))?", device)) else 0
+    if not device:
+        gpus = int(any(node.resources.get("GPU", 0) >= 1 for node in candidates))
     # Ray cannot stop a job that has no node yet, so catch a mistyped resource here.
-    if not (submission.wait_for_node or (has_gpu if uses_gpu else candidates)):
+    fits = any(node.resources.get("GPU", 0) >= gpus for node in candidates)
+    if not (fits or submission.wait_for_node):
         offered = sorted({name for node in nodes for name in node.resources} - _BUILT_IN_RESOURCES)
+        needs = required + ["a GPU" if gpus == 1 else f"{gpus} GPUs"] * bool(gpus)
         raise CorralError(
-            f"No node has {' and '.join(required + ['a GPU'] * uses_gpu)} for the learner. "
+            f"No node has {' and '.join(needs)} for the learner. "
             f"The nodes have: {', '.join(offered)}. If an autoscaler will add one, give "
             "--wait-for-node."
         )
-    return dict.fromkeys(required, PLACEMENT_AMOUNT), int(uses_gpu)
+    return dict.fromkeys(required, PLACEMENT_AMOUNT), gpus
 
 
 def _requirements(env_path: str) -> list[Requirement]:
@@ -172,6 +180,8 @@ def _requirements(env_path: str) -> list[Requirement]:
 def _runtime_env(probe: dict[str, Any], needed: Sequence[Requirement]) -> dict[str, Any]:
     """Build a runtime environment that installs only what the head lacks. torch takes minutes."""
     versions: dict[str, str] = probe["versions"]
+    # The cap on Ray is for the one that a local run starts, so a cluster's may be newer.
+    needed = [_OLDEST_RAY if each.name == "ray" else each for each in needed]
     missing = {
         each.name: f"{each.name}{each.specifier}"
         for each in needed

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -102,7 +103,7 @@ def _train(
                     name, folder.path, plugin_options, lambda: bool(stop.received)
                 )
                 writers = [*writers, stack.enter_context(closing(writer))]
-        learner = _start_learner(stack, spec, folder, sizes, listeners, writers)
+        learner = _start_learner(stack, spec, folder, sizes, listeners, writers, stop)
         log.info("Results: %s. Seed: %d.", folder.path, settings.env_settings.seed)
 
         is_published = False
@@ -172,26 +173,31 @@ def _start_learner(
     sizes: Sizes,
     listeners: Listeners,
     writers: Sequence[StatsWriter],
+    stop: StopRequest,
 ) -> "Learner":
     # These imports take seconds, during which Ray starts.
     import torch
 
-    from trainer_service.compute.device import choose_device
+    from trainer_service.compute.device import gpu_options, usable_devices
     from trainer_service.learner.learner import Learner
+    from trainer_service.policy.export.unity import check_exporter
     from trainer_service.server.services import serve
 
+    options = spec.settings.torch_settings
     stack.callback(torch.set_num_threads, torch.get_num_threads())  # for `corral.train`'s caller
     torch.set_num_threads(sizes.learner_threads)
-    if spec.settings.torch_settings.tf32:
-        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        torch.set_float32_matmul_precision("high")
-    device = choose_device(spec.settings.torch_settings.device)
+    devices = usable_devices(options.device)
+    if devices[0].type == "cuda":
+        stack.enter_context(gpu_options(tf32=options.tf32))
+    check_exporter()
+    device_names = " or ".join(map(str, devices))
     log.info(
         "Cores: %d. Learner: %s, %d torch thread(s). %s",
-        *(sizes.cores, device, sizes.learner_threads, _describe_workers(spec, sizes)),
+        *(sizes.cores, device_names, sizes.learner_threads, _describe_workers(spec, sizes)),
     )
-    learner = Learner(spec.settings, folder, device, lockstep=spec.lockstep, writers=writers)
-    stack.callback(learner.close)
+    learner = Learner(spec.settings, folder, devices, lockstep=spec.lockstep, writers=writers)
+    # SIGTERM is how schedulers pre-empt a job, which they then start again.
+    stack.callback(lambda: learner.close(will_return=stop.received == signal.SIGTERM))
     serve(listeners.server, learner, listeners.metrics)
     return learner
 

@@ -84,7 +84,7 @@ def test_a_ray_that_is_late_is_done_without(monkeypatch, caplog):
 def test_ctrl_c_is_raised_once_the_run_is_saved(tmp_path):
     def interrupt():
         wait_until((tmp_path / "results/ppo/configuration.yaml").exists)
-        psutil.Process().send_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
 
     (tmp_path / "endless.yaml").write_text(ENDLESS)
     with ThreadPoolExecutor() as threads, pytest.raises(KeyboardInterrupt):

@@ -2,23 +2,27 @@
 
 import re
 import shutil
-import signal
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import torch
 import yaml
 
 from corral.cluster.node_tasks import RESULT_PREFIX
 from tests.support.cluster import HEAD, RAY, SECOND, TwoNodes
 from tests.support.demos import record_expert
-from tests.support.processes import CORRAL, ENDLESS, make_build, wait_until
+from tests.support.processes import CORRAL, ENDLESS, make_build, tokens_at, wait_until
 from trainer_service.storage.metadata import find_checkpoints, read_metadata
 from workers.scenes.ball import Ball
 from workers.scenes.catalog import SCENES, find_config
 
-pytestmark = pytest.mark.long
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(sys.platform != "linux", reason="nodes need Linux"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -61,12 +65,13 @@ def test_a_submitted_job_trains_on_both_nodes_and_its_model_outlives_it(cluster)
     submitted = cluster.start(
         *("submit", project / "ball.yaml", "--address", cluster.address, "--env", build),
         *("--num-envs", 2, "--run-id", "big; $(run)", "--seed", 1, "--no-graphics", "--no-wait"),
+        *("--torch-device", "cpu", "--learner-resource", f"node:{SECOND}"),
     )
     job_id = submitted.wait_to_say(r"Job: (\S+)")[1]
     shutil.rmtree(project)
     assert submitted.finish() == 0, submitted.output
     port = re.search(r"The learner is at 127.0.0.[23]:(\d+)", submitted.output)[1]
-    assert cluster.node_of_learner() == SECOND, "it goes where the GPU is"
+    assert cluster.node_of_learner() == SECOND
 
     learner = f"localhost:{port}"  # As through a forwarded port, where the token is found too.
 
@@ -77,7 +82,7 @@ def test_a_submitted_job_trains_on_both_nodes_and_its_model_outlives_it(cluster)
     ball = wait_until(has_learned)
     assert "Losses/GAIL Loss" in ball["losses"]
     assert hosts(cluster, learner) == [HEAD, SECOND]
-    stranger = {"XDG_CONFIG_HOME": str(here / "nobody")}
+    stranger = tokens_at(here / "nobody")
     assert "needs a token" in cluster.run("stats", learner, environ=stranger)[1]
     assert "No corral run answers" in cluster.run("stats", learner, "--plaintext")[1]
     token_file = re.search(r"token is in (.*), where", submitted.output)[1]
@@ -127,8 +132,16 @@ def test_a_learner_that_has_no_place_is_refused_or_reported(cluster):
     assert re.search(f"Error: No node has accelerator_type:H9 .* node:{SECOND}", output)
     submitted = cluster.start(*line, "--wait-for-node")
     submitted.wait_to_say("is waiting for a node with accelerator_type:H9")
-    submitted.process.send_signal(signal.SIGINT)
+    submitted.press_ctrl_c()
     assert (submitted.finish(), "The job goes on" in submitted.output) == (0, True)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the node's GPU must be unusable")
+def test_a_reserved_gpu_must_work_and_exist(cluster):
+    line = "submit", "endless.yaml", "--address", cluster.address, "--env", "builtin:ball"
+    code, output = cluster.run(*line, "--run-id", "gpu")
+    assert (code, "'cuda'" in output, f"torch {torch.__version__}" in output) == (1, True, True)
+    assert "No node has 2 GPUs" in cluster.run(*line, "--torch-device", "cuda:1")[1]
 
 
 def test_a_wrong_ray_token_is_named(cluster):

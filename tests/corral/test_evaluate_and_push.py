@@ -3,7 +3,6 @@
 import base64
 import json
 import shutil
-import signal
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -16,7 +15,7 @@ import yaml
 from corral.cli.commands.evaluate import _choose_model
 from tests.support.data import make_spec
 from tests.support.in_process import shipped_settings, train
-from tests.support.processes import CORRAL, ROOT, make_build
+from tests.support.processes import CORRAL, ROOT, make_build, python
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Brain, Lesson
 from trainer_service.core.simulation import Actions, Reply
@@ -93,12 +92,10 @@ def test_each_group_counts_once_however_many_of_it_were_left():
 
 
 def test_ctrl_c_ends_the_wait_and_the_players(commands, run, tmp_path):
-    build = make_build(
-        tmp_path, ["sh", "-c", 'touch "$0"; exec sleep 999', tmp_path / "player.log"]
-    )
+    build = make_build(tmp_path, python("import time; open('player.log', 'w'); time.sleep(999)"))
     started = commands.start("evaluate", run, "--env", build)
     started.wait_for((tmp_path / "player.log").exists)
-    started.process.send_signal(signal.SIGINT)
+    started.press_ctrl_c()
     assert (started.finish(), "No episode has finished" in started.output) == (1, True)
     assert not commands.leftovers()
 

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from tests.support.network import Namespace, can_isolate
-from tests.support.processes import ROOT, make_build
+from tests.support.processes import ROOT, home_at, make_build
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import Summary
@@ -51,7 +51,7 @@ def test_one_plugin_of_each_kind_serves_a_run(commands, installed, tmp_path):
     build = make_build(tmp_path, [sys.executable, "-m", "tests.support.echoing_player"])
     output = commands.succeed(
         *("train", "c.yaml", "--env", build, "--num-workers", 0, "--policy-lag", 0, "--seed", 1),
-        environ=installed | {"HOME": str(tmp_path)},
+        environ=installed | home_at(tmp_path),
         prefix=isolated(commands),
     )
     assert "WARNING]" not in output

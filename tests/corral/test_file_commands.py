@@ -24,7 +24,9 @@ IMITATOR = (
 def corral(folder, *arguments):
     """Return the result, with the names of the modules that it imported."""
     command = [sys.executable, "-X", "importtime", "-m", "corral", *map(str, arguments)]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace", check=False
+    )
     lines = result.stderr.splitlines(keepends=True)
     result.imported = {line.split()[-1] for line in lines if line.startswith("import time:")}
     result.stderr = "".join(line for line in lines if not line.startswith("import time:"))

@@ -1,26 +1,36 @@
 """`corral learner`, `corral worker` and the commands that steer a run, as real processes."""
 
 import json
-import signal
+import socket
 import stat
 import sys
 from pathlib import Path
 
 import pytest
 
+from corral import Client, CorralError
+from corral.client import NoAnswerError
 from tests.support.knock import all_refused
 from tests.support.network import Namespace, can_isolate, make_certificates
 from tests.support.player import read_diary
 from tests.support.processes import (
-    CORRAL,
     ENDLESS,
+    PLAY_BALL,
     ROOT,
     TEST_PLAYER,
     free_port,
     make_build,
+    python,
     wait_until,
 )
+from trainer_service.server.port import listening
+from trainer_service.transport.address import Address
+from trainer_service.transport.endpoints import LearnerEndpoint
+from trainer_service.transport.tls import GENERATED_HOST, TlsIdentity, ca_certificate
+from trainer_service.transport.tokens import TokenVerifier
 from workers.scenes.catalog import SCENES, find_config
+
+pytestmark = pytest.mark.many_commands
 
 
 def test_players_and_workers_come_and_go_while_the_learner_stays(commands, tmp_path):
@@ -46,7 +56,7 @@ def test_players_and_workers_come_and_go_while_the_learner_stays(commands, tmp_p
                     and now.policy_version > (before.policy_version + 1 if before else 0)
                 )
             )
-            player.process.send_signal(signal.SIGINT)
+            player.press_ctrl_c()
             assert player.finish() == 0
             learner.wait_for(lambda: not client.workers()[0].players[0].connected)
         first, second = (read_diary(tmp_path, number) for number in range(2))
@@ -56,7 +66,7 @@ def test_players_and_workers_come_and_go_while_the_learner_stays(commands, tmp_p
         code, output = commands.run("worker", "--learner", address, "--env", "builtin:ball")
         assert code == 1
         assert "refused this worker. The environment has a behavior named 'Ball'" in output
-        broken = make_build(tmp_path, ["false"])
+        broken = make_build(tmp_path, python("raise SystemExit(1)"))
         code, output = commands.run(
             "worker", "--learner", run, "--env", broken, "--log-dir", "logs"
         )
@@ -91,14 +101,16 @@ def test_a_worker_joins_a_run_of_train_and_every_command_steers_it(commands, tmp
         assert client.workers()[1].players[0].steps == 0, "a pause holds for those who join later"
         commands.succeed("resume", run)
         trainer.wait_for(lambda: all(player.steps for player in client.workers()[1].players))
-        watcher = commands.start("watch", run, "--interval", 0.2)
+        watcher = commands.start(
+            "watch", run, "--interval", 0.2, environ={"PYTHONIOENCODING": "utf-8"}
+        )
         watcher.wait_to_say(r"(?s)Ball  step [\d,]+ .*Limited by .*█")
-        guest.process.send_signal(signal.SIGINT)
+        guest.press_ctrl_c()
         assert guest.finish() == 0
         assert (client.stats().state, client.stats().workers) == ("training", 1)
 
     assert "Saved Ball at step" in commands.succeed("checkpoint", run)
-    assert commands.succeed("pull", run, "--output", "models") == "models/Ball.onnx\n"
+    assert commands.succeed("pull", run, "--output", "models") == f"{Path('models/Ball.onnx')}\n"
     assert "is not empty" in commands.run("pull", run, "--all", "--output", "models")[1]
     commands.succeed("stop", run)
     assert (trainer.finish(), watcher.finish()) == (0, 0)
@@ -153,12 +165,13 @@ def test_a_worker_on_another_machine_trains_over_tls_with_a_token(commands, tmp_
 def test_a_launched_player_never_sees_the_token(commands, tmp_path):
     (tmp_path / "short.yaml").write_text(ENDLESS.replace("1e9", "100"))
     build = make_build(
-        tmp_path, ["sh", "-c", 'env > seen; exec "$@"', "sh", *CORRAL, "play", "ball"]
+        tmp_path,
+        python(f"import os; open('seen', 'w').write(ascii(dict(os.environ)))\n{PLAY_BALL}"),
     )
     line = "train", "short.yaml", "--env", build, "--num-workers", 0
     commands.succeed(*line, environ={"CORRAL_TOKEN": "hunter2"})
     seen = (tmp_path / "seen").read_text()
-    assert ("HOME=" in seen, "hunter2" in seen) == (True, False)
+    assert ("CORRAL_TEST_MARK" in seen, "hunter2" in seen) == (True, False)
 
 
 def test_train_does_without_a_ray_that_fails_to_start(commands, tmp_path):
@@ -175,3 +188,25 @@ def test_train_does_without_a_ray_that_fails_to_start(commands, tmp_path):
     assert "[WARNING] Starting Ray failed" in output
     assert (tmp_path / "results/ppo/Ball.onnx").exists()
     wait_until(lambda: not commands.leftovers())
+
+
+def test_a_host_name_that_does_not_resolve_is_named(monkeypatch):
+    def fail(*_arguments):
+        raise socket.gaierror(-2, "Name or service not known")
+
+    monkeypatch.setattr(socket, "getaddrinfo", fail)
+    for name in ("grpc_proxy", "https_proxy", "http_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(CorralError, match=r"Cannot find the host 'learnr\.invalid'"):
+        Client("learnr.invalid:7600").stats()
+
+
+def test_a_learner_that_starts_to_answer_just_after_the_discovery_is_tried_again(monkeypatch):
+    identity, verifier = TlsIdentity.generate("a token"), TokenVerifier.for_token("a token")
+    with listening(Address("127.0.0.1", 0), verifier, identity) as (server, address):
+        server.start()
+        # What the discovery gives for another machine's port that has shown no certificate.
+        untrusting = LearnerEndpoint(address, None, ca_certificate("another"), GENERATED_HOST)
+        monkeypatch.setattr("corral.client.discover_endpoint", lambda *_: untrusting)
+        with pytest.raises(NoAnswerError, match="is starting"):
+            Client(str(address)).stats()

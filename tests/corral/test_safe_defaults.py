@@ -1,6 +1,5 @@
 """With no flag, nothing is deleted, published or left open to others."""
 
-import shlex
 import shutil
 import socket
 import ssl
@@ -15,7 +14,17 @@ from tests.support.demos import record_expert
 from tests.support.knock import knock
 from tests.support.lamps import QUICK, lamps
 from tests.support.network import Namespace, can_isolate
-from tests.support.processes import CORRAL, ENDLESS, ROOT, free_port, make_build
+from tests.support.processes import (
+    ENDLESS,
+    IS_WINDOWS,
+    PLAY_BALL,
+    ROOT,
+    free_port,
+    home_at,
+    make_build,
+    python,
+    tokens_at,
+)
 from tests.support.results import contents, stale_models
 from trainer_service.config.run import RunSettings
 from trainer_service.server.metrics import serving_metrics
@@ -26,6 +35,8 @@ from trainer_service.transport.endpoints import LearnerEndpoint
 from trainer_service.transport.tls import TlsIdentity, ca_certificate
 from trainer_service.transport.tokens import TokenVerifier
 from workers.scenes.ball import Ball
+
+pytestmark = pytest.mark.many_commands
 
 STORED = ROOT / "tests/fixtures/format-2"
 USERS_OWN = (
@@ -89,9 +100,9 @@ def get_metrics(connection, **headers):
 
 def test_on_loopback_others_may_only_read_and_the_owner_needs_no_flag(commands, tmp_path):
     (tmp_path / "c.yaml").write_text(ENDLESS)
-    port, name = free_port(), "red\x1b[31m"
+    port, name = free_port(), "red" if IS_WINDOWS else "red\x1b[31m"
     learner = commands.start("learner", "c.yaml", "--metrics-port", port, "--run-id", name)
-    address, stranger = learner.address(name), {"XDG_CONFIG_HOME": str(tmp_path / "stranger")}
+    address, stranger = learner.address(name), tokens_at(tmp_path / "stranger")
     statuses = knock(LearnerEndpoint(Address.parse(address))).items()
     opened = {
         method.rpartition("/")[2] for method, status in statuses if status != "UNAUTHENTICATED"
@@ -179,15 +190,15 @@ def test_a_public_copy_holds_no_path_argument_or_host_and_still_resumes(commands
         QUICK + f"  behavioral_cloning: {{demo_path: {demo}}}\n"
         "  reward_signals: {extrinsic: {}, gail: {demo_path: ~/x.demo}}"
     )
-    build = make_build(home, ["sh", "-c", f'exec {shlex.join(CORRAL)} play ball "$1" "$2"', "sh"])
+    build = make_build(home, python(PLAY_BALL))
     line = "train", "c.yaml", "--env", build, "--num-workers", 0, "--results-dir", home / "results"
-    commands.succeed(*line, "--env-args", "canary-argument", environ={"HOME": str(home)})
+    commands.succeed(*line, "--env-args", "canary-argument", environ=home_at(home))
     run = home / "results/ppo"
     (events,) = run.glob("Ball/events*")
     events.rename(events.with_name("events.out.tfevents.1.canary-host.1"))
     assert sum(b"canary" in content for content in contents(run).values()) >= 3
 
-    commands.succeed("push", run, "--dry-run", "results/copy", environ={"HOME": str(home)})
+    commands.succeed("push", run, "--dry-run", "results/copy", environ=home_at(home))
     copy = contents(tmp_path / "results/copy", without="")
     assert not [name for name, content in copy.items() if b"canary" in name.encode() + content]
     assert copy["Ball.onnx"] == (run / "Ball.onnx").read_bytes()

@@ -1,7 +1,9 @@
 """What goes into a job's package."""
 
+import io
 import os
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,13 +17,13 @@ from corral.cluster.results import JobRecord, find_results_node, remote_results_
 from tests.support.data import make_spec
 from tests.support.demos import record, write_demo
 from tests.support.in_process import run_settings
-from tests.support.processes import make_build
+from tests.support.processes import home_at, write_script
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.tokens import new_token
 
 
 def test_a_build_goes_with_its_data_and_without_what_is_private(tmp_path):
-    build = make_build(tmp_path, ["true"])
+    build = write_script(tmp_path / "Game.x86_64", ["true"])
     names = (
         "Game_Data/results/licence.key",
         "Game_BurstDebugInformation_DoNotShip/a",
@@ -34,21 +36,23 @@ def test_a_build_goes_with_its_data_and_without_what_is_private(tmp_path):
         (tmp_path / name).write_text("x")
     (tmp_path / "copied").write_text(new_token() + "\n")
     (tmp_path / ".gitignore").write_text("*")
-    (tmp_path / "Game_Data/loop").symlink_to(tmp_path)
+    with suppress(OSError):  # Windows needs a privilege for links.
+        (tmp_path / "Game_Data/loop").symlink_to(tmp_path)
     with temporary_package() as job:
         assert shipping.ship_build(job, build, [tmp_path / "secret"]) == "build/Game.x86_64"
-        shipped = zipfile.ZipFile(job.finish()).namelist()
+        shipped = zipfile.ZipFile(io.BytesIO(job.finish().read_bytes())).namelist()
     assert [n for n in shipped if n.startswith("build")] == [
         "build/Game.x86_64",
         "build/Game_Data/results/licence.key",
     ]
-    assert job.executables == ["build/Game.x86_64"]
+    # On Windows every file counts as executable.
+    assert job.executables[: 1 if os.name == "nt" else None] == ["build/Game.x86_64"]
     assert {"corral/__main__.py", "workers/scenes/ball.yaml"} < set(shipped)
 
 
 def test_the_limit_is_on_the_compressed_size(tmp_path, monkeypatch):
     monkeypatch.setattr(package, "MAX_BYTES", 4 << 20)
-    build = make_build(tmp_path, ["true"])
+    build = write_script(tmp_path / "Game.x86_64", ["true"])
     (tmp_path / "zeros").write_bytes(bytes(20 << 20))
     with temporary_package() as job:
         shipping.ship_build(job, build, [])
@@ -62,9 +66,10 @@ def test_the_limit_is_on_the_compressed_size(tmp_path, monkeypatch):
 
 
 def test_a_home_folder_is_never_shipped(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name, value in home_at(tmp_path).items():
+        monkeypatch.setenv(name, value)
     with temporary_package() as job, pytest.raises(CorralError, match="move it out of"):
-        shipping.ship_build(job, make_build(tmp_path, ["true"]), [])
+        shipping.ship_build(job, write_script(tmp_path / "Game.x86_64", ["true"]), [])
 
 
 def test_only_an_absolute_path_can_mean_a_build_on_the_nodes(tmp_path, monkeypatch):
@@ -87,7 +92,7 @@ def test_the_settings_point_at_the_shipped_demos(tmp_path):
     }
     with temporary_package() as job:
         shipping.ship_settings(job, run_settings(tmp_path, behavior=own), "builtin:ball")
-        shipped = zipfile.ZipFile(job.finish())
+        shipped = zipfile.ZipFile(io.BytesIO(job.finish().read_bytes()))
         behavior = yaml.safe_load(shipped.read(shipping.CONFIG))["default_settings"]
     assert [n for n in shipped.namelist() if n.startswith("inputs")] == [
         "inputs/0/a.demo",

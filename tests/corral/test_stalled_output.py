@@ -1,9 +1,7 @@
 """Nothing that a run writes to can freeze it: not the terminal, a stats writer or a slow save."""
 
-import fcntl
 import json
 import os
-import signal
 import sys
 
 import pytest
@@ -68,6 +66,8 @@ def step_of(client):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="this sets the size of a pipe")
 def test_a_run_trains_answers_saves_and_exits_while_nobody_reads_its_output(commands, run):
+    import fcntl
+
     reader, writer = os.pipe()
     os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)))
     trainer = commands.start(*BALL, stdout=writer, stderr=writer)
@@ -89,7 +89,7 @@ def test_a_stuck_stats_writer_holds_up_neither_stats_nor_ctrl_c_and_costs_no_row
     trainer.wait_for((run / "writing").exists)
     with trainer.client("ppo") as client:
         trainer.wait_for(lambda: step_of(client) > 4000)
-    trainer.process.send_signal(signal.SIGINT)
+    trainer.press_ctrl_c()
     assert trainer.finish() == 0
     assert "The stats writer 'stuck' has not finished" in trainer.output
     last = json.loads((run / "result.json").read_text())["behaviors"]["Ball"]["step"]

@@ -2,17 +2,30 @@
 
 import json
 import os
-import signal
+import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.diaries import count_decisions, lives
-from tests.support.processes import ENDLESS, TEST_PLAYER, free_port, is_gone, make_build, wait_until
+from tests.support.processes import (
+    ENDLESS,
+    IS_WINDOWS,
+    TEST_PLAYER,
+    free_port,
+    is_gone,
+    make_build,
+    posix_only,
+    wait_until,
+)
 from trainer_service.storage.checkpoint import read_newest
 from trainer_service.storage.metadata import find_checkpoints, read_metadata
+
+pytestmark = pytest.mark.many_commands
 
 BALL = "train", "endless.yaml", "--env", "builtin:ball", "--num-workers", 0
 
@@ -42,12 +55,12 @@ def patched(code):
         (
             1,
             [
-                ("RolloutActor", signal.SIGTERM),
-                ("RolloutActor", signal.SIGSTOP),
-                ("raylet/raylet", signal.SIGKILL),
+                ("RolloutActor", "terminate"),
+                ("RolloutActor", "suspend"),
+                (f"raylet{os.sep}raylet", "kill"),
             ],
         ),
-        (0, [("workers.pool.host", signal.SIGKILL), ("workers.pool.host", signal.SIGSTOP)]),
+        (0, [("workers.pool.host", "kill"), ("workers.pool.host", "suspend")]),
     ],
     ids=["on Ray", "without Ray"],
 )
@@ -61,7 +74,7 @@ def test_a_lost_worker_is_replaced_and_orphans_no_player(commands, tmp_path, wor
             wait_for_steps(started, client, "Early", 700)
             player = lives(logs)[-1]
             (victim,) = commands.find(name)
-            victim.send_signal(fault)
+            getattr(victim, fault)()
             started.wait_for(lambda player=player: lives(logs)[-1] != player)
             wait_until(lambda pids=(player, victim.pid): all(map(is_gone, pids)))
         wait_for_steps(started, client, "Early", 100)
@@ -116,7 +129,7 @@ def test_a_checkpoint_is_taken_when_a_workers_editor_leaves(commands, tmp_path):
     worker.wait_to_say("Listening on port")
     editor = commands.start("play", "ball", "--mlagents-port", port)
     learner.wait_to_say("Step: 1000")
-    editor.process.send_signal(signal.SIGINT)
+    editor.press_ctrl_c()
     learner.wait_for((tmp_path / "results/ppo/Ball.onnx").exists)
 
 
@@ -134,7 +147,9 @@ os.fsync = die_halfway
 
 def test_a_kill_in_the_middle_of_a_save_leaves_the_previous_checkpoint(commands, tmp_path):
     program = patched(KILLED_IN_ITS_SECOND_SAVE)
-    assert commands.run(*BALL, "--checkpoint-seconds", 0.2, program=program)[0] == -signal.SIGKILL
+    assert commands.run(*BALL, "--checkpoint-seconds", 0.2, program=program)[0] == (
+        9 if IS_WINDOWS else -9
+    )
     (intact,) = find_checkpoints(folder := tmp_path / "results/ppo/Ball")
     (half,) = folder.glob(".*.partial")
     resumed = commands.start(*BALL, "--resume")
@@ -147,7 +162,10 @@ def test_a_full_disk_ends_nothing_and_the_last_save_waits_for_room(commands, tmp
     (tmp_path / "results").mkdir()
     mount = 'mount -t tmpfs -o size=2m none results && exec "$@"'
     small_disk = ["unshare", "-rm", "sh", "-c", mount, "sh"]
-    if subprocess.call(["env", *small_disk, "true"], cwd=tmp_path) != 0:
+    if (
+        not shutil.which("unshare")
+        or subprocess.call(["env", *small_disk, "true"], cwd=tmp_path) != 0
+    ):
         pytest.skip("this needs the right to make a mount namespace")
     (tmp_path / "endless.yaml").write_text(ENDLESS.replace("1e9", "40000"))
     address = f"127.0.0.1:{free_port()}"
@@ -199,20 +217,21 @@ socket.gethostname, lease.SILENCE_S = lambda: "elsewhere", 4
 """
 
 
+@posix_only("way to delete a lock that a suspended process holds")
 def test_another_host_is_refused_while_a_run_lives_and_takes_over_once_it_is_silent(
     commands, tmp_path
 ):
     first = commands.start(*BALL, "--checkpoint-seconds", 0.5)
     first.wait_to_say("Exported")
     code, output = commands.run(*BALL, "--force", program=patched(ELSEWHERE))
-    assert (code, f"is still running, on {os.uname().nodename}" in output) == (1, True), output
+    assert (code, f"is still running, on {socket.gethostname()}" in output) == (1, True), output
 
-    first.process.send_signal(signal.SIGSTOP)  # So it keeps its lock, as a dead host may over NFS.
+    (learner := psutil.Process(first.process.pid)).suspend()  # It keeps its lock, as over NFS.
     second = commands.start(*BALL, "--resume", program=patched(ELSEWHERE))
     second.wait_to_say("Resuming Ball")
     second.wait_to_say("The learner is at")
     before = find_checkpoints(tmp_path / "results/ppo/Ball")
-    first.process.send_signal(signal.SIGCONT)
+    learner.resume()
     assert (first.finish(), "taken the run over" in first.output) == (1, True), first.output
     # A save that the signal interrupted may still finish.
     assert len(set(find_checkpoints(tmp_path / "results/ppo/Ball")) - set(before)) <= 1
@@ -228,3 +247,34 @@ def test_an_environment_that_hangs_at_its_start_ends_the_run(commands, tmp_path)
     flags = "--env", "gym:stuck:CartPole-v1", "--num-workers", 0, "--timeout-wait", 1
     code, output = commands.run("train", "endless.yaml", *flags)
     assert (code, "hung before its first step" in output) == (1, True), output
+
+
+@posix_only("SIGTERM")
+def test_a_worker_waits_for_a_learner_that_was_pre_empted(commands, tmp_path):
+    line = "learner", "endless.yaml", "--auto-resume", "--listen", f"127.0.0.1:{free_port()}"
+    learner = commands.start(*line)
+    worker = commands.start("worker", "--learner", line[-1], "--env", "builtin:ball")
+    learner.wait_to_say("Step: 1000")
+    learner.process.terminate()
+    assert learner.finish() == 143
+    resumed = commands.start(*line)
+    worker.wait_to_say("connected again")
+    resumed.press_ctrl_c()
+    assert (resumed.finish(), worker.finish()) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("workers", "victim"),
+    [(0, "workers.pool.host"), pytest.param(1, "RolloutActor", marks=pytest.mark.long)],
+)
+def test_a_restart_limit_outlives_the_worker(commands, tmp_path, workers, victim):
+    flags = "--env", "Game", "--num-workers", workers, "--max-lifetime-restarts", 1
+    started = commands.start("train", "endless.yaml", *flags, "--env-args", "--slow", 0)
+    logs, client = tmp_path / "results/ppo/run_logs", started.client("ppo")
+    for target in ("player", "worker", "player"):
+        wait_for_steps(started, client, "Early", 700)  # over a second, which is a heartbeat
+        count = len(lives(logs))
+        (psutil.Process(lives(logs)[-1]) if target == "player" else commands.find(victim)[0]).kill()
+        wait_until(lambda n=count: len(lives(logs)) > n or started.process.poll() is not None)
+    assert (started.finish(), len(lives(logs))) == (1, 3)
+    assert "--max-lifetime-restarts allows 1" in started.output

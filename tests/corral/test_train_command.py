@@ -2,19 +2,26 @@
 
 import json
 import os
-import pty
 import re
 import shutil
-import signal
 import socket
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support.player import read_diary
-from tests.support.processes import CORRAL, ENDLESS, TEST_PLAYER, is_free, make_build, wait_until
+from tests.support.processes import (
+    CORRAL,
+    ENDLESS,
+    TEST_PLAYER,
+    is_free,
+    make_build,
+    posix_only,
+    wait_until,
+)
 from trainer_service.storage.metadata import find_checkpoints, read_metadata
 from workers.scenes.catalog import SCENES, find_config
 
@@ -57,7 +64,7 @@ def test_ray_actors_learn_a_scene_over_unitys_protocol_and_ctrl_c_saves(commands
     ports = [c.laddr.port for c in psutil.net_connections() if c.pid in pids and not c.raddr]
     assert len(ports) > 3
 
-    os.killpg(started.process.pid, signal.SIGINT)
+    started.press_ctrl_c()
     assert started.finish() == 0
     assert not commands.leftovers()
     wait_until(lambda: all(map(is_free, ports)))  # Another test may have been given one since.
@@ -73,6 +80,7 @@ def test_ray_actors_learn_a_scene_over_unitys_protocol_and_ctrl_c_saves(commands
 
 
 @pytest.mark.long
+@posix_only("SIGTERM")
 def test_two_runs_share_a_machine_and_leave_nothing_however_they_die(commands, endless, tmp_path):
     make_build(tmp_path, TEST_PLAYER)
     build, home = "~/Game", str(tmp_path)
@@ -111,8 +119,8 @@ def test_two_runs_share_a_machine_and_leave_nothing_however_they_die(commands, e
 
 def test_ctrl_c_during_start_up_leaves_nothing(commands, endless):
     started = commands.start(*endless, "--env", "builtin:ball")
-    started.wait_for(lambda: any(p.info["name"] == "gcs_server" for p in commands.leftovers()))
-    os.killpg(started.process.pid, signal.SIGINT)
+    started.wait_for(lambda: any("gcs_server" in p.info["name"] for p in commands.leftovers()))
+    started.press_ctrl_c()
     assert started.finish() == 0
     assert "Traceback" not in started.output
     assert not commands.leftovers()
@@ -126,7 +134,7 @@ def test_ctrl_c_saves_and_exits_0_even_if_it_kills_the_reader_of_the_output(
     started = commands.start(*arguments, stdout=subprocess.PIPE)
     with started.process.stdout as lines:
         assert any(b"Step: 1000." in line for line in lines)
-    started.process.send_signal(signal.SIGINT)
+    started.press_ctrl_c()
     assert (started.finish(), started.output) == (0, "")
     assert (tmp_path / "results/ppo/Ball.onnx").exists()
 
@@ -145,16 +153,17 @@ def test_the_editor_is_waited_for_and_stopping_play_saves(commands, endless, tmp
         started.wait_for(lambda: not client.workers()[0].players[0].connected)
         reopened = commands.start("play", "ferry")
         started.wait_for(lambda: client.stats().behaviors["Ferry"].ledger.discarded)
-    reopened.process.send_signal(signal.SIGINT)
+    reopened.press_ctrl_c()
     assert (reopened.finish(), started.finish()) == (0, 0)
     assert "The Editor has left Play mode" in started.output
     assert (tmp_path / "results/ppo/Ferry.onnx").exists()
 
 
+@posix_only("pseudo-terminal")
 def test_a_terminal_gets_a_progress_bar(commands, tmp_path):
     (tmp_path / "short.yaml").write_text(ENDLESS.replace("1e9", "20000"))
     commands.environ |= {"TERM": "xterm", "COLUMNS": "100"}
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     arguments = "train", "short.yaml", "--env", "builtin:ball", "--num-workers", 0
     started = commands.start(*arguments, stdout=terminal, stderr=terminal)
     os.close(terminal)
@@ -245,7 +254,7 @@ class Dial(gymnasium.Env):
         return self.seen, {}
 
     def step(self, action):
-        assert os.environ["HOME"] == pathlib.Path("home.txt").read_text()
+        assert str(pathlib.Path.home()) == pathlib.Path("home.txt").read_text()
         return self.seen, -abs(float(action[0]) - (12, 18)[self.seen["side"]]), True, False, {}
 
 gymnasium.register("Dial-v0", Dial, disable_env_checker=True)
@@ -254,7 +263,7 @@ gymnasium.register("Dial-v0", Dial, disable_env_checker=True)
 
 def test_a_users_own_gymnasium_module_trains_on_ray_in_their_folder(commands):
     (commands.folder / "dial.py").write_text(OWN_ENVIRONMENT)
-    (commands.folder / "home.txt").write_text(commands.environ["HOME"])
+    (commands.folder / "home.txt").write_text(str(Path.home()))
     (commands.folder / "dial.yaml").write_text(
         "behaviors: {Dial-v0: {max_steps: 8000, network_settings: {hidden_units: 16},"
         " hyperparameters: {batch_size: 128, buffer_size: 256, learning_rate: 0.01}}}"

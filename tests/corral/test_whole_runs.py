@@ -1,8 +1,8 @@
 """The checkpoint is the truth, and a run remembers what it is, through any stop and restart."""
 
 import json
+import re
 import shutil
-import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +12,14 @@ import pytest
 from corral import CorralError
 from tests.support.in_process import lamp_settings, reaches
 from tests.support.lamps import QUICK, lamps
-from tests.support.processes import CORRAL, ROOT
+from tests.support.processes import CORRAL, IS_WINDOWS, ROOT, posix_only
 from tests.support.results import contents, stale_models
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.storage.checkpoint import read_newest
 from trainer_service.storage.file_names import choose_stem, read_stems
 from trainer_service.storage.metadata import find_checkpoints, read_metadata
+
+pytestmark = pytest.mark.many_commands
 
 ENDLESS = "--set", "default_settings.max_steps=1e9"
 LESSONS = """
@@ -52,7 +54,7 @@ def start_training(commands, *words):
     return trainer, client
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="this needs /dev/full")
+@pytest.mark.skipif(sys.platform != "linux", reason="this needs /dev/full")
 def test_a_save_is_not_whole_without_its_model(commands, run):
     trainer, client = start_training(commands, "--checkpoint-seconds", 1)
     client.checkpoint()
@@ -68,7 +70,7 @@ def test_a_save_is_not_whole_without_its_model(commands, run):
     client.resume()
     version = client.stats().behaviors["Lamp"].policy_version
     trainer.wait_for(lambda: client.stats().behaviors["Lamp"].policy_version > version + 1)
-    trainer.process.send_signal(signal.SIGINT)
+    trainer.press_ctrl_c()
     assert trainer.finish() == 1
     assert "Error: Cannot save the model" in trainer.output
     assert "Lamp.onnx" in stale_models(run)
@@ -97,6 +99,7 @@ def test_a_checkpoint_on_request_stays_when_an_interim_one_has_its_step(commands
     assert not read_metadata(path).is_interim
 
 
+@posix_only("way to remove a folder whose files are open")
 def test_a_run_takes_back_a_folder_that_is_deleted(commands, run):
     trainer, client = start_training(commands)
     client.checkpoint()
@@ -111,6 +114,7 @@ def test_a_run_takes_back_a_folder_that_is_deleted(commands, run):
     assert (run / "configuration.yaml").exists()
 
 
+@posix_only("way to remove a folder whose files are open")
 def test_a_run_whose_folder_cannot_be_written_saves_beside_it(commands, run):
     trainer, _ = start_training(commands)
     run.rename(run.with_name("trash"))
@@ -118,7 +122,7 @@ def test_a_run_whose_folder_cannot_be_written_saves_beside_it(commands, run):
         shutil.rmtree(run, ignore_errors=True)
         with suppress(OSError), run.open("x"):
             pass
-    trainer.process.send_signal(signal.SIGINT)
+    trainer.press_ctrl_c()
     assert trainer.finish() == 1
     assert f"It is saved in {run}-rescued-1 instead" in trainer.output
     assert "Traceback" not in trainer.output
@@ -126,10 +130,11 @@ def test_a_run_whose_folder_cannot_be_written_saves_beside_it(commands, run):
 
 
 def test_behaviors_with_confusable_names_keep_their_own_files(commands, run, tmp_path):
-    names = "Ball", "Ball-best", "ball", "Ball.onnx"
+    names = "Ball", "Ball-best", "ball", "Ball.onnx", 'a:b?*"|', "CON"
     scene = lamps(tmp_path, *names)
     commands.succeed("train", "c.yaml", *scene)
     files = [path.name.casefold() for path in run.iterdir()]
+    assert not [p for p in run.rglob("*") if re.search(r'[:?*"|]|^CON\b', p.name)]
     assert len(files) == len(set(files)) == 4 + 3 * len(names)
     assert not stale_models(run)
     output = commands.succeed("train", *scene, "--resume")
@@ -141,10 +146,11 @@ def test_behaviors_with_confusable_names_keep_their_own_files(commands, run, tmp
 
 @pytest.mark.parametrize("other", ["é", "E\u0301", "É.", "É-BEST"])
 def test_a_stem_avoids_what_any_file_system_takes_for_the_same_name(other):
-    assert choose_stem(other, ["É"]) == f"{other}~2"
+    assert choose_stem(other, ["É"]) == ("É%2E" if other == "É." else f"{other}~2")
     assert choose_stem("Result.json", []) == "Result.json~2"
 
 
+@posix_only("SIGTERM")
 def test_sigterm_writes_every_checkpoint_before_any_model(commands, run, tmp_path):
     names = [f"B{n}" for n in range(12)]
     trainer = commands.start("train", "c.yaml", *lamps(tmp_path, *names, agents=1), *ENDLESS)
@@ -178,16 +184,16 @@ def test_a_behavior_without_a_checkpoint_starts_as_the_run_first_would_have(
 ):
     commands.succeed("train", "c.yaml", *lamps(tmp_path, "Lamp"), "--run-id", "a")
     line = "train", "c.yaml", *lamps(tmp_path, "Lamp", "Mate"), "--auto-resume"
-    output = commands.succeed(*line, "--initialize-from", "a")
-    assert "Mate starts untrained, since results/a has checkpoints only for Lamp" in output
+    output, source = commands.succeed(*line, "--initialize-from", "a"), Path("results/a")
+    assert f"Mate starts untrained, since {source} has checkpoints only for Lamp" in output
     for checkpoint in find_checkpoints(run / "Lamp"):
         checkpoint.unlink()
     model = (run / "Lamp.onnx").read_bytes()
-    assert "Initializing Lamp from results/a" in commands.succeed(*line)
+    assert f"Initializing Lamp from {source}" in commands.succeed(*line)
     assert (run / "earlier-results/1/Lamp.onnx").read_bytes() == model
     shutil.rmtree(tmp_path / "results/a")
     output = commands.succeed("train", *lamps(tmp_path, "Lamp", "Mate", "New"), "--resume")
-    assert "New starts untrained, since results/a has no checkpoints now" in output
+    assert f"New starts untrained, since {source} has no checkpoints now" in output
 
 
 def test_sensors_may_be_renamed_but_not_swapped(commands, run, tmp_path):
@@ -277,7 +283,7 @@ def test_inference_under_its_own_id_writes_statistics_and_no_model(commands, sto
         line = "train", "c.yaml", *lamps(tmp_path, "Lamp"), "--inference", "--run-id", "watch"
         player = commands.start(*line, "--initialize-from", "ppo")
         player.wait_to_say("Not Training")
-        player.process.send_signal(signal.SIGINT)
+        player.press_ctrl_c()
         assert player.finish() == 0
     for folder in (watch, watch / "earlier-results/1"):
         assert "Cumulative Reward" in (folder / "stats.csv").read_text()
@@ -287,6 +293,8 @@ def test_inference_under_its_own_id_writes_statistics_and_no_model(commands, sto
 
 def test_a_closed_stdout_and_a_users_own_workers_module(commands, run, tmp_path):
     closed = ["sh", "-c", 'exec "$@" >&- <&-', "sh", *CORRAL]
+    if IS_WINDOWS:
+        closed[:5] = [Path(sys.executable).with_name("pythonw.exe")]
     commands.succeed("train", "c.yaml", *lamps(tmp_path, "Lamp"), program=closed)
     assert not stale_models(run)
     (tmp_path / "workers.py").touch()
@@ -298,8 +306,8 @@ def test_a_closed_stdout_and_a_users_own_workers_module(commands, run, tmp_path)
 
 def test_a_checkpoint_that_is_asked_for_while_the_run_stops_leaves_its_status(commands, run):
     trainer, client = start_training(commands)
-    trainer.process.terminate()
+    trainer.press_ctrl_c()
     with suppress(CorralError):
         while client.checkpoint():
             pass
-    assert (trainer.finish(), result_of(run)["stopped_by"]) == (143, "signal")
+    assert (trainer.finish(), result_of(run)["stopped_by"]) == (0, "signal")

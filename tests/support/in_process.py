@@ -73,7 +73,7 @@ class Run:
 
     def wait_for(self, condition):
         def met():
-            assert self.learner.outcome.error is None
+            assert self.learner.outcome.error is None, self.learner.outcome.error
             return condition()
 
         return wait_until(met)
@@ -85,7 +85,7 @@ def running(settings, workers=((0,),), lockstep=False):
     folder = RunFolder(options.results_dir, options.run_id)
     players = PlayerPlan.of(settings, folder.logs, folder.path, os.environ)
     with folder.claim(options), listening(Address("127.0.0.1", 0)) as (server, address):
-        learner = Learner(settings, folder, torch.device("cpu"), lockstep=lockstep)
+        learner = Learner(settings, folder, [torch.device("cpu")], lockstep=lockstep)
         serve(server, learner)
         plans = [
             WorkerPlan(learner=LearnerEndpoint(address), numbers=n, players=players)

@@ -25,7 +25,7 @@ default_settings:
 def lamps(folder, *behaviors, sensors=("Eye",), agents=16):
     """Return the flags that train these behaviours without Ray."""
     words = "--behaviors", *behaviors, "--sensors", *sensors, "--agents", agents
-    name = f"Game{len(list(folder.glob('Game*')))}.x86_64"
+    name = f"Game{len(list(folder.glob('Game*')))}"
     build = make_build(folder, [sys.executable, "-m", __name__, *words], name)
     return "--env", build, "--num-workers", 0
 

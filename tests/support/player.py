@@ -4,6 +4,7 @@ Its agents decide at different rates, end episodes in both ways, and come back u
 """
 
 import argparse
+import ctypes
 import json
 import os
 import signal
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Aggregation, Brain, PlayerStat
@@ -26,6 +28,13 @@ LATE_TICK = 30
 
 def reward_for(number):
     return number % 7 / 8
+
+
+def crash():
+    """End as the system ends a process that has run out of memory."""
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.TerminateProcess(ctypes.c_void_p(-1), ctypes.c_uint32(0xC0000017))
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 class Agent:
@@ -43,7 +52,7 @@ class Numbered:
         self.ticks, self.numbers, self.asked = 0, iter(range(10**9)), {}
         self.diary = (options.logFile.parent / f"diary-{self.player}.jsonl").open("a", buffering=1)
         self.log = options.logFile.open("w")
-        self.note(seed=seed, pid=os.getpid(), home=os.environ["HOME"], arguments=sys.argv[1:])
+        self.note(seed=seed, pid=os.getpid(), home=str(Path.home()), arguments=sys.argv[1:])
 
     def note(self, **entry):
         self.diary.write(json.dumps(entry) + "\n")
@@ -91,7 +100,9 @@ class Numbered:
         if self.ticks == options.crash_at and (is_first_life or options.every_life):
             (options.logFile.parent / "died").touch()
             print("NullReferenceException in Agent.OnActionReceived", file=self.log, flush=True)
-            os.kill(os.getpid(), signal.SIGSTOP if options.freeze else signal.SIGKILL)
+            if options.freeze:
+                psutil.Process().suspend()
+            crash()
 
     def has_acted(self, player):
         return any("action" in entry for entry in read_diary(self.options.logFile.parent, player))

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import shlex
+import signal
 import socket
 import subprocess
 import sys
@@ -12,9 +13,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from corral import Client
+from workers.envs.supervision import OWN_SESSION
 
+IS_WINDOWS = sys.platform == "win32"
+BUILD_SUFFIX = {"win32": ".exe", "darwin": ".app"}.get(sys.platform, ".x86_64")
 ROOT = Path(__file__).parents[2]
 CORRAL = [sys.executable, "-m", "corral"]
 # The frame rate leaves the cores to the commands that a test starts beside the run.
@@ -26,14 +31,60 @@ default_settings:
   hyperparameters: {batch_size: 128, buffer_size: 512}
   network_settings: {hidden_units: 16, normalize: true}
 """
+PLAY_BALL = (
+    "import sys, corral.__main__ as m; sys.argv[1:] = 'play', 'ball', *sys.argv[1:3]; m.main()"
+)
 TEST_PLAYER = [sys.executable, "-m", "tests.support.player"]
 # Only a hang should use this up. On two busy cores a test takes four times as long as alone.
 PATIENCE_S = 240
+START_S = 40 if IS_WINDOWS else 10  # for a player to connect. Under Wine that is slow.
 
 # A port that the system hands out could go to anyone before a slow process binds it. These lie
 # below that range, in a block for each of xdist's processes (gw0, gw1, ...) and one for no xdist.
 _BLOCK = int(os.environ.get("PYTEST_XDIST_WORKER", "-1").removeprefix("gw")) + 1
 _OWN_PORTS = itertools.count(20_000 + 100 * _BLOCK)
+
+
+# A Windows build is a program. This is the script in it, which runs Python's arguments in place.
+_WINDOWS_BUILD = """#!python
+import runpy, sys
+sys.path.insert(0, {root!r})
+first, *rest = {words!r} + sys.argv[1:]
+sys.argv = rest if first in ("-m", "-c") else [first, *rest]
+if first == "-m":
+    runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
+elif first == "-c":
+    exec(rest[0])
+else:
+    runpy.run_path(first, run_name="__main__")
+"""
+# Only a process on the same console can press Ctrl-C there.
+_PRESS_CTRL_C = """
+import ctypes, sys
+kernel = ctypes.windll.kernel32
+kernel.FreeConsole()
+assert kernel.AttachConsole(int(sys.argv[1]))
+kernel.SetConsoleCtrlHandler(None, True)
+assert kernel.GenerateConsoleCtrlEvent(0, 0)
+"""
+
+
+def posix_only(what):
+    return pytest.mark.skipif(IS_WINDOWS, reason=f"Windows has no {what}")
+
+
+def home_at(folder):
+    return dict.fromkeys(("HOME", "USERPROFILE"), str(folder))
+
+
+def tokens_at(folder):
+    """The variables that make a command look for the user's tokens in another folder."""
+    names = {"win32": ["APPDATA"], "darwin": ["HOME"]}.get(sys.platform, ["XDG_CONFIG_HOME"])
+    return dict.fromkeys(names, str(folder))
+
+
+def python(code):
+    return [sys.executable, "-c", code]
 
 
 def wait_until(condition, timeout_s=PATIENCE_S):
@@ -49,7 +100,7 @@ def wait_until(condition, timeout_s=PATIENCE_S):
 
 def is_free(port):
     with socket.socket() as probe, suppress(OSError):
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, not IS_WINDOWS)
         probe.bind(("127.0.0.1", port))
         return True
     return False
@@ -66,11 +117,29 @@ def free_port():
     return next(filter(is_free, _OWN_PORTS))
 
 
-def make_build(folder, command, name="Game.x86_64"):
-    """Write a script that stands in for a Unity build."""
-    path = folder / name
-    path.parent.mkdir(parents=True, exist_ok=True)
+def make_build(folder, command, name="Game"):
+    """Write a stand-in for this system's Unity build. The command must be Python's."""
+    assert command[0] == sys.executable
+    build, words = folder / f"{name}{BUILD_SUFFIX}", list(map(str, command))
+    program = build / "Contents/MacOS" / name if sys.platform == "darwin" else build
+    program.parent.mkdir(parents=True, exist_ok=True)
+    if IS_WINDOWS:
+        from distlib.scripts import ScriptMaker
+
+        script = build.with_suffix(".py")
+        script.write_text(_WINDOWS_BUILD.format(root=str(ROOT), words=words[1:]), "utf-8")
+        maker = ScriptMaker(str(folder), str(folder))
+        maker.force = maker.clobber = True
+        maker.make(script.name)
+        script.unlink()
+    else:
+        write_script(program, words)
+    return build
+
+
+def write_script(path, command):
     words = shlex.join(map(str, command))
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(ROOT))} exec {words} "$@"\n')
     path.chmod(0o755)
     return path
@@ -82,7 +151,7 @@ class Started:
 
     @property
     def output(self):
-        return self._log.read_text()
+        return self._log.read_text("utf-8", "replace")
 
     def wait_for(self, condition):
         def met():
@@ -103,6 +172,13 @@ class Started:
     def client(self, run_id, **credentials):
         return Client(self.address(run_id), **credentials)
 
+    def press_ctrl_c(self):
+        """Interrupt the command and every other process that a terminal's Ctrl-C would reach."""
+        if IS_WINDOWS:
+            subprocess.run([*python(_PRESS_CTRL_C), str(self.process.pid)], check=True)
+        else:
+            os.killpg(self.process.pid, signal.SIGINT)
+
     def finish(self):
         return self.process.wait(PATIENCE_S)
 
@@ -120,10 +196,10 @@ class Commands:
         with log.open("w") as output:
             process = subprocess.Popen(
                 [*prefix, *program, *map(str, arguments)],
-                **{"stdout": output, "stderr": output} | options,
+                **{"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output} | options,
                 cwd=self.folder,
                 env=self.environ | (environ or {}),
-                start_new_session=True,
+                **OWN_SESSION,
             )
         return Started(process, log, self.folder)
 
@@ -137,15 +213,21 @@ class Commands:
         return output
 
     def leftovers(self):
-        return [
-            process
-            for process in psutil.process_iter(["environ", "name", "cmdline"])
-            if (process.info["environ"] or {}).get("CORRAL_TEST_MARK") == str(self.folder)
-        ]
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):  # Wine raises the latter for a dying process.
+                if process.environ().get("CORRAL_TEST_MARK") == str(self.folder):
+                    process.info = process.as_dict(["environ", "name", "cmdline"])
+                    found.append(process)
+        return found
 
     def find(self, text):
         """Those with a text near the start of their command line."""
-        return [p for p in self.leftovers() if text in " ".join((p.info["cmdline"] or [])[:6])]
+        found = [p for p in self.leftovers() if text in " ".join((p.info["cmdline"] or [])[:6])]
+        launchers = {
+            p.ppid() for p in found
+        }  # On Windows, a venv's python.exe starts the real one.
+        return [p for p in found if p.pid not in launchers]
 
     def kill_leftovers(self):
         for process in self.leftovers():

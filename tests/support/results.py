@@ -23,4 +23,4 @@ def stale_models(run):
 
 def contents(folder, *, without="run_logs"):
     files = (path for path in folder.rglob("*") if path.is_file() and without not in path.parts)
-    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

@@ -1,8 +1,5 @@
 """Players that crash, freeze, leak, flood or talk nonsense, as real processes."""
 
-import os
-import signal
-
 import grpc
 import numpy as np
 import psutil
@@ -12,7 +9,17 @@ import safetensors.numpy
 from tests.support.diaries import count_decisions, decisions, lives, numbered, trained_steps
 from tests.support.in_process import run_settings, running, train
 from tests.support.player import read_diary
-from tests.support.processes import CORRAL, free_port, is_free, is_gone, make_build
+from tests.support.processes import (
+    BUILD_SUFFIX,
+    CORRAL,
+    IS_WINDOWS,
+    START_S,
+    free_port,
+    is_free,
+    is_gone,
+    make_build,
+    python,
+)
 from trainer_service.messages.generated.exchange_pb2 import Message
 from trainer_service.messages.unity import closing_message
 from trainer_service.storage.metadata import find_checkpoints
@@ -26,17 +33,18 @@ from trainer_service.transport.endpoints import (
 from workers.envs import log_file
 
 ENDLESS = {"max_steps": 10**9}
+KILLED = f"exited with code {'0xC0000017' if IS_WINDOWS else 137} (it was killed"
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [([], "exited with code 137"), (["--freeze"], "sent nothing for 10 s")]
+    ("fault", "message"), [([], KILLED), (["--freeze"], f"sent nothing for {START_S} s")]
 )
 def test_a_lost_player_alone_is_restarted_with_a_new_seed(
     tmp_path, trained, caplog, fault, message
 ):
     arguments = "--crash-at", 50, "--faulty", 0, "--slow", 1, "--together", 2, *fault
     sections = {"behavior": ENDLESS, "environment_parameters": {"a": 1}}
-    settings = numbered(tmp_path, *arguments, env={"timeout_wait": 10}, **sections)
+    settings = numbered(tmp_path, *arguments, env={"timeout_wait": START_S}, **sections)
     with running(settings, workers=[(0, 1)]) as run:
         logs = run.folder.logs
         run.wait_for((logs / "died").exists)
@@ -59,7 +67,7 @@ def test_a_player_that_has_stepped_is_restarted_for_ever_and_ever_more_slowly(tm
     settings = numbered(tmp_path, "--crash-at", 4, "--every-life")
     with running(settings) as run:
         run.wait_for(lambda: "Restarting a player in 0.5 s" in caplog.text)
-        (build := tmp_path / "Game.x86_64").rename(tmp_path / "away")
+        (build := tmp_path / f"Game{BUILD_SUFFIX}").rename(tmp_path / "away")
         run.wait_for(lambda: "Player 0 cannot start. There is no Unity build" in caplog.text)
         (tmp_path / "away").rename(build)
         count = len(lives(run.folder.logs))
@@ -74,9 +82,9 @@ def test_a_player_that_has_stepped_is_restarted_for_ever_and_ever_more_slowly(tm
         (
             ["--crash-at", 0],
             {},
-            ["code 137 (it was killed", "first step. Likely causes", "NullReferenceException"],
+            [KILLED, "first step. Likely causes", "NullReferenceException"],
         ),
-        (["--crash-at", 1], {}, ["code 137 (it was killed", "NullReferenceException"]),
+        (["--crash-at", 1], {}, [KILLED, "NullReferenceException"]),
         (["--crash-at", 9, "--every-life"], {"restarts_rate_limit_n": 1}, ["allows 1 in 60 s"]),
         (["--crash-at", 9], {"max_lifetime_restarts": 0}, ["--max-lifetime-restarts allows 0"]),
         (["--misshape-at", 1], {}, ["one of its readings has 1 floats"]),
@@ -92,12 +100,17 @@ def test_a_build_that_cannot_run_or_never_connects_is_explained(tmp_path):
         env = {"env_path": str(build), "timeout_wait": timeout_wait}
         return str(train(run_settings(tmp_path, env)).learner.outcome.error)
 
-    silent = make_build(tmp_path, ["sh", "-c", "echo Main menu; sleep 100"])
-    error = error_with(silent, timeout_wait=4)
+    silent = make_build(
+        tmp_path, python("import time; print('Main menu', flush=True); time.sleep(99)")
+    )
+    error = error_with(silent, timeout_wait=0.4 * START_S)
     assert all(text in error for text in ("Behavior Type is Default", "Main menu")), error
     silent.write_bytes(b"\xcf\xfa\xed\xfe a program for macOS")
     error = error_with(silent, timeout_wait=60)
-    assert all(text in error for text in ("another system", "Exec format error")), error
+    assert all(
+        text in error
+        for text in ("another system", "WinError 193" if IS_WINDOWS else "Exec format error")
+    ), error
 
 
 @pytest.mark.parametrize("no_graphics", [True, False])
@@ -123,9 +136,11 @@ def test_a_flood_of_logs_is_capped_and_its_end_is_kept(tmp_path, monkeypatch):
     with running(numbered(tmp_path, "--flood", "--slow", 0, behavior=ENDLESS)) as run:
         logs = run.folder.logs
         run.wait_for(lambda: count_decisions(logs) > 900)  # 30 MB in each
-        os.kill(lives(logs)[0], signal.SIGSTOP)
-        run.wait_for(lambda: all(f.stat().st_blocks <= 2100 for f in logs.glob("Player-*")))
-        os.kill(lives(logs)[0], signal.SIGKILL)
+        (player := psutil.Process(lives(logs)[0])).suspend()
+        run.wait_for(
+            lambda: all(len(f.read_bytes().lstrip(b"\0")) <= 1 << 20 for f in logs.glob("Player-*"))
+        )
+        player.kill()
         run.wait_for(lambda: len(lives(logs)) == 2)
     for name in ("Player-0-prev-1.log", "Player-0-console-prev-1.log"):
         kept = (logs / name).read_bytes()
@@ -211,7 +226,7 @@ def test_a_frozen_player_does_not_outlive_its_watchdog(tmp_path):
         run.wait_for(lambda: count_decisions(run.folder.logs) > 10)
         player = psutil.Process(*lives(run.folder.logs))
         player.suspend()
-        player.parent().kill()
+        next(p for p in player.parents() if "watchdog.py" in " ".join(p.cmdline())).kill()
         run.wait_for(lambda: len(lives(run.folder.logs)) == 2)
         assert is_gone(player.pid)
 

@@ -1,45 +1,146 @@
-"""Choosing the learner's torch device."""
+"""Finding the torch devices that work, setting a GPU up, and explaining its errors."""
 
 import logging
+import os
+import re
+import subprocess
+import sys
 import warnings
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
 
 import torch
 
+from trainer_service import TORCH_REQUIREMENT
 from trainer_service.core.errors import CorralError
-from trainer_service.policy.policy import Policy
 
 log = logging.getLogger(__name__)
 
-# Parameters times batch size. Such a step takes one core about 2 ms, as do a GPU's kernel launches.
-_SMALL_STEP_SIZE = 15_000_000
-_TORCH_URL = "https://pytorch.org/get-started/locally/"
+CPU = torch.device("cpu")
+_WHEELS = {580: "cu130", 570: "cu128", 525: "cu126"}  # by the oldest NVIDIA driver that runs them
 _FIXES = {
-    "not compiled with cuda": f"This torch is a CPU build; install a CUDA one from {_TORCH_URL}.",
-    "no kernel image": f"This torch has no code for that GPU; install one that has: {_TORCH_URL}.",
     "out of memory": "Free the GPU's memory, or choose another with --torch-device cuda:N.",
-    "driver": f"Update the NVIDIA driver, or install a torch for an older CUDA: {_TORCH_URL}.",
     "invalid device": "nvidia-smi lists the GPUs and their numbers.",
 }
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|ALLOC_FAILED|ALLOCATION_FAILED|can't allocate memory|not enough memory"
+    # cuDNN says these when no algorithm's workspace fits.
+    "|unable to find an engine|Unable to find a valid cuDNN algorithm"
+)
+_GPU_ERROR = re.compile("CUDA|cuDNN|CUDNN_STATUS|CUBLAS_STATUS")
+_MAX_QUEUED_STEPS = 2
+_QUERY_TIMEOUT_S = 10.0
 
 
-def choose_device(requested: str | None) -> torch.device:
-    """Return the device that `--torch-device` requests, or else CUDA if it works, or else the CPU.
+class NvidiaGpu(NamedTuple):
+    """A GPU as its driver reports it, whether or not torch can use it."""
+
+    name: str
+    driver: str
+
+
+def usable_devices(requested: str | None) -> list[torch.device]:
+    """Return the device that `--torch-device` requests, or else any working GPU and the CPU.
 
     Raises:
         CorralError: The requested device does not work.
     """
-    if requested is None:
-        with warnings.catch_warnings(action="ignore"):
-            # Unlike `is_available`, this also counts a GPU whose driver is too old.
-            if torch.cuda.device_count() == 0:
-                return torch.device("cpu")
-        if problem := _device_error("cuda"):
-            log.warning("Training on the CPU, since torch cannot drive the GPU: %s", problem)
-            return torch.device("cpu")
-        return torch.device("cuda")
-    if problem := _device_error(requested):
-        raise CorralError(f"Cannot use the torch device {requested!r}: {problem}")
-    return torch.device(requested)
+    if requested is not None:
+        if problem := _device_error(requested):
+            raise CorralError(f"Cannot use the torch device {requested!r}: {problem}")
+        return [torch.device(requested)]
+    with warnings.catch_warnings(action="ignore"):
+        # Unlike `is_available`, this also counts a GPU whose driver is too old.
+        is_seen_by_torch = torch.cuda.device_count() > 0
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_hidden or not (is_seen_by_torch or find_nvidia_gpu()):
+        return [CPU]
+    if problem := _device_error("cuda"):
+        log.warning("Training on the CPU, since torch cannot drive the GPU: %s", problem)
+        return [CPU]
+    return [torch.device("cuda"), CPU]
+
+
+def find_nvidia_gpu() -> NvidiaGpu | None:
+    """Ask `nvidia-smi`, which comes with the driver, for the first GPU."""
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    with suppress(OSError, subprocess.SubprocessError):
+        table = subprocess.check_output(query, text=True, timeout=_QUERY_TIMEOUT_S)
+        if row := re.match(r"(.+), (\d+[.\d]*)", table):
+            return NvidiaGpu(*row.groups())
+    return None
+
+
+def describe_software(gpu: NvidiaGpu | None) -> str:
+    """Name the torch wheel and the NVIDIA driver, in a sentence."""
+    wheel = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
+    driver = f"the {gpu.name} has the driver {gpu.driver}" if gpu else "no NVIDIA driver answers"
+    return f"This is torch {torch.__version__} {wheel}, and {driver}."
+
+
+@contextmanager
+def gpu_options(*, tf32: bool) -> Iterator[None]:
+    """Set torch's process-wide GPU options, and restore them for the caller of `corral.train`."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.allow_tf32, matmul.allow_tf32
+    cudnn.allow_tf32 = matmul.allow_tf32 = tf32  # By default, cuDNN uses TF32 unasked.
+    try:
+        with _without_compiled_kernels():
+            yield
+    finally:
+        cudnn.allow_tf32, matmul.allow_tf32 = before
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+@contextmanager
+def explaining_errors(device: torch.device, behavior: str, advice: str) -> Iterator[None]:
+    """Turn a lack of memory and a GPU's errors into `CorralError`. `advice` is for the former."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        log.debug("torch failed here.", exc_info=True)
+        if is_out_of_memory(error):
+            raise CorralError(f"{behavior} needs more memory than {device} has. {advice}") from None
+        if not _GPU_ERROR.search(str(error)):
+            raise
+        raise CorralError(
+            f"The GPU failed while training {behavior}: {_first_line(error)}. "
+            f"{describe_software(find_nvidia_gpu())} Go on with --resume. If it happens again, "
+            "lower batch_size, update the driver, or add --torch-device cpu."
+        ) from None
+
+
+class RunAheadLimit:
+    """Keeps the host at most a few gradient steps ahead of a GPU.
+
+    The host could queue a whole update's CUDA graphs at once. Its clock, which times the interim
+    weights and a stop, would then say nothing of the GPU's progress.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._is_gpu, self._queued = device.type == "cuda", deque[torch.cuda.Event]()
+
+    def record_step(self) -> None:
+        if self._is_gpu:
+            self._queued.append(torch.cuda.Event(blocking=True))
+            self._queued[-1].record()
+            if len(self._queued) > _MAX_QUEUED_STEPS:
+                self._queued.popleft().synchronize()
+
+
+@contextmanager
+def _without_compiled_kernels() -> Iterator[None]:
+    """Newer torch sends some operators to Triton, which needs a C compiler at run time."""
+    with ExitStack() as stack:
+        if native := getattr(torch.backends, "python_native", None):
+            for language in native.available_dsls:
+                stack.enter_context(getattr(native, language).disabled())
+        yield
 
 
 def _device_error(name: str) -> str | None:
@@ -48,25 +149,33 @@ def _device_error(name: str) -> str | None:
         with warnings.catch_warnings(action="ignore"):
             _compute_on(torch.device(name))
     except (RuntimeError, AssertionError, ImportError) as error:  # torch raises all three.
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        fix = next((fix for symptom, fix in _FIXES.items() if symptom in cause.lower()), "")
-        return f"{cause}. {fix}".strip()
+        cause = _first_line(error)
+        if not re.fullmatch(r"cuda(:\d+)?", name):
+            return f"{cause}."
+        gpu = find_nvidia_gpu()
+        fixes = (fix for symptom, fix in _FIXES.items() if symptom in cause.lower())
+        return f"{cause}. {describe_software(gpu)} {next(fixes, _how_to_install(gpu))}"
     return None
 
 
 def _compute_on(device: torch.device) -> None:
-    ones = torch.ones(2, 2, device=device)
-    (ones @ ones).sum().item()
+    """Run a matrix product and a convolution, since cuBLAS and cuDNN can fail separately."""
+    ones = torch.ones(2, 2, 2, 2, device=device)
+    torch.nn.functional.conv2d(ones @ ones, ones).sum().item()
 
 
-def advise_on_size(policy: Policy, batch_size: int) -> None:
-    """Log a hint if an eager step of this policy is too small to gain from a GPU."""
-    has_only_vectors = all(sensor.is_flat for sensor in policy.spec.observations)
-    if (
-        has_only_vectors
-        and batch_size * sum(p.numel() for p in policy.parameters()) < _SMALL_STEP_SIZE
-    ):
-        log.info(
-            "The network of %s is so small that --torch-device cpu is probably faster.",
-            policy.spec.name,
-        )
+def _how_to_install(gpu: NvidiaGpu | None) -> str:
+    if gpu is None:
+        return "Install NVIDIA's driver or give the container a GPU, or add --torch-device cpu."
+    version = int(gpu.driver.partition(".")[0])
+    if not (wheel := next((name for oldest, name in _WHEELS.items() if version >= oldest), None)):
+        return f"Update the NVIDIA driver to {max(_WHEELS)} or newer."
+    return (
+        f"Install the torch for that driver: {subprocess.list2cmdline([sys.executable])} -m pip "
+        f'install --force-reinstall "{TORCH_REQUIREMENT}" '
+        f"--index-url https://download.pytorch.org/whl/{wheel}"
+    )
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")

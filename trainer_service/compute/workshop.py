@@ -33,6 +33,7 @@ class Workshop:
     demonstrations: Callable[[Path], Trajectories]
     captures: bool = False
     _generators: dict[str, np.random.Generator] = field(default_factory=dict, init=False)
+    _capturers: list[StepCapturer] = field(default_factory=list, init=False)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """Create a seeded generator, whose state is saved in checkpoints.
@@ -49,7 +50,13 @@ class Workshop:
     def step_capturer(self, state: Callable[[], Mapping[str, Tensor]]) -> StepCapturer:
         """Create a capturer for gradient steps that change only the tensors in `state()`."""
         backend = BACKENDS.get(self.device.type) if self.captures else None
-        return StepCapturer(backend, state, self.spec.name)
+        self._capturers.append(StepCapturer(backend, state, self.spec.name))
+        return self._capturers[-1]
+
+    def stop_capturing(self) -> None:
+        """Free the memory of all captured steps, and run eagerly from now on."""
+        for capturer in self._capturers:
+            capturer.stop()
 
     def random_state(self) -> dict[str, Any]:
         """Return each generator's state as plain data, by purpose."""

@@ -1,6 +1,8 @@
 """Atomic file writes: a crash leaves either the old content or the new."""
 
+import errno
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,6 +10,34 @@ from typing import BinaryIO
 
 PARTIAL_NAME = ".{}.partial"
 """The pattern of a file's temporary name while it is being written."""
+_IN_USE_ERRORS = (5, 32, 33)  # Windows' access denied, sharing violation and lock violation
+_RETRY_DELAYS_S = (0.01, 0.04, 0.15, 0.3, 0.5)
+
+
+class FileInUseError(OSError):
+    """Windows neither replaces, moves nor deletes a file that another program has open."""
+
+    def __str__(self) -> str:
+        return f"{self.filename} is {self.strerror}"
+
+
+def move(source: Path, target: Path) -> Path:
+    """Rename a file or folder, replacing any file at `target`, and return `target`.
+
+    Unity and virus scanners open each new file for a moment, so this tries for about a second.
+
+    Raises:
+        FileInUseError: One of the two stayed open.
+    """
+    for delay_s in (0.0, *_RETRY_DELAYS_S):
+        time.sleep(delay_s)
+        try:
+            return source.replace(target)
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE_ERRORS:
+                raise
+    in_use = target if os.path.lexists(target) else source
+    raise FileInUseError(errno.EBUSY, "open in another program, or read-only", str(in_use))
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -26,9 +56,10 @@ def open_atomically(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        move(partial, path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # The next claim of the run's folder removes it.
+            partial.unlink()
     # Sync the folder. Otherwise a power cut could undo the rename but keep a later deletion.
     with suppress(OSError):  # Windows cannot open a folder.
         folder = os.open(path.parent, os.O_RDONLY)

@@ -77,8 +77,8 @@ class Recording:
             )
         if len(records) < header.records and any(_is_legacy(each.action) for each in records):
             # Only the last record of a complete file shows whether the file was converted from the
-            # 2019 layout: see `recorded_actions`. A recorder crash does not get here, since it leaves the
-            # header's count at 0, and a file that Unity was still writing is never a converted one.
+            # 2019 layout: see `recorded_actions`. A recorder crash does not get here, since it
+            # leaves the header's count at 0, and Unity never writes a converted file.
             raise CorralError(
                 f"{path} was cut short after {len(records):,} of {header.records:,} records. In a "
                 "file this old, only the last record tells which observation each action belongs "

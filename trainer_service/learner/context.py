@@ -81,14 +81,14 @@ class RunContext:
         self,
         settings: RunSettings,
         folder: RunFolder,
-        device: torch.device,
+        devices: Sequence[torch.device],
         restored: RestoredRun,
         *,
         lockstep: bool,
         writers: Sequence[StatsWriter],
     ) -> None:
         self.settings, self.options = settings, settings.checkpoint_settings
-        self.folder, self.device, self.lockstep = folder, device, lockstep
+        self.folder, self.devices, self.lockstep = folder, devices, lockstep
         self.outcome, self.export_turn = RunOutcome(), asyncio.Lock()
         self.is_stopping = self.is_status_stale = False
         seed, parameters = settings.env_settings.seed, settings.environment_parameters

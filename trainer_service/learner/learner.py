@@ -65,7 +65,7 @@ class Learner:
         self,
         settings: RunSettings,
         folder: RunFolder,
-        device: torch.device,
+        devices: Sequence[torch.device],
         *,
         lockstep: bool = False,
         writers: Sequence[StatsWriter] = (),
@@ -74,6 +74,7 @@ class Learner:
 
         Args:
             folder: Already claimed.
+            devices: One, or a GPU and the CPU for each behaviour to choose between.
             lockstep: Make the workers wait during updates (`--policy-lag 0`).
             writers: Get each summary on the coordinator thread, and so must never block.
 
@@ -82,10 +83,10 @@ class Learner:
         """
         self._restored = restored = restore_run(folder, settings)
         self._run = RunContext(
-            settings, folder, device, restored, lockstep=lockstep, writers=writers
+            settings, folder, devices, restored, lockstep=lockstep, writers=writers
         )
         self.outcome, self._controller = self._run.outcome, TrainerController(self._run)
-        self._is_saved, self._worker_tasks = asyncio.Event(), set[asyncio.Task[None]]()
+        self._is_saved, self._worker_tasks = asyncio.Event(), dict[asyncio.Task[None], Connection]()
         self._loop = loop = asyncio.new_event_loop()
         threading.Thread(target=_run_loop, args=[loop], name="coordinator", daemon=True).start()
         # Not in `close`, because the server still takes calls after that.
@@ -100,8 +101,9 @@ class Learner:
             ProtocolError: The worker has another protocol version, or belongs to another run.
         """
         connection = self._run.workers.join(hello)
-        self._worker_tasks.add(task := self._run.start_task(self._serve_worker(connection)))
-        task.add_done_callback(self._worker_tasks.discard)
+        task = self._run.start_task(self._serve_worker(connection))
+        self._worker_tasks[task] = connection
+        task.add_done_callback(self._worker_tasks.pop)
         return connection
 
     def receive(self, connection: Connection, report: Report) -> None:
@@ -176,8 +178,12 @@ class Learner:
         return {name: trainer.queue.step for name, trainer in self._controller.trainers.items()}
 
     @_on_coordinator
-    async def close(self) -> None:
-        """Save and export every behaviour, and only then tell the workers to exit."""
+    async def close(self, *, will_return: bool = False) -> None:
+        """Save and export every behaviour, and only then tell the workers to exit.
+
+        Args:
+            will_return: The run is pre-empted, so the workers that can outlive it should wait.
+        """
         run = self._run
         self.outcome.end("stop_request")
         self._controller.stop()
@@ -187,9 +193,14 @@ class Learner:
         await self._controller.save_all()
         self._is_saved.set()
         await self._write_status()
-        run.workers.broadcast(LearnerMessage(stop=True))
-        if self._worker_tasks:
-            await asyncio.wait(self._worker_tasks, timeout=_WORKER_EXIT_TIMEOUT_S)
+        run.workers.dismiss(only_essential=will_return)
+        leaving = [
+            task
+            for task, connection in self._worker_tasks.items()
+            if connection.hello.is_essential or not will_return
+        ]
+        if leaving:
+            await asyncio.wait(leaving, timeout=_WORKER_EXIT_TIMEOUT_S)
         await self._write_status()  # The workers' last reports are now in.
         await run.storage_thread.run(run.storage.close)
 

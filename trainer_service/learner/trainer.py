@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from trainer_service.algorithms.registry import ALGORITHMS
@@ -80,8 +81,8 @@ class Trainer:
         settings = LiveSettings(name, run.settings.for_behavior(name), overrides)
         manager = await run.storage_thread.run(CheckpointManager, name, run.settings, run.folder)
         thread = OwnerThread(f"train {name}")
-        arguments = spec, settings.current, run.settings, run.device, manager.directory, resumed
-        updater = await thread.run(Updater, *arguments)
+        arguments = spec, settings.current, run.settings, run.devices, manager.directory, resumed
+        updater = await thread.run(partial(Updater, *arguments, lockstep=run.lockstep))
         lessons = sum(run.curriculum.lessons.values())
         best = await run.storage_thread.run(manager.adopt_existing_files, spec, resumed, lessons)
         saver = Saver(run, manager, settings.current, updater.restored.counts.step, best)

@@ -1,4 +1,4 @@
-"""One behaviour's networks and optimizer, and the rollback of updates that produce NaN."""
+"""One behaviour's networks and optimizer, and the rollback of updates that fail."""
 
 import logging
 import math
@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from trainer_service.algorithms.registry import build_optimizer
-from trainer_service.compute.device import advise_on_size
+from trainer_service.algorithms.timing import choose_workshop
+from trainer_service.compute.device import RunAheadLimit, explaining_errors, is_out_of_memory
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.run import RunSettings
@@ -25,6 +26,7 @@ from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.demos.loading import load_demonstrations
 from trainer_service.policy.export.acting_graph import build_acting_graph
+from trainer_service.policy.vision import images_per_piece
 from trainer_service.stats.episode_rewards import EpisodeRewards
 from trainer_service.storage.checkpoint import Checkpoint
 from trainer_service.storage.file_names import REPLAY_BUFFER
@@ -34,6 +36,7 @@ from trainer_service.storage.tensors import copy_into
 log = logging.getLogger(__name__)
 
 MAX_FAILURES_IN_A_ROW = 3
+_PIECES_PER_MINIBATCH = 16
 
 
 class LearnedState(NamedTuple):
@@ -70,9 +73,11 @@ class Updater:
         spec: BehaviorSpec,
         settings: BehaviorSettings,
         run: RunSettings,
-        device: torch.device,
+        devices: Sequence[torch.device],
         directory: Path,
         resumed: Checkpoint | None,
+        *,
+        lockstep: bool,
     ) -> None:
         """Build the networks, and load what the run starts from.
 
@@ -84,14 +89,16 @@ class Updater:
         demonstrations = cache(partial(load_demonstrations, spec))
         for path in settings.demo_paths.values():  # Now, and not under the lock of `seeded`.
             demonstrations(path)
-        seed, captures = (
-            derive_seed(run.env_settings.seed, spec.name),
-            _captures(settings, run, device),
-        )
-        self._shop = shop = Workshop(spec, device, seed, demonstrations, captures)
-        self._optimizer = optimizer = build_optimizer(settings, shop)
-        if device.type == "cuda" and not (captures or is_inference):
-            advise_on_size(optimizer.policy, settings.hyperparameters.batch_size)
+        seed = derive_seed(run.env_settings.seed, spec.name)
+        candidates = [
+            Workshop(spec, device, seed, demonstrations, _captures(settings, run, device))
+            for device in (devices[-1:] if is_inference else devices)
+        ]
+        if devices[0].type == "cuda" and devices[0].index is not None:
+            torch.cuda.set_device(devices[0])  # for this thread's events and pinned memory
+        with explaining_errors(devices[0], spec.name, _memory_advice(settings)):
+            self._shop = shop = choose_workshop(settings, candidates, is_repeatable=lockstep)
+            self._optimizer = optimizer = build_optimizer(settings, shop)
 
         self.restored = restore_behavior(optimizer.state(), shop, run, directory, resumed)
         self.has_replay_buffer = optimizer.replay_buffer is not None
@@ -113,17 +120,34 @@ class Updater:
             progress: The step as a fraction of `max_steps`.
 
         Raises:
-            CorralError: Too many updates in a row were not finite.
+            CorralError: Too many updates in a row were not finite, or the device failed.
         """
+        with explaining_errors(self._shop.device, self._shop.spec.name, _memory_advice(settings)):
+            try:
+                yield from self._update(trajectories, settings, progress)
+            except RuntimeError as error:
+                if not (is_out_of_memory(error) and self._can_use_less_memory()):
+                    raise
+                self._use_less_memory(settings.hyperparameters.batch_size)
+            else:
+                return
+            copy_into(self._optimizer.state(), self.learned.tensors)
+            yield UpdateResult(self.learned, was_rolled_back=True)
+
+    def _update(
+        self, trajectories: Trajectories, settings: BehaviorSettings, progress: float
+    ) -> Iterator[UpdateResult | None]:
         optimizer, by_tag = self._optimizer, defaultdict(list)
+        run_ahead = RunAheadLimit(self._shop.device)
         optimizer.update_settings(settings)
         prepared = optimizer.prepare(trajectories, progress)
         for minibatch in prepared.minibatches:
             for tag, value in optimizer.update(minibatch).items():
                 by_tag[tag].append(value)
+            run_ahead.record_step()
             yield None
 
-        # The host waits for the device only here and for interim weights.
+        # The host reads from the device only here and for interim weights.
         means = {tag: torch.stack(values).mean() for tag, values in by_tag.items()}
         statistics = {tag: float(value) for tag, value in {**prepared.statistics, **means}.items()}
         learned = self._copy_state(self.learned.weights.version + 1)
@@ -178,6 +202,19 @@ class Updater:
             )
         log.warning("An update of %s was rolled back: %s was NaN or infinite.", name, cause)
 
+    def _can_use_less_memory(self) -> bool:
+        has_images = any(sensor.is_image for sensor in self._shop.spec.observations)
+        return images_per_piece.get() is None and (has_images or self._shop.captures)
+
+    def _use_less_memory(self, batch_size: int) -> None:
+        images_per_piece.set(math.ceil(batch_size / _PIECES_PER_MINIBATCH))
+        self._shop.stop_capturing()
+        log.warning(
+            "An update of %s ran out of memory, and was rolled back. Training goes on more slowly, "
+            "without captured steps and with any images in smaller pieces.",
+            self._shop.spec.name,
+        )
+
     def _acting_graph(self) -> ActingGraph | None:
         try:
             return build_acting_graph(self._optimizer.policy)
@@ -197,3 +234,12 @@ def _captures(settings: BehaviorSettings, run: RunSettings, device: torch.device
     networks = settings.policy, *(signal.network_settings for signal in signals)
     is_wanted = not options.eager and (device.type == "cpu" or options.cuda_graphs)
     return is_wanted and all(network.can_be_captured for network in networks)
+
+
+def _memory_advice(settings: BehaviorSettings) -> str:
+    sizes = settings.hyperparameters
+    return (
+        f"Lower batch_size ({sizes.batch_size}), buffer_size ({sizes.buffer_size}) or hidden_units "
+        f"({settings.network_settings.hidden_units}), or use smaller cameras. With the first two, "
+        "--resume goes on from the last finished update."
+    )

@@ -1,11 +1,11 @@
 """The trainer's side of the ML-Agents protocol: decoding ticks and encoding replies."""
 
-from importlib.metadata import version
 from itertools import filterfalse
 from operator import attrgetter
 
 import numpy as np
 
+from trainer_service import __version__
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.protocol import Brain, Engine
 from trainer_service.core.simulation import Reply, Tick
@@ -70,7 +70,7 @@ class UnityCodec:
         initialization = pb.Initialization(
             seed=seed,
             communication_version=COMMUNICATION_VERSION,
-            package_version=version("corral"),
+            package_version=__version__,
             capabilities=CAPABILITIES,
             num_areas=engine.num_areas,
         )

@@ -133,7 +133,10 @@ class Policy(nn.Module):
     def dump_weights(self) -> bytes:
         """Serialise the parameters and the normaliser."""
         # Copies, because the optimizer keeps all parameters in one flat tensor.
-        copies = {name: tensor.to("cpu", copy=True) for name, tensor in self.state_dict().items()}
+        copies = {
+            name: tensor.to("cpu", copy=True).contiguous()
+            for name, tensor in self.state_dict().items()
+        }
         return safetensors.torch.save(copies)
 
     def load_weights(self, weights: bytes) -> None:

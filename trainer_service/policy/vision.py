@@ -1,11 +1,13 @@
 """Image encoders, by `vis_encode_type`."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
@@ -59,6 +61,13 @@ _ARCHITECTURES = {
 }
 
 
+images_per_piece = ContextVar[int | None]("images_per_piece", default=None)
+"""If a thread sets this, its encoders trade time for memory, with the same results.
+
+They then take so many images at a time, and recompute their activations in the backward pass.
+"""
+
+
 class ImageEncoder(nn.Module):
     """Convolutions, if any, and then one dense layer."""
 
@@ -85,6 +94,12 @@ class ImageEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Map images, [B, channels, height, width], to features, [B, H]."""
+        if (piece_size := images_per_piece.get()) is None:
+            return self._encode(images)
+        pieces = images.split(piece_size)
+        return torch.cat([checkpoint(self._encode, each, use_reentrant=False) for each in pieces])
+
+    def _encode(self, images: Tensor) -> Tensor:
         features: Tensor = self.dense(self.convolutions(images).reshape(-1, self._flat_size))
         return features
 

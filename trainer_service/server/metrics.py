@@ -1,5 +1,7 @@
 """The HTTP port for Prometheus, with the same token and TLS rules as the gRPC port."""
 
+import errno
+import os
 import re
 import socket
 import threading
@@ -46,7 +48,8 @@ def serving_metrics(
 
     class Server(ThreadingTCPServer):
         address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        allow_reuse_address = daemon_threads = True
+        allow_reuse_address = os.name != "nt"  # Windows would share the port with its owner.
+        daemon_threads = True
 
         @override
         def handle_error(self, request: Any, client_address: Any) -> None:
@@ -55,9 +58,8 @@ def serving_metrics(
     try:
         server = Server((address.bare_host, address.port), Handler)
     except OSError as error:
-        raise AddressUnavailableError(
-            f"Cannot serve metrics on {address}: {error.strerror}."
-        ) from None
+        cause = "the port is in use" if error.errno == errno.EADDRINUSE else error.strerror
+        raise AddressUnavailableError(f"Cannot serve metrics on {address}: {cause}.") from None
     with server:
         if identity is not None:
             # Each handshake then happens in its request's thread, and cannot hold up the others.

@@ -42,8 +42,10 @@ class TensorBoardWriter(StatsWriter):
         settings = text("Hyperparameters", textwrap.indent(settings_yaml, "    "))
         events = [Event(step=step, summary=settings)]
         if step or any(self._folder_of(behavior).glob(f"{_PREFIX}*")):
-            # A killed run's summaries may reach past its checkpoint. This hides them.
-            events.insert(0, Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
+            # A killed run's summaries may reach past its checkpoint. A restart event hides them,
+            # but TensorBoard's Python loader ignores the first that it reads.
+            restart = Event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
+            events = [restart, restart, *events]
         self._append(behavior, events)
 
     @override

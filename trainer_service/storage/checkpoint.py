@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import safetensors.numpy
 from pydantic import TypeAdapter
 
@@ -50,7 +51,8 @@ class Checkpoint(NamedTuple):
 def write_checkpoint(checkpoint: Checkpoint) -> None:
     """Write atomically, leaving out the oldest summaries if the history is very large."""
     path, metadata, tensors, history, opponents = checkpoint
-    tensors = dict(tensors) | {
+    # safetensors writes an array's memory as it lies, and would scramble any other order.
+    tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()} | {
         f"{_OPPONENT_PREFIX}{number}.{name}": array
         for number, weights in opponents.items()
         for name, array in safetensors.numpy.load(weights).items()

@@ -10,10 +10,11 @@ from typing import NoReturn
 
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
+from trainer_service.core.files import FileInUseError, move, write_atomically
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import InferenceEngine
 from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from trainer_service.storage.file_names import newer_model
 from trainer_service.storage.metadata import SUFFIX, find_checkpoints, read_metadata
 from trainer_service.storage.mlagents import runs as mlagents
 from trainer_service.storage.replacement import set_aside
@@ -36,6 +37,7 @@ class CheckpointManager:
         self._behavior, self._run_settings, self._folder = behavior, settings, folder
         self._settings = settings.for_behavior(behavior)
         self.directory, self.model = folder.behavior(behavior), folder.model(behavior)
+        self._prefix = folder.checkpoint_prefix(behavior)
         self.best_checkpoint = folder.best_checkpoint(behavior)
         self._best_model = folder.model(behavior, best=True)
         self._latest: tuple[Checkpoint, Checkpoint | None] | None = None  # with the best
@@ -43,10 +45,11 @@ class CheckpointManager:
         self._saved_best: Checkpoint | None = None
         self._pending_models: dict[Path, Checkpoint] = {}  # the source of each
         self._stale_models: set[Path] = set()  # whose export failed
+        self._open_models: set[Path] = set()  # that another program kept from changing
         self._export_error = ""
 
     def checkpoint_path(self, step: int) -> Path:
-        return self.directory / f"{self._behavior}-{step}{SUFFIX}"
+        return self.directory / f"{self._prefix}-{step}{SUFFIX}"
 
     def adopt_existing_files(
         self, spec: BehaviorSpec, resumed: Checkpoint | None, lessons: int
@@ -115,6 +118,7 @@ class CheckpointManager:
         if is_final and not self._pending_models:
             for path in filter(Path.exists, sorted(self._stale_models)):
                 raise CorralError(f"{path} is out of date: {self._export_error}.")
+            self._replace_open_models()
         return bool(self._pending_models)
 
     def try_export(
@@ -147,8 +151,9 @@ class CheckpointManager:
         self._record_newest(checkpoint)
         for outdated in self._outdated_checkpoints():
             self._pending_models.pop(model := outdated.with_suffix(".onnx"), None)
-            model.unlink(missing_ok=True)
-            outdated.unlink()
+            with suppress(OSError):  # Another program has one open. The next save tries again.
+                for file in (newer_model(model), model, outdated):
+                    file.unlink(missing_ok=True)
         if best is not None and best is not self._saved_best:
             write_checkpoint(best._replace(path=self.best_checkpoint))
             self._record_best(best)
@@ -171,12 +176,36 @@ class CheckpointManager:
             if model is None:
                 self._stale_models.add(path)
             else:
-                if not _has_content(path, model):
-                    write_atomically(path, model)
-                    if path != self.model:
-                        log.info("Exported %s", path)
+                self._write_model(path, model)
                 self._stale_models.discard(path)
             del pending[path]
+
+    def _write_model(self, path: Path, model: bytes) -> None:
+        try:
+            if not _has_content(path, model):
+                write_atomically(path, model)
+                if path != self.model:
+                    log.info("Exported %s", path)
+        except FileInUseError as error:
+            write_atomically(newer_model(path), model)
+            if path not in self._open_models:
+                log.warning("%s. The newer model is %s.", error, newer_model(path))
+            self._open_models.add(path)
+        else:
+            self._open_models.discard(path)
+            with suppress(OSError):
+                newer_model(path).unlink()
+
+    def _replace_open_models(self) -> None:
+        """Try once more at the end of the run, which must not exit 0 with a stale model."""
+        for path in sorted(self._open_models):
+            try:
+                with suppress(FileNotFoundError):  # Its checkpoint has been pruned.
+                    move(newer_model(path), path)
+            except OSError as error:
+                raise CorralError(
+                    f"{error}, and so is out of date. The current model is {newer_model(path)}."
+                ) from None
 
     def _outdated_checkpoints(self) -> set[Path]:
         """Interim checkpoints do not count towards `keep_checkpoints`, or they would oust all."""
@@ -211,9 +240,9 @@ class CheckpointManager:
             )
             if score and score.lessons <= lessons and is_same_scale and suits_package:
                 return best
-            renamed = path.replace(path.with_stem(f"{self._behavior}-{step}-best"))
+            renamed = move(path, path.with_stem(f"{self._prefix}-{step}-best"))
             log.info("The best model's score no longer applies. It is kept as %s.", renamed)
-            self._best_model.replace(renamed.with_suffix(".onnx"))
+            move(self._best_model, renamed.with_suffix(".onnx"))
         return None
 
     def _set_models_aside(self) -> None:

@@ -1,7 +1,8 @@
 """Which files in a run's folder belong to which behaviour, and which a trainer wrote at all.
 
 A behaviour has a folder and two models, all named after its *stem*. The stem is the behaviour's
-name, with `~2` or a higher number added if it would otherwise share a file with another behaviour.
+name, with `%XX` for what Windows forbids in a file's name, and with `~2` or a higher number added
+if it would otherwise share a file with another behaviour.
 """
 
 import re
@@ -10,6 +11,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from trainer_service.core.errors import CorralError
 from trainer_service.storage.metadata import find_checkpoints, read_metadata
@@ -21,26 +23,43 @@ STATUS_FILES = tuple(f"{LOGS}/{name}.json" for name in ("training_status", "time
 REPLAY_BUFFER = "replay.npz"
 EVENTS = "events.out.tfevents."
 
+NEWER = "~new"
+"""Ends the stem of a model that could not replace the old one, which another program had open."""
+
+_FORBIDDEN_ON_WINDOWS = re.compile(
+    r'[<>:"|?*]|[. ]$|^(?=(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[0-9¹²³]) *(\.|$)).', re.I
+)
 _NUMBERED = re.compile(r"(.+)~\d+")
-_STEP_OR_BEST = r"-(\d+|best|\d+-best)\.(safetensors|damaged|onnx|pt|nn)"
+_STEP_OR_BEST = r"-(\d+|best|\d+-best)(~new)?\.(safetensors|damaged|onnx|pt|nn)"
 _FIXED_NAMES = ("checkpoint.pt", REPLAY_BUFFER, "last_replay_buffer.hdf5")
 
 
-def without_number(stem: str) -> str:
-    """Return the behaviour name that a stem was most likely made from."""
-    return match[1] if (match := _NUMBERED.fullmatch(stem)) else stem
+def escape(name: str) -> str:
+    """Make a name fit for a file on any system, so that results can move between systems."""
+    return _FORBIDDEN_ON_WINDOWS.sub(lambda match: f"%{ord(match[0]):02X}", name)
+
+
+def behavior_name(stem: str) -> str:
+    """Return the name that a stem was most likely made from."""
+    escaped = _without_number(stem)
+    return name if escape(name := unquote(escaped)) == escaped else escaped
 
 
 def choose_stem(name: str, taken: Iterable[str]) -> str:
     """Find a stem whose files no file system would confuse with those of the taken stems."""
     used = set(map(_fold, chain(RUN_FILES, [LOGS], *map(files_of, taken))))
-    stems = chain([name], (f"{name}~{number}" for number in count(2)))
+    stems = chain([escape(name)], (f"{escape(name)}~{number}" for number in count(2)))
     return next(stem for stem in stems if used.isdisjoint(map(_fold, files_of(stem))))
 
 
-def files_of(stem: str) -> tuple[str, str, str]:
-    """Name a behaviour's folder, its model and its best model."""
-    return stem, f"{stem}.onnx", f"{stem}-best.onnx"
+def files_of(stem: str) -> tuple[str, ...]:
+    """Name a behaviour's folder, its model, its best model, and the two models' stand-ins."""
+    return stem, *(f"{stem}{kind}.onnx" for kind in ("", "-best", NEWER, f"-best{NEWER}"))
+
+
+def newer_model(model: Path) -> Path:
+    """Return where a model is written while another program has the old one open."""
+    return model.with_stem(model.stem + NEWER)
 
 
 def read_stems(run: Path) -> dict[str, str]:
@@ -51,7 +70,7 @@ def read_stems(run: Path) -> dict[str, str]:
     stems = {}
     renamed = {folder.name for folder in run.glob("*/") if find_checkpoints(folder)}
     for stem in sorted(behavior_folders(list_files(run)) | renamed):
-        name = without_number(stem)
+        name = behavior_name(stem)
         with suppress(CorralError, IndexError):
             if name != stem and read_metadata(find_checkpoints(run / stem)[-1]).spec.name == stem:
                 name = stem
@@ -99,8 +118,12 @@ def written_by_trainer(
     ]
 
 
+def _without_number(stem: str) -> str:
+    return match[1] if (match := _NUMBERED.fullmatch(stem)) else stem
+
+
 def _is_named_after_folder(file: PurePosixPath) -> bool:
-    names = "|".join(map(re.escape, (file.parts[0], without_number(file.parts[0]))))
+    names = "|".join(map(re.escape, (file.parts[0], _without_number(file.parts[0]))))
     return bool(re.fullmatch(f"({names}){_STEP_OR_BEST}", file.name))
 
 

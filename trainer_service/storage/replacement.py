@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from trainer_service.core.errors import CorralError
+from trainer_service.core.files import move
 from trainer_service.storage import file_names
 from trainer_service.storage.metadata import find_checkpoints, read_metadata
 
@@ -35,7 +36,7 @@ def replacing_results(run: Path, behaviors: Collection[str]) -> Iterator[None]:
     try:
         move_files(results, run, run / PENDING)
         yield
-        (run / PENDING).rename(run / _COMMITTED)
+        move(run / PENDING, run / _COMMITTED)
     finally:
         recover(run)
     for folder in {result.parent for result in results} - {run}:
@@ -64,7 +65,7 @@ def move_files(files: Iterable[Path], source: Path, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     for file in files:
         (moved := target / file.relative_to(source)).parent.mkdir(exist_ok=True)
-        file.replace(moved)
+        move(file, moved)
 
 
 def _find_results(run: Path, behaviors: Collection[str]) -> list[Path]:

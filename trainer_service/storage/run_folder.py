@@ -11,7 +11,7 @@ from typing import Self
 
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import PARTIAL_NAME, write_atomically
+from trainer_service.core.files import PARTIAL_NAME, move, write_atomically
 from trainer_service.storage import file_names, replacement
 from trainer_service.storage.lease import Lease, LeaseHeldError
 from trainer_service.storage.mlagents import runs as mlagents
@@ -99,8 +99,8 @@ class RunFolder:
             *(p.name for p in (self.logs, self.configuration, self.stats_csv, self.result)),
             replacement.EARLIER,
         )
-        has_separator = PurePath(name).name != name or "\\" in name
-        if name in reserved or has_separator or not name.isprintable() or len(name.encode()) > 200:
+        is_unusable = name in reserved or "/" in name or "\\" in name or not name.isprintable()
+        if is_unusable or len(file_names.escape(name).encode()) > 200:
             raise CorralError(
                 f"The Behavior Name {name!r} cannot name a results folder. Rename it in Unity."
             )
@@ -110,11 +110,16 @@ class RunFolder:
 
     def model(self, behavior: str, *, best: bool = False) -> Path:
         """Return the ONNX file for Unity: of the last policy, or of the best."""
-        _, last, best_model = file_names.files_of(self.behavior(behavior).name)
+        _, last, best_model, *_ = file_names.files_of(self.behavior(behavior).name)
         return self.path / (best_model if best else last)
 
+    def checkpoint_prefix(self, behavior: str) -> str:
+        """Return the name, escaped unless the run was stored with the plain name."""
+        is_plain = self.behavior(behavior).name.startswith(behavior)
+        return behavior if is_plain else file_names.escape(behavior)
+
     def best_checkpoint(self, behavior: str) -> Path:
-        return self.behavior(behavior) / f"{behavior}-best.safetensors"
+        return self.behavior(behavior) / f"{self.checkpoint_prefix(behavior)}-best.safetensors"
 
     @contextmanager
     def claim(self, options: CheckpointSettings) -> Iterator[None]:
@@ -190,7 +195,8 @@ class RunFolder:
             replacement.recover(self.path)
             for pattern in (PARTIAL_NAME.format("*"), f"*/{PARTIAL_NAME.format('*')}"):
                 for unfinished in self.path.glob(pattern):
-                    unfinished.unlink()
+                    with suppress(PermissionError):  # It is open, and is only clutter.
+                        unfinished.unlink()
             self.stems = file_names.read_stems(self.path) if resume else {}
             if resume:
                 mlagents.back_up(self.path)
@@ -203,7 +209,7 @@ class RunFolder:
         for name, stem in self.stems.items():
             if stem.endswith("-best") and stem.removesuffix("-best") in self.stems.values():
                 self.stems[name] = file_names.choose_stem(name, self.stems.values())
-                (self.path / stem).rename(self.path / self.stems[name])
+                move(self.path / stem, self.path / self.stems[name])
 
     def _check_options(self, options: CheckpointSettings) -> None:
         if options.resume:

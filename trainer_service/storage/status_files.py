@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter
 
+from trainer_service import __version__
 from trainer_service.core.episode_stats import mean_group_reward
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
@@ -24,7 +25,7 @@ from trainer_service.storage.run_folder import RunFolder
 StopReason = Literal["max_steps", "target_reward", "signal", "stop_request", "players_left"]
 """Why a run ended in good order."""
 
-_PACKAGES = ("corral", "torch", "numpy", "onnx", "grpcio")
+_PACKAGES = ("torch", "numpy", "onnx", "grpcio")
 _FIGURES = ("step", "episodes", "mean_reward", "mean_group_reward", "elo", "reached_target")
 
 
@@ -78,7 +79,7 @@ class StatusFiles:
                 section["elo"] = behavior.elo
         self._status.setdefault("metadata", {}).update(
             stats_format_version="0.3.0",
-            corral_version=version("corral"),
+            corral_version=__version__,
             torch_version=version("torch"),
         )
         updates = {f"update.{name}": {"total": total} for name, total in update_s.items()}
@@ -113,7 +114,8 @@ class StatusFiles:
                 for name, behavior in stats.behaviors.items()
             },
             "lessons": stats.lessons,
-            "versions": {"python": platform.python_version()} | {n: version(n) for n in _PACKAGES},
+            "versions": {"python": platform.python_version(), "corral": __version__}
+            | {n: version(n) for n in _PACKAGES},
         }
 
     def _best(self, behavior: str) -> dict[str, float] | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 MAX_BYTES = 10 << 20
 BACKUPS = 3
 _QUOTED_LINES, _QUOTED_BYTES = 12, 4096
-_BLOCK_BYTES = 512  # the unit of st_blocks
+_PROBE_BYTES = 64
 
 
 class LogFile:
@@ -21,10 +21,7 @@ class LogFile:
     def trim(self) -> None:
         """Empty the log if it exceeds `MAX_BYTES`, and keep its tail in the `-earlier` file."""
         with suppress(OSError):
-            status = self.path.stat()
-            # After truncation, a writer that does not append leaves a hole, which takes no disk.
-            on_disk = status.st_blocks * _BLOCK_BYTES if os.name == "posix" else status.st_size
-            if min(status.st_size, on_disk) > MAX_BYTES:
+            if self._exceeds_limit():
                 tail = _read_tail(self.path, MAX_BYTES)
                 os.truncate(self.path, 0)
                 self._earlier.write_bytes(tail)
@@ -46,6 +43,13 @@ class LogFile:
         lines = self._tail(_QUOTED_BYTES).decode(errors="replace").strip().splitlines()
         text = textwrap.indent("\n".join(lines[-_QUOTED_LINES:]), "    ")
         return f"\nThe end of {self.path}:\n{text}" if lines else ""
+
+    def _exceeds_limit(self) -> bool:
+        """After a truncation, a writer that does not append leaves zeros, which do not count."""
+        with self.path.open("rb") as file:
+            excess = file.seek(0, os.SEEK_END) - MAX_BYTES
+            file.seek(max(0, excess - _PROBE_BYTES))
+            return excess > 0 and any(file.read(min(excess, _PROBE_BYTES)))
 
     def _tail(self, size: int) -> bytes:
         return (_read_tail(self._earlier, size) + _read_tail(self.path, size))[-size:]

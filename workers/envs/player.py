@@ -18,6 +18,7 @@ from workers.envs.environment import (
 )
 from workers.envs.registry import kind_of
 from workers.envs.supervision import Backoff, RestartBudget
+from workers.plan import PlayerHistory
 
 _NO_LESSON = -1
 _EXIT_TIMEOUT_S = 10.0
@@ -35,26 +36,27 @@ class Player:
         has_stepped: Whether a step has ever succeeded. Only such a player is restarted.
     """
 
-    def __init__(self, setup: PlayerSetup, lesson: Lesson, *, has_stepped: bool = False) -> None:
+    def __init__(self, setup: PlayerSetup, lesson: Lesson, history: PlayerHistory) -> None:
         """Start the simulation.
 
         Args:
             setup: Its `parameters` are replaced by those of the current lesson.
-            has_stepped: Whether the player stepped under an earlier worker.
+            history: From earlier workers.
 
         Raises:
             CorralError: The simulation cannot be started.
         """
-        self.number, self.has_stepped = setup.number, has_stepped
+        self.number, self.has_stepped = setup.number, history.has_stepped
         self.tick: Tick | None = None
         self.ticks = self._steps = self._restarts = 0
         self.is_connected, self._newest_lesson = False, lesson
         self.lesson, self._is_reset_due = lesson.serial, False
-        self._setup, self._budget, self._backoff = setup, RestartBudget(setup.plan.env), Backoff()
+        self._setup, self._backoff = setup, Backoff()
+        self.budget = RestartBudget(setup.plan.env, history.restart_times_s.get(self.number, ()))
         self._environment: Environment | None = None
         self._terminating: Environment | None = None
         self._restart_s, self._first_step_s = 0.0, math.inf
-        if not has_stepped:  # Otherwise `poll` starts it, and treats a failure as a crash.
+        if not self.has_stepped:  # Otherwise `poll` starts it, and treats a failure as a crash.
             self._start()
 
     @property
@@ -158,7 +160,8 @@ class Player:
         if not self.has_stepped:
             raise error
         now_s = time.monotonic()
-        if not isinstance(error, PlayerMemoryError) and (limit := self._budget.try_consume(now_s)):
+        is_counted = not isinstance(error, PlayerMemoryError)
+        if is_counted and (limit := self.budget.try_consume(time.time())):
             raise CorralError(f"Player {self.number} is out of restarts: {limit}. {error}")
         delay_s = self._backoff.next_delay_s(max(0.0, now_s - self._first_step_s))
         self._terminating, self._environment, self.is_connected = self._environment, None, False

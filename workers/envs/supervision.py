@@ -2,20 +2,43 @@
 
 import os
 import signal
+import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
 from trainer_service.config.run import EnvSettings
 
+OWN_SESSION: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NO_WINDOW", 0),  # a hidden console of its own
+}
+"""`Popen` options that keep Ctrl-C, Ctrl-Break and the closing of the terminal from a child."""
+
+_EXIT_CODES = {  # as in a POSIX shell, and then Windows' NTSTATUS values
+    "this machine cannot execute it": (126, 0xC000007B),
+    "a library or a program that it needs is missing": (127, 0xC0000135, 0xC0000139),
+    "it aborted": (128 + 6, 0xC0000409, 0x40000015),
+    "it was killed, perhaps for lack of memory": (128 + 9, 0xC0000017),
+    "a segmentation fault": (128 + 11, 0xC0000005),
+    "a stack overflow": (0xC00000FD,),
+}
 _MAX_POLL_GAP_S = 2.0
 _KILL_TIMEOUT_S = 3.0
-_UNLIMITED = -1
+_NO_LIMIT = (None, -1)
 _MLAGENTS_RATE, _MLAGENTS_PERIOD_S = 1, 60.0
 _INITIAL_DELAY_S, _MAX_DELAY_S = 0.5, 30.0
 _STABLE_UPTIME_S = 10.0
+
+
+def describe_exit(code: int) -> str:
+    """Say how a process ended, in words that follow its name."""
+    meanings = [f" ({meaning})" for meaning, codes in _EXIT_CODES.items() if code in codes]
+    return f"exited with code {f'0x{code:08X}' if code >= 1 << 30 else code}{''.join(meanings)}"
 
 
 class Backoff:
@@ -39,30 +62,31 @@ class RestartBudget:
     """Applies ML-Agents' lifetime and rate limits on restarts to one player, if they are set.
 
     Setting only one half of the rate limit implies ML-Agents' default for the other half.
+
+    Attributes:
+        times_s: The restarts that still count, by `time.time`, so that they can outlive a worker.
     """
 
-    def __init__(self, env: EnvSettings) -> None:
+    def __init__(self, env: EnvSettings, times_s: Sequence[float] = ()) -> None:
         self._lifetime, self._rate = env.max_lifetime_restarts, env.restarts_rate_limit_n
         if self._rate is None and env.restarts_rate_limit_period_s is not None:
             self._rate = _MLAGENTS_RATE
         self._period_s = env.restarts_rate_limit_period_s or _MLAGENTS_PERIOD_S
-        self._recent_s: list[float] = []
-        self._total = 0
+        self.times_s = tuple(times_s)
 
     def try_consume(self, now_s: float) -> str | None:
-        """Count a restart at monotonic time `now_s`, or describe the limit that forbids it."""
-        self._recent_s = [then_s for then_s in self._recent_s if now_s - then_s < self._period_s]
-        if _is_reached(self._lifetime, self._total):
+        """Count a restart, or describe the limit that forbids it."""
+        recent_s = tuple(then_s for then_s in self.times_s if now_s - then_s < self._period_s)
+        if _is_reached(self._lifetime, len(self.times_s)):
             return f"--max-lifetime-restarts allows {self._lifetime}"
-        if _is_reached(self._rate, len(self._recent_s)):
+        if _is_reached(self._rate, len(recent_s)):
             return f"--restarts-rate-limit-n allows {self._rate} in {self._period_s:g} s"
-        self._recent_s.append(now_s)
-        self._total += 1
+        self.times_s = (*(recent_s if self._lifetime in _NO_LIMIT else self.times_s), now_s)
         return None
 
 
 def _is_reached(limit: int | None, count: int) -> bool:
-    return limit is not None and limit != _UNLIMITED and count >= limit
+    return limit is not None and limit not in _NO_LIMIT and count >= limit
 
 
 class SilenceTimer:
@@ -95,7 +119,7 @@ def kill_descendants(process: psutil.Process) -> None:
 
 
 def kill_session(leader: int) -> None:
-    """Kill the orphans of a session leader that has just died. Windows cannot find them.
+    """Kill the orphans of a session leader that has just died. On Windows a job object does that.
 
     The process `leader` must have been started in a new session.
     """

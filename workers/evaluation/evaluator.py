@@ -16,7 +16,7 @@ from workers.envs.environment import PlayerLeftError, PlayerSetup
 from workers.envs.player import Player, stop_players
 from workers.envs.selector import WakeableSelector
 from workers.evaluation.unity_model import UnityModel
-from workers.plan import PlayerPlan
+from workers.plan import PlayerHistory, PlayerPlan
 from workers.rollout.episodes import AgentMemories, EpisodeTracker
 from workers.rollout.validation import ObservationValidator
 
@@ -102,7 +102,7 @@ class Evaluator:
             for number in range(plan.env.num_envs):
                 seed = derive_seed(plan.env.seed, number)
                 setup = PlayerSetup(plan, number, seed, engine, selector, self._notify)
-                players.append(Player(setup, lesson))
+                players.append(Player(setup, lesson, PlayerHistory()))
             while not (self.by_brain and self.is_complete):
                 for player in players:
                     self._step(player, lesson)

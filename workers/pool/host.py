@@ -8,6 +8,7 @@ Threads: the main thread runs the worker or Ray's driver, and `_watch_parent` wa
 input to close. Either posts an exit code to `_shut_down`, the only thread that cleans up and exits.
 """
 
+import ctypes
 import os
 import shutil
 import sys
@@ -22,6 +23,7 @@ import psutil
 
 from trainer_service.core.errors import CorralError
 from workers.envs.supervision import kill_descendants
+from workers.envs.unity.watchdog import bind_descendants
 from workers.plan import PoolPlan, PoolStatus
 
 
@@ -41,6 +43,8 @@ def _shut_down(plan: PoolPlan, exit_codes: SimpleQueue[int]) -> NoReturn:
     remove_ray_folder(plan)
     kill_descendants(psutil.Process())
     remove_ray_folder(plan)
+    if sys.platform == "win32":  # There `os._exit` unloads Ray's library under its threads.
+        ctypes.windll.kernel32.TerminateProcess(ctypes.c_void_p(-1), code)  # -1 is this process.
     os._exit(code)
 
 
@@ -55,8 +59,8 @@ def _run(plan: PoolPlan, send_status: Callable[[PoolStatus], None]) -> None:
         from workers.worker import Worker
 
         worker = Worker(plan.work.split(1)[0])
-        for has_stepped in worker.heartbeats():
-            send_status(PoolStatus(has_stepped=has_stepped))
+        for history in worker.heartbeats():
+            send_status(PoolStatus(history=history))
         if worker.farewell.error:
             raise CorralError(worker.farewell.error)
         return
@@ -69,6 +73,7 @@ def _run(plan: PoolPlan, send_status: Callable[[PoolStatus], None]) -> None:
 
 
 def _main() -> None:
+    bind_descendants()
     plan = PoolPlan.from_json(sys.stdin.buffer.readline())
     # On Windows, a blocked read of standard input would hang every child that inherits it.
     parent_pipe = os.dup(sys.stdin.fileno())

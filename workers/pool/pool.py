@@ -15,7 +15,14 @@ import psutil
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.tokens import without_token
 from workers.envs.log_file import LogFile
-from workers.envs.supervision import Backoff, SilenceTimer, kill_descendants, kill_session
+from workers.envs.supervision import (
+    OWN_SESSION,
+    Backoff,
+    SilenceTimer,
+    describe_exit,
+    kill_descendants,
+    kill_session,
+)
 from workers.plan import STARTUP_HANG_MESSAGE, PoolPlan, PoolStatus
 from workers.pool import host, quiet_ray
 
@@ -48,7 +55,7 @@ class Pool:
         self.node_address: str | None = None
         self._log, self._backoff = LogFile(log_file), Backoff()
         self._log.rotate()
-        self._has_stepped, self._restart_s = False, math.inf
+        self._history, self._restart_s = plan.work.history, math.inf
         self._start(plan)
 
     def check(self) -> None:
@@ -70,14 +77,14 @@ class Pool:
         is_stuck = code is None and silent_s > timeout_s
         if self._error is not None:
             raise CorralError(self._error)
-        if self._has_stepped and (code or is_stuck):
-            self._schedule_restart(f"exited with code {code}" if code else "has stopped answering")
+        if self._history.has_stepped and (code or is_stuck):
+            self._schedule_restart(describe_exit(code) if code else "has stopped answering")
         elif is_starting and (is_stuck or code is not None):
             self._on_ray_failure("failed" if code else f"took over {RAY_START_TIMEOUT_S:g} s")
         elif is_stuck:
             raise CorralError(STARTUP_HANG_MESSAGE)
         elif code:
-            raise CorralError(f"The workers stopped with exit code {code}.{self._log.quote()}")
+            raise CorralError(f"The workers' process {describe_exit(code)}.{self._log.quote()}")
 
     def close(self, timeout_s: float = _EXIT_TIMEOUT_S) -> None:
         """Stop the host process, killing it after `timeout_s`, and remove Ray's files."""
@@ -106,7 +113,7 @@ class Pool:
 
     def _restart(self) -> None:
         plan, self._restart_s = self._plan, math.inf
-        work = plan.work.model_copy(update={"has_stepped": True})
+        work = plan.work.model_copy(update={"history": self._history})
         folder = plan.ray_folder and quiet_ray.make_folder()
         self._start(plan.model_copy(update={"work": work, "ray_folder": folder}))
 
@@ -125,8 +132,7 @@ class Pool:
                 stderr=output,
                 env=environ,
                 # Ctrl-C must reach only the learner, which saves and then stops the workers.
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                **OWN_SESSION,
             )
         assert self._process.stdin is not None
         self._process.stdin.write(plan.to_json().encode() + b"\n")
@@ -146,8 +152,9 @@ class Pool:
         self.node_address = status.started_on or self.node_address
         self._error, self._is_up = status.error or self._error, True
         self._silence.reset()
-        if status.has_stepped:
-            self._has_stepped, self._first_step_s = True, min(self._first_step_s, time.monotonic())
+        self._history = self._history.merged_with(status.history)
+        if status.history.has_stepped:
+            self._first_step_s = min(self._first_step_s, time.monotonic())
         if notice := status.notice:
             log.log(notice.level, "%s", notice.text)
 

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 import ray
@@ -21,7 +22,7 @@ class RolloutActor:
         """Return the actor's node id and process id."""
         return ray.get_runtime_context().get_node_id(), os.getpid()
 
-    def run(self, plan_json: str, cluster_json: str | None) -> Iterator[bool | str]:
+    def run(self, plan_json: str, cluster_json: str | None) -> Iterator[dict[str, Any] | str]:
         """Run a worker until the learner stops it.
 
         Args:
@@ -41,7 +42,7 @@ class RolloutActor:
         os.chdir(plan.players.working_dir)
         os.environ.update(plan.players.environ)
         worker = Worker(plan)
-        yield from worker.heartbeats()
+        yield from (history.model_dump() for history in worker.heartbeats())
         yield worker.farewell.error
 
 
@@ -55,7 +56,7 @@ def _adapt_to_node(plan: WorkerPlan, cluster: ClusterPlan, node: str) -> WorkerP
     """Use the node's environment variables, and the run's folders only if the node has them."""
     working_dir, logs = plan.players.working_dir, plan.players.logs
     if cluster.is_shipped:
-        working_dir = Path(__file__).parents[1]  # This file is part of the job's package.
+        working_dir = Path(__file__).parents[2]  # This file is part of the job's package.
     for name in cluster.executables:  # Ray unpacks a job without its files' modes.
         path = working_dir / name
         path.chmod(path.stat().st_mode | stat.S_IXUSR)

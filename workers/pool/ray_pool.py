@@ -22,7 +22,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Notice
 from workers.envs.supervision import Backoff, SilenceTimer
-from workers.plan import STARTUP_HANG_MESSAGE, PoolPlan, PoolStatus, WorkerPlan
+from workers.plan import STARTUP_HANG_MESSAGE, PlayerHistory, PoolPlan, PoolStatus, WorkerPlan
 from workers.pool import placement
 from workers.pool.ray_actor import RolloutActor, kill_process
 
@@ -118,7 +118,7 @@ class _ActorSupervisor:
         # By worker name: the resources that its actor waits for, and since when.
         self._unplaced: dict[str, tuple[placement.Resources, float]] = {}
         self._first_step_s: dict[str, float] = {}  # of each worker's current actor
-        self._has_stepped = False
+        self._history = plan.work.history
 
     async def run(self, workers: list[WorkerPlan]) -> None:
         reporting = asyncio.create_task(self._report(len(workers)))
@@ -137,13 +137,13 @@ class _ActorSupervisor:
             try:
                 return await self._run_actor(worker)
             except _HeartbeatTimeoutError:
-                if not self._has_stepped:
+                if not self._history.has_stepped:
                     raise CorralError(STARTUP_HANG_MESSAGE) from None
                 failure = f"has been silent for {worker.heartbeat_timeout_s:g} s"
             except RayError as error:
                 never_ran = isinstance(error, RayActorError) and error.actor_init_failed
                 is_fatal = never_ran or isinstance(error, _FATAL_ERRORS)
-                never_stepped = restarts >= _MAX_STARTUP_RESTARTS and not self._has_stepped
+                never_stepped = restarts >= _MAX_STARTUP_RESTARTS and not self._history.has_stepped
                 if self._cluster is None and (is_fatal or never_stepped):
                     raise
                 if is_fatal:
@@ -153,8 +153,7 @@ class _ActorSupervisor:
             self._warn(f"{worker.name} {failure}. It will be replaced.")
             uptime_s = time.monotonic() - self._first_step_s.pop(worker.name, math.inf)
             await asyncio.sleep(backoff.next_delay_s(max(0.0, uptime_s)))
-            if self._has_stepped:
-                worker = worker.model_copy(update={"has_stepped": True})
+            worker = worker.model_copy(update={"history": self._history})
             restarts += 1
 
     async def _run_actor(self, worker: WorkerPlan) -> str:
@@ -176,8 +175,8 @@ class _ActorSupervisor:
         try:
             while not isinstance(heartbeat := await _next_within(heartbeats, timeout_s), str):
                 timeout_s = worker.heartbeat_timeout_s
-                if heartbeat:
-                    self._has_stepped = True
+                self._history = self._history.merged_with(history := PlayerHistory(**heartbeat))
+                if history.has_stepped:
                     self._first_step_s.setdefault(worker.name, time.monotonic())
         except _HeartbeatTimeoutError:
             # Not every version of Ray can kill an actor that does not answer.
@@ -191,7 +190,7 @@ class _ActorSupervisor:
         throttle = placement.PlacementWarningThrottle()
         while True:
             await asyncio.sleep(1.0)
-            self._send_status(PoolStatus(has_stepped=self._has_stepped))
+            self._send_status(PoolStatus(history=self._history))
             if self._cluster is None:
                 if self._unplaced and not _live_nodes():
                     raise RuntimeError("Ray's node has died.")  # The pool starts another Ray.

@@ -23,7 +23,7 @@ from trainer_service.core.logs import printable
 from trainer_service.core.protocol import Brain, Episode, Lesson
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner.curriculum import Curriculum
-from trainer_service.storage.file_names import read_stems, without_number
+from trainer_service.storage.file_names import NEWER, behavior_name, newer_model, read_stems
 from trainer_service.storage.metadata import CurriculumState, find_checkpoints, read_metadata
 from trainer_service.storage.mlagents.runs import read_lessons
 from trainer_service.storage.run_folder import RunFolder
@@ -42,7 +42,7 @@ _INHERITED_SETTINGS: dict[str, Any] = {
     "env_settings": {"uncompressed_image_order"},
     "engine_settings": set(EngineSettings.model_fields) - {"no_graphics", "no_graphics_monitor"},
 }
-_MODEL_SUFFIX = re.compile(r"-(best|\d+)$")
+_MODEL_SUFFIX = re.compile(rf"(-best|-\d+)?({NEWER})?$")
 
 
 @click.command(
@@ -115,14 +115,14 @@ def _models_in(source: Path, *, best: bool) -> list[Path]:
             raise CorralError(f"--best chooses in a run's folder, and {source} is a file.")
         return [source]
     stems = read_stems(source).values()  # A behaviour's own name may end in -best.
-    models = sorted(filter(Path.is_file, source.glob("*.onnx")))
+    models = sorted(p for p in source.glob("*.onnx") if p.is_file() and not p.stem.endswith(NEWER))
     matching = [p for p in models if (p.stem.endswith("-best") and p.stem not in stems) == best]
     if not matching:
         advice = (
             "corral keeps one after 100 episodes." if best else "Name one run's folder, or a file."
         )
         raise CorralError(f"{source} has no {'best ' * best}model. {advice}")
-    return matching
+    return [newer_model(p) if newer_model(p).exists() else p for p in matching]
 
 
 def _sensor_names_beside(model: Path) -> list[str]:
@@ -159,11 +159,11 @@ def _read_settings(run: Path | None, values: Mapping[str, Any]) -> tuple[RunSett
 
 def _choose_model(models: Sequence["UnityModel"], spec: BehaviorSpec) -> "UnityModel":
     """Choose a behaviour's model by file name. A single model may have any name."""
-    exact = [model for model in models if without_number(model.path.stem) == spec.name]
+    exact = [model for model in models if behavior_name(model.path.stem) == spec.name]
     similar = [
         model
         for model in models
-        if without_number(_MODEL_SUFFIX.sub("", model.path.stem)) == spec.name
+        if behavior_name(_MODEL_SUFFIX.sub("", model.path.stem)) == spec.name
     ]
     # An exact match wins, since Bot-2 may name a behaviour rather than Bot's model at step 2.
     match exact or similar or (models if len(models) == 1 else []):

@@ -9,6 +9,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
 from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, read_newest
+from trainer_service.storage.file_names import newer_model
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ def export(source: Path, output: Path | None, engine: InferenceEngine | None) ->
         path = (output or model_path.parent) / model_path.name
         try:
             write_atomically(path, export_checkpoint(checkpoint, engine))
+            newer_model(path).unlink(missing_ok=True)
         except OSError as error:
             raise CorralError(f"Cannot write {path}: {error.strerror}.") from None
         log.info("Exported %s, from step %d.", path, metadata.step)

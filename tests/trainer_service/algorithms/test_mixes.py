@@ -125,7 +125,7 @@ def test_the_statistics_have_mlagents_tags():
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_the_gpu_benchmark_finds_no_difference_from_the_cpu(device):
+def test_the_gpu_benchmark_finds_no_difference_from_the_cpu(tmp_path, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     command = [
@@ -133,6 +133,7 @@ def test_the_gpu_benchmark_finds_no_difference_from_the_cpu(device):
         ROOT / "benchmarks/gpu.py",
         "--device",
         device,
+        *("--report", tmp_path / "report.md"),
         "--cases",
         *(("POCA", "SAC", "Everything") if device == "cuda" else ("SAC",)),
     ]

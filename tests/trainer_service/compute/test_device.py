@@ -1,54 +1,201 @@
+"""corral's side of a GPU, with the GPU and its driver stood in for."""
+
+import sys
+import tomllib
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 
-from tests.support.data import make_spec
+from tests.support.data import (
+    CAMERA,
+    MEMORY,
+    make_optimizer,
+    make_settings,
+    make_spec,
+    random_trajectories,
+    run_update,
+)
+from tests.support.processes import ROOT, posix_only, python, write_script
+from trainer_service import TORCH_REQUIREMENT
+from trainer_service.algorithms import timing
 from trainer_service.compute import device
-from trainer_service.compute.device import advise_on_size, choose_device
-from trainer_service.config.network import PolicySettings
+from trainer_service.compute.capture import fused_adam
+from trainer_service.compute.device import CPU, NvidiaGpu, gpu_options, usable_devices
+from trainer_service.compute.workshop import Workshop
 from trainer_service.core.errors import CorralError
+from trainer_service.policy.export.unity import check_exporter
 from trainer_service.policy.policy import Policy
+from trainer_service.storage.checkpoint import read_checkpoint, read_newest, write_checkpoint
 
-FAULTS = {
-    "CUDA error: no kernel image is available for execution on the device\nMore": "has no code",
-    "The NVIDIA driver on your system is too old (found version 11040).": "Update the NVIDIA",
-    "CUDA out of memory.": "Free the GPU",
-}
+CUDA = torch.device("cuda")
+FAULTS = [
+    ("Torch not compiled with CUDA enabled", "581.57", r"581\.57.* pip install .*/whl/cu130"),
+    ("CUDA error: no kernel image is available\nMore", "572.16", "pip install .*/whl/cu128"),
+    ("The NVIDIA driver on your system is too old.", "470.82.01", "Update the NVIDIA driver"),
+    ("CUDA out of memory.", "581.57", "Free the GPU"),
+]
 
 
-def with_a_gpu(monkeypatch, fault=None):
-    def compute(_device):
-        if fault:
+def with_a_gpu(monkeypatch, fault=None, driver="581.57"):
+    def compute(on):
+        if fault and on != CPU:
             raise RuntimeError(fault)
 
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(device, "find_nvidia_gpu", lambda: NvidiaGpu("RTX 4070", driver))
     monkeypatch.setattr(device, "_compute_on", compute)
 
 
-def test_cuda_is_the_default_when_it_works(monkeypatch):
+def test_a_gpu_that_works_is_offered_beside_the_cpu_unless_it_is_hidden(monkeypatch):
     with_a_gpu(monkeypatch)
-    assert (choose_device(None).type, choose_device("cpu").type) == ("cuda", "cpu")
+    assert (usable_devices(None), usable_devices("cpu")) == ([CUDA, CPU], [CPU])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    assert usable_devices(None) == [CPU]
 
 
-@pytest.mark.parametrize(("fault", "fix"), FAULTS.items())
-def test_a_gpu_that_cannot_be_driven_means_the_cpu_unless_it_was_asked_for(
-    monkeypatch, caplog, fault, fix
+@pytest.mark.parametrize(("fault", "driver", "cure"), FAULTS)
+def test_a_gpu_that_cannot_be_driven_is_a_warning_or_if_asked_for_an_error(
+    monkeypatch, caplog, fault, driver, cure
 ):
-    with_a_gpu(monkeypatch, fault)
-    assert choose_device(None).type == "cpu"
-    assert fault[:18] in caplog.text
-    assert fix in caplog.text
-    with pytest.raises(CorralError, match=fix):
-        choose_device("cuda")
+    with_a_gpu(monkeypatch, fault, driver)
+    assert usable_devices(None) == [CPU]
+    with pytest.raises(CorralError, match=cure) as raised:
+        usable_devices("cuda")
+    problem = str(raised.value).partition("'cuda': ")[2]
+    assert all(text in problem for text in (fault[:18], torch.__version__, driver))
+    assert problem in caplog.text
+
+
+@posix_only("shell script")
+def test_the_driver_is_read_from_nvidia_smi(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert device.find_nvidia_gpu() is None
+    write_script(
+        tmp_path / "nvidia-smi", python("print('NVIDIA L4, 570.86.15\\nNVIDIA T4, 570.86.15')")
+    )
+    assert device.find_nvidia_gpu() == ("NVIDIA L4", "570.86.15")
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99", "meta"])
 def test_a_device_that_does_not_exist_is_a_clear_error(name):
     with pytest.raises(CorralError, match=f"Cannot use the torch device '{name}'"):
-        choose_device(name)
+        usable_devices(name)
 
 
-@pytest.mark.parametrize(("batch_size", "is_small"), [(64, True), (2048, False)])
-def test_a_network_too_small_for_a_gpu_is_pointed_out(caplog, batch_size, is_small):
+def test_advice_names_the_projects_own_cap_on_torch():
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert TORCH_REQUIREMENT.replace("<", ">=2.6,<") in dependencies
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "is_repeatable", "gpu_s", "expected", "reason"),
+    [
+        (64, False, 0.002, CPU, "2.0 ms on the GPU and 1.0 on the CPU"),
+        (64, False, 0.0005, CUDA, "0.5 ms on the GPU"),
+        (64, True, 0.0005, CPU, "by the size"),
+        (2048, True, 9, CUDA, "by the size"),
+        (1 << 18, False, 9, CUDA, "by the size"),
+    ],
+)
+def test_the_faster_device_is_chosen_and_lockstep_ignores_the_clock(
+    monkeypatch, caplog, batch_size, is_repeatable, gpu_s, expected, reason
+):
     caplog.set_level("INFO")
-    advise_on_size(Policy(make_spec(sensors=[8]), PolicySettings()), batch_size)
-    assert ("--torch-device cpu" in caplog.text) == is_small
+    monkeypatch.setattr(timing, "time_step", lambda _, shop: gpu_s if shop.device == CUDA else 1e-3)
+    sizes = {"batch_size": batch_size, "buffer_size": batch_size}
+    settings = make_settings(hyperparameters=sizes, network_settings={})
+    shops = [Workshop(make_spec(), each, 0, None) for each in (CUDA, CPU)]
+    assert timing.choose_workshop(settings, shops, is_repeatable=is_repeatable).device == expected
+    assert reason in caplog.text
+
+
+@pytest.mark.parametrize("memory", [None, MEMORY])
+@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
+def test_any_algorithms_step_can_be_timed_without_using_up_its_random_numbers(trainer, memory):
+    settings = make_settings(
+        trainer_type=trainer,
+        hyperparameters={"batch_size": 5},
+        network_settings={"hidden_units": 4, "memory": memory},
+        reward_signals={"curiosity": {}},
+    )
+    shop = Workshop(make_spec(), CPU, 0, None)
+    assert timing.time_step(settings, shop) > 0
+    assert shop.random_state() == {}
+
+
+def test_the_host_stays_two_steps_ahead_of_a_gpu(monkeypatch):
+    queued, finished = [], []
+
+    class Event:
+        def __init__(self, blocking):
+            self.step = len(queued)
+
+        def record(self):
+            queued.append(self.step)
+
+        def synchronize(self):
+            finished.append(self.step)
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    limit = device.RunAheadLimit(CUDA)
+    for _ in range(5):
+        limit.record_step()
+    assert (queued, finished) == ([0, 1, 2, 3, 4], [0, 1, 2])
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_tf32_follows_its_flag_and_is_restored(tf32):
+    def flags():
+        return torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+
+    before = flags()
+    with gpu_options(tf32=tf32):
+        assert flags() == (tf32, tf32)
+    assert flags() == before
+
+
+def test_no_kernel_is_compiled_at_run_time(monkeypatch):
+    native = pytest.importorskip("torch.backends.python_native")
+    monkeypatch.setattr(type(native), "available_dsls", ["triton"])  # as in a CUDA build
+    with gpu_options(tf32=False):
+        assert not native.triton.enabled
+    assert native.triton.enabled
+
+
+def test_channels_last_weights_are_stored_in_order(tmp_path):
+    policy = Policy(make_spec(sensors=[CAMERA]), make_settings().policy)
+    expected = policy.dump_weights()
+    state = policy.to(memory_format=torch.channels_last).state_dict()
+    arrays = {name: tensor.numpy() for name, tensor in state.items()}
+    assert not all(array.flags.c_contiguous for array in arrays.values())
+    assert policy.dump_weights() == expected
+    stored = read_newest(ROOT / "tests/fixtures/format-2/Lamp")
+    write_checkpoint(stored._replace(path=tmp_path / "a.safetensors", tensors=arrays))
+    np.testing.assert_equal(read_checkpoint(tmp_path / "a.safetensors").tensors, arrays)
+
+
+def test_a_torch_without_its_private_names_trains_the_same_with_warnings(monkeypatch, caplog):
+    def train():
+        settings = make_settings(hyperparameters={"batch_size": 8, "buffer_size": 40})
+        optimizer = make_optimizer(make_spec(), settings, captures=True)
+        run_update(optimizer, random_trajectories())
+        return torch.cat([tensor.detach().flatten() for tensor in optimizer.state().values()])
+
+    expected = train()
+    monkeypatch.delattr(torch, "_fused_adam_")
+    monkeypatch.setattr(fused_adam, "_has_fused_kernel", fused_adam._has_fused_kernel.__wrapped__)
+    monkeypatch.setitem(sys.modules, "torch.utils._python_dispatch", SimpleNamespace())
+    for name in ("torchscript", "operator_trace"):
+        monkeypatch.delitem(sys.modules, f"trainer_service.compute.capture.{name}")
+    assert train().allclose(expected, atol=1e-5)
+    assert "lacks the fused Adam" in caplog.text
+    assert "trains without a captured step" in caplog.text
+
+
+def test_a_torch_without_the_old_exporter_is_refused_at_the_start(monkeypatch):
+    check_exporter()
+    monkeypatch.setattr(torch.onnx, "export", lambda *_: None)
+    with pytest.raises(CorralError, match=r"cannot write the ONNX opset 9.*pip install"):
+        check_exporter()

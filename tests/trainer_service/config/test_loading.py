@@ -2,6 +2,7 @@ from itertools import pairwise
 
 import pytest
 
+from tests.support.processes import home_at
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.parsing.document import Key
 from trainer_service.core.errors import CorralError
@@ -330,7 +331,8 @@ PARTS_OF_PATHS = (
 
 @pytest.mark.parametrize("text", PATHS)
 def test_a_path_may_start_at_a_home_folder_that_exists(load, monkeypatch, text):
-    monkeypatch.setenv("HOME", "/somewhere")
+    for name, value in home_at("/somewhere").items():
+        monkeypatch.setenv(name, value)
     assert load(text % "~/a") == load(text % "/somewhere/a")
     with pytest.raises(CorralError, match=r"yaml:1: .*: ~no-such-user is nobody's home folder"):
         load(text % "~no-such-user/a")

@@ -81,7 +81,11 @@ def test_old_spellings_are_read_with_a_warning(load, caplog):
     """).behaviors["A"]
     assert behavior.network_settings.goal_conditioning_type == "none"
     assert behavior.self_play.play_against_latest_model_ratio == 0.25
-    assert [message.split(":")[1] for message in caplog.messages] == ["4", "5", "6"]
+    assert [message.partition(".yaml:")[2].split(":")[0] for message in caplog.messages] == [
+        "4",
+        "5",
+        "6",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -122,8 +122,8 @@ def test_a_huge_number_is_refused_in_an_assignment_too(load):
 
 def test_paths_written_on_windows_are_found(load, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("Demos").mkdir()
     for name in ("Demos/x.demo", "odd\\name.demo"):
+        Path(name).parent.mkdir(exist_ok=True)
         Path(name).touch()
     settings = load(r"""
 behaviors:
@@ -138,9 +138,9 @@ checkpoint_settings: {results_dir: out\runs, run_id: a\b, initialize_from: a\c}
     assert list(own.demo_paths.values()) == [Path("odd\\name.demo"), Path("Demos/x.demo")]
     assert (own.init_path, settings.env_settings.env_path) == (
         Path("results/old/A"),
-        "Builds/Game.exe",
+        str(Path("Builds/Game.exe")),
     )
-    assert (options.run_id, options.initial_run) == ("a/b", Path("out/runs/a/c"))
+    assert (options.run_id, options.initial_run) == (str(Path("a/b")), Path("out/runs/a/c"))
 
 
 def test_the_image_order_in_a_stored_file_counts_only_if_it_was_chosen(load):

@@ -97,7 +97,7 @@ def test_a_folder_is_joined_without_a_step_from_one_file_into_the_next(tmp_path,
         (tmp_path / name).write_text("not a recording")
     (tmp_path / "C.demo").touch()
     assert steps(load(tmp_path)) == [*STEPS, STEPS[0]]
-    assert caplog.messages == [f"{tmp_path}/{name}.demo holds no steps." for name in "BC"]
+    assert caplog.messages == [f"{tmp_path / name}.demo holds no steps." for name in "BC"]
 
 
 @pytest.mark.parametrize("is_closed", [False, True], ids=["crashed", "half copied"])

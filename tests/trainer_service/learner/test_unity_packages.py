@@ -100,7 +100,7 @@ def test_images_that_were_read_rightly_are_not_relearned(tmp_path, caplog):
 
 def test_a_table_is_learned_with_its_rows_in_order_and_exported_for_either_engine(tmp_path):
     run = trained(tmp_path, "--sensor", "table", "--package", "2.3.0-exp.3")
-    model, build = run.folder.model("Lamp"), str(tmp_path / "Game.x86_64")
+    model, build = run.folder.model("Lamp"), str(tmp_path / "Game")
     other = tmp_path / "sentis/Lamp.onnx"
     metadata = read_metadata(find_checkpoints(run.folder.behavior("Lamp"))[-1])
     assert metadata.spec.package.version == "2.3.0-exp.3"

@@ -40,7 +40,7 @@ def site(tmp_path_factory):
     settings = run_settings(folder, options={"inference": True, "run_id": 'r"un'})
     run = RunFolder(folder, "run")
     with open_listeners(RunSpec(settings, network, workers=None), run) as listeners:
-        learner = Learner(settings, run, torch.device("cpu"))
+        learner = Learner(settings, run, [torch.device("cpu")])
         serve(listeners.server, learner, listeners.metrics)
         yield folder, listeners.endpoint, network.metrics_port, learner
 

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import onnxruntime
 import pytest
@@ -86,7 +87,8 @@ def test_pull_gives_the_present_policy_or_the_whole_folder(run, client, tmp_path
     client.checkpoint()
     assert model.read_bytes() == run.folder.model("Early").read_bytes()
 
-    (run.folder.path / "elsewhere").symlink_to(model.parent)
+    with suppress(OSError):  # Windows needs a privilege for links.
+        (run.folder.path / "elsewhere").symlink_to(model.parent)
     whole = {
         path.relative_to(tmp_path / "all") for path in client.pull(tmp_path / "all", whole_run=True)
     }

@@ -1,7 +1,9 @@
 import math
+import sys
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.support.data import DECISION, TERMINATED, make_fragment
@@ -96,6 +98,7 @@ def test_a_fault_in_a_writer_ends_no_run(tmp_path, monkeypatch, caplog, writer):
     assert f"{writer.__name__!r} failed: ZeroDivisionError" in caplog.text
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="this needs /dev/full")
 def test_the_table_catches_up_once_a_full_disk_has_room(tmp_path):
     (path := tmp_path / "stats.csv").write_text("A,100,1,Kept,1\nA,900,2,Lost,1\n")
     (obstacle := tmp_path / ".stats.csv.partial").symlink_to("/dev/full")
@@ -106,3 +109,13 @@ def test_the_table_catches_up_once_a_full_disk_has_room(tmp_path):
     assert "Lost" in path.read_text()
     table.close()
     assert [line.split(",")[3] for line in path.read_text().split()] == ["tag", "Kept", "Late"]
+
+
+def test_tensorboards_python_loader_drops_a_killed_runs_later_points_at_the_first_resume(tmp_path):
+    for start, steps in ((0, (100, 200, 300)), (100, (200,))):
+        writer = TensorBoardWriter(lambda _behavior: tmp_path)
+        writer.begin("A", start, "")
+        for step in steps:
+            writer.write(Summary("A", step, 0, {"Reward": start}), {})
+    loader = plugin_event_accumulator.EventAccumulator(str(tmp_path)).Reload()
+    assert [event.step for event in loader.Tensors("Reward")] == [100, 200]

@@ -15,14 +15,21 @@ from trainer_service.compute.capture.flat_step import (
     as_flat_step,
     flatten,
 )
-from trainer_service.compute.capture.torchscript import TorchScriptGraph
 
 log = logging.getLogger(__name__)
 
 Data = TypeVar("Data")
 Inputs = TypeVarTuple("Inputs")
 
-BACKENDS: Mapping[str, CaptureBackend] = {"cpu": TorchScriptGraph, "cuda": CudaGraph}
+
+def _torchscript_graph(*arguments: Any) -> CapturedStep:
+    """Import late, so that a torch without these private names only costs the capture."""
+    from trainer_service.compute.capture.torchscript import TorchScriptGraph
+
+    return TorchScriptGraph(*arguments)
+
+
+BACKENDS: Mapping[str, CaptureBackend] = {"cpu": _torchscript_graph, "cuda": CudaGraph}
 """By device type."""
 
 _MAX_GRAPHS, _MAX_CUDA_GRAPHS = 16, 2  # Each CUDA graph holds a copy of an update's data.
@@ -79,6 +86,10 @@ class StepCapturer:
             if key in self._captured:
                 return self._captured[key](self._flatten_once(data), flatten(inputs))
         return step(data, *inputs)
+
+    def stop(self) -> None:
+        self._backend = None
+        self._captured.clear()
 
     def _flatten_once(self, data: object) -> list[Tensor]:
         """Flatten an update's data, and cache the list for as long as the data exists."""

@@ -1,7 +1,14 @@
 """The private torch kernel behind `torch.optim.Adam(fused=True)`."""
 
+import logging
+from functools import cache
+
 import torch
 from torch import Tensor
+
+log = logging.getLogger(__name__)
+
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
 
 
 def fused_adam_step(
@@ -13,13 +20,26 @@ def fused_adam_step(
     learning_rate: Tensor,
 ) -> None:
     """Update flat parameters and both moments in place. `step` already counts this step."""
+    if not _has_fused_kernel():
+        exp_avg.lerp_(gradient, 1 - _BETA_1)
+        exp_avg_sq.lerp_(gradient.square(), 1 - _BETA_2)
+        deviation = (exp_avg_sq / (1 - _BETA_2**step)).sqrt() + _EPSILON
+        parameters.sub_(learning_rate / (1 - _BETA_1**step) * exp_avg / deviation)
+        return
     torch._fused_adam_(
         *([parameters], [gradient], [exp_avg], [exp_avg_sq], [], [step]),
         lr=learning_rate,
-        beta1=0.9,
-        beta2=0.999,
+        beta1=_BETA_1,
+        beta2=_BETA_2,
         weight_decay=0.0,
-        eps=1e-8,
+        eps=_EPSILON,
         amsgrad=False,
         maximize=False,
     )
+
+
+@cache
+def _has_fused_kernel() -> bool:
+    if not (is_there := hasattr(torch, "_fused_adam_")):
+        log.warning("torch %s lacks the fused Adam, so training is slower.", torch.__version__)
+    return is_there

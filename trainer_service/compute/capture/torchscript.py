@@ -45,7 +45,7 @@ class TorchScriptGraph(CapturedStep):
 
 def _for_torchscript(module: fx.GraphModule) -> fx.GraphModule:
     for node in module.graph.nodes:
-        if node.target is torch.ops.aten._fused_adam_.tensor_lr:
+        if str(node.target) == "aten._fused_adam_.tensor_lr":
             # TorchScript does not see that this operator mutates its lists of tensors, and would
             # drop it and the whole backward pass as dead code. A Python call is never dropped.
             tensors = [tensor for tensor_list in node.args for tensor in tensor_list]

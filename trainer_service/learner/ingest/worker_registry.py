@@ -31,6 +31,7 @@ class WorkerRegistry:
         self._meters: dict[Connection, WorkerMeter] = {}
         self._joins_by_player, self._joins_by_name = Counter[int](), Counter[str]()
         self._broadcasts = LearnerMessage()  # all so far, merged
+        self._is_dismissing = self._only_essential = False
 
     def __len__(self) -> int:
         return len(self._meters)
@@ -55,6 +56,7 @@ class WorkerRegistry:
         seeds = tuple(derive_seed(self._seed, n, joins[n]) for n in hello.players)
         welcome = Welcome(seeds, self._engine, self._lockstep, self._run_id)
         connection.send(LearnerMessage(welcome).merged_with(self._broadcasts))
+        self._send_any_dismissal(connection)
         restarts = self._joins_by_name[hello.name]
         self._meters[connection] = WorkerMeter(hello, restarts, time.monotonic)
         joins.update(hello.players)
@@ -65,15 +67,21 @@ class WorkerRegistry:
 
     def leave(self, connection: Connection) -> None:
         del self._meters[connection]
-        if not (connection.hello.is_essential or self._broadcasts.stop):
+        if not (connection.hello.is_essential or self._is_dismissing):
             remaining = f"{len(self)} remain" if self else "The run waits for a worker"
             log.info("%s left. %s.", connection.hello.name, remaining)
 
     def broadcast(self, message: LearnerMessage) -> None:
-        """Send a lesson, a pause or the stop to every worker, now or when it joins."""
+        """Send a lesson or a pause to every worker, now or when it joins."""
         self._broadcasts = self._broadcasts.merged_with(message)
         for connection in self._meters:
             connection.send(message)
+
+    def dismiss(self, *, only_essential: bool) -> None:
+        """Tell workers to exit, now or when they join. The others wait for the learner's return."""
+        self._is_dismissing, self._only_essential = True, only_essential
+        for connection in self._meters:
+            self._send_any_dismissal(connection)
 
     def record_pulse(self, connection: Connection, pulse: Pulse) -> None:
         self._meters[connection].record(pulse)
@@ -83,3 +91,7 @@ class WorkerRegistry:
 
     def times(self) -> list[WorkerTime]:
         return [meter.time for meter in self._meters.values()]
+
+    def _send_any_dismissal(self, connection: Connection) -> None:
+        if self._is_dismissing and (connection.hello.is_essential or not self._only_essential):
+            connection.send(LearnerMessage(stop=True))

@@ -2,16 +2,20 @@
 
 import json
 from collections.abc import Mapping
-from importlib.metadata import version
 
+import torch
 from onnx import checker, helper
 from torch import Tensor
 
-from trainer_service.core.specs import SENSOR_NAMES_KEY
+from trainer_service import TORCH_REQUIREMENT, __version__
+from trainer_service.config.network import PolicySettings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.specs import SENSOR_NAMES_KEY, ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.core.unity_package import InferenceEngine
 from trainer_service.policy.export import barracuda
 from trainer_service.policy.export.contract import IR_VERSION, OPSET, Contract
 from trainer_service.policy.export.tracing import example_input, trace
+from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
 
 
@@ -40,7 +44,7 @@ def export_onnx(policy: Policy, engine: InferenceEngine | None = None) -> bytes:
     del graph.output[:]
     graph.output.extend(port.declaration() for port in contract.outputs)
     model.ir_version = IR_VERSION
-    model.producer_name, model.producer_version = "corral", version("corral")
+    model.producer_name, model.producer_version = "corral", __version__
 
     contract.check(model)
     if (engine or policy.spec.package.engine) == "barracuda":
@@ -49,6 +53,23 @@ def export_onnx(policy: Policy, engine: InferenceEngine | None = None) -> bytes:
     helper.set_model_props(model, {SENSOR_NAMES_KEY: json.dumps(policy.spec.sensor_names)})
     serialized: bytes = model.SerializeToString()
     return serialized
+
+
+def check_exporter() -> None:
+    """Export a tiny policy, so that a torch without the old exporter fails before any training.
+
+    Raises:
+        CorralError: This torch cannot write a model for Unity.
+    """
+    spec = BehaviorSpec("Check", (ObservationSpec("", (1,)),), ActionSpec(1))
+    try:
+        with seeded(0):
+            export_onnx(Policy(spec, PolicySettings(hidden_units=1, num_layers=0)))
+    except Exception as error:
+        raise CorralError(
+            f"torch {torch.__version__} cannot write the ONNX opset {OPSET} that Unity reads: "
+            f'{error!r}. Install one that can: pip install "{TORCH_REQUIREMENT}"'
+        ) from None
 
 
 def _act_in_unity(policy: Policy, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:

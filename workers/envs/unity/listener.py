@@ -116,6 +116,7 @@ def open_port(port: int) -> list[socket.socket]:
     Raises:
         AddressUnavailableError: The port is in use.
     """
+    cause = "the port is in use"
     for _ in range(1 if port else _FREE_PORT_ATTEMPTS):
         sockets, host = list[socket.socket](), LOOPBACK
         try:
@@ -124,12 +125,14 @@ def open_port(port: int) -> list[socket.socket]:
             sockets.append(socket.create_server(("::1", bound_port), family=socket.AF_INET6))
         except OSError as error:
             if not sockets or error.errno in (errno.EADDRINUSE, errno.EACCES):
+                if error.errno == errno.EACCES:  # Windows says this for Hyper-V's ranges too.
+                    cause = "the port is in use, or the system reserves it"
                 for listening in sockets:
                     listening.close()
                 continue
             # Any other failure means that the machine has no IPv6, so nobody else listens there.
         return sockets
-    raise AddressUnavailableError(f"Cannot listen on {host}:{port}: the port is in use.")
+    raise AddressUnavailableError(f"Cannot listen on {host}:{port}: {cause}.")
 
 
 class Listener:

@@ -9,20 +9,13 @@ from contextlib import suppress
 import psutil
 
 from workers.envs.log_file import LogFile
-from workers.envs.supervision import kill_session
+from workers.envs.supervision import OWN_SESSION, describe_exit, kill_session
 from workers.envs.unity import watchdog
 from workers.envs.unity.executable import find_executable
 from workers.plan import PlayerPlan
 
 _PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
 _KILL_TIMEOUT_S = 5.0
-_EXIT_CODE_MEANINGS = {
-    watchdog.CANNOT_EXECUTE: "this machine cannot execute it",
-    127: "a library or a program that it needs is missing",
-    128 + 6: "it aborted",
-    128 + 9: "it was killed, perhaps for lack of memory",
-    128 + 11: "a segmentation fault",
-}
 
 
 def player_command(plan: PlayerPlan, number: int, port: int) -> list[str]:
@@ -53,8 +46,7 @@ class PlayerProcess:
                 stderr=console,
                 cwd=plan.working_dir,
                 env=without_proxy_for_localhost(plan.environ),
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                **OWN_SESSION,
             )
 
     def exit_reason(self) -> str | None:
@@ -63,8 +55,7 @@ class PlayerProcess:
             return None
         if code < 0:
             return "lost its watchdog"
-        meaning = _EXIT_CODE_MEANINGS.get(code)
-        return f"exited with code {code}" + (f" ({meaning})" if meaning else "")
+        return describe_exit(code)
 
     def memory_bytes(self) -> int:
         """Return the resident memory of the player and its descendants."""

@@ -5,6 +5,7 @@ player is frozen and the worker was killed outright. The script imports only the
 """
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
@@ -12,6 +13,19 @@ import sys
 import threading
 
 CANNOT_EXECUTE = 126  # As in a shell, where death by signal n is also 128 + n.
+_EXTENDED_LIMIT_INFORMATION, _KILL_ON_JOB_CLOSE = 9, 0x2000  # from Windows' winnt.h
+
+
+def bind_descendants() -> None:
+    """On Windows, have the system kill all later descendants when this process ends in any way."""
+    if sys.platform == "win32":
+        kernel, handle = ctypes.windll.kernel32, ctypes.c_void_p
+        job = handle(kernel.CreateJobObjectW(None, None))
+        limits = (ctypes.c_uint32 * 36)()  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION
+        limits[4] = _KILL_ON_JOB_CLOSE  # its LimitFlags
+        size = ctypes.sizeof(limits)
+        kernel.SetInformationJobObject(job, _EXTENDED_LIMIT_INFORMATION, limits, size)
+        kernel.AssignProcessToJobObject(job, handle(kernel.GetCurrentProcess()))
 
 
 def _kill(player: subprocess.Popen[bytes]) -> None:
@@ -28,6 +42,7 @@ def _kill_when_stdin_closes(player: subprocess.Popen[bytes]) -> None:
 
 
 def _main() -> int:
+    bind_descendants()
     group = None if sys.platform == "win32" else 0
     try:
         player = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL, process_group=group)
@@ -37,7 +52,8 @@ def _main() -> int:
     threading.Thread(target=_kill_when_stdin_closes, args=[player], daemon=True).start()
     code = player.wait()
     _kill(player)
-    return code if code >= 0 else 128 - code
+    # Windows' codes, such as 0xC0000005, pass through `sys.exit` only as signed numbers.
+    return ctypes.c_int32(code).value if code >= 0 else 128 - code
 
 
 if __name__ == "__main__":

@@ -1,0 +1,171 @@
+"""Runs the same updates on the CPU and on a device, eager and captured, and compares them."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+
+from trainer_service.algorithms.optimizer import Optimizer
+from trainer_service.algorithms.registry import build_optimizer
+from trainer_service.algorithms.timing import random_trajectories
+from trainer_service.compute.device import CPU
+from trainer_service.compute.workshop import Workshop
+from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainer_service.core.trajectories import Trajectories
+
+COMPARED_MINIBATCHES = 2  # from each end of an update: rounding differences grow with every step
+TOLERANCE = 1e-3
+
+
+class Case(NamedTuple):
+    """A behaviour's shape, and its settings. Most are those of the ML-Agents example so named."""
+
+    sensors: tuple[ObservationSpec, ...]
+    actions: ActionSpec
+    batch_size: int
+    buffer_size: int
+    network: dict[str, Any]
+    sections: Mapping[str, Any] = {}
+
+
+def _sensor(*shape: int, is_goal: bool = False) -> ObservationSpec:
+    return ObservationSpec("sensor", shape, is_goal, is_8_bit=len(shape) == 3)
+
+
+def _signals(**signals: dict[str, Any]) -> dict[str, Any]:
+    return {"reward_signals": {"extrinsic": {}, **signals}}
+
+
+_SAC = {"trainer_type": "sac", "hyperparameters": {"steps_per_update": 10}}
+_DEMO = {"demo_path": "random"}
+_CAMERA, _STEERING, _HYBRID = (_sensor(3, 84, 84),), ActionSpec(0, (5,)), ActionSpec(3, (3, 2))
+_PYRAMIDS = (_sensor(172),), _STEERING, 128, 2048, {"hidden_units": 512}
+CASES = {
+    "3DBall": Case((_sensor(8),), ActionSpec(2), 64, 12_000, {}),
+    "Walker": Case(
+        (_sensor(243),), ActionSpec(39), 2048, 20_480, {"hidden_units": 512, "num_layers": 3}
+    ),
+    "Hybrid": Case((_sensor(32),), _HYBRID, 1024, 10_240, {"hidden_units": 256}),
+    "Hallway": Case((_sensor(108),), _STEERING, 128, 1024, {"memory": {}}),
+    "Sorter": Case((_sensor(20, 23), _sensor(4)), ActionSpec(0, (3, 3, 3)), 512, 4096, {}),
+    "Goal": Case((_sensor(8), _sensor(2, is_goal=True)), _STEERING, 256, 2048, {}),
+    **{
+        encoder: Case(_CAMERA, _HYBRID, 64, 512, {"vis_encode_type": encoder})
+        for encoder in ("simple", "nature_cnn", "fully_connected")
+    },
+    "resnet": Case(_CAMERA, _HYBRID, 32, 128, {"vis_encode_type": "resnet"}),
+    "match3": Case((_sensor(6, 8, 9),), _STEERING, 16, 120, {"vis_encode_type": "match3"}),
+    "Curiosity": Case(*_PYRAMIDS, _signals(curiosity={})),
+    "RND": Case(*_PYRAMIDS, _signals(rnd={})),
+    "GAIL": Case(*_PYRAMIDS, _signals(gail=_DEMO | {"use_actions": True, "use_vail": True})),
+    "Cloning": Case(*_PYRAMIDS, {"behavioral_cloning": _DEMO}),
+    "POCA": Case(
+        (_sensor(336),),
+        ActionSpec(0, (3, 3, 3)),
+        1024,
+        4096,
+        {"hidden_units": 256},
+        {"trainer_type": "poca"},
+    ),
+    "SAC": Case((_sensor(8),), _HYBRID, 64, 2048, {"hidden_units": 64}, _SAC),
+    "Everything": Case(
+        (_sensor(3, 20, 20), _sensor(4, 5), _sensor(6), _sensor(2, is_goal=True)),
+        _HYBRID,
+        32,
+        64,
+        {"hidden_units": 32, "memory": {"sequence_length": 4, "memory_size": 16}},
+        _signals(curiosity={}, rnd={}, gail=_DEMO | {"use_actions": True, "use_vail": True})
+        | {"behavioral_cloning": _DEMO},
+    ),
+}
+
+
+def _spec_and_settings(case: Case) -> tuple[BehaviorSpec, BehaviorSettings]:
+    sizes = {"batch_size": case.batch_size, "buffer_size": case.buffer_size}
+    sizes |= case.sections.get("hyperparameters", {})
+    network = {"normalize": True, **case.network}
+    settings = BehaviorSettings.model_validate(
+        {**case.sections, "network_settings": network, "hyperparameters": sizes}
+    )
+    return BehaviorSpec("Benchmark", case.sensors, case.actions), settings
+
+
+def _build(case: Case, device: torch.device, captures: bool) -> tuple[Optimizer[Any], Trajectories]:
+    spec, settings = _spec_and_settings(case)
+    experience = _random_experience(case, seed=0)
+    shop = Workshop(spec, device, 0, lambda _path: _random_experience(case, seed=1), captures)
+    return build_optimizer(settings, shop), experience
+
+
+def _random_experience(case: Case, seed: int, fraction: float = 1.0) -> Trajectories:
+    """Every episode has the same length, which with memory is the best case for capturing."""
+    spec, settings = _spec_and_settings(case)
+    return random_trajectories(spec, settings, int(fraction * case.buffer_size), seed)
+
+
+@contextmanager
+def _forbid_host_sync(device: torch.device, *, enabled: bool) -> Iterator[None]:
+    if device.type == "cuda" and enabled:
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        if device.type == "cuda":
+            torch.cuda.set_sync_debug_mode("default")
+
+
+def _update(
+    optimizer: Optimizer[Any],
+    experience: Trajectories,
+    device: torch.device,
+    *,
+    is_whole: bool,
+    progress: float = 0.0,
+) -> torch.Tensor:
+    """Run an update, and return each minibatch's statistics once the device has finished."""
+    with _forbid_host_sync(device, enabled=is_whole):  # The first call checks its capture.
+        minibatches = list(optimizer.prepare(experience, progress=progress).minibatches)
+        if not is_whole:  # The last ones are cloning's, if there is any.
+            minibatches = minibatches[:COMPARED_MINIBATCHES] + minibatches[-COMPARED_MINIBATCHES:]
+        statistics = [value for each in minibatches for value in optimizer.update(each).values()]
+    return torch.stack(statistics).cpu()
+
+
+def _measure(case: Case, device: torch.device, *, captures: bool) -> tuple[torch.Tensor, float]:
+    """Return a few minibatches' statistics, and the seconds that a whole update then takes."""
+    optimizer, experience = _build(case, device, captures)
+    statistics = _update(optimizer, experience, device, is_whole=False)  # also the warm-up
+    # A captured step must also take a shorter buffer, a much longer one, and new schedules.
+    for fraction in (0.75, 1.5):
+        other = _random_experience(case, seed=2, fraction=fraction)
+        statistics = torch.cat(
+            [statistics, _update(optimizer, other, device, is_whole=False, progress=fraction / 2)]
+        )
+    start_s = time.perf_counter()
+    _update(optimizer, experience, device, is_whole=True)
+    return statistics, time.perf_counter() - start_s
+
+
+class Comparison(NamedTuple):
+    """One case's times for an update, and its largest relative difference from the CPU."""
+
+    cpu_s: float
+    eager_s: float
+    captured_s: float
+    difference: float
+
+
+def compare(case: Case, device: torch.device) -> Comparison:
+    """Run a case on the CPU, and on the device both eagerly and captured.
+
+    Raises:
+        RuntimeError: The host has waited for a CUDA device inside an update.
+    """
+    expected, cpu_s = on_cpu = _measure(case, CPU, captures=False)
+    eager, eager_s = on_cpu if device == CPU else _measure(case, device, captures=False)
+    captured, captured_s = _measure(case, device, captures=True)
+    errors = (torch.stack([eager, captured]) - expected).abs() / (1 + expected.abs())
+    return Comparison(cpu_s, eager_s, captured_s, float(errors.max()))
