@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, fx
+from torch.jit._script import script  # torch 2.16 has dropped its public name.
 from typing_extensions import override
 
 from trainer_service.compute.capture.flat_step import CapturedStep, FlatStep
@@ -34,7 +35,7 @@ class TorchScriptGraph(CapturedStep):
         with seeded(0), warnings.catch_warnings(action="ignore"):
             graph = trace_operators(positional_step, [*data, *inputs])
             undo()
-            self._run = torch.jit.script(_for_torchscript(graph)).forward
+            self._run = script(_for_torchscript(graph)).forward
 
     @override
     def __call__(self, data: Sequence[Tensor], inputs: Sequence[Tensor]) -> dict[str, Tensor]:
