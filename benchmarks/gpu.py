@@ -12,6 +12,7 @@ import platform
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from logging.handlers import BufferingHandler
@@ -24,11 +25,11 @@ sys.path.insert(0, str(ROOT))
 import torch  # noqa: E402
 
 import corral  # noqa: E402
-from benchmarks.updates import CASES, TOLERANCE, compare  # noqa: E402
+from benchmarks.updates import CASES, TOLERANCE, WEIGHT_TOLERANCE, compare  # noqa: E402
 from trainer_service.compute import device as devices  # noqa: E402
 from workers.scenes.catalog import SCENES  # noqa: E402
 
-_UPDATE_COLUMNS = "CPU, eager", "Device, eager", "Device, captured", "Steps/s", "Difference"
+_UPDATE_COLUMNS = "CPU, eager", "Device, eager", "Device, captured", "Steps/s", "Differences"
 _RUN_COLUMNS = "Steps to the target", "Seconds", "Mean policy lag"
 
 
@@ -56,6 +57,7 @@ class Report:
         try:
             cells = measure()
         except Exception as error:
+            traceback.print_exc()
             self.failures.append(f"{name}: {error!r}")
             cells = ["FAILED"]
         self.failures += [f"{name}: {record.getMessage()}" for record in self._warnings.buffer]
@@ -65,11 +67,12 @@ class Report:
 
 def _compare_update(name: str, device: torch.device, *, tf32: bool) -> list[str]:
     with devices.gpu_options(tf32=tf32):
-        *times_s, difference = result = compare(CASES[name], device)
-    if not (tf32 or difference <= TOLERANCE):
-        raise ValueError(f"the results differ from the CPU's by {difference:.1e}")
+        *times_s, statistics, weights = result = compare(CASES[name], device)
+    errors = f"{statistics:.1e} in the statistics, {weights:.1e} in the weights"
+    if not (tf32 or (statistics <= TOLERANCE and weights <= WEIGHT_TOLERANCE)):
+        raise ValueError(f"the results differ from the CPU's by {errors}")
     rate = CASES[name].buffer_size / result.captured_s
-    return [*(f"{seconds:.3f} s" for seconds in times_s), f"{rate:,.0f}", f"{difference:.1e}"]
+    return [*(f"{seconds:.3f} s" for seconds in times_s), f"{rate:,.0f}", errors]
 
 
 def _train(scene: str, flags: dict[str, Any]) -> list[str]:

@@ -17,7 +17,8 @@ from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.core.trajectories import Trajectories
 
 COMPARED_MINIBATCHES = 2  # from each end of an update: rounding differences grow with every step
-TOLERANCE = 1e-3
+TOLERANCE = 1e-3  # of 1 plus a statistic's size
+WEIGHT_TOLERANCE = 0.05  # Adam scales a gradient that is only rounding error up to a full step.
 
 
 class Case(NamedTuple):
@@ -29,6 +30,7 @@ class Case(NamedTuple):
     buffer_size: int
     network: dict[str, Any]
     sections: Mapping[str, Any] = {}
+    group_size: int = 4
 
 
 def _sensor(*shape: int, is_goal: bool = False) -> ObservationSpec:
@@ -70,6 +72,7 @@ CASES = {
         {"hidden_units": 256},
         {"trainer_type": "poca"},
     ),
+    "POCA, no groups": Case((_sensor(8),), _STEERING, 256, 2048, {}, {"trainer_type": "poca"}, 0),
     "SAC": Case((_sensor(8),), _HYBRID, 64, 2048, {"hidden_units": 64}, _SAC),
     "Everything": Case(
         (_sensor(3, 20, 20), _sensor(4, 5), _sensor(6), _sensor(2, is_goal=True)),
@@ -103,7 +106,8 @@ def _build(case: Case, device: torch.device, captures: bool) -> tuple[Optimizer[
 def _random_experience(case: Case, seed: int, fraction: float = 1.0) -> Trajectories:
     """Every episode has the same length, which with memory is the best case for capturing."""
     spec, settings = _spec_and_settings(case)
-    return random_trajectories(spec, settings, int(fraction * case.buffer_size), seed)
+    steps = int(fraction * case.buffer_size)
+    return random_trajectories(spec, settings, steps, seed, case.group_size)
 
 
 @contextmanager
@@ -134,28 +138,37 @@ def _update(
     return torch.stack(statistics).cpu()
 
 
-def _measure(case: Case, device: torch.device, *, captures: bool) -> tuple[torch.Tensor, float]:
-    """Return a few minibatches' statistics, and the seconds that a whole update then takes."""
+class _Measurement(NamedTuple):
+    statistics: torch.Tensor  # of a few minibatches
+    weight_change: torch.Tensor  # flat: what those minibatches did to the policy
+    seconds: float  # of a whole update after them
+
+
+def _measure(case: Case, device: torch.device, *, captures: bool) -> _Measurement:
     optimizer, experience = _build(case, device, captures)
-    statistics = _update(optimizer, experience, device, is_whole=False)  # also the warm-up
+    before = _flat_weights(optimizer)
+    statistics = [_update(optimizer, experience, device, is_whole=False)]  # also the warm-up
     # A captured step must also take a shorter buffer, a much longer one, and new schedules.
     for fraction in (0.75, 1.5):
         other = _random_experience(case, seed=2, fraction=fraction)
-        statistics = torch.cat(
-            [statistics, _update(optimizer, other, device, is_whole=False, progress=fraction / 2)]
-        )
-    start_s = time.perf_counter()
+        statistics.append(_update(optimizer, other, device, is_whole=False, progress=fraction / 2))
+    change, start_s = _flat_weights(optimizer) - before, time.perf_counter()
     _update(optimizer, experience, device, is_whole=True)
-    return statistics, time.perf_counter() - start_s
+    return _Measurement(torch.cat(statistics), change, time.perf_counter() - start_s)
+
+
+def _flat_weights(optimizer: Optimizer[Any]) -> torch.Tensor:
+    return torch.cat([each.detach().flatten() for each in optimizer.policy.parameters()]).cpu()
 
 
 class Comparison(NamedTuple):
-    """One case's times for an update, and its largest relative difference from the CPU."""
+    """One case's times for an update, and its largest differences from the CPU."""
 
     cpu_s: float
     eager_s: float
     captured_s: float
-    difference: float
+    statistics_error: float
+    weights_error: float  # relative to the weights' change
 
 
 def compare(case: Case, device: torch.device) -> Comparison:
@@ -164,8 +177,15 @@ def compare(case: Case, device: torch.device) -> Comparison:
     Raises:
         RuntimeError: The host has waited for a CUDA device inside an update.
     """
-    expected, cpu_s = on_cpu = _measure(case, CPU, captures=False)
-    eager, eager_s = on_cpu if device == CPU else _measure(case, device, captures=False)
-    captured, captured_s = _measure(case, device, captures=True)
-    errors = (torch.stack([eager, captured]) - expected).abs() / (1 + expected.abs())
-    return Comparison(cpu_s, eager_s, captured_s, float(errors.max()))
+    cpu = _measure(case, CPU, captures=False)
+    eager = cpu if device == CPU else _measure(case, device, captures=False)
+    captured = _measure(case, device, captures=True)
+    statistics = torch.stack([eager.statistics, captured.statistics]) - cpu.statistics
+    weights = torch.stack([eager.weight_change, captured.weight_change]) - cpu.weight_change
+    return Comparison(
+        cpu.seconds,
+        eager.seconds,
+        captured.seconds,
+        statistics_error=float((statistics.abs() / (1 + cpu.statistics.abs())).max()),
+        weights_error=float(weights.norm(dim=1).max() / cpu.weight_change.norm()),
+    )

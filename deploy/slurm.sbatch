@@ -20,8 +20,8 @@ max_idle_s=900
 host=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
 export no_grpc_proxy=$host,localhost # Otherwise workers would call the learner through https_proxy.
 
-corral learner config.yaml --listen "0.0.0.0:$port" --run-id "$run" --auto-resume \
-    --torch-device cuda &
+corral learner config.yaml --listen "0.0.0.0:$port" --results-dir results --run-id "$run" \
+    --auto-resume --torch-device cuda &
 learner=$!
 # In Slurm 22.05 and 23.02, srun does not inherit --cpus-per-task. With the next two flags, one
 # worker that fails does not end the others.
@@ -36,6 +36,7 @@ ending=
 trap 'ending=out-of-time' USR1 # five minutes before the time limit
 trap 'ending=cancelled' TERM   # or pre-empted, and then Slurm queues the job again by itself
 worked_s=$SECONDS
+started_s=$SECONDS
 while [ -z "$ending" ] && is_running $learner; do
     sleep 1
     if ((SECONDS - worked_s > 60 && SECONDS % 30 == 0)) && has_workers; then worked_s=$SECONDS; fi
@@ -44,7 +45,9 @@ while [ -z "$ending" ] && is_running $learner; do
     fi
 done
 # A job that has not trained would only fail again.
-if [ "$ending" = out-of-time ] && ! has_workers; then ending=no-workers; fi
+if [ "$ending" = out-of-time ] && ((worked_s == started_s)) && ! has_workers; then
+    ending=no-workers
+fi
 
 kill -TERM $learner 2>/dev/null
 while is_running $learner; do wait $learner; done # A trapped signal ends a wait early.
@@ -57,8 +60,11 @@ wait $workers
 case $ending in
 out-of-time) scontrol requeue "$SLURM_JOB_ID" ;;
 no-workers)
-    echo "The job ends, because no worker is connected. Their errors are above." >&2
-    status=1
+    # srun also fails at the end of a finished run, if any one worker has failed along the way.
+    if ((status == 128 + 15)); then
+        echo "The job ends, because no worker is connected. Their errors are above." >&2
+        status=1
+    fi
     ;;
 esac
 exit $status

@@ -117,11 +117,13 @@ class Manifest(BaseModel, frozen=True):
         verifier: Verifies the run's token. The token itself stays on the submitting machine.
         identity: The TLS certificate derived from the token, if the run needs one.
         executables: The package's files that must be made executable again.
+        has_gpu: Whether a GPU is reserved for the learner, which must then work.
     """
 
     verifier: TokenVerifier
     identity: TlsIdentity | None
     executables: tuple[str, ...]
+    has_gpu: bool = False
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -63,9 +63,6 @@ def submit(cluster: Cluster, submission: Submission) -> str:
     results_dir = results.remote_results_dir(options)
     folder = str(results_dir / options.run_id)
     resources, gpus = _place_learner(cluster, submission, folder)
-    flags = list(submission.flags)
-    if gpus and settings.torch_settings.device is None:
-        flags.append("--torch-device=cuda")  # A reserved GPU that cannot be used must be an error.
     needed = _requirements(env_path)
     names = (requirement.name for requirement in needed)
     (probe,) = cluster.run_node_task("probe", str(build or env_path), *names)
@@ -84,10 +81,11 @@ def submit(cluster: Cluster, submission: Submission) -> str:
             verifier=submission.verifier,
             identity=submission.identity,
             executables=tuple(package.executables),
+            has_gpu=bool(gpus),
         )
         package.add_text(_MANIFEST, manifest.model_dump_json())
         command = ["corral", "train", shipping.CONFIG, "--ray-address=auto"]
-        command += [f"--manifest={_MANIFEST}", f"--results-dir={results_dir}", *flags]
+        command += [f"--manifest={_MANIFEST}", f"--results-dir={results_dir}", *submission.flags]
         log.info("Uploading %.1f MiB.", package.nbytes / 2**20)
         return cluster.submit(
             re.sub("[^A-Za-z0-9]+", "-", options.run_id)[:40].strip("-"),

@@ -79,7 +79,7 @@ def write_public_copy(run: Path, target: Path, repo_id: str) -> list[PurePosixPa
         elif file.suffix == ".json":
             _copy_status(source, copy)
         else:
-            shutil.copyfile(source, copy)
+            shutil.copyfile(file_names.current_model(source), copy)
     return sorted(file for file in file_names.list_files(target) if (target / file).is_file())
 
 
@@ -91,6 +91,7 @@ def _public_files(folder: RunFolder) -> list[PurePosixPath]:
         if (path := folder.path / file).resolve() == path  # A link could lead anywhere.
         and path not in (folder.configuration, folder.stats)
         and file.suffix not in _PRIVATE_SUFFIXES
+        and not file.stem.endswith(file_names.NEWER)
         and (file.suffix != ".pt" or file.name == "checkpoint.pt")
     )
 

@@ -147,7 +147,8 @@ def resolve_run_spec(request: RunRequest, environ: Mapping[str, str] | None) -> 
     workers = None if environ is None else _resolve_workers(request, settings, environ, manifest)
     if workers and workers.cluster and network.listen and network.listen.is_loopback:
         log.warning("Workers on other machines cannot reach --listen %s.", network.listen)
-    return RunSpec(settings, network, workers, lockstep=request.policy_lag == 0)
+    device = "cuda" if manifest and manifest.has_gpu else None
+    return RunSpec(settings, network, workers, request.policy_lag == 0, device)
 
 
 def _local_stored_config(options: CheckpointSettings) -> Path | None:

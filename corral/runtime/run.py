@@ -186,7 +186,7 @@ def _start_learner(
     options = spec.settings.torch_settings
     stack.callback(torch.set_num_threads, torch.get_num_threads())  # for `corral.train`'s caller
     torch.set_num_threads(sizes.learner_threads)
-    devices = usable_devices(options.device)
+    devices = usable_devices(options.device or spec.default_device)
     if devices[0].type == "cuda":
         stack.enter_context(gpu_options(tf32=options.tf32))
     check_exporter()

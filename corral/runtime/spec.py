@@ -56,9 +56,11 @@ class RunSpec:
         settings: The YAML configuration, with the flags applied.
         workers: None for a learner that only waits for workers to join.
         lockstep: Whether workers pause during updates (`--policy-lag 0`).
+        default_device: The learner's, unless the settings name one. It is not stored with the run.
     """
 
     settings: RunSettings
     network: NetworkOptions
     workers: WorkerOptions | None
     lockstep: bool = False
+    default_device: str | None = None

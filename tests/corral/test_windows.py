@@ -1,6 +1,7 @@
 """What Windows does differently. Elsewhere, its refusal to touch an open file is simulated."""
 
 import json
+import os
 import shutil
 import signal
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from corral import CorralError
+from corral.hub.public_copy import write_public_copy
 from corral.runtime.signals import StopRequest, catch_signals, on_console_event
 from tests.support.in_process import run_settings, running, train
 from tests.support.processes import (
@@ -25,6 +27,7 @@ from tests.support.processes import (
 from tests.support.results import contents, stale_models
 from trainer_service.config.run import RunSettings
 from trainer_service.core import files
+from trainer_service.core.file_transfer import FileChunk, write_chunks
 from trainer_service.storage.file_names import behavior_name, escape
 from trainer_service.storage.metadata import find_checkpoints
 from trainer_service.storage.run_folder import RunFolder
@@ -80,6 +83,25 @@ def test_a_model_that_stays_open_is_written_beside_and_fails_the_run(tmp_path, c
 
     assert train(resumed(tmp_path, max_steps=1)).learner.outcome.error is None
     assert (stale_models(folder.path), newer.exists()) == ([], False)
+
+
+@pytest.mark.parametrize("age_s", [-60, 60])
+def test_the_later_of_a_model_and_the_one_beside_it_is_published(tmp_path, age_s):
+    shutil.copytree(ROOT / "tests/fixtures/format-2", run := tmp_path / "ppo")
+    model, beside = run / "Lamp.onnx", run / "Lamp~new.onnx"
+    model.write_bytes(b"model")
+    beside.write_bytes(b"beside")
+    os.utime(beside, (0, model.stat().st_mtime - age_s))
+    (public := tmp_path / "public").mkdir()
+    write_public_copy(run, public, "a/b")
+    assert (public / model.name).read_bytes() == (b"model" if age_s > 0 else b"beside")
+    assert not (public / beside.name).exists()
+
+
+def test_a_pull_names_the_model_that_stays_open(tmp_path):
+    (model := tmp_path / "B.onnx").write_bytes(b"old")
+    with held_open(model), pytest.raises(CorralError, match=r"B\.onnx is open in another"):
+        write_chunks([FileChunk(model.name, b"new")], tmp_path, models_only=True)
 
 
 def test_a_model_that_is_closed_again_before_the_end_is_replaced(tmp_path):
@@ -173,7 +195,16 @@ def test_closing_the_console_saves(commands, tmp_path):
     assert not stale_models(run)
 
 
-@pytest.mark.parametrize("victim", ["corral train", "workers.pool.host"])
+def test_a_run_on_ray_ends_without_a_crash(commands, tmp_path):
+    commands.succeed("train", "--env", "builtin:ball", "--set", "behaviors.Ball.max_steps=100")
+    log = (tmp_path / "results/ppo/run_logs/workers.log").read_text(errors="replace")
+    assert "fatal" not in log.lower()
+
+
+# On Windows a watchdog's job object takes the player with it. Elsewhere the live worker does that.
+@pytest.mark.parametrize(
+    "victim", ["corral train", "workers.pool.host", pytest.param("watchdog.py", marks=windows_only)]
+)
 def test_no_player_survives_a_killed_run(commands, tmp_path, victim):
     (tmp_path / "c.yaml").write_text(ENDLESS)
     flags = "--env", make_build(tmp_path, TEST_PLAYER), "--num-workers", 0

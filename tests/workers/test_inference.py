@@ -79,7 +79,7 @@ def test_a_learners_graph_cannot_read_the_workers_files(tmp_path, monkeypatch):
         ir_version=8,
         opset_imports=[onnx.helper.make_opsetid("", 17)],
     )
-    with pytest.raises(Exception, match="private"):
+    with pytest.raises(Exception, match=r"private|stolen"):
         GraphInference(ActingGraph(model.SerializeToString(), ())).load(safetensors.numpy.save({}))
 
 

@@ -1,6 +1,7 @@
 """Choosing between a GPU and the CPU for one behaviour, by timing its steps on random data."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 
 from trainer_service.algorithms.registry import ALGORITHMS, build_optimizer
+from trainer_service.compute.device import is_out_of_memory
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.rewards import RewardSignals
@@ -24,9 +26,8 @@ log = logging.getLogger(__name__)
 # Sizes are multiplications in a minibatch's forward pass. A small step takes one core about 2 ms,
 # as do a GPU's kernel launches. A large step is not worth the wait for the CPU's time.
 _SMALL_STEP, _LARGE_STEP = 15_000_000, 1_500_000_000
-_MULTIPLICATIONS_PER_PIXEL = 100  # about what the `simple` encoder spends on each input value
 _TIMED_STEPS = 8
-_AGENTS, _GROUP_SIZE = 16, 4
+_AGENTS = 16
 
 
 def choose_workshop(
@@ -45,7 +46,7 @@ def choose_workshop(
     if is_repeatable or size > _LARGE_STEP:
         chosen, reason = (cpu if size < _SMALL_STEP else gpu), "by the size of its network"
     else:
-        gpu_s, cpu_s = (time_step(settings, shop) for shop in candidates)
+        gpu_s, cpu_s = (_time_if_it_fits(settings, shop) for shop in candidates)
         chosen = gpu if gpu_s < cpu_s else cpu
         reason = (
             f"since a step takes {gpu_s * 1e3:.1f} ms on the GPU and {cpu_s * 1e3:.1f} on the CPU"
@@ -80,9 +81,9 @@ def time_step(settings: BehaviorSettings, shop: Workshop) -> float:
 
 
 def random_trajectories(
-    spec: BehaviorSpec, settings: BehaviorSettings, steps: int, seed: int = 0
+    spec: BehaviorSpec, settings: BehaviorSettings, steps: int, seed: int = 0, group_size: int = 4
 ) -> Trajectories:
-    """Make at least `steps` random steps, in episodes of one length and in groups of four."""
+    """Make at least `steps` random steps, in episodes of one length. Group size 0 is no groups."""
     rng, ticks = np.random.default_rng(seed), -(-steps // _AGENTS) + 1
     rows = Fragment.zeros(ticks * _AGENTS, spec, settings.network_settings.memory_size)
     for column in (*rows.observations, rows.continuous, rows.reward):
@@ -93,7 +94,7 @@ def random_trajectories(
     rows.discrete[:] = rng.integers(spec.actions.branch_sizes, size=rows.discrete.shape)
     rows.log_probs[:], rows.action_mask[:] = -1.0, True
     rows.tick[:], rows.agent[:] = np.divmod(np.arange(len(rows)), _AGENTS)
-    rows.group[:] = 1 + rows.agent // _GROUP_SIZE
+    rows.group[:] = group_size and 1 + rows.agent // group_size
     rows.kind[-_AGENTS:] = RowKind.TRUNCATED
     uncut = settings.model_copy(update={"time_horizon": ticks})
     buffer = ALGORITHMS[settings.trainer_type].buffer(uncut)
@@ -101,11 +102,26 @@ def random_trajectories(
     return buffer.pop_trajectories()
 
 
+def _time_if_it_fits(settings: BehaviorSettings, shop: Workshop) -> float:
+    try:
+        return time_step(settings, shop)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        return math.inf
+
+
+@torch.no_grad()
 def _step_size(shop: Workshop, settings: BehaviorSettings) -> int:
+    """Count the multiplications of the policy's linear layers and convolutions in a minibatch."""
+    spec, counts = shop.spec, list[int]()
     with shop.seeded():
-        weights = sum(each.numel() for each in Policy(shop.spec, settings.policy).parameters())
-    sensors = shop.spec.observations
-    pixels = sum(sensor.size for sensor in sensors if sensor.is_image)
-    entities = max((sensor.shape[0] for sensor in sensors if sensor.is_buffer), default=1)
-    per_step = weights * entities + _MULTIPLICATIONS_PER_PIXEL * pixels
-    return per_step * settings.hyperparameters.batch_size
+        policy = Policy(spec, settings.policy)
+    for layer in policy.modules():
+        if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
+            layer.register_forward_hook(
+                lambda layer, _, output: counts.append(output.numel() * layer.weight[0].numel())
+            )
+    observations = [torch.ones(1, *sensor.shape) for sensor in spec.observations]
+    policy(observations, torch.ones(()), torch.zeros(1, settings.policy.memory_size))
+    return sum(counts) * settings.hyperparameters.batch_size

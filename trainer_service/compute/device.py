@@ -20,6 +20,10 @@ log = logging.getLogger(__name__)
 
 CPU = torch.device("cpu")
 _WHEELS = {580: "cu130", 570: "cu128", 525: "cu126"}  # by the oldest NVIDIA driver that runs them
+_OLD_CARD_WHEEL, _OLDEST_NEW_CARD = (
+    "cu126",
+    7.5,
+)  # compute capability; a GTX 1080 has 6.1
 _FIXES = {
     "out of memory": "Free the GPU's memory, or choose another with --torch-device cuda:N.",
     "invalid device": "nvidia-smi lists the GPUs and their numbers.",
@@ -39,6 +43,7 @@ class NvidiaGpu(NamedTuple):
 
     name: str
     driver: str
+    capability: float
 
 
 def usable_devices(requested: str | None) -> list[torch.device]:
@@ -65,11 +70,11 @@ def usable_devices(requested: str | None) -> list[torch.device]:
 
 def find_nvidia_gpu() -> NvidiaGpu | None:
     """Ask `nvidia-smi`, which comes with the driver, for the first GPU."""
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
     with suppress(OSError, subprocess.SubprocessError):
         table = subprocess.check_output(query, text=True, timeout=_QUERY_TIMEOUT_S)
-        if row := re.match(r"(.+), (\d+[.\d]*)", table):
-            return NvidiaGpu(*row.groups())
+        if row := re.match(r"(.+), (\d+[.\d]*), (\d+\.\d+)", table):
+            return NvidiaGpu(row[1], row[2], float(row[3]))
     return None
 
 
@@ -170,8 +175,10 @@ def _how_to_install(gpu: NvidiaGpu | None) -> str:
     version = int(gpu.driver.partition(".")[0])
     if not (wheel := next((name for oldest, name in _WHEELS.items() if version >= oldest), None)):
         return f"Update the NVIDIA driver to {max(_WHEELS)} or newer."
+    if gpu.capability < _OLDEST_NEW_CARD:
+        wheel = _OLD_CARD_WHEEL
     return (
-        f"Install the torch for that driver: {subprocess.list2cmdline([sys.executable])} -m pip "
+        f"Install the torch for that GPU: {subprocess.list2cmdline([sys.executable])} -m pip "
         f'install --force-reinstall "{TORCH_REQUIREMENT}" '
         f"--index-url https://download.pytorch.org/whl/{wheel}"
     )

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple
 
 from trainer_service.core.errors import CorralError
+from trainer_service.core.files import FileInUseError, move
 
 _CHUNK_BYTES = 1 << 20
 _LIVE_RUN_FILES = ("run_logs/lock", "run_logs/owner", "run_logs/address", ".*.partial")
@@ -62,7 +63,9 @@ def write_chunks(chunks: Iterable[FileChunk], folder: Path, *, models_only: bool
                     file.write(chunk.data)
             for path, staged in paths.items():
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                staged.replace(folder / path)
+                move(staged, folder / path)
+    except FileInUseError as error:
+        raise CorralError(f"{error}. Close it there, and pull again.") from None
     except OSError as error:
         raise CorralError(f"Cannot write to {folder}: {error.strerror}.") from None
     return [folder / path for path in paths]

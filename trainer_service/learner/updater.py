@@ -96,16 +96,18 @@ class Updater:
         ]
         if devices[0].type == "cuda" and devices[0].index is not None:
             torch.cuda.set_device(devices[0])  # for this thread's events and pinned memory
-        with explaining_errors(devices[0], spec.name, _memory_advice(settings)):
+        advice = _memory_advice(settings)
+        self._explaining_errors = partial(explaining_errors, behavior=spec.name, advice=advice)
+        with self._explaining_errors(devices[0]):
             self._shop = shop = choose_workshop(settings, candidates, is_repeatable=lockstep)
             self._optimizer = optimizer = build_optimizer(settings, shop)
+            self.restored = restore_behavior(optimizer.state(), shop, run, directory, resumed)
+            self.learned = self._copy_state(self.restored.policy_version)
 
-        self.restored = restore_behavior(optimizer.state(), shop, run, directory, resumed)
         self.has_replay_buffer = optimizer.replay_buffer is not None
         was_scrambled = resumed is not None and spec.reorders_images_of(resumed.metadata.spec)
         if self.restored.counts.step and not (is_inference or was_scrambled):
             self._load_replay_buffer()
-        self.learned = self._copy_state(self.restored.policy_version)
         network = settings.policy
         self.assignment = Assignment(
             network.model_dump_json(), self._acting_graph(), network.memory_size, spec=spec
@@ -122,7 +124,7 @@ class Updater:
         Raises:
             CorralError: Too many updates in a row were not finite, or the device failed.
         """
-        with explaining_errors(self._shop.device, self._shop.spec.name, _memory_advice(settings)):
+        with self._explaining_errors(self._shop.device):
             try:
                 yield from self._update(trajectories, settings, progress)
             except RuntimeError as error:
@@ -166,9 +168,10 @@ class Updater:
     def interim_weights(self) -> Weights | None:
         """Serialise the running update's policy under its starting version, if it is finite."""
         policy = self._optimizer.policy
-        if not all(tensor.isfinite().all() for tensor in policy.state_dict().values()):
-            return None
-        return Weights(self.learned.weights.version, policy.dump_weights())
+        with self._explaining_errors(self._shop.device):
+            if not all(tensor.isfinite().all() for tensor in policy.state_dict().values()):
+                return None
+            return Weights(self.learned.weights.version, policy.dump_weights())
 
     def save_replay_buffer(self) -> None:
         """Only warn of a failure, because a resume can do without the replay buffer."""

@@ -62,6 +62,13 @@ def newer_model(model: Path) -> Path:
     return model.with_stem(model.stem + NEWER)
 
 
+def current_model(model: Path) -> Path:
+    """Return `newer_model`, unless it is missing or was itself open when it became outdated."""
+    newer = newer_model(model)
+    is_usable = newer.exists() and not newer.is_symlink()  # A link could lead anywhere.
+    return newer if is_usable and newer.stat().st_mtime >= model.stat().st_mtime else model
+
+
 def read_stems(run: Path) -> dict[str, str]:
     """Map each behaviour that has files in a run's folder to its stem.
 

@@ -15,6 +15,7 @@ from trainer_service.config.parsing.document import read_document
 from trainer_service.config.run import RunSettings
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
+from trainer_service.core.files import move
 from trainer_service.core.protocol import LATEST_SNAPSHOT, Episode
 from trainer_service.core.run_stats import Summary
 from trainer_service.core.specs import BehaviorSpec
@@ -163,7 +164,7 @@ def _rename_damaged_after(intact: Path) -> None:
     paths = find_checkpoints(intact.parent)
     for path in paths[paths.index(intact) + 1 :]:
         try:
-            path.replace(path.with_suffix(".damaged"))
+            move(path, path.with_suffix(".damaged"))
         except OSError as error:
             raise CorralError(f"Cannot rename the damaged {path}: {error.strerror}.") from None
 

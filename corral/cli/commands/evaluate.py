@@ -23,7 +23,7 @@ from trainer_service.core.logs import printable
 from trainer_service.core.protocol import Brain, Episode, Lesson
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner.curriculum import Curriculum
-from trainer_service.storage.file_names import NEWER, behavior_name, newer_model, read_stems
+from trainer_service.storage.file_names import NEWER, behavior_name, current_model, read_stems
 from trainer_service.storage.metadata import CurriculumState, find_checkpoints, read_metadata
 from trainer_service.storage.mlagents.runs import read_lessons
 from trainer_service.storage.run_folder import RunFolder
@@ -122,7 +122,7 @@ def _models_in(source: Path, *, best: bool) -> list[Path]:
             "corral keeps one after 100 episodes." if best else "Name one run's folder, or a file."
         )
         raise CorralError(f"{source} has no {'best ' * best}model. {advice}")
-    return [newer_model(p) if newer_model(p).exists() else p for p in matching]
+    return list(map(current_model, matching))
 
 
 def _sensor_names_beside(model: Path) -> list[str]:

@@ -2,6 +2,7 @@
 
 import sys
 import tomllib
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -38,13 +39,13 @@ FAULTS = [
 ]
 
 
-def with_a_gpu(monkeypatch, fault=None, driver="581.57"):
+def with_a_gpu(monkeypatch, fault=None, driver="581.57", capability=8.9):
     def compute(on):
         if fault and on != CPU:
             raise RuntimeError(fault)
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(device, "find_nvidia_gpu", lambda: NvidiaGpu("RTX 4070", driver))
+    monkeypatch.setattr(device, "find_nvidia_gpu", lambda: NvidiaGpu("GeForce", driver, capability))
     monkeypatch.setattr(device, "_compute_on", compute)
 
 
@@ -68,14 +69,21 @@ def test_a_gpu_that_cannot_be_driven_is_a_warning_or_if_asked_for_an_error(
     assert problem in caplog.text
 
 
+def test_an_old_card_is_sent_to_the_last_wheel_that_has_its_kernels(monkeypatch):
+    with_a_gpu(monkeypatch, "CUDA error: no kernel image is available", capability=6.1)
+    with pytest.raises(CorralError, match="/whl/cu126"):
+        usable_devices("cuda")
+
+
 @posix_only("shell script")
 def test_the_driver_is_read_from_nvidia_smi(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert device.find_nvidia_gpu() is None
     write_script(
-        tmp_path / "nvidia-smi", python("print('NVIDIA L4, 570.86.15\\nNVIDIA T4, 570.86.15')")
+        tmp_path / "nvidia-smi",
+        python("print('NVIDIA L4, 570.86.15, 8.9\\nT4, 570.86.15, 7.5')"),
     )
-    assert device.find_nvidia_gpu() == ("NVIDIA L4", "570.86.15")
+    assert device.find_nvidia_gpu() == ("NVIDIA L4", "570.86.15", 8.9)
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99", "meta"])
@@ -109,6 +117,22 @@ def test_the_faster_device_is_chosen_and_lockstep_ignores_the_clock(
     shops = [Workshop(make_spec(), each, 0, None) for each in (CUDA, CPU)]
     assert timing.choose_workshop(settings, shops, is_repeatable=is_repeatable).device == expected
     assert reason in caplog.text
+
+
+def test_a_resnet_goes_to_the_gpu_untimed_and_a_gpu_without_the_memory_loses(monkeypatch):
+    def time_step(_, shop):
+        if shop.device == CUDA:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return 1.0
+
+    monkeypatch.setattr(timing, "time_step", time_step)
+    camera = replace(CAMERA, shape=(3, 84, 84))
+    shops = [Workshop(make_spec(sensors=[camera]), each, 0, None) for each in (CUDA, CPU)]
+    for encoder, expected in (("resnet", CUDA), ("simple", CPU)):
+        settings = make_settings(
+            hyperparameters={"batch_size": 64}, network_settings={"vis_encode_type": encoder}
+        )
+        assert timing.choose_workshop(settings, shops, is_repeatable=False).device == expected
 
 
 @pytest.mark.parametrize("memory", [None, MEMORY])

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from trainer_service.core.errors import CorralError
+from trainer_service.core.files import move
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ def back_up(run: Path) -> None:
         for file in filter(Path.is_file, files):
             (copy := unfinished / file.relative_to(run)).parent.mkdir(exist_ok=True)
             shutil.copy2(file, copy)
-        unfinished.rename(backup)
+        move(unfinished, backup)
     except OSError as error:
         raise CorralError(f"Cannot back up the ML-Agents run in {run}: {error}.") from None
     log.info("What this run will overwrite of ML-Agents' is kept in %s.", backup)
