@@ -16,7 +16,7 @@ install: .venv/installed
 	touch $@
 
 run: install
-	$(BIN)/corral train --env builtin:ball --run-id ball --force
+	$(BIN)/corral train --env builtin:ball --auto --run-id ball --force
 
 test-fast: install
 	$(BIN)/pytest --numprocesses 2 -m 'not slow and not long'

@@ -20,7 +20,7 @@ _Commands = Mapping[str, Sequence[str | Path]]
 _Curves = Mapping[str, Sequence[Curve]]
 
 _SCENE, _CARTPOLE_TARGET = "ball", 475.0
-_CARTPOLE = "gym:benchmarks.cartpole:Witnessed/CartPole-v1"
+_CARTPOLE = "gym:benchmarks.gym_tasks:Witnessed/CartPole-v1"
 _PLAYERS, _FRAME_MS = (1, 4, 8), 20
 _IDLE = "doing nothing"
 _RATE_S, _LEARNING_S = 6.0, 300.0
@@ -43,7 +43,8 @@ def _race_all(
     return curves
 
 
-def _spread(values: Iterable[float], form: str = ",.0f") -> str:
+def spread(values: Iterable[float], form: str = ",.0f") -> str:
+    """Format the median and the range."""
     found = sorted(values)
     least, middle, most = (
         "never" if value == float("inf") else format(value, form)
@@ -60,10 +61,10 @@ def _learning_table(task: str, curves: _Curves, target: float) -> list[str]:
     for name, runs in curves.items():
         seconds, steps = zip(*(run.reaching(target) for run in runs), strict=True)
         cells = (
-            _spread(run.steps_per_s for run in runs),
-            _spread((run.seconds[0] for run in runs), ".1f"),
-            _spread(seconds, ".1f"),
-            _spread(steps),
+            spread(run.steps_per_s for run in runs),
+            spread((run.seconds[0] for run in runs), ".1f"),
+            spread(seconds, ".1f"),
+            spread(steps),
         )
         lines.append(f"| {name} | {' | '.join(cells)} |")
     return [*lines, ""]
@@ -71,7 +72,7 @@ def _learning_table(task: str, curves: _Curves, target: float) -> list[str]:
 
 def _scaling_table(rates: Mapping[str, Mapping[int, Sequence[float]]]) -> list[str]:
     header = f"| Players at {_FRAME_MS} ms a frame | {' | '.join(map(str, _PLAYERS))} |"
-    rows = (f"| {name} | {' | '.join(map(_spread, by.values()))} |" for name, by in rates.items())
+    rows = (f"| {name} | {' | '.join(map(spread, by.values()))} |" for name, by in rates.items())
     return [header, "|---" * (len(_PLAYERS) + 1) + "|", *rows, ""]
 
 

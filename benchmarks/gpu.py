@@ -95,6 +95,7 @@ def _train(scene: str, flags: dict[str, Any]) -> list[str]:
 def _training_runs(device: torch.device) -> Iterator[tuple[str, dict[str, Any]]]:
     flags = {"torch_device": str(device)}
     yield from ((scene, flags) for scene in ("ball", "orchard"))
+    yield "ball", flags | {"auto": False}
     if device.type == "cuda":
         yield from ((scene, flags | {"cuda_graphs": True}) for scene in ("ball", "orchard"))
         yield "orchard", flags | {"worker_device": str(device)}

@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 
 from benchmarks.race import Curve
 
-_COLOURS = {"corral": "#0072b2", "doing nothing": "#888888"}
+_COLOURS = {"corral": "#0072b2", "--auto": "#0072b2", "doing nothing": "#888888"}
 _OTHERS_COLOUR = "#d55e00"
+_MAX_COLUMNS = 3
 
 
 def learning(
@@ -23,14 +24,15 @@ def learning(
         label: For that axis.
         path: A PNG file.
     """
-    figure = Figure(figsize=(4.5 * len(tasks), 3.5), layout="constrained")
+    columns, rows = min(len(tasks), _MAX_COLUMNS), -(-len(tasks) // _MAX_COLUMNS)
+    figure = Figure(figsize=(4.5 * columns, 3.5 * rows), layout="constrained")
     for index, (task, curves) in enumerate(tasks.items()):
-        plot = figure.add_subplot(1, len(tasks), index + 1, title=task, xlabel=label)
+        plot = figure.add_subplot(rows, columns, index + 1, title=task, xlabel=label)
         for name, runs in curves.items():
             for seed, run in enumerate(runs):
                 colour, legend = _COLOURS.get(name, _OTHERS_COLOUR), "" if seed else name
                 plot.plot(getattr(run, axis), run.reward, color=colour, label=legend, linewidth=1.2)
-        plot.set(ylabel="Mean of the last 100 episodes", xlim=(0, None))
+        plot.set(ylabel="Mean return of the last episodes", xlim=(0, None))
         plot.ticklabel_format(axis="x", scilimits=(-3, 4))
         plot.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, frameon=False)
     figure.savefig(path, dpi=100)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.witness import CURVES_VARIABLE
+from benchmarks.witness import CURVES_VARIABLE, EPISODES_VARIABLE
 from trainer_service.core.arrays import Array
 
 _ROOT = Path(__file__).parents[1]
@@ -27,7 +27,7 @@ class Curve(NamedTuple):
     Attributes:
         seconds: [T] Since the launch.
         steps: [T] Decisions so far.
-        reward: [T] The mean of each player's last 100 episodes, or NaN before it has had as many.
+        reward: [T] The mean of each player's last episodes, or NaN before it has had enough.
     """
 
     seconds: Array
@@ -56,6 +56,7 @@ def race(
     *,
     seconds: float,
     target: float = np.inf,
+    episodes: int = 100,
 ) -> Curve:
     """Run a trainer until it ends, reaches a target, or has had its time.
 
@@ -64,6 +65,7 @@ def race(
         env: An `--env`, or else the arguments of `benchmarks.player`.
         seconds: Its time, from its first action.
         target: A mean reward.
+        episodes: How many of the last episodes make a mean reward.
 
     Raises:
         RuntimeError: It failed.
@@ -72,6 +74,7 @@ def race(
         folder, log = Path(scratch), Path(scratch, "trainer.log")
         flags = ["--env", env if isinstance(env, str) else _make_build(folder, env)]
         environ = {**os.environ, CURVES_VARIABLE: scratch, "PYTHONPATH": str(_ROOT)}
+        environ[EPISODES_VARIABLE] = str(episodes)
         # A shell's background job ignores Ctrl-C, and would hand that on to the trainer.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         launched_s = time.time()

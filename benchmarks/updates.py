@@ -42,6 +42,8 @@ def _signals(**signals: dict[str, Any]) -> dict[str, Any]:
 
 
 _SAC = {"trainer_type": "sac", "hyperparameters": {"steps_per_update": 10}}
+_AUTO = {"hyperparameters": {"normalize_returns": True, "target_kl": 0.01}}
+_AUTO_SAC = _SAC | {"hyperparameters": {"normalize_returns": True, "steps_per_update": 8}}
 _DEMO = {"demo_path": "random"}
 _CAMERA, _STEERING, _HYBRID = (_sensor(3, 84, 84),), ActionSpec(0, (5,)), ActionSpec(3, (3, 2))
 _PYRAMIDS = (_sensor(172),), _STEERING, 128, 2048, {"hidden_units": 512}
@@ -74,6 +76,8 @@ CASES = {
     ),
     "POCA, no groups": Case((_sensor(8),), _STEERING, 256, 2048, {}, {"trainer_type": "poca"}, 0),
     "SAC": Case((_sensor(8),), _HYBRID, 64, 2048, {"hidden_units": 64}, _SAC),
+    "--auto": Case((_sensor(32),), _HYBRID, 128, 512, {"layer_norm": True}, _AUTO),
+    "SAC, --auto": Case((_sensor(8),), _HYBRID, 128, 256, {"hidden_units": 64}, _AUTO_SAC),
     "Everything": Case(
         (_sensor(3, 20, 20), _sensor(4, 5), _sensor(6), _sensor(2, is_goal=True)),
         _HYBRID,

@@ -9,8 +9,9 @@ from statistics import fmean
 
 CURVES_VARIABLE = "CORRAL_BENCHMARK_CURVES"
 """Names the folder in which each process writes its file."""
+EPISODES_VARIABLE = "CORRAL_BENCHMARK_EPISODES"
+"""How many of the last episodes make the mean return."""
 
-_EPISODES = 100
 _SAMPLE_EVERY_S = 0.25
 
 
@@ -23,7 +24,7 @@ class Witness:
 
     def __init__(self) -> None:
         """Write nothing until the first step."""
-        self.returns: deque[float] = deque(maxlen=_EPISODES)
+        self.returns: deque[float] = deque(maxlen=int(os.getenv(EPISODES_VARIABLE, "100")))
         self._decisions, self._sampled_s = 0, 0.0
 
     def count(self, decisions: int) -> None:
@@ -34,7 +35,7 @@ class Witness:
         """
         self._decisions += decisions
         if (now_s := time.time()) - self._sampled_s >= _SAMPLE_EVERY_S:
-            mean = fmean(self.returns) if len(self.returns) == _EPISODES else None
+            mean = fmean(self.returns) if len(self.returns) == self.returns.maxlen else None
             with Path(os.environ[CURVES_VARIABLE], f"{os.getpid()}.jsonl").open("a") as file:
                 file.write(json.dumps([now_s, self._decisions, mean]) + "\n")
             self._sampled_s = now_s

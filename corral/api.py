@@ -43,7 +43,7 @@ def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
         config: An ML-Agents YAML file.
         **flags: The command's flags, with underscores: `env="Game"`, `num_envs=4`, `force=True`,
             `env_args=["--level", "2"]`, `set={"behaviors.Ball.max_steps": 1e6}`. None and False
-            leave a flag out.
+            leave a flag out, except that `auto=False` is `--no-auto`.
 
     Raises:
         CorralError: The run could not start or continue. Training progress so far is saved.

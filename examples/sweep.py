@@ -23,6 +23,7 @@ def trial(config: dict[str, Any], results: Path, steps: int) -> dict[str, float 
     """Train for `steps` steps with `config`, which has a value for each key of `SPACE`."""
     result = corral.train(
         env="builtin:ball",
+        auto=False,
         num_workers=0,  # A trial is already one of Ray's workers.
         results_dir=results,
         run_id=tune.get_context().get_trial_id(),

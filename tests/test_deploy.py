@@ -34,7 +34,9 @@ SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 
 def command_lines():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    scripts = [s for page in pages for s in re.findall(r"(?s)```sh\n(.*?)```", page.read_text())]
+    scripts = [
+        s for page in pages for s in re.findall(r"(?s)```sh\n(.*?)```", page.read_text("utf-8"))
+    ]
     scripts += [(DEPLOY / "slurm.sbatch").read_text(), JOB["entrypoint"]]
     scripts += [service["command"] for service in SERVICES.values()]
     for script in scripts:

@@ -9,6 +9,7 @@ from corral.cli.commands.check import check
 from corral.cli.commands.control import checkpoint, pause, resume, set_parameter, stop, unset
 from corral.cli.commands.evaluate import evaluate
 from corral.cli.commands.export import export
+from corral.cli.commands.init import init
 from corral.cli.commands.inspect import inspect
 from corral.cli.commands.play import play
 from corral.cli.commands.pull import pull
@@ -47,7 +48,7 @@ class _CommandGroup(click.Group):
 @click.group(
     cls=_CommandGroup,
     commands=[
-        *(train, submit, learner, worker),
+        *(init, train, submit, learner, worker),
         *(watch, stats, workers, pause, resume, checkpoint, stop, set_parameter, unset, pull),
         *(check, inspect, export, evaluate, push, play),
     ],

@@ -38,7 +38,14 @@ SET = click.Option(
     metavar="KEY=VALUE",
     help="Change any setting, as in behaviors.Ball.hyperparameters.learning_rate=1e-3.",
 )
+AUTO = click.Option(
+    ["--auto/--no-auto"],
+    default=None,
+    help="Choose the network's size and the hyperparameters, in place of the file's.  "
+    "[default: only without CONFIG]",
+)
 COMMON = (
+    AUTO,
     SET,
     _option(
         "target_reward", "Finish each behavior once its last 100 episodes average this.", "REWARD"

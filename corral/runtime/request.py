@@ -6,6 +6,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -56,6 +57,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     setting_flags: Mapping[str, str | bool | list[str]] = {}
 
     target_reward: str | None = None  # checked by `RunSettings`, like the setting flags
+    auto: bool | None = None  # False is `--no-auto`.
     deterministic: bool = False
     auto_resume: bool = False
     policy_lag: int | None = Field(default=None, ge=0, le=1)
@@ -81,7 +83,9 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     def from_flags(
         cls, config: Path | None, assignments: Sequence[str], flags: Mapping[str, Any]
     ) -> Self:
-        """Build a request from flag values by keyword. None and False leave a flag out.
+        """Build a request from flag values by keyword.
+
+        None leaves a flag out, and so does False for every flag but `auto`.
 
         Raises:
             CorralError: A keyword is unknown, or a value has the wrong type or is out of range.
@@ -90,7 +94,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
         is_switch = {
             flag.keyword: flag.metavar is None for group in SETTING_FLAGS.values() for flag in group
         } | {
-            keyword: field.annotation is bool
+            keyword: field.annotation in (bool, bool | None)
             for keyword, field in cls.model_fields.items()
             if keyword not in fields
         }
@@ -100,9 +104,9 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
                 nearest = nearest_name(name, map(flag_name, [*is_switch, "set"]))
                 hint = f" Did you mean {nearest}?" if nearest else ""
                 raise CorralError(f"No such option: {name}.{hint}")
-            if value is None or value is False:
+            if value is None or (value is False and keyword != "auto"):
                 continue
-            if is_switch[keyword] != (value is True):
+            if is_switch[keyword] != isinstance(value, bool):
                 expected = "True or False" if is_switch[keyword] else "a value"
                 raise CorralError(f"{name} takes {expected}, not {value!r}.")
             # As text, paths and NumPy numbers are validated like values from a command line.
@@ -110,7 +114,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
                 if isinstance(value, str) or not isinstance(value, Iterable):
                     raise CorralError("env_args is a list of words, not one string.")
                 value = list(map(str, value))
-            elif value is not True:
+            elif not is_switch[keyword]:
                 value = str(value)
             (fields if keyword in cls.model_fields else fields["setting_flags"])[keyword] = value
         try:
@@ -182,7 +186,12 @@ def resolve_settings(
         flags,
         assignments=request.assignments,
         behavior_overrides=behavior_overrides,
+        auto=partial(_resolve_auto, request, find_stored, has_file=path is not None),
     )
+    if path and configuration.set_aside:
+        log.info(
+            "--auto sets aside these keys of %s: %s.", path, ", ".join(configuration.set_aside)
+        )
     check_preflight(configuration)
     if request.auto_resume and configuration.settings.checkpoint_settings.force:
         raise CorralError("--auto-resume continues a run and --force replaces it. Give only one.")
@@ -234,6 +243,24 @@ def _find_resumed_config(
     if not ((options.resume or request.auto_resume) and (stored := find_stored(options))):
         return None
     return stored, options.model_dump(include={"results_dir", "run_id", "resume", "inference"})
+
+
+def _resolve_auto(
+    request: RunRequest, find_stored: _ConfigFinder, options: CheckpointSettings, *, has_file: bool
+) -> bool | None:
+    """Return the flag, or else True for a run that has no file or that began with the flag."""
+    if request.auto is not None:
+        return request.auto
+    if (
+        request.config
+        and (options.resume or request.auto_resume)
+        and (path := find_stored(options))
+    ):
+        with suppress(CorralError, AttributeError):
+            stored = read_document(path)
+            sections = stored.get("default_settings"), *stored.get("behaviors", {}).values()
+            return all(section.get("auto") for section in sections if section) or None
+    return None if has_file else True
 
 
 def _resolve_resume(settings: RunSettings, *, auto_resume: bool) -> RunSettings:

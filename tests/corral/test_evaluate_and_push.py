@@ -13,16 +13,16 @@ import pytest
 import yaml
 
 from corral.cli.commands.evaluate import _choose_model
+from corral.cli.playing import play_until
 from tests.support.data import make_spec
 from tests.support.in_process import shipped_settings, train
 from tests.support.processes import CORRAL, ROOT, make_build, python
 from trainer_service.core.errors import CorralError
-from trainer_service.core.protocol import Brain, Lesson
+from trainer_service.core.protocol import Brain
 from trainer_service.core.simulation import Actions, Reply
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from workers.evaluation.confidence import estimate
 from workers.evaluation.evaluator import Evaluator
-from workers.plan import PlayerPlan
 from workers.rollout.episodes import EpisodeTracker
 from workers.scenes import catalog
 from workers.scenes.scene import Scene
@@ -131,7 +131,7 @@ def test_the_episodes_that_count_are_the_first_to_begin(tmp_path, monkeypatch):
     settings = shipped_settings(tmp_path, "builtin:ball")
     monkeypatch.setitem(catalog.SCENES, "ball", Lottery)
     trial = Evaluator(lambda _spec: Still(), 11, print)
-    list(trial.play(PlayerPlan.of(settings, tmp_path, tmp_path, {}), settings.engine, Lesson()))
+    play_until(lambda: trial.is_complete, trial.step, settings, {})
     finished = trial.by_brain[Brain("Lottery")].finished
     assert [each.reward for each in finished] == [1, 1, *range(2, 11)]
 

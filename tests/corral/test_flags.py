@@ -49,7 +49,7 @@ def test_every_flag_of_mlagents_learn_sets_its_key(parse):
 
 def test_absent_flags_leave_the_defaults(parse):
     spec = parse("--seed", "1")
-    expected = RunSettings(default_settings={}, env_settings={"seed": 1})
+    expected = RunSettings(default_settings={"auto": True}, env_settings={"seed": 1})
     assert (spec.settings.model_dump(), spec.lockstep) == (expected.model_dump(), False)
 
 

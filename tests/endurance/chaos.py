@@ -1,5 +1,6 @@
 """`make chaos`: ten minutes of training while players, workers and the learner are attacked.
 
+`CHAOS_AUTO=1` trains with `--auto`, and `CHAOS_SEED` chooses other faults.
 Between two deaths of the learner, the ledger is audited against the players' own counts.
 """
 
@@ -24,7 +25,8 @@ from workers.scenes.catalog import find_config
 SECONDS, LEAST_FAULTS, FAULTS_PER_LIFE = 600, 50, 10
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
 PLAYERS, AGENTS = 3, Ball.agents_per_area
-WINDOW = 4096 // 8  # of a worker that is alone
+AUTO = "--auto" if os.environ.get("CHAOS_AUTO") else "--no-auto"
+WINDOW = 4096 // 8  # of a worker that is alone. `--auto` stays within it for two million steps.
 DEATHS = {"player": [signal.SIGKILL, signal.SIGSEGV], "worker": [signal.SIGKILL, signal.SIGTERM]}
 
 
@@ -45,7 +47,7 @@ class Chaos:
         (self.folder / "results/ppo/run_logs/address").unlink(missing_ok=True)
         self.learner = self.commands.start(
             *("train", "ball.yaml", *self.env, "--num-envs", 2, "--num-workers", 2),
-            *("--auto-resume", "--checkpoint-seconds", 10, "--seed", SEED),
+            *("--auto-resume", "--checkpoint-seconds", 10, "--seed", SEED, AUTO),
             *("--listen", f"127.0.0.1:{self.port}"),
         )
         self.client = self.learner.client("ppo")

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
+from trainer_service.algorithms.return_scale import ReturnScales
 from trainer_service.buffers.packed_episodes import CriticMemory, PackedEpisodes
 from trainer_service.compute.batch import Batch
 from trainer_service.compute.workshop import Workshop
@@ -39,6 +40,12 @@ class ValueEstimates(NamedTuple):
     memories: tuple[Tensor, ...]  # [N, M] each: the critic's LSTM states before each step
     baselines: Tensor | None = None  # [N, S] subtracted from the returns in place of the values
 
+    def in_units_of(self, convert: Callable[[Tensor], Tensor]) -> Self:
+        """Apply a function of [N, S] to all estimates."""
+        baselines = None if self.baselines is None else convert(self.baselines)
+        values, next_values = convert(self.values), convert(self.next_values)
+        return self._replace(values=values, next_values=next_values, baselines=baselines)
+
     def statistics(self, signals: Collection[str]) -> dict[str, Tensor]:
         """Return each reward signal's mean estimates, by TensorBoard tag."""
         return {
@@ -61,6 +68,8 @@ class CriticInputs(NamedTuple):
 
 class Critic(nn.Module, ABC):
     """Estimates the discounted return of each reward signal."""
+
+    heads: ValueHeads
 
     @abstractmethod
     def estimate_values(
@@ -121,6 +130,14 @@ class ActorCritic(nn.Module):
         super().__init__()
         self.policy = Policy(shop.spec, settings.policy)
         self.critic = make_critic(self.policy, settings, shop)
+        self.return_scales = None
+        if settings.hyperparameters.normalize_returns:
+            self.return_scales = ReturnScales(settings.reward_signals.enabled)
+
+    def critic_targets(self, returns: Tensor) -> Tensor:
+        """Take in an update's returns, [N, S], and return them in the critic's units."""
+        scales = self.return_scales
+        return returns if scales is None else scales.absorb(returns, self.critic.heads)
 
     def evaluate_rollout(
         self, steps: Batch, trajectories: Trajectories, rows_per_pass: int
@@ -143,4 +160,6 @@ class ActorCritic(nn.Module):
         features, memory = trunk.memory.unroll_packed(encoded, initial_memory, packed.batch_sizes)
         log_probs, _ = policy.evaluate(features[packed.decision], steps.action_mask, steps.actions)
         estimates = self.critic.estimate_values(steps, packed, features)
+        if self.return_scales is not None:
+            estimates = estimates.in_units_of(self.return_scales.to_returns)
         return log_probs, memory[packed.decision], estimates

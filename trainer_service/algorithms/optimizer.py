@@ -26,12 +26,14 @@ class PreparedUpdate(NamedTuple, Generic[Minibatch]):
         rewards: [N] The new steps' rewards times the signal's strength, by signal name.
         statistics: Scalars by TensorBoard tag.
         rounds: How many updates ML-Agents would count. Behavioural cloning runs once for each.
+        spare_minibatches: More, for as long as the learner would otherwise wait for steps.
     """
 
     minibatches: Iterable[Minibatch]
     rewards: Mapping[str, Tensor]
     statistics: Mapping[str, Tensor | float]
     rounds: int = 1
+    spare_minibatches: Iterable[Minibatch] = ()
 
 
 class Optimizer(Protocol[Minibatch]):

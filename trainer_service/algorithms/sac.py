@@ -21,6 +21,7 @@ from trainer_service.algorithms.optimizer import (
     prefixed,
     scheduled_learning_rate,
 )
+from trainer_service.algorithms.return_scale import RewardScale
 from trainer_service.algorithms.sac_critics import SoftCritics, Temperature
 from trainer_service.buffers.replay_buffer import ReplayBuffer
 from trainer_service.compute.adam import Adam, flatten_parameters
@@ -89,6 +90,10 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
             self.signals = RewardSignalSet(settings.reward_signals, shop)
         self.replay_buffer = ReplayBuffer(settings, shop)
         self.temperature = Temperature(self._actions, config.init_entcoef)
+        gamma = max(signal.gamma for signal in self.signals.values())
+        self._reward_scale = (
+            RewardScale(gamma).to(shop.device) if config.normalize_returns else None
+        )
         self._one_hot = OneHot(self._actions).to(shop.device)
         self._actor = nn.ModuleDict({"policy": self.policy, "temperature": self.temperature})
         self._actor_adam = Adam(self._actor.to(shop.device).named_parameters())
@@ -120,28 +125,39 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         self.policy.normalizer.absorb(new_steps.rows.observations, new_steps.decision)
         self.signals.absorb(new_steps)
         new_rewards = self.signals.rewards(new_steps, self._rows_per_pass)
+        if self._reward_scale:
+            self._reward_scale.absorb(new_rewards)
         if (sampled := self.replay_buffer.add_and_sample(trajectories)) is None:
             return PreparedUpdate((), new_rewards, {}, rounds=0)
 
-        steps = self._upload(sampled)
-        discounts = [
-            signal.gamma * ~(steps.terminated & signal.ends_with_episode)
-            for signal in self.signals.values()
-        ]
-        rewards = self.signals.rewards(steps, self._rows_per_pass)
         rate = scheduled_learning_rate(self._settings, progress)
-        data = SACData(
-            steps=steps,
-            rewards=torch.stack(list(rewards.values()), dim=1),
-            discounts=torch.stack(discounts, dim=1),
-            learning_rate=scalar(rate, self._device),
-        )
-        minibatches = self._minibatches(data, sampled)
+        minibatches = self._minibatches(data := self._data(sampled, rate), sampled)
         return PreparedUpdate(
             chain(minibatches, self._signal_minibatches(data, len(minibatches))),
             new_rewards,
             {"Policy/Learning Rate": rate},
             rounds=len(minibatches),
+            spare_minibatches=self._spare_minibatches(len(minibatches), rate),
+        )
+
+    def _spare_minibatches(self, count: int, rate: float) -> Iterator[SACMinibatch]:
+        for _ in range(self._settings.spare_updates):
+            if (sampled := self.replay_buffer.sample(count)) is not None:
+                yield from self._minibatches(self._data(sampled, rate), sampled)
+
+    @torch.no_grad()
+    def _data(self, sampled: Trajectories, learning_rate: float) -> SACData:
+        steps = self._upload(sampled)
+        discounts = [
+            signal.gamma * ~(steps.terminated & signal.ends_with_episode)
+            for signal in self.signals.values()
+        ]
+        rewards = torch.stack(list(self.signals.rewards(steps, self._rows_per_pass).values()), 1)
+        return SACData(
+            steps=steps,
+            rewards=self._reward_scale(rewards) if self._reward_scale else rewards,
+            discounts=torch.stack(discounts, dim=1),
+            learning_rate=scalar(learning_rate, self._device),
         )
 
     def _upload(self, trajectories: Trajectories) -> Batch:
@@ -295,5 +311,6 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
             "adam": self._actor_adam.state(),
             "critic.adam": self._critic_adam.state(),
             "signals": self.signals.state(),
+            "reward_scale": self._reward_scale.state_dict() if self._reward_scale else {},
         }
         return {**self._actor.state_dict(), **prefixed(parts)}

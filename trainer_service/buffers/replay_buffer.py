@@ -61,7 +61,12 @@ class ReplayBuffer:
         if count <= 0 or self._steps < self._settings.batch_size:
             return None
         self._gradient_steps += count
-        return self._sample(count * self._settings.sequences_per_minibatch(self._sequence_length))
+        return self.sample(count)
+
+    def sample(self, minibatches: int) -> Trajectories | None:
+        """Return the steps for some minibatches, or None if no sequence is complete."""
+        length = self._sequence_length
+        return self._sample(minibatches * self._settings.sequences_per_minibatch(length))
 
     def save(self, path: Path) -> None:
         # NumPy's format, without pickle, because safetensors would first copy the ring twice.

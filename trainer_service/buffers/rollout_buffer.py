@@ -43,6 +43,7 @@ class RolloutBuffer:
     its cost grows with a fragment's episodes and not with its rows.
 
     Attributes:
+        size: How many steps must be ready for an update. It may be changed.
         buffered: The number of decisions held, ready or not.
     """
 
@@ -58,8 +59,8 @@ class RolloutBuffer:
             window_steps: The unacknowledged steps that all workers together may have. 0 means an
                 eighth of the buffer.
         """
-        self._buffer_size, self._time_horizon = buffer_size, time_horizon
-        self.window_steps = window_steps or max(1, buffer_size // _WINDOWS_PER_BUFFER)
+        self.size, self._time_horizon = buffer_size, time_horizon
+        self._window_steps = window_steps
         self._min_trajectory_steps = max(_MIN_TRAJECTORY_STEPS, sequence_length)
         self._fragments: list[Fragment] = []
         self._row_episodes: list[Ints] = []  # [R] for each fragment: its rows' episode ids
@@ -69,9 +70,13 @@ class RolloutBuffer:
         self._ready_steps = self.buffered = 0
 
     @property
+    def window_steps(self) -> int:
+        return self._window_steps or max(1, self.size // _WINDOWS_PER_BUFFER)
+
+    @property
     def is_due(self) -> bool:
         """Whether an update should run."""
-        return self._ready_steps >= self._buffer_size or self._has_backlog
+        return self._ready_steps >= self.size or self._has_backlog
 
     def add(self, stream: int, fragment: Fragment) -> Counter[str]:
         """Add a stream's next fragment, and count the decisions that it discards, by reason."""
@@ -152,7 +157,7 @@ class RolloutBuffer:
     def _has_backlog(self) -> bool:
         without_outcome = sum(map(len, self._open.values()))  # each open episode's newest decision
         waiting = self.buffered - without_outcome - self._ready_steps
-        return waiting >= _MAX_WAITING_BUFFERS * max(self._buffer_size, self._min_trajectory_steps)
+        return waiting >= _MAX_WAITING_BUFFERS * max(self.size, self._min_trajectory_steps)
 
     def _extra_rows_to_keep(self, kept: Ints) -> Ints:
         """Return more rows for the next table, to follow the open episodes' rows in `kept`."""

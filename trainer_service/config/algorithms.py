@@ -25,6 +25,7 @@ class Hyperparameters(Settings):
     buffer_size: PositiveCount = 10240
     learning_rate: NonNegativeFloat = 3e-4
     learning_rate_schedule: Schedule = "linear"
+    normalize_returns: bool = False
 
     is_on_policy: ClassVar[bool] = True
 
@@ -38,6 +39,7 @@ class OnPolicySettings(Hyperparameters):
     lambd: Fraction = 0.95
     beta_schedule: Schedule = "linear"
     epsilon_schedule: Schedule = "linear"
+    target_kl: NonNegativeFloat = 0
 
     @model_validator(mode="before")
     @classmethod
@@ -67,6 +69,7 @@ class SACSettings(Hyperparameters):
     steps_per_update: _StepsPerUpdate = 1.0
     reward_signal_steps_per_update: _StepsPerUpdate | None = None
     init_entcoef: PositiveFloat = 1.0
+    spare_updates: Count = 0
     save_replay_buffer: bool = False
 
     def sequences_per_minibatch(self, length: int) -> int:

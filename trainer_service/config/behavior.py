@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializeAsAny,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from trainer_service.config.algorithms import HYPERPARAMETERS, Hyperparameters
 from trainer_service.config.base import (
@@ -22,6 +30,14 @@ from trainer_service.config.rewards import CloningSettings, RewardSignals, Rewar
 
 SettingPath = tuple[str, ...]
 """The path of a setting within its behaviour."""
+
+_ALL_HYPERPARAMETERS = {key for each in HYPERPARAMETERS.values() for key in each.model_fields}
+AUTO_KEYS = {
+    "": {"time_horizon"},
+    "hyperparameters": _ALL_HYPERPARAMETERS - {"save_replay_buffer"},
+    "network_settings": {"normalize", "layer_norm", "hidden_units", "num_layers"},
+}
+"""The keys that `auto` chooses unless they are written, by section of a behaviour."""
 
 
 class SelfPlaySettings(Settings):
@@ -51,6 +67,7 @@ class BehaviorSettings(Settings):
     """How one behaviour is trained."""
 
     trainer_type: Annotated[Literal["ppo", "poca", "sac"], AnyCase] = "ppo"
+    auto: bool = False
     hyperparameters: SerializeAsAny[Hyperparameters] = Field(
         default_factory=Hyperparameters, validate_default=True
     )
@@ -100,9 +117,20 @@ class BehaviorSettings(Settings):
     @model_validator(mode="after")
     def _check_sequence_length(self) -> Self:
         length, batch_size = self.network_settings.sequence_length, self.hyperparameters.batch_size
-        if length > batch_size:
+        is_chosen = self.auto and "batch_size" not in self.hyperparameters.model_fields_set
+        if length > batch_size and not is_chosen:
             raise SettingError(
                 f"memory's sequence_length, {length}, must not exceed batch_size, {batch_size}",
                 *("network_settings", "memory", "sequence_length"),
             )
         return self
+
+    @model_serializer(mode="wrap")
+    def _omit_unchosen(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave out the keys that `auto` is to choose, since a written key would be respected."""
+        data: dict[str, Any] = serialize(self)
+        for name, keys in AUTO_KEYS.items() if self.auto else ():
+            section, dumped = (getattr(self, name), data[name]) if name else (self, data)
+            for key in keys - section.model_fields_set:
+                dumped.pop(key, None)
+        return data

@@ -1,17 +1,18 @@
 """Loading `RunSettings` from a YAML file and command-line flags."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainer_service.config.parsing.assignments import apply_assignment
+from trainer_service.config.parsing.auto_flag import apply_auto_flag
 from trainer_service.config.parsing.deprecated_keys import migrate_deprecated_keys
 from trainer_service.config.parsing.document import origin_of, read_document
 from trainer_service.config.parsing.flat_format import convert_flat_format, is_flat_format
 from trainer_service.config.parsing.merging import inherit_defaults, overlay
 from trainer_service.config.parsing.validation import validate
-from trainer_service.config.run import RunSettings
+from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ class Configuration(NamedTuple):
 
     settings: RunSettings
     data: dict[str, Any]
+    set_aside: Sequence[str]  # the file's keys that `--auto` has taken over
 
     def origin(self, *keys: str) -> str:
         """Return the file and line, or the flag, that set the setting at the path `keys`."""
@@ -39,6 +41,7 @@ def load_configuration(
     *,
     assignments: Sequence[str] = (),
     behavior_overrides: Mapping[str, Any] | None = None,
+    auto: Callable[[CheckpointSettings], bool | None] = lambda _options: None,
 ) -> Configuration:
     """Read and validate a run's settings, logging a warning for each ignored setting.
 
@@ -47,6 +50,7 @@ def load_configuration(
         flags: Values that override the file's, by section and key.
         assignments: The values of `--set`, which override the file but not the flags.
         behavior_overrides: Settings to apply to every behaviour.
+        auto: Returns `--auto` as True and `--no-auto` as False. A resumed run may imply it.
 
     Raises:
         CorralError: The settings are invalid. The message says where and why.
@@ -72,8 +76,11 @@ def load_configuration(
     data = overlay(data, flags)
     _resolve_checkpoint_options(data, flags or {})
 
+    is_auto = auto(_validate_section(data, "checkpoint_settings").checkpoint_settings)
+    set_aside = [] if is_auto is None else apply_auto_flag(data, is_on=is_auto)
+
     # Validate the defaults first, so that a mistake in them is not reported for every behaviour.
-    validate(RunSettings, {key: data[key] for key in data if key == "default_settings"})
+    _validate_section(data, "default_settings")
     defaults, behaviors = data.get("default_settings"), data.get("behaviors")
     if defaults is not None and isinstance(behaviors, dict) and not was_flat:
         behaviors.update({name: inherit_defaults(defaults, b) for name, b in behaviors.items()})
@@ -84,7 +91,11 @@ def load_configuration(
         if defaults is not None:
             data = overlay(data, {"default_settings": behavior_overrides})
         settings = validate(RunSettings, data)
-    return Configuration(settings, data)
+    return Configuration(settings, data, set_aside)
+
+
+def _validate_section(data: dict[str, Any], name: str) -> RunSettings:
+    return validate(RunSettings, {key: data[key] for key in data if key == name})
 
 
 def _resolve_checkpoint_options(data: dict[str, Any], flags: Flags) -> None:

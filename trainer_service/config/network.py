@@ -7,7 +7,8 @@ from pydantic import Field, field_validator, model_validator
 from trainer_service.config.base import AnyCase, Integer, PositiveCount, SettingError, Settings
 from trainer_service.core import plugins
 
-_ENCODERS = ("simple", "nature_cnn", "resnet", "match3", "fully_connected")
+MIN_IMAGE_SIDES = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
+"""In pixels, for each built-in `vis_encode_type`."""
 MAX_WEIGHT_BYTES = 500 << 20
 """The weights reach a worker in one message of up to 512 MiB, which also has other fields."""
 _MAX_UNITS, _MAX_LAYERS = 1 << 15, 256
@@ -28,6 +29,7 @@ class NetworkSettings(Settings):
     ignores_unknown_keys = True
 
     normalize: bool = False
+    layer_norm: bool = False
     hidden_units: Annotated[Integer, Field(ge=1, le=_MAX_UNITS)] = 128
     num_layers: Annotated[Integer, Field(ge=0, le=_MAX_LAYERS)] = 2
     vis_encode_type: str = "simple"
@@ -49,12 +51,12 @@ class NetworkSettings(Settings):
     def can_be_captured(self) -> bool:
         """Whether the visual encoder is built in, or is a plugin that sets `can_capture`."""
         name = self.vis_encode_type
-        return name in _ENCODERS or getattr(plugins.ENCODERS.load(name), "can_capture", False)
+        return name in MIN_IMAGE_SIDES or getattr(plugins.ENCODERS.load(name), "can_capture", False)
 
     @field_validator("vis_encode_type")
     @classmethod
     def _resolve_encoder_name(cls, name: str) -> str:
-        names = (*_ENCODERS, *plugins.ENCODERS.names)
+        names = (*MIN_IMAGE_SIDES, *plugins.ENCODERS.names)
         if matches := [n for n in names if n.lower() == name.lower()]:
             return name if name in matches else matches[0]
         choices = ", ".join(map(repr, names))

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 
-from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.config.auto import Recipe
 from trainer_service.config.overrides import Override, apply_overrides, configured_value
 from trainer_service.core.errors import CorralError
 
@@ -14,10 +14,11 @@ class LiveSettings:
     """The configured settings, the overrides by key, and the `current` result of both."""
 
     def __init__(
-        self, behavior: str, configured: BehaviorSettings, stored: Mapping[str, Override]
+        self, behavior: str, recipe: Recipe, stored: Mapping[str, Override], step: int
     ) -> None:
         """Keep each stored override, unless the user has since edited that setting in the file."""
-        self._behavior, self.configured = behavior, configured
+        self._behavior, self._recipe = behavior, recipe
+        self.configured = configured = recipe.settings_at(step)
         self.overrides: Mapping[str, Override] = {
             key: override
             for key, override in stored.items()
@@ -26,6 +27,12 @@ class LiveSettings:
         self.current = apply_overrides(configured, self.overrides)
         for key, override in self.overrides.items():
             log.info("%s of %s is still set to %g.", key, behavior, override.value)
+
+    def advance(self, step: int, agents: int) -> None:
+        """Follow `--auto`'s recipe, whose sizes depend on the step and on the number of agents."""
+        if self.configured.auto:
+            self.configured = self._recipe.settings_at(step, agents)
+            self.current = apply_overrides(self.configured, self.overrides)
 
     def progress(self, step: int) -> float:
         """Return the step as a fraction of `max_steps`."""

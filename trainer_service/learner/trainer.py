@@ -1,6 +1,7 @@
 """One behaviour's training loop: take steps, update, broadcast the weights, save."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,6 +9,7 @@ from functools import partial
 from typing import Self
 
 from trainer_service.algorithms.registry import ALGORITHMS
+from trainer_service.config.auto import Recipe, describe_choices
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.protocol import Delivery, PlayerStat
 from trainer_service.core.run_stats import BehaviorStats
@@ -25,6 +27,9 @@ from trainer_service.stats.time_use import BusyMeter
 from trainer_service.storage.checkpoint import Checkpoint
 from trainer_service.storage.checkpoint_manager import CheckpointManager, SavedElsewhereError
 from trainer_service.storage.metadata import CheckpointMetadata
+from trainer_service.storage.restore import find_start
+
+log = logging.getLogger(__name__)
 
 _MAX_INT64 = 2**63 - 1  # People write max_steps: 2e31 for "never stop".
 _IDLE_POLL_S = 0.5  # how often an idle trainer checks whether a checkpoint is due
@@ -63,7 +68,7 @@ class Trainer:
         )
         self.monitor = ProgressMonitor(spec.name, run, settings, restored)
         self.update_time, self.needs_final_save = BusyMeter(), False
-        self._lag = LagMeter(spec.name, current.hyperparameters)
+        self._lag = LagMeter(spec.name, current)
         self._has_work = asyncio.Event()
         if current.self_play and not run.options.inference:
             pool = OpponentPool(current.self_play, restored.self_play, restored.opponents)
@@ -77,11 +82,18 @@ class Trainer:
         Raises:
             CorralError: The behaviour has no settings, or cannot be built or restored.
         """
-        name, overrides = spec.name, resumed.metadata.overrides if resumed else {}
-        settings = LiveSettings(name, run.settings.for_behavior(name), overrides)
+        name, written = spec.name, run.settings.for_behavior(spec.name)
         manager = await run.storage_thread.run(CheckpointManager, name, run.settings, run.folder)
         thread = OwnerThread(f"train {name}")
-        arguments = spec, settings.current, run.settings, run.devices, manager.directory, resumed
+        start = await thread.run(find_start, name, run.settings, manager.directory, resumed)
+        recipe = Recipe(written, spec, await thread.run(start.settings) if written.auto else None)
+        overrides, step = (
+            (resumed.metadata.overrides, resumed.metadata.step) if resumed else ({}, 0)
+        )
+        settings = LiveSettings(name, recipe, overrides, step)
+        if written.auto:
+            log.info("--auto has chosen for %s: %s.", name, describe_choices(settings.configured))
+        arguments = spec, settings.configured, run.settings, run.devices, manager.directory, start
         updater = await thread.run(partial(Updater, *arguments, lockstep=run.lockstep))
         lessons = sum(run.curriculum.lessons.values())
         best = await run.storage_thread.run(manager.adopt_existing_files, spec, resumed, lessons)
@@ -215,10 +227,14 @@ class Trainer:
         queue, updater = self.queue, self._updater
         self._track_best()
         trajectories, lesson = queue.begin_update(), self._run.curriculum.current.serial
+        settings = self.settings.current
+        self.settings.advance(queue.step, agents=len(trajectories.open_episodes))
+        if settings.hyperparameters.is_on_policy:
+            queue.resize(self.settings.current.hyperparameters.buffer_size)
         self._admit_deliveries()
         lag = self._lag.measure(trajectories, self._learned.weights.version)
-        settings = self.settings.current
-        update = updater.update(trajectories, settings, self.settings.progress(queue.step))
+        progress = self.settings.progress(queue.step)
+        update = updater.update(trajectories, settings, progress, queue.idle_until_s)
         result = None
         while result is None:
             until_s = min(queue.interim_weights_due_s, time.monotonic() + _UPDATE_SLICE_S)

@@ -4,8 +4,9 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,9 +29,8 @@ from trainer_service.demos.loading import load_demonstrations
 from trainer_service.policy.export.acting_graph import build_acting_graph
 from trainer_service.policy.vision import images_per_piece
 from trainer_service.stats.episode_rewards import EpisodeRewards
-from trainer_service.storage.checkpoint import Checkpoint
 from trainer_service.storage.file_names import REPLAY_BUFFER
-from trainer_service.storage.restore import restore_behavior
+from trainer_service.storage.restore import Start, restore_behavior
 from trainer_service.storage.tensors import copy_into
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class Updater:
         run: RunSettings,
         devices: Sequence[torch.device],
         directory: Path,
-        resumed: Checkpoint | None,
+        start: Start,
         *,
         lockstep: bool,
     ) -> None:
@@ -101,11 +101,11 @@ class Updater:
         with self._explaining_errors(devices[0]):
             self._shop = shop = choose_workshop(settings, candidates, is_repeatable=lockstep)
             self._optimizer = optimizer = build_optimizer(settings, shop)
-            self.restored = restore_behavior(optimizer.state(), shop, run, directory, resumed)
+            self.restored = restore_behavior(optimizer.state(), shop, settings, start)
             self.learned = self._copy_state(self.restored.policy_version)
 
         self.has_replay_buffer = optimizer.replay_buffer is not None
-        was_scrambled = resumed is not None and spec.reorders_images_of(resumed.metadata.spec)
+        was_scrambled = start.resumed and spec.reorders_images_of(start.resumed.metadata.spec)
         if self.restored.counts.step and not (is_inference or was_scrambled):
             self._load_replay_buffer()
         network = settings.policy
@@ -114,19 +114,24 @@ class Updater:
         )
 
     def update(
-        self, trajectories: Trajectories, settings: BehaviorSettings, progress: float
+        self,
+        trajectories: Trajectories,
+        settings: BehaviorSettings,
+        progress: float,
+        idle_until_s: float,
     ) -> Iterator[UpdateResult | None]:
         """Run one update, yielding None after each minibatch and then the result.
 
         Args:
             progress: The step as a fraction of `max_steps`.
+            idle_until_s: The `time.monotonic` time after which spare minibatches are left out.
 
         Raises:
             CorralError: Too many updates in a row were not finite, or the device failed.
         """
         with self._explaining_errors(self._shop.device):
             try:
-                yield from self._update(trajectories, settings, progress)
+                yield from self._update(trajectories, settings, progress, idle_until_s)
             except RuntimeError as error:
                 if not (is_out_of_memory(error) and self._can_use_less_memory()):
                     raise
@@ -137,13 +142,18 @@ class Updater:
             yield UpdateResult(self.learned, was_rolled_back=True)
 
     def _update(
-        self, trajectories: Trajectories, settings: BehaviorSettings, progress: float
+        self,
+        trajectories: Trajectories,
+        settings: BehaviorSettings,
+        progress: float,
+        idle_until_s: float,
     ) -> Iterator[UpdateResult | None]:
         optimizer, by_tag = self._optimizer, defaultdict(list)
         run_ahead = RunAheadLimit(self._shop.device)
         optimizer.update_settings(settings)
         prepared = optimizer.prepare(trajectories, progress)
-        for minibatch in prepared.minibatches:
+        spare = _until(idle_until_s, prepared.spare_minibatches)
+        for minibatch in chain(prepared.minibatches, spare):
             for tag, value in optimizer.update(minibatch).items():
                 by_tag[tag].append(value)
             run_ahead.record_step()
@@ -230,6 +240,13 @@ class Updater:
 def advance(update: Iterator[UpdateResult | None], until_s: float) -> UpdateResult | None:
     """Run an update until it ends, or until the first minibatch after a `time.monotonic` time."""
     return next(result for result in update if result or time.monotonic() >= until_s)
+
+
+def _until(deadline_s: float, minibatches: Iterable[Any]) -> Iterator[Any]:
+    """Look at the clock before sampling, which uses up random numbers."""
+    remaining = iter(minibatches)
+    while time.monotonic() < deadline_s and (minibatch := next(remaining, None)) is not None:
+        yield minibatch
 
 
 def _captures(settings: BehaviorSettings, run: RunSettings, device: torch.device) -> bool:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from trainer_service.config.network import NetworkSettings
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.policy.layers import HyperLinear, linear
+from trainer_service.policy.layers import HyperLinear, layer_norm, linear
 from trainer_service.policy.memory import Sequences, make_memory
 from trainer_service.policy.sensor_encoders import SensorEncoders
 
@@ -26,6 +26,7 @@ class Body(SensorEncoders):
         """
         super().__init__(spec, settings)
         self.width, self._num_sensors = settings.hidden_units, len(spec.observations)
+        self._has_layer_norm = settings.layer_norm
         is_hyper = settings.goal_conditioning_type == "hyper"
         self._goal_widths = {  # by position among the encodings
             position: width
@@ -36,7 +37,11 @@ class Body(SensorEncoders):
         self.conditioned = None
         if goal_size := sum(self._goal_widths.values()):
             self.conditioned = HyperLinear(inputs.pop(), self.width, goal_size)
-        self.layers = nn.ModuleList(linear(size, self.width, gain=1.0) for size in inputs)
+        layers = [linear(size, self.width, gain=1.0) for size in inputs]
+        if settings.layer_norm and layers:
+            # With no bias, the norm would hide how far the inputs are from zero.
+            nn.init.normal_(layers[0].bias)
+        self.layers = nn.ModuleList(layers)
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         """Compute features, [B, H].
@@ -48,11 +53,14 @@ class Body(SensorEncoders):
         parts = self.encode(inputs)
         features = torch.cat([*parts, *inputs[self._num_sensors :]], dim=1)
         for layer in self.layers:
-            features = nn.functional.silu(layer(features))
+            features = self._activate(layer(features))
         if self.conditioned is not None:
             goal = torch.cat([parts[position] for position in self._goal_widths], dim=1)
-            features = nn.functional.silu(self.conditioned(features, goal))
+            features = self._activate(self.conditioned(features, goal))
         return features
+
+    def _activate(self, features: Tensor) -> Tensor:
+        return nn.functional.silu(layer_norm(features) if self._has_layer_norm else features)
 
 
 class Trunk(nn.Module):

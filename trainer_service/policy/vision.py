@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from trainer_service.config.network import MIN_IMAGE_SIDES
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ObservationSpec
@@ -17,7 +18,6 @@ from trainer_service.policy.layers import linear
 
 class _Architecture(NamedTuple):
     layers: Callable[[int], list[nn.Module]]  # from the image's channels
-    min_side: int  # pixels
     last_activation: Callable[[], nn.Module] = nn.LeakyReLU
 
 
@@ -51,13 +51,11 @@ def _resnet(channels: int) -> list[nn.Module]:
 
 
 _ARCHITECTURES = {
-    "simple": _Architecture(partial(_conv_layers, [(16, 8, 4), (32, 4, 2)]), min_side=20),
-    "nature_cnn": _Architecture(
-        partial(_conv_layers, [(32, 8, 4), (64, 4, 2), (64, 3, 1)]), min_side=36
-    ),
-    "resnet": _Architecture(_resnet, min_side=15, last_activation=nn.ReLU),
-    "match3": _Architecture(partial(_conv_layers, [(35, 3, 1), (144, 3, 1)]), min_side=5),
-    "fully_connected": _Architecture(partial(_conv_layers, []), min_side=1),
+    "simple": _Architecture(partial(_conv_layers, [(16, 8, 4), (32, 4, 2)])),
+    "nature_cnn": _Architecture(partial(_conv_layers, [(32, 8, 4), (64, 4, 2), (64, 3, 1)])),
+    "resnet": _Architecture(_resnet, last_activation=nn.ReLU),
+    "match3": _Architecture(partial(_conv_layers, [(35, 3, 1), (144, 3, 1)])),
+    "fully_connected": _Architecture(partial(_conv_layers, [])),
 }
 
 
@@ -79,9 +77,9 @@ class ImageEncoder(nn.Module):
         """
         super().__init__()
         channels, *sides = sensor.shape
-        layers, min_side, last_activation = _ARCHITECTURES[encoder_type]
-        if min(sides) < min_side:
-            fitting = [name for name, each in _ARCHITECTURES.items() if each.min_side <= min(sides)]
+        layers, last_activation = _ARCHITECTURES[encoder_type]
+        if min(sides) < (min_side := MIN_IMAGE_SIDES[encoder_type]):
+            fitting = [name for name, side in MIN_IMAGE_SIDES.items() if side <= min(sides)]
             raise CorralError(
                 f"The sensor {sensor.name!r} is {sides[1]} by {sides[0]} pixels, and "
                 f"vis_encode_type {encoder_type} needs at least {min_side} each way. Enlarge it, "

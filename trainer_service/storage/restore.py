@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from trainer_service.compute.workshop import Workshop
+from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.parsing.document import read_document
 from trainer_service.config.run import RunSettings
 from trainer_service.core.arrays import Array
@@ -29,7 +30,7 @@ from trainer_service.storage.metadata import (
     find_checkpoints,
 )
 from trainer_service.storage.mlagents import runs as mlagents
-from trainer_service.storage.mlagents.weights import read_mlagents_checkpoint
+from trainer_service.storage.mlagents.weights import infer_settings, read_mlagents_checkpoint
 from trainer_service.storage.run_folder import RunFolder
 from trainer_service.storage.tensors import check_policy_fits, initialize_from, resume_from
 
@@ -47,6 +48,24 @@ class RestoredRun(NamedTuple):
     summaries: Sequence[Summary] = ()  # oldest first
     elapsed_s: float = 0.0
     learning_team: int | None = None
+
+
+class Start(NamedTuple):
+    """What one behaviour starts from: at most one of these. A path is an ML-Agents checkpoint."""
+
+    resumed: Checkpoint | None = None
+    resumed_mlagents: Path | None = None
+    initial: Checkpoint | Path | None = None
+
+    @property
+    def source(self) -> Checkpoint | Path | None:
+        return self.resumed or self.resumed_mlagents or self.initial
+
+    def settings(self) -> Mapping[str, Any] | None:
+        """Return the stored settings, which for ML-Agents are only what its tensors show."""
+        if isinstance(source := self.source, Path):
+            return infer_settings(read_mlagents_checkpoint(source, {}).tensors)
+        return source and source.metadata.settings
 
 
 class RestoredBehavior(NamedTuple):
@@ -84,24 +103,33 @@ def restore_run(folder: RunFolder, settings: RunSettings) -> RestoredRun:
     )
 
 
-def restore_behavior(
-    state: Mapping[str, Tensor],
-    shop: Workshop,
-    run: RunSettings,
-    directory: Path,
-    resumed: Checkpoint | None,
-) -> RestoredBehavior:
-    """Load the first that exists: the run's own checkpoint, ML-Agents' in its place, another run's.
+def find_start(name: str, run: RunSettings, directory: Path, resumed: Checkpoint | None) -> Start:
+    """Find what a behaviour starts from. `directory` is its folder within the run's.
 
-    Args:
-        state: The optimizer's tensors, which are overwritten.
-        directory: The behaviour's folder within the run's.
+    Raises:
+        CorralError: `init_path` or `initialize_from` leads to no usable checkpoint.
     """
-    spec, name, options = shop.spec, shop.spec.name, run.checkpoint_settings
+    options = run.checkpoint_settings
     if resumed is not None:
+        return Start(resumed=resumed)
+    if options.resume and (path := directory / mlagents.CHECKPOINT).exists():
+        return Start(resumed_mlagents=path)
+    initial = _find_initial_checkpoint(name, run)
+    if initial is None and (options.resume or options.inference):
+        log.warning("%s has no checkpoint, so it starts untrained.", name)
+    return Start(initial=initial)
+
+
+def restore_behavior(
+    state: Mapping[str, Tensor], shop: Workshop, settings: BehaviorSettings, start: Start
+) -> RestoredBehavior:
+    """Overwrite an optimizer's tensors, `state`, with those that the behaviour starts from."""
+    spec, name = shop.spec, shop.spec.name
+    _check_layer_norm(start, settings)
+    if resumed := start.resumed:
         stored = resumed.metadata
         log.info("Resuming %s from step %d.", name, stored.step)
-        resume_from(resumed, state, run.for_behavior(name).model_dump(mode="json"))
+        resume_from(resumed, state, settings.model_dump(mode="json"))
         shop.set_random_state(stored.random)
         return RestoredBehavior(
             StepCounts(stored.step, stored.ledger, stored.heard),
@@ -111,7 +139,7 @@ def restore_behavior(
             stored.episodes,
             stored.recent_episodes,
         )
-    if options.resume and (path := directory / mlagents.CHECKPOINT).exists():
+    if path := start.resumed_mlagents:
         step, tensors = read_mlagents_checkpoint(path, state)
         check_policy_fits(path, tensors, state)
         log.info("Resuming %s from step %d of ML-Agents' %s.", name, step, path)
@@ -120,7 +148,7 @@ def restore_behavior(
         rating = mlagents.read_rating(path)
         self_play = SelfPlayState({} if rating is None else {LATEST_SNAPSHOT: rating})
         return RestoredBehavior(StepCounts(step), self_play=self_play)
-    if initial := _find_initial_checkpoint(name, run):
+    if initial := start.initial:
         if isinstance(initial, Checkpoint):
             path, source = initial.path, initial.metadata.spec
             spec.check_sensor_order(source.sensor_names, path)
@@ -131,9 +159,20 @@ def restore_behavior(
         _warn_of_scrambled_images(spec, package, path)
         log.info("Initializing %s from %s.", name, path)
         initialize_from(path, tensors, state)
-    elif options.resume or options.inference:
-        log.warning("%s has no checkpoint, so it starts untrained.", name)
     return RestoredBehavior()
+
+
+def _check_layer_norm(start: Start, settings: BehaviorSettings) -> None:
+    """Layer norm has no tensors, so the weights would fit and then compute something else."""
+    if (source := start.source) is None:
+        return
+    stored = source.metadata.settings["network_settings"] if isinstance(source, Checkpoint) else {}
+    if (was_on := stored.get("layer_norm", False)) != settings.network_settings.layer_norm:
+        raise CorralError(
+            f"{getattr(source, 'path', source)} was trained {'with' if was_on else 'without'} "
+            f"layer_norm, and would act wrongly {'without' if was_on else 'with'} it. Add --auto, "
+            f"or set `layer_norm: {str(was_on).lower()}` under network_settings."
+        )
 
 
 def _read_for_resume(name: str, folder: RunFolder, settings: RunSettings) -> Checkpoint | None:

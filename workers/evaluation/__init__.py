@@ -1,1 +1,1 @@
-"""Playing exported models and scoring them."""
+"""Playing with no learner: scoring exported models, and surveying a scene."""

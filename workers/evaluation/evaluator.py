@@ -1,26 +1,20 @@
 """Playing exported models for some episodes, with no learner."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from trainer_service.core.protocol import Brain, Engine, Episode, Lesson, Notice
-from trainer_service.core.seeds import derive_seed
+from trainer_service.core.protocol import Brain, Episode, Lesson, Notice
 from trainer_service.core.simulation import Actions, AgentSteps, Tick
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import ENGINE_NAMES
-from workers.envs.environment import PlayerLeftError, PlayerSetup
-from workers.envs.player import Player, stop_players
-from workers.envs.selector import WakeableSelector
+from workers.envs.player import Player
 from workers.evaluation.unity_model import UnityModel
-from workers.plan import PlayerHistory, PlayerPlan
 from workers.rollout.episodes import AgentMemories, EpisodeTracker
 from workers.rollout.validation import ObservationValidator
 
-_POLL_INTERVAL_S = 0.1
 _UNCOUNTED, _COUNTED = 0, 1  # Marks, stored in `Episode.lesson`.
 
 
@@ -64,7 +58,7 @@ class BrainEvaluation:
 
 
 class Evaluator:
-    """Steps some players until every team of every behaviour has played enough episodes."""
+    """Plays the models, and counts the episodes of every team of every behaviour."""
 
     def __init__(
         self,
@@ -84,32 +78,12 @@ class Evaluator:
 
     @property
     def is_complete(self) -> bool:
-        """Whether every brain seen so far has finished enough episodes."""
-        return all(len(state.finished) >= self._episode_count for state in self.by_brain.values())
+        """Whether every brain seen so far, and at least one, has finished enough episodes."""
+        counts = [len(state.finished) for state in self.by_brain.values()]
+        return min(counts, default=0) >= self._episode_count
 
-    def play(self, plan: PlayerPlan, engine: Engine, lesson: Lesson) -> Generator[None]:
-        """Play until done or until the Editor leaves Play mode, yielding at every iteration.
-
-        `plan.env.seed` must be set. `lesson` gives the environment parameters.
-
-        Raises:
-            CorralError: A player cannot be run, or a behaviour has no model.
-        """
-        with ExitStack() as stack:
-            selector, players = stack.enter_context(closing(WakeableSelector())), list[Player]()
-            stack.callback(stop_players, players)
-            stack.enter_context(suppress(PlayerLeftError))
-            for number in range(plan.env.num_envs):
-                seed = derive_seed(plan.env.seed, number)
-                setup = PlayerSetup(plan, number, seed, engine, selector, self._notify)
-                players.append(Player(setup, lesson, PlayerHistory()))
-            while not (self.by_brain and self.is_complete):
-                for player in players:
-                    self._step(player, lesson)
-                yield
-                selector.wait(_POLL_INTERVAL_S)
-
-    def _step(self, player: Player, lesson: Lesson) -> None:
+    def step(self, player: Player, lesson: Lesson) -> None:
+        """Answer a player's tick, or raise `CorralError` if a behaviour has no model."""
         if player.poll(lesson, lambda _tick: None):
             for state in self.by_brain.values():
                 state.cut(player.number)

@@ -3,9 +3,8 @@
 import json
 import logging
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,23 +13,19 @@ import click
 
 from corral.cli import mlagents_flags, run_flags
 from corral.cli.display.terminal import show_logs, show_notice
+from corral.cli.playing import play_until
 from corral.runtime import setting_flags
-from corral.runtime.signals import catch_signals
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import EngineSettings, RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
-from trainer_service.core.protocol import Brain, Episode, Lesson
+from trainer_service.core.protocol import Brain, Episode
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.learner.curriculum import Curriculum
 from trainer_service.storage.file_names import NEWER, behavior_name, current_model, read_stems
-from trainer_service.storage.metadata import CurriculumState, find_checkpoints, read_metadata
+from trainer_service.storage.metadata import find_checkpoints, read_metadata
 from trainer_service.storage.mlagents.runs import read_lessons
 from trainer_service.storage.run_folder import RunFolder
-from trainer_service.transport.tokens import without_token
-from workers.envs.registry import kind_of
 from workers.evaluation.confidence import LEVEL, Estimate, estimate
-from workers.plan import PlayerPlan
 
 if TYPE_CHECKING:
     from workers.evaluation.unity_model import UnityModel
@@ -77,17 +72,13 @@ def evaluate(context: click.Context, /, sources: Sequence[Path], **values: Any) 
 
     show_logs(to_stderr=True)
     paths = [path for source in sources for path in _models_in(source, best=values["best"])]
-    settings, lesson = _read_settings(next(filter(Path.is_dir, sources), None), values)
+    settings = _read_settings(next(filter(Path.is_dir, sources), None), values)
     seed_sessions(settings.env_settings.seed)
     models = [UnityModel(path, deterministic=values["deterministic"]) for path in paths]
     for model in models:
         model.sensor_names = model.sensor_names or _sensor_names_beside(model.path)
     evaluator = Evaluator(partial(_choose_model, models), values["episodes"], show_notice)
-    with tempfile.TemporaryDirectory(prefix="corral-logs-") as log_folder, catch_signals() as stop:
-        plan = PlayerPlan.of(settings, Path(log_folder), Path.cwd(), without_token(context.obj))
-        kind_of(plan.env.env_path).check(plan)
-        with closing(evaluator.play(plan, settings.engine, lesson)) as iterations:
-            any(stop.received for _ in iterations)  # Play until finished or interrupted.
+    stop = play_until(lambda: evaluator.is_complete, evaluator.step, settings, context.obj)
 
     results = [
         _summarize(brain, state.model.path, state.finished)
@@ -136,7 +127,7 @@ def _sensor_names_beside(model: Path) -> list[str]:
     return []
 
 
-def _read_settings(run: Path | None, values: Mapping[str, Any]) -> tuple[RunSettings, Lesson]:
+def _read_settings(run: Path | None, values: Mapping[str, Any]) -> RunSettings:
     """Combine the flags with a run's engine settings and last lesson.
 
     The executable and its arguments are never inherited, since the run's folder may be untrusted.
@@ -152,9 +143,7 @@ def _read_settings(run: Path | None, values: Mapping[str, Any]) -> tuple[RunSett
         }
         inherited = [f"{section}={json.dumps(value)}" for section, value in sections.items()]
     flags, assignments = setting_flags.overrides(values), [*inherited, *values["assignments"]]
-    settings = load_configuration(None, flags, assignments=assignments).settings.with_seed()
-    parameters, seed = settings.environment_parameters, settings.env_settings.seed
-    return settings, Curriculum(parameters, seed, CurriculumState()).current
+    return load_configuration(None, flags, assignments=assignments).settings.with_seed()
 
 
 def _choose_model(models: Sequence["UnityModel"], spec: BehaviorSpec) -> "UnityModel":

@@ -1,7 +1,6 @@
 import numpy as np
 
-from tests.support.data import DECISION, make_fragment, make_trajectories
-from trainer_service.config.algorithms import PPOSettings
+from tests.support.data import DECISION, make_fragment, make_settings, make_trajectories
 from trainer_service.learner.ingest.pacing import LagMeter
 
 
@@ -9,7 +8,7 @@ def test_a_large_lag_is_reported_once_with_the_buffer_size_that_cures_it(caplog)
     agents = np.tile(np.arange(50), 65)
     fragment = make_fragment([DECISION] * len(agents), agent=agents, policy_version=agents % 2)
     meter, trajectories = (
-        LagMeter("A", PPOSettings(buffer_size=100, batch_size=10)),
+        LagMeter("A", make_settings(hyperparameters={"buffer_size": 100, "batch_size": 10})),
         make_trajectories(fragment),
     )
     assert meter.measure(trajectories, version=4) == 3.5

@@ -92,7 +92,9 @@ def test_pull_gives_the_present_policy_or_the_whole_folder(run, client, tmp_path
     whole = {
         path.relative_to(tmp_path / "all") for path in client.pull(tmp_path / "all", whole_run=True)
     }
-    assert {"configuration.yaml", "Early.onnx", "run_logs/stats.json"} < {p.as_posix() for p in whole}
+    assert {"configuration.yaml", "Early.onnx", "run_logs/stats.json"} < {
+        p.as_posix() for p in whole
+    }
     assert not {"run_logs/lock", "elsewhere/Early.onnx"} & set(map(str, whole))
     for path in whole:
         if path.suffix == ".safetensors":

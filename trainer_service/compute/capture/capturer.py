@@ -87,9 +87,13 @@ class StepCapturer:
                 return self._captured[key](self._flatten_once(data), flatten(inputs))
         return step(data, *inputs)
 
+    def clear(self) -> None:
+        """Free the captured steps, whose shapes will not recur."""
+        self._captured.clear()
+
     def stop(self) -> None:
         self._backend = None
-        self._captured.clear()
+        self.clear()
 
     def _flatten_once(self, data: object) -> list[Tensor]:
         """Flatten an update's data, and cache the list for as long as the data exists."""

@@ -8,7 +8,7 @@ from trainer_service.config.base import nearest_name
 from trainer_service.config.parsing.document import MAX_DIGITS, Key
 from trainer_service.core.errors import CorralError
 
-_FLAG = "--set"
+FLAG = "--set"
 
 
 def apply_assignment(data: dict[str, Any], assignment: str) -> None:
@@ -22,9 +22,9 @@ def apply_assignment(data: dict[str, Any], assignment: str) -> None:
         CorralError: The assignment is malformed, or its path cannot be followed.
     """
     path, equals, text = assignment.partition("=")
-    origin = f"{_FLAG} {path}"
+    origin = f"{FLAG} {path}"
     if not equals or "" in (parts := path.split(".")):
-        raise CorralError(f"{_FLAG} takes KEY=VALUE, such as behaviors.Ball.max_steps=1e6.")
+        raise CorralError(f"{FLAG} takes KEY=VALUE, such as behaviors.Ball.max_steps=1e6.")
     try:
         value = _with_origin(yaml.safe_load(text), origin)
     except (yaml.YAMLError, ValueError, OverflowError, RecursionError):

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trainer_service.config.algorithms import HYPERPARAMETERS
+from trainer_service.config.parsing.auto_flag import remove_auto_keys
 
 _OFF_WHEN_EMPTY = ("memory", "self_play", "behavioral_cloning")
 
@@ -29,7 +30,9 @@ def overlay(base: Any, top: Any) -> Any:
 
 def inherit_defaults(defaults: dict[str, Any], behavior: Any) -> Any:
     """Merge a behaviour's section over `default_settings`, which must already be valid."""
-    defaults = dict(defaults)
+    defaults = overlay(None, defaults)
+    if isinstance(behavior, dict) and behavior.get("auto") is True and not defaults.get("auto"):
+        remove_auto_keys(defaults)
     if not defaults.get("reward_signals"):
         # As in ML-Agents, where a behaviour's signals are then added to `extrinsic`.
         defaults["reward_signals"] = {"extrinsic": {}}

@@ -78,6 +78,11 @@ class ExperienceQueue:
         """When the running update should next broadcast its weights, on the pacer's clock."""
         return self._pacer.interim_due_s if self.is_training and not self._lockstep else math.inf
 
+    @property
+    def idle_until_s(self) -> float:
+        """Until when the running update keeps no worker waiting, on the pacer's clock."""
+        return -math.inf if self._lockstep else self._pacer.idle_until_s
+
     def ledger(self) -> Ledger:
         buffered = self._waiting_steps + self._buffer.buffered + self._update_steps
         return self._ledger.totals(buffered)
@@ -158,6 +163,12 @@ class ExperienceQueue:
         """Move the end of training, unless training has already ended."""
         if self.is_training:
             self._max_steps = max_steps
+            self._send_assignments()
+
+    def resize(self, buffer_size: int) -> None:
+        """Change how many steps make an update, and with it the workers' windows."""
+        if buffer_size != self._buffer.size:
+            self._buffer.size = buffer_size
             self._send_assignments()
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trainer_service.config.algorithms import Hyperparameters
+from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
 
 log = logging.getLogger(__name__)
@@ -15,6 +15,9 @@ log = logging.getLogger(__name__)
 _FILL_MARGIN = 1.25  # Starting late would idle the learner, and starting early costs little.
 _INTERIM_WEIGHTS_PER_CYCLE = 4
 _MIN_INTERIM_GAP_S = 0.1  # A worker takes about 10 ms to load weights.
+_IDLE_SHARE = (
+    0.5  # of the time to fill a buffer. The rest is a margin, and keeps the weights fresh.
+)
 _HARMFUL_LAG = 4.0  # updates
 
 
@@ -29,13 +32,14 @@ class Pacer:
     Attributes:
         holds_workers: Whether the workers should wait for the next interim weights.
         interim_due_s: The clock time at which to broadcast the next interim weights.
+        idle_until_s: The clock time until which the running update may do optional work.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.holds_workers, self._clock = False, clock
         self._fill_began_s = self._update_began_s = clock()
         self._fill_s: float | None = None
-        self._update_s = 0.0
+        self._update_s = self.idle_until_s = 0.0
         self.interim_due_s = self._interim_gap_s = math.inf
 
     def record_buffer_full(self) -> None:
@@ -48,6 +52,7 @@ class Pacer:
         self._fill_began_s = self._update_began_s = now_s = self._clock()
         if not self._update_s:
             return
+        self.idle_until_s = now_s + _IDLE_SHARE * fill_s
         cycle_s = max(self._update_s, fill_s)
         self._interim_gap_s = max(cycle_s / _INTERIM_WEIGHTS_PER_CYCLE, _MIN_INTERIM_GAP_S)
         spare_s = self._update_s - _FILL_MARGIN * fill_s
@@ -70,9 +75,9 @@ class Pacer:
 class LagMeter:
     """Measures each update's policy lag, and warns once if it would slow on-policy learning."""
 
-    def __init__(self, behavior: str, settings: Hyperparameters) -> None:
-        self._behavior, self._buffer_size = behavior, settings.buffer_size
-        self._may_warn = settings.is_on_policy
+    def __init__(self, behavior: str, settings: BehaviorSettings) -> None:
+        self._behavior, self._buffer_size = behavior, settings.hyperparameters.buffer_size
+        self._may_warn = settings.hyperparameters.is_on_policy and not settings.auto
         self.latest: float | None = None
 
     def measure(self, trajectories: Trajectories, version: int) -> float:

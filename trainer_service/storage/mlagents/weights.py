@@ -74,6 +74,7 @@ _RENAMES = (
     (r"fc_out", "output"),
 )
 _LAYER = re.compile(r"_body_endoder\.(?:seq_)?layers\.(\d+)\.(\w+)")
+_POLICY_BIAS = re.compile(r"policy\.trunk\.body\.(layers\.\d+|conditioned)\.bias")
 _EMBEDDING = re.compile(r"(.*)observation_encoder\.processors\.(\d+)\.self_ent_encoder\..*\.weight")
 _MOMENTS = re.compile(
     r"(policy|signals\.\w+)\..*observation_encoder\.processors\.(\d+)\.normalizer\.running_mean"
@@ -124,6 +125,18 @@ def read_mlagents_checkpoint(path: Path, state: Mapping[str, Tensor]) -> MLAgent
     if not is_finite:
         raise CorralError(f"{path} holds NaN or infinity. Use an earlier checkpoint of that run.")
     return MLAgentsCheckpoint(step, arrays)
+
+
+def infer_settings(tensors: Mapping[str, Array]) -> dict[str, Any]:
+    """Recover the size of the network from a checkpoint's translated tensors."""
+    biases = [tensor for name, tensor in tensors.items() if _POLICY_BIAS.fullmatch(name)]
+    network = {
+        "normalize": any(name.startswith("policy.normalizer.") for name in tensors),
+        "num_layers": len(biases),
+        "hidden_units": len(biases[0]) if biases else None,
+    }
+    is_shared = not any(name.startswith("critic.trunk.") for name in tensors)
+    return {"network_settings": network, "hyperparameters": {"shared_critic": is_shared}}
 
 
 def _translate(modules: Mapping[str, Any]) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""Registers `CartPole-v1` again with a witness, as `benchmarks.cartpole:Witnessed/CartPole-v1`."""
+"""Registers each Gymnasium task again with a witness, as `benchmarks.gym_tasks:Witnessed/ID`."""
 
 from typing import Any
 
@@ -25,7 +25,14 @@ class _Witnessed(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 def _make(**options: Any) -> gymnasium.Env[Any, Any]:
-    return _Witnessed(gymnasium.make("CartPole-v1", **options))
+    return _Witnessed(gymnasium.make(**options))
 
 
-gymnasium.register("Witnessed/CartPole-v1", _make, order_enforce=False, disable_env_checker=True)
+for _task in [name for name in gymnasium.registry if "/" not in name]:
+    gymnasium.register(
+        f"Witnessed/{_task}",
+        _make,
+        kwargs={"id": _task},
+        order_enforce=False,
+        disable_env_checker=True,
+    )

@@ -1,0 +1,112 @@
+"""Whole runs with `--auto`, and `corral init`."""
+
+import math
+import shutil
+from itertools import count
+
+import pytest
+
+from tests.support.in_process import run_settings, train
+from tests.support.processes import ROOT, TEST_PLAYER, make_build
+from trainer_service.algorithms.sac import SAC
+from trainer_service.config.loading import load_configuration
+from trainer_service.storage.checkpoint import read_newest
+from workers.scenes.catalog import SCENES, find_config
+
+
+def auto_settings(tmp_path, scene="ferry", behavior=None, env=None, **options):
+    flags = {
+        "env_settings": {"env_path": f"builtin:{scene}", "seed": 1} | (env or {}),
+        "checkpoint_settings": {"results_dir": tmp_path / "results"} | options,
+    }
+    return load_configuration(
+        find_config(scene), flags, behavior_overrides=behavior, auto=lambda _options: True
+    ).settings
+
+
+def policy_of(checkpoint):
+    return {n: t.tolist() for n, t in checkpoint.tensors.items() if n.startswith("policy.")}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("scene", ["ball", "cliff", "drawbridge", "ferry", "orchard", "signpost"])
+def test_one_recipe_solves_every_scene(tmp_path, scene):
+    run = train(auto_settings(tmp_path, scene, {"target_reward": SCENES[scene].target}))
+    (behavior,) = run.learner.stats().behaviors.values()
+    assert behavior.reached_target
+
+
+def test_the_buffer_grows_for_many_agents(tmp_path, trained):
+    train(auto_settings(tmp_path, "ball", {"max_steps": 14_000}, {"num_areas": 10}))
+    first, *_, last = map(len, trained["Ball"])
+    assert first < 4096 <= last
+
+
+def test_a_resume_keeps_the_stored_network_and_the_steered_rate(tmp_path):
+    first = {"max_steps": 2000, "network_settings": {"hidden_units": 12}}
+    folder = train(auto_settings(tmp_path, behavior=first)).folder.behavior("Ferry")
+    before = read_newest(folder)
+    train(auto_settings(tmp_path, behavior={"max_steps": before.metadata.step + 1}, resume=True))
+    assert (after := read_newest(folder)).metadata.step > before.metadata.step
+    assert policy_of(after) == policy_of(before)
+    assert after.tensors["adam.rate_scale"] == before.tensors["adam.rate_scale"] != 1
+
+
+@pytest.mark.parametrize("option", [{"resume": True}, {"initialize_from": "ppo", "run_id": "new"}])
+def test_a_run_that_had_no_flag_goes_on_with_its_own_network(tmp_path, option, caplog):
+    source = read_newest(train(run_settings(tmp_path)).folder.behavior("Ferry"))
+    steps = source.metadata.step * ("resume" in option) + 1
+    run = train(auto_settings(tmp_path, behavior={"max_steps": steps}, **option))
+    assert policy_of(read_newest(run.folder.behavior("Ferry"))) == policy_of(source)
+    assert (run.learner.outcome.error, "afresh" in caplog.text) == (None, False)
+
+
+def test_its_weights_are_not_loaded_into_a_network_without_layer_norm(tmp_path):
+    train(auto_settings(tmp_path, behavior={"max_steps": 1}))
+    run = train(run_settings(tmp_path, options={"initialize_from": "ppo", "run_id": "b"}))
+    assert "was trained with layer_norm" in str(run.learner.outcome.error)
+
+
+def test_a_run_of_mlagents_goes_on_with_its_own_network(tmp_path):
+    shutil.copytree(ROOT / "tests/fixtures/mlagents/Ferry", tmp_path / "results/ppo/Ferry")
+    run = train(auto_settings(tmp_path, behavior={"max_steps": 5000}, resume=True))
+    network = read_newest(run.folder.behavior("Ferry")).metadata.settings["network_settings"]
+    assert (run.learner.outcome.error, network["hidden_units"]) == (None, 8)
+
+
+@pytest.mark.parametrize("lockstep", [False, True])
+def test_a_learner_with_time_to_spare_takes_more_gradient_steps_but_not_in_lockstep(
+    tmp_path, monkeypatch, lockstep
+):
+    monkeypatch.setattr("trainer_service.learner.ingest.pacing._IDLE_SHARE", math.inf)
+    calls, update = count(), SAC.update
+    monkeypatch.setattr(SAC, "update", lambda *all: (next(calls), update(*all))[1])
+    own = {"trainer_type": "sac", "max_steps": 1200, "hyperparameters": {"buffer_init_steps": 500}}
+    train(auto_settings(tmp_path, behavior=own), lockstep=lockstep)
+    assert (next(calls) > 1200 / 8) != lockstep
+
+
+@pytest.mark.parametrize(
+    ("scene", "trainer", "has_self_play"), [("drawbridge", "poca", False), ("fencing", "ppo", True)]
+)
+def test_init_finds_groups_and_teams(commands, tmp_path, scene, trainer, has_self_play):
+    commands.succeed("init", "--env", f"builtin:{scene}", "--seconds", 0)
+    (found,) = load_configuration(tmp_path / "config.yaml").settings.behaviors.values()
+    assert (found.auto, found.trainer_type, bool(found.self_play)) == (True, trainer, has_self_play)
+
+
+def test_init_writes_a_file_that_trains_a_build_and_replaces_none(commands, tmp_path):
+    env = "--env", make_build(tmp_path, TEST_PLAYER)
+    output = commands.succeed("init", *env, "--seconds", 0)
+    assert all(text in output for text in ("Early", "sensor ", "corral train config.yaml --env"))
+    written = (tmp_path / "config.yaml").read_bytes()
+    assert commands.run("init", *env)[0] == 1
+    assert (tmp_path / "config.yaml").read_bytes() == written
+    short = "--set", "default_settings.max_steps=1200", "--num-workers", 0
+    assert "--auto has chosen for Early" in commands.succeed("train", "config.yaml", *env, *short)
+
+
+def test_init_keeps_a_name_as_text(commands, tmp_path):
+    name = "null: #é\n  x"
+    commands.succeed("init", "--env", f"builtin:ball={name}", "--seconds", 0)
+    assert list(load_configuration(tmp_path / "config.yaml").settings.behaviors) == [name]

@@ -1,0 +1,108 @@
+"""The parts of the algorithms that `--auto` switches on."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.support.data import (
+    EVERY_SENSOR,
+    MEMORY,
+    make_optimizer,
+    make_settings,
+    make_spec,
+    run_update,
+)
+from trainer_service.algorithms.return_scale import PopArt
+from trainer_service.algorithms.timing import random_trajectories
+from trainer_service.config.auto import Recipe
+from trainer_service.policy.export.unity import export_onnx
+
+SPEC = make_spec(sensors=[5])
+TRAINERS = "ppo", "poca", "sac"
+
+
+def auto_settings(trainer="ppo", spec=SPEC, network=None, **hyperparameters):
+    if trainer == "sac":
+        hyperparameters |= {"buffer_init_steps": 0, "buffer_size": 2000}
+    written = make_settings(
+        auto=True,
+        trainer_type=trainer,
+        hyperparameters={"batch_size": 32} | hyperparameters,
+        network_settings={"hidden_units": 16} | (network or {}),
+    )
+    return Recipe(written, spec).settings_at(0)
+
+
+def learn(settings, reward_scale=1, updates=2, **options):
+    optimizer, statistics = make_optimizer(SPEC, settings, **options), []
+    for seed in range(updates):
+        steps = random_trajectories(SPEC, settings, 64, seed)
+        rows = replace(steps.rows, reward=steps.rows.reward * reward_scale)
+        if steps.groups:
+            steps.groups.teammate_reward[:] *= reward_scale
+        statistics.append(run_update(optimizer, replace(steps, rows=rows)))
+    return optimizer, statistics
+
+
+def weights(optimizer):
+    return torch.cat([each.detach().flatten() for each in optimizer.policy.parameters()])
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+@pytest.mark.parametrize("scale", [2.0**-12, 2.0**20])
+def test_the_size_of_the_rewards_changes_nothing(trainer, scale):
+    def difference(settings):
+        return (weights(learn(settings)[0]) - weights(learn(settings, scale)[0])).abs().mean()
+
+    assert difference(auto_settings(trainer)) < 1e-6
+    assert difference(auto_settings(trainer, normalize_returns=False)) > 1e-4
+
+
+def test_before_any_reward_the_policy_stays_as_it_began():
+    settings = auto_settings(beta=0)
+    assert weights(learn(settings, reward_scale=0)[0]).equal(weights(learn(settings, updates=0)[0]))
+
+
+@torch.no_grad()
+def test_new_statistics_of_the_returns_leave_the_critics_estimates_alone():
+    generator = torch.Generator().manual_seed(0)
+    scale, head = PopArt(), torch.nn.Linear(3, 1)
+    features = torch.randn(5, 3, generator=generator)
+    targets = scale(100 + 7 * torch.randn(1000, generator=generator), head)
+    assert torch.std_mean(targets) == pytest.approx((1, 0), abs=1e-3)
+    head.weight.normal_(generator=generator)
+    before = head(features) * scale.std + scale.mean
+    scale(-50 * torch.rand(1000, generator=generator), head)
+    assert scale.mean < 50
+    torch.testing.assert_close(head(features) * scale.std + scale.mean, before)
+
+
+@pytest.mark.parametrize("target", [1e-5, 1e-3])
+def test_the_policys_rate_finds_the_target_divergence(target):
+    _, statistics = learn(auto_settings(target_kl=target), updates=14)
+    last = sum(update[-1]["Policy/Approximate KL"] for update in statistics[-6:]) / 6
+    assert target / 2 < last < 3 * target
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_a_captured_step_learns_the_same(trainer, caplog):
+    found, expected = (learn(auto_settings(trainer), captures=each)[0] for each in (True, False))
+    torch.testing.assert_close(dict(found.state()), dict(expected.state()), rtol=0, atol=0)
+    assert caplog.text == ""
+
+
+def test_the_batch_size_may_change_between_updates():
+    optimizer, (first,) = learn(auto_settings(), updates=1)
+    optimizer.update_settings(larger := auto_settings(batch_size=64))
+    assert 2 * len(run_update(optimizer, random_trajectories(SPEC, larger, 64))) == len(first)
+
+
+@pytest.mark.parametrize("engine", ["sentis", "barracuda"])
+def test_every_sensor_and_memory_train_and_export(engine):
+    spec = make_spec(sensors=EVERY_SENSOR)
+    settings = auto_settings(spec=spec, network={"memory": MEMORY})
+    optimizer = make_optimizer(spec, settings)
+    statistics = run_update(optimizer, random_trajectories(spec, settings, 32))
+    assert torch.tensor([list(each.values()) for each in statistics]).isfinite().all()
+    assert b"ReduceMean" in export_onnx(optimizer.policy, engine)  # which checks the contract

@@ -1,0 +1,127 @@
+"""Which settings `--auto` takes over, and what it chooses."""
+
+import pytest
+
+from corral.runtime.request import RunRequest, resolve_settings
+from tests.support.data import CAMERA, GOAL, make_spec
+from trainer_service.config.auto import Recipe
+from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.config.loading import load_configuration
+from trainer_service.config.overrides import Override, apply_overrides
+from trainer_service.core.specs import ObservationSpec
+from trainer_service.storage.run_folder import RunFolder
+
+TUNED = """
+default_settings:
+  hyperparameters: {beta: 0.5}
+behaviors:
+  A:
+    hyperparameters: {batch_size: 7, learning_rate: 0.5}
+    network_settings: {hidden_units: 9, vis_encode_type: resnet, memory: {sequence_length: 4}}
+    reward_signals: {extrinsic: {gamma: 0.5}, curiosity: {network_settings: {hidden_units: 9}}}
+    time_horizon: 3
+    max_steps: 77
+"""
+
+
+@pytest.fixture
+def resolve(tmp_path):
+    def resolve(text, *assignments, **flags):
+        if text is not None:
+            (tmp_path / "c.yaml").write_text(text)
+        flags["results_dir"] = tmp_path
+        path = text and tmp_path / "c.yaml"
+        return resolve_settings(RunRequest.from_flags(path, assignments, flags))
+
+    return resolve
+
+
+def chosen(settings, step=0, agents=0, spec=None):
+    return Recipe(settings, spec or make_spec()).settings_at(step, agents)
+
+
+def store(settings):
+    options = settings.checkpoint_settings
+    folder = RunFolder(options.results_dir, options.run_id)
+    folder.path.mkdir()
+    folder.configuration.write_text(settings.to_yaml())
+
+
+def test_the_flag_takes_over_the_tuning_lists_it_and_leaves_the_task(resolve, caplog):
+    caplog.set_level("INFO")
+    found = chosen(resolve(TUNED, auto=True).behaviors["A"])
+    assert caplog.text.partition("c.yaml: ")[2].strip() == (
+        "hyperparameters.batch_size, hyperparameters.beta, hyperparameters.learning_rate, "
+        "network_settings.hidden_units, time_horizon."
+    )
+    plain = chosen(BehaviorSettings(auto=True))
+    assert (found.hyperparameters, found.time_horizon) == (plain.hyperparameters, 1000)
+    network, written = found.network_settings, resolve(TUNED).behaviors["A"]
+    assert (network.hidden_units, network.vis_encode_type) == (128, "resnet")
+    assert (found.reward_signals, found.max_steps) == (written.reward_signals, 77)
+    assert network.memory == written.network_settings.memory
+
+
+def test_a_file_without_the_flag_keeps_its_meaning(resolve):
+    written = resolve(TUNED).behaviors["A"]
+    assert chosen(written, step=10**6, agents=1000) is written
+    assert (written.auto, written.hyperparameters.batch_size) == (False, 7)
+
+
+@pytest.mark.parametrize("env", [None, "builtin:ball"])
+def test_it_is_the_default_without_a_file(resolve, env):
+    assert resolve(None, env=env).for_behavior("Ball").auto
+    assert not resolve(None, env=env, auto=False).for_behavior("Ball").auto
+    assert resolve(None, auto=False).default_settings == BehaviorSettings()
+
+
+def test_a_value_from_set_is_neither_replaced_nor_adapted_and_is_stored(resolve):
+    given = {"learning_rate": 0.25, "buffer_size": 300, "batch_size": 30}
+    assignments = [f"behaviors.A.hyperparameters.{key}={value}" for key, value in given.items()]
+    store(first := resolve(TUNED, *assignments, auto=True))
+    for settings in (first, resolve(None, resume=True), resolve(None, resume=True, auto=True)):
+        found = chosen(settings.behaviors["A"], step=10**7).hyperparameters
+        assert (found.model_dump(include=set(given)), found.target_kl) == (given, 0)
+        assert found.beta != 0.5
+
+
+@pytest.mark.parametrize("was_auto", [True, None])
+@pytest.mark.parametrize("text", [TUNED, None])
+def test_a_resume_needs_no_flag(resolve, was_auto, text):
+    store(first := resolve(TUNED, auto=was_auto))
+    assert chosen(resolve(text, resume=True).behaviors["A"]) == chosen(first.behaviors["A"])
+    assert not resolve(TUNED, force=True).behaviors["A"].auto
+
+
+def test_a_file_may_ask_for_it_and_its_own_keys_then_count(tmp_path):
+    (path := tmp_path / "c.yaml").write_text(TUNED + "    auto: true\n  B:\n")
+    for _ in ("as written", "as stored"):
+        settings = load_configuration(path).settings
+        a, b = (chosen(settings.behaviors[name]).hyperparameters for name in "AB")
+        assert (a.batch_size, a.normalize_returns, a.beta) == (7, True, 0.01)
+        assert (b.batch_size, b.normalize_returns, b.beta) == (1024, False, 0.5)
+        path.write_text(settings.to_yaml())
+
+
+def test_updates_grow_with_the_step_and_the_agents_within_a_limit_of_memory():
+    def sizes(*arguments):
+        found = chosen(BehaviorSettings(auto=True), *arguments).hyperparameters
+        return found.buffer_size, found.batch_size
+
+    assert [sizes(0), sizes(10**6), sizes(0, 1000)] == [(256, 64), (4096, 512), (16384, 2048)]
+    camera = ObservationSpec("large", (4, 256, 256), is_8_bit=True)
+    assert sizes(10**9, 0, make_spec(sensors=[camera])) == (2048, 256)
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
+def test_the_choice_suits_any_memory_and_ignores_names(trainer):
+    network = {"memory": {"sequence_length": 2000}}
+    settings = BehaviorSettings(auto=True, trainer_type=trainer, network_settings=network)
+    one, other = (chosen(settings, spec=make_spec(sensors=[CAMERA, GOAL], name=n)) for n in "AB")
+    assert (one, one.hyperparameters.batch_size >= 2000) == (other, True)
+
+
+def test_a_rate_that_is_set_during_the_run_is_no_longer_steered():
+    settings = chosen(BehaviorSettings(auto=True))
+    changed = apply_overrides(settings, {"learning_rate": Override(0.5, 0.001)}).hyperparameters
+    assert (settings.hyperparameters.target_kl > 0, changed.target_kl) == (True, 0)

@@ -1,0 +1,133 @@
+"""The recipe of `--auto`, which chooses the settings that a behaviour leaves out.
+
+`docs/auto.md` has the ablation behind each choice.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from trainer_service.config.behavior import AUTO_KEYS, BehaviorSettings
+from trainer_service.config.parsing.merging import overlay
+from trainer_service.core.specs import BehaviorSpec
+
+_MANY_INPUTS = 64
+_MIN_BATCH, _MIN_MINIBATCHES, _MAX_MINIBATCHES = 64, 4, 8
+_STEPS_PER_AGENT = 16  # Shorter trajectories would rely on the critic alone.
+_MAX_BUFFER_BYTES, _MAX_REPLAY_BYTES = 512 << 20, 2 << 30
+_KL_FALLS_AFTER_STEPS = 16_000
+
+
+class Recipe:
+    """Completes one behaviour's settings. Without `auto`, it returns them as they are."""
+
+    def __init__(
+        self, written: BehaviorSettings, spec: BehaviorSpec, stored: Mapping[str, Any] | None = None
+    ) -> None:
+        """Choose the network.
+
+        Args:
+            stored: The settings of the checkpoint that the run starts from, whose network is kept.
+        """
+        self._written, self._spec = written, spec
+        self._networks = _stored_networks(stored) if stored else _new_networks(written, spec)
+        if written.trainer_type != "ppo":
+            self._networks["hyperparameters"].pop("shared_critic", None)
+
+    def settings_at(self, step: int, agents: int = 0) -> BehaviorSettings:
+        """Return the settings for the update after `step`, given the number of active agents."""
+        written = self._written
+        if not written.auto:
+            return written
+        if written.hyperparameters.is_on_policy:
+            chosen = self._on_policy(step, agents)
+        else:
+            chosen = self._off_policy()
+        data = overlay(self._networks, {"hyperparameters": chosen, "time_horizon": 1000})
+        return BehaviorSettings.model_validate(overlay(data, written.model_dump()))
+
+    def _on_policy(self, step: int, agents: int) -> dict[str, Any]:
+        """Early updates are small and bold. Later ones average more steps, and move less.
+
+        Sizes are powers of two, since each new batch size needs a new captured step.
+        """
+        given = self._written.hyperparameters.model_dump(exclude_unset=True)
+        wanted = max(4 * math.sqrt(step), _STEPS_PER_AGENT * agents)
+        smallest_batch = given.get("batch_size", self._smallest_batch)
+        buffer_size = given.get("buffer_size") or max(
+            _MIN_MINIBATCHES * smallest_batch,
+            _power_of_two(min(wanted, _MAX_BUFFER_BYTES / self._step_bytes)),
+        )
+        first_kl = 0.01 if self._spec.actions.continuous_size else 0.02
+        decay = (_KL_FALLS_AFTER_STEPS / max(step, _KL_FALLS_AFTER_STEPS)) ** 0.25
+        return {
+            "buffer_size": buffer_size,
+            "batch_size": max(smallest_batch, buffer_size // _MAX_MINIBATCHES),
+            "num_epoch": 4,
+            "learning_rate": 1e-3,
+            "target_kl": 0 if "learning_rate" in given else first_kl * decay,
+            "lambd": 0.95,
+            "beta": 0.01,
+            "epsilon_schedule": "constant",
+        }
+
+    def _off_policy(self) -> dict[str, Any]:
+        given = self._written.hyperparameters.model_fields_set
+        return {
+            "buffer_size": min(1_000_000, _MAX_REPLAY_BYTES // self._step_bytes),
+            "batch_size": max(2 * _MIN_BATCH, self._smallest_batch),
+            "buffer_init_steps": 1000,
+            "steps_per_update": 8,
+            "spare_updates": 0 if "steps_per_update" in given else 7,
+            "learning_rate": 1e-3,
+            "tau": 0.05,
+            "init_entcoef": 0.1,
+        }
+
+    @property
+    def _smallest_batch(self) -> int:
+        return max(_MIN_BATCH, 2 * self._written.network_settings.sequence_length)
+
+    @property
+    def _step_bytes(self) -> int:
+        return max(1, sum(sensor.nbytes for sensor in self._spec.observations))
+
+
+def describe_choices(settings: BehaviorSettings) -> str:
+    """Format the main settings of the next update for the log."""
+    network, sizes = settings.network_settings, settings.hyperparameters
+    return (
+        f"{network.num_layers} layers of {network.hidden_units} units, batch_size "
+        f"{sizes.batch_size} and buffer_size {sizes.buffer_size}"
+    )
+
+
+def _new_networks(written: BehaviorSettings, spec: BehaviorSpec) -> dict[str, Any]:
+    is_on_policy = written.hyperparameters.is_on_policy
+    width = 128 if is_on_policy else 64  # SAC trains four networks, and far more often.
+    if sum(sensor.size for sensor in spec.observations if sensor.is_flat) > _MANY_INPUTS:
+        width *= 2
+    if any(sensor.is_goal for sensor in spec.observations):
+        width = 64  # A hypernetwork grows with the cube of its width.
+    network = {
+        "normalize": True,
+        "layer_norm": is_on_policy,
+        "hidden_units": width,
+        "num_layers": 2,
+    }
+    return {"network_settings": network, "hyperparameters": {"normalize_returns": True}}
+
+
+def _stored_networks(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick the settings that decide which tensors exist. A missing key was off when stored."""
+    network, hyperparameters = stored["network_settings"], stored["hyperparameters"]
+    switches = ("normalize_returns", "shared_critic")
+    keys = AUTO_KEYS["network_settings"] & network.keys()
+    return {
+        "network_settings": {key: network[key] for key in keys},
+        "hyperparameters": {key: True for key in switches if hyperparameters.get(key)},
+    }
+
+
+def _power_of_two(number: float) -> int:
+    return 1 << round(math.log2(max(1, number)))

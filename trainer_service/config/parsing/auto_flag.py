@@ -1,0 +1,43 @@
+"""The flags `--auto` and `--no-auto`, applied to a document."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from trainer_service.config.behavior import AUTO_KEYS
+from trainer_service.config.parsing.assignments import FLAG
+from trainer_service.config.parsing.document import origin_of
+
+
+def apply_auto_flag(data: dict[str, Any], *, is_on: bool) -> list[str]:
+    """Set `auto` for every behaviour, in place, and return the dotted keys that are set aside.
+
+    A behaviour for which the file itself says `auto: true` keeps its keys.
+    """
+    defaults, set_aside = data.get("default_settings"), set()
+    is_inherited = isinstance(defaults, dict) and defaults.get("auto") is True
+    for section in _behavior_sections(data):
+        if is_on and section.get("auto", is_inherited) is not True:
+            set_aside.update(remove_auto_keys(section))
+        section["auto"] = is_on
+    return sorted(set_aside)
+
+
+def remove_auto_keys(behavior: dict[str, Any]) -> list[str]:
+    """Remove the keys that `auto` chooses, except those from `--set`, and return their paths."""
+    removed = []
+    for name, keys in AUTO_KEYS.items():
+        if isinstance(section := behavior.get(name) if name else behavior, dict):
+            for key in keys & section.keys():
+                if not origin_of(section, [key]).startswith(f"{FLAG} "):
+                    del section[key]
+                    removed.append(f"{name}.{key}".lstrip("."))
+    return removed
+
+
+def _behavior_sections(data: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Skip malformed sections, which validation reports."""
+    if isinstance(defaults := data.get("default_settings"), dict):
+        yield defaults
+    if isinstance(behaviors := data.get("behaviors"), dict):
+        behaviors.update({name: {} for name, each in behaviors.items() if each is None})
+        yield from (each for each in behaviors.values() if isinstance(each, dict))

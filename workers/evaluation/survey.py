@@ -1,0 +1,47 @@
+"""Finding out what a scene holds, by playing it with random actions."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trainer_service.core.protocol import Lesson
+from trainer_service.core.simulation import Actions, AgentSteps
+from trainer_service.core.specs import BehaviorSpec
+from workers.envs.player import Player
+
+
+@dataclass
+class SeenBehavior:
+    """What has been seen of one behaviour."""
+
+    spec: BehaviorSpec
+    teams: set[int] = field(default_factory=set)
+    has_groups: bool = False
+
+
+class Survey:
+    """Records each behaviour that asks for a decision, by name."""
+
+    def __init__(self, seed: int) -> None:
+        self.behaviors: dict[str, SeenBehavior] = {}
+        self._rng = np.random.default_rng(seed)
+
+    def step(self, player: Player, lesson: Lesson) -> None:
+        player.poll(lesson, lambda _tick: None)
+        if (tick := player.tick) is None:
+            return
+        for brain, entries in tick.decisions.items():
+            seen = self.behaviors.setdefault(brain.behavior, SeenBehavior(entries.spec))
+            seen.teams.add(brain.team)
+            seen.has_groups |= bool(entries.group.any())
+        player.reply({brain: self._act(each) for brain, each in tick.decisions.items()}, lesson)
+
+    def _act(self, entries: AgentSteps) -> Actions:
+        actions, rows = entries.spec.actions, len(entries)
+        continuous = self._rng.uniform(-1, 1, (rows, actions.continuous_size)).astype(np.float32)
+        scores = self._rng.random(entries.action_mask.shape) + entries.action_mask
+        discrete = np.zeros((rows, actions.branches), np.int32)
+        for branch, part in enumerate(np.split(scores, np.cumsum(actions.branch_sizes), axis=1)):
+            if part.size:
+                discrete[:, branch] = part.argmax(axis=1)
+        return Actions(continuous, discrete)
