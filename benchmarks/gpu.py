@@ -25,11 +25,19 @@ sys.path.insert(0, str(ROOT))
 import torch  # noqa: E402
 
 import corral  # noqa: E402
-from benchmarks.updates import CASES, TOLERANCE, WEIGHT_TOLERANCE, compare  # noqa: E402
+from benchmarks.arithmetic import flops_per_s  # noqa: E402
+from benchmarks.updates import CASES, TOLERANCE, WEIGHT_TOLERANCE, compare, flops_of  # noqa: E402
 from trainer_service.compute import device as devices  # noqa: E402
 from workers.scenes.catalog import SCENES  # noqa: E402
 
-_UPDATE_COLUMNS = "CPU, eager", "Device, eager", "Device, captured", "Steps/s", "Differences"
+_UPDATE_COLUMNS = (
+    "CPU, eager",
+    "Device, eager",
+    "Device, captured",
+    "Arithmetic alone",
+    "Steps/s",
+    "Differences",
+)
 _RUN_COLUMNS = "Steps to the target", "Seconds", "Mean policy lag"
 
 
@@ -72,6 +80,7 @@ def _compare_update(name: str, device: torch.device, *, tf32: bool) -> list[str]
     if not (tf32 or (statistics <= TOLERANCE and weights <= WEIGHT_TOLERANCE)):
         raise ValueError(f"the results differ from the CPU's by {errors}")
     rate = CASES[name].buffer_size / result.captured_s
+    times_s.append(flops_of(CASES[name]) / flops_per_s(device))
     return [*(f"{seconds:.3f} s" for seconds in times_s), f"{rate:,.0f}", errors]
 
 
@@ -113,6 +122,7 @@ def _main() -> int:
         (device,) = devices.usable_devices(arguments.device)
     except corral.CorralError as error:
         parser.exit(2, f"{error}\n")
+    devices.keep_freed_memory()
     # For the worker's process.
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
 

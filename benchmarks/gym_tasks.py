@@ -3,6 +3,7 @@
 from typing import Any
 
 import gymnasium
+import numpy as np
 from typing_extensions import override
 
 from benchmarks.witness import Witness
@@ -24,6 +25,24 @@ class _Witnessed(gymnasium.Wrapper[Any, Any, Any, Any]):
         return result
 
 
+class _WitnessedVector(gymnasium.vector.VectorWrapper):
+    """A copy's step after the end of its episode is only a reset, and does not count."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(gymnasium.make_vec(**options))
+        self._returns, self._ended = np.zeros(self.num_envs), 0
+
+    @override
+    def step(self, actions: Any) -> Any:
+        result = _, reward, terminated, truncated, _ = self.env.step(actions)
+        _witness.count(self.num_envs - self._ended)
+        self._returns += reward
+        ended = np.flatnonzero(terminated | truncated)
+        _witness.returns.extend(self._returns[ended].tolist())
+        self._returns[ended], self._ended = 0, len(ended)
+        return result
+
+
 def _make(**options: Any) -> gymnasium.Env[Any, Any]:
     return _Witnessed(gymnasium.make(**options))
 
@@ -32,6 +51,7 @@ for _task in [name for name in gymnasium.registry if "/" not in name]:
     gymnasium.register(
         f"Witnessed/{_task}",
         _make,
+        vector_entry_point=_WitnessedVector if gymnasium.spec(_task).vector_entry_point else None,
         kwargs={"id": _task},
         order_enforce=False,
         disable_env_checker=True,

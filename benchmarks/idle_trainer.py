@@ -1,31 +1,28 @@
-"""A trainer that does nothing, to show how fast the players can go over Python's gRPC at all."""
+"""A trainer that does nothing, to show how fast the players can go on corral's listener."""
 
 import argparse
 import signal
 import subprocess
 import threading
 
-import grpc
 import numpy as np
 
 from trainer_service.config.run import RunSettings
 from trainer_service.core.simulation import Actions, Reply
 from trainer_service.messages.generated.exchange_pb2 import Message
-from trainer_service.messages.unity import UnityCodec, closing_message
-from trainer_service.transport.address import LOOPBACK, Address
-from trainer_service.transport.endpoints import UNITY_EXCHANGE, bind, new_server
+from trainer_service.messages.unity import UnityCodec
+from workers.envs.selector import WakeableSelector
+from workers.envs.unity.listener import Listener
 
 
 class _Idler:
     """Answers a player whose agents all decide at every tick, always with the same zeros."""
 
-    def __init__(self, is_over: threading.Event) -> None:
-        self._is_over, self._codec = is_over, UnityCodec()
+    def __init__(self) -> None:
+        self._codec = UnityCodec()
         self._answer: Message | None = None
 
-    def __call__(self, request: Message, _context: grpc.ServicerContext) -> Message:
-        if self._is_over.is_set():
-            return closing_message()
+    def __call__(self, request: Message) -> Message:
         if self._answer is not None:
             return self._answer
         if request.output.introduction.communication_version:
@@ -49,24 +46,22 @@ def _main() -> None:
     parser.add_argument("--num-envs", type=int, default=1)
     parser.add_argument("--env-args", nargs=argparse.REMAINDER, default=[])
     options = parser.parse_known_args()[0]
-    is_over, running = threading.Event(), []
+    is_over, selector = threading.Event(), WakeableSelector()
     signal.signal(signal.SIGINT, lambda *_: is_over.set())
-    for _ in range(options.num_envs):
-        server = new_server(threads=1, keepalive=False)
-        _, service, method = UNITY_EXCHANGE.split("/")
-        handler = grpc.unary_unary_rpc_method_handler(
-            _Idler(is_over), Message.FromString, Message.SerializeToString
-        )
-        server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(service, {method: handler})]
-        )
-        port = bind(server, Address(LOOPBACK, 0)).port
-        server.start()
-        command = [options.env, "--mlagents-port", str(port), *options.env_args]
-        running.append((server, subprocess.Popen(command, start_new_session=True)))
-    for server, player in running:
-        player.wait()
-        server.stop(0)
+    idlers = {Listener(0, selector, lambda _call: None): _Idler() for _ in range(options.num_envs)}
+    commands = (
+        [options.env, "--mlagents-port", str(each.port), *options.env_args] for each in idlers
+    )
+    players = [subprocess.Popen(command, start_new_session=True) for command in commands]
+    while not is_over.is_set():
+        selector.wait(0.1)
+        for listener, idler in idlers.items():
+            if call := listener.pending_call():
+                listener.answer(idler(call.request))
+    for listener in idlers:
+        listener.request_stop()
+    while any(player.poll() is None for player in players):
+        selector.wait(0.1)
 
 
 if __name__ == "__main__":

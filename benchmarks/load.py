@@ -1,15 +1,18 @@
-"""What one learner can take in and send out, from simulated workers and with no training.
+"""What one learner can take in and send out, from simulated workers, while it trains.
 
     python -m benchmarks.load --streams 1 --streams 64
 
-The data has 3DBall's shape. The learner does all but the update itself: it decodes, checks and
-joins the fragments, draws each buffer, and publishes weights after it.
+The data has 3DBall's shape. The learner decodes, checks and joins the fragments, draws each buffer,
+and publishes weights after it. No update could keep up with so many steps, so those updates are
+empty, and another of its threads runs 3DBall's updates on random data without a pause.
 """
 
 import asyncio
 import logging
 import multiprocessing
+import os
 import tempfile
+import threading
 import time
 from collections import defaultdict
 from collections.abc import MutableSequence
@@ -40,6 +43,7 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
     """Be a learner, and note when each version's update would have had its last minibatch."""
     import torch
 
+    from benchmarks.updates import CASES, gradient_steps
     from trainer_service.algorithms.optimizer import PreparedUpdate
     from trainer_service.algorithms.ppo import PPO
     from trainer_service.algorithms.registry import ALGORITHMS
@@ -58,8 +62,13 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
             finished_s[self.version % _MAX_VERSIONS] = time.time()
             return PreparedUpdate((), {}, {})
 
-    ALGORITHMS["ppo"] = ALGORITHMS["ppo"]._replace(optimizer=Idle)
     torch.set_num_threads(1)
+    training, trained = gradient_steps(CASES["3DBall"]), list[None]()
+    next(training)
+    threading.Thread(target=trained.extend, args=[training], daemon=True).start()
+    time.sleep(_WARM_UP_S)
+    rate_alone = len(trained) / _WARM_UP_S
+    ALGORITHMS["ppo"] = ALGORITHMS["ppo"]._replace(optimizer=Idle)
     logging.disable(logging.WARNING)  # The same fragments are sent for ever, and so look stale.
     never = 10**12
     behavior = {"max_steps": never, "checkpoint_interval": never, "summary_freq": 10**6}
@@ -77,8 +86,9 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
             serve(server, learner)
             pipe.send(str(at))
             while pipe.recv():
-                pipe.send(learner.stats().behaviors[_SPEC.name].step)
+                pipe.send((learner.stats().behaviors[_SPEC.name].step, len(trained) / rate_alone))
             learner.close()
+    os._exit(0)  # Python's own exit would abort inside the training thread.
 
 
 class _Crowd:
@@ -137,7 +147,7 @@ async def _measure(streams: int, buffer_size: int, seconds: float) -> str:
     def counts() -> Any:
         pipe.send(True)
         traffic = crowd.fragments, crowd.sent_bytes / 1e6, crowd.received_bytes / 1e6
-        return np.array([pipe.recv(), *traffic, sum(process.cpu_times()[:2]), time.time()])
+        return np.array([*pipe.recv(), *traffic, sum(process.cpu_times()[:2]), time.time()])
 
     while len(crowd.arrivals_s) < 2:
         await asyncio.sleep(0.1)
@@ -153,15 +163,15 @@ async def _measure(streams: int, buffer_size: int, seconds: float) -> str:
     pipe.send(False)
     learner.join()
 
-    steps, fragments, mb_in, mb_out, cores, _ = change / change[-1]
+    steps, training, fragments, mb_in, mb_out, cores, _ = change / change[-1]
     publish_s = median(
         max(arrivals) - finished_s[version % _MAX_VERSIONS]
         for version, arrivals in crowd.arrivals_s.items()
         if version >= first_version
     )
     return (
-        f"| {streams} | {buffer_size:,} | {steps:,.0f} | {fragments:,.0f} | {mb_in:.1f} "
-        f"| {mb_out:.1f} | {1000 * publish_s:.0f} | {cores:.2f} | {peak / 1e6:.0f} |"
+        f"| {streams} | {buffer_size:,} | {steps:,.0f} | {training:.0%} | {fragments:,.0f} "
+        f"| {mb_in:.1f} | {mb_out:.1f} | {1000 * publish_s:.0f} | {cores:.2f} | {peak / 1e6:.0f} |"
     )
 
 
@@ -171,8 +181,8 @@ async def _measure(streams: int, buffer_size: int, seconds: float) -> str:
 @click.option("--seconds", default=6.0)
 def _main(streams: list[int], buffer_size: int | None, seconds: float) -> None:
     print(
-        "| Streams | `buffer_size` | Steps/s | Fragments/s | MB/s in | MB/s out | Publishing, ms "
-        "| Cores | MB |\n" + "|---" * 9 + "|"
+        "| Streams | `buffer_size` | Steps/s | Training's speed | Fragments/s | MB/s in | MB/s out "
+        "| Publishing, ms | Cores | MB |\n" + "|---" * 10 + "|"
     )
     for count in streams:
         print(asyncio.run(_measure(count, buffer_size or 12_000 * count, seconds)), flush=True)

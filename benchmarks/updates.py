@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from benchmarks.arithmetic import count_flops
 from trainer_service.algorithms.optimizer import Optimizer
 from trainer_service.algorithms.registry import build_optimizer
 from trainer_service.algorithms.timing import random_trajectories
@@ -108,7 +109,6 @@ def _build(case: Case, device: torch.device, captures: bool) -> tuple[Optimizer[
 
 
 def _random_experience(case: Case, seed: int, fraction: float = 1.0) -> Trajectories:
-    """Every episode has the same length, which with memory is the best case for capturing."""
     spec, settings = _spec_and_settings(case)
     steps = int(fraction * case.buffer_size)
     return random_trajectories(spec, settings, steps, seed, case.group_size)
@@ -159,6 +159,21 @@ def _measure(case: Case, device: torch.device, *, captures: bool) -> _Measuremen
     change, start_s = _flat_weights(optimizer) - before, time.perf_counter()
     _update(optimizer, experience, device, is_whole=True)
     return _Measurement(torch.cat(statistics), change, time.perf_counter() - start_s)
+
+
+def flops_of(case: Case) -> int:
+    """Count the arithmetic of the update that `compare` times."""
+    optimizer, experience = _build(case, CPU, captures=False)
+    return count_flops(lambda: _update(optimizer, experience, CPU, is_whole=True))
+
+
+def gradient_steps(case: Case) -> Iterator[None]:
+    """Run captured updates on the CPU for ever, and yield after each gradient step."""
+    optimizer, experience = _build(case, CPU, captures=True)
+    while True:
+        for minibatch in optimizer.prepare(experience, progress=0.0).minibatches:
+            optimizer.update(minibatch)
+            yield
 
 
 def _flat_weights(optimizer: Optimizer[Any]) -> torch.Tensor:

@@ -120,9 +120,8 @@ class WorkerPlan(_Plan, frozen=True):
 
     def split(self, workers: int) -> list[Self]:
         """Divide the players among several workers, round-robin."""
-        updates = (
-            {"name": f"worker-{n}", "numbers": self.numbers[n::workers]} for n in range(workers)
-        )
+        shares = (self.numbers[n::workers] for n in range(workers))
+        updates = ({"name": f"worker-{share[0]}", "numbers": share} for share in shares)
         return [self.model_copy(update=update) for update in updates]
 
 

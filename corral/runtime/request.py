@@ -208,13 +208,17 @@ def check_worker_flags(request: RunRequest, settings: RunSettings, *, on_cluster
     """Raise `CorralError` if the worker flags conflict with each other or with the settings."""
     env, workers = settings.env_settings, request.num_workers
     resources = [n for n in (request.cpus_per_env, request.gpus_per_env) if n is not None]
-    wants_gpu = request.worker_device not in (None, "cpu")
+    wants_gpu, is_auto = request.worker_device not in (None, "cpu"), env.num_envs == "auto"
     conflicts = {
         "num_envs above 1 needs a build (--env); the Editor is one player.": (
-            env.env_path is None and env.num_envs > 1 and not on_cluster
+            env.env_path is None and env.num_envs != 1 and not on_cluster
+        ),
+        "--num-envs auto chooses the workers too, so leave out --num-workers.": is_auto and workers,
+        "--num-envs auto goes by the clock, so it cannot be used with --policy-lag 0.": (
+            is_auto and request.policy_lag == 0
         ),
         f"--num-workers {workers} is more than --num-envs {env.num_envs}, and each worker needs a "
-        "player.": (workers or 0) > env.num_envs,
+        "player.": (workers or 0) > len(env.player_numbers),
         "--cpus-per-env and --gpus-per-env need --ray-address.": resources and not on_cluster,
         "--cpus-per-env and --gpus-per-env must be 0, or from 0.001 to 10,000.": not all(
             n == 0 or 1e-3 <= n <= 1e4 for n in resources

@@ -1,18 +1,27 @@
 """The wiring of a training run: a folder, a port, a pool of workers and a learner."""
 
 import logging
+import math
 import os
 import signal
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from corral.runtime.listeners import Listeners, open_listeners
 from corral.runtime.run_log import logging_to
+from corral.runtime.scaling import PlayerScaler
 from corral.runtime.signals import StopRequest
-from corral.runtime.sizing import Sizes, choose_sizes, size_standalone_learner, usable_cores
+from corral.runtime.sizing import (
+    Sizes,
+    choose_sizes,
+    players_that_fit,
+    size_standalone_learner,
+    usable_cores,
+)
 from corral.runtime.spec import RunSpec, WorkerOptions
 from trainer_service.config.run import RunSettings
 from trainer_service.core import plugins
@@ -38,6 +47,7 @@ LISTENING = "The learner is at "
 """Begins the line from which `corral submit` learns the address."""
 
 _REFRESH_S = 0.2
+_POOL_START_S = 15.0
 
 
 def run_training(
@@ -91,12 +101,14 @@ def _train(
     on_cluster = workers is not None and workers.cluster is not None
     with ExitStack() as stack:
         listeners = stack.enter_context(open_listeners(spec, folder))
-        pool = None
+        pool = scaler = None
         if workers is not None:
             plan = _plan_pool(
                 _plan_players(settings, workers, folder), workers, listeners.endpoint, sizes
             )
             pool = stack.enter_context(closing(Pool(plan, folder.logs / "workers.log")))
+            if settings.env_settings.num_envs == "auto":
+                scaler = stack.enter_context(closing(_make_scaler(plan, folder, sizes.cores)))
         if not (options.inference and options.resume):  # That would mix into the run's curves.
             for name, plugin_options in settings.stats_writers.items():
                 writer = PluginWriter(
@@ -122,7 +134,9 @@ def _train(
             if is_published and not os.path.lexists(folder.address) and folder.lease.is_ours():
                 with suppress(OSError):
                     _write_address(folder, listeners.endpoint, node)
-            show(learner.stats())
+            show(stats := learner.stats())
+            if scaler is not None:
+                scaler.check(stats, learner.list_workers)
     return learner
 
 
@@ -142,7 +156,7 @@ def _plan_pool(
 ) -> PoolPlan:
     work = WorkerPlan(
         learner=learner,
-        numbers=tuple(range(players.env.num_envs)),
+        numbers=players.env.player_numbers,
         players=players,
         is_essential=workers.cluster is None,
         device=workers.device,
@@ -151,6 +165,22 @@ def _plan_pool(
         return PoolPlan(work=work, workers=workers.num_workers, cluster=workers.cluster)
     ray_folder = None if workers.num_workers == 0 else quiet_ray.make_folder()
     return PoolPlan(work=work, workers=sizes.workers, ray_folder=ray_folder)
+
+
+def _make_scaler(first: PoolPlan, folder: RunFolder, cores: int) -> PlayerScaler:
+    timeout_s = first.work.heartbeat_timeout_s + _POOL_START_S
+    fit = (lambda _running: math.inf) if first.cluster else players_that_fit
+    return PlayerScaler(partial(_add_pools, first, folder, cores), fit, timeout_s)
+
+
+def _add_pools(first: PoolPlan, folder: RunFolder, cores: int, numbers: range) -> list[Pool]:
+    """Start more players on the run's cluster, or else here without Ray, which starts sooner."""
+    work = first.work.model_copy(update={"numbers": tuple(numbers), "is_essential": False})
+    workers = 1 if first.cluster else choose_sizes(cores // 2, len(numbers), None).workers
+    return [
+        Pool(PoolPlan(work=each, cluster=first.cluster), folder.logs / f"{each.name}.log")
+        for each in work.split(workers)
+    ]
 
 
 def _check_sources(settings: RunSettings, folder: RunFolder) -> None:
@@ -178,7 +208,7 @@ def _start_learner(
     # These imports take seconds, during which Ray starts.
     import torch
 
-    from trainer_service.compute.device import gpu_options, usable_devices
+    from trainer_service.compute.device import gpu_options, keep_freed_memory, usable_devices
     from trainer_service.learner.learner import Learner
     from trainer_service.policy.export.unity import check_exporter
     from trainer_service.server.services import serve
@@ -186,6 +216,7 @@ def _start_learner(
     options = spec.settings.torch_settings
     stack.callback(torch.set_num_threads, torch.get_num_threads())  # for `corral.train`'s caller
     torch.set_num_threads(sizes.learner_threads)
+    keep_freed_memory()
     devices = usable_devices(options.device or spec.default_device)
     if devices[0].type == "cuda":
         stack.enter_context(gpu_options(tf32=options.tf32))
@@ -208,7 +239,9 @@ def _describe_workers(spec: RunSpec, sizes: Sizes) -> str:
     where = f"{sizes.workers} {'without' if spec.workers.num_workers == 0 else 'on'} Ray"
     if spec.workers.cluster is not None:
         where = "on the cluster"
-    return f"Workers: {where}, for {spec.settings.env_settings.num_envs} player(s)."
+    if (players := spec.settings.env_settings.num_envs) == "auto":
+        return f"Workers: {where}, for 1 player at first."
+    return f"Workers: {where}, for {players} player(s)."
 
 
 def _publish_address(folder: RunFolder, endpoint: LearnerEndpoint, node: str | None) -> None:

@@ -33,7 +33,7 @@ SETTING_FLAGS = {
             "env_path",
         ),
         _Flag("--env-args", "...", "Pass all remaining words to the build."),
-        _Flag("--num-envs", "N", "How many players to launch."),
+        _Flag("--num-envs", "N", "How many players to launch, or auto for as many as help."),
         _Flag("--num-areas", "N", "Training areas in each player's TrainingAreaReplicator."),
         _Flag("--base-port", "PORT", "Player n calls this port plus n. Without it: free ports."),
         _Flag("--seed", "N", "For the networks and the players; -1 picks one."),
@@ -68,6 +68,7 @@ SETTING_FLAGS = {
         _Flag("--torch-device", "DEVICE", "The learner's. Without it: cuda, else cpu.", "device"),
         _Flag("--cuda-graphs", None, "Replay each gradient step as a CUDA graph."),
         _Flag("--tf32", None, "Let a GPU multiply matrices with fewer digits."),
+        _Flag("--bf16", None, "Train the large layers in bfloat16, where the hardware has it."),
         _Flag("--eager", None, "Never capture the gradient step."),
     ),
 }

@@ -1,14 +1,17 @@
-"""Dividing the CPU cores among the learner, the workers and the players."""
+"""Dividing the cores and the memory among the learner, the workers and the players."""
 
 import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import psutil
 
 _CORES_PER_WORKER = 4  # One for the worker, and the rest for its players and the learner.
 _MAX_LEARNER_THREADS = 8
+_PLAYERS_SHARE_OF_MEMORY = 0.5  # of what is free, since the buffers and the players will grow
 
 
 class Sizes(NamedTuple):
@@ -25,12 +28,14 @@ class Sizes(NamedTuple):
     learner_threads: int
 
 
-def choose_sizes(cores: int, num_envs: int, num_workers: int | None) -> Sizes:
+def choose_sizes(cores: int, num_envs: int | Literal["auto"], num_workers: int | None) -> Sizes:
     """Choose the numbers of workers and learner threads.
 
     Args:
         num_workers: `--num-workers`. None goes by the cores, and 0 is one worker without Ray.
     """
+    if num_envs == "auto":  # The first player has a worker, and more may fill half of the cores.
+        return choose_sizes(cores, cores, num_workers)._replace(workers=1)
     requested = min(num_envs, cores // _CORES_PER_WORKER) if num_workers is None else num_workers
     workers = max(1, requested)
     idle_cores = cores - workers - min(num_envs, cores // 2)
@@ -49,11 +54,30 @@ def usable_cores(root: Path = Path("/")) -> int:
         root: The folder where `proc` and `sys` are mounted.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min([cores or 1, *map(math.ceil, _cgroup_quotas(root))]))
+    limits = _read_cgroups(root, "cpu", ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
+    return max(1, min([cores or 1, *(math.ceil(quota / period) for quota, period in limits)]))
 
 
-def _cgroup_quotas(root: Path) -> Iterator[float]:
-    """Yield the CPU limit, in cores, of this process's cgroup and of each ancestor."""
+def free_memory(root: Path = Path("/")) -> int:
+    """Count the bytes that are available, both on this machine and within any cgroup's limit."""
+    old_files = ["memory.limit_in_bytes", "memory.usage_in_bytes"]
+    limits = _read_cgroups(root, "memory", ["memory.max", "memory.current"], old_files)
+    return min([psutil.virtual_memory().available, *(most - used for most, used in limits)])
+
+
+def players_that_fit(running: int) -> float:
+    """Estimate how many more players the memory holds, from this process's descendants."""
+    used = 1
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            used += process.memory_info().rss
+    return _PLAYERS_SHARE_OF_MEMORY * free_memory() / (used / running)
+
+
+def _read_cgroups(
+    root: Path, controller: str, v2_files: list[str], v1_files: list[str]
+) -> Iterator[tuple[int, int]]:
+    """Yield a limit and the number after it, for this process's cgroup and each ancestor."""
     try:
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
@@ -61,15 +85,15 @@ def _cgroup_quotas(root: Path) -> Iterator[float]:
     for membership in memberships:
         _, controllers, group = membership.split(":", 2)
         if controllers == "":
-            mount, files = "", ["cpu.max"]
-        elif "cpu" in controllers.split(","):
-            mount, files = "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            mount, files = "", v2_files
+        elif controller in controllers.split(","):
+            mount, files = controller, v1_files
         else:
             continue
         cgroup = PurePosixPath(group.lstrip("/"))
         for folder in (root / "sys/fs/cgroup" / mount / path for path in (cgroup, *cgroup.parents)):
             # Unlimited is a missing file, "max" in cgroup v2, or -1 in cgroup v1.
             with suppress(OSError, ValueError):
-                quota, period = (int(n) for f in files for n in (folder / f).read_text().split())
-                if quota > 0:
-                    yield quota / period
+                limit, other = (int(n) for f in files for n in (folder / f).read_text().split())
+                if limit > 0:
+                    yield limit, other

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from corral.runtime.sizing import Sizes, choose_sizes, usable_cores
+from corral.runtime.sizing import Sizes, choose_sizes, free_memory, usable_cores
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,16 @@ def test_cores_are_bounded_by_affinity_and_every_quota(tmp_path, monkeypatch, fi
         (1, None, Sizes(64, 1, 8)),
         (2, 2, Sizes(1, 2, 1)),
         (2, 0, Sizes(16, 1, 8)),
+        ("auto", None, Sizes(16, 1, 4)),
     ],
 )
 def test_workers_go_by_the_cores_and_the_learner_gets_the_idle_cores(envs, workers, expected):
     assert choose_sizes(expected.cores, envs, workers) == expected
+
+
+def test_free_memory_is_bounded_by_a_cgroup(tmp_path):
+    files = {"sys/fs/cgroup/memory.max": "5000", "sys/fs/cgroup/memory.current": "1000"}
+    for name, text in (files | {"proc/self/cgroup": "0::/a\n"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert free_memory(tmp_path) == 4000

@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 from tests.support.in_process import reaches, run_settings, shipped_settings, train
 from trainer_service.core.errors import CorralError
@@ -9,7 +10,7 @@ from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Brain
 from trainer_service.core.simulation import Actions, Reply
 from trainer_service.core.specs import ActionSpec
-from workers.envs.gym.simulation import GymSimulation
+from workers.envs.gym.simulation import make_simulation
 from workers.envs.gym.spaces import Actuator, sensors_of
 
 PICTURE = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
@@ -90,7 +91,7 @@ class Counter(gymnasium.Env):
 
 def test_episodes_end_in_either_way_with_their_last_observation():
     gymnasium.register("test/Counter-v0", Counter, max_episode_steps=2, disable_env_checker=True)
-    simulation, brain = GymSimulation("test/Counter-v0", seed=0, copies=3), Brain("Counter-v0")
+    simulation, brain = make_simulation("test/Counter-v0", seed=0, copies=3), Brain("Counter-v0")
     first = simulation.step(Reply(reset=True))
     for choices in ([0, 0, 1], [0, 1, 0]):
         tick = simulation.step(Reply({brain: Actions(np.empty((3, 0)), np.array([choices]).T)}))
@@ -110,7 +111,7 @@ def test_a_reward_may_be_an_array_of_one_value(reward):
         lambda: gymnasium.wrappers.TransformReward(Counter(), lambda _: reward),
         disable_env_checker=True,
     )
-    simulation = GymSimulation(name, seed=0, copies=1)
+    simulation = make_simulation(name, seed=0, copies=1)
     (brain,) = simulation.step(Reply(reset=True)).decisions
     if reward is None or np.size(reward) > 1:
         with pytest.raises(CorralError, match="A reward must be one number"):
@@ -155,7 +156,7 @@ def test_an_environment_that_cannot_take_one_step_ends_the_run(tmp_path):
 
 def test_each_copy_has_its_own_seed_from_the_players():
     def first_readings(seed):
-        tick = GymSimulation("CartPole-v1", seed, copies=2).step(Reply(reset=True))
+        tick = make_simulation("CartPole-v1", seed, copies=2).step(Reply(reset=True))
         return tick.decisions[Brain("CartPole-v1")].observations[0].tolist()
 
     assert first_readings(1) == first_readings(1) != first_readings(2)
@@ -165,3 +166,39 @@ def test_each_copy_has_its_own_seed_from_the_players():
 @pytest.mark.long
 def test_cartpole_is_balanced_with_the_shipped_configuration(tmp_path):
     assert reaches(490, shipped_settings(tmp_path, "gym:CartPole-v1"))
+
+
+@pytest.mark.parametrize("copies", [2, 8], ids=["separate", "vector"])
+def test_each_copy_gets_its_own_action_and_an_episode_ends_once(copies):
+    simulation, brain = make_simulation("CartPole-v1", 0, copies), Brain("CartPole-v1")
+    tick, lengths, endings = simulation.step(Reply(reset=True)), np.zeros(copies), 0
+    for _ in range(60):
+        actions = {}
+        if entries := tick.decisions.get(brain):
+            assert (entries.reward == (lengths[entries.agent] > 0)).all()
+            lengths[entries.agent] += 1
+            actions[brain] = Actions(np.empty((len(entries), 0)), entries.agent[:, None] % 2)
+        tick = simulation.step(Reply(actions))
+        if ended := tick.endings.get(brain):
+            velocities = ended.observations[0][:, 1]
+            assert ((velocities > 0) == ended.agent % 2).all()
+            assert (ended.kind == RowKind.TERMINATED).all()
+            assert set(lengths[ended.agent]) <= set(range(8, 12))
+            lengths[ended.agent], endings = 0, endings + len(ended)
+    assert endings >= 5 * copies
+
+
+def test_a_vector_environment_is_used_only_if_its_spaces_are_the_same(monkeypatch):
+    def reset_with_vector(observations):
+        def make(num_envs, **_options):
+            vector = CartPoleVectorEnv(num_envs)
+            vector.single_observation_space = observations or vector.single_observation_space
+            vector.reset = lambda **_: (np.full((num_envs, 4), 7.0), {})
+            return vector
+
+        monkeypatch.setattr(gymnasium.spec("CartPole-v1"), "vector_entry_point", make)
+        (entries,) = make_simulation("CartPole-v1", 0, 8).step(Reply(reset=True)).decisions.values()
+        return (entries.observations[0] == 7).all()
+
+    assert reset_with_vector(None)
+    assert not reset_with_vector(spaces.Box(0, 9, (4,)))

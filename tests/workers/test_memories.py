@@ -4,7 +4,7 @@ import torch
 from tests.support.data import MEMORY
 from tests.support.in_process import run_settings, train
 from tests.support.processes import TEST_PLAYER, make_build
-from trainer_service.core.fragment import Fragment, RowKind
+from trainer_service.core.fragment import FragmentBuilder, RowKind
 from trainer_service.learner.ingest.experience_queue import ExperienceQueue
 from trainer_service.policy.policy import Policy
 
@@ -39,7 +39,10 @@ def test_an_agents_memory_follows_it_through_new_weights_until_its_episode_ends(
     run = train(settings, workers=((0, 1),))
     assert run.learner.outcome.error is None
 
-    rows = Fragment.concatenate([fragment for fragment in fragments if fragment])
+    table = FragmentBuilder()
+    for fragment in filter(None, fragments):
+        table.append(fragment)
+    rows = table.build()
     assert RowKind.CUT in rows.kind
     policy = Policy(
         run.learner._controller.trainers["Early"].spec, settings.default_settings.policy

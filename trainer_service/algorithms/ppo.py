@@ -187,11 +187,10 @@ class PPO(Optimizer[PPOMinibatch]):
 
     @override
     def update(self, minibatch: PPOMinibatch) -> Mapping[str, Tensor]:
-        """Run `_gradient_step`, or a captured copy of it if minibatches of this shape recur."""
+        """Run `_gradient_step`, or the captured copy of it for minibatches of this shape."""
         data, indices = minibatch.data, minibatch.indices
         drawn = self.signals.draw(indices.steps.numel())
-        shape = indices.shape if self.signals.can_be_captured else None
-        key = shape and (shape, data.steps.group_size)
+        key = (indices.shape, data.steps.group_size) if self.signals.can_be_captured else None
         return self._capturer.run(self._gradient_step, key, data, indices, drawn)
 
     def _gradient_step(

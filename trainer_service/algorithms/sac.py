@@ -106,7 +106,8 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
 
         length = settings.network_settings.sequence_length
         self._num_sequences = count = config.sequences_per_minibatch(length)  # Q
-        self._sequences = Sequences(torch.arange(length * count, device=shop.device), length)
+        cells = torch.arange(length * count, device=shop.device)
+        self._sequences = Sequences(cells, cells, length)
         self._zero_memory = torch.zeros(count, settings.policy.memory_size, device=shop.device)
         self._rows_per_pass = max(config.batch_size, MIN_ROWS_PER_PASS)
         signal_interval = config.reward_signal_steps_per_update or config.steps_per_update

@@ -9,8 +9,12 @@ import torch
 from torch import Tensor
 
 from trainer_service.compute.batch import upload
-from trainer_service.core.arrays import Bools, positions_in_segments
+from trainer_service.core.arrays import Bools, Ints, positions_in_segments
 from trainer_service.policy.memory import Sequences
+
+# Sequences that differ in length give minibatches of every shape, and each shape needs a captured
+# step of its own. So their steps, and the longest one's length, are rounded up to one of so many.
+_STEP_COUNTS, _GRID_LENGTHS = 16, 4
 
 
 class MinibatchIndices(NamedTuple):
@@ -21,10 +25,9 @@ class MinibatchIndices(NamedTuple):
     sequences: Sequences
 
     @property
-    def shape(self) -> tuple[int, int] | None:
-        """(Q, sequence length), or None if the lengths differ: such shapes too seldom recur."""
-        count, max_length = self.first_steps.shape[0], self.sequences.max_length
-        return (count, max_length) if count * max_length == self.steps.shape[0] else None
+    def shape(self) -> tuple[int, int, int]:
+        """B, Q, and the length of the sequences' grid."""
+        return self.steps.shape[0], self.first_steps.shape[0], self.sequences.max_length
 
     def gather(self, per_step: Tensor) -> Tensor:
         """Select the minibatch's steps: [N, ...] to [B, ...]."""
@@ -75,21 +78,35 @@ class MinibatchSampler:
             per_epoch = max(1, self.max_steps_per_epoch // (size * self.sequence_length))
             count = min(count, self.epochs * per_epoch)
         shuffles = [self.rng.permutation(available) for _ in range(-(-count * size // available))]
-        order = np.concatenate(shuffles)[: count * size]
+        order = np.concatenate(shuffles)[: count * size].reshape(count, size)
 
-        starts, lengths = starts[order], lengths[order]
-        time = positions_in_segments(lengths)
+        if self.sequence_length == 1:
+            cells = torch.arange(size, device=self.device)
+            for steps in upload(starts[order], self.device):
+                yield MinibatchIndices(steps, steps, Sequences(cells, cells, 1))
+        else:
+            yield from (self._pad(starts[each], lengths[each]) for each in order)
+
+    def _pad(self, starts: Ints, lengths: Ints) -> MinibatchIndices:
+        """Lay out Q sequences, and repeat random steps of them up to the next recurring shape.
+
+        Every step is as likely to be repeated, so a mean over the minibatch needs no mask.
+        """
+        size, time = len(starts), positions_in_segments(lengths)
+        max_length = _round_up(lengths.max(), self.sequence_length, _GRID_LENGTHS)
+        padded = _round_up(len(time), size * self.sequence_length, _STEP_COUNTS)
         steps = np.repeat(starts, lengths) + time
-        grid_indices = time * size + np.repeat(np.arange(len(order)) % size, lengths)
-        by_minibatch = lengths.reshape(count, size)
-        minibatch_sizes = by_minibatch.sum(axis=1).tolist()
-        for minibatch_steps, first_steps, minibatch_grid_indices, max_length in zip(
-            upload(steps, self.device).split(minibatch_sizes),
-            upload(starts, self.device).split(size),
-            upload(grid_indices, self.device).split(minibatch_sizes),
-            by_minibatch.max(axis=1).tolist(),
-            strict=True,
-        ):
-            yield MinibatchIndices(
-                minibatch_steps, first_steps, Sequences(minibatch_grid_indices, max_length)
-            )
+        grid_indices = time * size + np.repeat(np.arange(size), lengths)
+        grid = np.zeros(max_length * size, np.int64)
+        grid[grid_indices] = np.arange(len(steps))
+        listed = np.r_[
+            : len(steps), np.resize(self.rng.permutation(len(steps)), padded - len(steps))
+        ]
+        arrays = steps[listed], starts, grid_indices[listed], grid
+        selected, firsts, cells, grid_steps = (upload(each, self.device) for each in arrays)
+        return MinibatchIndices(selected, firsts, Sequences(cells, grid_steps, max_length))
+
+
+def _round_up(number: int, most: int, choices: int) -> int:
+    unit = -(-most // choices)
+    return min(most, int(-(-number // unit) * unit))

@@ -1,9 +1,11 @@
 """SAC's replay buffer: a ring of rows, from which steps are sampled."""
 
 import logging
+import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from trainer_service.core.trajectories import Trajectories
 
 log = logging.getLogger(__name__)
 
-_ROWS_PER_COPY = 4096  # so that loading a whole ring makes no third copy of the ring
+_BYTES_PER_COPY = 8 << 20  # so that loading a ring takes little more memory than the ring
 _GAP, _BEGINS_SEQUENCE = "gap", "begins_sequence"
 
 
@@ -51,6 +53,7 @@ class ReplayBuffer:
                 f"The replay buffer of {shop.spec.name!r} needs over {gigabytes:,.0f} GB, which "
                 "this machine lacks. Lower its buffer_size."
             ) from None
+        self._rows_per_copy = -(-_BYTES_PER_COPY // sum(c[:1].nbytes for c in self._ring.values()))
         self._end = self._steps = self._gradient_steps = 0
         self._open_episodes: dict[int, tuple[int, int]] = {}  # id: (latest row, steps so far)
 
@@ -89,20 +92,35 @@ class ReplayBuffer:
                 raise CorralError("It does not exist.")
             return
         try:
-            with np.load(path, allow_pickle=False) as file:
-                columns = dict(file)
-            oldest_slot = int(columns.pop("oldest_slot"))
+            with ZipFile(path) as file:
+                self._end = self._read_ring(file)
         except Exception as error:  # zipfile and NumPy raise many types.
+            self._ring[_GAP][:], self._ring[_BEGINS_SEQUENCE][:] = 0, False
+            if isinstance(error, CorralError):
+                raise
             raise CorralError(f"It is damaged or unreadable: {error!r}.") from None
-        rows = len(columns.get(_GAP, ()))
-        expected = {name: (c.dtype, (rows, *c.shape[1:])) for name, c in self._ring.items()}
-        if {name: (c.dtype, c.shape) for name, c in columns.items()} != expected:
-            raise CorralError("Its sensors, actions or memory differ from the behavior's.")
-        check_fragment(_as_fragment(columns), self._spec)
-        self._append(columns, np.roll(np.arange(rows), -oldest_slot))
         self._steps = int(np.count_nonzero(self._ring[_GAP]))
         self._gradient_steps = max(0, self._target_gradient_steps())
         log.info("Loaded %d steps to replay from %s.", self._steps, path)
+
+    def _read_ring(self, file: ZipFile) -> int:
+        """Copy a saved ring into this one, a few rows at a time, and return its number of rows."""
+        streams = {name.removesuffix(".npy"): file.open(name) for name in file.namelist()}
+        oldest_slot = int(np.lib.format.read_array(streams.pop("oldest_slot"), allow_pickle=False))
+        found = {name: _read_header(stream) for name, stream in streams.items()}
+        rows = found[_GAP][1][0] if _GAP in found else 0
+        if found != {name: (c.dtype, (rows, *c.shape[1:])) for name, c in self._ring.items()}:
+            raise CorralError("Its sensors, actions or memory differ from the behavior's.")
+        for first in range(0, rows, self._rows_per_copy):
+            numbers = (
+                np.arange(first, min(rows, first + self._rows_per_copy)) - oldest_slot
+            ) % rows
+            part = {n: _read_rows(streams[n], len(numbers), c) for n, c in self._ring.items()}
+            check_fragment(_as_fragment(part), self._spec)
+            is_kept = numbers >= rows - self._capacity
+            for name, column in self._ring.items():
+                column[numbers[is_kept] % self._capacity] = part[name][is_kept]
+        return rows
 
     @property
     def _oldest(self) -> int:
@@ -148,17 +166,19 @@ class ReplayBuffer:
         self._end += len(sources)
         sources = sources[-self._capacity :]
         slots = np.arange(self._end - len(sources), self._end) % self._capacity
-        for first in range(0, len(sources), _ROWS_PER_COPY):
-            part = slice(first, first + _ROWS_PER_COPY)
-            for name, column in self._ring.items():
-                column[slots[part]] = table[name][sources[part]]
+        for name, column in self._ring.items():
+            column[slots] = table[name][sources]
 
     def _sample(self, sequences: int) -> Trajectories | None:
         """Sample sequences with replacement. A sequence stops early at its episode's last row."""
-        gap, starts = self._ring[_GAP], np.flatnonzero(self._ring[_BEGINS_SEQUENCE][: self._end])
-        if len(starts) == 0:
-            return None
-        grid: list[Ints] = [self._rng.choice(starts, sequences)]
+        gap, begins = self._ring[_GAP], self._ring[_BEGINS_SEQUENCE][: self._end]
+        # Drawing slots and keeping those that begin a sequence spares a scan of the whole ring.
+        drawn = self._rng.integers(len(begins), size=4 * sequences * self._sequence_length)
+        if len(starts := drawn[begins[drawn]][:sequences]) < sequences:
+            if not begins.any():
+                return None
+            starts = self._rng.choice(np.flatnonzero(begins), sequences)
+        grid: list[Ints] = [starts]
         for _ in range(self._sequence_length):
             grid.append((grid[-1] + gap[grid[-1]]) % self._capacity)
         slots = np.stack(grid, axis=1)  # [sequences, length + 1]
@@ -174,6 +194,17 @@ class ReplayBuffer:
             episode=np.repeat(np.arange(sequences), lengths),
             open_episodes=frozenset(),
         )
+
+
+def _read_header(stream: IO[bytes]) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    np.lib.format.read_magic(stream)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    return dtype, shape
+
+
+def _read_rows(stream: IO[bytes], rows: int, like: Array) -> Array:
+    shape = rows, *like.shape[1:]
+    return np.frombuffer(stream.read(math.prod(shape) * like.itemsize), like.dtype).reshape(shape)
 
 
 def _as_fragment(columns: Mapping[str, Array]) -> Fragment:

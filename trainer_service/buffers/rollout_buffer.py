@@ -12,7 +12,7 @@ from itertools import count
 import numpy as np
 
 from trainer_service.core.arrays import Ints, positions_in_segments
-from trainer_service.core.fragment import Fragment, RowKind
+from trainer_service.core.fragment import Fragment, FragmentBuilder, RowKind
 from trainer_service.core.trajectories import Trajectories
 
 INVALID_VALUE = "invalid_value"
@@ -39,8 +39,8 @@ class _Episode:
 class RolloutBuffer:
     """Joins each agent's rows across fragments, and returns every step exactly once.
 
-    Rows are stored as they arrived, each labelled with its episode. `add` only updates counts, so
-    its cost grows with a fragment's episodes and not with its rows.
+    Rows are stored as they arrived, each labelled with its episode. `add` only copies them and
+    updates counts, so its Python runs once for each episode and not for each row.
 
     Attributes:
         size: How many steps must be ready for an update. It may be changed.
@@ -62,7 +62,7 @@ class RolloutBuffer:
         self.size, self._time_horizon = buffer_size, time_horizon
         self._window_steps = window_steps
         self._min_trajectory_steps = max(_MIN_TRAJECTORY_STEPS, sequence_length)
-        self._fragments: list[Fragment] = []
+        self._table = FragmentBuilder()
         self._row_episodes: list[Ints] = []  # [R] for each fragment: its rows' episode ids
         self._episodes: dict[int, _Episode] = {}  # by id, in rising order
         self._open: defaultdict[int, dict[int, _Episode]] = defaultdict(dict)  # by stream, agent
@@ -99,7 +99,7 @@ class RolloutBuffer:
             if kind != RowKind.DECISION:
                 open_episodes.pop(agent).is_open = False
             self._count_ready_steps(episode)
-        self._fragments.append(fragment)
+        self._table.append(fragment)
         self._row_episodes.append(row_episodes)
         self.buffered += fragment.decisions - discarded.total()
         return discarded
@@ -118,7 +118,7 @@ class RolloutBuffer:
         if self._has_backlog:
             for episode in self._episodes.values():
                 self._count_ready_steps(episode, may_wait=False)
-        table = Fragment.concatenate(self._fragments)
+        table = self._table.build()
         row_episodes = np.concatenate(self._row_episodes)
         episodes = list(self._episodes.values())
         lengths = np.array([episode.rows for episode in episodes])
@@ -135,7 +135,8 @@ class RolloutBuffer:
         # The row that bootstraps an open trajectory stays behind as the first of the next.
         kept = order[is_open & (position >= ready_steps)]
         extra_rows = self._extra_rows_to_keep(kept)
-        self._fragments = [table.select(np.concatenate([kept, extra_rows]))]
+        self._table = FragmentBuilder(capacity=2 * len(table))
+        self._table.append(table.select(np.concatenate([kept, extra_rows])))
         self._row_episodes = [row_episodes[kept], np.full(len(extra_rows), _NO_EPISODE)]
         self._episodes = {episode.id: episode for episode in episodes if episode.is_open}
         for episode in self._episodes.values():

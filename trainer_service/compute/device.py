@@ -1,7 +1,9 @@
-"""Finding the torch devices that work, setting a GPU up, and explaining its errors."""
+"""Finding the torch devices that work, setting them up, and explaining a GPU's errors."""
 
+import ctypes
 import logging
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -36,6 +38,7 @@ _OUT_OF_MEMORY = re.compile(
 _GPU_ERROR = re.compile("CUDA|cuDNN|CUDNN_STATUS|CUBLAS_STATUS")
 _MAX_QUEUED_STEPS = 2
 _QUERY_TIMEOUT_S = 10.0
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 class NvidiaGpu(NamedTuple):
@@ -83,6 +86,21 @@ def describe_software(gpu: NvidiaGpu | None) -> str:
     wheel = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
     driver = f"the {gpu.name} has the driver {gpu.driver}" if gpu else "no NVIDIA driver answers"
     return f"This is torch {torch.__version__} {wheel}, and {driver}."
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bfloat16 itself. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
+def keep_freed_memory() -> None:
+    """Keep glibc from returning a step's tensors to the system, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # bytes; the most that it takes
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 @contextmanager

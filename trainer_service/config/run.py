@@ -2,14 +2,16 @@
 
 import secrets
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     ByteSize,
     Field,
     JsonValue,
+    PlainValidator,
     PositiveFloat,
+    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -22,6 +24,7 @@ from trainer_service.config.base import (
     Integer,
     SettingError,
     Settings,
+    fold_case,
     nearest_name,
 )
 from trainer_service.config.behavior import BehaviorSettings
@@ -38,6 +41,12 @@ FORMAT_VERSION = 2
 _Options = Annotated[dict[str, JsonValue], BeforeValidator(lambda v: {} if v is None else v)]
 _PluginOptions = dict[str, _Options]
 """Options by plugin name. A bare name has no options."""
+_PLAYER_COUNT = TypeAdapter[int](Annotated[Integer, Field(ge=1, le=65535)])
+
+
+def _read_num_envs(value: Any) -> int | str:
+    """A plain union would report a mistake once for each of its members."""
+    return "auto" if fold_case(value) == "auto" else _PLAYER_COUNT.validate_python(value)
 
 
 class EnvSettings(Settings):
@@ -46,7 +55,7 @@ class EnvSettings(Settings):
     env_path: PathText | None = None
     env_args: tuple[str, ...] = ()
     base_port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    num_envs: Annotated[Integer, Field(ge=1, le=65535)] = 1
+    num_envs: Annotated[int | Literal["auto"], PlainValidator(_read_num_envs)] = 1
     num_areas: Annotated[Int32, Field(ge=1)] = 1
     seed: Int32 = -1
     timeout_wait: PositiveFloat = 60
@@ -56,6 +65,11 @@ class EnvSettings(Settings):
     max_player_memory: ByteSize | None = None
     uncompressed_image_order: Annotated[ImageOrder, AnyCase] | None = None
     side_channels: _PluginOptions = Field(default_factory=dict)
+
+    @property
+    def player_numbers(self) -> tuple[int, ...]:
+        """The players to start with. Under `auto`, a training run adds more."""
+        return tuple(range(1 if self.num_envs == "auto" else self.num_envs))
 
     @field_validator("env_path")
     @classmethod
@@ -71,7 +85,7 @@ class EnvSettings(Settings):
 
     @model_validator(mode="after")
     def _check_port_range(self) -> Self:
-        if self.base_port is not None and self.base_port + self.num_envs > 65536:
+        if self.base_port is not None and self.base_port + len(self.player_numbers) > 65536:
             raise ValueError("base_port leaves too few ports for num_envs")
         return self
 
@@ -121,6 +135,7 @@ class TorchSettings(Settings):
     device: Annotated[str, AnyCase] | None = None
     cuda_graphs: bool = False
     tf32: bool = False
+    bf16: bool = False
     eager: bool = False
 
 

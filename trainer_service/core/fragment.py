@@ -4,7 +4,7 @@ A fragment is the unit that workers send and the learner stores. Axes: R rows, K
 D discrete branches, A = K + D, C choices over all branches, M memory size.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from itertools import accumulate
@@ -110,20 +110,37 @@ class Fragment:
             **{name: columns[name] for name in _SINGLE_COLUMNS},
         )
 
-    @classmethod
-    def concatenate(cls, fragments: Sequence[Self]) -> Self:
-        """Join one or more fragments of the same behaviour."""
-        parts = [fragment.columns() for fragment in fragments]
-        return cls.from_columns(
-            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        )
-
     def select(self, rows: Ints) -> Self:
         """Copy the rows at the given indices."""
         return self.from_columns({name: array[rows] for name, array in self.columns().items()})
 
 
 _SINGLE_COLUMNS = tuple(field.name for field in fields(Fragment) if field.name != "observations")
+
+
+class FragmentBuilder:
+    """Joins fragments as they come, so that it never holds a row twice, as concatenating would.
+
+    Attributes:
+        capacity: The rows that fit before the columns must move. Unwritten rows take no memory.
+    """
+
+    def __init__(self, capacity: int = 0) -> None:
+        self.capacity, self._rows, self._columns = capacity, 0, dict[str, Array]()
+
+    def append(self, fragment: Fragment) -> None:
+        start, self._rows = self._rows, self._rows + len(fragment)
+        if self._rows > self.capacity:
+            self.capacity = 2 * self._rows
+        for name, part in fragment.columns().items():
+            if len(column := self._columns.get(name, part[:0])) < self.capacity or not start:
+                self._columns[name] = np.empty((self.capacity, *part.shape[1:]), part.dtype)
+                self._columns[name][:start] = column[:start]
+            self._columns[name][start : self._rows] = part
+
+    def build(self) -> Fragment:
+        """Return the rows so far, without copying them. Something must have been appended."""
+        return Fragment.from_columns({n: c[: self._rows] for n, c in self._columns.items()})
 
 
 def is_usable(values: Array) -> Bools:

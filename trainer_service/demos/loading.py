@@ -7,15 +7,16 @@ import numpy as np
 
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.errors import CorralError
-from trainer_service.core.fragment import Fragment, RowKind, are_usable, is_usable
-from trainer_service.core.simulation import Actions
+from trainer_service.core.fragment import Fragment, FragmentBuilder, RowKind, are_usable, is_usable
+from trainer_service.core.simulation import Actions, AgentSteps
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.demos.recording import Recording
+from trainer_service.demos.recording import Recording, in_chunks
 
 log = logging.getLogger(__name__)
 
 _SUFFIX = ".demo"
+_UNUSABLE = "It holds NaN or infinity, or a value of 1e15 or more."
 
 
 def read_recordings(demo_path: Path) -> list[Recording]:
@@ -42,18 +43,21 @@ def load_demonstrations(spec: BehaviorSpec, demo_path: Path) -> Trajectories:
     Raises:
         CorralError: The files cannot be read, or do not match the spec.
     """
-    fragments = []
-    for recording in read_recordings(demo_path):
+    recordings = read_recordings(demo_path)
+    lengths = [len(each.is_done) for each in recordings if len(each.steps)]
+    table = FragmentBuilder(capacity=sum(lengths))
+    for recording in recordings:
         if warning := recording.warning:
             log.warning("%s", warning)
         try:
-            fragments += [_to_fragment(recording, spec)] if len(recording.steps) else []
+            if len(recording.steps):
+                _append(table, recording, spec)
         except CorralError as error:
             raise CorralError(f"{recording.path} does not fit {spec.name!r}. {error}") from None
 
-    rows = Fragment.concatenate(fragments)
+    rows = table.build()
     is_decision = rows.kind == RowKind.DECISION
-    last_rows = np.cumsum([len(fragment) for fragment in fragments]) - 1
+    last_rows = np.cumsum(lengths) - 1
     is_decision[last_rows] = False  # No outcome follows a file's last row.
     decision = np.flatnonzero(is_decision)
     ends_episode = ~is_decision[decision + 1]
@@ -84,27 +88,32 @@ def _find_files(path: Path) -> list[Path]:
     return sorted(files)
 
 
-def _to_fragment(recording: Recording, spec: BehaviorSpec) -> Fragment:
+def _append(table: FragmentBuilder, recording: Recording, spec: BehaviorSpec) -> None:
     reader, actions = recording.reader(spec.package.image_order), recording.recorded_actions()
     _check_sensors(reader.spec.observations, spec.observations)
     spec.check_sensor_order(reader.spec.sensor_names, "the recording")
     _check_actions(actions, recording.actions, spec.actions)
-    entries = reader.read([record.info for record in recording.records])
-    is_needed = entries.kind != RowKind.TERMINATED  # A terminal observation may be NaN.
-    suspect_readings = (each[is_needed] for each in entries.observations if not are_usable(each))
-    if not all(map(are_usable, (*suspect_readings, actions.continuous))):
-        raise CorralError("It holds NaN or infinity, or a value of 1e15 or more.")
+    if not are_usable(actions.continuous):
+        raise CorralError(_UNUSABLE)
+    for infos in in_chunks(record.info for record in recording.records()):
+        table.append(_without_actions(reader.read(infos), spec))
+    rows = table.build()
+    steps = len(rows) - len(recording.is_done) + recording.steps
+    # A heuristic's actions may exceed ±1, but a policy's cannot.
+    rows.continuous[steps], rows.discrete[steps] = actions.continuous.clip(-1, 1), actions.discrete
+    _warn_of_out_of_range_actions(recording.path, actions.discrete, spec.actions)
 
+
+def _without_actions(entries: AgentSteps, spec: BehaviorSpec) -> Fragment:
+    is_needed = entries.kind != RowKind.TERMINATED  # A terminal observation may be NaN.
+    if not all(are_usable(each[is_needed]) for each in entries.observations):
+        raise CorralError(_UNUSABLE)
     fragment = Fragment.zeros(len(entries), spec)
     for column, readings in zip(fragment.observations, entries.observations, strict=True):
         usable = readings if are_usable(readings) else np.where(is_usable(readings), readings, 0)
         column[:] = _convert_dtype(usable, column)
     fragment.kind[:], fragment.reward[:] = entries.kind, entries.reward
     fragment.action_mask[:] = True
-    # A heuristic's actions may exceed ±1, but a policy's cannot.
-    fragment.continuous[recording.steps] = actions.continuous.clip(-1, 1)
-    fragment.discrete[recording.steps] = actions.discrete
-    _warn_of_out_of_range_actions(recording.path, actions.discrete, spec.actions)
     return fragment
 
 

@@ -1,15 +1,18 @@
 """The parser for one `.demo` file, as Unity's Demonstration Recorder writes it."""
 
 import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress, islice
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import BinaryIO, Self, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.proto import parse_length_prefixed
 
-from trainer_service.core.arrays import Floats, Ints
+from trainer_service.core.arrays import Bools, Floats, Ints
 from trainer_service.core.errors import CorralError
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec
@@ -20,7 +23,9 @@ from trainer_service.messages.generated import exchange_pb2 as pb
 MAX_BYTES = 2 << 30
 _HEADER_BYTES = 33
 _GIT_LFS_POINTER = b"version https://git-lfs"
+_RECORDS_PER_CHUNK = 128  # A parsed record takes many times its size in the file.
 
+_Item = TypeVar("_Item")
 _Message = TypeVar("_Message", bound=Message)
 
 
@@ -32,14 +37,16 @@ class Recording:
         header: The totals that Unity wrote when it closed the file.
         behavior: The Behavior Name, without a team.
         actions: The actions declared in Behavior Parameters. An actuator component records more.
-        records: The complete records. A truncated one is dropped.
+        is_done: [R] Whether each complete record ends an episode. A truncated one is dropped.
+        has_last_action: Whether the last of those records holds an action.
     """
 
     path: Path
     header: pb.DemoHeader
     behavior: str
     actions: ActionSpec
-    records: list[pb.DemoRecord]
+    is_done: Bools
+    has_last_action: bool
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -48,48 +55,41 @@ class Recording:
         Raises:
             CorralError: The file cannot be read, or is not in a supported format.
         """
-        try:
-            if path.stat().st_size > MAX_BYTES:
-                raise CorralError(f"{path} is larger than 2 GiB. Record several shorter ones.")
-            content = path.read_bytes()
-        except OSError as error:
-            raise CorralError(f"Cannot read the demonstration {path}: {error.strerror}.") from None
-        if content.startswith(_GIT_LFS_POINTER):
-            raise CorralError(f"{path} only points to a file in Git LFS. Run `git lfs pull`.")
-        header = _read_message(pb.DemoHeader, io.BytesIO(content[:_HEADER_BYTES]))
-        if content and (header is None or header.api_version not in (0, 1)):
-            raise CorralError(f"{path} is not a demonstration recorded by Unity ML-Agents.")
-        header, stream = header or pb.DemoHeader(), io.BytesIO(content)
-        stream.seek(_HEADER_BYTES)
-        brain = _read_message(pb.Brain, stream) or pb.Brain()
-
-        # The count must end the loop, since Unity leaves stray bytes after the last record.
-        records: list[pb.DemoRecord] = []
-        while len(records) < header.records or not header.records:
-            record = _read_message(pb.DemoRecord, stream)
-            if record is None or not record.info.observations:
-                break
-            records.append(record)
-        if brain.legacy_stacked_vectors and not records:
+        is_done, has_last_action, has_legacy_actions = bytearray(), False, False
+        with _open(path) as (header, brain, records):
+            for record in records:
+                is_done.append(record.info.done)
+                has_last_action = bool(record.action.ByteSize())
+                has_legacy_actions = has_legacy_actions or _is_legacy(record.action)
+        if brain.legacy_stacked_vectors and not is_done:
             raise CorralError(
                 f"{path} has the layout of ML-Agents 0.11 and older (2019), which ML-Agents itself "
                 "stopped reading in 0.12. Record it again."
             )
-        if len(records) < header.records and any(_is_legacy(each.action) for each in records):
+        if len(is_done) < header.records and has_legacy_actions:
             # Only the last record of a complete file shows whether the file was converted from the
             # 2019 layout: see `recorded_actions`. A recorder crash does not get here, since it
             # leaves the header's count at 0, and Unity never writes a converted file.
             raise CorralError(
-                f"{path} was cut short after {len(records):,} of {header.records:,} records. In a "
+                f"{path} was cut short after {len(is_done):,} of {header.records:,} records. In a "
                 "file this old, only the last record tells which observation each action belongs "
                 "to. Copy the whole file again."
             )
-        return cls(path, header, brain.name.partition("?team=")[0], action_spec(brain), records)
+        behavior, flags = brain.name.partition("?team=")[0], np.frombuffer(is_done, bool)
+        return cls(path, header, behavior, action_spec(brain), flags, has_last_action)
+
+    def records(self) -> Iterator[pb.DemoRecord]:
+        """Parse the complete records again, one at a time."""
+        with _open(self.path) as (_, _, records):
+            for _ in self.is_done:
+                if (record := next(records, None)) is None:
+                    raise CorralError(f"{self.path} has changed while it was being read.")
+                yield record
 
     @property
     def warning(self) -> str | None:
         """A warning if the file is empty or truncated, and otherwise None."""
-        count = len(self.records)
+        count = len(self.is_done)
         if not len(self.steps):
             return f"{self.path} holds no steps."
         if count == self.header.records:
@@ -100,7 +100,7 @@ class Recording:
     @property
     def steps(self) -> Ints:
         """The indices of the records at which the agent acted, and which have a next record."""
-        return np.flatnonzero([not record.info.done for record in self.records[:-1]])
+        return np.flatnonzero(~self.is_done[:-1])
 
     def reader(self, order: ImageOrder) -> AgentReader:
         """Make a decoder for the records' observations and rewards. There must be a record.
@@ -109,7 +109,7 @@ class Recording:
             order: The layout of uncompressed images. A recording does not name its package version.
         """
         package = UnityPackage(image_order_override=order)
-        return AgentReader(self.behavior, self.actions, self.records[0].info, package)
+        return AgentReader(self.behavior, self.actions, next(self.records()).info, package)
 
     def recorded_actions(self) -> Actions:
         """Return the action taken at each of `steps`, as the agent received it.
@@ -119,10 +119,12 @@ class Recording:
         """
         # A record holds the action that led to its observation. In files converted from the 2019
         # layout it holds the action that followed, so their last record has no action.
-        delay = 1 if self.records[-1].action.ByteSize() else 0
-        rows = [self._action(self.records[step + delay].action) for step in self.steps]
+        is_wanted = np.zeros_like(self.is_done)
+        is_wanted[self.steps + self.has_last_action] = True
+        rows = (self._action(record.action) for record in compress(self.records(), is_wanted))
         try:
-            continuous, discrete = map(np.stack, zip(*rows, strict=True))
+            chunks = [list(map(np.stack, zip(*chunk, strict=True))) for chunk in in_chunks(rows)]
+            continuous, discrete = map(np.concatenate, zip(*chunks, strict=True))
         except ValueError:
             raise CorralError("Its records have actions of different sizes.") from None
         return Actions(continuous, discrete)
@@ -136,6 +138,37 @@ class Recording:
         return continuous, _floats(action.legacy).astype(np.int32)
 
 
+def in_chunks(items: Iterable[_Item]) -> Iterator[list[_Item]]:
+    """Group something of each record, to decode many at once but never to hold all."""
+    remaining = iter(items)
+    while chunk := list(islice(remaining, _RECORDS_PER_CHUNK)):
+        yield chunk
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[tuple[pb.DemoHeader, pb.Brain, Iterator[pb.DemoRecord]]]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise CorralError(f"{path} is larger than 2 GiB. Record several shorter ones.")
+        with path.open("rb") as file:
+            if (start := file.read(_HEADER_BYTES)).startswith(_GIT_LFS_POINTER):
+                raise CorralError(f"{path} only points to a file in Git LFS. Run `git lfs pull`.")
+            header = _read_message(pb.DemoHeader, io.BytesIO(start))
+            if start and (header is None or header.api_version not in (0, 1)):
+                raise CorralError(f"{path} is not a demonstration recorded by Unity ML-Agents.")
+            header, brain = header or pb.DemoHeader(), _read_message(pb.Brain, file) or pb.Brain()
+            # The count must end the records, since Unity leaves stray bytes after the last.
+            count = max(0, header.records) if header.records else None
+            yield header, brain, islice(_read_records(file), count)
+    except OSError as error:
+        raise CorralError(f"Cannot read the demonstration {path}: {error.strerror}.") from None
+
+
+def _read_records(file: BinaryIO) -> Iterator[pb.DemoRecord]:
+    while (record := _read_message(pb.DemoRecord, file)) is not None and record.info.observations:
+        yield record
+
+
 def _is_legacy(action: pb.AgentAction) -> bool:
     return bool(action.legacy) and not (action.continuous or action.discrete)
 
@@ -144,9 +177,9 @@ def _floats(packed: bytes) -> Floats:
     return np.frombuffer(packed, "<f4", len(packed) // 4)
 
 
-def _read_message(kind: type[_Message], stream: io.BytesIO) -> _Message | None:
+def _read_message(kind: type[_Message], stream: BinaryIO) -> _Message | None:
     """Read one length-prefixed message, or return None if the file ends or is damaged."""
     try:
-        return parse_length_prefixed(kind, stream)
-    except (DecodeError, ValueError, OverflowError):
+        return parse_length_prefixed(kind, stream)  # type: ignore[arg-type]
+    except (DecodeError, ValueError, OverflowError, MemoryError):  # Damage can be a huge length.
         return None

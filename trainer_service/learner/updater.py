@@ -15,7 +15,12 @@ import torch
 
 from trainer_service.algorithms.registry import build_optimizer
 from trainer_service.algorithms.timing import choose_workshop
-from trainer_service.compute.device import RunAheadLimit, explaining_errors, is_out_of_memory
+from trainer_service.compute.device import (
+    RunAheadLimit,
+    explaining_errors,
+    has_bf16,
+    is_out_of_memory,
+)
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.run import RunSettings
@@ -26,6 +31,7 @@ from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.demos.loading import load_demonstrations
+from trainer_service.policy.body import uses_bf16
 from trainer_service.policy.export.acting_graph import build_acting_graph
 from trainer_service.policy.vision import images_per_piece
 from trainer_service.stats.episode_rewards import EpisodeRewards
@@ -112,6 +118,12 @@ class Updater:
         self.assignment = Assignment(
             network.model_dump_json(), self._acting_graph(), network.memory_size, spec=spec
         )
+        if run.torch_settings.bf16:  # Only now, so that the workers' graph is in float32.
+            uses_bf16.set(has_bf16(shop.device))
+            if not uses_bf16.get():
+                log.warning(
+                    "%s trains without --bf16, which this %s lacks.", spec.name, shop.device
+                )
 
     def update(
         self,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer_service.core.specs import ObservationSpec
-from trainer_service.policy.layers import layer_norm, linear
+from trainer_service.policy.layers import can_skip_work, layer_norm, linear
 
 WIDTH = 128
 _HEADS = 4
@@ -41,17 +41,45 @@ class SelfAttention(nn.Module):
             is_absent: [B, E] floats.
         """
         embedded, count = layer_norm(embedded), int(embedded.shape[1])
-        mixed = layer_norm(embedded + self.output(self._attend(embedded, is_absent, count)))
+        queries, keys, values = (layer(embedded) for layer in self._projections)
+        attended = self._attend(queries, keys, values, is_absent)
+        mixed = layer_norm(embedded + self.output(attended))
         # Unity's importer may swap the operands of `1 - is_absent`.
         is_present = (is_absent * -1.0 + 1.0).reshape(-1, count, 1)
         return (mixed * is_present).sum(dim=1) / (is_present.sum(dim=1) + 1e-7)
 
-    def _attend(self, embedded: Tensor, is_absent: Tensor, count: int) -> Tensor:
-        width = self._head_width
-        queries = self.query(embedded).reshape(-1, count, _HEADS, width).transpose(1, 2)
-        values = self.value(embedded).reshape(-1, count, _HEADS, width).transpose(1, 2)
+    def pool_present(self, embedded: Tensor, owners: Tensor, counts: Tensor) -> Tensor:
+        """Compute `pool` from only the P entities that are present.
+
+        Args:
+            embedded: [P, W] in the order of `owners`.
+            owners: [P] Each entity's row of the batch, in rising order.
+            counts: [B] How many entities each row has.
+        """
+        embedded = layer_norm(embedded)
+        # Each row's entities move to its front, in a grid that is as wide as the fullest row.
+        is_absent = torch.arange(int(counts.max())) >= counts[:, None]
+        cells = (~is_absent).flatten().nonzero()[:, 0]
+        padding = embedded.new_zeros(is_absent.numel(), self.query.out_features)
+        queries, keys, values = (
+            padding.index_copy(0, cells, layer(embedded)).unflatten(0, is_absent.shape)
+            for layer in self._projections
+        )
+        attended = self._attend(queries, keys, values, is_absent).flatten(0, 1)
+        mixed = layer_norm(embedded + self.output(attended.index_select(0, cells)))
+        sums = mixed.new_zeros(len(counts), mixed.shape[1]).index_add(0, owners, mixed)
+        return sums / counts.clamp(min=1)[:, None]
+
+    @property
+    def _projections(self) -> tuple[nn.Linear, ...]:
+        return self.query, self.key, self.value
+
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, is_absent: Tensor) -> Tensor:
+        width, count = self._head_width, int(queries.shape[1])
+        queries = queries.reshape(-1, count, _HEADS, width).transpose(1, 2)
+        values = values.reshape(-1, count, _HEADS, width).transpose(1, 2)
         # Transposed before the heads are split: Barracuda mishandles the order 0, 2, 3, 1.
-        keys = self.key(embedded).transpose(1, 2).reshape(-1, _HEADS, width, count)
+        keys = keys.transpose(1, 2).reshape(-1, _HEADS, width, count)
         scores = queries @ keys / math.sqrt(width)  # [B, heads, E, E]
         scores = scores + is_absent.reshape(-1, 1, 1, count) * _ABSENT_SCORE
         attended: Tensor = scores.softmax(dim=3) @ values
@@ -67,10 +95,11 @@ class _Embedding(nn.Module):
         self.context = projection(WIDTH) if has_context else None
 
     def forward(self, entities: Tensor, context: Tensor | None) -> Tensor:
-        embedded = self.entity(entities)
+        """Embed entities, [B, E, features], but for the activation."""
+        embedded: Tensor = self.entity(entities)
         if self.context is not None:
             embedded = embedded + self.context(context).reshape(-1, 1, WIDTH)
-        return nn.functional.silu(embedded)
+        return embedded
 
 
 class EntityAttention(SelfAttention):
@@ -95,4 +124,11 @@ class EntityAttention(SelfAttention):
         pairs = zip(self.embeddings, buffers, strict=True)
         embedded = torch.cat([embed(each, context) for embed, each in pairs], dim=1)
         sizes = torch.cat([each.square().sum(dim=2) for each in buffers], dim=1)  # [B, E]
-        return self.pool(embedded, (sizes < _EMPTY_BELOW).to(embedded.dtype))
+        is_absent = sizes < _EMPTY_BELOW
+        if can_skip_work(sizes) and not is_absent.all():
+            cells = (~is_absent).flatten().nonzero()[:, 0]
+            present = nn.functional.silu(embedded.flatten(0, 1).index_select(0, cells))
+            return self.pool_present(
+                present, cells // sizes.shape[1], counts=(~is_absent).sum(dim=1)
+            )
+        return self.pool(nn.functional.silu(embedded), is_absent.to(embedded.dtype))

@@ -1,6 +1,7 @@
 """The networks from observations to features, with which every learned part starts."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,9 @@ from trainer_service.core.specs import BehaviorSpec
 from trainer_service.policy.layers import HyperLinear, layer_norm, linear
 from trainer_service.policy.memory import Sequences, make_memory
 from trainer_service.policy.sensor_encoders import SensorEncoders
+
+uses_bf16 = ContextVar[bool]("uses_bf16", default=False)
+"""If a thread sets this, its bodies compute in bfloat16. Weights, heads and losses stay float32."""
 
 
 class Body(SensorEncoders):
@@ -50,6 +54,13 @@ class Body(SensorEncoders):
             inputs: Normalised observations, [B, *shape] for each sensor, and then the extra input
                 if there is one.
         """
+        if not uses_bf16.get():
+            return self._features(inputs)
+        # A captured step could not see a cached copy of the weights go stale.
+        with torch.autocast(inputs[0].device.type, torch.bfloat16, cache_enabled=False):
+            return self._features(inputs).float()
+
+    def _features(self, inputs: Sequence[Tensor]) -> Tensor:
         parts = self.encode(inputs)
         features = torch.cat([*parts, *inputs[self._num_sensors :]], dim=1)
         for layer in self.layers:

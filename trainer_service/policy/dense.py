@@ -29,7 +29,8 @@ class Dense(nn.Linear):
     def _is_large(self, input: Tensor) -> bool:
         has_rows = input.numel() >= _LEAST_ROWS * self.in_features
         is_large = input.numel() * self.out_features >= _LEAST_MULTIPLICATIONS
-        return has_rows and is_large and input.dtype == torch.float32 and _is_onednn_faster()
+        is_float32 = input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        return has_rows and is_large and is_float32 and _is_onednn_faster()
 
 
 class _Product(torch.autograd.Function):

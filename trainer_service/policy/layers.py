@@ -22,6 +22,11 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+def can_skip_work(tensor: Tensor) -> bool:
+    """Whether shapes may depend on a tensor's values, which an export and a GPU would not suit."""
+    return tensor.is_cpu and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+
+
 def linear(inputs: int, outputs: int, *, gain: float) -> nn.Linear:
     """Make a linear layer with zero bias and normal weights of deviation gain / sqrt(inputs)."""
     layer = Dense(inputs, outputs)
@@ -64,10 +69,17 @@ class HyperLinear(nn.Module):
 
     def forward(self, features: Tensor, goal: Tensor) -> Tensor:
         """Map features, [B, inputs], to [B, outputs] under each agent's goal, [B, goal_size]."""
-        weights: Tensor = self.generator(layer_norm(self.goal_layers(goal)))
-        rows = features.reshape(-1, 1, self._inputs)
-        product = rows @ weights.reshape(-1, self._inputs, self._outputs)
+        if can_skip_work(goal) and not goal.requires_grad:
+            distinct, which = goal.unique(dim=0, return_inverse=True)
+            if len(distinct) <= self._outputs // 2:  # as with one-hot goals
+                products = features @ self._weights(distinct)  # [distinct, B, outputs]
+                return products[which, torch.arange(len(goal))] + self.bias
+        product = features.reshape(-1, 1, self._inputs) @ self._weights(goal)
         return product.reshape(-1, self._outputs) + self.bias
+
+    def _weights(self, goal: Tensor) -> Tensor:
+        weights: Tensor = self.generator(layer_norm(self.goal_layers(goal)))
+        return weights.reshape(-1, self._inputs, self._outputs)
 
 
 class OneHot(nn.Module):

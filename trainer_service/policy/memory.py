@@ -15,10 +15,12 @@ class Sequences(NamedTuple):
     """How a batch's B steps form Q sequences, seen as a padded grid of [max_length, Q].
 
     Attributes:
-        grid_indices: [B] Each step's index in the flattened grid.
+        grid_indices: [B] Each step's index in the flattened grid. A step may be listed twice.
+        steps: [max_length * Q] The step in each cell. Padding names any step.
     """
 
     grid_indices: Tensor
+    steps: Tensor
     max_length: int
 
 
@@ -54,9 +56,7 @@ class Memory(nn.Module):
             features: [B, H].
             memory: [Q, M] before each sequence's first step.
         """
-        grid = features.new_zeros(sequences.max_length * len(memory), features.shape[1])
-        grid = grid.index_copy(0, sequences.grid_indices, features)
-        grid = grid.view(sequences.max_length, len(memory), -1)
+        grid = features.index_select(0, sequences.steps).view(sequences.max_length, len(memory), -1)
         outputs: Tensor = self.lstm(grid, self._split(memory))[0]
         return outputs.flatten(0, 1).index_select(0, sequences.grid_indices)
 

@@ -31,7 +31,7 @@ def step_players(
         selector, players = stack.enter_context(closing(WakeableSelector())), list[Player]()
         stack.callback(stop_players, players)
         stack.enter_context(suppress(PlayerLeftError))
-        for number in range(plan.env.num_envs):
+        for number in plan.env.player_numbers:
             seed = derive_seed(plan.env.seed, number)
             setup = PlayerSetup(plan, number, seed, engine, selector, notify)
             players.append(Player(setup, lesson, PlayerHistory()))

@@ -49,8 +49,7 @@ def _describe_demo(path: Path) -> _Description:
     recording = Recording.read(path)
     if not len(recording.steps):
         raise CorralError(str(recording.warning))
-    infos = [record.info for record in recording.records]
-    episodes = sum(info.done for info in infos[:-1]) + 1
+    episodes = int(recording.is_done[:-1].sum()) + 1
     continuous, discrete = recording.recorded_actions()
     action_lines = [
         f"branch {branch} chose {_format_counts(choices)}"
@@ -64,7 +63,7 @@ def _describe_demo(path: Path) -> _Description:
         "sensors": _describe_sensors(recording.reader("hwc").spec.observations),
         "actions": [recording.actions.describe(), *action_lines],
         "steps": [f"{len(recording.steps):,}, in {episodes:,} episode(s)"],
-        "mean reward": [f"{sum(info.reward for info in infos) / episodes:.4g}"],
+        "mean reward": [f"{sum(each.info.reward for each in recording.records()) / episodes:.4g}"],
         "warning": [recording.warning] if recording.warning else [],
     }
 

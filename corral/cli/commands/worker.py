@@ -57,7 +57,8 @@ def worker(context: click.Context, /, learner: str, log_dir: Path | None, **valu
         raise CorralError("A worker can only --set env_settings. The rest is the learner's.")
     flags = setting_flags.overrides(values)
     settings = load_configuration(None, flags, assignments=values["assignments"]).settings
-    env = settings.env_settings
+    if (env := settings.env_settings).num_envs == "auto":
+        raise CorralError("A worker needs a number for --num-envs. Only a run can choose its own.")
     players = PlayerPlan.of(settings, Path(), Path.cwd(), without_token(context.obj))
     kind_of(env.env_path).check(players)
     with (
@@ -68,7 +69,7 @@ def worker(context: click.Context, /, learner: str, log_dir: Path | None, **valu
         if endpoint := _wait_for_run(client, stop):
             plan = WorkerPlan(
                 learner=endpoint,
-                numbers=tuple(range(env.num_envs)),
+                numbers=env.player_numbers,
                 players=players.model_copy(update={"logs": _make_log_folder(log_dir, players)}),
                 name=f"{socket.gethostname()}-{os.getpid()}",
                 is_essential=False,

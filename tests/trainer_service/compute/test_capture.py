@@ -1,5 +1,6 @@
 """A captured step against the eager one that it was captured from."""
 
+import contextvars
 import weakref
 from dataclasses import dataclass
 
@@ -16,7 +17,8 @@ from tests.support.data import (
     random_trajectories,
     run_update,
 )
-from trainer_service.compute.capture import capturer, cuda_graph, torchscript
+from trainer_service.compute.capture import capturer, cuda_graph, jit_graph
+from trainer_service.policy.body import uses_bf16
 
 SIGNAL = {"network_settings": {"hidden_units": 8, "normalize": True}}
 GAIL = SIGNAL | {"demo_path": "any", "use_actions": True, "use_vail": True}
@@ -50,10 +52,8 @@ def learn(case, *, captures, device="cpu"):
 
 @pytest.fixture
 def graph_calls(monkeypatch):
-    calls, call = [], torchscript.TorchScriptGraph.__call__
-    monkeypatch.setattr(
-        torchscript.TorchScriptGraph, "__call__", lambda *all: calls.append(1) or call(*all)
-    )
+    calls, call = [], jit_graph.JitGraph.__call__
+    monkeypatch.setattr(jit_graph.JitGraph, "__call__", lambda *all: calls.append(1) or call(*all))
     return calls
 
 
@@ -64,16 +64,24 @@ def test_a_traced_step_learns_the_same_to_the_bit(case, graph_calls, caplog):
     assert (len(graph_calls) > 4, caplog.text) == (True, "")
 
 
-def test_a_traced_step_has_each_operators_gradient_mode_and_keeps_its_callers():
+@pytest.mark.parametrize("case", CASES)
+def test_bf16_is_captured_to_the_bit_and_learns_nearly_as_float32(case, caplog):
+    (context := contextvars.copy_context()).run(uses_bf16.set, True)
+    found, eager = (context.run(learn, case, captures=each) for each in (True, False))
+    torch.testing.assert_close(found, eager, rtol=0, atol=0)
+    in_float32 = learn(case, captures=False)[0]
+    torch.testing.assert_close(found[0], in_float32, rtol=0.05, atol=0.02)
+    assert (found[0] != in_float32, caplog.text) == (True, "")
+
+
+def test_a_traced_step_keeps_its_callers_gradient_mode():
+    @torch.no_grad()
     def step(data, inputs):
-        with_gradient = data[0] * 2
-        with torch.no_grad():
-            return {"with": with_gradient, "without": data[0] * 3}
+        return {"doubled": data[0] * 2}
 
     data = [torch.ones(1, requires_grad=True)]
-    results = torchscript.TorchScriptGraph(step, data, [], undo=lambda: None)(data, [])
-    assert {tag for tag, result in results.items() if result.requires_grad} == {"with"}
-    assert torch.is_grad_enabled()
+    results = jit_graph.JitGraph(step, data, [], undo=lambda: None)(data, [])
+    assert (results, torch.is_grad_enabled()) == ({"doubled": 2}, True)
 
 
 def test_a_cuda_graphs_arguments_reach_its_fixed_memory(monkeypatch, caplog):
@@ -103,21 +111,17 @@ def test_a_cuda_graph_learns_the_same(case, caplog):
 
 @pytest.mark.parametrize("fault", ["raises", "does not learn", "learns NaN"])
 def test_a_faulty_capture_is_noticed_and_leaves_no_trace(monkeypatch, caplog, fault):
-    def spoil(module):
+    def spoil(graph, externals):
         if fault == "raises":
             raise RuntimeError("no such operator")
-        for node in list(module.graph.nodes):
-            if node.target is torch.ops.aten._fused_adam_.tensor_lr:
-                if fault == "does not learn":
-                    module.graph.erase_node(node)
-                    continue
-                with module.graph.inserting_before(node):
-                    rate = module.graph.call_function(torch.div, (node.kwargs["lr"], 0.0))
-                node.update_kwarg("lr", rate)
-        return prepare(module)
+        for node in graph.findAllNodes("aten::_fused_adam_"):
+            with graph.insert_point_guard(node):
+                rate = torch.tensor(0.0 if fault == "does not learn" else torch.nan)
+                node.replaceInput(6, graph.insertConstant(rate))
+        return graph, externals
 
-    prepare = torchscript._for_torchscript
-    monkeypatch.setattr(torchscript, "_for_torchscript", spoil)
+    trace = jit_graph.trace_operators
+    monkeypatch.setattr(jit_graph, "trace_operators", lambda *all: spoil(*trace(*all)))
     found, expected = (learn("large layers", captures=captures) for captures in (True, False))
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     assert caplog.text.count("trains without a captured step") == 1
@@ -131,7 +135,7 @@ class Data:
 def test_an_updates_data_is_flattened_once_and_not_kept_after_the_update(monkeypatch):
     flattened, flatten = [], capturer.flatten
     monkeypatch.setattr(capturer, "flatten", lambda v: flattened.append(type(v[0])) or flatten(v))
-    runner = capturer.StepCapturer(torchscript.TorchScriptGraph, dict, "Agent")
+    runner = capturer.StepCapturer(jit_graph.JitGraph, dict, "Agent")
 
     def step(data, indices):
         return {"sum": data.values.index_select(0, indices).sum()}
@@ -147,7 +151,21 @@ def test_an_updates_data_is_flattened_once_and_not_kept_after_the_update(monkeyp
 
 
 def test_an_argument_that_cannot_be_flattened_is_never_captured_as_a_constant(caplog):
-    runner = capturer.StepCapturer(torchscript.TorchScriptGraph, dict, "Agent")
+    runner = capturer.StepCapturer(jit_graph.JitGraph, dict, "Agent")
     data = Data(torch.ones(()))
     found = [runner.run(lambda d, x: {"x": d.values * x}, "key", data, x)["x"] for x in (1.0, 2.0)]
     assert (found, "cannot take a float" in caplog.text) == ([1, 2], True)
+
+
+@pytest.mark.parametrize(
+    "select", [lambda x: x[x > 0], lambda x: x[(x > 0).nonzero()], torch.unique]
+)
+def test_a_step_whose_shapes_depend_on_its_data_stays_eager_without_a_warning(select, caplog):
+    runner, data = capturer.StepCapturer(jit_graph.JitGraph, dict, "Agent"), Data(torch.ones(()))
+
+    def step(data, values):
+        return {"count": data.values * len(select(values))}
+
+    counts = [runner.run(step, "key", data, torch.tensor(x))["count"] for x in ([1, 2], [0, 0])]
+    assert counts[0] == 2 > counts[1]
+    assert caplog.text == ""

@@ -211,7 +211,7 @@ def test_a_torch_without_its_private_names_trains_the_same_with_warnings(monkeyp
     monkeypatch.delattr(torch, "_fused_adam_")
     monkeypatch.setattr(fused_adam, "_has_fused_kernel", fused_adam._has_fused_kernel.__wrapped__)
     monkeypatch.setitem(sys.modules, "torch.utils._python_dispatch", SimpleNamespace())
-    for name in ("torchscript", "operator_trace"):
+    for name in ("jit_graph", "operator_trace"):
         monkeypatch.delitem(sys.modules, f"trainer_service.compute.capture.{name}")
     assert train().allclose(expected, atol=1e-5)
     assert "lacks the fused Adam" in caplog.text

@@ -1,3 +1,5 @@
+import contextvars
+
 import pytest
 import torch
 
@@ -5,8 +7,9 @@ from tests.support.data import BUFFER, GOAL, make_spec
 from trainer_service.config.network import NetworkSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ObservationSpec
+from trainer_service.policy import attention, layers
 from trainer_service.policy.attention import EntityAttention
-from trainer_service.policy.body import Body
+from trainer_service.policy.body import Body, uses_bf16
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.memory import Memory
 from trainer_service.policy.normalizer import Normalizer
@@ -55,7 +58,8 @@ def test_attention_equals_torchs_own_over_the_entities_that_are_present():
         for parameter in ours.parameters():
             parameter.normal_(0, 0.1)
     entities[0, 1] = 0.05  # A sum of squares under 0.01 is an empty row.
-    embedded = torch.layer_norm(ours.embeddings[0](entities[:, [0, 2, 3]], None), [128])
+    present = torch.nn.functional.silu(ours.embeddings[0](entities[:, [0, 2, 3]], None))
+    embedded = torch.layer_norm(present, [128])
     heads = (f(embedded).view(3, 4, 32).transpose(0, 1) for f in (ours.query, ours.key, ours.value))
     attended = torch.nn.functional.scaled_dot_product_attention(*heads).transpose(0, 1).flatten(1)
     expected = torch.layer_norm(embedded + ours.output(attended), [128]).mean(dim=1)
@@ -84,3 +88,30 @@ def test_memory_starts_with_both_forget_biases_at_one():
     state = Memory(inputs=3, size=4).state_dict()
     for bias in ("lstm.bias_ih_l0", "lstm.bias_hh_l0"):
         assert state[bias].tolist() == [0, 0, 1, 1, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("share_present", [0.0, 0.3, 1.0])
+def test_skipping_absent_entities_and_repeated_goals_changes_no_result(monkeypatch, share_present):
+    body = make_body([BUFFER, BUFFER, GOAL, 3]).double()
+    with seeded(0):
+        inputs = [torch.randn(16, *each.shape).double() for each in (BUFFER, BUFFER, GOAL)]
+        for entities in inputs[:2]:
+            entities *= torch.rand(*entities.shape[:2], 1) < share_present
+        inputs[2:] = inputs[2][torch.randint(3, [16])], torch.randn(16, 3).double()
+
+    def features_and_gradients():
+        features = body(inputs)
+        return features, torch.autograd.grad(features.square().sum(), list(body.parameters()))
+
+    skipping = features_and_gradients()
+    for module in (attention, layers):
+        monkeypatch.setattr(module, "can_skip_work", lambda _tensor: False)
+    torch.testing.assert_close(skipping, features_and_gradients(), rtol=1e-5, atol=1e-6)
+
+
+def test_every_kind_of_sensor_can_be_encoded_in_bf16():
+    body = make_body(sensors := [BUFFER, GOAL, ObservationSpec("", (3, 20, 20))])
+    with seeded(0):
+        inputs = [torch.rand(4, *sensor.shape) for sensor in sensors]
+    (context := contextvars.copy_context()).run(uses_bf16.set, True)
+    torch.testing.assert_close(context.run(body, inputs), body(inputs), rtol=0.05, atol=0.02)

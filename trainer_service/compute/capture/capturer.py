@@ -12,6 +12,7 @@ from trainer_service.compute.capture.cuda_graph import CudaGraph
 from trainer_service.compute.capture.flat_step import (
     CaptureBackend,
     CapturedStep,
+    DynamicShapeError,
     as_flat_step,
     flatten,
 )
@@ -22,17 +23,17 @@ Data = TypeVar("Data")
 Inputs = TypeVarTuple("Inputs")
 
 
-def _torchscript_graph(*arguments: Any) -> CapturedStep:
+def _jit_graph(*arguments: Any) -> CapturedStep:
     """Import late, so that a torch without these private names only costs the capture."""
-    from trainer_service.compute.capture.torchscript import TorchScriptGraph
+    from trainer_service.compute.capture.jit_graph import JitGraph
 
-    return TorchScriptGraph(*arguments)
+    return JitGraph(*arguments)
 
 
-BACKENDS: Mapping[str, CaptureBackend] = {"cpu": _torchscript_graph, "cuda": CudaGraph}
+BACKENDS: Mapping[str, CaptureBackend] = {"cpu": _jit_graph, "cuda": CudaGraph}
 """By device type."""
 
-_MAX_GRAPHS, _MAX_CUDA_GRAPHS = 16, 2  # Each CUDA graph holds a copy of an update's data.
+_MAX_GRAPHS, _MAX_CUDA_GRAPHS = 48, 2  # Each CUDA graph holds a copy of an update's data.
 _TOLERANCE = 1e-2  # relative to a step's change, since a GPU sums in no fixed order
 
 
@@ -132,6 +133,9 @@ class StepCapturer:
         try:
             captured = backend(as_flat_step(step, (data, *inputs)), flat_data, flat_inputs, undo)
             _check_close(measure_and_undo(captured(flat_data, flat_inputs)), expected)
+        except DynamicShapeError:  # Such a step skips work, which gains more than a capture.
+            undo()
+            self._backend = None
         except Exception as error:
             undo()
             cause = str(error).strip().partition("\n")[0]

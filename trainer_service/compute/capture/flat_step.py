@@ -14,6 +14,10 @@ from torch import Tensor
 FlatStep = Callable[[Sequence[Tensor], Sequence[Tensor]], Mapping[str, Tensor]]
 
 
+class DynamicShapeError(Exception):
+    """A step cannot be captured, since the shapes of its tensors depend on its data."""
+
+
 class CapturedStep(Protocol):
     """A flat step that was captured for one shape of minibatch."""
 

@@ -1,41 +1,50 @@
-"""Tracing the operators that a function runs, backward pass included.
+"""Tracing the operators that a function runs, backward pass included, as a graph of torch's JIT.
 
-torch's own `make_fx` does that too, but first imports the compiler, which takes over a second.
+The graph is built node by node. TorchScript's compiler is several times slower, and has to
+parse Python, which it cannot do for every release.
 """
 
 from collections.abc import Callable, Sequence
-from operator import getitem
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from typing_extensions import override
 
+from trainer_service.compute.capture.flat_step import DynamicShapeError
 
-def trace_operators(run: Callable[..., list[Tensor]], examples: Sequence[Tensor]) -> fx.GraphModule:
-    """Run a function once, and return a module that runs the same operators on other arguments.
+_jit: Any = torch._C
+_MEMORY_FORMATS = torch.contiguous_format, torch.preserve_format, torch.channels_last  # as numbered
 
-    Tensors that the function uses besides its arguments, such as weights, are shared with the
-    module. The module switches grad mode where the function did, and does not restore the mode.
+
+def trace_operators(
+    run: Callable[..., list[Tensor]], examples: Sequence[Tensor]
+) -> tuple[Any, list[Tensor]]:
+    """Run a function once, and record its operators and its changes of grad mode.
+
+    Returns:
+        The graph, and the other tensors that the function has used, such as weights. The graph's
+        inputs are the function's arguments and then those tensors.
+
+    Raises:
+        DynamicShapeError: Python, or the shape of a tensor, depends on the arguments' values.
     """
     examples = [each.detach() for each in examples]  # In case one tensor is passed twice.
     with _OperatorTracer(examples) as tracer:
         results = run(*examples)
-    tracer.graph.output([tracer.node_of(result) for result in results])
-    return fx.GraphModule(tracer.external_tensors, tracer.graph)
+    tracer.graph.registerOutput(tracer.value_of(results, _jit.ListType.ofTensors()))
+    return tracer.graph, tracer.external_tensors
 
 
 class _OperatorTracer(TorchDispatchMode):
     def __init__(self, arguments: Sequence[Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.graph, self.external_tensors = fx.Graph(), nn.Module()
+        self.graph, self.external_tensors = _jit.Graph(), list[Tensor]()
         self._is_grad_enabled: bool | None = None
         # Holding on to the tensors keeps their ids from being reused.
-        self._nodes_by_id = {
-            id(tensor): (tensor, self.graph.placeholder(f"argument_{index}"))
-            for index, tensor in enumerate(arguments)
-        }
+        self._values_by_id = {id(each): (each, self.graph.addInput()) for each in arguments}
+        self._externals_by_id: dict[int, tuple[Tensor, Any]] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -43,39 +52,66 @@ class _OperatorTracer(TorchDispatchMode):
 
     @override
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        result = func(*args, **kwargs)
-        if func.is_view and id(args[0]) not in self._nodes_by_id:
+        if _depends_on_values(func, args):
+            raise DynamicShapeError
+        result = func(*args, **(kwargs or {}))
+        if func.is_view and id(args[0]) not in self._values_by_id:
             return result  # A view of a weight stays valid, and need not be recomputed.
         if func is torch.ops.aten.detach.default:
-            self._register(result, self.node_of(args[0]))
-        else:
-            self._record_grad_mode()
-            nodes = fx.node.map_aggregate((args, kwargs), self.node_of)
-            self._register(result, self.graph.call_function(func, *nodes))
-        return result
-
-    def node_of(self, value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return value
-        if id(value) in self._nodes_by_id:
-            return self._nodes_by_id[id(value)][1]
-        name = f"external_{len(self.graph.nodes)}"
-        self.external_tensors.register_buffer(
-            name, value.detach()
-        )  # The gradients are in the graph.
-        return self.graph.get_attr(name)
-
-    def _record_grad_mode(self) -> None:
-        """Record grad mode, by which oneDNN chooses between LSTM kernels that round differently."""
+            self._register(result, self.value_of(args[0]))
+            return result
+        # By grad mode, oneDNN chooses between LSTM kernels that round differently.
         if self._is_grad_enabled != (is_enabled := torch.is_grad_enabled()):
             self._is_grad_enabled = is_enabled
-            self.graph.call_function(torch.ops.aten.set_grad_enabled.default, (is_enabled,))
+            self._add_node("aten::set_grad_enabled", [self.value_of(is_enabled)], [])
+        schema = func._schema
+        given = dict(zip((each.name for each in schema.arguments), args, strict=False))
+        given |= kwargs or {}
+        inputs = [
+            self.value_of(given.get(a.name, a.default_value), a.type) for a in schema.arguments
+        ]
+        outputs = self._add_node(schema.name, inputs, [each.type for each in schema.returns])
+        for part, output in zip(
+            [result] if len(outputs) == 1 else result or (), outputs, strict=True
+        ):
+            self._register(part, output)
+        return result
 
-    def _register(self, result: Any, node: fx.Node) -> None:
+    def value_of(self, argument: Any, declared_type: Any = None) -> Any:
+        """Return an argument's value in the graph. A list needs its type, since it may be empty."""
+        if isinstance(argument, Tensor):
+            known = self._values_by_id.get(id(argument)) or self._externals_by_id.get(id(argument))
+            if known is None:
+                self.external_tensors.append(argument.detach())
+                known = self._externals_by_id[id(argument)] = argument, self.graph.addInput()
+            return known[1]
+        if isinstance(argument, list | tuple):
+            if isinstance(declared_type, _jit.OptionalType):
+                declared_type = declared_type.getElementType()
+            items = list(map(self.value_of, argument))
+            return self._add_node("prim::ListConstruct", items, [declared_type])[0]
+        if isinstance(argument, torch.memory_format):
+            argument = _MEMORY_FORMATS.index(argument)
+        return self.graph.insertConstant(argument)
+
+    def _add_node(self, name: str, inputs: Sequence[Any], output_types: Sequence[Any]) -> list[Any]:
+        node = self.graph.insertNode(self.graph.create(name, inputs, len(output_types)))
+        return [out.setType(kind) for out, kind in zip(node.outputs(), output_types, strict=True)]
+
+    def _register(self, result: Any, value: Any) -> None:
         if isinstance(result, Tensor):
-            self._nodes_by_id[id(result)] = result, node
+            self._values_by_id[id(result)] = result, value
         elif isinstance(result, tuple | list):
-            for index, part in enumerate(result):
-                if part is not None:
-                    self._register(part, self.graph.call_function(getitem, (node, index)))
+            parts = self._add_node(
+                "prim::ListUnpack", [value], [_jit.TensorType.get()] * len(result)
+            )
+            for part, part_value in zip(result, parts, strict=True):
+                self._register(part, part_value)
+
+
+def _depends_on_values(func: Any, args: Any) -> bool:
+    if func is torch.ops.aten.index.Tensor:  # It is tagged only for the sake of masks.
+        return any(each is not None and each.dtype == torch.bool for each in args[1])
+    return not {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}.isdisjoint(
+        func.tags
+    )

@@ -32,9 +32,9 @@ def find_gym_config(env_path: str) -> Path | None:
 def _simulation(plan: PlayerPlan, seed: int, copies: int) -> SyncEnvironment:
     if find_spec("gymnasium") is None:
         raise CorralError("Gymnasium is not installed. Run: pip install gymnasium")
-    from workers.envs.gym.simulation import GymSimulation
+    from workers.envs.gym.simulation import make_simulation
 
     # Find the user's module as `python -m` would, but search last so that no module is shadowed.
     if (folder := str(plan.working_dir)) not in sys.path:
         sys.path.append(folder)
-    return GymSimulation(str(plan.env.env_path).removeprefix(_PREFIX), seed, copies)
+    return make_simulation(str(plan.env.env_path).removeprefix(_PREFIX), seed, copies)

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from typing_extensions import override
 
 from trainer_service.core.arrays import Array, Ints
@@ -12,35 +13,128 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Brain
 from trainer_service.core.seeds import derive_seed
-from trainer_service.core.simulation import AgentSteps, Reply, SyncEnvironment, Tick
+from trainer_service.core.simulation import Actions, AgentSteps, Reply, SyncEnvironment, Tick
 from trainer_service.core.specs import BehaviorSpec
 from workers.envs.gym.spaces import Actuator, sensors_of
 
+_Env = gymnasium.Env[Any, Any]
+_VectorEnv = gymnasium.vector.VectorEnv[Any, Any, Any]
+_LEAST_VECTOR_COPIES = 8  # With fewer, a loop is as fast.
 
-class GymSimulation(SyncEnvironment):
+
+def make_simulation(name: str, seed: int, copies: int) -> SyncEnvironment:
+    """Make one copy of the environment for each agent. The first reply must be a reset.
+
+    Args:
+        name: `ID` or `MODULE:ID`. The behaviour's name is the id without its namespace.
+
+    Raises:
+        CorralError: There is no such environment, or its spaces cannot be trained.
+    """
+    try:
+        first = gymnasium.make(name)
+        vector = _make_vector(first, copies)
+        others = [] if vector else [gymnasium.make(name) for _ in range(copies - 1)]
+    except Exception as error:  # This imports and runs the user's code.
+        raise CorralError(
+            f"Cannot make the Gymnasium environment {name!r}. {type(error).__name__}: {error}"
+        ) from None
+    brain = Brain(name.rpartition(":")[2].rpartition("/")[2])
+    if vector is None:
+        return _SeparateCopies(brain, [first, *others], seed)
+    first.close()
+    return _VectorCopies(brain, first, vector, seed)
+
+
+def _make_vector(single: _Env, copies: int) -> _VectorEnv | None:
+    """Make the id's own vector environment, if it has one that is the same task."""
+    spec = single.spec
+    if copies < _LEAST_VECTOR_COPIES or not (spec and spec.vector_entry_point):
+        return None
+    vector = gymnasium.make_vec(spec.id, copies, "vector_entry_point")
+    # Atari's, for one, also resizes and stacks the frames.
+    if (
+        vector.single_observation_space == single.observation_space
+        and vector.single_action_space == single.action_space
+        and getattr(vector.metadata.get("autoreset_mode"), "name", None) == "NEXT_STEP"
+    ):
+        return vector
+    vector.close()
+    return None
+
+
+class _Copies(SyncEnvironment):
+    def __init__(self, brain: Brain, example: _Env) -> None:
+        self._brain, self._sensors = brain, sensors_of(example.observation_space)
+        self._actuator = Actuator(example.action_space)
+        sensors = tuple(sensor.spec for sensor in self._sensors)
+        self._spec = BehaviorSpec(brain.behavior, sensors, self._actuator.spec)
+
+    def _entries(self, agents: Ints, kind: Ints, obs: Sequence[Any], reward: Array) -> AgentSteps:
+        return AgentSteps(
+            self._spec,
+            agent=agents,
+            kind=kind,
+            observations=tuple(sensor.read(obs) for sensor in self._sensors),
+            action_mask=np.ones((len(agents), self._spec.actions.choices), bool),
+            reward=reward,
+            group_reward=np.zeros(len(agents), np.float32),
+            group=np.zeros_like(agents),
+        )
+
+
+class _VectorCopies(_Copies):
+    """A copy whose episode has ended skips one tick, in which the vector environment resets it."""
+
+    def __init__(self, brain: Brain, example: _Env, vector: _VectorEnv, seed: int) -> None:
+        super().__init__(brain, example)
+        self._vector, self._first_seed = vector, [seed]
+        self._deciding = np.arange(vector.num_envs)
+        self._batched_actions: Any = create_empty_array(vector.single_action_space, vector.num_envs)
+        sizes = self._spec.actions
+        self._actions = Actions(
+            np.zeros((vector.num_envs, sizes.continuous_size), np.float32),
+            np.zeros((vector.num_envs, sizes.branches), np.int32),
+        )
+
+    @override
+    def step(self, reply: Reply) -> Tick:
+        vector = self._vector
+        reward, kind = np.zeros(vector.num_envs, np.float32), np.zeros(vector.num_envs, np.uint8)
+        if reply.reset:
+            batch, _ = vector.reset(seed=self._first_seed.pop() if self._first_seed else None)
+        else:
+            for column, chosen in zip(
+                self._actions, reply.actions.get(self._brain, ()), strict=False
+            ):
+                column[self._deciding] = chosen
+            actions = list(map(self._actuator.action, *self._actions))
+            batch, reward[:], terminated, truncated, _ = vector.step(
+                concatenate(vector.single_action_space, actions, self._batched_actions)
+            )
+            kind[np.asarray(truncated)] = RowKind.TRUNCATED
+            kind[np.asarray(terminated)] = RowKind.TERMINATED
+        observations = list(iterate(vector.observation_space, batch))
+
+        def by_brain(agents: Ints) -> dict[Brain, AgentSteps]:
+            if not (seen := [observations[agent] for agent in agents.tolist()]):
+                return {}
+            return {self._brain: self._entries(agents, kind[agents], seen, reward[agents])}
+
+        self._deciding = np.flatnonzero(kind == 0)
+        return Tick(by_brain(np.flatnonzero(kind)), by_brain(self._deciding))
+
+    @override
+    def close(self) -> None:
+        self._vector.close()
+
+
+class _SeparateCopies(_Copies):
     """Steps every copy at each tick, and resets the copies whose episode has ended."""
 
-    def __init__(self, name: str, seed: int, copies: int) -> None:
-        """Make one copy of the environment for each agent. The first reply must be a reset.
-
-        Args:
-            name: `ID` or `MODULE:ID`. The behaviour's name is the id without its namespace.
-
-        Raises:
-            CorralError: There is no such environment, or its spaces cannot be trained.
-        """
-        try:
-            self._envs = [gymnasium.make(name) for _ in range(copies)]
-        except Exception as error:  # This imports and runs the user's code.
-            raise CorralError(
-                f"Cannot make the Gymnasium environment {name!r}. {type(error).__name__}: {error}"
-            ) from None
-        self._seeds = {agent: derive_seed(seed, agent) for agent in range(copies)}
-        self._sensors = sensors_of(self._envs[0].observation_space)
-        self._actuator = Actuator(self._envs[0].action_space)
-        self._brain = Brain(name.rpartition(":")[2].rpartition("/")[2])
-        sensors = tuple(sensor.spec for sensor in self._sensors)
-        self._spec = BehaviorSpec(self._brain.behavior, sensors, self._actuator.spec)
+    def __init__(self, brain: Brain, envs: Sequence[_Env], seed: int) -> None:
+        super().__init__(brain, envs[0])
+        self._envs, self._seeds = envs, {n: derive_seed(seed, n) for n in range(len(envs))}
 
     @override
     def step(self, reply: Reply) -> Tick:
@@ -76,15 +170,3 @@ class GymSimulation(SyncEnvironment):
                 f"A reward must be one number, but {self._spec.name} gave {reward!r:.80}. "
                 "Combine its parts with gymnasium.wrappers.TransformReward."
             ) from None
-
-    def _entries(self, agents: Ints, kind: Ints, obs: Sequence[Any], reward: Array) -> AgentSteps:
-        return AgentSteps(
-            self._spec,
-            agent=agents,
-            kind=kind,
-            observations=tuple(sensor.read(obs) for sensor in self._sensors),
-            action_mask=np.ones((len(agents), self._spec.actions.choices), bool),
-            reward=reward,
-            group_reward=np.zeros(len(agents), np.float32),
-            group=np.zeros_like(agents),
-        )

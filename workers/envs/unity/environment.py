@@ -56,7 +56,7 @@ def check_unity(plan: PlayerPlan) -> None:
         plugins.SIDE_CHANNELS.load(name)
     if env.env_path is not None:
         find_executable(env.env_path, plan.working_dir)
-    for port in filter(None, (_port(env, number) for number in range(env.num_envs))):
+    for port in filter(None, (_port(env, number) for number in env.player_numbers)):
         try:
             for listening in open_port(port):
                 listening.close()
