@@ -28,7 +28,6 @@ class _Task(NamedTuple):
 
 _TASKS = {
     "CartPole-v1": _Task(200_000, 475),
-    "Acrobot-v1": _Task(200_000, -100),
     "LunarLander-v3": _Task(500_000, 200),
     "Pendulum-v1": _Task(100_000, -200, "sac"),
     **dict.fromkeys(("Hopper-v5", "HalfCheetah-v5", "Walker2d-v5"), _Task(1_000_000)),
@@ -39,9 +38,7 @@ _VARIANTS = {
     "no-normalize": "network_settings.normalize=false",
     "no-layer-norm": "network_settings.layer_norm=false",
     "no-normalize-returns": "hyperparameters.normalize_returns=false",
-    "no-target-kl": "hyperparameters.target_kl=0",
     "large-buffer": "hyperparameters.buffer_size=4096",
-    "no-spare-updates": "hyperparameters.spare_updates=0",
 }
 
 

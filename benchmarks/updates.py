@@ -43,7 +43,7 @@ def _signals(**signals: dict[str, Any]) -> dict[str, Any]:
 
 
 _SAC = {"trainer_type": "sac", "hyperparameters": {"steps_per_update": 10}}
-_AUTO = {"hyperparameters": {"normalize_returns": True, "target_kl": 0.01}}
+_AUTO = {"hyperparameters": {"normalize_returns": True}}
 _AUTO_SAC = _SAC | {"hyperparameters": {"normalize_returns": True, "steps_per_update": 8}}
 _DEMO = {"demo_path": "random"}
 _CAMERA, _STEERING, _HYBRID = (_sensor(3, 84, 84),), ActionSpec(0, (5,)), ActionSpec(3, (3, 2))

@@ -186,7 +186,8 @@ def resolve_settings(
         flags,
         assignments=request.assignments,
         behavior_overrides=behavior_overrides,
-        auto=partial(_resolve_auto, request, find_stored, has_file=path is not None),
+        auto=request.auto,
+        implies_auto=partial(_implies_auto, request, find_stored, has_file=path is not None),
     )
     if path and configuration.set_aside:
         log.info(
@@ -249,12 +250,10 @@ def _find_resumed_config(
     return stored, options.model_dump(include={"results_dir", "run_id", "resume", "inference"})
 
 
-def _resolve_auto(
+def _implies_auto(
     request: RunRequest, find_stored: _ConfigFinder, options: CheckpointSettings, *, has_file: bool
-) -> bool | None:
-    """Return the flag, or else True for a run that has no file or that began with the flag."""
-    if request.auto is not None:
-        return request.auto
+) -> bool:
+    """Whether the run has no file, or began with the flag."""
     if (
         request.config
         and (options.resume or request.auto_resume)
@@ -263,8 +262,8 @@ def _resolve_auto(
         with suppress(CorralError, AttributeError):
             stored = read_document(path)
             sections = stored.get("default_settings"), *stored.get("behaviors", {}).values()
-            return all(section.get("auto") for section in sections if section) or None
-    return None if has_file else True
+            return all(section.get("auto") for section in sections if section)
+    return not has_file
 
 
 def _resolve_resume(settings: RunSettings, *, auto_resume: bool) -> RunSettings:
@@ -292,7 +291,9 @@ def _resolve_workers(
     if "base_port" in request.setting_flags and settings.env_settings.env_path is None:
         log.warning("--base-port is for builds. The Editor calls port %d.", EDITOR_PORT)
     if address is None:
-        return WorkerOptions(without_token(environ), request.num_workers, device)
+        # Players are then added with workers of their own, and Ray would only slow their start.
+        workers = 0 if settings.env_settings.num_envs == "auto" else request.num_workers
+        return WorkerOptions(without_token(environ), workers, device)
     if "://" in address or address in ("", "local"):
         raise CorralError(
             "--ray-address is the head's HOST:6379, or auto, as seen from one of the cluster's "

@@ -98,7 +98,7 @@ class PlayerScaler:
             return
         self._kept += self._on_trial
         self._on_trial, self._kept_players, self._kept_rate = [], running, rate
-        if running < self._players or limit == _LIMITS["updating"]:
+        if running < self._players:
             self._finish(limit)
         elif running >= _MAX_PLAYERS:
             self._finish("this flag, which goes no higher")

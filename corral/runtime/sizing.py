@@ -58,26 +58,30 @@ def usable_cores(root: Path = Path("/")) -> int:
     return max(1, min([cores or 1, *(math.ceil(quota / period) for quota, period in limits)]))
 
 
-def free_memory(root: Path = Path("/")) -> int:
-    """Count the bytes that are available, both on this machine and within any cgroup's limit."""
-    old_files = ["memory.limit_in_bytes", "memory.usage_in_bytes"]
-    limits = _read_cgroups(root, "memory", ["memory.max", "memory.current"], old_files)
-    return min([psutil.virtual_memory().available, *(most - used for most, used in limits)])
+def free_memory(used: int, root: Path = Path("/")) -> int:
+    """Count the bytes that are available on this machine, and within any cgroup's limit.
+
+    Args:
+        used: By this run. A cgroup's own count would include cached files, which give way.
+    """
+    limits = _read_cgroups(root, "memory", ["memory.max"], ["memory.limit_in_bytes"])
+    return min([psutil.virtual_memory().available, *(most - used for (most,) in limits)])
 
 
 def players_that_fit(running: int) -> float:
     """Estimate how many more players the memory holds, from this process's descendants."""
-    used = 1
-    for process in psutil.Process().children(recursive=True):
+    learner, used = psutil.Process(), 1
+    for process in learner.children(recursive=True):
         with suppress(psutil.Error):
             used += process.memory_info().rss
-    return _PLAYERS_SHARE_OF_MEMORY * free_memory() / (used / running)
+    free = free_memory(used + learner.memory_info().rss)
+    return _PLAYERS_SHARE_OF_MEMORY * free / (used / running)
 
 
 def _read_cgroups(
     root: Path, controller: str, v2_files: list[str], v1_files: list[str]
-) -> Iterator[tuple[int, int]]:
-    """Yield a limit and the number after it, for this process's cgroup and each ancestor."""
+) -> Iterator[list[int]]:
+    """Yield the numbers in a limit's files, for this process's cgroup and each ancestor."""
     try:
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
@@ -94,6 +98,6 @@ def _read_cgroups(
         for folder in (root / "sys/fs/cgroup" / mount / path for path in (cgroup, *cgroup.parents)):
             # Unlimited is a missing file, "max" in cgroup v2, or -1 in cgroup v1.
             with suppress(OSError, ValueError):
-                limit, other = (int(n) for f in files for n in (folder / f).read_text().split())
-                if limit > 0:
-                    yield limit, other
+                numbers = [int(n) for f in files for n in (folder / f).read_text().split()]
+                if min(numbers) > 0:
+                    yield numbers

@@ -20,7 +20,7 @@ def auto_settings(tmp_path, scene="ferry", behavior=None, env=None, **options):
         "checkpoint_settings": {"results_dir": tmp_path / "results"} | options,
     }
     return load_configuration(
-        find_config(scene), flags, behavior_overrides=behavior, auto=lambda _options: True
+        find_config(scene), flags, behavior_overrides=behavior, auto=True
     ).settings
 
 
@@ -42,14 +42,13 @@ def test_the_buffer_grows_for_many_agents(tmp_path, trained):
     assert first < 4096 <= last
 
 
-def test_a_resume_keeps_the_stored_network_and_the_steered_rate(tmp_path):
+def test_a_resume_keeps_the_stored_network(tmp_path):
     first = {"max_steps": 2000, "network_settings": {"hidden_units": 12}}
     folder = train(auto_settings(tmp_path, behavior=first)).folder.behavior("Ferry")
     before = read_newest(folder)
     train(auto_settings(tmp_path, behavior={"max_steps": before.metadata.step + 1}, resume=True))
     assert (after := read_newest(folder)).metadata.step > before.metadata.step
     assert policy_of(after) == policy_of(before)
-    assert after.tensors["adam.rate_scale"] == before.tensors["adam.rate_scale"] != 1
 
 
 @pytest.mark.parametrize("option", [{"resume": True}, {"initialize_from": "ppo", "run_id": "new"}])

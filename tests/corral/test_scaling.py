@@ -60,7 +60,7 @@ class ModelledRun:
         ({"fit": 7}, 7, "this machine's memory"),
         ({"room": 6}, 6, "the room for players: 2 more have not started"),
         ({"fails_from": 4}, 4, "the room for players: 4 more"),
-        ({"limit": "updating"}, 1, "the learner's updates"),
+        ({"rate_of": lambda n: 500 * min(n, 2), "limit": "updating"}, 2, "the learner's updates"),
         ({}, 1024, "this flag"),
     ],
 )
@@ -85,7 +85,7 @@ def test_a_pause_does_not_count_against_the_new_players():
 
 @pytest.mark.slow
 def test_a_slow_scene_gets_more_players_and_none_outlives_the_run(commands):
-    flags = ["--env", "builtin:ball", "--target-frame-rate", "20", "--num-workers", "0"]
+    flags = ["--env", "builtin:ball", "--target-frame-rate", "20"]
     run = commands.start("train", *flags, "--num-envs", "auto")
     with run.client("ppo") as client:
         run.wait_for(lambda: {w.name for w in client.workers()} >= {"worker-0", "worker-1"})

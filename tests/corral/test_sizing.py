@@ -39,9 +39,9 @@ def test_workers_go_by_the_cores_and_the_learner_gets_the_idle_cores(envs, worke
     assert choose_sizes(expected.cores, envs, workers) == expected
 
 
-def test_free_memory_is_bounded_by_a_cgroup(tmp_path):
-    files = {"sys/fs/cgroup/memory.max": "5000", "sys/fs/cgroup/memory.current": "1000"}
+def test_free_memory_is_bounded_by_a_cgroup_whose_cached_files_do_not_count(tmp_path):
+    files = {"sys/fs/cgroup/memory.max": "5000", "sys/fs/cgroup/memory.current": "4999"}
     for name, text in (files | {"proc/self/cgroup": "0::/a\n"}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert free_memory(tmp_path) == 4000
+    assert free_memory(1000, tmp_path) == 4000

@@ -202,3 +202,9 @@ def test_a_vector_environment_is_used_only_if_its_spaces_are_the_same(monkeypatc
 
     assert reset_with_vector(None)
     assert not reset_with_vector(spaces.Box(0, 9, (4,)))
+
+
+def test_an_id_whose_vector_environment_fails_runs_as_separate_copies(monkeypatch):
+    monkeypatch.setattr(gymnasium.spec("CartPole-v1"), "vector_entry_point", "no_such:Module")
+    (entries,) = make_simulation("CartPole-v1", 0, 8).step(Reply(reset=True)).decisions.values()
+    assert len(entries) == 8

@@ -22,7 +22,6 @@ from trainer_service.algorithms.actor_critic import (
     ValueEstimates,
 )
 from trainer_service.algorithms.advantages import generalized_advantages, standardized
-from trainer_service.algorithms.kl_control import KLController
 from trainer_service.algorithms.losses import clipped_policy_loss, lag_weights, max_gains
 from trainer_service.algorithms.optimizer import (
     MIN_ROWS_PER_PASS,
@@ -43,7 +42,6 @@ from trainer_service.rewards.signal_set import RewardSignalSet
 
 _MAX_LAG_WEIGHT = 10.0
 _VALUE_LOSS_WEIGHT = 0.5
-_LAST_KL_FRACTION = 0.05
 _MIN_EPSILON, _MIN_BETA = 0.1, 1e-5  # where ML-Agents' linear schedules end
 
 
@@ -58,7 +56,7 @@ class PPOData:
     returns: Tensor  # [N, S] in the units of the critic's outputs
     policy_memory: Tensor  # [N, M] before each step
     critic_memories: tuple[Tensor, ...]  # [N, M] each, before each step
-    learning_rates: tuple[Tensor, ...]  # scalars: the policy's and the critic's, or one for both
+    learning_rate: Tensor  # scalar
     beta: Tensor  # scalar: the entropy coefficient
 
 
@@ -82,14 +80,7 @@ class PPO(Optimizer[PPOMinibatch]):
             self.networks = ActorCritic(settings, shop, make_critic).to(shop.device)
             self.signals = RewardSignalSet(settings.reward_signals, shop)
         self.policy, self.critic = self.networks.policy, self.networks.critic
-        self._kl_controller = KLController(shop.device) if self._settings.target_kl else None
-        groups = [self.networks.named_parameters()]
-        if self._kl_controller:
-            groups = [
-                self.policy.named_parameters("policy"),
-                self.critic.named_parameters("critic"),
-            ]
-        self._adam = Adam(*groups)
+        self._adam = Adam(self.networks.named_parameters())
         self._capturer = shop.step_capturer(self.state)
         self._rows_per_pass = max(self._settings.batch_size, MIN_ROWS_PER_PASS)
         self._sampler = MinibatchSampler(
@@ -105,7 +96,6 @@ class PPO(Optimizer[PPOMinibatch]):
     def prepare(self, trajectories: Trajectories, progress: float) -> PreparedUpdate[PPOMinibatch]:
         config = self._settings
         learning_rate = scheduled_learning_rate(config, progress)
-        learning_rates = self._learning_rates(learning_rate, progress)
         epsilon = scheduled(config.epsilon_schedule, config.epsilon, _MIN_EPSILON, progress)
         beta = scheduled(config.beta_schedule, config.beta, _MIN_BETA, progress)
 
@@ -138,7 +128,7 @@ class PPO(Optimizer[PPOMinibatch]):
             returns=self.networks.critic_targets(returns),
             policy_memory=policy_memory,
             critic_memories=estimates.memories,
-            learning_rates=learning_rates,
+            learning_rate=scalar(learning_rate, self._device),
             beta=scalar(beta, self._device),
         )
 
@@ -147,23 +137,12 @@ class PPO(Optimizer[PPOMinibatch]):
             PPOMinibatch(data, indices) for indices in self._sampler.sample(trajectories.is_last)
         )
         statistics: dict[str, Tensor | float] = {
-            "Policy/Learning Rate": learning_rates[0] if config.target_kl else learning_rate,
+            "Policy/Learning Rate": learning_rate,
             "Policy/Epsilon": epsilon,
             "Policy/Beta": beta,
             **estimates.statistics(self.signals.keys()),
         }
         return PreparedUpdate(minibatches, rewards, statistics)
-
-    def _learning_rates(self, scheduled_rate: float, progress: float) -> tuple[Tensor, ...]:
-        """Under `target_kl`, the schedule lowers the policy's target in place of its rate."""
-        config, rate = self._settings, scalar(scheduled_rate, self._device)
-        if self._kl_controller is None:
-            return (rate,)
-        if not config.target_kl:  # `corral set` has fixed the rate.
-            return rate, rate.clone()
-        last_target = _LAST_KL_FRACTION * config.target_kl
-        target = scheduled(config.learning_rate_schedule, config.target_kl, last_target, progress)
-        return config.learning_rate * self._kl_controller.next_scale(target), rate
 
     def _advantages(
         self, rewards: Mapping[str, Tensor], estimates: ValueEstimates, trajectories: Trajectories
@@ -210,20 +189,17 @@ class PPO(Optimizer[PPOMinibatch]):
         features = self.policy.trunk.unroll(observations, policy_memory, indices.sequences)
         log_probs, entropies = self.policy.evaluate(features, steps.action_mask, steps.actions)
         policy_loss = clipped_policy_loss(log_probs, proximal_log_probs, advantages, max_gain)
-        value_loss, statistics = self.critic.loss(
+        value_loss, value_statistics = self.critic.loss(
             CriticInputs(steps, observations, features, critic_memories, indices.sequences), returns
         )
         entropy = entropies.mean()
         loss = policy_loss + _VALUE_LOSS_WEIGHT * value_loss - data.beta * entropy
 
         # Optimizer steps: the policy and the critic, and then the reward signals' models.
-        self._adam.minimize(loss, *data.learning_rates)
-        if self._kl_controller:
-            log_ratios = log_probs.detach() - proximal_log_probs
-            statistics["Policy/Approximate KL"] = self._kl_controller.measure(log_ratios)
+        self._adam.minimize(loss, data.learning_rate)
         return {
             "Losses/Policy Loss": policy_loss.detach().abs(),
-            **statistics,
+            **value_statistics,
             "Policy/Entropy": entropy.detach(),
             **self.signals.update_models(steps, drawn),
         }
@@ -238,7 +214,5 @@ class PPO(Optimizer[PPOMinibatch]):
 
     @override
     def state(self) -> Mapping[str, Tensor]:
-        # As part of Adam's state, the controller's may be missing from a checkpoint.
-        controller = self._kl_controller.state() if self._kl_controller else {}
-        parts = {"adam": {**self._adam.state(), **controller}, "signals": self.signals.state()}
+        parts = {"adam": self._adam.state(), "signals": self.signals.state()}
         return {**self.networks.state_dict(), **prefixed(parts)}

@@ -16,32 +16,26 @@ class Adam:
     one for each. Making a `torch.optim.Adam` would also import the compiler, which takes seconds.
     """
 
-    def __init__(self, *groups: Iterable[tuple[str, nn.Parameter]]) -> None:
+    def __init__(self, named_parameters: Iterable[tuple[str, nn.Parameter]]) -> None:
         """Turn the parameters, already on their final device, into views of one flat tensor.
 
         Parameters that are contiguous in another Adam's flat tensor stay there, so that two Adams
         can train one network.
-
-        Args:
-            *groups: Named parameters. Each group has a learning rate of its own.
         """
-        listed = [dict(group) for group in groups]
-        self._group_sizes = [sum(each.numel() for each in group.values()) for group in listed]
-        self._parameters = {name: each for group in listed for name, each in group.items()}
+        self._parameters = dict(named_parameters)
         self._flat = flatten_parameters(self._parameters.values())
         self._exp_avg = torch.zeros_like(self._flat)
         self._exp_avg_sq = torch.zeros_like(self._flat)
         self._step = self._flat.new_zeros(())
 
-    def minimize(self, loss: Tensor, *learning_rates: Tensor) -> None:
+    def minimize(self, loss: Tensor, learning_rate: Tensor) -> None:
         """Run the backward pass and one optimizer step. The loss must depend on every parameter."""
         gradients = torch.autograd.grad(loss, list(self._parameters.values()))
         gradient = torch.cat([gradient.flatten() for gradient in gradients])
         self._step.add_(1)
-        flats = self._flat, gradient, self._exp_avg, self._exp_avg_sq
-        by_group = zip(*(flat.split(self._group_sizes) for flat in flats), strict=True)
-        for (weights, part, mean, square), rate in zip(by_group, learning_rates, strict=True):
-            fused_adam_step(weights, part, mean, square, self._step, rate)
+        fused_adam_step(
+            self._flat, gradient, self._exp_avg, self._exp_avg_sq, self._step, learning_rate
+        )
 
     def state(self) -> Mapping[str, Tensor]:
         """Return views of the moments by parameter name, and of the step count."""

@@ -39,7 +39,6 @@ class OnPolicySettings(Hyperparameters):
     lambd: Fraction = 0.95
     beta_schedule: Schedule = "linear"
     epsilon_schedule: Schedule = "linear"
-    target_kl: NonNegativeFloat = 0
 
     @model_validator(mode="before")
     @classmethod

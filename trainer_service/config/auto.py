@@ -15,7 +15,6 @@ _MANY_INPUTS = 64
 _MIN_BATCH, _MIN_MINIBATCHES, _MAX_MINIBATCHES = 64, 4, 8
 _STEPS_PER_AGENT = 16  # Shorter trajectories would rely on the critic alone.
 _MAX_BUFFER_BYTES, _MAX_REPLAY_BYTES = 512 << 20, 2 << 30
-_KL_FALLS_AFTER_STEPS = 16_000
 
 
 class Recipe:
@@ -47,7 +46,7 @@ class Recipe:
         return BehaviorSettings.model_validate(overlay(data, written.model_dump()))
 
     def _on_policy(self, step: int, agents: int) -> dict[str, Any]:
-        """Early updates are small and bold. Later ones average more steps, and move less.
+        """Early updates are small and frequent. Later ones average more steps.
 
         Sizes are powers of two, since each new batch size needs a new captured step.
         """
@@ -58,15 +57,13 @@ class Recipe:
             _MIN_MINIBATCHES * smallest_batch,
             _power_of_two(min(wanted, _MAX_BUFFER_BYTES / self._step_bytes)),
         )
-        first_kl = 0.01 if self._spec.actions.continuous_size else 0.02
-        decay = (_KL_FALLS_AFTER_STEPS / max(step, _KL_FALLS_AFTER_STEPS)) ** 0.25
+        gamma = max(signal.gamma for signal in self._written.reward_signals.enabled.values())
         return {
             "buffer_size": buffer_size,
             "batch_size": max(smallest_batch, buffer_size // _MAX_MINIBATCHES),
             "num_epoch": 4,
             "learning_rate": 1e-3,
-            "target_kl": 0 if "learning_rate" in given else first_kl * decay,
-            "lambd": 0.95,
+            "lambd": min(0.95, max(0.8, 1 - 5 * (1 - gamma))),  # a fifth of gamma's horizon
             "beta": 0.01,
             "epsilon_schedule": "constant",
         }

@@ -41,7 +41,8 @@ def load_configuration(
     *,
     assignments: Sequence[str] = (),
     behavior_overrides: Mapping[str, Any] | None = None,
-    auto: Callable[[CheckpointSettings], bool | None] = lambda _options: None,
+    auto: bool | None = None,
+    implies_auto: Callable[[CheckpointSettings], bool] = lambda _options: False,
 ) -> Configuration:
     """Read and validate a run's settings, logging a warning for each ignored setting.
 
@@ -50,7 +51,8 @@ def load_configuration(
         flags: Values that override the file's, by section and key.
         assignments: The values of `--set`, which override the file but not the flags.
         behavior_overrides: Settings to apply to every behaviour.
-        auto: Returns `--auto` as True and `--no-auto` as False. A resumed run may imply it.
+        auto: True for `--auto`, and False for `--no-auto`.
+        implies_auto: Whether the run, which may be a resumed one, needs no `--auto`.
 
     Raises:
         CorralError: The settings are invalid. The message says where and why.
@@ -76,8 +78,9 @@ def load_configuration(
     data = overlay(data, flags)
     _resolve_checkpoint_options(data, flags or {})
 
-    is_auto = auto(_validate_section(data, "checkpoint_settings").checkpoint_settings)
-    set_aside = [] if is_auto is None else apply_auto_flag(data, is_on=is_auto)
+    options, set_aside = _validate_section(data, "checkpoint_settings").checkpoint_settings, []
+    if auto is not None or implies_auto(options):
+        set_aside = apply_auto_flag(data, is_on=auto is not False, is_implied=auto is None)
 
     # Validate the defaults first, so that a mistake in them is not reported for every behaviour.
     _validate_section(data, "default_settings")

@@ -40,8 +40,6 @@ def apply_overrides(
     data = settings.model_dump()
     for key, (value, _) in overrides.items():
         (data if key in data else data["hyperparameters"])[key] = value
-    if "learning_rate" in overrides and "target_kl" in data["hyperparameters"]:
-        data["hyperparameters"]["target_kl"] = 0  # It would steer the rate back.
     try:
         return BehaviorSettings.model_validate(data) if overrides else settings
     except ValidationError as failure:

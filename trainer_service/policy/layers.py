@@ -54,7 +54,7 @@ class HyperLinear(nn.Module):
     def __init__(self, inputs: int, outputs: int, goal_size: int) -> None:
         """Initialise so that the generated weights are about as large as an ordinary layer's."""
         super().__init__()
-        self._inputs, self._outputs = inputs, outputs
+        self._inputs, self._outputs, self._goals_repeat = inputs, outputs, True
         self.goal_layers = nn.Sequential(
             linear(goal_size, outputs, gain=1.0),
             nn.SiLU(),
@@ -69,11 +69,14 @@ class HyperLinear(nn.Module):
 
     def forward(self, features: Tensor, goal: Tensor) -> Tensor:
         """Map features, [B, inputs], to [B, outputs] under each agent's goal, [B, goal_size]."""
-        if can_skip_work(goal) and not goal.requires_grad:
+        if self._goals_repeat and can_skip_work(goal) and not goal.requires_grad:
             distinct, which = goal.unique(dim=0, return_inverse=True)
             if len(distinct) <= self._outputs // 2:  # as with one-hot goals
                 products = features @ self._weights(distinct)  # [distinct, B, outputs]
                 return products[which, torch.arange(len(goal))] + self.bias
+            self._goals_repeat = (
+                False  # Looking again would only keep the step from being captured.
+            )
         product = features.reshape(-1, 1, self._inputs) @ self._weights(goal)
         return product.reshape(-1, self._outputs) + self.bias
 

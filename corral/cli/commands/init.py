@@ -62,8 +62,10 @@ def init(context: click.Context, /, config: Path, seconds: float, **values: Any)
     config.parent.mkdir(parents=True, exist_ok=True)
     with config.open("x", encoding="utf-8") as file:
         file.writelines(f"{line}\n" for line in _configuration(seen))
-    env_flag = ["--env", values["env"]] if values["env"] else []
-    command = subprocess.list2cmdline(["corral", "train", str(config), *env_flag])
+    flags = ["--env", values["env"]] if values["env"] else []
+    flags += ["--no-graphics"] if values["no_graphics"] else []
+    flags += ["--env-args", *arguments] if (arguments := settings.env_settings.env_args) else []
+    command = subprocess.list2cmdline(["corral", "train", str(config), *flags])
     log.info("Wrote %s. Train with: %s", config, command)
     context.exit(stop.exit_code)
 

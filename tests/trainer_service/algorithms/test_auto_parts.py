@@ -78,13 +78,6 @@ def test_new_statistics_of_the_returns_leave_the_critics_estimates_alone():
     torch.testing.assert_close(head(features) * scale.std + scale.mean, before)
 
 
-@pytest.mark.parametrize("target", [1e-5, 1e-3])
-def test_the_policys_rate_finds_the_target_divergence(target):
-    _, statistics = learn(auto_settings(target_kl=target), updates=14)
-    last = sum(update[-1]["Policy/Approximate KL"] for update in statistics[-6:]) / 6
-    assert target / 2 < last < 3 * target
-
-
 @pytest.mark.parametrize("trainer", TRAINERS)
 def test_a_captured_step_learns_the_same(trainer, caplog):
     found, expected = (learn(auto_settings(trainer), captures=each)[0] for each in (True, False))

@@ -7,7 +7,6 @@ from tests.support.data import CAMERA, GOAL, make_spec
 from trainer_service.config.auto import Recipe
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.loading import load_configuration
-from trainer_service.config.overrides import Override, apply_overrides
 from trainer_service.core.specs import ObservationSpec
 from trainer_service.storage.run_folder import RunFolder
 
@@ -81,7 +80,7 @@ def test_a_value_from_set_is_neither_replaced_nor_adapted_and_is_stored(resolve)
     store(first := resolve(TUNED, *assignments, auto=True))
     for settings in (first, resolve(None, resume=True), resolve(None, resume=True, auto=True)):
         found = chosen(settings.behaviors["A"], step=10**7).hyperparameters
-        assert (found.model_dump(include=set(given)), found.target_kl) == (given, 0)
+        assert found.model_dump(include=set(given)) == given
         assert found.beta != 0.5
 
 
@@ -121,7 +120,16 @@ def test_the_choice_suits_any_memory_and_ignores_names(trainer):
     assert (one, one.hyperparameters.batch_size >= 2000) == (other, True)
 
 
-def test_a_rate_that_is_set_during_the_run_is_no_longer_steered():
-    settings = chosen(BehaviorSettings(auto=True))
-    changed = apply_overrides(settings, {"learning_rate": Override(0.5, 0.001)}).hyperparameters
-    assert (settings.hyperparameters.target_kl > 0, changed.target_kl) == (True, 0)
+@pytest.mark.parametrize(("gamma", "lambd"), [(0.999, 0.95), (0.98, 0.9), (0.5, 0.8)])
+def test_advantages_look_less_far_ahead_under_a_lower_gamma(gamma, lambd):
+    signals = {"extrinsic": {"gamma": gamma}}
+    settings = BehaviorSettings.model_validate({"auto": True, "reward_signals": signals})
+    assert chosen(settings).hyperparameters.lambd == pytest.approx(lambd)
+
+
+def test_a_written_false_holds_unless_the_flag_itself_is_given(resolve):
+    assert not resolve(None, "default_settings.auto=false").default_settings.auto
+    store(resolve(TUNED, auto=True))
+    refusing = TUNED + "    auto: false\n"
+    assert chosen(resolve(refusing, resume=True).behaviors["A"]).hyperparameters.batch_size == 7
+    assert resolve(refusing, resume=True, auto=True).behaviors["A"].auto

@@ -33,7 +33,8 @@ def _jit_graph(*arguments: Any) -> CapturedStep:
 BACKENDS: Mapping[str, CaptureBackend] = {"cpu": _jit_graph, "cuda": CudaGraph}
 """By device type."""
 
-_MAX_GRAPHS, _MAX_CUDA_GRAPHS = 48, 2  # Each CUDA graph holds a copy of an update's data.
+_MAX_GRAPHS = 64  # as many shapes as `MinibatchSampler` makes
+_MAX_CUDA_GRAPHS = 2  # Each holds a copy of an update's data.
 _TOLERANCE = 1e-2  # relative to a step's change, since a GPU sums in no fixed order
 
 
@@ -133,7 +134,7 @@ class StepCapturer:
         try:
             captured = backend(as_flat_step(step, (data, *inputs)), flat_data, flat_inputs, undo)
             _check_close(measure_and_undo(captured(flat_data, flat_inputs)), expected)
-        except DynamicShapeError:  # Such a step skips work, which gains more than a capture.
+        except DynamicShapeError:  # No fault: attention on the CPU, for one, is made that way.
             undo()
             self._backend = None
         except Exception as error:

@@ -8,15 +8,18 @@ from trainer_service.config.parsing.assignments import FLAG
 from trainer_service.config.parsing.document import origin_of
 
 
-def apply_auto_flag(data: dict[str, Any], *, is_on: bool) -> list[str]:
+def apply_auto_flag(data: dict[str, Any], *, is_on: bool, is_implied: bool) -> list[str]:
     """Set `auto` for every behaviour, in place, and return the dotted keys that are set aside.
 
-    A behaviour for which the file itself says `auto: true` keeps its keys.
+    A behaviour for which the file itself says `auto: true` keeps its keys. One that says
+    `auto: false` yields to the flag, but not if the flag is only implied.
     """
     defaults, set_aside = data.get("default_settings"), set()
-    is_inherited = isinstance(defaults, dict) and defaults.get("auto") is True
+    inherited = defaults.get("auto") if isinstance(defaults, dict) else None
     for section in _behavior_sections(data):
-        if is_on and section.get("auto", is_inherited) is not True:
+        if (written := section.get("auto", inherited)) is False and is_implied:
+            continue
+        if is_on and written is not True:
             set_aside.update(remove_auto_keys(section))
         section["auto"] = is_on
     return sorted(set_aside)

@@ -51,7 +51,10 @@ def _make_vector(single: _Env, copies: int) -> _VectorEnv | None:
     spec = single.spec
     if copies < _LEAST_VECTOR_COPIES or not (spec and spec.vector_entry_point):
         return None
-    vector = gymnasium.make_vec(spec.id, copies, "vector_entry_point")
+    try:
+        vector = gymnasium.make_vec(spec.id, copies, "vector_entry_point")
+    except Exception:  # It may need another library, or be unable to apply the id's wrappers.
+        return None
     # Atari's, for one, also resizes and stacks the frames.
     if (
         vector.single_observation_space == single.observation_space
