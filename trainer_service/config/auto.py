@@ -1,6 +1,6 @@
 """The recipe of `--auto`, which chooses the settings that a behaviour leaves out.
 
-`docs/auto.md` has the ablation behind each choice.
+`docs/auto.md` has its results and its ablation.
 """
 
 import math
