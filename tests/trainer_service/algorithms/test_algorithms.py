@@ -61,8 +61,10 @@ def build(trainer, actions, memory, **options):
 @CASES
 @pytest.mark.long
 def test_a_captured_step_changes_every_weight_and_just_as_the_eager_one(
-    trainer, actions, memory, caplog
+    trainer, actions, memory, caplog, monkeypatch
 ):
+    for module in ("attention", "layers"):  # As on a GPU. A step that skips work is not captured.
+        monkeypatch.setattr(f"trainer_service.policy.{module}.can_skip_work", lambda _tensor: False)
     results = []
     for captures in (True, False):
         optimizer, updates = build(trainer, actions, memory, captures=captures)
