@@ -45,8 +45,20 @@ chaos soak: install
 test-slurm: install
 	$(BIN)/pytest tests/slurm.py
 
+PEER_sb3 := stable-baselines3
+PEER_rllib := 'ray[rllib]'
+# Sample Factory's own requirements do not resolve, so it is installed without them.
+PEER_sample_factory := 'numpy<2' gymnasium 'opencv-python-headless<4.11' colorlog filelock psutil \
+	signal-slot-mp tensorboardX threadpoolctl
+
+.venv-peers/%/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $$(grep ^torch== constraints.txt) $(PEER_$*)
+	$(if $(filter sample_factory,$*),$(@D)/bin/python -m pip install --quiet --no-deps sample-factory==2.1.1)
+	touch $@
+
 # To race ML-Agents too: make bench MLAGENTS_LEARN=path/to/mlagents-learn
-bench: install
+bench: install $(foreach peer,sb3 sample_factory rllib,.venv-peers/$(peer)/installed)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.compare $(if $(MLAGENTS_LEARN),--mlagents-learn '$(MLAGENTS_LEARN)')
 

@@ -3,6 +3,7 @@
 The trainers take turns for each seed, so that a slow spell of the machine hits all of them.
 """
 
+import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +13,9 @@ from statistics import median
 import click
 
 from benchmarks import plots
+from benchmarks.peers import Task
 from benchmarks.race import Curve, race
+from trainer_service.config.loading import load_configuration
 from workers.envs.gym.launching import find_gym_config
 from workers.scenes.catalog import SCENES, find_config
 
@@ -24,6 +27,12 @@ _CARTPOLE = "gym:benchmarks.gym_tasks:Witnessed/CartPole-v1"
 _PLAYERS, _FRAME_MS = (1, 4, 8), 20
 _IDLE = "doing nothing"
 _RATE_S, _LEARNING_S = 6.0, 300.0
+# By name: the module in `benchmarks.peers`, and the numbers of sampling processes worth trying.
+_PEERS = {
+    "Stable-Baselines3": ("sb3", [0]),
+    "Sample Factory": ("sample_factory", [0, 1, 2]),
+    "RLlib": ("rllib", [0, 1, 2]),
+}
 
 
 def _module(name: str, *arguments: str | Path) -> list[str | Path]:
@@ -41,6 +50,30 @@ def _race_all(
             curves[name].append(curve := race(line, env, seconds=seconds, target=target))
             print(f"{name}, seed {seed} {' '.join(flags)}: {curve.steps_per_s:,.0f} steps/s")
     return curves
+
+
+def _peer_settings(config: Path) -> str:
+    settings = load_configuration(config).settings
+    (behavior,) = settings.behaviors.values()
+    network, extrinsic = behavior.network_settings, behavior.reward_signals.enabled["extrinsic"]
+    written = behavior.hyperparameters.model_dump() | extrinsic.model_dump() | dict(behavior)
+    written |= {
+        "copies": settings.env_settings.num_areas,
+        "layers": [network.hidden_units] * network.num_layers,
+    }
+    return json.dumps({key: written[key] for key in Task._fields if key in written})
+
+
+def _fastest_peers(config: Path, environments: Path) -> _Commands:
+    """Give each peer the number of processes with which it is fastest on this machine."""
+    fastest, settings = {}, _peer_settings(config)
+    for name, (module, counts) in _PEERS.items():
+        python = str(environments.absolute() / module / "bin/python")
+        command = [python, "-m", f"benchmarks.peers.run_{module}", settings, "--processes"]
+        trials: _Commands = {f"{name}, {n} more processes": [*command, str(n)] for n in counts}
+        curves = _race_all(trials, _CARTPOLE, seeds=1, target=float("inf"))
+        fastest[name] = trials[max(curves, key=lambda trial: curves[trial][0].steps_per_s)]
+    return fastest
 
 
 def spread(values: Iterable[float], form: str = ",.0f") -> str:
@@ -78,9 +111,10 @@ def _scaling_table(rates: Mapping[str, Mapping[int, Sequence[float]]]) -> list[s
 
 @click.command(help=__doc__)
 @click.option("--mlagents-learn", "peer", type=click.Path(exists=True, path_type=Path))
+@click.option("--environments", type=click.Path(path_type=Path), default=".venv-peers")
 @click.option("--seeds", default=3)
 @click.option("--output", type=click.Path(path_type=Path), default="results/bench")
-def _main(peer: Path | None, seeds: int, output: Path) -> None:
+def _main(peer: Path | None, environments: Path, seeds: int, output: Path) -> None:
     output.mkdir(parents=True, exist_ok=True)
     config, target = find_config(_SCENE), SCENES[_SCENE].target
     trainers = {"corral": _module("corral", "train", config)}
@@ -89,10 +123,11 @@ def _main(peer: Path | None, seeds: int, output: Path) -> None:
     trainers[_IDLE] = _module("benchmarks.idle_trainer")
     unity = _race_all(trainers, ["--scene", _SCENE], seeds, target)
 
-    gym_config = str(find_gym_config("gym:CartPole-v1"))
+    gym_config = find_gym_config("gym:CartPole-v1")
+    assert gym_config is not None
     gym_trainers = {
         "corral": _module("corral", "train", gym_config),
-        "Stable-Baselines3": _module("benchmarks.baselines", gym_config),
+        **_fastest_peers(gym_config, environments),
     }
     gym = _race_all(gym_trainers, _CARTPOLE, seeds, _CARTPOLE_TARGET)
 

@@ -14,7 +14,7 @@ import os
 import tempfile
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import MutableSequence
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -63,11 +63,11 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
             return PreparedUpdate((), {}, {})
 
     torch.set_num_threads(1)
-    training, trained = gradient_steps(CASES["3DBall"]), list[None]()
+    training, trained_s = gradient_steps(CASES["3DBall"]), deque([0.0], maxlen=1)
     next(training)
-    threading.Thread(target=trained.extend, args=[training], daemon=True).start()
-    time.sleep(_WARM_UP_S)
-    rate_alone = len(trained) / _WARM_UP_S
+    # The thread's own time shows its waits for Python's lock, and not a slower, shared core.
+    times_s = (time.thread_time() for _ in training)
+    threading.Thread(target=trained_s.extend, args=[times_s], daemon=True).start()
     ALGORITHMS["ppo"] = ALGORITHMS["ppo"]._replace(optimizer=Idle)
     logging.disable(logging.WARNING)  # The same fragments are sent for ever, and so look stale.
     never = 10**12
@@ -86,15 +86,16 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
             serve(server, learner)
             pipe.send(str(at))
             while pipe.recv():
-                pipe.send((learner.stats().behaviors[_SPEC.name].step, len(trained) / rate_alone))
+                pipe.send((learner.stats().behaviors[_SPEC.name].step, trained_s[0]))
             learner.close()
     os._exit(0)  # Python's own exit would abort inside the training thread.
 
 
 class _Crowd:
-    """Workers that have their next fragment ready as soon as their window allows it."""
+    """Workers that each take `step_s` for a step, and send whenever their window allows it."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, step_s: float) -> None:
+        self._step_s, self._rng = step_s, np.random.default_rng(0)
         self._address, self._messages = address, dict[int, bytes]()
         self.sent_bytes = self.received_bytes = self.fragments = 0
         self.arrivals_s = defaultdict[int, list[float]](list)  # of each version's weights
@@ -111,6 +112,8 @@ class _Crowd:
                 self._handle_messages(data, window)
                 steps = -(-window.fragment_steps(unsent_s=0.0) // _AGENTS) * _AGENTS
                 while window.granted_steps and not window.is_full(0):
+                    if self._step_s:
+                        await asyncio.sleep(steps * self._step_s * self._rng.uniform(0.5, 1.5))
                     window.record_sent(steps)
                     await call.write(message := self._message(steps))
                     self.sent_bytes += len(message)
@@ -136,12 +139,12 @@ class _Crowd:
         return self._messages[steps]
 
 
-async def _measure(streams: int, buffer_size: int, seconds: float) -> str:
+async def _measure(streams: int, buffer_size: int, seconds: float, rate: float) -> str:
     context = multiprocessing.get_context("spawn")  # gRPC does not survive a fork.
     finished_s, (pipe, far_end) = context.RawArray("d", _MAX_VERSIONS), context.Pipe()
     learner = context.Process(target=_serve, args=(buffer_size, finished_s, far_end), daemon=True)
     learner.start()
-    crowd, process = _Crowd(pipe.recv()), psutil.Process(learner.pid)
+    crowd, process = _Crowd(pipe.recv(), streams / rate), psutil.Process(learner.pid)
     tasks = [asyncio.create_task(crowd.work()) for _ in range(streams)]
 
     def counts() -> Any:
@@ -179,13 +182,16 @@ async def _measure(streams: int, buffer_size: int, seconds: float) -> str:
 @click.option("--streams", multiple=True, type=int, default=[1, 4, 16, 64, 256])
 @click.option("--buffer-size", type=int, help="[default: 12,000 for each stream]")
 @click.option("--seconds", default=6.0)
-def _main(streams: list[int], buffer_size: int | None, seconds: float) -> None:
+@click.option("--rate", default=float("inf"), help="The steps/s that all streams offer together.")
+def _main(streams: list[int], buffer_size: int | None, seconds: float, rate: float) -> None:
     print(
-        "| Streams | `buffer_size` | Steps/s | Training's speed | Fragments/s | MB/s in | MB/s out "
+        "| Streams | `buffer_size` | Steps/s | Training runs | Fragments/s | MB/s in | MB/s out "
         "| Publishing, ms | Cores | MB |\n" + "|---" * 10 + "|"
     )
     for count in streams:
-        print(asyncio.run(_measure(count, buffer_size or 12_000 * count, seconds)), flush=True)
+        print(
+            asyncio.run(_measure(count, buffer_size or 12_000 * count, seconds, rate)), flush=True
+        )
 
 
 if __name__ == "__main__":

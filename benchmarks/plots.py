@@ -8,7 +8,13 @@ from matplotlib.figure import Figure
 
 from benchmarks.race import Curve
 
-_COLOURS = {"corral": "#0072b2", "--auto": "#0072b2", "doing nothing": "#888888"}
+_COLOURS = {
+    "corral": "#0072b2",
+    "--auto": "#0072b2",
+    "doing nothing": "#888888",
+    "Sample Factory": "#009e73",
+    "RLlib": "#cc79a7",
+}
 _OTHERS_COLOUR = "#d55e00"
 _MAX_COLUMNS = 3
 

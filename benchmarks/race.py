@@ -18,7 +18,7 @@ from benchmarks.witness import CURVES_VARIABLE, EPISODES_VARIABLE
 from trainer_service.core.arrays import Array
 
 _ROOT = Path(__file__).parents[1]
-_EXIT_TIMEOUT_S = 60.0
+_START_TIMEOUT_S = _EXIT_TIMEOUT_S = 60.0
 
 
 class Curve(NamedTuple):
@@ -86,6 +86,8 @@ def race(
             while trainer.poll() is None:
                 time.sleep(1.0)
                 curve = _read_curve(folder, launched_s)
+                if not curve and time.time() - launched_s > _START_TIMEOUT_S:
+                    trainer.kill()
                 if curve and (np.ptp(curve.seconds) >= seconds or (curve.reward >= target).any()):
                     break
             curve = _read_curve(folder, launched_s)

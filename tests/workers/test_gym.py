@@ -62,7 +62,9 @@ def test_actions_are_scaled_to_their_bounds_and_put_back_together():
     )
     actuator = Actuator(space)
     assert actuator.spec == ActionSpec(4, (3, 2, 5))
-    action = actuator.action(np.float32([-1, 0.5, 1, 0.15]), np.array([0, 1, 4]))
+    actions = Actions(np.float32([[0] * 4, [-1, 0.5, 1, 0.15]]), np.array([[2, 0, 0], [0, 1, 4]]))
+    assert actuator.batch(actions) in gymnasium.vector.utils.batch_space(space, 2)
+    _, action = actuator.by_agent(actions)
     assert action in space
     np.testing.assert_equal(action, {"arm": [[0, 1, 20]], "gear": -1, "rest": ([2, 4], 6)})
 

@@ -67,7 +67,7 @@ class RolloutBuffer:
         self._episodes: dict[int, _Episode] = {}  # by id, in rising order
         self._open: defaultdict[int, dict[int, _Episode]] = defaultdict(dict)  # by stream, agent
         self._episode_ids = count()
-        self._ready_steps = self.buffered = 0
+        self._ready_steps = self._open_count = self.buffered = 0
 
     @property
     def window_steps(self) -> int:
@@ -81,6 +81,7 @@ class RolloutBuffer:
     def add(self, stream: int, fragment: Fragment) -> Counter[str]:
         """Add a stream's next fragment, and count the decisions that it discards, by reason."""
         open_episodes = self._open[stream]
+        self._open_count -= len(open_episodes)
         row_episodes = np.full(len(fragment), _NO_EPISODE)
         discarded = Counter[str]()
         for agent, rows in _split_by_episode(fragment):
@@ -99,6 +100,7 @@ class RolloutBuffer:
             if kind != RowKind.DECISION:
                 open_episodes.pop(agent).is_open = False
             self._count_ready_steps(episode)
+        self._open_count += len(open_episodes)
         self._table.append(fragment)
         self._row_episodes.append(row_episodes)
         self.buffered += fragment.decisions - discarded.total()
@@ -110,6 +112,7 @@ class RolloutBuffer:
         for episode in episodes:
             episode.is_open = False
             self._count_ready_steps(episode)
+        self._open_count -= len(episodes)
         self.buffered -= len(episodes)
         return len(episodes)
 
@@ -156,8 +159,8 @@ class RolloutBuffer:
 
     @property
     def _has_backlog(self) -> bool:
-        without_outcome = sum(map(len, self._open.values()))  # each open episode's newest decision
-        waiting = self.buffered - without_outcome - self._ready_steps
+        # Each open episode's newest decision has no outcome yet.
+        waiting = self.buffered - self._open_count - self._ready_steps
         return waiting >= _MAX_WAITING_BUFFERS * max(self.size, self._min_trajectory_steps)
 
     def _extra_rows_to_keep(self, kept: Ints) -> Ints:

@@ -1,6 +1,9 @@
 """A captured step against the eager one that it was captured from."""
 
 import contextvars
+import sys
+import threading
+import time
 import weakref
 from dataclasses import dataclass
 
@@ -169,3 +172,33 @@ def test_a_step_whose_shapes_depend_on_its_data_stays_eager_without_a_warning(se
     counts = [runner.run(step, "key", data, torch.tensor(x))["count"] for x in ([1, 2], [0, 0])]
     assert counts[0] == 2 > counts[1]
     assert caplog.text == ""
+
+
+def test_a_captured_step_finishes_while_another_thread_keeps_pythons_lock():
+    matrix, steps_taken = torch.eye(1024), torch.zeros(())
+
+    def step(data, inputs):
+        product = data[0] @ inputs[0] @ matrix @ matrix
+        return {"steps": steps_taken.add_(product[0, 0])}
+
+    arguments = [matrix.clone()], [matrix.clone()]
+    captured = jit_graph.JitGraph(step, *arguments, undo=steps_taken.zero_)
+    count, seen, may_start = steps_taken.numpy(), [], threading.Event()
+
+    def keep_the_lock():
+        may_start.wait()
+        deadline_s = time.monotonic() + 30
+        while not float(count) and time.monotonic() < deadline_s:
+            pass
+        seen.append(float(count))
+
+    (other := threading.Thread(target=keep_the_lock)).start()
+    interval_s = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        may_start.set()
+        captured(*arguments)
+        other.join()
+    finally:
+        sys.setswitchinterval(interval_s)
+    assert seen == [1]

@@ -37,10 +37,15 @@ class JitGraph(CapturedStep):
 
     @override
     def __call__(self, data: Sequence[Tensor], inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+        arguments = [*data, *inputs, *self._external_tensors]
+        # torch takes Python's lock whenever a tensor that Python knows loses its last other
+        # reference, as each argument would in mid-step. So this list keeps one until the end.
+        references = _jit.ScriptList(arguments)
         with (
             torch.enable_grad(),  # The graph does not restore grad mode.
             torch.jit.optimized_execution(False),  # type: ignore[attr-defined]  # Fusers round.
             _jit._AutoDispatchBelowADInplaceOrView(),  # The gradients are in the graph.
         ):
-            statistics = self._run(*data, *inputs, *self._external_tensors)
+            statistics = self._run(*arguments)
+        del references
         return dict(zip(self._tags, statistics, strict=True))

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import iterate
 from typing_extensions import override
 
 from trainer_service.core.arrays import Array, Ints
@@ -93,7 +93,6 @@ class _VectorCopies(_Copies):
         super().__init__(brain, example)
         self._vector, self._first_seed = vector, [seed]
         self._deciding = np.arange(vector.num_envs)
-        self._batched_actions: Any = create_empty_array(vector.single_action_space, vector.num_envs)
         sizes = self._spec.actions
         self._actions = Actions(
             np.zeros((vector.num_envs, sizes.continuous_size), np.float32),
@@ -111,10 +110,8 @@ class _VectorCopies(_Copies):
                 self._actions, reply.actions.get(self._brain, ()), strict=False
             ):
                 column[self._deciding] = chosen
-            actions = list(map(self._actuator.action, *self._actions))
-            batch, reward[:], terminated, truncated, _ = vector.step(
-                concatenate(vector.single_action_space, actions, self._batched_actions)
-            )
+            actions = self._actuator.batch(self._actions)
+            batch, reward[:], terminated, truncated, _ = vector.step(actions)
             kind[np.asarray(truncated)] = RowKind.TRUNCATED
             kind[np.asarray(terminated)] = RowKind.TERMINATED
         observations = list(iterate(vector.observation_space, batch))
@@ -146,7 +143,7 @@ class _SeparateCopies(_Copies):
         reward, kind = np.zeros(len(agents), np.float32), np.zeros(len(agents), np.uint8)
         endings, ended = {}, agents
         if not reply.reset:
-            actions = map(self._actuator.action, *reply.actions[self._brain])
+            actions = self._actuator.by_agent(reply.actions[self._brain])
             for agent, (env, action) in enumerate(zip(self._envs, actions, strict=True)):
                 observations[agent], step_reward, terminated, truncated, _ = env.step(action)
                 reward[agent] = self._scalar_reward(step_reward)

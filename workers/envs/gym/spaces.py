@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from gymnasium import Space, spaces
 
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
+from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, ObservationSpec
 
 _Keys = tuple[str | int, ...]
@@ -89,9 +91,13 @@ class Actuator:
                 raise CorralError(f"The action space {leaf} needs finite bounds.")
         self.spec = ActionSpec(continuous_size, tuple(branch_sizes))
 
-    def action(self, continuous: Array, discrete: Array) -> Any:
-        """Build one agent's Gymnasium action from `continuous` [K] in ±1 and `discrete` [D]."""
-        return _assemble(self._space, iter(continuous), iter(discrete))
+    def batch(self, actions: Actions) -> Any:
+        """Build R agents' actions, as a vector environment takes them."""
+        return _assemble(self._space, iter(actions.continuous.T), iter(actions.discrete.T))
+
+    def by_agent(self, actions: Actions) -> list[Any]:
+        """Build each agent's action, as a single environment takes it."""
+        return _unbatch(self._space, self.batch(actions))
 
 
 def _choices(space: Space[Any]) -> Array:
@@ -100,19 +106,26 @@ def _choices(space: Space[Any]) -> Array:
     return space.nvec if isinstance(space, spaces.MultiDiscrete) else np.full(space.shape or (), 2)
 
 
-def _assemble(space: Any, continuous: Iterator[float], discrete: Iterator[int]) -> Any:
-    """Build a space's action, consuming values in the order of `_leaves`."""
-    if isinstance(space, spaces.Discrete):
-        return int(space.start + next(discrete))
+def _assemble(space: Any, continuous: Iterator[Array], discrete: Iterator[Array]) -> Any:
+    """Build a space's batch of actions, consuming columns, [R] each, in the order of `_leaves`."""
     if isinstance(space, spaces.Dict):
         return {name: _assemble(part, continuous, discrete) for name, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(_assemble(part, continuous, discrete) for part in space.spaces)
-    size = math.prod(space.shape)
-    if isinstance(space, spaces.Box):
-        fraction = (np.fromiter(continuous, float, size).reshape(space.shape) + 1) / 2
+    is_box = isinstance(space, spaces.Box)
+    columns = list(islice(continuous if is_box else discrete, math.prod(space.shape)))
+    values = np.array(columns, float if is_box else int).T.reshape(-1, *space.shape)
+    if is_box:
+        fraction = (values + 1) / 2
         values = (space.low * (1 - fraction) + space.high * fraction).clip(space.low, space.high)
         values = values if np.issubdtype(space.dtype, np.floating) else values.round()
-    else:
-        values = np.fromiter(discrete, int, size).reshape(space.shape) + getattr(space, "start", 0)
-    return np.asarray(values, space.dtype)
+    return np.ascontiguousarray(values + getattr(space, "start", 0), space.dtype)
+
+
+def _unbatch(space: Any, batch: Any) -> list[Any]:
+    if isinstance(space, spaces.Dict):
+        parts = map(_unbatch, space.spaces.values(), batch.values())
+        return [dict(zip(batch, row, strict=True)) for row in zip(*parts, strict=True)]
+    if isinstance(space, spaces.Tuple):
+        return list(zip(*map(_unbatch, space.spaces, batch), strict=True))
+    return list(batch.tolist() if isinstance(space, spaces.Discrete) else map(np.asarray, batch))
