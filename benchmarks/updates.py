@@ -135,10 +135,13 @@ def _update(
 ) -> torch.Tensor:
     """Run an update, and return each minibatch's statistics once the device has finished."""
     with _forbid_host_sync(device, enabled=is_whole):  # The first call checks its capture.
-        minibatches = list(optimizer.prepare(experience, progress=progress).minibatches)
+        prepared = optimizer.prepare(experience, progress=progress)
+        minibatches = list(prepared.minibatches)
         if not is_whole:  # The last ones are cloning's, if there is any.
             minibatches = minibatches[:COMPARED_MINIBATCHES] + minibatches[-COMPARED_MINIBATCHES:]
         statistics = [value for each in minibatches for value in optimizer.update(each).values()]
+        if is_whole:
+            statistics += prepared.measure_change().values()
     return torch.stack(statistics).cpu()
 
 

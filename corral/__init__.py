@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import (
     BehaviorStats,
+    Finding,
     Ledger,
     LessonStats,
     PlayerStats,
@@ -30,6 +31,7 @@ __all__ = [
     "BehaviorStats",
     "Client",
     "CorralError",
+    "Finding",
     "Ledger",
     "LessonStats",
     "PlayerStats",

@@ -14,7 +14,7 @@ from corral.cli.commands.inspect import inspect
 from corral.cli.commands.play import play
 from corral.cli.commands.pull import pull
 from corral.cli.commands.push import push
-from corral.cli.commands.stats import stats, workers
+from corral.cli.commands.stats import diagnose, stats, workers
 from corral.cli.commands.submit import submit
 from corral.cli.commands.train import learner, train
 from corral.cli.commands.watch import watch
@@ -49,7 +49,8 @@ class _CommandGroup(click.Group):
     cls=_CommandGroup,
     commands=[
         *(init, train, submit, learner, worker),
-        *(watch, stats, workers, pause, resume, checkpoint, stop, set_parameter, unset, pull),
+        *(watch, stats, diagnose, workers),
+        *(pause, resume, checkpoint, stop, set_parameter, unset, pull),
         *(check, inspect, export, evaluate, push, play),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

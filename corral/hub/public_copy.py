@@ -130,14 +130,15 @@ def _copy_checkpoint(source: Path, copy: Path) -> None:
 
 
 def _copy_events(source: Path, copy: Path) -> None:
-    """Copy TensorBoard events except text, where corral and ML-Agents record local paths."""
+    """Copy TensorBoard events except text, which has local paths, and pictures of the game."""
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
     from tensorboard.summary.writer.record_writer import RecordWriter
 
     with copy.open("wb") as file:
         for event in LegacyEventFileLoader(str(source)).Load():
             plugins = (value.metadata.plugin_data.plugin_name for value in event.summary.value)
-            if "text" not in plugins:
+            has_image = any(value.HasField("image") for value in event.summary.value)
+            if not (has_image or "text" in plugins):
                 RecordWriter(file).write(event.SerializeToString())
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from trainer_service.config.behavior import BehaviorSettings, SettingPath
 from trainer_service.config.loading import Configuration
+from trainer_service.config.plausibility import find_implausible_settings
 from trainer_service.core.errors import CorralError
 from trainer_service.demos.loading import read_recordings
 
@@ -12,17 +13,19 @@ log = logging.getLogger(__name__)
 
 
 def find_preflight_errors(configuration: Configuration) -> list[list[str]]:
-    """Return each behaviour's error messages, which name the line of the configuration.
+    """Return each behaviour's error messages, which name the line of the configuration."""
+    sections = _behavior_sections(configuration).items()
+    return [list(_demo_errors(configuration, keys, each)) for keys, each in sections]
 
-    If the configuration lists no behaviours, `default_settings` is checked instead.
-    """
-    settings = configuration.settings
-    sections: dict[SettingPath, BehaviorSettings] = {
-        ("behaviors", name): behavior for name, behavior in settings.behaviors.items()
-    }
-    if not sections and settings.default_settings is not None:
-        sections["default_settings",] = settings.default_settings
-    return [list(_demo_errors(configuration, keys, each)) for keys, each in sections.items()]
+
+def warn_of_implausible_settings(configuration: Configuration) -> None:
+    messages = (
+        f"{configuration.origin(*section, *keys)}: {problem}"
+        for section, behavior in _behavior_sections(configuration).items()
+        for keys, problem in find_implausible_settings(behavior)
+    )
+    for message in dict.fromkeys(messages):
+        log.warning("%s", message)
 
 
 def check_preflight(configuration: Configuration) -> None:
@@ -30,12 +33,22 @@ def check_preflight(configuration: Configuration) -> None:
 
     One file often serves many scenes, so a behaviour that has an error may never appear.
     """
+    if not configuration.settings.checkpoint_settings.inference:
+        warn_of_implausible_settings(configuration)
     by_behavior = find_preflight_errors(configuration)
     messages = dict.fromkeys(message for errors in by_behavior for message in errors)
     if by_behavior and all(by_behavior):
         raise CorralError("\n".join(messages))
     for message in messages:
         log.warning("%s The run will stop if that behavior appears.", message)
+
+
+def _behavior_sections(configuration: Configuration) -> dict[SettingPath, BehaviorSettings]:
+    """If the configuration lists no behaviours, `default_settings` stands for them."""
+    settings = configuration.settings
+    if settings.behaviors or settings.default_settings is None:
+        return {("behaviors", name): behavior for name, behavior in settings.behaviors.items()}
+    return {("default_settings",): settings.default_settings}
 
 
 def _demo_errors(

@@ -114,7 +114,8 @@ def test_a_build_that_cannot_run_or_never_connects_is_explained(tmp_path):
 
 
 @pytest.mark.parametrize("no_graphics", [True, False])
-def test_a_camera_without_graphics_gets_a_warning(tmp_path, caplog, no_graphics):
+def test_a_camera_without_graphics_is_mentioned(tmp_path, caplog, no_graphics):
+    caplog.set_level("INFO")
     env = {"env_path": str(make_build(tmp_path, [*CORRAL, "play", "orchard"]))}
     engine = {"no_graphics": no_graphics}
     train(run_settings(tmp_path, env, {"max_steps": 1}, engine_settings=engine))

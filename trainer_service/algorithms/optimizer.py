@@ -1,6 +1,6 @@
 """The interface of a learning algorithm, and the helpers that all algorithms use."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor
@@ -27,6 +27,7 @@ class PreparedUpdate(NamedTuple, Generic[Minibatch]):
         statistics: Scalars by TensorBoard tag.
         rounds: How many updates ML-Agents would count. Behavioural cloning runs once for each.
         spare_minibatches: More, for as long as the learner would otherwise wait for steps.
+        measure_change: Returns more scalars after the last gradient step, so that no step pays.
     """
 
     minibatches: Iterable[Minibatch]
@@ -34,6 +35,7 @@ class PreparedUpdate(NamedTuple, Generic[Minibatch]):
     statistics: Mapping[str, Tensor | float]
     rounds: int = 1
     spare_minibatches: Iterable[Minibatch] = ()
+    measure_change: Callable[[], Mapping[str, Tensor]] = dict
 
 
 class Optimizer(Protocol[Minibatch]):

@@ -9,6 +9,7 @@ M memory size.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -31,6 +32,7 @@ from trainer_service.algorithms.optimizer import (
     scheduled,
     scheduled_learning_rate,
 )
+from trainer_service.algorithms.statistics import approximate_kl, clip_fraction, explained_variance
 from trainer_service.buffers.minibatch_sampler import MinibatchIndices, MinibatchSampler
 from trainer_service.compute.adam import Adam
 from trainer_service.compute.batch import Batch, scalar, upload
@@ -38,6 +40,12 @@ from trainer_service.compute.workshop import Workshop
 from trainer_service.config.algorithms import OnPolicySettings
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
+from trainer_service.core.update_stats import (
+    APPROXIMATE_KL,
+    ENTROPY,
+    EXPLAINED_VARIANCE,
+    GRADIENT_NORM,
+)
 from trainer_service.rewards.signal_set import RewardSignalSet
 
 _MAX_LAG_WEIGHT = 10.0
@@ -133,16 +141,35 @@ class PPO(Optimizer[PPOMinibatch]):
         )
 
         # Shuffled minibatches for all epochs.
-        minibatches = (
+        minibatches = [
             PPOMinibatch(data, indices) for indices in self._sampler.sample(trajectories.is_last)
-        )
+        ]
         statistics: dict[str, Tensor | float] = {
             "Policy/Learning Rate": learning_rate,
             "Policy/Epsilon": epsilon,
             "Policy/Beta": beta,
+            "Policy/Capped Lag Weights": (weights >= _MAX_LAG_WEIGHT).float().mean(),
+            EXPLAINED_VARIANCE: explained_variance(estimates.values - returns, returns),
             **estimates.statistics(self.signals.keys()),
         }
-        return PreparedUpdate(minibatches, rewards, statistics)
+        measure = partial(self._measure_change, data, minibatches[0].indices, epsilon)
+        return PreparedUpdate(minibatches, rewards, statistics, measure_change=measure)
+
+    @torch.no_grad()
+    def _measure_change(
+        self, data: PPOData, indices: MinibatchIndices, epsilon: float
+    ) -> dict[str, Tensor]:
+        """Compare the policy with the proximal one, on one minibatch."""
+        policy, steps = self.policy, data.steps.select(indices.steps)
+        observations = policy.normalizer(steps.observations)
+        memory = indices.gather_first(data.policy_memory)
+        features = policy.trunk.unroll(observations, memory, indices.sequences)
+        log_probs, _ = policy.evaluate(features, steps.action_mask, steps.actions)
+        log_ratios = log_probs - indices.gather(data.proximal_log_probs)
+        return {
+            APPROXIMATE_KL: approximate_kl(log_ratios),
+            "Policy/Clip Fraction": clip_fraction(log_ratios, epsilon),
+        }
 
     def _advantages(
         self, rewards: Mapping[str, Tensor], estimates: ValueEstimates, trajectories: Trajectories
@@ -196,11 +223,12 @@ class PPO(Optimizer[PPOMinibatch]):
         loss = policy_loss + _VALUE_LOSS_WEIGHT * value_loss - data.beta * entropy
 
         # Optimizer steps: the policy and the critic, and then the reward signals' models.
-        self._adam.minimize(loss, data.learning_rate)
+        gradient = self._adam.minimize(loss, data.learning_rate)
         return {
             "Losses/Policy Loss": policy_loss.detach().abs(),
             **value_statistics,
-            "Policy/Entropy": entropy.detach(),
+            ENTROPY: entropy.detach(),
+            GRADIENT_NORM: gradient.dot(gradient).sqrt(),
             **self.signals.update_models(steps, drawn),
         }
 

@@ -23,6 +23,7 @@ from trainer_service.algorithms.optimizer import (
 )
 from trainer_service.algorithms.return_scale import RewardScale
 from trainer_service.algorithms.sac_critics import SoftCritics, Temperature
+from trainer_service.algorithms.statistics import explained_variance
 from trainer_service.buffers.replay_buffer import ReplayBuffer
 from trainer_service.compute.adam import Adam, flatten_parameters
 from trainer_service.compute.batch import Batch, scalar, upload
@@ -30,6 +31,7 @@ from trainer_service.compute.workshop import Workshop
 from trainer_service.config.algorithms import SACSettings
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
+from trainer_service.core.update_stats import ENTROPY, EXPLAINED_VARIANCE, GRADIENT_NORM
 from trainer_service.policy.distributions import MaskedCategorical
 from trainer_service.policy.layers import OneHot
 from trainer_service.policy.memory import Sequences
@@ -247,8 +249,9 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         value_loss, q1_loss, q2_loss = (0.5 * mean(e.square().mean(dim=1)) for e in errors)
 
         # Optimizer steps, and the soft update of the target network.
-        self._actor_adam.minimize(policy_loss + temperature_loss, data.learning_rate)
-        self._critic_adam.minimize(value_loss + q1_loss + q2_loss, data.learning_rate)
+        gradient = self._actor_adam.minimize(policy_loss + temperature_loss, data.learning_rate)
+        critic_loss = value_loss + q1_loss + q2_loss
+        critic_gradient = self._critic_adam.minimize(critic_loss, data.learning_rate)
         self._target_parameters.lerp_(self._value_parameters, self._settings.tau)
         by_signal = zip(self.signals, (loss_weights @ values.detach()).unbind(), strict=True)
         return {
@@ -257,7 +260,11 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
             "Losses/Q1 Loss": q1_loss.detach(),
             "Losses/Q2 Loss": q2_loss.detach(),
             **{f"Policy/{name.capitalize()} Value": value for name, value in by_signal},
-            "Policy/Entropy": mean(sample.reported_entropy),
+            ENTROPY: mean(sample.reported_entropy),
+            "Policy/Entropy Above Target": mean(excess_entropy.sum(dim=1)),
+            EXPLAINED_VARIANCE: explained_variance(errors[1], q_target),
+            GRADIENT_NORM: gradient.dot(gradient).sqrt(),
+            "Policy/Critic Gradient Norm": critic_gradient.dot(critic_gradient).sqrt(),
             **temperature.statistics(),
         }
 

@@ -28,14 +28,15 @@ class Adam:
         self._exp_avg_sq = torch.zeros_like(self._flat)
         self._step = self._flat.new_zeros(())
 
-    def minimize(self, loss: Tensor, learning_rate: Tensor) -> None:
-        """Run the backward pass and one optimizer step. The loss must depend on every parameter."""
+    def minimize(self, loss: Tensor, learning_rate: Tensor) -> Tensor:
+        """Take one step, and return the flat gradient. The loss must depend on every parameter."""
         gradients = torch.autograd.grad(loss, list(self._parameters.values()))
         gradient = torch.cat([gradient.flatten() for gradient in gradients])
         self._step.add_(1)
         fused_adam_step(
             self._flat, gradient, self._exp_avg, self._exp_avg_sq, self._step, learning_rate
         )
+        return gradient
 
     def state(self) -> Mapping[str, Tensor]:
         """Return views of the moments by parameter name, and of the step count."""

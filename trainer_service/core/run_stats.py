@@ -23,6 +23,61 @@ class Ledger:
     discarded: dict[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Finding:
+    """A reason why a behaviour may not be learning.
+
+    Attributes:
+        code: A stable name, such as `no-reward`.
+        severity: `warning`, or `note` for what may well be intended.
+        message: The evidence and the cure.
+    """
+
+    code: str
+    severity: str
+    message: str
+
+
+@dataclass(frozen=True)
+class SensorStats:
+    """One sensor's values, with pixels from 0 to 1.
+
+    Attributes:
+        min: The least value that has been sampled since the learner started, and likewise `max`.
+        mean: Over about the last 10,000 steps.
+        std: How much one of its entries typically varies over those steps.
+    """
+
+    name: str
+    min: float
+    max: float
+    mean: float
+    std: float
+
+
+@dataclass(frozen=True)
+class ActionStats:
+    """One continuous action as Unity receives it, measured like a sensor.
+
+    Attributes:
+        saturation: The share of the steps in which it is within 1% of -1 or 1.
+    """
+
+    min: float
+    max: float
+    mean: float
+    std: float
+    saturation: float
+
+
+@dataclass(frozen=True)
+class BranchStats:
+    """How often each choice of a discrete branch is taken and masked, as shares of recent steps."""
+
+    taken: list[float]
+    masked: list[float]
+
+
 @dataclass(frozen=True, kw_only=True)
 class BehaviorStats:
     """The training progress of one behaviour.
@@ -43,6 +98,11 @@ class BehaviorStats:
             None if no group did.
         elo: The behaviour's Elo rating under self-play, and otherwise None.
         reached_target: Whether training has ended at `target_reward`.
+        findings: Those that hold now, warnings first.
+        statistics: The last update's figures other than its losses, by TensorBoard tag.
+        sensors: Empty before the first update, like the next two.
+        actions: The continuous ones, up to 256.
+        branches: The discrete ones, up to 256, each with up to 256 choices.
     """
 
     step: int
@@ -59,6 +119,11 @@ class BehaviorStats:
     mean_group_reward: float | None = None
     elo: float | None = None
     reached_target: bool = False
+    findings: list[Finding] = field(default_factory=list)
+    statistics: dict[str, float] = field(default_factory=dict)
+    sensors: list[SensorStats] = field(default_factory=list)
+    actions: list[ActionStats] = field(default_factory=list)
+    branches: list[BranchStats] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ MAX_VALUES = 1 << 24
 """The limit for one observation, which allows a colour image of 2,364 x 2,364 pixels."""
 MAX_ACTIONS = 1 << 20
 """The limit for continuous actions and discrete choices together."""
+CONTINUOUS_RAW_LIMIT = 3.0
+"""PPO's raw continuous actions are clipped to this magnitude, which Unity receives as 1."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.ingest.worker_registry import WorkerRegistry
 from trainer_service.learner.self_play.league import League
 from trainer_service.stats.history import History
+from trainer_service.stats.tensorboard import SummaryDetails
 from trainer_service.stats.writer import GuardedWriter, StatsWriter
 from trainer_service.storage.restore import RestoredRun
 from trainer_service.storage.run_folder import RunFolder
@@ -114,12 +115,13 @@ class RunContext:
         task.add_done_callback(self._on_task_done)
         return task
 
-    def write_summary(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
+    def write_summary(
+        self, summary: Summary, samples: Mapping[str, Sequence[float]], details: SummaryDetails
+    ) -> None:
         self.history.add(summary)
-        self.curriculum.warn_of_missing_stats(summary)
         for writer in self.writers:
             writer.write(summary, samples)
-        written = self.storage_thread.run(self.storage.write_summary, summary, samples)
+        written = self.storage_thread.run(self.storage.write_summary, summary, samples, details)
         self._unwritten.add(written)
         written.add_done_callback(self._unwritten.discard)
 

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from statistics import fmean
@@ -13,7 +13,7 @@ from trainer_service.config.parsing.merging import list_changes
 from trainer_service.core.episode_stats import episode_stats
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Episode, LearnerMessage, Lesson, PlayerStat, Sampler
-from trainer_service.core.run_stats import LessonStats, Summary
+from trainer_service.core.run_stats import LessonStats
 from trainer_service.learner.ingest.worker_registry import WorkerRegistry
 from trainer_service.storage.metadata import CurriculumState
 
@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 
 _SMOOTHING = 0.25  # the weight of the previous measure
 _MAX_NAME_LENGTH = 256
-_SUMMARIES_BEFORE_WARNING = 3
 _MAX_FLOAT32 = 3.4e38
 
 
@@ -67,7 +66,6 @@ class Curriculum:
 
         self._rewards: dict[str, deque[float]] = {}  # by behaviour
         self._stats: dict[str, dict[str, deque[float]]] = {}  # by behaviour and tag
-        self._silent_summaries = Counter[tuple[str, str]]()
         lessons = (lesson for parameter in parameters.values() for lesson in parameter.curriculum)
         all_criteria = filter(None, (lesson.completion_criteria for lesson in lessons))
         # The longest `min_lesson_length` wins.
@@ -101,9 +99,19 @@ class Curriculum:
             name: LessonStats(each.name, each.value.describe()) for name, each in lessons.items()
         }
 
-    def waits_for(self, behavior: str) -> bool:
-        """Whether any lesson still waits for this behaviour."""
-        return any(criteria.behavior == behavior for _, criteria in self._open_criteria())
+    def waiting_for(self, behavior: str) -> list[str]:
+        """List the parameters whose next lesson waits for this behaviour."""
+        return [name for name, criteria in self._open_criteria() if criteria.behavior == behavior]
+
+    def unreported_stats(self, behavior: str) -> dict[str, str]:
+        """Return, by parameter, each stat that a lesson waits for and that has not come in it."""
+        return {
+            name: stat
+            for name, criteria in self._open_criteria()
+            if criteria.behavior == behavior
+            and (stat := criteria.stat)
+            and not self._stats[behavior][stat]
+        }
 
     def observe(self, behavior: str, episodes: Sequence[Episode], progress: float) -> None:
         """Record finished episodes and the fraction of `max_steps`, and advance the lessons."""
@@ -124,21 +132,6 @@ class Curriculum:
             if tag in watched and self.is_current(lesson) and math.isfinite(value):
                 watched[tag].append(value)
                 self._advance(behavior, partial(_watches, tag))
-
-    def warn_of_missing_stats(self, summary: Summary) -> None:
-        """Warn of a watched statistic that is never reported, since its lesson would never end."""
-        for name, criteria in self._open_criteria():
-            if criteria.behavior != summary.behavior or criteria.stat is None:
-                continue
-            key = summary.behavior, criteria.stat
-            self._silent_summaries[key] += 1
-            is_reported = bool(self._stats[summary.behavior][criteria.stat])
-            if self._silent_summaries[key] == _SUMMARIES_BEFORE_WARNING and not is_reported:
-                nearest = nearest_name(criteria.stat, summary.scalars)
-                log.warning(
-                    "The lesson of %r waits for the stat %r, which has not been reported.%s",
-                    *(name, criteria.stat, f" Did you mean {nearest!r}?" if nearest else ""),
-                )
 
     def warn_of_absent_behaviors(self, connected: Collection[str]) -> None:
         """Warn once of each behaviour that a lesson waits for and that no player has announced."""
@@ -214,7 +207,6 @@ class Curriculum:
         for by_name in (self._rewards, *self._stats.values()):
             for values in by_name.values():
                 values.clear()
-        self._silent_summaries.clear()
         self._smoothed.clear()
         for name in completed:
             lesson = self._parameters[name].curriculum[self.lessons[name]]

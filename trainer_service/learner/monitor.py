@@ -6,7 +6,10 @@ from itertools import starmap
 
 from trainer_service.core.episode_stats import ELO, mean_return
 from trainer_service.core.protocol import PlayerStat, Weights
+from trainer_service.core.trajectories import Trajectories
+from trainer_service.core.update_stats import LAG, REWARD_PER_STEP
 from trainer_service.learner.context import RunContext
+from trainer_service.learner.diagnosis import Diagnosis
 from trainer_service.learner.ingest.experience_queue import AdmittedDelivery
 from trainer_service.learner.live_settings import LiveSettings
 from trainer_service.learner.updater import UpdateResult
@@ -18,11 +21,17 @@ log = logging.getLogger(__name__)
 
 
 class ProgressMonitor:
-    """Passes one behaviour's results to its stats tracker, the curriculum and the league."""
+    """Passes a behaviour's results to its tracker and diagnosis, the curriculum and the league."""
 
     def __init__(
-        self, behavior: str, run: RunContext, settings: LiveSettings, restored: RestoredBehavior
+        self,
+        behavior: str,
+        run: RunContext,
+        settings: LiveSettings,
+        restored: RestoredBehavior,
+        diagnosis: Diagnosis,
     ) -> None:
+        self.diagnosis = diagnosis
         self._behavior, self._run, self._settings = behavior, run, settings
         summary_freq, self.has_reached_target = settings.current.summary_freq, False
         self.tracker = StatsTracker(behavior, restored.counts.step, summary_freq, run.elapsed_s)
@@ -33,6 +42,16 @@ class ProgressMonitor:
         episodes, progress = admitted.delivery.episodes, self._settings.progress(admitted.step)
         self._run.curriculum.observe(self._behavior, episodes, progress)
         self.tracker.add_episodes(episodes, summarized=admitted.counts_as_steps)
+        if admitted.counts_as_steps and not self._run.options.inference:
+            self.diagnosis.record_episodes(episodes, admitted.step)
+
+    def record_steps(self, trajectories: Trajectories, step: int) -> None:
+        """Take in the steps of an update that is about to run."""
+        rows, episodes = trajectories.rows, self.tracker.recent_episodes
+        reward = (rows.reward + rows.group_reward)[trajectories.outcome].mean()
+        lesson = self._run.curriculum.current.serial
+        self._record_stats([PlayerStat(REWARD_PER_STEP, float(reward))], lesson)
+        self.diagnosis.examine(trajectories, self._settings.current, step, episodes)
 
     def record_games(self, admitted: AdmittedDelivery, weights: Weights | None) -> None:
         """Update self-play. The weights are None once the behaviour has finished training."""
@@ -48,17 +67,18 @@ class ProgressMonitor:
 
     def record_update(self, result: UpdateResult, lag: float, lesson: int) -> None:
         self.tracker.set_losses(result.statistics)
-        means = starmap(PlayerStat, {**result.statistics, "Policy/Lag": lag}.items())
-        self._record_stats([*result.episode_rewards, *means], lesson)
+        means = starmap(PlayerStat, {**result.statistics, LAG: lag}.items())
+        self._record_stats(stats := [*result.episode_rewards, *means], lesson)
+        self.diagnosis.record_update(stats)
 
     def summarize_if_due(self, step: int) -> None:
         if summary_and_samples := self.tracker.summarize_if_due(step, self._run.curriculum.lessons):
-            self._run.write_summary(*summary_and_samples)
+            self._run.write_summary(*summary_and_samples, self.diagnosis.take_details())
 
     def check_target(self) -> bool:
         """Return whether `target_reward` is reached, in the behaviour's last lesson."""
         target = self._settings.current.target_reward
-        if target is None or self._run.curriculum.waits_for(self._behavior):
+        if target is None or self._run.curriculum.waiting_for(self._behavior):
             return False
         if (reward := self._recent_return()) is not None and reward >= target:
             log.info("%s has reached its target reward, with %.3f.", self._behavior, reward)

@@ -15,9 +15,10 @@ from trainer_service.core.protocol import Delivery, PlayerStat
 from trainer_service.core.run_stats import BehaviorStats
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner.context import OwnerThread, RunContext
+from trainer_service.learner.diagnosis import Diagnosis
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.ingest.experience_queue import ExperienceQueue
-from trainer_service.learner.ingest.pacing import LagMeter, Pacer
+from trainer_service.learner.ingest.pacing import Pacer, mean_lag
 from trainer_service.learner.live_settings import LiveSettings
 from trainer_service.learner.monitor import ProgressMonitor
 from trainer_service.learner.saver import Saver
@@ -66,9 +67,13 @@ class Trainer:
             lockstep=run.lockstep,
             inference=run.options.inference,
         )
-        self.monitor = ProgressMonitor(spec.name, run, settings, restored)
+        best_model = run.folder.model(spec.name, best=True).name
+        diagnosis = Diagnosis(
+            spec, run, restored.counts.step, best_model, is_untrained=updater.is_untrained
+        )
+        self.monitor = ProgressMonitor(spec.name, run, settings, restored, diagnosis)
         self.update_time, self.needs_final_save = BusyMeter(), False
-        self._lag = LagMeter(spec.name, current)
+        self._lag: float | None = None
         self._has_work = asyncio.Event()
         if current.self_play and not run.options.inference:
             pool = OpponentPool(current.self_play, restored.self_play, restored.opponents)
@@ -152,11 +157,12 @@ class Trainer:
             max_steps=min(self.settings.current.max_steps, _MAX_INT64),
             training=self.queue.is_training,
             policy_version=self._learned.weights.version,
-            lag=self._lag.latest,
+            lag=self._lag,
             ledger=self.queue.ledger(),
             elo=self._run.league.rating(self.spec.name),
             reached_target=self.monitor.has_reached_target,
             **self.monitor.tracker.recent()._asdict(),
+            **self.monitor.diagnosis.stats(),
         )
 
     def checkpoint(self, *, is_interim: bool = False) -> Checkpoint:
@@ -232,7 +238,8 @@ class Trainer:
         if settings.hyperparameters.is_on_policy:
             queue.resize(self.settings.current.hyperparameters.buffer_size)
         self._admit_deliveries()
-        lag = self._lag.measure(trajectories, self._learned.weights.version)
+        self._lag = lag = mean_lag(trajectories, self._learned.weights.version)
+        self.monitor.record_steps(trajectories, queue.step)
         progress = self.settings.progress(queue.step)
         update = updater.update(trajectories, settings, progress, queue.idle_until_s)
         result = None

@@ -110,6 +110,7 @@ class Updater:
             self.restored = restore_behavior(optimizer.state(), shop, settings, start)
             self.learned = self._copy_state(self.restored.policy_version)
 
+        self.is_untrained = start.source is None
         self.has_replay_buffer = optimizer.replay_buffer is not None
         was_scrambled = start.resumed and spec.reorders_images_of(start.resumed.metadata.spec)
         if self.restored.counts.step and not (is_inference or was_scrambled):
@@ -171,9 +172,11 @@ class Updater:
             run_ahead.record_step()
             yield None
 
+        change = prepared.measure_change()
         # The host reads from the device only here and for interim weights.
         means = {tag: torch.stack(values).mean() for tag, values in by_tag.items()}
-        statistics = {tag: float(value) for tag, value in {**prepared.statistics, **means}.items()}
+        measured = {**prepared.statistics, **means, **change}
+        statistics = {tag: float(value) for tag, value in measured.items()}
         learned = self._copy_state(self.learned.weights.version + 1)
         not_finite = [tag for tag, value in statistics.items() if not math.isfinite(value)]
         not_finite += [name for name, t in learned.tensors.items() if not np.isfinite(t).all()]

@@ -12,17 +12,17 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
+from trainer_service.core.specs import CONTINUOUS_RAW_LIMIT
 from trainer_service.policy.layers import linear
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _MASKED_LOGIT = -1e8
-_RAW_LIMIT = 3.0
 _LOG_STD_RANGE = -20.0, 2.0
 
 
 def clip_and_scale(raw: Tensor) -> Tensor:
     """Map a Gaussian's samples, [B, K] and mostly within ±3, to Unity's range of ±1."""
-    return raw.clamp(-_RAW_LIMIT, _RAW_LIMIT) / _RAW_LIMIT
+    return raw.clamp(-CONTINUOUS_RAW_LIMIT, CONTINUOUS_RAW_LIMIT) / CONTINUOUS_RAW_LIMIT
 
 
 class Distribution(Protocol):
@@ -94,7 +94,9 @@ class ClippedGaussian(Distribution):
     @override
     def imitation_loss(self, actions: Tensor) -> Tensor:
         # The expected squared error of a raw sample, which needs no sample.
-        return ((self.mean - _RAW_LIMIT * actions).square() + (2 * self.log_std).exp()).mean()
+        return (
+            (self.mean - CONTINUOUS_RAW_LIMIT * actions).square() + (2 * self.log_std).exp()
+        ).mean()
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ _METRICS = {
     "episode_length": ("Decisions, over the last 100 episodes.", "behavior"),
     "policy_lag": ("The mean age of the last update's steps, in updates.", "behavior"),
     "discarded_steps_total": ("Decisions that were lost.", "behavior", "reason"),
+    "finding": ("1 for each finding that holds.", "behavior", "code", "severity"),
     "summary": ("The newest value of each TensorBoard scalar.", "behavior", "tag"),
     "lesson": ("The current lesson, from 0.", "parameter"),
     "time_ratio": ("A share of the last 30 seconds.", "activity"),
@@ -78,6 +79,8 @@ class RunCollector(Collector):
             yield "policy_lag", (name,), behavior.lag
             for reason, steps in behavior.ledger.discarded.items():
                 yield "discarded_steps_total", (name, reason), steps
+            for finding in behavior.findings:
+                yield "finding", (name, finding.code, finding.severity), 1
         for name, summary in self.summaries().items():
             for tag, value in summary.scalars.items():
                 yield "summary", (name, tag), value

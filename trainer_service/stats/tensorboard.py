@@ -8,14 +8,18 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import yaml
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary as Point
 from tensorboard.summary.writer.record_writer import RecordWriter
-from torch.utils.tensorboard.summary import histogram_raw, scalar, text
+from torch.utils.tensorboard.summary import histogram_raw, hparams, image, scalar, text
 from typing_extensions import override
 
+from trainer_service.core.arrays import Array
+from trainer_service.core.episode_stats import CUMULATIVE_REWARD, EPISODE_LENGTH
 from trainer_service.core.logs import Throttle
 from trainer_service.core.run_stats import Summary
 from trainer_service.stats.writer import StatsWriter
@@ -24,6 +28,13 @@ log = logging.getLogger(__name__)
 
 _HISTOGRAM_BINS = 30
 _PREFIX = "events.out.tfevents."
+
+
+class SummaryDetails(NamedTuple):
+    """What goes into the run's files with a summary, but is too bulky for its history."""
+
+    scalars: Mapping[str, float] = {}
+    images: Mapping[str, Array] = {}  # bytes, [channels, height, width], by tag
 
 
 class TensorBoardWriter(StatsWriter):
@@ -40,7 +51,9 @@ class TensorBoardWriter(StatsWriter):
     @override
     def begin(self, behavior: str, step: int, settings_yaml: str) -> None:
         settings = text("Hyperparameters", textwrap.indent(settings_yaml, "    "))
-        events = [Event(step=step, summary=settings)]
+        metrics = dict.fromkeys((CUMULATIVE_REWARD, EPISODE_LENGTH), 0.0)
+        experiment, session, _ = hparams(_hparams(yaml.safe_load(settings_yaml) or {}), metrics)
+        events = [Event(step=step, summary=point) for point in (settings, experiment, session)]
         if step or any(self._folder_of(behavior).glob(f"{_PREFIX}*")):
             # A killed run's summaries may reach past its checkpoint. A restart event hides them,
             # but TensorBoard's Python loader ignores the first that it reads.
@@ -53,6 +66,11 @@ class TensorBoardWriter(StatsWriter):
         points = [scalar(tag, value) for tag, value in summary.scalars.items()]
         points += [_histogram(f"{tag}_hist", values) for tag, values in samples.items()]
         self._append(summary.behavior, [Event(step=summary.step, summary=p) for p in points])
+
+    def write_images(self, summary: Summary, images: Mapping[str, Array]) -> None:
+        pictures = (image(tag, pixels, dataformats="CHW") for tag, pixels in images.items())
+        events = [Event(step=summary.step, summary=each) for each in pictures]
+        self._append(summary.behavior, events)
 
     @override
     def close(self) -> None:
@@ -81,6 +99,16 @@ class TensorBoardWriter(StatsWriter):
                 log.warning("Cannot write to TensorBoard's %s: %s.", path.parent, error.strerror)
         else:
             self._files[behavior] = path
+
+
+def _hparams(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick the settings to compare runs by. Paths and plugins' options must not be published."""
+    network = settings.get("network_settings", {})
+    chosen = {key: settings.get(key) for key in ("trainer_type", "auto", "time_horizon")}
+    chosen |= settings.get("hyperparameters", {}) | network | (network.get("memory") or {})
+    for name, signal in settings.get("reward_signals", {}).items():
+        chosen |= {f"{name}.{key}": signal[key] for key in ("gamma", "strength")}
+    return {key: value for key, value in chosen.items() if isinstance(value, str | int | float)}
 
 
 def _histogram(tag: str, samples: Sequence[float]) -> Point:

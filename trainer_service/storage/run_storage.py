@@ -4,6 +4,7 @@ import logging
 import os
 from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
@@ -11,7 +12,7 @@ from trainer_service.core.logs import Throttle
 from trainer_service.core.run_stats import Summary
 from trainer_service.stats.csv_writer import CsvWriter
 from trainer_service.stats.history import MAX_SUMMARIES
-from trainer_service.stats.tensorboard import TensorBoardWriter
+from trainer_service.stats.tensorboard import SummaryDetails, TensorBoardWriter
 from trainer_service.stats.writer import GuardedWriter
 from trainer_service.storage.checkpoint import Checkpoint
 from trainer_service.storage.lease import LeaseHeldError
@@ -32,7 +33,8 @@ class RunStorage:
         self._options = options = settings.checkpoint_settings
         self._status = StatusFiles(folder, settings.env_settings.seed, resume=options.resume)
         self._csv = GuardedWriter(CsvWriter(folder.stats_csv))
-        self._tensorboard = GuardedWriter(TensorBoardWriter(folder.behavior))
+        self._tensorboard = GuardedWriter(events := TensorBoardWriter(folder.behavior))
+        self._write_images = events.write_images
         # Watching a stored run play must not add to its curves.
         self._is_read_only = options.inference and options.resume
         self._summaries = deque(history, MAX_SUMMARIES)  # to write again if the files are deleted
@@ -56,12 +58,17 @@ class RunStorage:
         self._tensorboard.begin(name, step, settings_yaml)
         self._csv.begin(name, step, settings_yaml)
 
-    def write_summary(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
+    def write_summary(
+        self, summary: Summary, samples: Mapping[str, Sequence[float]], details: SummaryDetails
+    ) -> None:
         if not self._is_read_only:
             self._restore_deleted_statistics()
             self._summaries.append(summary)
-            self._tensorboard.write(summary, samples)
-            self._csv.write(summary, samples)
+            detailed = replace(summary, scalars={**details.scalars, **summary.scalars})
+            self._tensorboard.write(detailed, samples)
+            self._csv.write(detailed, samples)
+            if details.images:
+                self._write_images(summary, details.images)
 
     def write_status(self, status: RunStatus) -> None:
         try:

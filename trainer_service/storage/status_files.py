@@ -110,7 +110,8 @@ class StatusFiles:
             "error": error and str(error),
             "elapsed_s": stats.elapsed_s,
             "behaviors": {
-                name: {key: getattr(behavior, key) for key in _FIGURES} | {"best": self._best(name)}
+                name: {key: getattr(behavior, key) for key in _FIGURES}
+                | {"best": self._best(name), "findings": list(map(asdict, behavior.findings))}
                 for name, behavior in stats.behaviors.items()
             },
             "lessons": stats.lessons,

@@ -199,7 +199,7 @@ class RolloutLoop:
                 behavior = BehaviorRunner(entries.spec, self._plan, seed, self._teams, self._notify)
                 self._behaviors[brain.behavior] = behavior
                 specs.append(entries.spec)
-                self._warn_of_headless_cameras(entries.spec)
+                self._mention_headless_cameras(entries.spec)
             if brain not in self._brains:
                 self._brains.append(brain)
                 brains.append(brain)
@@ -208,7 +208,8 @@ class RolloutLoop:
         for brain, entries in all_entries:
             self._behaviors[brain.behavior].check(entries)
 
-    def _warn_of_headless_cameras(self, spec: BehaviorSpec) -> None:
+    def _mention_headless_cameras(self, spec: BehaviorSpec) -> None:
+        """The learner's `constant-observation` cannot tell, while any other player renders."""
         players = self._plan.players
         if is_build(players.env.env_path) and any(map(players.is_headless, self._plan.numbers)):
             # Unity does not say which images are rendered, and a grid sensor's are not.
@@ -218,7 +219,7 @@ class RolloutLoop:
                         f"{spec.name!r} has the image sensor {sensor.name!r}. If that is a camera, "
                         "it sees nothing under --no-graphics. Use a display or xvfb-run instead."
                     )
-                    self._notify(Notice(text, is_warning=True))
+                    self._notify(Notice(text))
 
     def _can_answer(self, player: Player) -> bool:
         if (tick := player.tick) is None:

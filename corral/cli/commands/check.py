@@ -7,7 +7,7 @@ import click
 
 from corral.cli.display.terminal import show_logs
 from corral.cli.run_flags import SET
-from corral.runtime.preflight import find_preflight_errors
+from corral.runtime.preflight import find_preflight_errors, warn_of_implausible_settings
 from trainer_service.config.loading import load_configuration
 from trainer_service.core import plugins
 
@@ -26,6 +26,7 @@ def check(config: Path, assignments: tuple[str, ...]) -> None:
     configuration = load_configuration(config, assignments=assignments)
     # Write bytes, since a redirected file must be UTF-8 whatever the locale's encoding.
     click.echo(configuration.settings.to_yaml().encode(), nl=False)
+    warn_of_implausible_settings(configuration)
     for errors in find_preflight_errors(configuration):
         for error in errors:
             log.warning("%s", error)

@@ -1,14 +1,17 @@
-"""`corral stats` and `corral workers`: print a run's statistics."""
+"""`corral stats`, `corral diagnose` and `corral workers`: print a run's statistics."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 import click
 
 from corral.cli import target
+from corral.cli.display.diagnosis import describe_diagnosis
 from corral.cli.display.reports import describe_run, describe_workers
 from trainer_service.core.logs import printable
+from trainer_service.core.run_stats import RunStats
 from trainer_service.storage.status_files import read_last_stats
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
@@ -25,12 +28,18 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print one l
     help="Add a live run's summaries since this cursor to the JSON; 0 gives all.",
 )
 def stats(run: str, as_json: bool, cursor: int | None, **credentials: Any) -> None:
-    if folder := target.find_ended_run(run):
-        run_stats = read_last_stats(folder)
-    else:
-        with target.connect(run, credentials) as client:
-            run_stats = client.stats(cursor)
+    run_stats = _fetch_stats(run, credentials, cursor)
     click.echo(json.dumps(asdict(run_stats)) if as_json else printable(describe_run(run_stats)))
+
+
+@click.command(
+    params=target.parameters(),
+    short_help="Say why a run's agents do not learn.",
+    help="Show what may keep a live or finished run from learning, and what its agents see and do. "
+    + target.RUN_HELP,
+)
+def diagnose(run: str, **credentials: Any) -> None:
+    click.echo(printable(describe_diagnosis(_fetch_stats(run, credentials))))
 
 
 @click.command(
@@ -42,3 +51,10 @@ def workers(run: str, as_json: bool, **credentials: Any) -> None:
         connected = client.workers()
     as_dicts = list(map(asdict, connected))
     click.echo(json.dumps(as_dicts) if as_json else printable(describe_workers(connected)))
+
+
+def _fetch_stats(run: str, credentials: Mapping[str, Any], cursor: int | None = None) -> RunStats:
+    if folder := target.find_ended_run(run):
+        return read_last_stats(folder)
+    with target.connect(run, credentials) as client:
+        return client.stats(cursor)

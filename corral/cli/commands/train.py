@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from subprocess import list2cmdline
 from typing import Any
 
 import click
@@ -91,3 +92,10 @@ def _log_final_summary(settings: RunSettings, stats: RunStats) -> None:
         log.info("%s: %s.", name, summary)
     if stats.behaviors and (unseen := settings.behaviors.keys() - stats.behaviors.keys()):
         log.warning("No agent of these behaviors appeared: %s.", ", ".join(sorted(unseen)))
+    options = settings.checkpoint_settings
+    for name, behavior in stats.behaviors.items():
+        if codes := [each.code for each in behavior.findings if each.severity == "warning"]:
+            log.warning(
+                "%s still has these warnings: %s. For their cures: corral diagnose %s",
+                *(name, ", ".join(codes), list2cmdline([options.results_dir / options.run_id])),
+            )

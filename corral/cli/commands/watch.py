@@ -15,7 +15,7 @@ from rich.text import Text
 
 from corral.cli import target
 from corral.cli.display import chart
-from corral.cli.display.reports import describe_state
+from corral.cli.display.reports import describe_findings, describe_state
 from corral.cli.display.terminal import describe_progress
 from corral.client import CallTimeoutError, Client, NoAnswerError
 from trainer_service.core.episode_stats import CUMULATIVE_REWARD
@@ -71,11 +71,16 @@ def _next_stats(client: Client, last: RunStats) -> RunStats:
 def render(stats: RunStats, curves: Curves, console: Console) -> Text:
     """Lay out a run's state and reward curves to fit the console. rich's markup is not parsed."""
     lines = describe_state(stats)
-    chart_height = (console.height - len(lines) - 1) // max(1, len(stats.behaviors)) - 3
+    warnings = {
+        name: describe_findings([f for f in b.findings if f.severity == "warning"], console.width)
+        for name, b in stats.behaviors.items()
+    }
+    free_lines = console.height - len(lines) - sum(map(len, warnings.values())) - 1
+    chart_height = free_lines // max(1, len(stats.behaviors)) - 3
     fills = chart.ASCII if console.options.ascii_only else chart.BLOCKS
     for name, behavior in sorted(stats.behaviors.items()):
         latest = [] if behavior.mean_reward is None else [(behavior.step, behavior.mean_reward)]
-        lines += ["", f"{name}  {describe_progress(behavior)}"]
+        lines += ["", f"{name}  {describe_progress(behavior)}", *warnings[name]]
         if chart_height >= 2:
             points = [*curves.get(name, ()), *latest]
             lines += chart.plot(points, console.width, min(chart_height, _MAX_CHART_LINES), fills)

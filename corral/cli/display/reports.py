@@ -1,10 +1,12 @@
 """Run statistics as plain text. Callers must pass the text through `printable`."""
 
+import textwrap
 from collections.abc import Sequence
 from datetime import timedelta
 
 from trainer_service.core.run_stats import (
     BehaviorStats,
+    Finding,
     Ledger,
     RunStats,
     TimeUse,
@@ -35,7 +37,15 @@ def describe_run(run: RunStats) -> str:
     for name, behavior in sorted(run.behaviors.items()):
         rows = _behavior_rows(behavior)
         lines += ["", name, *(f"  {key:<17} {value}" for key, value in rows.items())]
+        lines += describe_findings(behavior.findings)
     return "\n".join(lines)
+
+
+def describe_findings(findings: Sequence[Finding], width: int = 100) -> list[str]:
+    """Format findings as indented paragraphs."""
+    paragraphs = (f"{each.severity.capitalize()} [{each.code}] {each.message}" for each in findings)
+    wrapper = textwrap.TextWrapper(width, "  ", "    ", break_on_hyphens=False)
+    return [line for paragraph in paragraphs for line in wrapper.wrap(paragraph)]
 
 
 def describe_state(run: RunStats) -> list[str]:

@@ -21,6 +21,7 @@ from trainer_service.core.logs import printable
 from trainer_service.core.output_thread import OutputThread
 from trainer_service.core.protocol import Notice
 from trainer_service.core.run_stats import BehaviorStats, RunStats, Summary
+from trainer_service.core.update_stats import REWARD_PER_STEP
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
@@ -125,6 +126,8 @@ class Terminal(StatsWriter):
         if rewards := samples.get(CUMULATIVE_REWARD):
             mean = summary.scalars[CUMULATIVE_REWARD]
             outcome = f"Mean Reward: {mean:.3f}. Std of Reward: {np.std(rewards):.3f}."
+        elif REWARD_PER_STEP in summary.scalars:
+            outcome += f" Reward per step: {summary.scalars[REWARD_PER_STEP]:.3g}."
         if GROUP_REWARD in summary.scalars:
             outcome += f" Mean Group Reward: {summary.scalars[GROUP_REWARD]:.3f}."
         elo = f" ELO: {summary.scalars[ELO]:.3f}." if ELO in summary.scalars else ""

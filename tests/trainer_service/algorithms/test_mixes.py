@@ -115,6 +115,7 @@ def test_the_statistics_have_mlagents_tags():
     assert [set(statistics) for statistics in run_update(optimizer, experience)] == [
         {
             "Policy/Entropy",
+            "Policy/Gradient Norm",
             *(f"Losses/{n} Loss" for n in losses),
             *(f"Policy/GAIL {n}" for n in gail),
         },

@@ -67,6 +67,7 @@ def test_losses_worked_by_hand():
     ppo = coin_ppo(beta=0.1, epsilon=1.5)
     (minibatch,) = ppo.prepare(make_trajectories(fragment), 0.0).minibatches
     statistics = {tag: value.item() for tag, value in ppo.update(minibatch).items()}
+    gradient_norm = statistics.pop("Policy/Gradient Norm")
     assert statistics == pytest.approx(
         {
             "Losses/Policy Loss": (2 * 1 + 0.5 * -1) / 2,
@@ -77,6 +78,8 @@ def test_losses_worked_by_hand():
     # Adam's first moment is a tenth of the gradient: of 0.5·(V - return)², and of the policy loss,
     # where both chose heads and d log p / d logit = ±1/2.
     moments = ppo.state()
+    squares = sum(t.square().sum() for name, t in moments.items() if "adam.exp_avg." in name)
+    assert 0.1 * gradient_norm == pytest.approx(math.sqrt(squares))
     assert moments["adam.exp_avg.critic.heads.extrinsic.bias"].item() == pytest.approx(0.1 * 2)
     logits = moments["adam.exp_avg.policy.heads.discrete.logits.bias"]
     assert logits.tolist() == pytest.approx([0.1 * -0.75 / 2, 0.1 * 0.75 / 2])

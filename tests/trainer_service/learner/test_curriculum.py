@@ -5,7 +5,6 @@ import pytest
 from tests.support.in_process import run_settings, train
 from trainer_service.config.parameters import ParameterSettings
 from trainer_service.core.protocol import Episode, PlayerStat, Sampler
-from trainer_service.core.run_stats import Summary
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.storage.metadata import CurriculumState
 
@@ -133,8 +132,8 @@ def test_a_lesson_can_wait_for_the_present_rating_or_for_an_episodes_figure():
     assert finish(curriculum, -1) == 1
 
 
-def test_a_stat_that_never_comes_is_named_once(caplog):
-    curriculum, _ = make_curriculum(measure="stat", stat="Duel/miss rate")
-    for step in range(9):
-        curriculum.warn_of_missing_stats(Summary("A", step, 0.0, {"Duel/Miss Rate": 1.0}))
-    assert caplog.text.count("has not been reported. Did you mean 'Duel/Miss Rate'?") == 1
+def test_a_stat_that_has_not_come_is_listed():
+    curriculum, _ = make_curriculum(measure="stat", stat="Miss", threshold=5)
+    assert list(curriculum.unreported_stats("A").values()) == ["Miss"]
+    report(curriculum, "Miss", 0)
+    assert not curriculum.unreported_stats("A")

@@ -65,7 +65,15 @@ def test_the_folder_is_laid_out_as_by_mlagents(first_run):
 def test_tensorboard_has_mlagents_tags_at_multiples_of_summary_freq(first_run):
     events = EventAccumulator(str(first_run.folder.behavior("Ferry"))).Reload()
     tags = events.Tags()
-    assert set(tags["scalars"]) == {
+    tables = {tag for tag in tags["scalars"] if tag.startswith(("Sensors/", "Actions/"))}
+    assert {"Sensors/cargo/Max", "Actions/Continuous 0/Std"} < tables
+    assert set(tags["scalars"]) - tables == {
+        "Environment/Reward Per Step",
+        "Policy/Approximate KL",
+        "Policy/Capped Lag Weights",
+        "Policy/Clip Fraction",
+        "Policy/Explained Variance",
+        "Policy/Gradient Norm",
         "Environment/Cumulative Reward",
         "Environment/Episode Length",
         "Environment/Lesson Number/distance",

@@ -1,24 +1,18 @@
 """Keeping policy lag low without slowing the run, and measuring it."""
 
-import logging
 import math
 import time
 from collections.abc import Callable
 
 import numpy as np
 
-from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
-
-log = logging.getLogger(__name__)
 
 _FILL_MARGIN = 1.25  # Starting late would idle the learner, and starting early costs little.
 _INTERIM_WEIGHTS_PER_CYCLE = 4
 _MIN_INTERIM_GAP_S = 0.1  # A worker takes about 10 ms to load weights.
-_IDLE_SHARE = (
-    0.5  # of the time to fill a buffer. The rest is a margin, and keeps the weights fresh.
-)
-_HARMFUL_LAG = 4.0  # updates
+# Of the time to fill a buffer. The rest is a margin, and keeps the weights fresh.
+_IDLE_SHARE = 0.5
 
 
 class Pacer:
@@ -72,25 +66,6 @@ class Pacer:
             self.holds_workers, self._fill_began_s = False, self._clock()
 
 
-class LagMeter:
-    """Measures each update's policy lag, and warns once if it would slow on-policy learning."""
-
-    def __init__(self, behavior: str, settings: BehaviorSettings) -> None:
-        self._behavior, self._buffer_size = behavior, settings.hyperparameters.buffer_size
-        self._may_warn = settings.hyperparameters.is_on_policy and not settings.auto
-        self.latest: float | None = None
-
-    def measure(self, trajectories: Trajectories, version: int) -> float:
-        """Return the mean number of updates between the acting policies and this version."""
-        acting_versions = trajectories.rows.policy_version[trajectories.decision]
-        self.latest = lag = version - float(np.mean(acting_versions))
-        if lag > _HARMFUL_LAG and self._may_warn:
-            self._may_warn = False
-            agents = len(trajectories.open_episodes)
-            advised_size = max(agents, math.ceil(self._buffer_size * lag / 2))
-            log.warning(
-                "%s learns from steps that are %.1f updates old on average, which slows learning. "
-                "For its %d agents, raise buffer_size from %d to %d.",
-                *(self._behavior, lag, agents, self._buffer_size, advised_size),
-            )
-        return lag
+def mean_lag(trajectories: Trajectories, version: int) -> float:
+    """Return the mean number of updates between the acting policies and this version."""
+    return version - float(np.mean(trajectories.rows.policy_version[trajectories.decision]))

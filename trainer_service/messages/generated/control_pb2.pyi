@@ -94,8 +94,15 @@ class WorkerTime(_message.Message):
     def __init__(self, environment: _Optional[float] = ..., inference: _Optional[float] = ..., waiting: _Optional[float] = ...) -> None: ...
 
 class BehaviorStats(_message.Message):
-    __slots__ = ("step", "max_steps", "training", "episodes", "mean_reward", "episode_length", "losses", "steps_per_s", "policy_version", "lag", "ledger", "mean_group_reward", "elo", "reached_target")
+    __slots__ = ("step", "max_steps", "training", "episodes", "mean_reward", "episode_length", "losses", "steps_per_s", "policy_version", "lag", "ledger", "mean_group_reward", "elo", "reached_target", "findings", "statistics", "sensors", "actions", "branches")
     class LossesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class StatisticsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -116,6 +123,11 @@ class BehaviorStats(_message.Message):
     MEAN_GROUP_REWARD_FIELD_NUMBER: _ClassVar[int]
     ELO_FIELD_NUMBER: _ClassVar[int]
     REACHED_TARGET_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    STATISTICS_FIELD_NUMBER: _ClassVar[int]
+    SENSORS_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    BRANCHES_FIELD_NUMBER: _ClassVar[int]
     step: int
     max_steps: int
     training: bool
@@ -130,7 +142,58 @@ class BehaviorStats(_message.Message):
     mean_group_reward: float
     elo: float
     reached_target: bool
-    def __init__(self, step: _Optional[int] = ..., max_steps: _Optional[int] = ..., training: bool = ..., episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ..., episode_length: _Optional[float] = ..., losses: _Optional[_Mapping[str, float]] = ..., steps_per_s: _Optional[float] = ..., policy_version: _Optional[int] = ..., lag: _Optional[float] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., mean_group_reward: _Optional[float] = ..., elo: _Optional[float] = ..., reached_target: bool = ...) -> None: ...
+    findings: _containers.RepeatedCompositeFieldContainer[Finding]
+    statistics: _containers.ScalarMap[str, float]
+    sensors: _containers.RepeatedCompositeFieldContainer[SensorStats]
+    actions: _containers.RepeatedCompositeFieldContainer[ActionStats]
+    branches: _containers.RepeatedCompositeFieldContainer[BranchStats]
+    def __init__(self, step: _Optional[int] = ..., max_steps: _Optional[int] = ..., training: bool = ..., episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ..., episode_length: _Optional[float] = ..., losses: _Optional[_Mapping[str, float]] = ..., steps_per_s: _Optional[float] = ..., policy_version: _Optional[int] = ..., lag: _Optional[float] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., mean_group_reward: _Optional[float] = ..., elo: _Optional[float] = ..., reached_target: bool = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., statistics: _Optional[_Mapping[str, float]] = ..., sensors: _Optional[_Iterable[_Union[SensorStats, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[ActionStats, _Mapping]]] = ..., branches: _Optional[_Iterable[_Union[BranchStats, _Mapping]]] = ...) -> None: ...
+
+class Finding(_message.Message):
+    __slots__ = ("code", "severity", "message")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    SEVERITY_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    severity: str
+    message: str
+    def __init__(self, code: _Optional[str] = ..., severity: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+
+class SensorStats(_message.Message):
+    __slots__ = ("name", "min", "max", "mean", "std")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MIN_FIELD_NUMBER: _ClassVar[int]
+    MAX_FIELD_NUMBER: _ClassVar[int]
+    MEAN_FIELD_NUMBER: _ClassVar[int]
+    STD_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    min: float
+    max: float
+    mean: float
+    std: float
+    def __init__(self, name: _Optional[str] = ..., min: _Optional[float] = ..., max: _Optional[float] = ..., mean: _Optional[float] = ..., std: _Optional[float] = ...) -> None: ...
+
+class ActionStats(_message.Message):
+    __slots__ = ("min", "max", "mean", "std", "saturation")
+    MIN_FIELD_NUMBER: _ClassVar[int]
+    MAX_FIELD_NUMBER: _ClassVar[int]
+    MEAN_FIELD_NUMBER: _ClassVar[int]
+    STD_FIELD_NUMBER: _ClassVar[int]
+    SATURATION_FIELD_NUMBER: _ClassVar[int]
+    min: float
+    max: float
+    mean: float
+    std: float
+    saturation: float
+    def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ..., mean: _Optional[float] = ..., std: _Optional[float] = ..., saturation: _Optional[float] = ...) -> None: ...
+
+class BranchStats(_message.Message):
+    __slots__ = ("taken", "masked")
+    TAKEN_FIELD_NUMBER: _ClassVar[int]
+    MASKED_FIELD_NUMBER: _ClassVar[int]
+    taken: _containers.RepeatedScalarFieldContainer[float]
+    masked: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, taken: _Optional[_Iterable[float]] = ..., masked: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Ledger(_message.Message):
     __slots__ = ("decisions", "trained", "buffered", "not_training", "discarded")

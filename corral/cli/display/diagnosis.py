@@ -1,0 +1,48 @@
+"""The report of `corral diagnose`. Callers must pass the text through `printable`."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+
+from corral.cli.display.reports import describe_findings, describe_state
+from trainer_service.core.run_stats import BehaviorStats, RunStats
+
+_RANGE = "min", "max", "mean", "std"
+
+
+def describe_diagnosis(run: RunStats) -> str:
+    lines = describe_state(run)
+    for name, behavior in sorted(run.behaviors.items()):
+        reward = "" if behavior.mean_reward is None else f", mean reward {behavior.mean_reward:.4g}"
+        lines += ["", f"{name}: step {behavior.step:,}{reward}", *_describe_behavior(behavior)]
+    return "\n".join(lines)
+
+
+def _describe_behavior(behavior: BehaviorStats) -> list[str]:
+    if not behavior.sensors:
+        return ["  Nothing has been measured. That takes an update since the run last started."]
+    actions = [
+        (str(index), *astuple(action)[:-1], f"{action.saturation:.0%}")
+        for index, action in enumerate(behavior.actions)
+    ]
+    choices = [
+        (f"{index}, {choice}", f"{taken:.0%}", f"{masked:.0%}")
+        for index, branch in enumerate(behavior.branches)
+        for choice, (taken, masked) in enumerate(zip(branch.taken, branch.masked, strict=False))
+    ]
+    update = sorted((behavior.losses | behavior.statistics).items())
+    return [
+        *(describe_findings(behavior.findings) or ["  No findings."]),
+        *_table(("Sensor", *_RANGE), list(map(astuple, behavior.sensors))),
+        *_table(("Continuous action", *_RANGE, "at -1 or 1"), actions),
+        *_table(("Branch, choice", "taken", "masked"), choices),
+        *_table(("Last update", ""), [(tag.partition("/")[2], value) for tag, value in update]),
+    ]
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str | float]]) -> list[str]:
+    if not rows:
+        return []
+    cells = [[c if isinstance(c, str) else f"{c:.4g}" for c in row] for row in (header, *rows)]
+    width = max(len(row[0]) for row in cells)
+    lines = (f"  {name:<{width}}" + "".join(f"{c:>12}" for c in rest) for name, *rest in cells)
+    return ["", *map(str.rstrip, lines)]

@@ -1,0 +1,1 @@
+"""Why an agent does not learn: measurements of its experience, and the rules that judge them."""

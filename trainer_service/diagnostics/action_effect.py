@@ -1,0 +1,84 @@
+"""Whether a behaviour's actions have any effect on its observations or rewards."""
+
+import numpy as np
+
+from trainer_service.core.arrays import Array
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.trajectories import Trajectories
+from trainer_service.diagnostics.experience import one_hot_choices
+
+_STEPS, _STEPS_PER_UPDATE = 2048, 256
+_FEATURES_PER_SENSOR, _FEATURES, _ACTIONS = 64, 128, 64
+_POOLED_ENTRIES = 4096  # Summing copies its input as floats.
+_SIGNIFICANT = 5.0  # standard errors, since thousands of pairs are tested
+
+
+class ActionEffectProbe:
+    """Samples the first updates, in which actions are mostly random, and then tests them once.
+
+    Attributes:
+        has_effect: None until enough steps have been sampled.
+    """
+
+    def __init__(self, spec: BehaviorSpec, rng: np.random.Generator) -> None:
+        self._spec, self._rng, self._parts = spec, rng, list[tuple[Array, ...]]()
+        self.has_effect: bool | None = None
+
+    def add(self, trajectories: Trajectories) -> None:
+        if self.has_effect is not None:
+            return
+        rows, count = trajectories.rows, min(len(trajectories), _STEPS_PER_UPDATE)
+        steps = self._rng.choice(len(trajectories), count, replace=False)
+        decision, outcome = trajectories.decision[steps], trajectories.outcome[steps]
+        actions = rows.continuous[decision], one_hot_choices(self._spec, rows.discrete[decision])
+        before, after = (
+            np.hstack([_pool(readings[at]) for readings in rows.observations])[:, :_FEATURES]
+            for at in (decision, outcome)
+        )
+        reward = rows.reward[outcome] + rows.group_reward[outcome]
+        chosen = np.hstack([each[:, :_ACTIONS] for each in actions])
+        self._parts.append((before, chosen, after, reward))
+        if sum(len(part[0]) for part in self._parts) >= _STEPS:
+            columns = (np.concatenate(c, dtype=float) for c in zip(*self._parts, strict=True))
+            self.has_effect, self._parts = actions_have_effect(*columns), []
+
+
+def actions_have_effect(before: Array, actions: Array, after: Array, reward: Array) -> bool:
+    """Test whether any action correlates with any outcome, beyond what the observation explains.
+
+    Args:
+        before: [N, F] The observations' features.
+        actions: [N, any].
+        after: [N, F] The next observations' features.
+        reward: [N].
+    """
+    state = _standardized(before)
+    known = np.c_[np.ones(len(state)), state]
+    projection = np.linalg.pinv(known.T @ known, hermitian=True) @ known.T
+
+    def unexplained(values: Array) -> Array:
+        scaled = _standardized(values)
+        residual: Array = scaled - known @ (projection @ scaled)
+        return np.where(residual.std(axis=0) > 1e-4, residual, 0.0)  # Less is rounding error.
+
+    # Which action earns a reward may depend on the observation, so the products count too.
+    outcomes = np.c_[unexplained(after - before), unexplained(reward[:, None]) * known]
+    chosen = unexplained(actions)
+    errors = np.sqrt((chosen**2).T @ outcomes**2)
+    return bool((np.abs(chosen.T @ outcomes) > _SIGNIFICANT * errors).any())
+
+
+def _pool(readings: Array) -> Array:
+    """Sum neighbouring entries of a large sensor: [R, *shape] to [R, features]."""
+    entries = readings.reshape(len(readings), readings[0].size)
+    if entries.shape[1] <= _FEATURES_PER_SENSOR:
+        return entries.astype(float)
+    entries = entries[:, :: max(1, entries.shape[1] // _POOLED_ENTRIES)]
+    starts = np.arange(_FEATURES_PER_SENSOR) * entries.shape[1] // _FEATURES_PER_SENSOR
+    return np.add.reduceat(entries, starts, axis=1, dtype=float)
+
+
+def _standardized(values: Array) -> Array:
+    centred: Array = values - values.mean(axis=0)
+    centred /= centred.std(axis=0).clip(min=1e-12)
+    return centred

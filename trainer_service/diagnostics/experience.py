@@ -1,0 +1,176 @@
+"""Statistics of the sensors, actions and rewards that a behaviour trains on."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from trainer_service.core.arrays import Array, Bools, Ints
+from trainer_service.core.run_stats import ActionStats, BranchStats, SensorStats
+from trainer_service.core.specs import CONTINUOUS_RAW_LIMIT, BehaviorSpec, ObservationSpec
+from trainer_service.core.trajectories import Trajectories
+from trainer_service.diagnostics.moments import MEMORY_STEPS, Moments
+
+_SAMPLED_STEPS, _SAMPLED_VALUES = 256, 1 << 15  # of each update; the second for each sensor
+_BYTES_PER_PASS = 8 << 20
+_SATURATED = 0.99
+_MAX_LISTED = 256  # continuous actions, branches, and choices of a branch
+_STACKED = re.compile(r"StackingSensor_size([1-9]\d{0,3})_")
+
+
+@dataclass(frozen=True)
+class Experience:
+    """What a behaviour has seen and done since the learner started.
+
+    Attributes:
+        steps: How many have been measured. Sensors and actions are sampled from each update.
+        agents: With an unfinished episode at the last update.
+        sensors: Over each sensor's flattened entries, with 8-bit pixels from 0 to 255.
+        continuous: Of the K actions as Unity applies them, and then of whether each is saturated.
+        choices: Of whether each of the C choices is taken, and then of whether each is masked.
+        reward: Of one value: a step's own reward plus its group's.
+    """
+
+    spec: BehaviorSpec
+    steps: int
+    agents: int
+    sensors: tuple[Moments, ...]
+    continuous: Moments
+    choices: Moments
+    reward: Moments
+
+    @property
+    def has_reward(self) -> bool:
+        return bool(self.reward.low[0] or self.reward.high[0])
+
+    @cached_property
+    def sensor_table(self) -> list[SensorStats]:
+        table = []
+        for name, sensor, moments in self.named_sensors():
+            unit, (low, high, mean, variance) = 1 / 255 if sensor.is_8_bit else 1, moments
+            figures = low.min(), high.max(), mean.mean(), np.sqrt(variance.mean())
+            table.append(SensorStats(name, *(unit * float(each) for each in figures)))
+        return table
+
+    @cached_property
+    def action_table(self) -> list[ActionStats]:
+        size, (low, high, mean, variance) = self.spec.actions.continuous_size, self.continuous
+        columns = low[:size], high[:size], mean[:size], np.sqrt(variance[:size]), mean[size:]
+        return [ActionStats(*row) for row in np.transpose(columns)[:_MAX_LISTED].tolist()]
+
+    @cached_property
+    def branch_table(self) -> list[BranchStats]:
+        taken, masked = np.split(self.choices.mean, 2)
+        bounds = pairwise(accumulate(self.spec.actions.branch_sizes[:_MAX_LISTED], initial=0))
+        return [
+            BranchStats(*(each[start:end][:_MAX_LISTED].tolist() for each in (taken, masked)))
+            for start, end in bounds
+        ]
+
+    def named_sensors(self) -> Iterator[tuple[str, ObservationSpec, Moments]]:
+        """Yield the sensors that have values, under names that are printable and unique."""
+        names = [
+            "".join(letter if letter.isprintable() else "?" for letter in name)
+            for name in self.spec.sensor_names
+        ]
+        if not all(names) or len(set(names)) < len(names):
+            names = [f"{name} {index}".lstrip() for index, name in enumerate(names)]
+        for name, sensor, moments in zip(names, self.spec.observations, self.sensors, strict=True):
+            if sensor.size:
+                yield name, sensor, moments
+
+    def scalars(self) -> dict[str, float]:
+        """Return the three tables by TensorBoard tag."""
+        rows = {f"Sensors/{each.name}": asdict(each) for each in self.sensor_table}
+        rows |= {f"Actions/Continuous {i}": asdict(a) for i, a in enumerate(self.action_table)}
+        for index, branch in enumerate(self.branch_table):
+            for choice, (taken, masked) in enumerate(zip(branch.taken, branch.masked, strict=True)):
+                rows[f"Actions/Branch {index} Choice {choice}"] = {"taken": taken, "masked": masked}
+        return {
+            f"{group}/{key.capitalize()}": value
+            for group, row in rows.items()
+            for key, value in row.items()
+            if key != "name"
+        }
+
+
+def constant_entries(sensor: ObservationSpec, moments: Moments) -> Bools:
+    """Mask the entries that never changed. Older frames of a stack begin as zeros, and are cut."""
+    frames = int(match[1]) if (match := _STACKED.match(sensor.name)) else 1
+    newest = slice(-max(1, sensor.size // frames), None)
+    is_constant: Bools = moments.low[newest] == moments.high[newest]
+    return is_constant
+
+
+def measure_experience(
+    spec: BehaviorSpec,
+    trajectories: Trajectories,
+    earlier: Experience | None,
+    rng: np.random.Generator,
+    *,
+    squashed: bool,
+) -> Experience:
+    """Add an update's steps. `squashed` is whether continuous actions pass through tanh."""
+    rows, decisions, steps = trajectories.rows, trajectories.decision, len(trajectories)
+    sample = decisions[rng.integers(steps, size=min(steps, _SAMPLED_STEPS))]
+    raw = rows.continuous[sample]
+    applied = np.tanh(raw) if squashed else (raw / CONTINUOUS_RAW_LIMIT).clip(-1, 1)
+    chosen = _within_budget(sample, spec.actions.choices)
+    taken = one_hot_choices(spec, rows.discrete[chosen])
+    reward = (rows.reward + rows.group_reward)[trajectories.outcome, None]
+    total = steps + (earlier.steps if earlier else 0)
+    weight = min(1.0, steps / min(total, MEMORY_STEPS))
+
+    sensors = []
+    for index, (sensor, readings) in enumerate(
+        zip(spec.observations, rows.observations, strict=True)
+    ):
+        entries = readings.reshape(len(readings), sensor.size)
+        moments = Moments.of(entries[_within_budget(sample, sensor.size)])
+        if earlier:
+            moments = earlier.sensors[index].merged_with(moments, weight)
+        sensors.append(_with_rare_changes(sensor, moments, entries, decisions))
+    new = Experience(
+        spec,
+        total,
+        len(trajectories.open_episodes),
+        tuple(sensors),
+        Moments.of(np.hstack([applied, np.abs(applied) >= _SATURATED])),
+        Moments.of(np.hstack([taken, ~rows.action_mask[chosen]])),
+        Moments.of(reward),
+    )
+    if earlier is None:
+        return new
+    return replace(
+        new,
+        continuous=earlier.continuous.merged_with(new.continuous, weight),
+        choices=earlier.choices.merged_with(new.choices, weight),
+        reward=earlier.reward.merged_with(new.reward, weight),
+    )
+
+
+def one_hot_choices(spec: BehaviorSpec, discrete: Ints) -> Bools:
+    """Map choices, [R, D], to a mask, [R, C]."""
+    taken = np.zeros((len(discrete), spec.actions.choices), bool)
+    offsets = np.cumsum([0, *spec.actions.branch_sizes])[:-1]
+    np.put_along_axis(taken, discrete + offsets, True, axis=1)
+    return taken
+
+
+def _within_budget(sample: Ints, values_per_row: int) -> Ints:
+    return sample[: max(2, _SAMPLED_VALUES // max(1, values_per_row))]
+
+
+def _with_rare_changes(
+    sensor: ObservationSpec, moments: Moments, entries: Array, decisions: Ints
+) -> Moments:
+    """Read every step before calling anything constant, since a sample would miss a rare event."""
+    is_constant = constant_entries(sensor, moments)
+    if is_constant.any() if sensor.is_flat else is_constant.all():
+        rows = max(1, _BYTES_PER_PASS // sensor.nbytes)
+        for start in range(0, len(decisions), rows):
+            moments = moments.widened_by(entries[decisions[start : start + rows]])
+    return moments

@@ -1,0 +1,63 @@
+"""Applying the rules, and telling the user what has changed."""
+
+import logging
+from collections.abc import Callable
+
+from trainer_service.core.run_stats import Finding
+from trainer_service.diagnostics import learning_rules, scene_rules
+from trainer_service.diagnostics.evidence import Evidence
+
+log = logging.getLogger(__name__)
+
+# Causes come before their symptoms.
+RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
+    scene_rules.no_reward,
+    scene_rules.observation_scale,
+    scene_rules.constant_observation,
+    scene_rules.reward_scale,
+    scene_rules.endless_episodes,
+    learning_rules.large_updates,
+    learning_rules.policy_lag,
+    learning_rules.intrinsic_reward,
+    learning_rules.stalled_lesson,
+    learning_rules.no_progress,
+    learning_rules.collapse,
+)
+# Beside a fault of scale, the cures for these symptoms would mislead.
+_SCALE_FAULTS = {"observation-scale", "reward-scale"}
+_SYMPTOMS_OF_SCALE = {"large-updates", "no-progress"}
+
+
+def diagnose(evidence: Evidence) -> list[Finding]:
+    """Return the findings that hold, warnings first."""
+    findings = [finding for rule in RULES if (finding := rule(evidence))]
+    if any(finding.code in _SCALE_FAULTS for finding in findings):
+        findings = [finding for finding in findings if finding.code not in _SYMPTOMS_OF_SCALE]
+    return sorted(findings, key=lambda finding: finding.severity != "warning")
+
+
+class FindingLog:
+    """Logs each finding once, and once that a warning has been withdrawn.
+
+    Attributes:
+        current: The findings that hold, with the latest figures in their messages.
+    """
+
+    def __init__(self, behavior: str) -> None:
+        self._behavior, self.current = behavior, list[Finding]()
+        self._shown, self._withdrawn = set[tuple[str, str]](), set[str]()
+
+    def update(self, findings: list[Finding]) -> bool:
+        """Replace the findings, and return whether any has come or gone."""
+        before, now = ({(f.code, f.severity) for f in each} for each in (self.current, findings))
+        for finding in findings:
+            if (finding.code, finding.severity) not in self._shown:
+                level = logging.WARNING if finding.severity == "warning" else logging.INFO
+                log.log(level, "%s [%s] %s", self._behavior, finding.code, finding.message)
+        for code, severity in sorted(before - now):
+            if severity == "warning" and code not in self._withdrawn:
+                self._withdrawn.add(code)
+                log.info("%s [%s] This is no longer so.", self._behavior, code)
+        self.current = findings
+        self._shown |= now
+        return before != now

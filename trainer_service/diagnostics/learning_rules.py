@@ -1,0 +1,170 @@
+"""Rules about how learning goes. `docs/not-learning.md` has an entry for each code."""
+
+import math
+from statistics import fmean
+
+from trainer_service.config.base import nearest_name
+from trainer_service.core.run_stats import Finding
+from trainer_service.core.update_stats import APPROXIMATE_KL, ENTROPY, EXPLAINED_VARIANCE, LAG
+from trainer_service.diagnostics.evidence import Evidence
+
+_CLEAR = 5.0  # standard errors
+_SHORTEST_TRIAL = 40_000  # steps
+
+
+def no_progress(evidence: Evidence) -> Finding | None:
+    """Self-play is left out, since its opponents improve too."""
+    settings, progress, steps = evidence.settings, evidence.progress, evidence.lesson_steps
+    if not (progress and evidence.has_reward) or settings.self_play or steps < _SHORTEST_TRIAL:
+        return None
+    start, best, recent = progress
+    errors = 3.0 if evidence.actions_have_effect is False else 2.0
+    if recent.exceeds(start, errors) or best.exceeds(start, _CLEAR):
+        return None
+    sizes, trial = settings.hyperparameters, min(settings.max_steps / 4, 1_000_000)
+    if sizes.is_on_policy:
+        trial = max(trial, 15 * sizes.buffer_size)
+    if evidence.explores:
+        trial = max(trial, min(0.75 * settings.max_steps, 3_000_000))
+    # A trained policy may have nothing left to learn.
+    is_overdue = evidence.began_untrained and steps >= trial
+    return Finding(
+        "no-progress",
+        "warning" if is_overdue else "note",
+        f"The mean return is {recent.mean:.3g}, and was {start.mean:.3g} about {steps:,} steps "
+        f"ago. {_explain_no_progress(evidence)}",
+    )
+
+
+def _explain_no_progress(evidence: Evidence) -> str:
+    settings, actions = evidence.settings, evidence.experience.spec.actions
+    sizes, extrinsic = settings.hyperparameters, settings.reward_signals.extrinsic
+    if evidence.actions_have_effect is False:
+        return (
+            "Its actions do not seem to affect its next observation or reward. Check that "
+            "OnActionReceived applies them, that nothing undoes them, such as a kinematic "
+            "Rigidbody, and that the Agent observes what they move."
+        )
+    effect = "Its actions do affect the scene. " if evidence.actions_have_effect else ""
+    kl, entropy = evidence.typical(APPROXIMATE_KL), evidence.typical(ENTROPY)
+    explained = evidence.typical(EXPLAINED_VARIANCE)
+    length = fmean(episode.decisions for episode in evidence.episodes)
+    has_decayed = (evidence.typical("Policy/Learning Rate") or 0) < sizes.learning_rate / 2
+    if entropy is not None and entropy < (-1 if actions.continuous_size else 0.05):
+        key = "beta" if sizes.is_on_policy else "init_entcoef"
+        cause = (
+            f"It has stopped exploring: the entropy is {entropy:.2g}. Start again with a higher "
+            f"{key} or a lower learning_rate."
+        )
+    elif sizes.learning_rate < 1e-5 or (kl is not None and kl < 1e-6 and not has_decayed):
+        cause = (
+            f"Updates barely change it. Raise learning_rate from {sizes.learning_rate:g}; 3.0e-4 "
+            "is usual."
+        )
+    elif extrinsic and extrinsic.gamma < 0.8 and length > 10:
+        cause = (
+            f"With a gamma of {extrinsic.gamma:g} it sees few of an episode's {length:.0f} "
+            "decisions. Set `gamma: 0.99` under reward_signals.extrinsic."
+        )
+    elif explained is not None and explained < 0.1:
+        cause = (
+            f"Its critic explains {max(0, explained):.0%} of the returns, so it may not observe "
+            "what decides them. Add that to CollectObservations, or add `memory` under "
+            "network_settings."
+        )
+    else:
+        cause = "Check that better play earns more reward, and try an easier first lesson."
+    return effect + cause
+
+
+def collapse(evidence: Evidence) -> Finding | None:
+    if not evidence.progress or evidence.settings.self_play:
+        return None
+    start, best, recent = evidence.progress
+    had_skill = not evidence.began_untrained or best.exceeds(start, _CLEAR)
+    # Where a trained policy began, random play is unknown, and zero stands in for it.
+    gain = best.mean - start.mean
+    half = (gain if evidence.began_untrained else max(gain, abs(best.mean))) / 2
+    if not (had_skill and best.exceeds(recent, _CLEAR) and best.mean - recent.mean > half):
+        return None
+    return Finding(
+        "collapse",
+        "warning",
+        f"The mean return has fallen to {recent.mean:.3g}, from {best.mean:.3g} at step "
+        f"{best.step:,}. The best model is kept as {evidence.best_model}. If the scene has not "
+        "changed, halve learning_rate or double buffer_size.",
+    )
+
+
+def large_updates(evidence: Evidence) -> Finding | None:
+    """Cloning is left out, since it is meant to move the policy far."""
+    settings, actions = evidence.settings, evidence.experience.spec.actions
+    kl, rate = evidence.typical(APPROXIMATE_KL), settings.hyperparameters.learning_rate
+    limit = 0.5 * (actions.continuous_size + actions.branches)
+    if kl is None or kl < limit or settings.behavioral_cloning:
+        return None
+    return Finding(
+        "large-updates",
+        "warning",
+        f"Each update changes the policy too much: its KL divergence is {kl:.2g}, where 0.02 for "
+        f"each action is usual. Lower learning_rate from {rate:g} to {min(rate / 3, 1e-3):.1e}.",
+    )
+
+
+def policy_lag(evidence: Evidence) -> Finding | None:
+    settings, lag = evidence.settings, evidence.typical(LAG)
+    sizes, agents = settings.hyperparameters, evidence.experience.agents
+    if lag is None or lag <= 4 or settings.auto or not sizes.is_on_policy:
+        return None
+    advised = max(agents, math.ceil(sizes.buffer_size * lag / 2))
+    return Finding(
+        "policy-lag",
+        "warning",
+        f"It learns from steps that are {lag:.1f} updates old on average, which slows learning. "
+        f"For its {agents} agents, raise buffer_size from {sizes.buffer_size} to {advised}.",
+    )
+
+
+def intrinsic_reward(evidence: Evidence) -> Finding | None:
+    """Only a note, since it is as intended until the scene's reward has been found."""
+    if not (extrinsic := evidence.typical("Policy/Extrinsic Reward")):
+        return None
+    for name, signal in evidence.settings.reward_signals.enabled.items():
+        reward = evidence.typical(f"Policy/{name.capitalize()} Reward") or 0
+        if name != "gail" and abs(reward) > 10 * max(abs(extrinsic), *_magnitudes(evidence)):
+            return Finding(
+                "intrinsic-reward",
+                "note",
+                f"An episode earns {reward:.3g} from {name}, and {extrinsic:.3g} from the scene. "
+                f"If it ignores its task, lower that signal's strength from {signal.strength:g}.",
+            )
+    return None
+
+
+def _magnitudes(evidence: Evidence) -> list[float]:
+    return [-evidence.experience.reward.low[0], evidence.experience.reward.high[0]]
+
+
+def stalled_lesson(evidence: Evidence) -> Finding | None:
+    steps, progress = evidence.lesson_steps, evidence.progress
+    if evidence.unreported_stats and steps >= 3 * evidence.settings.summary_freq:
+        parameter, stat = next(iter(evidence.unreported_stats.items()))
+        nearest = nearest_name(stat, evidence.known_tags)
+        cure = f"Did you mean {nearest!r}?" if nearest else "Spell it as its tag in TensorBoard."
+        return Finding(
+            "stalled-lesson",
+            "warning",
+            f"The lesson of {parameter!r} waits for the stat {stat!r}, which has not been reported "
+            f"in {steps:,} steps. {cure}",
+        )
+    if not (evidence.open_lessons and progress):
+        return None
+    if (flat_steps := progress.recent.step - progress.best.step) < max(100_000, steps / 2):
+        return None
+    return Finding(
+        "stalled-lesson",
+        "note",
+        f"The lesson of {evidence.open_lessons[0]!r} has not ended, and the mean return has not "
+        f"passed {progress.best.mean:.3g} in {flat_steps:,} steps. Check that its threshold can be "
+        "reached.",
+    )

@@ -1,0 +1,47 @@
+"""The running range, mean and deviation of each of several values."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from trainer_service.core.arrays import Array
+
+MEMORY_STEPS = 10_000
+"""Means and deviations follow about this many of the latest steps."""
+
+
+class Moments(NamedTuple):
+    """Arrays have an element for each of V values. The range never forgets."""
+
+    low: Array
+    high: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def of(cls, samples: Array) -> Self:
+        """Measure samples, [R, V]."""
+        values = samples.astype(float)
+        mean = values.mean(axis=0)
+        return cls(values.min(axis=0), values.max(axis=0), mean, ((values - mean) ** 2).mean(0))
+
+    def merged_with(self, newer: Self, weight: float) -> Self:
+        """Give `newer` the share `weight` of the mean and the variance."""
+        shift = newer.mean - self.mean
+        return type(self)(
+            np.minimum(self.low, newer.low),
+            np.maximum(self.high, newer.high),
+            self.mean + weight * shift,
+            (1 - weight) * (self.variance + weight * shift**2) + weight * newer.variance,
+        )
+
+    def widened_by(self, samples: Array) -> Self:
+        """Extend only the range to more samples, [R, V]."""
+        low, high = samples.min(axis=0), samples.max(axis=0)
+        return self._replace(low=np.minimum(self.low, low), high=np.maximum(self.high, high))
+
+    @property
+    def magnitude(self) -> Array:
+        """The root mean square."""
+        magnitude: Array = np.sqrt(self.variance + self.mean**2)
+        return magnitude

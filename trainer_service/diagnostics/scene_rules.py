@@ -1,0 +1,144 @@
+"""Rules about mistakes in a scene. `docs/not-learning.md` has an entry for each code."""
+
+import math
+from statistics import fmean
+
+import numpy as np
+
+from trainer_service.core.run_stats import Finding
+from trainer_service.diagnostics.evidence import Evidence
+from trainer_service.diagnostics.experience import constant_entries
+
+_MAX_LISTED = 5
+
+
+def no_reward(evidence: Evidence) -> Finding | None:
+    settings, steps = evidence.settings, evidence.experience.steps
+    if evidence.has_reward or steps < 20_000 or not settings.reward_signals.extrinsic:
+        return None
+    facts = f"No reward has arrived in {steps:,} steps."
+    if evidence.imitates:
+        return Finding("no-reward", "note", f"{facts} It learns from the demonstrations alone.")
+    if evidence.explores and steps < 1_000_000:
+        return Finding("no-reward", "note", f"{facts} Its intrinsic reward may yet lead it to one.")
+    # Whoever plans a long run expects a hard task, and a reward may wait for an episode's end.
+    is_overdue = evidence.episodes and steps >= min(settings.max_steps / 20, 200_000)
+    return Finding(
+        "no-reward",
+        "warning" if is_overdue else "note",
+        f"{facts} Check that the Agent calls AddReward or SetReward, and earn one yourself with "
+        "Behavior Type set to Heuristic Only. If random play cannot reach the reward, add smaller "
+        "rewards on the way, an easier first lesson, demonstrations, or `curiosity: "
+        "{strength: 0.02}` under reward_signals.",
+    )
+
+
+def observation_scale(evidence: Evidence) -> Finding | None:
+    faults, normalizing_helps = [], True
+    for name, sensor, moments in evidence.experience.named_sensors():
+        if sensor.is_8_bit:
+            continue
+        is_normalized = sensor.is_flat and evidence.settings.network_settings.normalize
+        magnitude, width = moments.magnitude, float((moments.high - moments.low).max())
+        if magnitude[worst := int(magnitude.argmax())] > 50 and not is_normalized:
+            index = ", ".join(map(str, np.unravel_index(worst, sensor.shape)))
+            faults.append(
+                f"Index {index} of the sensor {name!r} ranges from {moments.low[worst]:,.0f} to "
+                f"{moments.high[worst]:,.0f}."
+            )
+            normalizing_helps &= sensor.is_flat
+        elif 0 < width < 0.005 and evidence.experience.steps >= 10_000:
+            faults.append(f"No value of the sensor {name!r} varies by more than {width:.1g}.")
+            normalizing_helps = False
+    if not faults:
+        return None
+    cure = "Scale the values where the Agent observes them. `normalize` cannot do it for you."
+    if normalizing_helps:
+        cure = (
+            "Start a new run with `normalize: true` under network_settings, or divide the values "
+            "by their largest size in CollectObservations."
+        )
+    facts = " ".join(faults[:_MAX_LISTED])
+    return Finding("observation-scale", "warning", f"{facts} A network needs about ±1. {cure}")
+
+
+def constant_observation(evidence: Evidence) -> Finding | None:
+    steps, warnings, notes = evidence.experience.steps, list[str](), list[str]()
+    for name, sensor, moments in evidence.experience.named_sensors():
+        if steps < (2000 if sensor.is_image else 10_000):
+            continue
+        is_constant = constant_entries(sensor, moments)
+        if is_constant.all():
+            cure = "Check what CollectObservations or its component reads, or remove it."
+            if sensor.is_image:
+                cure = (
+                    "A camera sees nothing under --no-graphics: drop that flag, and with no "
+                    "display use xvfb-run. Or check its Camera, or a grid's Detectable Tags."
+                )
+            elif sensor.is_buffer:
+                cure = "Call AppendObservation on its Buffer Sensor in CollectObservations."
+            # Beside other sensors, any but a camera may only show what a lesson adds.
+            has_lessons = evidence.open_lessons or evidence.has_passed_lesson
+            is_camera = sensor.is_image and "grid" not in name.lower()
+            may_change_later = sensor.is_goal or (has_lessons and not is_camera)
+            is_expected = may_change_later and len(evidence.experience.sensors) > 1
+            text = f"The sensor {name!r} has not changed in {steps:,} steps. {cure}"
+            (notes if is_expected else warnings).append(text)
+        elif sensor.is_flat and len(indices := np.flatnonzero(is_constant)):
+            listed = ", ".join(map(str, indices[:_MAX_LISTED].tolist()))
+            notes.append(
+                f"{len(indices)} of the {len(is_constant)} values of the sensor {name!r} have not "
+                f"changed yet, such as at index {listed}. If they never do, they can be removed."
+            )
+    if not (texts := warnings or notes):
+        return None
+    severity = "warning" if warnings else "note"
+    return Finding("constant-observation", severity, " ".join(texts[:_MAX_LISTED]))
+
+
+def reward_scale(evidence: Evidence) -> Finding | None:
+    settings, reward, episodes = evidence.settings, evidence.experience.reward, evidence.episodes
+    signal = settings.reward_signals.extrinsic
+    if not (signal and signal.strength) or settings.hyperparameters.normalize_returns:
+        return None
+    length = fmean(episode.decisions for episode in episodes) if episodes else math.inf
+    horizon = min(length, 1 / max(1 - signal.gamma, 1e-3))  # in steps
+    size = math.sqrt((horizon * reward.mean[0]) ** 2 + horizon * reward.variance[0])
+    strength = abs(signal.strength)
+    totals = (abs(each.reward) + abs(each.group_reward or 0) for each in episodes)
+    # A sparse task is not small, and neither is a penalty for each step that adds up.
+    largest = max(-reward.low[0], reward.high[0], *totals)
+    is_settled = evidence.experience.steps >= 10_000 and episodes and not evidence.imitates
+    if strength * size > 1000:
+        facts = f"Returns are about {strength * size:,.0f} in size, too large for the critic"
+    elif is_settled and size > 0 and strength * largest < 0.01:
+        size = largest
+        facts = f"No return exceeds {strength * largest:.1g}, which the critic's own noise drowns"
+    else:
+        return None
+    advised = np.format_float_positional(10.0 ** -round(math.log10(size)), 20, trim="-")
+    return Finding(
+        "reward-scale",
+        "warning",
+        f"{facts}. Rewards range from {reward.low[0]:.3g} to {reward.high[0]:.3g}. Start a new run "
+        f"with `strength: {advised}` under reward_signals.extrinsic, or scale what AddReward gets "
+        "so that an episode earns about ±1.",
+    )
+
+
+def endless_episodes(evidence: Evidence) -> Finding | None:
+    steps, experience = evidence.steps_without_episode, evidence.experience
+    decisions = steps // max(1, experience.agents)
+    longest = max((episode.decisions for episode in evidence.episodes), default=0)
+    # Max Step 5000 with a Decision Period of 5 is common, and makes 1,000 decisions.
+    is_late = not evidence.episodes and steps >= max(20_000, 0.8 * evidence.settings.max_steps)
+    if not (is_late or decisions > max(2500, 5 * longest)):
+        return None
+    return Finding(
+        "endless-episodes",
+        "warning",
+        f"No episode has ended in {steps:,} steps, or {decisions:,} decisions for each agent. "
+        f"The reward per step is {experience.reward.mean[0]:.3g}. Without episodes there is no "
+        "mean reward or best model, and a stuck agent stays stuck. Set Max Step in the Agent's "
+        "Inspector, or call EndEpisode. If episodes are just that long, raise max_steps.",
+    )
