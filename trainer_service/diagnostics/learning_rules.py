@@ -9,22 +9,23 @@ from trainer_service.core.update_stats import APPROXIMATE_KL, ENTROPY, EXPLAINED
 from trainer_service.diagnostics.evidence import Evidence
 
 _CLEAR = 5.0  # standard errors
-_SHORTEST_TRIAL = 40_000  # steps
 
 
 def no_progress(evidence: Evidence) -> Finding | None:
     """Self-play is left out, since its opponents improve too."""
     settings, progress, steps = evidence.settings, evidence.progress, evidence.lesson_steps
-    if not (progress and evidence.has_reward) or settings.self_play or steps < _SHORTEST_TRIAL:
+    sizes = settings.hyperparameters
+    update_steps = sizes.buffer_size if sizes.is_on_policy else 0
+    is_early = steps < max(40_000, 5 * update_steps)
+    if not (progress and evidence.has_reward) or settings.self_play or is_early:
         return None
     start, best, recent = progress
     errors = 3.0 if evidence.actions_have_effect is False else 2.0
     if recent.exceeds(start, errors) or best.exceeds(start, _CLEAR):
         return None
-    sizes, trial = settings.hyperparameters, min(settings.max_steps / 4, 1_000_000)
-    if sizes.is_on_policy:
-        trial = max(trial, 15 * sizes.buffer_size)
-    if evidence.explores:
+    trial = max(min(settings.max_steps / 4, 1_000_000), 15 * update_steps)
+    # With a sparse reward, the return is flat until exploration or imitation has paid off.
+    if evidence.explores or evidence.imitates:
         trial = max(trial, min(0.75 * settings.max_steps, 3_000_000))
     # A trained policy may have nothing left to learn.
     is_overdue = evidence.began_untrained and steps >= trial
@@ -97,11 +98,11 @@ def collapse(evidence: Evidence) -> Finding | None:
 
 
 def large_updates(evidence: Evidence) -> Finding | None:
-    """Cloning is left out, since it is meant to move the policy far."""
+    """Imitation is left out, since it is meant to move the policy far."""
     settings, actions = evidence.settings, evidence.experience.spec.actions
     kl, rate = evidence.typical(APPROXIMATE_KL), settings.hyperparameters.learning_rate
     limit = 0.5 * (actions.continuous_size + actions.branches)
-    if kl is None or kl < limit or settings.behavioral_cloning:
+    if kl is None or kl < limit or evidence.imitates:
         return None
     return Finding(
         "large-updates",

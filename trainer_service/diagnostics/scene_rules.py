@@ -110,13 +110,14 @@ def reward_scale(evidence: Evidence) -> Finding | None:
     largest = max(-reward.low[0], reward.high[0], *totals)
     is_settled = evidence.experience.steps >= 10_000 and episodes and not evidence.imitates
     if strength * size > 1000:
+        exponent = round(math.log10(size))
         facts = f"Returns are about {strength * size:,.0f} in size, too large for the critic"
     elif is_settled and size > 0 and strength * largest < 0.01:
-        size = largest
+        exponent = math.floor(math.log10(largest))
         facts = f"No return exceeds {strength * largest:.1g}, which the critic's own noise drowns"
     else:
         return None
-    advised = np.format_float_positional(10.0 ** -round(math.log10(size)), 20, trim="-")
+    advised = np.format_float_positional(10.0**-exponent, 20, trim="-")
     return Finding(
         "reward-scale",
         "warning",

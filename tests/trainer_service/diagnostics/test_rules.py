@@ -132,6 +132,13 @@ def test_a_sensor_has_a_printable_name():
     assert sensor.name == "a?b?"
 
 
+def test_imitation_may_move_far_and_pay_off_late():
+    settings = {"reward_signals": {"extrinsic": {}, "gail": {"demo_path": "any"}}}
+    facts = progress_of(0, 0, 0, 0) | {"episodes": [Episode(1.0, 20, 0)]}
+    facts["updates"] = [{"Policy/Approximate KL": 2}] * 5
+    assert list(findings(settings=settings, **facts)) == [("no-progress", "note")]
+
+
 def test_a_fault_of_scale_hides_its_symptoms():
     facts = progress_of(0, 0, 0, 0) | {"episodes": [Episode(1.0, 20, 0)]}
     facts["updates"] = [{"Policy/Approximate KL": 30}] * 5
