@@ -98,11 +98,11 @@ def collapse(evidence: Evidence) -> Finding | None:
 
 
 def large_updates(evidence: Evidence) -> Finding | None:
-    """Imitation is left out, since it is meant to move the policy far."""
+    """Imitation and `--auto` are left out, since they are meant to move the policy far."""
     settings, actions = evidence.settings, evidence.experience.spec.actions
     kl, rate = evidence.typical(APPROXIMATE_KL), settings.hyperparameters.learning_rate
     limit = 0.5 * (actions.continuous_size + actions.branches)
-    if kl is None or kl < limit or evidence.imitates:
+    if kl is None or kl < limit or evidence.imitates or settings.auto:
         return None
     return Finding(
         "large-updates",

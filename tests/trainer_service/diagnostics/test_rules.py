@@ -139,6 +139,12 @@ def test_imitation_may_move_far_and_pay_off_late():
     assert list(findings(settings=settings, **facts)) == [("no-progress", "note")]
 
 
+def test_auto_may_take_large_updates():
+    updates = [{"Policy/Approximate KL": 2}] * 5
+    assert list(findings(updates=updates)) == [("large-updates", "warning")]
+    assert not findings(settings={"auto": True}, updates=updates)
+
+
 def test_a_fault_of_scale_hides_its_symptoms():
     facts = progress_of(0, 0, 0, 0) | {"episodes": [Episode(1.0, 20, 0)]}
     facts["updates"] = [{"Policy/Approximate KL": 30}] * 5
