@@ -25,8 +25,9 @@ def no_progress(evidence: Evidence) -> Finding | None:
         return None
     trial = max(min(settings.max_steps / 4, 1_000_000), 15 * update_steps)
     # With a sparse reward, the return is flat until exploration or imitation has paid off.
-    if evidence.explores or evidence.imitates:
-        trial = max(trial, min(0.75 * settings.max_steps, 3_000_000))
+    is_exploring = evidence.explores or evidence.imitates
+    if is_exploring and steps < max(trial, min(0.75 * settings.max_steps, 3_000_000)):
+        return None
     # A trained policy may have nothing left to learn.
     is_overdue = evidence.began_untrained and steps >= trial
     return Finding(

@@ -136,7 +136,9 @@ def test_imitation_may_move_far_and_pay_off_late():
     settings = {"reward_signals": {"extrinsic": {}, "gail": {"demo_path": "any"}}}
     facts = progress_of(0, 0, 0, 0) | {"episodes": [Episode(1.0, 20, 0)]}
     facts["updates"] = [{"Policy/Approximate KL": 2}] * 5
-    assert list(findings(settings=settings, **facts)) == [("no-progress", "note")]
+    assert not findings(settings=settings, **facts)
+    facts["lesson_steps"] = 400_000
+    assert list(findings(settings=settings, **facts)) == [("no-progress", "warning")]
 
 
 def test_auto_may_take_large_updates():
