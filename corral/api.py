@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from corral.runtime.editor_loop import run_editor_loop
 from corral.runtime.request import RunRequest, resolve_run_spec
 from corral.runtime.run import run_training
 from corral.runtime.signals import catch_signals
@@ -52,12 +53,14 @@ def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
     request = RunRequest.from_flags(None if config is None else Path(config), assignments, flags)
     spec = resolve_run_spec(request, os.environ)
     with catch_signals() as stop:
-        stats = run_training(spec, stop)
+        stats = (run_editor_loop if spec.stay_open else run_training)(spec, stop)
     gc.collect()  # Frees the run's threads, networks and GPU memory before a sweep's next run.
     if stop.received is not None:
         signal.raise_signal(stop.received)
     options = spec.settings.checkpoint_settings
-    folder = RunFolder(options.results_dir.absolute(), options.run_id)
+    folder = RunFolder(
+        options.results_dir.absolute(), stats.run_id if spec.stay_open else options.run_id
+    )
     models, best_models = (
         {name: path for name in stats.behaviors if (path := folder.model(name, best=best)).exists()}
         for best in (False, True)

@@ -103,6 +103,10 @@ class Client:
         """List the connected workers and their players."""
         return decode_workers(self._call(lambda stub: stub.ListWorkers, pb.ListWorkersRequest()))
 
+    def remove_worker(self, name: str) -> None:
+        """Make a worker leave, and keep it out for as long as the learner runs."""
+        self._call(lambda stub: stub.RemoveWorker, pb.RemoveWorkerRequest(name=_as_utf8(name)))
+
     def pause(self) -> None:
         """Pause every player."""
         self._call(lambda stub: stub.Pause, pb.PauseRequest())
@@ -168,9 +172,7 @@ class Client:
         self.close()
 
     def _set(self, name: str, value: float = 0.0, *, unset: bool = False) -> str:
-        # Invalid Unicode would make protobuf raise before the learner can report the bad name.
-        name = name.encode(errors="surrogatepass").decode(errors="replace")
-        request = pb.SetParameterRequest(name=name, value=value, unset=unset)
+        request = pb.SetParameterRequest(name=_as_utf8(name), value=value, unset=unset)
         response = self._call(lambda stub: stub.SetParameter, request)
         if response.warning:
             log.warning("%s", response.warning)
@@ -214,6 +216,11 @@ def worker_endpoint(client: Client) -> LearnerEndpoint:
     """Check the token, and return an endpoint for workers that stays valid across a resume."""
     client._call(lambda stub: stub.Authenticate, pb.AuthenticateRequest())
     return replace(client._endpoint, learner_id=None)
+
+
+def _as_utf8(name: str) -> str:
+    """Invalid Unicode would make protobuf raise before the learner can report the bad name."""
+    return name.encode(errors="surrogatepass").decode(errors="replace")
 
 
 def _check_host_name(address: Address) -> None:

@@ -8,9 +8,10 @@ with the worker's thread through queues. There are no locks.
 import math
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import (
@@ -24,6 +25,7 @@ from trainer_service.core.protocol import (
 )
 from trainer_service.core.seeds import derive_seed
 from workers.envs.environment import PlayerLeftError, PlayerSetup
+from workers.envs.fingerprint import fingerprint
 from workers.envs.player import Player, stop_players
 from workers.envs.selector import WakeableSelector
 from workers.link import LearnerLink, LinkLostError
@@ -40,6 +42,13 @@ class LearnerUnreachableError(CorralError):
     """The learner's welcome did not arrive in time."""
 
 
+class KeptPlayers(NamedTuple):
+    """Players that outlive a worker, which then ends as soon as one of them leaves Play mode."""
+
+    players: Sequence[Player]
+    selector: WakeableSelector
+
+
 class Worker:
     """Hosts some players, and reports their experience and their failures to the learner.
 
@@ -52,17 +61,20 @@ class Worker:
         plan: WorkerPlan,
         should_stop: Callable[[], bool] = lambda: False,
         show: Callable[[Notice], None] = lambda _notice: None,
+        kept: KeptPlayers | None = None,
     ) -> None:
         """Open the stream to the learner.
 
         Args:
             should_stop: Polled several times a second.
             show: Receives a copy of each notice that is sent to the learner's terminal.
+            kept: Used in place of starting players, and left running.
         """
-        self.farewell = Farewell()
+        self.farewell, self._kept = Farewell(), kept
         self._plan, self._should_stop, self._show = plan, should_stop, show
-        self._selector, self._players = WakeableSelector(), list[Player]()
-        self._hello = Hello(plan.numbers, plan.name, plan.host, plan.is_essential)
+        self._selector = kept.selector if kept else WakeableSelector()
+        self._players, build = list(kept.players if kept else ()), fingerprint(plan.players)
+        self._hello = Hello(plan.numbers, plan.name, plan.host, plan.is_essential, build=build)
         self._link = LearnerLink(plan.learner, self._hello, self._selector.wake)
 
     def run(self) -> Farewell:
@@ -86,7 +98,8 @@ class Worker:
             self._link.send(Report(farewell=self.farewell))
         finally:
             self._link.close()
-            self._selector.close()
+            if not self._kept:
+                self._selector.close()
 
     def _run_with_heartbeats(self) -> Iterator[PlayerHistory]:
         last_heartbeat_s = -math.inf
@@ -99,7 +112,8 @@ class Worker:
                             player.trim_logs()
                         yield self._history()
         except PlayerLeftError:
-            self._notify(Notice("The Editor has left Play mode."))
+            if not self._kept:
+                self._notify(Notice("The Editor has left Play mode."))
         except LearnerUnreachableError:
             raise
         except CorralError as error:
@@ -124,7 +138,13 @@ class Worker:
         self._hello = replace(self._hello, run_id=message.welcome.run_id)
         with self._running_players(welcome, lesson):
             rollout = RolloutLoop(
-                self._plan, self._players, self._link, lesson, welcome, self._notify
+                self._plan,
+                self._players,
+                self._link,
+                lesson,
+                welcome,
+                self._notify,
+                self._kept is not None,
             )
             try:
                 while not message.stop:
@@ -194,6 +214,11 @@ class Worker:
     @contextmanager
     def _running_players(self, welcome: Welcome, lesson: Lesson) -> Iterator[None]:
         plan, engine = self._plan, welcome.engine
+        if self._kept:
+            for player in self._players:
+                player.invalidate_lesson()
+            yield
+            return
         try:
             for number, seed in zip(plan.numbers, welcome.seeds, strict=True):
                 setup = PlayerSetup(

@@ -6,7 +6,9 @@ import click
 from typing_extensions import override
 
 from corral.cli.commands.check import check
+from corral.cli.commands.compare import compare
 from corral.cli.commands.control import checkpoint, pause, resume, set_parameter, stop, unset
+from corral.cli.commands.distill import distill
 from corral.cli.commands.evaluate import evaluate
 from corral.cli.commands.export import export
 from corral.cli.commands.init import init
@@ -48,10 +50,10 @@ class _CommandGroup(click.Group):
 @click.group(
     cls=_CommandGroup,
     commands=[
-        *(init, train, submit, learner, worker),
+        *(init, train, distill, submit, learner, worker),
         *(watch, stats, diagnose, workers),
         *(pause, resume, checkpoint, stop, set_parameter, unset, pull),
-        *(check, inspect, export, evaluate, push, play),
+        *(check, inspect, export, evaluate, compare, push, play),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -13,7 +13,16 @@ _ENV_FLAGS = {flag.name for flag in SETTING_FLAGS["env_settings"]}
 PLAYER_FLAGS = frozenset(_ENV_FLAGS | {"--no-graphics", "--no-graphics-monitor"})
 """The flags that control how players are launched."""
 
-_CORRAL_ONLY = {"--max-player-memory", "--checkpoint-seconds", "--cuda-graphs", "--tf32", "--eager"}
+_CORRAL_ONLY = {
+    "--max-player-memory",
+    "--checkpoint-seconds",
+    "--cuda-graphs",
+    "--tf32",
+    "--eager",
+    "--bf16",
+    "--keep-lesson",
+    "--changed-at",
+}
 _MLAGENTS_LEARN_FLAGS = (
     {flag.name for flags in SETTING_FLAGS.values() for flag in flags} - _CORRAL_ONLY
 ) | {"--deterministic", "--debug", "--torch", "--tensorflow", "--help"}

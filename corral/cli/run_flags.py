@@ -44,12 +44,13 @@ AUTO = click.Option(
     help="Choose the network's size and the hyperparameters, in place of the file's.  "
     "[default: only without CONFIG]",
 )
+TARGET_REWARD = _option(
+    "target_reward", "Finish each behavior once its last 100 episodes average this.", "REWARD"
+)
 COMMON = (
     AUTO,
     SET,
-    _option(
-        "target_reward", "Finish each behavior once its last 100 episodes average this.", "REWARD"
-    ),
+    TARGET_REWARD,
     _option("deterministic", "Take the likeliest action, never sampling."),
     _option("torch"),
     _option("tensorflow"),
@@ -60,6 +61,9 @@ COMMON = (
 LEARNER = (
     DEBUG,
     _option("auto_resume", "Resume the run if it exists, or else start it."),
+    _option(
+        "resume_from", "Resume at an earlier checkpoint, and set the later ones aside.", "best|STEP"
+    ),
     _option(
         "listen",
         f"The learner's address.  [default: port {DEFAULT_PORT}, or else a free one, on "
@@ -75,6 +79,11 @@ LEARNER = (
         "1 lets players run on during an update; 0 holds them still.  [default: 1]",
         "[0|1]",
     ),
+)
+EXPORT_TO = _option("export_to", "Keep each model current here too, as in Assets/Models.", "FOLDER")
+STAY_OPEN = _option(
+    "stay_open",
+    "With the Editor: save at Stop, and go on at Play, in a new run if the scene has changed.",
 )
 WORKERS = (
     _option(

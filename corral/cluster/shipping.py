@@ -91,11 +91,17 @@ def ship_settings(package: Package, settings: RunSettings, env_path: str) -> Non
     if settings.default_settings is not None:
         sections.append((data["default_settings"], settings.default_settings))
 
+    if (initial := settings.checkpoint_settings.initial_run) and initial.is_file():
+        under = f"inputs/initial/{initial.absolute().parent.name}"  # which names a .pt's behaviour
+        data["checkpoint_settings"]["initialize_from"] = _ship_input(package, initial, under)
+
     shipped: dict[Path, str] = {}
     for section, behavior in sections:
         inputs = dict(behavior.demo_paths)
         if behavior.init_path and behavior.init_path.is_file():  # Otherwise it is on the cluster.
             inputs["init_path",] = behavior.init_path
+        if (cloning := behavior.behavioral_cloning) and cloning.teacher:
+            inputs["behavioral_cloning", "teacher"] = cloning.teacher
         for keys, path in inputs.items():
             if path.exists():  # `check_preflight` has warned of a missing demonstration.
                 if path not in shipped:

@@ -114,11 +114,9 @@ def _public_behavior(settings: _Data) -> _Data:
     }
     cloning = settings["behavioral_cloning"] and dict(settings["behavioral_cloning"])
     for section in filter(None, (*signals.values(), cloning)):
-        if "demo_path" in section:
-            path = PureWindowsPath(section["demo_path"])  # Accepts both / and \.
-            section["demo_path"] = (
-                path.name if path.anchor or ".." in path.parts else path.as_posix()
-            )
+        for key in section.keys() & {"demo_path", "teacher"}:
+            path = PureWindowsPath(section[key])  # Accepts both / and \.
+            section[key] = path.name if path.anchor or ".." in path.parts else path.as_posix()
     return settings | {"reward_signals": signals, "behavioral_cloning": cloning, "init_path": None}
 
 
@@ -145,6 +143,7 @@ def _copy_events(source: Path, copy: Path) -> None:
 def _copy_status(source: Path, copy: Path) -> None:
     def without_private(section: _Data) -> _Data:
         section.pop("command_line_arguments", None)  # in ML-Agents' timers
+        section.pop("builds", None)  # Workers are named after their hosts.
         if section.get("error"):
             section["error"] = "See the run's own folder."  # Errors may quote paths and logs.
         if "file_path" in section:

@@ -60,6 +60,9 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     auto: bool | None = None  # False is `--no-auto`.
     deterministic: bool = False
     auto_resume: bool = False
+    resume_from: str | None = Field(default=None, pattern=r"^(best|[0-9]{1,18})$")
+    stay_open: bool = False
+    export_to: Path | None = None
     policy_lag: int | None = Field(default=None, ge=0, le=1)
     debug: bool = False
     torch: bool = False  # obsolete, like `tensorflow`
@@ -78,6 +81,11 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     cpus_per_env: float | None = None
     gpus_per_env: float | None = None
     manifest: Path | None = None  # Only the job that `corral submit` starts has one.
+
+    @property
+    def may_resume(self) -> bool:
+        """Whether a flag other than `--resume` continues the run if it exists."""
+        return self.auto_resume or self.stay_open or self.resume_from is not None
 
     @classmethod
     def from_flags(
@@ -135,7 +143,7 @@ def resolve_run_spec(request: RunRequest, environ: Mapping[str, str] | None) -> 
         CorralError: The request or a file that it names is invalid.
     """
     settings = resolve_settings(request).with_seed()
-    settings = _resolve_resume(settings, auto_resume=request.auto_resume)
+    settings = _resolve_resume(settings, request)
     manifest = Manifest.read(request.manifest) if request.manifest else None
     identity = manifest.identity if manifest else None
     if request.tls_cert and request.tls_key is not None:
@@ -152,7 +160,17 @@ def resolve_run_spec(request: RunRequest, environ: Mapping[str, str] | None) -> 
     if workers and workers.cluster and network.listen and network.listen.is_loopback:
         log.warning("Workers on other machines cannot reach --listen %s.", network.listen)
     device = "cuda" if manifest and manifest.has_gpu else None
-    return RunSpec(settings, network, workers, request.policy_lag == 0, device)
+    step = request.resume_from
+    return RunSpec(
+        settings,
+        network,
+        workers,
+        lockstep=request.policy_lag == 0,
+        default_device=device,
+        resume_from="best" if step == "best" else None if step is None else int(step),
+        export_to=request.export_to and expand_user(request.export_to).absolute(),
+        stay_open=request.stay_open,
+    )
 
 
 def _local_stored_config(options: CheckpointSettings) -> Path | None:
@@ -194,15 +212,56 @@ def resolve_settings(
             "--auto sets aside these keys of %s: %s.", path, ", ".join(configuration.set_aside)
         )
     check_preflight(configuration)
-    if request.auto_resume and configuration.settings.checkpoint_settings.force:
-        raise CorralError("--auto-resume continues a run and --force replaces it. Give only one.")
-    if (request.tls_cert is None) != (request.tls_key is None):
-        raise CorralError("--tls-cert and --tls-key go together.")
-    if request.plaintext and request.tls_cert:
-        raise CorralError("--plaintext switches TLS off and --tls-cert on. Give only one.")
+    _check_run_flags(request, configuration.settings)
     if request.torch or request.tensorflow or "train" in request.setting_flags:
         log.warning("--torch, --tensorflow and --train are obsolete, and have no effect.")
     return configuration.settings
+
+
+def _check_run_flags(request: RunRequest, settings: RunSettings) -> None:
+    options, env = settings.checkpoint_settings, settings.env_settings
+    continuing = "--resume-from"
+    if request.auto_resume or request.stay_open:
+        continuing = "--auto-resume" if request.auto_resume else "--stay-open"
+    saving = request.resume_from, request.stay_open, request.export_to
+    _raise_first(
+        {
+            f"{continuing} continues a run and --force replaces it. Give only one.": (
+                request.may_resume and options.force
+            ),
+            "--resume-from would take the run back at every restart of --auto-resume.": (
+                request.auto_resume and request.resume_from
+            ),
+            "--inference saves nothing, so leave out --resume-from, --stay-open and --export-to.": (
+                options.inference and any(saving)
+            ),
+            "--stay-open is for the Editor, so leave out --env.": request.stay_open
+            and env.env_path,
+            "--stay-open is for this machine's Editor, so leave out --ray-address.": (
+                request.stay_open and request.ray_address
+            ),
+            "--keep-lesson and --changed-at need --initialize-from.": (
+                request.setting_flags.keys() & {"keep_lesson", "changed_at"}
+                and not (options.initialize_from or request.stay_open or _has_init_path(settings))
+            ),
+            "--tls-cert and --tls-key go together.": (
+                (request.tls_cert is None) != (request.tls_key is None)
+            ),
+            "--plaintext switches TLS off and --tls-cert on. Give only one.": (
+                request.plaintext and request.tls_cert
+            ),
+        }
+    )
+
+
+def _has_init_path(settings: RunSettings) -> bool:
+    return any(b and b.init_path for b in (settings.default_settings, *settings.behaviors.values()))
+
+
+def _raise_first(conflicts: Mapping[str, object]) -> None:
+    for message, applies in conflicts.items():
+        if applies:
+            raise CorralError(message)
 
 
 def check_worker_flags(request: RunRequest, settings: RunSettings, *, on_cluster: bool) -> None:
@@ -232,9 +291,7 @@ def check_worker_flags(request: RunRequest, settings: RunSettings, *, on_cluster
             on_cluster and wants_gpu and not request.gpus_per_env
         ),
     }
-    for message, applies in conflicts.items():
-        if applies:
-            raise CorralError(message)
+    _raise_first(conflicts)
 
 
 def _find_resumed_config(
@@ -245,7 +302,7 @@ def _find_resumed_config(
     flags = {section: overrides(request.setting_flags).get(section, {})}
     assignments = [each for each in request.assignments if each.startswith(f"{section}.")]
     options = load_configuration(None, flags, assignments=assignments).settings.checkpoint_settings
-    if not ((options.resume or request.auto_resume) and (stored := find_stored(options))):
+    if not ((options.resume or request.may_resume) and (stored := find_stored(options))):
         return None
     return stored, options.model_dump(include={"results_dir", "run_id", "resume", "inference"})
 
@@ -254,11 +311,7 @@ def _implies_auto(
     request: RunRequest, find_stored: _ConfigFinder, options: CheckpointSettings, *, has_file: bool
 ) -> bool:
     """Whether the run has no file, or began with the flag."""
-    if (
-        request.config
-        and (options.resume or request.auto_resume)
-        and (path := find_stored(options))
-    ):
+    if request.config and (options.resume or request.may_resume) and (path := find_stored(options)):
         with suppress(CorralError, AttributeError):
             stored = read_document(path)
             sections = stored.get("default_settings"), *stored.get("behaviors", {}).values()
@@ -266,17 +319,17 @@ def _implies_auto(
     return not has_file
 
 
-def _resolve_resume(settings: RunSettings, *, auto_resume: bool) -> RunSettings:
+def _resolve_resume(settings: RunSettings, request: RunRequest) -> RunSettings:
     """Decide whether to resume. A resumed run keeps the `initialize_from` that it started with."""
     options = settings.checkpoint_settings
     folder, initial_run = RunFolder(options.results_dir, options.run_id), options.initialize_from
-    resume = folder.has_trained if auto_resume else options.resume
-    if resume and (stored := folder.stored_configuration):
-        with suppress(CorralError, LookupError, TypeError):
-            initial_run = read_document(stored)["checkpoint_settings"]["initialize_from"]
+    resume = folder.has_trained if request.auto_resume or request.stay_open else options.resume
+    resume |= request.resume_from is not None
+    if resume and folder.stored_configuration:
+        initial_run = folder.stored_initialize_from(default=initial_run)
         if options.initialize_from not in (None, initial_run):
             log.warning("initialize_from is ignored, since the run is resumed.")
-    changes = {"resume": resume, "initialize_from": initial_run and str(initial_run)}
+    changes = {"resume": resume, "initialize_from": initial_run}
     return settings.model_copy(update={"checkpoint_settings": options.model_copy(update=changes)})
 
 
@@ -291,8 +344,9 @@ def _resolve_workers(
     if "base_port" in request.setting_flags and settings.env_settings.env_path is None:
         log.warning("--base-port is for builds. The Editor calls port %d.", EDITOR_PORT)
     if address is None:
-        # Players are then added with workers of their own, and Ray would only slow their start.
-        workers = 0 if settings.env_settings.num_envs == "auto" else request.num_workers
+        # Added players get workers of their own, as does the Editor, so Ray would only be slow.
+        is_local = settings.env_settings.num_envs == "auto" or request.stay_open
+        workers = 0 if is_local else request.num_workers
         return WorkerOptions(without_token(environ), workers, device)
     if "://" in address or address in ("", "local"):
         raise CorralError(

@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,6 +29,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import RunStats
 from trainer_service.stats.writer import PluginWriter, StatsWriter
+from trainer_service.storage.rewind import rewind
 from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.address import LOOPBACK
 from trainer_service.transport.endpoints import LearnerEndpoint
@@ -46,6 +47,8 @@ log = logging.getLogger(__name__)
 LISTENING = "The learner is at "
 """Begins the line from which `corral submit` learns the address."""
 
+AttachEditor = Callable[["Learner", LearnerEndpoint], AbstractContextManager[None]]
+
 _REFRESH_S = 0.2
 _POOL_START_S = 15.0
 
@@ -55,12 +58,14 @@ def run_training(
     stop: StopRequest,
     writers: Sequence[StatsWriter] = (),
     show: Callable[[RunStats], None] = lambda _stats: None,
+    attach_editor: AttachEditor | None = None,
 ) -> RunStats:
     """Train until every behaviour has finished or a stop is requested, then save and clean up.
 
     Args:
         writers: Get each summary on the coordinator thread, and so must never block.
         show: Gets the run's stats several times a second.
+        attach_editor: Takes the place of the run's own workers.
 
     Raises:
         CorralError: The run could not start or go on. What had been learned is saved.
@@ -72,8 +77,11 @@ def run_training(
     # Look for mistakes now, before Ray and the players take seconds to start.
     if workers is not None and not on_cluster:
         sizes = choose_sizes(sizes.cores, settings.env_settings.num_envs, workers.num_workers)
-        kind_of(settings.env_settings.env_path).check(_plan_players(settings, workers, folder))
+        if attach_editor is None:
+            kind_of(settings.env_settings.env_path).check(plan_players(settings, workers, folder))
     _check_sources(settings, folder)
+    if spec.export_to:
+        _check_export_folder(spec.export_to)
     if settings.env_settings.side_channels and not (
         workers and is_unity(settings.env_settings.env_path)
     ):
@@ -82,7 +90,9 @@ def run_training(
         plugins.STATS_WRITERS.load(name)
 
     with folder.claim(options), logging_to(folder.logs / "learner.log"):
-        learner = _train(spec, folder, sizes, stop, writers, show)
+        if spec.resume_from is not None:
+            rewind(folder, spec.resume_from)
+        learner = _train(spec, folder, sizes, stop, writers, show, attach_editor)
         if learner.outcome.error is not None:
             raise learner.outcome.error
     return learner.final_stats()
@@ -95,6 +105,7 @@ def _train(
     stop: StopRequest,
     writers: Sequence[StatsWriter],
     show: Callable[[RunStats], None],
+    attach_editor: AttachEditor | None,
 ) -> "Learner":
     """Run to the end, and return the learner once it is closed."""
     settings, options, workers = spec.settings, spec.settings.checkpoint_settings, spec.workers
@@ -102,9 +113,9 @@ def _train(
     with ExitStack() as stack:
         listeners = stack.enter_context(open_listeners(spec, folder))
         pool = scaler = None
-        if workers is not None:
+        if workers is not None and attach_editor is None:
             plan = _plan_pool(
-                _plan_players(settings, workers, folder), workers, listeners.endpoint, sizes
+                plan_players(settings, workers, folder), workers, listeners.endpoint, sizes
             )
             pool = stack.enter_context(closing(Pool(plan, folder.logs / "workers.log")))
             if settings.env_settings.num_envs == "auto":
@@ -117,6 +128,8 @@ def _train(
                 writers = [*writers, stack.enter_context(closing(writer))]
         learner = _start_learner(stack, spec, folder, sizes, listeners, writers, stop)
         log.info("Results: %s. Seed: %d.", folder.path, settings.env_settings.seed)
+        if attach_editor is not None:
+            stack.enter_context(attach_editor(learner, listeners.endpoint))
 
         is_published = False
         while not learner.outcome.is_over.wait(_REFRESH_S if is_published else 0.01):
@@ -140,7 +153,7 @@ def _train(
     return learner
 
 
-def _plan_players(settings: RunSettings, workers: WorkerOptions, folder: RunFolder) -> PlayerPlan:
+def plan_players(settings: RunSettings, workers: WorkerOptions, folder: RunFolder) -> PlayerPlan:
     env = settings.env_settings
     if env.env_path is None:
         env = env.model_copy(update={"base_port": None})  # ML-Agents' files always give one.
@@ -185,7 +198,7 @@ def _add_pools(first: PoolPlan, folder: RunFolder, cores: int, numbers: range) -
 
 def _check_sources(settings: RunSettings, folder: RunFolder) -> None:
     options = settings.checkpoint_settings
-    if options.initial_run and not (options.resume or options.initial_run.is_dir()):
+    if options.initial_run and not (options.resume or options.initial_run.exists()):
         raise CorralError(f"There is no run to initialize from in {options.initial_run}.")
     behaviors = filter(None, (settings.default_settings, *settings.behaviors.values()))
     for source in filter(None, (options.initial_run, *(each.init_path for each in behaviors))):
@@ -194,6 +207,15 @@ def _check_sources(settings: RunSettings, folder: RunFolder) -> None:
                 f"The run would start from {source}, which is part of this very run. "
                 "Choose another --run-id."
             )
+
+
+def _check_export_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(exist_ok=True)
+    except FileNotFoundError:  # Run from the wrong folder, it would export where Unity never looks.
+        raise CorralError(f"--export-to: there is no folder {folder.parent}.") from None
+    except OSError as error:
+        raise CorralError(f"--export-to: cannot make {folder}: {error.strerror}.") from None
 
 
 def _start_learner(
@@ -226,7 +248,15 @@ def _start_learner(
         "Cores: %d. Learner: %s, %d torch thread(s). %s",
         *(sizes.cores, device_names, sizes.learner_threads, _describe_workers(spec, sizes)),
     )
-    learner = Learner(spec.settings, folder, devices, lockstep=spec.lockstep, writers=writers)
+    learner = Learner(
+        spec.settings,
+        folder,
+        devices,
+        lockstep=spec.lockstep,
+        writers=writers,
+        export_to=spec.export_to,
+        stays_open=spec.stay_open,
+    )
     # SIGTERM is how schedulers pre-empt a job, which they then start again.
     stack.callback(lambda: learner.close(will_return=stop.received == signal.SIGTERM))
     serve(listeners.server, learner, listeners.metrics)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from trainer_service.config.run import RunSettings
 from trainer_service.transport.address import Address
@@ -57,6 +58,9 @@ class RunSpec:
         workers: None for a learner that only waits for workers to join.
         lockstep: Whether workers pause during updates (`--policy-lag 0`).
         default_device: The learner's, unless the settings name one. It is not stored with the run.
+        resume_from: The checkpoint to go back to before resuming.
+        export_to: A folder that gets a copy of each behaviour's newest model.
+        stay_open: Whether the run outlasts the Editor's Stop.
     """
 
     settings: RunSettings
@@ -64,3 +68,6 @@ class RunSpec:
     workers: WorkerOptions | None
     lockstep: bool = False
     default_device: str | None = None
+    resume_from: int | Literal["best"] | None = None
+    export_to: Path | None = None
+    stay_open: bool = False

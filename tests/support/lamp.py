@@ -58,7 +58,7 @@ def make_scene(options):
 
         def advance(self, actions):
             self.ticks += 1
-            self.has_won = actions.discrete[:, 0] == self.lit
+            self.has_won = (actions.discrete[:, 0] + options.rewired) % 3 == self.lit
             reward = 1.0 * self.has_won
             if options.reward_spike and self.ticks == 5:
                 reward[0] = options.reward_spike
@@ -74,6 +74,7 @@ if __name__ == "__main__":
     parser.add_argument("--sensor", choices=SENSORS, default="vector")
     parser.add_argument("--planar", action="store_true", help="send images a channel at a time")
     parser.add_argument("--nan-at-goal", action="store_true")
+    parser.add_argument("--rewired", action="store_true", help="as a stale build might be")
     parser.add_argument("--spike", type=float)
     parser.add_argument("--reward-spike", type=float)
     arguments = parser.parse_known_args()[0]

@@ -1,13 +1,16 @@
 """An easy task with switches for what real scenes get wrong or later change."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
 
 from tests.support.in_process import run_settings
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from workers.scenes import unity_client
 from workers.scenes.catalog import SCENES
 from workers.scenes.scene import Scene
+from workers.scenes.simulation import Simulation
 
 EYE = ObservationSpec("VectorSensor_size2", (2,))
 
@@ -57,3 +60,10 @@ def slider_settings(
     }
     env = {"env_path": "builtin:slider"}
     return run_settings(tmp_path, env, usual | (behavior or {}), options)
+
+
+if __name__ == "__main__":  # a stand-in for the Editor: PORT VECTOR_SIZE
+    port, size = map(int, sys.argv[1:])
+    sensor = ObservationSpec(f"VectorSensor_size{size}", (size,))
+    Slider.spec = replace(Slider.spec, observations=(sensor,))
+    unity_client.play(lambda seed, _areas: Simulation(Slider, seed, target_frame_rate=80), port)

@@ -20,6 +20,7 @@ from trainer_service.compute.adam import Adam
 from trainer_service.compute.batch import Batch, scalar
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.core.arrays import Bools
 from trainer_service.core.trajectories import Trajectories
 
 
@@ -50,9 +51,10 @@ class BehavioralCloning(Optimizer[Any]):
         self._buffer_size = hyperparameters.buffer_size
         self.update_settings(settings)
 
-        demonstrations = shop.demonstrations(cloning.demo_path)
-        self._is_last = demonstrations.is_last
-        self._expert = Batch.upload(demonstrations, shop.device)
+        if cloning.demo_path:
+            demonstrations = shop.demonstrations(cloning.demo_path)
+            self._is_last = demonstrations.is_last
+            self._expert = Batch.upload(demonstrations, shop.device)
         self._sampler = MinibatchSampler(
             cloning.batch_size or hyperparameters.batch_size,
             settings.network_settings.sequence_length,
@@ -72,17 +74,25 @@ class BehavioralCloning(Optimizer[Any]):
         # can only be unfinished trajectories, and this is still the first update.
         start_step = round(progress * self._max_steps) - len(trajectories)
         is_first = start_step < min(self._buffer_size, len(trajectories))
-        imitation = self._minibatches(0 if is_first else start_step, prepared.rounds)
+        imitation = self._minibatches(trajectories, 0 if is_first else start_step, prepared.rounds)
         return prepared._replace(minibatches=chain(prepared.minibatches, imitation))
 
-    def _minibatches(self, step: int, rounds: int) -> Iterator[CloningMinibatch]:
+    def _minibatches(
+        self, trajectories: Trajectories, step: int, rounds: int
+    ) -> Iterator[CloningMinibatch]:
         progress = step / self._last_step if self._last_step else 0.0
         if progress < 1:
             learning_rate = scheduled("linear", self._learning_rate, MIN_LEARNING_RATE, progress)
-            data = CloningData(scalar(learning_rate, self._device))
+            data, is_last = self._examples(trajectories, scalar(learning_rate, self._device))
             for _ in range(rounds):
-                for indices in self._sampler.sample(self._is_last):
+                for indices in self._sampler.sample(is_last):
                     yield CloningMinibatch(data, indices)
+
+    def _examples(
+        self, trajectories: Trajectories, learning_rate: Tensor
+    ) -> tuple[CloningData, Bools]:
+        """Return an update's data, and whether each step to imitate ends its trajectory, [N]."""
+        return CloningData(learning_rate), self._is_last
 
     @override
     def update(self, minibatch: Any) -> Mapping[str, Tensor]:
@@ -92,14 +102,17 @@ class BehavioralCloning(Optimizer[Any]):
         return self._capturer.run(self._gradient_step, indices.shape, minibatch.data, indices)
 
     def _gradient_step(self, data: CloningData, indices: MinibatchIndices) -> dict[str, Tensor]:
+        loss = self._loss(data, indices)
+        self._adam.minimize(loss, data.learning_rate)
+        return {"Losses/Pretraining Loss": loss.detach()}
+
+    def _loss(self, data: CloningData, indices: MinibatchIndices) -> Tensor:
         policy, steps = self.policy, self._expert.select(indices.steps)
         # Demonstrations hold no memory, so every sequence starts from zeros.
         memory = steps.action_mask.new_zeros(len(indices.first_steps), policy.settings.memory_size)
         observations = policy.normalizer(steps.observations)
         features = policy.trunk.unroll(observations, memory, indices.sequences)
-        loss = policy.imitation_loss(features, steps.actions)
-        self._adam.minimize(loss, data.learning_rate)
-        return {"Losses/Pretraining Loss": loss.detach()}
+        return policy.imitation_loss(features, steps.actions)
 
     @override
     def update_settings(self, settings: BehaviorSettings) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from trainer_service.algorithms.cloning import BehavioralCloning
+from trainer_service.algorithms.distillation import Distillation
 from trainer_service.algorithms.optimizer import Optimizer
 from trainer_service.algorithms.poca import GroupCritic
 from trainer_service.algorithms.ppo import PPO
@@ -57,6 +58,6 @@ def build_optimizer(settings: BehaviorSettings, shop: Workshop) -> Optimizer[Any
         CorralError: The settings do not suit the behaviour.
     """
     optimizer = ALGORITHMS[settings.trainer_type].optimizer(settings, shop)
-    if settings.behavioral_cloning:
-        return BehavioralCloning(optimizer, settings, shop)
+    if cloning := settings.behavioral_cloning:
+        return (Distillation if cloning.teacher else BehavioralCloning)(optimizer, settings, shop)
     return optimizer

@@ -15,6 +15,7 @@ from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.policy.layers import seeded
+from trainer_service.policy.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Workshop:
         seed: Determines the initial weights and all random numbers, the same on every device.
         demonstrations: Loads a `demo_path`, with continuous actions as Unity applied them.
         captures: Whether gradient steps are captured, instead of running eagerly.
+        teacher: Loads the policy in a checkpoint, which must have the same sensors and actions.
     """
 
     spec: BehaviorSpec
@@ -32,6 +34,7 @@ class Workshop:
     seed: int
     demonstrations: Callable[[Path], Trajectories]
     captures: bool = False
+    teacher: Callable[[Path], Policy] | None = None
     _generators: dict[str, np.random.Generator] = field(default_factory=dict, init=False)
     _capturers: list[StepCapturer] = field(default_factory=list, init=False)
 

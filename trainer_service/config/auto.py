@@ -62,7 +62,8 @@ class Recipe:
             "buffer_size": buffer_size,
             "batch_size": max(smallest_batch, buffer_size // _MAX_MINIBATCHES),
             "num_epoch": 4,
-            "learning_rate": 1e-3,
+            # Each weight that a hypernetwork generates moves by the sum of many weights' steps.
+            "learning_rate": 1e-4 if self._has_hypernetwork else 1e-3,
             "lambd": min(0.95, max(0.8, 1 - 5 * (1 - gamma))),  # a fifth of gamma's horizon
             "beta": 0.01,
             "epsilon_schedule": "constant",
@@ -80,6 +81,11 @@ class Recipe:
             "tau": 0.05,
             "init_entcoef": 0.1,
         }
+
+    @property
+    def _has_hypernetwork(self) -> bool:
+        is_hyper = self._written.network_settings.goal_conditioning_type == "hyper"
+        return is_hyper and any(sensor.is_goal for sensor in self._spec.observations)
 
     @property
     def _smallest_batch(self) -> int:

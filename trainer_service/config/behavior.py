@@ -99,7 +99,9 @@ class BehaviorSettings(Settings):
             ("reward_signals", "gail"): self.reward_signals.gail,
             ("behavioral_cloning",): self.behavioral_cloning,
         }
-        return {(*keys, "demo_path"): s.demo_path for keys, s in sections.items() if s}
+        return {
+            (*keys, "demo_path"): s.demo_path for keys, s in sections.items() if s and s.demo_path
+        }
 
     @property
     def policy(self) -> PolicySettings:

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from trainer_service.config.base import Count, Float32, Fraction, Settings
+from trainer_service.config.base import Count, Float32, Fraction, SettingError, Settings
 from trainer_service.config.network import NetworkSettings
 from trainer_service.config.paths import InputPath
 from trainer_service.core import plugins
@@ -100,11 +100,12 @@ else:
 
 
 class CloningSettings(Settings):
-    """Behavioural cloning."""
+    """Behavioural cloning, of recordings or of a teacher's checkpoint."""
 
     ignores_unknown_keys = True
 
-    demo_path: InputPath
+    demo_path: InputPath | None = None
+    teacher: InputPath | None = None
     strength: NonNegativeFloat = 1.0
     steps: Count = 0
     samples_per_update: Count = 0
@@ -115,3 +116,16 @@ class CloningSettings(Settings):
     @classmethod
     def _read_zero_as_the_default(cls, number: int, info: ValidationInfo) -> Any:
         return number or cls.model_fields[str(info.field_name)].default
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.teacher and self.demo_path:
+            raise SettingError("it cannot go with demo_path. Give only one", "teacher")
+        if not (self.teacher or self.demo_path):
+            raise ValueError("it needs `demo_path`")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _omit_unused_source(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        unused = "demo_path" if self.teacher else "teacher"
+        return {key: value for key, value in serialize(self).items() if key != unused}

@@ -1,5 +1,7 @@
 """The settings of a whole run. `docs/configuration.md` explains each."""
 
+import os
+import re
 import secrets
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -47,6 +49,16 @@ _PLAYER_COUNT = TypeAdapter[int](Annotated[Integer, Field(ge=1, le=65535)])
 def _read_num_envs(value: Any) -> int | str:
     """A plain union would report a mistake once for each of its members."""
     return "auto" if fold_case(value) == "auto" else _PLAYER_COUNT.validate_python(value)
+
+
+def _read_positions(text: str) -> dict[str, set[int]]:
+    positions: dict[str, set[int]] = {}
+    for item in filter(None, map(str.strip, text.split(","))):
+        match = re.fullmatch(r"(.+):(\d{1,5})(?:-(\d{1,5}))?", item)
+        if not (match and (span := range(int(match[2]), int(match[3] or match[2]) + 1))):
+            raise ValueError(f"{item!r} should be like VectorSensor:2 or VectorSensor:2-4")
+        positions.setdefault(match[1], set()).update(span)
+    return positions
 
 
 class EnvSettings(Settings):
@@ -111,15 +123,30 @@ class CheckpointSettings(Settings):
     resume: bool = False
     force: bool = False
     initialize_from: PathText | None = None
+    keep_lesson: bool = False
+    changed_at: str | None = None
     inference: bool = False
     checkpoint_seconds: PositiveFloat = 300
 
     @property
     def initial_run(self) -> Path | None:
-        """The folder of the run that `initialize_from` names."""
+        """The run's folder or the checkpoint that `initialize_from` names, by run id or path."""
         if self.initialize_from is None:
             return None
-        return self.results_dir / self.initialize_from
+        by_id = self.results_dir / self.initialize_from
+        by_path = Path(os.path.expanduser(with_native_separators(self.initialize_from)))  # noqa: PTH111
+        return by_path if os.path.exists(by_path) and not os.path.exists(by_id) else by_id  # noqa: PTH110
+
+    @property
+    def changed_entries(self) -> dict[str, set[int]]:
+        """`changed_at` as positions by sensor name."""
+        return _read_positions(self.changed_at or "")
+
+    @field_validator("changed_at")
+    @classmethod
+    def _check_positions(cls, text: str | None) -> str | None:
+        _read_positions(text or "")
+        return text
 
     @field_validator("run_id", "initialize_from")
     @classmethod

@@ -28,6 +28,7 @@ class Hello:
     instance: str = field(default_factory=lambda: secrets.token_hex(8))
     run_id: str = ""
     decisions: Mapping[str, int] = field(default_factory=dict)
+    build: str = ""
 
 
 class Episode(NamedTuple):

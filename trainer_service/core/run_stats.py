@@ -205,6 +205,9 @@ class WorkerStats:
         steps_per_s: The sum over the worker's players.
         time: Where the worker's time goes.
         players: The players that the worker hosts.
+        build: A fingerprint of the build's files, and after a + of its arguments. Empty for the
+            Editor.
+        mean_rewards: By behaviour, over the worker's last 100 episodes, with group reward.
     """
 
     name: str
@@ -214,6 +217,8 @@ class WorkerStats:
     steps_per_s: float
     time: WorkerTime
     players: list[PlayerStats]
+    build: str = ""
+    mean_rewards: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

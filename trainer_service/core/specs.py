@@ -8,9 +8,6 @@ from itertools import zip_longest
 from trainer_service.core.errors import ProtocolError
 from trainer_service.core.unity_package import UnityPackage
 
-SENSOR_NAMES_KEY = "sensor_names"
-"""The key in an exported model's metadata that lists the sensor names, in JSON."""
-
 MAX_SENSORS = 1024
 MAX_VALUES = 1 << 24
 """The limit for one observation, which allows a colour image of 2,364 x 2,364 pixels."""

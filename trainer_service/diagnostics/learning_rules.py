@@ -1,7 +1,7 @@
 """Rules about how learning goes. `docs/not-learning.md` has an entry for each code."""
 
 import math
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from trainer_service.config.base import nearest_name
 from trainer_service.core.run_stats import Finding
@@ -87,7 +87,10 @@ def collapse(evidence: Evidence) -> Finding | None:
     # Where a trained policy began, random play is unknown, and zero stands in for it.
     gain = best.mean - start.mean
     half = (gain if evidence.began_untrained else max(gain, abs(best.mean))) / 2
-    if not (had_skill and best.exceeds(recent, _CLEAR) and best.mean - recent.mean > half):
+    # A fall is not far if it is small beside the differences between episodes.
+    spread = pstdev([each.reward for each in evidence.episodes] or [0.0])
+    is_far = best.mean - recent.mean > max(half, spread / 2)
+    if not (had_skill and is_far and best.exceeds(recent, _CLEAR)):
         return None
     return Finding(
         "collapse",
@@ -105,6 +108,10 @@ def large_updates(evidence: Evidence) -> Finding | None:
     limit = 0.5 * (actions.continuous_size + actions.branches)
     if kl is None or kl < limit or evidence.imitates or settings.auto:
         return None
+    if progress := evidence.progress:  # A policy that is sure of its choices has a large KL too.
+        start, best, recent = progress
+        if recent.exceeds(start, _CLEAR) and best.mean - recent.mean < (best.mean - start.mean) / 4:
+            return None
     return Finding(
         "large-updates",
         "warning",

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
 import torch
@@ -87,9 +88,11 @@ class RunContext:
         *,
         lockstep: bool,
         writers: Sequence[StatsWriter],
+        export_to: Path | None,
     ) -> None:
         self.settings, self.options = settings, settings.checkpoint_settings
         self.folder, self.devices, self.lockstep = folder, devices, lockstep
+        self.export_to = export_to
         self.outcome, self.export_turn = RunOutcome(), asyncio.Lock()
         self.is_stopping = self.is_status_stale = False
         seed, parameters = settings.env_settings.seed, settings.environment_parameters

@@ -18,9 +18,13 @@ from trainer_service.storage.checkpoint import Checkpoint
 log = logging.getLogger(__name__)
 
 MAX_BEHAVIORS = 256
-_HOW_TO_CHANGE = " Restore these, or start a new run with --initialize-from."
+_HOW_TO_CHANGE = " To keep its skill in the new scene, start a new run with --initialize-from."
 _MAX_TICK_S = 1.0  # A longer silence of all behaviours is a pause, a restart or an update.
 _GAPS_TO_WAIT = 2.0
+
+
+class SceneChangedError(ProtocolError):
+    """A worker's behaviour has other sensors or actions than the run has learned."""
 
 
 class TrainerController:
@@ -206,7 +210,10 @@ def _check_same_spec(
     announced: BehaviorSpec, expected: BehaviorSpec, source: str, advice: str = ""
 ) -> None:
     if differences := "; ".join(announced.differences(expected)):
-        raise ProtocolError(
+        raise SceneChangedError(
             f"This worker's {expected.name!r} differs from {source}'s: {differences}.{advice}"
         )
-    announced.check_sensor_order(expected.sensor_names, source)
+    try:
+        announced.check_sensor_order(expected.sensor_names, source)
+    except ProtocolError as error:
+        raise SceneChangedError(f"{error}{advice}") from None

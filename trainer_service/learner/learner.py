@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import wraps
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
@@ -21,7 +22,7 @@ from trainer_service.core.file_transfer import FileChunk, chunk_file, chunk_fold
 from trainer_service.core.protocol import Hello, LearnerMessage, Report
 from trainer_service.core.run_stats import RunStats, Summary, WorkerStats, final_stats
 from trainer_service.learner.context import RunContext
-from trainer_service.learner.controller import TrainerController
+from trainer_service.learner.controller import SceneChangedError, TrainerController
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.set_command import SetResult, set_value
 from trainer_service.learner.trainer import Trainer
@@ -69,6 +70,8 @@ class Learner:
         *,
         lockstep: bool = False,
         writers: Sequence[StatsWriter] = (),
+        export_to: Path | None = None,
+        stays_open: bool = False,
     ) -> None:
         """Restore the run if it is resumed, and start the coordinator.
 
@@ -77,14 +80,24 @@ class Learner:
             devices: One, or a GPU and the CPU for each behaviour to choose between.
             lockstep: Make the workers wait during updates (`--policy-lag 0`).
             writers: Get each summary on the coordinator thread, and so must never block.
+            export_to: A folder that gets a copy of each behaviour's newest model.
+            stays_open: When the essential worker leaves, save and wait. When it brings other
+                sensors or actions, end the run in good order.
 
         Raises:
             CorralError: The run cannot be resumed.
         """
         self._restored = restored = restore_run(folder, settings)
         self._run = RunContext(
-            settings, folder, devices, restored, lockstep=lockstep, writers=writers
+            settings,
+            folder,
+            devices,
+            restored,
+            lockstep=lockstep,
+            writers=writers,
+            export_to=export_to,
         )
+        self._stays_open = stays_open
         self.outcome, self._controller = self._run.outcome, TrainerController(self._run)
         self._is_saved, self._worker_tasks = asyncio.Event(), dict[asyncio.Task[None], Connection]()
         self._loop = loop = asyncio.new_event_loop()
@@ -127,6 +140,10 @@ class Learner:
     @_on_coordinator
     async def list_workers(self) -> list[WorkerStats]:
         return self._run.workers.describe()
+
+    @_on_coordinator
+    async def remove_worker(self, name: str) -> None:
+        self._run.workers.remove(name)
 
     @_on_coordinator
     async def newest_summaries(self) -> dict[str, Summary]:
@@ -227,7 +244,7 @@ class Learner:
                 await self._handle_report(connection, report)
             except ProtocolError as error:
                 refusal = error
-                self._on_worker_failure(connection, str(error))
+                self._on_worker_failure(connection, error)
             except Exception as error:  # The worker stays, to be stopped once the run is saved.
                 self.outcome.fail(error)
         connection.close(refusal)
@@ -239,6 +256,8 @@ class Learner:
     async def _handle_report(self, connection: Connection, report: Report) -> None:
         run, trainers, hello = self._run, self._controller.trainers, connection.hello
         await run.wait_for_slow_disk()
+        if run.workers.was_removed(connection):
+            return
         for notice in report.notices:
             prefix = "" if hello.is_essential else f"{hello.name}: "
             log.log(notice.level, "%s%s", prefix, notice.text)
@@ -262,18 +281,22 @@ class Learner:
             self._controller.record_activity([each.behavior for each in report.deliveries])
         for trainer in trainers.values() if report.wants_checkpoint else ():
             trainer.saver.schedule.request()
+        is_last = hello.is_essential and len(run.workers) == 1 and not self._stays_open
         if report.farewell and report.farewell.error:
-            self._on_worker_failure(connection, report.farewell.error)
-        elif report.farewell and hello.is_essential and len(run.workers) == 1:
+            self._on_worker_failure(connection, CorralError(report.farewell.error))
+        elif report.farewell and is_last:
             self.outcome.end("players_left")
             self._controller.stop()
 
-    def _on_worker_failure(self, connection: Connection, reason: str) -> None:
-        if connection.hello.is_essential:
-            self._controller.stop()
-            self.outcome.fail(CorralError(reason))
+    def _on_worker_failure(self, connection: Connection, error: CorralError) -> None:
+        if not connection.hello.is_essential:
+            log.warning("%s cannot go on: %s", connection.hello.name, error)
+            return
+        self._controller.stop()
+        if self._stays_open and isinstance(error, SceneChangedError):
+            self.outcome.end("scene_changed")
         else:
-            log.warning("%s cannot go on: %s", connection.hello.name, reason)
+            self.outcome.fail(CorralError(str(error)))
 
     def _stats(self, cursor: int | None = None) -> RunStats:
         run, trainers = self._run, self._controller.trainers
@@ -343,7 +366,14 @@ class Learner:
             stats = replace(stats, lessons=lessons, current_lessons={})
         update_s = {name: trainer.update_time.total_s for name, trainer in trainers.items()}
         reason = self.outcome.reason if self._is_saved.is_set() else None
-        status = RunStatus(stats, update_s, reason, self.outcome.error, self._controller.absent)
+        status = RunStatus(
+            stats,
+            update_s,
+            reason,
+            self.outcome.error,
+            self._controller.absent,
+            dict(run.workers.builds),
+        )
         await run.storage_thread.run(run.storage.write_status, status)
 
 

@@ -13,7 +13,8 @@ from trainer_service.learner.diagnosis import Diagnosis
 from trainer_service.learner.ingest.experience_queue import AdmittedDelivery
 from trainer_service.learner.live_settings import LiveSettings
 from trainer_service.learner.updater import UpdateResult
-from trainer_service.stats.tracker import RECENT_EPISODES, StatsTracker
+from trainer_service.stats.recent_episodes import RECENT_EPISODES, Source
+from trainer_service.stats.tracker import StatsTracker
 from trainer_service.storage.metadata import Score
 from trainer_service.storage.restore import RestoredBehavior
 
@@ -41,7 +42,9 @@ class ProgressMonitor:
     def record_episodes(self, admitted: AdmittedDelivery) -> None:
         episodes, progress = admitted.delivery.episodes, self._settings.progress(admitted.step)
         self._run.curriculum.observe(self._behavior, episodes, progress)
-        self.tracker.add_episodes(episodes, summarized=admitted.counts_as_steps)
+        self._run.workers.record_episodes(admitted.connection, self._behavior, episodes)
+        source = Source((hello := admitted.connection.hello).instance, len(hello.players))
+        self.tracker.add_episodes(episodes, source, summarized=admitted.counts_as_steps)
         if admitted.counts_as_steps and not self._run.options.inference:
             self.diagnosis.record_episodes(episodes, admitted.step)
 

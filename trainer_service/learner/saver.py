@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.errors import CorralError
@@ -14,6 +14,7 @@ from trainer_service.learner.context import RunContext
 from trainer_service.storage.checkpoint import Checkpoint
 from trainer_service.storage.checkpoint_manager import CheckpointManager
 from trainer_service.storage.metadata import Score
+from trainer_service.storage.skill_levels import add_best
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ _RETRY_S = 10.0
 
 
 class Saver:
-    """Runs saves, and keeps the best checkpoint in memory between them.
+    """Runs saves, and between them keeps the skill levels in memory, of which the best is last.
 
     A save is a checkpoint followed by its models. The two are separate steps so that a run that
     must stop can write every behaviour's checkpoint first.
@@ -33,21 +34,22 @@ class Saver:
         manager: CheckpointManager,
         settings: BehaviorSettings,
         step: int,
-        best: Checkpoint | None,
+        levels: Sequence[Checkpoint],
     ) -> None:
-        self._run, self.manager, self._best = run, manager, best
+        self._run, self.manager, self._levels = run, manager, levels
         interval, seconds = settings.steps_between_checkpoints, run.options.checkpoint_seconds
         self.schedule = SaveSchedule(step, interval, seconds)
         self.background_save: asyncio.Task[bool] | None = None
         self._warnings = defaultdict[str, Throttle](Throttle)
 
     def is_best(self, score: Score) -> bool:
-        to_beat = self._best and self._best.metadata.merit
+        to_beat = self._levels[-1].metadata.merit if self._levels else None
         return not to_beat or score > to_beat
 
     def set_best(self, checkpoint: Checkpoint, score: Score) -> None:
         metadata = checkpoint.metadata.model_copy(update={"merit": score})
-        self._best = Checkpoint(self.manager.best_checkpoint, metadata, checkpoint.tensors)
+        best = Checkpoint(self.manager.best_checkpoint, metadata, checkpoint.tensors)
+        self._levels = add_best(self._levels, best)
 
     def save(self, checkpoint: Checkpoint) -> Awaitable[None]:
         """Queue the checkpoint at once, so that checkpoints reach the disk in the order taken.
@@ -55,7 +57,7 @@ class Saver:
         Awaiting the result writes the models, and raises `CorralError` if any write failed.
         """
         self.schedule.record_start(checkpoint.metadata.step, checkpoint.metadata.is_interim)
-        written = self._run.storage_thread.run(self.manager.save, checkpoint, self._best, False)
+        written = self._run.storage_thread.run(self.manager.save, checkpoint, self._levels, False)
         return self._finish_save(written, checkpoint.metadata.is_interim)
 
     def save_in_background(self, checkpoint: Checkpoint) -> asyncio.Task[bool]:
@@ -65,7 +67,7 @@ class Saver:
         return self.background_save
 
     async def save_final_checkpoint(self, checkpoint: Checkpoint) -> None:
-        await self._run.storage_thread.run(self.manager.save, checkpoint, self._best, True)
+        await self._run.storage_thread.run(self.manager.save, checkpoint, self._levels, True)
 
     async def save_models(self, *, is_final: bool = False) -> None:
         """Export the pending models. Once the run is stopping, they wait for the final save."""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import PurePath
 from typing import Self
 
 from trainer_service.algorithms.registry import ALGORITHMS
@@ -88,7 +89,9 @@ class Trainer:
             CorralError: The behaviour has no settings, or cannot be built or restored.
         """
         name, written = spec.name, run.settings.for_behavior(spec.name)
-        manager = await run.storage_thread.run(CheckpointManager, name, run.settings, run.folder)
+        manager = await run.storage_thread.run(
+            CheckpointManager, name, run.settings, run.folder, run.export_to
+        )
         thread = OwnerThread(f"train {name}")
         start = await thread.run(find_start, name, run.settings, manager.directory, resumed)
         recipe = Recipe(written, spec, await thread.run(start.settings) if written.auto else None)
@@ -101,8 +104,8 @@ class Trainer:
         arguments = spec, settings.configured, run.settings, run.devices, manager.directory, start
         updater = await thread.run(partial(Updater, *arguments, lockstep=run.lockstep))
         lessons = sum(run.curriculum.lessons.values())
-        best = await run.storage_thread.run(manager.adopt_existing_files, spec, resumed, lessons)
-        saver = Saver(run, manager, settings.current, updater.restored.counts.step, best)
+        levels = await run.storage_thread.run(manager.adopt_existing_files, spec, resumed, lessons)
+        saver = Saver(run, manager, settings.current, updater.restored.counts.step, levels)
         return cls(spec, run, settings, updater, thread, saver)
 
     async def train(self) -> None:
@@ -181,11 +184,12 @@ class Trainer:
             is_interim=is_interim,
             heard=counts.decisions_by_worker,
             episodes=tracker.episode_count,
-            recent_episodes=list(tracker.recent_episodes),
+            recent_episodes=tracker.recent_episodes,
             curriculum=run.curriculum.state(),
             random=self._learned.random_state,
             self_play=self_play,
             overrides=self.settings.overrides,
+            run_name=PurePath(run.workers.run_id).name,
         )
         path = self.saver.manager.checkpoint_path(counts.step)
         return Checkpoint(path, metadata, self._learned.tensors, run.history.of(name), opponents)

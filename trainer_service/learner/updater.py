@@ -37,7 +37,7 @@ from trainer_service.policy.vision import images_per_piece
 from trainer_service.stats.episode_rewards import EpisodeRewards
 from trainer_service.storage.file_names import REPLAY_BUFFER
 from trainer_service.storage.restore import Start, restore_behavior
-from trainer_service.storage.tensors import copy_into
+from trainer_service.storage.tensors import copy_into, load_teacher
 
 log = logging.getLogger(__name__)
 
@@ -95,9 +95,9 @@ class Updater:
         demonstrations = cache(partial(load_demonstrations, spec))
         for path in settings.demo_paths.values():  # Now, and not under the lock of `seeded`.
             demonstrations(path)
-        seed = derive_seed(run.env_settings.seed, spec.name)
+        seed, teacher = derive_seed(run.env_settings.seed, spec.name), partial(load_teacher, spec)
         candidates = [
-            Workshop(spec, device, seed, demonstrations, _captures(settings, run, device))
+            Workshop(spec, device, seed, demonstrations, _captures(settings, run, device), teacher)
             for device in (devices[-1:] if is_inference else devices)
         ]
         if devices[0].type == "cuda" and devices[0].index is not None:

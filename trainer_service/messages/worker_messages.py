@@ -98,6 +98,7 @@ class RequestDecoder:
             hello.instance[:_MAX_NAME],
             hello.run_id,
             dict(hello.decisions),
+            hello.build[:_MAX_NAME],
         )
 
     def report(self, request: pb.RolloutRequest) -> Report:

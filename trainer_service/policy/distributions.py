@@ -57,6 +57,12 @@ class Distribution(Protocol):
             actions: The expert's, as the agent received them, [B, dimensions].
         """
 
+    def describe(self) -> Tensor:
+        """Return the distribution in a form that a PPO policy can be matched to, [B, any]."""
+
+    def distance_to(self, described: Tensor) -> Tensor:
+        """Return the mean distillation loss against another distribution's `describe`."""
+
 
 @dataclass(frozen=True)
 class ClippedGaussian(Distribution):
@@ -98,6 +104,15 @@ class ClippedGaussian(Distribution):
             (self.mean - CONTINUOUS_RAW_LIMIT * actions).square() + (2 * self.log_std).exp()
         ).mean()
 
+    @override
+    def describe(self) -> Tensor:
+        return torch.cat([self.mean, self.log_std.exp().expand_as(self.mean)], dim=1)
+
+    @override
+    def distance_to(self, described: Tensor) -> Tensor:
+        # The squared Wasserstein distance. Under KL, a student would widen to cover its errors.
+        return 2 * (self.describe() - described).square().mean()
+
 
 @dataclass(frozen=True)
 class SquashedGaussian(ClippedGaussian):
@@ -120,10 +135,18 @@ class SquashedGaussian(ClippedGaussian):
 
     @override
     def imitation_loss(self, actions: Tensor) -> Tensor:
-        # The expected squared error of a sample, with tanh linearised around the mean.
-        centre = self.mean.tanh()
-        spread = self.log_std.exp() * (1 - centre.detach().square())
+        # The expected squared error of a sample.
+        centre, spread = self._linearized()
         return ((centre - actions).square() + spread.square()).mean()
+
+    @override
+    def describe(self) -> Tensor:
+        return CONTINUOUS_RAW_LIMIT * torch.cat(self._linearized(), dim=1)
+
+    def _linearized(self) -> tuple[Tensor, Tensor]:
+        """Return the mean and deviation after a tanh that is linearised around the mean."""
+        centre = self.mean.tanh()
+        return centre, self.log_std.exp() * (1 - centre.detach().square())
 
 
 @dataclass(frozen=True)
@@ -167,6 +190,14 @@ class MaskedCategorical(Distribution):
     @override
     def imitation_loss(self, actions: Tensor) -> Tensor:
         return -self.log_prob(actions).mean()
+
+    @override
+    def describe(self) -> Tensor:
+        return self.all_log_probs().exp()
+
+    @override
+    def distance_to(self, described: Tensor) -> Tensor:
+        return -(described * self.all_log_probs()).sum(dim=1).mean() / len(self.branches)
 
     def all_log_probs(self) -> Tensor:
         """Return the log-probability of every choice of every branch, [B, C]."""

@@ -29,12 +29,14 @@ class _RunningMeanStd(nn.Module):
     def absorb(self, readings: Tensor) -> None:
         """Merge in a batch by the pairwise rule of Chan, Golub and LeVeque."""
         variance, mean = torch.var_mean(readings, dim=0, correction=0)
-        total = self.count + len(readings)
-        old, new = self.count / total, len(readings) / total
+        # An entry that was added to a trained sensor has seen none of that sensor's samples.
+        count = torch.where((self.mean == 0) & (self.std == 1), 1, self.count)
+        total = count + len(readings)
+        old, new = count / total, len(readings) / total
         shift = mean - self.mean
         self.std.copy_((old * self.std**2 + new * variance + old * new * shift**2).sqrt())
         self.mean.add_(new * shift)
-        self.count.copy_(total)
+        self.count.add_(len(readings))
 
 
 class _PixelScaler(nn.Module):

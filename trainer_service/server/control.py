@@ -35,6 +35,13 @@ class ControlServicer:
     def ListWorkers(self, *_: object) -> pb.ListWorkersResponse:
         return encode_workers(self._learner.list_workers())
 
+    def RemoveWorker(
+        self, request: pb.RemoveWorkerRequest, context: ServicerContext
+    ) -> pb.RemoveWorkerResponse:
+        with reporting_errors(context):
+            self._learner.remove_worker(request.name)
+        return pb.RemoveWorkerResponse()
+
     def Pause(self, *_: object) -> pb.PauseResponse:
         self._learner.set_paused(True)
         return pb.PauseResponse()

@@ -1,14 +1,16 @@
 """Rates and time shares over the last 30 seconds, and the bottleneck that they point to."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
 from statistics import fmean
 
-from trainer_service.core.protocol import Hello, PlayerPulse, Pulse
+from trainer_service.core.episode_stats import mean_return
+from trainer_service.core.protocol import Episode, Hello, PlayerPulse, Pulse
 from trainer_service.core.run_stats import PlayerStats, TimeUse, WorkerStats, WorkerTime
+from trainer_service.stats.recent_episodes import RECENT_EPISODES
 
 _WINDOW_S = 30.0
 _SAMPLE_EVERY_S = 0.25
@@ -38,10 +40,11 @@ class RateMeter:
 
 
 class WorkerMeter:
-    """Turns the running totals in one worker's pulses into rates."""
+    """Turns the running totals in one worker's pulses into rates, and averages its returns."""
 
     def __init__(self, hello: Hello, restarts: int, clock: Callable[[], float]) -> None:
         self._hello, self._restarts, self._clock, self._joined_s = hello, restarts, clock, clock()
+        self._episodes = defaultdict[str, deque[Episode]](lambda: deque(maxlen=RECENT_EPISODES))
         self._reset_rates()
         self.time, self._players = WorkerTime(), list[PlayerStats]()
         self.record(Pulse(players=tuple(map(PlayerPulse, hello.players))))
@@ -59,6 +62,9 @@ class WorkerMeter:
             if (rate := self._steps.get(each.number))
         ]
 
+    def record_episodes(self, behavior: str, episodes: Sequence[Episode]) -> None:
+        self._episodes[behavior].extend(episodes)
+
     def describe(self) -> WorkerStats:
         return WorkerStats(
             name=self._hello.name,
@@ -68,6 +74,8 @@ class WorkerMeter:
             steps_per_s=sum(player.steps_per_s for player in self._players),
             time=self.time,
             players=self._players,
+            build=self._hello.build,
+            mean_rewards={name: mean_return(each) for name, each in self._episodes.items() if each},
         )
 
     def _reset_rates(self) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -11,11 +11,11 @@ from trainer_service.core.episode_stats import episode_stats, mean_group_reward
 from trainer_service.core.logs import Throttle
 from trainer_service.core.protocol import Aggregation, Episode, PlayerStat
 from trainer_service.core.run_stats import Summary
+from trainer_service.stats.recent_episodes import RecentEpisodes, Source
 from trainer_service.stats.time_use import RateMeter
 
 log = logging.getLogger(__name__)
 
-RECENT_EPISODES = 100
 _MAX_SCENE_TAGS = 1000  # in one summary; the trainer's own tags do not count
 _MAX_HISTOGRAM_SAMPLES = 100_000
 
@@ -39,20 +39,26 @@ class StatsTracker:
     ) -> None:
         self._behavior, self._summary_freq, self._elapsed_s = behavior, summary_freq, elapsed_s
         self._summarized_step, self.episode_count = step, 0
-        self._aggregator, self._rate = _Aggregator(), RateMeter(step)
-        self.recent_episodes: deque[Episode] = deque(maxlen=RECENT_EPISODES)
+        self._aggregator, self._rate = Aggregator(), RateMeter(step)
+        self._recent = RecentEpisodes()
         self._scene_tags, self._throttle = set[str](), Throttle()
         self._losses: dict[str, float] = {}
+
+    @property
+    def recent_episodes(self) -> Sequence[Episode]:
+        return self._recent.sample()
 
     def restore(self, episode_count: int, recent: Sequence[Episode]) -> None:
         self.episode_count = episode_count
         # Lessons get new serials after a resume, and these episodes belong to none of them.
-        self.recent_episodes.extend(episode._replace(lesson=-1) for episode in recent)
+        self._recent.add((episode._replace(lesson=-1) for episode in recent), None)
 
-    def add_episodes(self, episodes: Sequence[Episode], *, summarized: bool) -> None:
+    def add_episodes(
+        self, episodes: Sequence[Episode], source: Source, *, summarized: bool
+    ) -> None:
         """Record finished episodes. `summarized` is False once no more summaries will be made."""
         self.episode_count += len(episodes)
-        self.recent_episodes.extend(episodes)
+        self._recent.add(episodes, source)
         for episode in episodes if summarized else ():
             self.add_stats(episode_stats(episode))
 
@@ -88,7 +94,7 @@ class StatsTracker:
         if (summary_step := step - step % self._summary_freq) <= self._summarized_step:
             return None
         self._summarized_step = summary_step
-        gathered, self._aggregator = self._aggregator, _Aggregator()
+        gathered, self._aggregator = self._aggregator, Aggregator()
         self._scene_tags.clear()
         scalars = gathered.scalars()
         scalars |= {f"Environment/Lesson Number/{key}": n for key, n in lessons.items()}
@@ -106,7 +112,7 @@ class StatsTracker:
         )
 
 
-class _Aggregator:
+class Aggregator:
     """Reduces each tag's values to one point. Only histograms keep their samples."""
 
     def __init__(self) -> None:

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,10 +16,12 @@ from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import InferenceEngine
 from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from trainer_service.storage.file_names import newer_model
-from trainer_service.storage.metadata import SUFFIX, find_checkpoints, read_metadata
+from trainer_service.storage.metadata import BY_SKILL, SUFFIX, find_checkpoints, read_metadata
 from trainer_service.storage.mlagents import runs as mlagents
+from trainer_service.storage.model_copy import ModelCopy
 from trainer_service.storage.replacement import set_aside
 from trainer_service.storage.run_folder import RunFolder
+from trainer_service.storage.skill_levels import read_levels
 from trainer_service.storage.tensors import export_checkpoint
 
 log = logging.getLogger(__name__)
@@ -33,14 +36,18 @@ class SavedElsewhereError(CorralError):
 class CheckpointManager:
     """One behaviour's files. Its methods run on the storage thread, and its paths never change."""
 
-    def __init__(self, behavior: str, settings: RunSettings, folder: RunFolder) -> None:
+    def __init__(
+        self, behavior: str, settings: RunSettings, folder: RunFolder, export_to: Path | None = None
+    ) -> None:
         self._behavior, self._run_settings, self._folder = behavior, settings, folder
         self._settings = settings.for_behavior(behavior)
         self.directory, self.model = folder.behavior(behavior), folder.model(behavior)
         self._prefix = folder.checkpoint_prefix(behavior)
         self.best_checkpoint = folder.best_checkpoint(behavior)
         self._best_model = folder.model(behavior, best=True)
-        self._latest: tuple[Checkpoint, Checkpoint | None] | None = None  # with the best
+        self._copy = export_to and ModelCopy(export_to / self.model.name, folder)
+        self._latest: tuple[Checkpoint, Sequence[Checkpoint]] | None = None  # with the levels
+        self._level_paths: set[Path] = set()
         self._newest_path: Path | None = None
         self._saved_best: Checkpoint | None = None
         self._pending_models: dict[Path, Checkpoint] = {}  # the source of each
@@ -53,8 +60,8 @@ class CheckpointManager:
 
     def adopt_existing_files(
         self, spec: BehaviorSpec, resumed: Checkpoint | None, lessons: int
-    ) -> Checkpoint | None:
-        """On a resume, queue every model that may be stale, and return the best checkpoint.
+    ) -> list[Checkpoint]:
+        """On a resume, queue every model that may be stale, and return the skill levels.
 
         Args:
             spec: The behaviour as it is now.
@@ -62,11 +69,11 @@ class CheckpointManager:
         """
         options = self._run_settings.checkpoint_settings
         if options.inference or not options.resume:
-            return None
+            return []
         if resumed is None:
             if not (self.directory / mlagents.CHECKPOINT).exists():
                 self._set_models_aside()
-            return None
+            return []
         self._record_newest(resumed)
         for path in find_checkpoints(self.directory)[:-1]:
             if not path.with_suffix(".onnx").exists():
@@ -76,29 +83,35 @@ class CheckpointManager:
         keeps_engine = not spec.depends_on_engine or spec.package.engine == stored.package.engine
         if best := self._read_best(lessons, keeps_engine and not spec.reorders_images_of(stored)):
             self._record_best(best)
+        elif weaker := find_checkpoints(self.directory, by_skill=True):
+            with suppress(OSError):
+                set_aside(weaker, self._folder.path)
+        levels = read_levels(self.directory, best) if best else []
+        self._level_paths = {each.path for each in levels[:-1]}
         if spec.depends_on_engine:  # A model from `corral export --engine` is not stale.
             is_barracuda = stored.package.engine == "barracuda"
             for path, source in list(self._pending_models.items()):
                 model = self.try_export(source, "sentis" if is_barracuda else "barracuda")
                 if model and _has_content(path, model):
                     del self._pending_models[path]
-        self._latest = resumed, best
-        return best
+        self._latest = resumed, levels
+        return levels
 
-    def save(self, checkpoint: Checkpoint, best: Checkpoint | None, is_final: bool) -> None:
-        """Write a checkpoint, and the best one if that is new. Their models become pending.
+    def save(self, checkpoint: Checkpoint, levels: Sequence[Checkpoint], is_final: bool) -> None:
+        """Write a checkpoint and any new skill levels. Its model and the best become pending.
 
         Args:
+            levels: Weakest first. The last is the best checkpoint.
             is_final: Whether the run is ending, so that a full disk cannot be waited for.
 
         Raises:
             CorralError: A write failed. Earlier checkpoints are intact.
         """
-        self._latest = checkpoint, best
+        self._latest = checkpoint, levels
         try:
             if not self._folder.lease.is_ours():
                 raise PermissionError("another learner has taken the run over")
-            self._write_checkpoints(checkpoint, best)
+            self._write_checkpoints(checkpoint, levels)
         except OSError as error:
             failure = f"Cannot save {self._behavior!r} at step {checkpoint.metadata.step}: {error}."
             self._rescue(failure, error, is_final)
@@ -119,6 +132,8 @@ class CheckpointManager:
             for path in filter(Path.exists, sorted(self._stale_models)):
                 raise CorralError(f"{path} is out of date: {self._export_error}.")
             self._replace_open_models()
+            if self._copy:
+                self._copy.flush()
         return bool(self._pending_models)
 
     def try_export(
@@ -143,7 +158,7 @@ class CheckpointManager:
         self._newest_path = self._saved_best = None
         return True
 
-    def _write_checkpoints(self, checkpoint: Checkpoint, best: Checkpoint | None) -> None:
+    def _write_checkpoints(self, checkpoint: Checkpoint, levels: Sequence[Checkpoint]) -> None:
         path, metadata = self.checkpoint_path(checkpoint.metadata.step), checkpoint.metadata
         if path.exists() and not _is_interim(path):  # A lasting checkpoint stays lasting.
             metadata = metadata.model_copy(update={"is_interim": False})
@@ -154,9 +169,22 @@ class CheckpointManager:
             with suppress(OSError):  # Another program has one open. The next save tries again.
                 for file in (newer_model(model), model, outdated):
                     file.unlink(missing_ok=True)
-        if best is not None and best is not self._saved_best:
+        if levels and (best := levels[-1]) is not self._saved_best:
             write_checkpoint(best._replace(path=self.best_checkpoint))
+            self._write_weaker_levels(levels[:-1])
             self._record_best(best)
+
+    def _write_weaker_levels(self, levels: Sequence[Checkpoint]) -> None:
+        by_path = {
+            self.directory / f"{self._prefix}-{each.metadata.step}{BY_SKILL}{SUFFIX}": each
+            for each in levels
+        }
+        for path in filterfalse(Path.exists, by_path):
+            write_checkpoint(by_path[path]._replace(path=path))
+        for path in self._level_paths - by_path.keys():
+            with suppress(OSError):
+                path.unlink()
+        self._level_paths = set(by_path)
 
     def _record_newest(self, checkpoint: Checkpoint) -> None:
         self._newest_path = checkpoint.path
@@ -178,6 +206,8 @@ class CheckpointManager:
             else:
                 self._write_model(path, model)
                 self._stale_models.discard(path)
+                if self._copy and path == self.model:
+                    self._copy.update(model)
             del pending[path]
 
     def _write_model(self, path: Path, model: bytes) -> None:
@@ -218,12 +248,12 @@ class CheckpointManager:
         """Save in the rescue folder, unless the disk is only full and there is time to free it."""
         if self._latest is None or (error.errno in (errno.ENOSPC, errno.EDQUOT) and not is_final):
             raise CorralError(failure) from None
-        checkpoint, best = self._latest
+        checkpoint, levels = self._latest
         interim = checkpoint.metadata.model_copy(update={"is_interim": True})
         try:
             (folder := self._folder.rescue_folder).write_configuration(self._run_settings)
             rescue = CheckpointManager(self._behavior, self._run_settings, folder)
-            rescue._write_checkpoints(checkpoint._replace(metadata=interim), best)
+            rescue._write_checkpoints(checkpoint._replace(metadata=interim), levels)
             while rescue._pending_models:
                 rescue._write_next_model()
         except OSError:
@@ -248,7 +278,8 @@ class CheckpointManager:
     def _set_models_aside(self) -> None:
         """Keep the models of a behaviour without checkpoints from being overwritten."""
         name, numbered = self._behavior, self.directory.glob("*-[0-9]*.onnx")
-        files: Sequence[Path] = self.model, self._best_model, self.best_checkpoint, *numbered
+        levels = *find_checkpoints(self.directory, by_skill=True), self.best_checkpoint
+        files: Sequence[Path] = self.model, self._best_model, *levels, *numbered
         if existing := list(filter(Path.exists, files)):
             try:
                 destination = set_aside(existing, self._folder.path)

@@ -11,13 +11,16 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from trainer_service.config.overrides import Override
+from trainer_service.core.episode_stats import mean_return
 from trainer_service.core.errors import CorralError, ProtocolError
-from trainer_service.core.protocol import Episode
+from trainer_service.core.protocol import LATEST_SNAPSHOT, Episode
 from trainer_service.core.run_stats import Ledger
 from trainer_service.core.specs import BehaviorSpec
 
 SUFFIX = ".safetensors"
+BY_SKILL = "-skill"
 HEADER_KEY = "corral"
+_NUMBERED = re.compile(rf".+-(\d+)({BY_SKILL})?{re.escape(SUFFIX)}")
 
 
 class DamagedCheckpointError(CorralError):
@@ -97,7 +100,8 @@ class CheckpointMetadata(BaseModel, frozen=True):
         episodes: The number of finished episodes.
         random: The state of each NumPy generator, by its purpose.
         overrides: The settings that `corral set` has changed, by key.
-        merit: The score, only in the best checkpoint.
+        merit: The score, only in the best checkpoint and in those that are kept by skill.
+        run_name: The last part of the run id.
     """
 
     format_version: Literal[1, 2] = 2
@@ -118,13 +122,30 @@ class CheckpointMetadata(BaseModel, frozen=True):
     self_play: SelfPlayState | None = None
     overrides: Mapping[str, Override] = {}
     merit: Score | None = None
+    run_name: str = ""
+
+    @property
+    def score(self) -> float | None:
+        """The Elo rating under self-play, or else the mean return of the recent episodes."""
+        if self.self_play and LATEST_SNAPSHOT in self.self_play.ratings:
+            return self.self_play.ratings[LATEST_SNAPSHOT]
+        return mean_return(self.recent_episodes) if self.recent_episodes else None
 
 
-def find_checkpoints(folder: Path) -> list[Path]:
-    """List the checkpoints in a behaviour's folder, which need not exist, oldest first."""
-    pattern = re.compile(rf".+-(\d+){re.escape(SUFFIX)}")
-    matches = ((pattern.fullmatch(path.name), path) for path in folder.glob(f"*{SUFFIX}"))
-    return [path for _, path in sorted((int(m[1]), path) for m, path in matches if m)]
+def find_checkpoints(folder: Path, *, by_skill: bool = False) -> list[Path]:
+    """List the checkpoints in a behaviour's folder, which need not exist, oldest first.
+
+    Args:
+        by_skill: List the policies that are kept for their scores, and not those to resume from.
+    """
+    matches = ((_NUMBERED.fullmatch(path.name), path) for path in folder.glob(f"*{SUFFIX}"))
+    found = ((int(m[1]), path) for m, path in matches if m and bool(m[2]) == by_skill)
+    return [path for _, path in sorted(found)]
+
+
+def step_of(checkpoint: Path) -> int:
+    """Read the step from the name of a file that `find_checkpoints` has listed."""
+    return int(checkpoint.stem.removesuffix(BY_SKILL).rpartition("-")[2])
 
 
 def read_metadata(path: Path) -> CheckpointMetadata:
@@ -141,6 +162,8 @@ def open_checkpoint(path: Path) -> Iterator[Any]:
             f"{path} is a checkpoint of ML-Agents, which says nothing of its sensors. Its model is "
             "the .onnx file beside it, and --resume, --initialize-from and init_path take it."
         )
+    if path.suffix == ".onnx":
+        raise CorralError(f"{path} is a model. Name its checkpoint, a {SUFFIX} file, or its run.")
     try:
         with safe_open(path, "np") as file:
             yield file

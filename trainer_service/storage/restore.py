@@ -1,7 +1,6 @@
 """Finding and loading what a run starts from: its own checkpoints, ML-Agents', or another run's."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,10 +18,12 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.files import move
 from trainer_service.core.protocol import LATEST_SNAPSHOT, Episode
 from trainer_service.core.run_stats import Summary
+from trainer_service.core.scene_change import ChangedEntries, SceneChange, plain_name
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import UnityPackage
-from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, read_newest
-from trainer_service.storage.file_names import read_stems
+from trainer_service.storage.checkpoint import Checkpoint, read_newest
+from trainer_service.storage.growth import grow
+from trainer_service.storage.initial_checkpoint import find_initial_checkpoint, read_initial_lessons
 from trainer_service.storage.metadata import (
     CurriculumState,
     SelfPlayState,
@@ -32,12 +33,16 @@ from trainer_service.storage.metadata import (
 from trainer_service.storage.mlagents import runs as mlagents
 from trainer_service.storage.mlagents.weights import infer_settings, read_mlagents_checkpoint
 from trainer_service.storage.run_folder import RunFolder
-from trainer_service.storage.tensors import check_policy_fits, initialize_from, resume_from
+from trainer_service.storage.tensors import (
+    check_policy_fits,
+    initialize_from,
+    resume_from,
+    without_adam,
+)
 
 log = logging.getLogger(__name__)
 
 _MLAGENTS_PACKAGE = UnityPackage(image_order_override="chw")  # ML-Agents reads all images so.
-_PER_SENSOR = re.compile(r"(\.images\.|\.normalizer\.sensors\.)(\d+)(?=\.)")
 
 
 class RestoredRun(NamedTuple):
@@ -51,11 +56,12 @@ class RestoredRun(NamedTuple):
 
 
 class Start(NamedTuple):
-    """What one behaviour starts from: at most one of these. A path is an ML-Agents checkpoint."""
+    """What one behaviour starts from: at most one checkpoint. A path is one of ML-Agents'."""
 
     resumed: Checkpoint | None = None
     resumed_mlagents: Path | None = None
     initial: Checkpoint | Path | None = None
+    changed_at: ChangedEntries | None = None  # since `initial`
 
     @property
     def source(self) -> Checkpoint | Path | None:
@@ -85,12 +91,15 @@ def restore_run(folder: RunFolder, settings: RunSettings) -> RestoredRun:
     Raises:
         CorralError: A behaviour has checkpoints, and none can be used.
     """
-    if not settings.checkpoint_settings.resume:
-        return RestoredRun()
-    restored = (_read_for_resume(name, folder, settings) for name in folder.stems)
+    options = settings.checkpoint_settings
+    names = folder.stems if options.resume else ()
+    restored = (_read_for_resume(name, folder, settings) for name in names)
     checkpoints = sorted(filter(None, restored), key=lambda each: each.metadata.elapsed_s)
     if not checkpoints:
-        return RestoredRun(curriculum=CurriculumState(lessons=mlagents.read_lessons(folder.path)))
+        if options.keep_lesson and options.initial_run:
+            return RestoredRun(curriculum=read_initial_lessons(options.initial_run))
+        lessons = mlagents.read_lessons(folder.path) if options.resume else {}
+        return RestoredRun(curriculum=CurriculumState(lessons=lessons))
     newest = checkpoints[-1].metadata
     summaries = (summary for checkpoint in checkpoints for summary in checkpoint.history)
     self_play = [each.metadata.self_play for each in checkpoints if each.metadata.self_play]
@@ -114,10 +123,10 @@ def find_start(name: str, run: RunSettings, directory: Path, resumed: Checkpoint
         return Start(resumed=resumed)
     if options.resume and (path := directory / mlagents.CHECKPOINT).exists():
         return Start(resumed_mlagents=path)
-    initial = _find_initial_checkpoint(name, run)
+    initial = find_initial_checkpoint(name, run)
     if initial is None and (options.resume or options.inference):
         log.warning("%s has no checkpoint, so it starts untrained.", name)
-    return Start(initial=initial)
+    return Start(initial=initial, changed_at=options.changed_entries)
 
 
 def restore_behavior(
@@ -149,15 +158,14 @@ def restore_behavior(
         self_play = SelfPlayState({} if rating is None else {LATEST_SNAPSHOT: rating})
         return RestoredBehavior(StepCounts(step), self_play=self_play)
     if initial := start.initial:
-        if isinstance(initial, Checkpoint):
-            path, source = initial.path, initial.metadata.spec
-            spec.check_sensor_order(source.sensor_names, path)
-            tensors, package = _renumber_sensors(initial.tensors, source, spec), source.package
-        else:
-            path, package = initial, _MLAGENTS_PACKAGE
-            tensors = read_mlagents_checkpoint(initial, state).tensors
-        _warn_of_scrambled_images(spec, package, path)
+        path = initial.path if isinstance(initial, Checkpoint) else initial
         log.info("Initializing %s from %s.", name, path)
+        if isinstance(initial, Checkpoint):
+            package = initial.metadata.spec.package
+            tensors = _fit_to_scene(initial, state, spec, settings, start.changed_at or {})
+        else:
+            package, tensors = _MLAGENTS_PACKAGE, read_mlagents_checkpoint(path, state).tensors
+        _warn_of_scrambled_images(spec, package, path)
         initialize_from(path, tensors, state)
     return RestoredBehavior()
 
@@ -208,48 +216,23 @@ def _rename_damaged_after(intact: Path) -> None:
             raise CorralError(f"Cannot rename the damaged {path}: {error.strerror}.") from None
 
 
-def _find_initial_checkpoint(name: str, run: RunSettings) -> Checkpoint | Path | None:
-    """Follow `init_path`, or else `initialize_from`. A path is one of ML-Agents' `.pt` files.
-
-    Raises:
-        CorralError: The setting leads to no usable checkpoint, and the behaviour is not just new.
-    """
-    path = init_path = run.for_behavior(name).init_path
-    source = run.checkpoint_settings.initial_run
-    if source is not None and (path is None or path.parent == Path()):
-        path = source / read_stems(source).get(name, name) / (path or "")
-    elif path is None:
-        return None
-    if path.is_file():
-        return path if path.suffix == ".pt" else read_checkpoint(path)
-    if checkpoint := read_newest(path) or next(path.glob(mlagents.CHECKPOINT), None):
-        return checkpoint
-    if source and init_path is None:
-        names = ", ".join(
-            folder.name
-            for folder in sorted(source.glob("*/"))
-            if find_checkpoints(folder) or (folder / mlagents.CHECKPOINT).exists()
-        )
-        if names or run.checkpoint_settings.resume:  # A resumed run's source may be long gone.
-            why = f"has checkpoints only for {names}" if names else "has no checkpoints now"
-            log.warning("%s starts untrained, since %s %s.", name, source, why)
-            return None
-    raise CorralError(f"There is no checkpoint for {name!r} at {path}.")
-
-
-def _renumber_sensors(
-    tensors: Mapping[str, Array], stored: BehaviorSpec, spec: BehaviorSpec
-) -> dict[str, Array]:
-    """Move each sensor's encoder and normaliser to its new index, if sensors have come or gone."""
-    before, now = stored.sensor_names, spec.sensor_names
-    moved = {i: now.index(n) for i, n in enumerate(before) if before.count(n) == now.count(n) == 1}
-
-    def renumber(match: re.Match[str]) -> str:
-        index = int(match[2])
-        unmatched = "gone" if index in moved.values() else index  # A renamed sensor stays.
-        return f"{match[1]}{moved.get(index, unmatched)}"
-
-    return {_PER_SENSOR.sub(renumber, name): tensor for name, tensor in tensors.items()}
+def _fit_to_scene(
+    initial: Checkpoint,
+    state: Mapping[str, Tensor],
+    spec: BehaviorSpec,
+    settings: BehaviorSettings,
+    changed_at: ChangedEntries,
+) -> Mapping[str, Array]:
+    """Grow the saved networks if the sensors or actions differ, and log what was matched."""
+    change = SceneChange(initial.metadata.spec, spec, changed_at)
+    if change.is_empty:
+        return initial.tensors
+    log.info("%s has changed. %s", spec.name, " ".join(change.describe()))
+    both = *change.old.observations, *spec.observations
+    for name in changed_at.keys() - {each.name for each in both} - set(map(plain_name, both)):
+        log.warning("--changed-at names %r, which is no sensor of %s.", name, spec.name)
+    fresh = {name: t.detach().cpu().numpy() for name, t in without_adam(state).items()}
+    return grow(without_adam(initial.tensors), fresh, change, settings)
 
 
 def _warn_of_scrambled_images(spec: BehaviorSpec, trained_with: UnityPackage, path: Path) -> None:

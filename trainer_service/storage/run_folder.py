@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path, PurePath
 from typing import Self
 
+from trainer_service.config.parsing.document import read_document
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import PARTIAL_NAME, move, write_atomically
@@ -64,6 +65,14 @@ class RunFolder:
         """The file with the settings of the run to resume, even after an interrupted `--force`."""
         places = self.path / replacement.PENDING / self.configuration.name, self.configuration
         return next((place for place in places if place.exists()), None)
+
+    def stored_initialize_from(self, default: str | None = None) -> str | None:
+        """Return the `initialize_from` that the run began with, or `default` if it is unknown."""
+        with suppress(CorralError, LookupError, TypeError):
+            if stored := self.stored_configuration:
+                source = read_document(stored)["checkpoint_settings"]["initialize_from"]
+                return None if source is None else str(source)
+        return default
 
     @cached_property
     def stems(self) -> dict[str, str]:
@@ -130,7 +139,7 @@ class RunFolder:
         """
         self.lease = lease = Lease(self.logs)
         try:
-            self._check_options(options)
+            self.check_options(options)
             self.logs.mkdir(parents=True, exist_ok=True)
             lease.acquire()
         except LeaseHeldError as host:
@@ -211,7 +220,7 @@ class RunFolder:
                 self.stems[name] = file_names.choose_stem(name, self.stems.values())
                 move(self.path / stem, self.path / self.stems[name])
 
-    def _check_options(self, options: CheckpointSettings) -> None:
+    def check_options(self, options: CheckpointSettings) -> None:
         if options.resume:
             if not (self.logs.is_dir() or self.has_trained or any(self.path.glob(_CHECKPOINTS))):
                 raise CorralError(f"There is no run to resume in {self.path}.")

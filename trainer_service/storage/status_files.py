@@ -22,7 +22,9 @@ from trainer_service.storage.metadata import CheckpointMetadata, find_checkpoint
 from trainer_service.storage.mlagents import runs as mlagents
 from trainer_service.storage.run_folder import RunFolder
 
-StopReason = Literal["max_steps", "target_reward", "signal", "stop_request", "players_left"]
+StopReason = Literal[
+    "max_steps", "target_reward", "signal", "stop_request", "players_left", "scene_changed"
+]
 """Why a run ended in good order."""
 
 _PACKAGES = ("torch", "numpy", "onnx", "grpcio")
@@ -37,6 +39,7 @@ class RunStatus(NamedTuple):
     reason: StopReason | None  # None while the run goes on
     error: Exception | None
     absent: Sequence[str]  # the unfinished behaviours without which the run has ended
+    builds: Mapping[str, str]  # by fingerprint, the first worker that had it
 
 
 class _Result(BaseModel):
@@ -68,7 +71,7 @@ class StatusFiles:
         self._status = mlagents.read_status(folder.path) if resume else {}
 
     def write(self, status: RunStatus) -> None:
-        stats, update_s, reason, error, absent = status
+        stats, update_s, reason, error, absent, builds = status
         stats = replace(stats, behaviors=dict(self._stats_of_absent(stats)) | stats.behaviors)
         for parameter, number in stats.lessons.items():
             self._status.setdefault(parameter, {})["lesson_num"] = number
@@ -88,7 +91,8 @@ class StatusFiles:
             self._folder.status: self._status,
             self._folder.logs / "timers.json": timers,
             self._folder.stats: asdict(stats),
-            self._folder.result: self._result(stats, reason, error) | {"absent": absent},
+            self._folder.result: self._result(stats, reason, error)
+            | {"absent": absent, "builds": builds},
         }
         for path, content in files.items():
             write_atomically(path, json.dumps(content, indent=4).encode())

@@ -36,6 +36,7 @@ class PlayerSetup:
         selector: The environment wakes this selector when `poll` has something new.
         notify: Shows the user a line.
         parameters: Returns the current environment parameters, to be set before the first episode.
+        restarts: Whether a simulation that has crashed is started again.
     """
 
     plan: PlayerPlan
@@ -45,6 +46,7 @@ class PlayerSetup:
     selector: WakeableSelector
     notify: Callable[[Notice], None]
     parameters: Callable[[], Mapping[str, Sampler]] = dict
+    restarts: bool = True
 
 
 class Environment(Protocol):

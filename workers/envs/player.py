@@ -157,7 +157,7 @@ class Player:
         return self._environment
 
     def _schedule_restart(self, error: PlayerLostError) -> None:
-        if not self.has_stepped:
+        if not (self.has_stepped and self._setup.restarts):
             raise error
         now_s = time.monotonic()
         is_counted = not isinstance(error, PlayerMemoryError)

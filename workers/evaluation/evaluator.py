@@ -1,118 +1,122 @@
 """Playing exported models for some episodes, with no learner."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 import numpy as np
 
-from trainer_service.core.protocol import Brain, Episode, Lesson, Notice
+from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import Brain, Lesson, PlayerStat
 from trainer_service.core.simulation import Actions, AgentSteps, Tick
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.core.unity_package import ENGINE_NAMES
 from workers.envs.player import Player
+from workers.evaluation.counted_episodes import CountedEpisodes
 from workers.evaluation.unity_model import UnityModel
-from workers.rollout.episodes import AgentMemories, EpisodeTracker
-from workers.rollout.validation import ObservationValidator
+from workers.rollout.episodes import AgentMemories
+from workers.rollout.validation import find_faults
 
-_UNCOUNTED, _COUNTED = 0, 1  # Marks, stored in `Episode.lesson`.
+ModelChooser = Callable[[Brain, BehaviorSpec, Collection[str]], UnityModel]
+"""Given also the behaviours seen so far, returns a model that fits, or raises `CorralError`."""
 
 
-@dataclass
-class BrainEvaluation:
-    """One brain's model, and its counted episodes that have finished.
+class SceneFaultError(CorralError):
+    """The scene has done something after which no score could be trusted."""
 
-    The episodes that count are the first to begin, since the first to end would be the shortest.
-    """
+
+class BrainEvaluation(NamedTuple):
+    """The state of one team of one behaviour."""
 
     model: UnityModel
     memories: AgentMemories
-    episodes_to_start: int
-    tracker: EpisodeTracker = field(default_factory=EpisodeTracker)
-    finished: list[Episode] = field(default_factory=list)
-    counted: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
-
-    def act(self, player: int, entries: AgentSteps) -> Actions:
-        active_agents = self.tracker.agents(player)
-        starting = [agent for agent in entries.agent.tolist() if agent not in active_agents]
-        to_count = starting[: self.episodes_to_start]
-        self.counted[player].update(to_count)
-        self.episodes_to_start -= len(to_count)
-        is_counted = np.isin(entries.agent, to_count)
-        for rows, mark in ((is_counted, _COUNTED), (~is_counted, _UNCOUNTED)):
-            self.tracker.add_decisions(player, entries.select(rows), mark)
-        actions, memory = self.model.act(entries, self.memories.get(player, entries.agent))
-        self.memories.put(player, entries.agent, memory)
-        return actions
-
-    def end_episodes(self, player: int, entries: AgentSteps) -> None:
-        self.tracker.add_endings(player, entries)
-        self.finished += [each for each in self.tracker.drain() if each.lesson == _COUNTED]
-        self.counted[player].difference_update(entries.agent.tolist())
-        self.memories.forget(player, entries.agent)
-
-    def cut(self, player: int) -> None:
-        self.tracker.abandon(player)
-        self.episodes_to_start += len(self.counted.pop(player, ()))
-        self.memories.forget(player)
+    episodes: CountedEpisodes
 
 
 class Evaluator:
-    """Plays the models, and counts the episodes of every team of every behaviour."""
+    """Plays the models from a reset, and counts the episodes of every team of every behaviour.
+
+    Attributes:
+        harmless_faults: Invalid values that no model read and that no return depends on.
+        ticks: How many have been answered, over all players.
+    """
 
     def __init__(
         self,
-        model_for: Callable[[BehaviorSpec], UnityModel],
+        choose_model: ModelChooser,
         episodes: int,
-        notify: Callable[[Notice], None],
+        record_stat: Callable[[PlayerStat], None] = lambda _stat: None,
+        games_of: Brain | None = None,
     ) -> None:
         """Set up the evaluation.
 
         Args:
-            model_for: Raises `CorralError` for a behaviour that has no model.
-            episodes: The number of episodes for each brain.
+            episodes: How many to count for each brain.
+            games_of: Instead count so many games, as this brain sees them.
         """
-        self._model_for, self._episode_count, self._notify = model_for, episodes, notify
+        self._choose_model, self._episodes = choose_model, episodes
+        self._record_stat, self._games_of = record_stat, games_of
         self.by_brain: dict[Brain, BrainEvaluation] = {}
-        self._validate = ObservationValidator(notify)
+        self.harmless_faults, self.ticks = dict[str, str](), 0
+        self._begun_players: set[int] = set()
 
     @property
     def is_complete(self) -> bool:
         """Whether every brain seen so far, and at least one, has finished enough episodes."""
-        counts = [len(state.finished) for state in self.by_brain.values()]
-        return min(counts, default=0) >= self._episode_count
+        has_begun = self._games_of in self.by_brain if self._games_of else self.by_brain
+        return bool(has_begun) and all(each.episodes.is_complete for each in self.by_brain.values())
 
     def step(self, player: Player, lesson: Lesson) -> None:
-        """Answer a player's tick, or raise `CorralError` if a behaviour has no model."""
-        if player.poll(lesson, lambda _tick: None):
-            for state in self.by_brain.values():
-                state.cut(player.number)
+        """Answer a player's tick, if it has arrived.
+
+        Raises:
+            SceneFaultError: The scene gave an invalid value, or the Editor has crashed.
+            CorralError: A behaviour has no model.
+        """
+        player.poll(lesson, lambda _tick: None)
         if (tick := player.tick) is None:
             return
+        if player.number not in self._begun_players:
+            self._begun_players.add(player.number)
+            if not tick.is_first:  # Its running episodes were begun by other models.
+                player.request_reset()
+                player.reply({}, lesson)
+                return
+        elif tick.is_first:
+            raise SceneFaultError(f"Player {player.number} has started again, as after a crash.")
         self._add_new_brains(tick)
+        self.ticks += 1
+        for stat in tick.stats:
+            self._record_stat(stat)
         for brain, entries in tick.endings.items():
-            self.by_brain[brain].end_episodes(player.number, self._validate(entries))
-        actions = {
-            brain: self.by_brain[brain].act(player.number, self._validate(entries))
-            for brain, entries in tick.decisions.items()
-        }
+            self._check(entries)
+            self.by_brain[brain].episodes.add_endings(player.number, entries)
+            self.by_brain[brain].memories.forget(player.number, entries.agent)
+        actions = {brain: self._act(player, brain, each) for brain, each in tick.decisions.items()}
         player.reply(actions, lesson)
 
     def _add_new_brains(self, tick: Tick) -> None:
-        for brain, entries in (*tick.endings.items(), *tick.decisions.items()):
-            if brain not in self.by_brain:
-                model = self._model_for(entries.spec)
-                model.check(entries.spec)
-                self._warn_of_engine_mismatch(model, entries.spec)
-                memories = AgentMemories(model.memory_size)
-                self.by_brain[brain] = BrainEvaluation(model, memories, self._episode_count)
-
-    def _warn_of_engine_mismatch(self, model: UnityModel, spec: BehaviorSpec) -> None:
-        package = spec.package
-        if package.version and model.engine and model.engine != package.engine:
-            text = (
-                f"{model.path} is played here as {ENGINE_NAMES[model.engine]} would. In this "
-                f"build, which has package {package.version}, it will act wrongly. Export it again "
-                f"with --engine {package.engine}."
+        entries_by_brain = {**tick.endings, **tick.decisions}
+        for brain in sorted(entries_by_brain.keys() - self.by_brain.keys()):
+            behaviors = {each.behavior for each in (*self.by_brain, *entries_by_brain)}
+            model = self._choose_model(brain, entries_by_brain[brain].spec, behaviors)
+            wanted = self._episodes * (self._games_of in (None, brain))
+            episodes = CountedEpisodes(wanted, counts_groups=self._games_of is not None)
+            self.by_brain[brain] = BrainEvaluation(
+                model, AgentMemories(model.memory_size), episodes
             )
-            self._notify(Notice(text, is_warning=True))
+
+    def _act(self, player: Player, brain: Brain, entries: AgentSteps) -> Actions:
+        self._check(entries)
+        model, memories, episodes = self.by_brain[brain]
+        episodes.add_decisions(player.number, entries)
+        actions, memory = model.act(entries, memories.get(player.number, entries.agent))
+        if not np.isfinite(actions.continuous).all():
+            raise SceneFaultError(f"{model.path} gave {brain.behavior!r} an action that is NaN.")
+        memories.put(player.number, entries.agent, memory)
+        return actions
+
+    def _check(self, entries: AgentSteps) -> None:
+        for description, invalid_rows in find_faults(entries):
+            text = f"An agent of {entries.spec.name!r} {description}"
+            if len(invalid_rows):
+                raise SceneFaultError(f"{text}.")
+            self.harmless_faults.setdefault(entries.spec.name, f"{text}, as its episode ended.")

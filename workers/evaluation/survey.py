@@ -24,12 +24,13 @@ class Survey:
 
     def __init__(self, seed: int) -> None:
         self.behaviors: dict[str, SeenBehavior] = {}
-        self._rng = np.random.default_rng(seed)
+        self._rng, self.ticks = np.random.default_rng(seed), 0
 
     def step(self, player: Player, lesson: Lesson) -> None:
         player.poll(lesson, lambda _tick: None)
         if (tick := player.tick) is None:
             return
+        self.ticks += 1
         for brain, entries in tick.decisions.items():
             seen = self.behaviors.setdefault(brain.behavior, SeenBehavior(entries.spec))
             seen.teams.add(brain.team)

@@ -1,19 +1,24 @@
 """Running an exported model as Unity would. The model itself samples, masks and scales."""
 
+import math
+import timeit
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import onnx
-from pydantic import TypeAdapter
 
 from trainer_service.core.arrays import Array, Floats
 from trainer_service.core.errors import CorralError
 from trainer_service.core.simulation import Actions, AgentSteps
-from trainer_service.core.specs import SENSOR_NAMES_KEY, BehaviorSpec
+from trainer_service.core.specs import BehaviorSpec
 from trainer_service.policy.export import barracuda
-from workers.rollout.inference import open_session
+from trainer_service.policy.export.model_info import ModelInfo, find_unity_problems
+from workers.rollout.inference import open_session, seed_sessions
 
 _MAX_BYTES = 2 << 30  # protobuf's limit
+_TIMED_DECISIONS = 200
 
 
 class UnityModel:
@@ -23,12 +28,18 @@ class UnityModel:
         memory_size: M.
         engine: The only Unity inference engine that runs the model correctly, or None if both do.
         sensor_names: The sensors that the model was trained on, if it records them.
+        problems: The reasons why Unity would not load it.
+        weights: How many numbers it stores.
     """
 
-    def __init__(self, path: Path, *, deterministic: bool) -> None:
+    def __init__(
+        self, path: Path, content: bytes | None, seed: int, *, deterministic: bool
+    ) -> None:
         """Load an ONNX file.
 
         Args:
+            content: The model, if it is not the file's own content.
+            seed: For sampling actions.
             deterministic: Use the outputs that Unity uses with Deterministic Inference.
 
         Raises:
@@ -36,16 +47,18 @@ class UnityModel:
         """
         self.path, prefix = path, "deterministic_" * deterministic
         try:
-            if path.stat().st_size > _MAX_BYTES:
+            if content is None and path.stat().st_size > _MAX_BYTES:
                 raise ValueError("it is too large")
-            content = path.read_bytes()
-            self._session, graph = open_session(content, {}), onnx.load_from_string(content).graph
-            names = self._session.get_modelmeta().custom_metadata_map.get(SENSOR_NAMES_KEY, "[]")
-            self.sensor_names = TypeAdapter(list[str]).validate_json(names)
+            content = content or path.read_bytes()
+            seed_sessions(seed)
+            self._session, model = open_session(content, {}), onnx.load_from_string(content)
         except OSError as error:
             raise CorralError(f"Cannot read {path}: {error.strerror}.") from None
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             raise CorralError(f"{path} is not an ONNX model that can be run: {error}") from None
+        graph, self.info, self.nbytes = model.graph, ModelInfo.read_from(model), len(content)
+        self.sensor_names, self.problems = self.info.sensor_names, list(find_unity_problems(model))
+        self.weights = sum(math.prod(tensor.dims) for tensor in graph.initializer)
         self.engine = barracuda.required_engine(graph)
         self._shuffled = barracuda.shuffled_inputs(graph)
         self._inputs = {port.name: port.shape[1:] for port in self._session.get_inputs()}
@@ -88,6 +101,12 @@ class UnityModel:
             for i, readings in enumerate(entries.observations)
         }
         return self._run(inputs | {"action_masks": entries.action_mask.astype(np.float32)}, memory)
+
+    def time_decision(self) -> float:
+        """Return the median seconds that one agent's decision takes on one core."""
+        inputs = {name: np.ones((1, *shape), np.float32) for name, shape in self._inputs.items()}
+        decide = partial(self._run, inputs, np.zeros((1, self.memory_size), np.float32))
+        return median(timeit.repeat(decide, repeat=_TIMED_DECISIONS, number=1))
 
     def _run(self, inputs: dict[str, Array], memory: Floats) -> tuple[Actions, Floats]:
         shuffled = {name: barracuda.shuffle(inputs[name]) for name in self._shuffled}

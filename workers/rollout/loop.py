@@ -75,8 +75,9 @@ class RolloutLoop:
         lesson: Lesson,
         welcome: Welcome,
         notify: Callable[[Notice], None],
+        is_for_one_play: bool,
     ) -> None:
-        self._plan, self._notify = plan, notify
+        self._plan, self._notify, self._is_for_one_play = plan, notify, is_for_one_play
         self._players, self._link, self._lesson = players, link, lesson
         self._seed, self._lockstep = welcome.seeds[0], welcome.lockstep
         self._behaviors: dict[str, BehaviorRunner] = {}
@@ -86,6 +87,8 @@ class RolloutLoop:
         self._ticks_since_flush = 0
         self._flushed_s = self._pulsed_s = time.monotonic()
         self._stopwatch, self._is_paused = Stopwatch(), False
+        for tick in filter(None, (player.tick for player in players)):  # left by an earlier run
+            self._validate_tick(tick)
 
     @property
     def decisions(self) -> dict[str, int]:
@@ -161,13 +164,15 @@ class RolloutLoop:
             if player.poll(self._lesson, self._validate_tick):
                 self._cut(player)
         except PlayerLeftError as error:
-            if self._plan.is_essential and not str(error):
+            if self._plan.is_essential and not (str(error) or self._is_for_one_play):
                 raise
             self._cut(player)
             self.flush()
             self._link.send(Report(wants_checkpoint=True))
             text = (refusal := str(error)) or f"Player {player.number} has left."
             self._notify(Notice(f"{text} Waiting for the next Play.", is_warning=bool(refusal)))
+            if self._is_for_one_play:  # The next Play may have other sensors and actions.
+                raise
 
     def _next_activity(self) -> Activity:
         if self._is_paused or not any(player.is_connected for player in self._players):

@@ -24,7 +24,7 @@ class ObservationValidator:
 
         In the copy, a faulty row's kind is `INVALID`, and zeros replace its unusable values.
         """
-        if not (faults := list(_find_faults(entries))):
+        if not (faults := list(find_faults(entries))):
             return entries
         is_faulty = np.isin(np.arange(len(entries)), np.concatenate([rows for _, rows in faults]))
         self._count += int(is_faulty.sum())
@@ -54,7 +54,7 @@ def first_allowed_actions(action_mask: Bools, actions: ActionSpec) -> Ints:
     return firsts.reshape(actions.branches, len(action_mask)).T
 
 
-def _find_faults(entries: AgentSteps) -> Iterator[tuple[str, Ints]]:
+def find_faults(entries: AgentSteps) -> Iterator[tuple[str, Ints]]:
     """For each kind of fault, yield a description of its first case and the invalid rows."""
     for sensor, readings in zip(entries.spec.observations, entries.observations, strict=True):
         if not are_usable(readings):

@@ -12,8 +12,8 @@ import click
 import yaml
 
 from corral.cli import mlagents_flags, run_flags
-from corral.cli.playing import play_until
 from corral.runtime import setting_flags
+from corral.runtime.playing import running_players
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.network import MIN_IMAGE_SIDES
 from trainer_service.core.errors import CorralError
@@ -54,7 +54,8 @@ def init(context: click.Context, /, config: Path, seconds: float, **values: Any)
             end_s = min(end_s, time.monotonic() + seconds)
         return time.monotonic() >= end_s
 
-    stop = play_until(has_seen_enough, survey.step, settings, context.obj)
+    with running_players(settings, context.obj) as players:
+        players.play_until(has_seen_enough, survey.step)
     if not (seen := list(survey.behaviors.values())):
         raise CorralError("No agent has asked for a decision. Does it have a Decision Requester?")
     for each in seen:
@@ -67,7 +68,7 @@ def init(context: click.Context, /, config: Path, seconds: float, **values: Any)
     flags += ["--env-args", *arguments] if (arguments := settings.env_settings.env_args) else []
     command = subprocess.list2cmdline(["corral", "train", str(config), *flags])
     log.info("Wrote %s. Train with: %s", config, command)
-    context.exit(stop.exit_code)
+    context.exit(players.stop.exit_code)
 
 
 def _describe(spec: BehaviorSpec) -> list[str]:

@@ -46,8 +46,13 @@ def diagnose(run: str, **credentials: Any) -> None:
     params=target.parameters(), help=f"List a run's workers and players. {target.RUN_HELP}"
 )
 @_json_option
-def workers(run: str, as_json: bool, **credentials: Any) -> None:
+@click.option("--remove", metavar="NAME", help="Instead, make this worker leave the run.")
+def workers(run: str, as_json: bool, remove: str | None, **credentials: Any) -> None:
     with target.connect(run, credentials) as client:
+        if remove is not None:
+            client.remove_worker(remove)
+            click.echo(printable(f"Removed {remove}."), err=as_json)
+            return
         connected = client.workers()
     as_dicts = list(map(asdict, connected))
     click.echo(json.dumps(as_dicts) if as_json else printable(describe_workers(connected)))

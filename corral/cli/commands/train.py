@@ -10,12 +10,13 @@ import click
 from corral.cli import mlagents_flags, run_flags
 from corral.cli.display.reports import describe_ledger
 from corral.cli.display.terminal import Terminal, printing_in_background, show_logs
+from corral.runtime.editor_loop import run_editor_loop
 from corral.runtime.request import RunRequest, resolve_run_spec
 from corral.runtime.run import run_training
-from corral.runtime.signals import catch_signals
+from corral.runtime.signals import StopRequest, catch_signals
 from trainer_service.config.run import RunSettings
 from trainer_service.core.run_stats import RunStats
-from trainer_service.stats.tracker import RECENT_EPISODES
+from trainer_service.stats.recent_episodes import RECENT_EPISODES
 from workers.scenes import catalog
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ _WORKER_ONLY_FLAGS = mlagents_flags.PLAYER_FLAGS - {"--seed", "--num-areas"}
         run_flags.CONFIG,
         *mlagents_flags.options(),
         *run_flags.COMMON,
+        run_flags.STAY_OPEN,
+        run_flags.EXPORT_TO,
         *run_flags.LEARNER,
         *run_flags.WORKERS,
         *run_flags.CLUSTER,
@@ -40,7 +43,7 @@ _WORKER_ONLY_FLAGS = mlagents_flags.PLAYER_FLAGS - {"--seed", "--num-areas"}
 @click.pass_context
 def train(context: click.Context, /, **values: Any) -> None:
     # `corral.__main__` puts the user's original environment variables in `context.obj`.
-    context.exit(_run(run_flags.read_request(**values), environ=context.obj))
+    context.exit(train_in_terminal(run_flags.read_request(**values), context.obj).exit_code)
 
 
 @click.command(
@@ -49,6 +52,7 @@ def train(context: click.Context, /, **values: Any) -> None:
         run_flags.CONFIG,
         *mlagents_flags.options(lambda name: name not in _WORKER_ONLY_FLAGS),
         *run_flags.COMMON,
+        run_flags.EXPORT_TO,
         *run_flags.LEARNER,
     ],
     short_help="Run the learner alone, for workers to join.",
@@ -57,10 +61,10 @@ def train(context: click.Context, /, **values: Any) -> None:
 )
 @click.pass_context
 def learner(context: click.Context, /, **values: Any) -> None:
-    context.exit(_run(run_flags.read_request(**values), environ=None))
+    context.exit(train_in_terminal(run_flags.read_request(**values), environ=None).exit_code)
 
 
-def _run(request: RunRequest, environ: Mapping[str, str] | None) -> int:
+def train_in_terminal(request: RunRequest, environ: Mapping[str, str] | None) -> StopRequest:
     spec = resolve_run_spec(request, environ)
     settings = spec.settings
     show_logs(debug=request.debug or settings.debug)
@@ -68,9 +72,10 @@ def _run(request: RunRequest, environ: Mapping[str, str] | None) -> int:
     with catch_signals() as stop, printing_in_background(stop) as output:
         terminal = Terminal(output, inference=settings.checkpoint_settings.inference)
         with terminal.progress():
-            stats = run_training(spec, stop, [terminal], terminal.show)
+            run = run_editor_loop if spec.stay_open else run_training
+            stats = run(spec, stop, [terminal], terminal.show)
         _log_final_summary(settings, stats)
-    return stop.exit_code
+    return stop
 
 
 def _log_final_summary(settings: RunSettings, stats: RunStats) -> None:
@@ -97,5 +102,5 @@ def _log_final_summary(settings: RunSettings, stats: RunStats) -> None:
         if codes := [each.code for each in behavior.findings if each.severity == "warning"]:
             log.warning(
                 "%s still has these warnings: %s. For their cures: corral diagnose %s",
-                *(name, ", ".join(codes), list2cmdline([options.results_dir / options.run_id])),
+                *(name, ", ".join(codes), list2cmdline([options.results_dir / stats.run_id])),
             )

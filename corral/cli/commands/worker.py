@@ -11,9 +11,10 @@ from typing import Any
 import click
 
 from corral.cli import mlagents_flags, run_flags, target
-from corral.cli.display.terminal import printing_in_background, show_logs, show_notice
+from corral.cli.display.terminal import printing_in_background, show_logs
 from corral.client import Client, NoAnswerError, worker_endpoint
 from corral.runtime import setting_flags
+from corral.runtime.playing import log_notice
 from corral.runtime.signals import StopRequest, catch_signals
 from trainer_service.config.loading import load_configuration
 from trainer_service.core.errors import CorralError
@@ -77,9 +78,11 @@ def worker(context: click.Context, /, learner: str, log_dir: Path | None, **valu
                 seed=None if env.seed == -1 else env.seed,
                 num_areas=values["num_areas"] and env.num_areas,
             )
-            if error := Worker(plan, lambda: stop.received is not None, show_notice).run().error:
+            if error := Worker(plan, lambda: stop.received is not None, log_notice).run().error:
                 raise CorralError(error)
-            log.info("Left the run." if stop.received else "The run has ended.")
+            log.info(
+                "Left the run." if stop.received else "The run has ended, or removed this worker."
+            )
     context.exit(stop.exit_code)
 
 

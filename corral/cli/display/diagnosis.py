@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import astuple
 
 from corral.cli.display.reports import describe_findings, describe_state
+from corral.cli.display.tables import format_table
 from trainer_service.core.run_stats import BehaviorStats, RunStats
 
 _RANGE = "min", "max", "mean", "std"
@@ -40,9 +41,4 @@ def _describe_behavior(behavior: BehaviorStats) -> list[str]:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str | float]]) -> list[str]:
-    if not rows:
-        return []
-    cells = [[c if isinstance(c, str) else f"{c:.4g}" for c in row] for row in (header, *rows)]
-    width = max(len(row[0]) for row in cells)
-    lines = (f"  {name:<{width}}" + "".join(f"{c:>12}" for c in rest) for name, *rest in cells)
-    return ["", *map(str.rstrip, lines)]
+    return ["", *(f"  {line}" for line in format_table(header, rows))] if rows else []

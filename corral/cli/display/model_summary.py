@@ -11,6 +11,7 @@ from onnx.numpy_helper import to_array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.unity_package import ENGINE_NAMES
 from trainer_service.policy.export.barracuda import required_engine
+from trainer_service.policy.export.model_info import ModelInfo, find_unity_problems
 
 
 def describe_model(path: Path) -> dict[str, list[str]]:
@@ -23,18 +24,25 @@ def describe_model(path: Path) -> dict[str, list[str]]:
         raise CorralError(f"{path} is not an ONNX model.")
     constants = _constant_outputs(graph)
     weights = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
-    is_for_unity = any(info.name == "version_number" for info in graph.output)
     engine = required_engine(graph)
     engines = [f"only {ENGINE_NAMES[engine]}"] if engine else list(ENGINE_NAMES.values())
+    about, problems = ModelInfo.read_from(model), list(find_unity_problems(model))
+    lessons = about.lessons.items()
     return {
         "model": [f"by {model.producer_name} {model.producer_version}"],
-        "runs on": engines if is_for_unity else [],
+        "behavior": [about.behavior] if about.behavior else [],
+        "run": [about.run] if about.run else [],
+        "step": [] if about.step is None else [f"{about.step:,}"],
+        "score": [] if about.score is None else [f"{about.score:.4g}"],
+        "lessons": [f"{key} = {each.value.describe()} ({each.name})" for key, each in lessons],
+        "sensors": [f"{index}: {name}" for index, name in enumerate(about.sensor_names)],
+        "runs on": [] if problems else engines,
         "opset": [str(opset.version) for opset in model.opset_import],
         "inputs": [_describe_value(info) for info in graph.input if info.name not in weights],
         "outputs": [_describe_value(info) + constants.get(info.name, "") for info in graph.output],
         "weights": [f"{sum(weights.values()):,}"],
         "operators": [" ".join(sorted({node.op_type for node in graph.node}))],
-        "warning": [] if is_for_unity else ["ML-Agents cannot load it: it has no version_number."],
+        "warning": problems,
     }
 
 

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 from datetime import timedelta
+from statistics import mode
 
 from trainer_service.core.run_stats import (
     BehaviorStats,
@@ -60,13 +61,18 @@ def describe_state(run: RunStats) -> list[str]:
 
 
 def describe_workers(workers: Sequence[WorkerStats]) -> str:
-    lines = []
+    lines, usual = [], mode([worker.build for worker in workers if worker.build] or [""])
     for worker in workers:
         joined = timedelta(seconds=round(worker.connected_s))
         figures = f"{worker.steps_per_s:,.0f} steps/s, {worker.restarts} restart(s)"
         lines += [
             f"{worker.name} on {worker.host}: {figures}, joined {joined} ago",
             f"  {_describe_worker_time(worker.time)}",
+            *(
+                [f"  build {worker.build}{'' if worker.build == usual else ', unlike the others'}"]
+                * bool(worker.build)
+            ),
+            *(f"  {name}: mean reward {r:.4g}" for name, r in sorted(worker.mean_rewards.items())),
             *(
                 f"  player {player.number}: {'' if player.connected else 'not connected, '}"
                 f"{player.steps_per_s:,.0f} steps/s, {player.steps:,} steps, "

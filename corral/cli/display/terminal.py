@@ -19,7 +19,6 @@ from corral.runtime.signals import StopRequest
 from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
 from trainer_service.core.logs import printable
 from trainer_service.core.output_thread import OutputThread
-from trainer_service.core.protocol import Notice
 from trainer_service.core.run_stats import BehaviorStats, RunStats, Summary
 from trainer_service.core.update_stats import REWARD_PER_STEP
 from trainer_service.stats.writer import StatsWriter
@@ -94,10 +93,6 @@ def printing_in_background(stop: StopRequest) -> Iterator[OutputThread]:
 def _set_handler(handler: logging.Handler) -> None:
     for logger in map(logging.getLogger, PACKAGES):
         logger.handlers, logger.propagate = [handler], False
-
-
-def show_notice(notice: Notice) -> None:
-    log.log(notice.level, "%s", notice.text)
 
 
 class Terminal(StatsWriter):

@@ -133,3 +133,12 @@ def test_a_written_false_holds_unless_the_flag_itself_is_given(resolve):
     refusing = TUNED + "    auto: false\n"
     assert chosen(resolve(refusing, resume=True).behaviors["A"]).hyperparameters.batch_size == 7
     assert resolve(refusing, resume=True, auto=True).behaviors["A"].auto
+
+
+def test_a_hypernetwork_gets_a_lower_learning_rate():
+    def rate(sensors, **network):
+        written = BehaviorSettings(auto=True, network_settings=network)
+        settings = Recipe(written, make_spec(sensors=sensors)).settings_at(0)
+        return settings.hyperparameters.learning_rate
+
+    assert rate([GOAL]) == rate([2]) / 10 == rate([GOAL], goal_conditioning_type="none") / 10

@@ -147,6 +147,17 @@ def test_auto_may_take_large_updates():
     assert not findings(settings={"auto": True}, updates=updates)
 
 
+def test_large_updates_are_no_fault_in_a_policy_that_has_learned_and_holds():
+    facts = {"updates": [{"Policy/Approximate KL": 2}] * 5, "episodes": [Episode(1.0, 20, 0)]}
+    assert not findings(**progress_of(0, 1, 1), **facts)
+    assert ("large-updates", "warning") in findings(**progress_of(0, 1, 0.6), **facts)
+
+
+def test_a_fall_within_the_spread_of_the_episodes_is_no_collapse():
+    episodes = [Episode(5.0, 20, 0), Episode(-5.0, 20, 0)]
+    assert not findings(**progress_of(0, 1, 0.1), episodes=episodes)
+
+
 def test_a_fault_of_scale_hides_its_symptoms():
     facts = progress_of(0, 0, 0, 0) | {"episodes": [Episode(1.0, 20, 0)]}
     facts["updates"] = [{"Policy/Approximate KL": 30}] * 5

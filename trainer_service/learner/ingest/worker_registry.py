@@ -4,11 +4,14 @@ import logging
 import os
 import time
 from collections import Counter
+from collections.abc import Sequence
 
-from trainer_service.core.errors import ProtocolError
+from trainer_service.config.base import nearest_name
+from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.protocol import (
     PROTOCOL_VERSION,
     Engine,
+    Episode,
     Hello,
     LearnerMessage,
     Pulse,
@@ -23,14 +26,20 @@ log = logging.getLogger(__name__)
 
 
 class WorkerRegistry:
-    """Welcomes and measures workers, and repeats earlier broadcasts to those that join late."""
+    """Welcomes and measures workers, and repeats earlier broadcasts to those that join late.
+
+    Attributes:
+        builds: The fingerprint of each build that has joined, with the first worker that had it.
+    """
 
     def __init__(self, run_id: str, seed: int, engine: Engine, *, lockstep: bool) -> None:
         self._seed, self._engine, self._lockstep = seed, engine, lockstep
-        self._run_id = os.fsencode(run_id).decode(errors="replace")  # protobuf takes only UTF-8.
+        self.run_id = os.fsencode(run_id).decode(errors="replace")  # protobuf takes only UTF-8.
         self._meters: dict[Connection, WorkerMeter] = {}
         self._joins_by_player, self._joins_by_name = Counter[int](), Counter[str]()
         self._broadcasts = LearnerMessage()  # all so far, merged
+        self.builds: dict[str, str] = {}
+        self._removed: set[str] = set()
         self._is_dismissing = self._only_essential = False
 
     def __len__(self) -> int:
@@ -47,14 +56,16 @@ class WorkerRegistry:
                 f"The worker speaks protocol {hello.protocol_version} and the learner "
                 f"{PROTOCOL_VERSION}. Install the same version of corral on both."
             )
-        if hello.run_id not in ("", self._run_id):
-            raise ProtocolError(f"Its run was {hello.run_id!r}, and this is {self._run_id!r}.")
+        if hello.run_id not in ("", self.run_id):
+            raise ProtocolError(f"Its run was {hello.run_id!r}, and this is {self.run_id!r}.")
+        if hello.name in self._removed:
+            raise ProtocolError("It was removed from the run.")
         for earlier in self._meters:
             if earlier.hello.instance == hello.instance:
                 earlier.close()  # The worker has noticed first that this stream is broken.
         connection, joins = Connection(hello), self._joins_by_player
         seeds = tuple(derive_seed(self._seed, n, joins[n]) for n in hello.players)
-        welcome = Welcome(seeds, self._engine, self._lockstep, self._run_id)
+        welcome = Welcome(seeds, self._engine, self._lockstep, self.run_id)
         connection.send(LearnerMessage(welcome).merged_with(self._broadcasts))
         self._send_any_dismissal(connection)
         restarts = self._joins_by_name[hello.name]
@@ -63,7 +74,26 @@ class WorkerRegistry:
         self._joins_by_name[hello.name] += 1
         if not hello.is_essential:
             log.info("%s on %s joined with %d player(s).", hello.name, hello.host, len(seeds))
+        if hello.build and hello.build not in self.builds:
+            self._report_build(hello)
         return connection
+
+    def remove(self, name: str) -> None:
+        """Dismiss a worker for good, or raise `CorralError` if it is unknown or is needed."""
+        named = [connection for connection in self._meters if connection.hello.name == name]
+        if not named:
+            nearest = nearest_name(name, (connection.hello.name for connection in self._meters))
+            hint = f"Did you mean {nearest!r}?" if nearest else "corral workers lists them."
+            raise CorralError(f"No worker is called {name!r}. {hint}")
+        if len(named) == len(self) and any(each.hello.is_essential for each in named):
+            raise CorralError(f"{name} is the run's only worker. To end the run, use corral stop.")
+        log.info("Removing %s.", name)
+        self._removed.add(name)
+        for connection in named:
+            connection.send(LearnerMessage(stop=True))
+
+    def was_removed(self, connection: Connection) -> bool:
+        return connection.hello.name in self._removed
 
     def leave(self, connection: Connection) -> None:
         del self._meters[connection]
@@ -86,11 +116,30 @@ class WorkerRegistry:
     def record_pulse(self, connection: Connection, pulse: Pulse) -> None:
         self._meters[connection].record(pulse)
 
+    def record_episodes(
+        self, connection: Connection, behavior: str, episodes: Sequence[Episode]
+    ) -> None:
+        if meter := self._meters.get(connection):  # Its deliveries may outlast a worker.
+            meter.record_episodes(behavior, episodes)
+
     def describe(self) -> list[WorkerStats]:
         return [meter.describe() for meter in self._meters.values()]
 
     def times(self) -> list[WorkerTime]:
         return [meter.time for meter in self._meters.values()]
+
+    def _report_build(self, hello: Hello) -> None:
+        if self.builds:
+            first, worker = next(iter(self.builds.items()))
+            has_same_files = first.partition("+")[0] == hello.build.partition("+")[0]
+            log.warning(
+                "%s on %s has %s than %s: %s, not %s. If one is stale, it spoils what is learned. "
+                "`corral workers RUN` shows each one's reward, and --remove NAME removes one.",
+                *(hello.name, hello.host),
+                "other --env-args" if has_same_files else "another build",
+                *(worker, hello.build, first),
+            )
+        self.builds[hello.build] = hello.name
 
     def _send_any_dismissal(self, connection: Connection) -> None:
         if self._is_dismissing and (connection.hello.is_essential or not self._only_essential):

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63orral/v1/control.proto\x12\tcorral.v1\"1\n\x0fGetStatsRequest\x12\x13\n\x06\x63ursor\x18\x01 \x01(\x04H\x00\x88\x01\x01\x42\t\n\x07_cursor\"\xaf\x05\n\x10GetStatsResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x11\n\telapsed_s\x18\x03 \x01(\x01\x12\x0f\n\x07workers\x18\x04 \x01(\r\x12=\n\tbehaviors\x18\x05 \x03(\x0b\x32*.corral.v1.GetStatsResponse.BehaviorsEntry\x12\x39\n\x07lessons\x18\x06 \x03(\x0b\x32(.corral.v1.GetStatsResponse.LessonsEntry\x12#\n\x07history\x18\x07 \x03(\x0b\x32\x12.corral.v1.Summary\x12\x0e\n\x06\x63ursor\x18\x08 \x01(\x04\x12 \n\x04time\x18\t \x01(\x0b\x32\x12.corral.v1.TimeUse\x12?\n\nparameters\x18\n \x03(\x0b\x32+.corral.v1.GetStatsResponse.ParametersEntry\x12H\n\x0f\x63urrent_lessons\x18\x0b \x03(\x0b\x32/.corral.v1.GetStatsResponse.CurrentLessonsEntry\x1aJ\n\x0e\x42\x65haviorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.corral.v1.BehaviorStats:\x02\x38\x01\x1a.\n\x0cLessonsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a\x31\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1aM\n\x13\x43urrentLessonsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.corral.v1.LessonStats:\x02\x38\x01\"*\n\x0bLessonStats\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"R\n\x07TimeUse\x12&\n\x07workers\x18\x01 \x01(\x0b\x32\x15.corral.v1.WorkerTime\x12\x10\n\x08updating\x18\x02 \x01(\x01\x12\r\n\x05limit\x18\x03 \x01(\t\"E\n\nWorkerTime\x12\x13\n\x0b\x65nvironment\x18\x01 \x01(\x01\x12\x11\n\tinference\x18\x02 \x01(\x01\x12\x0f\n\x07waiting\x18\x03 \x01(\x01\"\xf8\x05\n\rBehaviorStats\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x11\n\tmax_steps\x18\x02 \x01(\x04\x12\x10\n\x08training\x18\x03 \x01(\x08\x12\x10\n\x08\x65pisodes\x18\x04 \x01(\x04\x12\x18\n\x0bmean_reward\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x1b\n\x0e\x65pisode_length\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12\x34\n\x06losses\x18\x07 \x03(\x0b\x32$.corral.v1.BehaviorStats.LossesEntry\x12\x13\n\x0bsteps_per_s\x18\x08 \x01(\x01\x12\x16\n\x0epolicy_version\x18\t \x01(\x04\x12\x10\n\x03lag\x18\n \x01(\x01H\x02\x88\x01\x01\x12!\n\x06ledger\x18\x0b \x01(\x0b\x32\x11.corral.v1.Ledger\x12\x1e\n\x11mean_group_reward\x18\x0c \x01(\x01H\x03\x88\x01\x01\x12\x10\n\x03\x65lo\x18\r \x01(\x01H\x04\x88\x01\x01\x12\x16\n\x0ereached_target\x18\x0e \x01(\x08\x12$\n\x08\x66indings\x18\x0f \x03(\x0b\x32\x12.corral.v1.Finding\x12<\n\nstatistics\x18\x10 \x03(\x0b\x32(.corral.v1.BehaviorStats.StatisticsEntry\x12\'\n\x07sensors\x18\x11 \x03(\x0b\x32\x16.corral.v1.SensorStats\x12\'\n\x07\x61\x63tions\x18\x12 \x03(\x0b\x32\x16.corral.v1.ActionStats\x12(\n\x08\x62ranches\x18\x13 \x03(\x0b\x32\x16.corral.v1.BranchStats\x1a-\n\x0bLossesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x31\n\x0fStatisticsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_mean_rewardB\x11\n\x0f_episode_lengthB\x06\n\x04_lagB\x14\n\x12_mean_group_rewardB\x06\n\x04_elo\":\n\x07\x46inding\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x10\n\x08severity\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"P\n\x0bSensorStats\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03min\x18\x02 \x01(\x01\x12\x0b\n\x03max\x18\x03 \x01(\x01\x12\x0c\n\x04mean\x18\x04 \x01(\x01\x12\x0b\n\x03std\x18\x05 \x01(\x01\"V\n\x0b\x41\x63tionStats\x12\x0b\n\x03min\x18\x01 \x01(\x01\x12\x0b\n\x03max\x18\x02 \x01(\x01\x12\x0c\n\x04mean\x18\x03 \x01(\x01\x12\x0b\n\x03std\x18\x04 \x01(\x01\x12\x12\n\nsaturation\x18\x05 \x01(\x01\",\n\x0b\x42ranchStats\x12\r\n\x05taken\x18\x01 \x03(\x01\x12\x0e\n\x06masked\x18\x02 \x03(\x01\"\xbb\x01\n\x06Ledger\x12\x11\n\tdecisions\x18\x01 \x01(\x04\x12\x0f\n\x07trained\x18\x02 \x01(\x04\x12\x10\n\x08\x62uffered\x18\x03 \x01(\x04\x12\x14\n\x0cnot_training\x18\x04 \x01(\x04\x12\x33\n\tdiscarded\x18\x05 \x03(\x0b\x32 .corral.v1.Ledger.DiscardedEntry\x1a\x30\n\x0e\x44iscardedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x9e\x01\n\x07Summary\x12\x10\n\x08\x62\x65havior\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\x04\x12\x11\n\telapsed_s\x18\x03 \x01(\x01\x12\x30\n\x07scalars\x18\x04 \x03(\x0b\x32\x1f.corral.v1.Summary.ScalarsEntry\x1a.\n\x0cScalarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x14\n\x12ListWorkersRequest\">\n\x13ListWorkersResponse\x12\'\n\x07workers\x18\x01 \x03(\x0b\x32\x16.corral.v1.WorkerStats\"\xb3\x01\n\x0bWorkerStats\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x13\n\x0b\x63onnected_s\x18\x03 \x01(\x01\x12\x10\n\x08restarts\x18\x04 \x01(\r\x12\x13\n\x0bsteps_per_s\x18\x05 \x01(\x01\x12#\n\x04time\x18\x06 \x01(\x0b\x32\x15.corral.v1.WorkerTime\x12\'\n\x07players\x18\x07 \x03(\x0b\x32\x16.corral.v1.PlayerStats\"f\n\x0bPlayerStats\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x11\n\tconnected\x18\x02 \x01(\x08\x12\r\n\x05steps\x18\x03 \x01(\x04\x12\x13\n\x0bsteps_per_s\x18\x04 \x01(\x01\x12\x10\n\x08restarts\x18\x05 \x01(\r\"\x0e\n\x0cPauseRequest\"\x0f\n\rPauseResponse\"\x0f\n\rResumeRequest\"\x10\n\x0eResumeResponse\"\x13\n\x11\x43heckpointRequest\"{\n\x12\x43heckpointResponse\x12\x37\n\x05steps\x18\x01 \x03(\x0b\x32(.corral.v1.CheckpointResponse.StepsEntry\x1a,\n\nStepsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\r\n\x0bStopRequest\"o\n\x0cStopResponse\x12\x31\n\x05steps\x18\x01 \x03(\x0b\x32\".corral.v1.StopResponse.StepsEntry\x1a,\n\nStepsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"A\n\x13SetParameterRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\x12\r\n\x05unset\x18\x03 \x01(\x08\"8\n\x14SetParameterResponse\x12\x0f\n\x07outcome\x18\x01 \x01(\t\x12\x0f\n\x07warning\x18\x02 \x01(\t\"\x15\n\x13\x41uthenticateRequest\"\x16\n\x14\x41uthenticateResponse\"$\n\x0f\x44ownloadRequest\x12\x11\n\twhole_run\x18\x01 \x01(\x08\".\n\x10\x44ownloadResponse\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x32\x84\x05\n\x07\x43ontrol\x12\x43\n\x08GetStats\x12\x1a.corral.v1.GetStatsRequest\x1a\x1b.corral.v1.GetStatsResponse\x12L\n\x0bListWorkers\x12\x1d.corral.v1.ListWorkersRequest\x1a\x1e.corral.v1.ListWorkersResponse\x12:\n\x05Pause\x12\x17.corral.v1.PauseRequest\x1a\x18.corral.v1.PauseResponse\x12=\n\x06Resume\x12\x18.corral.v1.ResumeRequest\x1a\x19.corral.v1.ResumeResponse\x12I\n\nCheckpoint\x12\x1c.corral.v1.CheckpointRequest\x1a\x1d.corral.v1.CheckpointResponse\x12\x37\n\x04Stop\x12\x16.corral.v1.StopRequest\x1a\x17.corral.v1.StopResponse\x12O\n\x0cSetParameter\x12\x1e.corral.v1.SetParameterRequest\x1a\x1f.corral.v1.SetParameterResponse\x12\x45\n\x08\x44ownload\x12\x1a.corral.v1.DownloadRequest\x1a\x1b.corral.v1.DownloadResponse0\x01\x12O\n\x0c\x41uthenticate\x12\x1e.corral.v1.AuthenticateRequest\x1a\x1f.corral.v1.AuthenticateResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63orral/v1/control.proto\x12\tcorral.v1\"1\n\x0fGetStatsRequest\x12\x13\n\x06\x63ursor\x18\x01 \x01(\x04H\x00\x88\x01\x01\x42\t\n\x07_cursor\"\xaf\x05\n\x10GetStatsResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x11\n\telapsed_s\x18\x03 \x01(\x01\x12\x0f\n\x07workers\x18\x04 \x01(\r\x12=\n\tbehaviors\x18\x05 \x03(\x0b\x32*.corral.v1.GetStatsResponse.BehaviorsEntry\x12\x39\n\x07lessons\x18\x06 \x03(\x0b\x32(.corral.v1.GetStatsResponse.LessonsEntry\x12#\n\x07history\x18\x07 \x03(\x0b\x32\x12.corral.v1.Summary\x12\x0e\n\x06\x63ursor\x18\x08 \x01(\x04\x12 \n\x04time\x18\t \x01(\x0b\x32\x12.corral.v1.TimeUse\x12?\n\nparameters\x18\n \x03(\x0b\x32+.corral.v1.GetStatsResponse.ParametersEntry\x12H\n\x0f\x63urrent_lessons\x18\x0b \x03(\x0b\x32/.corral.v1.GetStatsResponse.CurrentLessonsEntry\x1aJ\n\x0e\x42\x65haviorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.corral.v1.BehaviorStats:\x02\x38\x01\x1a.\n\x0cLessonsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a\x31\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1aM\n\x13\x43urrentLessonsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.corral.v1.LessonStats:\x02\x38\x01\"*\n\x0bLessonStats\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"R\n\x07TimeUse\x12&\n\x07workers\x18\x01 \x01(\x0b\x32\x15.corral.v1.WorkerTime\x12\x10\n\x08updating\x18\x02 \x01(\x01\x12\r\n\x05limit\x18\x03 \x01(\t\"E\n\nWorkerTime\x12\x13\n\x0b\x65nvironment\x18\x01 \x01(\x01\x12\x11\n\tinference\x18\x02 \x01(\x01\x12\x0f\n\x07waiting\x18\x03 \x01(\x01\"\xf8\x05\n\rBehaviorStats\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x11\n\tmax_steps\x18\x02 \x01(\x04\x12\x10\n\x08training\x18\x03 \x01(\x08\x12\x10\n\x08\x65pisodes\x18\x04 \x01(\x04\x12\x18\n\x0bmean_reward\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x1b\n\x0e\x65pisode_length\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12\x34\n\x06losses\x18\x07 \x03(\x0b\x32$.corral.v1.BehaviorStats.LossesEntry\x12\x13\n\x0bsteps_per_s\x18\x08 \x01(\x01\x12\x16\n\x0epolicy_version\x18\t \x01(\x04\x12\x10\n\x03lag\x18\n \x01(\x01H\x02\x88\x01\x01\x12!\n\x06ledger\x18\x0b \x01(\x0b\x32\x11.corral.v1.Ledger\x12\x1e\n\x11mean_group_reward\x18\x0c \x01(\x01H\x03\x88\x01\x01\x12\x10\n\x03\x65lo\x18\r \x01(\x01H\x04\x88\x01\x01\x12\x16\n\x0ereached_target\x18\x0e \x01(\x08\x12$\n\x08\x66indings\x18\x0f \x03(\x0b\x32\x12.corral.v1.Finding\x12<\n\nstatistics\x18\x10 \x03(\x0b\x32(.corral.v1.BehaviorStats.StatisticsEntry\x12\'\n\x07sensors\x18\x11 \x03(\x0b\x32\x16.corral.v1.SensorStats\x12\'\n\x07\x61\x63tions\x18\x12 \x03(\x0b\x32\x16.corral.v1.ActionStats\x12(\n\x08\x62ranches\x18\x13 \x03(\x0b\x32\x16.corral.v1.BranchStats\x1a-\n\x0bLossesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x31\n\x0fStatisticsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_mean_rewardB\x11\n\x0f_episode_lengthB\x06\n\x04_lagB\x14\n\x12_mean_group_rewardB\x06\n\x04_elo\":\n\x07\x46inding\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x10\n\x08severity\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"P\n\x0bSensorStats\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03min\x18\x02 \x01(\x01\x12\x0b\n\x03max\x18\x03 \x01(\x01\x12\x0c\n\x04mean\x18\x04 \x01(\x01\x12\x0b\n\x03std\x18\x05 \x01(\x01\"V\n\x0b\x41\x63tionStats\x12\x0b\n\x03min\x18\x01 \x01(\x01\x12\x0b\n\x03max\x18\x02 \x01(\x01\x12\x0c\n\x04mean\x18\x03 \x01(\x01\x12\x0b\n\x03std\x18\x04 \x01(\x01\x12\x12\n\nsaturation\x18\x05 \x01(\x01\",\n\x0b\x42ranchStats\x12\r\n\x05taken\x18\x01 \x03(\x01\x12\x0e\n\x06masked\x18\x02 \x03(\x01\"\xbb\x01\n\x06Ledger\x12\x11\n\tdecisions\x18\x01 \x01(\x04\x12\x0f\n\x07trained\x18\x02 \x01(\x04\x12\x10\n\x08\x62uffered\x18\x03 \x01(\x04\x12\x14\n\x0cnot_training\x18\x04 \x01(\x04\x12\x33\n\tdiscarded\x18\x05 \x03(\x0b\x32 .corral.v1.Ledger.DiscardedEntry\x1a\x30\n\x0e\x44iscardedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x9e\x01\n\x07Summary\x12\x10\n\x08\x62\x65havior\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\x04\x12\x11\n\telapsed_s\x18\x03 \x01(\x01\x12\x30\n\x07scalars\x18\x04 \x03(\x0b\x32\x1f.corral.v1.Summary.ScalarsEntry\x1a.\n\x0cScalarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x14\n\x12ListWorkersRequest\">\n\x13ListWorkersResponse\x12\'\n\x07workers\x18\x01 \x03(\x0b\x32\x16.corral.v1.WorkerStats\"\xb5\x02\n\x0bWorkerStats\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x13\n\x0b\x63onnected_s\x18\x03 \x01(\x01\x12\x10\n\x08restarts\x18\x04 \x01(\r\x12\x13\n\x0bsteps_per_s\x18\x05 \x01(\x01\x12#\n\x04time\x18\x06 \x01(\x0b\x32\x15.corral.v1.WorkerTime\x12\'\n\x07players\x18\x07 \x03(\x0b\x32\x16.corral.v1.PlayerStats\x12\r\n\x05\x62uild\x18\x08 \x01(\t\x12=\n\x0cmean_rewards\x18\t \x03(\x0b\x32\'.corral.v1.WorkerStats.MeanRewardsEntry\x1a\x32\n\x10MeanRewardsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"f\n\x0bPlayerStats\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x11\n\tconnected\x18\x02 \x01(\x08\x12\r\n\x05steps\x18\x03 \x01(\x04\x12\x13\n\x0bsteps_per_s\x18\x04 \x01(\x01\x12\x10\n\x08restarts\x18\x05 \x01(\r\"#\n\x13RemoveWorkerRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x16\n\x14RemoveWorkerResponse\"\x0e\n\x0cPauseRequest\"\x0f\n\rPauseResponse\"\x0f\n\rResumeRequest\"\x10\n\x0eResumeResponse\"\x13\n\x11\x43heckpointRequest\"{\n\x12\x43heckpointResponse\x12\x37\n\x05steps\x18\x01 \x03(\x0b\x32(.corral.v1.CheckpointResponse.StepsEntry\x1a,\n\nStepsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\r\n\x0bStopRequest\"o\n\x0cStopResponse\x12\x31\n\x05steps\x18\x01 \x03(\x0b\x32\".corral.v1.StopResponse.StepsEntry\x1a,\n\nStepsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"A\n\x13SetParameterRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\x12\r\n\x05unset\x18\x03 \x01(\x08\"8\n\x14SetParameterResponse\x12\x0f\n\x07outcome\x18\x01 \x01(\t\x12\x0f\n\x07warning\x18\x02 \x01(\t\"\x15\n\x13\x41uthenticateRequest\"\x16\n\x14\x41uthenticateResponse\"$\n\x0f\x44ownloadRequest\x12\x11\n\twhole_run\x18\x01 \x01(\x08\".\n\x10\x44ownloadResponse\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x32\xd5\x05\n\x07\x43ontrol\x12\x43\n\x08GetStats\x12\x1a.corral.v1.GetStatsRequest\x1a\x1b.corral.v1.GetStatsResponse\x12L\n\x0bListWorkers\x12\x1d.corral.v1.ListWorkersRequest\x1a\x1e.corral.v1.ListWorkersResponse\x12O\n\x0cRemoveWorker\x12\x1e.corral.v1.RemoveWorkerRequest\x1a\x1f.corral.v1.RemoveWorkerResponse\x12:\n\x05Pause\x12\x17.corral.v1.PauseRequest\x1a\x18.corral.v1.PauseResponse\x12=\n\x06Resume\x12\x18.corral.v1.ResumeRequest\x1a\x19.corral.v1.ResumeResponse\x12I\n\nCheckpoint\x12\x1c.corral.v1.CheckpointRequest\x1a\x1d.corral.v1.CheckpointResponse\x12\x37\n\x04Stop\x12\x16.corral.v1.StopRequest\x1a\x17.corral.v1.StopResponse\x12O\n\x0cSetParameter\x12\x1e.corral.v1.SetParameterRequest\x1a\x1f.corral.v1.SetParameterResponse\x12\x45\n\x08\x44ownload\x12\x1a.corral.v1.DownloadRequest\x1a\x1b.corral.v1.DownloadResponse0\x01\x12O\n\x0c\x41uthenticate\x12\x1e.corral.v1.AuthenticateRequest\x1a\x1f.corral.v1.AuthenticateResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,6 +47,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LEDGER_DISCARDEDENTRY']._serialized_options = b'8\001'
   _globals['_SUMMARY_SCALARSENTRY']._loaded_options = None
   _globals['_SUMMARY_SCALARSENTRY']._serialized_options = b'8\001'
+  _globals['_WORKERSTATS_MEANREWARDSENTRY']._loaded_options = None
+  _globals['_WORKERSTATS_MEANREWARDSENTRY']._serialized_options = b'8\001'
   _globals['_CHECKPOINTRESPONSE_STEPSENTRY']._loaded_options = None
   _globals['_CHECKPOINTRESPONSE_STEPSENTRY']._serialized_options = b'8\001'
   _globals['_STOPRESPONSE_STEPSENTRY']._loaded_options = None
@@ -96,41 +98,47 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTWORKERSRESPONSE']._serialized_start=2390
   _globals['_LISTWORKERSRESPONSE']._serialized_end=2452
   _globals['_WORKERSTATS']._serialized_start=2455
-  _globals['_WORKERSTATS']._serialized_end=2634
-  _globals['_PLAYERSTATS']._serialized_start=2636
-  _globals['_PLAYERSTATS']._serialized_end=2738
-  _globals['_PAUSEREQUEST']._serialized_start=2740
-  _globals['_PAUSEREQUEST']._serialized_end=2754
-  _globals['_PAUSERESPONSE']._serialized_start=2756
-  _globals['_PAUSERESPONSE']._serialized_end=2771
-  _globals['_RESUMEREQUEST']._serialized_start=2773
-  _globals['_RESUMEREQUEST']._serialized_end=2788
-  _globals['_RESUMERESPONSE']._serialized_start=2790
-  _globals['_RESUMERESPONSE']._serialized_end=2806
-  _globals['_CHECKPOINTREQUEST']._serialized_start=2808
-  _globals['_CHECKPOINTREQUEST']._serialized_end=2827
-  _globals['_CHECKPOINTRESPONSE']._serialized_start=2829
-  _globals['_CHECKPOINTRESPONSE']._serialized_end=2952
-  _globals['_CHECKPOINTRESPONSE_STEPSENTRY']._serialized_start=2908
-  _globals['_CHECKPOINTRESPONSE_STEPSENTRY']._serialized_end=2952
-  _globals['_STOPREQUEST']._serialized_start=2954
-  _globals['_STOPREQUEST']._serialized_end=2967
-  _globals['_STOPRESPONSE']._serialized_start=2969
-  _globals['_STOPRESPONSE']._serialized_end=3080
-  _globals['_STOPRESPONSE_STEPSENTRY']._serialized_start=2908
-  _globals['_STOPRESPONSE_STEPSENTRY']._serialized_end=2952
-  _globals['_SETPARAMETERREQUEST']._serialized_start=3082
-  _globals['_SETPARAMETERREQUEST']._serialized_end=3147
-  _globals['_SETPARAMETERRESPONSE']._serialized_start=3149
-  _globals['_SETPARAMETERRESPONSE']._serialized_end=3205
-  _globals['_AUTHENTICATEREQUEST']._serialized_start=3207
-  _globals['_AUTHENTICATEREQUEST']._serialized_end=3228
-  _globals['_AUTHENTICATERESPONSE']._serialized_start=3230
-  _globals['_AUTHENTICATERESPONSE']._serialized_end=3252
-  _globals['_DOWNLOADREQUEST']._serialized_start=3254
-  _globals['_DOWNLOADREQUEST']._serialized_end=3290
-  _globals['_DOWNLOADRESPONSE']._serialized_start=3292
-  _globals['_DOWNLOADRESPONSE']._serialized_end=3338
-  _globals['_CONTROL']._serialized_start=3341
-  _globals['_CONTROL']._serialized_end=3985
+  _globals['_WORKERSTATS']._serialized_end=2764
+  _globals['_WORKERSTATS_MEANREWARDSENTRY']._serialized_start=2714
+  _globals['_WORKERSTATS_MEANREWARDSENTRY']._serialized_end=2764
+  _globals['_PLAYERSTATS']._serialized_start=2766
+  _globals['_PLAYERSTATS']._serialized_end=2868
+  _globals['_REMOVEWORKERREQUEST']._serialized_start=2870
+  _globals['_REMOVEWORKERREQUEST']._serialized_end=2905
+  _globals['_REMOVEWORKERRESPONSE']._serialized_start=2907
+  _globals['_REMOVEWORKERRESPONSE']._serialized_end=2929
+  _globals['_PAUSEREQUEST']._serialized_start=2931
+  _globals['_PAUSEREQUEST']._serialized_end=2945
+  _globals['_PAUSERESPONSE']._serialized_start=2947
+  _globals['_PAUSERESPONSE']._serialized_end=2962
+  _globals['_RESUMEREQUEST']._serialized_start=2964
+  _globals['_RESUMEREQUEST']._serialized_end=2979
+  _globals['_RESUMERESPONSE']._serialized_start=2981
+  _globals['_RESUMERESPONSE']._serialized_end=2997
+  _globals['_CHECKPOINTREQUEST']._serialized_start=2999
+  _globals['_CHECKPOINTREQUEST']._serialized_end=3018
+  _globals['_CHECKPOINTRESPONSE']._serialized_start=3020
+  _globals['_CHECKPOINTRESPONSE']._serialized_end=3143
+  _globals['_CHECKPOINTRESPONSE_STEPSENTRY']._serialized_start=3099
+  _globals['_CHECKPOINTRESPONSE_STEPSENTRY']._serialized_end=3143
+  _globals['_STOPREQUEST']._serialized_start=3145
+  _globals['_STOPREQUEST']._serialized_end=3158
+  _globals['_STOPRESPONSE']._serialized_start=3160
+  _globals['_STOPRESPONSE']._serialized_end=3271
+  _globals['_STOPRESPONSE_STEPSENTRY']._serialized_start=3099
+  _globals['_STOPRESPONSE_STEPSENTRY']._serialized_end=3143
+  _globals['_SETPARAMETERREQUEST']._serialized_start=3273
+  _globals['_SETPARAMETERREQUEST']._serialized_end=3338
+  _globals['_SETPARAMETERRESPONSE']._serialized_start=3340
+  _globals['_SETPARAMETERRESPONSE']._serialized_end=3396
+  _globals['_AUTHENTICATEREQUEST']._serialized_start=3398
+  _globals['_AUTHENTICATEREQUEST']._serialized_end=3419
+  _globals['_AUTHENTICATERESPONSE']._serialized_start=3421
+  _globals['_AUTHENTICATERESPONSE']._serialized_end=3443
+  _globals['_DOWNLOADREQUEST']._serialized_start=3445
+  _globals['_DOWNLOADREQUEST']._serialized_end=3481
+  _globals['_DOWNLOADRESPONSE']._serialized_start=3483
+  _globals['_DOWNLOADRESPONSE']._serialized_end=3529
+  _globals['_CONTROL']._serialized_start=3532
+  _globals['_CONTROL']._serialized_end=4257
 # @@protoc_insertion_point(module_scope)

@@ -246,7 +246,14 @@ class ListWorkersResponse(_message.Message):
     def __init__(self, workers: _Optional[_Iterable[_Union[WorkerStats, _Mapping]]] = ...) -> None: ...
 
 class WorkerStats(_message.Message):
-    __slots__ = ("name", "host", "connected_s", "restarts", "steps_per_s", "time", "players")
+    __slots__ = ("name", "host", "connected_s", "restarts", "steps_per_s", "time", "players", "build", "mean_rewards")
+    class MeanRewardsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_S_FIELD_NUMBER: _ClassVar[int]
@@ -254,6 +261,8 @@ class WorkerStats(_message.Message):
     STEPS_PER_S_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     PLAYERS_FIELD_NUMBER: _ClassVar[int]
+    BUILD_FIELD_NUMBER: _ClassVar[int]
+    MEAN_REWARDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     host: str
     connected_s: float
@@ -261,7 +270,9 @@ class WorkerStats(_message.Message):
     steps_per_s: float
     time: WorkerTime
     players: _containers.RepeatedCompositeFieldContainer[PlayerStats]
-    def __init__(self, name: _Optional[str] = ..., host: _Optional[str] = ..., connected_s: _Optional[float] = ..., restarts: _Optional[int] = ..., steps_per_s: _Optional[float] = ..., time: _Optional[_Union[WorkerTime, _Mapping]] = ..., players: _Optional[_Iterable[_Union[PlayerStats, _Mapping]]] = ...) -> None: ...
+    build: str
+    mean_rewards: _containers.ScalarMap[str, float]
+    def __init__(self, name: _Optional[str] = ..., host: _Optional[str] = ..., connected_s: _Optional[float] = ..., restarts: _Optional[int] = ..., steps_per_s: _Optional[float] = ..., time: _Optional[_Union[WorkerTime, _Mapping]] = ..., players: _Optional[_Iterable[_Union[PlayerStats, _Mapping]]] = ..., build: _Optional[str] = ..., mean_rewards: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class PlayerStats(_message.Message):
     __slots__ = ("number", "connected", "steps", "steps_per_s", "restarts")
@@ -276,6 +287,16 @@ class PlayerStats(_message.Message):
     steps_per_s: float
     restarts: int
     def __init__(self, number: _Optional[int] = ..., connected: bool = ..., steps: _Optional[int] = ..., steps_per_s: _Optional[float] = ..., restarts: _Optional[int] = ...) -> None: ...
+
+class RemoveWorkerRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class RemoveWorkerResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class PauseRequest(_message.Message):
     __slots__ = ()

@@ -47,6 +47,11 @@ class ControlStub(object):
                 request_serializer=corral_dot_v1_dot_control__pb2.ListWorkersRequest.SerializeToString,
                 response_deserializer=corral_dot_v1_dot_control__pb2.ListWorkersResponse.FromString,
                 _registered_method=True)
+        self.RemoveWorker = channel.unary_unary(
+                '/corral.v1.Control/RemoveWorker',
+                request_serializer=corral_dot_v1_dot_control__pb2.RemoveWorkerRequest.SerializeToString,
+                response_deserializer=corral_dot_v1_dot_control__pb2.RemoveWorkerResponse.FromString,
+                _registered_method=True)
         self.Pause = channel.unary_unary(
                 '/corral.v1.Control/Pause',
                 request_serializer=corral_dot_v1_dot_control__pb2.PauseRequest.SerializeToString,
@@ -99,6 +104,14 @@ class ControlServicer(object):
 
     def ListWorkers(self, request, context):
         """The connected workers and their players.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveWorker(self, request, context):
+        """Tells every worker of this name to leave, takes no more of its steps, and keeps it out for as
+        long as the learner runs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -167,6 +180,11 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.ListWorkers,
                     request_deserializer=corral_dot_v1_dot_control__pb2.ListWorkersRequest.FromString,
                     response_serializer=corral_dot_v1_dot_control__pb2.ListWorkersResponse.SerializeToString,
+            ),
+            'RemoveWorker': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveWorker,
+                    request_deserializer=corral_dot_v1_dot_control__pb2.RemoveWorkerRequest.FromString,
+                    response_serializer=corral_dot_v1_dot_control__pb2.RemoveWorkerResponse.SerializeToString,
             ),
             'Pause': grpc.unary_unary_rpc_method_handler(
                     servicer.Pause,
@@ -261,6 +279,33 @@ class Control(object):
             '/corral.v1.Control/ListWorkers',
             corral_dot_v1_dot_control__pb2.ListWorkersRequest.SerializeToString,
             corral_dot_v1_dot_control__pb2.ListWorkersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveWorker(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/corral.v1.Control/RemoveWorker',
+            corral_dot_v1_dot_control__pb2.RemoveWorkerRequest.SerializeToString,
+            corral_dot_v1_dot_control__pb2.RemoveWorkerResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -14,7 +14,7 @@ class RolloutRequest(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol_version", "players", "name", "host", "is_essential", "instance", "run_id", "decisions")
+    __slots__ = ("protocol_version", "players", "name", "host", "is_essential", "instance", "run_id", "decisions", "build")
     class DecisionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -30,6 +30,7 @@ class Hello(_message.Message):
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    BUILD_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     players: _containers.RepeatedScalarFieldContainer[int]
     name: str
@@ -38,7 +39,8 @@ class Hello(_message.Message):
     instance: str
     run_id: str
     decisions: _containers.ScalarMap[str, int]
-    def __init__(self, protocol_version: _Optional[int] = ..., players: _Optional[_Iterable[int]] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., is_essential: bool = ..., instance: _Optional[str] = ..., run_id: _Optional[str] = ..., decisions: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    build: str
+    def __init__(self, protocol_version: _Optional[int] = ..., players: _Optional[_Iterable[int]] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., is_essential: bool = ..., instance: _Optional[str] = ..., run_id: _Optional[str] = ..., decisions: _Optional[_Mapping[str, int]] = ..., build: _Optional[str] = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("behaviors", "deliveries", "stats", "notices", "farewell", "pulse", "wants_checkpoint", "brains", "stats_lesson")

@@ -1,6 +1,5 @@
 """A policy as the ONNX file that Unity loads."""
 
-import json
 from collections.abc import Mapping
 
 import torch
@@ -10,22 +9,26 @@ from torch import Tensor
 from trainer_service import TORCH_REQUIREMENT, __version__
 from trainer_service.config.network import PolicySettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.specs import SENSOR_NAMES_KEY, ActionSpec, BehaviorSpec, ObservationSpec
+from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.core.unity_package import InferenceEngine
 from trainer_service.policy.export import barracuda
 from trainer_service.policy.export.contract import IR_VERSION, OPSET, Contract
+from trainer_service.policy.export.model_info import ModelInfo
 from trainer_service.policy.export.tracing import example_input, trace
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
 
 
-def export_onnx(policy: Policy, engine: InferenceEngine | None = None) -> bytes:
+def export_onnx(
+    policy: Policy, engine: InferenceEngine | None = None, info: ModelInfo | None = None
+) -> bytes:
     """Trace a policy into one self-contained file, and check it against Unity's contract.
 
     Args:
         policy: On any device. It must not change during the call.
         engine: The inference engine to export for. The default is that of the Unity package that
             the policy was trained with.
+        info: What the policy cannot tell of itself.
     """
     contract = Contract(policy.spec, policy.settings.memory_size)
     examples = {port.name: example_input([*map(int, port.shape[1:])]) for port in contract.inputs}
@@ -50,7 +53,9 @@ def export_onnx(policy: Policy, engine: InferenceEngine | None = None) -> bytes:
     if (engine or policy.spec.package.engine) == "barracuda":
         barracuda.adapt_graph(graph, policy.spec)
         checker.check_model(model, full_check=True)
-    helper.set_model_props(model, {SENSOR_NAMES_KEY: json.dumps(policy.spec.sensor_names)})
+    spec = policy.spec
+    own = {"behavior": spec.name, "sensor_names": spec.sensor_names, "corral_version": __version__}
+    (info or ModelInfo()).model_copy(update=own).write_to(model)
     serialized: bytes = model.SerializeToString()
     return serialized
 

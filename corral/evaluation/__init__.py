@@ -1,0 +1,1 @@
+"""Judging models by playing them: scores, gates, matches and rankings."""

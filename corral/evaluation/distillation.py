@@ -1,0 +1,91 @@
+"""The settings of a student that `corral distill` trains, and the figures that it is judged by."""
+
+from typing import Any, NamedTuple
+
+from corral.evaluation.scores import combined_return, score_models
+from corral.evaluation.session import EvaluationRequest, Session
+from trainer_service.core.errors import CorralError
+from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, read_newest
+from trainer_service.storage.run_folder import RunFolder
+from workers.evaluation.confidence import Estimate
+from workers.evaluation.unity_model import UnityModel
+
+_MIN_STEPS, _MAX_STEPS = 20_000, 2_000_000
+_CLONING = {"strength": 3.0, "num_epoch": 16}
+
+
+class StudentSize(NamedTuple):
+    """None stands for a default that follows the teacher."""
+
+    hidden_units: int
+    num_layers: int | None
+    max_steps: int | None
+
+
+class ModelReport(NamedTuple):
+    """A model, and its mean return with group return."""
+
+    model: UnityModel
+    returns: Estimate
+
+
+def find_teachers(folder: RunFolder, *, best: bool) -> dict[str, Checkpoint]:
+    """Read each behaviour's newest or best checkpoint, or raise `CorralError` if there is none."""
+    teachers = {}
+    for name in folder.stems:
+        if best:
+            teachers[name] = read_checkpoint(folder.best_checkpoint(name))
+        elif newest := read_newest(folder.behavior(name)):
+            teachers[name] = newest
+    if not teachers:
+        raise CorralError(
+            f"{folder.path} has no checkpoints of corral. If it is a run of ML-Agents, first "
+            "resume it with corral train --resume."
+        )
+    return teachers
+
+
+def student_settings(
+    teacher: Checkpoint, size: StudentSize, target: float | None
+) -> dict[str, Any]:
+    """Return a behaviour's section: on-policy training under `--auto`, with the teacher cloned.
+
+    Training on the rewards as well gives the student a critic, so that it can be trained further.
+
+    Args:
+        target: The teacher's mean return, at which the student has finished.
+    """
+    stored = teacher.metadata.settings
+    network = stored["network_settings"]
+    steps = size.max_steps or min(max(teacher.metadata.step // 10, _MIN_STEPS), _MAX_STEPS)
+    extrinsic = stored["reward_signals"].get("extrinsic") or {}
+    return {
+        "auto": True,
+        "trainer_type": "poca" if stored["trainer_type"] == "poca" else "ppo",
+        "network_settings": {
+            "hidden_units": size.hidden_units,
+            "num_layers": size.num_layers or network["num_layers"],
+            "layer_norm": False,  # It would add to the cost of a decision.
+            **{
+                key: network[key] for key in ("vis_encode_type", "goal_conditioning_type", "memory")
+            },
+        },
+        "reward_signals": {"extrinsic": {"gamma": extrinsic.get("gamma", 0.99)}},
+        "behavioral_cloning": {"teacher": str(teacher.path), "steps": steps, **_CLONING},
+        "self_play": stored["self_play"],
+        "max_steps": steps,
+        "target_reward": None if stored["self_play"] else target,
+        "summary_freq": max(1, steps // 10),
+    }
+
+
+def report_on(request: EvaluationRequest) -> dict[str, ModelReport]:
+    """Play some models to the end, and return each behaviour's figures."""
+    session = Session(request)
+    with session.running():
+        results = score_models(session, session.models)
+    models = {str(model.path): model for model in session.models.models}
+    return {
+        each.behavior: ModelReport(models[each.model], combined_return(results, each.behavior))
+        for each in results
+    }

@@ -1,0 +1,116 @@
+"""Deciding whether an evaluation passes, for continuous integration."""
+
+import json
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from corral.evaluation.scores import Evaluation
+from trainer_service.config.base import nearest_name
+from trainer_service.core.errors import CorralError
+from workers.evaluation.confidence import Estimate
+
+log = logging.getLogger(__name__)
+
+
+class BaselineEntry(BaseModel, allow_inf_nan=False):
+    """The part of an earlier `corral evaluate --json` that is compared."""
+
+    behavior: str
+    team: int
+    reward: Estimate = Field(alias="return")
+    group_reward: Estimate | None = Field(alias="group_return")
+    parameters: dict[str, str] | None = None
+
+
+_BASELINE = TypeAdapter[list[BaselineEntry]](Annotated[list[BaselineEntry], Field(min_length=1)])
+
+
+def read_baseline(path: Path) -> list[BaselineEntry]:
+    try:
+        return _BASELINE.validate_python(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise CorralError(f"Cannot read the baseline {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        raise CorralError(
+            f"{path} is not a baseline. Save one from a sound build, with corral evaluate --json."
+        ) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gate:
+    """The conditions of an evaluation. With none, only a fault that withholds the score fails it.
+
+    Attributes:
+        min_rewards: By behaviour. The key "" is for those that have none of their own.
+    """
+
+    min_rewards: Mapping[str, float] = field(default_factory=dict)
+    min_stats: Mapping[str, float] = field(default_factory=dict)
+    max_stats: Mapping[str, float] = field(default_factory=dict)
+    baseline: Sequence[BaselineEntry] = ()
+
+    @property
+    def has_conditions(self) -> bool:
+        return bool(self.min_rewards or self.min_stats or self.max_stats or self.baseline)
+
+    def find_failures(self, results: Sequence[Evaluation]) -> list[str]:
+        """Return a sentence for each reason to fail. Stats and faults are the whole scene's."""
+        faults, has_scores = results[0].faults, any(each.reward for each in results)
+        if not (has_scores and self.has_conditions):
+            return [] if has_scores else faults
+        if not all(each.is_complete for each in results):
+            return [*faults, "It was stopped before the end."]
+        return [
+            *faults,
+            *self._check_rewards(results),
+            *self._check_stats(results[0].stats),
+            *self._check_baseline(results),
+        ]
+
+    def _check_rewards(self, results: Sequence[Evaluation]) -> Iterator[str]:
+        for name in sorted(self.min_rewards.keys() - {"", *(each.behavior for each in results)}):
+            yield f"No agent of {name!r} appeared."
+        for each in results:
+            least = self.min_rewards.get(each.behavior, self.min_rewards.get("", -math.inf))
+            if each.score is not None and each.score < least:
+                yield f"{each.behavior} has a mean reward of {each.score:.4g}, below {least:g}."
+
+    def _check_stats(self, stats: Mapping[str, float]) -> Iterator[str]:
+        for key in {**self.min_stats, **self.max_stats}:
+            if key not in stats:
+                nearest = nearest_name(key, stats)
+                hint = f" Did you mean {nearest!r}?" if nearest else ""
+                yield f"The scene has not recorded the stat {key!r}.{hint}"
+            elif stats[key] < self.min_stats.get(key, -math.inf):
+                yield f"The stat {key!r} is {stats[key]:.4g}, below {self.min_stats[key]:g}."
+            elif stats[key] > self.max_stats.get(key, math.inf):
+                yield f"The stat {key!r} is {stats[key]:.4g}, above {self.max_stats[key]:g}."
+
+    def _check_baseline(self, results: Sequence[Evaluation]) -> Iterator[str]:
+        by_brain = {(each.behavior, each.team): each for each in results}
+        for then in self.baseline:
+            if (now := by_brain.get((then.behavior, then.team))) is None:
+                yield f"Team {then.team} of {then.behavior!r} is only in the baseline."
+                continue
+            if then.parameters not in (None, now.parameters):
+                log.warning(
+                    "The baseline had the parameters %s, not %s.", then.parameters, now.parameters
+                )
+            pairs = (
+                ("return", then.reward, now.reward),
+                ("group return", then.group_reward, now.group_reward),
+            )
+            for what, old, new in pairs:
+                if old and not new:
+                    yield f"{now.behavior} has no {what}, and the baseline has one."
+                elif old and new and new.is_clearly_below(old):
+                    yield (
+                        f"{now.behavior}'s mean {what} is {new.mean:.4g}, clearly below the "
+                        f"baseline's {old.mean:.4g}."
+                    )

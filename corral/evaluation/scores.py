@@ -1,0 +1,125 @@
+"""Scoring models by their returns."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from corral.evaluation.models import ModelSet
+from corral.evaluation.session import Session
+from trainer_service.core.errors import CorralError
+from trainer_service.stats.tracker import Aggregator
+from workers.envs.environment import PlayerLostError
+from workers.evaluation.confidence import Estimate, estimate
+from workers.evaluation.counted_episodes import CountedEpisode
+from workers.evaluation.evaluator import Evaluator, SceneFaultError
+
+log = logging.getLogger(__name__)
+
+_JSON_KEYS = {"reward": "return", "group_reward": "group_return"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """How one team of one behaviour played.
+
+    Attributes:
+        model: The file that played.
+        reward: The mean return, without group reward. None after a fault that could flatter it.
+        group_reward: The mean over the groups, or None if there are none.
+        length: The mean number of decisions in an episode.
+        episodes: Those that were counted, in the order in which they ended.
+        stats: What the whole scene recorded with StatsRecorder, aggregated as it asks.
+        parameters: The value or sampler of each environment parameter.
+        faults: The scene's crashes and invalid values, and a time limit that ran out.
+        is_complete: Whether all the episodes that were asked for have finished.
+    """
+
+    behavior: str
+    team: int
+    model: str
+    reward: Estimate | None
+    group_reward: Estimate | None
+    length: Estimate | None
+    episodes: list[CountedEpisode] = field(repr=False)
+    stats: dict[str, float]
+    seed: int
+    parameters: dict[str, str]
+    faults: list[str]
+    is_complete: bool
+
+    @property
+    def score(self) -> float | None:
+        """The mean return plus the mean group return, as `--target-reward` measures it."""
+        return self.reward and self.reward.mean + (
+            self.group_reward.mean if self.group_reward else 0
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        fields = asdict(self) | {"episodes": [each._asdict() for each in self.episodes]}
+        return {
+            _JSON_KEYS.get(key, key): value._asdict() if isinstance(value, Estimate) else value
+            for key, value in fields.items()
+        }
+
+
+def score_models(session: Session, models: ModelSet, label: str = "") -> list[Evaluation]:
+    """Play the models, and return each brain's result. After Ctrl-C, it is of those that ended.
+
+    Raises:
+        CorralError: The models do not fit the scene, or nothing was played.
+    """
+    stats, faults = Aggregator(), list[str]()
+    evaluator = Evaluator(models.choose, session.request.episodes, lambda stat: stats.add(*stat))
+    try:
+        session.play(evaluator, label)
+    except (PlayerLostError, SceneFaultError) as error:
+        if not evaluator.by_brain:
+            raise
+        faults.append(str(error))
+    by_brain = sorted(evaluator.by_brain.items())
+    if not (faults or any(state.episodes.finished for _, state in by_brain)):
+        advice = " If they never do, set Max Step on the Agent." * bool(by_brain)
+        raise CorralError(f"No episode has finished.{advice}")
+    for model in models.models:
+        if not any(state.model is model for _, state in by_brain):
+            log.warning("%s has played no behavior.", model.path)
+
+    results = []
+    for brain, (model, _, counted) in by_brain:
+        # A fault cuts the longest episodes short, so the mean of the others could be anything.
+        scored = [] if faults else counted.finished
+        trials = [each.trial for each in scored]
+        results.append(
+            Evaluation(
+                **brain._asdict(),
+                model=str(model.path),
+                reward=estimate([each.reward for each in scored], trials),
+                group_reward=estimate(
+                    [e.group_reward for e in scored if e.group_reward is not None]
+                ),
+                length=estimate([each.decisions for each in scored], trials),
+                episodes=counted.finished,
+                stats=stats.scalars(),
+                seed=session.settings.env_settings.seed,
+                parameters=session.parameters,
+                faults=[*faults, *evaluator.harmless_faults.values()],
+                is_complete=counted.is_complete and not faults,
+            )
+        )
+    return results
+
+
+def combined_return(results: Sequence[Evaluation], behavior: str) -> Estimate:
+    """Average a behaviour's return plus group return over its teams.
+
+    Raises:
+        CorralError: The evaluation was not complete.
+    """
+    if not all(each.is_complete for each in results):
+        raise CorralError(" ".join(results[0].faults) or "It was stopped before the end.")
+    own = [each for each in results if each.behavior == behavior]
+    parts = [part for each in own for part in (each.reward, each.group_reward) if part]
+    mean = sum(part.mean for part in parts) / len(own)
+    margin = sum(part.margin for part in parts) / len(own)  # The parts may move together.
+    return Estimate(mean, mean - margin, mean + margin, parts[0].samples)

@@ -1,0 +1,191 @@
+"""What every kind of evaluation shares: its request, its players, its time limit and progress."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from corral.evaluation.models import ModelLoader, ModelSet, find_model_files
+from corral.runtime.playing import Players, running_players
+from trainer_service.config.loading import Flags, load_configuration
+from trainer_service.config.run import EngineSettings, RunSettings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import Lesson
+from trainer_service.storage.mlagents.runs import read_lessons
+from trainer_service.storage.run_folder import RunFolder
+from workers.envs.player import Player
+from workers.evaluation.evaluator import Evaluator, SceneFaultError
+
+log = logging.getLogger(__name__)
+
+_INHERITED_SETTINGS: dict[str, Any] = {
+    "env_settings": {"uncompressed_image_order"},
+    "engine_settings": set(EngineSettings.model_fields) - {"no_graphics", "no_graphics_monitor"},
+}
+_PROGRESS_INTERVAL_S = 5.0
+_LONG_EPISODE_TICKS = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationRequest:
+    """The arguments of `corral evaluate` that say what to play, and where.
+
+    Attributes:
+        sources: Runs' folders, models, checkpoints, or `Behavior=FILE`.
+        flags: By section of the configuration and key.
+        assignments: The `KEY=VALUE` of each `--set`.
+        environ: The user's environment variables, for the players.
+    """
+
+    sources: Sequence[str]
+    episodes: int = 100
+    best: bool = False
+    deterministic: bool = False
+    time_limit_s: float | None = None
+    flags: Flags = field(default_factory=dict)
+    assignments: Sequence[str] = ()
+    environ: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+class Session:
+    """One set of players, on which evaluators take turns.
+
+    Attributes:
+        models: Those of the request's sources.
+        settings: The flags, over the lessons that the models were trained in.
+    """
+
+    players: Players
+
+    def __init__(self, request: EvaluationRequest) -> None:
+        """Load the models, so that a mistake shows before a player starts."""
+        self.request, self._deadline_s = (
+            request,
+            time.monotonic() + (request.time_limit_s or math.inf),
+        )
+        own = load_configuration(None, request.flags, assignments=request.assignments)
+        seed = own.settings.with_seed().env_settings.seed
+        self.loader = ModelLoader(seed, deterministic=request.deterministic)
+        self.models = self.load(request.sources)
+        run = next(filter(Path.is_dir, map(Path, request.sources)), None)
+        if request.best and run is None:
+            raise CorralError(
+                f"--best chooses in a run's folder, and {request.sources[0]} is a file."
+            )
+        inherited = as_assignments(inherited_settings(run) if run else _lessons_of(self.models))
+        assignments = [*inherited, *request.assignments, f"env_settings.seed={seed}"]
+        self.settings = load_configuration(None, request.flags, assignments=assignments).settings
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """The value or sampler of each environment parameter."""
+        parameters = self.settings.environment_parameters.items()
+        return {name: each.curriculum[0].value.describe() for name, each in parameters}
+
+    def load(self, sources: Sequence[str]) -> ModelSet:
+        found = (find_model_files(source, best=self.request.best) for source in sources)
+        return self.loader.load([file for files in found for file in files])
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with running_players(self.settings, self.request.environ) as self.players:
+            yield
+
+    def play_until(
+        self, is_done: Callable[[], bool], step: Callable[[Player, Lesson], None], advice: str = ""
+    ) -> bool:
+        """As `Players.play_until`, but raise `SceneFaultError` at the time limit."""
+        has_ended = self.players.play_until(lambda: is_done() or self._is_late(), step)
+        if has_ended and not is_done():
+            raise SceneFaultError(
+                f"The --time-limit of {self.request.time_limit_s:g} s ran out.{advice}"
+            )
+        return has_ended
+
+    def play(self, evaluator: Evaluator, label: str = "") -> bool:
+        """Play until the evaluator is complete, logging its progress. Return False if stopped.
+
+        Raises:
+            SceneFaultError: The scene gave an invalid value, or the time ran out.
+            PlayerLostError: A player has crashed or hung.
+        """
+        progress = _Progress(evaluator, label)
+
+        def is_complete() -> bool:
+            progress.log_if_due()
+            return evaluator.is_complete
+
+        advice = " If episodes do not end, set Max Step on the Agent."
+        return self.play_until(is_complete, evaluator.step, advice)
+
+    def play_to_end(self, evaluator: Evaluator, label: str) -> None:
+        if not self.play(evaluator, label):
+            raise CorralError("It was stopped before the end, so there is no result.")
+
+    def _is_late(self) -> bool:
+        return time.monotonic() >= self._deadline_s
+
+
+class _Progress:
+    def __init__(self, evaluator: Evaluator, label: str) -> None:
+        self._evaluator, self._label = evaluator, label
+        self._due_s, self._has_warned = time.monotonic() + _PROGRESS_INTERVAL_S, False
+        self._finished, self._finished_at_tick = 0, 0
+
+    def log_if_due(self) -> None:
+        if time.monotonic() < self._due_s or not (by_brain := self._evaluator.by_brain):
+            return
+        self._due_s = time.monotonic() + _PROGRESS_INTERVAL_S
+        waiting = {
+            b: len(e.episodes.finished) for b, e in by_brain.items() if not e.episodes.is_complete
+        }
+        counts = ", ".join(f"{count:,} of {brain.behavior}" for brain, count in waiting.items())
+        log.info("%sEpisodes so far: %s.", self._label, counts or "all")
+        if (finished := sum(waiting.values())) != self._finished:
+            self._finished, self._finished_at_tick = finished, self._evaluator.ticks
+        ticks = self._evaluator.ticks - self._finished_at_tick
+        if ticks >= _LONG_EPISODE_TICKS and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "No counted episode has ended in %d steps of the scene. Set Max Step on the Agent, "
+                "or have it call EndEpisode.",
+                ticks,
+            )
+
+
+def inherited_settings(run: Path) -> dict[str, Any]:
+    """Return a run's engine settings and its last lessons' values, by section.
+
+    The executable and its arguments are never inherited, since the run's folder may be untrusted.
+    """
+    if not (file := RunFolder.at(run).configuration).exists():
+        return {}
+    settings: RunSettings = load_configuration(file).settings
+    sections, lessons = (
+        settings.model_dump(mode="json", include=_INHERITED_SETTINGS),
+        read_lessons(run),
+    )
+    sections["environment_parameters"] = {
+        name: value.curriculum[: lessons.get(name, 0) + 1][-1].value.model_dump()
+        for name, value in settings.environment_parameters.items()
+    }
+    return sections
+
+
+def as_assignments(sections: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{section}={json.dumps(value, ensure_ascii=False)}" for section, value in sections.items()
+    ]
+
+
+def _lessons_of(models: ModelSet) -> dict[str, Any]:
+    lessons = {
+        n: each for model in reversed(models.models) for n, each in model.info.lessons.items()
+    }
+    values = {name: lesson.value.model_dump() for name, lesson in lessons.items()}
+    return {"environment_parameters": values}

@@ -1,0 +1,1 @@
+"""Reading the folders of runs, for the commands and the browser page."""

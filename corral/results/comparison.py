@@ -1,0 +1,100 @@
+"""The settings and results of stored runs, side by side."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from trainer_service.config.loading import load_configuration
+from trainer_service.core.errors import CorralError
+from trainer_service.storage.metadata import find_checkpoints, read_metadata
+from trainer_service.storage.mlagents.runs import read_status
+from trainer_service.storage.run_folder import RunFolder
+from trainer_service.storage.status_files import read_last_stats
+
+Rows = dict[str, list[str]]
+"""By label, a value for each run. A run that has none has a dash."""
+
+_NOT_OF_TRAINING = ("run_id", "results_dir", "resume", "force")
+
+
+def differing_settings(folders: Sequence[RunFolder]) -> Rows:
+    """List the settings that are not the same in all runs, by dotted key."""
+    rows = _side_by_side([dict(_flatten(_read_settings(folder))) for folder in folders])
+    return {key: values for key, values in rows.items() if len(set(values)) > 1}
+
+
+def results_side_by_side(folders: Sequence[RunFolder]) -> Rows:
+    return _side_by_side([dict(_read_results(folder)) for folder in folders])
+
+
+def _side_by_side(runs: Sequence[Mapping[str, str]]) -> Rows:
+    labels = dict.fromkeys(label for run in runs for label in run)
+    return {label: [run.get(label, "-") for run in runs] for label in labels}
+
+
+def _read_settings(folder: RunFolder) -> dict[str, Any]:
+    """Take a behaviour's settings from its checkpoint, which has the choices of `--auto`."""
+    if not folder.configuration.exists():
+        raise CorralError(f"{folder.path} is not a run: it has no {folder.configuration.name}.")
+    settings = load_configuration(folder.configuration).settings
+    data = settings.model_dump(mode="json", exclude={"checkpoint_settings": set(_NOT_OF_TRAINING)})
+    defaults, listed = data.pop("default_settings"), data.pop("behaviors")
+    behaviors = {name: listed.get(name, defaults) for name in folder.stems} or listed
+    for name in folder.stems:
+        with suppress(CorralError, IndexError):
+            behaviors[name] = read_metadata(find_checkpoints(folder.behavior(name))[-1]).settings
+    for name, parameter in settings.environment_parameters.items():
+        values = (lesson.value.describe() for lesson in parameter.curriculum)
+        lessons = dict(enumerate(data["environment_parameters"][name]["curriculum"]))
+        for lesson, value in zip(lessons.values(), values, strict=True):
+            lesson["value"] = value
+        is_constant = len(lessons) == 1
+        data["environment_parameters"][name] = (
+            lessons[0]["value"] if is_constant else {"curriculum": lessons}
+        )
+    return {"behaviors": behaviors} | data
+
+
+def _flatten(data: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in data.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield (
+                f"{prefix}{key}",
+                value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+            )
+
+
+def _read_results(folder: RunFolder) -> Iterator[tuple[str, str]]:
+    if not folder.stats.exists():
+        yield from _read_mlagents_results(folder)
+        return
+    stats = read_last_stats(folder)
+    yield "state", "live" if folder.live_address() else stats.state
+    yield "time", str(timedelta(seconds=round(stats.elapsed_s)))
+    for name, behavior in stats.behaviors.items():
+        best = None
+        with suppress(CorralError):
+            best = read_metadata(folder.best_checkpoint(name)).score
+        yield f"{name}: steps", f"{behavior.step:,}"
+        figures = {
+            "mean reward": behavior.mean_reward,
+            "mean group reward": behavior.mean_group_reward,
+            "ELO": behavior.elo,
+            "best score": best,
+            "episode length": behavior.episode_length,
+        }
+        yield from ((f"{name}: {k}", f"{v:.4g}") for k, v in figures.items() if v is not None)
+        if codes := [each.code for each in behavior.findings if each.severity == "warning"]:
+            yield f"{name}: warnings", ", ".join(codes)
+    yield from ((f"lesson of {name}", each.name) for name, each in stats.current_lessons.items())
+
+
+def _read_mlagents_results(folder: RunFolder) -> Iterator[tuple[str, str]]:
+    for name, section in read_status(folder.path).items():
+        with suppress(LookupError, TypeError, ValueError):
+            yield f"{name}: steps", f"{section['final_checkpoint']['steps']:,}"
+            yield f"{name}: mean reward", f"{section['final_checkpoint']['reward']:.4g}"

@@ -1,0 +1,75 @@
+"""Cloning a teacher's policy on the student's own steps (arXiv 1011.0686, 1803.03835)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from typing_extensions import override
+
+from trainer_service.algorithms.cloning import BehavioralCloning, CloningData
+from trainer_service.algorithms.optimizer import MIN_ROWS_PER_PASS, Optimizer
+from trainer_service.buffers.minibatch_sampler import MinibatchIndices
+from trainer_service.buffers.packed_episodes import CriticMemory, PackedEpisodes
+from trainer_service.compute.batch import Batch
+from trainer_service.compute.workshop import Workshop
+from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.core.arrays import Bools
+from trainer_service.core.trajectories import Trajectories
+from trainer_service.policy.policy import Policy
+
+
+@dataclass(frozen=True)
+class DistillationData(CloningData):
+    """An update's N steps, with what the teacher would have done."""
+
+    steps: Batch
+    targets: Mapping[str, Tensor]  # [N, any] by kind of action, from `Distribution.describe`
+
+
+class Distillation(BehavioralCloning):
+    """Imitates on each update's steps, which unlike recordings include the student's mistakes."""
+
+    def __init__(self, inner: Optimizer[Any], settings: BehaviorSettings, shop: Workshop) -> None:
+        super().__init__(inner, settings, shop)
+        assert settings.behavioral_cloning is not None
+        self._shop, self._path = shop, settings.behavioral_cloning.teacher
+
+    @cached_property
+    def _teacher(self) -> tuple[Policy, CriticMemory]:
+        """Loaded late, so that a student can be trained further after its teacher is gone."""
+        assert self._path is not None
+        assert self._shop.teacher is not None
+        policy = self._shop.teacher(self._path).to(self._device)
+        return policy, CriticMemory(policy.settings.memory_size, self._device)
+
+    @override
+    @torch.no_grad()
+    def _examples(
+        self, trajectories: Trajectories, learning_rate: Tensor
+    ) -> tuple[CloningData, Bools]:
+        (teacher, memory), steps = self._teacher, Batch.upload(trajectories, self._device)
+        packed = PackedEpisodes(trajectories, self._device, MIN_ROWS_PER_PASS)
+        encoded = packed.encode(
+            lambda rows: teacher.trunk.body(teacher.normalizer(steps.observations_at(rows)))
+        )
+        features, _ = memory.unroll(teacher.trunk.memory, encoded, packed)
+        distributions = teacher.distributions(features[packed.decision], steps.action_mask)
+        targets = {kind: each.describe() for kind, each in distributions.items()}
+        return DistillationData(learning_rate, steps, targets), trajectories.is_last
+
+    @override
+    def _loss(self, data: CloningData, indices: MinibatchIndices) -> Tensor:
+        assert isinstance(data, DistillationData)
+        policy, steps = self.policy, data.steps.select(indices.steps)
+        memory = steps.rows.memory.index_select(0, indices.gather_first(data.steps.decision))
+        features = policy.trunk.unroll(
+            policy.normalizer(steps.observations), memory, indices.sequences
+        )
+        first, *others = (
+            each.distance_to(indices.gather(data.targets[kind]))
+            for kind, each in policy.distributions(features, steps.action_mask).items()
+        )
+        return sum(others, start=first)

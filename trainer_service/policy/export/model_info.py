@@ -1,0 +1,78 @@
+"""What an ONNX file says of itself, and whether Unity would load it. This needs no torch."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+
+import onnx
+from pydantic import BaseModel, JsonValue, ValidationError
+
+from trainer_service.config.parameters import LessonSettings
+
+_OPSETS = range(7, 16)
+_QUANTISED = frozenset(
+    "ConvInteger DequantizeLinear DynamicQuantizeLinear DynamicQuantizeLSTM "  # noqa: SIM905
+    "DynamicQuantizeMatMul MatMulInteger QGemm QLinearConv QLinearMatMul QuantizeLinear".split()
+)
+# From the lists of unsupported operators for Sentis 1.2 and 2.1: those that exporters produce.
+_UNSUPPORTED = frozenset(
+    "EyeLike GRU If Loop RNN ReverseSequence Scan SequenceAt SequenceConstruct SequenceEmpty "  # noqa: SIM905
+    "SequenceInsert SplitToSequence Unique".split()
+)
+
+
+class ModelInfo(BaseModel, frozen=True):
+    """A model's metadata: each field as JSON, under its name. Other exporters write none.
+
+    Attributes:
+        run: The last part of the run id.
+        score: The mean return of the last 100 episodes of training, or the Elo rating.
+        lessons: By environment parameter, the lesson that was in force, without its criteria.
+        sensor_names: In the order of the inputs.
+    """
+
+    behavior: str | None = None
+    run: str | None = None
+    step: int | None = None
+    score: float | None = None
+    lessons: dict[str, LessonSettings] = {}
+    sensor_names: list[str] = []
+    corral_version: str | None = None
+
+    def write_to(self, model: onnx.ModelProto) -> None:
+        fields = self.model_dump(mode="json", exclude_none=True)
+        onnx.helper.set_model_props(model, {key: json.dumps(fields[key]) for key in fields})
+
+    @classmethod
+    def read_from(cls, model: onnx.ModelProto) -> "ModelInfo":
+        """Skip the entries that do not parse, since other tools may use the same keys."""
+        fields: dict[str, JsonValue] = {}
+        for entry in model.metadata_props:
+            with suppress(ValueError, ValidationError, RecursionError):
+                cls.model_validate(field := {entry.key: json.loads(entry.value)})
+                fields |= field
+        return cls.model_validate(fields)
+
+
+def find_unity_problems(model: onnx.ModelProto) -> Iterator[str]:
+    """Yield a sentence for each reason why Unity would not load a model."""
+    graph = model.graph
+    operators = {node.op_type for node in graph.node}
+    foreign = {node.op_type for node in graph.node if node.domain not in ("", "ai.onnx")}
+    if not any(port.name == "version_number" for port in graph.output):
+        yield "ML-Agents cannot load it: it has no version_number."
+    if quantised := operators & _QUANTISED:
+        yield (
+            f"Unity cannot import it, since it is quantised ({', '.join(sorted(quantised))}). For "
+            "a smaller model, use corral distill."
+        )
+    if unknown := (operators & _UNSUPPORTED | foreign) - _QUANTISED:
+        yield f"Unity cannot import the operators {', '.join(sorted(unknown))}."
+    for opset in model.opset_import:
+        if opset.domain in ("", "ai.onnx") and opset.version not in _OPSETS:
+            yield f"Unity supports the opsets 7 to 15, and it has {opset.version}."
+    if any(tensor.external_data for tensor in graph.initializer):
+        yield "Its weights are in another file, which older Unity packages do not read."
+    inputs = (port for port in graph.input if port.name.startswith("obs_"))
+    if any(port.type.tensor_type.elem_type != onnx.TensorProto.FLOAT for port in inputs):
+        yield "ML-Agents gives observations as 32-bit floats, and it takes another type."
