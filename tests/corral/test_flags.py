@@ -40,7 +40,7 @@ def test_every_flag_of_mlagents_learn_sets_its_key(parse):
     env = ["G", [], 6000, 2, 3, 4, 5, -1, 7, 8, None, None, {}]
     assert list(settings["env_settings"].values()) == env
     assert list(settings["engine_settings"].values()) == [9, 10, 1, 2.5, 30, 0, True, True]
-    checkpoints = ["r", "007", False, True, "old", True, 300]
+    checkpoints = ["r", "007", False, True, "old", False, None, True, 300]
     assert list(settings["checkpoint_settings"].values()) == checkpoints
     assert list(settings["torch_settings"].values()) == ["cpu", False, False, False, False]
     assert spec.settings.for_behavior("Any").network_settings.deterministic

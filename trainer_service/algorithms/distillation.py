@@ -1,6 +1,7 @@
 """Cloning a teacher's policy on the student's own steps (arXiv 1011.0686, 1803.03835)."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 from typing_extensions import override
 
-from trainer_service.algorithms.cloning import BehavioralCloning, CloningData
+from trainer_service.algorithms.cloning import BehavioralCloning, CloningData, CloningMinibatch
 from trainer_service.algorithms.optimizer import MIN_ROWS_PER_PASS, Optimizer
 from trainer_service.buffers.minibatch_sampler import MinibatchIndices
 from trainer_service.buffers.packed_episodes import CriticMemory, PackedEpisodes
@@ -19,6 +20,8 @@ from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.arrays import Bools
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.policy.policy import Policy
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,20 +39,33 @@ class Distillation(BehavioralCloning):
         super().__init__(inner, settings, shop)
         assert settings.behavioral_cloning is not None
         self._shop, self._path = shop, settings.behavioral_cloning.teacher
+        self._is_resumed = False
 
     @cached_property
-    def _teacher(self) -> tuple[Policy, CriticMemory]:
-        """Loaded late, so that a student can be trained further after its teacher is gone."""
+    def _teacher(self) -> tuple[Policy, CriticMemory] | None:
+        """Loaded late, since a student may be resumed after its teacher is gone."""
         assert self._path is not None
         assert self._shop.teacher is not None
+        if self._is_resumed and not self._path.exists():
+            log.warning("%s goes on without its teacher, %s.", self._shop.spec.name, self._path)
+            return None
         policy = self._shop.teacher(self._path).to(self._device)
         return policy, CriticMemory(policy.settings.memory_size, self._device)
+
+    @override
+    def _minibatches(
+        self, trajectories: Trajectories, step: int, rounds: int
+    ) -> Iterator[CloningMinibatch]:
+        self._is_resumed = step > 0
+        if not 0 < self._last_step <= step and self._teacher:
+            yield from super()._minibatches(trajectories, step, rounds)
 
     @override
     @torch.no_grad()
     def _examples(
         self, trajectories: Trajectories, learning_rate: Tensor
     ) -> tuple[CloningData, Bools]:
+        assert self._teacher is not None
         (teacher, memory), steps = self._teacher, Batch.upload(trajectories, self._device)
         packed = PackedEpisodes(trajectories, self._device, MIN_ROWS_PER_PASS)
         encoded = packed.encode(

@@ -7,12 +7,11 @@ import pytest
 
 from tests.support.in_process import SMALL, run_settings, running, shipped_settings, train
 from trainer_service.core.run_stats import Summary
-from trainer_service.policy.export.unity import export_onnx
 from trainer_service.stats.csv_writer import CsvWriter
 from trainer_service.storage.checkpoint import read_checkpoint, read_newest
 from trainer_service.storage.metadata import find_checkpoints
 from trainer_service.storage.status_files import read_last_stats
-from trainer_service.storage.tensors import rebuild_policy
+from trainer_service.storage.tensors import export_checkpoint
 
 
 def result_of(run):
@@ -48,13 +47,11 @@ def test_the_best_model_outlives_a_collapse_a_resume_and_rotation(tmp_path):
     saved_step = sail(tmp_path, 0.0).behavior("Ferry").step
     own = {"max_steps": 12_000, "checkpoint_interval": 3000, "keep_checkpoints": 1}
     run = sail(tmp_path, 500, {"resume": True}, **own)
-    _, metadata, tensors, *_ = read_checkpoint(run.folder.best_checkpoint("Ferry"))
+    metadata = (best := read_checkpoint(run.folder.best_checkpoint("Ferry"))).metadata
     assert metadata.merit.score > -0.25 > run.behavior("Ferry").mean_reward
     assert metadata.step <= saved_step
     assert len(find_checkpoints(run.folder.behavior("Ferry"))) == 1
-    model = export_onnx(
-        rebuild_policy(metadata.spec, run_settings(tmp_path).default_settings.policy, tensors)
-    )
+    model = export_checkpoint(best)
     assert (
         run.folder.model("Ferry", best=True).read_bytes()
         == model
