@@ -1,7 +1,7 @@
 """A distributed reinforcement-learning trainer for Unity ML-Agents environments.
 
-The names here and in `corral.plugins` are the whole public interface. The other submodules, and
-the packages `trainer_service` and `workers`, may change in any release.
+The names here, in `corral.envs` and in `corral.plugins` are the whole public interface. The other
+submodules, and the packages `trainer_service` and `workers`, may change in any release.
 """
 
 from importlib import import_module
@@ -24,31 +24,47 @@ from trainer_service.core.run_stats import (
 )
 
 if TYPE_CHECKING:
-    from corral.api import Result, train
+    from corral.api import Result, Run, evaluate, start, train
     from corral.client import Client
+    from corral.evaluation.scores import Evaluation
+    from corral.model import Model, load_model
 
 __all__ = [
     "BehaviorStats",
     "Client",
     "CorralError",
+    "Evaluation",
     "Finding",
     "Ledger",
     "LessonStats",
+    "Model",
     "PlayerStats",
     "Result",
+    "Run",
     "RunStats",
     "Summary",
     "TimeUse",
     "WorkerStats",
     "WorkerTime",
+    "evaluate",
+    "load_model",
+    "start",
     "train",
 ]
 
-_LAZY_IMPORTS = {"Client": "corral.client", "Result": "corral.api", "train": "corral.api"}
+_LAZY_IMPORTS = {
+    "Client": "corral.client",
+    "Evaluation": "corral.evaluation.scores",
+    **dict.fromkeys(("Model", "load_model"), "corral.model"),
+    **dict.fromkeys(("Result", "Run", "evaluate", "start", "train"), "corral.api"),
+}
 
 
 def __getattr__(name: str) -> object:
     """Import gRPC lazily, so that the command can set its environment variables first."""
+    if name in ("envs", "plugins"):
+        _check_workers_not_shadowed()
+        return import_module(f"{__name__}.{name}")
     if name not in _LAZY_IMPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     _check_workers_not_shadowed()

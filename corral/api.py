@@ -1,21 +1,32 @@
-"""`corral.train`, which runs training from Python."""
+"""Training and evaluating from Python."""
 
+import atexit
 import gc
 import json
 import os
 import signal
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from corral.notebook import make_progress_display
+from corral.options import PlayerOptions, TrainOptions
 from corral.runtime.editor_loop import run_editor_loop
 from corral.runtime.request import RunRequest, resolve_run_spec
 from corral.runtime.run import run_training
+from corral.runtime.run_process import RunProcess
+from corral.runtime.setting_flags import overrides
 from corral.runtime.signals import catch_signals
+from corral.runtime.spec import RunSpec
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import RunStats
+from trainer_service.core.run_stats import RunStats, Summary
 from trainer_service.storage.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from corral.evaluation.scores import Evaluation
+
+_Config = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +37,7 @@ class Result:
         folder: The run's results folder.
         models: The ONNX file of each behaviour.
         best_models: The ONNX file of each behaviour's best policy, kept after 100 episodes.
-        stats: The final statistics.
+        stats: The final statistics, with the history of summaries.
     """
 
     folder: Path
@@ -35,13 +46,98 @@ class Result:
     stats: RunStats
 
 
-def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
+class Run:
+    """A run that `start` has begun. Leaving a `with` block stops it, and so does Python's exit.
+
+    Attributes:
+        folder: The run's results folder, which `corral.Client` takes in order to steer it.
+    """
+
+    def __init__(self, request: RunRequest) -> None:
+        self._spec = resolve_run_spec(request, os.environ)  # Raises for a mistake at once.
+        options = self._spec.settings.checkpoint_settings
+        self._results_dir = options.results_dir.absolute()
+        self.folder = RunFolder(self._results_dir, options.run_id).path
+        self._process = RunProcess(request, os.environ, show=make_progress_display())
+        atexit.register(self._end)
+
+    @property
+    def is_running(self) -> bool:
+        return not self._process.is_over
+
+    def stats(self) -> RunStats:
+        """Return the latest statistics, with the history. The first call waits for the learner.
+
+        Raises:
+            CorralError: The run has failed.
+        """
+        process = self._process
+        process.wait_until(lambda: process.stats)
+        process.check()
+        assert process.stats is not None
+        return replace(process.stats, history=list(process.summaries))
+
+    def summaries(self) -> Iterator[Summary]:
+        """Yield every summary, waiting for each new one, until the run ends.
+
+        Raises:
+            CorralError: The run has failed.
+        """
+        process, count = self._process, 0
+        while process.wait_until(lambda: len(process.summaries) > count):  # noqa: B023
+            if count == len(process.summaries):
+                process.check()
+                return
+            yield process.summaries[count]
+            count += 1
+
+    def wait(self, timeout_s: float | None = None) -> Result:
+        """Wait for the run's end. Ctrl-C only ends the wait.
+
+        Raises:
+            TimeoutError: The run goes on.
+            CorralError: The run has failed. Training progress so far is saved.
+        """
+        if not self._process.wait_until(lambda: False, timeout_s):
+            raise TimeoutError(f"The run in {self.folder} is still going.")
+        atexit.unregister(self._end)
+        return _result(self._spec, self._results_dir, self.stats())
+
+    def stop(self) -> Result:
+        """Save the run, end it, and return as `wait` does."""
+        self._process.request_stop()
+        return self.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_details: object) -> None:
+        self._end()
+        if error_type is None:
+            self._process.check()
+
+    def _end(self) -> None:
+        self._process.request_stop()
+        self._process.wait_until(lambda: False)
+        atexit.unregister(self._end)
+
+
+def start(config: _Config = None, **flags: Unpack[TrainOptions]) -> Run:
+    """Begin what `train` would do, in a process of its own, and return at once.
+
+    Raises:
+        CorralError: The configuration or a flag is invalid.
+    """
+    return Run(_make_request(config, flags))
+
+
+def train(config: _Config = None, **flags: Unpack[TrainOptions]) -> Result:
     """Train as `corral train` does, with output sent to `logging` instead of the terminal.
 
     A signal such as Ctrl-C takes its usual effect once the run has been saved.
 
     Args:
-        config: An ML-Agents YAML file.
+        config: An ML-Agents YAML file, or a dict of its content.
         **flags: The command's flags, with underscores: `env="Game"`, `num_envs=4`, `force=True`,
             `env_args=["--level", "2"]`, `set={"behaviors.Ball.max_steps": 1e6}`. None and False
             leave a flag out, except that `auto=False` is `--no-auto`.
@@ -49,31 +145,85 @@ def train(config: str | os.PathLike[str] | None = None, **flags: Any) -> Result:
     Raises:
         CorralError: The run could not start or continue. Training progress so far is saved.
     """
-    assignments = _encode_assignments(flags.pop("set", None) or {})
-    request = RunRequest.from_flags(None if config is None else Path(config), assignments, flags)
-    spec = resolve_run_spec(request, os.environ)
+    spec, show = resolve_run_spec(_make_request(config, flags), os.environ), make_progress_display()
     with catch_signals() as stop:
-        stats = (run_editor_loop if spec.stay_open else run_training)(spec, stop)
+        stats = (run_editor_loop if spec.stay_open else run_training)(spec, stop, (), show)
+    show(stats)
     gc.collect()  # Frees the run's threads, networks and GPU memory before a sweep's next run.
     if stop.received is not None:
         signal.raise_signal(stop.received)
-    options = spec.settings.checkpoint_settings
-    folder = RunFolder(
-        options.results_dir.absolute(), stats.run_id if spec.stay_open else options.run_id
+    return _result(spec, spec.settings.checkpoint_settings.results_dir.absolute(), stats)
+
+
+def evaluate(
+    *models: str | os.PathLike[str],
+    episodes: int = 100,
+    best: bool = False,
+    deterministic: bool = False,
+    time_limit: float | None = None,
+    **flags: Unpack[PlayerOptions],
+) -> "list[Evaluation]":
+    """Play models as `corral evaluate` does, and return a result for each team of each behaviour.
+
+    Args:
+        models: Runs' folders, ONNX files, checkpoints, or `Behavior=FILE`.
+        time_limit: In seconds.
+
+    Raises:
+        CorralError: The models do not fit the scene, or a fault of the scene has left no score.
+    """
+    # Deferred, since these import ONNX Runtime.
+    from corral.evaluation.gate import Gate
+    from corral.evaluation.scores import score_models
+    from corral.evaluation.session import EvaluationRequest, Session
+
+    if unknown := flags.keys() - PlayerOptions.__optional_keys__:
+        raise CorralError(f"evaluate has no option {min(unknown)}.")
+    if not models or episodes < 1:
+        raise CorralError("evaluate needs a model, and at least one episode.")
+    parsed = _make_request(None, flags)
+    request = EvaluationRequest(
+        sources=[os.fspath(model) for model in models],
+        episodes=episodes,
+        best=best,
+        deterministic=deterministic,
+        time_limit_s=time_limit,
+        flags=overrides(parsed.setting_flags),
+        assignments=parsed.assignments,
+        environ=os.environ,
     )
+    session = Session(request)
+    try:
+        with session.running():
+            results = score_models(session, session.models)
+    finally:
+        if hasattr(session, "players") and (received := session.players.stop.received):
+            signal.raise_signal(received)
+    if failures := Gate().find_failures(results):
+        raise CorralError(" ".join(failures))
+    return results
+
+
+def _make_request(config: _Config, flags: Mapping[str, Any]) -> RunRequest:
+    flags = dict(flags)
+    if not isinstance(changes := flags.pop("set", None) or {}, Mapping):
+        raise CorralError("set is a dict from dotted keys to values.")
+    assignments = [f"{key}={_to_json(value)}" for key, value in changes.items()]
+    if isinstance(config, Mapping):
+        return RunRequest.from_flags(json.loads(_to_json(dict(config))), assignments, flags)
+    return RunRequest.from_flags(None if config is None else Path(config), assignments, flags)
+
+
+def _to_json(value: object) -> str:
+    # NumPy numbers, which sweeps often pass, have `item`. Paths and other objects become text.
+    return json.dumps(value, ensure_ascii=False, default=lambda v: getattr(v, "item", v.__str__)())
+
+
+def _result(spec: RunSpec, results_dir: Path, stats: RunStats) -> Result:
+    run_id = stats.run_id if spec.stay_open else spec.settings.checkpoint_settings.run_id
+    folder = RunFolder(results_dir, run_id)
     models, best_models = (
         {name: path for name in stats.behaviors if (path := folder.model(name, best=best)).exists()}
         for best in (False, True)
     )
     return Result(folder=folder.path, models=models, best_models=best_models, stats=stats)
-
-
-def _encode_assignments(changes: object) -> list[str]:
-    """Encode `set={...}` as the `KEY=YAML` assignments that the configuration loader takes."""
-    if not isinstance(changes, Mapping):
-        raise CorralError("set is a dict from dotted keys to values.")
-    # NumPy numbers, which sweeps often pass, have `item`. Paths and other objects become text.
-    encoder = json.JSONEncoder(
-        ensure_ascii=False, default=lambda v: getattr(v, "item", v.__str__)()
-    )
-    return [f"{key}={encoder.encode(value)}" for key, value in changes.items()]

@@ -26,6 +26,7 @@ from trainer_service.core.run_stats import RunStats, WorkerStats
 from trainer_service.messages.control import decode_stats, decode_workers
 from trainer_service.messages.generated import control_pb2 as pb
 from trainer_service.messages.generated.control_pb2_grpc import ControlStub
+from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import LearnerEndpoint, open_channel
 from trainer_service.transport.tls import read_certificates
@@ -52,7 +53,7 @@ class Client:
 
     def __init__(
         self,
-        address: str,
+        address: str | os.PathLike[str],
         *,
         token: str | None = None,
         tls_ca: str | os.PathLike[str] | None = None,
@@ -63,7 +64,7 @@ class Client:
         """Validate the arguments. The connection opens on the first call.
 
         Args:
-            address: `HOST:PORT`, as the learner prints it and writes it to `run_logs/address`.
+            address: `HOST:PORT`, as the learner prints it, or the folder of a live run.
             token: The run's token. Defaults to `CORRAL_TOKEN`, or else to the token that corral
                 generated for the run on this machine.
             tls_ca: A PEM file of certificates to trust, for a learner started with `--tls-cert`.
@@ -73,17 +74,20 @@ class Client:
                 because they wait for the running update.
 
         Raises:
-            CorralError: The address, the token or the certificates are malformed.
+            CorralError: The address, the token or the certificates are malformed, or the
+                folder has no live run.
         """
         if tls_name is not None and tls_ca is None:
             raise CorralError("--tls-name needs --tls-ca.")
         if plaintext and tls_ca is not None:
             raise CorralError("--plaintext switches TLS off and --tls-ca on. Give only one.")
+        location, learner_id = _locate(os.fspath(address))
         self._initial_endpoint = self._endpoint = LearnerEndpoint(
-            Address.parse(address),
+            location,
             read_token(None) if token is None else check_token(token, "The token"),
             None if tls_ca is None else read_certificates(expand_user(tls_ca)),
             tls_name,
+            learner_id=learner_id,
         )
         self._timeout_s, self._uses_discovery = timeout_s, tls_ca is None and not plaintext
         self._channel: grpc.Channel | None = None
@@ -207,9 +211,16 @@ class Client:
             raise _corral_error(error, self._endpoint, self._uses_discovery) from error
 
 
-def expect_learner(client: Client, learner_id: str) -> None:
-    """Make the client refuse any learner but `learner_id`. Call this before the first RPC."""
-    client._initial_endpoint = replace(client._initial_endpoint, learner_id=learner_id)
+def _locate(run: str) -> tuple[Address, str | None]:
+    """Return a run's address and, for a folder, the id by which no other run is taken for it."""
+    # Unlike Path.is_dir, this does not raise for a name that is too long.
+    if os.path.isdir(run):  # noqa: PTH112
+        if (address := (folder := RunFolder.at(Path(run))).live_address()) is None:
+            raise CorralError(f"No run is live in {run}.")
+        return Address.parse(address), folder.lease.holder_id()
+    if ":" not in run:
+        raise CorralError(f"{run!r} is neither a run's folder nor an address like 127.0.0.1:7600.")
+    return Address.parse(run), None
 
 
 def worker_endpoint(client: Client) -> LearnerEndpoint:

@@ -9,6 +9,7 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 from trainer_service.config.run import EnvSettings, RunSettings
+from trainer_service.core import plugins
 from trainer_service.core.protocol import Notice
 from trainer_service.transport.endpoints import LearnerEndpoint
 
@@ -40,6 +41,7 @@ class PlayerPlan(_Plan, frozen=True):
         logs: The absolute folder for the players' logs.
         working_dir: The user's working folder, against which relative paths are resolved.
         environ: The user's environment variables, without those that are set for Ray.
+        plugins: Each `module:Class` that the user has named on this machine.
     """
 
     env: EnvSettings
@@ -48,6 +50,7 @@ class PlayerPlan(_Plan, frozen=True):
     logs: Path
     working_dir: Path
     environ: dict[str, str] = Field(repr=False)
+    plugins: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -60,6 +63,7 @@ class PlayerPlan(_Plan, frozen=True):
             logs=logs,
             working_dir=working_dir,
             environ=dict(environ),
+            plugins=tuple(plugins.trusted()),
         )
 
     def is_headless(self, number: int) -> bool:

@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
+from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import (
     Farewell,
@@ -70,6 +71,7 @@ class Worker:
             show: Receives a copy of each notice that is sent to the learner's terminal.
             kept: Used in place of starting players, and left running.
         """
+        plugins.trust(plan.players.plugins)
         self.farewell, self._kept = Farewell(), kept
         self._plan, self._should_stop, self._show = plan, should_stop, show
         self._selector = kept.selector if kept else WakeableSelector()

@@ -19,6 +19,7 @@ from corral.cli.commands.push import push
 from corral.cli.commands.stats import diagnose, stats, workers
 from corral.cli.commands.submit import submit
 from corral.cli.commands.train import learner, train
+from corral.cli.commands.tune import tune
 from corral.cli.commands.watch import watch
 from corral.cli.commands.worker import worker
 from corral.cli.display.terminal import show_logs
@@ -50,7 +51,7 @@ class _CommandGroup(click.Group):
 @click.group(
     cls=_CommandGroup,
     commands=[
-        *(init, train, distill, submit, learner, worker),
+        *(init, train, tune, distill, submit, learner, worker),
         *(watch, stats, diagnose, workers),
         *(pause, resume, checkpoint, stop, set_parameter, unset, pull),
         *(check, inspect, export, evaluate, compare, push, play),

@@ -1,15 +1,27 @@
 """Click options for the fields of `RunRequest`, which defines their types and limits."""
 
+import math
 from pathlib import Path
 from typing import Any, get_args
 
 import click
+from typing_extensions import override
 
 from corral.runtime.listeners import DEFAULT_PORT
 from corral.runtime.request import RunRequest, flag_name
 from trainer_service.transport.tokens import TOKEN_VARIABLE
 
 FILE = click.Path(path_type=Path, readable=False)
+
+
+class NumberRange(click.FloatRange):
+    """Refuses NaN, which is outside no range."""
+
+    @override
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value!r} is not a number.", param, ctx)
+        return number
 
 
 def _option(keyword: str, help: str | None = None, metavar: str | None = None) -> click.Option:

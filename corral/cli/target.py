@@ -7,9 +7,8 @@ from typing import Any
 
 import click
 
-from corral.client import Client, expect_learner
+from corral.client import Client
 from corral.credentials import read_token
-from trainer_service.core.errors import CorralError
 from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.tokens import TOKEN_VARIABLE
 
@@ -42,7 +41,8 @@ def parameters() -> list[click.Parameter]:
 
 def find_ended_run(run: str) -> RunFolder | None:
     """Return the run folder that RUN names, unless RUN is an address or the run is still live."""
-    folder = _as_run_folder(run)
+    # Unlike Path.is_dir, this does not raise for a name that is too long.
+    folder = RunFolder.at(Path(run)) if os.path.isdir(run) else None  # noqa: PTH112
     return folder if folder and folder.live_address() is None else None
 
 
@@ -55,19 +55,5 @@ def connect(run: str, credentials: Mapping[str, Any]) -> Client:
     Raises:
         CorralError: RUN is neither an address nor a folder, or the folder's run has ended.
     """
-    address = run
-    if folder := _as_run_folder(run):
-        if not (address := folder.live_address() or ""):
-            raise CorralError(f"No run is live in {run}.")
-    elif ":" not in run:
-        raise CorralError(f"{run!r} is neither a run's folder nor an address like 127.0.0.1:7600.")
     options = {key: credentials[key] for key in ("tls_ca", "tls_name", "plaintext")}
-    client = Client(address, token=read_token(credentials["token_file"]), **options)
-    if folder:
-        expect_learner(client, folder.lease.holder_id())
-    return client
-
-
-def _as_run_folder(run: str) -> RunFolder | None:
-    # Unlike Path.is_dir, this does not raise for a name that is too long.
-    return RunFolder.at(Path(run)) if os.path.isdir(run) else None  # noqa: PTH112
+    return Client(run, token=read_token(credentials["token_file"]), **options)

@@ -1,6 +1,7 @@
 """Adding the user's files to a job's package, and rewriting their paths in the settings."""
 
 import logging
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import yaml
 
 from corral.cluster.package import Package, is_cache_or_hidden, walk_files
+from trainer_service.config.named_plugins import find_local_plugins
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.demos.loading import read_recordings
@@ -68,15 +70,18 @@ def ship_build(package: Package, executable: Path, secrets: Collection[Path]) ->
     return f"build/{executable.name}"
 
 
-def ship_gym_module(package: Package, env_path: str) -> None:
-    """Add the module of `gym:MODULE:ID` to the package, if it is in the working folder."""
-    match env_path.split(":"):
+def ship_modules(package: Package, settings: RunSettings) -> None:
+    """Add the modules of `module:Class` plugins and of `gym:MODULE:ID` from the working folder."""
+    names = list(find_local_plugins(settings.model_dump()))
+    match str(settings.env_settings.env_path).split(":"):
         case ["gym", module, _]:
-            cwd, top = Path.cwd(), module.partition(".")[0]
-            if (cwd / f"{top}.py").is_file():
-                package.add_files(cwd, [cwd / f"{top}.py"], under=".")
-            elif top.isidentifier() and (cwd / top).is_dir():
-                package.add_files(cwd, walk_files(cwd / top, is_cache_or_hidden), under=".")
+            names.append(module)
+    cwd = Path.cwd()
+    for top in sorted({re.split("[.:]", name)[0] for name in names}):
+        if (cwd / f"{top}.py").is_file():
+            package.add_files(cwd, [cwd / f"{top}.py"], under=".")
+        elif top.isidentifier() and (cwd / top).is_dir():
+            package.add_files(cwd, walk_files(cwd / top, is_cache_or_hidden), under=".")
 
 
 def ship_settings(package: Package, settings: RunSettings, env_path: str) -> None:

@@ -75,7 +75,7 @@ def submit(cluster: Cluster, submission: Submission) -> str:
         _preinstall_on_local_nodes(cluster, runtime_env)
 
     def start(package: Package, env_path: str) -> str:
-        shipping.ship_gym_module(package, env_path)
+        shipping.ship_modules(package, settings)
         shipping.ship_settings(package, settings, env_path)
         manifest = Manifest(
             verifier=submission.verifier,

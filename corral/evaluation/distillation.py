@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from corral.evaluation.scores import combined_return, score_models
 from corral.evaluation.session import EvaluationRequest, Session
+from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, read_newest
 from trainer_service.storage.run_folder import RunFolder
@@ -57,6 +58,8 @@ def student_settings(
     """
     stored = teacher.metadata.settings
     network = stored["network_settings"]
+    if plugins.is_local(encoder := network["vis_encode_type"]):
+        plugins.ENCODERS.load(encoder)  # Copied into the student's settings, it would be trusted.
     steps = size.max_steps or min(max(teacher.metadata.step // 10, _MIN_STEPS), _MAX_STEPS)
     extrinsic = stored["reward_signals"].get("extrinsic") or {}
     return {

@@ -77,7 +77,7 @@ def find_sides(session: Session) -> Sides:
 
 
 def play_match(
-    session: Session, sides: Sides, contestants: Sequence[ModelSet], games: int, label: str = ""
+    session: Session, sides: Sides, contestants: Sequence[ModelSet], games: int
 ) -> tuple[Games, bool]:
     """Return the first contestant's games, and whether the two have swapped sides halfway.
 
@@ -96,7 +96,7 @@ def play_match(
     for first, second in legs:
         choose = partial(_choose_model, sides, first, second)
         evaluator = Evaluator(choose, -(-games // len(legs)), games_of=sides.first)
-        session.play_to_end(evaluator, label)
+        session.play_to_end(evaluator)
         results = Counter(each.result for each in evaluator.by_brain[sides.first].episodes.finished)
         leg = Games(results[1], results[0.5], results[0])
         total += leg if first is ours else leg.for_opponent()

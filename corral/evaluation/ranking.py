@@ -61,7 +61,7 @@ def _play_each(
     for number, (step, file) in enumerate(files.items(), start=1):
         log.info("Playing %s, %d of %d.", file.name, number, len(files))
         results = score_models(session, _lineup(session, behavior, file))
-        if not any(each.behavior == behavior for each in results):
+        if results[0].reward and not any(each.behavior == behavior for each in results):
             return
         yield RankedCheckpoint(behavior, step, str(file), combined_return(results, behavior))
 

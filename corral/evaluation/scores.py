@@ -1,6 +1,5 @@
 """Scoring models by their returns."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -8,13 +7,13 @@ from typing import Any
 from corral.evaluation.models import ModelSet
 from corral.evaluation.session import Session
 from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import Brain
 from trainer_service.stats.tracker import Aggregator
 from workers.envs.environment import PlayerLostError
 from workers.evaluation.confidence import Estimate, estimate
-from workers.evaluation.counted_episodes import CountedEpisode
-from workers.evaluation.evaluator import Evaluator, SceneFaultError
-
-log = logging.getLogger(__name__)
+from workers.evaluation.counted_episodes import CountedEpisode, CountedEpisodes
+from workers.evaluation.evaluator import BrainEvaluation, Evaluator, SceneFaultError
+from workers.rollout.episodes import AgentMemories
 
 _JSON_KEYS = {"reward": "return", "group_reward": "group_return"}
 
@@ -31,7 +30,7 @@ class Evaluation:
         episodes: Those that were counted, in the order in which they ended.
         stats: What the whole scene recorded with StatsRecorder, aggregated as it asks.
         parameters: The value or sampler of each environment parameter.
-        faults: The scene's crashes and invalid values, and a time limit that ran out.
+        faults: Crashes, invalid values, models that never played, and a time limit that ran out.
         is_complete: Whether all the episodes that were asked for have finished.
     """
 
@@ -63,27 +62,43 @@ class Evaluation:
         }
 
 
-def score_models(session: Session, models: ModelSet, label: str = "") -> list[Evaluation]:
+def score_models(
+    session: Session, models: ModelSet, *, awaits_all: bool = False
+) -> list[Evaluation]:
     """Play the models, and return each brain's result. After Ctrl-C, it is of those that ended.
+
+    Args:
+        awaits_all: Give the behaviour of every model some time to appear.
 
     Raises:
         CorralError: The models do not fit the scene, or nothing was played.
     """
     stats, faults = Aggregator(), list[str]()
-    evaluator = Evaluator(models.choose, session.request.episodes, lambda stat: stats.add(*stat))
+    evaluator = Evaluator(
+        models.choose,
+        session.request.episodes,
+        lambda stat: stats.add(*stat),
+        awaited=models.models * awaits_all,
+    )
     try:
-        session.play(evaluator, label)
+        session.play(evaluator)
     except (PlayerLostError, SceneFaultError) as error:
-        if not evaluator.by_brain:
-            raise
         faults.append(str(error))
     by_brain = sorted(evaluator.by_brain.items())
+    if faults and not by_brain:  # The JSON must still tell of the fault.
+        nothing = AgentMemories(0), CountedEpisodes(1, counts_groups=False)
+        by_brain = [
+            (Brain(each.info.behavior or each.path.stem), BrainEvaluation(each, *nothing))
+            for each in models.models
+        ]
     if not (faults or any(state.episodes.finished for _, state in by_brain)):
         advice = " If they never do, set Max Step on the Agent." * bool(by_brain)
         raise CorralError(f"No episode has finished.{advice}")
-    for model in models.models:
-        if not any(state.model is model for _, state in by_brain):
-            log.warning("%s has played no behavior.", model.path)
+    unplayed = [] if faults else evaluator.unplayed(models.models)
+    minor = [
+        *evaluator.harmless_faults.values(),
+        *(f"{m.path} has played no behavior." for m in unplayed),
+    ]
 
     results = []
     for brain, (model, _, counted) in by_brain:
@@ -103,7 +118,7 @@ def score_models(session: Session, models: ModelSet, label: str = "") -> list[Ev
                 stats=stats.scalars(),
                 seed=session.settings.env_settings.seed,
                 parameters=session.parameters,
-                faults=[*faults, *evaluator.harmless_faults.values()],
+                faults=[*faults, *minor],
                 is_complete=counted.is_complete and not faults,
             )
         )

@@ -68,7 +68,9 @@ class Session:
             request,
             time.monotonic() + (request.time_limit_s or math.inf),
         )
-        own = load_configuration(None, request.flags, assignments=request.assignments)
+        own = load_configuration(
+            None, request.flags, assignments=request.assignments, is_users_own=True
+        )
         seed = own.settings.with_seed().env_settings.seed
         self.loader = ModelLoader(seed, deterministic=request.deterministic)
         self.models = self.load(request.sources)
@@ -107,14 +109,14 @@ class Session:
             )
         return has_ended
 
-    def play(self, evaluator: Evaluator, label: str = "") -> bool:
+    def play(self, evaluator: Evaluator) -> bool:
         """Play until the evaluator is complete, logging its progress. Return False if stopped.
 
         Raises:
             SceneFaultError: The scene gave an invalid value, or the time ran out.
             PlayerLostError: A player has crashed or hung.
         """
-        progress = _Progress(evaluator, label)
+        progress = _Progress(evaluator)
 
         def is_complete() -> bool:
             progress.log_if_due()
@@ -123,8 +125,8 @@ class Session:
         advice = " If episodes do not end, set Max Step on the Agent."
         return self.play_until(is_complete, evaluator.step, advice)
 
-    def play_to_end(self, evaluator: Evaluator, label: str) -> None:
-        if not self.play(evaluator, label):
+    def play_to_end(self, evaluator: Evaluator) -> None:
+        if not self.play(evaluator):
             raise CorralError("It was stopped before the end, so there is no result.")
 
     def _is_late(self) -> bool:
@@ -132,8 +134,8 @@ class Session:
 
 
 class _Progress:
-    def __init__(self, evaluator: Evaluator, label: str) -> None:
-        self._evaluator, self._label = evaluator, label
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
         self._due_s, self._has_warned = time.monotonic() + _PROGRESS_INTERVAL_S, False
         self._finished, self._finished_at_tick = 0, 0
 
@@ -145,7 +147,7 @@ class _Progress:
             b: len(e.episodes.finished) for b, e in by_brain.items() if not e.episodes.is_complete
         }
         counts = ", ".join(f"{count:,} of {brain.behavior}" for brain, count in waiting.items())
-        log.info("%sEpisodes so far: %s.", self._label, counts or "all")
+        log.info("Episodes so far: %s.", counts or "all")
         if (finished := sum(waiting.values())) != self._finished:
             self._finished, self._finished_at_tick = finished, self._evaluator.ticks
         ticks = self._evaluator.ticks - self._finished_at_tick

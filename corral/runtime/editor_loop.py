@@ -50,24 +50,16 @@ def run_editor_loop(
         return (RunFolder(options.results_dir, f"{options.run_id}-{n}") for n in count(2))
 
     for folder in takewhile(lambda each: each.path.exists(), series()):
-        if folder.stored_initialize_from() == (newest := _run_id(spec)):
-            spec = _with_options(spec, run_id=folder.run_id, initialize_from=newest, resume=True)
+        if folder.stored_initialize_from() == _run_id(spec):
+            spec = _next_run(spec, folder.run_id, resume=True)
     with closing(_Editor(spec)) as editor:
         while True:
             stats = run_training(spec, stop, writers, show, editor.attach)
             if stop.received or not editor.has_scene_changed:
                 return stats
-            last = spec.settings.checkpoint_settings
             run_id = next(each.run_id for each in series() if not each.path.exists())
-            log.info("The scene has changed, so %s goes on from %s.", run_id, last.run_id)
-            spec = _with_options(
-                replace(spec, resume_from=None),
-                run_id=run_id,
-                initialize_from=last.run_id,
-                resume=False,
-                keep_lesson=True,
-                changed_at=last.changed_at if last.resume else None,  # It describes one change.
-            )
+            log.info("The scene has changed, so %s goes on from %s.", run_id, _run_id(spec))
+            spec = replace(_next_run(spec, run_id, resume=False), resume_from=None)
 
 
 class _Editor:
@@ -122,6 +114,15 @@ def _run_id(spec: RunSpec) -> str:
     return spec.settings.checkpoint_settings.run_id
 
 
-def _with_options(spec: RunSpec, **changes: Any) -> RunSpec:
-    options = spec.settings.checkpoint_settings.model_copy(update=changes)
-    return replace(spec, settings=spec.settings.model_copy(update={"checkpoint_settings": options}))
+def _next_run(spec: RunSpec, run_id: str, *, resume: bool) -> RunSpec:
+    """Make a run start from the one before, and from nothing that only the first started from."""
+    settings, no_path = spec.settings, {"init_path": None}
+    options: dict[str, Any] = {"run_id": run_id, "resume": resume, "initialize_from": _run_id(spec)}
+    options |= {"keep_lesson": True, "changed_at": None}
+    defaults = settings.default_settings
+    sections = {
+        "checkpoint_settings": settings.checkpoint_settings.model_copy(update=options),
+        "default_settings": defaults and defaults.model_copy(update=no_path),
+        "behaviors": {n: each.model_copy(update=no_path) for n, each in settings.behaviors.items()},
+    }
+    return replace(spec, settings=settings.model_copy(update=sections))

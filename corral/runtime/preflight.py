@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from trainer_service.config.behavior import BehaviorSettings, SettingPath
 from trainer_service.config.loading import Configuration
+from trainer_service.config.named_plugins import find_local_plugins
 from trainer_service.config.plausibility import find_implausible_settings
+from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.demos.loading import read_recordings
 
@@ -28,11 +30,18 @@ def warn_of_implausible_settings(configuration: Configuration) -> None:
         log.warning("%s", message)
 
 
+def load_local_plugins(settings: RunSettings) -> None:
+    """Import each `module:Class` that the settings name, or raise `CorralError`."""
+    for name, kind in find_local_plugins(settings.model_dump()).items():
+        kind.load(name)
+
+
 def check_preflight(configuration: Configuration) -> None:
     """Raise `CorralError` if every behaviour has an error, and otherwise only warn.
 
     One file often serves many scenes, so a behaviour that has an error may never appear.
     """
+    load_local_plugins(configuration.settings)
     if not configuration.settings.checkpoint_settings.inference:
         warn_of_implausible_settings(configuration)
     by_behavior = find_preflight_errors(configuration)

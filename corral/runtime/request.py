@@ -19,9 +19,12 @@ from corral.runtime.setting_flags import SETTING_FLAGS, overrides
 from corral.runtime.spec import NetworkOptions, RunSpec, WorkerOptions
 from trainer_service.config.base import nearest_name
 from trainer_service.config.loading import load_configuration
+from trainer_service.config.named_plugins import find_local_plugins
+from trainer_service.config.parsing.assignments import apply_assignment
 from trainer_service.config.parsing.document import Key, read_document
 from trainer_service.config.parsing.merging import overlay
 from trainer_service.config.run import CheckpointSettings, RunSettings
+from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.address import Address
@@ -47,12 +50,12 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     Each field after the first three is the flag of the same name.
 
     Attributes:
-        config: The ML-Agents YAML file.
+        config: The ML-Agents YAML file, or its content.
         assignments: The `KEY=VALUE` of each `--set`.
         setting_flags: The given `SETTING_FLAGS`, by keyword. `RunSettings` checks their values.
     """
 
-    config: Path | None = None
+    config: Path | dict[str, Any] | None = None
     assignments: tuple[str, ...] = ()
     setting_flags: Mapping[str, str | bool | list[str]] = {}
 
@@ -89,7 +92,10 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
 
     @classmethod
     def from_flags(
-        cls, config: Path | None, assignments: Sequence[str], flags: Mapping[str, Any]
+        cls,
+        config: Path | dict[str, Any] | None,
+        assignments: Sequence[str],
+        flags: Mapping[str, Any],
     ) -> Self:
         """Build a request from flag values by keyword.
 
@@ -195,21 +201,28 @@ def resolve_settings(
         behavior_overrides[Key("target_reward", "--target-reward")] = request.target_reward
     path, flags = request.config, overrides(request.setting_flags)
     env_path = flags.get("env_settings", {}).get("env_path")
-    if path is None and (stored := _find_resumed_config(request, find_stored)):
+    stored = _find_resumed_config(request, find_stored) if path is None else None
+    if stored:
+        for assignment in request.assignments:  # Only these are the user's own.
+            with suppress(CorralError):
+                apply_assignment(own := dict[str, Any](), assignment)
+                plugins.trust(find_local_plugins(own))
         path, checkpoint_keys = stored
         log.info("Using the run's own configuration, %s.", path)
         flags = overlay({"checkpoint_settings": checkpoint_keys}, flags)
     configuration = load_configuration(
-        path or kind_of(env_path).find_config(env_path or ""),
+        kind_of(env_path).find_config(env_path or "") if path is None else path,
         flags,
         assignments=request.assignments,
         behavior_overrides=behavior_overrides,
         auto=request.auto,
         implies_auto=partial(_implies_auto, request, find_stored, has_file=path is not None),
+        is_users_own=not stored,
     )
     if path and configuration.set_aside:
+        source = path if isinstance(path, Path) else "the configuration"
         log.info(
-            "--auto sets aside these keys of %s: %s.", path, ", ".join(configuration.set_aside)
+            "--auto sets aside these keys of %s: %s.", source, ", ".join(configuration.set_aside)
         )
     check_preflight(configuration)
     _check_run_flags(request, configuration.settings)
@@ -242,7 +255,7 @@ def _check_run_flags(request: RunRequest, settings: RunSettings) -> None:
             ),
             "--keep-lesson and --changed-at need --initialize-from.": (
                 request.setting_flags.keys() & {"keep_lesson", "changed_at"}
-                and not (options.initialize_from or request.stay_open or _has_init_path(settings))
+                and not (options.initialize_from or _has_init_path(settings))
             ),
             "--tls-cert and --tls-key go together.": (
                 (request.tls_cert is None) != (request.tls_key is None)

@@ -64,7 +64,7 @@ def run_training(
 
     Args:
         writers: Get each summary on the coordinator thread, and so must never block.
-        show: Gets the run's stats several times a second.
+        show: Gets the run's stats several times a second, with the summaries since the last.
         attach_editor: Takes the place of the run's own workers.
 
     Raises:
@@ -79,7 +79,7 @@ def run_training(
         sizes = choose_sizes(sizes.cores, settings.env_settings.num_envs, workers.num_workers)
         if attach_editor is None:
             kind_of(settings.env_settings.env_path).check(plan_players(settings, workers, folder))
-    _check_sources(settings, folder)
+    check_sources(settings, folder)
     if spec.export_to:
         _check_export_folder(spec.export_to)
     if settings.env_settings.side_channels and not (
@@ -131,7 +131,7 @@ def _train(
         if attach_editor is not None:
             stack.enter_context(attach_editor(learner, listeners.endpoint))
 
-        is_published = False
+        is_published, cursor = False, 0
         while not learner.outcome.is_over.wait(_REFRESH_S if is_published else 0.01):
             node = pool.node_address if pool and on_cluster else None
             if not is_published and (node or not on_cluster):
@@ -147,7 +147,8 @@ def _train(
             if is_published and not os.path.lexists(folder.address) and folder.lease.is_ours():
                 with suppress(OSError):
                     _write_address(folder, listeners.endpoint, node)
-            show(stats := learner.stats())
+            show(stats := learner.stats(cursor))
+            cursor = stats.cursor
             if scaler is not None:
                 scaler.check(stats, learner.list_workers)
     return learner
@@ -196,12 +197,14 @@ def _add_pools(first: PoolPlan, folder: RunFolder, cores: int, numbers: range) -
     ]
 
 
-def _check_sources(settings: RunSettings, folder: RunFolder) -> None:
+def check_sources(settings: RunSettings, folder: RunFolder) -> None:
+    """Raise `CorralError` if what the run starts from is missing, or would be replaced by it."""
     options = settings.checkpoint_settings
     if options.initial_run and not (options.resume or options.initial_run.exists()):
         raise CorralError(f"There is no run to initialize from in {options.initial_run}.")
-    behaviors = filter(None, (settings.default_settings, *settings.behaviors.values()))
-    for source in filter(None, (options.initial_run, *(each.init_path for each in behaviors))):
+    behaviors = list(filter(None, (settings.default_settings, *settings.behaviors.values())))
+    teachers = (each.behavioral_cloning.teacher for each in behaviors if each.behavioral_cloning)
+    for source in filter(None, (options.initial_run, *teachers, *(b.init_path for b in behaviors))):
         if not options.resume and source.resolve().is_relative_to(folder.path.resolve()):
             raise CorralError(
                 f"The run would start from {source}, which is part of this very run. "

@@ -47,7 +47,7 @@ def test_one_process_trains_again_and_again_from_any_thread(tmp_path):
 
 
 def test_python_values_reach_the_run_spec(monkeypatch):
-    def catch(spec, _stop):
+    def catch(spec, *_):
         raise LookupError(spec)
 
     monkeypatch.setattr("corral.api.run_training", catch)

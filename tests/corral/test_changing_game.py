@@ -13,7 +13,8 @@ from click.testing import CliRunner
 from corral.cli.main import cli
 from tests.support.in_process import shipped_settings, train
 from tests.support.processes import ENDLESS, ROOT, free_port
-from tests.support.slider import EYE, slider_settings
+from tests.support.slider import slider_settings
+from tests.support.slider_scene import EYE
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec, ObservationSpec
 from trainer_service.policy.export.model_info import ModelInfo
@@ -111,9 +112,21 @@ def test_a_run_goes_back_without_losing_what_came_later(ferry, target):
     assert ferry(26_000, resume=True).behavior("Ferry").step >= 26_000
 
 
-def test_there_is_no_going_back_to_a_best_that_does_not_exist(ferry):
+def test_there_is_no_going_back_to_a_checkpoint_that_does_not_exist(ferry):
+    folder = ferry(100).folder
     with pytest.raises(CorralError, match="has no best checkpoint"):
-        rewind(ferry(0).folder, "best")
+        rewind(folder, "best")
+    with pytest.raises(CorralError, match="has no checkpoint up to step 50"):
+        rewind(folder, 50)
+
+
+def test_a_behavior_that_sat_a_run_out_keeps_its_skill(ferry, monkeypatch, tmp_path, caplog):
+    caplog.set_level("INFO")
+    first = find_checkpoints(ferry(100).folder.behavior("Ferry"))[-1]
+    options = {"run_id": "b", "initialize_from": "ppo"}
+    train(slider_settings(monkeypatch, tmp_path, {"max_steps": 0}, options))
+    ferry(0, run_id="c", initialize_from="b")
+    assert f"Initializing Ferry from {first}" in caplog.text
 
 
 def test_policies_are_kept_by_skill_over_a_resume_and_exported(monkeypatch, tmp_path, commands):
@@ -162,9 +175,19 @@ def test_the_editor_loop_saves_at_stop_and_follows_a_change(commands, tmp_path):
     def exported():
         return None if model.stat().st_size < 99 else ModelInfo.read_from(onnx.load(model))
 
+    def start_editor(size):
+        program = [sys.executable, "-m", "tests.support.slider_scene", "--frame-rate", "80"]
+        return commands.start(
+            "--mlagents-port",
+            port,
+            "--size",
+            size,
+            program=program,
+            environ={"PYTHONPATH": str(ROOT)},
+        )
+
     def play(started, size, run_id, until_step):
-        program = [sys.executable, "-m", "tests.support.slider"]
-        editor = commands.start(port, size, program=program, environ={"PYTHONPATH": str(ROOT)})
+        editor = start_editor(size)
         started.wait_to_say(rf"(?s)Results: \S*{run_id}\. .*Step: {until_step}\.")
         editor.press_ctrl_c()
         editor.finish()
@@ -181,14 +204,19 @@ def test_the_editor_loop_saves_at_stop_and_follows_a_change(commands, tmp_path):
     assert (started.finish(), "[WARNING]" in started.output) == (0, False), started.output
     result = json.loads((tmp_path / "results/tag/result.json").read_text())
     assert result["stopped_by"] == "scene_changed"
-    backup = tmp_path / "results/tag/earlier-results/export-to/Slider.onnx"
+    backup = tmp_path / "results/tag/earlier-results/export-to-1/Slider.onnx"
     assert backup.read_bytes() == b"placed by hand"
 
     started = start()  # the next day, with the scene changed overnight
     play(started, 4, "tag-3", 2000)
     assert "was 'VectorSensor_size3'" in started.output
+
+    crashing = start_editor(4)
+    started.wait_to_say(r"(?s)tag-3\. .*Step: 5000\.")
+    crashing.process.kill()
+    play(started, 5, "tag-4", 1000)
     started.press_ctrl_c()
-    assert started.finish() == 0
+    assert (started.finish(), "refused" in started.output) == (0, False)
 
 
 @pytest.mark.parametrize(
@@ -218,6 +246,11 @@ def test_a_student_learns_from_its_teacher_and_then_without_it(commands, tmp_pat
     taught, learned = map(float, re.findall(r"(\S+) \(95%", returns))
     assert learned > taught - 0.15 > 0.6
     assert "teacher" in commands.succeed("compare", "results/ppo", "results/ppo-small")
+
+    code, output = commands.run(
+        "distill", "results/ppo", "--hidden-units", 4, "--run-id", "ppo", "--force", *flags
+    )
+    assert (code, "part of this very run" in output) == (1, True)
 
     shutil.rmtree(teacher.path)
     longer = "--set", "behaviors.Signpost.max_steps=12000", "--target-reward", 99

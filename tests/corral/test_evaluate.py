@@ -20,12 +20,14 @@ from tests.support.data import make_spec
 from tests.support.in_process import shipped_settings, train
 from tests.support.processes import CORRAL, ROOT, make_build, python
 from trainer_service.core.errors import CorralError
+from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Brain
-from trainer_service.core.simulation import Actions, Reply
+from trainer_service.core.simulation import Actions, AgentSteps, Reply
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.policy.export.model_info import ModelInfo
 from trainer_service.storage.metadata import find_checkpoints
 from workers.evaluation.confidence import estimate, estimate_share
+from workers.evaluation.counted_episodes import CountedEpisodes
 from workers.evaluation.evaluator import Evaluator
 from workers.rollout.episodes import EpisodeTracker
 from workers.scenes import catalog
@@ -154,6 +156,28 @@ def test_the_gate_holds_a_build_to_a_reward_a_stat_and_a_baseline(commands, run,
     assert "below 0.5" in reward
     assert "has not recorded the stat 'Absent'" in stat
     assert "clearly below the baseline's" in against_baseline
+
+
+def test_a_gate_fails_if_a_model_never_plays(commands, run):
+    models = run / "Ferry.onnx", f"Mate={run / 'Ferry-best.onnx'}"
+    (result,) = evaluate(commands, *models, "--env", "builtin:ferry", "--min-reward", 0, code=1)
+    assert result["failures"] == [f"{run / 'Ferry-best.onnx'} has played no behavior."]
+
+
+def test_a_group_whose_members_respawn_in_turn_still_has_trials_that_end():
+    counted, spec = CountedEpisodes(20, counts_groups=True), make_spec()
+
+    def entries(agents, kind):
+        ones = np.ones(len(agents))
+        return AgentSteps(
+            spec, np.array(agents), kind * ones, (), None, 0 * ones, ones, ones.astype(int)
+        )
+
+    for tick in range(200):
+        counted.add_endings(0, entries([tick % 3], RowKind.TERMINATED))
+        counted.add_decisions(0, entries([0, 1, 2], RowKind.DECISION))
+    assert counted.is_complete
+    assert [each.group_reward for each in counted.finished if each.result] == [3] * 20
 
 
 def test_a_stat_has_a_floor_and_a_ceiling(run):

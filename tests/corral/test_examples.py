@@ -1,8 +1,6 @@
-"""The plugins and the sweep in `examples/`, installed and run as a user would."""
+"""The plugins in `examples/`, installed and run as a user would."""
 
 import csv
-import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +15,6 @@ from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import Summary
 from trainer_service.stats.writer import PluginWriter
-from workers.pool import quiet_ray
 
 CONFIG = """
 behaviors:
@@ -84,23 +81,3 @@ def test_a_writer_that_is_missing_is_named_and_one_that_fails_only_warns(monkeyp
     writer.write(Summary("A", 0, 0.0, {}), {})
     writer.close()
     assert "The stats writer 'broken' failed: AttributeError" in caplog.text
-
-
-@pytest.mark.long
-def test_the_sweep_trains_with_what_tune_has_chosen(commands, tmp_path):
-    folder = quiet_ray.make_folder()
-    environ = quiet_ray.environment(folder) | {"RAY_TMPDIR": str(folder), "RAY_ADDRESS": "local"}
-    try:
-        output = commands.succeed(
-            *("--samples", 1, "--steps", 2000),
-            program=[sys.executable, ROOT / "examples/sweep.py"],
-            environ=environ,
-            prefix=isolated(commands),
-        )
-    finally:
-        shutil.rmtree(folder)
-    (result,) = tmp_path.glob("results/sweep/*/result.json")
-    assert json.loads(result.read_text())["stopped_by"] == "max_steps"
-    ball = yaml.safe_load(result.with_name("configuration.yaml").read_text())["behaviors"]["Ball"]
-    assert f"Best: {result.parent}" in output
-    assert f"learning_rate': {ball['hyperparameters']['learning_rate']}," in output

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from trainer_service.algorithms.registry import ALGORITHMS, build_optimizer
+from trainer_service.algorithms.registry import build_buffer, build_optimizer
 from trainer_service.buffers.rollout_buffer import RolloutBuffer
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
@@ -46,7 +46,7 @@ def make_optimizer(spec, settings, device="cpu", demonstrations=None, seed=0, ca
 
 
 def make_buffer(settings):
-    return ALGORITHMS[settings.trainer_type].buffer(settings)
+    return build_buffer(settings)
 
 
 def run_update(optimizer, trajectories, progress=0.0):

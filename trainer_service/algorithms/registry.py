@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from trainer_service.algorithms.cloning import BehavioralCloning
 from trainer_service.algorithms.distillation import Distillation
 from trainer_service.algorithms.optimizer import Optimizer
+from trainer_service.algorithms.plugin import PluginOptimizer
 from trainer_service.algorithms.poca import GroupCritic
 from trainer_service.algorithms.ppo import PPO
 from trainer_service.algorithms.sac import SAC
@@ -19,7 +20,7 @@ from trainer_service.config.behavior import BehaviorSettings
 _SAC_GRADIENT_STEPS_PER_UPDATE = 32
 
 
-class Algorithm(NamedTuple):
+class Factories(NamedTuple):
     """Factories for an optimizer, and for the buffer that collects each update's new steps."""
 
     optimizer: Callable[[BehaviorSettings, Workshop], Optimizer[Any]]
@@ -43,12 +44,19 @@ def _sac_buffer(settings: BehaviorSettings) -> RolloutBuffer:
 
 
 ALGORITHMS = {
-    "ppo": Algorithm(PPO, partial(_on_policy_buffer, RolloutBuffer)),
-    "poca": Algorithm(
+    "ppo": Factories(PPO, partial(_on_policy_buffer, RolloutBuffer)),
+    "poca": Factories(
         partial(PPO, make_critic=GroupCritic), partial(_on_policy_buffer, GroupBuffer)
     ),
-    "sac": Algorithm(SAC, _sac_buffer),
+    "sac": Factories(SAC, _sac_buffer),
 }
+
+
+_PLUGIN = Factories(PluginOptimizer, partial(_on_policy_buffer, RolloutBuffer))
+
+
+def build_buffer(settings: BehaviorSettings) -> RolloutBuffer:
+    return ALGORITHMS.get(settings.trainer_type, _PLUGIN).buffer(settings)
 
 
 def build_optimizer(settings: BehaviorSettings, shop: Workshop) -> Optimizer[Any]:
@@ -57,7 +65,7 @@ def build_optimizer(settings: BehaviorSettings, shop: Workshop) -> Optimizer[Any
     Raises:
         CorralError: The settings do not suit the behaviour.
     """
-    optimizer = ALGORITHMS[settings.trainer_type].optimizer(settings, shop)
+    optimizer = ALGORITHMS.get(settings.trainer_type, _PLUGIN).optimizer(settings, shop)
     if cloning := settings.behavioral_cloning:
         return (Distillation if cloning.teacher else BehavioralCloning)(optimizer, settings, shop)
     return optimizer

@@ -10,7 +10,7 @@ from itertools import cycle, islice
 import numpy as np
 import torch
 
-from trainer_service.algorithms.registry import ALGORITHMS, build_optimizer
+from trainer_service.algorithms.registry import build_buffer, build_optimizer
 from trainer_service.compute.device import is_out_of_memory
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
@@ -43,7 +43,7 @@ def choose_workshop(
         return candidates[0]
     gpu, cpu = candidates
     size = _step_size(cpu, settings)
-    if is_repeatable or size > _LARGE_STEP:
+    if is_repeatable or settings.has_plugin_algorithm or size > _LARGE_STEP:
         chosen, reason = (cpu if size < _SMALL_STEP else gpu), "by the size of its network"
     else:
         gpu_s, cpu_s = (_time_if_it_fits(settings, shop) for shop in candidates)
@@ -97,7 +97,7 @@ def random_trajectories(
     rows.group[:] = group_size and 1 + rows.agent // group_size
     rows.kind[-_AGENTS:] = RowKind.TRUNCATED
     uncut = settings.model_copy(update={"time_horizon": ticks})
-    buffer = ALGORITHMS[settings.trainer_type].buffer(uncut)
+    buffer = build_buffer(uncut)
     buffer.add(0, rows)
     return buffer.pop_trajectories()
 

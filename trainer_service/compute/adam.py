@@ -16,21 +16,25 @@ class Adam:
     one for each. Making a `torch.optim.Adam` would also import the compiler, which takes seconds.
     """
 
-    def __init__(self, named_parameters: Iterable[tuple[str, nn.Parameter]]) -> None:
+    def __init__(
+        self, named_parameters: Iterable[tuple[str, nn.Parameter]], *, allows_unused: bool = False
+    ) -> None:
         """Turn the parameters, already on their final device, into views of one flat tensor.
 
         Parameters that are contiguous in another Adam's flat tensor stay there, so that two Adams
-        can train one network.
+        can train one network. Unless `allows_unused`, each loss must depend on every parameter.
         """
-        self._parameters = dict(named_parameters)
+        self._parameters, self._allows_unused = dict(named_parameters), allows_unused
         self._flat = flatten_parameters(self._parameters.values())
         self._exp_avg = torch.zeros_like(self._flat)
         self._exp_avg_sq = torch.zeros_like(self._flat)
         self._step = self._flat.new_zeros(())
 
     def minimize(self, loss: Tensor, learning_rate: Tensor) -> Tensor:
-        """Take one step, and return the flat gradient. The loss must depend on every parameter."""
-        gradients = torch.autograd.grad(loss, list(self._parameters.values()))
+        """Take one step, and return the flat gradient."""
+        gradients = torch.autograd.grad(
+            loss, list(self._parameters.values()), materialize_grads=self._allows_unused
+        )
         gradient = torch.cat([gradient.flatten() for gradient in gradients])
         self._step.add_(1)
         fused_adam_step(

@@ -13,6 +13,7 @@ from trainer_service.config.base import (
     Settings,
     fold_case,
 )
+from trainer_service.core import plugins
 
 Schedule = Annotated[Literal["linear", "constant"], AnyCase]
 _StepsPerUpdate = Annotated[float, Field(ge=1e-3, le=1e6)]
@@ -81,3 +82,17 @@ HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
     "poca": OnPolicySettings,
     "sac": SACSettings,
 }
+
+
+class _UnreadHyperparameters(Hyperparameters, extra="allow"):
+    """Those of a plugin that may not be imported."""
+
+
+def hyperparameters_type(trainer_type: str) -> type[Hyperparameters]:
+    """Return a built-in or plugin algorithm's section, or raise `ValueError` if there is none."""
+    if trainer_type in HYPERPARAMETERS:
+        return HYPERPARAMETERS[trainer_type]
+    if not (plugins.is_local(trainer_type) or trainer_type in plugins.ALGORITHMS.names):
+        choices = ", ".join(map(repr, (*HYPERPARAMETERS, *plugins.ALGORITHMS.names)))
+        raise ValueError(f"it should be {choices} or a plugin's module:Class, not {trainer_type!r}")
+    return plugins.ALGORITHMS.settings_type(trainer_type) or _UnreadHyperparameters

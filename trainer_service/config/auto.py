@@ -38,7 +38,9 @@ class Recipe:
         written = self._written
         if not written.auto:
             return written
-        if written.hyperparameters.is_on_policy:
+        if written.has_plugin_algorithm:
+            chosen = {}
+        elif written.hyperparameters.is_on_policy:
             chosen = self._on_policy(step, agents)
         else:
             chosen = self._off_policy()

@@ -28,6 +28,8 @@ class Settings(BaseModel):
         """Give a null key its default, as for a section whose lines are all commented out."""
         if not isinstance(data, dict):
             return {} if data is None else data
+        if cls.model_config["extra"] == "allow":
+            return data
         known = {k: v for k, v in data.items() if k in cls.model_fields and v is not None}
         return known | {key: UnknownKey(cls) for key in data if key not in cls.model_fields}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     Field,
@@ -14,9 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from trainer_service.config.algorithms import HYPERPARAMETERS, Hyperparameters
+from trainer_service.config.algorithms import HYPERPARAMETERS, Hyperparameters, hyperparameters_type
 from trainer_service.config.base import (
-    AnyCase,
     Float32,
     Fraction,
     Integer,
@@ -26,7 +25,13 @@ from trainer_service.config.base import (
 )
 from trainer_service.config.network import NetworkSettings, PolicySettings
 from trainer_service.config.paths import InputPath
-from trainer_service.config.rewards import CloningSettings, RewardSignals, RewardSignalSettings
+from trainer_service.config.rewards import (
+    CloningSettings,
+    RewardSignals,
+    RewardSignalSettings,
+    with_local_signals,
+)
+from trainer_service.core import plugins
 
 SettingPath = tuple[str, ...]
 """The path of a setting within its behaviour."""
@@ -66,13 +71,13 @@ def policy_settings(trainer_type: str, network_settings: Mapping[str, Any]) -> P
 class BehaviorSettings(Settings):
     """How one behaviour is trained."""
 
-    trainer_type: Annotated[Literal["ppo", "poca", "sac"], AnyCase] = "ppo"
+    trainer_type: str = "ppo"
     auto: bool = False
     hyperparameters: SerializeAsAny[Hyperparameters] = Field(
         default_factory=Hyperparameters, validate_default=True
     )
     network_settings: NetworkSettings = NetworkSettings()
-    reward_signals: RewardSignals = RewardSignals(extrinsic=RewardSignalSettings())
+    reward_signals: SerializeAsAny[RewardSignals] = RewardSignals(extrinsic=RewardSignalSettings())
     behavioral_cloning: CloningSettings | None = None
     self_play: SelfPlaySettings | None = None
     max_steps: Annotated[Integer, Field(ge=0)] = 500_000
@@ -107,6 +112,24 @@ class BehaviorSettings(Settings):
     def policy(self) -> PolicySettings:
         return policy_settings(self.trainer_type, dict(self.network_settings))
 
+    @property
+    def has_plugin_algorithm(self) -> bool:
+        return self.trainer_type not in HYPERPARAMETERS
+
+    @field_validator("trainer_type")
+    @classmethod
+    def _resolve_trainer_type(cls, name: str) -> str:
+        name = name.lower() if name.lower() in HYPERPARAMETERS else name
+        hyperparameters_type(name)
+        return name
+
+    @field_validator("reward_signals", mode="before")
+    @classmethod
+    def _validate_with_local_signals(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return with_local_signals(tuple(filter(plugins.is_local, data))).model_validate(data)
+
     @field_validator("hyperparameters", mode="before")
     @classmethod
     def _validate_for_trainer_type(cls, data: Any, info: ValidationInfo) -> Hyperparameters:
@@ -114,7 +137,7 @@ class BehaviorSettings(Settings):
             return Hyperparameters()  # Report only the invalid trainer_type, not follow-on errors.
         if isinstance(data, Hyperparameters):
             data = data.model_dump(exclude_unset=True)
-        return HYPERPARAMETERS[info.data["trainer_type"]].model_validate(data)
+        return hyperparameters_type(info.data["trainer_type"]).model_validate(data)
 
     @model_validator(mode="after")
     def _check_sequence_length(self) -> Self:

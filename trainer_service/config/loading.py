@@ -5,14 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trainer_service.config.named_plugins import find_local_plugins
 from trainer_service.config.parsing.assignments import apply_assignment
 from trainer_service.config.parsing.auto_flag import apply_auto_flag
 from trainer_service.config.parsing.deprecated_keys import migrate_deprecated_keys
-from trainer_service.config.parsing.document import origin_of, read_document
+from trainer_service.config.parsing.document import Key, origin_of, read_document
 from trainer_service.config.parsing.flat_format import convert_flat_format, is_flat_format
 from trainer_service.config.parsing.merging import inherit_defaults, overlay
 from trainer_service.config.parsing.validation import validate
 from trainer_service.config.run import CheckpointSettings, RunSettings
+from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 
 log = logging.getLogger(__name__)
@@ -36,28 +38,34 @@ class Configuration(NamedTuple):
 
 
 def load_configuration(
-    path: Path | None,
+    path: Path | Mapping[str, Any] | None,
     flags: Flags | None = None,
     *,
     assignments: Sequence[str] = (),
     behavior_overrides: Mapping[str, Any] | None = None,
     auto: bool | None = None,
     implies_auto: Callable[[CheckpointSettings], bool] = lambda _options: False,
+    is_users_own: bool = False,
 ) -> Configuration:
     """Read and validate a run's settings, logging a warning for each ignored setting.
 
     Args:
-        path: An ML-Agents configuration file. Without one, every behaviour gets the defaults.
+        path: An ML-Agents file, or its content. Without one, every behaviour gets the defaults.
         flags: Values that override the file's, by section and key.
         assignments: The values of `--set`, which override the file but not the flags.
         behavior_overrides: Settings to apply to every behaviour.
         auto: True for `--auto`, and False for `--no-auto`.
         implies_auto: Whether the run, which may be a resumed one, needs no `--auto`.
+        is_users_own: Whether the user has written or named all of this, so that the modules that it
+            names may be imported. Otherwise their settings are kept unread.
 
     Raises:
         CorralError: The settings are invalid. The message says where and why.
     """
-    data = {"default_settings": {}} if path is None else read_document(path)
+    if isinstance(path, Mapping):
+        data = _with_key_paths(path, "config")
+    else:
+        data = {"default_settings": {}} if path is None else read_document(path)
     was_flat = is_flat_format(data)
     listed = data if was_flat else data.get("behaviors")
     if isinstance(listed, dict) and len(listed) > _MAX_LISTED_BEHAVIORS:
@@ -77,6 +85,8 @@ def load_configuration(
         apply_assignment(data, assignment)
     data = overlay(data, flags)
     _resolve_checkpoint_options(data, flags or {})
+    if is_users_own:
+        plugins.trust(find_local_plugins(data))
 
     options, set_aside = _validate_section(data, "checkpoint_settings").checkpoint_settings, []
     if auto is not None or implies_auto(options):
@@ -95,6 +105,16 @@ def load_configuration(
             data = overlay(data, {"default_settings": behavior_overrides})
         settings = validate(RunSettings, data)
     return Configuration(settings, data, set_aside)
+
+
+def _with_key_paths(value: Any, path: str) -> Any:
+    """Copy a script's dict, with keys that cite their place in it."""
+    if isinstance(value, Mapping):
+        paths = {key: f"{path}[{key!r}]" for key in value}
+        return {Key(str(key), at): _with_key_paths(value[key], at) for key, at in paths.items()}
+    if isinstance(value, list):
+        return [_with_key_paths(each, f"{path}[{index}]") for index, each in enumerate(value)]
+    return value
 
 
 def _validate_section(data: dict[str, Any], name: str) -> RunSettings:

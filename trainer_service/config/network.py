@@ -56,6 +56,8 @@ class NetworkSettings(Settings):
     @field_validator("vis_encode_type")
     @classmethod
     def _resolve_encoder_name(cls, name: str) -> str:
+        if plugins.is_local(name):
+            return name
         names = (*MIN_IMAGE_SIDES, *plugins.ENCODERS.names)
         if matches := [n for n in names if n.lower() == name.lower()]:
             return name if name in matches else matches[0]

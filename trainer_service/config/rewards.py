@@ -1,6 +1,8 @@
 """The settings of reward signals and cloning. `docs/reward-signals.md` explains each."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
 from pydantic import (
     BeforeValidator,
@@ -48,6 +50,15 @@ class GAILSettings(LearnedSignalSettings):
     use_vail: bool = False
 
 
+class _UnreadSignalSettings(RewardSignalSettings, extra="allow"):
+    """Those of a plugin that may not be imported."""
+
+
+def signal_name(key: str) -> str:
+    """Name a signal's value head and statistics. That of `module:Class` is the class's."""
+    return key.partition(":")[2].lower() if plugins.is_local(key) else key
+
+
 class _BuiltinSignals(Settings):
     """The `reward_signals` section. A bare name gets defaults, and `false` disables a signal."""
 
@@ -58,7 +69,12 @@ class _BuiltinSignals(Settings):
 
     @property
     def enabled(self) -> dict[str, RewardSignalSettings]:
-        return {name: signal for name, signal in self if signal is not None}
+        """The signals by `signal_name`."""
+        return {signal_name(key): signal for key, signal in self.by_key.items()}
+
+    @property
+    def by_key(self) -> dict[str, RewardSignalSettings]:
+        return {key: signal for key, signal in self if signal is not None}
 
     @model_validator(mode="before")
     @classmethod
@@ -72,6 +88,12 @@ class _BuiltinSignals(Settings):
     def _check_any_enabled(self) -> Self:
         if not self.enabled:
             raise ValueError("there must be at least one reward signal")
+        for key in filter(plugins.is_local, self.by_key):
+            if (
+                len(self.enabled) < len(self.by_key)
+                or signal_name(key) in _BuiltinSignals.model_fields
+            ):
+                raise SettingError("another signal has this name. Rename its class", key)
         return self
 
     @model_serializer(mode="wrap")
@@ -79,24 +101,35 @@ class _BuiltinSignals(Settings):
         return {name: signal for name, signal in serialize(self).items() if signal is not None}
 
 
+_Signals = TypeVar("_Signals", bound=_BuiltinSignals)
+
+
 def _validate_plugin_settings(data: Any, info: ValidationInfo) -> Any:
-    settings_type = plugins.REWARD_SIGNALS.load(str(info.field_name)).settings_type
-    return settings_type.model_validate(data)
+    settings_type = plugins.REWARD_SIGNALS.settings_type(str(info.field_name))
+    return (settings_type or _UnreadSignalSettings).model_validate(data)
+
+
+def _with_plugins(base: type[_Signals], keys: Iterable[str]) -> type[_Signals]:
+    """Add a field for each plugin, which is imported only if a file uses its key."""
+    signal: Any = Annotated[
+        SerializeAsAny[RewardSignalSettings] | None, BeforeValidator(_validate_plugin_settings)
+    ]
+    fields: dict[str, Any] = {key: (signal, None) for key in keys if key not in base.model_fields}
+    return create_model("RewardSignals", __base__=base, **fields)
 
 
 if TYPE_CHECKING:
     RewardSignals = _BuiltinSignals
 else:
-    # Add a field for each installed plugin. A plugin is imported only if a file uses its key.
-    _PluginSignal = Annotated[
-        SerializeAsAny[RewardSignalSettings] | None, BeforeValidator(_validate_plugin_settings)
-    ]
-    _plugin_fields = {
-        name: (_PluginSignal, None)
-        for name in plugins.REWARD_SIGNALS.names
-        if name not in _BuiltinSignals.model_fields
-    }
-    RewardSignals = create_model("RewardSignals", __base__=_BuiltinSignals, **_plugin_fields)
+    RewardSignals = _with_plugins(_BuiltinSignals, plugins.REWARD_SIGNALS.names)
+
+
+@cache
+def with_local_signals(keys: tuple[str, ...]) -> type[RewardSignals]:
+    """Return the section that also has some keys of the form `module:Class`."""
+    if private := [key for key in keys if key.startswith("_")]:
+        raise SettingError("a signal's module cannot begin with `_`", private[0])
+    return _with_plugins(RewardSignals, map(str, keys)) if keys else RewardSignals
 
 
 class CloningSettings(Settings):

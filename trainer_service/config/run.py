@@ -199,7 +199,7 @@ class RunSettings(Settings):
         data["checkpoint_settings"]["force"] = False  # Only the flag counts.
         if self.default_settings is not None:
             for behavior in data["behaviors"].values():
-                for name in self.default_settings.reward_signals.enabled:
+                for name in self.default_settings.reward_signals.by_key:
                     behavior["reward_signals"].setdefault(name, False)
         return write_document({"format_version": FORMAT_VERSION} | data)
 

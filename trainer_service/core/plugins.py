@@ -1,10 +1,46 @@
-"""Plugin discovery through entry points. `docs/plugins.md` explains each kind of plugin."""
+"""Finding plugins: installed entry points, and `module:Class` in the working folder.
 
+`docs/plugins.md` explains each kind. Importing a module runs it, so a `module:Class` is loaded only
+if this process's user has named it. Checkpoints and stored runs, which people share, cannot.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainer_service.core.errors import CorralError
+
+TRUST_VARIABLE = "CORRAL_PLUGINS"
+"""Lists, with commas, each `module:Class` that a stored run may load."""
+
+_LOCAL_NAME = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
+_trusted: set[str] = set()
+
+
+def is_local(name: object) -> bool:
+    """Whether a name has the form `module:Class`."""
+    return isinstance(name, str) and bool(_LOCAL_NAME.fullmatch(name))
+
+
+def trust(names: Iterable[str]) -> None:
+    """Allow these to be imported. They must come from the user's own file or command."""
+    _trusted.update(filter(is_local, names))
+
+
+def trusted() -> list[str]:
+    listed = map(str.strip, os.environ.get(TRUST_VARIABLE, "").split(","))
+    return sorted(_trusted.union(filter(is_local, listed)))
+
+
+def search_folder(folder: Path) -> None:
+    """Find the user's modules as `python -m` would, but last, so that no module is shadowed."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
 
 
 @cache
@@ -24,18 +60,46 @@ class PluginKind(NamedTuple):
         return sorted(_installed(self.group))
 
     def load(self, name: str) -> Any:
-        """Import a plugin by its entry-point name.
+        """Import a plugin by its entry-point name, or as `module:Class`.
 
         Raises:
-            CorralError: The plugin is not installed, or cannot be imported.
+            CorralError: The plugin is not installed or not trusted, or cannot be imported.
         """
-        if name not in self.names:
+        if is_local(name):
+            if name not in trusted():
+                raise CorralError(
+                    f"The {self.noun} {name!r} is named only by a stored run or checkpoint, so it "
+                    f"is not imported. If you trust it, set {TRUST_VARIABLE}={name}, or give the "
+                    "configuration's file on the command line."
+                )
+            search_folder(Path.cwd())
+            entry_point = EntryPoint(name, name, self.group)
+        elif (found := _installed(self.group).get(name)) is not None:
+            entry_point = found
+        else:
             installed = ", ".join(self.names) or "none"
             raise CorralError(f"No {self.noun} {name!r} is installed. Installed are: {installed}.")
         try:
-            return _installed(self.group)[name].load()
+            return entry_point.load()
         except Exception as error:
             raise CorralError(f"The {self.noun} {name!r} cannot be loaded: {error!r}.") from None
+
+    def settings_type(self, name: str) -> Any:
+        """Return the class that reads a plugin's settings, or None if it may not be imported.
+
+        Raises:
+            ValueError: It cannot be loaded. Pydantic reports this with the setting's line.
+        """
+        if is_local(name) and name not in trusted():
+            return None
+        try:
+            return self.load(name).settings_type
+        except CorralError as error:
+            raise ValueError(str(error).removesuffix(".")) from None
+        except AttributeError:
+            raise ValueError(
+                f"{name} is no {self.noun}. Subclass the one in corral.plugins"
+            ) from None
 
     def make(self, name: str, /, *arguments: Any, **options: Any) -> Any:
         """Import a plugin and call it with corral's `arguments` and the user's `options`.
@@ -52,6 +116,7 @@ class PluginKind(NamedTuple):
             raise CorralError(f"The {self.noun} {name!r} cannot start: {error!r}.") from None
 
 
+ALGORITHMS = PluginKind("corral.algorithms", "algorithm")
 REWARD_SIGNALS = PluginKind("corral.reward_signals", "reward signal")
 ENCODERS = PluginKind("corral.encoders", "encoder")
 SIDE_CHANNELS = PluginKind("corral.side_channels", "side channel")

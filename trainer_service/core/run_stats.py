@@ -103,6 +103,7 @@ class BehaviorStats:
         sensors: Empty before the first update, like the next two.
         actions: The continuous ones, up to 256.
         branches: The discrete ones, up to 256, each with up to 256 choices.
+        reward_std: The standard deviation of the returns behind `mean_reward`.
     """
 
     step: int
@@ -124,6 +125,7 @@ class BehaviorStats:
     sensors: list[SensorStats] = field(default_factory=list)
     actions: list[ActionStats] = field(default_factory=list)
     branches: list[BranchStats] = field(default_factory=list)
+    reward_std: float | None = None
 
 
 @dataclass(frozen=True)

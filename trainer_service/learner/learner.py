@@ -135,7 +135,7 @@ class Learner:
         return self._stats(cursor)
 
     def final_stats(self) -> RunStats:
-        return final_stats(self.stats(), self.outcome.reason)
+        return final_stats(self.stats(cursor=0), self.outcome.reason)
 
     @_on_coordinator
     async def list_workers(self) -> list[WorkerStats]:

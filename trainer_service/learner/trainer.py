@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import PurePath
 from typing import Self
 
-from trainer_service.algorithms.registry import ALGORITHMS
+from trainer_service.algorithms.registry import build_buffer
 from trainer_service.config.auto import Recipe, describe_choices
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.protocol import Delivery, PlayerStat
@@ -60,7 +60,7 @@ class Trainer:
         self.queue = ExperienceQueue(
             spec.name,
             current.max_steps,
-            ALGORITHMS[current.trainer_type].buffer(current),
+            build_buffer(current),
             restored.counts,
             updater.assignment,
             self._learned.weights,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trainer_service.compute.batch import Batch
 from trainer_service.compute.workshop import Workshop
-from trainer_service.config.rewards import RewardSignals, RewardSignalSettings
+from trainer_service.config.rewards import RewardSignals, RewardSignalSettings, signal_name
 from trainer_service.core import plugins
 from trainer_service.rewards.curiosity import Curiosity
 from trainer_service.rewards.gail import GAIL
@@ -25,7 +25,12 @@ class RewardSignalSet(dict[str, RewardSignal]):
     """
 
     def __init__(self, settings: RewardSignals, shop: Workshop) -> None:
-        super().__init__({n: build_signal(n, entry, shop) for n, entry in settings.enabled.items()})
+        super().__init__(
+            {
+                signal_name(key): build_signal(key, each, shop)
+                for key, each in settings.by_key.items()
+            }
+        )
         learned = [each for each in self.values() if type(each).update is not RewardSignal.update]
         self.has_models = bool(learned)
         self.can_be_captured = all(signal.can_capture_update for signal in learned)

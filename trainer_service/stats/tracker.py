@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
+
 from trainer_service.core.episode_stats import episode_stats, mean_group_reward
 from trainer_service.core.logs import Throttle
 from trainer_service.core.protocol import Aggregation, Episode, PlayerStat
@@ -29,6 +31,7 @@ class RecentStats(NamedTuple):
     losses: dict[str, float]
     steps_per_s: float
     mean_group_reward: float | None
+    reward_std: float | None
 
 
 class StatsTracker:
@@ -109,6 +112,7 @@ class StatsTracker:
             self._losses,
             self._rate.per_second(self._elapsed_s()),
             mean_group_reward(episodes),
+            float(np.std([episode.reward for episode in episodes])) if episodes else None,
         )
 
 

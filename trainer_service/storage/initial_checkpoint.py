@@ -4,8 +4,9 @@ A result that is a path is one of ML-Agents' `.pt` files.
 """
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
@@ -13,6 +14,7 @@ from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, read
 from trainer_service.storage.file_names import read_stems
 from trainer_service.storage.metadata import CurriculumState, find_checkpoints, read_metadata
 from trainer_service.storage.mlagents import runs as mlagents
+from trainer_service.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,9 @@ def find_initial_checkpoint(name: str, run: RunSettings) -> Checkpoint | Path | 
     if checkpoint := read_newest(path) or next(path.glob(mlagents.CHECKPOINT), None):
         return checkpoint
     if source and init_path is None:
+        for earlier in _ancestors(source):  # The behaviour may have sat one run out.
+            if checkpoint := read_newest(earlier / read_stems(earlier).get(name, name)):
+                return checkpoint
         names = ", ".join(
             folder.name
             for folder in sorted(source.glob("*/"))
@@ -67,6 +72,16 @@ def read_initial_lessons(source: Path) -> CurriculumState:
         return CurriculumState(lessons=mlagents.read_lessons(run))
     curriculum = max(stored, key=lambda each: each.elapsed_s).curriculum
     return CurriculumState(curriculum.settings, curriculum.lessons)
+
+
+def _ancestors(run: Path) -> Iterator[Path]:
+    """Yield the run beside this one that it was initialised from, then that one's, and so on."""
+    seen = {run.name}
+    while source := RunFolder.at(run).stored_initialize_from():
+        if (run := run.parent / PurePath(source).name).name in seen:
+            return
+        seen.add(run.name)
+        yield run
 
 
 def _read(file: Path) -> Checkpoint | Path:

@@ -14,15 +14,18 @@ from trainer_service.storage.checkpoint import (
     read_newest,
     write_checkpoint,
 )
+from trainer_service.storage.file_names import REPLAY_BUFFER
 from trainer_service.storage.metadata import SUFFIX, find_checkpoints, read_metadata, step_of
 from trainer_service.storage.replacement import set_aside
 from trainer_service.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
+_OVERSHOOT = 1.02  # A checkpoint comes a little after the round step at which it was due.
+
 
 def rewind(folder: RunFolder, target: int | Literal["best"]) -> None:
-    """Make each behaviour's best checkpoint, or the one nearest to a step, its newest.
+    """Make each behaviour's best checkpoint, or the last one up to a step, its newest.
 
     Args:
         folder: Already claimed.
@@ -55,12 +58,20 @@ def rewind(folder: RunFolder, target: int | Literal["best"]) -> None:
 
 def _choose(folder: RunFolder, name: str, target: int | Literal["best"]) -> Checkpoint:
     directory = folder.behavior(name)
-    if target != "best":
-        paths = find_checkpoints(directory)
-        return read_checkpoint(min(paths, key=lambda path: abs(step_of(path) - target)))
-    if not folder.best_checkpoint(name).exists():
+    steps = {path: step_of(path) for path in find_checkpoints(directory)}
+    best_path = folder.best_checkpoint(name)
+    if best_path.exists():
+        steps = {best_path: read_metadata(best_path).step} | steps
+    elif target == "best":
         raise CorralError(f"{name} has no best checkpoint. corral keeps one after 100 episodes.")
-    best, newest = read_checkpoint(folder.best_checkpoint(name)), read_newest(directory)
+    if target != "best":
+        earlier = [path for path, step in steps.items() if step <= target * _OVERSHOOT]
+        if not earlier:
+            listed = ", ".join(map(str, sorted(set(steps.values()))))
+            raise CorralError(f"{name} has no checkpoint up to step {target}. It has {listed}.")
+        if (path := max(reversed(earlier), key=steps.__getitem__)) != best_path:
+            return read_checkpoint(path)
+    best, newest = read_checkpoint(best_path), read_newest(directory)
     assert newest is not None
     step = best.metadata.step
     # The best checkpoint has neither summaries nor opponents. Those that had been made by then do.
@@ -79,6 +90,8 @@ def _files_after(step: int, folder: RunFolder, name: str) -> Iterator[Path]:
     for path in find_checkpoints(directory):
         if step_of(path) > step:
             yield from filter(Path.exists, (path, path.with_suffix(".onnx")))
+    if step_of(find_checkpoints(directory)[-1]) > step:
+        yield from directory.glob(REPLAY_BUFFER)
     with suppress(CorralError):
         if read_metadata(best).step > step:
             yield from find_checkpoints(directory, by_skill=True)

@@ -14,6 +14,7 @@ from torch import Tensor
 from trainer_service.config.behavior import policy_settings
 from trainer_service.config.network import PolicySettings
 from trainer_service.config.parsing.merging import list_changes
+from trainer_service.config.rewards import signal_name
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import BehaviorSpec
@@ -45,9 +46,8 @@ def resume_from(
     """
     metadata = checkpoint.metadata
     changes = "; ".join(list_changes(metadata.settings, settings))
-    added_or_removed = (
-        metadata.settings["reward_signals"].keys() ^ settings["reward_signals"].keys()
-    )
+    changed_keys = metadata.settings["reward_signals"].keys() ^ settings["reward_signals"].keys()
+    added_or_removed = set(map(signal_name, changed_keys))
     for module in _mismatched_modules(state, checkpoint.tensors):
         if added_or_removed.isdisjoint(module.split(".")):
             raise CorralError(

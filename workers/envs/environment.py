@@ -1,6 +1,6 @@
 """The interface of one running simulation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NoReturn, Protocol
 
@@ -8,6 +8,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Engine, Notice, Sampler
 from trainer_service.core.simulation import Reply, Tick
 from workers.envs.selector import WakeableSelector
+from workers.envs.unity.channels import SideChannel
 from workers.plan import PlayerPlan
 
 
@@ -37,6 +38,7 @@ class PlayerSetup:
         notify: Shows the user a line.
         parameters: Returns the current environment parameters, to be set before the first episode.
         restarts: Whether a simulation that has crashed is started again.
+        channels: Side channels besides those that the plan names.
     """
 
     plan: PlayerPlan
@@ -47,6 +49,7 @@ class PlayerSetup:
     notify: Callable[[Notice], None]
     parameters: Callable[[], Mapping[str, Sampler]] = dict
     restarts: bool = True
+    channels: Sequence[SideChannel] = ()
 
 
 class Environment(Protocol):

@@ -15,6 +15,8 @@ from workers.evaluation.unity_model import UnityModel
 from workers.rollout.episodes import AgentMemories
 from workers.rollout.validation import find_faults
 
+_AWAITED_TICKS = 2000
+
 ModelChooser = Callable[[Brain, BehaviorSpec, Collection[str]], UnityModel]
 """Given also the behaviours seen so far, returns a model that fits, or raises `CorralError`."""
 
@@ -45,15 +47,17 @@ class Evaluator:
         episodes: int,
         record_stat: Callable[[PlayerStat], None] = lambda _stat: None,
         games_of: Brain | None = None,
+        awaited: Collection[UnityModel] = (),
     ) -> None:
         """Set up the evaluation.
 
         Args:
             episodes: How many to count for each brain.
             games_of: Instead count so many games, as this brain sees them.
+            awaited: Models whose behaviours get some time to appear.
         """
         self._choose_model, self._episodes = choose_model, episodes
-        self._record_stat, self._games_of = record_stat, games_of
+        self._record_stat, self._games_of, self._awaited = record_stat, games_of, awaited
         self.by_brain: dict[Brain, BrainEvaluation] = {}
         self.harmless_faults, self.ticks = dict[str, str](), 0
         self._begun_players: set[int] = set()
@@ -61,8 +65,13 @@ class Evaluator:
     @property
     def is_complete(self) -> bool:
         """Whether every brain seen so far, and at least one, has finished enough episodes."""
+        if self.ticks < _AWAITED_TICKS and self.unplayed(self._awaited):
+            return False
         has_begun = self._games_of in self.by_brain if self._games_of else self.by_brain
         return bool(has_begun) and all(each.episodes.is_complete for each in self.by_brain.values())
+
+    def unplayed(self, models: Collection[UnityModel]) -> list[UnityModel]:
+        return [m for m in models if all(each.model is not m for each in self.by_brain.values())]
 
     def step(self, player: Player, lesson: Lesson) -> None:
         """Answer a player's tick, if it has arrived.

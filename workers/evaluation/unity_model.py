@@ -26,6 +26,7 @@ class UnityModel:
 
     Attributes:
         memory_size: M.
+        input_shapes: By name, without the batch axis.
         engine: The only Unity inference engine that runs the model correctly, or None if both do.
         sensor_names: The sensors that the model was trained on, if it records them.
         problems: The reasons why Unity would not load it.
@@ -61,33 +62,35 @@ class UnityModel:
         self.weights = sum(math.prod(tensor.dims) for tensor in graph.initializer)
         self.engine = barracuda.required_engine(graph)
         self._shuffled = barracuda.shuffled_inputs(graph)
-        self._inputs = {port.name: port.shape[1:] for port in self._session.get_inputs()}
+        self.input_shapes = {port.name: port.shape[1:] for port in self._session.get_inputs()}
         outputs = {port.name for port in self._session.get_outputs()}
         self._action_names = [f"{prefix}{kind}_actions" for kind in Actions._fields]
         self._outputs = [name for name in (*self._action_names, "recurrent_out") if name in outputs]
-        has_observations = any(name.startswith("obs_") for name in self._inputs)
+        has_observations = any(name.startswith("obs_") for name in self.input_shapes)
         if not has_observations or outputs.isdisjoint(self._action_names):
             raise CorralError(
                 f"{path} lacks the input obs_0 or the output {' or '.join(self._action_names)}. "
                 "It is not from corral or ML-Agents 1.x."
             )
-        self.memory_size: int = self._inputs.get("recurrent_in", [0])[-1]
+        self.memory_size: int = self.input_shapes.get("recurrent_in", [0])[-1]
 
     def check(self, spec: BehaviorSpec) -> None:
         """Raise `CorralError` unless the model fits the behaviour's sensors and actions."""
         inputs = {  # A model for Barracuda omits the inputs of empty sensors.
             f"obs_{i}": list(sensor.shape)
             for i, sensor in enumerate(spec.observations)
-            if sensor.size or f"obs_{i}" in self._inputs
+            if sensor.size or f"obs_{i}" in self.input_shapes
         }
         if spec.actions.branches:
             inputs["action_masks"] = [spec.actions.choices]
-        expected = {name: shape for name, shape in self._inputs.items() if name != "recurrent_in"}
+        expected = {
+            name: shape for name, shape in self.input_shapes.items() if name != "recurrent_in"
+        }
         if expected != inputs:
             raise CorralError(f"{self.path} takes {expected}, and {spec.name!r} gives {inputs}.")
         spec.check_sensor_order(self.sensor_names, self.path)
         dummy = {name: np.ones((1, *shape), np.float32) for name, shape in inputs.items()}
-        actions, _ = self._run(dummy, np.zeros((1, self.memory_size), np.float32))
+        actions, _ = self.run(dummy, np.zeros((1, self.memory_size), np.float32))
         widths = [each.shape[1] for each in actions]
         if widths != [spec.actions.continuous_size, spec.actions.branches]:
             raise CorralError(
@@ -100,18 +103,23 @@ class UnityModel:
             f"obs_{i}": readings / np.float32(255) if readings.dtype == np.uint8 else readings
             for i, readings in enumerate(entries.observations)
         }
-        return self._run(inputs | {"action_masks": entries.action_mask.astype(np.float32)}, memory)
+        return self.run(inputs | {"action_masks": entries.action_mask.astype(np.float32)}, memory)
 
     def time_decision(self) -> float:
         """Return the median seconds that one agent's decision takes on one core."""
-        inputs = {name: np.ones((1, *shape), np.float32) for name, shape in self._inputs.items()}
-        decide = partial(self._run, inputs, np.zeros((1, self.memory_size), np.float32))
+        inputs = {
+            name: np.ones((1, *shape), np.float32) for name, shape in self.input_shapes.items()
+        }
+        decide = partial(self.run, inputs, np.zeros((1, self.memory_size), np.float32))
         return median(timeit.repeat(decide, repeat=_TIMED_DECISIONS, number=1))
 
-    def _run(self, inputs: dict[str, Array], memory: Floats) -> tuple[Actions, Floats]:
+    def run(self, inputs: dict[str, Array], memory: Floats) -> tuple[Actions, Floats]:
+        """As `act`, given the graph's inputs by name."""
         shuffled = {name: barracuda.shuffle(inputs[name]) for name in self._shuffled}
         inputs = inputs | shuffled | {"recurrent_in": memory[:, None]}
-        results = self._session.run(self._outputs, {name: inputs[name] for name in self._inputs})
+        results = self._session.run(
+            self._outputs, {name: inputs[name] for name in self.input_shapes}
+        )
         outputs, empty = dict(zip(self._outputs, results, strict=True)), memory[:, :0]
         continuous, discrete = (outputs.get(name, empty) for name in self._action_names)
         next_memory = outputs.get("recurrent_out", empty).reshape(memory.shape)

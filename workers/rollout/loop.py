@@ -161,8 +161,11 @@ class RolloutLoop:
 
     def _poll(self, player: Player) -> None:
         try:
-            if player.poll(self._lesson, self._validate_tick):
+            had_agents = bool(self._brains)
+            if player.poll(self._lesson, self._validate_new_tick):
                 self._cut(player)
+                if self._is_for_one_play and had_agents:  # The Editor has crashed, and is back.
+                    raise PlayerLeftError
         except PlayerLeftError as error:
             if self._plan.is_essential and not (str(error) or self._is_for_one_play):
                 raise
@@ -193,6 +196,10 @@ class RolloutLoop:
         )
         self._link.send(Report(pulse=pulse))
         self._pulsed_s = time.monotonic()
+
+    def _validate_new_tick(self, tick: Tick) -> None:
+        if not (self._is_for_one_play and tick.is_first and self._brains):  # the next worker's
+            self._validate_tick(tick)
 
     def _validate_tick(self, tick: Tick) -> None:
         """Check a tick as it arrives, and announce the behaviours and teams that are new."""

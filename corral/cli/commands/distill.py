@@ -13,6 +13,7 @@ from corral.cli.display.tables import format_table
 from corral.cli.display.terminal import show_logs
 from corral.runtime import setting_flags
 from corral.runtime.request import RunRequest, resolve_run_spec
+from corral.runtime.run import check_sources
 from trainer_service.core.logs import printable
 from trainer_service.storage.run_folder import RunFolder
 
@@ -100,8 +101,10 @@ def distill(context: click.Context, /, teacher: Path, **values: Any) -> None:
             )
         )
 
-    options = resolve_run_spec(request_for({}), context.obj).settings.checkpoint_settings
+    settings = resolve_run_spec(request_for({}), context.obj).settings
+    options = settings.checkpoint_settings
     (student := RunFolder(options.results_dir, options.run_id)).check_options(options)
+    check_sources(settings, student)
     log.info("Playing the teacher, to measure it.")
     before = play([f"{name}={each.path}" for name, each in teachers.items()])
     stop = train_in_terminal(

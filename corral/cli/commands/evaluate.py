@@ -68,7 +68,7 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _C
 @click.option("--baseline", type=run_flags.FILE, help="Fail if clearly below this earlier --json.")
 @click.option(
     "--time-limit",
-    type=click.FloatRange(min=0, min_open=True),
+    type=run_flags.NumberRange(min=0, min_open=True),
     metavar="SECONDS",
     help="Fail if it takes longer.",
 )
@@ -108,7 +108,7 @@ def _score(session: "Session", values: Mapping[str, Any]) -> None:
         baseline=read_baseline(values["baseline"]) if values["baseline"] else (),
     )
     with session.running():
-        results = score_models(session, session.models)
+        results = score_models(session, session.models, awaits_all=gate.has_conditions)
     failures = gate.find_failures(results)
     as_json = [each.to_json() | {"failures": failures} for each in results]
     _print(values, as_json, describe_evaluations(results))

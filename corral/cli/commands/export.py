@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 import numpy as np
 
+from corral.cli.run_flags import NumberRange
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
@@ -41,7 +42,7 @@ _FAR_SHARE = 0.2
 @click.option(
     "--skill",
     "shares",
-    type=click.FloatRange(0, 1),
+    type=NumberRange(0, 1),
     multiple=True,
     metavar="SHARE",
     help="Instead export the policy nearest to this share of the way from the run's first score to "

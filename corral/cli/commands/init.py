@@ -36,7 +36,7 @@ _FLAGS = {"--env", "--env-args", "--base-port", "--seed", "--timeout-wait", "--n
 @click.argument("config", type=run_flags.FILE, default="config.yaml")
 @click.option(
     "--seconds",
-    type=click.FloatRange(min=0),
+    type=run_flags.NumberRange(min=0),
     default=3,
     show_default=True,
     help="How long to go on after the first behavior, for those that appear later.",

@@ -57,7 +57,9 @@ def worker(context: click.Context, /, learner: str, log_dir: Path | None, **valu
     if not all(each.startswith("env_settings.") for each in values["assignments"]):
         raise CorralError("A worker can only --set env_settings. The rest is the learner's.")
     flags = setting_flags.overrides(values)
-    settings = load_configuration(None, flags, assignments=values["assignments"]).settings
+    settings = load_configuration(
+        None, flags, assignments=values["assignments"], is_users_own=True
+    ).settings
     if (env := settings.env_settings).num_envs == "auto":
         raise CorralError("A worker needs a number for --num-envs. Only a run can choose its own.")
     players = PlayerPlan.of(settings, Path(), Path.cwd(), without_token(context.obj))

@@ -6,7 +6,6 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from functools import partial
 
 import numpy as np
@@ -19,8 +18,9 @@ from corral.runtime.signals import StopRequest
 from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
 from trainer_service.core.logs import printable
 from trainer_service.core.output_thread import OutputThread
-from trainer_service.core.run_stats import BehaviorStats, RunStats, Summary
+from trainer_service.core.run_stats import RunStats, Summary
 from trainer_service.core.update_stats import REWARD_PER_STEP
+from trainer_service.stats.progress import describe_progress
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
@@ -162,17 +162,3 @@ class Terminal(StatsWriter):
                 self._tasks[name], completed=behavior.step, figures=describe_progress(behavior)
             )
         self._bars.refresh()
-
-
-def describe_progress(behavior: BehaviorStats) -> str:
-    figures = [f"step {behavior.step:,}", f"{behavior.steps_per_s:,.0f}/s"]
-    if behavior.training and behavior.steps_per_s > 0:
-        left_s = (behavior.max_steps - behavior.step) / behavior.steps_per_s
-        figures.append(f"{timedelta(seconds=round(min(left_s, 1e9)))} left")
-    if behavior.mean_reward is not None:
-        figures.append(f"reward {behavior.mean_reward:.4g}")
-    if behavior.mean_group_reward is not None:
-        figures.append(f"group {behavior.mean_group_reward:.4g}")
-    if behavior.elo is not None:
-        figures.append(f"ELO {behavior.elo:.0f}")
-    return "  ".join(figures)

@@ -12,7 +12,8 @@ from corral import Client
 from corral.cli.main import cli
 from corral.hub.public_copy import write_public_copy
 from tests.support.in_process import running, train
-from tests.support.slider import EYE, slider_settings
+from tests.support.slider import slider_settings
+from tests.support.slider_scene import EYE
 from trainer_service.core.specs import ActionSpec, ObservationSpec
 from trainer_service.stats.prometheus import RunCollector
 

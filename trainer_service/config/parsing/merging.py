@@ -6,9 +6,10 @@ how two versions of a section differ.
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from trainer_service.config.algorithms import HYPERPARAMETERS
+from trainer_service.config.algorithms import HYPERPARAMETERS, hyperparameters_type
 from trainer_service.config.parsing.auto_flag import remove_auto_keys
 
 _OFF_WHEN_EMPTY = ("memory", "self_play", "behavioral_cloning")
@@ -37,7 +38,8 @@ def inherit_defaults(defaults: dict[str, Any], behavior: Any) -> Any:
         # As in ML-Agents, where a behaviour's signals are then added to `extrinsic`.
         defaults["reward_signals"] = {"extrinsic": {}}
     trainer = behavior.get("trainer_type") if isinstance(behavior, dict) else None
-    if section := HYPERPARAMETERS.get(str(trainer).lower()):
+    with suppress(ValueError):  # It names no algorithm, which validation reports.
+        section = HYPERPARAMETERS.get(str(trainer).lower()) or hyperparameters_type(str(trainer))
         shared = (defaults.get("hyperparameters") or {}).items()
         defaults["hyperparameters"] = {k: v for k, v in shared if k in section.model_fields}
     return overlay(defaults, behavior)

@@ -1,9 +1,9 @@
 """`--env gym:ID` and `--env gym:MODULE:ID`. Gymnasium is imported only when it is used."""
 
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.simulation import SyncEnvironment
 from workers.envs.embedded import EmbeddedEnvironment
@@ -34,7 +34,5 @@ def _simulation(plan: PlayerPlan, seed: int, copies: int) -> SyncEnvironment:
         raise CorralError("Gymnasium is not installed. Run: pip install gymnasium")
     from workers.envs.gym.simulation import make_simulation
 
-    # Find the user's module as `python -m` would, but search last so that no module is shadowed.
-    if (folder := str(plan.working_dir)) not in sys.path:
-        sys.path.append(folder)
+    plugins.search_folder(plan.working_dir)
     return make_simulation(str(plan.env.env_path).removeprefix(_PREFIX), seed, copies)

@@ -17,7 +17,7 @@ class SideChannel:
     channel_id: ClassVar[UUID]
     """The channel's `ChannelId` in Unity."""
 
-    def __init__(self, player: int) -> None:
+    def __init__(self, player: int = 0) -> None:
         """Take the player's number. A subclass may add keyword arguments from the configuration."""
         self.player = player
 
@@ -37,8 +37,13 @@ class SideChannel:
 class SideChannels:
     """One player's side channels. An exception becomes a `CorralError` that names the channel."""
 
-    def __init__(self, options_by_name: Mapping[str, Mapping[str, Any]], player: int) -> None:
-        """Create the channels of `env_settings.side_channels`.
+    def __init__(
+        self,
+        options_by_name: Mapping[str, Mapping[str, Any]],
+        player: int,
+        ready: Iterable[SideChannel] = (),
+    ) -> None:
+        """Create the channels of `env_settings.side_channels`, and add any that are `ready`.
 
         Raises:
             CorralError: A channel is not installed, or cannot be created.
@@ -47,6 +52,7 @@ class SideChannels:
             name: plugins.SIDE_CHANNELS.make(name, player, **options)
             for name, options in options_by_name.items()
         }
+        self._by_name |= {f"{type(each).__name__} {each.channel_id}": each for each in ready}
 
     def __len__(self) -> int:
         return len(self._by_name)

@@ -200,7 +200,9 @@ class UnityEnvironment(Environment):
             codec = UnityCodec()
             greeting = codec.answer_handshake(request, seed, engine)
             self._codec, self._connection = codec, call.connection
-            self._channels = SideChannels(self._setup.plan.env.side_channels, self._setup.number)
+            self._channels = SideChannels(
+                self._setup.plan.env.side_channels, self._setup.number, self._setup.channels
+            )
             self._handshakes, self._has_ticked = self._handshakes + 1, False
             self._listener.answer(greeting)
         elif request.HasField("output"):

@@ -1,0 +1,151 @@
+"""Any scene, as a PettingZoo `ParallelEnv`."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from gymnasium import Space
+from pettingzoo import ParallelEnv
+from typing_extensions import override
+
+from corral.envs import spaces
+from corral.envs.build import Build, Parameters, neutral_actions
+from corral.envs.values import mask_info, observation_at, unpack_actions
+from trainer_service.core.errors import CorralError
+from trainer_service.core.fragment import RowKind
+from trainer_service.core.protocol import Brain
+from trainer_service.core.simulation import Actions, AgentSteps
+
+
+@dataclass
+class _Agent:
+    name: str
+    observation: Any
+    info: dict[str, Any]
+    reward: float = 0.0
+    kind: int = RowKind.DECISION
+
+
+class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It is untyped.
+    """Each agent plays one episode between two resets, and then gets neutral actions.
+
+    Agents are named `Behavior_0`, `Behavior_1` and so on, as they appear after a reset. A step
+    lasts until any agent decides or ends. The others keep their observation, and their info's
+    `needs_action` is false.
+    """
+
+    def __init__(self, build: Build) -> None:
+        self.metadata, self.render_mode = {"name": "corral", "render_modes": []}, None
+        self._build, self.possible_agents = build, list[str]()
+        self.observation_spaces, self.action_spaces = (
+            dict[str, Space[Any]](),
+            dict[str, Space[Any]](),
+        )
+        self._restart()
+
+    @override
+    def observation_space(self, agent: str) -> Space[Any]:
+        return self.observation_spaces[agent]
+
+    @override
+    def action_space(self, agent: str) -> Space[Any]:
+        return self.action_spaces[agent]
+
+    @override
+    def reset(
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+        self._build.reset(seed, options)
+        self._restart()
+        live = self._live.values()
+        return {each.name: each.observation for each in live}, {
+            each.name: each.info for each in live
+        }
+
+    @override
+    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        if not self._live:
+            return {}, {}, {}, {}, {}
+        decisions = self._build.tick.decisions.items()
+        reply = {brain: self._gather(brain, entries, actions) for brain, entries in decisions}
+        for agent in self._live.values():
+            agent.reward, agent.info = 0.0, agent.info | {"needs_action": False}
+        ended, has_news = list[_Agent](), False
+        while not has_news:
+            self._build.step(reply)
+            ended, reply = self._read_endings(), {}
+            has_news = self._read_decisions() or bool(ended)
+        self.agents = [each.name for each in self._live.values()]
+        reported = [*ended, *self._live.values()]
+        return (
+            {each.name: each.observation for each in reported},
+            {each.name: each.reward for each in reported},
+            {each.name: each.kind == RowKind.TERMINATED for each in reported},
+            {each.name: each.kind == RowKind.TRUNCATED for each in reported},
+            {each.name: each.info for each in reported},
+        )
+
+    def set_parameters(self, parameters: Parameters) -> None:
+        """Send environment parameters with the next step."""
+        self._build.set_parameters(parameters)
+
+    @override
+    def close(self) -> None:
+        self._build.close()
+
+    def _restart(self) -> None:
+        self._live, self._finished = dict[tuple[Brain, int], _Agent](), set[tuple[Brain, int]]()
+        self._counts = Counter[str]()
+        self._read_decisions()
+        self.agents = [each.name for each in self._live.values()]
+
+    def _gather(self, brain: Brain, entries: AgentSteps, by_name: dict[str, Any]) -> Actions:
+        actions = neutral_actions(entries)
+        for row, number in enumerate(entries.agent.tolist()):
+            if agent := self._live.get((brain, number)):
+                if agent.name not in by_name:
+                    raise CorralError(f"{agent.name} needs an action.")
+                own = unpack_actions(by_name[agent.name], entries.spec.actions, rows=1)
+                actions.continuous[row], actions.discrete[row] = own.continuous[0], own.discrete[0]
+        return actions
+
+    def _read_endings(self) -> list[_Agent]:
+        ended = []
+        for brain, entries in self._build.tick.endings.items():
+            for row, number in enumerate(entries.agent.tolist()):
+                if agent := self._live.pop((brain, number), None):
+                    self._finished.add((brain, number))
+                    ended.append(_read_agent(agent.name, brain, entries, row))
+        return ended
+
+    def _read_decisions(self) -> bool:
+        """Record the tick's decisions, and return whether any is a live agent's."""
+        has_decisions = False
+        for brain, entries in self._build.tick.decisions.items():
+            for row, number in enumerate(entries.agent.tolist()):
+                if (brain, number) not in self._finished:
+                    known = self._live.get((brain, number))
+                    name = known.name if known else self._name_new_agent(entries)
+                    self._live[brain, number] = agent = _read_agent(name, brain, entries, row)
+                    agent.reward *= known is not None  # A first reward follows no action.
+                    has_decisions = True
+        return has_decisions
+
+    def _name_new_agent(self, entries: AgentSteps) -> str:
+        spec = entries.spec
+        name = f"{spec.name}_{self._counts[spec.name]}"
+        self._counts[spec.name] += 1
+        if name not in self.action_spaces:
+            self.possible_agents.append(name)
+            self.observation_spaces[name] = spaces.observation_space(spec)
+            self.action_spaces[name] = spaces.action_space(spec)
+        return name
+
+
+def _read_agent(name: str, brain: Brain, entries: AgentSteps, row: int) -> _Agent:
+    kind, group_reward = int(entries.kind[row]), float(entries.group_reward[row])
+    info = mask_info(entries.action_mask[row], entries.spec.actions) | brain._asdict()
+    info |= {"group": int(entries.group[row]), "group_reward": group_reward}
+    info["needs_action"] = kind == RowKind.DECISION
+    reward = float(entries.reward[row]) + group_reward
+    return _Agent(name, observation_at(entries, row), info, reward, kind)

@@ -1,0 +1,128 @@
+"""A fixed number of one behaviour's agents, which decide at the same ticks."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corral.envs.build import Build
+from corral.envs.values import observation_at, unpack_actions
+from trainer_service.core.arrays import Array, Bools, Floats, Ints
+from trainer_service.core.errors import CorralError
+from trainer_service.core.fragment import RowKind
+from trainer_service.core.protocol import Brain
+from trainer_service.core.simulation import Actions, AgentSteps
+
+_USE_PARALLEL = "Use corral.envs.make_parallel."
+
+
+class Outcome(NamedTuple):
+    """The result of one step of N slots.
+
+    Attributes:
+        reward: [N] With group reward.
+        final_observations: By slot, for those whose episode ended.
+    """
+
+    reward: Floats
+    terminated: Bools
+    truncated: Bools
+    final_observations: dict[int, Any]
+
+
+class AgentSlots:
+    """Gives each agent a slot. When its episode ends, the next one to begin takes the slot."""
+
+    def __init__(self, build: Build, behavior: str | None) -> None:
+        """Take the agents of the build's first tick, or raise `CorralError` if they do not suit."""
+        specs = {brain.behavior: each.spec for brain, each in build.tick.decisions.items()}
+        listed = ", ".join(map(repr, specs))
+        if behavior is None and len(specs) > 1:
+            raise CorralError(
+                f"The scene has the behaviors {listed}. {_USE_PARALLEL} Or choose one, with "
+                "make_vec(..., behavior=NAME)."
+            )
+        if behavior is not None and behavior not in specs:
+            raise CorralError(
+                f"The scene begins with {listed}, and no {behavior!r}. {_USE_PARALLEL}"
+            )
+        self.spec, self._build = specs[behavior or next(iter(specs))], build
+        self._is_alone = behavior is None
+        self.count = sum(map(len, self._own(build.tick.decisions).values()))
+        self.restart()
+
+    def restart(self) -> None:
+        """Give out the slots afresh, after a reset."""
+        self._slot_of, self._free = dict[tuple[Brain, int], int](), list(range(self.count))
+        self.await_decisions()
+
+    def step(self, action: Any, *, stops_at_ending: bool = False) -> Outcome:
+        """Act, and play on until all slots decide, or under `stops_at_ending` until one ends."""
+        continuous, discrete = unpack_actions(action, self.spec.actions, self.count)
+        self._build.step(
+            {b: Actions(continuous[at], discrete[at]) for b, at in self._slots.items()}
+        )
+        terminated, truncated = np.zeros((2, self.count), bool)
+        outcome = Outcome(np.zeros(self.count, np.float32), terminated, truncated, {})
+        while True:
+            for brain, entries in self._own(self._build.tick.endings).items():
+                self._end_episodes(brain, entries, outcome)
+            if stops_at_ending and self._free:
+                return outcome
+            if self._own(self._build.tick.decisions):
+                break
+            self._build.step({})
+        has_ended = outcome.terminated | outcome.truncated
+        self.await_decisions()
+        rewards = self._gather([each.reward + each.group_reward for each in self._deciding])
+        outcome.reward[~has_ended] = rewards[~has_ended]
+        return outcome
+
+    def await_decisions(self) -> None:
+        while not (decisions := self._own(self._build.tick.decisions)):
+            self._build.step({})
+        keys = {b: [(b, agent) for agent in each.agent.tolist()] for b, each in decisions.items()}
+        new = [key for listed in keys.values() for key in listed if key not in self._slot_of]
+        if (count := sum(map(len, keys.values()))) != self.count or len(new) != len(self._free):
+            raise CorralError(
+                f"The scene began with {self.count} agent(s) of {self.spec.name!r}, and now "
+                f"{count} decide, {len(new)} of them new. Its agents come and go, or decide at "
+                f"different times. {_USE_PARALLEL}"
+            )
+        self._slot_of.update(zip(new, self._free, strict=True))
+        self._free, self._deciding = [], list(decisions.values())
+        self._slots: dict[Brain, Ints] = {
+            brain: np.array([self._slot_of[key] for key in listed])
+            for brain, listed in keys.items()
+        }
+
+    def observations(self) -> list[Array]:
+        """Return each sensor's readings, [N, *shape]."""
+        by_sensor = zip(*(each.observations for each in self._deciding), strict=True)
+        return [self._gather(list(readings)) for readings in by_sensor]
+
+    def action_mask(self) -> Array:
+        """Return [N, C], with 1 where a choice is allowed."""
+        return self._gather([each.action_mask for each in self._deciding]).astype(np.int8)
+
+    def _gather(self, by_brain: list[Array]) -> Array:
+        gathered = np.empty((self.count, *by_brain[0].shape[1:]), by_brain[0].dtype)
+        for slots, rows in zip(self._slots.values(), by_brain, strict=True):
+            gathered[slots] = rows
+        return gathered
+
+    def _end_episodes(self, brain: Brain, entries: AgentSteps, outcome: Outcome) -> None:
+        for row, agent in enumerate(entries.agent.tolist()):
+            if (slot := self._slot_of.pop((brain, agent), None)) is not None:
+                is_terminated = entries.kind[row] == RowKind.TERMINATED
+                outcome.reward[slot] = entries.reward[row] + entries.group_reward[row]
+                outcome.terminated[slot], outcome.truncated[slot] = is_terminated, not is_terminated
+                outcome.final_observations[slot] = observation_at(entries, row)
+                self._free.append(slot)
+
+    def _own(self, by_brain: Mapping[Brain, AgentSteps]) -> dict[Brain, AgentSteps]:
+        own = {brain: each for brain, each in by_brain.items() if brain.behavior == self.spec.name}
+        if self._is_alone and len(own) < len(by_brain):
+            other = next(brain.behavior for brain in by_brain if brain not in own)
+            raise CorralError(f"The behavior {other!r} has appeared too. {_USE_PARALLEL}")
+        return own

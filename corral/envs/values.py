@@ -1,0 +1,85 @@
+"""Observations and actions in the form that the environments and `corral.load_model` share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from trainer_service.core.arrays import Array
+from trainer_service.core.errors import CorralError
+from trainer_service.core.simulation import Actions, AgentSteps
+from trainer_service.core.specs import ActionSpec
+
+_Value = TypeVar("_Value")
+
+
+def sensor_keys(names: Sequence[str]) -> list[str]:
+    """Return the sensors' names, or their inputs' names if those do not tell them apart."""
+    are_distinct = len(set(filter(None, names))) == len(names)
+    return list(names) if are_distinct else [f"obs_{index}" for index in range(len(names))]
+
+
+def pack_observations(names: Sequence[str], values: Sequence[_Value]) -> _Value | dict[str, _Value]:
+    """Return a lone sensor's value, or a dict by sensor."""
+    return values[0] if len(values) == 1 else dict(zip(sensor_keys(names), values, strict=True))
+
+
+def observation_at(entries: AgentSteps, row: int) -> Any:
+    readings = [each[row].copy() for each in entries.observations]
+    return pack_observations(entries.spec.sensor_names, readings)
+
+
+def mask_info(mask: Array, spec: ActionSpec) -> dict[str, Any]:
+    """Put one agent's mask, [C], in an info, in the form that its action space's `sample` takes."""
+    if not spec.branches:
+        return {}
+    branches = np.split(mask.astype(np.int8), np.cumsum(spec.branch_sizes)[:-1])
+    discrete = branches[0] if spec.branches == 1 else tuple(branches)
+    both = {"continuous": None, "discrete": discrete}
+    return {"action_mask": both if spec.continuous_size else discrete}
+
+
+def joined_mask(mask: Any) -> Array:
+    """Join the branches of a mask from `mask_info`. Any other mask is returned as an array."""
+    mask = mask["discrete"] if isinstance(mask, Mapping) else mask
+    is_by_branch = isinstance(mask, tuple) and np.ndim(mask[0])
+    return np.asarray(np.concatenate(mask) if is_by_branch else mask, np.float32)
+
+
+def pack_actions(actions: Actions) -> Any:
+    """Return R agents' actions, as a vector environment takes them."""
+    continuous, discrete = actions.continuous, actions.discrete.astype(np.int64)
+    if not discrete.shape[1]:
+        return continuous
+    discrete = discrete[:, 0] if discrete.shape[1] == 1 else discrete
+    return {"continuous": continuous, "discrete": discrete} if continuous.shape[1] else discrete
+
+
+def unpack_actions(action: Any, spec: ActionSpec, rows: int) -> Actions:
+    """Check the user's action for so many agents, and clip it to Unity's range.
+
+    Raises:
+        CorralError: It does not fit the action space.
+    """
+    only_kind = "discrete" if spec.branches else "continuous"
+    parts = action if isinstance(action, Mapping) else {only_kind: action}
+    try:
+        continuous = np.asarray(parts.get("continuous", ()), np.float32)
+        discrete = np.asarray(parts.get("discrete", ()))
+        continuous = continuous.reshape(rows, spec.continuous_size)
+        choices = discrete.reshape(rows, spec.branches).astype(np.int32)
+        is_valid = not np.isnan(continuous).any() and (
+            not spec.branches
+            or (
+                (choices == discrete.reshape(choices.shape))
+                & (choices >= 0)
+                & (choices < spec.branch_sizes)
+            ).all()
+        )
+    except (TypeError, ValueError):
+        is_valid = False
+    if not is_valid:
+        raise CorralError(
+            f"{action!r:.200} is not an action of {rows} agent(s) with {spec.describe()}."
+        )
+    return Actions(continuous.clip(-1, 1), choices)

@@ -1,0 +1,1 @@
+"""`corral tune`: searching for settings with Ray Tune, Optuna and ASHA."""

@@ -1,0 +1,72 @@
+"""The record of a search, from which it resumes. It is JSON, since Ray Tune's own is a pickle."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from corral.tuning.ranges import Range
+from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
+
+_LESSON_WEIGHT = 1e9
+
+
+class Progress(BaseModel, frozen=True):
+    """How far a trial has come.
+
+    Attributes:
+        percent: Of `max_steps`, for its slowest behaviour.
+        score: The mean over the behaviours of the mean return, or under self-play of the ELO.
+        lessons: How many have been completed.
+        standard_error: The score's, or 0 if it is unknown.
+    """
+
+    percent: int
+    score: float
+    lessons: int
+    standard_error: float = 0.0
+
+    @property
+    def objective(self) -> float:
+        """One number to maximise, in which a later lesson outranks any score."""
+        return self.lessons * _LESSON_WEIGHT + self.score
+
+
+class Trial(BaseModel):
+    """One run of a search."""
+
+    name: str
+    values: dict[str, Any]
+    state: Literal["unfinished", "finished", "stopped early", "failed"] = "unfinished"
+    progress: Progress | None = None
+    error: str = ""
+
+
+class Study(BaseModel):
+    """A search's ranges, its seed and its trials."""
+
+    ranges: list[Range]
+    seed: int
+    trials: list[Trial] = []
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except OSError as error:
+            raise CorralError(f"There is no search to resume: {path}: {error.strerror}.") from None
+        except ValidationError:
+            raise CorralError(f"{path} is damaged.") from None
+
+    def write(self, path: Path) -> None:
+        write_atomically(path, self.model_dump_json(indent=2).encode())
+
+    def ranking(self) -> list[Trial]:
+        """List the trials from the best. One that went further outranks one that stopped."""
+
+        def rank(trial: Trial) -> tuple[float, ...]:
+            progress = trial.progress if trial.state != "failed" else None
+            return (progress.percent, progress.objective) if progress else (-1,)
+
+        return sorted(self.trials, key=rank, reverse=True)

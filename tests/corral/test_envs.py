@@ -1,0 +1,170 @@
+"""`corral.envs` and `corral.load_model`, over Unity's protocol."""
+
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from pettingzoo.test import parallel_api_test
+
+import corral
+import corral.envs
+from tests.support.in_process import shipped_settings, train
+from tests.support.processes import CORRAL, ROOT, TEST_PLAYER, free_port, make_build, python
+from workers.scenes import catalog
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*infinity")]
+
+SLIDER = [sys.executable, "-m", "tests.support.slider_scene"]
+
+
+@pytest.fixture
+def build(tmp_path):
+    return lambda *command: make_build(tmp_path, list(command))
+
+
+def test_one_agent_passes_gymnasiums_check(build):
+    with corral.envs.make(build(*SLIDER), env_args=["--agents", 1], seed=3) as env:
+        check_env(env, skip_render_check=True)
+        seen = [env.reset(seed=seed)[0].tolist() for seed in (1, 2, 1)]
+        assert seen[0] == seen[2] != seen[1]
+
+
+def test_an_episode_ends_with_its_last_observation_and_the_next_follows(build):
+    with corral.envs.make(build(*SLIDER, "--agents", 1), seed=0) as env:
+        for direction in (1, -1, 1):  # towards the mark, or away from it until Max Step
+            (position, mark), _ = env.reset()
+            terminated = truncated = False
+            while not (terminated or truncated):
+                push = direction * np.clip((mark - position) / 0.25, -1, 1)
+                (position, same_mark), reward, terminated, truncated, _ = env.step([push])
+            assert same_mark == mark
+            assert (terminated, truncated, reward > 0.9) == (
+                direction > 0,
+                direction < 0,
+                direction > 0,
+            )
+        env.reset()
+        for action in ([np.nan], [1, 2], "left", {"discrete": 1}):
+            with pytest.raises(corral.CorralError, match="is not an action"):
+                env.step(action)
+
+
+@pytest.mark.long
+def test_stable_baselines_learns(build):
+    from stable_baselines3 import PPO
+
+    with corral.envs.make(build(*SLIDER, "--agents", 1), seed=0) as env:
+        ppo = PPO("MlpPolicy", env, n_steps=512, learning_rate=3e-3, seed=0, device="cpu").learn(
+            8000
+        )
+    assert np.mean([episode["r"] for episode in ppo.ep_info_buffer]) > 0.7
+
+
+@pytest.mark.parametrize(
+    "command",
+    [[*CORRAL, "play", "fencing"], [*CORRAL, "play", "drawbridge"], [*TEST_PLAYER, "--late"]],
+    ids=["teams", "groups", "agents that come and go"],
+)
+def test_any_scene_passes_pettingzoos_check(build, command):
+    with closing(corral.envs.make_parallel(build(*command))) as env:
+        parallel_api_test(env, num_cycles=100)
+
+
+def test_parallel_agents_get_their_own_actions_and_rewards(build):
+    with closing(corral.envs.make_parallel(build(*CORRAL, "play", "fencing"))) as env:
+        observations, infos = env.reset()
+        teams = {agent: info["team"] for agent, info in infos.items()}
+        while env.agents:  # Team 0 attacks the open line, and team 1 the next.
+            actions = {a: (observations[a].argmax() + teams[a]) % 4 for a in env.agents}
+            observations, rewards, terminated, _, _ = env.step(actions)
+    assert rewards == {agent: 1 - 2 * team for agent, team in teams.items()}
+    assert all(terminated.values())
+
+
+def test_a_late_behavior_appears_and_an_idle_agent_says_so(build):
+    with closing(corral.envs.make_parallel(build(*TEST_PLAYER, "--late"))) as env:
+        env.reset()
+        needs = set()
+        for _ in range(40):
+            *_, infos = env.step({agent: env.action_space(agent).sample() for agent in env.agents})
+            needs |= {infos[agent]["needs_action"] for agent in env.agents}
+        assert ("Late_1" in env.possible_agents, needs) == (True, {True, False})
+
+
+@pytest.mark.parametrize("scene", ["ferry", "signpost"])
+def test_a_trained_model_scores_through_the_vector_environment(build, scene, tmp_path):
+    run = train(shipped_settings(tmp_path, f"builtin:{scene}", {"max_steps": 40_000}))
+    model, totals, returns = corral.load_model(run.folder.path, seed=0), 0, []
+    with closing(corral.envs.make_vec(build(*CORRAL, "play", scene), seed=0)) as envs:
+        observations, infos = envs.reset(options={"parameters": {"distance": 0.5}})
+        while len(returns) < 200:
+            assert observations in envs.observation_space
+            actions = model.act(observations, infos.get("action_mask"))
+            assert actions in envs.action_space
+            observations, rewards, terminated, truncated, infos = envs.step(actions)
+            ended, totals = terminated | truncated, totals + rewards
+            returns += totals[ended].tolist()
+            totals[ended] = 0
+            model.reset(ended)
+            assert (infos.get("_final_obs", ended) == ended).all()
+        assert model.act(envs.single_observation_space.sample()) in envs.single_action_space
+    assert np.mean(returns) > 0.7
+    with pytest.raises(corral.CorralError, match="takes observations of"):
+        model.act([np.zeros(99), np.zeros(1)])
+
+
+def test_a_scene_that_does_not_fit_names_the_interface_that_does(build):
+    with pytest.raises(corral.CorralError, match=r"16 agents.*make_vec"):
+        corral.envs.make(build(*SLIDER))
+    envs = corral.envs.make_vec(build(*TEST_PLAYER))
+    with closing(envs), pytest.raises(corral.CorralError, match=r"different times.*make_parallel"):
+        envs.step(envs.action_space.sample())
+
+
+def test_one_of_several_behaviors_can_be_chosen(monkeypatch):
+    two = type("Two", (catalog.SCENES["fencing"],), {"names": ("Left", "Right")})
+    monkeypatch.setitem(catalog.SCENES, "fencing", two)
+    with pytest.raises(corral.CorralError, match=r"'Left', 'Right'.*make_parallel"):
+        corral.envs.make_vec("builtin:fencing")
+    with closing(corral.envs.make_vec("builtin:fencing", behavior="Right")) as envs:
+        observations, _ = envs.reset()
+        for _ in range(5):
+            observations, rewards, *_ = envs.step(observations.argmax(axis=1))
+        assert (envs.num_envs, rewards.mean() > 0.7) == (8, True)
+
+
+def test_a_side_channel_speaks_both_ways(build, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples/plugins")
+    from corral_examples.float_properties import FloatProperties
+
+    heard = []
+
+    class Listening(FloatProperties):
+        def receive(self, payload):
+            heard.append(super().receive(payload))
+
+    player = build(sys.executable, "-m", "tests.support.echoing_player")
+    with closing(corral.envs.make_vec(player, side_channels=[Listening(0, wind=2.5)])) as envs:
+        envs.step(envs.action_space.sample())
+    assert {"Properties/wind": 2.5} in heard
+
+
+def test_the_editor_is_waited_for_and_neither_torch_nor_ray_is_imported(commands):
+    port = free_port()
+    script = (
+        f"import sys, corral.envs; env = corral.envs.make_vec(base_port={port}); "
+        "env.reset(seed=1); env.step(env.action_space.sample()); env.close(); "
+        "assert not {'torch', 'ray'} & sys.modules.keys()"
+    )
+    started = commands.start(program=python(script))
+    started.wait_to_say(f"Listening on port {port}")
+    commands.succeed("play", "ball", "--mlagents-port", port)
+    assert started.finish() == 0, started.output
+
+
+def test_a_missing_library_gives_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pettingzoo", None)
+    with pytest.raises(corral.CorralError, match=r'Run: pip install "gymnasium.*" "pettingzoo'):
+        corral.envs.make_parallel("builtin:ball")

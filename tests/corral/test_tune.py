@@ -1,0 +1,95 @@
+"""`corral tune`, on a real local Ray."""
+
+import json
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from corral.cli.main import cli
+from corral.tuning.ranges import Range
+from tests.support.network import Namespace, can_isolate
+from tests.support.processes import wait_until
+
+USELESS = """
+behaviors:
+  Ferry:
+    hyperparameters: {batch_size: 128, buffer_size: 512, learning_rate: 1.0e-8}
+    network_settings: {hidden_units: 32, normalize: true}
+    max_steps: 20000
+"""
+FLAGS = "c.yaml", "--env", "builtin:ferry", "--seed", 1
+
+
+def trials(tmp_path):
+    record = tmp_path / "results/tune/trials.json"
+    return json.loads(record.read_text())["trials"] if record.exists() else []
+
+
+@pytest.mark.long
+def test_a_search_mends_a_useless_learning_rate_across_an_interruption(commands, tmp_path):
+    (tmp_path / "c.yaml").write_text(USELESS)
+    # The frame rate makes a trial long enough to be stopped, on any machine.
+    command = "tune", *FLAGS, "--trials", 8, "--parallel", 2, "--target-frame-rate", 250
+    prefix = Namespace(commands).prefix if can_isolate() else ()
+    started = commands.start(*command, "--search", "learning_rate=1e-7..1e-2", prefix=prefix)
+    started.wait_to_say("trial-3 begins")
+    started.press_ctrl_c()
+    assert (started.finish(), "--resume" in started.output) == (0, True), started.output
+    wait_until(lambda: len(commands.leftovers()) == bool(prefix))  # which holds the namespace
+    before = trials(tmp_path)
+
+    output = commands.succeed(*command, "--resume", prefix=prefix)
+    after = trials(tmp_path)
+    assert [each["values"] for each in after[: len(before)]] == [each["values"] for each in before]
+    assert (len(after), {each["state"] for each in after}) == (8, {"finished", "stopped early"})
+    best = max(
+        (each for each in after if each["state"] == "finished"),
+        key=lambda each: each["progress"]["score"],
+    )
+    assert best["progress"]["score"] > 0.5
+    assert output.split("Trial ")[1].splitlines()[1].startswith(best["name"])
+    written = yaml.safe_load((tmp_path / "results/tune/best.yaml").read_text())
+    rate = written["behaviors"]["Ferry"]["hyperparameters"]["learning_rate"]
+    assert rate == pytest.approx(best["values"]["learning_rate"], rel=1e-3)
+    assert not list(tmp_path.rglob("*.pkl"))
+
+
+@pytest.mark.long
+def test_a_failed_trial_is_listed_and_the_search_goes_on(commands, tmp_path):
+    (tmp_path / "c.yaml").write_text(USELESS.replace("20000", "2000"))
+    search = "--search", "init_path=null,missing.safetensors"
+    prefix = Namespace(commands).prefix if can_isolate() else ()
+    output = commands.succeed(
+        "tune", *FLAGS, *search, "--trials", 4, "--parallel", 2, prefix=prefix
+    )
+    assert "has failed: There is no checkpoint for 'Ferry'" in output
+    assert {"failed", "finished"} <= {each["state"] for each in trials(tmp_path)}
+    assert "Traceback" not in output
+
+
+def test_a_range_is_read_as_people_write_it():
+    assert Range.parse("a = 1e-5 .. 1e-2").bounds == (1e-5, 1e-2)
+    assert Range.parse("a=1e-5..1e-2").is_logarithmic
+    assert not Range.parse("a=0..1.0").is_logarithmic
+    assert list(map(type, Range.parse("a=1..4").bounds)) == [int, int]
+    assert Range.parse("a=64, 128").choices == ("64", "128")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "Name each setting to try once"),
+        (["--search", "learning_rate"], "has no choice of values"),
+        (["--search", "learning_rate=1..0"], "the lower one first"),
+        (["--search", "learning_rate=nan..1"], "the lower one first"),
+        (["--search", "lerning_rate=0.1,0.2"], "unknown key 'lerning_rate'"),
+        (["--search", "batch_size=0..8"], "--search behaviors.Ferry.hyperparameters.batch_size"),
+        (["--resume"], "no search to resume"),
+    ],
+)
+def test_a_mistake_is_refused_before_ray_starts(tmp_path, monkeypatch, flags, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "c.yaml").write_text(USELESS)
+    result = CliRunner().invoke(cli, ["tune", *map(str, FLAGS), *flags], obj={})
+    assert (result.exit_code, message in result.output) == (1, True), result.output
