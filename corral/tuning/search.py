@@ -122,7 +122,7 @@ def _start_ray(search: Search) -> None:
 
 
 class _CautiousASHA(ASHAScheduler):
-    """Spares a trial that is not clearly behind the leader. Before any has learned, all is noise."""
+    """Spares a trial that is not clearly behind the leader, since early scores are mostly noise."""
 
     def __init__(self) -> None:
         super().__init__("percent", max_t=100, grace_period=_GRACE_PERCENT, reduction_factor=2)

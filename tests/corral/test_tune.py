@@ -1,6 +1,8 @@
 """`corral tune`, on a real local Ray."""
 
 import json
+import sys
+from contextlib import closing
 
 import pytest
 import yaml
@@ -8,17 +10,24 @@ from click.testing import CliRunner
 
 from corral.cli.main import cli
 from corral.tuning.ranges import Range
+from tests.support.cluster import TwoNodes
 from tests.support.network import Namespace, can_isolate
-from tests.support.processes import wait_until
+from tests.support.processes import make_build, posix_only, wait_until
 
 USELESS = """
 behaviors:
-  Ferry:
+  Slider:
     hyperparameters: {batch_size: 128, buffer_size: 512, learning_rate: 1.0e-8}
     network_settings: {hidden_units: 32, normalize: true}
     max_steps: 20000
 """
-FLAGS = "c.yaml", "--env", "builtin:ferry", "--seed", 1
+FLAGS = "c.yaml", "--env", "Game", "--seed", 1
+
+
+@pytest.fixture(autouse=True)
+def _build(tmp_path):
+    # The frame rate makes a trial long enough to be stopped, on any machine.
+    make_build(tmp_path, [sys.executable, "-m", "tests.support.slider_scene", "--frame-rate", 250])
 
 
 def trials(tmp_path):
@@ -29,8 +38,7 @@ def trials(tmp_path):
 @pytest.mark.long
 def test_a_search_mends_a_useless_learning_rate_across_an_interruption(commands, tmp_path):
     (tmp_path / "c.yaml").write_text(USELESS)
-    # The frame rate makes a trial long enough to be stopped, on any machine.
-    command = "tune", *FLAGS, "--trials", 8, "--parallel", 2, "--target-frame-rate", 250
+    command = "tune", *FLAGS, "--trials", 8, "--parallel", 2
     prefix = Namespace(commands).prefix if can_isolate() else ()
     started = commands.start(*command, "--search", "learning_rate=1e-7..1e-2", prefix=prefix)
     started.wait_to_say("trial-3 begins")
@@ -50,7 +58,7 @@ def test_a_search_mends_a_useless_learning_rate_across_an_interruption(commands,
     assert best["progress"]["score"] > 0.5
     assert output.split("Trial ")[1].splitlines()[1].startswith(best["name"])
     written = yaml.safe_load((tmp_path / "results/tune/best.yaml").read_text())
-    rate = written["behaviors"]["Ferry"]["hyperparameters"]["learning_rate"]
+    rate = written["behaviors"]["Slider"]["hyperparameters"]["learning_rate"]
     assert rate == pytest.approx(best["values"]["learning_rate"], rel=1e-3)
     assert not list(tmp_path.rglob("*.pkl"))
 
@@ -63,7 +71,7 @@ def test_a_failed_trial_is_listed_and_the_search_goes_on(commands, tmp_path):
     output = commands.succeed(
         "tune", *FLAGS, *search, "--trials", 4, "--parallel", 2, prefix=prefix
     )
-    assert "has failed: There is no checkpoint for 'Ferry'" in output
+    assert "has failed: There is no checkpoint for 'Slider'" in output
     assert {"failed", "finished"} <= {each["state"] for each in trials(tmp_path)}
     assert "Traceback" not in output
 
@@ -84,7 +92,7 @@ def test_a_range_is_read_as_people_write_it():
         (["--search", "learning_rate=1..0"], "the lower one first"),
         (["--search", "learning_rate=nan..1"], "the lower one first"),
         (["--search", "lerning_rate=0.1,0.2"], "unknown key 'lerning_rate'"),
-        (["--search", "batch_size=0..8"], "--search behaviors.Ferry.hyperparameters.batch_size"),
+        (["--search", "batch_size=0..8"], "--search behaviors.Slider.hyperparameters.batch_size"),
         (["--resume"], "no search to resume"),
     ],
 )
@@ -93,3 +101,15 @@ def test_a_mistake_is_refused_before_ray_starts(tmp_path, monkeypatch, flags, me
     (tmp_path / "c.yaml").write_text(USELESS)
     result = CliRunner().invoke(cli, ["tune", *map(str, FLAGS), *flags], obj={})
     assert (result.exit_code, message in result.output) == (1, True), result.output
+
+
+@pytest.mark.long
+@posix_only("Ray cluster")
+def test_trials_run_on_a_cluster(tmp_path):
+    (tmp_path / "c.yaml").write_text(USELESS.replace("20000", "2000"))
+    with closing(TwoNodes(tmp_path)) as cluster:
+        cluster.start_head()
+        search = "--search", "learning_rate=1e-4..1e-2", "--ray-address", cluster.head_address
+        cluster.succeed("tune", *FLAGS, *search, "--trials", 2)
+    assert [each["state"] for each in trials(tmp_path)].count("finished") >= 1
+    assert (tmp_path / "results/tune/trial-2/Slider.onnx").exists()

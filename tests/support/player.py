@@ -60,7 +60,7 @@ class Numbered:
     def step(self, reply):
         if reply.parameters or reply.reset:
             self.note(parameters=reply.parameters, reset=reply.reset)
-        for brain, agents in self.asked.items():
+        for brain, agents in self.asked.items() if reply.actions else ():
             for agent, continuous, discrete in zip(agents, *reply.actions[brain], strict=True):
                 action = [float(continuous[0]), int(discrete[0])]
                 self.note(behavior=brain.behavior, number=agent.number, action=action)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -92,7 +93,7 @@ def tune(
     study = _open_study(record, list(map(Range.parse, ranges)), planner.seed, resumes=resumes)
     planner = planner.with_seed(study.seed)
     planner.check(study.ranges)
-    cpus = 1 + len(planner.settings.env_settings.player_numbers)
+    cpus = len(planner.settings.env_settings.player_numbers)  # as a cluster reserves for players
 
     def on_change(trial: Trial) -> None:
         study.write(record)
@@ -107,10 +108,13 @@ def tune(
         if address is None:
             ray_folder, parallel = (
                 quiet_ray.make_folder(),
-                parallel or max(1, usable_cores() // cpus),
+                parallel or max(1, usable_cores() // (cpus + 1)),
             )
             stack.callback(shutil.rmtree, ray_folder, ignore_errors=True)
-            os.environ |= quiet_ray.environment(ray_folder) | {"RAY_BACKEND_LOG_LEVEL": "error"}
+            # Given no token, Ray would print a line about making one.
+            os.environ |= quiet_ray.environment(ray_folder) | {
+                "RAY_AUTH_TOKEN": secrets.token_hex(32)
+            }
         from corral.tuning.search import Search, run_search  # Ray reads its variables now.
 
         stack.callback(study.write, record)
