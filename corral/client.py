@@ -22,7 +22,7 @@ from corral.credentials import (
 )
 from trainer_service.core.errors import CorralError
 from trainer_service.core.file_transfer import FileChunk, write_chunks
-from trainer_service.core.run_stats import RunStats, WorkerStats
+from trainer_service.core.run_stats import Frames, RunStats, WorkerStats
 from trainer_service.messages.control import decode_stats, decode_workers
 from trainer_service.messages.generated import control_pb2 as pb
 from trainer_service.messages.generated.control_pb2_grpc import ControlStub
@@ -93,6 +93,11 @@ class Client:
         self._channel: grpc.Channel | None = None
         self._channel_lock = threading.Lock()
 
+    @property
+    def address(self) -> str:
+        """The learner's `HOST:PORT`."""
+        return str(self._initial_endpoint.address)
+
     def stats(self, cursor: int | None = None) -> RunStats:
         """Fetch the run's current statistics.
 
@@ -110,6 +115,16 @@ class Client:
     def remove_worker(self, name: str) -> None:
         """Make a worker leave, and keep it out for as long as the learner runs."""
         self._call(lambda stub: stub.RemoveWorker, pb.RemoveWorkerRequest(name=_as_utf8(name)))
+
+    def player_log(self, worker: str, player: int) -> str:
+        """Fetch the end of a player's logs, which is empty if its worker did not launch it."""
+        request = pb.ReadPlayerLogRequest(worker=_as_utf8(worker), player=player)
+        return str(self._call(lambda stub: stub.ReadPlayerLog, request).text)
+
+    def frames(self) -> list[Frames]:
+        """Fetch what each camera and grid has last seen."""
+        response = self._call(lambda stub: stub.GetFrames, pb.GetFramesRequest())
+        return [Frames(each.behavior, each.sensor, each.png) for each in response.frames]
 
     def pause(self) -> None:
         """Pause every player."""
@@ -144,17 +159,20 @@ class Client:
         """Undo `set`, and return a sentence that describes the change."""
         return self._set(name, unset=True)
 
-    def pull(self, folder: str | os.PathLike[str] = ".", *, whole_run: bool = False) -> list[Path]:
+    def pull(
+        self, folder: str | os.PathLike[str] = ".", *, whole_run: bool = False, best: bool = False
+    ) -> list[Path]:
         """Download a model of each behaviour's current weights, and return the files' paths.
 
         Args:
             folder: The destination. Existing files of the same names are replaced.
             whole_run: Download the whole run folder instead.
+            best: Download the best models instead.
         """
 
         def download(stub: ControlStub) -> list[Path]:
             responses = stub.Download(
-                pb.DownloadRequest(whole_run=whole_run), metadata=self._endpoint.metadata
+                pb.DownloadRequest(whole_run=whole_run, best=best), metadata=self._endpoint.metadata
             )
             chunks = (FileChunk(response.path, response.data) for response in responses)
             return write_chunks(chunks, Path(folder), models_only=not whole_run)

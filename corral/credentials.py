@@ -62,7 +62,7 @@ def load_or_create_token(run_key: str) -> tuple[str, Path]:
     Raises:
         CorralError: The file cannot be written.
     """
-    path = _token_folder() / hashlib.sha256(os.fsencode(run_key)).hexdigest()[:16]
+    path = token_folder() / hashlib.sha256(os.fsencode(run_key)).hexdigest()[:16]
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Set the mode on creation, so that other users can never open the file.
@@ -78,14 +78,14 @@ def load_or_create_token(run_key: str) -> tuple[str, Path]:
 
 def find_stored_token(name: str) -> str | None:
     """Return the stored token whose public name is `name`, if there is one."""
-    for path in _token_folder().glob("*") if name else ():
+    for path in token_folder().glob("*") if name else ():
         with suppress(CorralError):
             if (token := read_token(path)) and public_token_name(token) == name:
                 return token
     return None
 
 
-def _token_folder() -> Path:
+def token_folder() -> Path:
     return Path(click.get_app_dir("corral"), "tokens")
 
 

@@ -20,6 +20,7 @@ from corral.cli.commands.stats import diagnose, stats, workers
 from corral.cli.commands.submit import submit
 from corral.cli.commands.train import learner, train
 from corral.cli.commands.tune import tune
+from corral.cli.commands.ui import ui
 from corral.cli.commands.watch import watch
 from corral.cli.commands.worker import worker
 from corral.cli.display.terminal import show_logs
@@ -52,7 +53,7 @@ class _CommandGroup(click.Group):
     cls=_CommandGroup,
     commands=[
         *(init, train, tune, distill, submit, learner, worker),
-        *(watch, stats, diagnose, workers),
+        *(ui, watch, stats, diagnose, workers),
         *(pause, resume, checkpoint, stop, set_parameter, unset, pull),
         *(check, inspect, export, evaluate, compare, push, play),
     ],

@@ -300,6 +300,8 @@ def _write_address(folder: RunFolder, endpoint: LearnerEndpoint, node: str | Non
     )
     if endpoint.tls_ca is not None:
         write_atomically(folder.authority, endpoint.tls_ca.encode())
+    else:
+        folder.authority.unlink(missing_ok=True)
     write_atomically(folder.port, f"{address.port}\n".encode())
     write_atomically(folder.address, f"{address}\n".encode())
 

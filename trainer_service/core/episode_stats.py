@@ -9,6 +9,8 @@ CUMULATIVE_REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
 EPISODE_LENGTH = "Environment/Episode Length"
 ELO = "Self-play/ELO"
+LESSON_NUMBER = "Environment/Lesson Number/"  # followed by the parameter
+RESUMED_FROM = "Run/Resumed From Step"
 
 
 def episode_stats(episode: Episode) -> list[PlayerStat]:

@@ -141,6 +141,7 @@ class Report:
     wants_checkpoint: bool = False
     brains: tuple[Brain, ...] = ()
     stats_lesson: int = 0
+    logs: Mapping[int, str] = field(default_factory=dict)
 
 
 class Engine(NamedTuple):
@@ -252,6 +253,7 @@ class LearnerMessage:
     stop: bool = False
     paused: bool | None = None
     lineup: Lineup | None = None
+    log_requests: frozenset[int] = frozenset()
 
     def merged_with(self, newer: "LearnerMessage") -> "LearnerMessage":
         """Return one message with the effect of both. `newer` wins where both set a field."""
@@ -264,4 +266,5 @@ class LearnerMessage:
             stop=newer.stop or self.stop,
             paused=self.paused if newer.paused is None else newer.paused,
             lineup=newer.lineup.merged_with_unread(self.lineup) if newer.lineup else self.lineup,
+            log_requests=self.log_requests | newer.log_requests,
         )

@@ -78,6 +78,20 @@ class BranchStats:
     masked: list[float]
 
 
+@dataclass(frozen=True)
+class SelfPlayStats:
+    """A behaviour's teams and opponents.
+
+    Attributes:
+        learning_team: Of the whole run. It may be another behaviour's.
+        opponent_ratings: The Elo ratings of the past policies that it plays against, oldest first.
+    """
+
+    teams: list[int]
+    opponent_ratings: list[float]
+    learning_team: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class BehaviorStats:
     """The training progress of one behaviour.
@@ -104,6 +118,7 @@ class BehaviorStats:
         actions: The continuous ones, up to 256.
         branches: The discrete ones, up to 256, each with up to 256 choices.
         reward_std: The standard deviation of the returns behind `mean_reward`.
+        self_play: None without self-play.
     """
 
     step: int
@@ -126,6 +141,7 @@ class BehaviorStats:
     actions: list[ActionStats] = field(default_factory=list)
     branches: list[BranchStats] = field(default_factory=list)
     reward_std: float | None = None
+    self_play: SelfPlayStats | None = None
 
 
 @dataclass(frozen=True)
@@ -210,6 +226,8 @@ class WorkerStats:
         build: A fingerprint of the build's files, and after a + of its arguments. Empty for the
             Editor.
         mean_rewards: By behaviour, over the worker's last 100 episodes, with group reward.
+        lag: How many updates old the policy of its last steps was when they arrived.
+        last_error: The first line of its last warning.
     """
 
     name: str
@@ -221,6 +239,8 @@ class WorkerStats:
     players: list[PlayerStats]
     build: str = ""
     mean_rewards: dict[str, float] = field(default_factory=dict)
+    lag: int | None = None
+    last_error: str = ""
 
 
 @dataclass(frozen=True)
@@ -268,6 +288,15 @@ class RunStats:
     time: TimeUse
     parameters: dict[str, float]
     current_lessons: dict[str, LessonStats] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Frames:
+    """What one camera or grid has last seen, as a PNG file of up to four frames side by side."""
+
+    behavior: str
+    sensor: str
+    png: bytes = field(repr=False)
 
 
 def final_stats(stats: RunStats, ending: str | None) -> RunStats:

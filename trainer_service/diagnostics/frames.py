@@ -1,8 +1,15 @@
-"""A few frames of each camera, for TensorBoard."""
+"""A few frames of each camera, for TensorBoard and for whoever watches the run."""
+
+import io
+from collections.abc import Iterator
 
 import numpy as np
+from PIL import Image
 
 from trainer_service.core.arrays import Array
+from trainer_service.core.fragment import Fragment, RowKind
+from trainer_service.core.run_stats import Frames
+from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.experience import Experience
 
@@ -13,14 +20,26 @@ def sample_frames(experience: Experience, trajectories: Trajectories) -> dict[st
     """Lay frames of each image sensor side by side: bytes, [1 or 3, height, width], by tag."""
     rows = trajectories.decision[np.linspace(0, len(trajectories) - 1, _FRAMES).astype(int)]
     with_values = (each for each in trajectories.rows.observations if each[0].size)
-    strips = {}
-    for (name, sensor, _), readings in zip(experience.named_sensors(), with_values, strict=True):
-        if sensor.is_image:
-            stride = -(-max(sensor.shape[1:]) // _MAX_SIDE)
-            strip = np.concatenate(readings[rows, :, ::stride, ::stride], axis=2)
-            if not sensor.is_8_bit:
-                strip = (255 * strip.clip(0, 1)).astype(np.uint8)
-            # A stack's newest frame is last. A grid has a channel for each tag.
-            is_colour = len(strip) % _RGB == 0
-            strips[f"Sensors/{name}"] = strip[-_RGB:] if is_colour else strip.max(0, keepdims=True)
-    return strips
+    sensors = zip(experience.named_sensors(), with_values, strict=True)
+    return {f"Sensors/{name}": _strip(each[rows]) for (name, s, _), each in sensors if s.is_image}
+
+
+def newest_frames(spec: BehaviorSpec, fragment: Fragment) -> Iterator[Frames]:
+    """Yield each image sensor's frames at the fragment's last decisions."""
+    rows = np.flatnonzero(fragment.kind == RowKind.DECISION)[-_FRAMES:]
+    for sensor, readings in zip(spec.observations, fragment.observations, strict=True):
+        if sensor.is_image and len(rows):
+            strip, file = _strip(readings[rows]), io.BytesIO()
+            Image.fromarray(strip[0] if len(strip) == 1 else strip.transpose(1, 2, 0)).save(
+                file, "PNG"
+            )
+            yield Frames(spec.name, sensor.name, file.getvalue())
+
+
+def _strip(images: Array) -> Array:
+    stride = -(-max(images.shape[2:]) // _MAX_SIDE)
+    strip: Array = np.concatenate(images[:, :, ::stride, ::stride], axis=2)
+    if strip.dtype != np.uint8:
+        strip = (255 * strip.clip(0, 1)).astype(np.uint8)
+    # A stack's newest frame is last. A grid has a channel for each tag.
+    return strip[-_RGB:] if len(strip) % _RGB == 0 else strip.max(0, keepdims=True)

@@ -19,8 +19,11 @@ from trainer_service.config.overrides import LIVE_SETTINGS
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.file_transfer import FileChunk, chunk_file, chunk_folder
+from trainer_service.core.fragment import Fragment
 from trainer_service.core.protocol import Hello, LearnerMessage, Report
-from trainer_service.core.run_stats import RunStats, Summary, WorkerStats, final_stats
+from trainer_service.core.run_stats import Frames, RunStats, Summary, WorkerStats, final_stats
+from trainer_service.core.specs import BehaviorSpec
+from trainer_service.diagnostics.frames import newest_frames
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.controller import SceneChangedError, TrainerController
 from trainer_service.learner.ingest.connection import Connection
@@ -40,7 +43,7 @@ _P = ParamSpec("_P")
 _Result = TypeVar("_Result")
 _FOLDER_CHECK_S = 0.2
 _MAX_QUEUED_REPORTS, _FULL_INBOX_POLL_S = 64, 0.05  # Only fragments have a send window.
-_WORKER_EXIT_TIMEOUT_S = 15.0
+_WORKER_EXIT_TIMEOUT_S, _LOG_TIMEOUT_S = 15.0, 5.0
 
 
 def _on_coordinator(
@@ -146,6 +149,22 @@ class Learner:
         self._run.workers.remove(name)
 
     @_on_coordinator
+    async def read_player_log(self, worker: str, player: int) -> str:
+        """Ask a worker for the end of a player's logs, or raise `CorralError`."""
+        connection = self._run.workers.find(worker)[-1]
+        if player not in connection.hello.players:
+            raise CorralError(f"{worker} has no player {player}.")
+        answer = connection.awaited_logs.setdefault(player, self._loop.create_future())
+        connection.send(LearnerMessage(log_requests=frozenset([player])))
+        if not (await asyncio.wait([answer], timeout=_LOG_TIMEOUT_S))[0]:
+            raise CorralError(f"{worker} has not answered in {_LOG_TIMEOUT_S:g} s.")
+        return answer.result()
+
+    def frames(self) -> list[Frames]:
+        """Encode the newest frames of every camera, on the caller's thread."""
+        return [each for pair in self._newest_fragments() for each in newest_frames(*pair)]
+
+    @_on_coordinator
     async def newest_summaries(self) -> dict[str, Summary]:
         return dict(self._run.history.newest)
 
@@ -171,12 +190,12 @@ class Learner:
         await self._write_status()
         return steps
 
-    def download(self, *, whole_run: bool) -> Iterator[FileChunk]:
-        """Yield the run's folder, or else a model of each behaviour's current weights."""
+    def download(self, *, whole_run: bool, best: bool = False) -> Iterator[FileChunk]:
+        """Yield the run's folder, or else a model of each behaviour's current or best weights."""
         if whole_run:
             yield from chunk_folder(self._run.folder.path)
             return
-        for file_name, checkpoint in self._checkpoints_by_model_name().items():
+        for file_name, checkpoint in self._checkpoints_by_model_name(best).items():
             yield from chunk_file(file_name, io.BytesIO(export_checkpoint(checkpoint)))
 
     @_on_coordinator
@@ -261,6 +280,10 @@ class Learner:
         for notice in report.notices:
             prefix = "" if hello.is_essential else f"{hello.name}: "
             log.log(notice.level, "%s%s", prefix, notice.text)
+            if notice.is_warning:
+                run.workers.record_warning(connection, notice.text)
+        for player in report.logs.keys() & connection.awaited_logs.keys():
+            connection.awaited_logs.pop(player).set_result(report.logs[player])
         if report.pulse is not None:
             run.workers.record_pulse(connection, report.pulse)
         if report.behaviors:
@@ -336,9 +359,20 @@ class Learner:
         return dict(self._controller.trainers)
 
     @_on_coordinator
-    async def _checkpoints_by_model_name(self) -> dict[str, Checkpoint]:
-        trainers = self._connected().values()
-        return {each.saver.manager.model.name: each.checkpoint() for each in trainers}
+    async def _checkpoints_by_model_name(self, best: bool) -> dict[str, Checkpoint]:
+        by_name = {
+            self._run.folder.model(name, best=best).name: checkpoint
+            for name, trainer in self._connected().items()
+            if (checkpoint := trainer.saver.best if best else trainer.checkpoint())
+        }
+        if not by_name:
+            raise CorralError("There is no best model yet. corral keeps one after 100 episodes.")
+        return by_name
+
+    @_on_coordinator
+    async def _newest_fragments(self) -> list[tuple[BehaviorSpec, Fragment]]:
+        trainers = self._controller.trainers.values()
+        return [(t.spec, t.newest_fragment) for t in trainers if t.newest_fragment is not None]
 
     async def _maintain_folder(self) -> None:
         while True:

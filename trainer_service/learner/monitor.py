@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from itertools import starmap
 
-from trainer_service.core.episode_stats import ELO, mean_return
+from trainer_service.core.episode_stats import ELO, RESUMED_FROM, mean_return
 from trainer_service.core.protocol import PlayerStat, Weights
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.core.update_stats import LAG, REWARD_PER_STEP
@@ -38,6 +38,8 @@ class ProgressMonitor:
         self.tracker = StatsTracker(behavior, restored.counts.step, summary_freq, run.elapsed_s)
         if not run.options.inference:
             self.tracker.restore(restored.episode_count, restored.recent_episodes)
+        if restored.counts.step:
+            self.tracker.add_stats([PlayerStat(RESUMED_FROM, restored.counts.step)])
 
     def record_episodes(self, admitted: AdmittedDelivery) -> None:
         episodes, progress = admitted.delivery.episodes, self._settings.progress(admitted.step)

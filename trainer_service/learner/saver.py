@@ -42,8 +42,12 @@ class Saver:
         self.background_save: asyncio.Task[bool] | None = None
         self._warnings = defaultdict[str, Throttle](Throttle)
 
+    @property
+    def best(self) -> Checkpoint | None:
+        return self._levels[-1] if self._levels else None
+
     def is_best(self, score: Score) -> bool:
-        to_beat = self._levels[-1].metadata.merit if self._levels else None
+        to_beat = self.best and self.best.metadata.merit
         return not to_beat or score > to_beat
 
     def set_best(self, checkpoint: Checkpoint, score: Score) -> None:

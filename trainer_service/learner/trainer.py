@@ -12,6 +12,7 @@ from typing import Self
 from trainer_service.algorithms.registry import build_buffer
 from trainer_service.config.auto import Recipe, describe_choices
 from trainer_service.core.errors import CorralError, ProtocolError
+from trainer_service.core.fragment import Fragment
 from trainer_service.core.protocol import Delivery, PlayerStat
 from trainer_service.core.run_stats import BehaviorStats
 from trainer_service.core.specs import BehaviorSpec
@@ -43,6 +44,7 @@ class Trainer:
 
     Attributes:
         needs_final_save: Whether a checkpoint must still be written before the run ends.
+        newest_fragment: The last to arrive, from which frames are shown.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class Trainer:
         )
         self.monitor = ProgressMonitor(spec.name, run, settings, restored, diagnosis)
         self.update_time, self.needs_final_save = BusyMeter(), False
+        self.newest_fragment: Fragment | None = None
         self._lag: float | None = None
         self._has_work = asyncio.Event()
         if current.self_play and not run.options.inference:
@@ -141,6 +144,9 @@ class Trainer:
         size = self.settings.current.network_settings.memory_size
         if delivery.fragment is not None and delivery.fragment.memory.shape[1] != size:
             raise ProtocolError(f"The memory of {self.spec.name!r} must have {size} floats.")
+        if (fragment := delivery.fragment) is not None and delivery.decisions:
+            self.newest_fragment, version = fragment, self._learned.weights.version
+            self._run.workers.record_lag(connection, version - int(fragment.policy_version.max()))
         self.queue.deliver(connection, delivery)
         self._admit_deliveries()
 
@@ -163,6 +169,7 @@ class Trainer:
             lag=self._lag,
             ledger=self.queue.ledger(),
             elo=self._run.league.rating(self.spec.name),
+            self_play=self._run.league.describe(self.spec.name),
             reached_target=self.monitor.has_reached_target,
             **self.monitor.tracker.recent()._asdict(),
             **self.monitor.diagnosis.stats(),

@@ -22,6 +22,7 @@ def encode_response(message: LearnerMessage) -> pb.RolloutResponse:
         weights={name: pb.Weights(**w._asdict()) for name, w in message.weights.items()},
         acknowledged=message.acknowledged,
         stop=message.stop,
+        log_requests=message.log_requests,
     )
     if message.paused is not None:
         response.paused = message.paused
@@ -51,6 +52,7 @@ def decode_response(response: pb.RolloutResponse) -> LearnerMessage:
         weights={name: Weights(w.version, w.safetensors) for name, w in response.weights.items()},
         acknowledged=dict(response.acknowledged),
         stop=response.stop,
+        log_requests=frozenset(response.log_requests),
         paused=response.paused if response.HasField("paused") else None,
         lineup=_decode_lineup(response.lineup) if response.HasField("lineup") else None,
     )

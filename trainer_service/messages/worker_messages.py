@@ -48,6 +48,7 @@ def encode_request(body: Hello | Report) -> pb.RolloutRequest:
             wants_checkpoint=body.wants_checkpoint,
             brains=(brain._asdict() for brain in body.brains),
             stats_lesson=body.stats_lesson,
+            logs=body.logs,
         )
     )
     for delivery in body.deliveries:
@@ -124,6 +125,7 @@ class RequestDecoder:
             report.wants_checkpoint,
             tuple(Brain(brain.behavior, brain.team) for brain in report.brains),
             report.stats_lesson,
+            {player: text[-_MAX_TEXT:] for player, text in report.logs.items()},
         )
 
 

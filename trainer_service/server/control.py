@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 
 from grpc import ServicerContext, StatusCode
 
@@ -42,6 +43,16 @@ class ControlServicer:
             self._learner.remove_worker(request.name)
         return pb.RemoveWorkerResponse()
 
+    def ReadPlayerLog(
+        self, request: pb.ReadPlayerLogRequest, context: ServicerContext
+    ) -> pb.ReadPlayerLogResponse:
+        with reporting_errors(context):
+            text = self._learner.read_player_log(request.worker, request.player)
+            return pb.ReadPlayerLogResponse(text=text)
+
+    def GetFrames(self, *_: object) -> pb.GetFramesResponse:
+        return pb.GetFramesResponse(frames=map(asdict, self._learner.frames()))
+
     def Pause(self, *_: object) -> pb.PauseResponse:
         self._learner.set_paused(True)
         return pb.PauseResponse()
@@ -72,5 +83,5 @@ class ControlServicer:
         self, request: pb.DownloadRequest, context: ServicerContext
     ) -> Iterator[pb.DownloadResponse]:
         with reporting_errors(context):
-            for chunk in self._learner.download(whole_run=request.whole_run):
+            for chunk in self._learner.download(whole_run=request.whole_run, best=request.best):
                 yield pb.DownloadResponse(path=chunk.path, data=chunk.data)

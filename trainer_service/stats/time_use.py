@@ -45,6 +45,8 @@ class WorkerMeter:
     def __init__(self, hello: Hello, restarts: int, clock: Callable[[], float]) -> None:
         self._hello, self._restarts, self._clock, self._joined_s = hello, restarts, clock, clock()
         self._episodes = defaultdict[str, deque[Episode]](lambda: deque(maxlen=RECENT_EPISODES))
+        self.lag: int | None = None
+        self.last_error = ""
         self._reset_rates()
         self.time, self._players = WorkerTime(), list[PlayerStats]()
         self.record(Pulse(players=tuple(map(PlayerPulse, hello.players))))
@@ -75,6 +77,8 @@ class WorkerMeter:
             time=self.time,
             players=self._players,
             build=self._hello.build,
+            lag=self.lag,
+            last_error=self.last_error,
             mean_rewards={name: mean_return(each) for name, each in self._episodes.items() if each},
         )
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainer_service.core.episode_stats import episode_stats, mean_group_reward
+from trainer_service.core.episode_stats import LESSON_NUMBER, episode_stats, mean_group_reward
 from trainer_service.core.logs import Throttle
 from trainer_service.core.protocol import Aggregation, Episode, PlayerStat
 from trainer_service.core.run_stats import Summary
@@ -100,7 +100,7 @@ class StatsTracker:
         gathered, self._aggregator = self._aggregator, Aggregator()
         self._scene_tags.clear()
         scalars = gathered.scalars()
-        scalars |= {f"Environment/Lesson Number/{key}": n for key, n in lessons.items()}
+        scalars |= {f"{LESSON_NUMBER}{key}": n for key, n in lessons.items()}
         return Summary(self._behavior, summary_step, self._elapsed_s(), scalars), gathered.samples
 
     def recent(self) -> RecentStats:

@@ -44,6 +44,7 @@ class RunStatus(NamedTuple):
 
 class _Result(BaseModel):
     stopped_by: str | None
+    error: str | None = None
 
 
 def read_last_stats(folder: RunFolder) -> RunStats:
@@ -60,6 +61,13 @@ def read_last_stats(folder: RunFolder) -> RunStats:
         result = _Result.model_validate_json(folder.result.read_bytes())
         return final_stats(stats, result.stopped_by)
     return final_stats(stats, "signal")  # With no result to go by, only the figures can tell.
+
+
+def read_last_error(folder: RunFolder) -> str:
+    """Return the error with which a run last ended, if any."""
+    with suppress(OSError, ValueError):
+        return _Result.model_validate_json(folder.result.read_bytes()).error or ""
+    return ""
 
 
 class StatusFiles:

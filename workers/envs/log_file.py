@@ -9,7 +9,7 @@ from pathlib import Path
 MAX_BYTES = 10 << 20
 BACKUPS = 3
 _QUOTED_LINES, _QUOTED_BYTES = 12, 4096
-_PROBE_BYTES = 64
+_PROBE_BYTES, _READ_BYTES = 64, 12 << 10
 
 
 class LogFile:
@@ -30,7 +30,7 @@ class LogFile:
         """Move the log to `-prev-1` before a new process starts, and renumber older backups."""
         backups = [self.path.with_stem(f"{self.path.stem}-prev-{n + 1}") for n in range(BACKUPS)]
         with suppress(OSError):
-            if content := self._tail(MAX_BYTES):
+            if content := self.tail(MAX_BYTES):
                 for newer, older in reversed(list(pairwise(backups))):
                     if newer.exists():
                         newer.replace(older)
@@ -40,7 +40,7 @@ class LogFile:
 
     def quote(self) -> str:
         """Return the log's last lines for an error message, after a newline, or an empty string."""
-        lines = self._tail(_QUOTED_BYTES).decode(errors="replace").strip().splitlines()
+        lines = self.tail(_QUOTED_BYTES).decode(errors="replace").strip().splitlines()
         text = textwrap.indent("\n".join(lines[-_QUOTED_LINES:]), "    ")
         return f"\nThe end of {self.path}:\n{text}" if lines else ""
 
@@ -51,11 +51,25 @@ class LogFile:
             file.seek(max(0, excess - _PROBE_BYTES))
             return excess > 0 and any(file.read(min(excess, _PROBE_BYTES)))
 
-    def _tail(self, size: int) -> bytes:
+    def tail(self, size: int) -> bytes:
         return (_read_tail(self._earlier, size) + _read_tail(self.path, size))[-size:]
 
 
+def player_logs(folder: Path, number: int) -> list[LogFile]:
+    """Return a player's Unity log, and the log of what it printed."""
+    return [LogFile(folder / f"Player-{number}{suffix}.log") for suffix in ("", "-console")]
+
+
+def read_player_logs(folder: Path, number: int) -> str:
+    """Return the end of a player's logs under their names, or nothing if they are empty."""
+    tails = ((log.path.name, log.tail(_READ_BYTES)) for log in player_logs(folder, number))
+    texts = ((name, tail.decode(errors="replace").strip()) for name, tail in tails)
+    return "\n\n".join(f"{name}:\n{text}" for name, text in texts if text)
+
+
 def _read_tail(path: Path, size: int) -> bytes:
+    if path.is_symlink():  # In a run from elsewhere, it could lead anywhere.
+        return b""
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - size))

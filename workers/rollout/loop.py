@@ -21,6 +21,7 @@ from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Actions, Tick
 from trainer_service.core.specs import BehaviorSpec
 from workers.envs.environment import PlayerLeftError
+from workers.envs.log_file import read_player_logs
 from workers.envs.player import Player
 from workers.envs.registry import is_build
 from workers.link import LearnerLink
@@ -124,6 +125,8 @@ class RolloutLoop:
             self._behaviors[name].window.acknowledge(fragments)
         if message.lineup:
             self._apply_lineup(message.lineup)
+        if message.log_requests:
+            self._link.send(Report(logs={n: self._read_logs(n) for n in message.log_requests}))
         if message.weights:
             self.flush()
         for name, weights in message.weights.items():
@@ -150,6 +153,11 @@ class RolloutLoop:
             stats, lesson = tuple(self._stats), self._stats_lesson
             self._link.send(Report(deliveries=deliveries, stats=stats, stats_lesson=lesson))
         self._stats, self._ticks_since_flush, self._flushed_s = [], 0, time.monotonic()
+
+    def _read_logs(self, number: int) -> str:
+        players = self._plan.players
+        is_own = number in self._plan.numbers and is_build(players.env.env_path)
+        return read_player_logs(players.logs, number) if is_own else ""
 
     def _apply_lineup(self, lineup: Lineup) -> None:
         for name, opponents in lineup.opponents.items():

@@ -18,6 +18,7 @@ from trainer_service.core.logs import printable
 )
 @click.option("--address", metavar="URL", help="The Ray cluster to which the job was submitted.")
 @click.option("--all", "whole_run", is_flag=True, help="Download the run's whole folder.")
+@click.option("--best", is_flag=True, help="Download a live run's best models instead of its last.")
 @click.option(
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
@@ -25,12 +26,18 @@ from trainer_service.core.logs import printable
     metavar="FOLDER",
     help="Where to; with --all, a new or empty folder.  [default: here]",
 )
-def pull(run: str, address: str | None, whole_run: bool, output: Path, **credentials: Any) -> None:
+def pull(
+    run: str, address: str | None, whole_run: bool, best: bool, output: Path, **credentials: Any
+) -> None:
+    if best and (whole_run or address):
+        raise CorralError(
+            "--best goes with neither --all nor --address. --all brings the best too."
+        )
     if whole_run and any(output.glob("*")):
         raise CorralError(f"{output.absolute()} is not empty. Name a new folder with --output.")
     if address is None:
         with target.connect(run, credentials) as client:
-            paths = client.pull(output, whole_run=whole_run)
+            paths = client.pull(output, whole_run=whole_run, best=best)
     else:
         from corral.cluster.results import fetch_results  # Ray is slow to import.
 

@@ -47,8 +47,23 @@ def diagnose(run: str, **credentials: Any) -> None:
 )
 @_json_option
 @click.option("--remove", metavar="NAME", help="Instead, make this worker leave the run.")
-def workers(run: str, as_json: bool, remove: str | None, **credentials: Any) -> None:
+@click.option(
+    "--log",
+    type=(str, click.IntRange(0, 65535)),
+    metavar="NAME PLAYER",
+    help="Instead, show the end of the logs of this worker's player.",
+)
+def workers(
+    run: str, as_json: bool, remove: str | None, log: tuple[str, int] | None, **credentials: Any
+) -> None:
     with target.connect(run, credentials) as client:
+        if log is not None:
+            click.echo(
+                printable(
+                    client.player_log(*log).replace("\r\n", "\n").expandtabs() or "It has no log."
+                )
+            )
+            return
         if remove is not None:
             client.remove_worker(remove)
             click.echo(printable(f"Removed {remove}."), err=as_json)

@@ -14,7 +14,7 @@ from corral.runtime.editor_loop import run_editor_loop
 from corral.runtime.request import RunRequest, resolve_run_spec
 from corral.runtime.run import run_training
 from corral.runtime.signals import StopRequest, catch_signals
-from trainer_service.config.run import RunSettings
+from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.run_stats import RunStats
 from trainer_service.stats.recent_episodes import RECENT_EPISODES
 from workers.scenes import catalog
@@ -71,6 +71,9 @@ def train_in_terminal(request: RunRequest, environ: Mapping[str, str] | None) ->
     log.debug("Settings: %s", settings.model_dump_json(indent=2))
     with catch_signals() as stop, printing_in_background(stop) as output:
         terminal = Terminal(output, inference=settings.checkpoint_settings.inference)
+        results = settings.checkpoint_settings.results_dir
+        folder = [] if results == CheckpointSettings().results_dir else [results]
+        log.info("To follow it in a browser: %s", list2cmdline(["corral", "ui", *folder]))
         with terminal.progress():
             run = run_editor_loop if spec.stay_open else run_training
             stats = run(spec, stop, [terminal], terminal.show)

@@ -14,13 +14,7 @@ from trainer_service.core.run_stats import (
     WorkerStats,
     WorkerTime,
 )
-
-_BOTTLENECK_ADVICE = {
-    "environment": "the environment; add players or training areas",
-    "inference": "inference; add workers",
-    "updating": "the learner's updates; give it a GPU or more cores",
-    "network": "the link between workers and learner",
-}
+from trainer_service.stats.progress import BOTTLENECK_ADVICE
 
 
 def describe_ledger(ledger: Ledger) -> str:
@@ -73,6 +67,8 @@ def describe_workers(workers: Sequence[WorkerStats]) -> str:
                 * bool(worker.build)
             ),
             *(f"  {name}: mean reward {r:.4g}" for name, r in sorted(worker.mean_rewards.items())),
+            *([f"  lag {worker.lag} update(s)"] * (worker.lag is not None)),
+            *([f"  last error: {worker.last_error}"] * bool(worker.last_error)),
             *(
                 f"  player {player.number}: {'' if player.connected else 'not connected, '}"
                 f"{player.steps_per_s:,.0f} steps/s, {player.steps:,} steps, "
@@ -94,7 +90,7 @@ def _describe_time(time: TimeUse) -> list[str]:
         return []
     return [
         f"Workers: {_describe_worker_time(time.workers)}. Learner: updating {time.updating:.0%}.",
-        f"Limited by {_BOTTLENECK_ADVICE.get(time.limit, time.limit)}.",
+        f"Limited by {BOTTLENECK_ADVICE.get(time.limit, time.limit)}.",
     ]
 
 

@@ -17,12 +17,14 @@ class Connection:
         number: Unique, and higher for a later connection.
         inbox: The worker's reports. None or an error ends them.
         refusal: Why the learner closed the connection, if it did.
+        awaited_logs: By player, the answer that a caller waits for.
     """
 
     def __init__(self, hello: Hello) -> None:
         self.hello, self.number = hello, next(_numbers)
         self.inbox = asyncio.Queue[Report | ProtocolError | None]()
         self.refusal: ProtocolError | None = None
+        self.awaited_logs: dict[int, asyncio.Future[str]] = {}
         self._changed = threading.Condition()
         self._unsent: LearnerMessage | None = None
         self.is_closed = False

@@ -24,6 +24,8 @@ from trainer_service.stats.time_use import WorkerMeter
 
 log = logging.getLogger(__name__)
 
+_MAX_ERROR_LENGTH = 300
+
 
 class WorkerRegistry:
     """Welcomes and measures workers, and repeats earlier broadcasts to those that join late.
@@ -78,13 +80,17 @@ class WorkerRegistry:
             self._report_build(hello)
         return connection
 
+    def find(self, name: str) -> list[Connection]:
+        """Return the workers of a name, or raise `CorralError` if there is none."""
+        if named := [connection for connection in self._meters if connection.hello.name == name]:
+            return named
+        nearest = nearest_name(name, (connection.hello.name for connection in self._meters))
+        hint = f"Did you mean {nearest!r}?" if nearest else "corral workers lists them."
+        raise CorralError(f"No worker is called {name!r}. {hint}")
+
     def remove(self, name: str) -> None:
         """Dismiss a worker for good, or raise `CorralError` if it is unknown or is needed."""
-        named = [connection for connection in self._meters if connection.hello.name == name]
-        if not named:
-            nearest = nearest_name(name, (connection.hello.name for connection in self._meters))
-            hint = f"Did you mean {nearest!r}?" if nearest else "corral workers lists them."
-            raise CorralError(f"No worker is called {name!r}. {hint}")
+        named = self.find(name)
         if len(named) == len(self) and any(each.hello.is_essential for each in named):
             raise CorralError(f"{name} is the run's only worker. To end the run, use corral stop.")
         log.info("Removing %s.", name)
@@ -115,6 +121,13 @@ class WorkerRegistry:
 
     def record_pulse(self, connection: Connection, pulse: Pulse) -> None:
         self._meters[connection].record(pulse)
+
+    def record_lag(self, connection: Connection, lag: int) -> None:
+        self._meters[connection].lag = max(0, lag)
+
+    def record_warning(self, connection: Connection, text: str) -> None:
+        """Keep only the first line, since statistics need no token and the rest quotes logs."""
+        self._meters[connection].last_error = text.partition("\n")[0][:_MAX_ERROR_LENGTH]
 
     def record_episodes(
         self, connection: Connection, behavior: str, episodes: Sequence[Episode]

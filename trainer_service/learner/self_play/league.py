@@ -17,6 +17,7 @@ from trainer_service.core.protocol import (
     Lineup,
     Opponents,
 )
+from trainer_service.core.run_stats import SelfPlayStats
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.self_play.opponent_pool import OpponentPool, expected_result
 from trainer_service.storage.metadata import SelfPlayState
@@ -102,6 +103,12 @@ class League:
             return None, {}
         ratings, team = dict(pool.ratings), self._learning_team
         return SelfPlayState(ratings, pool.saved_step, team, pool.turn_steps), dict(pool.snapshots)
+
+    def describe(self, behavior: str) -> SelfPlayStats | None:
+        if (pool := self._pools.get(behavior)) is None:
+            return None
+        teams = sorted(team for name, team in self._brains if name == behavior)
+        return SelfPlayStats(teams, [pool.ratings[n] for n in pool.snapshots], self._learning_team)
 
     def rating(self, behavior: str) -> float | None:
         """Return a behaviour's Elo rating, if it is under self-play."""

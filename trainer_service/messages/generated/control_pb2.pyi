@@ -94,7 +94,7 @@ class WorkerTime(_message.Message):
     def __init__(self, environment: _Optional[float] = ..., inference: _Optional[float] = ..., waiting: _Optional[float] = ...) -> None: ...
 
 class BehaviorStats(_message.Message):
-    __slots__ = ("step", "max_steps", "training", "episodes", "mean_reward", "episode_length", "losses", "steps_per_s", "policy_version", "lag", "ledger", "mean_group_reward", "elo", "reached_target", "findings", "statistics", "sensors", "actions", "branches", "reward_std")
+    __slots__ = ("step", "max_steps", "training", "episodes", "mean_reward", "episode_length", "losses", "steps_per_s", "policy_version", "lag", "ledger", "mean_group_reward", "elo", "reached_target", "findings", "statistics", "sensors", "actions", "branches", "reward_std", "self_play")
     class LossesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -129,6 +129,7 @@ class BehaviorStats(_message.Message):
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
     BRANCHES_FIELD_NUMBER: _ClassVar[int]
     REWARD_STD_FIELD_NUMBER: _ClassVar[int]
+    SELF_PLAY_FIELD_NUMBER: _ClassVar[int]
     step: int
     max_steps: int
     training: bool
@@ -149,7 +150,18 @@ class BehaviorStats(_message.Message):
     actions: _containers.RepeatedCompositeFieldContainer[ActionStats]
     branches: _containers.RepeatedCompositeFieldContainer[BranchStats]
     reward_std: float
-    def __init__(self, step: _Optional[int] = ..., max_steps: _Optional[int] = ..., training: bool = ..., episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ..., episode_length: _Optional[float] = ..., losses: _Optional[_Mapping[str, float]] = ..., steps_per_s: _Optional[float] = ..., policy_version: _Optional[int] = ..., lag: _Optional[float] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., mean_group_reward: _Optional[float] = ..., elo: _Optional[float] = ..., reached_target: bool = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., statistics: _Optional[_Mapping[str, float]] = ..., sensors: _Optional[_Iterable[_Union[SensorStats, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[ActionStats, _Mapping]]] = ..., branches: _Optional[_Iterable[_Union[BranchStats, _Mapping]]] = ..., reward_std: _Optional[float] = ...) -> None: ...
+    self_play: SelfPlayStats
+    def __init__(self, step: _Optional[int] = ..., max_steps: _Optional[int] = ..., training: bool = ..., episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ..., episode_length: _Optional[float] = ..., losses: _Optional[_Mapping[str, float]] = ..., steps_per_s: _Optional[float] = ..., policy_version: _Optional[int] = ..., lag: _Optional[float] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., mean_group_reward: _Optional[float] = ..., elo: _Optional[float] = ..., reached_target: bool = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., statistics: _Optional[_Mapping[str, float]] = ..., sensors: _Optional[_Iterable[_Union[SensorStats, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[ActionStats, _Mapping]]] = ..., branches: _Optional[_Iterable[_Union[BranchStats, _Mapping]]] = ..., reward_std: _Optional[float] = ..., self_play: _Optional[_Union[SelfPlayStats, _Mapping]] = ...) -> None: ...
+
+class SelfPlayStats(_message.Message):
+    __slots__ = ("teams", "learning_team", "opponent_ratings")
+    TEAMS_FIELD_NUMBER: _ClassVar[int]
+    LEARNING_TEAM_FIELD_NUMBER: _ClassVar[int]
+    OPPONENT_RATINGS_FIELD_NUMBER: _ClassVar[int]
+    teams: _containers.RepeatedScalarFieldContainer[int]
+    learning_team: int
+    opponent_ratings: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, teams: _Optional[_Iterable[int]] = ..., learning_team: _Optional[int] = ..., opponent_ratings: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Finding(_message.Message):
     __slots__ = ("code", "severity", "message")
@@ -248,7 +260,7 @@ class ListWorkersResponse(_message.Message):
     def __init__(self, workers: _Optional[_Iterable[_Union[WorkerStats, _Mapping]]] = ...) -> None: ...
 
 class WorkerStats(_message.Message):
-    __slots__ = ("name", "host", "connected_s", "restarts", "steps_per_s", "time", "players", "build", "mean_rewards")
+    __slots__ = ("name", "host", "connected_s", "restarts", "steps_per_s", "time", "players", "build", "mean_rewards", "lag", "last_error")
     class MeanRewardsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -265,6 +277,8 @@ class WorkerStats(_message.Message):
     PLAYERS_FIELD_NUMBER: _ClassVar[int]
     BUILD_FIELD_NUMBER: _ClassVar[int]
     MEAN_REWARDS_FIELD_NUMBER: _ClassVar[int]
+    LAG_FIELD_NUMBER: _ClassVar[int]
+    LAST_ERROR_FIELD_NUMBER: _ClassVar[int]
     name: str
     host: str
     connected_s: float
@@ -274,7 +288,9 @@ class WorkerStats(_message.Message):
     players: _containers.RepeatedCompositeFieldContainer[PlayerStats]
     build: str
     mean_rewards: _containers.ScalarMap[str, float]
-    def __init__(self, name: _Optional[str] = ..., host: _Optional[str] = ..., connected_s: _Optional[float] = ..., restarts: _Optional[int] = ..., steps_per_s: _Optional[float] = ..., time: _Optional[_Union[WorkerTime, _Mapping]] = ..., players: _Optional[_Iterable[_Union[PlayerStats, _Mapping]]] = ..., build: _Optional[str] = ..., mean_rewards: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    lag: int
+    last_error: str
+    def __init__(self, name: _Optional[str] = ..., host: _Optional[str] = ..., connected_s: _Optional[float] = ..., restarts: _Optional[int] = ..., steps_per_s: _Optional[float] = ..., time: _Optional[_Union[WorkerTime, _Mapping]] = ..., players: _Optional[_Iterable[_Union[PlayerStats, _Mapping]]] = ..., build: _Optional[str] = ..., mean_rewards: _Optional[_Mapping[str, float]] = ..., lag: _Optional[int] = ..., last_error: _Optional[str] = ...) -> None: ...
 
 class PlayerStats(_message.Message):
     __slots__ = ("number", "connected", "steps", "steps_per_s", "restarts")
@@ -289,6 +305,40 @@ class PlayerStats(_message.Message):
     steps_per_s: float
     restarts: int
     def __init__(self, number: _Optional[int] = ..., connected: bool = ..., steps: _Optional[int] = ..., steps_per_s: _Optional[float] = ..., restarts: _Optional[int] = ...) -> None: ...
+
+class ReadPlayerLogRequest(_message.Message):
+    __slots__ = ("worker", "player")
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    PLAYER_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    player: int
+    def __init__(self, worker: _Optional[str] = ..., player: _Optional[int] = ...) -> None: ...
+
+class ReadPlayerLogResponse(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    def __init__(self, text: _Optional[str] = ...) -> None: ...
+
+class GetFramesRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetFramesResponse(_message.Message):
+    __slots__ = ("frames",)
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    frames: _containers.RepeatedCompositeFieldContainer[Frames]
+    def __init__(self, frames: _Optional[_Iterable[_Union[Frames, _Mapping]]] = ...) -> None: ...
+
+class Frames(_message.Message):
+    __slots__ = ("behavior", "sensor", "png")
+    BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
+    SENSOR_FIELD_NUMBER: _ClassVar[int]
+    PNG_FIELD_NUMBER: _ClassVar[int]
+    behavior: str
+    sensor: str
+    png: bytes
+    def __init__(self, behavior: _Optional[str] = ..., sensor: _Optional[str] = ..., png: _Optional[bytes] = ...) -> None: ...
 
 class RemoveWorkerRequest(_message.Message):
     __slots__ = ("name",)
@@ -377,10 +427,12 @@ class AuthenticateResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class DownloadRequest(_message.Message):
-    __slots__ = ("whole_run",)
+    __slots__ = ("whole_run", "best")
     WHOLE_RUN_FIELD_NUMBER: _ClassVar[int]
+    BEST_FIELD_NUMBER: _ClassVar[int]
     whole_run: bool
-    def __init__(self, whole_run: bool = ...) -> None: ...
+    best: bool
+    def __init__(self, whole_run: bool = ..., best: bool = ...) -> None: ...
 
 class DownloadResponse(_message.Message):
     __slots__ = ("path", "data")

@@ -52,6 +52,16 @@ class ControlStub(object):
                 request_serializer=corral_dot_v1_dot_control__pb2.RemoveWorkerRequest.SerializeToString,
                 response_deserializer=corral_dot_v1_dot_control__pb2.RemoveWorkerResponse.FromString,
                 _registered_method=True)
+        self.ReadPlayerLog = channel.unary_unary(
+                '/corral.v1.Control/ReadPlayerLog',
+                request_serializer=corral_dot_v1_dot_control__pb2.ReadPlayerLogRequest.SerializeToString,
+                response_deserializer=corral_dot_v1_dot_control__pb2.ReadPlayerLogResponse.FromString,
+                _registered_method=True)
+        self.GetFrames = channel.unary_unary(
+                '/corral.v1.Control/GetFrames',
+                request_serializer=corral_dot_v1_dot_control__pb2.GetFramesRequest.SerializeToString,
+                response_deserializer=corral_dot_v1_dot_control__pb2.GetFramesResponse.FromString,
+                _registered_method=True)
         self.Pause = channel.unary_unary(
                 '/corral.v1.Control/Pause',
                 request_serializer=corral_dot_v1_dot_control__pb2.PauseRequest.SerializeToString,
@@ -112,6 +122,20 @@ class ControlServicer(object):
     def RemoveWorker(self, request, context):
         """Tells every worker of this name to leave, takes no more of its steps, and keeps it out for as
         long as the learner runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadPlayerLog(self, request, context):
+        """The end of a launched player's logs, from its worker.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetFrames(self, request, context):
+        """What some agents' cameras and grids have last seen.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -185,6 +209,16 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.RemoveWorker,
                     request_deserializer=corral_dot_v1_dot_control__pb2.RemoveWorkerRequest.FromString,
                     response_serializer=corral_dot_v1_dot_control__pb2.RemoveWorkerResponse.SerializeToString,
+            ),
+            'ReadPlayerLog': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadPlayerLog,
+                    request_deserializer=corral_dot_v1_dot_control__pb2.ReadPlayerLogRequest.FromString,
+                    response_serializer=corral_dot_v1_dot_control__pb2.ReadPlayerLogResponse.SerializeToString,
+            ),
+            'GetFrames': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetFrames,
+                    request_deserializer=corral_dot_v1_dot_control__pb2.GetFramesRequest.FromString,
+                    response_serializer=corral_dot_v1_dot_control__pb2.GetFramesResponse.SerializeToString,
             ),
             'Pause': grpc.unary_unary_rpc_method_handler(
                     servicer.Pause,
@@ -306,6 +340,60 @@ class Control(object):
             '/corral.v1.Control/RemoveWorker',
             corral_dot_v1_dot_control__pb2.RemoveWorkerRequest.SerializeToString,
             corral_dot_v1_dot_control__pb2.RemoveWorkerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadPlayerLog(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/corral.v1.Control/ReadPlayerLog',
+            corral_dot_v1_dot_control__pb2.ReadPlayerLogRequest.SerializeToString,
+            corral_dot_v1_dot_control__pb2.ReadPlayerLogResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetFrames(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/corral.v1.Control/GetFrames',
+            corral_dot_v1_dot_control__pb2.GetFramesRequest.SerializeToString,
+            corral_dot_v1_dot_control__pb2.GetFramesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,7 +43,14 @@ class Hello(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., players: _Optional[_Iterable[int]] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., is_essential: bool = ..., instance: _Optional[str] = ..., run_id: _Optional[str] = ..., decisions: _Optional[_Mapping[str, int]] = ..., build: _Optional[str] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("behaviors", "deliveries", "stats", "notices", "farewell", "pulse", "wants_checkpoint", "brains", "stats_lesson")
+    __slots__ = ("behaviors", "deliveries", "stats", "notices", "farewell", "pulse", "wants_checkpoint", "brains", "stats_lesson", "logs")
+    class LogsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: str
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[str] = ...) -> None: ...
     BEHAVIORS_FIELD_NUMBER: _ClassVar[int]
     DELIVERIES_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +60,7 @@ class Report(_message.Message):
     WANTS_CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     BRAINS_FIELD_NUMBER: _ClassVar[int]
     STATS_LESSON_FIELD_NUMBER: _ClassVar[int]
+    LOGS_FIELD_NUMBER: _ClassVar[int]
     behaviors: _containers.RepeatedCompositeFieldContainer[BehaviorSpec]
     deliveries: _containers.RepeatedCompositeFieldContainer[Delivery]
     stats: _containers.RepeatedCompositeFieldContainer[PlayerStat]
@@ -62,7 +70,8 @@ class Report(_message.Message):
     wants_checkpoint: bool
     brains: _containers.RepeatedCompositeFieldContainer[Brain]
     stats_lesson: int
-    def __init__(self, behaviors: _Optional[_Iterable[_Union[BehaviorSpec, _Mapping]]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., stats: _Optional[_Iterable[_Union[PlayerStat, _Mapping]]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., wants_checkpoint: bool = ..., brains: _Optional[_Iterable[_Union[Brain, _Mapping]]] = ..., stats_lesson: _Optional[int] = ...) -> None: ...
+    logs: _containers.ScalarMap[int, str]
+    def __init__(self, behaviors: _Optional[_Iterable[_Union[BehaviorSpec, _Mapping]]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., stats: _Optional[_Iterable[_Union[PlayerStat, _Mapping]]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., wants_checkpoint: bool = ..., brains: _Optional[_Iterable[_Union[Brain, _Mapping]]] = ..., stats_lesson: _Optional[int] = ..., logs: _Optional[_Mapping[int, str]] = ...) -> None: ...
 
 class Brain(_message.Message):
     __slots__ = ("behavior", "team")
@@ -223,7 +232,7 @@ class Farewell(_message.Message):
     def __init__(self, error: _Optional[str] = ...) -> None: ...
 
 class RolloutResponse(_message.Message):
-    __slots__ = ("welcome", "lesson", "assignments", "weights", "acknowledged", "stop", "paused", "lineup")
+    __slots__ = ("welcome", "lesson", "assignments", "weights", "acknowledged", "stop", "paused", "lineup", "log_requests")
     class AssignmentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -253,6 +262,7 @@ class RolloutResponse(_message.Message):
     STOP_FIELD_NUMBER: _ClassVar[int]
     PAUSED_FIELD_NUMBER: _ClassVar[int]
     LINEUP_FIELD_NUMBER: _ClassVar[int]
+    LOG_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     lesson: Lesson
     assignments: _containers.MessageMap[str, Assignment]
@@ -261,7 +271,8 @@ class RolloutResponse(_message.Message):
     stop: bool
     paused: bool
     lineup: Lineup
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., assignments: _Optional[_Mapping[str, Assignment]] = ..., weights: _Optional[_Mapping[str, Weights]] = ..., acknowledged: _Optional[_Mapping[str, int]] = ..., stop: bool = ..., paused: bool = ..., lineup: _Optional[_Union[Lineup, _Mapping]] = ...) -> None: ...
+    log_requests: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., assignments: _Optional[_Mapping[str, Assignment]] = ..., weights: _Optional[_Mapping[str, Weights]] = ..., acknowledged: _Optional[_Mapping[str, int]] = ..., stop: bool = ..., paused: bool = ..., lineup: _Optional[_Union[Lineup, _Mapping]] = ..., log_requests: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Lineup(_message.Message):
     __slots__ = ("learning_team", "opponents")

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-from workers.envs.log_file import LogFile
+from workers.envs.log_file import player_logs
 from workers.envs.supervision import OWN_SESSION, describe_exit, kill_session
 from workers.envs.unity import watchdog
 from workers.envs.unity.executable import find_executable
@@ -35,7 +35,7 @@ class PlayerProcess:
     def __init__(self, plan: PlayerPlan, number: int, port: int) -> None:
         """Launch the build. `port` must already be listening."""
         command = player_command(plan, number, port)
-        self._logs = [LogFile(plan.logs / f"Player-{number}{s}.log") for s in ("", "-console")]
+        self._logs = player_logs(plan.logs, number)
         for log in self._logs:
             log.rotate()
         with self._logs[1].path.open("ab") as console:

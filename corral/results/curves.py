@@ -1,0 +1,136 @@
+"""A run's scalars over time, from `stats.csv` or from summaries, and thinning them for a chart."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from trainer_service.core.arrays import Array
+from trainer_service.core.errors import CorralError
+from trainer_service.core.run_stats import Summary
+
+_NAME = pa.dictionary(pa.int32(), pa.string())
+_COLUMNS = {
+    "behavior": _NAME,
+    "step": pa.float64(),
+    "elapsed_s": pa.float64(),
+    "tag": _NAME,
+    "value": pa.float64(),
+}
+_BYTES_PER_PASS = 32 << 20
+
+
+class Curve(NamedTuple):
+    """One tag's points, [P] each, in the order of their steps."""
+
+    steps: Array
+    seconds: Array
+    values: Array
+
+    def smoothed(self, share: float) -> "Curve":
+        """Average each value with those before it, over this share of all the points."""
+        width, sums = max(1, round(share * len(self.values))), np.r_[0, self.values.cumsum()]
+        ends = np.arange(1, len(sums))
+        starts = (ends - width).clip(min=0)
+        return (
+            self
+            if width == 1
+            else self._replace(values=(sums[ends] - sums[starts]) / (ends - starts))
+        )
+
+    def thinned(self, points: int) -> "Curve":
+        """Keep about so many points: the ends, and each stretch's lowest and highest."""
+        if (count := len(self.values)) <= points:
+            return self
+        width = -(-count // (points // 2))
+        stretches = np.pad(self.values, (0, -count % width), "edge").reshape(-1, width)
+        starts = np.arange(0, count, width)
+        kept = np.unique(
+            np.r_[0, starts + stretches.argmin(1), starts + stretches.argmax(1), count - 1]
+        )
+        return Curve(*(column[kept] for column in self))
+
+
+class Curves:
+    """Curves by behaviour and tag.
+
+    Attributes:
+        by_key: Replaced as a whole, so that another thread may read it.
+    """
+
+    def __init__(self, only_tags: Collection[str] | None = None) -> None:
+        self.by_key: dict[tuple[str, str], Curve] = {}
+        self._only_tags, self._inode, self._offset = only_tags, 0, 0
+
+    def add_summaries(self, summaries: Iterable[Summary]) -> None:
+        rows = defaultdict(list)
+        for summary in summaries:
+            for tag, value in summary.scalars.items():
+                rows[summary.behavior, tag].append((summary.step, summary.elapsed_s, value))
+        self._extend({key: Curve(*np.array(points).T) for key, points in rows.items()})
+
+    def read_new_rows(self, path: Path) -> None:
+        """Read what has been added to a `stats.csv`, or all of it if it has been replaced.
+
+        Raises:
+            CorralError: The file is damaged.
+        """
+        try:
+            with path.open("rb") as file:
+                status = os.fstat(file.fileno())
+                if status.st_ino != self._inode or status.st_size < self._offset:
+                    self.by_key, self._inode, self._offset = {}, status.st_ino, len(file.readline())
+                file.seek(self._offset)
+                # A last line without its end is still being written.
+                while length := (data := file.read(_BYTES_PER_PASS)).rfind(b"\n") + 1:
+                    self._extend(self._parse(pa.py_buffer(data)[:length]))
+                    self._offset = file.seek(self._offset + length)
+        except FileNotFoundError:
+            self.by_key, self._inode = {}, 0
+        except (OSError, pa.ArrowInvalid):
+            raise CorralError(f"{path} is damaged, or cannot be read.") from None
+
+    def _parse(self, lines: "pa.Buffer") -> dict[tuple[str, str], Curve]:
+        table = pyarrow.csv.read_csv(
+            lines,
+            pyarrow.csv.ReadOptions(column_names=list(_COLUMNS)),
+            pyarrow.csv.ParseOptions(invalid_row_handler=lambda _row: "skip"),
+            pyarrow.csv.ConvertOptions(column_types=_COLUMNS),
+        )
+        if not table.num_rows:
+            return {}
+        behaviors, tags = (table[name].combine_chunks() for name in ("behavior", "tag"))
+        tag_names, columns = (
+            tags.dictionary.to_pylist(),
+            [table[n].to_numpy() for n in ("step", "elapsed_s", "value")],
+        )
+        keys = behaviors.indices.to_numpy() * len(tag_names) + tags.indices.to_numpy()
+        is_kept = np.isfinite(sum(columns))
+        if self._only_tags is not None:
+            is_kept &= np.isin(tag_names, list(self._only_tags))[tags.indices.to_numpy()]
+        kept = np.flatnonzero(is_kept)
+        kept = kept[np.argsort(keys[kept], kind="stable")]
+        found, starts = np.unique(keys[kept], return_index=True)
+        curves = {}
+        for key, rows in zip(found.tolist(), np.split(kept, starts[1:]), strict=False):
+            behavior, tag = divmod(key, len(tag_names))
+            names = behaviors.dictionary[behavior].as_py(), tag_names[tag]
+            curves[_unquoted(names[0]), _unquoted(names[1])] = Curve(*(c[rows] for c in columns))
+        return curves
+
+    def _extend(self, added: dict[tuple[str, str], Curve]) -> None:
+        for key in added.keys() & self.by_key.keys():
+            added[key] = Curve(*map(np.concatenate, zip(self.by_key[key], added[key], strict=True)))
+        if added:
+            self.by_key = self.by_key | added
+
+
+def _unquoted(name: str) -> str:
+    """Undo the apostrophe with which `stats.csv` keeps a name from being a formula."""
+    is_quoted = name.startswith("'") and name[1:].lstrip().startswith(("=", "+", "-", "@"))
+    return name[1:] if is_quoted else name

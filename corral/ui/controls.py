@@ -1,0 +1,146 @@
+"""The buttons that steer a run and download its models."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from nicegui import ui
+
+from corral.client import Client
+from corral.results.run_source import RunSource, RunStatus
+from corral.ui import widgets
+from corral.ui.widgets import box, button
+from trainer_service.config.overrides import LIVE_SETTINGS
+from trainer_service.core.errors import CorralError
+from trainer_service.core.logs import printable
+
+
+async def act(source: RunSource, call: Callable[[Client], str]) -> bool:
+    """Make a call to the learner, show its outcome or its error, and return whether it worked."""
+
+    def call_and_refresh() -> str:
+        outcome = call(source.client())
+        source.status(is_urgent=True)
+        return outcome
+
+    try:
+        outcome = await asyncio.to_thread(call_and_refresh)
+    except CorralError as error:
+        ui.notify(
+            printable(str(error)),
+            type="negative",
+            multi_line=True,
+            close_button="Close",
+            timeout=15_000,
+        )
+        return False
+    ui.notify(printable(outcome), icon="check")
+    return True
+
+
+class Controls:
+    """Each button does what the command of its name does."""
+
+    def __init__(self, source: RunSource, refresh: Callable[[], Awaitable[None]]) -> None:
+        self._source, self._refresh, self._behavior, self._is_paused = source, refresh, "", False
+        with box("actions"):
+            with box("contents") as self._steering:
+                self._pause = button("Pause", "pause", self._toggle_pause)
+                button("Checkpoint", "save", partial(self._act, _checkpoint))
+                button("Set", "tune", lambda: self._dialog.open())
+                button("Stop", "stop", self._stop).classes("danger-text")
+            with button("Model", "download") as self._download, ui.menu():
+                ui.menu_item("Latest model", partial(self._fetch_model, best=False))
+                ui.menu_item("Best model", partial(self._fetch_model, best=True))
+        with (
+            ui.dialog() as self._dialog,
+            widgets.card("Change the live run", "It lasts over a resume."),
+        ):
+            self._name = ui.select(
+                list(LIVE_SETTINGS),
+                label="Setting or environment parameter",
+                value="learning_rate",
+                new_value_mode="add-unique",
+            )
+            self._name.props('outlined hint="Type any other parameter, and press Enter."')
+            self._value = ui.input("Value", placeholder="such as 1e-4").props(
+                "outlined inputmode=decimal"
+            )
+            self._value.on("keydown.enter", self._set)
+            with box("actions end"):
+                button("Undo a change", "undo", self._unset)
+                button("Apply", "check", self._set).classes("primary")
+        self.show(RunStatus("starting"), "")
+
+    def show(self, status: RunStatus, behavior: str) -> None:
+        self._behavior, self._is_paused = behavior, status.state == "paused"
+        self._steering.set_visibility(status.is_live and status.state != "stopping")
+        self._download.set_visibility(
+            bool(behavior) and (status.is_live or bool(self._source.folder))
+        )
+        self._pause.set_text("Resume" if self._is_paused else "Pause")
+        self._pause.set_icon("play_arrow" if self._is_paused else "pause")
+        if status.stats and not self._dialog.value:
+            parameters = (
+                n
+                for n in (*status.stats.lessons, *status.stats.parameters)
+                if not n.startswith("behaviors.")
+            )
+            names = list(dict.fromkeys((*LIVE_SETTINGS, *parameters)))
+            if names != self._name.options:
+                self._name.set_options(names)
+
+    async def _act(self, call: Callable[[Client], str]) -> bool:
+        has_worked = await act(self._source, call)
+        await self._refresh()
+        return has_worked
+
+    async def _toggle_pause(self) -> None:
+        await self._act(_resume if self._is_paused else _pause)
+
+    async def _stop(self) -> None:
+        text = (
+            "It saves a checkpoint and its models, and closes the players. --resume continues it."
+        )
+        if await widgets.confirm(f"Stop {self._source.name}?", text, "Stop the run"):
+            await self._act(_stop)
+
+    async def _set(self) -> None:
+        try:
+            value = float(self._value.value or "")
+        except ValueError:
+            ui.notify("The value must be a number, such as 0.5 or 1e-4.", type="negative")
+            return
+        if await self._act(lambda client: client.set(self._name.value or "", value)):
+            self._dialog.close()
+
+    async def _unset(self) -> None:
+        if await self._act(lambda client: client.unset(self._name.value or "")):
+            self._dialog.close()
+
+    async def _fetch_model(self, *, best: bool) -> None:
+        try:
+            name, content = await asyncio.to_thread(self._source.model, self._behavior, best=best)
+        except CorralError as error:
+            ui.notify(printable(str(error)), type="negative")
+        else:
+            ui.download.content(content, name)
+
+
+def _pause(client: Client) -> str:
+    client.pause()
+    return "Paused."
+
+
+def _resume(client: Client) -> str:
+    client.resume()
+    return "Resumed."
+
+
+def _checkpoint(client: Client) -> str:
+    return f"Saved at step {max(client.checkpoint().values()):,}."
+
+
+def _stop(client: Client) -> str:
+    client.stop()
+    return "Saved and stopped."

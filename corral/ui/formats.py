@@ -1,0 +1,73 @@
+"""Numbers, times and states as the page shows them."""
+
+import math
+from datetime import timedelta
+from urllib.parse import urlencode
+
+from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
+from trainer_service.core.run_stats import BehaviorStats
+
+MISSING = "\N{EN DASH}"
+
+# Each state has an icon and a word, so that its colour is never the only signal.
+STATES = {
+    "training": ("play_circle", "good"),
+    "inference": ("visibility", "good"),
+    "starting": ("hourglass_top", "neutral"),
+    "waiting": ("hourglass_top", "caution"),
+    "paused": ("pause_circle", "caution"),
+    "stopping": ("hourglass_bottom", "caution"),
+    "finished": ("check_circle", "info"),
+    "stopped": ("stop_circle", "neutral"),
+    "failed": ("error", "bad"),
+    "killed": ("error", "bad"),
+    "disconnected": ("cloud_off", "bad"),
+    "ML-Agents": ("folder", "neutral"),
+}
+UNKNOWN_STATE = "help", "neutral"
+
+
+def state_label(state: str) -> str:
+    return state[:1].upper() + state[1:]
+
+
+def number(value: float | None) -> str:
+    """Format to three digits, or a large value in full."""
+    if value is None or not math.isfinite(value):
+        return MISSING
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def count(value: float) -> str:
+    """Format as 950, 12.3k or 4.56M."""
+    for size, unit in ((1e15, ""), (1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value >= 0.9995 * size:
+            return f"{value / size:.3g}{unit}" if unit else "no limit"
+    return f"{value:.0f}"
+
+
+def duration(time: timedelta | None) -> str:
+    """Format in the two largest units, as 3 h 20 min."""
+    if time is None:
+        return MISSING
+    minutes, seconds = divmod(round(time.total_seconds()), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days > 99:
+        return "over 99 d"
+    if days or hours:
+        return f"{days} d {hours} h" if days else f"{hours} h {minutes} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def score_of(behavior: BehaviorStats) -> tuple[str, str, float | None]:
+    """Return the name, the tag and the value of the figure that shows a behaviour's progress."""
+    if behavior.elo is not None:
+        return "ELO", ELO, behavior.elo
+    if behavior.mean_group_reward is not None and not behavior.mean_reward:
+        return "Group reward", GROUP_REWARD, behavior.mean_group_reward
+    return "Reward", CUMULATIVE_REWARD, behavior.mean_reward
+
+
+def link(path: str, **query: object) -> str:
+    return f"{path}?{urlencode({key: v for key, v in query.items() if v}, doseq=True)}"

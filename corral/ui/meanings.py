@@ -1,0 +1,49 @@
+"""One line on what each curve means. `docs/results.md` defines them exactly."""
+
+import re
+
+_MEANINGS = {
+    "Environment/Cumulative Reward": "What an agent earns in an episode. It should rise.",
+    "Environment/Group Cumulative Reward": "What a group earns in an episode. It should rise.",
+    "Environment/Episode Length": "Decisions in an episode. Your game says if more is better.",
+    "Environment/Reward Per Step": "The mean reward of one decision, even if no episode ends.",
+    "Environment/Lesson Number/.*": "The curriculum's lesson, counted from 0.",
+    "Self-play/ELO": "Its rating against its past selves. It should rise.",
+    "Losses/Policy Loss": "The policy's training signal. It wanders, and need not fall.",
+    "Losses/(Value|Baseline|Q1|Q2) Loss": "The critic's error. It rises with reward, then falls.",
+    "Losses/Pretraining Loss": "How far its actions are from the demonstrations' or the teacher's.",
+    "Losses/GAIL Loss": "1.39 means that its play cannot be told from the demonstrations.",
+    "Losses/(Curiosity|RND) .*": "How new things seem to it. It falls as they become familiar.",
+    "(Losses|Policy)/GAIL .*": "A part of the model that tells its play from the demonstrations.",
+    "Losses/.*": "A loss of the algorithm.",
+    "Policy/Entropy": "How random its actions are. It should fall slowly, not at once.",
+    "Policy/Entropy Above Target": "While this is positive, SAC makes the actions less random.",
+    "Policy/.* Entropy Coeff": "How much SAC rewards random actions.",
+    "Policy/Approximate KL": "How far an update moves the policy. About 0.02 an action is usual.",
+    "Policy/Clip Fraction": "The share of steps at which an update meets its limit.",
+    "Policy/Explained Variance": "How well the critic predicts returns, from 0 to 1 for perfectly.",
+    "Policy/.*Gradient Norm": "The size of the gradient. Spikes come from surprising steps.",
+    "Policy/Lag": "How many updates old the steps are when it learns from them. Up to 2 is usual.",
+    "Policy/Capped Lag Weights": "The share of steps too old to correct for. Near 0 is good.",
+    "Policy/Learning Rate": "The size of each learning step, as scheduled.",
+    "Policy/Epsilon": "The limit on one update's change, as scheduled.",
+    "Policy/Beta": "How much random actions are rewarded, as scheduled.",
+    "Policy/.* Reward": "What an episode earns from this reward signal, times its strength.",
+    "Policy/.* (Value|Estimate)": "The return that the critic expects from this reward signal.",
+}
+_FROM_THE_SCENE = "Recorded by the scene, or by a plugin."
+
+
+def meaning_of(tag: str) -> str:
+    return next(
+        (text for key, text in _MEANINGS.items() if re.fullmatch(key, tag)), _FROM_THE_SCENE
+    )
+
+
+def group_of(tag: str) -> str:
+    """Name the heading under which a tag's curve is shown."""
+    return "Learning" if tag.startswith(("Policy/", "Losses/")) else "The game"
+
+
+def title_of(tag: str) -> str:
+    return re.sub("^(Environment|Policy|Losses|Self-play)/", "", tag)

@@ -1,0 +1,200 @@
+"""The view of one run: is it learning, what holds it back, and what to do."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+
+import numpy as np
+from nicegui import ui
+from typing_extensions import override
+
+from corral.results.curves import Curve
+from corral.results.run_source import RunSource, RunStatus
+from corral.ui import formats, meanings, widgets
+from corral.ui.charts import LineChart
+from corral.ui.run_page import RunView
+from corral.ui.widgets import Section, box, card, hint, share_bar
+from trainer_service.core.episode_stats import LESSON_NUMBER, RESUMED_FROM
+from trainer_service.core.errors import CorralError
+from trainer_service.core.logs import printable
+from trainer_service.core.run_stats import BehaviorStats, Finding, RunStats, TimeUse
+from trainer_service.stats.progress import BOTTLENECK_ADVICE, time_left
+
+_MAX_CHARTS, _MAX_MARKS = 90, 40
+_SMALL_CHARTS_S = 5.0  # They are drawn less often, since there are many.
+_NOT_CHARTED = ("Sensors/", "Actions/", RESUMED_FROM)  # The agent's view has the first two.
+
+_Tile = tuple[str, str, str]  # a label, a figure and a remark
+
+
+class OverviewView(RunView):
+    """Reward first, then the findings and the time, then every other curve."""
+
+    path = "/run"
+
+    def __init__(self, source: RunSource) -> None:
+        super().__init__(source)
+        self._tiles = Section(_draw_tiles, "tiles")
+        with box("columns"):
+            with card():
+                self._score_title = Section(_draw_score_title)
+                self._score, self._no_score = (
+                    LineChart("The score by step", is_large=True),
+                    Section(_draw_absence),
+                )
+            with box("stack"):
+                with card("Findings"):
+                    self._findings = Section(_draw_findings)
+                self._time = Section(_draw_time)
+                self._parameters = Section(_draw_parameters)
+        self._charts: dict[str, LineChart] = {}
+        self._others, self._others_due_s = Section(self._draw_others, "stack"), 0.0
+
+    @override
+    async def refresh(self, status: RunStatus, behavior: str) -> None:
+        assert status.stats is not None
+        stats, own = status.stats, status.stats.behaviors[behavior]
+        label, score_tag, _ = formats.score_of(own)
+        self._tiles.show(list(_tiles(status, stats, own)))
+        self._score_title.show((label, meanings.meaning_of(score_tag)))
+        self._findings.show((own.findings, bool(own.sensors)))
+        self._time.show(stats.time)
+        lessons = {
+            name: f"{each.value} (lesson {each.name})"
+            for name, each in stats.current_lessons.items()
+        }
+        self._parameters.show(
+            lessons | {n: f"{v:g} (set by hand)" for n, v in stats.parameters.items()}
+        )
+
+        absence = "The curve begins at the first summary in which an episode has ended."
+        try:
+            by_key = await asyncio.to_thread(self.source.curves)
+        except CorralError as error:
+            by_key, absence = {}, printable(str(error))
+        curves = {tag: curve for (name, tag), curve in by_key.items() if name == behavior}
+        score = curves.pop(score_tag, None)
+        self._no_score.show("" if score else absence)
+        self._score.element.set_visibility(bool(score))
+        if score:
+            self._score.show({label: score}, list(_marks(curves))[-_MAX_MARKS:])
+        if self._others_due_s and time.monotonic() >= self._others_due_s:
+            self._show_others(curves)
+        self._others_due_s = self._others_due_s or time.monotonic()  # The reward appears first.
+
+    def _show_others(self, curves: Mapping[str, Curve]) -> None:
+        tags = sorted(tag for tag in curves if not tag.startswith(_NOT_CHARTED))
+        self._others.show(sorted(tags, key=lambda tag: meanings.group_of(tag) != "Learning"))
+        for tag, chart in self._charts.items():
+            chart.show({meanings.title_of(tag): curves[tag]})
+        self._others_due_s = time.monotonic() + _SMALL_CHARTS_S * bool(tags)
+
+    def _draw_others(self, tags: Sequence[str]) -> None:
+        self._charts = {}
+        for group in ("The game", "Learning"):
+            if own := [tag for tag in tags[:_MAX_CHARTS] if meanings.group_of(tag) == group]:
+                widgets.heading(group).classes("group")
+                with box("grid"):
+                    for tag in own:
+                        with card(meanings.title_of(tag), meanings.meaning_of(tag)):
+                            self._charts[tag] = LineChart(tag)
+        if len(tags) > _MAX_CHARTS:
+            hint(f"{len(tags) - _MAX_CHARTS:,} more curves can be chosen under Compare.")
+
+
+def _tiles(status: RunStatus, stats: RunStats, own: BehaviorStats) -> Iterator[_Tile]:
+    label, _, score = formats.score_of(own)
+    remark = (
+        "against its past selves"
+        if own.elo is not None
+        else f"mean of the last {min(own.episodes, 100)} episodes"
+    )
+    yield label, formats.number(score), remark if own.episodes else "no episode has ended"
+    share = min(1.0, own.step / max(1, own.max_steps))
+    yield "Steps", formats.count(own.step), f"{share:.0%} of {formats.count(own.max_steps)}"
+    elapsed = formats.duration(timedelta(seconds=min(stats.elapsed_s, 1e9)))
+    if status.is_live:
+        left = time_left(own) if status.state == "training" else None
+        yield "Time left", formats.duration(left), f"{elapsed} so far"
+        yield (
+            "Speed",
+            f"{formats.count(own.steps_per_s)} steps/s",
+            f"from {stats.workers} worker{'s' * (stats.workers != 1)}",
+        )
+    else:
+        yield (
+            "Time",
+            elapsed,
+            f"{formats.count(own.step / max(1.0, stats.elapsed_s))} steps/s on average",
+        )
+        yield (
+            "Episodes",
+            formats.count(own.episodes),
+            f"lately of {formats.number(own.episode_length)} decisions",
+        )
+
+
+def _marks(curves: Mapping[str, Curve]) -> Iterator[tuple[float, str]]:
+    for tag, (steps, _, values) in curves.items():
+        if tag == RESUMED_FROM:
+            yield from ((step, "resumed") for step in values.tolist())
+        elif tag.startswith(LESSON_NUMBER):
+            for index in np.flatnonzero(np.diff(values, prepend=values[0])).tolist():
+                yield (
+                    float(steps[index]),
+                    f"{tag.removeprefix(LESSON_NUMBER)}: lesson {values[index]:g}",
+                )
+
+
+def _draw_tiles(tiles: Sequence[_Tile]) -> None:
+    for label, figure, remark in tiles:
+        with box("card tile"):
+            hint(label)
+            ui.label(figure).classes("big")
+            hint(remark)
+
+
+def _draw_score_title(title: tuple[str, str]) -> None:
+    with box("card-title"):
+        widgets.heading(f"{title[0]} by step")
+        hint(title[1])
+
+
+def _draw_absence(text: str) -> None:
+    if text:
+        widgets.empty_state("show_chart", "No curve yet", text)
+
+
+def _draw_findings(data: tuple[Sequence[Finding], bool]) -> None:
+    findings, is_measured = data
+    for each in findings:
+        icon, tone = ("warning", "caution") if each.severity == "warning" else ("info", "neutral")
+        widgets.notice(
+            icon, tone, f"{each.severity.capitalize()}: {each.code}", printable(each.message)
+        )
+    if not findings and is_measured:
+        widgets.notice("check_circle", "good", "Nothing seems wrong")
+    elif not findings:
+        hint("The scene is examined at each update. There has been none since the run started.")
+
+
+def _draw_time(time_use: TimeUse) -> None:
+    if time_use.limit:
+        with card(
+            "Where the time goes",
+            f"Limited by {BOTTLENECK_ADVICE.get(time_use.limit, time_use.limit)}.",
+        ):
+            share_bar("Workers simulate", time_use.workers.environment)
+            share_bar("Workers decide", time_use.workers.inference)
+            share_bar("Workers wait", time_use.workers.waiting)
+            share_bar("Learner updates", time_use.updating)
+
+
+def _draw_parameters(parameters: Mapping[str, str]) -> None:
+    if parameters:
+        with card("Parameters"):
+            for name, value in parameters.items():
+                with box("pair"):
+                    ui.label(printable(name))
+                    ui.label(printable(value)).classes("figure")

@@ -1,0 +1,185 @@
+"""The view of all runs."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from nicegui import ui
+
+from corral.results.catalog import RunCatalog
+from corral.results.run_source import RunSource, RunStatus
+from corral.ui import formats, widgets
+from corral.ui.widgets import Section, box, column
+from trainer_service.core.errors import CorralError
+from trainer_service.core.logs import printable
+from trainer_service.stats.progress import time_left
+
+_REFRESH_S, _PATIENCE_S = 2.0, 1.0
+_SPARKLINE_POINTS, _SPARKLINE_SIZE = 48, (100, 26)
+_COLUMNS = (
+    column("name", "Run", align="left"),
+    column("state", "State", align="left"),
+    column("steps", "Progress", sort_by="progress", align="left", narrow=False),
+    column("left", "Time left", sort_by="left_s", narrow=False),
+    column("score", "Reward", sort_by="score_value"),
+    column("warnings", "Warnings", align="left", narrow=False),
+)
+_CELLS = {
+    "name": """
+        <a :href="row.link" class="strong">{{ row.name }}</a>
+        <div class="hint clipped" :title="row.detail">{{ row.detail }}</div>
+        <div v-if="row.warnings" class="caution narrow-only">
+            <q-icon name="warning" /> {{ row.warnings }}
+        </div>""",
+    "state": """
+        <span :class="['chip', row.tone]"><q-icon :name="row.icon" />{{ row.state }}</span>""",
+    "steps": """
+        <div v-if="row.steps" class="progress">
+            <div class="track"><div class="fill" :style="{width: 100 * row.progress + '%'}" /></div>
+            {{ row.steps }}
+        </div>""",
+    "score": """
+        <div class="score">
+            {{ row.score }}
+            <svg viewBox="-2 -2 104 30" class="sparkline wide-only" aria-hidden="true">
+                <polyline :points="row.sparkline" />
+            </svg>
+        </div>""",
+    "warnings": """
+        <span v-if="row.warnings" class="caution wrapped">
+            <q-icon name="warning" /> {{ row.warnings }}
+        </span>""",
+}
+_CHECKBOX = """
+    <q-checkbox v-model="props.selected" dense :aria-label="'Select ' + props.row.name" />"""
+
+
+class RunsView:
+    """A table that can be searched and sorted. Live runs come first, and then the latest."""
+
+    def __init__(self, catalog: RunCatalog) -> None:
+        self._catalog, self._rows = catalog, dict[str, dict[str, Any]]()
+        self._reads: dict[str, asyncio.Task[None]] = {}
+        with widgets.page_frame("Runs", "/"):
+            with box("title-row"):
+                widgets.heading("Runs", 1)
+                with box("actions"):
+                    self._search = widgets.search_box("Search runs", self._show_rows)
+                    self._compare = widgets.button(
+                        "Compare", "stacked_line_chart", self._open_comparison
+                    )
+            with widgets.card():
+                self._table = widgets.table(_COLUMNS, _CELLS, page_size=25, selection="multiple")
+                self._table.add_slot("body-selection", _CHECKBOX)
+                self._table.add_slot("header-selection", "<span></span>")
+                self._table.set_visibility(False)
+                self._placeholder = Section(self._draw_placeholder)
+                self._placeholder.show("loading")
+        self._compare.bind_enabled_from(self._table, "selected", lambda rows: len(rows) > 1)
+        ui.timer(_REFRESH_S, self._refresh)
+
+    async def _refresh(self) -> None:
+        """Show what is known after a moment, so that one slow run holds up no other."""
+        sources = await asyncio.to_thread(self._catalog.scan)
+        self._rows = {
+            s.name: self._rows.get(s.name) or _describe(s, RunStatus("loading")) for s in sources
+        }
+        folders = [each for each in sources if each.folder]
+        batches = {"": folders} | {each.name: [each] for each in sources if not each.folder}
+        for key, batch in batches.items():
+            if key not in self._reads or self._reads[key].done():
+                self._reads[key] = asyncio.create_task(asyncio.to_thread(self._read, batch))
+        await asyncio.wait(self._reads.values(), timeout=_PATIENCE_S)
+        self._show_rows()
+
+    def _read(self, sources: Sequence[RunSource]) -> None:
+        """Read the quick things first: stored figures, then learners, and then curves."""
+        statuses = {}
+        for source in sorted(
+            sources, key=lambda each: bool(each.folder and each.folder.address.exists())
+        ):
+            statuses[source] = status = source.status()
+            self._rows.get(source.name, {}).update(_describe(source, status))
+        for source, status in statuses.items():
+            self._rows.get(source.name, {})["sparkline"] = _sparkline(source, status)
+
+    def _show_rows(self) -> None:
+        words = (self._search.value or "").casefold().split()
+        rows = sorted(map(dict, self._rows.values()), key=lambda row: (row["order"], row["name"]))
+        texts = (
+            " ".join(row[key] for key in ("name", "state", "detail", "warnings")).casefold()
+            for row in rows
+        )
+        rows = [row for row, text in zip(rows, texts, strict=True) if all(w in text for w in words)]
+        widgets.set_rows(self._table, rows)
+        self._table.set_visibility(bool(rows))
+        self._placeholder.show("" if rows else "no match" if self._rows else "empty")
+
+    def _draw_placeholder(self, kind: str) -> None:
+        if kind == "loading":
+            widgets.loading()
+        elif kind == "no match":
+            widgets.empty_state("search_off", "No run matches the search")
+        elif kind == "empty":
+            where = printable(", ".join(map(str, self._catalog.locations)))
+            text = f"Runs appear here as they start in {where}. To try one that needs no Unity:"
+            widgets.empty_state(
+                "rocket_launch", "No runs yet", text, "corral train --env builtin:ball"
+            )
+
+    def _open_comparison(self) -> None:
+        ui.navigate.to(formats.link("/compare", run=[row["name"] for row in self._table.selected]))
+
+
+def _describe(source: RunSource, status: RunStatus) -> dict[str, Any]:
+    icon, tone = formats.STATES.get(status.state, formats.UNKNOWN_STATE)
+    behaviors = status.stats.behaviors if status.stats else {}
+    changed_s = 0.0
+    with suppress(OSError):
+        changed_s = source.folder.stats.stat().st_mtime if source.folder and behaviors else 0.0
+    findings = (finding for each in behaviors.values() for finding in each.findings)
+    row = {
+        "key": source.name,
+        "name": source.name,
+        "link": formats.link("/run", name=source.name),
+        "detail": printable(status.problem.partition("\n")[0] or ", ".join(behaviors)),
+        "state": formats.state_label(status.state),
+        "icon": icon,
+        "tone": tone,
+        "order": -1e99 if status.is_live else -changed_s,
+        "warnings": ", ".join(
+            dict.fromkeys(each.code for each in findings if each.severity == "warning")
+        ),
+        **dict.fromkeys(("steps", "left", "score"), ""),
+        **dict.fromkeys(("progress", "left_s", "score_value")),
+    }
+    if behaviors:
+        slowest = min(behaviors.values(), key=lambda each: each.step / max(1, each.max_steps))
+        label, _, score = formats.score_of(next(iter(behaviors.values())))
+        left = time_left(slowest) if status.state == "training" else None
+        row |= {
+            "steps": f"{formats.count(slowest.step)} of {formats.count(slowest.max_steps)} steps",
+            "progress": min(1.0, slowest.step / max(1, slowest.max_steps)),
+            "left": formats.duration(left) if left else "",
+            "left_s": left and left.total_seconds(),
+            "score": "ELO " * (label == "ELO") + formats.number(score),
+            "score_value": score,
+        }
+    return row
+
+
+def _sparkline(source: RunSource, status: RunStatus) -> str:
+    """Return the first behaviour's score as the points of an SVG line."""
+    for name, behavior in status.stats.behaviors.items() if status.stats else ():
+        with suppress(CorralError, KeyError):
+            curve = source.curves(only_scores=True)[name, formats.score_of(behavior)[1]]
+            steps, _, values = curve.thinned(_SPARKLINE_POINTS)
+            x, y = (
+                size * (each - each.min()) / (np.ptp(each) or 1)
+                for size, each in zip(_SPARKLINE_SIZE, (steps, -values), strict=True)
+            )
+            return " ".join(f"{a:.0f},{b:.0f}" for a, b in zip(x, y, strict=True))
+        break
+    return ""

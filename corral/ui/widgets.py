@@ -1,0 +1,196 @@
+"""The page's frame, and the parts that several views use. Users' text is only ever set as text."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+from nicegui import context, ui
+
+from corral.ui.formats import STATES, UNKNOWN_STATE, state_label
+
+_Data = TypeVar("_Data")
+_THEME_COOKIE = "corral-theme"
+_TOGGLE_THEME = f"""() => {{
+    Quasar.Dark.toggle();
+    const theme = Quasar.Dark.isActive ? "dark" : "light";
+    document.cookie = `{_THEME_COOKIE}=${{theme}}; max-age=31536000; path=/`;
+}}"""
+_HIDE_TOKEN = """<script>{
+    const url = new URL(location);
+    url.searchParams.delete("token");
+    history.replaceState(null, "", url);
+}</script>"""
+# Quasar's own headers sort only by mouse.
+_HEADER_CELL = """
+    <q-th :props="props" tabindex="0" @keyup.enter="$event.target.click()">
+        {{ props.col.label }}
+    </q-th>"""
+
+
+@contextmanager
+def page_frame(title: str, current: str) -> Iterator[None]:
+    """Add the bar at the top, and enter the page's main area. `current` is the section's path."""
+    ui.page_title(f"{title} \N{MIDDLE DOT} corral")
+    ui.add_head_html(_HIDE_TOKEN)
+    ui.colors(primary="#2563eb", negative="#c62828")
+    theme = context.client.request.cookies.get(_THEME_COOKIE, "")
+    ui.dark_mode({"dark": True, "light": False}.get(theme))
+    with ui.element("header").classes("bar"):
+        ui.link("corral", "/").classes("brand")
+        navigation({"Runs": "/", "Compare": "/compare"}, current, "Sections")
+        toggle = ui.button(icon="contrast", color=None).on("click", js_handler=_TOGGLE_THEME)
+        toggle.props('flat round dense aria-label="Switch between light and dark"')
+    with box("page"):
+        yield
+
+
+def navigation(links: Mapping[str, str], current: str, label: str) -> None:
+    with ui.element("nav").classes("tabs") as element:
+        element.props["aria-label"] = label
+        for text, target in links.items():
+            item = ui.link(text, target)
+            if target == current:
+                item.props("aria-current=page")
+
+
+def box(classes: str) -> ui.element:
+    return ui.element("div").classes(classes)
+
+
+def heading(text: str, level: int = 2) -> ui.label:
+    return ui.label(text).classes(f"heading-{level}").props(f"role=heading aria-level={level}")
+
+
+def hint(text: str) -> ui.label:
+    return ui.label(text).classes("hint")
+
+
+@contextmanager
+def card(title: str = "", note: str = "") -> Iterator[ui.element]:
+    with ui.element("section").classes("card") as element:
+        if title:
+            element.props["aria-label"] = title
+            with box("card-title"):
+                heading(title)
+                if note:
+                    hint(note)
+        yield element
+
+
+def button(text: str, icon: str, on_click: Callable[..., Any] | None = None) -> ui.button:
+    return (
+        ui.button(text, icon=icon, on_click=on_click, color=None)
+        .props("flat no-caps no-wrap")
+        .classes("action")
+    )
+
+
+def search_box(label: str, on_change: Callable[[], None]) -> ui.input:
+    element = ui.input(placeholder="Search", on_change=on_change)
+    return element.props(f'outlined dense clearable type=search aria-label="{label}"')
+
+
+def state_chip(state: str) -> None:
+    icon, tone = STATES.get(state, UNKNOWN_STATE)
+    with box(f"chip {tone}").props("role=status"):
+        ui.icon(icon)
+        ui.label(state_label(state))
+
+
+def notice(icon: str, tone: str, title: str, text: str = "") -> None:
+    with box(f"notice {tone}"):
+        ui.icon(icon)
+        with box("notice-text"):
+            ui.label(title).classes("strong")
+            if text:
+                ui.label(text).classes("lines")
+
+
+def empty_state(icon: str, title: str, text: str = "", command: str = "") -> None:
+    with box("empty"):
+        ui.icon(icon)
+        ui.label(title).classes("strong")
+        if text:
+            hint(text)
+        if command:
+            ui.label(command).classes("command")
+
+
+def loading() -> None:
+    with box("empty").props("role=progressbar aria-label=Loading"):
+        ui.spinner(size="lg")
+
+
+def share_bar(label: str, share: float, text: str = "") -> None:
+    with box("share"):
+        ui.label(label)
+        with box("track"):
+            box("fill").style(f"width: {100 * min(max(share, 0), 1):.1f}%")
+        ui.label(text or f"{share:.0%}").classes("figure")
+
+
+def column(
+    name: str, label: str, *, sort_by: str = "", align: str = "right", narrow: bool = True
+) -> dict[str, Any]:
+    """Describe a table's column. Unless `narrow`, a phone leaves it out.
+
+    Args:
+        sort_by: The field of a row that orders it, if that is not the one that is shown.
+    """
+    classes = "" if narrow else "wide-only"
+    described = {"name": name, "label": label, "field": sort_by or name, "align": align}
+    described |= {"classes": classes, "headerClasses": classes}
+    return described | {"sortable": True, ":format": f"(_, row) => row.{name}"}
+
+
+def table(
+    columns: Sequence[Mapping[str, Any]],
+    cells: Mapping[str, str] | None = None,
+    *,
+    page_size: int = 0,
+    **options: Any,
+) -> ui.table:
+    """Make an empty table. `cells` has Vue templates over `row`, for columns of more than text."""
+    element = ui.table(
+        rows=[],
+        columns=list(map(dict, columns)),
+        row_key="key",
+        pagination=page_size or None,
+        **options,
+    )
+    element.add_slot("header-cell", _HEADER_CELL)
+    for name, template in (cells or {}).items():
+        cell = f'<q-td :props="props" v-for="row in [props.row]">{template}</q-td>'
+        element.add_slot(f"body-cell-{name}", cell)
+    return element.props("flat hide-selected-banner hide-no-data binary-state-sort")
+
+
+def set_rows(element: ui.table, rows: list[dict[str, Any]]) -> None:
+    if rows != element.rows:
+        element.rows = rows
+
+
+async def confirm(title: str, text: str, action: str) -> bool:
+    with context.client.content, ui.dialog() as dialog, card(title):
+        ui.label(text)
+        with box("actions end"):
+            button("Cancel", "close", dialog.close).props("autofocus")
+            button(action, "check", lambda: dialog.submit(True)).classes("danger")
+    answer = await dialog
+    dialog.delete()
+    return bool(answer)
+
+
+class Section(Generic[_Data]):
+    """A part of a page that is drawn again only when its data changes, so that focus stays."""
+
+    def __init__(self, draw: Callable[[_Data], None], classes: str = "contents") -> None:
+        self._draw, self._element = draw, box(classes)
+        self._shown: list[_Data] = []
+
+    def show(self, data: _Data) -> None:
+        if self._shown != [data]:
+            self._shown = [data]
+            self._element.clear()
+            with self._element:
+                self._draw(data)
