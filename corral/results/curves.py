@@ -1,6 +1,5 @@
 """A run's scalars over time, from `stats.csv` or from summaries, and thinning them for a chart."""
 
-import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -22,7 +21,7 @@ _COLUMNS = {
     "tag": _NAME,
     "value": pa.float64(),
 }
-_BYTES_PER_PASS = 32 << 20
+_BYTES_PER_PASS, _BYTES_COMPARED = 32 << 20, 4096
 
 
 class Curve(NamedTuple):
@@ -37,11 +36,8 @@ class Curve(NamedTuple):
         width, sums = max(1, round(share * len(self.values))), np.r_[0, self.values.cumsum()]
         ends = np.arange(1, len(sums))
         starts = (ends - width).clip(min=0)
-        return (
-            self
-            if width == 1
-            else self._replace(values=(sums[ends] - sums[starts]) / (ends - starts))
-        )
+        means = (sums[ends] - sums[starts]) / (ends - starts)
+        return self if width == 1 else self._replace(values=means)
 
     def thinned(self, points: int) -> "Curve":
         """Keep about so many points: the ends, and each stretch's lowest and highest."""
@@ -65,7 +61,7 @@ class Curves:
 
     def __init__(self, only_tags: Collection[str] | None = None) -> None:
         self.by_key: dict[tuple[str, str], Curve] = {}
-        self._only_tags, self._inode, self._offset = only_tags, 0, 0
+        self._only_tags, self._offset, self._last_read = only_tags, 0, b""
 
     def add_summaries(self, summaries: Iterable[Summary]) -> None:
         rows = defaultdict(list)
@@ -82,16 +78,17 @@ class Curves:
         """
         try:
             with path.open("rb") as file:
-                status = os.fstat(file.fileno())
-                if status.st_ino != self._inode or status.st_size < self._offset:
-                    self.by_key, self._inode, self._offset = {}, status.st_ino, len(file.readline())
-                file.seek(self._offset)
+                file.seek(self._offset - len(self._last_read))
+                if not self._last_read or file.read(len(self._last_read)) != self._last_read:
+                    file.seek(0)
+                    self.by_key, self._offset, self._last_read = {}, len(file.readline()), b""
                 # A last line without its end is still being written.
                 while length := (data := file.read(_BYTES_PER_PASS)).rfind(b"\n") + 1:
                     self._extend(self._parse(pa.py_buffer(data)[:length]))
+                    self._last_read = data[max(0, length - _BYTES_COMPARED) : length]
                     self._offset = file.seek(self._offset + length)
         except FileNotFoundError:
-            self.by_key, self._inode = {}, 0
+            self.by_key, self._last_read = {}, b""
         except (OSError, pa.ArrowInvalid):
             raise CorralError(f"{path} is damaged, or cannot be read.") from None
 
@@ -105,10 +102,8 @@ class Curves:
         if not table.num_rows:
             return {}
         behaviors, tags = (table[name].combine_chunks() for name in ("behavior", "tag"))
-        tag_names, columns = (
-            tags.dictionary.to_pylist(),
-            [table[n].to_numpy() for n in ("step", "elapsed_s", "value")],
-        )
+        tag_names = tags.dictionary.to_pylist()
+        columns = [table[name].to_numpy() for name in ("step", "elapsed_s", "value")]
         keys = behaviors.indices.to_numpy() * len(tag_names) + tags.indices.to_numpy()
         is_kept = np.isfinite(sum(columns))
         if self._only_tags is not None:

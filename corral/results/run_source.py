@@ -165,9 +165,8 @@ class RunSource:
             stats = read_last_stats(folder)
             self._stamp = stamp
             return RunStatus(stats.state, stats, read_last_error(folder))
-        if mlagents.find_checkpoints(folder.path) or "mlagents_version" in mlagents.read_status(
-            folder.path
-        ).get("metadata", {}):
+        metadata = mlagents.read_status(folder.path).get("metadata", {})
+        if mlagents.find_checkpoints(folder.path) or "mlagents_version" in metadata:
             return RunStatus(
                 "ML-Agents", problem="A run of ML-Agents. corral train --resume continues it."
             )

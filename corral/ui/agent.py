@@ -11,7 +11,7 @@ from typing_extensions import override
 from corral.results.run_source import RunSource, RunStatus
 from corral.ui import formats, widgets
 from corral.ui.run_page import RunView
-from corral.ui.widgets import Section, box, card, column, hint, share_bar
+from corral.ui.widgets import Section, box, card, column, hint, share_bars
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import ActionStats, BranchStats, Frames, SelfPlayStats
 
@@ -34,7 +34,8 @@ class AgentView(RunView):
             "A spread of 0 means that nothing changes.",
         ):
             figures = (
-                column(name, label, sort_by=f"{name}_value") for name, label in _STATISTICS.items()
+                column(name, label, sort_by=f"{name}_value", narrow=name != "mean")
+                for name, label in _STATISTICS.items()
             )
             self._sensors = widgets.table([column("name", "Sensor", align="left"), *figures])
             self._unmeasured = hint(
@@ -115,10 +116,14 @@ def _draw_discrete(branches: Sequence[BranchStats]) -> None:
             with box("spread"):
                 ui.label(f"Branch {index}").classes("strong")
                 shares = list(zip(branch.taken, branch.masked, strict=False))[:_MAX_BARS]
-                for choice, (taken, masked) in enumerate(shares):
-                    share_bar(
-                        f"Choice {choice}" + f", masked {masked:.0%}" * (masked >= 0.005), taken
-                    )
+                share_bars(
+                    (f"Choice {choice}", taken, f"{taken:.0%}" + _describe_masking(masked))
+                    for choice, (taken, masked) in enumerate(shares)
+                )
+
+
+def _describe_masking(share: float) -> str:
+    return f" (masked {share:.0%})" if share >= 0.005 else ""
 
 
 def _draw_self_play(data: tuple[SelfPlayStats | None, float | None]) -> None:
@@ -137,5 +142,4 @@ def _draw_self_play(data: tuple[SelfPlayStats | None, float | None]) -> None:
             f"{age} snapshot{'s' * (age > 1)} ago": r for age, r in enumerate(reversed(ratings), 1)
         }
         low, high = min(by_label.values()) - 50, max(by_label.values())
-        for label, rating in by_label.items():
-            share_bar(label, (rating - low) / (high - low), f"ELO {rating:,.0f}")
+        share_bars((k, (r - low) / (high - low), f"ELO {r:,.0f}") for k, r in by_label.items())

@@ -14,8 +14,8 @@ _COLORS = ("#3b82f6", "#e8710a", "#12a37f", "#c657d8", "#d9a406", "#e5484d", "#7
 _DASHES = ("solid", "dashed", "dotted")
 # These are functions in JavaScript, which ECharts calls for each label.
 _COMPACT = """v => Math.abs(v) >= 1e4
-    ? v.toLocaleString("en", {notation: "compact", maximumSignificantDigits: 3})
-    : v && Math.abs(v) < 1e-3 ? v.toExponential(1) : +v.toPrecision(4)"""
+    ? v.toLocaleString("en", {notation: "compact", maximumSignificantDigits: 4}).replace("K", "k")
+    : v && Math.abs(v) < 1e-3 ? v.toExponential(1) : +v.toPrecision(7)"""
 _CLOCK = """s => s >= 7200 ? +(s / 3600).toFixed(1) + " h"
     : s >= 120 ? +(s / 60).toFixed(1) + " min" : +s.toFixed(1) + " s" """
 

@@ -64,7 +64,7 @@ class CompareView:
                     ui.label("Smoothing")
                     (percent,) = _percents(smoothing, [0])
                     self._smoothing = ui.slider(
-                        min=0, max=100, step=5, value=percent, on_change=self._draw
+                        min=0, max=100, step=5, value=round(percent), on_change=self._draw
                     )
                     self._smoothing.props("aria-label=Smoothing")
             with card():
@@ -188,11 +188,12 @@ def _draw_tables(data: _Tables) -> None:
                 each | {"sortable": False} for each in (column("key", "", align="left"), *runs)
             ]
             element = widgets.table(columns).props("wrap-cells dense")
-            element.rows = [
+            described = [
                 {"key": printable(label)}
                 | {f"run{index}": printable(v) for index, v in enumerate(values)}
                 for label, values in rows.items()
             ]
+            widgets.set_rows(element, described)
             element.set_visibility(bool(rows))
             if not rows:
                 hint("None.")

@@ -1,7 +1,7 @@
 """The buttons that steer a run and download its models."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from nicegui import ui
@@ -9,7 +9,7 @@ from nicegui import ui
 from corral.client import Client
 from corral.results.run_source import RunSource, RunStatus
 from corral.ui import widgets
-from corral.ui.widgets import box, button
+from corral.ui.widgets import Section, box, button
 from trainer_service.config.overrides import LIVE_SETTINGS
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
@@ -56,16 +56,10 @@ class Controls:
             ui.dialog() as self._dialog,
             widgets.card("Change the live run", "It lasts over a resume."),
         ):
-            self._name = ui.select(
-                list(LIVE_SETTINGS),
-                label="Setting or environment parameter",
-                value="learning_rate",
-                new_value_mode="add-unique",
-            )
-            self._name.props('outlined hint="Type any other parameter, and press Enter."')
-            self._value = ui.input("Value", placeholder="such as 1e-4").props(
-                "outlined inputmode=decimal"
-            )
+            self._name = ui.input("Setting or environment parameter", value="learning_rate")
+            self._name.props("outlined")
+            self._known_names = Section(self._draw_names, "actions")
+            self._value = ui.input("Value", placeholder="such as 1e-4").props("outlined autofocus")
             self._value.on("keydown.enter", self._set)
             with box("actions end"):
                 button("Undo a change", "undo", self._unset)
@@ -80,15 +74,15 @@ class Controls:
         )
         self._pause.set_text("Resume" if self._is_paused else "Pause")
         self._pause.set_icon("play_arrow" if self._is_paused else "pause")
-        if status.stats and not self._dialog.value:
-            parameters = (
-                n
-                for n in (*status.stats.lessons, *status.stats.parameters)
-                if not n.startswith("behaviors.")
-            )
-            names = list(dict.fromkeys((*LIVE_SETTINGS, *parameters)))
-            if names != self._name.options:
-                self._name.set_options(names)
+        if stats := status.stats:
+            parameters = (*stats.lessons, *stats.parameters)
+            own = (name for name in parameters if not name.startswith("behaviors."))
+            self._known_names.show(list(dict.fromkeys((*LIVE_SETTINGS, *own))))
+
+    def _draw_names(self, names: Sequence[str]) -> None:
+        for name in names:
+            choice = ui.button(name, color=None, on_click=partial(self._name.set_value, name))
+            choice.props("flat dense no-caps").classes("suggestion")
 
     async def _act(self, call: Callable[[Client], str]) -> bool:
         has_worked = await act(self._source, call)

@@ -14,7 +14,7 @@ from corral.results.run_source import RunSource, RunStatus
 from corral.ui import formats, meanings, widgets
 from corral.ui.charts import LineChart
 from corral.ui.run_page import RunView
-from corral.ui.widgets import Section, box, card, hint, share_bar
+from corral.ui.widgets import Section, box, card, hint, share_bars
 from trainer_service.core.episode_stats import LESSON_NUMBER, RESUMED_FROM
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
@@ -23,7 +23,8 @@ from trainer_service.stats.progress import BOTTLENECK_ADVICE, time_left
 
 _MAX_CHARTS, _MAX_MARKS = 90, 40
 _SMALL_CHARTS_S = 5.0  # They are drawn less often, since there are many.
-_NOT_CHARTED = ("Sensors/", "Actions/", RESUMED_FROM)  # The agent's view has the first two.
+# The agent's view has the first two, and the others are marks on the reward's curve.
+_NOT_CHARTED = ("Sensors/", "Actions/", RESUMED_FROM, LESSON_NUMBER)
 
 _Tile = tuple[str, str, str]  # a label, a figure and a remark
 
@@ -39,10 +40,8 @@ class OverviewView(RunView):
         with box("columns"):
             with card():
                 self._score_title = Section(_draw_score_title)
-                self._score, self._no_score = (
-                    LineChart("The score by step", is_large=True),
-                    Section(_draw_absence),
-                )
+                self._score = LineChart("The score by step", is_large=True)
+                self._no_score = Section(_draw_absence)
             with box("stack"):
                 with card("Findings"):
                     self._findings = Section(_draw_findings)
@@ -61,7 +60,7 @@ class OverviewView(RunView):
         self._findings.show((own.findings, bool(own.sensors)))
         self._time.show(stats.time)
         lessons = {
-            name: f"{each.value} (lesson {each.name})"
+            name: each.value + f" (lesson {each.name})" * (each.name != "default")
             for name, each in stats.current_lessons.items()
         }
         self._parameters.show(
@@ -180,15 +179,17 @@ def _draw_findings(data: tuple[Sequence[Finding], bool]) -> None:
 
 
 def _draw_time(time_use: TimeUse) -> None:
-    if time_use.limit:
-        with card(
-            "Where the time goes",
-            f"Limited by {BOTTLENECK_ADVICE.get(time_use.limit, time_use.limit)}.",
-        ):
-            share_bar("Workers simulate", time_use.workers.environment)
-            share_bar("Workers decide", time_use.workers.inference)
-            share_bar("Workers wait", time_use.workers.waiting)
-            share_bar("Learner updates", time_use.updating)
+    if not time_use.limit:
+        return
+    shares = {
+        "Workers simulate": time_use.workers.environment,
+        "Workers decide": time_use.workers.inference,
+        "Workers wait": time_use.workers.waiting,
+        "Learner updates": time_use.updating,
+    }
+    advice = BOTTLENECK_ADVICE.get(time_use.limit, time_use.limit)
+    with card("Where the time goes", f"Limited by {advice}."):
+        share_bars((label, share, f"{share:.0%}") for label, share in shares.items())
 
 
 def _draw_parameters(parameters: Mapping[str, str]) -> None:

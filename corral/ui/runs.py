@@ -1,8 +1,10 @@
 """The view of all runs."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,21 +22,26 @@ _REFRESH_S, _PATIENCE_S = 2.0, 1.0
 _SPARKLINE_POINTS, _SPARKLINE_SIZE = 48, (100, 26)
 _COLUMNS = (
     column("name", "Run", align="left"),
-    column("state", "State", align="left"),
+    column("state", "State", align="left", narrow=False),
     column("steps", "Progress", sort_by="progress", align="left", narrow=False),
     column("left", "Time left", sort_by="left_s", narrow=False),
     column("score", "Reward", sort_by="score_value"),
     column("warnings", "Warnings", align="left", narrow=False),
 )
+_STATE = """<span :class="['chip', row.tone]"><q-icon :name="row.icon" />{{ row.state }}</span>"""
+_WARNINGS = """
+    <div v-if="row.warnings" class="caution wrapped">
+        <q-icon name="warning" /> {{ row.warnings }}
+    </div>"""
 _CELLS = {
     "name": """
         <a :href="row.link" class="strong">{{ row.name }}</a>
         <div class="hint clipped" :title="row.detail">{{ row.detail }}</div>
-        <div v-if="row.warnings" class="caution narrow-only">
-            <q-icon name="warning" /> {{ row.warnings }}
-        </div>""",
-    "state": """
-        <span :class="['chip', row.tone]"><q-icon :name="row.icon" />{{ row.state }}</span>""",
+        <div class="narrow-only">"""
+    + _STATE
+    + _WARNINGS
+    + "</div>",
+    "state": _STATE,
     "steps": """
         <div v-if="row.steps" class="progress">
             <div class="track"><div class="fill" :style="{width: 100 * row.progress + '%'}" /></div>
@@ -47,10 +54,7 @@ _CELLS = {
                 <polyline :points="row.sparkline" />
             </svg>
         </div>""",
-    "warnings": """
-        <span v-if="row.warnings" class="caution wrapped">
-            <q-icon name="warning" /> {{ row.warnings }}
-        </span>""",
+    "warnings": _WARNINGS,
 }
 _CHECKBOX = """
     <q-checkbox v-model="props.selected" dense :aria-label="'Select ' + props.row.name" />"""
@@ -71,7 +75,7 @@ class RunsView:
                         "Compare", "stacked_line_chart", self._open_comparison
                     )
             with widgets.card():
-                self._table = widgets.table(_COLUMNS, _CELLS, page_size=25, selection="multiple")
+                self._table = widgets.table(_COLUMNS, _CELLS, selection="multiple")
                 self._table.add_slot("body-selection", _CHECKBOX)
                 self._table.add_slot("header-selection", "<span></span>")
                 self._table.set_visibility(False)
@@ -82,28 +86,31 @@ class RunsView:
 
     async def _refresh(self) -> None:
         """Show what is known after a moment, so that one slow run holds up no other."""
-        sources = await asyncio.to_thread(self._catalog.scan)
+        batches = await asyncio.to_thread(self._find_batches)
         self._rows = {
-            s.name: self._rows.get(s.name) or _describe(s, RunStatus("loading")) for s in sources
+            source.name: self._rows.get(source.name) or _describe(source, RunStatus("loading"))
+            for source in chain(*batches.values())
         }
-        folders = [each for each in sources if each.folder]
-        batches = {"": folders} | {each.name: [each] for each in sources if not each.folder}
         for key, batch in batches.items():
             if key not in self._reads or self._reads[key].done():
                 self._reads[key] = asyncio.create_task(asyncio.to_thread(self._read, batch))
         await asyncio.wait(self._reads.values(), timeout=_PATIENCE_S)
         self._show_rows()
 
+    def _find_batches(self) -> dict[str, list[RunSource]]:
+        """Group the stored runs, and give a batch of its own to each that may have a learner."""
+        batches: dict[str, list[RunSource]] = {"": []}
+        for source in self._catalog.scan():
+            is_stored = source.folder and not os.path.lexists(source.folder.address)
+            batches.setdefault("" if is_stored else source.name, []).append(source)
+        return batches
+
     def _read(self, sources: Sequence[RunSource]) -> None:
-        """Read the quick things first: stored figures, then learners, and then curves."""
-        statuses = {}
-        for source in sorted(
-            sources, key=lambda each: bool(each.folder and each.folder.address.exists())
-        ):
-            statuses[source] = status = source.status()
-            self._rows.get(source.name, {}).update(_describe(source, status))
-        for source, status in statuses.items():
-            self._rows.get(source.name, {})["sparkline"] = _sparkline(source, status)
+        """Read every run's figures before any curve, since they are quicker."""
+        for source in sources:
+            self._rows.get(source.name, {}).update(_describe(source, source.status()))
+        for source in sources:
+            self._rows.get(source.name, {})["sparkline"] = _sparkline(source, source.status())
 
     def _show_rows(self) -> None:
         words = (self._search.value or "").casefold().split()

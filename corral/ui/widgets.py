@@ -1,6 +1,7 @@
 """The page's frame, and the parts that several views use. Users' text is only ever set as text."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -9,6 +10,7 @@ from nicegui import context, ui
 from corral.ui.formats import STATES, UNKNOWN_STATE, state_label
 
 _Data = TypeVar("_Data")
+_PAGE_SIZE = 25
 _THEME_COOKIE = "corral-theme"
 _TOGGLE_THEME = f"""() => {{
     Quasar.Dark.toggle();
@@ -102,8 +104,9 @@ def notice(icon: str, tone: str, title: str, text: str = "") -> None:
         ui.icon(icon)
         with box("notice-text"):
             ui.label(title).classes("strong")
-            if text:
-                ui.label(text).classes("lines")
+            with box("lines"):
+                for index, part in enumerate(re.split("`([^`\n]+)`", text)):
+                    ui.label(part).classes("code" if index % 2 else "")
 
 
 def empty_state(icon: str, title: str, text: str = "", command: str = "") -> None:
@@ -121,12 +124,14 @@ def loading() -> None:
         ui.spinner(size="lg")
 
 
-def share_bar(label: str, share: float, text: str = "") -> None:
-    with box("share"):
-        ui.label(label)
-        with box("track"):
-            box("fill").style(f"width: {100 * min(max(share, 0), 1):.1f}%")
-        ui.label(text or f"{share:.0%}").classes("figure")
+def share_bars(bars: Iterable[tuple[str, float, str]]) -> None:
+    """Draw aligned bars, each from its label, its share of the full length, and its figure."""
+    with box("shares"):
+        for label, share, figure in bars:
+            ui.label(label)
+            with box("track"):
+                box("fill").style(f"width: {100 * min(max(share, 0), 1):.1f}%")
+            ui.label(figure).classes("figure")
 
 
 def column(
@@ -144,20 +149,12 @@ def column(
 
 
 def table(
-    columns: Sequence[Mapping[str, Any]],
-    cells: Mapping[str, str] | None = None,
-    *,
-    page_size: int = 0,
-    **options: Any,
+    columns: Sequence[Mapping[str, Any]], cells: Mapping[str, str] | None = None, **options: Any
 ) -> ui.table:
     """Make an empty table. `cells` has Vue templates over `row`, for columns of more than text."""
-    element = ui.table(
-        rows=[],
-        columns=list(map(dict, columns)),
-        row_key="key",
-        pagination=page_size or None,
-        **options,
-    )
+    described = list(map(dict, columns))
+    element = ui.table(rows=[], columns=described, row_key="key", pagination=_PAGE_SIZE, **options)
+    element.props["rows-per-page-options"] = [_PAGE_SIZE]
     element.add_slot("header-cell", _HEADER_CELL)
     for name, template in (cells or {}).items():
         cell = f'<q-td :props="props" v-for="row in [props.row]">{template}</q-td>'
@@ -168,6 +165,7 @@ def table(
 def set_rows(element: ui.table, rows: list[dict[str, Any]]) -> None:
     if rows != element.rows:
         element.rows = rows
+        element.props["hide-pagination"] = len(rows) <= _PAGE_SIZE
 
 
 async def confirm(title: str, text: str, action: str) -> bool:

@@ -24,7 +24,7 @@ from trainer_service.transport.address import Address
 _MACHINES = (
     column("host", "Machine", align="left"),
     column("workers", "Workers"),
-    column("players", "Players connected", sort_by="connected_share"),
+    column("players", "Players", sort_by="connected_share"),
     column("rate", "Steps/s", sort_by="rate_value"),
 )
 _WORKERS = (
@@ -66,13 +66,13 @@ class WorkersView(RunView):
                 with box("title-row"):
                     widgets.heading("Workers")
                     self._search = widgets.search_box("Search workers", self._show_rows)
-                self._table = widgets.table(_WORKERS, _CELLS, page_size=20)
+                self._table = widgets.table(_WORKERS, _CELLS)
                 self._table.on("details", lambda event: self._show_players(event.args))
                 self._table.on("remove", lambda event: self._remove(event.args))
                 self._no_worker = hint("No worker is connected, or none matches the search.")
             with box("halves"):
                 with card("Machines"):
-                    self._machines = widgets.table(_MACHINES, page_size=10)
+                    self._machines = widgets.table(_MACHINES)
                 self._join = Section(_draw_join_command)
         self._ended = Section(self._draw_ended)
         self._dialog = ui.dialog()

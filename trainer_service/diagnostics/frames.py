@@ -14,6 +14,7 @@ from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.experience import Experience
 
 _FRAMES, _MAX_SIDE, _RGB = 4, 256, 3
+_DIVIDER_GREY = 128
 
 
 def sample_frames(experience: Experience, trajectories: Trajectories) -> dict[str, Array]:
@@ -30,16 +31,17 @@ def newest_frames(spec: BehaviorSpec, fragment: Fragment) -> Iterator[Frames]:
     for sensor, readings in zip(spec.observations, fragment.observations, strict=True):
         if sensor.is_image and len(rows):
             strip, file = _strip(readings[rows]), io.BytesIO()
-            Image.fromarray(strip[0] if len(strip) == 1 else strip.transpose(1, 2, 0)).save(
-                file, "PNG"
-            )
+            pixels = strip[0] if len(strip) == 1 else strip.transpose(1, 2, 0)
+            Image.fromarray(pixels).save(file, "PNG")
             yield Frames(spec.name, sensor.name, file.getvalue())
 
 
 def _strip(images: Array) -> Array:
     stride = -(-max(images.shape[2:]) // _MAX_SIDE)
-    strip: Array = np.concatenate(images[:, :, ::stride, ::stride], axis=2)
-    if strip.dtype != np.uint8:
-        strip = (255 * strip.clip(0, 1)).astype(np.uint8)
+    frames = images[:, :, ::stride, ::stride]
+    if frames.dtype != np.uint8:
+        frames = (255 * frames.clip(0, 1)).astype(np.uint8)
+    divided = np.pad(frames, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=_DIVIDER_GREY)
+    strip: Array = np.concatenate(divided, axis=2)[..., :-1]
     # A stack's newest frame is last. A grid has a channel for each tag.
     return strip[-_RGB:] if len(strip) % _RGB == 0 else strip.max(0, keepdims=True)

@@ -98,7 +98,7 @@ def test_findings_and_tables_reach_every_output(monkeypatch, tmp_path):
         return [v for e in LegacyEventFileLoader(str(events)).Load() for v in e.summary.value]
 
     values = event_values(run.folder.path)
-    assert [(v.tag, v.image.width) for v in values if v.image.width] == [("Sensors/Blank", 16)]
+    assert [(v.tag, v.image.width) for v in values if v.image.width] == [("Sensors/Blank", 19)]
     assert any(b"batch_size" in v.metadata.plugin_data.content for v in values)
     write_public_copy(run.folder.path, tmp_path / "public", "user/model")
     assert not any(value.image.width for value in event_values(tmp_path / "public"))

@@ -1,0 +1,51 @@
+"""`corral ui` as a process, and the system's Chromium."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE_MS = 25_000
+needs_chromium = pytest.mark.skipif(
+    not shutil.which("chromium"), reason="chromium is not on the PATH; Debian's package has it"
+)
+
+
+class Served:
+    def __init__(self, commands, *arguments, **options):
+        self.started = commands.start("ui", "--no-browser", "--port", 0, *arguments, **options)
+        found = self.started.wait_to_say(r"Open ((\S+:(\d+))/\?token=(\S+))\s")
+        self.url, self.base, self.port, self.token = found[1], found[2], int(found[3]), found[4]
+
+
+@contextmanager
+def chromium():
+    expect.set_options(timeout=PATIENCE_MS)
+    # Only loopback resolves, so that the browser's own services reach nothing either.
+    arguments = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=arguments
+        )
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def open_page(browser, served, **options):
+    """Open the printed URL. At the end, no script has failed and no other host has been asked."""
+    faults = []
+    context = browser.new_context(
+        base_url=served.base, permissions=["clipboard-read", "clipboard-write"], **options
+    )
+    context.set_default_timeout(PATIENCE_MS)
+    page, own = context.new_page(), (served.base, "data:", "blob:")
+    page.on("pageerror", faults.append)
+    page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    page.goto(served.url)
+    yield page
+    context.close()
+    assert not faults
+    assert "Traceback" not in served.started.output
