@@ -215,8 +215,10 @@ def _make_request(config: _Config, flags: Mapping[str, Any]) -> RunRequest:
 
 
 def _to_json(value: object) -> str:
-    # NumPy numbers, which sweeps often pass, have `item`. Paths and other objects become text.
-    return json.dumps(value, ensure_ascii=False, default=lambda v: getattr(v, "item", v.__str__)())
+    # NumPy values, which sweeps often pass, have `tolist`. Paths and other objects become text.
+    return json.dumps(
+        value, ensure_ascii=False, default=lambda v: getattr(v, "tolist", v.__str__)()
+    )
 
 
 def _result(spec: RunSpec, results_dir: Path, stats: RunStats) -> Result:

@@ -46,43 +46,38 @@ class Model:
         packed = pack_actions(actions)
         if is_batch:
             return packed
-        return (
-            {key: each[0] for key, each in packed.items()}
-            if isinstance(packed, dict)
-            else packed[0]
-        )
+        return {k: each[0] for k, each in packed.items()} if isinstance(packed, dict) else packed[0]
 
     def reset(self, ended: ArrayLike | None = None) -> None:
         """Clear the memory of all agents, or of the batch's rows where `ended` is true."""
-        self._memory[slice(None) if ended is None else np.asarray(ended, bool)] = 0
+        if len(self._memory):
+            self._memory[slice(None) if ended is None else np.asarray(ended, bool)] = 0
 
     def _read(self, observation: Any) -> tuple[dict[str, Array], bool]:
         shapes = {n: s for n, s in self._model.input_shapes.items() if n.startswith("obs_")}
         if isinstance(observation, Mapping):
-            keys = sensor_keys(self._model.sensor_names)
-            observation = [
-                observation[key] for key in (keys if set(keys) == set(observation) else observation)
-            ]
+            keys = sensor_keys(self._model.sensor_names) or list(observation)
+            if set(keys) != set(observation):
+                raise CorralError(f"{self._model.path} takes {keys}, not {list(observation)}.")
+            observation = [observation[key] for key in keys]
         elif len(self._model.sensor_names or shapes) == 1:
             observation = [observation]
         given = {f"obs_{index}": np.asarray(each) for index, each in enumerate(observation)}
         given = {name: each for name, each in given.items() if each.size or name in shapes}
         name, first = next(iter(given.items()), ("", np.zeros(0)))
         batch = [*first.shape[:1]] if first.ndim > len(shapes.get(name, ())) else []
-        if {n: list(each.shape) for n, each in given.items()} != {
-            n: batch + s for n, s in shapes.items()
-        }:
-            found = [list(each.shape) for each in given.values()]
+        found = {name: list(each.shape) for name, each in given.items()}
+        if found != {name: batch + shape for name, shape in shapes.items()}:
             raise CorralError(
-                f"{self._model.path} takes observations of {list(shapes.values())}, not {found}."
+                f"{self._model.path} takes observations of {list(shapes.values())}, "
+                f"not {list(found.values())}."
             )
-        inputs = {
-            name: (
-                each / np.float32(255) if each.dtype == np.uint8 else each.astype(np.float32)
-            ).reshape(batch[0] if batch else 1, *shapes[name])
-            for name, each in given.items()
-        }
+        inputs = {name: _as_floats(each).reshape(-1, *shapes[name]) for name, each in given.items()}
         return inputs, bool(batch)
+
+
+def _as_floats(readings: Array) -> Array:
+    return readings / np.float32(255) if readings.dtype == np.uint8 else readings.astype(np.float32)
 
 
 def load_model(

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
@@ -58,6 +59,7 @@ class Build:
 
     Attributes:
         tick: Awaits the next `step` or `reset`.
+        unsent: The parameters that have been set since the last reply.
     """
 
     tick: Tick
@@ -76,11 +78,9 @@ class Build:
             raise CorralError("env_args is a list of words, not one string.")
         flags = {**options, "env": path and os.fspath(path), "env_args": list(map(str, env_args))}
         settings = load_configuration(None, overrides(flags)).settings
-        self.is_editor, self._seed = (
-            path is None,
-            secrets.randbelow(10_000) if seed is None else seed,
-        )
-        self._parameters, self._unsent = dict[str, Sampler](), dict[str, Sampler]()
+        self.is_editor = path is None
+        self._seed = secrets.randbelow(10_000) if seed is None else seed
+        self._parameters, self.unsent = dict[str, SamplerSettings](), set[str]()
         self.set_parameters(options.get("parameters", {}))
 
         self._resources, self._player = ExitStack(), ExitStack()
@@ -111,23 +111,21 @@ class Build:
             if not name.isascii():
                 raise CorralError(f"Unity reads only ASCII names of parameters, not {name!r}.")
             constant = {"sampler_type": "constant", "sampler_parameters": {"value": value}}
-            sampler = validate(
-                SamplerSettings, dict(value) if isinstance(value, Mapping) else constant
-            )
-            own_seed = sampler.sampler_parameters.seed
-            seed = derive_seed(self._seed, name) if own_seed == -1 else own_seed
-            self._parameters[name] = Sampler(sampler.sampler_type, sampler.values, seed)
-            self._unsent[name] = self._parameters[name]
+            settings = dict(value) if isinstance(value, Mapping) else constant
+            self._parameters[name] = validate(SamplerSettings, settings)
+            self.unsent.add(name)
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> None:
         """Begin every agent's episode. Unity is seeded only as it starts, so a seed restarts it."""
+        self._check_open()
         self.set_parameters((options or {}).get("parameters", {}))
         is_reseeded = seed is not None and not self.is_editor
-        if self._is_at_start and not self._unsent and (not is_reseeded or seed == self._seed):
+        if self._is_at_start and not self.unsent and (not is_reseeded or seed == self._seed):
             return
         if seed is not None and is_reseeded:
             self._seed = seed
-            self._launch()
+            with self.closing_on_error():
+                self._launch()
         else:
             self._reply(Reply(parameters=self._take_unsent(), reset=True))
             self._skip_to_decisions()
@@ -143,8 +141,9 @@ class Build:
 
     def _launch(self) -> None:
         self._player.close()
-        self._unsent = {}
-        setup = replace(self._setup, seed=self._seed % 2**31, parameters=self._parameters.copy)
+        self.unsent = set()
+        samplers = partial(_samplers, self._parameters, self._seed)
+        setup = replace(self._setup, seed=self._seed % 2**31, parameters=samplers)
         self._environment: Environment = kind_of(setup.plan.env.env_path).start(setup)
         self._player.callback(self._environment.close, _EXIT_TIMEOUT_S)
         self.tick = self._receive()
@@ -156,12 +155,15 @@ class Build:
             self._reply(Reply())
 
     def _take_unsent(self) -> dict[str, Sampler]:
-        unsent, self._unsent = self._unsent, {}
-        return unsent
+        unsent, self.unsent = self.unsent, set()
+        return _samplers({name: self._parameters[name] for name in sorted(unsent)}, self._seed)
 
-    def _reply(self, reply: Reply) -> None:
+    def _check_open(self) -> None:
         if not self.close.alive:
             raise CorralError("The environment is closed.")
+
+    def _reply(self, reply: Reply) -> None:
+        self._check_open()
         with self.closing_on_error():  # An interrupted exchange cannot be taken up again.
             self._environment.reply(reply)
             self.tick = self._receive()
@@ -175,6 +177,15 @@ class Build:
         except PlayerLeftError as refusal:
             raise CorralError(str(refusal) or "The Editor has left Play mode.") from None
         return tick
+
+
+def _samplers(parameters: Mapping[str, SamplerSettings], seed: int) -> dict[str, Sampler]:
+    samplers = {}
+    for name, each in parameters.items():
+        own_seed = each.sampler_parameters.seed
+        chosen_seed = derive_seed(seed, name) if own_seed == -1 else own_seed
+        samplers[name] = Sampler(each.sampler_type, each.values, chosen_seed)
+    return samplers
 
 
 def _show_notice(notice: Notice) -> None:

@@ -37,10 +37,8 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
     def __init__(self, build: Build) -> None:
         self.metadata, self.render_mode = {"name": "corral", "render_modes": []}, None
         self._build, self.possible_agents = build, list[str]()
-        self.observation_spaces, self.action_spaces = (
-            dict[str, Space[Any]](),
-            dict[str, Space[Any]](),
-        )
+        self.observation_spaces: dict[str, Space[Any]] = {}
+        self.action_spaces: dict[str, Space[Any]] = {}
         self._restart()
 
     @override
@@ -57,10 +55,8 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
     ) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
         self._build.reset(seed, options)
         self._restart()
-        live = self._live.values()
-        return {each.name: each.observation for each in live}, {
-            each.name: each.info for each in live
-        }
+        observations = {each.name: each.observation for each in self._live.values()}
+        return observations, {each.name: each.info for each in self._live.values()}
 
     @override
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:

@@ -35,7 +35,8 @@ class UnityEnv(Env[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        if not self._has_ended or seed is not None or options:
+        has_changes = seed is not None or options or self._build.unsent
+        if has_changes or not (self._has_ended and self._build.close.alive):
             self._build.reset(seed, options)
         self._slots.restart()
         self._has_ended = False

@@ -1,6 +1,7 @@
 """A fixed number of one behaviour's agents, which decide at the same ticks."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Brain
 from trainer_service.core.simulation import Actions, AgentSteps
 
+_AgentKey = tuple[Brain, int]
 _USE_PARALLEL = "Use corral.envs.make_parallel."
 
 
@@ -31,7 +33,7 @@ class Outcome(NamedTuple):
 
 
 class AgentSlots:
-    """Gives each agent a slot. When its episode ends, the next one to begin takes the slot."""
+    """Gives each agent a slot. A new id takes a free slot, of its own team if there is one."""
 
     def __init__(self, build: Build, behavior: str | None) -> None:
         """Take the agents of the build's first tick, or raise `CorralError` if they do not suit."""
@@ -53,7 +55,8 @@ class AgentSlots:
 
     def restart(self) -> None:
         """Give out the slots afresh, after a reset."""
-        self._slot_of, self._free = dict[tuple[Brain, int], int](), list(range(self.count))
+        self._slot_of: dict[_AgentKey, int] = {}
+        self._free: dict[int, _AgentKey | None] = dict.fromkeys(range(self.count))  # last holders
         self.await_decisions()
 
     def step(self, action: Any, *, stops_at_ending: bool = False) -> Outcome:
@@ -89,8 +92,8 @@ class AgentSlots:
                 f"{count} decide, {len(new)} of them new. Its agents come and go, or decide at "
                 f"different times. {_USE_PARALLEL}"
             )
-        self._slot_of.update(zip(new, self._free, strict=True))
-        self._free, self._deciding = [], list(decisions.values())
+        self._assign_slots(new)
+        self._deciding = list(decisions.values())
         self._slots: dict[Brain, Ints] = {
             brain: np.array([self._slot_of[key] for key in listed])
             for brain, listed in keys.items()
@@ -105,6 +108,14 @@ class AgentSlots:
         """Return [N, C], with 1 where a choice is allowed."""
         return self._gather([each.action_mask for each in self._deciding]).astype(np.int8)
 
+    def _assign_slots(self, new: list[_AgentKey]) -> None:
+        own_slots = {holder: slot for slot, holder in self._free.items()}
+        for key in sorted(new, key=lambda key: key not in own_slots):
+            of_team = (s for s, holder in self._free.items() if holder and holder[0] == key[0])
+            slot = own_slots[key] if key in own_slots else next(chain(of_team, self._free))
+            self._slot_of[key] = slot
+            del self._free[slot]
+
     def _gather(self, by_brain: list[Array]) -> Array:
         gathered = np.empty((self.count, *by_brain[0].shape[1:]), by_brain[0].dtype)
         for slots, rows in zip(self._slots.values(), by_brain, strict=True):
@@ -118,7 +129,7 @@ class AgentSlots:
                 outcome.reward[slot] = entries.reward[row] + entries.group_reward[row]
                 outcome.terminated[slot], outcome.truncated[slot] = is_terminated, not is_terminated
                 outcome.final_observations[slot] = observation_at(entries, row)
-                self._free.append(slot)
+                self._free[slot] = brain, agent
 
     def _own(self, by_brain: Mapping[Brain, AgentSteps]) -> dict[Brain, AgentSteps]:
         own = {brain: each for brain, each in by_brain.items() if brain.behavior == self.spec.name}

@@ -64,22 +64,23 @@ def unpack_actions(action: Any, spec: ActionSpec, rows: int) -> Actions:
     only_kind = "discrete" if spec.branches else "continuous"
     parts = action if isinstance(action, Mapping) else {only_kind: action}
     try:
-        continuous = np.asarray(parts.get("continuous", ()), np.float32)
-        discrete = np.asarray(parts.get("discrete", ()))
-        continuous = continuous.reshape(rows, spec.continuous_size)
-        choices = discrete.reshape(rows, spec.branches).astype(np.int32)
-        is_valid = not np.isnan(continuous).any() and (
-            not spec.branches
-            or (
-                (choices == discrete.reshape(choices.shape))
-                & (choices >= 0)
-                & (choices < spec.branch_sizes)
-            ).all()
-        )
+        continuous = _by_agent(parts.get("continuous", ()), rows, spec.continuous_size)
+        discrete = _by_agent(parts.get("discrete", ()), rows, spec.branches)
+        is_choice = (discrete % 1 == 0) & (discrete >= 0) & (discrete < spec.branch_sizes)
+        is_valid = is_choice.all() and not np.isnan(continuous).any()
     except (TypeError, ValueError):
         is_valid = False
     if not is_valid:
         raise CorralError(
             f"{action!r:.200} is not an action of {rows} agent(s) with {spec.describe()}."
         )
-    return Actions(continuous.clip(-1, 1), choices)
+    return Actions(continuous.clip(-1, 1), discrete.astype(np.int32))
+
+
+def _by_agent(values: Any, rows: int, columns: int) -> Array:
+    """Return [rows, columns]. Only axes of length 1 may differ, or a transposed array would fit."""
+    array = np.asarray(values, np.float32)
+    shaped = array.reshape(rows, columns)
+    if array.size and array.squeeze().shape != shaped.squeeze().shape:
+        raise ValueError
+    return shaped

@@ -12,6 +12,7 @@ from corral.envs.build import Build, Parameters
 from corral.envs.slots import AgentSlots
 from corral.envs.values import pack_observations
 from trainer_service.core.arrays import Array
+from trainer_service.core.errors import CorralError
 
 
 class UnityVectorEnv(VectorEnv[Any, Any, Any]):
@@ -19,10 +20,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
 
     def __init__(self, build: Build, behavior: str | None) -> None:
         self._build, self._slots = build, AgentSlots(build, behavior)
-        self.num_envs, self.metadata = (
-            self._slots.count,
-            {"autoreset_mode": AutoresetMode.SAME_STEP},
-        )
+        self.num_envs = self._slots.count
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.single_observation_space = spaces.observation_space(self._slots.spec)
         self.single_action_space = spaces.action_space(self._slots.spec)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
@@ -32,6 +31,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        if "reset_mask" in (options or {}):
+            raise CorralError("Unity can only reset all agents together, so leave out reset_mask.")
         super().reset(seed=seed)
         self._build.reset(seed, options)
         self._slots.restart()

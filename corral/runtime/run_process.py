@@ -1,7 +1,8 @@
 """A run in a process of its own, so that several can go on beside a script or a notebook.
 
-The child reads a `RunRequest` from the first line of standard input, and writes lines of `_Message`
-to standard output. When standard input closes, it saves and exits, so no run outlives its parent.
+The child reads a `RunRequest` and the parent's `sys.path` from the first line of standard input,
+and writes lines of `_Message` to standard output. At any further input or its end, it saves and
+exits, so no run outlives its parent.
 
 Threads: in the parent, one thread reads the messages and alone writes the attributes, under
 `_changed`.
@@ -85,14 +86,16 @@ class RunProcess:
             **OWN_SESSION,
         )
         assert self._process.stdin is not None
-        self._process.stdin.write(json.dumps(request.model_dump(), default=str).encode() + b"\n")
+        first_line = json.dumps([request.model_dump(), sys.path], default=str)
+        self._process.stdin.write(f"{first_line}\n".encode())
         self._process.stdin.flush()
         threading.Thread(target=self._read, name="run process", daemon=True).start()
 
     def request_stop(self) -> None:
         assert self._process.stdin is not None
-        with suppress(OSError):
-            self._process.stdin.close()
+        # Closing alone would not do, since a forked child of the script holds the pipe too.
+        with suppress(OSError, ValueError), self._process.stdin as pipe:
+            pipe.write(b"\n")
 
     def wait_until(self, condition: Callable[[], object], timeout_s: float | None = None) -> bool:
         """Wait for a condition or the run's end. Return False if the time ran out first."""
@@ -160,25 +163,26 @@ class _Sender(logging.Handler):
 
 
 def _main() -> None:
-    request, sender = RunRequest(**json.loads(sys.stdin.buffer.readline())), _Sender()
     # On Windows, a blocked read of standard input would hang every child that inherits it.
-    parent_pipe = os.dup(sys.stdin.fileno())
+    parent_pipe = os.fdopen(os.dup(sys.stdin.fileno()), "rb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+    fields, parents_path = json.loads(parent_pipe.readline())
+    request, sender = RunRequest(**fields), _Sender()
+    for folder in parents_path:  # A plugin may lie beside the script.
+        plugins.search_folder(Path(folder))
     cursors: dict[str, int] = {}
 
     def send_stats(stats: RunStats, *, is_final: bool = False) -> None:
         if is_final:  # The final stats have the whole history.
             unsent = stats.cursor - cursors.get(stats.run_id, 0)
-            stats = replace(
-                stats, history=stats.history[len(stats.history) - min(unsent, len(stats.history)) :]
-            )
+            stats = replace(stats, history=stats.history[max(0, len(stats.history) - unsent) :])
         cursors[stats.run_id] = stats.cursor
         sender.send(_Message(stats, is_final))
 
     with catch_signals() as stop:
 
         def watch_parent() -> None:
-            os.read(parent_pipe, 1)
+            parent_pipe.read(1)
             stop.received = stop.received or signal.SIGINT
 
         threading.Thread(target=watch_parent, daemon=True).start()

@@ -60,14 +60,16 @@ class TrialPlanner:
         return replace(self, seed=seed)
 
     def check(self, ranges: Sequence[Range]) -> None:
-        """Raise `CorralError` if a key is unknown, or a range's end is not a valid value."""
-        with _without_warnings():
-            for searched in ranges:
-                for value in searched.extremes:
-                    try:
-                        resolve_settings(self.request_for("check", {searched.key: value}))
-                    except CorralError as error:
-                        raise CorralError(str(error).replace("--set", "--search")) from None
+        """Raise `CorralError` if a key is unknown or has no effect, or a value is not valid."""
+        for searched in ranges:
+            requests = (self.request_for("check", {searched.key: v}) for v in searched.examples)
+            try:
+                with _without_warnings():
+                    first, *others = map(resolve_settings, requests)
+            except CorralError as error:
+                raise CorralError(str(error).replace("--set", "--search")) from None
+            if all(each == first for each in others):
+                raise CorralError(f"--search {searched.key} would change nothing in a trial.")
 
     def request_for(self, trial: str, values: Mapping[str, Any]) -> RunRequest:
         flags = {
@@ -76,9 +78,10 @@ class TrialPlanner:
             "seed": str(self.seed),
         }
         free_ports = "env_settings.base_port=null", "checkpoint_settings.resume=false"
+        searched = assignments_for(values, self.settings)
         changes = {
             "setting_flags": flags,
-            "assignments": (*self._assignments(values), *free_ports),
+            "assignments": (*self.request.assignments, *searched, *free_ports),
             "auto_resume": True,
             "num_workers": 0,
             "listen": "127.0.0.1:0",
@@ -86,20 +89,20 @@ class TrialPlanner:
         return self.request.model_copy(update=changes)
 
     def to_yaml(self, values: Mapping[str, Any]) -> str:
-        """Return the user's configuration with these values, and without the command's flags."""
+        """Return the user's configuration with these values, and with its own `max_steps`."""
         config, auto = self.request.config, self.request.auto
         env_path = self.settings.env_settings.env_path or ""
+        kept = (
+            a for a in self.request.assignments if not a.partition("=")[0].endswith("max_steps")
+        )
         with _without_warnings():
             configuration = load_configuration(
                 kind_of(env_path).find_config(env_path) if config is None else config,
-                assignments=self._assignments(values),
+                assignments=[*kept, *assignments_for(values, self.settings)],
                 auto=auto,
                 implies_auto=lambda _options: config is None,
             )
         return write_document(_plain(configuration.data))
-
-    def _assignments(self, values: Mapping[str, Any]) -> list[str]:
-        return [*self.request.assignments, *assignments_for(values, self.settings)]
 
 
 def _plain(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trainer_service.config.algorithms import HYPERPARAMETERS
+from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.network import NetworkSettings
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 
 _USAGE = "--search takes KEY=LOW..HIGH or KEY=A,B,C, such as learning_rate=1e-5..1e-2."
-_LOG_SCALE_FROM = 10  # the ratio of a range's ends
+_LOG_SCALE_FROM = 9.999  # the ratio of a range's ends: ten, less rounding
 
 
 class Range(NamedTuple):
@@ -43,28 +44,43 @@ class Range(NamedTuple):
             pass
         raise CorralError(f"{text!r} needs two numbers, the lower one first. {_USAGE}")
 
+    def __str__(self) -> str:
+        return f"{self.key}={'..'.join(map(str, self.bounds or ())) or ','.join(self.choices)}"
+
     @property
     def is_logarithmic(self) -> bool:
         return bool(self.bounds and 0 < self.bounds[0] * _LOG_SCALE_FROM <= self.bounds[1])
 
     @property
-    def extremes(self) -> Sequence[Any]:
+    def examples(self) -> Sequence[Any]:
+        """Values by which to check the range: its ends, and a fraction if one can be drawn."""
+        if self.bounds and isinstance(self.bounds[0], float):
+            low, high = self.bounds
+            return low, high, low + (high - low) / math.pi
         return self.bounds or self.choices
+
+    def holds(self, value: object) -> bool:
+        if self.bounds is None:
+            return value in self.choices
+        return isinstance(value, int | float) and self.bounds[0] <= value <= self.bounds[1]
 
 
 def assignments_for(values: Mapping[str, Any], settings: RunSettings) -> Iterator[str]:
     """Turn a trial's values into `--set` arguments. A short key is for every behaviour."""
-    sections = [f"behaviors.{name}" for name in settings.behaviors] or ["default_settings"]
+    sections = {f"behaviors.{name}": own for name, own in settings.behaviors.items()}
+    if settings.default_settings or not sections:
+        sections["default_settings"] = settings.default_settings or BehaviorSettings()
     for key, value in values.items():
         # YAML 1.1 reads 1e-05 as text, and 1.0e-05 as a number.
-        text = f"{value:.3e}" if isinstance(value, float) else value
+        text = f"{value:.5e}" if isinstance(value, float) else value
         if key.partition(".")[0] in RunSettings.model_fields:
             yield f"{key}={text}"
         else:
-            yield from (f"{section}.{_within_behavior(key)}={text}" for section in sections)
+            yield from (f"{path}.{_within(own, key)}={text}" for path, own in sections.items())
 
 
-def _within_behavior(key: str) -> str:
-    if any(key in each.model_fields for each in HYPERPARAMETERS.values()):
+def _within(behavior: BehaviorSettings, key: str) -> str:
+    kinds = type(behavior.hyperparameters), *HYPERPARAMETERS.values()
+    if any(key in each.model_fields for each in kinds):
         return f"hyperparameters.{key}"
     return f"network_settings.{key}" if key in NetworkSettings.model_fields else key

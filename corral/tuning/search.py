@@ -5,6 +5,7 @@ import math
 import os
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,11 @@ import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
+from ray.util.queue import Queue
 from typing_extensions import override
 
 from corral.runtime.request import RunRequest
+from corral.runtime.signals import StopRequest, catch_signals
 from corral.tuning.ranges import Range
 from corral.tuning.study import Progress, Study, Trial
 from corral.tuning.trial import REPORT_EVERY_PERCENT, run_trial
@@ -54,53 +57,64 @@ class Search:
     on_change: Callable[[Trial], None]
 
 
-def run_search(study: Study, search: Search) -> None:
-    """Run the unfinished trials and new ones, until there are enough or until Ctrl-C."""
+def run_search(study: Study, search: Search) -> StopRequest:
+    """Run the unfinished trials and new ones, until there are enough or until a signal."""
     if (remaining := search.trials - sum(each.state != "unfinished" for each in study.trials)) <= 0:
-        return
+        return StopRequest()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    _start_ray(search)
+    with ExitStack() as stack:
+        stack.callback(ray.shutdown)
+        _start_ray(search)
+        stop = stack.enter_context(catch_signals())  # after Ray, which sets handlers of its own
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="corral-tune-", ignore_cleanup_errors=True)
+        )
+        stopper = _TrialStopper(stop)
+        tune.Tuner(
+            tune.with_resources(_trainable(search, stopper.flag), {"cpu": search.cpus_per_trial}),
+            tune_config=tune.TuneConfig(
+                metric="objective",
+                mode="max",
+                search_alg=_RecordingSearcher(study, search.on_change, stop),
+                scheduler=_CautiousASHA(),
+                num_samples=remaining,
+                max_concurrent_trials=search.parallel,
+                trial_dirname_creator=lambda trial: str(trial.trial_id),  # for Windows' paths
+            ),
+            run_config=tune.RunConfig(
+                "tune", scratch, verbose=0, callbacks=[_ErrorRecorder(study), stopper]
+            ),
+        ).fit()
+    return stop
+
+
+def _trainable(search: Search, stop_flag: Queue) -> Callable[[dict[str, Any]], None]:
     request_for, folder = search.request_for, Path.cwd()
     users_environ = search.environ if search.ray_folder else None
 
-    def trainable(config: dict[str, Any]) -> None:
-        def report(progress: Progress) -> None:
-            tune.report({"objective": progress.objective, **progress.model_dump()})
+    def report(progress: Progress) -> None:
+        tune.report({"objective": progress.objective, **progress.model_dump()})
 
+    def trainable(config: dict[str, Any]) -> None:
         environ = users_environ or {
             k: v for k, v in without_token(os.environ).items() if k != "RAY_AUTH_TOKEN"
         }
         values = dict(config)
-        run_trial(request_for(values.pop(_NAME), values), environ, folder, report)
+        request = request_for(values.pop(_NAME), values)
+        run_trial(request, environ, folder, report, lambda: not stop_flag.empty())
 
-    try:
-        with tempfile.TemporaryDirectory(
-            prefix="corral-tune-", ignore_cleanup_errors=True
-        ) as scratch:
-            tune.Tuner(
-                tune.with_resources(trainable, {"cpu": search.cpus_per_trial}),
-                tune_config=tune.TuneConfig(
-                    metric="objective",
-                    mode="max",
-                    search_alg=_RecordingSearcher(study, search.on_change),
-                    scheduler=_CautiousASHA(),
-                    num_samples=remaining,
-                    max_concurrent_trials=search.parallel,
-                    trial_dirname_creator=lambda trial: str(trial.trial_id),  # for Windows' paths
-                ),
-                run_config=tune.RunConfig(
-                    "tune", scratch, verbose=0, callbacks=[_ErrorRecorder(study)]
-                ),
-            ).fit()
-    finally:
-        ray.shutdown()
+    return trainable
 
 
 def _start_ray(search: Search) -> None:
     quiet: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
     # A trial that is stopped early has to save, which takes longer than Tune would wait.
     runtime_env = {"env_vars": {"TUNE_FUNCTION_THREAD_TIMEOUT_S": "120"}}
-    os.environ |= {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_AIR_NEW_OUTPUT": "0"}
+    os.environ |= {
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "TUNE_DISABLE_SIGINT_HANDLER": "1",
+        "RAY_AIR_NEW_OUTPUT": "0",
+    }
     if search.ray_folder is None:
         try:
             ray.init(search.ray_address, runtime_env=runtime_env, **quiet)
@@ -130,22 +144,22 @@ class _CautiousASHA(ASHAScheduler):
 
     @override
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        decision, own = super().on_trial_result(tune_controller, trial, result), Progress(**result)
+        if (own := Progress(**result)).is_interrupted:
+            return self.STOP
+        decision = super().on_trial_result(tune_controller, trial, result)
         stage = own.percent // REPORT_EVERY_PERCENT
         leader = max(own, self._leaders.get(stage, own), key=lambda each: each.objective)
         self._leaders[stage] = leader
         margin = _CLEAR_ERRORS * math.hypot(own.standard_error, leader.standard_error)
-        return (
-            self.CONTINUE
-            if own.percent < 100 and leader.objective - own.objective <= margin
-            else decision
-        )
+        is_spared = own.percent < 100 and leader.objective - own.objective <= margin
+        return self.CONTINUE if is_spared else decision
 
 
 class _RecordingSearcher(OptunaSearch):
     """Optuna's search, which begins with a study's earlier trials and records the new ones."""
 
-    def __init__(self, study: Study, on_change: Callable[[Trial], None]) -> None:
+    def __init__(self, study: Study, on_change: Callable[[Trial], None], stop: StopRequest) -> None:
+        self._stop = stop
         self._unfinished = [each for each in study.trials if each.state == "unfinished"]
         seed = study.seed + len(study.trials)  # A resume must not draw the same values again.
         super().__init__(
@@ -161,7 +175,9 @@ class _RecordingSearcher(OptunaSearch):
         self._study, self._on_change, self._running = study, on_change, dict[str, Trial]()
 
     @override
-    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+    def suggest(self, trial_id: str) -> Any:
+        if self._stop.received:
+            return self.FINISHED
         super().suggest(trial_id)
         values = dict(self._ot_trials[trial_id].params)  # Tune's own copy may be nested at slashes.
         if self._unfinished:
@@ -178,18 +194,37 @@ class _RecordingSearcher(OptunaSearch):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        super().on_trial_complete(trial_id, result, error)
         trial = self._running.pop(trial_id)
-        if error or not result:
+        progress = Progress.model_validate(result) if result and not error else None
+        if progress and progress.is_interrupted:
+            super().on_trial_complete(trial_id, error=True)  # so that Optuna learns nothing from it
+            return
+        super().on_trial_complete(trial_id, result, error)
+        if progress is None:
             trial.state = "failed"
         else:
-            trial.progress = Progress.model_validate(result)
-            trial.state = "finished" if trial.progress.percent == 100 else "stopped early"
+            trial.progress = progress
+            trial.state = "finished" if progress.percent == 100 else "stopped early"
         self._on_change(trial)
 
     @override
     def save(self, checkpoint_path: str) -> None:
         """Save nothing, since the study is the record."""
+
+
+class _TrialStopper(tune.Callback):
+    """Passes a signal on to the trials. Tune itself would kill them before they had saved."""
+
+    def __init__(self, stop: StopRequest) -> None:
+        self._stop, self._has_told = stop, False
+        self.flag = Queue(actor_options={"num_cpus": 0})
+
+    @override
+    def on_step_begin(self, iteration: int, trials: Any, **info: Any) -> None:
+        if self._stop.received and not self._has_told:
+            log.info("Saving and stopping the trials.")
+            self.flag.put(True)
+            self._has_told = True
 
 
 class _ErrorRecorder(tune.Callback):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from corral.tuning.ranges import Range
 from trainer_service.core.errors import CorralError
@@ -20,12 +20,14 @@ class Progress(BaseModel, frozen=True):
         score: The mean over the behaviours of the mean return, or under self-play of the ELO.
         lessons: How many have been completed.
         standard_error: The score's, or 0 if it is unknown.
+        is_interrupted: Whether the trial has been saved and stopped, to be resumed.
     """
 
-    percent: int
-    score: float
-    lessons: int
+    percent: int = 0
+    score: float = 0.0
+    lessons: int = 0
     standard_error: float = 0.0
+    is_interrupted: bool = False
 
     @property
     def objective(self) -> float:
@@ -49,6 +51,17 @@ class Study(BaseModel):
     ranges: list[Range]
     seed: int
     trials: list[Trial] = []
+
+    @model_validator(mode="after")
+    def _check_values(self) -> Self:
+        """A value becomes a `--set`, so a record from elsewhere must not bring its own."""
+        ranges = {each.key: each for each in self.ranges}
+        for values in (trial.values for trial in self.trials):
+            if values.keys() != ranges.keys() or not all(
+                ranges[k].holds(values[k]) for k in values
+            ):
+                raise ValueError("a trial has values outside the ranges")
+        return self
 
     @classmethod
     def read(cls, path: Path) -> Self:

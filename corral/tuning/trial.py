@@ -13,6 +13,7 @@ from trainer_service.core.run_stats import BehaviorStats, RunStats
 from trainer_service.stats.recent_episodes import RECENT_EPISODES
 
 REPORT_EVERY_PERCENT = 5
+_STOP_POLL_S = 1.0
 
 
 def run_trial(
@@ -20,30 +21,36 @@ def run_trial(
     environ: Mapping[str, str],
     folder: Path,
     report: Callable[[Progress], None],
+    must_stop: Callable[[], bool],
 ) -> None:
     """Train, and report the progress. If `report` raises, the run is saved and stopped.
 
     Raises:
         CorralError: The run has failed, or no episode has ended.
     """
-    run, due = (
-        RunProcess(request, environ, folder if folder.is_dir() else None),
-        REPORT_EVERY_PERCENT,
-    )
+    run = RunProcess(request, environ, folder if folder.is_dir() else None)
+    due = REPORT_EVERY_PERCENT
 
     def progress() -> Progress | None:
         measured = run.stats and _measure(run.stats)
         return measured if measured and due <= measured.percent < 100 else None
 
     try:
-        while run.wait_until(progress) and not run.is_over:
-            if current := progress():
+        while not run.is_over:
+            run.wait_until(progress, _STOP_POLL_S)
+            if must_stop():
+                run.request_stop()
+                run.wait_until(lambda: False)
+            elif current := progress():
                 report(current)
                 due = (current.percent // REPORT_EVERY_PERCENT + 1) * REPORT_EVERY_PERCENT
         run.check()
-        if not (final := run.stats and _measure(run.stats)):
+        if not run.stats or run.stats.state != "finished":
+            report(Progress(is_interrupted=True))
+        elif final := _measure(run.stats):
+            report(final.model_copy(update={"percent": 100}))
+        else:
             raise CorralError("No episode has ended. Set Max Step on the Agent.")
-        report(final.model_copy(update={"percent": 100}))
     finally:
         run.request_stop()
         run.wait_until(lambda: False)

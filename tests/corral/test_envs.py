@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,13 @@ from pettingzoo.test import parallel_api_test
 
 import corral
 import corral.envs
+from corral.envs.slots import AgentSlots
 from tests.support.in_process import shipped_settings, train
 from tests.support.processes import CORRAL, ROOT, TEST_PLAYER, free_port, make_build, python
+from tests.support.slider_scene import Slider
+from trainer_service.core.fragment import RowKind
+from trainer_service.core.protocol import Brain
+from trainer_service.core.simulation import AgentSteps, Tick
 from workers.scenes import catalog
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*infinity")]
@@ -113,6 +119,49 @@ def test_a_trained_model_scores_through_the_vector_environment(build, scene, tmp
     assert np.mean(returns) > 0.7
     with pytest.raises(corral.CorralError, match="takes observations of"):
         model.act([np.zeros(99), np.zeros(1)])
+
+
+def test_an_agent_keeps_its_row_whichever_episode_ends_first():
+    def agents(ids, kind):
+        zeros, seen = np.zeros(len(ids)), (np.array([[i, i] for i in ids], np.float32),)
+        kinds, mask = np.full(len(ids), kind), np.zeros((len(ids), 0), bool)
+        steps = AgentSteps(
+            Slider.spec,
+            agent=np.array(ids),
+            kind=kinds,
+            observations=seen,
+            action_mask=mask,
+            reward=zeros,
+            group_reward=zeros,
+            group=zeros,
+        )
+        return {Brain("Slider"): steps}
+
+    ticks = [
+        *(Tick(agents([each], RowKind.TERMINATED), {}, []) for each in (9, 8, 7)),
+        Tick({}, agents([5, 7, 8], RowKind.DECISION), []),
+    ]
+    build = SimpleNamespace(tick=Tick({}, agents([7, 8, 9], RowKind.DECISION), []))
+    build.step = lambda _actions: setattr(build, "tick", ticks.pop(0))
+    (slots := AgentSlots(build, None)).step(np.zeros(3))
+    assert slots.observations()[0][:, 0].tolist() == [7, 8, 5]
+
+
+def test_a_seed_decides_the_samplers_and_a_closed_environment_says_so():
+    uniform = {"sampler_type": "uniform", "sampler_parameters": {"min_value": 1, "max_value": 20}}
+    seen = []
+    for first_seed in (1, 2):
+        envs = corral.envs.make_vec(
+            "builtin:ball", seed=first_seed, parameters={"gravity": uniform}
+        )
+        envs.reset(seed=5)
+        seen.append([envs.step(np.ones((envs.num_envs, 2)))[0].tolist() for _ in range(3)])
+        with pytest.raises(corral.CorralError, match="is not an action"):
+            envs.step(np.ones((2, envs.num_envs)))
+        envs.close()
+        with pytest.raises(corral.CorralError, match="is closed"):
+            envs.reset(seed=1)
+    assert seen[0] == seen[1]
 
 
 def test_a_scene_that_does_not_fit_names_the_interface_that_does(build):

@@ -1,14 +1,18 @@
 """Plugins that are named as `module:Class`, and what may and may not import them."""
 
+import copy
 import json
 import shutil
 import sys
 import zipfile
 
 import pytest
+import torch
 
 from corral.cluster.package import temporary_package
 from corral.cluster.shipping import ship_modules
+from corral.plugins import Algorithm
+from tests.support.in_process import run_settings, train
 from tests.support.processes import ROOT, make_build
 from trainer_service.config.loading import load_configuration
 from trainer_service.core.errors import CorralError
@@ -122,3 +126,26 @@ def test_submit_ships_their_modules(project, monkeypatch):
         ship_modules(package, load_configuration(project / "c.yaml").settings)
         with zipfile.ZipFile(package.finish()) as shipped:
             assert {f"mine/{name}.py" for name in PLUGINS} <= set(shipped.namelist())
+
+
+class Targeted(Algorithm):
+    """Keeps a deep copy of its network, as DQN does."""
+
+    def __init__(self, settings, shop):
+        super().__init__(settings, shop)
+        self.network = self.make_network(1)
+        self.target = copy.deepcopy(self.network)
+
+    def losses(self, rollout):
+        values = self.network(seen := rollout.batch.observations)
+        self.target.load_state_dict(self.network.state_dict())
+        assert torch.equal(self.target(seen), values)
+        yield values.mean()
+        yield values
+
+
+def test_a_copied_network_shares_the_normalizer_and_a_loss_must_be_a_number(tmp_path, monkeypatch):
+    monkeypatch.setenv("CORRAL_PLUGINS", name := "tests.corral.test_local_plugins:Targeted")
+    behavior = {"trainer_type": name, "hyperparameters": {"batch_size": 64, "buffer_size": 128}}
+    error = train(run_settings(tmp_path, behavior=behavior)).learner.outcome.error
+    assert "Targeted.losses must yield tensors of one number" in str(error)

@@ -1,6 +1,8 @@
 """`corral.start`, `corral.evaluate`, and a notebook's progress."""
 
 import logging
+import shutil
+import sys
 
 import pytest
 
@@ -8,7 +10,7 @@ import corral
 from corral.options import TrainOptions
 from corral.runtime.request import RunRequest
 from corral.runtime.setting_flags import SETTING_FLAGS
-from tests.support.processes import PATIENCE_S, python, wait_until
+from tests.support.processes import PATIENCE_S, ROOT, posix_only, python, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -71,6 +73,19 @@ def test_a_run_saves_and_ends_when_its_script_is_killed(commands, tmp_path):
     started.process.kill()
     wait_until(lambda: not commands.leftovers())
     assert (tmp_path / "results/ppo/Ball.onnx").exists()
+
+
+@posix_only("fork")
+def test_a_script_that_has_forked_stops_a_run_of_the_plugin_beside_it(commands, tmp_path):
+    (tmp_path / "lib").mkdir()
+    shutil.copy(ROOT / "examples/plugins/corral_examples/a2c.py", tmp_path / "lib")
+    (tmp_path / "lib/go.py").write_text(
+        "import multiprocessing, corral\n"
+        "config = {'default_settings': {'trainer_type': 'a2c:A2C', 'max_steps': 1e9}}\n"
+        f"run = corral.start(config, **{BALL}); run.stats()\n"
+        "with multiprocessing.get_context('fork').Pool(1): print(run.stop().stats.state)"
+    )
+    assert "stopped" in commands.succeed(program=[sys.executable, "lib/go.py"])
 
 
 def test_every_flag_is_a_typed_keyword():

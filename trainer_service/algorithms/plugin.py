@@ -4,9 +4,9 @@ Axes: N steps in the rollout, B in a batch, C discrete choices.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -92,8 +92,9 @@ class Algorithm(nn.Module, ABC):
 
     def logits(self, batch: Batch) -> Tensor:
         """Return the logits of all discrete choices, [B, C], with the masked ones far below."""
-        discrete = self.policy.distributions(self._features(batch), batch.action_mask)["discrete"]
-        assert isinstance(discrete, MaskedCategorical)
+        distributions = self.policy.distributions(self._features(batch), batch.action_mask)
+        if not isinstance(discrete := distributions.get("discrete"), MaskedCategorical):
+            raise CorralError(f"{type(self).__name__} needs discrete actions, and there are none.")
         return discrete.logits
 
     def _features(self, batch: Batch) -> Tensor:
@@ -104,7 +105,8 @@ class Algorithm(nn.Module, ABC):
 class _ObservationNetwork(nn.Module):
     def __init__(self, policy: Policy, outputs: int) -> None:
         super().__init__()
-        self._normalize = policy.normalizer.forward
+        # A deep copy, such as a target network, shares a function but would clone a method's owner.
+        self._normalize: Callable[..., Any] = lambda readings: policy.normalizer(readings)
         self.body = Body(policy.spec, policy.settings)
         self.head = xavier_linear(self.body.width, outputs)
 
@@ -152,7 +154,12 @@ class PluginOptimizer(Optimizer[Tensor]):
 
     def _losses(self, rollout: Rollout) -> Iterator[Tensor]:
         """Defer the call, which needs gradients even if the plugin returns a list."""
-        yield from self._algorithm.losses(rollout)
+        losses: object = self._algorithm.losses(rollout)
+        for loss in losses if isinstance(losses, Iterator | list | tuple) else [None]:
+            if not isinstance(loss, Tensor) or loss.numel() != 1:
+                name = type(self._algorithm).__name__
+                raise CorralError(f"{name}.losses must yield tensors of one number, such as means.")
+            yield loss
 
     @override
     def update(self, minibatch: Tensor) -> Mapping[str, Tensor]:

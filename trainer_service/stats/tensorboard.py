@@ -105,7 +105,9 @@ def _hparams(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Pick the settings to compare runs by. Paths and plugins' options must not be published."""
     network = settings.get("network_settings", {})
     chosen = {key: settings.get(key) for key in ("trainer_type", "auto", "time_horizon")}
-    chosen |= settings.get("hyperparameters", {}) | network | (network.get("memory") or {})
+    hyperparameters = settings.get("hyperparameters", {}).items()
+    chosen |= {k: v for k, v in hyperparameters if k.endswith("schedule") or not isinstance(v, str)}
+    chosen |= network | (network.get("memory") or {})
     for name, signal in settings.get("reward_signals", {}).items():
         chosen |= {f"{name}.{key}": signal[key] for key in ("gamma", "strength")}
     return {key: value for key, value in chosen.items() if isinstance(value, str | int | float)}

@@ -106,10 +106,8 @@ def tune(
         _claim(stack, planner.folder)
         ray_folder = None
         if address is None:
-            ray_folder, parallel = (
-                quiet_ray.make_folder(),
-                parallel or max(1, usable_cores() // (cpus + 1)),
-            )
+            ray_folder = quiet_ray.make_folder()
+            parallel = parallel or max(1, usable_cores() // (cpus + 1))
             stack.callback(shutil.rmtree, ray_folder, ignore_errors=True)
             # Given no token, Ray would print a line about making one.
             os.environ |= quiet_ray.environment(ray_folder) | {
@@ -128,16 +126,17 @@ def tune(
             environ=context.obj,
             on_change=on_change,
         )
-        run_search(study, search)
+        stop = run_search(study, search)
     _report(study, planner)
+    context.exit(stop.exit_code)
 
 
 def _open_study(record: Path, ranges: list[Range], seed: int, *, resumes: bool) -> Study:
     if resumes:
-        if (study := Study.read(record)).ranges != (ranges or study.ranges):
-            raise CorralError(
-                "That search had other ranges. Leave out --search, or use a new --run-id."
-            )
+        # The stored ranges alone will not do, since a range can name a plugin to import.
+        if (study := Study.read(record)).ranges != ranges:
+            flags = " ".join(f"--search {each}" for each in study.ranges)
+            raise CorralError(f"That search had {flags}. Give the same, or use a new --run-id.")
         return study
     if not ranges or len({each.key for each in ranges}) < len(ranges):
         raise CorralError("Name each setting to try once, as in --search learning_rate=1e-5..1e-2.")

@@ -60,3 +60,13 @@ def test_any_setting_can_be_changed_added_or_switched_off(load):
 def test_a_mistake_is_refused_by_name(load, assignment, message):
     with pytest.raises(CorralError, match=message):
         load(FILE, assignments=[assignment])
+
+
+@pytest.mark.parametrize(
+    ("defaults", "expected"),
+    [("{}", ["extrinsic", "curiosity"]), ("{reward_signals: {rnd: {}}}", ["rnd", "curiosity"])],
+)
+def test_an_added_reward_signal_joins_those_that_were_implied(load, defaults, expected):
+    added = ["behaviors.A.reward_signals.curiosity.strength=0.1"]
+    settings = load(f"default_settings: {defaults}\nbehaviors: {{A: }}", assignments=added)
+    assert {name for name, own in settings.behaviors["A"].reward_signals if own} == set(expected)

@@ -41,11 +41,18 @@ def apply_assignment(data: dict[str, Any], assignment: str) -> None:
             break
         is_section = (isinstance(parent, list) or key in parent) and parent[key] is not None
         if not is_section:
-            parent[key] = {}
+            parent[key] = _implied_section(key, data, origin)
         parent = parent[key]
     if isinstance(parent, dict):
         parent.pop(key, None)  # Otherwise the dict keeps the old key, with the old origin.
     parent[key] = value
+
+
+def _implied_section(key: object, data: dict[str, Any], origin: str) -> dict[str, Any]:
+    """A file that lists no reward signal has the extrinsic one, which adding another must keep."""
+    defaults = data.get("default_settings")
+    is_inherited = isinstance(defaults, dict) and defaults.get("reward_signals")
+    return {Key("extrinsic", origin): {}} if key == "reward_signals" and not is_inherited else {}
 
 
 def _next_key(parent: Any, parts: list[str], origin: str) -> tuple[Any, list[str]]:
