@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from nicegui import ui
+from nicegui import background_tasks, ui
 
 from corral.results.catalog import RunCatalog
 from corral.results.comparison import Rows, differing_settings, results_side_by_side
@@ -36,6 +36,7 @@ class CompareView:
     ) -> None:
         self._catalog, self._curves = catalog, dict[str, Mapping[tuple[str, str], Curve]]()
         names, tag = list(dict.fromkeys(names))[:_MAX_RUNS], tag or CUMULATIVE_REWARD
+        background_tasks.create(asyncio.to_thread(self._read, names))  # while the browser loads
         with widgets.page_frame("Compare", "/compare"):
             widgets.heading("Compare", 1)
             with card(), box("choices"):

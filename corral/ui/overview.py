@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
 import numpy as np
-from nicegui import ui
+from nicegui import background_tasks, ui
 from typing_extensions import override
 
 from corral.results.curves import Curve
@@ -22,9 +22,11 @@ from trainer_service.core.run_stats import BehaviorStats, Finding, RunStats, Tim
 from trainer_service.stats.progress import BOTTLENECK_ADVICE, time_left
 
 _MAX_CHARTS, _MAX_MARKS = 90, 40
-_SMALL_CHARTS_S = 5.0  # They are drawn less often, since there are many.
+_SMALL_CHARTS_S = 15.0  # They are many, and the browser may share its cores with the run.
+_REWARD_FIRST_S = 0.5  # for the browser to draw the reward before it is sent the rest
 # The agent's view has the first two, and the others are marks on the reward's curve.
 _NOT_CHARTED = ("Sensors/", "Actions/", RESUMED_FROM, LESSON_NUMBER)
+_NO_CURVE_YET = "The curve begins at the first summary in which an episode has ended."
 
 _Tile = tuple[str, str, str]  # a label, a figure and a remark
 
@@ -32,10 +34,11 @@ _Tile = tuple[str, str, str]  # a label, a figure and a remark
 class OverviewView(RunView):
     """Reward first, then the findings and the time, then every other curve."""
 
-    path = "/run"
+    path, refresh_s = "/run", 2.0
 
     def __init__(self, source: RunSource) -> None:
         super().__init__(source)
+        background_tasks.create(asyncio.to_thread(self._read_curves))  # while the browser loads
         self._tiles = Section(_draw_tiles, "tiles")
         with box("columns"):
             with card():
@@ -67,20 +70,22 @@ class OverviewView(RunView):
             lessons | {n: f"{v:g} (set by hand)" for n, v in stats.parameters.items()}
         )
 
-        absence = "The curve begins at the first summary in which an episode has ended."
-        try:
-            by_key = await asyncio.to_thread(self.source.curves)
-        except CorralError as error:
-            by_key, absence = {}, printable(str(error))
+        by_key, problem = await asyncio.to_thread(self._read_curves)
         curves = {tag: curve for (name, tag), curve in by_key.items() if name == behavior}
         score = curves.pop(score_tag, None)
-        self._no_score.show("" if score else absence)
+        self._no_score.show("" if score else problem or _NO_CURVE_YET)
         self._score.element.set_visibility(bool(score))
         if score:
             self._score.show({label: score}, list(_marks(curves))[-_MAX_MARKS:])
-        if self._others_due_s and time.monotonic() >= self._others_due_s:
+        if time.monotonic() >= self._others_due_s or not status.is_live:
+            await asyncio.sleep(_REWARD_FIRST_S)
             self._show_others(curves)
-        self._others_due_s = self._others_due_s or time.monotonic()  # The reward appears first.
+
+    def _read_curves(self) -> tuple[Mapping[tuple[str, str], Curve], str]:
+        try:
+            return self.source.curves(), ""
+        except CorralError as error:
+            return {}, printable(str(error))
 
     def _show_others(self, curves: Mapping[str, Curve]) -> None:
         tags = sorted(tag for tag in curves if not tag.startswith(_NOT_CHARTED))

@@ -12,7 +12,6 @@ from corral.ui.controls import Controls
 from corral.ui.widgets import Section, box
 from trainer_service.core.logs import printable
 
-_REFRESH_S = 1.0
 _TABS = {"Overview": "/run", "Agent": "/agent", "Workers": "/workers"}
 _RESUME = "To go on from its last checkpoint, give its command again with --resume."
 _BANNERS = {
@@ -44,6 +43,7 @@ class RunView(ABC):
     """One tab. Its constructor lays it out, and it is refreshed once the run has a behaviour."""
 
     path: ClassVar[str]
+    refresh_s: ClassVar[float] = 1.0
     needs_behavior: ClassVar[bool] = True
 
     def __init__(self, source: RunSource) -> None:
@@ -88,7 +88,7 @@ class _RunPage:
         with box("stack") as self._content:
             self._view = view(source)
         self._content.set_visibility(False)
-        ui.timer(_REFRESH_S, self._refresh)
+        ui.timer(view.refresh_s, self._refresh)
 
     async def _refresh(self) -> None:
         status = await asyncio.to_thread(self._source.status)

@@ -18,7 +18,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
 from trainer_service.stats.progress import time_left
 
-_REFRESH_S, _PATIENCE_S = 2.0, 1.0
+_REFRESH_S, _WAITS_S = 2.0, (0.4, 0.4, 0.8)
 _SPARKLINE_POINTS, _SPARKLINE_SIZE = 48, (100, 26)
 _COLUMNS = (
     column("name", "Run", align="left"),
@@ -94,8 +94,9 @@ class RunsView:
         for key, batch in batches.items():
             if key not in self._reads or self._reads[key].done():
                 self._reads[key] = asyncio.create_task(asyncio.to_thread(self._read, batch))
-        await asyncio.wait(self._reads.values(), timeout=_PATIENCE_S)
-        self._show_rows()
+        for wait_s in _WAITS_S:
+            await asyncio.wait(self._reads.values(), timeout=wait_s)
+            self._show_rows()
 
     def _find_batches(self) -> dict[str, list[RunSource]]:
         """Group the stored runs, and give a batch of its own to each that may have a learner."""
@@ -106,10 +107,10 @@ class RunsView:
         return batches
 
     def _read(self, sources: Sequence[RunSource]) -> None:
-        """Read every run's figures before any curve, since they are quicker."""
+        """Read every run's figures before any curve, and the curves from the top row down."""
         for source in sources:
             self._rows.get(source.name, {}).update(_describe(source, source.status()))
-        for source in sources:
+        for source in sorted(sources, key=lambda s: self._rows.get(s.name, {}).get("order", 0)):
             self._rows.get(source.name, {})["sparkline"] = _sparkline(source, source.status())
 
     def _show_rows(self) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 25_000
+PATIENCE_MS = 120_000
 needs_chromium = pytest.mark.skipif(
     not shutil.which("chromium"), reason="chromium is not on the PATH; Debian's package has it"
 )

@@ -5,7 +5,7 @@ import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -47,10 +47,15 @@ class _Result(BaseModel):
     error: str | None = None
 
 
+@cache
+def _stats_reader() -> TypeAdapter[RunStats]:
+    return TypeAdapter(RunStats)  # Making one takes far longer than reading a file with it.
+
+
 def read_last_stats(folder: RunFolder) -> RunStats:
     """Read the stats of an ended run's last save, or raise `CorralError` if there are none."""
     try:
-        stats = TypeAdapter(RunStats).validate_json(folder.stats.read_bytes())
+        stats = _stats_reader().validate_json(folder.stats.read_bytes())
     except OSError as error:
         raise CorralError(
             f"{folder.path} is not a run that has saved: {folder.stats}: {error.strerror}."
