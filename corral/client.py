@@ -153,11 +153,11 @@ class Client:
         Returns:
             A sentence that describes the change. A name that looks misspelt logs a warning.
         """
-        return self._set(name, value=float(value))
+        return self._set(name, float(value))
 
     def unset(self, name: str) -> str:
         """Undo `set`, and return a sentence that describes the change."""
-        return self._set(name, unset=True)
+        return self._set(name, None)
 
     def pull(
         self, folder: str | os.PathLike[str] = ".", *, whole_run: bool = False, best: bool = False
@@ -193,12 +193,11 @@ class Client:
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
-    def _set(self, name: str, value: float = 0.0, *, unset: bool = False) -> str:
-        request = pb.SetParameterRequest(name=_as_utf8(name), value=value, unset=unset)
-        response = self._call(lambda stub: stub.SetParameter, request)
-        if response.warning:
-            log.warning("%s", response.warning)
-        return str(response.outcome)
+    def _set(self, name: str, value: float | None) -> str:
+        outcome, warning = set_parameter(self, name, value)
+        if warning:
+            log.warning("%s", warning)
+        return outcome
 
     def _call(
         self, method: Callable[[ControlStub], Any], request: object, *, no_timeout: bool = False
@@ -245,6 +244,22 @@ def worker_endpoint(client: Client) -> LearnerEndpoint:
     """Check the token, and return an endpoint for workers that stays valid across a resume."""
     client._call(lambda stub: stub.Authenticate, pb.AuthenticateRequest())
     return replace(client._endpoint, learner_id=None)
+
+
+def worker_flags(client: Client) -> list[str]:
+    """List the flags with which `corral worker` would connect as this client does."""
+    given = client._initial_endpoint
+    flags = ["--token-file", "token"] * bool(given.token)
+    flags += ["--tls-ca", "cert.pem"] * bool(given.tls_ca)
+    flags += ["--tls-name", given.tls_name] if given.tls_name else []
+    return flags + ["--plaintext"] * (not client._uses_discovery and not given.tls_ca)
+
+
+def set_parameter(client: Client, name: str, value: float | None) -> tuple[str, str]:
+    """Set a value, or unset it with None. Return the outcome, and any warning about the name."""
+    request = pb.SetParameterRequest(name=_as_utf8(name), value=value or 0.0, unset=value is None)
+    response = client._call(lambda stub: stub.SetParameter, request)
+    return response.outcome, response.warning
 
 
 def _as_utf8(name: str) -> str:

@@ -9,9 +9,10 @@ from pathlib import Path
 from corral.results.run_source import Connect, RunSource
 from trainer_service.core.logs import printable
 from trainer_service.storage.file_names import LOGS
+from trainer_service.storage.mlagents.runs import BACKUP
 
 _MAX_DEPTH = 4  # A run id may have slashes.
-_MARKS = (LOGS, "configuration.yaml", "stats.csv")
+_RUN_FILES = ("configuration.yaml", "stats.csv")
 _RUNS_WITH_CURVES = 12  # The others' are read again when they are next opened.
 
 
@@ -63,11 +64,13 @@ class RunCatalog:
 
 def _find_runs(folder: Path, depth: int) -> list[Path]:
     """A folder directly in the results that holds no run is listed too, so that it is explained."""
-    if any(os.path.lexists(folder / mark) for mark in _MARKS):
-        return [folder]
+    if os.path.lexists(folder / LOGS):
+        inner = sorted(logs.parent for logs in folder.glob(f"*/{LOGS}"))  # as of the id base/seed2
+        return [folder, *(run for run in inner if not run.name.startswith((".", BACKUP)))]
     runs = []
     with suppress(OSError):
         for entry in sorted(folder.iterdir()) if depth < _MAX_DEPTH else ():
             if entry.is_dir() and not entry.name.startswith("."):
                 runs += _find_runs(entry, depth + 1)
-    return runs or [folder] * (depth == 1)
+    is_listed = depth == 1 or any(os.path.lexists(folder / name) for name in _RUN_FILES)
+    return runs or [folder] * is_listed

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from trainer_service.config.loading import load_configuration
 from trainer_service.core.errors import CorralError
+from trainer_service.core.run_stats import RunStats
 from trainer_service.storage.metadata import find_checkpoints, read_metadata
 from trainer_service.storage.mlagents.runs import read_status
 from trainer_service.storage.run_folder import RunFolder
@@ -19,14 +21,30 @@ Rows = dict[str, list[str]]
 _NOT_OF_TRAINING = ("run_id", "results_dir", "resume", "force")
 
 
-def differing_settings(folders: Sequence[RunFolder]) -> Rows:
+class ComparedRun(NamedTuple):
+    """A run's folder, and its statistics if it has any."""
+
+    folder: RunFolder
+    stats: RunStats | None
+
+    @classmethod
+    def stored(cls, folder: RunFolder) -> Self:
+        stats = read_last_stats(folder) if folder.stats.exists() else None
+        if stats and folder.live_address():
+            stats = replace(stats, state="live; as last saved")
+        return cls(folder, stats)
+
+
+def differing_settings(runs: Sequence[ComparedRun]) -> Rows:
     """List the settings that are not the same in all runs, by dotted key."""
-    rows = _side_by_side([dict(_flatten(_read_settings(folder))) for folder in folders])
+    rows = _side_by_side(
+        [dict(_flatten(_read_settings(run.folder) | _set_by_hand(run))) for run in runs]
+    )
     return {key: values for key, values in rows.items() if len(set(values)) > 1}
 
 
-def results_side_by_side(folders: Sequence[RunFolder]) -> Rows:
-    return _side_by_side([dict(_read_results(folder)) for folder in folders])
+def results_side_by_side(runs: Sequence[ComparedRun]) -> Rows:
+    return _side_by_side([dict(_read_results(*run)) for run in runs])
 
 
 def _side_by_side(runs: Sequence[Mapping[str, str]]) -> Rows:
@@ -57,6 +75,11 @@ def _read_settings(folder: RunFolder) -> dict[str, Any]:
     return {"behaviors": behaviors} | data
 
 
+def _set_by_hand(run: ComparedRun) -> dict[str, float]:
+    parameters = run.stats.parameters if run.stats else {}
+    return {f"{name} (set by hand)": value for name, value in parameters.items()}
+
+
 def _flatten(data: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in data.items():
         if isinstance(value, Mapping):
@@ -68,12 +91,11 @@ def _flatten(data: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, s
             )
 
 
-def _read_results(folder: RunFolder) -> Iterator[tuple[str, str]]:
-    if not folder.stats.exists():
+def _read_results(folder: RunFolder, stats: RunStats | None) -> Iterator[tuple[str, str]]:
+    if stats is None:
         yield from _read_mlagents_results(folder)
         return
-    stats = read_last_stats(folder)
-    yield "state", "live" if folder.live_address() else stats.state
+    yield "state", stats.state
     yield "time", str(timedelta(seconds=round(stats.elapsed_s)))
     for name, behavior in stats.behaviors.items():
         best = None

@@ -12,6 +12,7 @@ import pyarrow.csv
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import Summary
+from trainer_service.stats.csv_writer import has_own_columns
 
 _NAME = pa.dictionary(pa.int32(), pa.string())
 _COLUMNS = {
@@ -81,7 +82,12 @@ class Curves:
                 file.seek(self._offset - len(self._last_read))
                 if not self._last_read or file.read(len(self._last_read)) != self._last_read:
                     file.seek(0)
-                    self.by_key, self._offset, self._last_read = {}, len(file.readline()), b""
+                    if not has_own_columns(file.readline().decode("utf-8-sig", "replace")):
+                        raise CorralError(
+                            f"{path} is damaged or edited: it must begin with the line "
+                            f"{','.join(_COLUMNS)}."
+                        )
+                    self.by_key, self._offset, self._last_read = {}, file.tell(), b""
                 # A last line without its end is still being written.
                 while length := (data := file.read(_BYTES_PER_PASS)).rfind(b"\n") + 1:
                     self._extend(self._parse(pa.py_buffer(data)[:length]))
@@ -89,8 +95,10 @@ class Curves:
                     self._offset = file.seek(self._offset + length)
         except FileNotFoundError:
             self.by_key, self._last_read = {}, b""
-        except (OSError, pa.ArrowInvalid):
-            raise CorralError(f"{path} is damaged, or cannot be read.") from None
+        except OSError as error:
+            raise CorralError(f"Cannot read {path}: {error.strerror}.") from None
+        except pa.ArrowInvalid as error:
+            raise CorralError(f"{path} is damaged. {error}") from None
 
     def _parse(self, lines: "pa.Buffer") -> dict[tuple[str, str], Curve]:
         table = pyarrow.csv.read_csv(
@@ -121,6 +129,10 @@ class Curves:
     def _extend(self, added: dict[tuple[str, str], Curve]) -> None:
         for key in added.keys() & self.by_key.keys():
             added[key] = Curve(*map(np.concatenate, zip(self.by_key[key], added[key], strict=True)))
+        for key, curve in added.items():
+            if (np.diff(curve.steps) < 0).any():  # A spreadsheet has sorted the rows.
+                order = curve.steps.argsort(kind="stable")
+                added[key] = Curve(*(column[order] for column in curve))
         if added:
             self.by_key = self.by_key | added
 

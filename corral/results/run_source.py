@@ -3,6 +3,8 @@
 Every method blocks, and may be called from any thread.
 """
 
+import os
+import re
 import tempfile
 import threading
 import time
@@ -11,12 +13,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from corral.client import Client, NoAnswerError
+from corral.client import CallTimeoutError, Client, NoAnswerError
 from corral.results.curves import Curve, Curves
 from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats
-from trainer_service.storage.file_names import behavior_name, current_model
+from trainer_service.storage.file_names import behavior_name, current_model, escape, list_files
 from trainer_service.storage.mlagents import runs as mlagents
 from trainer_service.storage.run_folder import RunFolder
 from trainer_service.storage.status_files import read_last_error, read_last_stats
@@ -26,6 +28,7 @@ LIVE_STATES = ("training", "paused", "waiting", "inference", "stopping")
 _SCORE_TAGS = (CUMULATIVE_REWARD, GROUP_REWARD, ELO)
 _FRESH_S = 0.5  # However many pages are open, a learner is asked no more often.
 _RETRY_S = 3.0  # A learner that does not answer costs a whole timeout.
+_LOG_RECORD, _LOG_TAIL_BYTES = re.compile(r"^[-\d]+ [:,\d]+ \[(\w+)\] ", re.MULTILINE), 1 << 16
 
 Connect = Callable[[str | Path], Client]
 
@@ -73,10 +76,22 @@ class RunSource:
             return self._status
 
     def client(self) -> Client:
-        """Return a client of the live run, or raise `CorralError`."""
+        """Return the shared client of the live run, or raise `CorralError`."""
         with self._lock:
-            self._client = self._client or self._connect(self._location)
+            self._client = self._client or self.connect()
             return self._client
+
+    def connect(self) -> Client:
+        """Return a new client of the live run, or raise `CorralError`."""
+        return self._connect(self._location)
+
+    def whole_folder(self) -> RunFolder:
+        """Return the folder as it is now, or raise `CorralError` unless all of it may be read."""
+        if self.folder is None:
+            raise CorralError("only a run's folder has its settings.")
+        for file in list_files(self.folder.path):
+            self._own_file(self.folder.path / file)
+        return RunFolder.at(self.folder.path)
 
     def curves(self, *, only_scores: bool = False) -> Mapping[tuple[str, str], Curve]:
         """Return the curves by behaviour and tag, or raise `CorralError` if they are damaged."""
@@ -95,10 +110,12 @@ class RunSource:
     def model(self, behavior: str, *, best: bool) -> tuple[str, bytes]:
         """Return a model's file name and content, or raise `CorralError` if there is none."""
         if self.status().is_live:
-            with tempfile.TemporaryDirectory(prefix="corral-") as scratch:
-                for path in self.client().pull(scratch, best=best):
-                    if behavior_name(path.stem.removesuffix("-best" * best)) == behavior:
-                        return path.name, path.read_bytes()
+            with tempfile.TemporaryDirectory(prefix="corral-") as scratch, self.connect() as client:
+                paths = client.pull(scratch, best=best)
+                stems = {path.stem.removesuffix("-best" * best): path for path in paths}
+                names = {behavior_name(stem): path for stem, path in stems.items()}
+                if path := stems.get(escape(behavior), names.get(behavior)):
+                    return path.name, path.read_bytes()
         elif self.folder and behavior in (stored := RunFolder.at(self.folder.path)).stems:
             with suppress(OSError):
                 path = stored.model(behavior, best=best)
@@ -118,7 +135,7 @@ class RunSource:
 
     def _own_file(self, path: Path) -> Path:
         assert self.folder is not None
-        if not path.resolve().is_relative_to(self.folder.path):
+        if not Path(os.path.realpath(path)).is_relative_to(self.folder.path):
             raise CorralError(f"{path.name} is a link that leads out of the run's folder.")
         return path
 
@@ -137,12 +154,11 @@ class RunSource:
             stats = self.client().stats(None if self.folder else self._cursor)
         except CorralError as error:
             self._disconnect()
-            is_silent = isinstance(error, NoAnswerError) and self.folder is None
-            problem = (
-                f"No run answers at {self._location}. It may have ended."
-                if is_silent
-                else str(error)
-            )
+            problem = str(error)
+            if isinstance(error, CallTimeoutError):
+                problem = "It does not answer in time. It may be frozen, or its network down."
+            elif isinstance(error, NoAnswerError) and self.folder is None:
+                problem = f"No run answers at {self._location}. It may have ended."
             return RunStatus("disconnected", self._status.stats, problem)
         if self.folder is None:
             if self._cursor == 0:  # A resumed learner sends its whole history again.
@@ -171,9 +187,20 @@ class RunSource:
                 "ML-Agents", problem="A run of ML-Agents. corral train --resume continues it."
             )
         if not (folder.logs.is_dir() or folder.configuration.exists()):
-            return RunStatus("unreadable", problem="This folder is not a run.")
+            problem = "is not a run" if folder.path.exists() else "has been moved or deleted"
+            return RunStatus("unreadable", problem=f"This folder {problem}.")
         if (folder.logs / "owner").exists() and folder.lease.is_taken():
             return RunStatus("starting")
-        return RunStatus(
-            "unreadable", problem="It has saved no statistics. See its run_logs/learner.log."
-        )
+        if error := _read_final_error(self._own_file(folder.learner_log)):
+            return RunStatus("failed", problem=error)
+        state = "killed" if folder.address.exists() else "unreadable"
+        return RunStatus(state, problem="It has saved no statistics. See its run_logs/learner.log.")
+
+
+def _read_final_error(log: Path) -> str:
+    """Return the error with which a learner's log ends, if it does."""
+    with suppress(OSError, ValueError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _LOG_TAIL_BYTES))
+        *_, level, message = _LOG_RECORD.split(file.read().decode(errors="replace"))
+        return message.strip() if level == "ERROR" else ""
+    return ""

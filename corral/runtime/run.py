@@ -89,7 +89,7 @@ def run_training(
     for name in settings.stats_writers:
         plugins.STATS_WRITERS.load(name)
 
-    with folder.claim(options), logging_to(folder.logs / "learner.log"):
+    with folder.claim(options), logging_to(folder.learner_log):
         if spec.resume_from is not None:
             rewind(folder, spec.resume_from)
         learner = _train(spec, folder, sizes, stop, writers, show, attach_editor)

@@ -145,6 +145,6 @@ def _mark_lines(marks: Sequence[tuple[float, str]]) -> dict[str, Any]:
         "silent": True,
         "symbol": "none",
         "lineStyle": {"color": "#8a93a3", "type": "dashed"},
-        "label": {"formatter": "{b}", "position": "insideEndTop", "fontSize": 11},
+        "label": {"formatter": "{b}", "position": "insideStartBottom", "fontSize": 11},
         "data": [{"xAxis": step, "name": label} for step, label in marks],
     }

@@ -7,7 +7,7 @@ from contextlib import suppress
 from nicegui import background_tasks, ui
 
 from corral.results.catalog import RunCatalog
-from corral.results.comparison import Rows, differing_settings, results_side_by_side
+from corral.results.comparison import ComparedRun, Rows, differing_settings, results_side_by_side
 from corral.results.curves import Curve
 from corral.results.run_source import RunSource
 from corral.ui import formats, meanings, widgets
@@ -147,18 +147,23 @@ def _read_tables(names: Sequence[str], sources: Sequence[RunSource]) -> _Tables:
     remarks = [
         f"There is no run called {name}." for name in names if all(s.name != name for s in sources)
     ]
-    folders = {}
+    runs = {}
     for source in sources:
         try:
-            if source.folder is None:
-                raise CorralError("only a run's folder has its settings.")
-            differing_settings([source.folder])
-            results_side_by_side([source.folder])
-            folders[source.name] = source.folder
-        except CorralError as error:
+            folder, status = source.whole_folder(), source.status()
+            run = (
+                ComparedRun(folder, status.stats) if status.is_live else ComparedRun.stored(folder)
+            )
+            differing_settings([run])
+            runs[source.name] = run
+        except (CorralError, OSError) as error:
             remarks.append(f"{source.name} is left out of the tables: {error}")
-    readable = list(folders.values())
-    return list(folders), results_side_by_side(readable), differing_settings(readable), remarks
+        try:
+            source.curves()
+        except CorralError as error:
+            remarks.append(f"{source.name} has no curves: {error}")
+    readable = list(runs.values())
+    return list(runs), results_side_by_side(readable), differing_settings(readable), remarks
 
 
 def _draw_caption(data: tuple[str, bool, bool] | None) -> None:

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from nicegui import ui
 
-from corral.client import Client
+from corral.client import Client, set_parameter
 from corral.results.run_source import RunSource, RunStatus
 from corral.ui import widgets
 from corral.ui.widgets import Section, box, button
@@ -14,28 +15,37 @@ from trainer_service.config.overrides import LIVE_SETTINGS
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
 
+_Result = TypeVar("_Result")
+_QUICK_S = 0.4
+
 
 async def act(source: RunSource, call: Callable[[Client], str]) -> bool:
     """Make a call to the learner, show its outcome or its error, and return whether it worked."""
 
     def call_and_refresh() -> str:
-        outcome = call(source.client())
+        with source.connect() as client:  # A poll that fails closes the shared client.
+            outcome = call(client)
         source.status(is_urgent=True)
         return outcome
 
+    if outcome := await _wait_for(call_and_refresh):
+        ui.notify(printable(outcome), icon="check")
+    return bool(outcome)
+
+
+async def _wait_for(call: Callable[[], _Result]) -> _Result | None:
+    """Show that a slow call is under way. If it fails, show why and return None."""
+    task = asyncio.ensure_future(asyncio.to_thread(call))
+    if not (await asyncio.wait([task], timeout=_QUICK_S))[0]:
+        waiting = ui.notification("Waiting for the run…", spinner=True, timeout=None)
+        await asyncio.wait([task])
+        waiting.dismiss()
     try:
-        outcome = await asyncio.to_thread(call_and_refresh)
+        return task.result()
     except CorralError as error:
-        ui.notify(
-            printable(str(error)),
-            type="negative",
-            multi_line=True,
-            close_button="Close",
-            timeout=15_000,
-        )
-        return False
-    ui.notify(printable(outcome), icon="check")
-    return True
+        text = printable(str(error))
+        ui.notify(text, type="negative", multi_line=True, close_button="Close", timeout=15_000)
+        return None
 
 
 class Controls:
@@ -105,7 +115,7 @@ class Controls:
         except ValueError:
             ui.notify("The value must be a number, such as 0.5 or 1e-4.", type="negative")
             return
-        if await self._act(lambda client: client.set(self._name.value or "", value)):
+        if await self._act(partial(_set, self._name.value or "", value)):
             self._dialog.close()
 
     async def _unset(self) -> None:
@@ -113,12 +123,16 @@ class Controls:
             self._dialog.close()
 
     async def _fetch_model(self, *, best: bool) -> None:
-        try:
-            name, content = await asyncio.to_thread(self._source.model, self._behavior, best=best)
-        except CorralError as error:
-            ui.notify(printable(str(error)), type="negative")
-        else:
+        if model := await _wait_for(partial(self._source.model, self._behavior, best=best)):
+            name, content = model
             ui.download.content(content, name)
+
+
+def _set(name: str, value: float, client: Client) -> str:
+    outcome, warning = set_parameter(client, name, value)
+    if warning:  # As an error, it keeps the dialog open, where the change can be undone.
+        raise CorralError(f"{outcome} {warning}")
+    return outcome
 
 
 def _pause(client: Client) -> str:

@@ -135,7 +135,7 @@ def _tiles(status: RunStatus, stats: RunStats, own: BehaviorStats) -> Iterator[_
         yield (
             "Episodes",
             formats.count(own.episodes),
-            f"lately of {formats.number(own.episode_length)} decisions" * bool(own.episodes),
+            f"mean length {formats.number(own.episode_length)}" * bool(own.episodes),
         )
 
 

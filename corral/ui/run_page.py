@@ -13,20 +13,20 @@ from corral.ui.widgets import Section, box
 from trainer_service.core.logs import printable
 
 _TABS = {"Overview": "/run", "Agent": "/agent", "Workers": "/workers"}
-_RESUME = "To go on from its last checkpoint, give its command again with --resume."
+_RESUME = "With --resume, it goes on from its last checkpoint, if it has one."
 _BANNERS = {
     "failed": ("error", "bad", "The run has failed", _RESUME),
     "killed": (
         "error",
         "bad",
         "The run has died without saving",
-        f"These figures are from its last save. {_RESUME}",
+        f"{_RESUME} That may be earlier than the figures below.",
     ),
     "disconnected": (
         "cloud_off",
         "bad",
-        "The learner does not answer",
-        "The page follows when it is back.",
+        "The learner cannot be reached",
+        "The page keeps trying.",
     ),
     "waiting": (
         "hourglass_top",
@@ -51,7 +51,7 @@ class RunView(ABC):
 
     @abstractmethod
     async def refresh(self, status: RunStatus, behavior: str) -> None:
-        """Show a status that has statistics."""
+        """Show a status, which has statistics if the view needs a behaviour."""
 
 
 def show_run_page(name: str, source: RunSource | None, behavior: str, view: type[RunView]) -> None:
@@ -98,7 +98,7 @@ class _RunPage:
         self._banner.show((status.state, status.problem))
         self._behaviors.show((names if self._view.needs_behavior else [], behavior))
         self._controls.show(status, behavior)
-        is_shown = bool(names or (status.stats and not self._view.needs_behavior))
+        is_shown = bool(names) or not (self._view.needs_behavior or status.state == "starting")
         self._content.set_visibility(is_shown)
         if is_shown:
             await self._view.refresh(status, behavior)

@@ -138,7 +138,10 @@ class RunsView:
             )
 
     def _open_comparison(self) -> None:
-        ui.navigate.to(formats.link("/compare", run=[row["name"] for row in self._table.selected]))
+        rows = self._table.selected
+        tags = {row["score_tag"] for row in rows}
+        tag = tags.pop() if len(tags) == 1 else ""
+        ui.navigate.to(formats.link("/compare", run=[row["name"] for row in rows], tag=tag))
 
 
 def _describe(source: RunSource, status: RunStatus) -> dict[str, Any]:
@@ -160,12 +163,12 @@ def _describe(source: RunSource, status: RunStatus) -> dict[str, Any]:
         "warnings": ", ".join(
             dict.fromkeys(each.code for each in findings if each.severity == "warning")
         ),
-        **dict.fromkeys(("steps", "left", "score"), ""),
+        **dict.fromkeys(("steps", "left", "score", "score_tag"), ""),
         **dict.fromkeys(("progress", "left_s", "score_value")),
     }
     if behaviors:
         slowest = min(behaviors.values(), key=lambda each: each.step / max(1, each.max_steps))
-        label, _, score = formats.score_of(next(iter(behaviors.values())))
+        label, tag, score = formats.score_of(next(iter(behaviors.values())))
         left = time_left(slowest) if status.state == "training" else None
         row |= {
             "steps": f"{formats.count(slowest.step)} of {formats.count(slowest.max_steps)} steps",
@@ -174,6 +177,7 @@ def _describe(source: RunSource, status: RunStatus) -> dict[str, Any]:
             "left_s": left and left.total_seconds(),
             "score": "ELO " * (label == "ELO") + formats.number(score),
             "score_value": score,
+            "score_tag": tag,
         }
     return row
 

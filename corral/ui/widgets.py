@@ -175,7 +175,8 @@ async def confirm(title: str, text: str, action: str) -> bool:
             button("Cancel", "close", dialog.close).props("autofocus")
             button(action, "check", lambda: dialog.submit(True)).classes("danger")
     answer = await dialog
-    dialog.delete()
+    if not dialog.is_deleted:  # It is, if the tab was closed.
+        dialog.delete()
     return bool(answer)
 
 

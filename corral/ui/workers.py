@@ -11,7 +11,7 @@ from typing import Any
 from nicegui import ui
 from typing_extensions import override
 
-from corral.client import Client
+from corral.client import Client, worker_flags
 from corral.results.run_source import RunSource, RunStatus
 from corral.ui import controls, formats, widgets
 from corral.ui.run_page import RunView
@@ -86,7 +86,7 @@ class WorkersView(RunView):
             with suppress(CorralError):  # The banner tells of a learner that does not answer.
                 client = await asyncio.to_thread(self.source.client)
                 self._workers = await asyncio.to_thread(client.workers)
-                self._join.show(_reachable_address(self.source, client))
+                self._join.show((_reachable_address(self.source, client), worker_flags(client)))
             self._show_rows()
 
     def _show_rows(self) -> None:
@@ -206,15 +206,17 @@ def _reachable_address(source: RunSource, client: Client) -> Address:
     return address.with_host(socket.gethostname()) if is_everywhere else address
 
 
-def _draw_join_command(address: Address) -> None:
-    command = f"corral worker --learner {address} --token-file token --env YOUR_BUILD"
+def _draw_join_command(data: tuple[Address, list[str]]) -> None:
+    address, flags = data
     note = "Run this there, with the same build and a copy of the learner's token file."
     if address.is_loopback:
-        command = command.replace(" --token-file token", "")
         note = (
-            "This works on this machine. "
-            f"To let others in, resume the run with --listen 0.0.0.0:{address.port}."
+            "This works on this machine. Others can join only a run that was started "
+            f"with --listen 0.0.0.0:{address.port}."
         )
+    elif "--token-file" not in flags:
+        flags = ["--token-file", "token", *flags]
+    command = " ".join(("corral worker --learner", str(address), *flags, "--env YOUR_BUILD"))
 
     def copy() -> None:
         ui.clipboard.write(command)

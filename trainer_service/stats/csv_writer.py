@@ -6,6 +6,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 
 from typing_extensions import override
@@ -60,6 +61,10 @@ class CsvWriter(StatsWriter):
 
     def _rewrite(self) -> None:
         text = self._path.read_text("utf-8-sig", "replace") if self._path.exists() else ""
+        if not has_own_columns(text.partition("\n")[0]):
+            names = (self._path.with_stem(f"{self._path.stem}-edited-{n}") for n in count(1))
+            kept_as, text = self._path.rename(next(n for n in names if not n.exists())), ""
+            log.warning("%s had other columns, and is kept as %s.", self._path, kept_as.name)
         rows = (row for row in csv.reader(text.split("\n")[:-1]) if len(row) == len(_HEADER))
         last = self._last_steps
         kept = (r for r in rows if r[1].isdecimal() and int(r[1]) <= last.get(r[0], math.inf))
@@ -72,6 +77,11 @@ class CsvWriter(StatsWriter):
         with self._path.open("ab") as file:
             file.write(_encode(rows))
         self._last_steps[name] = summary.step
+
+
+def has_own_columns(first_line: str) -> bool:
+    """Whether a file is empty or as it was written. A spreadsheet may save other separators."""
+    return first_line.strip().replace('"', "") in ("", ",".join(_HEADER))
 
 
 def _as_text(name: str) -> str:

@@ -46,6 +46,7 @@ class RunFolder:
         self.status = self.logs / "training_status.json"
         self.stats = self.logs / "stats.json"
         self.address = self.logs / "address"
+        self.learner_log = self.logs / "learner.log"
         self.port = self.logs / "port"
         self.authority = self.logs / "ca.pem"
         self.lease = Lease(self.logs)
@@ -83,7 +84,7 @@ class RunFolder:
         """Return where the run's learner listens, or None if it has ended or died."""
         try:
             address = self.address.read_text()
-        except OSError:
+        except (OSError, ValueError):
             return None
         # A killed run leaves its address behind, and another run may have that port by now.
         return address.strip() if self.lease.is_taken() else None

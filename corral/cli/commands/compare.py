@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from corral.cli.display.tables import format_table
-from corral.results.comparison import differing_settings, results_side_by_side
+from corral.results.comparison import ComparedRun, differing_settings, results_side_by_side
 from trainer_service.core.logs import printable
 from trainer_service.storage.run_folder import RunFolder
 
@@ -26,7 +26,8 @@ def compare(runs: Sequence[Path]) -> None:
     if len(runs) < 2:
         raise click.UsageError("Name at least two runs.")
     folders = list(map(RunFolder.at, runs))
-    settings, results = differing_settings(folders), results_side_by_side(folders)
+    compared = list(map(ComparedRun.stored, folders))
+    settings, results = differing_settings(compared), results_side_by_side(compared)
     names = [folder.run_id for folder in folders]
     names = names if len(set(names)) == len(names) else list(map(str, runs))
     rows = [

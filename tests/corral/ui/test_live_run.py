@@ -77,6 +77,13 @@ def test_a_run_is_steered_and_followed_to_its_end_and_beyond(commands, browser):
             press(page, "Apply")
             expect(page.get_by_role("alert").filter(has_text=answer).first).to_be_visible()
         assert not client.stats().parameters
+        page.get_by_label("Setting or environment parameter").fill("learning_rat")
+        press(page, "Apply")
+        expect(page.get_by_role("alert").filter(has_text="Did you mean")).to_be_visible()
+        press(page, "Undo a change")
+        expect(page.get_by_role("dialog")).to_be_hidden()
+        press(page, "Set")
+        press(page, "learning_rate")
         page.get_by_label("Value", exact=True).fill("1e-4")
         page.keyboard.press("Enter")
         expect(page.get_by_role("dialog")).to_be_hidden()
@@ -175,7 +182,9 @@ def test_a_learner_is_followed_by_its_address_with_a_token_that_stays_hidden(com
         expect(page.get_by_role("region", name="Discrete actions")).to_contain_text("Choice 1")
         expect(page.get_by_role("region", name="Sensors")).to_contain_text("Highest")
         page.get_by_role("link", name="Workers").click()
-        expect(page.get_by_role("region", name="Add a machine")).to_contain_text(address)
+        expect(page.get_by_role("region", name="Add a machine")).to_contain_text(
+            f"{address} --token-file token"
+        )
         assert sent
         assert secret not in page.content() + json.dumps(sent, default=str) + served.started.output
 

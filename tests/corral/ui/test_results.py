@@ -1,6 +1,8 @@
 """Finding runs, and reading and thinning their curves."""
 
 import shutil
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +11,9 @@ from hypothesis import strategies as st
 
 from corral import Client, CorralError, Summary
 from corral.results.catalog import RunCatalog
+from corral.results.comparison import ComparedRun, differing_settings
 from corral.results.curves import Curve, Curves
-from tests.support.processes import ROOT, posix_only
+from tests.support.processes import ROOT, make_build, posix_only
 from trainer_service.stats.csv_writer import CsvWriter
 
 
@@ -75,11 +78,71 @@ def test_a_damaged_file_gives_a_state_or_a_clear_error(run, name, content):
     status = (source := open_run(run)).status()
     assert status.stats or status.problem
     assert not status.is_live
-    if name == "stats.csv" and b"b,c" in content:
+    if name == "stats.csv" and content:
         with pytest.raises(CorralError, match="is damaged"):
             source.curves()
     else:
         assert bool(source.curves()) == (name != "stats.csv")
+
+
+@pytest.mark.parametrize(("old", "new"), [(",", ";"), (",", "\t"), ("\n", ",note\n")])
+def test_a_csv_file_with_other_columns_is_named_and_a_resume_keeps_it(run, old, new):
+    path = run / "stats.csv"
+    path.write_text(edited := path.read_text().replace(old, new))
+    with pytest.raises(CorralError, match="must begin with the line behavior,step"):
+        open_run(run).curves()
+    CsvWriter(path).begin("Lamp", 0, "")
+    assert (run / "stats-edited-1.csv").read_text() == edited
+    assert open_run(run).curves() == {}
+
+
+def test_a_run_that_died_before_its_first_save_is_not_called_unreadable(run):
+    (run / "run_logs/stats.json").unlink()
+    (run / "run_logs/address").write_text("127.0.0.1:1")
+    assert open_run(run).status().state == "killed"
+
+
+@pytest.mark.slow
+def test_a_run_that_failed_to_start_gives_its_error(commands):
+    build = make_build(commands.folder, [sys.executable, "-m", "no_such_player"])
+    assert commands.start("train", "--env", build, "--num-workers", 0).finish() == 1
+    (source,) = RunCatalog([commands.folder / "results"], Client).scan()
+    assert source.status().state == "failed"
+    assert source.status().problem.startswith("Player 0 exited with code 1")
+
+
+def test_rows_that_a_spreadsheet_has_sorted_give_the_same_curve(tmp_path):
+    (path := tmp_path / "stats.csv").write_text(
+        "behavior,step,elapsed_s,tag,value\r\nA,2,2,R,0\r\nA,3,3,R,1\r\nA,1,1,R,2\r\n", "utf-8-sig"
+    )
+    (curves := Curves()).read_new_rows(path)
+    assert curves.by_key["A", "R"].values.tolist() == [2, 0, 1]
+
+
+def test_neither_a_stray_file_nor_another_run_hides_a_run(run):
+    results = run.parents[1]
+    (results / "stats.csv").touch()
+    (run / "seed2/run_logs").mkdir(parents=True)
+    names = [source.name for source in RunCatalog([results], Client).scan()]
+    assert names == ["team/lamp", "team/lamp/seed2"]
+
+
+def test_a_value_that_was_set_by_hand_is_a_setting_that_differs(run):
+    stored = ComparedRun.stored(open_run(run).whole_folder())
+    changed = stored._replace(stats=replace(stored.stats, parameters={"gravity": 2.5}))
+    assert differing_settings([stored, changed]) == {"gravity (set by hand)": ["-", "2.5"]}
+
+
+@posix_only("links without privileges")
+def test_a_link_in_a_loop_or_out_of_the_run_gives_a_clear_error(run, tmp_path):
+    (run / "stats.csv").unlink()
+    (run / "stats.csv").symlink_to("stats.csv")
+    with pytest.raises(CorralError, match="Cannot read"):
+        open_run(run).curves()
+    (run / "configuration.yaml").rename(tmp_path / "outside.yaml")
+    (run / "configuration.yaml").symlink_to(tmp_path / "outside.yaml")
+    with pytest.raises(CorralError, match="leads out"):
+        open_run(run).whole_folder()
 
 
 @posix_only("links without privileges")
