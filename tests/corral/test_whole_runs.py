@@ -202,12 +202,13 @@ def test_sensors_may_be_renamed_but_not_swapped(commands, run, tmp_path):
     shutil.copy(run / "Lamp.onnx", tmp_path)
     for words in (
         ("train", "c.yaml", *swapped, "--resume"),
-        ("train", "c.yaml", *swapped, "--initialize-from", "ppo", "--run-id", "b"),
         ("evaluate", "Lamp.onnx", *swapped[:2]),
     ):
         code, output = commands.run(*words)
         assert code == 1
         assert "['Noise', 'Sight'] in the scene, but ['Eye', 'Noise'] in" in output
+    line = "train", "c.yaml", *swapped, "--initialize-from", "ppo", "--run-id", "b"
+    assert "The sensor 'Noise' is kept. The sensor 'Sight' was 'Eye'." in commands.succeed(*line)
     commands.succeed("train", *lamps(tmp_path, "Lamp", sensors=("Gaze", "Noise")), "--resume")
     assert read_newest(run / "Lamp").metadata.spec.sensor_names == ["Gaze", "Noise"]
 
