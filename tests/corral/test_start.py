@@ -106,8 +106,8 @@ def test_a_notebook_shows_the_progress(tmp_path):
 
     messages = []
     with run_kernel() as kernel:
-        code = f"import corral; corral.train({config(3000)}, run_id='<b>', **{BALL})"
+        code = f"import corral; corral.train({config(3000)}, run_id='&lt', **{BALL})"
         reply = kernel.execute_interactive(code, timeout=PATIENCE_S, output_hook=messages.append)
     assert reply["content"]["status"] == "ok", reply
     *_, last = (m["content"]["data"] for m in messages if m["msg_type"] == "update_display_data")
-    assert "&lt;b&gt;</b>: finished<div><progress" in last["text/html"]
+    assert "&amp;lt</b>: finished<div><progress" in last["text/html"]

@@ -82,7 +82,8 @@ def test_the_socket_needs_the_token(served):
 def test_it_listens_only_on_loopback_leaves_no_file_and_ends_on_ctrl_c(commands):
     served = Served(commands)
     family = (process := psutil.Process(served.started.process.pid)).children() + [process]  # noqa: RUF005
-    listening = [each.laddr for p in family for each in p.net_connections() if not each.raddr]
+    sockets = (each for p in family for each in p.net_connections())
+    listening = [each.laddr for each in sockets if each.laddr and not each.raddr]
     assert listening == [("127.0.0.1", served.port)]
     assert get(served, "/", cookie(served))[0] == 200
     served.started.press_ctrl_c()
