@@ -15,6 +15,6 @@ Array shapes use these axes throughout:
     S  reward signals
 """
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 TORCH_REQUIREMENT = "torch<2.17"
 """The cap in `pyproject.toml`, for the commands that error messages advise."""
