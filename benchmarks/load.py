@@ -49,9 +49,9 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
     from trainer_service.algorithms.registry import ALGORITHMS
     from trainer_service.config.run import RunSettings
     from trainer_service.learner.learner import Learner
+    from trainer_service.runs.run_folder import RunFolder
     from trainer_service.server.port import listening
     from trainer_service.server.services import serve
-    from trainer_service.storage.run_folder import RunFolder
     from trainer_service.transport.address import LOOPBACK, Address
 
     class Idle(PPO):

@@ -21,7 +21,7 @@ from corral.runtime.signals import catch_signals
 from corral.runtime.spec import RunSpec
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats, Summary
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from corral.evaluation.scores import Evaluation

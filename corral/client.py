@@ -26,7 +26,7 @@ from trainer_service.core.run_stats import Frames, RunStats, WorkerStats
 from trainer_service.messages.control import decode_stats, decode_workers
 from trainer_service.messages.generated import control_pb2 as pb
 from trainer_service.messages.generated.control_pb2_grpc import ControlStub
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs.run_folder import RunFolder
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import LearnerEndpoint, open_channel
 from trainer_service.transport.tls import read_certificates

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.processes import CORRAL, ENDLESS, ROOT, make_build, wait_until
-from trainer_service.storage.metadata import find_checkpoints
+from trainer_service.runs.metadata import find_checkpoints
 
 # The node's name is in no DNS, and its address is not loopback's, so TLS and proxies apply.
 NODE, ADDRESS = "node1", "10.9.1.1"

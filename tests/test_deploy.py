@@ -22,7 +22,7 @@ from tests.support.processes import (
     wait_until,
     write_script,
 )
-from trainer_service.storage.metadata import find_checkpoints
+from trainer_service.runs.metadata import find_checkpoints
 
 DEPLOY = ROOT / "deploy"
 KUBERNETES = "1.33"

@@ -9,7 +9,7 @@ import click
 
 from corral.client import Client
 from corral.credentials import read_token
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs.run_folder import RunFolder
 from trainer_service.transport.tokens import TOKEN_VARIABLE
 
 _FILE = click.Path(path_type=Path, readable=False)

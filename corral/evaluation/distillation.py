@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from corral.evaluation.scores import combined_return, score_models
 from corral.evaluation.session import EvaluationRequest, Session
 from trainer_service.core import plugins
+from trainer_service.core.confidence import Estimate
 from trainer_service.core.errors import CorralError
-from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, read_newest
-from trainer_service.storage.run_folder import RunFolder
-from workers.evaluation.confidence import Estimate
+from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint, read_newest
+from trainer_service.runs.run_folder import RunFolder
 from workers.evaluation.unity_model import UnityModel
 
 _MIN_STEPS, _MAX_STEPS = 20_000, 2_000_000

@@ -7,10 +7,10 @@ from functools import partial
 
 from corral.evaluation.models import ModelSet
 from corral.evaluation.session import Session
+from trainer_service.core.confidence import Estimate, estimate_share
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Brain
 from trainer_service.core.specs import BehaviorSpec
-from workers.evaluation.confidence import Estimate, estimate_share
 from workers.evaluation.evaluator import Evaluator
 from workers.evaluation.survey import Survey
 from workers.evaluation.unity_model import UnityModel

@@ -14,9 +14,9 @@ from trainer_service.core.protocol import Brain
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import ENGINE_NAMES
-from trainer_service.storage.checkpoint import read_checkpoint
-from trainer_service.storage.file_names import NEWER, behavior_name, current_model, read_stems
-from trainer_service.storage.metadata import SUFFIX, find_checkpoints, read_metadata
+from trainer_service.runs.checkpoint import read_checkpoint
+from trainer_service.runs.file_names import NEWER, behavior_name, current_model, read_stems
+from trainer_service.runs.metadata import SUFFIX, find_checkpoints, read_metadata
 from workers.evaluation.unity_model import UnityModel
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class ModelLoader:
         content = None
         if path.suffix in (SUFFIX, ".pt"):
             checkpoint = read_checkpoint(path)
-            from trainer_service.storage.tensors import export_checkpoint  # Imports torch.
+            from trainer_service.restore.tensors import export_checkpoint  # Imports torch.
 
             content = export_checkpoint(checkpoint)
         model = UnityModel(path, content, next(self._seeds), deterministic=self._deterministic)

@@ -11,9 +11,9 @@ from corral.evaluation.models import ModelFile, ModelSet, find_checkpoint_files
 from corral.evaluation.scores import combined_return, score_models
 from corral.evaluation.session import Session
 from trainer_service.config.loading import load_configuration
+from trainer_service.core.confidence import Estimate
 from trainer_service.core.errors import CorralError
-from trainer_service.storage.run_folder import RunFolder
-from workers.evaluation.confidence import Estimate
+from trainer_service.runs.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from corral.evaluation.models import ModelSet
 from corral.evaluation.session import Session
+from trainer_service.core.confidence import Estimate, estimate
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Brain
 from trainer_service.stats.tracker import Aggregator
 from workers.envs.environment import PlayerLostError
-from workers.evaluation.confidence import Estimate, estimate
 from workers.evaluation.counted_episodes import CountedEpisode, CountedEpisodes
 from workers.evaluation.evaluator import BrainEvaluation, Evaluator, SceneFaultError
 from workers.rollout.episodes import AgentMemories

@@ -16,8 +16,8 @@ from trainer_service.config.loading import Flags, load_configuration
 from trainer_service.config.run import EngineSettings, RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Lesson
-from trainer_service.storage.mlagents.runs import read_lessons
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs.mlagents import read_lessons
+from trainer_service.runs.run_folder import RunFolder
 from workers.envs.player import Player
 from workers.evaluation.evaluator import Evaluator, SceneFaultError
 

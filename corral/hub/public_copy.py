@@ -13,9 +13,9 @@ from trainer_service.config.parsing.document import write_document
 from trainer_service.config.rewards import GAILSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
-from trainer_service.storage import file_names
-from trainer_service.storage.checkpoint import read_checkpoint, write_checkpoint
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs import file_names
+from trainer_service.runs.checkpoint import read_checkpoint, write_checkpoint
+from trainer_service.runs.run_folder import RunFolder
 from workers.envs.registry import is_build
 
 _Data = dict[str, Any]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from corral.results.run_source import Connect, RunSource
 from trainer_service.core.logs import printable
-from trainer_service.storage.file_names import LOGS
-from trainer_service.storage.mlagents.runs import BACKUP
+from trainer_service.runs.file_names import LOGS
+from trainer_service.runs.mlagents import BACKUP
 
 _MAX_DEPTH = 4  # A run id may have slashes.
 _RUN_FILES = ("configuration.yaml", "stats.csv")

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Self
 from trainer_service.config.loading import load_configuration
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats
-from trainer_service.storage.metadata import find_checkpoints, read_metadata
-from trainer_service.storage.mlagents.runs import read_status
-from trainer_service.storage.run_folder import RunFolder
-from trainer_service.storage.status_files import read_last_stats
+from trainer_service.runs.metadata import find_checkpoints, read_metadata
+from trainer_service.runs.mlagents import read_status
+from trainer_service.runs.run_folder import RunFolder
+from trainer_service.saving.status_files import read_last_stats
 
 Rows = dict[str, list[str]]
 """By label, a value for each run. A run that has none has a dash."""

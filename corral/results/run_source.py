@@ -18,10 +18,10 @@ from corral.results.curves import Curve, Curves
 from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats
-from trainer_service.storage.file_names import behavior_name, current_model, escape, list_files
-from trainer_service.storage.mlagents import runs as mlagents
-from trainer_service.storage.run_folder import RunFolder
-from trainer_service.storage.status_files import read_last_error, read_last_stats
+from trainer_service.runs import mlagents
+from trainer_service.runs.file_names import behavior_name, current_model, escape, list_files
+from trainer_service.runs.run_folder import RunFolder
+from trainer_service.saving.status_files import read_last_error, read_last_stats
 from workers.envs.log_file import read_player_logs
 
 LIVE_STATES = ("training", "paused", "waiting", "inference", "stopping")

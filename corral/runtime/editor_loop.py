@@ -22,8 +22,8 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Lesson
 from trainer_service.core.run_stats import RunStats
 from trainer_service.core.seeds import derive_seed
+from trainer_service.runs.run_folder import RunFolder
 from trainer_service.stats.writer import StatsWriter
-from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.endpoints import LearnerEndpoint
 from workers.envs.environment import PlayerSetup
 from workers.envs.player import Player, stop_players

@@ -11,8 +11,8 @@ import grpc
 from corral.credentials import load_or_create_token, read_token
 from corral.runtime.spec import NetworkOptions, RunSpec
 from trainer_service.core.errors import CorralError
+from trainer_service.runs.run_folder import RunFolder
 from trainer_service.server.port import listening
-from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.address import ALL_INTERFACES, LOOPBACK, Address
 from trainer_service.transport.endpoints import LearnerEndpoint
 from trainer_service.transport.tls import TlsIdentity

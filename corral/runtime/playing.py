@@ -11,7 +11,7 @@ from trainer_service.config.run import RunSettings
 from trainer_service.core.protocol import Lesson, Notice
 from trainer_service.core.seeds import derive_seed
 from trainer_service.learner.curriculum import Curriculum
-from trainer_service.storage.metadata import CurriculumState
+from trainer_service.runs.metadata import CurriculumState
 from trainer_service.transport.tokens import without_token
 from workers.envs.environment import PlayerLeftError, PlayerSetup
 from workers.envs.player import Player, stop_players

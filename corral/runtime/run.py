@@ -28,9 +28,9 @@ from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import RunStats
+from trainer_service.restore.rewind import rewind
+from trainer_service.runs.run_folder import RunFolder
 from trainer_service.stats.writer import PluginWriter, StatsWriter
-from trainer_service.storage.rewind import rewind
-from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.address import LOOPBACK
 from trainer_service.transport.endpoints import LearnerEndpoint
 from trainer_service.transport.tls import GENERATED_HOST

@@ -14,7 +14,7 @@ from trainer_service.config.loading import load_configuration
 from trainer_service.config.parsing.document import read_document, write_document
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs.run_folder import RunFolder
 from workers.envs.registry import kind_of
 from workers.plan import PlayerPlan
 

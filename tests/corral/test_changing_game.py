@@ -18,10 +18,10 @@ from tests.support.slider_scene import EYE
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec, ObservationSpec
 from trainer_service.policy.export.model_info import ModelInfo
-from trainer_service.storage.checkpoint import read_checkpoint
-from trainer_service.storage.metadata import find_checkpoints, read_metadata, step_of
-from trainer_service.storage.rewind import rewind
-from trainer_service.storage.skill_levels import read_levels, skill_shares
+from trainer_service.restore.rewind import rewind
+from trainer_service.runs.checkpoint import read_checkpoint
+from trainer_service.runs.metadata import find_checkpoints, read_metadata, step_of
+from trainer_service.runs.skill_levels import read_levels, skill_shares
 
 CAMERA = ObservationSpec("Camera", (1, 2, 2), is_8_bit=True)
 KINDS = {

@@ -15,7 +15,7 @@ from corral.cluster.node_tasks import RESULT_PREFIX
 from tests.support.cluster import HEAD, RAY, SECOND, TwoNodes
 from tests.support.demos import record_expert
 from tests.support.processes import CORRAL, ENDLESS, make_build, tokens_at, wait_until
-from trainer_service.storage.metadata import find_checkpoints, read_metadata
+from trainer_service.runs.metadata import find_checkpoints, read_metadata
 from workers.scenes.ball import Ball
 from workers.scenes.catalog import SCENES, find_config
 

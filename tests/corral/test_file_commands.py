@@ -13,7 +13,7 @@ from tests.support.demos import record, write_demo
 from tests.support.in_process import run_settings, train
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec
-from trainer_service.storage.checkpoint import read_checkpoint, write_checkpoint
+from trainer_service.runs.checkpoint import read_checkpoint, write_checkpoint
 
 BIAS = "policy.trunk.body.layers.0.bias"
 IMITATOR = (

@@ -27,9 +27,9 @@ from tests.support.processes import (
 )
 from tests.support.results import contents, stale_models
 from trainer_service.config.run import RunSettings
+from trainer_service.runs import replacement
+from trainer_service.runs.run_folder import RunFolder
 from trainer_service.server.metrics import serving_metrics
-from trainer_service.storage import replacement
-from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import LearnerEndpoint
 from trainer_service.transport.tls import TlsIdentity, ca_certificate

@@ -22,8 +22,8 @@ from tests.support.processes import (
     posix_only,
     wait_until,
 )
-from trainer_service.storage.checkpoint import read_newest
-from trainer_service.storage.metadata import find_checkpoints, read_metadata
+from trainer_service.runs.checkpoint import read_newest
+from trainer_service.runs.metadata import find_checkpoints, read_metadata
 
 pytestmark = pytest.mark.many_commands
 
@@ -212,7 +212,7 @@ trainer_service.{method} = lambda *a: {fault} if next(calls) == 150 else real(*a
 
 
 ELSEWHERE = """
-import socket, trainer_service.storage.lease as lease
+import socket, trainer_service.runs.lease as lease
 socket.gethostname, lease.SILENCE_S = lambda: "elsewhere", 4
 """
 

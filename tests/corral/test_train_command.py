@@ -22,7 +22,7 @@ from tests.support.processes import (
     posix_only,
     wait_until,
 )
-from trainer_service.storage.metadata import find_checkpoints, read_metadata
+from trainer_service.runs.metadata import find_checkpoints, read_metadata
 from workers.scenes.catalog import SCENES, find_config
 
 

@@ -15,9 +15,9 @@ from tests.support.lamps import QUICK, lamps
 from tests.support.processes import CORRAL, IS_WINDOWS, ROOT, posix_only
 from tests.support.results import contents, stale_models
 from trainer_service.learner.curriculum import Curriculum
-from trainer_service.storage.checkpoint import read_newest
-from trainer_service.storage.file_names import choose_stem, read_stems
-from trainer_service.storage.metadata import find_checkpoints, read_metadata
+from trainer_service.runs.checkpoint import read_newest
+from trainer_service.runs.file_names import choose_stem, read_stems
+from trainer_service.runs.metadata import find_checkpoints, read_metadata
 
 pytestmark = pytest.mark.many_commands
 

@@ -18,7 +18,7 @@ import yaml
 from tests.support.counted_player import total_decisions
 from tests.support.processes import free_port, make_build, wait_until
 from tests.support.results import stale_models
-from trainer_service.storage.checkpoint import read_newest
+from trainer_service.runs.checkpoint import read_newest
 from workers.scenes.ball import Ball
 from workers.scenes.catalog import find_config
 

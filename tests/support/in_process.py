@@ -12,9 +12,9 @@ from tests.support.processes import PATIENCE_S, make_build, wait_until
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.learner.learner import Learner
+from trainer_service.runs.run_folder import RunFolder
 from trainer_service.server.port import listening
 from trainer_service.server.services import serve
-from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import LearnerEndpoint
 from workers.envs.registry import kind_of

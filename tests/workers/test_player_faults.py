@@ -22,7 +22,7 @@ from tests.support.processes import (
 )
 from trainer_service.messages.generated.exchange_pb2 import Message
 from trainer_service.messages.unity import closing_message
-from trainer_service.storage.metadata import find_checkpoints
+from trainer_service.runs.metadata import find_checkpoints
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import (
     UNITY_EXCHANGE,

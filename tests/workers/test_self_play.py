@@ -6,8 +6,8 @@ import pytest
 from tests.support.in_process import run_settings, running, shipped_settings, train
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import LATEST_SNAPSHOT, Game, Lineup, Opponents, Share
-from trainer_service.storage.checkpoint import read_newest
-from trainer_service.storage.metadata import read_metadata
+from trainer_service.runs.checkpoint import read_newest
+from trainer_service.runs.metadata import read_metadata
 from workers.rollout.episodes import GameEnd
 from workers.rollout.team_assignment import TeamAssignment
 from workers.scenes.catalog import SCENES

@@ -11,7 +11,7 @@ from tests.support.diaries import decisions, numbered, trained_steps
 from tests.support.in_process import running, train
 from tests.support.player import read_diary
 from trainer_service.algorithms.ppo import PPO
-from trainer_service.storage.metadata import find_checkpoints
+from trainer_service.runs.metadata import find_checkpoints
 
 
 @pytest.mark.parametrize("lockstep", [False, True], ids=["lag 1", "lag 0"])

@@ -16,13 +16,13 @@ from trainer_service.core.seeds import derive_seed
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.ingest.worker_registry import WorkerRegistry
 from trainer_service.learner.self_play.league import League
+from trainer_service.restore.behavior import RestoredRun
+from trainer_service.runs.run_folder import RunFolder
+from trainer_service.saving.run_storage import RunStorage
+from trainer_service.saving.status_files import StopReason
 from trainer_service.stats.history import History
 from trainer_service.stats.tensorboard import SummaryDetails
 from trainer_service.stats.writer import GuardedWriter, StatsWriter
-from trainer_service.storage.restore import RestoredRun
-from trainer_service.storage.run_folder import RunFolder
-from trainer_service.storage.run_storage import RunStorage
-from trainer_service.storage.status_files import StopReason
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")

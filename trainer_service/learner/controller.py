@@ -13,7 +13,7 @@ from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner import compatibility
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.trainer import Trainer
-from trainer_service.storage.checkpoint import Checkpoint
+from trainer_service.runs.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Episode, LearnerMessage, Lesson, PlayerStat, Sampler
 from trainer_service.core.run_stats import LessonStats
 from trainer_service.learner.ingest.worker_registry import WorkerRegistry
-from trainer_service.storage.metadata import CurriculumState
+from trainer_service.runs.metadata import CurriculumState
 
 log = logging.getLogger(__name__)
 

@@ -29,13 +29,13 @@ from trainer_service.learner.controller import SceneChangedError, TrainerControl
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.set_command import SetResult, set_value
 from trainer_service.learner.trainer import Trainer
+from trainer_service.restore.behavior import restore_run
+from trainer_service.restore.tensors import export_checkpoint
+from trainer_service.runs.checkpoint import Checkpoint
+from trainer_service.runs.run_folder import RunFolder
+from trainer_service.saving.status_files import RunStatus
 from trainer_service.stats.time_use import find_bottleneck
 from trainer_service.stats.writer import StatsWriter
-from trainer_service.storage.checkpoint import Checkpoint
-from trainer_service.storage.restore import restore_run
-from trainer_service.storage.run_folder import RunFolder
-from trainer_service.storage.status_files import RunStatus
-from trainer_service.storage.tensors import export_checkpoint
 
 log = logging.getLogger(__name__)
 

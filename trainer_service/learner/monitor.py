@@ -13,10 +13,10 @@ from trainer_service.learner.diagnosis import Diagnosis
 from trainer_service.learner.ingest.experience_queue import AdmittedDelivery
 from trainer_service.learner.live_settings import LiveSettings
 from trainer_service.learner.updater import UpdateResult
+from trainer_service.restore.behavior import RestoredBehavior
+from trainer_service.runs.metadata import Score
 from trainer_service.stats.recent_episodes import RECENT_EPISODES, Source
 from trainer_service.stats.tracker import StatsTracker
-from trainer_service.storage.metadata import Score
-from trainer_service.storage.restore import RestoredBehavior
 
 log = logging.getLogger(__name__)
 

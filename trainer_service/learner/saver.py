@@ -11,10 +11,10 @@ from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import Throttle
 from trainer_service.learner.context import RunContext
-from trainer_service.storage.checkpoint import Checkpoint
-from trainer_service.storage.checkpoint_manager import CheckpointManager
-from trainer_service.storage.metadata import Score
-from trainer_service.storage.skill_levels import add_best
+from trainer_service.runs.checkpoint import Checkpoint
+from trainer_service.runs.metadata import Score
+from trainer_service.runs.skill_levels import add_best
+from trainer_service.saving.checkpoint_manager import CheckpointManager
 
 log = logging.getLogger(__name__)
 

@@ -26,11 +26,11 @@ from trainer_service.learner.monitor import ProgressMonitor
 from trainer_service.learner.saver import Saver
 from trainer_service.learner.self_play.opponent_pool import OpponentPool
 from trainer_service.learner.updater import Updater, advance
+from trainer_service.restore.behavior import find_start
+from trainer_service.runs.checkpoint import Checkpoint
+from trainer_service.runs.metadata import CheckpointMetadata
+from trainer_service.saving.checkpoint_manager import CheckpointManager, SavedElsewhereError
 from trainer_service.stats.time_use import BusyMeter
-from trainer_service.storage.checkpoint import Checkpoint
-from trainer_service.storage.checkpoint_manager import CheckpointManager, SavedElsewhereError
-from trainer_service.storage.metadata import CheckpointMetadata
-from trainer_service.storage.restore import find_start
 
 log = logging.getLogger(__name__)
 

@@ -34,10 +34,10 @@ from trainer_service.demos.loading import load_demonstrations
 from trainer_service.policy.body import uses_bf16
 from trainer_service.policy.export.acting_graph import build_acting_graph
 from trainer_service.policy.vision import images_per_piece
+from trainer_service.restore.behavior import Start, restore_behavior
+from trainer_service.restore.tensors import copy_into, load_teacher
+from trainer_service.runs.file_names import REPLAY_BUFFER
 from trainer_service.stats.episode_rewards import EpisodeRewards
-from trainer_service.storage.file_names import REPLAY_BUFFER
-from trainer_service.storage.restore import Start, restore_behavior
-from trainer_service.storage.tensors import copy_into, load_teacher
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import click
 from corral.cli.display.tables import format_table
 from corral.results.comparison import ComparedRun, differing_settings, results_side_by_side
 from trainer_service.core.logs import printable
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs.run_folder import RunFolder
 
 
 @click.command(

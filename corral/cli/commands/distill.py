@@ -15,7 +15,7 @@ from corral.runtime import setting_flags
 from corral.runtime.request import RunRequest, resolve_run_spec
 from corral.runtime.run import check_sources
 from trainer_service.core.logs import printable
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs.run_folder import RunFolder
 
 if TYPE_CHECKING:  # The command imports these late, since they import ONNX Runtime.
     from corral.evaluation.distillation import ModelReport

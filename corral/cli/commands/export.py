@@ -11,10 +11,10 @@ from corral.cli.run_flags import NumberRange
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
-from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, read_newest
-from trainer_service.storage.file_names import newer_model
-from trainer_service.storage.run_folder import RunFolder
-from trainer_service.storage.skill_levels import read_levels, skill_shares
+from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint, read_newest
+from trainer_service.runs.file_names import newer_model
+from trainer_service.runs.run_folder import RunFolder
+from trainer_service.runs.skill_levels import read_levels, skill_shares
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def export(
         raise CorralError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
     # Import torch late, so that the errors above are reported quickly.
-    from trainer_service.storage.tensors import export_checkpoint
+    from trainer_service.restore.tensors import export_checkpoint
 
     for model_path, checkpoint in checkpoints.items():
         metadata = checkpoint.metadata

@@ -13,7 +13,7 @@ from trainer_service.core.logs import printable
 from trainer_service.core.protocol import LATEST_SNAPSHOT
 from trainer_service.core.specs import ObservationSpec
 from trainer_service.demos.recording import Recording
-from trainer_service.storage.metadata import read_metadata
+from trainer_service.runs.metadata import read_metadata
 
 _Description = dict[str, list[str]]
 """Lines of text, by label."""

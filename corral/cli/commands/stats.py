@@ -12,7 +12,7 @@ from corral.cli.display.diagnosis import describe_diagnosis
 from corral.cli.display.reports import describe_run, describe_workers
 from trainer_service.core.logs import printable
 from trainer_service.core.run_stats import RunStats
-from trainer_service.storage.status_files import read_last_stats
+from trainer_service.saving.status_files import read_last_stats
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
 

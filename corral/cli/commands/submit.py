@@ -18,7 +18,7 @@ from corral.runtime.run import LISTENING
 from trainer_service.config.run import CheckpointSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs.run_folder import RunFolder
 from trainer_service.transport.address import Address
 from trainer_service.transport.tls import TlsIdentity
 from trainer_service.transport.tokens import TokenVerifier

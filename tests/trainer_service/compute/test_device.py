@@ -28,7 +28,7 @@ from trainer_service.compute.workshop import Workshop
 from trainer_service.core.errors import CorralError
 from trainer_service.policy.export.unity import check_exporter
 from trainer_service.policy.policy import Policy
-from trainer_service.storage.checkpoint import read_checkpoint, read_newest, write_checkpoint
+from trainer_service.runs.checkpoint import read_checkpoint, read_newest, write_checkpoint
 
 CUDA = torch.device("cuda")
 FAULTS = [

@@ -8,7 +8,7 @@ from trainer_service.config.auto import Recipe
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.loading import load_configuration
 from trainer_service.core.specs import ObservationSpec
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs.run_folder import RunFolder
 
 TUNED = """
 default_settings:

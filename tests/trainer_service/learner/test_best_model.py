@@ -7,11 +7,11 @@ import pytest
 
 from tests.support.in_process import SMALL, run_settings, running, shipped_settings, train
 from trainer_service.core.run_stats import Summary
+from trainer_service.restore.tensors import export_checkpoint
+from trainer_service.runs.checkpoint import read_checkpoint, read_newest
+from trainer_service.runs.metadata import find_checkpoints
+from trainer_service.saving.status_files import read_last_stats
 from trainer_service.stats.csv_writer import CsvWriter
-from trainer_service.storage.checkpoint import read_checkpoint, read_newest
-from trainer_service.storage.metadata import find_checkpoints
-from trainer_service.storage.status_files import read_last_stats
-from trainer_service.storage.tensors import export_checkpoint
 
 
 def result_of(run):

@@ -6,7 +6,7 @@ from tests.support.in_process import run_settings, train
 from trainer_service.config.parameters import ParameterSettings
 from trainer_service.core.protocol import Episode, PlayerStat, Sampler
 from trainer_service.learner.curriculum import Curriculum
-from trainer_service.storage.metadata import CurriculumState
+from trainer_service.runs.metadata import CurriculumState
 
 
 def make_curriculum(start=None, **criteria):

@@ -18,7 +18,7 @@ from tests.support.data import (
 from tests.support.in_process import run_settings, train
 from trainer_service.algorithms.ppo import PPO
 from trainer_service.policy.vision import ImageEncoder, images_per_piece
-from trainer_service.storage.checkpoint import read_newest
+from trainer_service.runs.checkpoint import read_newest
 
 OUT_OF_MEMORY = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
 

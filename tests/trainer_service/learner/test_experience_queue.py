@@ -9,7 +9,7 @@ from trainer_service.core.run_stats import Ledger
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.ingest.experience_queue import ExperienceQueue
 from trainer_service.learner.ingest.pacing import Pacer
-from trainer_service.storage.metadata import StepCounts
+from trainer_service.runs.metadata import StepCounts
 
 NEVER = 10**9
 

@@ -13,7 +13,7 @@ from trainer_service.core.protocol import (
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.self_play.league import League
 from trainer_service.learner.self_play.opponent_pool import OpponentPool
-from trainer_service.storage.metadata import SelfPlayState
+from trainer_service.runs.metadata import SelfPlayState
 
 SYMMETRIC, ASYMMETRIC = (Brain("A", 0), Brain("A", 1)), (Brain("A", 0), Brain("B", 1))
 

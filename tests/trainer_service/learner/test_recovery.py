@@ -21,8 +21,8 @@ from trainer_service.core.protocol import Delivery, Hello, Report
 from trainer_service.learner import updater
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.saver import SaveSchedule
-from trainer_service.storage.checkpoint import read_checkpoint, read_newest
-from trainer_service.storage.metadata import find_checkpoints, read_metadata
+from trainer_service.runs.checkpoint import read_checkpoint, read_newest
+from trainer_service.runs.metadata import find_checkpoints, read_metadata
 
 FORMAT_1 = Path(__file__).parents[2] / "fixtures/format-1"
 

@@ -17,8 +17,8 @@ from tests.support.in_process import lamp_settings, running, train
 from tests.support.lamp import readings
 from tests.support.processes import ROOT
 from trainer_service.config.loading import load_configuration
-from trainer_service.storage import checkpoint
-from trainer_service.storage.metadata import find_checkpoints, read_metadata
+from trainer_service.runs import checkpoint
+from trainer_service.runs.metadata import find_checkpoints, read_metadata
 
 LIT = np.arange(3)
 

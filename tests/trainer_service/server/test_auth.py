@@ -20,8 +20,8 @@ from tests.support.processes import free_port, wait_until
 from trainer_service.core.protocol import Delivery, Hello, Report
 from trainer_service.core.run_stats import Summary
 from trainer_service.learner.learner import Learner
+from trainer_service.runs.run_folder import RunFolder
 from trainer_service.server.services import serve
-from trainer_service.storage.run_folder import RunFolder
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import LearnerEndpoint
 from trainer_service.transport.tls import TlsIdentity

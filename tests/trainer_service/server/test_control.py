@@ -12,7 +12,7 @@ from tests.support.in_process import run_settings, running
 from tests.support.player import read_diary
 from tests.support.processes import TEST_PLAYER, make_build
 from trainer_service.algorithms.ppo import PPO
-from trainer_service.storage.metadata import find_checkpoints, read_metadata
+from trainer_service.runs.metadata import find_checkpoints, read_metadata
 
 ENDLESS = {"max_steps": 10**9}
 

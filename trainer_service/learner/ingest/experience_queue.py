@@ -11,7 +11,7 @@ from trainer_service.core.trajectories import Trajectories
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.ingest.ledger import StepLedger
 from trainer_service.learner.ingest.pacing import Pacer
-from trainer_service.storage.metadata import StepCounts
+from trainer_service.runs.metadata import StepCounts
 
 
 class AdmittedDelivery(NamedTuple):

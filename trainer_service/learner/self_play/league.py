@@ -20,7 +20,7 @@ from trainer_service.core.protocol import (
 from trainer_service.core.run_stats import SelfPlayStats
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.self_play.opponent_pool import OpponentPool, expected_result
-from trainer_service.storage.metadata import SelfPlayState
+from trainer_service.runs.metadata import SelfPlayState
 
 log = logging.getLogger(__name__)
 

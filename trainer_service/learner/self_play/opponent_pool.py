@@ -6,7 +6,7 @@ import numpy as np
 
 from trainer_service.config.behavior import SelfPlaySettings
 from trainer_service.core.protocol import LATEST_SNAPSHOT
-from trainer_service.storage.metadata import SelfPlayState
+from trainer_service.runs.metadata import SelfPlayState
 
 _RATINGS_PAST_WINDOW = 256  # Players use an evicted snapshot until their next opponent swap.
 

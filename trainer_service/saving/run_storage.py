@@ -10,15 +10,15 @@ from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import Throttle
 from trainer_service.core.run_stats import Summary
+from trainer_service.runs.checkpoint import Checkpoint
+from trainer_service.runs.lease import LeaseHeldError
+from trainer_service.runs.metadata import find_checkpoints
+from trainer_service.runs.run_folder import RunFolder
+from trainer_service.saving.status_files import RunStatus, StatusFiles
 from trainer_service.stats.csv_writer import CsvWriter
 from trainer_service.stats.history import MAX_SUMMARIES
 from trainer_service.stats.tensorboard import SummaryDetails, TensorBoardWriter
 from trainer_service.stats.writer import GuardedWriter
-from trainer_service.storage.checkpoint import Checkpoint
-from trainer_service.storage.lease import LeaseHeldError
-from trainer_service.storage.metadata import find_checkpoints
-from trainer_service.storage.run_folder import RunFolder
-from trainer_service.storage.status_files import RunStatus, StatusFiles
 
 log = logging.getLogger(__name__)
 

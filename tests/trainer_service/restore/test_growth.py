@@ -19,8 +19,8 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.scene_change import SceneChange
 from trainer_service.core.specs import ActionSpec, ObservationSpec
 from trainer_service.policy.normalizer import Normalizer
-from trainer_service.storage.growth import grow
-from trainer_service.storage.tensors import initialize_from, without_adam
+from trainer_service.restore.growth import grow
+from trainer_service.restore.tensors import initialize_from, without_adam
 
 
 def vector(size, stacks=1, **traits):

@@ -6,8 +6,8 @@ from itertools import groupby
 from pathlib import Path
 
 from trainer_service.core.errors import CorralError
-from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint
-from trainer_service.storage.metadata import Score, find_checkpoints
+from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint
+from trainer_service.runs.metadata import Score, find_checkpoints
 
 _LEVELS = 8  # with the best
 

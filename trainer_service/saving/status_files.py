@@ -18,9 +18,9 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.protocol import LATEST_SNAPSHOT
 from trainer_service.core.run_stats import BehaviorStats, RunStats, final_stats
-from trainer_service.storage.metadata import CheckpointMetadata, find_checkpoints, read_metadata
-from trainer_service.storage.mlagents import runs as mlagents
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs import mlagents
+from trainer_service.runs.metadata import CheckpointMetadata, find_checkpoints, read_metadata
+from trainer_service.runs.run_folder import RunFolder
 
 StopReason = Literal[
     "max_steps", "target_reward", "signal", "stop_request", "players_left", "scene_changed"

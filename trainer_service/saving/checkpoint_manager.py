@@ -14,15 +14,15 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.files import FileInUseError, move, write_atomically
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import InferenceEngine
-from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from trainer_service.storage.file_names import newer_model
-from trainer_service.storage.metadata import BY_SKILL, SUFFIX, find_checkpoints, read_metadata
-from trainer_service.storage.mlagents import runs as mlagents
-from trainer_service.storage.model_copy import ModelCopy
-from trainer_service.storage.replacement import set_aside
-from trainer_service.storage.run_folder import RunFolder
-from trainer_service.storage.skill_levels import read_levels
-from trainer_service.storage.tensors import export_checkpoint
+from trainer_service.restore.tensors import export_checkpoint
+from trainer_service.runs import mlagents
+from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from trainer_service.runs.file_names import newer_model
+from trainer_service.runs.metadata import BY_SKILL, SUFFIX, find_checkpoints, read_metadata
+from trainer_service.runs.replacement import set_aside
+from trainer_service.runs.run_folder import RunFolder
+from trainer_service.runs.skill_levels import read_levels
+from trainer_service.saving.model_copy import ModelCopy
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import Summary
-from trainer_service.storage.metadata import (
+from trainer_service.runs.metadata import (
     HEADER_KEY,
     CheckpointMetadata,
     DamagedCheckpointError,

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import move
-from trainer_service.storage import file_names
-from trainer_service.storage.metadata import find_checkpoints, read_metadata
+from trainer_service.runs import file_names
+from trainer_service.runs.metadata import find_checkpoints, read_metadata
 
 EARLIER = "earlier-results"
 """The subfolder for files that a run would otherwise overwrite."""

@@ -14,9 +14,9 @@ from tests.support.processes import ROOT
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.policy.export.unity import export_onnx
-from trainer_service.storage.checkpoint import read_newest
-from trainer_service.storage.mlagents.weights import read_mlagents_checkpoint
-from trainer_service.storage.tensors import initialize_from
+from trainer_service.restore.mlagents_weights import read_mlagents_checkpoint
+from trainer_service.restore.tensors import initialize_from
+from trainer_service.runs.checkpoint import read_newest
 from workers.rollout.inference import open_session
 
 SAVED = ROOT / "tests/fixtures/mlagents"

@@ -16,10 +16,10 @@ from tests.support.in_process import run_settings, running, train
 from trainer_service.config.network import PolicySettings
 from trainer_service.core.errors import CorralError
 from trainer_service.policy.policy import Policy
-from trainer_service.storage import tensors
-from trainer_service.storage.checkpoint import read_checkpoint, write_checkpoint
-from trainer_service.storage.metadata import find_checkpoints, read_metadata
-from trainer_service.storage.tensors import initialize_from
+from trainer_service.restore import tensors
+from trainer_service.restore.tensors import initialize_from
+from trainer_service.runs.checkpoint import read_checkpoint, write_checkpoint
+from trainer_service.runs.metadata import find_checkpoints, read_metadata
 
 HALFWAY = {"behavior": "Ferry", "measure": "progress", "threshold": 0.5}
 LESSONS = [

@@ -10,11 +10,11 @@ from pathlib import Path, PurePath
 
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint, read_newest
-from trainer_service.storage.file_names import read_stems
-from trainer_service.storage.metadata import CurriculumState, find_checkpoints, read_metadata
-from trainer_service.storage.mlagents import runs as mlagents
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs import mlagents
+from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint, read_newest
+from trainer_service.runs.file_names import read_stems
+from trainer_service.runs.metadata import CurriculumState, find_checkpoints, read_metadata
+from trainer_service.runs.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

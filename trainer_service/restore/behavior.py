@@ -21,24 +21,24 @@ from trainer_service.core.run_stats import Summary
 from trainer_service.core.scene_change import ChangedEntries, SceneChange, plain_name
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import UnityPackage
-from trainer_service.storage.checkpoint import Checkpoint, read_newest
-from trainer_service.storage.growth import grow
-from trainer_service.storage.initial_checkpoint import find_initial_checkpoint, read_initial_lessons
-from trainer_service.storage.metadata import (
-    CurriculumState,
-    SelfPlayState,
-    StepCounts,
-    find_checkpoints,
-)
-from trainer_service.storage.mlagents import runs as mlagents
-from trainer_service.storage.mlagents.weights import infer_settings, read_mlagents_checkpoint
-from trainer_service.storage.run_folder import RunFolder
-from trainer_service.storage.tensors import (
+from trainer_service.restore.growth import grow
+from trainer_service.restore.initial_checkpoint import find_initial_checkpoint, read_initial_lessons
+from trainer_service.restore.mlagents_weights import infer_settings, read_mlagents_checkpoint
+from trainer_service.restore.tensors import (
     check_policy_fits,
     initialize_from,
     resume_from,
     without_adam,
 )
+from trainer_service.runs import mlagents
+from trainer_service.runs.checkpoint import Checkpoint, read_newest
+from trainer_service.runs.metadata import (
+    CurriculumState,
+    SelfPlayState,
+    StepCounts,
+    find_checkpoints,
+)
+from trainer_service.runs.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

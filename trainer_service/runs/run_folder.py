@@ -13,9 +13,8 @@ from trainer_service.config.parsing.document import read_document
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import PARTIAL_NAME, move, write_atomically
-from trainer_service.storage import file_names, replacement
-from trainer_service.storage.lease import Lease, LeaseHeldError
-from trainer_service.storage.mlagents import runs as mlagents
+from trainer_service.runs import file_names, mlagents, replacement
+from trainer_service.runs.lease import Lease, LeaseHeldError
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.logs import Throttle
 from trainer_service.policy.export.model_info import ModelInfo
-from trainer_service.storage.replacement import EARLIER
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs.replacement import EARLIER
+from trainer_service.runs.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from trainer_service.policy.export.model_info import ModelInfo
 from trainer_service.policy.export.unity import export_onnx
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
-from trainer_service.storage.checkpoint import Checkpoint, read_checkpoint
+from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint
 
 log = logging.getLogger(__name__)
 

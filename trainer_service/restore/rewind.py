@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Literal
 
 from trainer_service.core.errors import CorralError
-from trainer_service.storage.checkpoint import (
+from trainer_service.runs.checkpoint import (
     Checkpoint,
     read_checkpoint,
     read_newest,
     write_checkpoint,
 )
-from trainer_service.storage.file_names import REPLAY_BUFFER
-from trainer_service.storage.metadata import SUFFIX, find_checkpoints, read_metadata, step_of
-from trainer_service.storage.replacement import set_aside
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs.file_names import REPLAY_BUFFER
+from trainer_service.runs.metadata import SUFFIX, find_checkpoints, read_metadata, step_of
+from trainer_service.runs.replacement import set_aside
+from trainer_service.runs.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

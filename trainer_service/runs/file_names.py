@@ -14,8 +14,8 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from trainer_service.core.errors import CorralError
-from trainer_service.storage.metadata import find_checkpoints, read_metadata
-from trainer_service.storage.mlagents.runs import BACKUP
+from trainer_service.runs.metadata import find_checkpoints, read_metadata
+from trainer_service.runs.mlagents import BACKUP
 
 RUN_FILES = ("configuration.yaml", "result.json", "stats.csv")
 LOGS = "run_logs"

@@ -5,7 +5,7 @@ import pytest
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
-from trainer_service.storage.run_folder import RunFolder
+from trainer_service.runs.run_folder import RunFolder
 
 
 @pytest.fixture

@@ -1,1 +1,0 @@
-"""Going on from what `mlagents-learn` has left."""
