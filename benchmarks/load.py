@@ -49,6 +49,7 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
     from trainer_service.algorithms.registry import ALGORITHMS
     from trainer_service.config.run import RunSettings
     from trainer_service.learner.learner import Learner
+    from trainer_service.restore.start import resolve_start
     from trainer_service.runs.run_folder import RunFolder
     from trainer_service.server.port import listening
     from trainer_service.server.services import serve
@@ -82,7 +83,7 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
             }
         )
         with (folder := RunFolder(Path(results), "ppo")).claim(settings.checkpoint_settings):
-            learner = Learner(settings, folder, [torch.device("cpu")])
+            learner = Learner(resolve_start(folder, settings), folder, [torch.device("cpu")])
             serve(server, learner)
             pipe.send(str(at))
             while pipe.recv():

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from corral.notebook import make_progress_display
 from corral.options import PlayerOptions, TrainOptions
 from corral.runtime.editor_loop import run_editor_loop
-from corral.runtime.request import RunRequest, resolve_run_spec
+from corral.runtime.request import RunRequest
+from corral.runtime.resolution import resolve_run_spec
 from corral.runtime.run import run_training
 from corral.runtime.run_process import RunProcess
 from corral.runtime.setting_flags import overrides
@@ -21,7 +22,7 @@ from corral.runtime.signals import catch_signals
 from corral.runtime.spec import RunSpec
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats, Summary
-from trainer_service.runs.run_folder import RunFolder
+from trainer_service.runs.stored_run import StoredRun
 
 if TYPE_CHECKING:
     from corral.evaluation.scores import Evaluation
@@ -36,7 +37,7 @@ class Result:
     Attributes:
         folder: The run's results folder.
         models: The ONNX file of each behaviour.
-        best_models: The ONNX file of each behaviour's best policy, kept after 100 episodes.
+        best_models: The ONNX file of each behaviour's best policy, kept from its first score on.
         stats: The final statistics, with the history of summaries.
     """
 
@@ -57,7 +58,7 @@ class Run:
         self._spec = resolve_run_spec(request, os.environ)  # Raises for a mistake at once.
         options = self._spec.settings.checkpoint_settings
         self._results_dir = options.results_dir.absolute()
-        self.folder = RunFolder(self._results_dir, options.run_id).path
+        self.folder = StoredRun.named(self._results_dir, options.run_id).path
         self._process = RunProcess(request, os.environ, show=make_progress_display())
         atexit.register(self._end)
 
@@ -223,9 +224,9 @@ def _to_json(value: object) -> str:
 
 def _result(spec: RunSpec, results_dir: Path, stats: RunStats) -> Result:
     run_id = stats.run_id if spec.stay_open else spec.settings.checkpoint_settings.run_id
-    folder = RunFolder(results_dir, run_id)
+    run = StoredRun.named(results_dir, run_id)
     models, best_models = (
-        {name: path for name in stats.behaviors if (path := folder.model(name, best=best)).exists()}
+        {name: path for name, path in run.models(best=best).items() if name in stats.behaviors}
         for best in (False, True)
     )
-    return Result(folder=folder.path, models=models, best_models=best_models, stats=stats)
+    return Result(folder=run.path, models=models, best_models=best_models, stats=stats)

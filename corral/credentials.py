@@ -1,6 +1,7 @@
 """Reading the user's token, storing generated tokens, and discovering a learner's credentials."""
 
 import hashlib
+import hmac
 import os
 import ssl
 from contextlib import suppress
@@ -63,6 +64,16 @@ def load_or_create_token(run_key: str) -> tuple[str, Path]:
         CorralError: The file cannot be written.
     """
     path = token_folder() / hashlib.sha256(os.fsencode(run_key)).hexdigest()[:16]
+    return _load_or_create_secret(path), path
+
+
+def sign(content: bytes) -> str:
+    """Return a mark that only this user can make, or raise `CorralError` if no key can be kept."""
+    key = _load_or_create_secret(token_folder().with_name("signing-key"))
+    return hmac.new(key.encode(), content, hashlib.sha256).hexdigest()
+
+
+def _load_or_create_secret(path: Path) -> str:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Set the mode on creation, so that other users can never open the file.
@@ -73,7 +84,7 @@ def load_or_create_token(run_key: str) -> tuple[str, Path]:
         raise CorralError(
             f"Cannot keep a token in {path}: {error.strerror}. Set {TOKEN_VARIABLE} instead."
         ) from None
-    return check_token(path.read_text(), str(path)), path
+    return check_token(path.read_text(), str(path))
 
 
 def find_stored_token(name: str) -> str | None:

@@ -43,6 +43,7 @@ class TrainOptions(PlayerOptions, total=False):
     run_id: str | None
     results_dir: _Path
     resume: bool
+    fresh_flags: bool
     auto_resume: bool
     resume_from: int | Literal["best"] | None
     force: bool

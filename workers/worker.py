@@ -218,7 +218,7 @@ class Worker:
         plan, engine = self._plan, welcome.engine
         if self._kept:
             for player in self._players:
-                player.invalidate_lesson()
+                player.invalidate_lesson()  # This also resets any episodes of an earlier run.
             yield
             return
         try:

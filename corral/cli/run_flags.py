@@ -57,7 +57,7 @@ AUTO = click.Option(
     "[default: only without CONFIG]",
 )
 TARGET_REWARD = _option(
-    "target_reward", "Finish each behavior once its last 100 episodes average this.", "REWARD"
+    "target_reward", "Finish each behavior once its score reaches this mean reward.", "REWARD"
 )
 COMMON = (
     AUTO,
@@ -76,6 +76,7 @@ LEARNER = (
     _option(
         "resume_from", "Resume at an earlier checkpoint, and set the later ones aside.", "best|STEP"
     ),
+    _option("fresh_flags", "Resume without the flags that the run was given before."),
     _option(
         "listen",
         f"The learner's address.  [default: port {DEFAULT_PORT}, or else a free one, on "

@@ -9,7 +9,7 @@ import click
 
 from corral.client import Client
 from corral.credentials import read_token
-from trainer_service.runs.run_folder import RunFolder
+from trainer_service.runs.stored_run import StoredRun
 from trainer_service.transport.tokens import TOKEN_VARIABLE
 
 _FILE = click.Path(path_type=Path, readable=False)
@@ -39,10 +39,10 @@ def parameters() -> list[click.Parameter]:
     return [click.Argument(["run"]), *CREDENTIALS]
 
 
-def find_ended_run(run: str) -> RunFolder | None:
+def find_ended_run(run: str) -> StoredRun | None:
     """Return the run folder that RUN names, unless RUN is an address or the run is still live."""
     # Unlike Path.is_dir, this does not raise for a name that is too long.
-    folder = RunFolder.at(Path(run)) if os.path.isdir(run) else None  # noqa: PTH112
+    folder = StoredRun(Path(run)) if os.path.isdir(run) else None  # noqa: PTH112
     return folder if folder and folder.live_address() is None else None
 
 

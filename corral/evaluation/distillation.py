@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from corral.evaluation.scores import combined_return, score_models
+from corral.evaluation.scores import behavior_score, score_models
 from corral.evaluation.session import EvaluationRequest, Session
 from trainer_service.core import plugins
-from trainer_service.core.confidence import Estimate
 from trainer_service.core.errors import CorralError
-from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint, read_newest
-from trainer_service.runs.run_folder import RunFolder
+from trainer_service.core.score import Score
+from trainer_service.runs.stored_run import Checkpoint, StoredRun
 from workers.evaluation.unity_model import UnityModel
 
 _MIN_STEPS, _MAX_STEPS = 20_000, 2_000_000
@@ -24,23 +23,23 @@ class StudentSize(NamedTuple):
 
 
 class ModelReport(NamedTuple):
-    """A model, and its mean return with group return."""
+    """A model, and its score."""
 
     model: UnityModel
-    returns: Estimate
+    score: Score
 
 
-def find_teachers(folder: RunFolder, *, best: bool) -> dict[str, Checkpoint]:
+def find_teachers(run: StoredRun, *, best: bool) -> dict[str, Checkpoint]:
     """Read each behaviour's newest or best checkpoint, or raise `CorralError` if there is none."""
     teachers = {}
-    for name in folder.stems:
-        if best:
-            teachers[name] = read_checkpoint(folder.best_checkpoint(name))
-        elif newest := read_newest(folder.behavior(name)):
-            teachers[name] = newest
+    for name in run.behaviors:
+        if checkpoint := run.best_checkpoint(name) if best else run.newest_checkpoint(name):
+            teachers[name] = checkpoint
+        elif best:
+            raise CorralError(f"{name} has no best checkpoint, since it has not had a score.")
     if not teachers:
         raise CorralError(
-            f"{folder.path} has no checkpoints of corral. If it is a run of ML-Agents, first "
+            f"{run.path} has no checkpoints of corral. If it is a run of ML-Agents, first "
             "resume it with corral train --resume."
         )
     return teachers
@@ -54,7 +53,7 @@ def student_settings(
     Training on the rewards as well gives the student a critic, so that it can be trained further.
 
     Args:
-        target: The teacher's mean return, at which the student has finished.
+        target: The teacher's mean return, at which a student that acts like it has finished.
     """
     stored = teacher.metadata.settings
     network = stored["network_settings"]
@@ -89,6 +88,6 @@ def report_on(request: EvaluationRequest) -> dict[str, ModelReport]:
         results = score_models(session, session.models)
     models = {str(model.path): model for model in session.models.models}
     return {
-        each.behavior: ModelReport(models[each.model], combined_return(results, each.behavior))
+        each.behavior: ModelReport(models[each.model], behavior_score(results, each.behavior))
         for each in results
     }

@@ -17,6 +17,9 @@ from trainer_service.core.errors import CorralError
 
 log = logging.getLogger(__name__)
 
+_FALSE_ALARMS = 0.01  # the chance that any stat of an unchanged build differs from the baseline's
+_MIN_SAMPLES_TO_MISS = 10  # A rarer stat may be absent by chance.
+
 
 class BaselineEntry(BaseModel, allow_inf_nan=False):
     """The part of an earlier `corral evaluate --json` that is compared."""
@@ -26,6 +29,7 @@ class BaselineEntry(BaseModel, allow_inf_nan=False):
     reward: Estimate = Field(alias="return")
     group_reward: Estimate | None = Field(alias="group_return")
     parameters: dict[str, str] | None = None
+    stat_estimates: dict[str, Estimate] = {}
 
 
 _BASELINE = TypeAdapter[list[BaselineEntry]](Annotated[list[BaselineEntry], Field(min_length=1)])
@@ -71,6 +75,7 @@ class Gate:
             *self._check_rewards(results),
             *self._check_stats(results[0].stats),
             *self._check_baseline(results),
+            *self._check_baseline_stats(results),
         ]
 
     def _check_rewards(self, results: Sequence[Evaluation]) -> Iterator[str]:
@@ -114,3 +119,31 @@ class Gate:
                         f"{now.behavior}'s mean {what} is {new.mean:.4g}, clearly below the "
                         f"baseline's {old.mean:.4g}."
                     )
+
+    def _check_baseline_stats(self, results: Sequence[Evaluation]) -> Iterator[str]:
+        """Only a limit says which way is better, so without one a change either way fails."""
+        by_brain = {(each.behavior, each.team): each for each in results}
+        for then in self.baseline[:1]:
+            now = by_brain.get((then.behavior, then.team), results[0])
+            level = 1 - _FALSE_ALARMS / max(1, len(then.stat_estimates))
+            for key, old in then.stat_estimates.items():
+                if (new := now.stat_estimates.get(key)) is None:
+                    if old.samples >= _MIN_SAMPLES_TO_MISS:
+                        yield f"The scene has not recorded the baseline's stat {key!r}."
+                    continue
+                if old.low is None or new.low is None:
+                    continue
+                if key in now.summed_stats and now.reward:
+                    old = _scaled(old, now.reward.samples / max(1, then.reward.samples))
+                may_fall = key in self.max_stats and key not in self.min_stats
+                may_rise = key in self.min_stats and key not in self.max_stats
+                has_fallen = new.is_clearly_below(old, level) and not may_fall
+                if has_fallen or (old.is_clearly_below(new, level) and not may_rise):
+                    yield (
+                        f"The stat {key!r} is {new.mean:.4g}, clearly "
+                        f"{'below' if has_fallen else 'above'} the baseline's {old.mean:.4g}."
+                    )
+
+
+def _scaled(total: Estimate, factor: float) -> Estimate:
+    return Estimate.from_error(total.mean * factor, total.standard_error * factor, total.samples)

@@ -1,20 +1,31 @@
 """Playing two sets of models against each other."""
 
+import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
+from typing import TypeVar
 
 from corral.evaluation.models import ModelSet
 from corral.evaluation.session import Session
 from trainer_service.core.confidence import Estimate, estimate_share
 from trainer_service.core.errors import CorralError
+from trainer_service.core.games import DRAW, LOSS, WIN
 from trainer_service.core.protocol import Brain
 from trainer_service.core.specs import BehaviorSpec
 from workers.evaluation.evaluator import Evaluator
 from workers.evaluation.survey import Survey
 from workers.evaluation.unity_model import UnityModel
 
+log = logging.getLogger(__name__)
+
+_Key = TypeVar("_Key")
+HOW_TO_PAY_A_WIN = (
+    "End the episodes of all teams in the same step, with EndEpisode or EndGroupEpisode, and pay "
+    "the winner more than the others."
+)
 _SURVEY_TICKS = 1000  # In a turn-based game, the second team does not decide at the first step.
 
 
@@ -47,6 +58,10 @@ class Sides:
 
     def is_first(self, brain: Brain) -> bool:
         return brain.team == self.first.team if self._has_teams else brain == self.first
+
+    def side_of(self, brain: Brain) -> Hashable:
+        """Tell all teams apart, since a game among several is won only by beating each."""
+        return brain.team if self._has_teams else self.is_first(brain)
 
     def can_play(self, first: ModelSet, second: ModelSet) -> bool:
         in_scene = {brain.behavior for brain in self.brains}
@@ -82,7 +97,8 @@ def play_match(
     """Return the first contestant's games, and whether the two have swapped sides halfway.
 
     Raises:
-        CorralError: A behaviour has no model, the scene has failed, or the match was stopped.
+        CorralError: A behaviour has no model, the scene has failed, its games have no
+            results, or the match was stopped.
     """
     ours, theirs = contestants
     legs = [leg for leg in ((ours, theirs), (theirs, ours)) if sides.can_play(*leg)]
@@ -95,12 +111,36 @@ def play_match(
     total = Games()
     for first, second in legs:
         choose = partial(_choose_model, sides, first, second)
-        evaluator = Evaluator(choose, -(-games // len(legs)), games_of=sides.first)
+        leg_games = -(-games // len(legs))
+        evaluator = Evaluator(choose, leg_games, games_of=sides.first, side_of=sides.side_of)
         session.play_to_end(evaluator)
         results = Counter(each.result for each in evaluator.by_brain[sides.first].episodes.finished)
-        leg = Games(results[1], results[0.5], results[0])
+        leg = Games(results[WIN], results[DRAW], results[LOSS])
+        if 2 * (leg.wins + leg.draws + leg.losses) < leg_games:
+            raise CorralError(f"It cannot be told who won most of the games. {HOW_TO_PAY_A_WIN}")
         total += leg if first is ours else leg.for_opponent()
     return total, len(legs) == 2
+
+
+def play_tournament(session: Session, contestants: Mapping[_Key, ModelSet]) -> dict[_Key, Games]:
+    """Play each contestant against every other, in about the request's number of games in all.
+
+    Raises:
+        CorralError: A match has failed, or no game had a winner.
+    """
+    sides = find_sides(session)
+    totals = dict.fromkeys(contestants, Games())
+    pairs = list(combinations(contestants, 2))
+    games_per_pair = -(-session.request.episodes // (len(contestants) - 1))
+    for number, (first, second) in enumerate(pairs, start=1):
+        log.info("Match %d of %d: %s against %s.", number, len(pairs), first, second)
+        pair = contestants[first], contestants[second]
+        games, _ = play_match(session, sides, pair, games_per_pair)
+        totals[first] += games
+        totals[second] += games.for_opponent()
+    if not any(each.wins for each in totals.values()):
+        raise CorralError(f"Every game was a draw, so there is no ranking. {HOW_TO_PAY_A_WIN}")
+    return totals
 
 
 def _choose_model(

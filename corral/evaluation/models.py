@@ -2,26 +2,28 @@
 
 import logging
 import os
-import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from trainer_service.config.run import SIMULATION_KEYS
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Brain
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import ENGINE_NAMES
-from trainer_service.runs.checkpoint import read_checkpoint
-from trainer_service.runs.file_names import NEWER, behavior_name, current_model, read_stems
-from trainer_service.runs.metadata import SUFFIX, find_checkpoints, read_metadata
+from trainer_service.policy.export.model_info import ModelInfo
+from trainer_service.runs.stored_run import (
+    SUFFIX,
+    StoredRun,
+    behavior_name,
+    behavior_of_file,
+    read_checkpoint,
+)
 from workers.evaluation.unity_model import UnityModel
 
 log = logging.getLogger(__name__)
-
-_MODEL_SUFFIX = re.compile(rf"(-best|-\d+)?({NEWER})?$")
 
 
 class ModelFile(NamedTuple):
@@ -30,11 +32,13 @@ class ModelFile(NamedTuple):
     Attributes:
         behavior: The one that the user has assigned it to.
         run_behavior: The one that it belongs to in the run's folder that the user has named.
+        run: The run that it lies in, if any.
     """
 
     path: Path
     behavior: str | None = None
     run_behavior: str | None = None
+    run: StoredRun | None = None
 
 
 def find_model_files(source: str, *, best: bool) -> list[ModelFile]:
@@ -44,32 +48,17 @@ def find_model_files(source: str, *, best: bool) -> list[ModelFile]:
     if not os.path.exists(path := Path(file if is_assignment else source)):  # noqa: PTH110
         raise CorralError(f"There is no run or model at {path}.")
     if not path.is_dir():
-        return [ModelFile(path, behavior if is_assignment else None)]
+        return [
+            ModelFile(path, behavior if is_assignment else None, run=StoredRun.containing(path))
+        ]
     if is_assignment:
         raise CorralError(f"{behavior}= takes a model or a checkpoint, and {path} is a folder.")
-    names = {stem: name for name, stem in read_stems(path).items()}
-    models = sorted(p for p in path.glob("*.onnx") if p.is_file() and not p.stem.endswith(NEWER))
-    # A behaviour's own name may end in -best.
-    matching = [p for p in models if (p.stem.endswith("-best") and p.stem not in names) == best]
-    if not matching:
-        advice = (
-            "corral keeps one after 100 episodes." if best else "Name one run's folder, or a file."
-        )
-        raise CorralError(f"{path} has no {'best ' * best}model. {advice}")
-    stems = ((p, p.stem.removesuffix("-best" * best)) for p in matching)
-    return [ModelFile(current_model(p), None, names.get(s, behavior_name(s))) for p, s in stems]
-
-
-def find_checkpoint_files(directory: Path) -> dict[int, Path]:
-    """List every policy in a behaviour's folder by step, as its model if it has one."""
-    files = {}
-    for path in directory.glob(f"*{SUFFIX}"):
-        with suppress(CorralError):
-            files[read_metadata(path).step] = path
-    for path in directory.glob("*.onnx"):
-        if match := re.search(r"-(\d+)$", path.stem):
-            files[int(match[1])] = path
-    return dict(sorted(files.items()))
+    run = StoredRun(path)
+    if models := run.models(best=best):
+        return [ModelFile(model, None, name, run) for name, model in models.items()]
+    if best:
+        raise CorralError(f"{path} has no best model. corral keeps one from the first score on.")
+    raise CorralError(f"{path} has no model. Name one run's folder, or a file.")
 
 
 class ModelLoader:
@@ -80,17 +69,18 @@ class ModelLoader:
         self._deterministic = deterministic
 
     def load(self, files: Sequence[ModelFile]) -> "ModelSet":
-        return ModelSet([(file, self._open(file.path)) for file in files])
+        return ModelSet([(file, self._open(file)) for file in files])
 
-    def _open(self, path: Path) -> UnityModel:
+    def _open(self, file: ModelFile) -> UnityModel:
+        path = file.path
         content = None
         if path.suffix in (SUFFIX, ".pt"):
             checkpoint = read_checkpoint(path)
-            from trainer_service.restore.tensors import export_checkpoint  # Imports torch.
+            from trainer_service.saving.export import export_checkpoint  # Imports torch.
 
             content = export_checkpoint(checkpoint)
         model = UnityModel(path, content, next(self._seeds), deterministic=self._deterministic)
-        model.sensor_names = model.sensor_names or _sensor_names_beside(path)
+        model.sensor_names = model.sensor_names or _sensor_names_in_run(file)
         for problem in model.problems:
             log.warning("%s: %s", path, problem)
         return model
@@ -102,6 +92,22 @@ class ModelSet:
     def __init__(self, entries: Sequence[tuple[ModelFile, UnityModel]]) -> None:
         self._entries, self._checked = entries, set[str]()
         self.models = [model for _, model in entries]
+
+    def scene_settings(self) -> dict[str, Any]:
+        """Return the sections of a configuration that set the scene up as the models knew it.
+
+        They all play in one scene, so where they differ, the first model's value wins.
+        """
+        each_models = [_scene_settings(file, model.info) for file, model in self._entries]
+        merged = dict[str, Any]()
+        for sections in reversed(each_models):
+            merged = {name: merged.get(name, {}) | sections[name] for name in sections}
+        if any(
+            each["environment_parameters"] != merged["environment_parameters"]
+            for each in each_models
+        ):
+            log.info("The models know different parameters, and play with the first one's.")
+        return merged
 
     def overridden_by(self, other: "ModelSet") -> "ModelSet":
         """Return a set in which the other's assigned models replace these."""
@@ -149,6 +155,24 @@ class ModelSet:
         return len(self._entries) == 1 and self._entries[0][0].behavior is None
 
 
+def _scene_settings(file: ModelFile, info: ModelInfo) -> dict[str, Any]:
+    """A model's metadata counts, and its run only for what an older or foreign model lacks.
+
+    The executable and its arguments are never taken, since the model may be untrusted.
+    """
+    lessons, simulation = info.lessons, info.simulation
+    if file.run and info.step is None:
+        lessons = file.run.parameters()
+    if file.run and not simulation:
+        simulation = file.run.simulation()
+    sections: dict[str, Any] = {
+        name: {key: value for key, value in simulation.get(name, {}).items() if key in keys}
+        for name, keys in SIMULATION_KEYS.items()
+    }
+    values = {name: lesson.value.model_dump(mode="json") for name, lesson in lessons.items()}
+    return {**sections, "environment_parameters": values}
+
+
 def _behavior_of(file: ModelFile, model: UnityModel, in_scene: Collection[str]) -> str:
     """A file's very name outranks its metadata, since a behaviour may have been renamed."""
     if (named := file.behavior or file.run_behavior) is not None:
@@ -157,18 +181,15 @@ def _behavior_of(file: ModelFile, model: UnityModel, in_scene: Collection[str]) 
         return named
     if (recorded := model.info.behavior) is not None and recorded in in_scene:
         return recorded
-    return behavior_name(_MODEL_SUFFIX.sub("", file.path.stem))
+    return behavior_of_file(file.path)
 
 
-def _sensor_names_beside(model: Path) -> list[str]:
-    """Read sensor names from a nearby checkpoint, since a format 1 model does not record them."""
-    for folder in (model.with_name(_MODEL_SUFFIX.sub("", model.stem) or "_"), model.parent):
-        for checkpoint in find_checkpoints(folder)[-1:]:
-            with suppress(CorralError):
-                spec = read_metadata(checkpoint).spec
-                if model.stem.startswith(spec.name):
-                    return spec.sensor_names
-    return []
+def _sensor_names_in_run(file: ModelFile) -> list[str]:
+    """Read sensor names from the model's run, since a format 1 model does not record them."""
+    metadata = file.run and file.run.newest_metadata(
+        file.run_behavior or behavior_of_file(file.path)
+    )
+    return metadata.spec.sensor_names if metadata else []
 
 
 def _warn_of_engine_mismatch(model: UnityModel, spec: BehaviorSpec) -> None:

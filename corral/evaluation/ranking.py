@@ -2,18 +2,16 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
-from corral.evaluation.matches import Games, find_sides, play_match
-from corral.evaluation.models import ModelFile, ModelSet, find_checkpoint_files
-from corral.evaluation.scores import combined_return, score_models
+from corral.evaluation.matches import Games, play_tournament
+from corral.evaluation.models import ModelFile, ModelSet
+from corral.evaluation.scores import behavior_score, score_models
 from corral.evaluation.session import Session
-from trainer_service.config.loading import load_configuration
 from trainer_service.core.confidence import Estimate
 from trainer_service.core.errors import CorralError
-from trainer_service.runs.run_folder import RunFolder
+from trainer_service.runs.stored_run import StoredRun
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +37,11 @@ def rank_checkpoints(session: Session, run: Path) -> list[RankedCheckpoint]:
     Raises:
         CorralError: The run has no checkpoints, the scene has failed, or it was stopped.
     """
-    folder, ranking = RunFolder.at(run), []
-    settings = load_configuration(folder.configuration).settings
-    for name, stem in folder.stems.items():
-        files = find_checkpoint_files(run / stem)
+    stored = StoredRun(run)
+    settings = stored.settings()
+    ranking = []
+    for name in stored.behaviors:
+        files = stored.policies(name)
         is_tournament = settings.for_behavior(name).self_play and len(files) > 1
         results = (_play_tournament if is_tournament else _play_each)(session, name, files)
         ranking += sorted(results, key=lambda each: (-each.score.mean, -each.step))
@@ -51,7 +50,8 @@ def rank_checkpoints(session: Session, run: Path) -> list[RankedCheckpoint]:
     return ranking
 
 
-def _lineup(session: Session, behavior: str, file: Path) -> ModelSet:
+def lineup(session: Session, behavior: str, file: Path) -> ModelSet:
+    """Return the session's models, with this file playing one behaviour."""
     return session.models.overridden_by(session.loader.load([ModelFile(file, behavior)]))
 
 
@@ -60,25 +60,19 @@ def _play_each(
 ) -> Iterator[RankedCheckpoint]:
     for number, (step, file) in enumerate(files.items(), start=1):
         log.info("Playing %s, %d of %d.", file.name, number, len(files))
-        results = score_models(session, _lineup(session, behavior, file))
+        results = score_models(session, lineup(session, behavior, file))
         if results[0].reward and not any(each.behavior == behavior for each in results):
             return
-        yield RankedCheckpoint(behavior, step, str(file), combined_return(results, behavior))
+        yield RankedCheckpoint(
+            behavior, step, str(file), behavior_score(results, behavior).estimate
+        )
 
 
 def _play_tournament(
     session: Session, behavior: str, files: Mapping[int, Path]
 ) -> Iterator[RankedCheckpoint]:
-    sides, totals = find_sides(session), dict.fromkeys(files, Games())
-    lineups = {step: _lineup(session, behavior, file) for step, file in files.items()}
-    pairs = list(combinations(files, 2))
-    games_per_pair = -(-session.request.episodes // (len(files) - 1))
-    for number, (early, late) in enumerate(pairs, start=1):
-        log.info(
-            "%s: step %d against %d, match %d of %d.", behavior, early, late, number, len(pairs)
-        )
-        games, _ = play_match(session, sides, (lineups[early], lineups[late]), games_per_pair)
-        totals[early] += games
-        totals[late] += games.for_opponent()
-    for step, games in totals.items():
-        yield RankedCheckpoint(behavior, step, str(files[step]), games.share, games)
+    lineups = {file.name: lineup(session, behavior, file) for file in files.values()}
+    totals = play_tournament(session, lineups)
+    for step, file in files.items():
+        games = totals[file.name]
+        yield RankedCheckpoint(behavior, step, str(file), games.share, games)

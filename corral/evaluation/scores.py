@@ -9,11 +9,11 @@ from corral.evaluation.session import Session
 from trainer_service.core.confidence import Estimate, estimate
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Brain
-from trainer_service.stats.tracker import Aggregator
+from trainer_service.core.score import Score, score_episodes
 from workers.envs.environment import PlayerLostError
 from workers.evaluation.counted_episodes import CountedEpisode, CountedEpisodes
 from workers.evaluation.evaluator import BrainEvaluation, Evaluator, SceneFaultError
-from workers.rollout.episodes import AgentMemories
+from workers.rollout.memories import AgentMemories
 
 _JSON_KEYS = {"reward": "return", "group_reward": "group_return"}
 
@@ -28,9 +28,13 @@ class Evaluation:
         group_reward: The mean over the groups, or None if there are none.
         length: The mean number of decisions in an episode.
         episodes: Those that were counted, in the order in which they ended.
-        stats: What the whole scene recorded with StatsRecorder, aggregated as it asks.
+        stats: What the whole scene recorded with StatsRecorder during the counted episodes,
+            aggregated as it asks.
+        stat_estimates: The same figures, with their counts and intervals.
+        summed_stats: The keys of those that are totals.
         parameters: The value or sampler of each environment parameter.
-        faults: Crashes, invalid values, models that never played, and a time limit that ran out.
+        faults: Crashes, invalid values, overdue episodes, models that never played, and a time
+            limit that ran out.
         is_complete: Whether all the episodes that were asked for have finished.
     """
 
@@ -42,6 +46,8 @@ class Evaluation:
     length: Estimate | None
     episodes: list[CountedEpisode] = field(repr=False)
     stats: dict[str, float]
+    stat_estimates: dict[str, Estimate]
+    summed_stats: list[str]
     seed: int
     parameters: dict[str, str]
     faults: list[str]
@@ -50,12 +56,19 @@ class Evaluation:
     @property
     def score(self) -> float | None:
         """The mean return plus the mean group return, as `--target-reward` measures it."""
-        return self.reward and self.reward.mean + (
-            self.group_reward.mean if self.group_reward else 0
-        )
+        return self.full_score.mean if self.full_score else None
+
+    @property
+    def full_score(self) -> Score | None:
+        """`score` with its count and interval."""
+        return score_episodes(self.episodes) if self.reward else None
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self) | {"episodes": [each._asdict() for each in self.episodes]}
+        fields["stat_estimates"] = {
+            key: each._asdict() for key, each in self.stat_estimates.items()
+        }
+        fields["score"] = asdict(self.full_score) if self.full_score else None
         return {
             _JSON_KEYS.get(key, key): value._asdict() if isinstance(value, Estimate) else value
             for key, value in fields.items()
@@ -73,13 +86,9 @@ def score_models(
     Raises:
         CorralError: The models do not fit the scene, or nothing was played.
     """
-    stats, faults = Aggregator(), list[str]()
-    evaluator = Evaluator(
-        models.choose,
-        session.request.episodes,
-        lambda stat: stats.add(*stat),
-        awaited=models.models * awaits_all,
-    )
+    faults = []
+    awaited = models.models if awaits_all else []
+    evaluator = Evaluator(models.choose, session.request.episodes, awaited=awaited)
     try:
         session.play(evaluator)
     except (PlayerLostError, SceneFaultError) as error:
@@ -91,7 +100,7 @@ def score_models(
             (Brain(each.info.behavior or each.path.stem), BrainEvaluation(each, *nothing))
             for each in models.models
         ]
-    if not (faults or any(state.episodes.finished for _, state in by_brain)):
+    if not (faults or any(score_episodes(state.episodes.finished) for _, state in by_brain)):
         advice = " If they never do, set Max Step on the Agent." * bool(by_brain)
         raise CorralError(f"No episode has finished.{advice}")
     unplayed = [] if faults else evaluator.unplayed(models.models)
@@ -99,6 +108,13 @@ def score_models(
         *evaluator.harmless_faults.values(),
         *(f"{m.path} has played no behavior." for m in unplayed),
     ]
+    for brain, state in by_brain:
+        if overdue := sum(each.is_unfinished for each in state.episodes.finished):
+            minor.append(
+                f"{overdue:,} episode(s) of {brain.behavior!r} did not end, and count with their "
+                "return so far. Set Max Step on the Agent."
+            )
+    stats = evaluator.stats.estimates()
 
     results = []
     for brain, (model, _, counted) in by_brain:
@@ -115,7 +131,9 @@ def score_models(
                 ),
                 length=estimate([each.decisions for each in scored], trials),
                 episodes=counted.finished,
-                stats=stats.scalars(),
+                stats={key: each.mean for key, each in stats.items()},
+                stat_estimates=stats,
+                summed_stats=sorted(evaluator.stats.sums),
                 seed=session.settings.env_settings.seed,
                 parameters=session.parameters,
                 faults=[*faults, *minor],
@@ -125,16 +143,17 @@ def score_models(
     return results
 
 
-def combined_return(results: Sequence[Evaluation], behavior: str) -> Estimate:
-    """Average a behaviour's return plus group return over its teams.
+def behavior_score(results: Sequence[Evaluation], behavior: str) -> Score:
+    """Score a behaviour over all its teams.
 
     Raises:
         CorralError: The evaluation was not complete.
     """
     if not all(each.is_complete for each in results):
         raise CorralError(" ".join(results[0].faults) or "It was stopped before the end.")
-    own = [each for each in results if each.behavior == behavior]
-    parts = [part for each in own for part in (each.reward, each.group_reward) if part]
-    mean = sum(part.mean for part in parts) / len(own)
-    margin = sum(part.margin for part in parts) / len(own)  # The parts may move together.
-    return Estimate(mean, mean - margin, mean + margin, parts[0].samples)
+    episodes = [
+        episode for each in results if each.behavior == behavior for episode in each.episodes
+    ]
+    if (score := score_episodes(episodes)) is None:
+        raise CorralError(f"No episode of {behavior!r} has finished.")
+    return score

@@ -1,6 +1,5 @@
 """What every kind of evaluation shares: its request, its players, its time limit and progress."""
 
-import json
 import logging
 import math
 import time
@@ -8,25 +7,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from corral.evaluation.models import ModelLoader, ModelSet, find_model_files
+from corral.evaluation.models import ModelFile, ModelLoader, ModelSet, find_model_files
 from corral.runtime.playing import Players, running_players
 from trainer_service.config.loading import Flags, load_configuration
-from trainer_service.config.run import EngineSettings, RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Lesson
-from trainer_service.runs.mlagents import read_lessons
-from trainer_service.runs.run_folder import RunFolder
 from workers.envs.player import Player
 from workers.evaluation.evaluator import Evaluator, SceneFaultError
 
 log = logging.getLogger(__name__)
 
-_INHERITED_SETTINGS: dict[str, Any] = {
-    "env_settings": {"uncompressed_image_order"},
-    "engine_settings": set(EngineSettings.model_fields) - {"no_graphics", "no_graphics_monitor"},
-}
 _PROGRESS_INTERVAL_S = 5.0
 _LONG_EPISODE_TICKS = 2000
 
@@ -42,7 +33,7 @@ class EvaluationRequest:
         environ: The user's environment variables, for the players.
     """
 
-    sources: Sequence[str]
+    sources: Sequence[str | ModelFile]
     episodes: int = 100
     best: bool = False
     deterministic: bool = False
@@ -57,7 +48,7 @@ class Session:
 
     Attributes:
         models: Those of the request's sources.
-        settings: The flags, over the lessons that the models were trained in.
+        settings: The flags, over the parameters and the engine settings that the models knew.
     """
 
     players: Players
@@ -74,14 +65,15 @@ class Session:
         seed = own.settings.with_seed().env_settings.seed
         self.loader = ModelLoader(seed, deterministic=request.deterministic)
         self.models = self.load(request.sources)
-        run = next(filter(Path.is_dir, map(Path, request.sources)), None)
-        if request.best and run is None:
+        if request.best and not any(Path(str(each)).is_dir() for each in request.sources):
             raise CorralError(
                 f"--best chooses in a run's folder, and {request.sources[0]} is a file."
             )
-        inherited = as_assignments(inherited_settings(run) if run else _lessons_of(self.models))
-        assignments = [*inherited, *request.assignments, f"env_settings.seed={seed}"]
-        self.settings = load_configuration(None, request.flags, assignments=assignments).settings
+        sections = {"default_settings": {}, **self.models.scene_settings()}
+        assignments = [*request.assignments, f"env_settings.seed={seed}"]
+        self.settings = load_configuration(
+            sections, request.flags, assignments=assignments
+        ).settings
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -89,9 +81,14 @@ class Session:
         parameters = self.settings.environment_parameters.items()
         return {name: each.curriculum[0].value.describe() for name, each in parameters}
 
-    def load(self, sources: Sequence[str]) -> ModelSet:
-        found = (find_model_files(source, best=self.request.best) for source in sources)
-        return self.loader.load([file for files in found for file in files])
+    def load(self, sources: Sequence[str | ModelFile]) -> ModelSet:
+        files = []
+        for source in sources:
+            if isinstance(source, ModelFile):
+                files.append(source)
+            else:
+                files += find_model_files(source, best=self.request.best)
+        return self.loader.load(files)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -158,36 +155,3 @@ class _Progress:
                 "or have it call EndEpisode.",
                 ticks,
             )
-
-
-def inherited_settings(run: Path) -> dict[str, Any]:
-    """Return a run's engine settings and its last lessons' values, by section.
-
-    The executable and its arguments are never inherited, since the run's folder may be untrusted.
-    """
-    if not (file := RunFolder.at(run).configuration).exists():
-        return {}
-    settings: RunSettings = load_configuration(file).settings
-    sections, lessons = (
-        settings.model_dump(mode="json", include=_INHERITED_SETTINGS),
-        read_lessons(run),
-    )
-    sections["environment_parameters"] = {
-        name: value.curriculum[: lessons.get(name, 0) + 1][-1].value.model_dump()
-        for name, value in settings.environment_parameters.items()
-    }
-    return sections
-
-
-def as_assignments(sections: Mapping[str, Any]) -> list[str]:
-    return [
-        f"{section}={json.dumps(value, ensure_ascii=False)}" for section, value in sections.items()
-    ]
-
-
-def _lessons_of(models: ModelSet) -> dict[str, Any]:
-    lessons = {
-        n: each for model in reversed(models.models) for n, each in model.info.lessons.items()
-    }
-    values = {name: lesson.value.model_dump() for name, lesson in lessons.items()}
-    return {"environment_parameters": values}

@@ -8,14 +8,11 @@ from typing import Any
 
 import yaml
 
-from trainer_service.config.loading import load_configuration
 from trainer_service.config.parsing.document import write_document
 from trainer_service.config.rewards import GAILSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
-from trainer_service.runs import file_names
-from trainer_service.runs.checkpoint import read_checkpoint, write_checkpoint
-from trainer_service.runs.run_folder import RunFolder
+from trainer_service.runs.stored_run import EVENTS, StoredRun, read_checkpoint, write_checkpoint
 from workers.envs.registry import is_build
 
 _Data = dict[str, Any]
@@ -24,6 +21,7 @@ _Data = dict[str, Any]
 _PUBLIC_SECTIONS = ("format_version", "environment_parameters", "engine_settings")
 _PUBLIC_ENV_KEYS = ("num_areas", "seed", "uncompressed_image_order")
 _PUBLIC_SIGNAL_KEYS = GAILSettings.model_fields  # Other keys are plugin options.
+_PRIVATE_FILES = ("configuration.yaml", "stats.json")
 _PRIVATE_SUFFIXES = (".npz", ".hdf5", ".damaged")
 _MODEL_CARD = """\
 ---
@@ -53,47 +51,40 @@ def write_public_copy(run: Path, target: Path, repo_id: str) -> list[PurePosixPa
     Raises:
         CorralError: The folder is not a run that has a model, or a checkpoint is damaged.
     """
-    folder = RunFolder.at(run)
-    files = _public_files(folder)
-    behaviors = [n for n in folder.stems.copy() if PurePosixPath(folder.model(n).name) in files]
-    if not (behaviors and folder.configuration.exists()):
+    stored = StoredRun(run)
+    files = {file: source for file, source in stored.result_files().items() if _is_public(file)}
+    behaviors = [n for n in stored.behaviors if PurePosixPath(stored.model_path(n).name) in files]
+    if not (behaviors and stored.has_settings):
         raise CorralError(f"{run} is not a run that has a model. Name one such as results/ppo.")
-    settings = load_configuration(folder.configuration).settings
+    settings = stored.settings()
     # Leaderboards use the first behaviour in the configuration. Skip any that has no model.
     behavior = next((name for name in settings.behaviors if name in behaviors), behaviors[0])
     public = _public_configuration(yaml.safe_load(settings.to_yaml()))
     texts = {
         "README.md": _model_card(settings.for_behavior(behavior).trainer_type, behavior, repo_id),
         "config.json": json.dumps(public),
-        folder.configuration.name: write_document(public),
+        "configuration.yaml": write_document(public),
     }
     for name, text in texts.items():
         write_atomically(target / name, text.encode())
-    for number, file in enumerate(files):
-        source, copy = folder.path / file, target / file
+    for number, (file, source) in enumerate(files.items()):
+        copy = target / file
         copy.parent.mkdir(exist_ok=True)
-        if file.name.startswith(file_names.EVENTS):  # The file name includes the host name.
-            _copy_events(source, copy.with_name(f"{file_names.EVENTS}{number:010}.corral"))
+        if file.name.startswith(EVENTS):  # The file name includes the host name.
+            _copy_events(source, copy.with_name(f"{EVENTS}{number:010}.corral"))
         elif file.suffix == ".safetensors":
             _copy_checkpoint(source, copy)
         elif file.suffix == ".json":
             _copy_status(source, copy)
         else:
-            shutil.copyfile(file_names.current_model(source), copy)
-    return sorted(file for file in file_names.list_files(target) if (target / file).is_file())
+            shutil.copyfile(source, copy)
+    written = (path for path in target.rglob("*") if path.is_file())
+    return sorted(PurePosixPath(*path.relative_to(target).parts) for path in written)
 
 
-def _public_files(folder: RunFolder) -> list[PurePosixPath]:
-    files = file_names.written_by_trainer(file_names.list_files(folder.path))
-    return sorted(
-        file
-        for file in files
-        if (path := folder.path / file).resolve() == path  # A link could lead anywhere.
-        and path not in (folder.configuration, folder.stats)
-        and file.suffix not in _PRIVATE_SUFFIXES
-        and not file.stem.endswith(file_names.NEWER)
-        and (file.suffix != ".pt" or file.name == "checkpoint.pt")
-    )
+def _is_public(file: PurePosixPath) -> bool:
+    is_older_pt = file.suffix == ".pt" and file.name != "checkpoint.pt"
+    return not (file.name in _PRIVATE_FILES or file.suffix in _PRIVATE_SUFFIXES or is_older_pt)
 
 
 def _public_configuration(data: _Data) -> _Data:
@@ -124,7 +115,8 @@ def _copy_checkpoint(source: Path, copy: Path) -> None:
     checkpoint = read_checkpoint(source)
     metadata = checkpoint.metadata
     metadata = metadata.model_copy(update={"settings": _public_behavior(metadata.settings)})
-    write_checkpoint(checkpoint._replace(path=copy, metadata=metadata))
+    # The evidence has the mean of each camera's frames, which is a picture of the game.
+    write_checkpoint(checkpoint._replace(path=copy, metadata=metadata, evidence={}))
 
 
 def _copy_events(source: Path, copy: Path) -> None:

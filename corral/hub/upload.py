@@ -7,7 +7,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
 from corral.hub.public_copy import write_public_copy
 from trainer_service.core.errors import CorralError
-from trainer_service.runs.file_names import written_by_trainer
+from trainer_service.runs.stored_run import written_by_trainer
 
 
 def publish(run: Path, repo_id: str, message: str, *, private: bool | None) -> str:

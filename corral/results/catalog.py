@@ -1,18 +1,13 @@
 """Finding the runs in some results folders and at some addresses."""
 
-import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from corral.results.run_source import Connect, RunSource
 from trainer_service.core.logs import printable
-from trainer_service.runs.file_names import LOGS
-from trainer_service.runs.mlagents import BACKUP
+from trainer_service.runs.stored_run import find_runs
 
-_MAX_DEPTH = 4  # A run id may have slashes.
-_RUN_FILES = ("configuration.yaml", "stats.csv")
 _RUNS_WITH_CURVES = 12  # The others' are read again when they are next opened.
 
 
@@ -55,22 +50,8 @@ class RunCatalog:
             if isinstance(location, str):
                 yield location, location
                 continue
-            for run in _find_runs(location, depth=0):
+            for run in find_runs(location):
                 short = (
                     run.relative_to(location).as_posix() if run != location else run.resolve().name
                 )
                 yield printable(short if has_one_folder else run.as_posix()), run
-
-
-def _find_runs(folder: Path, depth: int) -> list[Path]:
-    """A folder directly in the results that holds no run is listed too, so that it is explained."""
-    if os.path.lexists(folder / LOGS):
-        inner = sorted(logs.parent for logs in folder.glob(f"*/{LOGS}"))  # as of the id base/seed2
-        return [folder, *(run for run in inner if not run.name.startswith((".", BACKUP)))]
-    runs = []
-    with suppress(OSError):
-        for entry in sorted(folder.iterdir()) if depth < _MAX_DEPTH else ():
-            if entry.is_dir() and not entry.name.startswith("."):
-                runs += _find_runs(entry, depth + 1)
-    is_listed = depth == 1 or any(os.path.lexists(folder / name) for name in _RUN_FILES)
-    return runs or [folder] * is_listed

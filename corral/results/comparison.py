@@ -2,34 +2,28 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, NamedTuple, Self
 
-from trainer_service.config.loading import load_configuration
-from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats
-from trainer_service.runs.metadata import find_checkpoints, read_metadata
-from trainer_service.runs.mlagents import read_status
-from trainer_service.runs.run_folder import RunFolder
-from trainer_service.saving.status_files import read_last_stats
+from trainer_service.runs.stored_run import StoredRun
 
 Rows = dict[str, list[str]]
 """By label, a value for each run. A run that has none has a dash."""
 
-_NOT_OF_TRAINING = ("run_id", "results_dir", "resume", "force")
+_NOT_OF_TRAINING = ("run_id", "results_dir", "resume", "force", "auto_flag")
 
 
 class ComparedRun(NamedTuple):
     """A run's folder, and its statistics if it has any."""
 
-    folder: RunFolder
+    folder: StoredRun
     stats: RunStats | None
 
     @classmethod
-    def stored(cls, folder: RunFolder) -> Self:
-        stats = read_last_stats(folder) if folder.stats.exists() else None
+    def stored(cls, folder: StoredRun) -> Self:
+        stats = folder.stats() if folder.has_stats else None
         if stats and folder.live_address():
             stats = replace(stats, state="live; as last saved")
         return cls(folder, stats)
@@ -52,17 +46,15 @@ def _side_by_side(runs: Sequence[Mapping[str, str]]) -> Rows:
     return {label: [run.get(label, "-") for run in runs] for label in labels}
 
 
-def _read_settings(folder: RunFolder) -> dict[str, Any]:
+def _read_settings(folder: StoredRun) -> dict[str, Any]:
     """Take a behaviour's settings from its checkpoint, which has the choices of `--auto`."""
-    if not folder.configuration.exists():
-        raise CorralError(f"{folder.path} is not a run: it has no {folder.configuration.name}.")
-    settings = load_configuration(folder.configuration).settings
+    settings = folder.settings()
     data = settings.model_dump(mode="json", exclude={"checkpoint_settings": set(_NOT_OF_TRAINING)})
     defaults, listed = data.pop("default_settings"), data.pop("behaviors")
-    behaviors = {name: listed.get(name, defaults) for name in folder.stems} or listed
-    for name in folder.stems:
-        with suppress(CorralError, IndexError):
-            behaviors[name] = read_metadata(find_checkpoints(folder.behavior(name))[-1]).settings
+    behaviors = {name: listed.get(name, defaults) for name in folder.behaviors} or listed
+    for name in folder.behaviors:
+        if newest := folder.newest_metadata(name):
+            behaviors[name] = newest.settings
     for name, parameter in settings.environment_parameters.items():
         values = (lesson.value.describe() for lesson in parameter.curriculum)
         lessons = dict(enumerate(data["environment_parameters"][name]["curriculum"]))
@@ -91,22 +83,22 @@ def _flatten(data: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, s
             )
 
 
-def _read_results(folder: RunFolder, stats: RunStats | None) -> Iterator[tuple[str, str]]:
+def _read_results(folder: StoredRun, stats: RunStats | None) -> Iterator[tuple[str, str]]:
     if stats is None:
         yield from _read_mlagents_results(folder)
         return
     yield "state", stats.state
     yield "time", str(timedelta(seconds=round(stats.elapsed_s)))
     for name, behavior in stats.behaviors.items():
-        best = None
-        with suppress(CorralError):
-            best = read_metadata(folder.best_checkpoint(name)).score
         yield f"{name}: steps", f"{behavior.step:,}"
+        best = folder.best_metadata(name)
+        noun = "episode" if behavior.elo is None else "game"
+        scores = {"score": behavior.score, "best score": best.score if best else None}
+        yield from ((f"{name}: {k}", each.describe(noun)) for k, each in scores.items() if each)
         figures = {
             "mean reward": behavior.mean_reward,
             "mean group reward": behavior.mean_group_reward,
             "ELO": behavior.elo,
-            "best score": best,
             "episode length": behavior.episode_length,
         }
         yield from ((f"{name}: {k}", f"{v:.4g}") for k, v in figures.items() if v is not None)
@@ -115,8 +107,8 @@ def _read_results(folder: RunFolder, stats: RunStats | None) -> Iterator[tuple[s
     yield from ((f"lesson of {name}", each.name) for name, each in stats.current_lessons.items())
 
 
-def _read_mlagents_results(folder: RunFolder) -> Iterator[tuple[str, str]]:
-    for name, section in read_status(folder.path).items():
-        with suppress(LookupError, TypeError, ValueError):
-            yield f"{name}: steps", f"{section['final_checkpoint']['steps']:,}"
-            yield f"{name}: mean reward", f"{section['final_checkpoint']['reward']:.4g}"
+def _read_mlagents_results(folder: StoredRun) -> Iterator[tuple[str, str]]:
+    for name, (step, reward) in folder.mlagents_results().items():
+        yield f"{name}: steps", f"{step:,}"
+        if reward is not None:
+            yield f"{name}: mean reward", f"{reward:.4g}"

@@ -1,4 +1,4 @@
-"""A run's scalars over time, from `stats.csv` or from summaries, and thinning them for a chart."""
+"""A run's scalars over time, from its record or from summaries, and thinning them for a chart."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from corral.results.edited_csv import read_edited_rows
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import Summary
-from trainer_service.stats.csv_writer import has_own_columns
+from trainer_service.stats.csv_writer import HEADER
 
 _NAME = pa.dictionary(pa.int32(), pa.string())
 _COLUMNS = {
@@ -23,6 +24,10 @@ _COLUMNS = {
     "value": pa.float64(),
 }
 _BYTES_PER_PASS, _BYTES_COMPARED = 32 << 20, 4096
+
+
+class NoCurvesError(CorralError):
+    """A file is no table of curves, in any form that a spreadsheet saves."""
 
 
 class Curve(NamedTuple):
@@ -63,6 +68,7 @@ class Curves:
     def __init__(self, only_tags: Collection[str] | None = None) -> None:
         self.by_key: dict[tuple[str, str], Curve] = {}
         self._only_tags, self._offset, self._last_read = only_tags, 0, b""
+        self._edited_ns: int | None = None
 
     def add_summaries(self, summaries: Iterable[Summary]) -> None:
         rows = defaultdict(list)
@@ -72,21 +78,19 @@ class Curves:
         self._extend({key: Curve(*np.array(points).T) for key, points in rows.items()})
 
     def read_new_rows(self, path: Path) -> None:
-        """Read what has been added to a `stats.csv`, or all of it if it has been replaced.
+        """Read what has been added to a CSV file of curves, or all of it if it was replaced.
 
         Raises:
-            CorralError: The file is damaged.
+            CorralError: The file cannot be read, or has no curves.
         """
         try:
             with path.open("rb") as file:
                 file.seek(self._offset - len(self._last_read))
                 if not self._last_read or file.read(len(self._last_read)) != self._last_read:
                     file.seek(0)
-                    if not has_own_columns(file.readline().decode("utf-8-sig", "replace")):
-                        raise CorralError(
-                            f"{path} is damaged or edited: it must begin with the line "
-                            f"{','.join(_COLUMNS)}."
-                        )
+                    if not HEADER.startswith(file.readline()):
+                        self._read_edited(path)
+                        return
                     self.by_key, self._offset, self._last_read = {}, file.tell(), b""
                 # A last line without its end is still being written.
                 while length := (data := file.read(_BYTES_PER_PASS)).rfind(b"\n") + 1:
@@ -97,15 +101,30 @@ class Curves:
             self.by_key, self._last_read = {}, b""
         except OSError as error:
             raise CorralError(f"Cannot read {path}: {error.strerror}.") from None
-        except pa.ArrowInvalid as error:
-            raise CorralError(f"{path} is damaged. {error}") from None
+        except pa.ArrowInvalid:
+            self._read_edited(path)
+
+    def _read_edited(self, path: Path) -> None:
+        """Read a whole file that a spreadsheet has saved, unless it is as it was last time."""
+        self._offset, self._last_read = 0, b""
+        modified_ns = path.stat().st_mtime_ns
+        if modified_ns == self._edited_ns:
+            return
+        rows = defaultdict(list)
+        for behavior, tag, point in read_edited_rows(path):
+            if self._only_tags is None or _unquoted(tag) in self._only_tags:
+                rows[_unquoted(behavior), _unquoted(tag)].append(point)
+        if not rows and self._only_tags is None:
+            raise NoCurvesError(f"{path} is damaged: it has no rows of {', '.join(_COLUMNS)}.")
+        self.by_key = {}
+        self._extend({key: Curve(*np.array(points).T) for key, points in rows.items()})
+        self._edited_ns = modified_ns
 
     def _parse(self, lines: "pa.Buffer") -> dict[tuple[str, str], Curve]:
         table = pyarrow.csv.read_csv(
             lines,
             pyarrow.csv.ReadOptions(column_names=list(_COLUMNS)),
-            pyarrow.csv.ParseOptions(invalid_row_handler=lambda _row: "skip"),
-            pyarrow.csv.ConvertOptions(column_types=_COLUMNS),
+            convert_options=pyarrow.csv.ConvertOptions(column_types=_COLUMNS),
         )
         if not table.num_rows:
             return {}

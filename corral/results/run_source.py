@@ -3,52 +3,24 @@
 Every method blocks, and may be called from any thread.
 """
 
-import os
-import re
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from corral.client import CallTimeoutError, Client, NoAnswerError
-from corral.results.curves import Curve, Curves
+from corral.results.curves import Curve, Curves, NoCurvesError
 from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import RunStats
-from trainer_service.runs import mlagents
-from trainer_service.runs.file_names import behavior_name, current_model, escape, list_files
-from trainer_service.runs.run_folder import RunFolder
-from trainer_service.saving.status_files import read_last_error, read_last_stats
+from trainer_service.runs.stored_run import RunStatus, StoredRun, behavior_name
 from workers.envs.log_file import read_player_logs
 
-LIVE_STATES = ("training", "paused", "waiting", "inference", "stopping")
 _SCORE_TAGS = (CUMULATIVE_REWARD, GROUP_REWARD, ELO)
 _FRESH_S = 0.5  # However many pages are open, a learner is asked no more often.
 _RETRY_S = 3.0  # A learner that does not answer costs a whole timeout.
-_LOG_RECORD, _LOG_TAIL_BYTES = re.compile(r"^[-\d]+ [:,\d]+ \[(\w+)\] ", re.MULTILINE), 1 << 16
 
 Connect = Callable[[str | Path], Client]
-
-
-class RunStatus(NamedTuple):
-    """How a run stands.
-
-    Attributes:
-        state: That of `RunStats`, or `starting`, `disconnected`, `ML-Agents` or `unreadable`.
-        stats: The last that are known.
-        problem: Why it has failed, or cannot be reached or read.
-    """
-
-    state: str
-    stats: RunStats | None = None
-    problem: str = ""
-
-    @property
-    def is_live(self) -> bool:
-        return self.state in LIVE_STATES
 
 
 class RunSource:
@@ -60,11 +32,11 @@ class RunSource:
 
     def __init__(self, name: str, location: str | Path, connect: Connect) -> None:
         self.name, self._location, self._connect = name, location, connect
-        self.folder = RunFolder.at(location) if isinstance(location, Path) else None
+        self.folder = StoredRun(location.resolve()) if isinstance(location, Path) else None
         self._lock, self._curves_lock = threading.RLock(), threading.Lock()
         self._client: Client | None = None
         self._status, self._due_s = RunStatus("starting"), 0.0
-        self._stamp: tuple[int, ...] = ()  # of the files that `_status` was read from
+        self._stamp: tuple[float, ...] = ()  # of the files that `_status` was read from
         self._curves, self._scores, self._cursor = Curves(), Curves(_SCORE_TAGS), 0
 
     def status(self, *, is_urgent: bool = False) -> RunStatus:
@@ -85,13 +57,12 @@ class RunSource:
         """Return a new client of the live run, or raise `CorralError`."""
         return self._connect(self._location)
 
-    def whole_folder(self) -> RunFolder:
+    def whole_folder(self) -> StoredRun:
         """Return the folder as it is now, or raise `CorralError` unless all of it may be read."""
         if self.folder is None:
             raise CorralError("only a run's folder has its settings.")
-        for file in list_files(self.folder.path):
-            self._own_file(self.folder.path / file)
-        return RunFolder.at(self.folder.path)
+        self.folder.check_links()
+        return StoredRun(self.folder.path)
 
     def curves(self, *, only_scores: bool = False) -> Mapping[tuple[str, str], Curve]:
         """Return the curves by behaviour and tag, or raise `CorralError` if they are damaged."""
@@ -99,7 +70,13 @@ class RunSource:
             return self._curves.by_key
         with self._curves_lock:
             curves = self._scores if only_scores else self._curves
-            curves.read_new_rows(self._own_file(self.folder.stats_csv))
+            try:
+                curves.read_new_rows(self.folder.curve_file())
+            except NoCurvesError:  # A run of an earlier release has no record of its own.
+                if not curves.by_key:
+                    curves.add_summaries(StoredRun(self.folder.path).summaries())
+                if not curves.by_key:
+                    raise
             return curves.by_key
 
     def forget_curves(self) -> None:
@@ -114,12 +91,12 @@ class RunSource:
                 paths = client.pull(scratch, best=best)
                 stems = {path.stem.removesuffix("-best" * best): path for path in paths}
                 names = {behavior_name(stem): path for stem, path in stems.items()}
-                if path := stems.get(escape(behavior), names.get(behavior)):
+                if path := stems.get(behavior, names.get(behavior)):
                     return path.name, path.read_bytes()
-        elif self.folder and behavior in (stored := RunFolder.at(self.folder.path)).stems:
-            with suppress(OSError):
-                path = stored.model(behavior, best=best)
-                return path.name, self._own_file(current_model(path)).read_bytes()
+        elif self.folder:
+            stored = StoredRun(self.folder.path)
+            if content := stored.read_model(behavior, best=best):
+                return stored.model_path(behavior, best=best).name, content
         raise CorralError(f"{behavior} has no {'best ' * best}model yet.")
 
     def stored_players(self) -> list[int]:
@@ -131,13 +108,7 @@ class RunSource:
 
     def stored_log(self, player: int) -> str:
         assert self.folder is not None
-        return read_player_logs(self._own_file(self.folder.logs), player)
-
-    def _own_file(self, path: Path) -> Path:
-        assert self.folder is not None
-        if not Path(os.path.realpath(path)).is_relative_to(self.folder.path):
-            raise CorralError(f"{path.name} is a link that leads out of the run's folder.")
-        return path
+        return read_player_logs(self.folder.logs, player)
 
     def _read_status(self) -> RunStatus:
         try:
@@ -172,35 +143,10 @@ class RunSource:
             self._client.close()
         self._client, self._cursor = None, 0
 
-    def _read_folder(self, folder: RunFolder) -> RunStatus:
-        files = [self._own_file(path) for path in (folder.stats, folder.result) if path.exists()]
-        stamp = tuple(path.stat().st_mtime_ns for path in files)
+    def _read_folder(self, folder: StoredRun) -> RunStatus:
+        stamp = folder.status_times()
         if stamp and stamp == self._stamp:
             return self._status
-        if folder.stats.exists():
-            stats = read_last_stats(folder)
-            self._stamp = stamp
-            return RunStatus(stats.state, stats, read_last_error(folder))
-        metadata = mlagents.read_status(folder.path).get("metadata", {})
-        if mlagents.find_checkpoints(folder.path) or "mlagents_version" in metadata:
-            return RunStatus(
-                "ML-Agents", problem="A run of ML-Agents. corral train --resume continues it."
-            )
-        if not (folder.logs.is_dir() or folder.configuration.exists()):
-            problem = "is not a run" if folder.path.exists() else "has been moved or deleted"
-            return RunStatus("unreadable", problem=f"This folder {problem}.")
-        if (folder.logs / "owner").exists() and folder.lease.is_taken():
-            return RunStatus("starting")
-        if error := _read_final_error(self._own_file(folder.learner_log)):
-            return RunStatus("failed", problem=error)
-        state = "killed" if folder.address.exists() else "unreadable"
-        return RunStatus(state, problem="It has saved no statistics. See its run_logs/learner.log.")
-
-
-def _read_final_error(log: Path) -> str:
-    """Return the error with which a learner's log ends, if it does."""
-    with suppress(OSError, ValueError), log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - _LOG_TAIL_BYTES))
-        *_, level, message = _LOG_RECORD.split(file.read().decode(errors="replace"))
-        return message.strip() if level == "ERROR" else ""
-    return ""
+        status = folder.status()
+        self._stamp = stamp if status.stats else ()
+        return status

@@ -1,6 +1,7 @@
 """`--stay-open`: a series of runs that follows a scene while it is edited.
 
-The runs are `NAME`, `NAME-2` and so on, and each starts from the one before.
+The runs are `NAME`, `NAME-2` and so on, with one for each version of the scene. A scene that
+returns to an earlier version goes on in that version's run, so a mistaken Play costs nothing.
 
 Threads: the Editor's port belongs to no run, so that the Play which ends one run is trained on by
 the next. While a run is attached, its thread alone touches the player.
@@ -11,11 +12,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import count, takewhile
 from typing import TYPE_CHECKING, Any
 
 from corral.runtime.playing import log_notice
 from corral.runtime.run import plan_players, run_training
+from corral.runtime.series import Scene
 from corral.runtime.signals import StopRequest
 from corral.runtime.spec import RunSpec
 from trainer_service.core.errors import CorralError
@@ -23,6 +24,7 @@ from trainer_service.core.protocol import Lesson
 from trainer_service.core.run_stats import RunStats
 from trainer_service.core.seeds import derive_seed
 from trainer_service.runs.run_folder import RunFolder
+from trainer_service.runs.stored_run import StoredRun
 from trainer_service.stats.writer import StatsWriter
 from trainer_service.transport.endpoints import LearnerEndpoint
 from workers.envs.environment import PlayerSetup
@@ -43,34 +45,46 @@ def run_editor_loop(
     writers: Sequence[StatsWriter] = (),
     show: Callable[[RunStats], None] = lambda _stats: None,
 ) -> RunStats:
-    """Train as `run_training` does, continuing the newest run of the series if there is one."""
-    options = spec.settings.checkpoint_settings
-
-    def series() -> Iterator[RunFolder]:
-        return (RunFolder(options.results_dir, f"{options.run_id}-{n}") for n in count(2))
-
-    for folder in takewhile(lambda each: each.path.exists(), series()):
-        if folder.stored_initialize_from() == _run_id(spec):
-            spec = _next_run(spec, folder.run_id, resume=True)
+    """Train as `run_training` does, going on in another run whenever the scene changes."""
+    assert spec.series is not None
+    series = spec.series
+    refused: set[str] = set()  # the runs that this Play's scene has not fitted
     with closing(_Editor(spec)) as editor:
         while True:
             stats = run_training(spec, stop, writers, show, editor.attach)
-            if stop.received or not editor.has_scene_changed:
+            if stop.received or editor.changed_scene is None:
                 return stats
-            run_id = next(each.run_id for each in series() if not each.path.exists())
-            log.info("The scene has changed, so %s goes on from %s.", run_id, _run_id(spec))
-            spec = replace(_next_run(spec, run_id, resume=False), resume_from=None)
+            if editor.has_played_to_stop:
+                refused.clear()
+            refused.add(_run_id(spec))
+            if run_id := series.find_run_of(editor.changed_scene, excluded=refused):
+                log.info("The scene is again that of %s, which goes on.", run_id)
+                source = StoredRun.named(series.results_dir, run_id).initialized_from()
+                spec = _next_run(spec, run_id, source, resume=True)
+            else:
+                run_id = series.next_id()
+                source = series.find_closest_run(editor.changed_scene) or _run_id(spec)
+                log.info("The scene has changed, so %s goes on from %s.", run_id, source)
+                spec = _next_run(spec, run_id, source, resume=False)
 
 
 class _Editor:
-    """The Editor's player, which gets a new worker for each Play."""
+    """The Editor's player, which gets a new worker for each Play.
+
+    Attributes:
+        changed_scene: The scene that has ended the last run by being another, if one has.
+        has_played_to_stop: Whether the last run had an earlier Play than that one.
+    """
 
     def __init__(self, spec: RunSpec) -> None:
         assert spec.workers is not None
         settings, options = spec.settings, spec.settings.checkpoint_settings
         plan = plan_players(settings, spec.workers, RunFolder(options.results_dir, options.run_id))
         kind_of(None).check(plan)
-        self._plan, self._device, self.has_scene_changed = plan, spec.workers.device, False
+        self.changed_scene: Scene | None = None
+        self.has_played_to_stop = False
+        self._plan = plan
+        self._device = spec.workers.device
         self._selector, self._players = WakeableSelector(), list[Player]()
         self._setup = PlayerSetup(
             plan,
@@ -94,7 +108,8 @@ class _Editor:
         finally:
             learner.outcome.end("stop_request")
             thread.join()
-            self.has_scene_changed = learner.outcome.reason == "scene_changed"
+            has_changed = learner.outcome.reason == "scene_changed"
+            self.changed_scene = learner.describe_scene() if has_changed else None
 
     def close(self) -> None:
         stop_players(self._players)
@@ -104,25 +119,27 @@ class _Editor:
         from workers.worker import KeptPlayers, Worker  # Deferred, since it imports ONNX Runtime.
 
         kept, is_over = KeptPlayers(self._players, self._selector), learner.outcome.is_over
+        self.has_played_to_stop = False
         while not is_over.is_set():
             error = Worker(plan, is_over.is_set, kept=kept).run().error
             if error and not is_over.is_set():
                 learner.outcome.fail(CorralError(error))
+            self.has_played_to_stop |= not is_over.is_set()
 
 
 def _run_id(spec: RunSpec) -> str:
     return spec.settings.checkpoint_settings.run_id
 
 
-def _next_run(spec: RunSpec, run_id: str, *, resume: bool) -> RunSpec:
-    """Make a run start from the one before, and from nothing that only the first started from."""
+def _next_run(spec: RunSpec, run_id: str, source: str | None, *, resume: bool) -> RunSpec:
+    """Make a run start from `source`, and from nothing that only the first started from."""
     settings, no_path = spec.settings, {"init_path": None}
-    options: dict[str, Any] = {"run_id": run_id, "resume": resume, "initialize_from": _run_id(spec)}
-    options |= {"keep_lesson": True, "changed_at": None}
+    options: dict[str, Any] = {"run_id": run_id, "resume": resume, "initialize_from": source}
+    options |= {"keep_lesson": source is not None, "changed_at": None}
     defaults = settings.default_settings
     sections = {
         "checkpoint_settings": settings.checkpoint_settings.model_copy(update=options),
         "default_settings": defaults and defaults.model_copy(update=no_path),
         "behaviors": {n: each.model_copy(update=no_path) for n, each in settings.behaviors.items()},
     }
-    return replace(spec, settings=settings.model_copy(update=sections))
+    return replace(spec, settings=settings.model_copy(update=sections), resume_from=None)

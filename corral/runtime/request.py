@@ -1,42 +1,19 @@
-"""The user's request for a run, and how it is resolved to a `RunSpec`.
+"""The user's request for a run.
 
 `corral train`, `corral learner`, `corral submit` and `corral.train` all fill a `RunRequest`.
 """
 
-import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from corral.cluster.package import Manifest
-from corral.credentials import expand_user
-from corral.runtime.preflight import check_preflight
-from corral.runtime.setting_flags import SETTING_FLAGS, overrides
-from corral.runtime.spec import NetworkOptions, RunSpec, WorkerOptions
+from corral.runtime.setting_flags import SETTING_FLAGS
 from trainer_service.config.base import nearest_name
-from trainer_service.config.loading import load_configuration
-from trainer_service.config.named_plugins import find_local_plugins
-from trainer_service.config.parsing.assignments import apply_assignment
-from trainer_service.config.parsing.document import Key, read_document
-from trainer_service.config.parsing.merging import overlay
-from trainer_service.config.run import CheckpointSettings, RunSettings
-from trainer_service.core import plugins
+from trainer_service.config.parsing.document import read_document
 from trainer_service.core.errors import CorralError
-from trainer_service.runs.run_folder import RunFolder
-from trainer_service.transport.address import Address
-from trainer_service.transport.tls import TlsIdentity
-from trainer_service.transport.tokens import without_token
-from workers.envs.registry import kind_of
-from workers.envs.unity.environment import EDITOR_PORT
-from workers.plan import ClusterPlan
-
-log = logging.getLogger(__name__)
-
-_ConfigFinder = Callable[[CheckpointSettings], Path | None]
 
 
 def flag_name(keyword: str) -> str:
@@ -64,6 +41,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     deterministic: bool = False
     auto_resume: bool = False
     resume_from: str | None = Field(default=None, pattern=r"^(best|[0-9]{1,18})$")
+    fresh_flags: bool = False
     stay_open: bool = False
     export_to: Path | None = None
     policy_lag: int | None = Field(default=None, ge=0, le=1)
@@ -89,6 +67,12 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     def may_resume(self) -> bool:
         """Whether a flag other than `--resume` continues the run if it exists."""
         return self.auto_resume or self.stay_open or self.resume_from is not None
+
+    def read_config(self) -> dict[str, Any]:
+        """Return a copy of the YAML file's content, unvalidated. It is empty without a file."""
+        if isinstance(self.config, Path):
+            return read_document(self.config)
+        return deepcopy(self.config or {})
 
     @classmethod
     def from_flags(
@@ -137,236 +121,3 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
             error = failure.errors()[0]
             name = flag_name(str(error["loc"][0]))
             raise CorralError(f"{name}: {error['msg']}, not {error['input']!r}.") from None
-
-
-def resolve_run_spec(request: RunRequest, environ: Mapping[str, str] | None) -> RunSpec:
-    """Resolve a request to the run that this machine is to start.
-
-    Args:
-        environ: The user's environment variables, for the players. None starts no workers.
-
-    Raises:
-        CorralError: The request or a file that it names is invalid.
-    """
-    settings = resolve_settings(request).with_seed()
-    settings = _resolve_resume(settings, request)
-    manifest = Manifest.read(request.manifest) if request.manifest else None
-    identity = manifest.identity if manifest else None
-    if request.tls_cert and request.tls_key is not None:
-        identity = TlsIdentity.read(expand_user(request.tls_cert), expand_user(request.tls_key))
-    network = NetworkOptions(
-        listen=None if request.listen is None else Address.parse(request.listen),
-        token_file=request.token_file,
-        verifier=manifest.verifier if manifest else None,
-        identity=identity,
-        metrics_port=request.metrics_port,
-        plaintext=request.plaintext,
-    )
-    workers = None if environ is None else _resolve_workers(request, settings, environ, manifest)
-    if workers and workers.cluster and network.listen and network.listen.is_loopback:
-        log.warning("Workers on other machines cannot reach --listen %s.", network.listen)
-    device = "cuda" if manifest and manifest.has_gpu else None
-    step = request.resume_from
-    return RunSpec(
-        settings,
-        network,
-        workers,
-        lockstep=request.policy_lag == 0,
-        default_device=device,
-        resume_from="best" if step == "best" else None if step is None else int(step),
-        export_to=request.export_to and expand_user(request.export_to).absolute(),
-        stay_open=request.stay_open,
-    )
-
-
-def _local_stored_config(options: CheckpointSettings) -> Path | None:
-    return RunFolder(options.results_dir, options.run_id).stored_configuration
-
-
-def resolve_settings(
-    request: RunRequest, find_stored: _ConfigFinder = _local_stored_config
-) -> RunSettings:
-    """Load the YAML file, apply the flags to it, and validate the result.
-
-    Args:
-        find_stored: Returns the stored configuration of a resumed run, if the user names no file.
-
-    Raises:
-        CorralError: The settings are invalid, flags conflict, or no behaviour could train.
-    """
-    behavior_overrides = dict[str, Any]()
-    if request.deterministic:
-        behavior_overrides["network_settings"] = {"deterministic": True}
-    if request.target_reward is not None:
-        behavior_overrides[Key("target_reward", "--target-reward")] = request.target_reward
-    path, flags = request.config, overrides(request.setting_flags)
-    env_path = flags.get("env_settings", {}).get("env_path")
-    stored = _find_resumed_config(request, find_stored) if path is None else None
-    if stored:
-        for assignment in request.assignments:  # Only these are the user's own.
-            with suppress(CorralError):
-                apply_assignment(own := dict[str, Any](), assignment)
-                plugins.trust(find_local_plugins(own))
-        path, checkpoint_keys = stored
-        log.info("Using the run's own configuration, %s.", path)
-        flags = overlay({"checkpoint_settings": checkpoint_keys}, flags)
-    configuration = load_configuration(
-        kind_of(env_path).find_config(env_path or "") if path is None else path,
-        flags,
-        assignments=request.assignments,
-        behavior_overrides=behavior_overrides,
-        auto=request.auto,
-        implies_auto=partial(_implies_auto, request, find_stored, has_file=path is not None),
-        is_users_own=not stored,
-    )
-    if path and configuration.set_aside:
-        source = path if isinstance(path, Path) else "the configuration"
-        log.info(
-            "--auto sets aside these keys of %s: %s.", source, ", ".join(configuration.set_aside)
-        )
-    check_preflight(configuration)
-    _check_run_flags(request, configuration.settings)
-    if request.torch or request.tensorflow or "train" in request.setting_flags:
-        log.warning("--torch, --tensorflow and --train are obsolete, and have no effect.")
-    return configuration.settings
-
-
-def _check_run_flags(request: RunRequest, settings: RunSettings) -> None:
-    options, env = settings.checkpoint_settings, settings.env_settings
-    continuing = "--resume-from"
-    if request.auto_resume or request.stay_open:
-        continuing = "--auto-resume" if request.auto_resume else "--stay-open"
-    saving = request.resume_from, request.stay_open, request.export_to
-    _raise_first(
-        {
-            f"{continuing} continues a run and --force replaces it. Give only one.": (
-                request.may_resume and options.force
-            ),
-            "--resume-from would take the run back at every restart of --auto-resume.": (
-                request.auto_resume and request.resume_from
-            ),
-            "--inference saves nothing, so leave out --resume-from, --stay-open and --export-to.": (
-                options.inference and any(saving)
-            ),
-            "--stay-open is for the Editor, so leave out --env.": request.stay_open
-            and env.env_path,
-            "--stay-open is for this machine's Editor, so leave out --ray-address.": (
-                request.stay_open and request.ray_address
-            ),
-            "--keep-lesson and --changed-at need --initialize-from.": (
-                request.setting_flags.keys() & {"keep_lesson", "changed_at"}
-                and not (options.initialize_from or _has_init_path(settings))
-            ),
-            "--tls-cert and --tls-key go together.": (
-                (request.tls_cert is None) != (request.tls_key is None)
-            ),
-            "--plaintext switches TLS off and --tls-cert on. Give only one.": (
-                request.plaintext and request.tls_cert
-            ),
-        }
-    )
-
-
-def _has_init_path(settings: RunSettings) -> bool:
-    return any(b and b.init_path for b in (settings.default_settings, *settings.behaviors.values()))
-
-
-def _raise_first(conflicts: Mapping[str, object]) -> None:
-    for message, applies in conflicts.items():
-        if applies:
-            raise CorralError(message)
-
-
-def check_worker_flags(request: RunRequest, settings: RunSettings, *, on_cluster: bool) -> None:
-    """Raise `CorralError` if the worker flags conflict with each other or with the settings."""
-    env, workers = settings.env_settings, request.num_workers
-    resources = [n for n in (request.cpus_per_env, request.gpus_per_env) if n is not None]
-    wants_gpu, is_auto = request.worker_device not in (None, "cpu"), env.num_envs == "auto"
-    conflicts = {
-        "num_envs above 1 needs a build (--env); the Editor is one player.": (
-            env.env_path is None and env.num_envs != 1 and not on_cluster
-        ),
-        "--num-envs auto chooses the workers too, so leave out --num-workers.": is_auto and workers,
-        "--num-envs auto goes by the clock, so it cannot be used with --policy-lag 0.": (
-            is_auto and request.policy_lag == 0
-        ),
-        f"--num-workers {workers} is more than --num-envs {env.num_envs}, and each worker needs a "
-        "player.": (workers or 0) > len(env.player_numbers),
-        "--cpus-per-env and --gpus-per-env need --ray-address.": resources and not on_cluster,
-        "--cpus-per-env and --gpus-per-env must be 0, or from 0.001 to 10,000.": not all(
-            n == 0 or 1e-3 <= n <= 1e4 for n in resources
-        ),
-        "A cluster needs --env. An Editor can join later, with corral worker.": (
-            on_cluster and env.env_path is None
-        ),
-        "--num-workers 0 means no Ray, so it cannot use a cluster.": on_cluster and workers == 0,
-        "On a cluster, --worker-device needs --gpus-per-env.": (
-            on_cluster and wants_gpu and not request.gpus_per_env
-        ),
-    }
-    _raise_first(conflicts)
-
-
-def _find_resumed_config(
-    request: RunRequest, find_stored: _ConfigFinder
-) -> tuple[Path, dict[str, Any]] | None:
-    """Return a resumed run's stored YAML file, and the checkpoint settings that override it."""
-    section = "checkpoint_settings"
-    flags = {section: overrides(request.setting_flags).get(section, {})}
-    assignments = [each for each in request.assignments if each.startswith(f"{section}.")]
-    options = load_configuration(None, flags, assignments=assignments).settings.checkpoint_settings
-    if not ((options.resume or request.may_resume) and (stored := find_stored(options))):
-        return None
-    return stored, options.model_dump(include={"results_dir", "run_id", "resume", "inference"})
-
-
-def _implies_auto(
-    request: RunRequest, find_stored: _ConfigFinder, options: CheckpointSettings, *, has_file: bool
-) -> bool:
-    """Whether the run has no file, or began with the flag."""
-    if request.config and (options.resume or request.may_resume) and (path := find_stored(options)):
-        with suppress(CorralError, AttributeError):
-            stored = read_document(path)
-            sections = stored.get("default_settings"), *stored.get("behaviors", {}).values()
-            return all(section.get("auto") for section in sections if section)
-    return not has_file
-
-
-def _resolve_resume(settings: RunSettings, request: RunRequest) -> RunSettings:
-    """Decide whether to resume. A resumed run keeps the `initialize_from` that it started with."""
-    options = settings.checkpoint_settings
-    folder, initial_run = RunFolder(options.results_dir, options.run_id), options.initialize_from
-    resume = folder.has_trained if request.auto_resume or request.stay_open else options.resume
-    resume |= request.resume_from is not None
-    if resume and folder.stored_configuration:
-        initial_run = folder.stored_initialize_from(default=initial_run)
-        if options.initialize_from not in (None, initial_run):
-            log.warning("initialize_from is ignored, since the run is resumed.")
-    changes = {"resume": resume, "initialize_from": initial_run}
-    return settings.model_copy(update={"checkpoint_settings": options.model_copy(update=changes)})
-
-
-def _resolve_workers(
-    request: RunRequest,
-    settings: RunSettings,
-    environ: Mapping[str, str],
-    manifest: Manifest | None,
-) -> WorkerOptions:
-    address, device = request.ray_address, request.worker_device or "cpu"
-    check_worker_flags(request, settings, on_cluster=address is not None)
-    if "base_port" in request.setting_flags and settings.env_settings.env_path is None:
-        log.warning("--base-port is for builds. The Editor calls port %d.", EDITOR_PORT)
-    if address is None:
-        # Added players get workers of their own, as does the Editor, so Ray would only be slow.
-        is_local = settings.env_settings.num_envs == "auto" or request.stay_open
-        workers = 0 if is_local else request.num_workers
-        return WorkerOptions(without_token(environ), workers, device)
-    if "://" in address or address in ("", "local"):
-        raise CorralError(
-            "--ray-address is the head's HOST:6379, or auto, as seen from one of the cluster's "
-            "nodes. From elsewhere, use corral submit --address http://HOST:8265."
-        )
-    fields = request.model_dump(include={"cpus_per_env", "gpus_per_env"}, exclude_none=True)
-    if manifest:
-        fields |= {"is_shipped": True, "executables": manifest.executables}
-    return WorkerOptions({}, request.num_workers, device, ClusterPlan(address=address, **fields))

@@ -28,7 +28,7 @@ from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import RunStats
-from trainer_service.restore.rewind import rewind
+from trainer_service.restore.start import RunStart, resolve_start
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.stats.writer import PluginWriter, StatsWriter
 from trainer_service.transport.address import LOOPBACK
@@ -79,7 +79,7 @@ def run_training(
         sizes = choose_sizes(sizes.cores, settings.env_settings.num_envs, workers.num_workers)
         if attach_editor is None:
             kind_of(settings.env_settings.env_path).check(plan_players(settings, workers, folder))
-    check_sources(settings, folder)
+    _check_sources(settings, folder)
     if spec.export_to:
         _check_export_folder(spec.export_to)
     if settings.env_settings.side_channels and not (
@@ -90,9 +90,8 @@ def run_training(
         plugins.STATS_WRITERS.load(name)
 
     with folder.claim(options), logging_to(folder.learner_log):
-        if spec.resume_from is not None:
-            rewind(folder, spec.resume_from)
-        learner = _train(spec, folder, sizes, stop, writers, show, attach_editor)
+        start = resolve_start(folder, settings, spec.resume_from, spec.given_keys)
+        learner = _train(spec, start, folder, sizes, stop, writers, show, attach_editor)
         if learner.outcome.error is not None:
             raise learner.outcome.error
     return learner.final_stats()
@@ -100,6 +99,7 @@ def run_training(
 
 def _train(
     spec: RunSpec,
+    start: RunStart,
     folder: RunFolder,
     sizes: Sizes,
     stop: StopRequest,
@@ -126,7 +126,7 @@ def _train(
                     name, folder.path, plugin_options, lambda: bool(stop.received)
                 )
                 writers = [*writers, stack.enter_context(closing(writer))]
-        learner = _start_learner(stack, spec, folder, sizes, listeners, writers, stop)
+        learner = _start_learner(stack, spec, start, folder, sizes, listeners, writers, stop)
         log.info("Results: %s. Seed: %d.", folder.path, settings.env_settings.seed)
         if attach_editor is not None:
             stack.enter_context(attach_editor(learner, listeners.endpoint))
@@ -197,7 +197,15 @@ def _add_pools(first: PoolPlan, folder: RunFolder, cores: int, numbers: range) -
     ]
 
 
-def check_sources(settings: RunSettings, folder: RunFolder) -> None:
+def check_can_start(settings: RunSettings) -> None:
+    """Raise `CorralError` if the run's folder is taken, or holds what the run is to start from."""
+    options = settings.checkpoint_settings
+    folder = RunFolder(options.results_dir, options.run_id)
+    folder.check_options(options)
+    _check_sources(settings, folder)
+
+
+def _check_sources(settings: RunSettings, folder: RunFolder) -> None:
     """Raise `CorralError` if what the run starts from is missing, or would be replaced by it."""
     options = settings.checkpoint_settings
     if options.initial_run and not (options.resume or options.initial_run.exists()):
@@ -224,6 +232,7 @@ def _check_export_folder(folder: Path) -> None:
 def _start_learner(
     stack: ExitStack,
     spec: RunSpec,
+    start: RunStart,
     folder: RunFolder,
     sizes: Sizes,
     listeners: Listeners,
@@ -252,13 +261,14 @@ def _start_learner(
         *(sizes.cores, device_names, sizes.learner_threads, _describe_workers(spec, sizes)),
     )
     learner = Learner(
-        spec.settings,
+        start,
         folder,
         devices,
         lockstep=spec.lockstep,
         writers=writers,
         export_to=spec.export_to,
         stays_open=spec.stay_open,
+        command=spec.command,
     )
     # SIGTERM is how schedulers pre-empt a job, which they then start again.
     stack.callback(lambda: learner.close(will_return=stop.received == signal.SIGTERM))

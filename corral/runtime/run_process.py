@@ -26,7 +26,8 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from corral.runtime.editor_loop import run_editor_loop
-from corral.runtime.request import RunRequest, resolve_run_spec
+from corral.runtime.request import RunRequest
+from corral.runtime.resolution import resolve_run_spec
 from corral.runtime.run import run_training
 from corral.runtime.run_log import PACKAGES
 from corral.runtime.signals import catch_signals

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from corral.runtime.series import Series
 from trainer_service.config.run import RunSettings
 from trainer_service.transport.address import Address
 from trainer_service.transport.tls import TlsIdentity
@@ -60,7 +61,9 @@ class RunSpec:
         default_device: The learner's, unless the settings name one. It is not stored with the run.
         resume_from: The checkpoint to go back to before resuming.
         export_to: A folder that gets a copy of each behaviour's newest model.
-        stay_open: Whether the run outlasts the Editor's Stop.
+        series: Under `--stay-open`, the runs of which this is one.
+        given_keys: The dotted keys that `--set` gives anew in a resume.
+        command: The record of the flags, which the run's folder keeps for a resume.
     """
 
     settings: RunSettings
@@ -70,4 +73,11 @@ class RunSpec:
     default_device: str | None = None
     resume_from: int | Literal["best"] | None = None
     export_to: Path | None = None
-    stay_open: bool = False
+    series: Series | None = None
+    given_keys: frozenset[str] = frozenset()
+    command: bytes = b""
+
+    @property
+    def stay_open(self) -> bool:
+        """Whether the run outlasts the Editor's Stop."""
+        return self.series is not None

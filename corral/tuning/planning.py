@@ -1,22 +1,31 @@
 """Turning a search's request and a trial's values into a run, or into a configuration file."""
 
 import json
-import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from corral.runtime.request import RunRequest, resolve_settings
+from corral.runtime.request import RunRequest
+from corral.runtime.resolution import resolve_settings
 from corral.tuning.ranges import Range, assignments_for
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.parsing.document import read_document, write_document
-from trainer_service.config.run import RunSettings
+from trainer_service.config.run import SIMULATION_KEYS, RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.runs.run_folder import RunFolder
+from trainer_service.core.logs import without_warnings
+from trainer_service.runs.stored_run import StoredRun
 from workers.envs.registry import kind_of
 from workers.plan import PlayerPlan
+
+_DECIDING_SETTINGS: dict[str, Any] = {
+    "default_settings": True,
+    "behaviors": True,
+    "environment_parameters": True,
+    "env_settings": {"env_path", "env_args", "num_envs", "num_areas", "uncompressed_image_order"},
+    "engine_settings": SIMULATION_KEYS["engine_settings"],
+    "checkpoint_settings": {"initialize_from", "keep_lesson", "changed_at"},
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class TrialPlanner:
                 plan.model_copy(update={"env": env.model_copy(update={"base_port": None})})
             )
         if isinstance(request.config, Path):
-            with _without_warnings():
+            with without_warnings():
                 request = request.model_copy(
                     update={"config": _plain(read_document(request.config))}
                 )
@@ -54,7 +63,16 @@ class TrialPlanner:
 
     @property
     def folder(self) -> Path:
-        return RunFolder(self.settings.checkpoint_settings.results_dir, self.name).path
+        return StoredRun.named(self.settings.checkpoint_settings.results_dir, self.name).path
+
+    @property
+    def has_self_play(self) -> bool:
+        sections = self.settings.default_settings, *self.settings.behaviors.values()
+        return any(section.self_play for section in sections if section)
+
+    def shared_settings(self) -> dict[str, Any]:
+        """Return the settings that must be the same in all trials for their scores to compare."""
+        return self.settings.model_dump(mode="json", include=_DECIDING_SETTINGS)
 
     def with_seed(self, seed: int) -> Self:
         return replace(self, seed=seed)
@@ -64,7 +82,7 @@ class TrialPlanner:
         for searched in ranges:
             requests = (self.request_for("check", {searched.key: v}) for v in searched.examples)
             try:
-                with _without_warnings():
+                with without_warnings():
                     first, *others = map(resolve_settings, requests)
             except CorralError as error:
                 raise CorralError(str(error).replace("--set", "--search")) from None
@@ -95,12 +113,12 @@ class TrialPlanner:
         kept = (
             a for a in self.request.assignments if not a.partition("=")[0].endswith("max_steps")
         )
-        with _without_warnings():
+        with without_warnings():
             configuration = load_configuration(
                 kind_of(env_path).find_config(env_path) if config is None else config,
                 assignments=[*kept, *assignments_for(values, self.settings)],
                 auto=auto,
-                implies_auto=lambda _options: config is None,
+                implies_auto=config is None,
             )
         return write_document(_plain(configuration.data))
 
@@ -109,13 +127,3 @@ def _plain(data: Mapping[str, Any]) -> dict[str, Any]:
     """Drop the keys' origins."""
     plain: dict[str, Any] = json.loads(json.dumps(data, default=str))
     return plain
-
-
-@contextmanager
-def _without_warnings() -> Iterator[None]:
-    """The file's own warnings have been shown once, and a range may well include a poor value."""
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)

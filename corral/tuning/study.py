@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError, model_validator
 
 from corral.tuning.ranges import Range
+from trainer_service.core.confidence import Estimate
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 
@@ -17,7 +18,8 @@ class Progress(BaseModel, frozen=True):
 
     Attributes:
         percent: Of `max_steps`, for its slowest behaviour.
-        score: The mean over the behaviours of the mean return, or under self-play of the ELO.
+        score: The mean of the behaviours' scores. It is 0 under self-play, since each trial's
+            ratings are against opponents of its own.
         lessons: How many have been completed.
         standard_error: The score's, or 0 if it is unknown.
         is_interrupted: Whether the trial has been saved and stopped, to be resumed.
@@ -36,20 +38,26 @@ class Progress(BaseModel, frozen=True):
 
 
 class Trial(BaseModel):
-    """One run of a search."""
+    """One run of a search.
+
+    Attributes:
+        share: Under self-play, its share of the points against the other finished trials.
+    """
 
     name: str
     values: dict[str, Any]
     state: Literal["unfinished", "finished", "stopped early", "failed"] = "unfinished"
     progress: Progress | None = None
     error: str = ""
+    share: Estimate | None = None
 
 
 class Study(BaseModel):
-    """A search's ranges, its seed and its trials."""
+    """A search's ranges, its seed, the settings that its trials share, and its trials."""
 
     ranges: list[Range]
     seed: int
+    settings: dict[str, Any] | None = None
     trials: list[Trial] = []
 
     @model_validator(mode="after")
@@ -80,6 +88,9 @@ class Study(BaseModel):
 
         def rank(trial: Trial) -> tuple[float, ...]:
             progress = trial.progress if trial.state != "failed" else None
-            return (progress.percent, progress.objective) if progress else (-1,)
+            if progress is None:
+                return (-1,)
+            score = trial.share.mean if trial.share else progress.score
+            return progress.percent, progress.lessons, score
 
         return sorted(self.trials, key=rank, reverse=True)

@@ -1,6 +1,5 @@
 """One trial, as Ray Tune runs it on some node."""
 
-import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import fmean
@@ -9,8 +8,7 @@ from corral.runtime.request import RunRequest
 from corral.runtime.run_process import RunProcess
 from corral.tuning.study import Progress
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import BehaviorStats, RunStats
-from trainer_service.stats.recent_episodes import RECENT_EPISODES
+from trainer_service.core.run_stats import RunStats
 
 REPORT_EVERY_PERCENT = 5
 _STOP_POLL_S = 1.0
@@ -50,28 +48,27 @@ def run_trial(
         elif final := _measure(run.stats):
             report(final.model_copy(update={"percent": 100}))
         else:
-            raise CorralError("No episode has ended. Set Max Step on the Agent.")
+            raise CorralError(
+                "It has no score: its episodes did not end, or its games had no winners. "
+                "corral diagnose says which."
+            )
     finally:
         run.request_stop()
         run.wait_until(lambda: False)
 
 
 def _measure(stats: RunStats) -> Progress | None:
-    scores = [score for each in stats.behaviors.values() if (score := _score(each)) is not None]
+    behaviors = stats.behaviors.values()
+    scores = [each.score for each in behaviors if each.score]
     if not scores:
         return None
-    percent = min(100 * each.step // max(1, each.max_steps) for each in stats.behaviors.values())
-    errors = (
-        (each.reward_std or 0) / math.sqrt(min(max(1, each.episodes), RECENT_EPISODES))
-        for each in stats.behaviors.values()
-    )
+    percent = min(100 * each.step // max(1, each.max_steps) for each in behaviors)
     lessons = sum(stats.lessons.values())
+    if any(each.elo is not None for each in behaviors):
+        return Progress(percent=percent, lessons=lessons)
     return Progress(
-        percent=percent, score=fmean(scores), lessons=lessons, standard_error=fmean(errors)
+        percent=percent,
+        score=fmean(score.mean for score in scores),
+        lessons=lessons,
+        standard_error=fmean(score.estimate.standard_error for score in scores),
     )
-
-
-def _score(behavior: BehaviorStats) -> float | None:
-    if behavior.elo is not None or behavior.mean_reward is None:
-        return behavior.elo
-    return behavior.mean_reward + (behavior.mean_group_reward or 0.0)

@@ -8,12 +8,13 @@ from contextlib import suppress
 from nicegui import ui
 from typing_extensions import override
 
-from corral.results.run_source import RunSource, RunStatus
+from corral.results.run_source import RunSource
 from corral.ui import formats, widgets
 from corral.ui.run_page import RunView
 from corral.ui.widgets import Section, box, card, column, hint, share_bars
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import ActionStats, BranchStats, Frames, SelfPlayStats
+from trainer_service.runs.stored_run import RunStatus
 
 _MAX_BARS = 64
 _STATISTICS = {"min": "Lowest", "max": "Highest", "mean": "Mean", "std": "Spread"}

@@ -8,12 +8,13 @@ from typing import TypeVar
 from nicegui import ui
 
 from corral.client import Client, set_parameter
-from corral.results.run_source import RunSource, RunStatus
+from corral.results.run_source import RunSource
 from corral.ui import widgets
 from corral.ui.widgets import Section, box, button
 from trainer_service.config.overrides import LIVE_SETTINGS
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
+from trainer_service.runs.stored_run import RunStatus
 
 _Result = TypeVar("_Result")
 _QUICK_S = 0.4

@@ -61,12 +61,13 @@ def duration(time: timedelta | None) -> str:
 
 
 def score_of(behavior: BehaviorStats) -> tuple[str, str, float | None]:
-    """Return the name, the tag and the value of the figure that shows a behaviour's progress."""
+    """Return the name of a behaviour's score, the tag of the curve nearest to it, and its value."""
+    value = behavior.score.mean if behavior.score else None
     if behavior.elo is not None:
-        return "ELO", ELO, behavior.elo
+        return "ELO", ELO, value
     if behavior.mean_group_reward is not None and not behavior.mean_reward:
-        return "Group reward", GROUP_REWARD, behavior.mean_group_reward
-    return "Reward", CUMULATIVE_REWARD, behavior.mean_reward
+        return "Group reward", GROUP_REWARD, value
+    return "Reward", CUMULATIVE_REWARD, value
 
 
 def link(path: str, **query: object) -> str:

@@ -10,7 +10,7 @@ from nicegui import background_tasks, ui
 from typing_extensions import override
 
 from corral.results.curves import Curve
-from corral.results.run_source import RunSource, RunStatus
+from corral.results.run_source import RunSource
 from corral.ui import formats, meanings, widgets
 from corral.ui.charts import LineChart
 from corral.ui.run_page import RunView
@@ -19,6 +19,7 @@ from trainer_service.core.episode_stats import LESSON_NUMBER, RESUMED_FROM
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
 from trainer_service.core.run_stats import BehaviorStats, Finding, RunStats, TimeUse
+from trainer_service.runs.stored_run import RunStatus
 from trainer_service.stats.progress import BOTTLENECK_ADVICE, time_left
 
 _MAX_CHARTS, _MAX_MARKS = 90, 40
@@ -60,7 +61,7 @@ class OverviewView(RunView):
         label, score_tag, _ = formats.score_of(own)
         self._tiles.show(list(_tiles(status, stats, own)))
         self._score_title.show((label, meanings.meaning_of(score_tag)))
-        self._findings.show((own.findings, bool(own.sensors)))
+        self._findings.show((own.findings, own.is_too_early or not own.sensors))
         self._time.show(stats.time)
         lessons = {
             name: each.value + f" (lesson {each.name})" * (each.name != "default")
@@ -109,12 +110,7 @@ class OverviewView(RunView):
 
 def _tiles(status: RunStatus, stats: RunStats, own: BehaviorStats) -> Iterator[_Tile]:
     label, _, score = formats.score_of(own)
-    remark = (
-        "against its past selves"
-        if own.elo is not None
-        else f"mean of the last {min(own.episodes, 100)} episodes"
-    )
-    yield label, formats.number(score), remark if own.episodes else "no episode has ended"
+    yield label, formats.number(score), _describe_score(own)
     share = min(1.0, own.step / max(1, own.max_steps))
     yield "Steps", formats.count(own.step), f"{share:.0%} of {formats.count(own.max_steps)}"
     elapsed = formats.duration(timedelta(seconds=min(stats.elapsed_s, 1e9)))
@@ -137,6 +133,20 @@ def _tiles(status: RunStatus, stats: RunStats, own: BehaviorStats) -> Iterator[_
             formats.count(own.episodes),
             f"mean length {formats.number(own.episode_length)}" * bool(own.episodes),
         )
+
+
+def _describe_score(own: BehaviorStats) -> str:
+    if not own.episodes:
+        return "no episode has ended"
+    if (score := own.score) is None:
+        return "its first episodes have not all ended" if own.elo is None else "no winner yet"
+    parts = ["against its past selves"]
+    if own.elo is None:
+        noun = "episodes" if own.mean_group_reward is None else "groups, with their reward"
+        parts = [f"mean of {score.episodes:,} {noun}"]
+    if score.low is not None:
+        parts.append(f"95%: {formats.number(score.low)} to {formats.number(score.high)}")
+    return "; ".join(parts)
 
 
 def _marks(curves: Mapping[str, Curve]) -> Iterator[tuple[float, str]]:
@@ -171,16 +181,17 @@ def _draw_absence(text: str) -> None:
 
 
 def _draw_findings(data: tuple[Sequence[Finding], bool]) -> None:
-    findings, is_measured = data
+    findings, is_too_early = data
     for each in findings:
         icon, tone = ("warning", "caution") if each.severity == "warning" else ("info", "neutral")
         widgets.notice(
             icon, tone, f"{each.severity.capitalize()}: {each.code}", printable(each.message)
         )
-    if not findings and is_measured:
-        widgets.notice("check_circle", "good", "Nothing seems wrong")
+    if not findings and is_too_early:
+        text = "The scene is examined at each update, and some faults show only after 40,000 steps."
+        widgets.notice("hourglass_top", "neutral", "Too early to tell", text)
     elif not findings:
-        hint("The scene is examined at each update. There has been none since the run started.")
+        widgets.notice("check_circle", "good", "Nothing seems wrong")
 
 
 def _draw_time(time_use: TimeUse) -> None:

@@ -6,11 +6,12 @@ from typing import ClassVar
 
 from nicegui import ui
 
-from corral.results.run_source import RunSource, RunStatus
+from corral.results.run_source import RunSource
 from corral.ui import formats, widgets
 from corral.ui.controls import Controls
 from corral.ui.widgets import Section, box
 from trainer_service.core.logs import printable
+from trainer_service.runs.stored_run import RunStatus
 
 _TABS = {"Overview": "/run", "Agent": "/agent", "Workers": "/workers"}
 _RESUME = "With --resume, it goes on from its last checkpoint, if it has one."

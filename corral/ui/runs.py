@@ -1,7 +1,6 @@
 """The view of all runs."""
 
 import asyncio
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
@@ -11,11 +10,12 @@ import numpy as np
 from nicegui import ui
 
 from corral.results.catalog import RunCatalog
-from corral.results.run_source import RunSource, RunStatus
+from corral.results.run_source import RunSource
 from corral.ui import formats, widgets
 from corral.ui.widgets import Section, box, column
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
+from trainer_service.runs.stored_run import RunStatus
 from trainer_service.stats.progress import time_left
 
 _REFRESH_S, _WAITS_S = 2.0, (0.4, 0.4, 0.8)
@@ -102,7 +102,7 @@ class RunsView:
         """Group the stored runs, and give a batch of its own to each that may have a learner."""
         batches: dict[str, list[RunSource]] = {"": []}
         for source in self._catalog.scan():
-            is_stored = source.folder and not os.path.lexists(source.folder.address)
+            is_stored = source.folder and not source.folder.may_be_live
             batches.setdefault("" if is_stored else source.name, []).append(source)
         return batches
 
@@ -148,8 +148,10 @@ def _describe(source: RunSource, status: RunStatus) -> dict[str, Any]:
     icon, tone = formats.STATES.get(status.state, formats.UNKNOWN_STATE)
     behaviors = status.stats.behaviors if status.stats else {}
     changed_s = 0.0
-    with suppress(OSError):
-        changed_s = source.folder.stats.stat().st_mtime if source.folder and behaviors else 0.0
+    with suppress(OSError, CorralError):
+        changed_s = (
+            max(source.folder.status_times(), default=0.0) if source.folder and behaviors else 0.0
+        )
     findings = (finding for each in behaviors.values() for finding in each.findings)
     row = {
         "key": source.name,

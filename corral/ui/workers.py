@@ -12,13 +12,14 @@ from nicegui import ui
 from typing_extensions import override
 
 from corral.client import Client, worker_flags
-from corral.results.run_source import RunSource, RunStatus
+from corral.results.run_source import RunSource
 from corral.ui import controls, formats, widgets
 from corral.ui.run_page import RunView
 from corral.ui.widgets import Section, box, button, card, column, hint
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
 from trainer_service.core.run_stats import WorkerStats
+from trainer_service.runs.stored_run import RunStatus
 from trainer_service.transport.address import Address
 
 _MACHINES = (
@@ -202,7 +203,7 @@ def _totals(workers: Sequence[WorkerStats]) -> dict[str, Any]:
 def _reachable_address(source: RunSource, client: Client) -> Address:
     """A folder has a loopback address even if its learner listens everywhere, as TLS then shows."""
     address = Address.parse(client.address)
-    is_everywhere = address.is_loopback and source.folder and source.folder.authority.exists()
+    is_everywhere = address.is_loopback and source.folder and source.folder.has_own_authority
     return address.with_host(socket.gethostname()) if is_everywhere else address
 
 

@@ -12,6 +12,7 @@ from tests.support.processes import PATIENCE_S, make_build, wait_until
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.learner.learner import Learner
+from trainer_service.restore.start import resolve_start
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.server.port import listening
 from trainer_service.server.services import serve
@@ -85,7 +86,9 @@ def running(settings, workers=((0,),), lockstep=False):
     folder = RunFolder(options.results_dir, options.run_id)
     players = PlayerPlan.of(settings, folder.logs, folder.path, os.environ)
     with folder.claim(options), listening(Address("127.0.0.1", 0)) as (server, address):
-        learner = Learner(settings, folder, [torch.device("cpu")], lockstep=lockstep)
+        learner = Learner(
+            resolve_start(folder, settings), folder, [torch.device("cpu")], lockstep=lockstep
+        )
         serve(server, learner)
         plans = [
             WorkerPlan(learner=LearnerEndpoint(address), numbers=n, players=players)

@@ -1,8 +1,8 @@
 """Checking a results folder against its checkpoints."""
 
-from trainer_service.restore.tensors import export_checkpoint
 from trainer_service.runs.checkpoint import read_checkpoint, read_newest
 from trainer_service.runs.run_folder import RunFolder
+from trainer_service.saving.export import export_checkpoint
 
 
 def stale_models(run):

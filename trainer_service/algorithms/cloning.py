@@ -22,6 +22,7 @@ from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.arrays import Bools
 from trainer_service.core.trajectories import Trajectories
+from trainer_service.core.update_stats import IMITATION_LOSS
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class BehavioralCloning(Optimizer[Any]):
     def _gradient_step(self, data: CloningData, indices: MinibatchIndices) -> dict[str, Tensor]:
         loss = self._loss(data, indices)
         self._adam.minimize(loss, data.learning_rate)
-        return {"Losses/Pretraining Loss": loss.detach()}
+        return {IMITATION_LOSS: loss.detach()}
 
     def _loss(self, data: CloningData, indices: MinibatchIndices) -> Tensor:
         policy, steps = self.policy, self._expert.select(indices.steps)

@@ -1,7 +1,7 @@
 """Loading `RunSettings` from a YAML file and command-line flags."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from trainer_service.config.parsing.document import Key, origin_of, read_documen
 from trainer_service.config.parsing.flat_format import convert_flat_format, is_flat_format
 from trainer_service.config.parsing.merging import inherit_defaults, overlay
 from trainer_service.config.parsing.validation import validate
-from trainer_service.config.run import CheckpointSettings, RunSettings
+from trainer_service.config.run import RunSettings
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 
@@ -44,7 +44,7 @@ def load_configuration(
     assignments: Sequence[str] = (),
     behavior_overrides: Mapping[str, Any] | None = None,
     auto: bool | None = None,
-    implies_auto: Callable[[CheckpointSettings], bool] = lambda _options: False,
+    implies_auto: bool = False,
     is_users_own: bool = False,
 ) -> Configuration:
     """Read and validate a run's settings, logging a warning for each ignored setting.
@@ -82,14 +82,14 @@ def load_configuration(
         data = convert_flat_format(data)
     migrate_deprecated_keys(data)
     for assignment in assignments:
-        apply_assignment(data, assignment)
+        apply_assignment(data, assignment, inherits=not was_flat)
     data = overlay(data, flags)
     _resolve_checkpoint_options(data, flags or {})
     if is_users_own:
         plugins.trust(find_local_plugins(data))
 
-    options, set_aside = _validate_section(data, "checkpoint_settings").checkpoint_settings, []
-    if auto is not None or implies_auto(options):
+    set_aside = []
+    if auto is not None or implies_auto:
         set_aside = apply_auto_flag(data, is_on=auto is not False, is_implied=auto is None)
 
     # Validate the defaults first, so that a mistake in them is not reported for every behaviour.

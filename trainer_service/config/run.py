@@ -37,7 +37,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Engine
 from trainer_service.core.unity_package import ImageOrder
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """The `format_version` of a stored `configuration.yaml`. Format 1 did not state it."""
 
 _Options = Annotated[dict[str, JsonValue], BeforeValidator(lambda v: {} if v is None else v)]
@@ -115,6 +115,12 @@ class EngineSettings(Settings):
     no_graphics_monitor: bool = False
 
 
+SIMULATION_KEYS: dict[str, Any] = {
+    "env_settings": {"uncompressed_image_order"},
+    "engine_settings": set(EngineSettings.model_fields) - {"no_graphics", "no_graphics_monitor"},
+}
+
+
 class CheckpointSettings(Settings):
     """Where results are written, and which run to resume or initialise from."""
 
@@ -127,6 +133,7 @@ class CheckpointSettings(Settings):
     changed_at: str | None = None
     inference: bool = False
     checkpoint_seconds: PositiveFloat = 300
+    auto_flag: bool | None = None  # A stored run's record of whether `auto` came from `--auto`.
 
     @property
     def initial_run(self) -> Path | None:
@@ -185,6 +192,11 @@ class RunSettings(Settings):
         rendering = self.engine_settings.model_dump(exclude={"no_graphics", "no_graphics_monitor"})
         shared = self.env_settings.model_dump(include={"num_areas", "uncompressed_image_order"})
         return Engine(**rendering, **shared)
+
+    @property
+    def simulation(self) -> dict[str, Any]:
+        """The settings, by section and key, that decide how a scene behaves wherever it runs."""
+        return self.model_dump(mode="json", include=SIMULATION_KEYS)
 
     def with_seed(self) -> Self:
         """Return the settings with a random seed, unless the user has set a seed."""

@@ -1,7 +1,10 @@
 """Logging helpers: escaping untrusted text, and rate-limiting repeated messages."""
 
+import logging
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _THROTTLE_INTERVAL_S = 30.0
 
@@ -22,3 +25,14 @@ class Throttle:
         if is_due := (now_s := time.monotonic()) >= self._next_s:
             self._next_s = now_s + _THROTTLE_INTERVAL_S
         return is_due
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Silence the log while reading something whose warnings are shown at another time."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
+    try:
+        yield
+    finally:
+        logging.disable(before)

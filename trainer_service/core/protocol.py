@@ -11,7 +11,7 @@ from trainer_service.core.fragment import Fragment
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import ImageOrder
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 LATEST_SNAPSHOT = 0
 """The snapshot number that stands for a behaviour's current policy."""
 
@@ -32,12 +32,22 @@ class Hello:
 
 
 class Episode(NamedTuple):
-    """The result of one agent's finished episode."""
+    """The result of one agent's episode, which has finished or is overdue."""
 
     reward: float
     decisions: int
     lesson: int
     group_reward: float | None = None
+    is_unfinished: bool = False
+    player: int = 0
+    number: int | None = None
+
+
+class EpisodeCounts(NamedTuple):
+    """How many episodes a player's agents have begun: in all, and before the last were cut."""
+
+    begun: int
+    cut: int = 0
 
 
 class Brain(NamedTuple):
@@ -56,9 +66,9 @@ class Share(NamedTuple):
 
 
 class Game(NamedTuple):
-    """A learning agent's episode under self-play: 1 for a win, 0.5 for a draw and 0 for a loss."""
+    """A learning agent's episode under self-play: from 0 for a loss to 1 for a win, or None."""
 
-    result: float
+    result: float | None
     opponents: tuple[Share, ...]
 
 
@@ -126,6 +136,7 @@ class Delivery:
     invalid_decisions: int = 0
     opponent_decisions: Mapping[int, int] = field(default_factory=dict)
     games: tuple[Game, ...] = ()
+    episode_counts: Mapping[int, EpisodeCounts] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+from trainer_service.core.score import Score
+
 
 @dataclass(frozen=True)
 class Ledger:
@@ -101,15 +103,16 @@ class BehaviorStats:
         max_steps: The step at which training ends.
         training: False past `max_steps` or `target_reward`, and under `--inference`.
         episodes: Finished episodes, over all resumes.
-        mean_reward: The mean over the last 100 episodes; None before the first episode.
-        episode_length: The mean number of decisions in the last 100 episodes.
+        mean_reward: The mean over the last 100 episodes to begin, or over one for each agent if
+            that is more. None until the first episodes have all ended.
+        episode_length: The mean number of decisions in those episodes.
         losses: Means over the last update, by TensorBoard tag.
         steps_per_s: The rate over the last 30 seconds.
         policy_version: How many updates the policy has had.
         lag: The mean age, in updates, of the last update's steps; None before any update.
         ledger: Where each decision went.
-        mean_group_reward: The mean over the groups that ended within the last 100 episodes, or
-            None if no group did.
+        mean_group_reward: The mean over the groups that ended within those episodes, or None if
+            no group did.
         elo: The behaviour's Elo rating under self-play, and otherwise None.
         reached_target: Whether training has ended at `target_reward`.
         findings: Those that hold now, warnings first.
@@ -119,6 +122,10 @@ class BehaviorStats:
         branches: The discrete ones, up to 256, each with up to 256 choices.
         reward_std: The standard deviation of the returns behind `mean_reward`.
         self_play: None without self-play.
+        score: Of the same episodes as `mean_reward`, with group reward. Under self-play it is the
+            rating, and None while no game has had a winner.
+        is_too_early: Whether too few steps have been examined for a lack of findings to mean
+            anything.
     """
 
     step: int
@@ -142,6 +149,8 @@ class BehaviorStats:
     branches: list[BranchStats] = field(default_factory=list)
     reward_std: float | None = None
     self_play: SelfPlayStats | None = None
+    score: Score | None = None
+    is_too_early: bool = False
 
 
 @dataclass(frozen=True)
@@ -225,7 +234,7 @@ class WorkerStats:
         players: The players that the worker hosts.
         build: A fingerprint of the build's files, and after a + of its arguments. Empty for the
             Editor.
-        mean_rewards: By behaviour, over the worker's last 100 episodes, with group reward.
+        mean_rewards: By behaviour, the score of the worker's last 100 episodes.
         lag: How many updates old the policy of its last steps was when they arrived.
         last_error: The first line of its last warning.
     """

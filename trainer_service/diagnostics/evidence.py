@@ -10,6 +10,8 @@ from trainer_service.diagnostics.experience import Experience
 from trainer_service.diagnostics.progress import Progress
 
 RECENT_UPDATES = 5
+TRIAL_STEPS = 40_000  # Until then, a flat return means nothing.
+CLEAR_ERRORS = 5.0  # standard errors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +20,8 @@ class Evidence:
 
     Attributes:
         episodes: The last ones, from before a resume too.
-        steps_without_episode: Since an episode last ended, or since the learner started.
-        lesson_steps: Since the environment parameters last changed, or the learner started.
+        steps_without_episode: Since an episode last ended.
+        lesson_steps: Since the environment parameters last changed.
         progress: Over those steps.
         began_untrained: Whether those steps began with a new policy.
         actions_have_effect: None while that is unknown.
@@ -28,6 +30,8 @@ class Evidence:
         unreported_stats: By parameter: the stat that its lesson waits for, if none has come.
         known_tags: Those of the last summary.
         best_model: The name of its file.
+        changed_observations: How this Play's are unlike those that were learned, if they are.
+        games_without_winner: Under self-play, how many have ended, if too few were decided.
     """
 
     settings: BehaviorSettings
@@ -44,6 +48,8 @@ class Evidence:
     unreported_stats: Mapping[str, str] = field(default_factory=dict)
     known_tags: Collection[str] = ()
     best_model: str = ""
+    changed_observations: str = ""
+    games_without_winner: int = 0
 
     def typical(self, tag: str) -> float | None:
         """Return a statistic's median, if all of the recent updates have reported it."""
@@ -53,6 +59,13 @@ class Evidence:
     @property
     def has_reward(self) -> bool:
         return self.experience.has_reward or any(e.reward or e.group_reward for e in self.episodes)
+
+    @property
+    def is_too_early(self) -> bool:
+        """Whether a rule may yet find a fault, which only learning or enough steps rules out."""
+        if self.progress and self.progress.best.exceeds(self.progress.start, CLEAR_ERRORS):
+            return False
+        return self.experience.steps < TRIAL_STEPS
 
     @property
     def imitates(self) -> bool:

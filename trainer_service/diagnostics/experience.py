@@ -1,7 +1,7 @@
 """Statistics of the sensors, actions and rewards that a behaviour trains on."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -18,12 +18,13 @@ _SAMPLED_STEPS, _SAMPLED_VALUES = 256, 1 << 15  # of each update; the second for
 _BYTES_PER_PASS = 8 << 20
 _SATURATED = 0.99
 _MAX_LISTED = 256  # continuous actions, branches, and choices of a branch
+_OTHER_MOMENTS = ("continuous", "choices", "reward")
 _STACKED = re.compile(r"StackingSensor_size([1-9]\d{0,3})_")
 
 
 @dataclass(frozen=True)
 class Experience:
-    """What a behaviour has seen and done since the learner started.
+    """What a behaviour has seen and done, over all resumes.
 
     Attributes:
         steps: How many have been measured. Sensors and actions are sampled from each update.
@@ -41,6 +42,22 @@ class Experience:
     continuous: Moments
     choices: Moments
     reward: Moments
+
+    @classmethod
+    def from_arrays(cls, spec: BehaviorSpec, arrays: Mapping[str, Array]) -> "Experience | None":
+        """Undo `to_arrays`. Other arrays are ignored."""
+        if "counts" not in arrays:
+            return None
+        steps, agents = arrays["counts"].tolist()
+        names = (*(f"sensor.{i}" for i in range(len(spec.observations))), *_OTHER_MOMENTS)
+        *sensors, continuous, choices, reward = (Moments(*arrays[name]) for name in names)
+        return cls(spec, steps, agents, tuple(sensors), continuous, choices, reward)
+
+    def to_arrays(self) -> dict[str, Array]:
+        moments = {f"sensor.{index}": each for index, each in enumerate(self.sensors)}
+        moments |= {name: getattr(self, name) for name in _OTHER_MOMENTS}
+        arrays = {name: np.array(each) for name, each in moments.items()}
+        return {**arrays, "counts": np.array([self.steps, self.agents], np.int64)}
 
     @property
     def has_reward(self) -> bool:
@@ -97,10 +114,15 @@ class Experience:
         }
 
 
-def constant_entries(sensor: ObservationSpec, moments: Moments) -> Bools:
-    """Mask the entries that never changed. Older frames of a stack begin as zeros, and are cut."""
+def newest_frame(sensor: ObservationSpec) -> slice:
+    """Select from a sensor's flattened entries. Older frames of a stack begin as zeros."""
     frames = int(match[1]) if (match := _STACKED.match(sensor.name)) else 1
-    newest = slice(-max(1, sensor.size // frames), None)
+    return slice(-max(1, sensor.size // frames), None)
+
+
+def constant_entries(sensor: ObservationSpec, moments: Moments) -> Bools:
+    """Mask the entries of the newest frame that never changed."""
+    newest = newest_frame(sensor)
     is_constant: Bools = moments.low[newest] == moments.high[newest]
     return is_constant
 

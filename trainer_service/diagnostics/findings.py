@@ -1,7 +1,7 @@
 """Applying the rules, and telling the user what has changed."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from trainer_service.core.run_stats import Finding
 from trainer_service.diagnostics import learning_rules, scene_rules
@@ -11,11 +11,13 @@ log = logging.getLogger(__name__)
 
 # Causes come before their symptoms.
 RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
+    scene_rules.changed_observations,
     scene_rules.no_reward,
     scene_rules.observation_scale,
     scene_rules.constant_observation,
     scene_rules.reward_scale,
     scene_rules.endless_episodes,
+    scene_rules.no_winner,
     learning_rules.large_updates,
     learning_rules.policy_lag,
     learning_rules.intrinsic_reward,
@@ -43,8 +45,9 @@ class FindingLog:
         current: The findings that hold, with the latest figures in their messages.
     """
 
-    def __init__(self, behavior: str) -> None:
-        self._behavior, self.current = behavior, list[Finding]()
+    def __init__(self, behavior: str, stored: Iterable[Finding] = ()) -> None:
+        self._behavior = behavior
+        self.current = list(stored)
         self._shown, self._withdrawn = set[tuple[str, str]](), set[str]()
 
     def update(self, findings: list[Finding]) -> bool:

@@ -6,9 +6,7 @@ from statistics import fmean, pstdev
 from trainer_service.config.base import nearest_name
 from trainer_service.core.run_stats import Finding
 from trainer_service.core.update_stats import APPROXIMATE_KL, ENTROPY, EXPLAINED_VARIANCE, LAG
-from trainer_service.diagnostics.evidence import Evidence
-
-_CLEAR = 5.0  # standard errors
+from trainer_service.diagnostics.evidence import CLEAR_ERRORS, TRIAL_STEPS, Evidence
 
 
 def no_progress(evidence: Evidence) -> Finding | None:
@@ -16,12 +14,12 @@ def no_progress(evidence: Evidence) -> Finding | None:
     settings, progress, steps = evidence.settings, evidence.progress, evidence.lesson_steps
     sizes = settings.hyperparameters
     update_steps = sizes.buffer_size if sizes.is_on_policy else 0
-    is_early = steps < max(40_000, 5 * update_steps)
+    is_early = steps < max(TRIAL_STEPS, 5 * update_steps)
     if not (progress and evidence.has_reward) or settings.self_play or is_early:
         return None
     start, best, recent = progress
     errors = 3.0 if evidence.actions_have_effect is False else 2.0
-    if recent.exceeds(start, errors) or best.exceeds(start, _CLEAR):
+    if recent.exceeds(start, errors) or best.exceeds(start, CLEAR_ERRORS):
         return None
     trial = max(min(settings.max_steps / 4, 1_000_000), 15 * update_steps)
     # With a sparse reward, the return is flat until exploration or imitation has paid off.
@@ -83,14 +81,14 @@ def collapse(evidence: Evidence) -> Finding | None:
     if not evidence.progress or evidence.settings.self_play:
         return None
     start, best, recent = evidence.progress
-    had_skill = not evidence.began_untrained or best.exceeds(start, _CLEAR)
+    had_skill = not evidence.began_untrained or best.exceeds(start, CLEAR_ERRORS)
     # Where a trained policy began, random play is unknown, and zero stands in for it.
     gain = best.mean - start.mean
     half = (gain if evidence.began_untrained else max(gain, abs(best.mean))) / 2
     # A fall is not far if it is small beside the differences between episodes.
     spread = pstdev([each.reward for each in evidence.episodes] or [0.0])
     is_far = best.mean - recent.mean > max(half, spread / 2)
-    if not (had_skill and is_far and best.exceeds(recent, _CLEAR)):
+    if not (had_skill and is_far and best.exceeds(recent, CLEAR_ERRORS)):
         return None
     return Finding(
         "collapse",
@@ -110,7 +108,10 @@ def large_updates(evidence: Evidence) -> Finding | None:
         return None
     if progress := evidence.progress:  # A policy that is sure of its choices has a large KL too.
         start, best, recent = progress
-        if recent.exceeds(start, _CLEAR) and best.mean - recent.mean < (best.mean - start.mean) / 4:
+        if (
+            recent.exceeds(start, CLEAR_ERRORS)
+            and best.mean - recent.mean < (best.mean - start.mean) / 4
+        ):
             return None
     return Finding(
         "large-updates",

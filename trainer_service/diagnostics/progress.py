@@ -1,15 +1,13 @@
 """How a behaviour's return has moved since its lesson began."""
 
 import math
-from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
-import numpy as np
-
-from trainer_service.core.episode_stats import mean_return
 from trainer_service.core.protocol import Episode
+from trainer_service.core.score import score_episodes
 
 _BLOCK_EPISODES, _BLOCK_STEPS = 30, 2000  # A block has at least so many of both.
 _RECENT_BLOCKS = 4
@@ -36,39 +34,38 @@ class Progress(NamedTuple):
     recent: MeanReturn
 
 
+@dataclass
 class ProgressTracker:
-    """Averages blocks of episodes.
+    """Averages blocks of episodes, which must come in the order in which they began.
 
     Attributes:
         progress: None until there are enough blocks to compare.
     """
 
-    def __init__(self, step: int) -> None:
-        self.first_step = self._block_step = step
-        self.progress: Progress | None = None
-        self._start: MeanReturn | None = None
-        self._episodes, self._blocks = list[Episode](), deque[MeanReturn](maxlen=_RECENT_BLOCKS)
+    first_step: int
+    progress: Progress | None = None
+    start: MeanReturn | None = None
+    blocks: list[MeanReturn] = field(default_factory=list)
 
-    def add(self, episodes: Sequence[Episode], step: int, agents: float = 0) -> None:
-        """A block waits for an episode for each agent, since the first to end are not typical."""
+    def __post_init__(self) -> None:
+        self._episodes: list[Episode] = []
+
+    def add(self, episodes: Sequence[Episode], step: int) -> None:
         self._episodes += episodes
-        is_full = len(self._episodes) >= max(_BLOCK_EPISODES, agents)
-        if not is_full or step - self._block_step < _BLOCK_STEPS:
+        last = self.blocks[-1] if self.blocks else self.start
+        steps = step - (last.step if last else self.first_step)
+        if len(self._episodes) < _BLOCK_EPISODES or steps < _BLOCK_STEPS:
             return
-        block = MeanReturn(mean_return(self._episodes), _standard_error(self._episodes), step)
-        self._episodes, self._block_step = [], step
-        if self._start is None:
-            self._start = block
+        if (score := score_episodes(self._episodes)) is None:
             return
-        self._blocks.append(block)
-        if len(self._blocks) == _RECENT_BLOCKS:
-            means, errors, _ = zip(*self._blocks, strict=True)
+        self._episodes = []
+        block = MeanReturn(score.mean, score.estimate.standard_error, step)
+        if self.start is None:
+            self.start = block
+            return
+        self.blocks = [*self.blocks, block][-_RECENT_BLOCKS:]
+        if len(self.blocks) == _RECENT_BLOCKS:
+            means, errors, _ = zip(*self.blocks, strict=True)
             recent = MeanReturn(fmean(means), math.hypot(*errors) / _RECENT_BLOCKS, step)
             best = max(recent, self.progress.best) if self.progress else recent
-            self.progress = Progress(self._start, best, recent)
-
-
-def _standard_error(episodes: Sequence[Episode]) -> float:
-    own = [each.reward for each in episodes]
-    shared = [each.group_reward for each in episodes if each.group_reward is not None]
-    return math.sqrt(sum(np.var(part) / len(part) for part in (own, shared) if part))
+            self.progress = Progress(self.start, best, recent)

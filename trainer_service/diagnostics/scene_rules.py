@@ -143,3 +143,31 @@ def endless_episodes(evidence: Evidence) -> Finding | None:
         "mean reward or best model, and a stuck agent stays stuck. Set Max Step in the Agent's "
         "Inspector, or call EndEpisode. If episodes are just that long, raise max_steps.",
     )
+
+
+def changed_observations(evidence: Evidence) -> Finding | None:
+    changes = evidence.changed_observations
+    return report_changed_observations(changes) if changes else None
+
+
+def report_changed_observations(changes: str) -> Finding:
+    return Finding(
+        "changed-observations",
+        "warning",
+        f"The observations are unlike any that it has learned from. {changes} If you did not mean "
+        "that, stop and mend the scene. If you did, it has to learn them anew.",
+    )
+
+
+def no_winner(evidence: Evidence) -> Finding | None:
+    if (games := evidence.games_without_winner) < 100:
+        return None
+    # Untrained players often run out of time, so a long run is given longer.
+    is_overdue = evidence.experience.steps >= min(evidence.settings.max_steps / 10, 500_000)
+    return Finding(
+        "no-winner",
+        "warning" if is_overdue else "note",
+        f"Hardly any of {games:,} games has had a winner that corral can tell, so the ELO means "
+        "nothing and no best model is chosen by it. End the episodes of all teams in the same "
+        "step, with EndEpisode or EndGroupEpisode, and pay the winner more than the others.",
+    )

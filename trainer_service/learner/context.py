@@ -10,13 +10,12 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import torch
 
-from trainer_service.config.run import RunSettings
 from trainer_service.core.run_stats import Summary
 from trainer_service.core.seeds import derive_seed
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.ingest.worker_registry import WorkerRegistry
 from trainer_service.learner.self_play.league import League
-from trainer_service.restore.behavior import RestoredRun
+from trainer_service.restore.start import RunStart
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.saving.run_storage import RunStorage
 from trainer_service.saving.status_files import StopReason
@@ -51,12 +50,17 @@ class OwnerThread:
 
 
 class RunOutcome:
-    """Whether and why the run has ended. The first error and the first reason are kept."""
+    """Whether and why the run has ended. The first error and the first reason are kept.
+
+    Attributes:
+        discards_play: Whether the last save is to be of the state before the present Play.
+    """
 
     def __init__(self) -> None:
         self.is_over = threading.Event()
         self.error: Exception | None = None
         self.reason: StopReason | None = None
+        self.discards_play = False
 
     def fail(self, error: Exception) -> None:
         self.error = self.error or error
@@ -81,15 +85,19 @@ class RunContext:
 
     def __init__(
         self,
-        settings: RunSettings,
+        start: RunStart,
         folder: RunFolder,
         devices: Sequence[torch.device],
-        restored: RestoredRun,
         *,
         lockstep: bool,
         writers: Sequence[StatsWriter],
         export_to: Path | None,
+        stays_open: bool,
+        command: bytes,
     ) -> None:
+        settings = start.settings
+        self.start = start
+        self.stays_open = stays_open
         self.settings, self.options = settings, settings.checkpoint_settings
         self.folder, self.devices, self.lockstep = folder, devices, lockstep
         self.export_to = export_to
@@ -97,12 +105,12 @@ class RunContext:
         self.is_stopping = self.is_status_stale = False
         seed, parameters = settings.env_settings.seed, settings.environment_parameters
         self.workers = WorkerRegistry(self.options.run_id, seed, settings.engine, lockstep=lockstep)
-        self.curriculum = Curriculum(parameters, seed, restored.curriculum, self.workers)
-        self.league = League(derive_seed(seed, "league"), restored.learning_team)
-        self.history = History(restored.summaries)
-        self.storage = RunStorage(folder, settings, restored.summaries)
+        self.curriculum = Curriculum(parameters, seed, start.curriculum, self.workers)
+        self.league = League(derive_seed(seed, "league"), start.learning_team)
+        self.history = History(start.summaries)
+        self.storage = RunStorage(folder, settings, start.summaries, command)
         self.writers = [GuardedWriter(writer) for writer in writers]
-        self._started_s = time.monotonic() - restored.elapsed_s
+        self._started_s = time.monotonic() - start.elapsed_s
         self.storage_thread = OwnerThread("storage")
         self._tasks: set[asyncio.Task[Any]] = set()  # The event loop keeps only weak references.
         self._unwritten: set[asyncio.Future[None]] = set()

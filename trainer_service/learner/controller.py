@@ -13,7 +13,6 @@ from trainer_service.core.specs import BehaviorSpec
 from trainer_service.learner import compatibility
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.trainer import Trainer
-from trainer_service.runs.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -32,31 +31,33 @@ class TrainerController:
 
     Attributes:
         trainers: Of the behaviours that a worker has announced, by name.
+        announced: Each behaviour as a worker has last described it, even if that was refused.
         absent: The unfinished behaviours without which the run has ended.
     """
 
     def __init__(self, run: RunContext) -> None:
         self._run = run
         self.trainers: dict[str, Trainer] = {}
+        self.announced: dict[str, BehaviorSpec] = {}
         self.absent: list[str] = []
-        self._restored: dict[str, tuple[Trainer, Checkpoint]] = {}  # not yet announced
+        self._restored: dict[str, Trainer] = {}  # not yet announced
         self._unfinished: set[str] = set()
         self._tasks: list[asyncio.Task[None]] = []
         self._adding = asyncio.Lock()  # Two workers may announce the same new behaviour.
         self._absence = AbsenceDetector(run.settings.env_settings.timeout_wait / 2)
 
-    async def restore(self, checkpoints: Sequence[Checkpoint]) -> None:
+    async def restore(self) -> None:
         """Build a resumed run's trainers, to refuse a changed network before any player starts."""
-        for checkpoint in checkpoints:
+        for checkpoint in self._run.start.checkpoints.values():
             spec = checkpoint.metadata.spec
-            trainer = await Trainer.create(spec, self._run, checkpoint)
-            self._restored[spec.name] = trainer, checkpoint
+            trainer = await Trainer.create(spec, self._run)
+            self._restored[spec.name] = trainer
             if trainer.queue.is_training:  # The run waits for it, since it may appear late.
                 self._unfinished.add(spec.name)
 
     def all_trainers(self) -> list[Trainer]:
         """List the trainers, with those of restored behaviours that have not appeared."""
-        return [*(trainer for trainer, _ in self._restored.values()), *self.trainers.values()]
+        return [*self._restored.values(), *self.trainers.values()]
 
     async def add_behaviors(self, specs: Sequence[BehaviorSpec], *, is_essential: bool) -> None:
         """Start a trainer for each of a worker's behaviours that lacks one.
@@ -69,11 +70,13 @@ class TrainerController:
             CorralError: The run cannot go on.
         """
         async with self._adding:
+            if is_essential:
+                self.announced |= {spec.name: spec for spec in specs}
             for spec in specs:
                 if trainer := self.trainers.get(spec.name):
                     _check_same_spec(spec, trainer.spec, "the run")
                 elif restored := self._restored.get(spec.name):
-                    _check_same_spec(spec, restored[0].spec, "its checkpoint", _HOW_TO_CHANGE)
+                    _check_same_spec(spec, restored.spec, "its checkpoint", _HOW_TO_CHANGE)
             try:
                 for spec in specs:
                     if spec.name not in self.trainers and not self._run.is_stopping:
@@ -108,6 +111,13 @@ class TrainerController:
         for trainer in self.trainers.values():
             trainer.queue.close()
 
+    async def save_change(self) -> None:
+        """Make a change from `corral set` outlast a kill, or raise `CorralError`."""
+        async with self._adding:
+            if not (self._run.options.inference or self._run.is_stopping):
+                for trainer in self.all_trainers():
+                    await trainer.save_change()
+
     async def save_all(self) -> None:
         """Write every checkpoint before any model, since a scheduler may kill the process soon."""
         async with self._adding:
@@ -129,14 +139,14 @@ class TrainerController:
             if len(self.trainers) >= MAX_BEHAVIORS:
                 name = announced.name
                 raise CorralError(f"{name!r} is past the limit of {MAX_BEHAVIORS} behaviors.")
-            return await Trainer.create(announced, self._run, resumed=None)
-        trainer, checkpoint = self._restored[announced.name]
+            return await Trainer.create(announced, self._run)
+        trainer = self._restored[announced.name]
         compatibility.report_changes(announced, trainer.spec)
         pairs = zip(announced.observations, trainer.spec.observations, strict=True)
         sensors = tuple(replace(sensor, is_table=stored.is_table) for sensor, stored in pairs)
         # The package and the sensors' names go into checkpoints and models, and apply to demos.
         if asdict(spec := replace(announced, observations=sensors)) != asdict(trainer.spec):
-            return await Trainer.create(spec, self._run, checkpoint)
+            return await Trainer.create(spec, self._run)
         return trainer
 
     async def _start(self, trainer: Trainer) -> None:
@@ -159,6 +169,8 @@ class TrainerController:
             log.warning("%s has reached its max_steps. Raise that to train it further.", name)
         run.is_status_stale |= run.options.resume  # The status still says how the run ended.
         trainer.needs_final_save = True
+        if run.curriculum.overrides != run.start.curriculum.overrides:  # set before it appeared
+            trainer.saver.schedule.request_interim()
         if not run.is_stopping:
             self._tasks.append(run.start_task(self._train(trainer)))
 

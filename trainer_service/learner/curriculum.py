@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from statistics import fmean
 
 from trainer_service.config.base import nearest_name
@@ -14,6 +15,7 @@ from trainer_service.core.episode_stats import episode_stats
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Episode, LearnerMessage, Lesson, PlayerStat, Sampler
 from trainer_service.core.run_stats import LessonStats
+from trainer_service.core.score import MAX_RECENT_EPISODES, mean_return
 from trainer_service.learner.ingest.worker_registry import WorkerRegistry
 from trainer_service.runs.metadata import CurriculumState
 
@@ -60,27 +62,33 @@ class Curriculum:
         self._broadcast()
         # A value set by hand also takes a new serial, so one lesson may span several.
         self._first_serial = 0
-        # In checkpoint format 1, a zero stands for a parameter that has no measure yet.
-        self._smoothed = {name: value for name, value in start.smoothed.items() if value}
+        self._smoothed = dict(start.smoothed)
         self._reported_absent: set[str] = set()
 
-        self._rewards: dict[str, deque[float]] = {}  # by behaviour
+        self._episodes: dict[str, deque[Episode]] = {}  # of this lesson, by behaviour
         self._stats: dict[str, dict[str, deque[float]]] = {}  # by behaviour and tag
+        self._agents: dict[str, int] = {}  # by behaviour, up to MAX_RECENT_EPISODES
+        self._lengths: dict[tuple[str, str | None], int] = {}  # by behaviour, and tag or None
+        self._have_endings: set[str] = set()  # the behaviours of which an episode has ended
+        self._scene_tags: set[str] = set()
         lessons = (lesson for parameter in parameters.values() for lesson in parameter.curriculum)
         all_criteria = filter(None, (lesson.completion_criteria for lesson in lessons))
         # The longest `min_lesson_length` wins.
         for criteria in sorted(all_criteria, key=lambda each: each.min_lesson_length):
             name, length = criteria.behavior, max(1, criteria.min_lesson_length)
-            self._rewards[name] = deque(start.rewards.get(name, ()), length)
+            capacity = max(length, MAX_RECENT_EPISODES)
+            self._lengths[name, None] = length
+            self._episodes[name] = deque(start.episodes.get(name, ()), capacity)
             if tag := criteria.tag:
+                self._lengths[name, tag] = length
                 earlier = start.stats.get(name, {}).get(tag, ())
-                self._stats.setdefault(name, {})[tag] = deque(earlier, length)
+                self._stats.setdefault(name, {})[tag] = deque(earlier, capacity)
 
     def state(self) -> CurriculumState:
-        rewards = {name: list(recent) for name, recent in self._rewards.items()}
-        stats = {n: {t: list(v) for t, v in tags.items()} for n, tags in self._stats.items()}
+        episodes = {name: self._recent_episodes(name) for name in self._episodes}
+        stats = {n: {t: self._recent_stats(n, t) for t in tags} for n, tags in self._stats.items()}
         return CurriculumState(
-            self._settings, self.lessons, self.overrides, rewards, dict(self._smoothed), stats
+            self._settings, self.lessons, self.overrides, episodes, dict(self._smoothed), stats
         )
 
     def log_changes_since(self, stored: CurriculumState) -> None:
@@ -113,17 +121,45 @@ class Curriculum:
             and not self._stats[behavior][stat]
         }
 
-    def observe(self, behavior: str, episodes: Sequence[Episode], progress: float) -> None:
-        """Record finished episodes and the fraction of `max_steps`, and advance the lessons."""
-        if behavior not in self._rewards:
+    def observe(
+        self, behavior: str, episodes: Sequence[Episode], progress: float, agents: int = 0
+    ) -> None:
+        """Record episodes and the fraction of `max_steps`, and advance the lessons.
+
+        Args:
+            episodes: Whole cohorts, in the order in which they began.
+            agents: How many the behaviour has. A lesson is judged by an episode for each, or more.
+        """
+        if behavior not in self._episodes:
             return
-        for episode in episodes:
-            # An episode from an earlier lesson says nothing about the current one.
-            if self.is_current(episode.lesson):
-                self._rewards[behavior].append(episode.reward)
-                self._advance(behavior, lambda criteria: criteria.measure == "reward")
-                self.observe_stats(behavior, episode_stats(episode), episode.lesson)
+        self._agents[behavior] = min(agents, MAX_RECENT_EPISODES)
+        # An episode from an earlier lesson says nothing about the current one.
+        if current := [each for each in episodes if self.is_current(each.lesson)]:
+            self._episodes[behavior].extend(current)
+            self._advance(behavior, lambda criteria: criteria.measure == "reward")
+            if behavior in self._stats:
+                stats = (stat for episode in current for stat in episode_stats(episode))
+                self.observe_scene_stats(behavior, list(stats), current[0].lesson)
         self._advance(behavior, lambda criteria: criteria.measure == "progress", progress)
+
+    def note_endings(self, behavior: str) -> None:
+        """Note that a behaviour's episodes do end, so that its stats may be of the shortest."""
+        self._have_endings.add(behavior)
+
+    def observe_scene_stats(self, behavior: str, stats: Sequence[PlayerStat], lesson: int) -> None:
+        """As `observe_stats`, for values that come from many agents at once."""
+        watched = self._stats.get(behavior, {})
+        if not (watched and self.is_current(lesson)):
+            return
+        tags = set()
+        for tag, value, _ in stats:
+            if tag in watched and math.isfinite(value):
+                watched[tag].append(value)
+                tags.add(tag)
+        self._scene_tags |= tags
+        # Until the lesson's first episodes have all ended, the values are of the short ones.
+        if tags and (self._episodes[behavior] or behavior not in self._have_endings):
+            self._advance(behavior, lambda criteria: criteria.tag in tags)
 
     def observe_stats(self, behavior: str, stats: Iterable[PlayerStat], lesson: int) -> None:
         """Record statistics from the lesson with the given serial, and advance the lessons."""
@@ -135,7 +171,7 @@ class Curriculum:
 
     def warn_of_absent_behaviors(self, connected: Collection[str]) -> None:
         """Warn once of each behaviour that a lesson waits for and that no player has announced."""
-        absent = self._rewards.keys() - connected - self._reported_absent
+        absent = self._episodes.keys() - connected - self._reported_absent
         self._reported_absent |= absent
         for name in sorted(absent):
             nearest = nearest_name(name, connected)
@@ -171,18 +207,35 @@ class Curriculum:
             if criteria and number < len(curriculum) - 1:
                 yield name, criteria
 
+    def _recent_episodes(self, behavior: str) -> list[Episode]:
+        length = max(self._lengths[behavior, None], self._agents.get(behavior, 0))
+        return list(islice(reversed(self._episodes[behavior]), length))[::-1]
+
+    def _recent_stats(self, behavior: str, tag: str) -> list[float]:
+        agents = self._agents.get(behavior, 0) if tag in self._scene_tags else 0
+        length = max(self._lengths[behavior, tag], agents)
+        return list(islice(reversed(self._stats[behavior][tag]), length))[::-1]
+
+    def _measure(self, criteria: CompletionCriteria, progress: float) -> float | None:
+        """Return the figure to compare with the threshold, or None if it is too early."""
+        behavior = criteria.behavior
+        if tag := criteria.tag:
+            if len(self._stats[behavior][tag]) < criteria.min_lesson_length:
+                return None
+            values = self._recent_stats(behavior, tag)
+            return values[-1] if criteria.measure == "elo" else fmean(values)
+        count = len(self._episodes[behavior])
+        if count < criteria.min_lesson_length:
+            return None
+        if criteria.measure == "progress":
+            return progress
+        if count < self._agents[behavior]:
+            return None
+        return mean_return(self._recent_episodes(behavior))
+
     def _is_met(self, name: str, criteria: CompletionCriteria, progress: float) -> bool:
-        behavior, tag = criteria.behavior, criteria.tag
-        values = self._stats[behavior][tag] if tag else self._rewards[behavior]
-        if len(values) < criteria.min_lesson_length:
+        if (value := self._measure(criteria, progress)) is None:
             return False
-        match criteria.measure:
-            case "progress":
-                value = progress
-            case "elo":
-                value = values[-1]
-            case _:
-                value = fmean(values)
         if criteria.measure == "reward" and criteria.signal_smoothing and not criteria.below:
             value = _SMOOTHING * self._smoothed.get(name, value) + (1 - _SMOOTHING) * value
             self._smoothed[name] = value
@@ -204,8 +257,10 @@ class Curriculum:
         if not completed:
             return
         self.lessons = {name: n + (name in completed) for name, n in self.lessons.items()}
-        for by_name in (self._rewards, *self._stats.values()):
-            for values in by_name.values():
+        for episodes in self._episodes.values():
+            episodes.clear()
+        for by_tag in self._stats.values():
+            for values in by_tag.values():
                 values.clear()
         self._smoothed.clear()
         for name in completed:

@@ -2,16 +2,19 @@
 
 import math
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.arrays import Array
+from trainer_service.core.fragment import Fragment
 from trainer_service.core.protocol import Episode, PlayerStat
+from trainer_service.core.run_stats import Finding
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.action_effect import ActionEffectProbe
@@ -19,42 +22,98 @@ from trainer_service.diagnostics.evidence import RECENT_UPDATES, Evidence
 from trainer_service.diagnostics.experience import Experience, measure_experience
 from trainer_service.diagnostics.findings import FindingLog, diagnose
 from trainer_service.diagnostics.frames import sample_frames
+from trainer_service.diagnostics.observation_profile import ObservationProfile, PlayWatch
 from trainer_service.diagnostics.progress import ProgressTracker
+from trainer_service.diagnostics.scene_rules import report_changed_observations
 from trainer_service.learner.context import RunContext
+from trainer_service.restore.start import BehaviorStart
 from trainer_service.stats.tensorboard import SummaryDetails
 
 _FRAMES_INTERVAL_S = 60.0  # Pictures would otherwise make up most of the event files.
 
 
+class _Record(BaseModel):
+    """The evidence that a checkpoint stores as JSON. `Evidence` explains the fields.
+
+    Attributes:
+        parameters: The values of the environment parameters in which `progress` was made.
+    """
+
+    progress: ProgressTracker
+    parameters: dict[str, tuple[float, ...]]
+    began_untrained: bool
+    last_episode_step: int
+    updates: list[dict[str, float]] = []
+    findings: list[Finding] = []
+    is_too_early: bool = True
+
+
 class Diagnosis:
-    """Only reads the run, and has random numbers of its own, so it cannot change training."""
+    """Only reads the run, and has random numbers of its own, so it cannot change training.
+
+    Attributes:
+        watch: Compares the start of each Play with what was learned.
+    """
 
     def __init__(
-        self, spec: BehaviorSpec, run: RunContext, step: int, best_model: str, *, is_untrained: bool
+        self, spec: BehaviorSpec, run: RunContext, start: BehaviorStart, step: int
     ) -> None:
-        self._spec, self._run, self._best_model = spec, run, best_model
-        self._rng, self._findings = np.random.default_rng(0), FindingLog(spec.name)
-        self._experience: Experience | None = None
+        self._spec = spec
+        self._run = run
+        self._best_model = run.folder.model(spec.name, best=True).name
+        self._rng = np.random.default_rng(0)
         self._probe = ActionEffectProbe(spec, self._rng)
-        self._lesson, self._tracker = run.curriculum.current.serial, ProgressTracker(step)
-        self._began_untrained, self._last_episode_step = is_untrained, step
-        self._updates = deque[Mapping[str, float]](maxlen=RECENT_UPDATES)
-        self._frames, self._frames_due_s = dict[str, Array](), -math.inf
+        self._frames: dict[str, Array] = {}
+        self._frames_due_s = -math.inf
+        self._lesson = run.curriculum.current.serial
 
-    def record_episodes(self, episodes: Sequence[Episode], step: int) -> None:
-        if (lesson := self._run.curriculum.current.serial) != self._lesson:
-            self._lesson, self._tracker = lesson, ProgressTracker(step)
-            self._began_untrained &= self._experience is None
-        if episodes:
-            self._last_episode_step = step
-            agents = self._experience.agents if self._experience else math.inf
-            self._tracker.add([each for each in episodes if each.lesson == lesson], step, agents)
+        resumed = None if run.options.inference else start.resumed
+        arrays = resumed.evidence if resumed else {}
+        self._experience = Experience.from_arrays(spec, arrays)
+        self.watch = PlayWatch(spec, ObservationProfile.from_arrays(spec, arrays))
+        if resumed and resumed.metadata.evidence:
+            self._record = _Record.model_validate(resumed.metadata.evidence)
+        else:
+            self._record = _Record(
+                progress=ProgressTracker(step),
+                parameters=self._parameters(),
+                began_untrained=start.source is None,
+                last_episode_step=step,
+            )
+        self._findings = FindingLog(spec.name, self._record.findings)
+        self._observed_parameters = self._record.parameters
+        if self._record.parameters != self._parameters():
+            self._restart_progress(step)
+
+    def observe(self, fragment: Fragment, step: int) -> bool:
+        """Take in a fragment as it arrives. Return True if it shows a changed scene."""
+        if self._observed_parameters != (parameters := self._parameters()):
+            self._observed_parameters = parameters
+            self.watch.is_watching = False  # A parameter may rightly change what is observed.
+        if not self.watch.observe(fragment):
+            return False
+        # What was measured of the earlier scene says nothing of this one.
+        self._restart_progress(step)
+        self._experience = None
+        self._findings.update([report_changed_observations(self.watch.changes)])
+        self._run.is_status_stale = True
+        return True
+
+    def record_episodes(self, episodes: Sequence[Episode], step: int, *, any_ended: bool) -> None:
+        """Record a delivery: the episodes that now count, and whether any has just ended."""
+        if self._run.curriculum.current.serial != self._lesson:
+            self._restart_progress(step)
+        if any_ended:
+            self._record.last_episode_step = step
+        if current := [each for each in episodes if each.lesson == self._lesson]:
+            self._record.progress.add(current, step)
 
     def record_update(self, stats: Sequence[PlayerStat]) -> None:
         by_tag = defaultdict(list)
         for tag, value, _ in stats:
             by_tag[tag].append(value)
-        self._updates.append({tag: fmean(values) for tag, values in by_tag.items()})
+        means = {tag: fmean(values) for tag, values in by_tag.items()}
+        self._record.updates = [*self._record.updates, means][-RECENT_UPDATES:]
 
     def examine(
         self,
@@ -64,7 +123,7 @@ class Diagnosis:
         episodes: Collection[Episode],
     ) -> None:
         """Measure an update's steps and apply the rules. Do so first, in case the update fails."""
-        run, name = self._run, self._spec.name
+        run, name, record = self._run, self._spec.name, self._record
         self._experience = experience = measure_experience(
             self._spec, trajectories, self._experience, self._rng, squashed=settings.policy.squashed
         )
@@ -77,33 +136,51 @@ class Diagnosis:
             settings=settings,
             experience=experience,
             episodes=episodes,
-            steps_without_episode=step - self._last_episode_step,
-            lesson_steps=step - self._tracker.first_step,
-            progress=self._tracker.progress,
-            began_untrained=self._began_untrained,
+            steps_without_episode=step - record.last_episode_step,
+            lesson_steps=step - record.progress.first_step,
+            progress=record.progress.progress,
+            began_untrained=record.began_untrained,
             actions_have_effect=self._probe.has_effect,
-            updates=self._updates,
+            updates=record.updates,
             has_passed_lesson=any(run.curriculum.lessons.values()),
             open_lessons=run.curriculum.waiting_for(name),
             unreported_stats=run.curriculum.unreported_stats(name),
             known_tags=summary.scalars if summary else (),
             best_model=self._best_model,
+            changed_observations=self.watch.changes,
+            games_without_winner=run.league.games_without_winner(name),
         )
+        record.is_too_early = evidence.is_too_early
         run.is_status_stale |= self._findings.update(diagnose(evidence))
 
     def take_details(self) -> SummaryDetails:
         frames, self._frames = self._frames, {}
         return SummaryDetails(self._experience.scalars() if self._experience else {}, frames)
 
+    def state(self) -> tuple[Mapping[str, Any], Mapping[str, Array]]:
+        """Return the evidence for a checkpoint: its plain data, and its arrays."""
+        self._record.findings = self._findings.current
+        arrays = self._experience.to_arrays() if self._experience else {}
+        return self._record.model_dump(mode="json"), arrays | self.watch.profile.to_arrays()
+
     def stats(self) -> dict[str, Any]:
         """Return the fields of `BehaviorStats` that are known here."""
+        fields = {"findings": self._findings.current, "is_too_early": self._record.is_too_early}
         if (experience := self._experience) is None:
-            return {}
-        latest = self._updates[-1] if self._updates else {}
-        return {
-            "findings": self._findings.current,
+            return fields
+        latest = self._record.updates[-1] if self._record.updates else {}
+        return fields | {
             "statistics": {t: v for t, v in latest.items() if not t.startswith("Losses/")},
             "sensors": experience.sensor_table,
             "actions": experience.action_table,
             "branches": experience.branch_table,
         }
+
+    def _restart_progress(self, step: int) -> None:
+        self._lesson = self._run.curriculum.current.serial
+        self._record.progress = ProgressTracker(step)
+        self._record.parameters = self._parameters()
+        self._record.began_untrained &= self._experience is None
+
+    def _parameters(self) -> dict[str, tuple[float, ...]]:
+        return {name: each.values for name, each in self._run.curriculum.current.parameters.items()}

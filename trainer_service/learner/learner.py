@@ -16,7 +16,6 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import torch
 
 from trainer_service.config.overrides import LIVE_SETTINGS
-from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.file_transfer import FileChunk, chunk_file, chunk_folder
 from trainer_service.core.fragment import Fragment
@@ -24,15 +23,16 @@ from trainer_service.core.protocol import Hello, LearnerMessage, Report
 from trainer_service.core.run_stats import Frames, RunStats, Summary, WorkerStats, final_stats
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.diagnostics.frames import newest_frames
+from trainer_service.diagnostics.observation_profile import ObservationProfile
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.controller import SceneChangedError, TrainerController
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.set_command import SetResult, set_value
 from trainer_service.learner.trainer import Trainer
-from trainer_service.restore.behavior import restore_run
-from trainer_service.restore.tensors import export_checkpoint
+from trainer_service.restore.start import RunStart
 from trainer_service.runs.checkpoint import Checkpoint
 from trainer_service.runs.run_folder import RunFolder
+from trainer_service.saving.export import export_checkpoint
 from trainer_service.saving.status_files import RunStatus
 from trainer_service.stats.time_use import find_bottleneck
 from trainer_service.stats.writer import StatsWriter
@@ -67,7 +67,7 @@ class Learner:
 
     def __init__(
         self,
-        settings: RunSettings,
+        start: RunStart,
         folder: RunFolder,
         devices: Sequence[torch.device],
         *,
@@ -75,6 +75,7 @@ class Learner:
         writers: Sequence[StatsWriter] = (),
         export_to: Path | None = None,
         stays_open: bool = False,
+        command: bytes = b"",
     ) -> None:
         """Restore the run if it is resumed, and start the coordinator.
 
@@ -85,22 +86,22 @@ class Learner:
             writers: Get each summary on the coordinator thread, and so must never block.
             export_to: A folder that gets a copy of each behaviour's newest model.
             stays_open: When the essential worker leaves, save and wait. When it brings other
-                sensors or actions, end the run in good order.
+                sensors, actions or observations, end the run in good order.
+            command: A record of the user's flags, to be kept for a resume.
 
         Raises:
             CorralError: The run cannot be resumed.
         """
-        self._restored = restored = restore_run(folder, settings)
         self._run = RunContext(
-            settings,
+            start,
             folder,
             devices,
-            restored,
             lockstep=lockstep,
             writers=writers,
             export_to=export_to,
+            stays_open=stays_open,
+            command=command,
         )
-        self._stays_open = stays_open
         self.outcome, self._controller = self._run.outcome, TrainerController(self._run)
         self._is_saved, self._worker_tasks = asyncio.Event(), dict[asyncio.Task[None], Connection]()
         self._loop = loop = asyncio.new_event_loop()
@@ -171,7 +172,26 @@ class Learner:
     @_on_coordinator
     async def set(self, name: str, value: float | None) -> SetResult:
         """Change an environment parameter or a live setting. None restores the configured value."""
-        return set_value(name, value, self._run.curriculum, self._controller.trainers)
+        result = set_value(name, value, self._run.curriculum, self._controller.trainers)
+        try:
+            await self._controller.save_change()
+        except CorralError as error:
+            warning = f"{result.warning} The change is not saved yet. {error}".strip()
+            return result._replace(warning=warning)
+        self._run.is_status_stale = True
+        return result
+
+    @_on_coordinator
+    async def describe_scene(self) -> dict[str, tuple[BehaviorSpec, ObservationProfile]]:
+        """Return each behaviour of the last Play, with what was observed at its start."""
+        scene = {}
+        for name, spec in self._controller.announced.items():
+            trainer = self._controller.trainers.get(name)
+            play = ObservationProfile()
+            if trainer and self.outcome.discards_play:
+                play = trainer.monitor.diagnosis.watch.play
+            scene[name] = spec, play
+        return scene
 
     @_on_coordinator
     async def set_paused(self, paused: bool) -> None:
@@ -242,10 +262,10 @@ class Learner:
 
     @_on_coordinator
     async def _start(self) -> None:
-        run, checkpoints = self._run, self._restored.checkpoints
-        await self._controller.restore(checkpoints)
+        run, checkpoints = self._run, self._run.start.checkpoints
+        await self._controller.restore()
         if checkpoints:
-            run.curriculum.log_changes_since(self._restored.curriculum)
+            run.curriculum.log_changes_since(run.start.curriculum)
         if run.options.resume and not run.options.inference:
             await run.storage_thread.run(run.storage.drop_rows_after, checkpoints)
             for trainer in self._controller.all_trainers():
@@ -294,6 +314,9 @@ class Learner:
         for spec in report.behaviors:
             if spec.name in trainers:
                 trainers[spec.name].subscribe(connection)
+        for delivery in report.deliveries:
+            if delivery.episodes:
+                run.curriculum.note_endings(delivery.behavior)
         for trainer in trainers.values() if report.stats else ():
             trainer.record_scene_stats(report.stats, report.stats_lesson)
         # Opponents first, so that in lockstep their swaps come before the acknowledgement.
@@ -304,7 +327,7 @@ class Learner:
             self._controller.record_activity([each.behavior for each in report.deliveries])
         for trainer in trainers.values() if report.wants_checkpoint else ():
             trainer.saver.schedule.request()
-        is_last = hello.is_essential and len(run.workers) == 1 and not self._stays_open
+        is_last = hello.is_essential and len(run.workers) == 1 and not run.stays_open
         if report.farewell and report.farewell.error:
             self._on_worker_failure(connection, CorralError(report.farewell.error))
         elif report.farewell and is_last:
@@ -316,7 +339,7 @@ class Learner:
             log.warning("%s cannot go on: %s", connection.hello.name, error)
             return
         self._controller.stop()
-        if self._stays_open and isinstance(error, SceneChangedError):
+        if self._run.stays_open and isinstance(error, SceneChangedError):
             self.outcome.end("scene_changed")
         else:
             self.outcome.fail(CorralError(str(error)))
@@ -363,10 +386,10 @@ class Learner:
         by_name = {
             self._run.folder.model(name, best=best).name: checkpoint
             for name, trainer in self._connected().items()
-            if (checkpoint := trainer.saver.best if best else trainer.checkpoint())
+            if (checkpoint := trainer.levels.best if best else trainer.checkpoint())
         }
         if not by_name:
-            raise CorralError("There is no best model yet. corral keeps one after 100 episodes.")
+            raise CorralError("There is no best model yet. Its first episodes have not all ended.")
         return by_name
 
     @_on_coordinator
@@ -392,11 +415,11 @@ class Learner:
     async def _write_status(self) -> None:
         run, trainers = self._run, self._controller.trainers
         run.is_status_stale = False
-        if run.options.inference or not (trainers or self._restored.checkpoints):
+        if run.options.inference or not (trainers or run.start.checkpoints):
             return
         stats = self._stats()
         if not trainers:  # The stored configuration is still in place, so its lesson numbers stay.
-            lessons = dict(self._restored.curriculum.lessons)
+            lessons = dict(run.start.curriculum.lessons)
             stats = replace(stats, lessons=lessons, current_lessons={})
         update_s = {name: trainer.update_time.total_s for name, trainer in trainers.items()}
         reason = self.outcome.reason if self._is_saved.is_set() else None

@@ -4,25 +4,32 @@ import logging
 from collections.abc import Sequence
 from itertools import starmap
 
-from trainer_service.core.episode_stats import ELO, RESUMED_FROM, mean_return
+from trainer_service.core.cohorts import CohortQueue
+from trainer_service.core.episode_stats import ELO, RESUMED_FROM
 from trainer_service.core.protocol import PlayerStat, Weights
+from trainer_service.core.score import Score, mean_return, score_episodes
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.core.update_stats import LAG, REWARD_PER_STEP
+from trainer_service.core.update_stats import IMITATION_LOSS, LAG, REWARD_PER_STEP
+from trainer_service.learner.best_policy import BestPolicyTracker
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.diagnosis import Diagnosis
+from trainer_service.learner.imitation import ImitationProgress
+from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.ingest.experience_queue import AdmittedDelivery
 from trainer_service.learner.live_settings import LiveSettings
 from trainer_service.learner.updater import UpdateResult
 from trainer_service.restore.behavior import RestoredBehavior
-from trainer_service.runs.metadata import Score
-from trainer_service.stats.recent_episodes import RECENT_EPISODES, Source
 from trainer_service.stats.tracker import StatsTracker
 
 log = logging.getLogger(__name__)
 
 
 class ProgressMonitor:
-    """Passes a behaviour's results to its tracker and diagnosis, the curriculum and the league."""
+    """Passes a behaviour's results to its tracker and diagnosis, the curriculum and the league.
+
+    TensorBoard gets episodes as they end, as in ML-Agents. Whatever judges the policy gets them in
+    the order in which they began.
+    """
 
     def __init__(
         self,
@@ -31,24 +38,46 @@ class ProgressMonitor:
         settings: LiveSettings,
         restored: RestoredBehavior,
         diagnosis: Diagnosis,
+        best_policy: BestPolicyTracker,
     ) -> None:
         self.diagnosis = diagnosis
-        self._behavior, self._run, self._settings = behavior, run, settings
-        summary_freq, self.has_reached_target = settings.current.summary_freq, False
-        self.tracker = StatsTracker(behavior, restored.counts.step, summary_freq, run.elapsed_s)
+        self.best_policy = best_policy
+        self.has_reached_target = False
+        self._behavior = behavior
+        self._run = run
+        self._settings = settings
+        step = restored.counts.step
+        self._cohorts = CohortQueue(step)
+        cloning = settings.current.behavioral_cloning
+        self._imitation = ImitationProgress() if cloning and cloning.teacher else None
+        self.tracker = StatsTracker(behavior, step, settings.current.summary_freq, run.elapsed_s)
         if not run.options.inference:
             self.tracker.restore(restored.episode_count, restored.recent_episodes)
-        if restored.counts.step:
-            self.tracker.add_stats([PlayerStat(RESUMED_FROM, restored.counts.step)])
+        if step:
+            self.tracker.add_stats([PlayerStat(RESUMED_FROM, step)])
 
-    def record_episodes(self, admitted: AdmittedDelivery) -> None:
-        episodes, progress = admitted.delivery.episodes, self._settings.progress(admitted.step)
-        self._run.curriculum.observe(self._behavior, episodes, progress)
-        self._run.workers.record_episodes(admitted.connection, self._behavior, episodes)
-        source = Source((hello := admitted.connection.hello).instance, len(hello.players))
-        self.tracker.add_episodes(episodes, source, summarized=admitted.counts_as_steps)
-        if admitted.counts_as_steps and not self._run.options.inference:
-            self.diagnosis.record_episodes(episodes, admitted.step)
+    def record_episodes(self, admitted: AdmittedDelivery) -> bool:
+        """Record a delivery's episodes, and return whether the score has changed."""
+        connection, delivery, step, counts_as_steps = admitted
+        finished = [each for each in delivery.episodes if not each.is_unfinished]
+        self.tracker.add_episodes(finished, summarized=counts_as_steps)
+        cohorts = []
+        if not connection.is_closed:  # Otherwise its running episodes will never end.
+            cohorts = self._cohorts.add(connection.number, delivery, step)
+        agents = self._cohorts.agents
+        for cohort in cohorts:
+            self.tracker.add_cohort(cohort, agents)
+            self._run.workers.record_episodes(cohort.source.stream, self._behavior, cohort.episodes)
+        episodes = [episode for cohort in cohorts for episode in cohort.episodes]
+        if counts_as_steps and not self._run.options.inference:
+            self.best_policy.add(cohorts, self._run.curriculum.current.serial)
+            self.diagnosis.record_episodes(episodes, step, any_ended=bool(finished))
+        progress = self._settings.progress(step)
+        self._run.curriculum.observe(self._behavior, episodes, progress, agents)
+        return bool(cohorts)
+
+    def remove_worker(self, connection: Connection) -> None:
+        self._cohorts.remove_stream(connection.number)
 
     def record_steps(self, trajectories: Trajectories, step: int) -> None:
         """Take in the steps of an update that is about to run."""
@@ -68,40 +97,59 @@ class ProgressMonitor:
 
     def record_scene_stats(self, stats: Sequence[PlayerStat], lesson: int) -> None:
         self.tracker.add_scene_stats(stats)
-        self._run.curriculum.observe_stats(self._behavior, stats, lesson)
+        self._run.curriculum.observe_scene_stats(self._behavior, stats, lesson)
 
-    def record_update(self, result: UpdateResult, lag: float, lesson: int) -> None:
+    def record_update(self, result: UpdateResult, step: int, lag: float, lesson: int) -> None:
         self.tracker.set_losses(result.statistics)
         means = starmap(PlayerStat, {**result.statistics, LAG: lag}.items())
         self._record_stats(stats := [*result.episode_rewards, *means], lesson)
         self.diagnosis.record_update(stats)
+        if self._imitation:
+            self._imitation.add(step, result.statistics.get(IMITATION_LOSS))
 
     def summarize_if_due(self, step: int) -> None:
         if summary_and_samples := self.tracker.summarize_if_due(step, self._run.curriculum.lessons):
             self._run.write_summary(*summary_and_samples, self.diagnosis.take_details())
 
     def check_target(self) -> bool:
-        """Return whether `target_reward` is reached, in the behaviour's last lesson."""
+        """Return whether `target_reward` is reached, by a full sample from the last lesson.
+
+        A student must also act like its teacher, since it may be paid the same whatever it does.
+        """
         target = self._settings.current.target_reward
-        if target is None or self._run.curriculum.waiting_for(self._behavior):
+        curriculum = self._run.curriculum
+        if target is None or curriculum.waiting_for(self._behavior):
             return False
-        if (reward := self._recent_return()) is not None and reward >= target:
-            log.info("%s has reached its target reward, with %.3f.", self._behavior, reward)
+        if self._imitation and not self._imitation.is_done:
+            return False
+        episodes = self.tracker.recent_episodes
+        is_current = all(curriculum.is_current(each.lesson) for each in episodes)
+        if not (is_current and self.tracker.has_full_sample and mean_return(episodes) >= target):
+            return False
+        if score := score_episodes(episodes):
+            log.info("%s has reached its target reward: %s.", self._behavior, score.describe())
             self.has_reached_target = True
         return self.has_reached_target
 
     def score(self) -> Score | None:
-        """Rank the current policy for the best model, once it has played enough episodes."""
-        if (reward := self._recent_return()) is None:
-            return None
-        lessons, elo = self._run.curriculum.lessons, self._run.league.rating(self._behavior)
-        return Score(sum(lessons.values()), reward if elo is None else elo)
+        """Return the score of the last episodes, or under self-play the rating."""
+        if self._run.league.rating(self._behavior) is not None:
+            return self._run.league.score(self._behavior)
+        return score_episodes(self.tracker.recent_episodes)
 
-    def _recent_return(self) -> float | None:
-        """Average a full window of episodes, if all of them began in the current lesson."""
-        episodes, is_current = self.tracker.recent_episodes, self._run.curriculum.is_current
-        is_full = sum(is_current(episode.lesson) for episode in episodes) == RECENT_EPISODES
-        return mean_return(episodes) if is_full else None
+    def rank_policies(self, step: int, *, is_final: bool = False) -> None:
+        """Keep the best policy current. Call this before an update replaces the weights."""
+        curriculum = self._run.curriculum
+        if self._settings.current.self_play:
+            self.best_policy.rank_by_rating(self.score(), sum(curriculum.lessons.values()))
+            return
+        self.best_policy.rank_by_returns(
+            step,
+            curriculum.current.serial,
+            agents=self._cohorts.agents,
+            open_since=self._cohorts.first_step,
+            is_final=is_final,
+        )
 
     def _record_stats(self, stats: Sequence[PlayerStat], lesson: int) -> None:
         self.tracker.add_stats(stats)

@@ -5,15 +5,14 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import Throttle
 from trainer_service.learner.context import RunContext
 from trainer_service.runs.checkpoint import Checkpoint
-from trainer_service.runs.metadata import Score
-from trainer_service.runs.skill_levels import add_best
+from trainer_service.runs.skill_levels import SkillLevels
 from trainer_service.saving.checkpoint_manager import CheckpointManager
 
 log = logging.getLogger(__name__)
@@ -22,7 +21,7 @@ _RETRY_S = 10.0
 
 
 class Saver:
-    """Runs saves, and between them keeps the skill levels in memory, of which the best is last.
+    """Runs a behaviour's saves.
 
     A save is a checkpoint followed by its models. The two are separate steps so that a run that
     must stop can write every behaviour's checkpoint first.
@@ -34,44 +33,35 @@ class Saver:
         manager: CheckpointManager,
         settings: BehaviorSettings,
         step: int,
-        levels: Sequence[Checkpoint],
     ) -> None:
-        self._run, self.manager, self._levels = run, manager, levels
+        self._run = run
+        self.manager = manager
         interval, seconds = settings.steps_between_checkpoints, run.options.checkpoint_seconds
         self.schedule = SaveSchedule(step, interval, seconds)
         self.background_save: asyncio.Task[bool] | None = None
         self._warnings = defaultdict[str, Throttle](Throttle)
 
-    @property
-    def best(self) -> Checkpoint | None:
-        return self._levels[-1] if self._levels else None
-
-    def is_best(self, score: Score) -> bool:
-        to_beat = self.best and self.best.metadata.merit
-        return not to_beat or score > to_beat
-
-    def set_best(self, checkpoint: Checkpoint, score: Score) -> None:
-        metadata = checkpoint.metadata.model_copy(update={"merit": score})
-        best = Checkpoint(self.manager.best_checkpoint, metadata, checkpoint.tensors)
-        self._levels = add_best(self._levels, best)
-
-    def save(self, checkpoint: Checkpoint) -> Awaitable[None]:
+    def save(self, checkpoint: Checkpoint, levels: SkillLevels) -> Awaitable[None]:
         """Queue the checkpoint at once, so that checkpoints reach the disk in the order taken.
 
         Awaiting the result writes the models, and raises `CorralError` if any write failed.
         """
         self.schedule.record_start(checkpoint.metadata.step, checkpoint.metadata.is_interim)
-        written = self._run.storage_thread.run(self.manager.save, checkpoint, self._levels, False)
+        written = self._run.storage_thread.run(self.manager.save, checkpoint, levels, False)
         return self._finish_save(written, checkpoint.metadata.is_interim)
 
-    def save_in_background(self, checkpoint: Checkpoint) -> asyncio.Task[bool]:
+    def save_in_background(self, checkpoint: Checkpoint, levels: SkillLevels) -> asyncio.Task[bool]:
         """Start a save that only warns of a failure. The task's result is whether it succeeded."""
         advice = "Training goes on, and the save will be tried again."
-        self.background_save = self._run.start_task(self._or_warn(self.save(checkpoint), advice))
+        save = self.save(checkpoint, levels)
+        self.background_save = self._run.start_task(self._or_warn(save, advice))
         return self.background_save
 
-    async def save_final_checkpoint(self, checkpoint: Checkpoint) -> None:
-        await self._run.storage_thread.run(self.manager.save, checkpoint, self._levels, True)
+    async def save_checkpoint(
+        self, checkpoint: Checkpoint, levels: SkillLevels, *, is_final: bool
+    ) -> None:
+        """Write a checkpoint, and leave its models pending."""
+        await self._run.storage_thread.run(self.manager.save, checkpoint, levels, is_final)
 
     async def save_models(self, *, is_final: bool = False) -> None:
         """Export the pending models. Once the run is stopping, they wait for the final save."""
@@ -121,6 +111,7 @@ class SaveSchedule:
 
     Attributes:
         next_step: The next multiple of the step interval.
+        due_step: The multiple for which a checkpoint is still to be taken, if any.
         retry_after_s: The pause after a failed save.
     """
 
@@ -129,6 +120,7 @@ class SaveSchedule:
     ) -> None:
         self._interval, self._seconds, self._clock = interval, seconds, clock
         self.next_step = (step // interval + 1) * interval
+        self.due_step: int | None = None
         self._saved_step, self._due_s, self._retry_s = step, clock() + seconds, 0.0
         self.retry_after_s, self._is_requested = min(_RETRY_S, seconds), False
 
@@ -145,6 +137,7 @@ class SaveSchedule:
 
     def is_due(self, step: int) -> bool:
         if step >= self.next_step:
+            self.due_step = self.due_step or self.next_step
             self.next_step = (step // self._interval + 1) * self._interval
             self.request()
         is_time = self._clock() >= self._due_s and step != self._saved_step
@@ -153,6 +146,7 @@ class SaveSchedule:
     def record_start(self, step: int, is_interim: bool) -> None:
         self._saved_step, self._due_s = step, math.inf
         self._is_requested &= is_interim
+        self.due_step = None
 
     def record_success(self) -> None:
         self._due_s = min(self._due_s, self._clock() + self._seconds)

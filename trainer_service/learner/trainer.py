@@ -16,6 +16,7 @@ from trainer_service.core.fragment import Fragment
 from trainer_service.core.protocol import Delivery, PlayerStat
 from trainer_service.core.run_stats import BehaviorStats
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.learner.best_policy import BestPolicyTracker
 from trainer_service.learner.context import OwnerThread, RunContext
 from trainer_service.learner.diagnosis import Diagnosis
 from trainer_service.learner.ingest.connection import Connection
@@ -26,9 +27,11 @@ from trainer_service.learner.monitor import ProgressMonitor
 from trainer_service.learner.saver import Saver
 from trainer_service.learner.self_play.opponent_pool import OpponentPool
 from trainer_service.learner.updater import Updater, advance
-from trainer_service.restore.behavior import find_start
+from trainer_service.restore.behavior import stored_settings
+from trainer_service.restore.start import BehaviorStart
 from trainer_service.runs.checkpoint import Checkpoint
 from trainer_service.runs.metadata import CheckpointMetadata
+from trainer_service.runs.skill_levels import SkillLevels
 from trainer_service.saving.checkpoint_manager import CheckpointManager, SavedElsewhereError
 from trainer_service.stats.time_use import BusyMeter
 
@@ -55,6 +58,8 @@ class Trainer:
         updater: Updater,
         thread: OwnerThread,
         saver: Saver,
+        start: BehaviorStart,
+        levels: SkillLevels,
     ) -> None:
         self.spec, self.settings, self.saver, self._run = spec, settings, saver, run
         self._updater, self._thread, self._learned = updater, thread, updater.learned
@@ -70,13 +75,14 @@ class Trainer:
             lockstep=run.lockstep,
             inference=run.options.inference,
         )
-        best_model = run.folder.model(spec.name, best=True).name
-        diagnosis = Diagnosis(
-            spec, run, restored.counts.step, best_model, is_untrained=updater.is_untrained
-        )
-        self.monitor = ProgressMonitor(spec.name, run, settings, restored, diagnosis)
+        diagnosis = Diagnosis(spec, run, start, restored.counts.step)
+        best_policy = BestPolicyTracker(levels, self._policy_checkpoint)
+        self.monitor = ProgressMonitor(spec.name, run, settings, restored, diagnosis, best_policy)
+        # Under `--stay-open`, the state to go back to if this Play's scene turns out to be another.
+        self._before_play: tuple[Checkpoint, SkillLevels] | None = None
         self.update_time, self.needs_final_save = BusyMeter(), False
         self.newest_fragment: Fragment | None = None
+        self._first_step = restored.counts.step
         self._lag: float | None = None
         self._has_work = asyncio.Event()
         if current.self_play and not run.options.inference:
@@ -85,7 +91,7 @@ class Trainer:
             run.league.add_behavior(spec.name, pool)
 
     @classmethod
-    async def create(cls, spec: BehaviorSpec, run: RunContext, resumed: Checkpoint | None) -> Self:
+    async def create(cls, spec: BehaviorSpec, run: RunContext) -> Self:
         """Build and restore the networks, on a new thread that then owns them.
 
         Raises:
@@ -96,8 +102,10 @@ class Trainer:
             CheckpointManager, name, run.settings, run.folder, run.export_to
         )
         thread = OwnerThread(f"train {name}")
-        start = await thread.run(find_start, name, run.settings, manager.directory, resumed)
-        recipe = Recipe(written, spec, await thread.run(start.settings) if written.auto else None)
+        start = await thread.run(run.start.for_behavior, name)
+        resumed = start.resumed
+        stored = await thread.run(stored_settings, start) if written.auto else None
+        recipe = Recipe(written, spec, stored)
         overrides, step = (
             (resumed.metadata.overrides, resumed.metadata.step) if resumed else ({}, 0)
         )
@@ -108,8 +116,12 @@ class Trainer:
         updater = await thread.run(partial(Updater, *arguments, lockstep=run.lockstep))
         lessons = sum(run.curriculum.lessons.values())
         levels = await run.storage_thread.run(manager.adopt_existing_files, spec, resumed, lessons)
-        saver = Saver(run, manager, settings.current, updater.restored.counts.step, levels)
-        return cls(spec, run, settings, updater, thread, saver)
+        saver = Saver(run, manager, settings.current, updater.restored.counts.step)
+        return cls(spec, run, settings, updater, thread, saver, start, levels)
+
+    @property
+    def levels(self) -> SkillLevels:
+        return self.monitor.best_policy.levels
 
     async def train(self) -> None:
         """Train to the end, and save. Cancelling this abandons the running update.
@@ -118,7 +130,7 @@ class Trainer:
             CorralError: Training diverged.
         """
         queue, saver = self.queue, self.saver
-        self._run.start_task(saver.check_export(self.checkpoint()))
+        self._run.start_task(saver.check_export(self._policy_checkpoint()))
         while queue.is_update_due or queue.is_training:
             if queue.is_update_due:
                 with self.update_time.busy():
@@ -128,16 +140,24 @@ class Trainer:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_IDLE_POLL_S):
                         await self._has_work.wait()
-            if queue.is_training and saver.schedule.is_due(queue.step):
+            if queue.is_training and saver.schedule.is_due(queue.step) and not self._before_play:
                 await self._start_scheduled_save()
         await self._save_until_done()
 
     def subscribe(self, connection: Connection) -> None:
+        if not self.queue.has_workers:
+            watch = self.monitor.diagnosis.watch
+            watch.begin_play()
+            if self._run.stays_open and watch.is_watching:
+                self._before_play = self.checkpoint(), self.levels
         self.queue.subscribe(connection)
         self._admit_deliveries()
 
     def unsubscribe(self, connection: Connection) -> None:
         self.queue.unsubscribe(connection)
+        self.monitor.remove_worker(connection)
+        if not self.queue.has_workers:
+            self._accept_play()
         self._admit_deliveries()
 
     def deliver(self, connection: Connection, delivery: Delivery) -> None:
@@ -147,6 +167,7 @@ class Trainer:
         if (fragment := delivery.fragment) is not None and delivery.decisions:
             self.newest_fragment, version = fragment, self._learned.weights.version
             self._run.workers.record_lag(connection, version - int(fragment.policy_version.max()))
+            self._watch_play(fragment)
         self.queue.deliver(connection, delivery)
         self._admit_deliveries()
 
@@ -155,9 +176,8 @@ class Trainer:
             self.monitor.record_scene_stats(stats, lesson)
 
     def apply_settings(self) -> None:
-        """Act on a change of the live settings, and have it saved."""
+        """Act on a change of the live settings."""
         self.queue.set_max_steps(self.settings.current.max_steps)
-        self.saver.schedule.request_interim()
         self._admit_deliveries()
 
     def stats(self) -> BehaviorStats:
@@ -170,6 +190,7 @@ class Trainer:
             ledger=self.queue.ledger(),
             elo=self._run.league.rating(self.spec.name),
             self_play=self._run.league.describe(self.spec.name),
+            score=self.monitor.score(),
             reached_target=self.monitor.has_reached_target,
             **self.monitor.tracker.recent()._asdict(),
             **self.monitor.diagnosis.stats(),
@@ -177,50 +198,58 @@ class Trainer:
 
     def checkpoint(self, *, is_interim: bool = False) -> Checkpoint:
         """Gather the state to save. Its tensors are from the last finished update."""
-        run, name, tracker = self._run, self.spec.name, self.monitor.tracker
-        counts, (self_play, opponents) = self.queue.counts(), run.league.state(name)
-        metadata = CheckpointMetadata(
-            spec=self.spec,
-            settings=self.settings.configured.model_dump(mode="json"),
-            step=counts.step,
-            policy_version=self._learned.weights.version,
-            ledger=counts.ledger,
-            mean_reward=tracker.recent().mean_reward,
-            created=time.time(),
-            elapsed_s=run.elapsed_s(),
-            is_interim=is_interim,
-            heard=counts.decisions_by_worker,
-            episodes=tracker.episode_count,
-            recent_episodes=tracker.recent_episodes,
-            curriculum=run.curriculum.state(),
-            random=self._learned.random_state,
-            self_play=self_play,
-            overrides=self.settings.overrides,
-            run_name=PurePath(run.workers.run_id).name,
+        name, max_steps = self.spec.name, self.settings.current.max_steps
+        policy = self._policy_checkpoint()
+        evidence, arrays = self.monitor.diagnosis.state()
+        due_step = self.saver.schedule.due_step
+        if self._first_step < max_steps <= self.queue.step:
+            due_step = max_steps
+        changes = {"is_interim": is_interim, "due_step": due_step, "evidence": evidence}
+        _, opponents = self._run.league.state(name)
+        return policy._replace(
+            metadata=policy.metadata.model_copy(update=changes),
+            history=self._run.history.of(name),
+            opponents=opponents,
+            evidence=arrays,
         )
-        path = self.saver.manager.checkpoint_path(counts.step)
-        return Checkpoint(path, metadata, self._learned.tensors, run.history.of(name), opponents)
 
     async def save(self) -> int:
         """Write a lasting checkpoint with its models, and return its step."""
         checkpoint = self.checkpoint()
-        await self.saver.save(checkpoint)
+        await self.saver.save(checkpoint, self.levels)
         await self.save_replay_buffer()
         return checkpoint.metadata.step
+
+    async def save_change(self) -> None:
+        """Make a change from `corral set` last. The models follow in the background.
+
+        Raises:
+            CorralError: The checkpoint could not be written.
+        """
+        self._accept_play()
+        checkpoint = self.checkpoint(is_interim=True)
+        await self.saver.save_checkpoint(checkpoint, self.levels, is_final=False)
+        self._run.start_task(self.saver.repair_models())
 
     def save_again(self) -> None:
         """Replace a checkpoint that has been deleted from the disk."""
         self.needs_final_save = True
         if not self._run.is_stopping:
-            self.saver.save_in_background(self.checkpoint())
+            self.saver.save_in_background(self.checkpoint(), self.levels)
 
     async def save_final_checkpoint(self) -> None:
-        self._track_best()
-        await self.saver.save_final_checkpoint(self.checkpoint())
+        if self._before_play and self._run.outcome.discards_play:
+            checkpoint, levels = self._before_play
+        else:
+            self.monitor.rank_policies(self.queue.step, is_final=True)
+            checkpoint, levels = self.checkpoint(), self.levels
+        await self.saver.save_checkpoint(checkpoint, levels, is_final=True)
 
     async def save_replay_buffer(self) -> None:
         """Pause this behaviour's updates for the write, because a copy could double the memory."""
         run = self._run
+        if run.outcome.discards_play:  # The buffer has steps of the other scene.
+            return
         if self._updater.has_replay_buffer and await run.storage_thread.run(
             run.folder.lease.is_ours
         ):
@@ -230,8 +259,8 @@ class Trainer:
         """Record each delivery before acknowledging it, so new lessons and lineups arrive first."""
         queue, monitor = self.queue, self.monitor
         while admitted := queue.admit_next():
-            monitor.record_episodes(admitted)
-            if queue.is_training and admitted.delivery.episodes and monitor.check_target():
+            has_new_score = monitor.record_episodes(admitted)
+            if queue.is_training and has_new_score and monitor.check_target():
                 queue.set_max_steps(0)
             monitor.record_games(admitted, self._learned.weights if queue.is_training else None)
             monitor.summarize_if_due(admitted.step)
@@ -242,7 +271,7 @@ class Trainer:
 
     async def _update(self) -> None:
         queue, updater = self.queue, self._updater
-        self._track_best()
+        self.monitor.rank_policies(queue.step)
         trajectories, lesson = queue.begin_update(), self._run.curriculum.current.serial
         settings = self.settings.current
         self.settings.advance(queue.step, agents=len(trajectories.open_episodes))
@@ -263,7 +292,7 @@ class Trainer:
                 self._admit_deliveries()
         self._learned = result.learned
         if not result.was_rolled_back:
-            self.monitor.record_update(result, lag, lesson)
+            self.monitor.record_update(result, queue.step, lag, lesson)
         queue.finish_update(result.learned.weights, was_rolled_back=result.was_rolled_back)
         self._admit_deliveries()
 
@@ -272,7 +301,7 @@ class Trainer:
         previous, is_interim = self.saver.background_save, self.saver.schedule.is_interim
         if previous and not previous.done() and is_interim:
             return
-        saved = self.saver.save_in_background(self.checkpoint(is_interim=is_interim))
+        saved = self.saver.save_in_background(self.checkpoint(is_interim=is_interim), self.levels)
         # Shielded, so that stopping the trainer does not abandon the save.
         if self._updater.has_replay_buffer and not is_interim and await asyncio.shield(saved):
             await self.save_replay_buffer()
@@ -280,7 +309,7 @@ class Trainer:
             await asyncio.wait([previous])
 
     async def _save_until_done(self) -> None:
-        self._track_best()
+        self.monitor.rank_policies(self.queue.step, is_final=True)
         advice = "The run waits to try again. Meanwhile, corral pull fetches the model."
         while True:
             try:
@@ -294,7 +323,46 @@ class Trainer:
                 self.needs_final_save = False
                 return
 
-    def _track_best(self) -> None:
-        """Score the policy that has played most recently, before an update replaces it."""
-        if (score := self.monitor.score()) and self.saver.is_best(score):
-            self.saver.set_best(self.checkpoint(), score)
+    def _watch_play(self, fragment: Fragment) -> None:
+        """Under `--stay-open`, end the run rather than teach it a scene that may be a mistake."""
+        diagnosis, outcome = self.monitor.diagnosis, self._run.outcome
+        if diagnosis.observe(fragment, self.queue.step) and self._before_play:
+            outcome.discards_play = True
+            outcome.end("scene_changed")
+        elif not diagnosis.watch.is_watching:
+            self._accept_play()
+
+    def _accept_play(self) -> None:
+        if not self._run.outcome.discards_play:
+            self._before_play = None
+
+    def _policy_checkpoint(self) -> Checkpoint:
+        """Gather a checkpoint without the summaries, the opponents and the evidence."""
+        run, tracker = self._run, self.monitor.tracker
+        counts = self.queue.counts()
+        self_play, _ = run.league.state(self.spec.name)
+        metadata = CheckpointMetadata(
+            spec=self.spec,
+            settings=self.settings.configured.model_dump(mode="json"),
+            step=counts.step,
+            policy_version=self._learned.weights.version,
+            ledger=counts.ledger,
+            mean_reward=tracker.recent().mean_reward,
+            created=time.time(),
+            elapsed_s=run.elapsed_s(),
+            is_interim=False,
+            heard=counts.decisions_by_worker,
+            episodes=tracker.episode_count,
+            recent_episodes=tracker.recent_episodes,
+            curriculum=run.curriculum.state(),
+            random=self._learned.random_state,
+            self_play=self_play,
+            overrides=self.settings.overrides,
+            score=self.monitor.score(),
+            run_name=PurePath(run.workers.run_id).name,
+            run_uuid=run.start.run_uuid,
+            simulation=run.settings.simulation,
+            mlagents_fingerprint=self.saver.manager.mlagents_fingerprint,
+        )
+        path = self.saver.manager.checkpoint_path(counts.step)
+        return Checkpoint(path, metadata, self._learned.tensors)

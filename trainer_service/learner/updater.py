@@ -34,7 +34,8 @@ from trainer_service.demos.loading import load_demonstrations
 from trainer_service.policy.body import uses_bf16
 from trainer_service.policy.export.acting_graph import build_acting_graph
 from trainer_service.policy.vision import images_per_piece
-from trainer_service.restore.behavior import Start, restore_behavior
+from trainer_service.restore.behavior import restore_behavior
+from trainer_service.restore.start import BehaviorStart
 from trainer_service.restore.tensors import copy_into, load_teacher
 from trainer_service.runs.file_names import REPLAY_BUFFER
 from trainer_service.stats.episode_rewards import EpisodeRewards
@@ -81,7 +82,7 @@ class Updater:
         run: RunSettings,
         devices: Sequence[torch.device],
         directory: Path,
-        start: Start,
+        start: BehaviorStart,
         *,
         lockstep: bool,
     ) -> None:
@@ -110,7 +111,6 @@ class Updater:
             self.restored = restore_behavior(optimizer.state(), shop, settings, start)
             self.learned = self._copy_state(self.restored.policy_version)
 
-        self.is_untrained = start.source is None
         self.has_replay_buffer = optimizer.replay_buffer is not None
         was_scrambled = start.resumed and spec.reorders_images_of(start.resumed.metadata.spec)
         if self.restored.counts.step and not (is_inference or was_scrambled):

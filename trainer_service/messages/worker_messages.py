@@ -16,6 +16,7 @@ from trainer_service.core.protocol import (
     Brain,
     Delivery,
     Episode,
+    EpisodeCounts,
     Farewell,
     Game,
     Hello,
@@ -64,6 +65,8 @@ def encode_request(body: Hello | Report) -> pb.RolloutRequest:
                 for result, shares in delivery.games
             ),
         )
+        for player, counts in delivery.episode_counts.items():
+            message.episode_counts[player].CopyFrom(pb.EpisodeCounts(**counts._asdict()))
         if delivery.fragment is not None:
             message.fragment.rows, message.fragment.memory_size = delivery.fragment.memory.shape
             for name, column in delivery.fragment.columns().items():
@@ -143,6 +146,9 @@ def _decode_delivery(delivery: pb.Delivery, specs: Mapping[str, BehaviorSpec]) -
             raise ProtocolError("A delivery's count of decisions differs from its fragment's.")
     opponents = delivery.opponent_decisions
     _check_counts((delivery.decisions, delivery.invalid_decisions, *opponents.values()))
+    counts = {n: EpisodeCounts(each.begun, each.cut) for n, each in delivery.episode_counts.items()}
+    if len(counts) > MAX_PLAYERS:
+        raise ProtocolError(f"A worker may host up to {MAX_PLAYERS:,} players.")
     return Delivery(
         delivery.behavior,
         delivery.decisions,
@@ -151,6 +157,7 @@ def _decode_delivery(delivery: pb.Delivery, specs: Mapping[str, BehaviorSpec]) -
         delivery.invalid_decisions,
         dict(opponents),
         tuple(map(_decode_game, delivery.games)),
+        counts,
     )
 
 
@@ -158,13 +165,23 @@ def _decode_episode(episode: pb.Episode) -> Episode:
     if not abs(episode.reward) + abs(episode.group_reward) < _MAX_RETURN:
         raise ProtocolError("An episode's reward is not a usable number.")
     group_reward = episode.group_reward if episode.HasField("group_reward") else None
-    return Episode(episode.reward, episode.decisions, episode.lesson, group_reward)
+    number = episode.number if episode.HasField("number") else None
+    return Episode(
+        episode.reward,
+        episode.decisions,
+        episode.lesson,
+        group_reward,
+        episode.is_unfinished,
+        episode.player,
+        number,
+    )
 
 
 def _decode_game(game: pb.Game) -> Game:
-    if game.result not in (0, 0.5, 1):
-        raise ProtocolError("A game's result must be 0, 0.5 or 1.")
-    return Game(game.result, tuple(Share(s.behavior, s.snapshot, s.ticks) for s in game.opponents))
+    if not 0 <= game.result <= 1:
+        raise ProtocolError("A game's result must be from 0 to 1.")
+    result = game.result if game.HasField("result") else None
+    return Game(result, tuple(Share(s.behavior, s.snapshot, s.ticks) for s in game.opponents))
 
 
 def _check_counts(counts: Iterable[int]) -> None:

@@ -197,7 +197,9 @@ class MaskedCategorical(Distribution):
 
     @override
     def distance_to(self, described: Tensor) -> Tensor:
-        return -(described * self.all_log_probs()).sum(dim=1).mean() / len(self.branches)
+        # The KL divergence, which unlike the cross-entropy is 0 for a perfect student.
+        divergence = torch.xlogy(described, described) - described * self.all_log_probs()
+        return divergence.sum(dim=1).mean() / len(self.branches)
 
     def all_log_probs(self) -> Tensor:
         """Return the log-probability of every choice of every branch, [B, C]."""

@@ -1,9 +1,7 @@
-"""Finding and loading what a run starts from: its own checkpoints, ML-Agents', or another run's."""
+"""Loading the checkpoint that a behaviour starts from: its own, ML-Agents', or another run's."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,19 +9,15 @@ from torch import Tensor
 
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
-from trainer_service.config.parsing.document import read_document
-from trainer_service.config.run import RunSettings
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import move
 from trainer_service.core.protocol import LATEST_SNAPSHOT, Episode
-from trainer_service.core.run_stats import Summary
 from trainer_service.core.scene_change import ChangedEntries, SceneChange, plain_name
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import UnityPackage
 from trainer_service.restore.growth import grow
-from trainer_service.restore.initial_checkpoint import find_initial_checkpoint, read_initial_lessons
 from trainer_service.restore.mlagents_weights import infer_settings, read_mlagents_checkpoint
+from trainer_service.restore.start import BehaviorStart
 from trainer_service.restore.tensors import (
     check_policy_fits,
     initialize_from,
@@ -31,47 +25,15 @@ from trainer_service.restore.tensors import (
     without_adam,
 )
 from trainer_service.runs import mlagents
-from trainer_service.runs.checkpoint import Checkpoint, read_newest
+from trainer_service.runs.checkpoint import Checkpoint
 from trainer_service.runs.metadata import (
-    CurriculumState,
     SelfPlayState,
     StepCounts,
-    find_checkpoints,
 )
-from trainer_service.runs.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 _MLAGENTS_PACKAGE = UnityPackage(image_order_override="chw")  # ML-Agents reads all images so.
-
-
-class RestoredRun(NamedTuple):
-    """The run-wide state to start from. The defaults are those of a new run."""
-
-    checkpoints: Sequence[Checkpoint] = ()  # the newest of each behaviour, in the order saved
-    curriculum: CurriculumState = CurriculumState()
-    summaries: Sequence[Summary] = ()  # oldest first
-    elapsed_s: float = 0.0
-    learning_team: int | None = None
-
-
-class Start(NamedTuple):
-    """What one behaviour starts from: at most one checkpoint. A path is one of ML-Agents'."""
-
-    resumed: Checkpoint | None = None
-    resumed_mlagents: Path | None = None
-    initial: Checkpoint | Path | None = None
-    changed_at: ChangedEntries | None = None  # since `initial`
-
-    @property
-    def source(self) -> Checkpoint | Path | None:
-        return self.resumed or self.resumed_mlagents or self.initial
-
-    def settings(self) -> Mapping[str, Any] | None:
-        """Return the stored settings, which for ML-Agents are only what its tensors show."""
-        if isinstance(source := self.source, Path):
-            return infer_settings(read_mlagents_checkpoint(source, {}).tensors)
-        return source and source.metadata.settings
 
 
 class RestoredBehavior(NamedTuple):
@@ -85,52 +47,15 @@ class RestoredBehavior(NamedTuple):
     recent_episodes: Sequence[Episode] = ()
 
 
-def restore_run(folder: RunFolder, settings: RunSettings) -> RestoredRun:
-    """On a resume, read the newest intact checkpoint of each behaviour that is still configured.
-
-    Raises:
-        CorralError: A behaviour has checkpoints, and none can be used.
-    """
-    options = settings.checkpoint_settings
-    names = folder.stems if options.resume else ()
-    restored = (_read_for_resume(name, folder, settings) for name in names)
-    checkpoints = sorted(filter(None, restored), key=lambda each: each.metadata.elapsed_s)
-    if not checkpoints:
-        if options.keep_lesson and options.initial_run:
-            return RestoredRun(curriculum=read_initial_lessons(options.initial_run))
-        lessons = mlagents.read_lessons(folder.path) if options.resume else {}
-        return RestoredRun(curriculum=CurriculumState(lessons=lessons))
-    newest = checkpoints[-1].metadata
-    summaries = (summary for checkpoint in checkpoints for summary in checkpoint.history)
-    self_play = [each.metadata.self_play for each in checkpoints if each.metadata.self_play]
-    return RestoredRun(
-        checkpoints,
-        newest.curriculum,
-        sorted(summaries, key=lambda summary: summary.elapsed_s),
-        newest.elapsed_s,
-        self_play[-1].learning_team if self_play else None,
-    )
-
-
-def find_start(name: str, run: RunSettings, directory: Path, resumed: Checkpoint | None) -> Start:
-    """Find what a behaviour starts from. `directory` is its folder within the run's.
-
-    Raises:
-        CorralError: `init_path` or `initialize_from` leads to no usable checkpoint.
-    """
-    options = run.checkpoint_settings
-    if resumed is not None:
-        return Start(resumed=resumed)
-    if options.resume and (path := directory / mlagents.CHECKPOINT).exists():
-        return Start(resumed_mlagents=path)
-    initial = find_initial_checkpoint(name, run)
-    if initial is None and (options.resume or options.inference):
-        log.warning("%s has no checkpoint, so it starts untrained.", name)
-    return Start(initial=initial, changed_at=options.changed_entries)
+def stored_settings(start: BehaviorStart) -> Mapping[str, Any] | None:
+    """Return the settings of the checkpoint, which for ML-Agents are only what its tensors show."""
+    if isinstance(source := start.source, Path):
+        return infer_settings(read_mlagents_checkpoint(source, {}).tensors)
+    return source and source.metadata.settings
 
 
 def restore_behavior(
-    state: Mapping[str, Tensor], shop: Workshop, settings: BehaviorSettings, start: Start
+    state: Mapping[str, Tensor], shop: Workshop, settings: BehaviorSettings, start: BehaviorStart
 ) -> RestoredBehavior:
     """Overwrite an optimizer's tensors, `state`, with those that the behaviour starts from."""
     spec, name = shop.spec, shop.spec.name
@@ -170,7 +95,7 @@ def restore_behavior(
     return RestoredBehavior()
 
 
-def _check_layer_norm(start: Start, settings: BehaviorSettings) -> None:
+def _check_layer_norm(start: BehaviorStart, settings: BehaviorSettings) -> None:
     """Layer norm has no tensors, so the weights would fit and then compute something else."""
     if (source := start.source) is None:
         return
@@ -181,39 +106,6 @@ def _check_layer_norm(start: Start, settings: BehaviorSettings) -> None:
             f"layer_norm, and would act wrongly {'without' if was_on else 'with'} it. Add --auto, "
             f"or set `layer_norm: {str(was_on).lower()}` under network_settings."
         )
-
-
-def _read_for_resume(name: str, folder: RunFolder, settings: RunSettings) -> Checkpoint | None:
-    directory = folder.path / folder.stems[name]
-    is_configured = name in settings.behaviors or settings.default_settings
-    if not (is_configured and (newest := read_newest(directory))):
-        return None
-    if mlagents.newest_step(directory) > newest.metadata.step:
-        return None  # ML-Agents has trained the behaviour further since.
-    spec = replace(newest.metadata.spec, name=name)
-    if newest.metadata.format_version == 1:
-        spec = replace(spec, package=_package_of_format_1(folder))
-    if not settings.checkpoint_settings.inference:
-        _rename_damaged_after(newest.path)
-    return newest._replace(metadata=newest.metadata.model_copy(update={"spec": spec}))
-
-
-def _package_of_format_1(folder: RunFolder) -> UnityPackage:
-    """Format 1 kept no package version, and kept the order of images only in the configuration."""
-    with suppress(CorralError, LookupError, TypeError):
-        if read_document(folder.configuration)["env_settings"]["uncompressed_image_order"] == "chw":
-            return UnityPackage(image_order_override="chw")
-    return UnityPackage()
-
-
-def _rename_damaged_after(intact: Path) -> None:
-    """Rotation would otherwise keep the damaged checkpoints in place of the new ones."""
-    paths = find_checkpoints(intact.parent)
-    for path in paths[paths.index(intact) + 1 :]:
-        try:
-            move(path, path.with_suffix(".damaged"))
-        except OSError as error:
-            raise CorralError(f"Cannot rename the damaged {path}: {error.strerror}.") from None
 
 
 def _fit_to_scene(

@@ -5,16 +5,14 @@ A result that is a path is one of ML-Agents' `.pt` files.
 
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path, PurePath
 
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.runs import mlagents
-from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint, read_newest
-from trainer_service.runs.file_names import read_stems
-from trainer_service.runs.metadata import CurriculumState, find_checkpoints, read_metadata
-from trainer_service.runs.run_folder import RunFolder
+from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint
+from trainer_service.runs.metadata import CurriculumState, read_metadata
+from trainer_service.runs.stored_run import StoredRun
 
 log = logging.getLogger(__name__)
 
@@ -28,59 +26,64 @@ def find_initial_checkpoint(name: str, run: RunSettings) -> Checkpoint | Path | 
     Raises:
         CorralError: The setting leads to no usable checkpoint, and the behaviour is not just new.
     """
-    path = init_path = run.for_behavior(name).init_path
+    init_path = run.for_behavior(name).init_path
     source = run.checkpoint_settings.initial_run
     if source is not None and source.is_file():
         is_only_one = list(run.behaviors) == [name]
         if init_path is None and (is_only_one or _behavior_of(source) == name):
             return _read(source)
         source = source.absolute().parent.parent
-    if source is not None and (path is None or path.parent == Path()):
-        path = source / read_stems(source).get(name, name) / (path or "")
-    elif path is None:
-        return None
-    if path.is_file():
-        return _read(path)
-    if checkpoint := read_newest(path) or next(path.glob(mlagents.CHECKPOINT), None):
-        return checkpoint
-    if source and init_path is None:
-        for earlier in _ancestors(source):  # The behaviour may have sat one run out.
-            if checkpoint := read_newest(earlier / read_stems(earlier).get(name, name)):
-                return checkpoint
-        names = ", ".join(
-            folder.name
-            for folder in sorted(source.glob("*/"))
-            if find_checkpoints(folder) or (folder / mlagents.CHECKPOINT).exists()
-        )
-        if names or run.checkpoint_settings.resume:  # A resumed run's source may be long gone.
-            why = f"has checkpoints only for {names}" if names else "has no checkpoints now"
-            log.warning("%s starts untrained, since %s %s.", name, source, why)
-            return None
-    raise CorralError(f"There is no checkpoint for {name!r} at {path}.")
+    if init_path is None:
+        return source and _find_in_run(name, StoredRun(source), run.checkpoint_settings.resume)
+    if source is not None and init_path.parent == Path():
+        init_path = StoredRun(source).model_path(name).with_suffix("") / init_path
+    if init_path.is_file():
+        return _read(init_path)
+    if stored := StoredRun.containing(init_path):
+        if checkpoint := _newest(stored, stored.behavior_of_folder(init_path)):
+            return checkpoint
+    elif (init_path / mlagents.CHECKPOINT).exists():
+        return init_path / mlagents.CHECKPOINT
+    raise CorralError(f"There is no checkpoint for {name!r} at {init_path}.")
 
 
 def read_initial_lessons(source: Path) -> CurriculumState:
     """Read the lessons that a checkpoint or a run had reached, without its progress in them."""
-    run, paths = source.absolute().parent.parent, [source]
     if source.is_dir():
-        run, paths = source, [p for each in source.glob("*/") for p in find_checkpoints(each)[-2:]]
-    stored = []
-    for path in paths:
-        with suppress(CorralError):
-            stored.append(read_metadata(path))
-    if not stored:
-        return CurriculumState(lessons=mlagents.read_lessons(run))
-    curriculum = max(stored, key=lambda each: each.elapsed_s).curriculum
+        curriculum = StoredRun(source).curriculum()
+    elif source.suffix == ".pt":
+        curriculum = CurriculumState(lessons=mlagents.read_lessons(source.absolute().parents[1]))
+    else:
+        curriculum = read_metadata(source).curriculum
     return CurriculumState(curriculum.settings, curriculum.lessons)
 
 
-def _ancestors(run: Path) -> Iterator[Path]:
+def _find_in_run(name: str, source: StoredRun, is_resumed: bool) -> Checkpoint | Path | None:
+    for run in (source, *_ancestors(source)):  # The behaviour may have sat one run out.
+        if checkpoint := _newest(run, name):
+            return checkpoint
+    names = ", ".join(
+        each
+        for each in source.behaviors
+        if source.newest_metadata(each) or source.mlagents_checkpoint(each)
+    )
+    if not (names or is_resumed):  # A resumed run's source may be long gone.
+        raise CorralError(f"There is no checkpoint for {name!r} at {source.path / name}.")
+    why = f"has checkpoints only for {names}" if names else "has no checkpoints now"
+    log.warning("%s starts untrained, since %s %s.", name, source.path, why)
+    return None
+
+
+def _newest(run: StoredRun, behavior: str) -> Checkpoint | Path | None:
+    return run.newest_checkpoint(behavior) or run.mlagents_checkpoint(behavior)
+
+
+def _ancestors(run: StoredRun) -> Iterator[StoredRun]:
     """Yield the run beside this one that it was initialised from, then that one's, and so on."""
     seen = {run.name}
-    while source := RunFolder.at(run).stored_initialize_from():
-        if (run := run.parent / PurePath(source).name).name in seen:
-            return
-        seen.add(run.name)
+    while (source := run.initialized_from()) and PurePath(source).name not in seen:
+        run = StoredRun(run.path.parent / PurePath(source).name)
+        seen.add(PurePath(source).name)
         yield run
 
 

@@ -1,4 +1,4 @@
-"""`--resume-from`: taking a run back to an earlier checkpoint, and setting the later ones aside."""
+"""Taking a run back to an earlier checkpoint, and setting the later ones aside."""
 
 import logging
 import shutil
@@ -8,24 +8,19 @@ from pathlib import Path
 from typing import Literal
 
 from trainer_service.core.errors import CorralError
-from trainer_service.runs.checkpoint import (
-    Checkpoint,
-    read_checkpoint,
-    read_newest,
-    write_checkpoint,
-)
+from trainer_service.runs import mlagents
+from trainer_service.runs.checkpoint import Checkpoint, write_checkpoint
 from trainer_service.runs.file_names import REPLAY_BUFFER
 from trainer_service.runs.metadata import SUFFIX, find_checkpoints, read_metadata, step_of
 from trainer_service.runs.replacement import set_aside
 from trainer_service.runs.run_folder import RunFolder
+from trainer_service.runs.stored_run import StoredRun
 
 log = logging.getLogger(__name__)
 
-_OVERSHOOT = 1.02  # A checkpoint comes a little after the round step at which it was due.
-
 
 def rewind(folder: RunFolder, target: int | Literal["best"]) -> None:
-    """Make each behaviour's best checkpoint, or the last one up to a step, its newest.
+    """Make each behaviour's best checkpoint, or the one that was due at a step, its newest.
 
     Args:
         folder: Already claimed.
@@ -33,10 +28,11 @@ def rewind(folder: RunFolder, target: int | Literal["best"]) -> None:
     Raises:
         CorralError: There is no such checkpoint, or a file cannot be moved. Nothing is lost.
     """
-    names = [name for name in folder.stems if find_checkpoints(folder.behavior(name))]
+    stored = StoredRun(folder.path)
+    names = [name for name in stored.behaviors if stored.newest_metadata(name)]
     if not names:
         raise CorralError(f"{folder.path} has no checkpoints of corral to go back to.")
-    chosen = {name: _choose(folder, name, target) for name in names}
+    chosen = {name: _choose(stored, folder, name, target) for name in names}
     later = [
         path
         for name, checkpoint in chosen.items()
@@ -47,52 +43,73 @@ def rewind(folder: RunFolder, target: int | Literal["best"]) -> None:
             log.info("%s goes back to step %d.", name, checkpoint.metadata.step)
             if not checkpoint.path.exists():
                 write_checkpoint(checkpoint)
-        if later:
-            destination = set_aside(later, folder.path)
-            for file in filter(Path.exists, (folder.stats_csv, folder.result)):
-                shutil.copy2(file, destination)
-            log.info("The later checkpoints and statistics are kept in %s.", destination)
+        _set_aside_with_statistics(later, folder)
     except OSError as error:
         raise CorralError(f"Cannot take {folder.path} back: {error}.") from None
 
 
-def _choose(folder: RunFolder, name: str, target: int | Literal["best"]) -> Checkpoint:
-    directory = folder.behavior(name)
-    steps = {path: step_of(path) for path in find_checkpoints(directory)}
-    best_path = folder.best_checkpoint(name)
-    if best_path.exists():
-        steps = {best_path: read_metadata(best_path).step} | steps
-    elif target == "best":
-        raise CorralError(f"{name} has no best checkpoint. corral keeps one after 100 episodes.")
-    if target != "best":
-        earlier = [path for path, step in steps.items() if step <= target * _OVERSHOOT]
-        if not earlier:
-            listed = ", ".join(map(str, sorted(set(steps.values()))))
-            raise CorralError(f"{name} has no checkpoint up to step {target}. It has {listed}.")
-        if (path := max(reversed(earlier), key=steps.__getitem__)) != best_path:
-            return read_checkpoint(path)
-    best, newest = read_checkpoint(best_path), read_newest(directory)
+def set_superseded_aside(folder: RunFolder, name: str) -> None:
+    """Set aside what corral saved of a behaviour before ML-Agents trained it again.
+
+    Raises:
+        CorralError: A file cannot be moved.
+    """
+    step = mlagents.newest_step(folder.behavior(name))
+    kept_by_score = (
+        *find_checkpoints(folder.behavior(name), by_skill=True),
+        folder.best_checkpoint(name),
+        folder.model(name, best=True),
+    )
+    files = {*_files_after(step - 1, folder, name), *filter(Path.exists, kept_by_score)}
+    try:
+        _set_aside_with_statistics(sorted(files), folder)
+    except OSError as error:
+        raise CorralError(f"Cannot move the earlier files of {name!r}: {error}.") from None
+
+
+def _set_aside_with_statistics(files: list[Path], folder: RunFolder) -> None:
+    if files:
+        destination = set_aside(files, folder.path)
+        for file in filter(Path.exists, (folder.stats_csv, folder.result)):
+            shutil.copy2(file, destination)
+        log.info("The later checkpoints and statistics are kept in %s.", destination)
+
+
+def _choose(
+    stored: StoredRun, folder: RunFolder, name: str, target: int | Literal["best"]
+) -> Checkpoint:
+    chosen = (
+        stored.best_checkpoint(name) if target == "best" else stored.checkpoint_at(name, target)
+    )
+    if chosen is None:
+        raise CorralError(f"{name} has no best checkpoint, since it has not had a score.")
+    if chosen.metadata.rank is None:
+        return chosen
+    newest = stored.newest_checkpoint(name)
     assert newest is not None
-    step = best.metadata.step
+    step = chosen.metadata.step
     # The best checkpoint has neither summaries nor opponents. Those that had been made by then do.
-    ratings = best.metadata.self_play.ratings if best.metadata.self_play else {}
+    # If an earlier rewind made it the best, it has no critic either.
+    ratings = chosen.metadata.self_play.ratings if chosen.metadata.self_play else {}
+    has_critic = any(not tensor.startswith("policy.") for tensor in chosen.tensors)
+    changes = {"rank": None, "mlagents_fingerprint": newest.metadata.mlagents_fingerprint}
     return Checkpoint(
-        directory / f"{folder.checkpoint_prefix(name)}-{step}{SUFFIX}",
-        best.metadata.model_copy(update={"merit": None}),
-        best.tensors,
+        folder.behavior(name) / f"{folder.checkpoint_prefix(name)}-{step}{SUFFIX}",
+        chosen.metadata.model_copy(update=changes),
+        chosen.tensors if has_critic else {**newest.tensors, **chosen.tensors},
         [summary for summary in newest.history if summary.step <= step],
         {number: weights for number, weights in newest.opponents.items() if number in ratings},
     )
 
 
 def _files_after(step: int, folder: RunFolder, name: str) -> Iterator[Path]:
-    directory, best = folder.behavior(name), folder.best_checkpoint(name)
-    for path in find_checkpoints(directory):
-        if step_of(path) > step:
-            yield from filter(Path.exists, (path, path.with_suffix(".onnx")))
-    if step_of(find_checkpoints(directory)[-1]) > step:
+    directory = folder.behavior(name)
+    later = [path for path in find_checkpoints(directory) if step_of(path) > step]
+    for path in later:
+        yield from filter(Path.exists, (path, path.with_suffix(".onnx")))
+    if later:
         yield from directory.glob(REPLAY_BUFFER)
+    yield from (path for path in find_checkpoints(directory, by_skill=True) if step_of(path) > step)
     with suppress(CorralError):
-        if read_metadata(best).step > step:
-            yield from find_checkpoints(directory, by_skill=True)
+        if read_metadata(best := folder.best_checkpoint(name)).step > step:
             yield from filter(Path.exists, (best, folder.model(name, best=True)))

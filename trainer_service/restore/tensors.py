@@ -18,9 +18,6 @@ from trainer_service.config.rewards import signal_name
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.core.unity_package import InferenceEngine
-from trainer_service.policy.export.model_info import ModelInfo
-from trainer_service.policy.export.unity import export_onnx
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
 from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint
@@ -84,32 +81,16 @@ def check_policy_fits(path: Path, saved: Mapping[str, Array], state: Mapping[str
             )
 
 
-def export_checkpoint(checkpoint: Checkpoint, engine: InferenceEngine | None = None) -> bytes:
-    """Make an ONNX model, by default for the engine of the package that it was trained with."""
-    metadata, curriculum = checkpoint.metadata, checkpoint.metadata.curriculum
-    lessons = {
-        name: curriculum.settings[name]["curriculum"][number] | {"completion_criteria": None}
-        for name, number in curriculum.lessons.items()
-        if name in curriculum.settings
-    }
-    for name, value in curriculum.overrides.items():
-        lessons[name] = {"name": "corral set", "value": value}
-    info = ModelInfo(
-        run=metadata.run_name or None, step=metadata.step, score=metadata.score, lessons=lessons
-    )
-    return export_onnx(_policy_of(checkpoint), engine, info)
-
-
 def load_teacher(spec: BehaviorSpec, path: Path) -> Policy:
     """Read a checkpoint's policy, or raise `CorralError` unless it can play this behaviour."""
     taught = (checkpoint := read_checkpoint(path)).metadata.spec
     if differences := "; ".join(spec.differences(taught)):
         raise CorralError(f"The scene's {spec.name!r} differs from {path}'s: {differences}.")
     spec.check_sensor_order(taught.sensor_names, path)
-    return _policy_of(checkpoint)
+    return policy_of(checkpoint)
 
 
-def _policy_of(checkpoint: Checkpoint) -> Policy:
+def policy_of(checkpoint: Checkpoint) -> Policy:
     spec, settings = checkpoint.metadata.spec, checkpoint.metadata.settings
     network = policy_settings(settings["trainer_type"], settings["network_settings"])
     return rebuild_policy(spec, network, checkpoint.tensors)

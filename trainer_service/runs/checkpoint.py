@@ -16,6 +16,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import Summary
 from trainer_service.runs.metadata import (
+    FORMAT_VERSION,
     HEADER_KEY,
     CheckpointMetadata,
     DamagedCheckpointError,
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _HISTORY_KEY, _CHECKSUM_KEY = "history", "crc32"
 _OPPONENT_PREFIX = "opponents."
+_EVIDENCE_PREFIX = "evidence."
 _MAX_HISTORY_BYTES = 16 << 20  # safetensors reads headers of up to 100 MB.
 _SUMMARIES = TypeAdapter(Sequence[Summary])
 
@@ -39,6 +41,7 @@ class Checkpoint(NamedTuple):
         tensors: The optimizer's whole state, by name.
         history: The behaviour's summaries, oldest first.
         opponents: Under self-play, the serialised weights of each snapshot, by number.
+        evidence: What the sensors, actions and rewards have been like, by name.
     """
 
     path: Path
@@ -46,11 +49,15 @@ class Checkpoint(NamedTuple):
     tensors: Mapping[str, Array]
     history: Sequence[Summary] = ()
     opponents: Mapping[int, bytes] = {}
+    evidence: Mapping[str, Array] = {}
 
 
 def write_checkpoint(checkpoint: Checkpoint) -> None:
     """Write atomically, leaving out the oldest summaries if the history is very large."""
-    path, metadata, tensors, history, opponents = checkpoint
+    path, metadata, tensors, history, opponents, evidence = checkpoint
+    if metadata.format_version < FORMAT_VERSION:  # Reading it has upgraded its fields.
+        metadata = metadata.model_copy(update={"format_version": FORMAT_VERSION})
+    tensors = {**tensors, **{_EVIDENCE_PREFIX + name: each for name, each in evidence.items()}}
     # safetensors writes an array's memory as it lies, and would scramble any other order.
     tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()} | {
         f"{_OPPONENT_PREFIX}{number}.{name}": array
@@ -84,8 +91,13 @@ def read_checkpoint(path: Path) -> Checkpoint:
         number, _, tensor_name = name.removeprefix(_OPPONENT_PREFIX).partition(".")
         pool[int(number)][tensor_name] = tensors.pop(name)
     opponents = {number: safetensors.numpy.save(arrays) for number, arrays in pool.items()}
+    evidence = {
+        name.removeprefix(_EVIDENCE_PREFIX): tensors.pop(name)
+        for name in list(tensors)
+        if name.startswith(_EVIDENCE_PREFIX)
+    }
     history = _SUMMARIES.validate_json(header[_HISTORY_KEY])
-    return Checkpoint(path, metadata, tensors, history, opponents)
+    return Checkpoint(path, metadata, tensors, history, opponents, evidence)
 
 
 def read_newest(folder: Path) -> Checkpoint | None:

@@ -5,6 +5,7 @@ name, with `%XX` for what Windows forbids in a file's name, and with `~2` or a h
 if it would otherwise share a file with another behaviour.
 """
 
+import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
@@ -15,11 +16,12 @@ from urllib.parse import unquote
 
 from trainer_service.core.errors import CorralError
 from trainer_service.runs.metadata import find_checkpoints, read_metadata
-from trainer_service.runs.mlagents import BACKUP
+from trainer_service.runs.mlagents import BACKUP, CHECKPOINT
 
 RUN_FILES = ("configuration.yaml", "result.json", "stats.csv")
 LOGS = "run_logs"
 STATUS_FILES = tuple(f"{LOGS}/{name}.json" for name in ("training_status", "timers", "stats"))
+CURVES = f"{LOGS}/curves.log"
 REPLAY_BUFFER = "replay.npz"
 EVENTS = "events.out.tfevents."
 
@@ -75,7 +77,11 @@ def read_stems(run: Path) -> dict[str, str]:
     The folder's name counts, not the checkpoint's, so that users can rename a behaviour.
     """
     stems = {}
-    renamed = {folder.name for folder in run.glob("*/") if find_checkpoints(folder)}
+    renamed = {
+        folder.name
+        for folder in run.glob("*/")
+        if find_checkpoints(folder) or os.path.lexists(folder / CHECKPOINT)
+    }
     for stem in sorted(behavior_folders(list_files(run)) | renamed):
         name = behavior_name(stem)
         with suppress(CorralError, IndexError):
@@ -108,7 +114,8 @@ def written_by_trainer(
         known: Behaviours whose folders count whatever they hold.
     """
     stems = behavior_folders(files) | set(known)
-    named = {*RUN_FILES, *STATUS_FILES, *(model for s in stems for model in files_of(s)[1:])}
+    models = (model for stem in stems for model in files_of(stem)[1:])
+    named = {*RUN_FILES, *STATUS_FILES, CURVES, *models}
     return [
         file
         for file in files

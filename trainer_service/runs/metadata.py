@@ -1,22 +1,26 @@
 """The metadata in a checkpoint's header, and finding checkpoints. This needs no torch."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from trainer_service.config.overrides import Override
-from trainer_service.core.episode_stats import mean_return
+from trainer_service.config.parameters import LessonSettings
 from trainer_service.core.errors import CorralError, ProtocolError
-from trainer_service.core.protocol import LATEST_SNAPSHOT, Episode
+from trainer_service.core.protocol import Episode
 from trainer_service.core.run_stats import Ledger
+from trainer_service.core.score import Rank, Score
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.runs import older_formats
 
+FORMAT_VERSION: Final = 3
 SUFFIX = ".safetensors"
 BY_SKILL = "-skill"
 HEADER_KEY = "corral"
@@ -35,7 +39,7 @@ class CurriculumState:
         settings: Each parameter's settings, as plain data.
         lessons: The number of each parameter's lesson.
         overrides: Values from `corral set`.
-        rewards: The last episode rewards of the current lesson, by behaviour.
+        episodes: The last of the current lesson, by behaviour.
         smoothed: Each parameter's smoothed measure in the current lesson, once it has one.
         stats: The last watched statistics of the current lesson, by behaviour and tag.
     """
@@ -43,9 +47,20 @@ class CurriculumState:
     settings: Mapping[str, Any] = field(default_factory=dict)
     lessons: Mapping[str, int] = field(default_factory=dict)
     overrides: Mapping[str, float] = field(default_factory=dict)
-    rewards: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    episodes: Mapping[str, Sequence[Episode]] = field(default_factory=dict)
     smoothed: Mapping[str, float] = field(default_factory=dict)
     stats: Mapping[str, Mapping[str, Sequence[float]]] = field(default_factory=dict)
+
+    def in_force(self) -> dict[str, LessonSettings]:
+        """Return each parameter's lesson, or the value that it was set to by hand."""
+        lessons = {
+            name: self.settings[name]["curriculum"][number] | {"completion_criteria": None}
+            for name, number in self.lessons.items()
+            if name in self.settings
+        }
+        for name, value in self.overrides.items():
+            lessons[name] = {"name": "corral set", "value": value}
+        return {name: LessonSettings.model_validate(each) for name, each in lessons.items()}
 
 
 @dataclass(frozen=True)
@@ -57,12 +72,17 @@ class SelfPlayState:
         saved_step: The step of the newest snapshot.
         learning_team: The team that is learning, across the whole run.
         turn_steps: The behaviour's steps since that team took over.
+        games: How many have ended, of which `decided_games` had a winner.
+        results: The points of the last games that were rated.
     """
 
     ratings: Mapping[int, float] = field(default_factory=dict)
     saved_step: int = 0
     learning_team: int | None = None
     turn_steps: int = 0
+    games: int = 0
+    decided_games: int = 0
+    results: Sequence[float] = ()
 
 
 class StepCounts(NamedTuple):
@@ -73,38 +93,33 @@ class StepCounts(NamedTuple):
     decisions_by_worker: Mapping[str, int] = {}
 
 
-class Score(NamedTuple):
-    """The rank of a policy. A later lesson outranks any score in an earlier one.
-
-    Attributes:
-        lessons: The number of completed lessons, over all parameters.
-        score: The mean return of the last 100 episodes, or under self-play the Elo rating.
-    """
-
-    lessons: int
-    score: float
-
-
 class CheckpointMetadata(BaseModel, frozen=True):
     """The JSON in a checkpoint's header. The field names are part of the stored format.
 
     Attributes:
-        format_version: Rises when an older release could no longer read the file. Format 2
-            added the Unity package and tables to the spec, whose defaults describe format 1.
+        format_version: Rises when an older release could no longer read the file. See
+            `older_formats`.
         settings: The behaviour's section of the configuration.
         policy_version: The number of finished updates.
-        mean_reward: Over the last 100 episodes.
+        mean_reward: Over `recent_episodes`.
         created: In seconds since 1970.
         is_interim: Whether the checkpoint was taken by time, to last only until newer ones exist.
         heard: The ledger's decisions by `Hello.instance`.
         episodes: The number of finished episodes.
         random: The state of each NumPy generator, by its purpose.
         overrides: The settings that `corral set` has changed, by key.
-        merit: The score, only in the best checkpoint and in those that are kept by skill.
+        score: With a `rank`, this policy's own. Otherwise that of the last episodes of training.
+        rank: Only in the best checkpoint and in the scored ones that are kept by skill.
         run_name: The last part of the run id.
+        run_uuid: Tells the run from every other, whatever its name. It lasts over resumes.
+        due_step: The step at which the checkpoint was due, a little before it could be taken.
+        simulation: The settings that decide how the scene behaves, by section and key.
+        mlagents_fingerprint: Of the `checkpoint.pt` that lay in the behaviour's folder: empty for
+            none, and None if that is unknown.
+        evidence: What the findings rest on, apart from the arrays in `Checkpoint.evidence`.
     """
 
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = FORMAT_VERSION
     spec: BehaviorSpec
     settings: dict[str, Any]
     step: int
@@ -121,15 +136,14 @@ class CheckpointMetadata(BaseModel, frozen=True):
     random: Mapping[str, Any]
     self_play: SelfPlayState | None = None
     overrides: Mapping[str, Override] = {}
-    merit: Score | None = None
+    score: Score | None = None
+    rank: Rank | None = None
     run_name: str = ""
-
-    @property
-    def score(self) -> float | None:
-        """The Elo rating under self-play, or else the mean return of the recent episodes."""
-        if self.self_play and LATEST_SNAPSHOT in self.self_play.ratings:
-            return self.self_play.ratings[LATEST_SNAPSHOT]
-        return mean_return(self.recent_episodes) if self.recent_episodes else None
+    run_uuid: str = ""
+    due_step: int | None = None
+    simulation: Mapping[str, Mapping[str, Any]] = {}
+    mlagents_fingerprint: str | None = None
+    evidence: Mapping[str, Any] = {}
 
 
 def find_checkpoints(folder: Path, *, by_skill: bool = False) -> list[Path]:
@@ -175,8 +189,11 @@ def open_checkpoint(path: Path) -> Iterator[Any]:
 
 def parse_metadata(path: Path, header: Mapping[str, str]) -> CheckpointMetadata:
     try:
-        return CheckpointMetadata.model_validate_json(header.get(HEADER_KEY, "{}"))
-    except (ValidationError, ProtocolError) as error:
+        fields = json.loads(header.get(HEADER_KEY, "{}"))
+        if fields["format_version"] < FORMAT_VERSION:
+            fields = older_formats.upgrade(fields, run=path.absolute().parent.parent)
+        return CheckpointMetadata.model_validate(fields)
+    except (ValueError, LookupError, TypeError, RecursionError, ProtocolError) as error:
         problems = error.errors() if isinstance(error, ValidationError) else []
         if any(problem["loc"] == ("format_version",) for problem in problems):
             raise CorralError(

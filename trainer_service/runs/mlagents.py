@@ -3,6 +3,8 @@
 import logging
 import re
 import shutil
+import zipfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,9 +25,15 @@ def find_checkpoints(run: Path) -> list[Path]:
     return sorted(run.glob(f"*/{CHECKPOINT}"))
 
 
+def fingerprint(behavior: Path) -> str:
+    """Identify the weights of the checkpoint in a behaviour's folder. Empty if there is none."""
+    return _fingerprint(behavior / CHECKPOINT)
+
+
 def newest_step(behavior: Path) -> int:
     """Return the step that ML-Agents reached in a behaviour's folder, or 0 if it cannot resume."""
-    return max(map(_step, behavior.glob("*-*.pt")), default=0) * (behavior / CHECKPOINT).exists()
+    newest = _numbered_copy(behavior)
+    return _step(newest) if newest else 0
 
 
 def read_status(run: Path) -> dict[str, dict[str, Any]]:
@@ -55,7 +63,7 @@ def back_up(run: Path) -> None:
     """
     if not (checkpoints := find_checkpoints(run)):
         return
-    newest = [max(each.parent.glob("*-*.pt"), key=_step, default=each) for each in checkpoints]
+    newest = [_numbered_copy(each.parent) or each for each in checkpoints]
     if (backup := run / f"{BACKUP}{max(map(_step, newest))}").exists():
         return
     files = [
@@ -75,6 +83,29 @@ def back_up(run: Path) -> None:
     except OSError as error:
         raise CorralError(f"Cannot back up the ML-Agents run in {run}: {error}.") from None
     log.info("What this run will overwrite of ML-Agents' is kept in %s.", backup)
+
+
+def _numbered_copy(behavior: Path) -> Path | None:
+    """Find the file, named by its step, that ML-Agents saved together with `checkpoint.pt`.
+
+    That need not have the highest step, since ML-Agents' `--force` leaves the earlier run's files.
+    """
+    if not (wanted := fingerprint(behavior)):
+        return None
+    numbered = sorted(behavior.glob("*-*.pt"), key=_step, reverse=True)
+    return next((path for path in numbered if _fingerprint(path) == wanted), None)
+
+
+def _fingerprint(checkpoint: Path) -> str:
+    """A `.pt` file is a zip archive that holds its own name, so only its tensors are compared."""
+    try:
+        with zipfile.ZipFile(checkpoint) as archive:
+            sums = sorted(each.CRC for each in archive.infolist() if "/data/" in each.filename)
+    except OSError:
+        return ""
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        sums = [checkpoint.stat().st_size]
+    return f"{zlib.crc32(repr(sums).encode()):08x}"
 
 
 def _step(checkpoint: Path) -> int:

@@ -40,12 +40,14 @@ class RunFolder:
         self.path = results_dir / relative
         self.configuration = self.path / "configuration.yaml"
         self.stats_csv = self.path / "stats.csv"
+        self.curves = self.path / file_names.CURVES
         self.result = self.path / "result.json"
         self.logs = self.path / file_names.LOGS
         self.status = self.logs / "training_status.json"
         self.stats = self.logs / "stats.json"
         self.address = self.logs / "address"
         self.learner_log = self.logs / "learner.log"
+        self.command = self.logs / "command.json"
         self.port = self.logs / "port"
         self.authority = self.logs / "ca.pem"
         self.lease = Lease(self.logs)
@@ -245,7 +247,8 @@ class RunFolder:
                     )
 
     def _statistics(self) -> list[Path]:
-        return [*self.path.glob(self.stats_csv.name), *self.path.glob(f"*/{file_names.EVENTS}*")]
+        patterns = self.stats_csv.name, file_names.CURVES, f"*/{file_names.EVENTS}*"
+        return [path for pattern in patterns for path in self.path.glob(pattern)]
 
     def _holds_training(self) -> bool:
         """Whether the folder has more than logs and the statistics of an `--inference` run."""

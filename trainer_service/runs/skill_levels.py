@@ -1,57 +1,106 @@
-"""Policies of a run that are spread from its first score to its best, for easier opponents."""
+"""Policies of a run that are spread from its first to its best, for easier opponents."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
+from typing import Self
 
 from trainer_service.core.errors import CorralError
+from trainer_service.core.score import Rank
 from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint
-from trainer_service.runs.metadata import Score, find_checkpoints
+from trainer_service.runs.metadata import find_checkpoints
 
-_LEVELS = 8  # with the best
+_MAX_SCORED = 8  # with the best
+_MAX_EARLY = 8
 
 
-def add_best(levels: Sequence[Checkpoint], best: Checkpoint) -> list[Checkpoint]:
-    """Append a new best, and drop the level whose neighbours are closest if there are too many.
+@dataclass(frozen=True)
+class SkillLevels:
+    """Only the best keeps its critic and Adam, which are five times the policy's size.
 
-    Only the last level keeps its critic and Adam, which are five times the policy's size.
+    Attributes:
+        early: Policies from before the first score, oldest first. A scene with long episodes may be
+            half learned by then. They have no score until they are played.
+        scored: Each was the best in its time. Weakest first.
     """
-    kept = [*levels[:-1], *map(_policy_only, levels[-1:]), best]
-    if len(kept) > _LEVELS:
-        shares = skill_shares(kept)
-        del kept[min(range(1, _LEVELS), key=lambda i: shares[i + 1] - shares[i - 1])]
-    return kept
+
+    early: Sequence[Checkpoint] = ()
+    scored: Sequence[Checkpoint] = ()
+
+    @classmethod
+    def read(cls, folder: Path, best: Checkpoint | None) -> Self:
+        """Read the intact levels in a behaviour's folder. Without `best`, the strongest is that."""
+        levels = []
+        for path in find_checkpoints(folder, by_skill=True):
+            with suppress(CorralError):
+                levels.append(read_checkpoint(path))
+        early = [each for each in levels if each.metadata.rank is None]
+        scored = sorted((each for each in levels if each.metadata.rank), key=_skill)
+        if best is not None and best.metadata.rank:
+            scored = [*(each for each in scored if _skill(each) < _skill(best)), best]
+        return cls(early, scored)
+
+    @property
+    def best(self) -> Checkpoint | None:
+        return self.scored[-1] if self.scored else None
+
+    @property
+    def weaker(self) -> list[Checkpoint]:
+        return [*self.early, *self.scored[:-1]]
+
+    def is_beaten_by(self, rank: Rank) -> bool:
+        """A tie goes to the later policy, which has had more training."""
+        to_beat = self.best and self.best.metadata.rank
+        return not to_beat or rank >= to_beat
+
+    def with_early(self, checkpoint: Checkpoint) -> Self:
+        """Add a policy that has no score. They are kept densest where learning is fastest."""
+        metadata = checkpoint.metadata.model_copy(update={"score": None})
+        kept = [each for each in self.early if each.metadata.step < metadata.step]
+        kept.append(_policy_only(checkpoint._replace(metadata=metadata)))
+        if len(kept) > _MAX_EARLY:
+            del kept[most_crowded([math.sqrt(each.metadata.step) for each in kept])]
+        return replace(self, early=kept)
+
+    def with_best(self, best: Checkpoint) -> Self:
+        """Add a new best, and drop the level whose neighbours are closest if there are too many."""
+        step = best.metadata.step
+        weaker = (e for e in self.scored if _skill(e) < _skill(best) and e.metadata.step != step)
+        kept = [*map(_policy_only, weaker), best]
+        if len(kept) > _MAX_SCORED:
+            del kept[most_crowded(skill_shares(kept))]
+        return type(self)([each for each in self.early if each.metadata.step != step], kept)
 
 
 def skill_shares(levels: Sequence[Checkpoint]) -> list[float]:
     """Place rising scores from 0 to 1. Lessons get equal parts, as their scores do not compare."""
-    by_lesson = groupby(map(_score, levels), key=lambda score: score.lessons)
-    lessons = [[each.score for each in scores] for _, scores in by_lesson]
-    return [
-        (number + ((score - low) / (high - low) if high > low else 1)) / len(lessons)
-        for number, scores in enumerate(lessons)
-        for low, high in [(scores[0], scores[-1])]
-        for score in scores
-    ]
+    by_lesson = groupby(map(_skill, levels), key=lambda skill: skill[0])
+    lessons = [[mean for _, mean in skills] for _, skills in by_lesson]
+    shares = []
+    for number, means in enumerate(lessons):
+        span = means[-1] - means[0]
+        for mean in means:
+            within_lesson = (mean - means[0]) / span if span else 1.0
+            shares.append((number + within_lesson) / len(lessons))
+    return shares
 
 
-def read_levels(folder: Path, best: Checkpoint) -> list[Checkpoint]:
-    """Read the intact levels in a behaviour's folder, weakest first and ending with `best`."""
-    levels = []
-    for path in find_checkpoints(folder, by_skill=True):
-        with suppress(CorralError):
-            if _score(level := read_checkpoint(path)) < _score(best):
-                levels.append(level)
-    return [*sorted(levels, key=_score), best]
+def most_crowded(places: Sequence[float]) -> int:
+    """Return the index of the rising place, neither first nor last, with the closest neighbours."""
+    return min(range(1, len(places) - 1), key=lambda i: places[i + 1] - places[i - 1])
 
 
-def _score(checkpoint: Checkpoint) -> Score:
-    if checkpoint.metadata.merit is None:
-        raise CorralError(f"{checkpoint.path} has no score.")
-    return checkpoint.metadata.merit
+def _skill(checkpoint: Checkpoint) -> tuple[int, float]:
+    rank, score = checkpoint.metadata.rank, checkpoint.metadata.score
+    assert rank is not None
+    return rank.lessons, rank.value if score is None else score.mean
 
 
 def _policy_only(checkpoint: Checkpoint) -> Checkpoint:
+    if all(name.startswith("policy.") for name in checkpoint.tensors):
+        return checkpoint
     tensors = {name: t for name, t in checkpoint.tensors.items() if name.startswith("policy.")}
     return checkpoint._replace(tensors=tensors)

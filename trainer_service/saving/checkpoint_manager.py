@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import filterfalse
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,14 +13,15 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.files import FileInUseError, move, write_atomically
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import InferenceEngine
-from trainer_service.restore.tensors import export_checkpoint
 from trainer_service.runs import mlagents
 from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from trainer_service.runs.file_names import newer_model
 from trainer_service.runs.metadata import BY_SKILL, SUFFIX, find_checkpoints, read_metadata
+from trainer_service.runs.older_formats import has_doubtful_rank
 from trainer_service.runs.replacement import set_aside
 from trainer_service.runs.run_folder import RunFolder
-from trainer_service.runs.skill_levels import read_levels
+from trainer_service.runs.skill_levels import SkillLevels
+from trainer_service.saving.export import export_checkpoint
 from trainer_service.saving.model_copy import ModelCopy
 
 log = logging.getLogger(__name__)
@@ -46,8 +46,9 @@ class CheckpointManager:
         self.best_checkpoint = folder.best_checkpoint(behavior)
         self._best_model = folder.model(behavior, best=True)
         self._copy = export_to and ModelCopy(export_to / self.model.name, folder)
-        self._latest: tuple[Checkpoint, Sequence[Checkpoint]] | None = None  # with the levels
-        self._level_paths: set[Path] = set()
+        self.mlagents_fingerprint = mlagents.fingerprint(self.directory)
+        self._latest: tuple[Checkpoint, SkillLevels] | None = None
+        self._saved_levels: dict[Path, Checkpoint] = {}  # all but the best
         self._newest_path: Path | None = None
         self._saved_best: Checkpoint | None = None
         self._pending_models: dict[Path, Checkpoint] = {}  # the source of each
@@ -60,7 +61,7 @@ class CheckpointManager:
 
     def adopt_existing_files(
         self, spec: BehaviorSpec, resumed: Checkpoint | None, lessons: int
-    ) -> list[Checkpoint]:
+    ) -> SkillLevels:
         """On a resume, queue every model that may be stale, and return the skill levels.
 
         Args:
@@ -69,11 +70,11 @@ class CheckpointManager:
         """
         options = self._run_settings.checkpoint_settings
         if options.inference or not options.resume:
-            return []
+            return SkillLevels()
         if resumed is None:
             if not (self.directory / mlagents.CHECKPOINT).exists():
                 self._set_models_aside()
-            return []
+            return SkillLevels()
         self._record_newest(resumed)
         for path in find_checkpoints(self.directory)[:-1]:
             if not path.with_suffix(".onnx").exists():
@@ -81,13 +82,10 @@ class CheckpointManager:
                     self._pending_models[path.with_suffix(".onnx")] = read_checkpoint(path)
         stored = resumed.metadata.spec
         keeps_engine = not spec.depends_on_engine or spec.package.engine == stored.package.engine
-        if best := self._read_best(lessons, keeps_engine and not spec.reorders_images_of(stored)):
-            self._record_best(best)
-        elif weaker := find_checkpoints(self.directory, by_skill=True):
-            with suppress(OSError):
-                set_aside(weaker, self._folder.path)
-        levels = read_levels(self.directory, best) if best else []
-        self._level_paths = {each.path for each in levels[:-1]}
+        suits_package = keeps_engine and not spec.reorders_images_of(stored)
+        levels = self._read_levels(resumed, lessons, suits_package)
+        with suppress(OSError):  # The next save tries again.
+            self._write_levels(levels)
         if spec.depends_on_engine:  # A model from `corral export --engine` is not stale.
             is_barracuda = stored.package.engine == "barracuda"
             for path, source in list(self._pending_models.items()):
@@ -97,11 +95,10 @@ class CheckpointManager:
         self._latest = resumed, levels
         return levels
 
-    def save(self, checkpoint: Checkpoint, levels: Sequence[Checkpoint], is_final: bool) -> None:
+    def save(self, checkpoint: Checkpoint, levels: SkillLevels, is_final: bool) -> None:
         """Write a checkpoint and any new skill levels. Its model and the best become pending.
 
         Args:
-            levels: Weakest first. The last is the best checkpoint.
             is_final: Whether the run is ending, so that a full disk cannot be waited for.
 
         Raises:
@@ -158,10 +155,12 @@ class CheckpointManager:
         self._newest_path = self._saved_best = None
         return True
 
-    def _write_checkpoints(self, checkpoint: Checkpoint, levels: Sequence[Checkpoint]) -> None:
+    def _write_checkpoints(self, checkpoint: Checkpoint, levels: SkillLevels) -> None:
         path, metadata = self.checkpoint_path(checkpoint.metadata.step), checkpoint.metadata
-        if path.exists() and not _is_interim(path):  # A lasting checkpoint stays lasting.
-            metadata = metadata.model_copy(update={"is_interim": False})
+        with suppress(CorralError):
+            if not (existing := read_metadata(path)).is_interim:  # A lasting one stays lasting.
+                kept = {"is_interim": False, "due_step": existing.due_step or metadata.due_step}
+                metadata = metadata.model_copy(update=kept)
         write_checkpoint(checkpoint := checkpoint._replace(path=path, metadata=metadata))
         self._record_newest(checkpoint)
         for outdated in self._outdated_checkpoints():
@@ -169,22 +168,24 @@ class CheckpointManager:
             with suppress(OSError):  # Another program has one open. The next save tries again.
                 for file in (newer_model(model), model, outdated):
                     file.unlink(missing_ok=True)
-        if levels and (best := levels[-1]) is not self._saved_best:
-            write_checkpoint(best._replace(path=self.best_checkpoint))
-            self._write_weaker_levels(levels[:-1])
-            self._record_best(best)
+        self._write_levels(levels)
 
-    def _write_weaker_levels(self, levels: Sequence[Checkpoint]) -> None:
+    def _write_levels(self, levels: SkillLevels) -> None:
+        """Write the weaker levels first, since one of them may be the outgoing best."""
         by_path = {
             self.directory / f"{self._prefix}-{each.metadata.step}{BY_SKILL}{SUFFIX}": each
-            for each in levels
+            for each in levels.weaker
         }
-        for path in filterfalse(Path.exists, by_path):
-            write_checkpoint(by_path[path]._replace(path=path))
-        for path in self._level_paths - by_path.keys():
+        for path, level in by_path.items():
+            if level is not self._saved_levels.get(path) or not path.exists():
+                write_checkpoint(level._replace(path=path))
+        if levels.best and levels.best is not self._saved_best:
+            write_checkpoint(levels.best._replace(path=self.best_checkpoint))
+            self._record_best(levels.best)
+        for path in self._saved_levels.keys() - by_path.keys():
             with suppress(OSError):
                 path.unlink()
-        self._level_paths = set(by_path)
+        self._saved_levels = by_path
 
     def _record_newest(self, checkpoint: Checkpoint) -> None:
         self._newest_path = checkpoint.path
@@ -260,20 +261,34 @@ class CheckpointManager:
             raise CorralError(failure) from None
         raise SavedElsewhereError(f"{failure} It is saved in {folder.path} instead.") from None
 
-    def _read_best(self, lessons: int, suits_package: bool) -> Checkpoint | None:
-        """Set the best checkpoint aside instead, if its score cannot be compared with new ones."""
-        with suppress(CorralError, OSError):
-            best = read_checkpoint(path := self.best_checkpoint)
-            score, step = best.metadata.merit, best.metadata.step
-            is_same_scale = bool(best.metadata.settings["self_play"]) == bool(
-                self._settings.self_play
-            )
-            if score and score.lessons <= lessons and is_same_scale and suits_package:
-                return best
-            renamed = move(path, path.with_stem(f"{self._prefix}-{step}-best"))
+    def _read_levels(self, resumed: Checkpoint, lessons: int, suits_package: bool) -> SkillLevels:
+        """Set the levels aside instead, if their scores cannot be compared with new ones."""
+        stored_best = None
+        with suppress(CorralError):
+            stored_best = read_checkpoint(self.best_checkpoint)
+        levels = SkillLevels.read(self.directory, stored_best)
+        if best := levels.best:
+            metadata = best.metadata
+            is_same_scale = bool(metadata.settings["self_play"]) == bool(self._settings.self_play)
+            is_reached = metadata.rank is not None and metadata.rank.lessons <= lessons
+            is_doubtful = has_doubtful_rank(metadata.model_dump(), resumed.metadata.model_dump())
+            if is_doubtful or not (is_same_scale and is_reached and suits_package):
+                self._set_levels_aside(metadata.step)
+                return SkillLevels()
+        if stored_best:
+            self._record_best(stored_best)
+        kept = (*levels.early, *levels.scored)
+        self._saved_levels = {each.path: each for each in kept if each is not stored_best}
+        return levels
+
+    def _set_levels_aside(self, best_step: int) -> None:
+        best = self.best_checkpoint
+        with suppress(OSError):
+            if weaker := find_checkpoints(self.directory, by_skill=True):
+                set_aside(weaker, self._folder.path)
+            renamed = move(best, best.with_stem(f"{self._prefix}-{best_step}-best"))
             log.info("The best model's score no longer applies. It is kept as %s.", renamed)
             move(self._best_model, renamed.with_suffix(".onnx"))
-        return None
 
     def _set_models_aside(self) -> None:
         """Keep the models of a behaviour without checkpoints from being overwritten."""

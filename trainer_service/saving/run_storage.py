@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
+from trainer_service.core.files import write_atomically
 from trainer_service.core.logs import Throttle
 from trainer_service.core.run_stats import Summary
 from trainer_service.runs.checkpoint import Checkpoint
@@ -27,26 +28,29 @@ class RunStorage:
     """Writes all of the run's folder but checkpoints and models, on the storage thread."""
 
     def __init__(
-        self, folder: RunFolder, settings: RunSettings, history: Sequence[Summary]
+        self, folder: RunFolder, settings: RunSettings, history: Sequence[Summary], command: bytes
     ) -> None:
         self._folder, self._settings = folder, settings
+        self._command = command
         self._options = options = settings.checkpoint_settings
         self._status = StatusFiles(folder, settings.env_settings.seed, resume=options.resume)
-        self._csv = GuardedWriter(CsvWriter(folder.stats_csv))
+        self._csv = CsvWriter(folder.curves, folder.stats_csv, lambda: self._summaries)
         self._tensorboard = GuardedWriter(events := TensorBoardWriter(folder.behavior))
         self._write_images = events.write_images
         # Watching a stored run play must not add to its curves.
         self._is_read_only = options.inference and options.resume
         self._summaries = deque(history, MAX_SUMMARIES)  # to write again if the files are deleted
-        self._has_begun = self._had_csv = False
+        self._has_begun = self._had_events = False
         self._warnings = Throttle()
 
-    def drop_rows_after(self, checkpoints: Sequence[Checkpoint]) -> None:
+    def drop_rows_after(self, checkpoints: Mapping[str, Checkpoint]) -> None:
         """Remove the CSV rows that a killed run wrote after the checkpoints it resumes from."""
-        steps = {each.metadata.spec.name: each.metadata.step for each in checkpoints}
+        steps = {name: each.metadata.step for name, each in checkpoints.items()}
         for name in self._folder.stems:
-            if name in steps or not find_checkpoints(self._folder.behavior(name)):
-                self._csv.begin(name, steps.get(name, 0), "")
+            if not find_checkpoints(self._folder.behavior(name)):
+                steps[name] = 0
+        if steps:
+            self._csv.drop_rows_after(steps)
 
     def begin_behavior(self, name: str, step: int, settings_yaml: str) -> None:
         """Start a behaviour's statistics. The first behaviour also starts or replaces the run."""
@@ -55,6 +59,7 @@ class RunStorage:
         if not self._has_begun:
             self._folder.begin(self._settings)
             self._has_begun = True
+            self._write_command()
         self._tensorboard.begin(name, step, settings_yaml)
         self._csv.begin(name, step, settings_yaml)
 
@@ -62,7 +67,7 @@ class RunStorage:
         self, summary: Summary, samples: Mapping[str, Sequence[float]], details: SummaryDetails
     ) -> None:
         if not self._is_read_only:
-            self._restore_deleted_statistics()
+            self._restore_deleted_events()
             self._summaries.append(summary)
             detailed = replace(summary, scalars={**details.scalars, **summary.scalars})
             self._tensorboard.write(detailed, samples)
@@ -91,9 +96,12 @@ class RunStorage:
             if was_deleted:
                 log.warning("%s was deleted. The run puts back what it still has.", folder.path)
             if self._has_begun and not self._options.inference:
-                self._restore_deleted_statistics()
+                self._restore_deleted_events()
+                if not (folder.curves.exists() and folder.stats_csv.exists()):
+                    self._csv.flush()
                 if not folder.configuration.exists():
                     folder.write_configuration(self._settings)
+                    self._write_command()
         except LeaseHeldError:
             message = f"Another learner has taken the run over, in {folder.path}."
             raise CorralError(message) from None
@@ -105,11 +113,16 @@ class RunStorage:
         self._tensorboard.close()
         self._csv.close()
 
-    def _restore_deleted_statistics(self) -> None:
-        had_csv, self._had_csv = self._had_csv, os.path.lexists(self._folder.stats_csv)
-        if had_csv and not self._had_csv:
-            is_folder_gone = not os.path.lexists(self._folder.configuration)
+    def _write_command(self) -> None:
+        try:
+            if self._command and not self._options.inference:
+                write_atomically(self._folder.command, self._command)
+        except OSError as error:
+            log.warning("Cannot keep the flags for a resume: %s.", error)
+
+    def _restore_deleted_events(self) -> None:
+        had_events = self._had_events
+        self._had_events = os.path.lexists(self._folder.stats_csv)
+        if had_events and not (self._had_events or os.path.lexists(self._folder.configuration)):
             for summary in self._summaries:
-                self._csv.write(summary, {})
-                if is_folder_gone:
-                    self._tensorboard.write(summary, {})
+                self._tensorboard.write(summary, {})

@@ -5,19 +5,17 @@ import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, TypeAdapter
-
 from trainer_service import __version__
-from trainer_service.core.episode_stats import mean_group_reward
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.protocol import LATEST_SNAPSHOT
-from trainer_service.core.run_stats import BehaviorStats, RunStats, final_stats
+from trainer_service.core.run_stats import BehaviorStats, Finding, RunStats
+from trainer_service.core.score import mean_group_reward
 from trainer_service.runs import mlagents
 from trainer_service.runs.metadata import CheckpointMetadata, find_checkpoints, read_metadata
 from trainer_service.runs.run_folder import RunFolder
@@ -40,39 +38,6 @@ class RunStatus(NamedTuple):
     error: Exception | None
     absent: Sequence[str]  # the unfinished behaviours without which the run has ended
     builds: Mapping[str, str]  # by fingerprint, the first worker that had it
-
-
-class _Result(BaseModel):
-    stopped_by: str | None
-    error: str | None = None
-
-
-@cache
-def _stats_reader() -> TypeAdapter[RunStats]:
-    return TypeAdapter(RunStats)  # Making one takes far longer than reading a file with it.
-
-
-def read_last_stats(folder: RunFolder) -> RunStats:
-    """Read the stats of an ended run's last save, or raise `CorralError` if there are none."""
-    try:
-        stats = _stats_reader().validate_json(folder.stats.read_bytes())
-    except OSError as error:
-        raise CorralError(
-            f"{folder.path} is not a run that has saved: {folder.stats}: {error.strerror}."
-        ) from None
-    except ValueError:
-        raise CorralError(f"{folder.stats} is damaged.") from None
-    with suppress(OSError, ValueError):
-        result = _Result.model_validate_json(folder.result.read_bytes())
-        return final_stats(stats, result.stopped_by)
-    return final_stats(stats, "signal")  # With no result to go by, only the figures can tell.
-
-
-def read_last_error(folder: RunFolder) -> str:
-    """Return the error with which a run last ended, if any."""
-    with suppress(OSError, ValueError):
-        return _Result.model_validate_json(folder.result.read_bytes()).error or ""
-    return ""
 
 
 class StatusFiles:
@@ -128,6 +93,7 @@ class StatusFiles:
             "elapsed_s": stats.elapsed_s,
             "behaviors": {
                 name: {key: getattr(behavior, key) for key in _FIGURES}
+                | {"score": behavior.score and asdict(behavior.score)}
                 | {"best": self._best(name), "findings": list(map(asdict, behavior.findings))}
                 for name, behavior in stats.behaviors.items()
             },
@@ -136,10 +102,12 @@ class StatusFiles:
             | {n: version(n) for n in _PACKAGES},
         }
 
-    def _best(self, behavior: str) -> dict[str, float] | None:
+    def _best(self, behavior: str) -> dict[str, Any] | None:
         with suppress(CorralError, OSError):
             metadata = _cached_metadata(self._folder.best_checkpoint(behavior))
-            return metadata.merit and {"step": metadata.step, "score": metadata.merit.score}
+            if metadata.score is not None:
+                figures = asdict(metadata.score)
+                return {"step": metadata.step, "score": figures.pop("mean"), **figures}
         return None
 
     def _checkpoints(self, behavior: str) -> dict[str, Any]:
@@ -179,6 +147,8 @@ def _stats_of_checkpoint(metadata: CheckpointMetadata) -> BehaviorStats:
         ledger=metadata.ledger,
         mean_group_reward=mean_group_reward(metadata.recent_episodes),
         elo=metadata.self_play.ratings.get(LATEST_SNAPSHOT) if metadata.self_play else None,
+        score=metadata.score,
+        findings=[Finding(**each) for each in metadata.evidence.get("findings", ())],
     )
 
 

@@ -1,87 +1,163 @@
-"""Summaries as one CSV file, with a row for each scalar."""
+"""A run's curves as CSV, with a row for each scalar. Tags are rows, since any may appear late.
+
+The rows go to the run's own record, from which they are copied to `stats.csv`. People open that
+file in spreadsheets and save it again, so nothing depends on it, and what they save is kept.
+"""
 
 import csv
 import io
 import logging
 import math
+import re
+import shutil
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 
 from typing_extensions import override
 
-from trainer_service.core.files import write_atomically
+from trainer_service.core.files import move, write_atomically
 from trainer_service.core.logs import Throttle
 from trainer_service.core.run_stats import Summary
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
 
-_HEADER = ("behavior", "step", "elapsed_s", "tag", "value")
+COLUMNS = ("behavior", "step", "elapsed_s", "tag", "value")
+HEADER = f"{','.join(COLUMNS)}\n".encode()
+
+_NAME = rb'(?:[^",\n]*|"(?:[^"\n]|"")*")'
+_ROW = re.compile(rb"(%b),(\d+),\d+\.\d{3},%b,(?:[-+.\de]+|nan|-?inf)\n" % (_NAME, _NAME))
 
 
 class CsvWriter(StatsWriter):
-    """Appends, so the file can be read during the run. Tags are rows, since any may appear late."""
+    """Appends, so that both files can be read during the run. A failed write waits for the next."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._throttle = path, Throttle()
-        # After a failed write, the rows to drop and the summaries to add wait for the next one.
-        self._last_steps: dict[str, int] = {}  # by behaviour: any later rows do not belong
-        self._needs_rewrite, self._unwritten = False, deque[Summary]()
+    def __init__(
+        self, record: Path, table: Path, summaries: Callable[[], Iterable[Summary]] = tuple
+    ) -> None:
+        """Name the files without touching the disk.
+
+        Args:
+            table: `stats.csv`.
+            summaries: Returns those written so far, in case both files are lost or edited.
+        """
+        self._record = record
+        self._table = table
+        self._summaries = summaries
+        self._throttle = Throttle()
+        self._unwritten = deque[Summary]()
+        self._limits: dict[bytes, int] = {}  # by behaviour: its later rows are to be dropped
+        self._last_steps: dict[bytes, int] = {}
+        self._length: int | None = None  # of the record, once it has been read
+        self._table_stamp: tuple[int, int] | None = None  # as it was last written
+        self._is_table_outdated = False
+
+    def drop_rows_after(self, steps: Mapping[str, int]) -> None:
+        """Drop the rows that a killed run wrote after each behaviour's checkpoint."""
+        self._limits |= {_cell(name): step for name, step in steps.items()}
+        self.flush()
 
     @override
     def begin(self, behavior: str, step: int, settings_yaml: str) -> None:
-        """Drop the rows that a killed run wrote after its checkpoint, and any half-written line."""
-        self._last_steps[_as_text(behavior)], self._needs_rewrite = step, True
-        self._flush()
+        self.drop_rows_after({behavior: step})
 
     @override
     def write(self, summary: Summary, samples: Mapping[str, Sequence[float]]) -> None:
         self._unwritten.append(summary)
-        self._flush()
+        self.flush()
 
     @override
     def close(self) -> None:
-        if self._needs_rewrite:
-            self._flush()
+        if self._unwritten or self._length is not None:
+            self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Bring both files up to date, and put back one that has been deleted."""
         try:
-            if self._needs_rewrite or not self._path.exists():
-                self._rewrite()
-            while self._unwritten:
-                self._append(self._unwritten[0])
-                self._unwritten.popleft()
-            self._needs_rewrite = False
-        except (OSError, csv.Error) as error:
-            self._needs_rewrite = True
+            self._update_record()
+            self._update_table()
+        except OSError as error:
             if self._throttle.is_due():
-                log.warning("Cannot write %s: %s.", self._path, error)
+                log.warning("Cannot write %s: %s.", self._table, error)
 
-    def _rewrite(self) -> None:
-        text = self._path.read_text("utf-8-sig", "replace") if self._path.exists() else ""
-        if not has_own_columns(text.partition("\n")[0]):
-            names = (self._path.with_stem(f"{self._path.stem}-edited-{n}") for n in count(1))
-            kept_as, text = self._path.rename(next(n for n in names if not n.exists())), ""
-            log.warning("%s had other columns, and is kept as %s.", self._path, kept_as.name)
-        rows = (row for row in csv.reader(text.split("\n")[:-1]) if len(row) == len(_HEADER))
-        last = self._last_steps
-        kept = (r for r in rows if r[1].isdecimal() and int(r[1]) <= last.get(r[0], math.inf))
-        write_atomically(self._path, _encode([_HEADER, *kept]))
+    def _update_record(self) -> None:
+        has_later_rows = any(self._last_steps.get(n, 0) > step for n, step in self._limits.items())
+        if self._length is None or has_later_rows or not self._record.exists():
+            self._rewrite_record()
+        self._limits.clear()
+        assert self._length is not None
+        while self._unwritten:
+            summary = self._unwritten[0]
+            with self._record.open("r+b") as file:
+                file.truncate(file.seek(self._length))  # A full disk may have left half a row.
+                length = self._length + file.write(_encode_summary(summary))
+            self._length = length
+            self._last_steps[_cell(summary.behavior)] = summary.step
+            self._unwritten.popleft()
 
-    def _append(self, summary: Summary) -> None:
-        name = _as_text(summary.behavior)
-        when = name, summary.step, f"{summary.elapsed_s:.3f}"
-        rows = ((*when, _as_text(tag), f"{v:.9g}") for tag, v in sorted(summary.scalars.items()))
-        with self._path.open("ab") as file:
-            file.write(_encode(rows))
-        self._last_steps[name] = summary.step
+    def _rewrite_record(self) -> None:
+        table = self._table.read_bytes() if self._table.exists() else b""
+        if has_record := self._record.exists():
+            old = self._record.read_bytes()
+        elif table.startswith(HEADER) and not _ROW.sub(b"", table.removeprefix(HEADER)):
+            old = table  # as in a run of an earlier release, or one that has been downloaded
+        else:
+            unwritten = {(each.behavior, each.step) for each in self._unwritten}
+            written = (e for e in self._summaries() if (e.behavior, e.step) not in unwritten)
+            old = HEADER + b"".join(map(_encode_summary, written))
+        if table and old.startswith(table):
+            self._table_stamp = _stamp(self._table)
+
+        kept = [HEADER]
+        self._last_steps = {}
+        for row in filter(None, map(_ROW.fullmatch, old.splitlines(keepends=True))):
+            if int(row[2]) <= self._limits.get(row[1], math.inf):
+                kept.append(row[0])
+                self._last_steps[row[1]] = int(row[2])
+        new = b"".join(kept)
+        if new != old or not has_record:
+            write_atomically(self._record, new)
+        self._is_table_outdated |= not new.startswith(table)
+        self._length = len(new)
+
+    def _update_table(self) -> None:
+        stamp = _stamp(self._table)
+        is_touched = stamp is not None and stamp != self._table_stamp
+        if is_touched and not self._record.read_bytes().startswith(self._table.read_bytes()):
+            names = (self._table.with_stem(f"{self._table.stem}-edited-{n}") for n in count(1))
+            kept_as = move(self._table, next(name for name in names if not name.exists()))
+            log.warning("%s has been edited, and is kept as %s.", self._table, kept_as.name)
+            stamp = None
+        try:
+            if stamp is None or self._is_table_outdated:
+                write_atomically(self._table, self._record.read_bytes())
+                self._is_table_outdated = False
+            elif stamp[0] != self._length:
+                with self._record.open("rb") as record, self._table.open("ab") as table:
+                    record.seek(stamp[0])
+                    shutil.copyfileobj(record, table)
+        finally:
+            self._table_stamp = _stamp(self._table)
 
 
-def has_own_columns(first_line: str) -> bool:
-    """Whether a file is empty or as it was written. A spreadsheet may save other separators."""
-    return first_line.strip().replace('"', "") in ("", ",".join(_HEADER))
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _encode_summary(summary: Summary) -> bytes:
+    when = _as_text(summary.behavior), summary.step, f"{summary.elapsed_s:.3f}"
+    scalars = sorted(summary.scalars.items())
+    return _encode((*when, _as_text(tag), f"{value:.9g}") for tag, value in scalars)
+
+
+def _cell(behavior: str) -> bytes:
+    return _encode([[_as_text(behavior)]]).removesuffix(b"\n")
 
 
 def _as_text(name: str) -> str:

@@ -24,10 +24,23 @@ def describe_progress(behavior: BehaviorStats) -> str:
     figures = [f"step {behavior.step:,}", f"{behavior.steps_per_s:,.0f}/s"]
     if (left := time_left(behavior)) is not None:
         figures.append(f"{left} left")
-    if behavior.mean_reward is not None:
-        figures.append(f"reward {behavior.mean_reward:.4g}")
-    if behavior.mean_group_reward is not None:
-        figures.append(f"group {behavior.mean_group_reward:.4g}")
-    if behavior.elo is not None:
-        figures.append(f"ELO {behavior.elo:.0f}")
+    if score := behavior.score:
+        name = "reward" if behavior.elo is None else "ELO"
+        margin = "" if score.low is None else f" +/- {_two_digits(score.estimate.margin)}"
+        figures.append(f"{name} {score.mean:.4g}{margin}")
     return "  ".join(figures)
+
+
+def describe_score(behavior: BehaviorStats) -> str | None:
+    """Format a behaviour's score with its name, interval and count, if it has one."""
+    if behavior.score is None:
+        return None
+    if behavior.elo is not None:
+        return f"ELO {behavior.score.describe('game')}"
+    if behavior.mean_group_reward is not None:
+        return f"mean reward, with the group's, {behavior.score.describe('group')}"
+    return f"mean reward {behavior.score.describe()}"
+
+
+def _two_digits(value: float) -> str:
+    return f"{value:.0f}" if value >= 10 else f"{value:.2g}"

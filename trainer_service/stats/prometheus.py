@@ -18,7 +18,8 @@ _METRICS = {
     "max_steps": ("Where training ends.", "behavior"),
     "episodes_total": ("Episodes finished.", "behavior"),
     "updates_total": ("Finished updates of the policy.", "behavior"),
-    "mean_reward": ("Over the last 100 episodes.", "behavior"),
+    "score": ("The mean return with group reward, or the rating under self-play.", "behavior"),
+    "mean_reward": ("Over the last 100 episodes to begin.", "behavior"),
     "mean_group_reward": ("Over the groups that ended within those.", "behavior"),
     "elo": ("The rating under self-play.", "behavior"),
     "episode_length": ("Decisions, over the last 100 episodes.", "behavior"),
@@ -72,6 +73,7 @@ class RunCollector(Collector):
             yield "max_steps", (name,), behavior.max_steps
             yield "episodes_total", (name,), behavior.episodes
             yield "updates_total", (name,), behavior.policy_version
+            yield "score", (name,), behavior.score.mean if behavior.score else None
             yield "mean_reward", (name,), behavior.mean_reward
             yield "mean_group_reward", (name,), behavior.mean_group_reward
             yield "elo", (name,), behavior.elo

@@ -1,23 +1,16 @@
-"""A behaviour's last hundred episodes, taken evenly from its players."""
+"""The episodes of a behaviour's current score, taken evenly from its players."""
 
 import heapq
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import count, islice
 from typing import NamedTuple
 
 from trainer_service.core.protocol import Episode
+from trainer_service.core.score import MAX_RECENT_EPISODES, RECENT_EPISODES
 
-RECENT_EPISODES = 100
-_HORIZON_S = 5.0  # A worker with no episode for so long has left, is paused, or has long episodes.
-
-
-class Source(NamedTuple):
-    """The worker that has played some episodes."""
-
-    worker: str = ""
-    players: int = 1
+_HORIZON_S = 5.0  # A player with no episode for so long has left, is paused, or has long episodes.
 
 
 class _Entry(NamedTuple):
@@ -27,44 +20,54 @@ class _Entry(NamedTuple):
 
 
 class RecentEpisodes:
-    """Workers send episodes in batches, so the last hundred to arrive may all be one worker's.
+    """Workers send episodes in batches, so the last hundred to arrive may all be one player's.
 
     Among the episodes of the last few seconds, each player therefore gets an equal share. Older
-    episodes only fill the hundred up, newest first.
+    episodes only fill the sample up, newest first.
+
+    Attributes:
+        size: Of a full sample: 100, or one episode for each agent if that is more.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock, self._serials = clock, count()
-        self._by_arrival = deque[_Entry](maxlen=RECENT_EPISODES)
-        self._by_source: dict[Source, deque[_Entry]] = {}
+        self.size = RECENT_EPISODES
+        self._clock = clock
+        self._serials = count()
+        self._by_arrival = deque[_Entry](maxlen=MAX_RECENT_EPISODES)
+        self._by_source: dict[Hashable, deque[_Entry]] = {}
         self._sample: list[Episode] | None = None
 
-    def add(self, episodes: Iterable[Episode], source: Source | None) -> None:
-        """Record episodes. Those without a source, from before a resume, only ever fill up."""
+    def add(self, episodes: Iterable[Episode], source: Hashable | None, agents: int = 0) -> None:
+        """Record a player's cohort. Episodes from before a resume have no source."""
+        self.size = min(max(RECENT_EPISODES, agents), MAX_RECENT_EPISODES)
         now_s = self._clock()
         if entries := [_Entry(next(self._serials), now_s, each) for each in episodes]:
             self._by_arrival.extend(entries)
             if source is not None:
-                self._by_source.setdefault(source, deque(maxlen=RECENT_EPISODES)).extend(entries)
+                own = self._by_source.setdefault(source, deque())
+                own.extend(entries)
+                for _ in range(len(own) - self.size):
+                    own.popleft()
             self._sample = None
 
     def sample(self) -> list[Episode]:
-        """Return up to a hundred episodes, oldest first."""
+        """Return up to `size` episodes, oldest first."""
         if self._sample is None:
             self._sample = [entry.episode for entry in sorted(self._choose())]
         return self._sample
 
     def _choose(self) -> Iterable[_Entry]:
+        newest = list(islice(reversed(self._by_arrival), self.size))
         if len(self._by_source) <= 1:
-            return self._by_arrival
-        since_s = self._by_arrival[-1].time_s - _HORIZON_S
+            return newest
+        since_s = newest[0].time_s - _HORIZON_S
         self._by_source = {s: e for s, e in self._by_source.items() if e[-1].time_s >= since_s}
 
-        def in_turns(source: Source) -> Iterator[tuple[float, int, _Entry]]:
-            for age, entry in enumerate(reversed(self._by_source[source])):
+        def in_turns(entries: deque[_Entry]) -> Iterator[tuple[int, int, _Entry]]:
+            for age, entry in enumerate(reversed(entries)):
                 if entry.time_s >= since_s:
-                    yield (age + 0.5) / max(1, source.players), -entry.serial, entry
+                    yield age, -entry.serial, entry
 
-        turns = islice(heapq.merge(*map(in_turns, self._by_source)), RECENT_EPISODES)
-        chosen = dict.fromkeys([*(entry for *_, entry in turns), *reversed(self._by_arrival)])
-        return islice(chosen, RECENT_EPISODES)
+        turns = islice(heapq.merge(*map(in_turns, self._by_source.values())), self.size)
+        chosen = dict.fromkeys([*(entry for *_, entry in turns), *newest])
+        return islice(chosen, self.size)

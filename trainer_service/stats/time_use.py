@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from dataclasses import astuple
 from statistics import fmean
 
-from trainer_service.core.episode_stats import mean_return
 from trainer_service.core.protocol import Episode, Hello, PlayerPulse, Pulse
 from trainer_service.core.run_stats import PlayerStats, TimeUse, WorkerStats, WorkerTime
-from trainer_service.stats.recent_episodes import RECENT_EPISODES
+from trainer_service.core.score import RECENT_EPISODES, mean_return
 
 _WINDOW_S = 30.0
 _SAMPLE_EVERY_S = 0.25

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainer_service.core.episode_stats import LESSON_NUMBER, episode_stats, mean_group_reward
+from trainer_service.core.cohorts import Cohort
+from trainer_service.core.episode_stats import LESSON_NUMBER, episode_stats
 from trainer_service.core.logs import Throttle
 from trainer_service.core.protocol import Aggregation, Episode, PlayerStat
 from trainer_service.core.run_stats import Summary
-from trainer_service.stats.recent_episodes import RecentEpisodes, Source
+from trainer_service.core.score import mean_group_reward
+from trainer_service.stats.recent_episodes import RecentEpisodes
 from trainer_service.stats.time_use import RateMeter
 
 log = logging.getLogger(__name__)
@@ -51,19 +53,24 @@ class StatsTracker:
     def recent_episodes(self) -> Sequence[Episode]:
         return self._recent.sample()
 
+    @property
+    def has_full_sample(self) -> bool:
+        return len(self.recent_episodes) == self._recent.size
+
     def restore(self, episode_count: int, recent: Sequence[Episode]) -> None:
         self.episode_count = episode_count
         # Lessons get new serials after a resume, and these episodes belong to none of them.
-        self._recent.add((episode._replace(lesson=-1) for episode in recent), None)
+        self._recent.add((episode._replace(lesson=-1) for episode in recent), None, len(recent))
 
-    def add_episodes(
-        self, episodes: Sequence[Episode], source: Source, *, summarized: bool
-    ) -> None:
+    def add_episodes(self, episodes: Sequence[Episode], *, summarized: bool) -> None:
         """Record finished episodes. `summarized` is False once no more summaries will be made."""
         self.episode_count += len(episodes)
-        self._recent.add(episodes, source)
         for episode in episodes if summarized else ():
             self.add_stats(episode_stats(episode))
+
+    def add_cohort(self, cohort: Cohort, agents: int) -> None:
+        """Record episodes for the current score, in the order in which they began."""
+        self._recent.add(cohort.episodes, cohort.source, agents)
 
     def add_stats(self, stats: Iterable[PlayerStat]) -> None:
         for stat in stats:

@@ -1,18 +1,23 @@
 """Playing exported models for some episodes, with no learner."""
 
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.protocol import Brain, Lesson, PlayerStat
+from trainer_service.core.games import GameJudge, Outcome
+from trainer_service.core.protocol import Brain, Lesson
 from trainer_service.core.simulation import Actions, AgentSteps, Tick
 from trainer_service.core.specs import BehaviorSpec
 from workers.envs.player import Player
 from workers.evaluation.counted_episodes import CountedEpisodes
+from workers.evaluation.counted_stats import CountedStats
 from workers.evaluation.unity_model import UnityModel
-from workers.rollout.episodes import AgentMemories
+from workers.rollout.episodes import AgentEpisode
+from workers.rollout.memories import AgentMemories
 from workers.rollout.validation import find_faults
 
 _AWAITED_TICKS = 2000
@@ -38,6 +43,7 @@ class Evaluator:
 
     Attributes:
         harmless_faults: Invalid values that no model read and that no return depends on.
+        stats: What the scene has recorded during the counted episodes.
         ticks: How many have been answered, over all players.
     """
 
@@ -45,9 +51,9 @@ class Evaluator:
         self,
         choose_model: ModelChooser,
         episodes: int,
-        record_stat: Callable[[PlayerStat], None] = lambda _stat: None,
         games_of: Brain | None = None,
         awaited: Collection[UnityModel] = (),
+        side_of: Callable[[Brain], Hashable] = attrgetter("team"),
     ) -> None:
         """Set up the evaluation.
 
@@ -55,9 +61,15 @@ class Evaluator:
             episodes: How many to count for each brain.
             games_of: Instead count so many games, as this brain sees them.
             awaited: Models whose behaviours get some time to appear.
+            side_of: Tells the sides of a game apart.
         """
         self._choose_model, self._episodes = choose_model, episodes
-        self._record_stat, self._games_of, self._awaited = record_stat, games_of, awaited
+        self._games_of = games_of
+        self._awaited = awaited
+        self._side_of = side_of
+        self._judges = defaultdict[int, GameJudge](GameJudge)  # by player
+        self._unjudged: dict[Outcome, tuple[CountedEpisodes, AgentEpisode]] = {}
+        self.stats = CountedStats()
         self.by_brain: dict[Brain, BrainEvaluation] = {}
         self.harmless_faults, self.ticks = dict[str, str](), 0
         self._begun_players: set[int] = set()
@@ -66,6 +78,8 @@ class Evaluator:
     def is_complete(self) -> bool:
         """Whether every brain seen so far, and at least one, has finished enough episodes."""
         if self.ticks < _AWAITED_TICKS and self.unplayed(self._awaited):
+            return False
+        if self._games_of and any(map(self._is_awaited, self._unjudged)):
             return False
         has_begun = self._games_of in self.by_brain if self._games_of else self.by_brain
         return bool(has_begun) and all(each.episodes.is_complete for each in self.by_brain.values())
@@ -93,14 +107,60 @@ class Evaluator:
             raise SceneFaultError(f"Player {player.number} has started again, as after a crash.")
         self._add_new_brains(tick)
         self.ticks += 1
-        for stat in tick.stats:
-            self._record_stat(stat)
-        for brain, entries in tick.endings.items():
-            self._check(entries)
-            self.by_brain[brain].episodes.add_endings(player.number, entries)
-            self.by_brain[brain].memories.forget(player.number, entries.agent)
+        playing = self._which_count(player) if tick.stats else []
+        ended = {brain: self._end(player, brain, each) for brain, each in tick.endings.items()}
+        if tick.stats:
+            ending = [
+                self.by_brain[brain].episodes.has_finished(episode)
+                for brain, episodes in ended.items()
+                for episode in episodes
+            ]
+            self.stats.add(tick.stats, ending, playing)
+        if ended and len(set(map(self._side_of, self.by_brain))) > 1:
+            self._judge_games(player, ended)
         actions = {brain: self._act(player, brain, each) for brain, each in tick.decisions.items()}
         player.reply(actions, lesson)
+
+    def _which_count(self, player: Player) -> list[bool]:
+        return [
+            each.episodes.is_running(episode)
+            for each in self.by_brain.values()
+            for episode in each.episodes.tracker.running(player.number).values()
+        ]
+
+    def _end(self, player: Player, brain: Brain, entries: AgentSteps) -> list[AgentEpisode]:
+        self._check(entries)
+        self.by_brain[brain].memories.forget(player.number, entries.agent)
+        return self.by_brain[brain].episodes.add_endings(player.number, entries, player.ticks)
+
+    def _judge_games(self, player: Player, ended: Mapping[Brain, Sequence[AgentEpisode]]) -> None:
+        outcomes = []
+        for brain, episodes in ended.items():
+            counted = self.by_brain[brain].episodes
+            for episode in filter(attrgetter("is_last"), episodes):
+                outcomes.append(episode.outcome(self._side_of(brain)))
+                if counted.has_finished(episode):
+                    counted.set_result(episode, None)
+                    self._unjudged[outcomes[-1]] = counted, episode
+
+        def running_since() -> set[int]:
+            trackers = (each.episodes.tracker for each in self.by_brain.values())
+            return set().union(*(each.first_ticks(player.number) for each in trackers))
+
+        if not outcomes:
+            return
+        for outcome, result in self._judges[player.number].judge(outcomes, running_since):
+            if outcome in self._unjudged:
+                counted, episode = self._unjudged.pop(outcome)
+                counted.set_result(episode, None if result is None else result.result)
+
+    def _is_awaited(self, outcome: Outcome) -> bool:
+        """Whether the other sides of a finished episode's game are still playing it."""
+        return any(
+            outcome.first_tick in each.episodes.tracker.first_ticks(player)
+            for each in self.by_brain.values()
+            for player in self._begun_players
+        )
 
     def _add_new_brains(self, tick: Tick) -> None:
         entries_by_brain = {**tick.endings, **tick.decisions}
@@ -116,7 +176,7 @@ class Evaluator:
     def _act(self, player: Player, brain: Brain, entries: AgentSteps) -> Actions:
         self._check(entries)
         model, memories, episodes = self.by_brain[brain]
-        episodes.add_decisions(player.number, entries)
+        episodes.add_decisions(player.number, entries, player.ticks)
         actions, memory = model.act(entries, memories.get(player.number, entries.agent))
         if not np.isfinite(actions.continuous).all():
             raise SceneFaultError(f"{model.path} gave {brain.behavior!r} an action that is NaN.")

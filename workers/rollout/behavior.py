@@ -21,8 +21,9 @@ from trainer_service.core.simulation import Actions, AgentSteps
 from trainer_service.core.specs import BehaviorSpec
 from workers.envs.player import Player
 from workers.plan import WorkerPlan
-from workers.rollout.episodes import AgentMemories
+from workers.rollout.episodes import AgentEpisode, EpisodeTracker
 from workers.rollout.inference import GraphInference, Inference, sample_noise
+from workers.rollout.memories import AgentMemories
 from workers.rollout.outliers import OutlierFilter
 from workers.rollout.recorder import FragmentRecorder
 from workers.rollout.send_window import SendWindow
@@ -60,6 +61,7 @@ class BehaviorRunner:
         self._players, self.decisions = len(plan.numbers), 0
         self._validate = ObservationValidator(notify)
         self.recorder = FragmentRecorder(spec, memory_size=0)
+        self._opponent_tracker = EpisodeTracker()  # Their returns decide the games.
         self.window = SendWindow(self._players)
         self._memories, self._clip_outliers = AgentMemories(size=0), OutlierFilter(spec, notify)
         self._rng = np.random.default_rng(seed)
@@ -117,6 +119,7 @@ class BehaviorRunner:
     def reset_stream(self) -> None:
         """Drop the state of a stream that has ended. Running episodes and memories continue."""
         self.recorder.drain(with_rows=False)
+        self.recorder.tracker.disown_running()
         self.window, self._policies, self._pending_weights = SendWindow(self._players), {}, {}
 
     def act(self, requests: Sequence[DecisionRequest]) -> Iterator[tuple[DecisionRequest, Actions]]:
@@ -133,18 +136,23 @@ class BehaviorRunner:
                 self._policies[snapshot] = self._start_inference(weights)
             yield from zip(batch, self._act_with(self._policies[snapshot], batch), strict=True)
 
-    def end_episodes(self, player: Player, brain: Brain, entries: AgentSteps) -> None:
-        """Record the last observations and rewards of episodes, and clear the agents' memory."""
+    def end_episodes(self, player: Player, brain: Brain, entries: AgentSteps) -> list[AgentEpisode]:
+        """Record the last rows of episodes, clear the agents' memory, and return the episodes."""
         self._memories.forget(player.number, entries.agent)
         if self._teams.is_opponent(brain):
-            return
-        for game_end in self.recorder.add_endings(player, brain.team, self._sanitize(entries)):
-            if game := self._teams.game(player, brain.behavior, game_end):
-                self.recorder.games.append(game)
+            valid = self._validate(entries)
+            return self._opponent_tracker.add_endings(player.number, valid, player.ticks)
+        return self.recorder.add_endings(player, brain.team, self._sanitize(entries))
+
+    def first_ticks(self, player: Player) -> set[int]:
+        """Return when the games of a player's running episodes began, over all teams."""
+        trackers = self.recorder.tracker, self._opponent_tracker
+        return set().union(*(each.first_ticks(player.number) for each in trackers))
 
     def cut(self, player: Player) -> None:
         """Abandon all episodes of a player that was reset or restarted."""
         self.recorder.cut(player)
+        self._opponent_tracker.abandon(player.number)
         self._memories.forget(player.number)
 
     def take_delivery(self) -> Delivery | None:
@@ -183,6 +191,9 @@ class BehaviorRunner:
                     next_memory[at] = memory[at]
             if self._teams.is_opponent(brain):
                 self.recorder.opponent_decisions[player.number] += len(entries)
+                self._opponent_tracker.add_decisions(
+                    player.number, entries, player.lesson, player.ticks
+                )
             else:
                 columns = {name: column[rows] for name, column in outputs.items()}
                 self.recorder.add_decisions(

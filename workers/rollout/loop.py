@@ -27,6 +27,7 @@ from workers.envs.registry import is_build
 from workers.link import LearnerLink
 from workers.plan import WorkerPlan
 from workers.rollout.behavior import BehaviorRunner, DecisionRequest
+from workers.rollout.game_reporter import GameReporter
 from workers.rollout.team_assignment import TeamAssignment
 
 LOCKSTEP_TICKS = 16
@@ -85,6 +86,7 @@ class RolloutLoop:
         self._brains: list[Brain] = []  # in the order in which they were first seen
         self._stats: list[PlayerStat] = []
         self._teams, self._stats_lesson = TeamAssignment(), 0
+        self._games = GameReporter(self._behaviors, self._teams)
         self._ticks_since_flush = 0
         self._flushed_s = self._pulsed_s = time.monotonic()
         self._stopwatch, self._is_paused = Stopwatch(), False
@@ -255,8 +257,12 @@ class RolloutLoop:
                 oldest = min(player.lesson, self._stats_lesson) if self._stats else player.lesson
                 self._stats_lesson = max(0, oldest)
                 self._stats += player.tick.stats
-            for brain, entries in player.tick.endings.items():
-                self._behaviors[brain.behavior].end_episodes(player, brain, entries)
+            if player.tick.endings:
+                ended = {
+                    brain: self._behaviors[brain.behavior].end_episodes(player, brain, entries)
+                    for brain, entries in player.tick.endings.items()
+                }
+                self._games.add_endings(player, ended)
             for brain, entries in player.tick.decisions.items():
                 requests[brain.behavior].append(DecisionRequest(player, brain, entries))
 
@@ -275,6 +281,7 @@ class RolloutLoop:
     def _cut(self, player: Player) -> None:
         for behavior in self._behaviors.values():
             behavior.cut(player)
+        self._games.cut(player)
 
     def _must_wait(self) -> bool:
         """Return whether back-pressure stops the players.

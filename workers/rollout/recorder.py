@@ -8,11 +8,11 @@ import numpy as np
 
 from trainer_service.core.arrays import Array
 from trainer_service.core.fragment import Fragment, RowKind
-from trainer_service.core.protocol import Delivery, Game
+from trainer_service.core.protocol import Delivery, Episode, Game
 from trainer_service.core.simulation import AgentSteps
 from trainer_service.core.specs import BehaviorSpec
 from workers.envs.player import Player
-from workers.rollout.episodes import EpisodeTracker, GameEnd
+from workers.rollout.episodes import AgentEpisode, EpisodeTracker
 
 _Columns = Mapping[str, Array | int]
 """Part of a fragment. A number stands for a whole column, and a missing column is zeros."""
@@ -22,6 +22,7 @@ class FragmentRecorder:
     """Keeps references to each tick's arrays, and copies them once, when they are sent.
 
     Attributes:
+        tracker: Follows the recorded agents' episodes.
         decisions: The number of unsent decisions, valid or not.
         opponent_decisions: Opponents' decisions by player, which are counted but not recorded.
         games: The self-play games that have ended since the last `drain`.
@@ -33,7 +34,9 @@ class FragmentRecorder:
             math.prod(column.shape) * np.dtype(column.dtype).itemsize
             for column in Fragment.layout(spec, memory_size).values()
         )
-        self._tracker = EpisodeTracker()
+        self.tracker = EpisodeTracker()
+        self._episodes: list[Episode] = []
+        self._players: set[int] = set()  # that have rows in the chunks
         self._chunks: list[tuple[slice, _Columns]] = []
         self.opponent_decisions, self.games = Counter[int](), list[Game]()
         self._rows = self.decisions = self._invalid_decisions = 0
@@ -43,23 +46,26 @@ class FragmentRecorder:
         """The size of the fragment that `drain` would return."""
         return self._rows * self._row_bytes
 
-    def add_endings(self, player: Player, team: int, entries: AgentSteps) -> list[GameEnd]:
-        """Record the last rows of episodes, and return the episodes that could be games."""
+    def add_endings(self, player: Player, team: int, entries: AgentSteps) -> list[AgentEpisode]:
+        """Record the last rows of episodes, and return those episodes."""
         self._add_entries(player, team, entries, {})
-        return self._tracker.add_endings(player.number, entries)
+        ended = self.tracker.add_endings(player.number, entries, player.ticks)
+        self._episodes += [_report(player.number, each, is_unfinished=False) for each in ended]
+        return ended
 
     def add_decisions(
         self, player: Player, team: int, entries: AgentSteps, outputs: _Columns
     ) -> None:
         """Record decisions. `outputs` holds the columns that the policy fills."""
-        self._tracker.add_decisions(player.number, entries, player.lesson, player.ticks)
+        self.tracker.add_decisions(player.number, entries, player.lesson, player.ticks)
         self._add_entries(player, team, entries, outputs)
         self.decisions += len(entries)
         self._invalid_decisions += int(np.count_nonzero(entries.kind))  # RowKind.DECISION is 0.
 
     def cut(self, player: Player) -> None:
         """End the open trajectories of a reset or restarted player, since Unity sends no ending."""
-        if agents := self._tracker.abandon(player.number):
+        if agents := self.tracker.abandon(player.number):
+            self._players.add(player.number)
             origin = {"player": player.number, "tick": player.ticks}
             self._add(len(agents), {"agent": np.array(agents), "kind": RowKind.CUT, **origin})
 
@@ -69,17 +75,22 @@ class FragmentRecorder:
         Args:
             with_rows: False for a behaviour that is not training, which sends only statistics.
         """
-        if not (self._chunks or self.opponent_decisions):
+        if not (self._chunks or self.opponent_decisions or self.games):
             return None
+        for player, episode in self.tracker.take_overdue():
+            self._episodes.append(_report(player, episode, is_unfinished=True))
         delivery = Delivery(
             self._spec.name,
             self.decisions - self._invalid_decisions,
             self._fragment() if with_rows and self._chunks else None,
-            self._tracker.drain(),
+            tuple(self._episodes),
             self._invalid_decisions,
             self.opponent_decisions,
             tuple(self.games),
+            {player: self.tracker.counts(player) for player in sorted(self._players)},
         )
+        self._episodes = []
+        self._players = set()
         self._chunks, self.opponent_decisions, self.games = [], Counter(), []
         self._rows = self.decisions = self._invalid_decisions = 0
         return delivery
@@ -100,6 +111,7 @@ class FragmentRecorder:
             "tick": player.ticks,
             **outputs,
         }
+        self._players.add(player.number)
         self._add(len(entries), columns)
 
     def _add(self, rows: int, columns: _Columns) -> None:
@@ -112,3 +124,16 @@ class FragmentRecorder:
             for name, values in columns.items():
                 arrays[name][rows] = values
         return Fragment.from_columns(arrays)
+
+
+def _report(player: int, episode: AgentEpisode, *, is_unfinished: bool) -> Episode:
+    was_counted = episode.is_overdue and not is_unfinished
+    return Episode(
+        episode.reward,
+        episode.decisions,
+        episode.lesson,
+        episode.group_reward,
+        is_unfinished,
+        player,
+        None if was_counted else episode.number,
+    )

@@ -3,9 +3,8 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 
-from trainer_service.core.protocol import Brain, Game, Lineup, Opponents, Share
+from trainer_service.core.protocol import Brain, Lineup, Opponents, Share
 from workers.envs.player import Player
-from workers.rollout.episodes import GameEnd
 
 _MAX_SWAP_HISTORY = 1024  # A longer game is rated by its last swaps only.
 
@@ -36,6 +35,9 @@ class TeamAssignment:
         self._opponents = {}
         self._swaps.clear()
 
+    def is_self_play(self, behavior: str) -> bool:
+        return behavior in self._opponents
+
     def is_opponent(self, brain: Brain) -> bool:
         """Return whether a brain is a self-play opponent, and so is not trained."""
         return brain.behavior in self._opponents and brain.team != self._learning_team
@@ -48,16 +50,14 @@ class TeamAssignment:
             swaps.append((player.ticks, snapshot))
         return snapshot
 
-    def game(self, player: Player, behavior: str, game_end: GameEnd) -> Game | None:
-        """Convert a learning agent's episode, ended in this tick, to a game if under self-play."""
-        if behavior not in self._opponents:
-            return None
+    def opponent_shares(self, player: Player, first_tick: int) -> tuple[Share, ...]:
+        """Return for how long each snapshot played in a game that has ended in this tick."""
         ticks = Counter[tuple[str, int]]()
         for name, swaps in self._swaps[player.number].items():
             end = player.ticks
             for start, snapshot in reversed(swaps):
-                ticks[name, snapshot] += end - max(start, game_end.first_tick)
-                if (end := start) <= game_end.first_tick:
+                ticks[name, snapshot] += end - max(start, first_tick)
+                if start <= first_tick:
                     break
-        result = 0.5 if game_end.last_reward == 0 else float(game_end.last_reward > 0)
-        return Game(result, tuple(Share(*key, count) for key, count in ticks.items() if count))
+                end = start
+        return tuple(Share(*key, count) for key, count in ticks.items() if count)

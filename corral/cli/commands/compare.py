@@ -8,7 +8,7 @@ import click
 from corral.cli.display.tables import format_table
 from corral.results.comparison import ComparedRun, differing_settings, results_side_by_side
 from trainer_service.core.logs import printable
-from trainer_service.runs.run_folder import RunFolder
+from trainer_service.runs.stored_run import StoredRun
 
 
 @click.command(
@@ -25,10 +25,10 @@ from trainer_service.runs.run_folder import RunFolder
 def compare(runs: Sequence[Path]) -> None:
     if len(runs) < 2:
         raise click.UsageError("Name at least two runs.")
-    folders = list(map(RunFolder.at, runs))
+    folders = list(map(StoredRun, runs))
     compared = list(map(ComparedRun.stored, folders))
     settings, results = differing_settings(compared), results_side_by_side(compared)
-    names = [folder.run_id for folder in folders]
+    names = [folder.name for folder in folders]
     names = names if len(set(names)) == len(names) else list(map(str, runs))
     rows = [
         *((label, *values) for label, values in results.items()),

@@ -12,16 +12,18 @@ from corral.cli.commands.train import train_in_terminal
 from corral.cli.display.tables import format_table
 from corral.cli.display.terminal import show_logs
 from corral.runtime import setting_flags
-from corral.runtime.request import RunRequest, resolve_run_spec
-from corral.runtime.run import check_sources
+from corral.runtime.request import RunRequest
+from corral.runtime.resolution import resolve_run_spec
+from corral.runtime.run import check_can_start
 from trainer_service.core.logs import printable
-from trainer_service.runs.run_folder import RunFolder
+from trainer_service.runs.stored_run import StoredRun
 
 if TYPE_CHECKING:  # The command imports these late, since they import ONNX Runtime.
     from corral.evaluation.distillation import ModelReport
 
 log = logging.getLogger(__name__)
 
+_RESUMING = ("auto_resume", "resume_from", "fresh_flags")
 _NOT_FOR_A_STUDENT = {
     "--resume",
     "--initialize-from",
@@ -40,11 +42,11 @@ _NOT_FOR_A_STUDENT = {
         run_flags.SET,
         run_flags.TARGET_REWARD,
         run_flags.EXPORT_TO,
-        *(each for each in run_flags.LEARNER if "resume" not in str(each.name)),
+        *(each for each in run_flags.LEARNER if each.name not in _RESUMING),
         *run_flags.WORKERS,
     ],
     short_help="Teach a smaller network from a run.",
-    help="Train a smaller network to act as the run in RUN_FOLDER does, until it scores as well. "
+    help="Train a smaller network to act as the run in RUN_FOLDER does, and score as well. "
     "The new run is beside that one, and is called NAME-small unless you give --run-id.",
 )
 @click.argument(
@@ -73,28 +75,29 @@ def distill(context: click.Context, /, teacher: Path, **values: Any) -> None:
         report_on,
         student_settings,
     )
-    from corral.evaluation.session import EvaluationRequest, as_assignments, inherited_settings
+    from corral.evaluation.models import ModelFile, ModelLoader
+    from corral.evaluation.session import EvaluationRequest
 
     show_logs()
     size = StudentSize(*map(values.pop, ("hidden_units", "num_layers", "max_steps")))
-    teachers = find_teachers(folder := RunFolder.at(teacher), best=values.pop("best"))
+    teachers = find_teachers(run := StoredRun(teacher), best=values.pop("best"))
     if values["run_id"] is None:
-        values["run_id"] = f"{folder.run_id}-small"
+        values["run_id"] = f"{run.name}-small"
         values["results_dir"] = values["results_dir"] or str(
             teacher.parent if teacher.name else ".."
         )
-    inherited, own = as_assignments(inherited_settings(teacher)), values.pop("assignments")
+    own = values.pop("assignments")
+    teacher_files = [ModelFile(each.path, name, run=run) for name, each in teachers.items()]
+    scene = ModelLoader(0, deterministic=False).load(teacher_files).scene_settings()
 
     def request_for(scores: Mapping[str, float | None]) -> RunRequest:
         behaviors = {n: student_settings(each, size, scores.get(n)) for n, each in teachers.items()}
-        assignments = [*inherited, *as_assignments({"behaviors": behaviors}), *own]
-        return run_flags.read_request(config=None, assignments=assignments, **values)
+        config = {**scene, "default_settings": {"auto": True}, "behaviors": behaviors}
+        return run_flags.read_request(config=config, assignments=own, **values)
 
-    def play(sources: Sequence[str]) -> dict[str, "ModelReport"]:
-        flags, assignments = (
-            setting_flags.overrides(values),
-            [*inherited, *(a for a in own if not a.startswith("behaviors."))],
-        )
+    def play(sources: Sequence[str | ModelFile]) -> dict[str, "ModelReport"]:
+        flags = setting_flags.overrides(values)
+        assignments = [each for each in own if not each.startswith("behaviors.")]
         return report_on(
             EvaluationRequest(
                 sources=sources, flags=flags, assignments=assignments, environ=context.obj
@@ -103,12 +106,12 @@ def distill(context: click.Context, /, teacher: Path, **values: Any) -> None:
 
     settings = resolve_run_spec(request_for({}), context.obj).settings
     options = settings.checkpoint_settings
-    (student := RunFolder(options.results_dir, options.run_id)).check_options(options)
-    check_sources(settings, student)
+    student = StoredRun.named(options.results_dir, options.run_id)
+    check_can_start(settings)
     log.info("Playing the teacher, to measure it.")
-    before = play([f"{name}={each.path}" for name, each in teachers.items()])
+    before = play(teacher_files)
     stop = train_in_terminal(
-        request_for({n: each.returns.mean for n, each in before.items()}), context.obj
+        request_for({n: each.score.mean for n, each in before.items()}), context.obj
     )
     if stop.received is None:
         log.info("Playing the student, to measure it.")
@@ -121,7 +124,7 @@ def _describe(behavior: str, *reports: "ModelReport") -> list[str]:
     from corral.cli.display.evaluations import format_estimate
 
     rows = [
-        ("mean return", *(format_estimate(each.returns) for each in reports)),
+        ("mean return", *(format_estimate(each.score.estimate) for each in reports)),
         ("steps of training", *(f"{each.model.info.step:,}" for each in reports)),
         ("weights", *(f"{each.model.weights:,}" for each in reports)),
         ("file", *(f"{each.model.nbytes / 1000:,.0f} kB" for each in reports)),

@@ -51,8 +51,8 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _C
     short_help="Play models, and report their return or who wins.",
     help="Play models just as Unity would, and report the mean return with its 95% confidence "
     "interval. A MODEL is a run's folder, an ONNX file, a checkpoint, or Behavior=FILE. It plays "
-    "in the lesson that it was trained in. A crash or an invalid value gives no score, and exit "
-    "code 1.",
+    "with the parameters that it was trained with. A crash or an invalid value gives no score, "
+    "and exit code 1.",
 )
 @click.argument("sources", metavar="MODEL...", nargs=-1, required=True)
 @click.option("--episodes", type=click.IntRange(min=1), default=100, show_default=True, metavar="N")
@@ -111,7 +111,7 @@ def _score(session: "Session", values: Mapping[str, Any]) -> None:
         results = score_models(session, session.models, awaits_all=gate.has_conditions)
     failures = gate.find_failures(results)
     as_json = [each.to_json() | {"failures": failures} for each in results]
-    _print(values, as_json, describe_evaluations(results))
+    _print(session, values, as_json, describe_evaluations(results))
     if failures:
         raise CorralError("\n".join(["The evaluation has failed.", *failures]))
     for fault in results[0].faults:
@@ -124,7 +124,7 @@ def _score(session: "Session", values: Mapping[str, Any]) -> None:
 
 def _play_match(session: "Session", values: Mapping[str, Any]) -> None:
     from corral.cli.display.evaluations import describe_match
-    from corral.evaluation.matches import find_sides, play_match
+    from corral.evaluation.matches import HOW_TO_PAY_A_WIN, find_sides, play_match
 
     contestants = session.models, session.load(values["versus"])
     with session.running():
@@ -134,14 +134,16 @@ def _play_match(session: "Session", values: Mapping[str, Any]) -> None:
     ours, theirs = (" and ".join(str(m.path) for m in each.models) for each in contestants)
     as_json = {"model": ours, "versus": theirs, **asdict(games), "share": games.share._asdict()}
     as_json |= {"has_swapped_sides": has_swapped, **_conditions(session)}
-    _print(values, [as_json], describe_match(ours, theirs, games, has_swapped=has_swapped))
+    _print(session, values, [as_json], describe_match(ours, theirs, games, has_swapped=has_swapped))
+    if not (games.wins or games.losses):
+        log.warning("Every game was a draw. If that is not meant: %s", HOW_TO_PAY_A_WIN)
 
 
 def _rank(session: "Session", values: Mapping[str, Any]) -> None:
     from corral.cli.display.evaluations import describe_ranking
     from corral.evaluation.ranking import rank_checkpoints
 
-    run, *others = map(Path, session.request.sources)
+    run, *others = (Path(str(source)) for source in session.request.sources)
     if others or not run.is_dir():
         raise CorralError("--all-checkpoints takes one run's folder.")
     with session.running():
@@ -152,12 +154,16 @@ def _rank(session: "Session", values: Mapping[str, Any]) -> None:
         | _conditions(session)
         for each in ranking
     ]
-    _print(values, as_json, describe_ranking(ranking))
+    _print(session, values, as_json, describe_ranking(ranking))
 
 
 def _conditions(session: "Session") -> dict[str, Any]:
     return {"seed": session.settings.env_settings.seed, "parameters": session.parameters}
 
 
-def _print(values: Mapping[str, Any], as_json: Sequence[Mapping[str, Any]], text: str) -> None:
+def _print(
+    session: "Session", values: Mapping[str, Any], as_json: Sequence[Mapping[str, Any]], text: str
+) -> None:
+    if parameters := ", ".join(f"{name} = {value}" for name, value in session.parameters.items()):
+        text = f"Played with {parameters}.\n{text}"
     click.echo(json.dumps(as_json, indent=2) if values["as_json"] else printable(text))

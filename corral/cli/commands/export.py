@@ -1,27 +1,28 @@
 """`corral export`: write ONNX models from checkpoints."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
-import numpy as np
 
+from corral.cli import mlagents_flags
 from corral.cli.run_flags import NumberRange
+from corral.runtime import setting_flags
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
-from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint, read_newest
-from trainer_service.runs.file_names import newer_model
-from trainer_service.runs.run_folder import RunFolder
-from trainer_service.runs.skill_levels import read_levels, skill_shares
+from trainer_service.runs.stored_run import Checkpoint, StoredRun, newer_model, read_checkpoint
 
 log = logging.getLogger(__name__)
 
-_FAR_SHARE = 0.2
+_BUILD_FLAGS = ("--env", "--env-args", "--num-envs", "--no-graphics", "--seed")
 
 
 @click.command(
+    cls=mlagents_flags.Command,
+    params=mlagents_flags.options(lambda name: name in _BUILD_FLAGS),
     short_help="Write ONNX models from a run's checkpoints.",
     help="Write <Behavior>.onnx in RUN_FOLDER from each behavior's newest checkpoint. "
     "Given one checkpoint file instead, write its model beside it.",
@@ -45,19 +46,46 @@ _FAR_SHARE = 0.2
     type=NumberRange(0, 1),
     multiple=True,
     metavar="SHARE",
-    help="Instead export the policy nearest to this share of the way from the run's first score to "
-    "its best: 0.5 gives <Behavior>-skill50.onnx.",
+    help="Instead export the policy nearest to this share of the way from the run's weakest to "
+    "its best: 0.5 gives <Behavior>-skill50.onnx. The kept policies are first played, in --env or "
+    "else in the build that you trained in.",
 )
+@click.option(
+    "--episodes",
+    type=click.IntRange(min=0),
+    default=30,
+    show_default=True,
+    metavar="N",
+    help="With --skill, how many each policy plays. 0 uses the scores from training.",
+)
+@click.pass_obj
 def export(
-    source: Path, output: Path | None, engine: InferenceEngine | None, shares: Sequence[float]
+    environ: Mapping[str, str],
+    /,
+    source: Path,
+    output: Path | None,
+    engine: InferenceEngine | None,
+    shares: Sequence[float],
+    episodes: int,
+    **values: Any,
 ) -> None:
     try:
-        checkpoints = _choose_by_skill(source, shares) if shares else _read_checkpoints(source)
+        if shares:
+            from corral.evaluation.session import EvaluationRequest  # These import ONNX Runtime.
+            from corral.evaluation.skill import choose_by_skill
+
+            flags = setting_flags.overrides(values)
+            request = EvaluationRequest(
+                sources=[str(source)], episodes=episodes, flags=flags, environ=environ
+            )
+            checkpoints = choose_by_skill(StoredRun(source), shares, request)
+        else:
+            checkpoints = _read_checkpoints(source)
     except OSError as error:
         raise CorralError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
     # Import torch late, so that the errors above are reported quickly.
-    from trainer_service.restore.tensors import export_checkpoint
+    from trainer_service.saving.export import export_checkpoint
 
     for model_path, checkpoint in checkpoints.items():
         metadata = checkpoint.metadata
@@ -77,34 +105,16 @@ def _read_checkpoints(source: Path) -> dict[Path, Checkpoint]:
     """Read a checkpoint file, or each behaviour's newest in a folder. Keys are the ONNX paths."""
     if source.is_file():
         return {source.with_suffix(".onnx"): read_checkpoint(source)}
+    run = StoredRun(source)
+    names = run.behaviors
+    if not names and (outer := StoredRun.containing(source)):  # It is one behaviour's folder.
+        run = outer
+        names = [run.behavior_of_folder(source.absolute())]
     checkpoints = {
-        folder.with_name(f"{folder.name}.onnx"): newest
-        for folder in (source.absolute(), *sorted(source.iterdir()))
-        if (newest := read_newest(folder))
+        run.model_path(name): newest for name in names if (newest := run.newest_checkpoint(name))
     }
     if checkpoints:
         return checkpoints
-    for mlagents_checkpoint in source.glob("*/checkpoint.pt"):
+    for mlagents_checkpoint in filter(None, map(run.mlagents_checkpoint, names)):
         read_checkpoint(mlagents_checkpoint)  # Raises an error that says what kind of file this is.
     raise CorralError(f"{source} has no checkpoints. Name one run's folder, such as results/ppo.")
-
-
-def _choose_by_skill(run: Path, shares: Sequence[float]) -> dict[Path, Checkpoint]:
-    folder, chosen = RunFolder.at(run), {}
-    for name in [name for name in folder.stems if folder.best_checkpoint(name).exists()]:
-        directory = run / folder.stems[name]
-        levels = read_levels(directory, read_checkpoint(folder.best_checkpoint(name)))
-        places, scores = skill_shares(levels), [each.metadata.score for each in levels]
-        for share in shares:
-            nearest = int(np.abs(np.subtract(places, share)).argmin())
-            chosen[directory / f"{directory.name}-skill{share * 100:.0f}.onnx"] = levels[nearest]
-            log.log(
-                logging.WARNING if abs(places[nearest] - share) > _FAR_SHARE else logging.INFO,
-                "The policy of %s nearest to %g is at %.2f: it scored %.4g, between %.4g and %.4g.",
-                *(name, share, places[nearest], scores[nearest], scores[0], scores[-1]),
-            )
-    if not chosen:
-        raise CorralError(
-            f"--skill needs the folder of a run that has played 100 episodes, and {run} is none."
-        )
-    return chosen

@@ -82,7 +82,9 @@ def _describe_checkpoint(path: Path) -> _Description:
         "network": [f"{key}: {value}" for key, value in network.items()],
         "reward signals": [", ".join(metadata.settings["reward_signals"])],
         "step": [f"{metadata.step:,}, after {metadata.policy_version:,} update(s)"],
-        "mean reward": [] if metadata.mean_reward is None else [f"{metadata.mean_reward:.4g}"],
+        "mean reward": [metadata.score.describe()]
+        if metadata.score and not metadata.self_play
+        else [],
         "ELO": [f"{metadata.self_play.ratings[LATEST_SNAPSHOT]:.0f}"] if metadata.self_play else [],
         "ledger": [describe_ledger(metadata.ledger)],
     }

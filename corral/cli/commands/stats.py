@@ -12,7 +12,6 @@ from corral.cli.display.diagnosis import describe_diagnosis
 from corral.cli.display.reports import describe_run, describe_workers
 from trainer_service.core.logs import printable
 from trainer_service.core.run_stats import RunStats
-from trainer_service.saving.status_files import read_last_stats
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
 
@@ -75,6 +74,6 @@ def workers(
 
 def _fetch_stats(run: str, credentials: Mapping[str, Any], cursor: int | None = None) -> RunStats:
     if folder := target.find_ended_run(run):
-        return read_last_stats(folder)
+        return folder.stats()
     with target.connect(run, credentials) as client:
         return client.stats(cursor)

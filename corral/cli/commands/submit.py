@@ -13,7 +13,8 @@ import click
 from corral.cli import mlagents_flags, run_flags
 from corral.credentials import load_or_create_token, read_token
 from corral.runtime.listeners import needs_tls
-from corral.runtime.request import RunRequest, check_worker_flags, resolve_settings
+from corral.runtime.request import RunRequest
+from corral.runtime.resolution import check_worker_flags, resolve_settings
 from corral.runtime.run import LISTENING
 from trainer_service.config.run import CheckpointSettings
 from trainer_service.core.errors import CorralError

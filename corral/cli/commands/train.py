@@ -11,12 +11,13 @@ from corral.cli import mlagents_flags, run_flags
 from corral.cli.display.reports import describe_ledger
 from corral.cli.display.terminal import Terminal, printing_in_background, show_logs
 from corral.runtime.editor_loop import run_editor_loop
-from corral.runtime.request import RunRequest, resolve_run_spec
+from corral.runtime.request import RunRequest
+from corral.runtime.resolution import resolve_run_spec
 from corral.runtime.run import run_training
 from corral.runtime.signals import StopRequest, catch_signals
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.run_stats import RunStats
-from trainer_service.stats.recent_episodes import RECENT_EPISODES
+from trainer_service.stats.progress import describe_score
 from workers.scenes import catalog
 
 log = logging.getLogger(__name__)
@@ -85,18 +86,13 @@ def _log_final_summary(settings: RunSettings, stats: RunStats) -> None:
     env_path = settings.env_settings.env_path or ""
     for name, behavior in stats.behaviors.items():
         log.info("%s: %s.", name, describe_ledger(behavior.ledger))
-        if (reward := behavior.mean_reward) is None:
+        if behavior.score is None:
             continue
-        episodes = min(behavior.episodes, RECENT_EPISODES)
-        score, summary = reward, f"mean reward {reward:.3f}"
-        if (group_reward := behavior.mean_group_reward) is not None:
-            score, summary = reward + group_reward, f"{summary} and group reward {group_reward:.3f}"
-        summary += f" in its last {episodes} episodes"
-        if behavior.elo is not None:
-            score, summary = behavior.elo, f"{summary}, and ELO {behavior.elo:.0f}"
+        score, summary = behavior.score.mean, describe_score(behavior)
         if env_path.startswith(catalog.PREFIX) and not behavior.reached_target:
             target = catalog.find_scene(env_path).target
-            summary += f", {'reaching' if score >= target else 'short of'} the target of {target:g}"
+            verdict = "reaching" if score >= target else "short of"
+            summary = f"{summary}, {verdict} the target of {target:g}"
         log.info("%s: %s.", name, summary)
     if stats.behaviors and (unseen := settings.behaviors.keys() - stats.behaviors.keys()):
         log.warning("No agent of these behaviors appeared: %s.", ", ".join(sorted(unseen)))

@@ -19,6 +19,7 @@ from corral.runtime.sizing import usable_cores
 from corral.tuning.planning import TrialPlanner
 from corral.tuning.ranges import Range
 from corral.tuning.study import Study, Trial
+from trainer_service.config.parsing.merging import list_changes
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.logs import printable
@@ -90,7 +91,7 @@ def tune(
     require_extra("tune", "optuna", "pandas", "pyarrow")
     planner = TrialPlanner.of(run_flags.read_request(**values), name, is_local=address is None)
     record = planner.folder / "trials.json"
-    study = _open_study(record, list(map(Range.parse, ranges)), planner.seed, resumes=resumes)
+    study = _open_study(record, list(map(Range.parse, ranges)), planner, resumes=resumes)
     planner = planner.with_seed(study.seed)
     planner.check(study.ranges)
     cpus = len(planner.settings.env_settings.player_numbers)  # as a cluster reserves for players
@@ -99,6 +100,8 @@ def tune(
         study.write(record)
         if trial.state == "unfinished":
             log.info("%s begins, with %s.", trial.name, _describe_values(trial))
+        elif planner.has_self_play:
+            log.info("%s: %s.", trial.name, _describe_state(trial))
         elif trial.progress:
             log.info("%s: %s, with %.4g.", trial.name, _describe_state(trial), trial.progress.score)
 
@@ -127,22 +130,35 @@ def tune(
             on_change=on_change,
         )
         stop = run_search(study, search)
+        if planner.has_self_play and stop.received is None:
+            from corral.tuning.finals import play_finals  # This imports ONNX Runtime.
+
+            play_finals(study, planner, context.obj)
     _report(study, planner)
     context.exit(stop.exit_code)
 
 
-def _open_study(record: Path, ranges: list[Range], seed: int, *, resumes: bool) -> Study:
+def _open_study(
+    record: Path, ranges: list[Range], planner: TrialPlanner, *, resumes: bool
+) -> Study:
     if resumes:
         # The stored ranges alone will not do, since a range can name a plugin to import.
         if (study := Study.read(record)).ranges != ranges:
             flags = " ".join(f"--search {each}" for each in study.ranges)
             raise CorralError(f"That search had {flags}. Give the same, or use a new --run-id.")
+        settings = planner.shared_settings()
+        if changes := "; ".join(list_changes(study.settings or settings, settings)):
+            raise CorralError(
+                f"The settings have changed since that search began: {changes}. Its trials would "
+                "not compare with new ones. Restore them, or use a new --run-id."
+            )
+        study.settings = settings
         return study
     if not ranges or len({each.key for each in ranges}) < len(ranges):
         raise CorralError("Name each setting to try once, as in --search learning_rate=1e-5..1e-2.")
     if any(not path.name.startswith(".") for path in record.parent.glob("*")):
         raise CorralError(f"{record.parent} exists already. Use --resume, or another --run-id.")
-    return Study(ranges=ranges, seed=seed)
+    return Study(ranges=ranges, seed=planner.seed, settings=planner.shared_settings())
 
 
 def _claim(stack: ExitStack, folder: Path) -> None:
@@ -159,7 +175,7 @@ def _report(study: Study, planner: TrialPlanner) -> None:
         (
             each.name,
             _describe_state(each),
-            each.progress.score if each.progress else "-",
+            _describe_score(each, planner),
             *(each.values[key] for key in keys),
         )
         for each in ranking
@@ -167,13 +183,22 @@ def _report(study: Study, planner: TrialPlanner) -> None:
     click.echo(printable("\n".join(format_table(("Trial", "state", "score", *keys), rows))))
     if any(each.state == "unfinished" for each in ranking):
         log.info("To go on, give the same command with --resume.")
-    if ranking and ranking[0].state == "finished":
+    finished = [each for each in ranking if each.state == "finished"]
+    if planner.has_self_play and len(finished) > 1 and not all(each.share for each in finished):
+        return  # They have yet to play each other.
+    if finished:
         write_atomically(
             best := planner.folder / "best.yaml", planner.to_yaml(ranking[0].values).encode()
         )
         log.info("Wrote %s, with the settings of %s.", best, planner.folder / ranking[0].name)
     elif all(each.state != "unfinished" for each in ranking):
         raise CorralError("No trial has finished.")
+
+
+def _describe_score(trial: Trial, planner: TrialPlanner) -> str | float:
+    if trial.share:
+        return f"{trial.share.mean:.1%} of the points in {trial.share.samples:,} games"
+    return trial.progress.score if trial.progress and not planner.has_self_play else "-"
 
 
 def _describe_state(trial: Trial) -> str:

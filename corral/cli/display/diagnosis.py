@@ -6,6 +6,7 @@ from dataclasses import astuple
 from corral.cli.display.reports import describe_findings, describe_state
 from corral.cli.display.tables import format_table
 from trainer_service.core.run_stats import BehaviorStats, RunStats
+from trainer_service.stats.progress import describe_score
 
 _RANGE = "min", "max", "mean", "std"
 
@@ -13,14 +14,19 @@ _RANGE = "min", "max", "mean", "std"
 def describe_diagnosis(run: RunStats) -> str:
     lines = describe_state(run)
     for name, behavior in sorted(run.behaviors.items()):
-        reward = "" if behavior.mean_reward is None else f", mean reward {behavior.mean_reward:.4g}"
-        lines += ["", f"{name}: step {behavior.step:,}{reward}", *_describe_behavior(behavior)]
+        heading = ", ".join(filter(None, (f"step {behavior.step:,}", describe_score(behavior))))
+        lines += ["", f"{name}: {heading}", *_describe_behavior(behavior)]
     return "\n".join(lines)
 
 
 def _describe_behavior(behavior: BehaviorStats) -> list[str]:
-    if not behavior.sensors:
-        return ["  Nothing has been measured. That takes an update since the run last started."]
+    if not (behavior.sensors or behavior.findings):
+        return ["  It is too early to tell: nothing has been measured, which takes an update."]
+    verdict = (
+        "No findings so far, but it is too early to tell."
+        if behavior.is_too_early
+        else "No findings."
+    )
     actions = [
         (str(index), *astuple(action)[:-1], f"{action.saturation:.0%}")
         for index, action in enumerate(behavior.actions)
@@ -32,7 +38,7 @@ def _describe_behavior(behavior: BehaviorStats) -> list[str]:
     ]
     update = sorted((behavior.losses | behavior.statistics).items())
     return [
-        *(describe_findings(behavior.findings) or ["  No findings."]),
+        *(describe_findings(behavior.findings) or [f"  {verdict}"]),
         *_table(("Sensor", *_RANGE), list(map(astuple, behavior.sensors))),
         *_table(("Continuous action", *_RANGE, "at -1 or 1"), actions),
         *_table(("Branch, choice", "taken", "masked"), choices),

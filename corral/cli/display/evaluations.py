@@ -21,8 +21,14 @@ def describe_evaluations(results: Sequence[Evaluation]) -> str:
         team = f", team {each.team}" if has_teams else ""
         heading = f"{each.behavior}{team}, by {each.model} in {len(each.episodes):,} episode(s)"
         lines.append(f"{heading}: {f'mean {figures}' if figures else 'no score'}")
-    stats = sorted(results[0].stats.items())[:_MAX_STATS]
-    return "\n".join([*lines, *(f"  {key}: {value:.4g}" for key, value in stats)])
+        if each.group_reward and each.full_score:
+            lines.append(f"  score, the sum of both returns: {each.full_score.describe('group')}")
+    stats = sorted(results[0].stat_estimates.items())
+    for key, value in stats[:_MAX_STATS]:
+        lines.append(f"  {key}: {format_estimate(value)}, from {value.samples:,} sample(s)")
+    if len(stats) > _MAX_STATS:
+        lines.append(f"  --json has {len(stats) - _MAX_STATS:,} more stats.")
+    return "\n".join(lines)
 
 
 def describe_match(ours: str, theirs: str, games: Games, *, has_swapped: bool) -> str:

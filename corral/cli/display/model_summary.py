@@ -33,7 +33,7 @@ def describe_model(path: Path) -> dict[str, list[str]]:
         "behavior": [about.behavior] if about.behavior else [],
         "run": [about.run] if about.run else [],
         "step": [] if about.step is None else [f"{about.step:,}"],
-        "score": [] if about.score is None else [f"{about.score:.4g}"],
+        "score": _describe_score(about),
         "lessons": [f"{key} = {each.value.describe()} ({each.name})" for key, each in lessons],
         "sensors": [f"{index}: {name}" for index, name in enumerate(about.sensor_names)],
         "runs on": [] if problems else engines,
@@ -44,6 +44,15 @@ def describe_model(path: Path) -> dict[str, list[str]]:
         "operators": [" ".join(sorted({node.op_type for node in graph.node}))],
         "warning": problems,
     }
+
+
+def _describe_score(about: ModelInfo) -> list[str]:
+    if (score := about.full_score) is None:
+        return []
+    if about.is_score_rating:
+        return [f"ELO {score.describe('game')}"]
+    whose = "" if about.is_score_own else ", in training, by this policy and those before it"
+    return [score.describe() + whose]
 
 
 def _describe_value(info: onnx.ValueInfoProto) -> str:

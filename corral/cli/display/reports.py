@@ -14,7 +14,7 @@ from trainer_service.core.run_stats import (
     WorkerStats,
     WorkerTime,
 )
-from trainer_service.stats.progress import BOTTLENECK_ADVICE
+from trainer_service.stats.progress import BOTTLENECK_ADVICE, describe_score
 
 
 def describe_ledger(ledger: Ledger) -> str:
@@ -114,6 +114,7 @@ def _behavior_rows(behavior: BehaviorStats) -> dict[str, str]:
     return {
         "step": f"{behavior.step:,} of {behavior.max_steps:,}",
         "steps/s": f"{behavior.steps_per_s:,.0f}",
+        "score": describe_score(behavior) or "-",
         **{key: "-" if value is None else f"{value:.4g}" for key, value in figures.items()},
         "policy version": str(behavior.policy_version),
         "ledger": describe_ledger(behavior.ledger),

@@ -2,7 +2,8 @@
 
 import pytest
 
-from corral.runtime.request import RunRequest, resolve_settings
+from corral.runtime.request import RunRequest
+from corral.runtime.resolution import resolve_settings
 from tests.support.data import CAMERA, GOAL, make_spec
 from trainer_service.config.auto import Recipe
 from trainer_service.config.behavior import BehaviorSettings

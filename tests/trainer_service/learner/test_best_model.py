@@ -7,10 +7,10 @@ import pytest
 
 from tests.support.in_process import SMALL, run_settings, running, shipped_settings, train
 from trainer_service.core.run_stats import Summary
-from trainer_service.restore.tensors import export_checkpoint
 from trainer_service.runs.checkpoint import read_checkpoint, read_newest
 from trainer_service.runs.metadata import find_checkpoints
-from trainer_service.saving.status_files import read_last_stats
+from trainer_service.runs.status import read_last_stats
+from trainer_service.saving.export import export_checkpoint
 from trainer_service.stats.csv_writer import CsvWriter
 
 

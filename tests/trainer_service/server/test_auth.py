@@ -20,6 +20,7 @@ from tests.support.processes import free_port, wait_until
 from trainer_service.core.protocol import Delivery, Hello, Report
 from trainer_service.core.run_stats import Summary
 from trainer_service.learner.learner import Learner
+from trainer_service.restore.start import resolve_start
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.server.services import serve
 from trainer_service.transport.address import Address
@@ -40,7 +41,7 @@ def site(tmp_path_factory):
     settings = run_settings(folder, options={"inference": True, "run_id": 'r"un'})
     run = RunFolder(folder, "run")
     with open_listeners(RunSpec(settings, network, workers=None), run) as listeners:
-        learner = Learner(settings, run, [torch.device("cpu")])
+        learner = Learner(resolve_start(run, settings), run, [torch.device("cpu")])
         serve(listeners.server, learner, listeners.metrics)
         yield folder, listeners.endpoint, network.metrics_port, learner
 

@@ -5,18 +5,19 @@ from typing import Any
 import yaml
 
 from trainer_service.config.base import nearest_name
-from trainer_service.config.parsing.document import MAX_DIGITS, Key
+from trainer_service.config.parsing.document import MAX_DIGITS, Key, origin_of
 from trainer_service.core.errors import CorralError
 
 FLAG = "--set"
 
 
-def apply_assignment(data: dict[str, Any], assignment: str) -> None:
+def apply_assignment(data: dict[str, Any], assignment: str, *, inherits: bool = True) -> None:
     """Apply one assignment to a document, in place.
 
     Args:
         data: From `read_document`.
         assignment: Keys and list indices joined by dots, then `=`, then a YAML value.
+        inherits: Whether the document's behaviours are merged over `default_settings`.
 
     Raises:
         CorralError: The assignment is malformed, or its path cannot be followed.
@@ -34,6 +35,9 @@ def apply_assignment(data: dict[str, Any], assignment: str) -> None:
     if parts[0] == "behaviors" and len(parts) > 2 and "default_settings" not in data:
         _check_behavior(data.get("behaviors"), parts[1:], origin)
 
+    if parts[0] == "default_settings" and inherits:
+        _let_behaviors_inherit(data, parts[1:], value)
+
     parent: Any = data
     while True:
         key, parts = _next_key(parent, parts, origin)
@@ -46,6 +50,42 @@ def apply_assignment(data: dict[str, Any], assignment: str) -> None:
     if isinstance(parent, dict):
         parent.pop(key, None)  # Otherwise the dict keeps the old key, with the old origin.
     parent[key] = value
+
+
+def has_key(section: Any, path: str) -> bool:
+    """Whether a document, or a section of one, writes the setting with this dotted path."""
+    parts = path.split(".")
+    while parts:
+        try:
+            key, parts = _next_key(section, parts, origin="")
+            section = section[key]
+        except (CorralError, KeyError):
+            return False
+    return True
+
+
+def _let_behaviors_inherit(data: dict[str, Any], parts: list[str], value: Any) -> None:
+    """A default from the command line outranks what the file says of a behaviour."""
+    behaviors = data.get("behaviors")
+    for behavior in behaviors.values() if isinstance(behaviors, dict) else ():
+        signals = behavior.get("reward_signals") if isinstance(behavior, dict) else None
+        if data.get("default_settings") is None and signals and isinstance(signals, dict):
+            signals.setdefault("extrinsic", False)  # The new section would switch it on.
+        _remove_written(behavior, parts, value)
+
+
+def _remove_written(section: Any, parts: list[str], value: Any) -> None:
+    if not isinstance(section, dict):
+        return
+    if not parts:
+        for key, item in value.items() if isinstance(value, dict) else ():
+            _remove_written(section, [key], item)
+        return
+    key, *rest = parts
+    if (rest or isinstance(value, dict)) and isinstance(section.get(key), dict):
+        _remove_written(section[key], rest, value)
+    elif key in section and not origin_of(section, [key]).startswith(f"{FLAG} "):
+        del section[key]
 
 
 def _implied_section(key: object, data: dict[str, Any], origin: str) -> dict[str, Any]:

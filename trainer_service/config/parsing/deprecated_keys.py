@@ -64,7 +64,7 @@ def migrate_deprecated_keys(data: dict[str, Any]) -> None:
 def _migrate_stored_file(data: dict[str, Any]) -> None:
     if "format_version" in data:
         key, version = _pop_entry(data, "format_version")
-        if version != FORMAT_VERSION:
+        if version not in range(2, FORMAT_VERSION + 1):
             raise CorralError(f"{key.origin}: written by a newer corral. Upgrade to read it.")
         return
     # Format 1 spelled out every setting, so its `hwc` is its default and not the user's choice.

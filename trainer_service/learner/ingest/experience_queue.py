@@ -70,6 +70,10 @@ class ExperienceQueue:
         return not self._inference and self.step < self._max_steps
 
     @property
+    def has_workers(self) -> bool:
+        return bool(self._admitted)
+
+    @property
     def is_update_due(self) -> bool:
         return self._buffer.is_due
 

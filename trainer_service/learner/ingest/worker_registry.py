@@ -38,6 +38,7 @@ class WorkerRegistry:
         self._seed, self._engine, self._lockstep = seed, engine, lockstep
         self.run_id = os.fsencode(run_id).decode(errors="replace")  # protobuf takes only UTF-8.
         self._meters: dict[Connection, WorkerMeter] = {}
+        self._meters_by_stream: dict[int, WorkerMeter] = {}
         self._joins_by_player, self._joins_by_name = Counter[int](), Counter[str]()
         self._broadcasts = LearnerMessage()  # all so far, merged
         self.builds: dict[str, str] = {}
@@ -72,6 +73,7 @@ class WorkerRegistry:
         self._send_any_dismissal(connection)
         restarts = self._joins_by_name[hello.name]
         self._meters[connection] = WorkerMeter(hello, restarts, time.monotonic)
+        self._meters_by_stream[connection.number] = self._meters[connection]
         joins.update(hello.players)
         self._joins_by_name[hello.name] += 1
         if not hello.is_essential:
@@ -103,6 +105,7 @@ class WorkerRegistry:
 
     def leave(self, connection: Connection) -> None:
         del self._meters[connection]
+        del self._meters_by_stream[connection.number]
         if not (connection.hello.is_essential or self._is_dismissing):
             remaining = f"{len(self)} remain" if self else "The run waits for a worker"
             log.info("%s left. %s.", connection.hello.name, remaining)
@@ -129,10 +132,8 @@ class WorkerRegistry:
         """Keep only the first line, since statistics need no token and the rest quotes logs."""
         self._meters[connection].last_error = text.partition("\n")[0][:_MAX_ERROR_LENGTH]
 
-    def record_episodes(
-        self, connection: Connection, behavior: str, episodes: Sequence[Episode]
-    ) -> None:
-        if meter := self._meters.get(connection):  # Its deliveries may outlast a worker.
+    def record_episodes(self, stream: int, behavior: str, episodes: Sequence[Episode]) -> None:
+        if meter := self._meters_by_stream.get(stream):  # Its episodes may outlast a worker.
             meter.record_episodes(behavior, episodes)
 
     def describe(self) -> list[WorkerStats]:

@@ -8,18 +8,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trainer_service.core.errors import ProtocolError
+from trainer_service.core.games import expected_result
 from trainer_service.core.protocol import (
     LATEST_SNAPSHOT,
     Brain,
     Delivery,
-    Game,
     LearnerMessage,
     Lineup,
     Opponents,
+    Share,
 )
 from trainer_service.core.run_stats import SelfPlayStats
+from trainer_service.core.score import Score
 from trainer_service.learner.ingest.connection import Connection
-from trainer_service.learner.self_play.opponent_pool import OpponentPool, expected_result
+from trainer_service.learner.self_play.opponent_pool import OpponentPool
 from trainer_service.runs.metadata import SelfPlayState
 
 log = logging.getLogger(__name__)
@@ -77,7 +79,7 @@ class League:
             weights: The behaviour's policy, or None if it has finished training.
 
         Returns:
-            The behaviour's rating after each game.
+            The behaviour's rating after each game that has a result.
         """
         if (pool := self._pools.get(name := delivery.behavior)) is None:
             return []
@@ -85,7 +87,10 @@ class League:
         if weights is None:
             self._finished.add(name)
         else:
-            ratings = [self._update_ratings(pool, game) for game in delivery.games]
+            for result, shares in delivery.games:
+                pool.count_game(result)
+                if result is not None:
+                    ratings.append(self._update_ratings(pool, result, shares))
             pool.add_snapshot_if_due(step, weights)
             pool.turn_steps += delivery.decisions
         self._opponent_steps_in_a_row += sum(delivery.opponent_decisions.values())
@@ -101,8 +106,16 @@ class League:
         """Return a behaviour's self-play state and snapshots, for its checkpoint."""
         if (pool := self._pools.get(behavior)) is None:
             return None, {}
-        ratings, team = dict(pool.ratings), self._learning_team
-        return SelfPlayState(ratings, pool.saved_step, team, pool.turn_steps), dict(pool.snapshots)
+        state = SelfPlayState(
+            dict(pool.ratings),
+            pool.saved_step,
+            self._learning_team,
+            pool.turn_steps,
+            pool.games,
+            pool.decided_games,
+            list(pool.results),
+        )
+        return state, dict(pool.snapshots)
 
     def describe(self, behavior: str) -> SelfPlayStats | None:
         if (pool := self._pools.get(behavior)) is None:
@@ -113,6 +126,15 @@ class League:
     def rating(self, behavior: str) -> float | None:
         """Return a behaviour's Elo rating, if it is under self-play."""
         return self._pools[behavior].ratings[LATEST_SNAPSHOT] if behavior in self._pools else None
+
+    def score(self, behavior: str) -> Score | None:
+        """Return a behaviour's rating with its interval, unless its games have no winners."""
+        return self._pools[behavior].score()
+
+    def games_without_winner(self, behavior: str) -> int:
+        """Return how many games have ended, or 0 if enough of them have had a winner."""
+        pool = self._pools.get(behavior)
+        return pool.games if pool and not pool.has_winners else 0
 
     def _add_team(self, brain: Brain) -> None:
         if len(self._brains) >= MAX_TEAMS:
@@ -126,16 +148,18 @@ class League:
                 "%r has several teams. Without self-play they share one policy.", brain.behavior
             )
 
-    def _update_ratings(self, pool: OpponentPool, game: Game) -> float:
+    def _update_ratings(
+        self, pool: OpponentPool, result: float, opponents: Iterable[Share]
+    ) -> float:
         """Apply Elo's rule with K = 1, as ML-Agents does, weighting opponents by their ticks."""
         shares = [
             (self._pools[name].ratings, number, ticks)
-            for name, number, ticks in game.opponents
+            for name, number, ticks in opponents
             if ticks and name in self._pools and number in self._pools[name].ratings
         ]
         rating, total = pool.ratings[LATEST_SNAPSHOT], sum(ticks for *_, ticks in shares)
         changes = [
-            ticks / total * (game.result - expected_result(rating, ratings[number]))
+            ticks / total * (result - expected_result(rating, ratings[number]))
             for ratings, number, ticks in shares
         ]
         for (ratings, number, _), change in zip(shares, changes, strict=True):

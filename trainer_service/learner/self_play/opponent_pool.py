@@ -1,14 +1,21 @@
 """Past policies used as self-play opponents, with their Elo ratings."""
 
+from collections import deque
 from collections.abc import Mapping
 
 import numpy as np
 
 from trainer_service.config.behavior import SelfPlaySettings
+from trainer_service.core.games import DRAW
 from trainer_service.core.protocol import LATEST_SNAPSHOT
+from trainer_service.core.score import Score, score_rating
 from trainer_service.runs.metadata import SelfPlayState
 
 _RATINGS_PAST_WINDOW = 256  # Players use an evicted snapshot until their next opponent swap.
+_RECENT_GAMES = 400
+# Ratings mean something once this share of the games has had a winner, or else this many have.
+_MIN_DECIDED_SHARE = 0.02
+_MANY_DECIDED_GAMES = 100
 
 
 class OpponentPool:
@@ -19,6 +26,8 @@ class OpponentPool:
         ratings: Each snapshot's Elo rating, and the learning policy's under `LATEST_SNAPSHOT`.
         saved_step: The step of the newest snapshot.
         turn_steps: The behaviour's steps since the last change of the learning team.
+        games: How many have ended, of which `decided_games` had a winner.
+        results: The points of the last games that were rated.
     """
 
     def __init__(
@@ -28,6 +37,25 @@ class OpponentPool:
         self.snapshots = dict(sorted(snapshots.items())[-settings.window :])
         self.ratings = {LATEST_SNAPSHOT: settings.initial_elo, **start.ratings}
         self.saved_step, self.turn_steps = start.saved_step, start.turn_steps
+        self.games = start.games
+        self.decided_games = start.decided_games
+        self.results = deque(start.results, _RECENT_GAMES)
+
+    @property
+    def has_winners(self) -> bool:
+        """Whether the scene's games can be told, so that the ratings mean something."""
+        return self.decided_games > min(_MIN_DECIDED_SHARE * self.games, _MANY_DECIDED_GAMES)
+
+    def score(self) -> Score | None:
+        if not self.has_winners:
+            return None
+        return score_rating(self.ratings[LATEST_SNAPSHOT], self.results)
+
+    def count_game(self, result: float | None) -> None:
+        self.games += 1
+        if result is not None:
+            self.decided_games += result != DRAW
+            self.results.append(result)
 
     def add_snapshot_if_due(self, step: int, weights: bytes) -> None:
         """Add a snapshot at the start, and then at each multiple of `save_steps`."""
@@ -45,8 +73,3 @@ class OpponentPool:
         if rng.random() < self.settings.play_against_latest_model_ratio:
             return LATEST_SNAPSHOT
         return int(rng.choice(list(self.snapshots)))
-
-
-def expected_result(rating: float, opponent_rating: float) -> float:
-    """Return Elo's expected score, from 0 for a sure loss to 1 for a sure win."""
-    return float(1 / (1 + 10 ** min((opponent_rating - rating) / 400, 300)))

@@ -94,7 +94,7 @@ class WorkerTime(_message.Message):
     def __init__(self, environment: _Optional[float] = ..., inference: _Optional[float] = ..., waiting: _Optional[float] = ...) -> None: ...
 
 class BehaviorStats(_message.Message):
-    __slots__ = ("step", "max_steps", "training", "episodes", "mean_reward", "episode_length", "losses", "steps_per_s", "policy_version", "lag", "ledger", "mean_group_reward", "elo", "reached_target", "findings", "statistics", "sensors", "actions", "branches", "reward_std", "self_play")
+    __slots__ = ("step", "max_steps", "training", "episodes", "mean_reward", "episode_length", "losses", "steps_per_s", "policy_version", "lag", "ledger", "mean_group_reward", "elo", "reached_target", "findings", "statistics", "sensors", "actions", "branches", "reward_std", "self_play", "score", "is_too_early")
     class LossesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -130,6 +130,8 @@ class BehaviorStats(_message.Message):
     BRANCHES_FIELD_NUMBER: _ClassVar[int]
     REWARD_STD_FIELD_NUMBER: _ClassVar[int]
     SELF_PLAY_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    IS_TOO_EARLY_FIELD_NUMBER: _ClassVar[int]
     step: int
     max_steps: int
     training: bool
@@ -151,7 +153,23 @@ class BehaviorStats(_message.Message):
     branches: _containers.RepeatedCompositeFieldContainer[BranchStats]
     reward_std: float
     self_play: SelfPlayStats
-    def __init__(self, step: _Optional[int] = ..., max_steps: _Optional[int] = ..., training: bool = ..., episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ..., episode_length: _Optional[float] = ..., losses: _Optional[_Mapping[str, float]] = ..., steps_per_s: _Optional[float] = ..., policy_version: _Optional[int] = ..., lag: _Optional[float] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., mean_group_reward: _Optional[float] = ..., elo: _Optional[float] = ..., reached_target: bool = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., statistics: _Optional[_Mapping[str, float]] = ..., sensors: _Optional[_Iterable[_Union[SensorStats, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[ActionStats, _Mapping]]] = ..., branches: _Optional[_Iterable[_Union[BranchStats, _Mapping]]] = ..., reward_std: _Optional[float] = ..., self_play: _Optional[_Union[SelfPlayStats, _Mapping]] = ...) -> None: ...
+    score: Score
+    is_too_early: bool
+    def __init__(self, step: _Optional[int] = ..., max_steps: _Optional[int] = ..., training: bool = ..., episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ..., episode_length: _Optional[float] = ..., losses: _Optional[_Mapping[str, float]] = ..., steps_per_s: _Optional[float] = ..., policy_version: _Optional[int] = ..., lag: _Optional[float] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., mean_group_reward: _Optional[float] = ..., elo: _Optional[float] = ..., reached_target: bool = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., statistics: _Optional[_Mapping[str, float]] = ..., sensors: _Optional[_Iterable[_Union[SensorStats, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[ActionStats, _Mapping]]] = ..., branches: _Optional[_Iterable[_Union[BranchStats, _Mapping]]] = ..., reward_std: _Optional[float] = ..., self_play: _Optional[_Union[SelfPlayStats, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., is_too_early: bool = ...) -> None: ...
+
+class Score(_message.Message):
+    __slots__ = ("mean", "low", "high", "episodes", "unfinished")
+    MEAN_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    UNFINISHED_FIELD_NUMBER: _ClassVar[int]
+    mean: float
+    low: float
+    high: float
+    episodes: int
+    unfinished: int
+    def __init__(self, mean: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., episodes: _Optional[int] = ..., unfinished: _Optional[int] = ...) -> None: ...
 
 class SelfPlayStats(_message.Message):
     __slots__ = ("teams", "learning_team", "opponent_ratings")

@@ -136,7 +136,7 @@ class ObservationSpec(_message.Message):
     def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., is_goal: bool = ..., is_8_bit: bool = ..., is_table: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("behavior", "decisions", "fragment", "episodes", "invalid_decisions", "opponent_decisions", "games")
+    __slots__ = ("behavior", "decisions", "fragment", "episodes", "invalid_decisions", "opponent_decisions", "games", "episode_counts")
     class OpponentDecisionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -144,6 +144,13 @@ class Delivery(_message.Message):
         key: int
         value: int
         def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
+    class EpisodeCountsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: EpisodeCounts
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[EpisodeCounts, _Mapping]] = ...) -> None: ...
     BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
     DECISIONS_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
@@ -151,6 +158,7 @@ class Delivery(_message.Message):
     INVALID_DECISIONS_FIELD_NUMBER: _ClassVar[int]
     OPPONENT_DECISIONS_FIELD_NUMBER: _ClassVar[int]
     GAMES_FIELD_NUMBER: _ClassVar[int]
+    EPISODE_COUNTS_FIELD_NUMBER: _ClassVar[int]
     behavior: str
     decisions: int
     fragment: Fragment
@@ -158,7 +166,16 @@ class Delivery(_message.Message):
     invalid_decisions: int
     opponent_decisions: _containers.ScalarMap[int, int]
     games: _containers.RepeatedCompositeFieldContainer[Game]
-    def __init__(self, behavior: _Optional[str] = ..., decisions: _Optional[int] = ..., fragment: _Optional[_Union[Fragment, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., invalid_decisions: _Optional[int] = ..., opponent_decisions: _Optional[_Mapping[int, int]] = ..., games: _Optional[_Iterable[_Union[Game, _Mapping]]] = ...) -> None: ...
+    episode_counts: _containers.MessageMap[int, EpisodeCounts]
+    def __init__(self, behavior: _Optional[str] = ..., decisions: _Optional[int] = ..., fragment: _Optional[_Union[Fragment, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., invalid_decisions: _Optional[int] = ..., opponent_decisions: _Optional[_Mapping[int, int]] = ..., games: _Optional[_Iterable[_Union[Game, _Mapping]]] = ..., episode_counts: _Optional[_Mapping[int, EpisodeCounts]] = ...) -> None: ...
+
+class EpisodeCounts(_message.Message):
+    __slots__ = ("begun", "cut")
+    BEGUN_FIELD_NUMBER: _ClassVar[int]
+    CUT_FIELD_NUMBER: _ClassVar[int]
+    begun: int
+    cut: int
+    def __init__(self, begun: _Optional[int] = ..., cut: _Optional[int] = ...) -> None: ...
 
 class Game(_message.Message):
     __slots__ = ("result", "opponents")
@@ -196,16 +213,22 @@ class Fragment(_message.Message):
     def __init__(self, rows: _Optional[int] = ..., columns: _Optional[_Mapping[str, bytes]] = ..., memory_size: _Optional[int] = ...) -> None: ...
 
 class Episode(_message.Message):
-    __slots__ = ("reward", "decisions", "lesson", "group_reward")
+    __slots__ = ("reward", "decisions", "lesson", "group_reward", "is_unfinished", "player", "number")
     REWARD_FIELD_NUMBER: _ClassVar[int]
     DECISIONS_FIELD_NUMBER: _ClassVar[int]
     LESSON_FIELD_NUMBER: _ClassVar[int]
     GROUP_REWARD_FIELD_NUMBER: _ClassVar[int]
+    IS_UNFINISHED_FIELD_NUMBER: _ClassVar[int]
+    PLAYER_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
     reward: float
     decisions: int
     lesson: int
     group_reward: float
-    def __init__(self, reward: _Optional[float] = ..., decisions: _Optional[int] = ..., lesson: _Optional[int] = ..., group_reward: _Optional[float] = ...) -> None: ...
+    is_unfinished: bool
+    player: int
+    number: int
+    def __init__(self, reward: _Optional[float] = ..., decisions: _Optional[int] = ..., lesson: _Optional[int] = ..., group_reward: _Optional[float] = ..., is_unfinished: bool = ..., player: _Optional[int] = ..., number: _Optional[int] = ...) -> None: ...
 
 class PlayerStat(_message.Message):
     __slots__ = ("key", "value", "aggregation")

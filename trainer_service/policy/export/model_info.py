@@ -1,13 +1,14 @@
 """What an ONNX file says of itself, and whether Unity would load it. This needs no torch."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import onnx
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from trainer_service.config.parameters import LessonSettings
+from trainer_service.core.score import Score
 
 _OPSETS = range(7, 16)
 _QUANTISED = frozenset(
@@ -26,18 +27,47 @@ class ModelInfo(BaseModel, frozen=True):
 
     Attributes:
         run: The last part of the run id.
-        score: The mean return of the last 100 episodes of training, or the Elo rating.
+        run_uuid: Tells the run from others of that name.
+        score: The mean of a `Score`, whose other fields follow.
+        is_score_own: False if it is of the last episodes of training, which the policies before
+            this one played too.
+        is_score_rating: Whether it is an Elo rating, and not a mean return.
+        simulation: The settings that decide how the scene behaves, by section and key.
         lessons: By environment parameter, the lesson that was in force, without its criteria.
         sensor_names: In the order of the inputs.
     """
 
     behavior: str | None = None
     run: str | None = None
+    run_uuid: str | None = None
     step: int | None = None
     score: float | None = None
+    score_low: float | None = None
+    score_high: float | None = None
+    score_episodes: int | None = None
+    is_score_own: bool | None = None
+    is_score_rating: bool | None = None
+    simulation: dict[str, Mapping[str, JsonValue]] = {}
     lessons: dict[str, LessonSettings] = {}
     sensor_names: list[str] = []
     corral_version: str | None = None
+
+    @property
+    def full_score(self) -> Score | None:
+        if self.score is None:
+            return None
+        return Score(self.score, self.score_low, self.score_high, self.score_episodes or 0)
+
+    def with_score(self, score: Score, *, is_own: bool, is_rating: bool) -> "ModelInfo":
+        fields = {
+            "score": score.mean,
+            "score_low": score.low,
+            "score_high": score.high,
+            "score_episodes": score.episodes,
+            "is_score_own": is_own,
+            "is_score_rating": is_rating,
+        }
+        return self.model_copy(update=fields)
 
     def write_to(self, model: onnx.ModelProto) -> None:
         fields = self.model_dump(mode="json", exclude_none=True)

@@ -1,0 +1,109 @@
+"""Choosing a run's policies by their skill, for `corral export --skill`."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from corral.evaluation.ranking import lineup
+from corral.evaluation.scores import behavior_score, score_models
+from corral.evaluation.session import EvaluationRequest, Session
+from corral.runtime.remembered import Command
+from trainer_service.config.parsing.merging import overlay
+from trainer_service.core.errors import CorralError
+from trainer_service.core.score import Rank
+from trainer_service.runs.stored_run import Checkpoint, StoredRun, skill_shares
+
+log = logging.getLogger(__name__)
+
+_FAR_SHARE = 0.2
+
+_Levels = Mapping[str, Sequence[Checkpoint]]
+"""By behaviour, its policies that have scores, weakest first."""
+
+
+def choose_by_skill(
+    run: StoredRun, shares: Sequence[float], request: EvaluationRequest
+) -> dict[Path, Checkpoint]:
+    """Find each behaviour's policy nearest to each share. The keys are the paths for their models.
+
+    A policy that learns fast changes within an episode, so the policies are played if there is a
+    build: the one in the request, or else the one that this user trained the run in.
+
+    Raises:
+        CorralError: The run has no scored policies, or the request's build has failed.
+    """
+    levels = {name: run.skill_levels(name).scored for name in run.behaviors}
+    if request.episodes and request.flags.get("env_settings", {}).get("env_path"):
+        levels |= _play_levels(run, request)
+    elif request.episodes and (own_build := _in_own_build(run, request)):
+        try:
+            levels |= _play_levels(run, own_build)
+        except CorralError as error:
+            log.warning("The policies cannot be played, so training's scores are used. %s", error)
+    elif request.episodes:
+        log.info("These scores are from training. To measure each policy in a build, give --env.")
+    chosen = {
+        run.skill_model_path(name, share): _nearest(name, own, share)
+        for name, own in levels.items()
+        for share in shares
+        if own
+    }
+    if not chosen:
+        raise CorralError(
+            f"--skill needs the folder of a run that has a score. {run.path} is none."
+        )
+    return chosen
+
+
+def _in_own_build(run: StoredRun, request: EvaluationRequest) -> EvaluationRequest | None:
+    command = Command.read(run)
+    if command is None or command.env_path is None:
+        return None
+    flags = {
+        "env_settings": {"env_path": command.env_path, "env_args": command.env_args},
+        "engine_settings": {"no_graphics": run.settings().engine_settings.no_graphics},
+    }
+    return replace(request, flags=overlay(flags, dict(request.flags)))
+
+
+def _play_levels(run: StoredRun, request: EvaluationRequest) -> _Levels:
+    """Under self-play the returns cancel out, so those behaviours keep their ratings."""
+    settings = run.settings()
+    names = [name for name in run.behaviors if not settings.for_behavior(name).self_play]
+    if not names:
+        return {}
+    session = Session(request)
+    with session.running():
+        return {name: _play_behavior(session, run, name) for name in names}
+
+
+def _play_behavior(session: Session, run: StoredRun, behavior: str) -> list[Checkpoint]:
+    """All play with the run's last parameters, which the exported models then state too."""
+    kept = run.skill_levels(behavior)
+    policies = [*kept.early, *kept.scored]
+    measured = []
+    for number, policy in enumerate(policies, start=1):
+        log.info("Playing %s, %d of %d.", policy.path.name, number, len(policies))
+        results = score_models(session, lineup(session, behavior, policy.path))
+        score = behavior_score(results, behavior)
+        changes = {"score": score, "rank": Rank(0, score.mean), "curriculum": run.curriculum()}
+        metadata = policy.metadata.model_copy(update=changes)
+        measured.append((score.mean, number, policy._replace(metadata=metadata)))
+    return [policy for *_, policy in sorted(measured)]
+
+
+def _nearest(behavior: str, levels: Sequence[Checkpoint], share: float) -> Checkpoint:
+    places = skill_shares(levels)
+    index = int(np.abs(np.subtract(places, share)).argmin())
+    weakest, score, strongest = (levels[each].metadata.score for each in (0, index, -1))
+    assert weakest and score and strongest  # noqa: PT018
+    noun = "game" if levels[index].metadata.self_play else "episode"
+    log.log(
+        logging.WARNING if abs(places[index] - share) > _FAR_SHARE else logging.INFO,
+        "The policy of %s nearest to %g is at %.2f: it scores %s, between %.4g and %.4g.",
+        *(behavior, share, places[index], score.describe(noun), weakest.mean, strongest.mean),
+    )
+    return levels[index]

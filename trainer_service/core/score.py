@@ -1,0 +1,148 @@
+"""How good a policy is. Whatever ranks, stops, gates or shows a policy asks this module.
+
+A score is the mean return of some episodes, group reward included. The episodes must be chosen by
+when they began, as `core.cohorts` does, since the first to end are the shortest. Under self-play
+the returns cancel out, and the score is a rating from the results of `core.games`.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from trainer_service.core.confidence import LEVEL, Estimate, critical_t, estimate_share
+
+RECENT_EPISODES = 100
+"""A run's current score is of this many episodes, or of one for each agent if that is more."""
+
+MAX_RECENT_EPISODES = 1000
+
+_ELO_PER_LOG_ODDS = 400 / math.log(10)
+
+
+class Returns(Protocol):
+    """What a score needs of an episode."""
+
+    @property
+    def reward(self) -> float: ...
+
+    @property
+    def group_reward(self) -> float | None:
+        """The group's return, which only one episode of each group carries."""
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether the episode was overdue, so that its return is only that so far."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """How well a policy plays.
+
+    Attributes:
+        mean: The mean return with group reward, or under self-play the Elo rating.
+        low: With `high`, the 95% confidence interval. None for a single episode.
+        episodes: How many episodes, groups or games the score rests on.
+        unfinished: How many of its episodes were overdue, and count with their return so far.
+    """
+
+    mean: float
+    low: float | None = None
+    high: float | None = None
+    episodes: int = 0
+    unfinished: int = 0
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.mean, self.low, self.high, self.episodes)
+
+    def is_clearly_below(self, other: "Score") -> bool:
+        return self.estimate.is_clearly_below(other.estimate)
+
+    def as_best_of(self, scores: int) -> Self:
+        """Widen the interval by Bonferroni's rule, since the highest of many is flattered."""
+        if self.low is None:
+            return self
+        level = 1 - (1 - LEVEL) / scores
+        margin = self.estimate.standard_error * critical_t(self.episodes - 1, level)
+        return replace(self, low=self.mean - margin, high=self.mean + margin)
+
+    def describe(self, noun: str = "episode") -> str:
+        """Format as `0.31 (95%: 0.26 to 0.35, 400 episodes)`."""
+        if not self.episodes:
+            return f"{self.mean:.4g}"
+        details = [f"{self.episodes:,} {noun}{'' if self.episodes == 1 else 's'}"]
+        if self.low is not None:
+            details.insert(0, f"{LEVEL:.0%}: {self.low:.4g} to {self.high:.4g}")
+        if self.unfinished:
+            details.append(f"{self.unfinished:,} unfinished")
+        return f"{self.mean:.4g} ({', '.join(details)})"
+
+
+class Rank(NamedTuple):
+    """Orders a run's policies. A later lesson outranks any score in an earlier one.
+
+    Attributes:
+        lessons: The number of completed lessons, over all parameters.
+        value: The score less one standard error, so that a few lucky episodes do not win.
+    """
+
+    lessons: int
+    value: float
+
+
+def score_episodes(episodes: Collection[Returns], nearby: Collection[Returns] = ()) -> Score | None:
+    """Return the mean return plus the mean group return, or None if no episode has finished.
+
+    Args:
+        nearby: Episodes of similar policies. The interval allows for their highest and lowest
+            returns, since ten wins in a row do not show that a policy never loses.
+    """
+    unfinished = sum(each.is_unfinished for each in episodes)
+    if unfinished == len(episodes):
+        return None
+    own, shared = _returns(episodes)
+    nearby_own, nearby_shared = _returns(nearby)
+    # A group's members succeed or fail together, so a group is one sample. Their own returns may
+    # move with the group's, so the two deviations add up.
+    samples = len(shared) or len(own)
+    deviation = _deviation(own, nearby_own) + _deviation(shared, nearby_shared)
+    estimate = Estimate.from_error(mean_return(episodes), deviation / math.sqrt(samples), samples)
+    return Score(*estimate, unfinished)
+
+
+def score_rating(rating: float, results: Collection[float]) -> Score:
+    """Give an Elo rating the margin of the recent results, from 0 to 1, that it rests on."""
+    if len(results) < 2:
+        return Score(rating, episodes=len(results))
+    # Half a point more for each side keeps the odds finite after a clean sweep.
+    share = estimate_share(sum(results) + 0.5, len(results) + 1)
+    margin = _ELO_PER_LOG_ODDS * share.margin / (share.mean * (1 - share.mean))
+    return Score(rating, rating - margin, rating + margin, len(results))
+
+
+def mean_return(episodes: Collection[Returns]) -> float:
+    """Return only the mean of a score, from at least one episode."""
+    own, shared = _returns(episodes)
+    return fmean(own) + fmean(shared or [0.0])
+
+
+def mean_group_reward(episodes: Collection[Returns]) -> float | None:
+    """Average the returns of the groups that ended, if any did."""
+    _, shared = _returns(episodes)
+    return fmean(shared) if shared else None
+
+
+def _returns(episodes: Collection[Returns]) -> tuple[list[float], list[float]]:
+    own = [each.reward for each in episodes]
+    shared = [each.group_reward for each in episodes if each.group_reward is not None]
+    return own, shared
+
+
+def _deviation(returns: Sequence[float], nearby: Sequence[float]) -> float:
+    if returns and nearby:
+        returns = [*returns, min(nearby), max(nearby)]
+    return float(np.std(returns, ddof=1)) if len(returns) > 1 else 0.0

@@ -1,0 +1,190 @@
+"""Telling whether a Play's observations are like those that a behaviour has learned from.
+
+A *Play* lasts from the Editor's Play to its Stop, or from a start or resume to the run's end.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from trainer_service.core.arrays import Array, Bools
+from trainer_service.core.fragment import Fragment, RowKind
+from trainer_service.core.specs import BehaviorSpec, ObservationSpec
+from trainer_service.diagnostics.experience import newest_frame
+
+_MIN_STEPS = 200  # of a Play, before it is judged
+_MAX_WATCHED_STEPS = 5000  # After these, a change is taken for the policy's own doing.
+_STEPS_BETWEEN_SAMPLES = 1000  # once a Play is no longer watched
+_MAX_ENTRIES = 1024  # A larger sensor, an image or a buffer is judged by its mean.
+_MAX_ROWS = 256
+_STILL_FACTOR = 4  # times the longest that an entry has been still before
+_MIN_CHANGED_SHARE = 0.25  # of a sensor's varying entries, since one rare event means little
+
+
+class SensorProfile(NamedTuple):
+    """Arrays have an element for each of a sensor's V entries.
+
+    Attributes:
+        still_steps: For how many steps the entry has had its `last` value.
+    """
+
+    low: Array
+    high: Array
+    last: Array
+    still_steps: Array
+    longest_still_steps: Array
+
+    @classmethod
+    def starting_at(cls, reading: Array) -> Self:
+        return cls(reading, reading, reading, np.zeros(len(reading)), np.zeros(len(reading)))
+
+    @property
+    def varies(self) -> Bools:
+        varies: Bools = self.high > self.low
+        return varies
+
+    def extended(self, readings: Array, steps: int) -> Self:
+        """Add readings, [R, V], that stand for so many steps."""
+        low, high = readings.min(axis=0), readings.max(axis=0)
+        still_steps = np.where((low == high) & (low == self.last), self.still_steps + steps, 0)
+        return type(self)(
+            np.minimum(self.low, low),
+            np.maximum(self.high, high),
+            readings[-1],
+            still_steps,
+            np.maximum(self.longest_still_steps, still_steps),
+        )
+
+
+@dataclass(frozen=True)
+class ObservationProfile:
+    """The range of a behaviour's observations, and how lively they are.
+
+    Attributes:
+        readings: The latest of each sensor, [R, V]. They are not stored.
+    """
+
+    steps: int = 0
+    sensors: Sequence[SensorProfile] = ()
+    readings: Sequence[Array] = ()
+
+    @classmethod
+    def from_arrays(cls, spec: BehaviorSpec, arrays: Mapping[str, Array]) -> Self:
+        """Undo `to_arrays`. Other arrays are ignored."""
+        if "profile.steps" not in arrays:
+            return cls()
+        sensors = [SensorProfile(*arrays[f"profile.{i}"]) for i in range(len(spec.observations))]
+        return cls(int(arrays["profile.steps"][0]), sensors)
+
+    def to_arrays(self) -> dict[str, Array]:
+        if not self.steps:
+            return {}
+        arrays = {f"profile.{index}": np.array(each) for index, each in enumerate(self.sensors)}
+        return {**arrays, "profile.steps": np.array([self.steps], np.int64)}
+
+    def extended(self, readings: Sequence[Array], steps: int) -> Self:
+        sensors = self.sensors or [SensorProfile.starting_at(each[0]) for each in readings]
+        earlier = self.readings or [each[:0] for each in readings]
+        return type(self)(
+            self.steps + steps,
+            [sensor.extended(each, steps) for sensor, each in zip(sensors, readings, strict=True)],
+            [np.concatenate(pair)[-_MAX_ROWS:] for pair in zip(earlier, readings, strict=True)],
+        )
+
+
+def describe_changes(
+    spec: BehaviorSpec, learned: ObservationProfile, play: ObservationProfile
+) -> Iterator[str]:
+    """Yield a sentence for each sensor that is unlike what was learned."""
+    if min(learned.steps, play.steps) < _MIN_STEPS:
+        return
+    sensors = zip(spec.observations, learned.sensors, play.sensors, play.readings, strict=True)
+    for sensor, before, now, readings in sensors:
+        width = np.where(before.varies, before.high - before.low, np.maximum(1, abs(before.low)))
+        is_far = (readings < before.low - width) | (readings > before.high + width)
+        has_frozen = before.varies & ~now.varies
+        has_frozen &= play.steps > _STILL_FACTOR * before.longest_still_steps
+        has_woken = now.varies & ~before.varies
+        has_woken &= min(learned.steps, play.steps) > _STILL_FACTOR * now.longest_still_steps
+        many = max(1, _MIN_CHANGED_SHARE * (before.varies | now.varies).sum())
+        if len(far := np.flatnonzero(is_far.mean(axis=0) > 0.5)):
+            index = int(far[0])
+            entry = f"Index {index}" if _has_entries(sensor) else "The mean"
+            yield (
+                f"{entry} of the sensor {sensor.name!r} is about "
+                f"{np.median(readings[:, index]):.4g}, and has only been from "
+                f"{before.low[index]:.4g} to {before.high[index]:.4g}."
+            )
+        elif has_frozen.sum() >= many:
+            yield f"{_subject(sensor, has_frozen)} stopped changing."
+        elif has_woken.sum() >= many:
+            yield f"{_subject(sensor, has_woken)} begun to change, for the first time."
+
+
+class PlayWatch:
+    """Keeps a behaviour's profile current, and compares the start of each Play with it.
+
+    Attributes:
+        profile: Of all that the behaviour has seen.
+        play: Of the watched part of this Play.
+        is_watching: Whether this Play may yet turn out to be unlike the earlier ones.
+        changes: How it is unlike them, or nothing.
+    """
+
+    def __init__(self, spec: BehaviorSpec, profile: ObservationProfile) -> None:
+        self.profile = profile
+        self.play = ObservationProfile()
+        self.is_watching = False
+        self.changes = ""
+        self._spec = spec
+        self._learned = profile
+        self._skipped_steps = 0
+
+    def begin_play(self) -> None:
+        self._learned = self.profile
+        self.play = ObservationProfile()
+        self.is_watching = self.profile.steps >= _MIN_STEPS
+        self.changes = ""
+
+    def observe(self, fragment: Fragment) -> bool:
+        """Take in a fragment that has decisions. Return True if it shows a changed scene."""
+        steps = self._skipped_steps + fragment.decisions
+        is_sampled = not self.is_watching and self.profile.steps >= _MAX_WATCHED_STEPS
+        if is_sampled and steps < _STEPS_BETWEEN_SAMPLES:
+            self._skipped_steps = steps
+            return False
+        self._skipped_steps = 0
+        rows = np.flatnonzero(fragment.kind == RowKind.DECISION)
+        rows = rows[:: -(-len(rows) // _MAX_ROWS)]
+        sensors = zip(self._spec.observations, fragment.observations, strict=True)
+        readings = [_entries(sensor, values[rows]) for sensor, values in sensors]
+        self.profile = self.profile.extended(readings, steps)
+        if not self.is_watching:
+            return False
+        self.play = self.play.extended(readings, fragment.decisions)
+        self.changes = " ".join(describe_changes(self._spec, self._learned, self.play))
+        # A Play that lasts longer than all earlier ones may rightly reach new places.
+        is_early = self.play.steps < min(_MAX_WATCHED_STEPS, self._learned.steps)
+        self.is_watching = is_early and not self.changes
+        return bool(self.changes)
+
+
+def _has_entries(sensor: ObservationSpec) -> bool:
+    return sensor.is_flat and sensor.size <= _MAX_ENTRIES
+
+
+def _entries(sensor: ObservationSpec, readings: Array) -> Array:
+    """Reduce readings, [R, *shape], to the V entries that are judged."""
+    values = readings.reshape(len(readings), sensor.size)[:, newest_frame(sensor)]
+    if _has_entries(sensor) or not sensor.size:
+        return values.astype(float)
+    mean: Array = values.mean(axis=1, keepdims=True, dtype=float)
+    return mean
+
+
+def _subject(sensor: ObservationSpec, is_changed: Bools) -> str:
+    if not _has_entries(sensor):
+        return f"The sensor {sensor.name!r} has"
+    return f"Of the {len(is_changed)} values of the sensor {sensor.name!r}, {is_changed.sum()} have"

@@ -1,0 +1,127 @@
+"""Giving past policies the scores of the episodes that they played, and keeping the best.
+
+An episode may last for many updates, and counts only once those that began with it have ended. So
+a score is not the newest policy's. It goes to the policy that acted in the middle of its episodes.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import chain
+from statistics import fmean
+
+from trainer_service.core.cohorts import Cohort
+from trainer_service.core.protocol import Episode
+from trainer_service.core.score import RECENT_EPISODES, Rank, Score, score_episodes
+from trainer_service.runs.checkpoint import Checkpoint
+from trainer_service.runs.skill_levels import SkillLevels, most_crowded
+
+_MIN_EPISODES = 10
+# More episodes make a score more precise, but less the score of one policy. It waits for a hundred
+# only while they begin within this share of the run so far.
+_MAX_SHARE_OF_RUN = 0.05
+_MAX_CANDIDATES = 12
+_MIN_CANDIDATE_STEPS = 200  # SAC updates every few steps.
+
+
+class BestPolicyTracker:
+    """Holds the recent policies in memory until their episodes are in.
+
+    Attributes:
+        levels: The best policy and the weaker ones, which are written at the next save.
+    """
+
+    def __init__(self, levels: SkillLevels, take_policy: Callable[[], Checkpoint]) -> None:
+        """`take_policy` returns the policy that has played most recently, at the present step."""
+        self.levels = levels
+        self._take_policy = take_policy
+        self._candidates: list[Checkpoint] = []
+        self._cohorts: list[Cohort] = []
+        self._nearby = deque[Episode](maxlen=2 * RECENT_EPISODES)
+        self._lesson = 0
+        self._scores = 0  # in this lesson
+        self._previous_step = 0
+
+    def add(self, cohorts: Sequence[Cohort], lesson: int) -> None:
+        """Record the episodes that began in the lesson with this serial."""
+        self._follow(lesson)
+        for cohort in cohorts:
+            if episodes := [each for each in cohort.episodes if each.lesson == lesson]:
+                self._cohorts.append(cohort._replace(episodes=episodes))
+
+    def rank_by_returns(
+        self, step: int, lesson: int, *, agents: int, open_since: int, is_final: bool
+    ) -> None:
+        """Note the policy that an update is about to replace, and score an earlier one if due.
+
+        Args:
+            open_since: The step at which the oldest episode began that has not been added.
+            is_final: Whether training ends here, so that fewer episodes must do.
+        """
+        self._follow(lesson)
+        update_steps = step - self._previous_step if self._previous_step else 0
+        self._previous_step = step
+        if is_final or self._is_candidate_due(step):
+            self._candidates.append(self._take_policy())
+            if self.levels.best is None:
+                self.levels = self.levels.with_early(self._candidates[-1])
+            if len(self._candidates) > _MAX_CANDIDATES:
+                del self._candidates[
+                    most_crowded([each.metadata.step for each in self._candidates])
+                ]
+        if self._has_enough_episodes(step, agents, is_final=is_final):
+            self._score(update_steps)
+        needed_since = self._cohorts[0].first_step if self._cohorts else open_since
+        while len(self._candidates) > 1 and self._candidates[1].metadata.step <= needed_since:
+            del self._candidates[0]
+
+    def rank_by_rating(self, score: Score | None, lessons: int) -> None:
+        """Under self-play, rank the present policy by its rating, if that means anything."""
+        self._cohorts.clear()
+        if score and self.levels.is_beaten_by(rank := Rank(lessons, score.mean)):
+            self._set_best(self._take_policy(), score, rank)
+
+    def _follow(self, lesson: int) -> None:
+        """A score is of one set of environment parameters, and so is the policy that gets it."""
+        if lesson != self._lesson:
+            self._lesson = lesson
+            self._scores = 0
+            self._candidates.clear()
+            self._cohorts.clear()
+            self._nearby.clear()
+
+    def _is_candidate_due(self, step: int) -> bool:
+        if not self._candidates:
+            return True
+        first, last = self._candidates[0].metadata.step, self._candidates[-1].metadata.step
+        return step - last >= max(_MIN_CANDIDATE_STEPS, (step - first) / (2 * _MAX_CANDIDATES))
+
+    def _has_enough_episodes(self, step: int, agents: int, *, is_final: bool) -> bool:
+        count = sum(len(cohort.episodes) for cohort in self._cohorts)
+        if is_final and self.levels.best is None:
+            return count > 0
+        if count < max(_MIN_EPISODES, min(agents, RECENT_EPISODES)):
+            return False
+        span = self._cohorts[-1].first_step - self._cohorts[0].first_step
+        is_long = span >= _MAX_SHARE_OF_RUN * step
+        return count >= RECENT_EPISODES or is_long or is_final or not self._scores
+
+    def _score(self, update_steps: int) -> None:
+        cohorts, self._cohorts = self._cohorts, []
+        episodes = list(chain.from_iterable(cohort.episodes for cohort in cohorts))
+        self._nearby.extend(episodes)
+        if (score := score_episodes(episodes, self._nearby)) is None:
+            return
+        self._scores += 1
+        decisions = [1 + sum(each.decisions for each in cohort.episodes) for cohort in cohorts]
+        middle_step = fmean([cohort.middle_step for cohort in cohorts], decisions)
+        # A candidate is taken as its policy stops playing, half an update after its middle step.
+        taken_at = middle_step + update_steps / 2
+        policy = min(self._candidates, key=lambda each: abs(each.metadata.step - taken_at))
+        lessons = sum(policy.metadata.curriculum.lessons.values())
+        rank = Rank(lessons, score.mean - score.estimate.standard_error)
+        if self.levels.is_beaten_by(rank):
+            self._set_best(policy, score.as_best_of(self._scores), rank)
+
+    def _set_best(self, policy: Checkpoint, score: Score, rank: Rank) -> None:
+        metadata = policy.metadata.model_copy(update={"score": score, "rank": rank})
+        self.levels = self.levels.with_best(policy._replace(metadata=metadata))

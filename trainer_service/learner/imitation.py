@@ -1,0 +1,31 @@
+"""Deciding when a student acts like its teacher."""
+
+from statistics import fmean
+
+_CLOSE = 0.005  # a KL divergence, or about that for continuous actions
+_MIN_STEPS = 4000
+_MIN_GAIN = 0.1  # from the third quarter of the steps so far to the fourth
+
+
+class ImitationProgress:
+    """Follows the distance between a student's actions and its teacher's.
+
+    Attributes:
+        is_done: Whether the student is close to its teacher, or is getting no closer.
+    """
+
+    def __init__(self) -> None:
+        self.is_done = False
+        self._distances: list[tuple[int, float]] = []  # with the step of each update
+
+    def add(self, step: int, distance: float | None) -> None:
+        """Record an update. Without a distance, the teaching is over."""
+        if distance is None or distance < _CLOSE:
+            self.is_done = True
+            return
+        self._distances.append((step, distance))
+        steps = step - self._distances[0][0]
+        third = [d for s, d in self._distances if step - steps / 2 < s <= step - steps / 4]
+        fourth = [d for s, d in self._distances if s > step - steps / 4]
+        if steps >= _MIN_STEPS and third:
+            self.is_done = fmean(fourth) > (1 - _MIN_GAIN) * fmean(third)

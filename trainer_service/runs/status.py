@@ -1,0 +1,99 @@
+"""How a run that is not live stands, by its status files and its log."""
+
+import json
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import BaseModel, TypeAdapter
+
+from trainer_service.core.errors import CorralError
+from trainer_service.core.run_stats import RunStats, final_stats
+from trainer_service.runs import mlagents, older_formats
+from trainer_service.runs.run_folder import RunFolder
+
+LIVE_STATES = ("training", "paused", "waiting", "inference", "stopping")
+_LOG_RECORD = re.compile(r"^[-\d]+ [:,\d]+ \[(\w+)\] ", re.MULTILINE)
+_LOG_TAIL_BYTES = 1 << 16
+
+
+class RunStatus(NamedTuple):
+    """How a run stands.
+
+    Attributes:
+        state: That of `RunStats`, or `starting`, `disconnected`, `ML-Agents` or `unreadable`.
+        stats: The last that are known.
+        problem: Why it has failed, or cannot be reached or read.
+    """
+
+    state: str
+    stats: RunStats | None = None
+    problem: str = ""
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in LIVE_STATES
+
+
+class _Result(BaseModel):
+    stopped_by: str | None
+    error: str | None = None
+
+
+def read_status(folder: RunFolder) -> RunStatus:
+    """Read the status, or raise `CorralError` if the run's statistics are damaged."""
+    if folder.stats.exists():
+        stats = read_last_stats(folder)
+        result = _read_result(folder)
+        return RunStatus(stats.state, stats, (result and result.error) or "")
+    metadata = mlagents.read_status(folder.path).get("metadata", {})
+    if mlagents.find_checkpoints(folder.path) or "mlagents_version" in metadata:
+        problem = "A run of ML-Agents. corral train --resume continues it."
+        return RunStatus("ML-Agents", problem=problem)
+    if not (folder.logs.is_dir() or folder.configuration.exists()):
+        problem = "is not a run" if folder.path.exists() else "has been moved or deleted"
+        return RunStatus("unreadable", problem=f"This folder {problem}.")
+    if (folder.logs / "owner").exists() and folder.lease.is_taken():
+        return RunStatus("starting")
+    if error := _read_final_error(folder.learner_log):
+        return RunStatus("failed", problem=error)
+    state = "killed" if folder.address.exists() else "unreadable"
+    return RunStatus(state, problem="It has saved no statistics. See its run_logs/learner.log.")
+
+
+def read_last_stats(folder: RunFolder) -> RunStats:
+    """Read the stats of an ended run's last save, or raise `CorralError` if there are none."""
+    try:
+        fields = older_formats.upgrade_stats(json.loads(folder.stats.read_bytes()))
+        stats = _stats_reader().validate_python(fields)
+    except OSError as error:
+        raise CorralError(
+            f"{folder.path} is not a run that has saved: {folder.stats}: {error.strerror}."
+        ) from None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise CorralError(f"{folder.stats} is damaged.") from None
+    result = _read_result(folder)
+    # With no result to go by, only the figures can tell.
+    return final_stats(stats, result.stopped_by if result else "signal")
+
+
+@cache
+def _stats_reader() -> TypeAdapter[RunStats]:
+    return TypeAdapter(RunStats)  # Making one takes far longer than reading a file with it.
+
+
+def _read_result(folder: RunFolder) -> _Result | None:
+    with suppress(OSError, ValueError):
+        return _Result.model_validate_json(folder.result.read_bytes())
+    return None
+
+
+def _read_final_error(log: Path) -> str:
+    """Return the error with which a learner's log ends, if it does."""
+    with suppress(OSError, ValueError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _LOG_TAIL_BYTES))
+        *_, level, message = _LOG_RECORD.split(file.read().decode(errors="replace"))
+        return message.strip() if level == "ERROR" else ""
+    return ""
