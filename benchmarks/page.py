@@ -44,7 +44,7 @@ def _make_results(results: Path) -> None:
     tags, rng = first.stats.history[-1].scalars, np.random.default_rng(0)
     for name, summaries in {"long": 50_000, **{f"run-{n}": 500 for n in range(1, 200)}}.items():
         shutil.copytree(first.folder, results / name)
-        with (results / name / "stats.csv").open("a", newline="") as file:
+        with (results / name / "run_logs/curves.log").open("a", newline="") as file:
             for index, values in enumerate(rng.normal(size=(summaries, len(tags))).round(8)):
                 rows = zip(tags, values.tolist(), strict=True)
                 csv.writer(file).writerows(("Ferry", 10**5 + 100 * index, index, *r) for r in rows)

@@ -88,7 +88,7 @@ class Curves:
                 file.seek(self._offset - len(self._last_read))
                 if not self._last_read or file.read(len(self._last_read)) != self._last_read:
                     file.seek(0)
-                    if not HEADER.startswith(file.readline()):
+                    if file.readline() != HEADER:
                         self._read_edited(path)
                         return
                     self.by_key, self._offset, self._last_read = {}, file.tell(), b""

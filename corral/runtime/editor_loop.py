@@ -23,6 +23,8 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Lesson
 from trainer_service.core.run_stats import RunStats
 from trainer_service.core.seeds import derive_seed
+from trainer_service.diagnostics.findings import log_finding
+from trainer_service.diagnostics.scene_rules import CHANGED_OBSERVATIONS
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.runs.stored_run import StoredRun
 from trainer_service.stats.writer import StatsWriter
@@ -62,6 +64,7 @@ def run_editor_loop(
                 source = StoredRun.named(series.results_dir, run_id).initialized_from()
                 spec = _next_run(spec, run_id, source, resume=True)
             else:
+                _report_changed_observations(stats)
                 run_id = series.next_id()
                 source = series.find_closest_run(editor.changed_scene) or _run_id(spec)
                 log.info("The scene has changed, so %s goes on from %s.", run_id, source)
@@ -125,6 +128,13 @@ class _Editor:
             if error and not is_over.is_set():
                 learner.outcome.fail(CorralError(error))
             self.has_played_to_stop |= not is_over.is_set()
+
+
+def _report_changed_observations(stats: RunStats) -> None:
+    for name, behavior in stats.behaviors.items():
+        for finding in behavior.findings:
+            if finding.code == CHANGED_OBSERVATIONS:
+                log_finding(name, finding)
 
 
 def _run_id(spec: RunSpec) -> str:

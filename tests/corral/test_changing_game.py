@@ -21,7 +21,8 @@ from trainer_service.policy.export.model_info import ModelInfo
 from trainer_service.restore.rewind import rewind
 from trainer_service.runs.checkpoint import read_checkpoint
 from trainer_service.runs.metadata import find_checkpoints, read_metadata, step_of
-from trainer_service.runs.skill_levels import read_levels, skill_shares
+from trainer_service.runs.skill_levels import skill_shares
+from trainer_service.runs.stored_run import StoredRun
 
 CAMERA = ObservationSpec("Camera", (1, 2, 2), is_8_bit=True)
 KINDS = {
@@ -136,9 +137,10 @@ def test_policies_are_kept_by_skill_over_a_resume_and_exported(monkeypatch, tmp_
         slider_settings(monkeypatch, tmp_path, slow | {"max_steps": 30_000}, {"resume": True})
     )
     directory = run.folder.behavior("Slider")
-    levels = read_levels(directory, read_checkpoint(run.folder.best_checkpoint("Slider")))
-    assert len(levels) == 1 + len(find_checkpoints(directory, by_skill=True)) == 8
-    assert levels[0].metadata.score < 0 < 0.7 < levels[-1].metadata.score
+    kept = StoredRun(run.folder.path).skill_levels("Slider")
+    levels = kept.scored
+    assert len(levels) == 1 + len(find_checkpoints(directory, by_skill=True)) - len(kept.early) == 8
+    assert levels[0].metadata.score.mean < 0 < 0.7 < levels[-1].metadata.score.mean
     shares = skill_shares(levels)
     assert max(high - low for low, high in pairwise(shares)) < 0.3
 
@@ -147,7 +149,7 @@ def test_policies_are_kept_by_skill_over_a_resume_and_exported(monkeypatch, tmp_
         ModelInfo.read_from(onnx.load(tmp_path / f"Models/Slider-skill{percent}.onnx")).score
         for percent in (0, 50)
     )
-    assert (normal - easy) / (levels[-1].metadata.score - easy) == pytest.approx(0.5, abs=0.15)
+    assert (normal - easy) / (levels[-1].metadata.score.mean - easy) == pytest.approx(0.5, abs=0.15)
 
     train(slider_settings(monkeypatch, tmp_path, {"max_steps": 0}, {"force": True}))
     assert not find_checkpoints(directory, by_skill=True)

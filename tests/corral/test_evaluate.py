@@ -152,7 +152,7 @@ def test_the_gate_holds_a_build_to_a_reward_a_stat_and_a_baseline(commands, run,
 
     limits = "--min-reward", 0.5, "--baseline", baseline, "--min-stat", "Absent=1"
     (broken,) = evaluate(commands, THEIRS / "Ferry.onnx", *play[1:], *limits, code=1)
-    reward, stat, against_baseline = broken["failures"]
+    reward, stat, against_baseline, *_ = broken["failures"]
     assert "below 0.5" in reward
     assert "has not recorded the stat 'Absent'" in stat
     assert "clearly below the baseline's" in against_baseline
@@ -174,8 +174,8 @@ def test_a_group_whose_members_respawn_in_turn_still_has_trials_that_end():
         )
 
     for tick in range(200):
-        counted.add_endings(0, entries([tick % 3], RowKind.TERMINATED))
-        counted.add_decisions(0, entries([0, 1, 2], RowKind.DECISION))
+        counted.add_endings(0, entries([tick % 3], RowKind.TERMINATED), tick)
+        counted.add_decisions(0, entries([0, 1, 2], RowKind.DECISION), tick)
     assert counted.is_complete
     assert [each.group_reward for each in counted.finished if each.result] == [3] * 20
 
@@ -290,10 +290,10 @@ def test_a_scene_of_one_team_has_no_match(run):
 def test_each_group_counts_once_however_many_of_it_were_left():
     simulation, tally = Simulation(catalog.SCENES["drawbridge"], seed=0), EpisodeTracker()
     ((brain, entries),) = simulation.step(Reply(reset=True)).decisions.items()
-    tally.add_decisions(0, entries, 0)
+    tally.add_decisions(0, entries, 0, 0)
     all_pull = Actions(None, np.ones((len(entries), 1), int))
-    tally.add_endings(0, simulation.step(Reply({brain: all_pull})).endings[brain])
-    assert [each.group_reward for each in tally.drain()] == [0, None, None] * 8
+    ended = tally.add_endings(0, simulation.step(Reply({brain: all_pull})).endings[brain], 1)
+    assert [each.group_reward for each in ended] == [None, None, 0] * 8
 
 
 def test_ctrl_c_ends_the_wait_and_the_players(commands, run, tmp_path):

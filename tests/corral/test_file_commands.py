@@ -173,7 +173,7 @@ def test_export_names_the_tensor_that_a_checkpoint_lacks(run, tmp_path, replacem
     state |= {name: tensor.numpy() for name, tensor in replacement.items()}
     write_checkpoint(whole._replace(path=damaged, tensors=state))
     with pytest.raises(CorralError, match=rf"lacks the tensor {BIAS} of shape \[8\]"):
-        export.callback(damaged, None, None, ())
+        export.main([str(damaged)], standalone_mode=False, obj={})
 
 
 def test_export_says_when_a_folder_is_no_run(run):

@@ -40,7 +40,7 @@ def test_every_flag_of_mlagents_learn_sets_its_key(parse):
     env = ["G", [], 6000, 2, 3, 4, 5, -1, 7, 8, None, None, {}]
     assert list(settings["env_settings"].values()) == env
     assert list(settings["engine_settings"].values()) == [9, 10, 1, 2.5, 30, 0, True, True]
-    checkpoints = ["r", "007", False, True, "old", False, None, True, 300]
+    checkpoints = ["r", "007", False, True, "old", False, None, True, 300, True]
     assert list(settings["checkpoint_settings"].values()) == checkpoints
     assert list(settings["torch_settings"].values()) == ["cpu", False, False, False, False]
     assert spec.settings.for_behavior("Any").network_settings.deterministic
@@ -49,7 +49,11 @@ def test_every_flag_of_mlagents_learn_sets_its_key(parse):
 
 def test_absent_flags_leave_the_defaults(parse):
     spec = parse("--seed", "1")
-    expected = RunSettings(default_settings={"auto": True}, env_settings={"seed": 1})
+    expected = RunSettings(
+        default_settings={"auto": True},
+        env_settings={"seed": 1},
+        checkpoint_settings={"auto_flag": True},
+    )
     assert (spec.settings.model_dump(), spec.lockstep) == (expected.model_dump(), False)
 
 

@@ -271,5 +271,5 @@ def test_a_users_own_gymnasium_module_trains_on_ray_in_their_folder(commands):
     flags = ["--env", "gym:dial:Dial-v0", "--num-areas", 16, "--seed", 1]
     code, output = commands.run("train", "dial.yaml", *flags)
     assert code == 0, output
-    assert float(re.search(r"mean reward (\S+) in its last", output)[1]) > -1.5, "chance earns -3"
+    assert float(re.search(r"mean reward (\S+) \(95%", output)[1]) > -1.5, "chance earns -3"
     assert (commands.folder / "results/ppo/Dial-v0.onnx").exists()

@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.in_process import reaches, run_settings, shipped_settings, train
 from tests.support.processes import CORRAL, make_build
-from trainer_service.core.episode_stats import mean_return
 from trainer_service.core.protocol import Sampler
+from trainer_service.core.score import mean_return
 from trainer_service.core.simulation import Actions, Reply
 from workers.rollout.episodes import EpisodeTracker
 from workers.scenes.catalog import SCENES
@@ -19,16 +19,17 @@ def test_chance_comes_nowhere_near_the_target(name):
     scene = SCENES[name]
     simulation, rng, tracker = Simulation(scene, seed=0), np.random.default_rng(0), EpisodeTracker()
     tick = simulation.step(Reply(reset=True))
-    for _ in range(300):
+    episodes = []
+    for number in range(300):
         ((brain, entries),) = tick.decisions.items()
-        tracker.add_decisions(0, entries, 0)
+        tracker.add_decisions(0, entries, 0, number)
         continuous = rng.uniform(-1, 1, (len(entries), scene.spec.actions.continuous_size))
         scores = rng.random(entries.action_mask.shape) * entries.action_mask
         discrete = scores.argsort(axis=1)[:, -1:]
         tick = simulation.step(Reply({brain: Actions(continuous, discrete)}))
         for ended in tick.endings.values():
-            tracker.add_endings(0, ended)
-    assert mean_return(tracker.drain()) < scene.target / 10
+            episodes += tracker.add_endings(0, ended, number + 1)
+    assert mean_return(episodes) < scene.target / 10
 
 
 @pytest.mark.long

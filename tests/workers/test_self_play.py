@@ -5,10 +5,9 @@ import pytest
 
 from tests.support.in_process import run_settings, running, shipped_settings, train
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.protocol import LATEST_SNAPSHOT, Game, Lineup, Opponents, Share
+from trainer_service.core.protocol import LATEST_SNAPSHOT, Lineup, Opponents, Share
 from trainer_service.runs.checkpoint import read_newest
 from trainer_service.runs.metadata import read_metadata
-from workers.rollout.episodes import GameEnd
 from workers.rollout.team_assignment import TeamAssignment
 from workers.scenes.catalog import SCENES
 
@@ -21,11 +20,8 @@ def test_a_game_is_shared_among_the_snapshots_that_played_during_it():
         teams.update(Lineup(0, {"A": Opponents({0: snapshot}, {})}))
         teams.opponent_snapshot(player, "A")
     player.ticks += 1
-    assert teams.game(player, "A", GameEnd(3, -0.1)) == Game(
-        0, (Share("A", 2, 3), Share("A", 3, 1))
-    )
-    assert [teams.game(player, "A", GameEnd(6, last)).result for last in (0, 9)] == [0.5, 1]
-    assert teams.game(player, "Referee", GameEnd(0, 1)) is None
+    assert teams.opponent_shares(player, 3) == (Share("A", 2, 3), Share("A", 3, 1))
+    assert (teams.is_self_play("A"), teams.is_self_play("Referee")) == (True, False)
 
 
 @pytest.mark.long

@@ -70,6 +70,12 @@ class Score:
         margin = self.estimate.standard_error * critical_t(self.episodes - 1, level)
         return replace(self, low=self.mean - margin, high=self.mean + margin)
 
+    def reaching(self, value: float) -> Self:
+        """Widen the interval to hold a value."""
+        if self.low is None or self.high is None:
+            return self
+        return replace(self, low=min(self.low, value), high=max(self.high, value))
+
     def describe(self, noun: str = "episode") -> str:
         """Format as `0.31 (95%: 0.26 to 0.35, 400 episodes)`."""
         if not self.episodes:

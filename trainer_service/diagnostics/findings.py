@@ -38,6 +38,11 @@ def diagnose(evidence: Evidence) -> list[Finding]:
     return sorted(findings, key=lambda finding: finding.severity != "warning")
 
 
+def log_finding(behavior: str, finding: Finding) -> None:
+    level = logging.WARNING if finding.severity == "warning" else logging.INFO
+    log.log(level, "%s [%s] %s", behavior, finding.code, finding.message)
+
+
 class FindingLog:
     """Logs each finding once, and once that a warning has been withdrawn.
 
@@ -50,13 +55,17 @@ class FindingLog:
         self.current = list(stored)
         self._shown, self._withdrawn = set[tuple[str, str]](), set[str]()
 
+    def replace_quietly(self, finding: Finding) -> None:
+        """Hold one finding, which the caller is to log if need be."""
+        self.current = [finding]
+        self._shown.add((finding.code, finding.severity))
+
     def update(self, findings: list[Finding]) -> bool:
         """Replace the findings, and return whether any has come or gone."""
         before, now = ({(f.code, f.severity) for f in each} for each in (self.current, findings))
         for finding in findings:
             if (finding.code, finding.severity) not in self._shown:
-                level = logging.WARNING if finding.severity == "warning" else logging.INFO
-                log.log(level, "%s [%s] %s", self._behavior, finding.code, finding.message)
+                log_finding(self._behavior, finding)
         for code, severity in sorted(before - now):
             if severity == "warning" and code not in self._withdrawn:
                 self._withdrawn.add(code)

@@ -9,6 +9,7 @@ from trainer_service.core.run_stats import Finding
 from trainer_service.diagnostics.evidence import Evidence
 from trainer_service.diagnostics.experience import constant_entries
 
+CHANGED_OBSERVATIONS = "changed-observations"
 _MAX_LISTED = 5
 
 
@@ -152,7 +153,7 @@ def changed_observations(evidence: Evidence) -> Finding | None:
 
 def report_changed_observations(changes: str) -> Finding:
     return Finding(
-        "changed-observations",
+        CHANGED_OBSERVATIONS,
         "warning",
         f"The observations are unlike any that it has learned from. {changes} If you did not mean "
         "that, stop and mend the scene. If you did, it has to learn them anew.",

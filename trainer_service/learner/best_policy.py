@@ -20,6 +20,7 @@ _MIN_EPISODES = 10
 # only while they begin within this share of the run so far.
 _MAX_SHARE_OF_RUN = 0.05
 _MAX_CANDIDATES = 12
+_MAX_SCORES = 200
 _MIN_CANDIDATE_STEPS = 200  # SAC updates every few steps.
 
 
@@ -38,8 +39,9 @@ class BestPolicyTracker:
         self._cohorts: list[Cohort] = []
         self._nearby = deque[Episode](maxlen=2 * RECENT_EPISODES)
         self._lesson = 0
-        self._scores = 0  # in this lesson
+        self._scores = deque[Score](maxlen=_MAX_SCORES)  # of this lesson
         self._previous_step = 0
+        self._is_best_blurred = False
 
     def add(self, cohorts: Sequence[Cohort], lesson: int) -> None:
         """Record the episodes that began in the lesson with this serial."""
@@ -62,7 +64,7 @@ class BestPolicyTracker:
         self._previous_step = step
         if is_final or self._is_candidate_due(step):
             self._candidates.append(self._take_policy())
-            if self.levels.best is None:
+            if self.levels.best is None and not is_final:
                 self.levels = self.levels.with_early(self._candidates[-1])
             if len(self._candidates) > _MAX_CANDIDATES:
                 del self._candidates[
@@ -84,7 +86,8 @@ class BestPolicyTracker:
         """A score is of one set of environment parameters, and so is the policy that gets it."""
         if lesson != self._lesson:
             self._lesson = lesson
-            self._scores = 0
+            self._scores.clear()
+            self._is_best_blurred = False
             self._candidates.clear()
             self._cohorts.clear()
             self._nearby.clear()
@@ -111,7 +114,8 @@ class BestPolicyTracker:
         self._nearby.extend(episodes)
         if (score := score_episodes(episodes, self._nearby)) is None:
             return
-        self._scores += 1
+        self._scores.append(score)
+        self._allow_for_drift(score)
         decisions = [1 + sum(each.decisions for each in cohort.episodes) for cohort in cohorts]
         middle_step = fmean([cohort.middle_step for cohort in cohorts], decisions)
         # A candidate is taken as its policy stops playing, half an update after its middle step.
@@ -120,7 +124,20 @@ class BestPolicyTracker:
         lessons = sum(policy.metadata.curriculum.lessons.values())
         rank = Rank(lessons, score.mean - score.estimate.standard_error)
         if self.levels.is_beaten_by(rank):
-            self._set_best(policy, score.as_best_of(self._scores), rank)
+            rivals = sum(not each.is_clearly_below(score) for each in self._scores)
+            self._set_best(policy, score.as_best_of(rivals), rank)
+            played_steps = 2 * (middle_step - cohorts[0].first_step)
+            self._is_best_blurred = played_steps > max(middle_step / 2, 4 * update_steps)
+
+    def _allow_for_drift(self, next_score: Score) -> None:
+        """Episodes that lasted for much of the run so far mix very different policies.
+
+        The policy in their middle may then play as well as the next score shows.
+        """
+        best, was_blurred = self.levels.best, self._is_best_blurred
+        self._is_best_blurred = False
+        if best and was_blurred and best.metadata.score and best.metadata.rank:
+            self._set_best(best, best.metadata.score.reaching(next_score.mean), best.metadata.rank)
 
     def _set_best(self, policy: Checkpoint, score: Score, rank: Rank) -> None:
         metadata = policy.metadata.model_copy(update={"score": score, "rank": rank})

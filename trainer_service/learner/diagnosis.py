@@ -85,19 +85,20 @@ class Diagnosis:
         if self._record.parameters != self._parameters():
             self._restart_progress(step)
 
-    def observe(self, fragment: Fragment, step: int) -> bool:
-        """Take in a fragment as it arrives. Return True if it shows a changed scene."""
+    def observe(self, fragment: Fragment, step: int) -> Finding | None:
+        """Take in a fragment as it arrives. If it shows a changed scene, return that, unlogged."""
         if self._observed_parameters != (parameters := self._parameters()):
             self._observed_parameters = parameters
             self.watch.is_watching = False  # A parameter may rightly change what is observed.
         if not self.watch.observe(fragment):
-            return False
+            return None
         # What was measured of the earlier scene says nothing of this one.
         self._restart_progress(step)
         self._experience = None
-        self._findings.update([report_changed_observations(self.watch.changes)])
+        finding = report_changed_observations(self.watch.changes)
+        self._findings.replace_quietly(finding)
         self._run.is_status_stale = True
-        return True
+        return finding
 
     def record_episodes(self, episodes: Sequence[Episode], step: int, *, any_ended: bool) -> None:
         """Record a delivery: the episodes that now count, and whether any has just ended."""

@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-_CLOSE = 0.005  # a KL divergence, or about that for continuous actions
+_CLOSE = 0.001  # a KL divergence, or about that for continuous actions
 _MIN_STEPS = 4000
 _MIN_GAIN = 0.1  # from the third quarter of the steps so far to the fourth
 

@@ -16,6 +16,7 @@ from trainer_service.core.fragment import Fragment
 from trainer_service.core.protocol import Delivery, PlayerStat
 from trainer_service.core.run_stats import BehaviorStats
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.diagnostics.findings import log_finding
 from trainer_service.learner.best_policy import BestPolicyTracker
 from trainer_service.learner.context import OwnerThread, RunContext
 from trainer_service.learner.diagnosis import Diagnosis
@@ -326,9 +327,12 @@ class Trainer:
     def _watch_play(self, fragment: Fragment) -> None:
         """Under `--stay-open`, end the run rather than teach it a scene that may be a mistake."""
         diagnosis, outcome = self.monitor.diagnosis, self._run.outcome
-        if diagnosis.observe(fragment, self.queue.step) and self._before_play:
+        finding = diagnosis.observe(fragment, self.queue.step)
+        if finding and self._before_play:  # The scene may be that of an earlier run, and sound.
             outcome.discards_play = True
             outcome.end("scene_changed")
+        elif finding:
+            log_finding(self.spec.name, finding)
         elif not diagnosis.watch.is_watching:
             self._accept_play()
 

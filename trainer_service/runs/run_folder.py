@@ -240,7 +240,7 @@ class RunFolder:
                 raise CorralError(f"{self.path} is not a run, so --force will not replace it.")
             for inner in self.path.glob(f"*/**/{self.logs.name}"):
                 top = inner.relative_to(self.path).parts[0]
-                if not top.startswith((mlagents.BACKUP, ".")):
+                if not top.startswith((mlagents.BACKUP, ".", replacement.EARLIER)):
                     raise CorralError(
                         f"{self.path} holds another run, {inner.parent}, so --force will not "
                         "replace it."

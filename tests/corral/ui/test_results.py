@@ -1,5 +1,6 @@
 """Finding runs, and reading and thinning their curves."""
 
+import re
 import shutil
 import sys
 from dataclasses import replace
@@ -41,7 +42,7 @@ def test_smoothing_averages_a_value_with_those_before_it():
 
 
 def test_curves_follow_a_file_that_grows_and_is_rewritten_by_a_resume(tmp_path):
-    writer, curves = CsvWriter(path := tmp_path / "stats.csv"), Curves()
+    writer, curves = CsvWriter(path := tmp_path / "curves.log", tmp_path / "stats.csv"), Curves()
 
     def read_after(*points):
         for step, value in points:
@@ -78,22 +79,40 @@ def test_a_damaged_file_gives_a_state_or_a_clear_error(run, name, content):
     status = (source := open_run(run)).status()
     assert status.stats or status.problem
     assert not status.is_live
-    if name == "stats.csv" and content:
-        with pytest.raises(CorralError, match="is damaged"):
-            source.curves()
-    else:
-        assert bool(source.curves()) == (name != "stats.csv")
+    assert source.curves(), "from the checkpoint, if need be"
 
 
-@pytest.mark.parametrize(("old", "new"), [(",", ";"), (",", "\t"), ("\n", ",note\n")])
-def test_a_csv_file_with_other_columns_is_named_and_a_resume_keeps_it(run, old, new):
-    path = run / "stats.csv"
-    path.write_text(edited := path.read_text().replace(old, new))
-    with pytest.raises(CorralError, match="must begin with the line behavior,step"):
+def test_a_table_without_curves_is_named_if_no_checkpoint_has_them(run):
+    (run / "stats.csv").write_text("a\nb,c,d,e,f\n")
+    shutil.rmtree(run / "Lamp")
+    with pytest.raises(CorralError, match="is damaged"):
         open_run(run).curves()
-    CsvWriter(path).begin("Lamp", 0, "")
-    assert (run / "stats-edited-1.csv").read_text() == edited
-    assert open_run(run).curves() == {}
+
+
+def with_thousands(text):
+    return re.sub(r"(?m)^Lamp,(\d)(\d{3}),", r'Lamp,"\1,\2",', text)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace("\n", ",note\n"),
+        lambda text: "\ufeffMy run\n\n" + text.replace("\n", "\r\n").rstrip(),
+        lambda text: text + "Lamp,1500,1.0,Policy/Entropy,#VALUE!\n",
+        with_thousands,
+    ],
+)
+def test_the_table_of_an_earlier_release_reads_the_same_as_a_spreadsheet_saves_it(run, save):
+    def points():
+        return {key: np.array(curve).tolist() for key, curve in open_run(run).curves().items()}
+
+    before, path = points(), run / "stats.csv"
+    edited = save(path.read_text()).encode()
+    assert edited != path.read_bytes()
+    path.write_bytes(edited)
+    assert points() == before != {}
 
 
 def test_a_run_that_died_before_its_first_save_is_not_called_unreadable(run):

@@ -41,7 +41,7 @@ def site(tmp_path_factory):
     (results / "damaged/run_logs/stats.json").write_text('{"state": ')
     (results / "failed/result.json").write_text('{"stopped_by": "error", "error": "Disk full."}')
     odd = results / ODD_NAME
-    with (odd / "stats.csv").open("a", newline="") as file:
+    with (odd / "run_logs/curves.log").open("a", newline="") as file:
         csv.writer(file).writerows(("Ferry", step, 9, MARKUP, step) for step in (1, 2))
     stats = json.loads((odd / "run_logs/stats.json").read_text())
     finding = {"code": "no-reward", "severity": "warning", "message": MARKUP}

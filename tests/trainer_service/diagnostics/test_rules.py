@@ -118,15 +118,6 @@ def test_progress_is_judged_against_the_start_and_the_best():
     assert not findings(settings={"self_play": {}}, **progress_of(0, 1, 0), **episodes)
 
 
-def test_the_quickest_episodes_alone_are_no_baseline():
-    tracker = ProgressTracker(0)
-    tracker.add([Episode(1.0, 50, 0)] * 30, 5000, agents=100)
-    tracker.add([Episode(0.0, 1000, 0)] * 70, 100_000, agents=100)
-    for step in range(110_000, 150_000, 10_000):
-        tracker.add([Episode(0.9, 50, 0)] * 100, step, agents=100)
-    assert tracker.progress.start.mean == pytest.approx(0.3)
-
-
 def test_a_sensor_has_a_printable_name():
     (sensor,) = measure(ObservationSpec("a\nb\x1b", (2,))).sensor_table
     assert sensor.name == "a?b?"

@@ -48,7 +48,7 @@ def test_the_best_model_outlives_a_collapse_a_resume_and_rotation(tmp_path):
     own = {"max_steps": 12_000, "checkpoint_interval": 3000, "keep_checkpoints": 1}
     run = sail(tmp_path, 500, {"resume": True}, **own)
     metadata = (best := read_checkpoint(run.folder.best_checkpoint("Ferry"))).metadata
-    assert metadata.merit.score > -0.25 > run.behavior("Ferry").mean_reward
+    assert metadata.score.mean > -0.25 > run.behavior("Ferry").mean_reward
     assert metadata.step <= saved_step
     assert len(find_checkpoints(run.folder.behavior("Ferry"))) == 1
     model = export_checkpoint(best)
@@ -102,12 +102,14 @@ def test_a_resume_goes_on_from_its_checkpoint_in_the_weights_and_the_table(tmp_p
 
 
 def test_names_stay_text_in_the_table_and_a_torn_line_is_dropped(tmp_path):
-    writer = CsvWriter(path := tmp_path / "stats.csv")
+    writer = CsvWriter(record := tmp_path / "curves.log", path := tmp_path / "stats.csv")
     writer.begin("=A", 0, "")
     for name, step in (("=A", 1), ("B", 2), ("=A", 2)):
         writer.write(Summary(name, step, 0.5, {'@x,"ü"\n': -0.25}), {})
-    path.write_bytes(path.read_bytes() + b"B,3,0.5,tag,0.")
-    writer.begin("=A", 1, "")
+    for file in (record, path):
+        file.write_bytes(file.read_bytes() + b"B,3,0.500,tag,0.")
+    CsvWriter(record, path).begin("=A", 1, "")
+    assert sorted(tmp_path.iterdir()) == [record, path]
     assert [list(row.values()) for row in table(path)] == [
         ["'=A", "1", "0.500", '\'@x,"ü" ', "-0.25"],
         ["B", "2", "0.500", '\'@x,"ü" ', "-0.25"],

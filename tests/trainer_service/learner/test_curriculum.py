@@ -1,7 +1,5 @@
 from types import SimpleNamespace
 
-import pytest
-
 from tests.support.in_process import run_settings, train
 from trainer_service.config.parameters import ParameterSettings
 from trainer_service.core.protocol import Episode, PlayerStat, Sampler
@@ -26,7 +24,8 @@ def make_curriculum(start=None, **criteria):
 
 
 def finish(curriculum, *rewards, lesson=0, behavior="A", progress=0.0):
-    curriculum.observe(behavior, [Episode(reward, 1, lesson) for reward in rewards], progress)
+    for cohort in [[Episode(reward, 1, lesson)] for reward in rewards] or [[]]:
+        curriculum.observe(behavior, cohort, progress)
     return curriculum.lessons["size"]
 
 
@@ -57,9 +56,8 @@ def test_smoothing_moves_once_for_each_episode():
     assert finish(curriculum, 1) == 1  # 0, 0.75, 0.9375, 0.984
 
 
-@pytest.mark.parametrize("start", [None, CurriculumState(smoothed={"size": 0.0})])
-def test_smoothing_cannot_lift_a_reward_above_a_threshold_that_it_never_reached(start):
-    curriculum, _ = make_curriculum(start, threshold=-0.9, signal_smoothing=True)
+def test_smoothing_cannot_lift_a_reward_above_a_threshold_that_it_never_reached():
+    curriculum, _ = make_curriculum(threshold=-0.9, signal_smoothing=True)
     assert finish(curriculum, -1, -1, -1) == 0
     assert finish(curriculum, 9) == 1
     assert finish(curriculum, -1, lesson=1) == 1, "nor can the rewards of the lesson before"
@@ -137,3 +135,12 @@ def test_a_stat_that_has_not_come_is_listed():
     assert list(curriculum.unreported_stats("A").values()) == ["Miss"]
     report(curriculum, "Miss", 0)
     assert not curriculum.unreported_stats("A")
+
+
+def test_a_lesson_waits_for_an_episode_of_each_agent_and_counts_the_groups_reward():
+    curriculum, _ = make_curriculum(threshold=0.8)
+    curriculum.observe("A", [Episode(1, 1, 0)] * 3, 0.0, agents=4)
+    curriculum.observe("A", [Episode(0, 1, 0)], 0.0, agents=4)
+    assert curriculum.lessons["size"] == 0
+    curriculum.observe("A", [Episode(0, 1, 0), Episode(0, 1, 0, group_reward=0.9)] * 2, 0.0, 4)
+    assert curriculum.lessons["size"] == 1

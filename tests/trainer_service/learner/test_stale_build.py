@@ -12,7 +12,7 @@ from tests.support.in_process import lamp_settings, running
 from tests.support.processes import make_build, python
 from trainer_service.config.run import EnvSettings
 from trainer_service.core.protocol import Episode
-from trainer_service.stats.recent_episodes import RecentEpisodes, Source
+from trainer_service.stats.recent_episodes import RecentEpisodes
 from trainer_service.transport.endpoints import LearnerEndpoint
 from workers.envs.fingerprint import fingerprint
 from workers.envs.unity.executable import find_executable
@@ -81,7 +81,8 @@ def test_each_player_has_an_equal_share_of_the_recent_episodes():
     recent = RecentEpisodes(lambda: now_s)
 
     def add(worker, players, reward, count):
-        recent.add([Episode(reward, 1, 0)] * count, Source(worker, players))
+        for player in range(players):
+            recent.add([Episode(reward, 1, 0)] * count, (worker, player))
         assert len(recent.sample()) == 100
         return sum(each.reward for each in recent.sample()) / 100
 
@@ -89,5 +90,5 @@ def test_each_player_has_an_equal_share_of_the_recent_episodes():
     assert add("sound", 3, 1.0, 500) == 0.75
     assert add("stale", 1, 0.0, 500) == 0.75
     now_s += 60  # The stale worker has left, and only fills up the hundred.
-    assert add("sound", 3, 1.0, 10) == 0.1
-    assert add("sound", 3, 1.0, 90) == 1
+    assert add("sound", 3, 1.0, 10) == 0.3
+    assert add("sound", 3, 1.0, 24) == 1

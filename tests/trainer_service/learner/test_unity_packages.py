@@ -44,7 +44,7 @@ def as_format_1(run):
         with safe_open(path, "np") as file:
             header = file.metadata()
         tensors, metadata = safetensors.numpy.load_file(path), json.loads(header["corral"])
-        metadata["format_version"] = 1
+        metadata |= {"format_version": 1, "merit": metadata.pop("rank")}
         del (
             metadata["spec"]["package"],
             metadata["spec"]["observations"][0]["is_table"],

@@ -16,10 +16,10 @@ from tests.support.in_process import run_settings, running, train
 from trainer_service.config.network import PolicySettings
 from trainer_service.core.errors import CorralError
 from trainer_service.policy.policy import Policy
-from trainer_service.restore import tensors
 from trainer_service.restore.tensors import initialize_from
 from trainer_service.runs.checkpoint import read_checkpoint, write_checkpoint
 from trainer_service.runs.metadata import find_checkpoints, read_metadata
+from trainer_service.saving import export
 
 HALFWAY = {"behavior": "Ferry", "measure": "progress", "threshold": 0.5}
 LESSONS = [
@@ -57,7 +57,7 @@ def test_the_folder_is_laid_out_as_by_mlagents(first_run):
     assert len(steps) == 2
     assert steps[-1] == step >= 3000
     expected = {f"Ferry-{n}.{suffix}" for n in steps for suffix in ("onnx", "safetensors")}
-    assert {file.name for file in path.glob("Ferry/Ferry-[0-9]*")} == expected
+    assert {file.name for file in path.glob("Ferry/Ferry-*[0-9].*")} == expected
     assert status["Ferry"]["final_checkpoint"]["file_path"] == str(path / "Ferry.onnx")
     assert status["distance"] == {"lesson_num": 1}
 
@@ -179,7 +179,7 @@ def test_initialize_from_takes_the_weights_and_starts_at_step_zero(first_run, ag
     behavior = {"max_steps": 0, "init_path": source.name if by_file_name else None}
     run = train(again(behavior, run_id="second", initialize_from="ppo"))
     assert newest(run).name == "Ferry-0.safetensors"
-    states = map(safetensors.torch.load_file, (newest(run), source))
+    states = (read_checkpoint(path).tensors for path in (newest(run), source))
     torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
@@ -212,7 +212,7 @@ def test_a_failed_export_is_known_at_the_start_and_does_not_end_the_run(
     def fail(*_):
         raise RuntimeError("no such operator")
 
-    monkeypatch.setattr(tensors, "export_onnx", fail)
+    monkeypatch.setattr(export, "export_onnx", fail)
     with running(run_settings(tmp_path, behavior={"max_steps": 10**9})) as run:
         run.wait_for(lambda: "Cannot export Ferry to ONNX: no such operator" in caplog.text)
         run.wait_for(lambda: run.behavior("Ferry").policy_version > 0)

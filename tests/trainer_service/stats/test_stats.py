@@ -9,12 +9,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.support.data import DECISION, TERMINATED, make_fragment
 from tests.support.in_process import run_settings, train
 from trainer_service.buffers.rollout_buffer import RolloutBuffer
+from trainer_service.core.cohorts import Cohort, Source
 from trainer_service.core.protocol import Aggregation, Episode, PlayerStat
 from trainer_service.core.run_stats import Summary
 from trainer_service.stats.csv_writer import CsvWriter
 from trainer_service.stats.episode_rewards import EpisodeRewards
 from trainer_service.stats.history import History
-from trainer_service.stats.recent_episodes import Source
 from trainer_service.stats.tensorboard import TensorBoardWriter
 from trainer_service.stats.time_use import RateMeter
 from trainer_service.stats.tracker import StatsTracker
@@ -22,7 +22,7 @@ from trainer_service.stats.tracker import StatsTracker
 
 def test_a_summary_aggregates_as_unity_asks_and_then_starts_afresh():
     tracker = StatsTracker("A", 0, 100, lambda: 5.0)
-    tracker.add_episodes([Episode(1, 10, 0), Episode(4, 20, 0)], Source(), summarized=True)
+    tracker.add_episodes([Episode(1, 10, 0), Episode(4, 20, 0)], summarized=True)
     tracker.add_stats(PlayerStat(a.name, v, a) for a in Aggregation for v in (1, 3, math.nan))
     due = [tracker.summarize_if_due(step, {}) for step in (99, 230, 299, 300)]
     expected = {"AVERAGE": 2, "MOST_RECENT": 3, "SUM": 4, "HISTOGRAM": 2}
@@ -36,7 +36,10 @@ def test_a_summary_aggregates_as_unity_asks_and_then_starts_afresh():
 def test_the_mean_reward_is_of_the_last_hundred_episodes():
     tracker = StatsTracker("A", 0, 100, lambda: 0.0)
     assert tracker.recent().mean_reward is None
-    tracker.add_episodes([Episode(n, 1, 0) for n in range(150)], Source(), summarized=False)
+    episodes = [Episode(n, 1, 0) for n in range(150)]
+    tracker.add_episodes(episodes, summarized=False)
+    assert tracker.recent().mean_reward is None, "until their cohort is whole"
+    tracker.add_cohort(Cohort(Source(0, 0), episodes, 0, 0), agents=16)
     assert tracker.recent()[:3] == (150, 99.5, 1)
 
 
@@ -75,7 +78,7 @@ def test_an_episodes_reward_is_summed_across_updates():
 def test_the_trainers_own_stats_stay_however_many_the_scene_has(caplog):
     tracker = StatsTracker("A", 0, 100, lambda: 0.0)
     tracker.add_scene_stats(PlayerStat(f"Level/{n}", 1) for n in range(1200))
-    tracker.add_episodes([Episode(1, 10, 0)], Source(), summarized=True)
+    tracker.add_episodes([Episode(1, 10, 0)], summarized=True)
     tracker.add_stats([PlayerStat("Losses/Value Loss", 1)])
     summary, _ = tracker.summarize_if_due(100, {})
     assert {"Environment/Cumulative Reward", "Losses/Value Loss", "Level/999"} < {*summary.scalars}
