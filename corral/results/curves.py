@@ -84,6 +84,8 @@ class Curves:
             CorralError: The file cannot be read, or has no curves.
         """
         try:
+            if path.stat().st_mtime_ns == self._edited_ns:
+                return
             with path.open("rb") as file:
                 file.seek(self._offset - len(self._last_read))
                 if not self._last_read or file.read(len(self._last_read)) != self._last_read:
@@ -97,6 +99,8 @@ class Curves:
                     self._extend(self._parse(pa.py_buffer(data)[:length]))
                     self._last_read = data[max(0, length - _BYTES_COMPARED) : length]
                     self._offset = file.seek(self._offset + length)
+                if data and path.suffix == ".csv":  # A spreadsheet may leave the last end out.
+                    self._read_edited(path)
         except FileNotFoundError:
             self.by_key, self._last_read = {}, b""
         except OSError as error:
@@ -105,11 +109,9 @@ class Curves:
             self._read_edited(path)
 
     def _read_edited(self, path: Path) -> None:
-        """Read a whole file that a spreadsheet has saved, unless it is as it was last time."""
+        """Read a whole file that a spreadsheet has saved."""
         self._offset, self._last_read = 0, b""
         modified_ns = path.stat().st_mtime_ns
-        if modified_ns == self._edited_ns:
-            return
         rows = defaultdict(list)
         for behavior, tag, point in read_edited_rows(path):
             if self._only_tags is None or _unquoted(tag) in self._only_tags:
@@ -133,6 +135,7 @@ class Curves:
         columns = [table[name].to_numpy() for name in ("step", "elapsed_s", "value")]
         keys = behaviors.indices.to_numpy() * len(tag_names) + tags.indices.to_numpy()
         is_kept = np.isfinite(sum(columns))
+        is_kept &= np.array([bool(name) for name in tag_names])[tags.indices.to_numpy()]  # totals
         if self._only_tags is not None:
             is_kept &= np.isin(tag_names, list(self._only_tags))[tags.indices.to_numpy()]
         kept = np.flatnonzero(is_kept)

@@ -40,7 +40,7 @@ def _read_rows(
                 _number(elapsed_s, delimiter),
                 _number(value, delimiter),
             )
-            if math.isfinite(sum(point)):
+            if tag and math.isfinite(sum(point)):
                 yield behavior, tag, point
 
 

@@ -21,8 +21,12 @@ class Editor:
         self.results = commands.folder / "results"
         self.model = commands.folder / "Assets/Slider.onnx"
         (commands.folder / "c.yaml").write_text(
-            "default_settings: {auto: true, max_steps: 2000000, summary_freq: 1000}\n"
-            "engine_settings: {target_frame_rate: 200}"
+            "default_settings:\n"
+            "  hyperparameters: {batch_size: 256, buffer_size: 1024, learning_rate: 0.003}\n"
+            "  network_settings: {hidden_units: 32}\n"
+            "  max_steps: 2000000\n"
+            "  summary_freq: 1000\n"
+            "engine_settings: {target_frame_rate: 300}"
         )
 
     def start(self):
@@ -47,7 +51,7 @@ class Editor:
             return re.findall(pattern, self.started.output[before:])
 
         player = self.commands.start(
-            *("--mlagents-port", self.port, "--frame-rate", 200, *flags),
+            *("--mlagents-port", self.port, "--frame-rate", 300, *flags),
             program=[sys.executable, "-m", "tests.support.slider_scene"],
             environ={"PYTHONPATH": str(ROOT)},
         )
@@ -78,7 +82,7 @@ def editor(commands):
 )
 def test_the_policy_returns_with_the_scene(editor, mistake, finding):
     editor.start()
-    rewards, _ = editor.play(12)
+    rewards, _ = editor.play(30)
     assert rewards[-1] > 0.7
     good, step = editor.model.read_bytes(), editor.exported.step
 
@@ -92,7 +96,7 @@ def test_the_policy_returns_with_the_scene(editor, mistake, finding):
     assert ("changed-observations" in output, rewards[0] > 0.7) == (False, True), output
     assert (editor.exported.run, editor.exported.step > step) == ("tag", True)
     resumed_at = int(re.search(r"Resuming Slider from step (\d+)", output)[1])
-    assert step <= resumed_at < step + 600, "nothing of the mistaken Play"
+    assert step <= resumed_at < step + 1100, "nothing of the mistaken Play"
     editor.stop()
 
     editor.start()

@@ -227,9 +227,11 @@ def test_a_run_of_every_release_resumes_whole(tmp_path, stored):
     after = resume(0)
     new = after.newest_checkpoint(name)
     assert new.metadata.format_version == 3
-    kept = {"step", "policy_version", "random", "self_play"}
+    kept = {"step", "policy_version", "random"}
     assert new.metadata.model_dump_json(include=kept) == old.metadata.model_dump_json(include=kept)
-    assert (new.history, new.opponents.keys()) == (old.history, old.opponents.keys())
+    assert (new.history, new.opponents.items() >= old.opponents.items()) == (old.history, True)
+    if old.metadata.self_play:
+        assert new.metadata.self_play.ratings.items() >= old.metadata.self_play.ratings.items()
     torch.testing.assert_close(new.tensors, old.tensors, rtol=0, atol=0)
     assert after.best_metadata(name).score == best.metadata.score
     assert len(after.skill_levels(name).weaker) == len(levels.weaker)

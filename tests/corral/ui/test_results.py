@@ -101,6 +101,8 @@ def with_thousands(text):
         lambda text: text.replace("\n", ",note\n"),
         lambda text: "\ufeffMy run\n\n" + text.replace("\n", "\r\n").rstrip(),
         lambda text: text + "Lamp,1500,1.0,Policy/Entropy,#VALUE!\n",
+        lambda text: text + "Total,3000,2.0,,9\n",
+        str.rstrip,
         with_thousands,
     ],
 )
