@@ -69,6 +69,8 @@ def run_editor_loop(
                 source = series.find_closest_run(editor.changed_scene) or _run_id(spec)
                 log.info("The scene has changed, so %s goes on from %s.", run_id, source)
                 spec = _next_run(spec, run_id, source, resume=False)
+                observed = {name: play for name, (_, play) in editor.changed_scene.items()}
+                spec = replace(spec, observed=observed)
 
 
 class _Editor:
@@ -152,4 +154,10 @@ def _next_run(spec: RunSpec, run_id: str, source: str | None, *, resume: bool) -
         "default_settings": defaults and defaults.model_copy(update=no_path),
         "behaviors": {n: each.model_copy(update=no_path) for n, each in settings.behaviors.items()},
     }
-    return replace(spec, settings=settings.model_copy(update=sections), resume_from=None)
+    return replace(
+        spec,
+        settings=settings.model_copy(update=sections),
+        resume_from=None,
+        given_keys=frozenset(),
+        observed={},
+    )

@@ -6,7 +6,7 @@ name programs, folders and ports. So the record is signed, and only this user's 
 
 import hmac
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
@@ -116,7 +116,9 @@ def recall(request: RunRequest, folder: RunFolder) -> tuple[RunRequest, Command]
         for keyword, value in earlier.flags.items()
         if keyword not in _outdated_flags(request, earlier)
     }
-    assignments = [each for each in earlier.assignments if _key(each) not in given_keys]
+    assignments = [each for each in earlier.assignments if not _is_covered(_key(each), given_keys)]
+    if request.auto_resume or request.stay_open:  # The same command again gives nothing new.
+        given_keys = frozenset(map(_key, set(request.assignments) - set(earlier.assignments)))
     if request.config is None:  # The run's own configuration has all of its settings.
         reused_flags = {keyword: flags[keyword] for keyword in flags.keys() & _RUN_FLAGS}
         reused_assignments = []
@@ -229,6 +231,15 @@ def _is_written(key: str, document: Mapping[str, Any]) -> bool:
     if section == "behaviors" and has_key(document.get("default_settings"), rest.partition(".")[2]):
         return True
     return has_key(document, key)
+
+
+def _is_covered(key: str, given_keys: Collection[str]) -> bool:
+    """Whether a new `--set` names this key, its section, or the default that it overrode."""
+    section, _, rest = key.partition(".")
+    forms = [key]
+    if section == "behaviors":
+        forms.append(f"default_settings.{rest.partition('.')[2]}")
+    return any(f"{form}.".startswith(f"{given}.") for form in forms for given in given_keys)
 
 
 def _key(assignment: str) -> str:

@@ -7,6 +7,7 @@ import signal
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -91,6 +92,7 @@ def run_training(
 
     with folder.claim(options), logging_to(folder.learner_log):
         start = resolve_start(folder, settings, spec.resume_from, spec.given_keys)
+        start = replace(start, observed=spec.observed)
         learner = _train(spec, start, folder, sizes, stop, writers, show, attach_editor)
         if learner.outcome.error is not None:
             raise learner.outcome.error

@@ -45,6 +45,7 @@ class Series:
     def find_closest_run(self, scene: Scene) -> str | None:
         """Return the newest of the runs that know the most of the scene's sensors and actions."""
         runs = self._runs()
+        runs = {run_id: run for run_id, run in runs.items() if not _is_likely_mistake(run, runs)}
         return max(runs, key=lambda run_id: _count_known(runs[run_id], scene), default=None)
 
     def _numbers(self) -> list[int]:
@@ -77,9 +78,19 @@ def _is_trained_on(run: StoredRun, scene: Scene) -> bool:
             return False
         spec.check_sensor_order(stored.sensor_names, run.path)
         learned = ObservationProfile.from_arrays(stored, checkpoint.evidence)
+        if not learned.steps:
+            learned = ObservationProfile.from_normalizer(stored, checkpoint.tensors)
         if any(describe_changes(spec, learned, play)):
             return False
     return bool(checkpoints)
+
+
+def _is_likely_mistake(run: StoredRun, series: Mapping[str, StoredRun]) -> bool:
+    """Whether a run was begun only for changed observations, and is shorter than its source."""
+    if (source := series.get(run.initialized_from() or "")) is None:
+        return False
+    pairs = ((run.newest_metadata(name), source.newest_metadata(name)) for name in run.behaviors)
+    return all(own and old and own.spec == old.spec and own.step < old.step for own, old in pairs)
 
 
 def _count_known(run: StoredRun, scene: Scene) -> int:

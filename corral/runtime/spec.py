@@ -1,12 +1,13 @@
 """`RunSpec`, the resolved and validated description of a run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from corral.runtime.series import Series
 from trainer_service.config.run import RunSettings
+from trainer_service.diagnostics.observation_profile import ObservationProfile
 from trainer_service.transport.address import Address
 from trainer_service.transport.tls import TlsIdentity
 from trainer_service.transport.tokens import TokenVerifier
@@ -63,6 +64,7 @@ class RunSpec:
         export_to: A folder that gets a copy of each behaviour's newest model.
         series: Under `--stay-open`, the runs of which this is one.
         given_keys: The dotted keys that `--set` gives anew in a resume.
+        observed: What each behaviour has observed in the Play that a new run is begun for.
         command: The record of the flags, which the run's folder keeps for a resume.
     """
 
@@ -75,6 +77,7 @@ class RunSpec:
     export_to: Path | None = None
     series: Series | None = None
     given_keys: frozenset[str] = frozenset()
+    observed: Mapping[str, ObservationProfile] = field(default_factory=dict)
     command: bytes = b""
 
     @property

@@ -106,10 +106,11 @@ def test_the_policy_returns_with_the_scene(editor, mistake, finding):
 
 def test_a_new_scene_starts_from_the_run_that_knows_most_of_it(editor):
     editor.start()
-    editor.play(1)
+    editor.play(5)
+    editor.play(1, "--offset", 500)
     editor.play(1, "--blind")
     _, output = editor.play(1, "--size", 3)
-    assert "tag-3 goes on from tag." in output
+    assert "tag-4 goes on from tag." in output
     editor.stop()
 
 

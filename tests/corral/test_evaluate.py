@@ -164,7 +164,10 @@ def test_a_gate_fails_if_a_model_never_plays(commands, run):
     assert result["failures"] == [f"{run / 'Ferry-best.onnx'} has played no behavior."]
 
 
-def test_a_group_whose_members_respawn_in_turn_still_has_trials_that_end():
+@pytest.mark.parametrize(("match_ticks", "expected"), [(30, 30), (10**9, 3)])
+def test_a_group_whose_members_respawn_has_its_matchs_return_or_else_a_members(
+    match_ticks, expected
+):
     counted, spec = CountedEpisodes(20, counts_groups=True), make_spec()
 
     def entries(agents, kind):
@@ -173,11 +176,13 @@ def test_a_group_whose_members_respawn_in_turn_still_has_trials_that_end():
             spec, np.array(agents), kind * ones, (), None, 0 * ones, ones, ones.astype(int)
         )
 
-    for tick in range(200):
-        counted.add_endings(0, entries([tick % 3], RowKind.TERMINATED), tick)
+    for tick in range(1500):
+        ending = [tick % 3] if tick % match_ticks else [0, 1, 2]
+        counted.add_endings(0, entries(ending, RowKind.TERMINATED), tick)
         counted.add_decisions(0, entries([0, 1, 2], RowKind.DECISION), tick)
+        counted.give_up_overdue(0, tick)
     assert counted.is_complete
-    assert [each.group_reward for each in counted.finished if each.result] == [3] * 20
+    assert [each.group_reward for each in counted.finished if each.result] == [expected] * 20
 
 
 def test_a_stat_has_a_floor_and_a_ceiling(run):

@@ -108,6 +108,14 @@ def test_a_default_that_is_given_now_wins_over_a_behaviors_stored_value(file):
     assert resumed.stats.behaviors["Ball"].step >= 900
 
 
+def test_an_earlier_set_lasts_beside_the_file_until_a_new_one_covers_it(tmp_path):
+    (file := tmp_path / "c.yaml").write_text("behaviors: {Ball: {summary_freq: 100}}")
+    first = ball(file, set={"behaviors.Ball.max_steps": 300}).stats.behaviors["Ball"].step
+    assert ball(file, resume=True).stats.behaviors["Ball"].step == first
+    longer = ball(file, resume=True, set={"default_settings.max_steps": 900})
+    assert longer.stats.behaviors["Ball"].step >= 900
+
+
 @pytest.mark.parametrize("file", [None, {"default_settings": {"max_steps": 900}}])
 def test_the_flags_that_are_not_given_again_are_as_they_were(tmp_path, file):
     changes = {"default_settings.max_steps": 300, "default_settings.summary_freq": 200}
@@ -154,8 +162,9 @@ def test_auto_lasts_if_it_came_from_the_flag_and_ends_if_the_file_drops_it():
 
 
 def test_what_is_set_in_a_live_run_outlasts_a_kill_until_it_is_given_anew(commands, tmp_path):
-    (tmp_path / "c.yaml").write_text(ENDLESS + "environment_parameters: {gravity: 9}")
-    started = commands.start("train", "c.yaml", "--env", "builtin:ball", "--num-workers", 0)
+    (tmp_path / "c.yaml").write_text(ENDLESS)
+    flags = "--env", "builtin:ball", "--num-workers", 0, "--set", "environment_parameters.gravity=9"
+    started = commands.start("train", "c.yaml", *flags)
     started.wait_to_say("Step: 1000")
     with Client(tmp_path / "results/ppo") as client:
         client.set("gravity", 2)
@@ -164,6 +173,7 @@ def test_what_is_set_in_a_live_run_outlasts_a_kill_until_it_is_given_anew(comman
     finished = {"default_settings.max_steps": 0}
     assert ball(resume=True, set=finished).stats.parameters == {"gravity": 2}
     given = finished | {"environment_parameters.gravity": 9}
+    assert ball(auto_resume=True, set=given).stats.parameters == {"gravity": 2}, "as at a restart"
     assert ball(resume=True, set=given).stats.parameters == {}
 
 

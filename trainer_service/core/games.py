@@ -2,15 +2,16 @@
 
 Unity does not say which agents play each other. Episodes that end at one tick are taken to be of
 the same games, and so are those that began at one tick if the sides drop out one after another.
-Where several arenas keep time, one side's best result is paired with the other's worst, which is
-exact if the two always add up to the same.
+Where several arenas keep time, each side lists them in the same order. If that order is lost, one
+side's best result is paired with the other's worst, which is exact if the two add up to the same.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from itertools import chain
+from operator import add, attrgetter
 from statistics import fmean
 from typing import NamedTuple
 
@@ -58,6 +59,12 @@ Judged = tuple[Outcome, GameResult | None]
 """None stands for an outcome whose opponents cannot be told."""
 
 
+_Value = Callable[[Outcome], float]
+_TOTAL: _Value = attrgetter("total")
+_LAST_REWARD: _Value = attrgetter("last_reward")
+_Pairing = tuple[Outcome, Sequence[Outcome], Outcome]  # with a rival of each side, and the best
+
+
 class GameJudge:
     """Compares the outcomes in one player's scene, and learns from them how it pays a win."""
 
@@ -85,51 +92,53 @@ class GameJudge:
         judged = []
         if len(sides) > 1 and self._lone_endings <= _MAX_LONE_ENDINGS * self._endings:
             for games in _split_by_first_tick(outcomes):
-                judged += self._compare(games)
+                judged += self._compare(games, are_in_order=True)
         else:
             for outcome in outcomes:
                 self._waiting[outcome.first_tick].append(outcome)
         if self._waiting:
             for first_tick in sorted(self._waiting.keys() - running_since()):
-                judged += self._compare(self._waiting.pop(first_tick))
+                judged += self._compare(self._waiting.pop(first_tick), are_in_order=False)
         return judged
 
     def forget_running_games(self) -> None:
         """Call this when the scene is reset."""
         self._waiting.clear()
 
-    def _compare(self, outcomes: Sequence[Outcome]) -> list[Judged]:
+    def _compare(self, outcomes: Sequence[Outcome], *, are_in_order: bool) -> list[Judged]:
         by_side = defaultdict[Hashable, list[Outcome]](list)
         for outcome in outcomes:
             by_side[outcome.side].append(outcome)
         if len(by_side) == 1:
             return [(each, self._judge_alone(each)) for each in outcomes]
 
-        # A final reward that dwarfs all earlier ones is the result. Otherwise the returns are.
-        last_rewards = [each.last_reward for each in outcomes]
-        gap = max(last_rewards) - min(last_rewards)
-        value = attrgetter("total")
-        if gap > 2 * max(each.earlier_peak for each in outcomes):
-            value = attrgetter("last_reward")
-            self._final_gap = max(self._final_gap, gap)
-            margin = 0.0
+        value = _TOTAL
+        if _last_rewards_decide(outcomes):
+            value = _LAST_REWARD
+            self._final_gap = max(self._final_gap, _spread(map(value, outcomes)))
+        if not are_in_order or _are_out_of_order(list(by_side.values()), value):
+            pairings = _pair_by_rank(list(by_side.values()), value)
         else:
-            margin = _DRAW_SHARE * self._final_gap  # such as one more move's time penalty
-
+            pairings = _pair_in_order(list(by_side.values()), value)
         judged: list[Judged] = []
-        for side, own in by_side.items():
-            rivals = [
-                _resampled(sorted(others, key=value, reverse=True), len(own))
-                for other_side, others in by_side.items()
-                if other_side != side
-            ]
-            pooled = sorted((each for team in rivals for each in team), key=value, reverse=True)
-            for index, outcome in enumerate(sorted(own, key=value)):
-                result = _result(outcome, pooled[index], value, margin)
-                points = fmean(_result(outcome, team[index], value, margin) for team in rivals)
-                is_timeout = result == DRAW and not outcome.is_terminated
-                judged.append((outcome, GameResult(result, points, is_timeout)))
+        for outcome, rivals, best_rival in pairings:
+            result = self._result(outcome, best_rival, value)
+            points = fmean(self._result(outcome, rival, value) for rival in rivals)
+            is_timeout = result == DRAW and not outcome.is_terminated
+            judged.append((outcome, GameResult(result, points, is_timeout)))
         return judged
+
+    def _result(self, own: Outcome, rival: Outcome, value: _Value) -> float:
+        is_timeout = not (own.is_terminated or rival.is_terminated)
+        margin = 0.0
+        if is_timeout or value is _TOTAL:
+            margin = _DRAW_SHARE * self._final_gap  # such as one more move's time penalty
+        # At Max Step, small rewards for effort decide nothing. Points won from the other side do.
+        if is_timeout and value is _TOTAL and own.total * rival.total >= 0:
+            return DRAW
+        if math.isclose(value(own), value(rival), rel_tol=_ROUNDING, abs_tol=margin):
+            return DRAW
+        return WIN if value(own) > value(rival) else LOSS
 
     def _judge_alone(self, outcome: Outcome) -> GameResult | None:
         """Go by ML-Agents' rule, the last reward's sign, if the scene is seen to follow it."""
@@ -151,17 +160,49 @@ def expected_result(rating: float, opponent_rating: float) -> float:
     return float(1 / (1 + 10 ** min((opponent_rating - rating) / 400, 300)))
 
 
-def _result(
-    own: Outcome, rival: Outcome, value: Callable[[Outcome], float], margin: float
-) -> float:
-    if not (own.is_terminated or rival.is_terminated):
-        # At Max Step, small rewards for effort decide nothing. Points won from the other side do.
-        if own.total * rival.total >= 0:
-            return DRAW
-        value = attrgetter("total")
-    if math.isclose(value(own), value(rival), rel_tol=_ROUNDING, abs_tol=margin):
-        return DRAW
-    return WIN if value(own) > value(rival) else LOSS
+def _last_rewards_decide(outcomes: Sequence[Outcome]) -> bool:
+    """Whether the last rewards are the result, as ML-Agents asks. Otherwise the returns are."""
+    highest = max(map(_LAST_REWARD, outcomes))
+    lowest = min(map(_LAST_REWARD, outcomes))
+    gap = highest - lowest
+    peak = max(each.earlier_peak for each in outcomes)
+    if gap > 2 * peak:
+        return True
+    # A prize and a penalty count too, unless they only end a series of rounds that each had one.
+    is_prize_and_penalty = min(highest, -lowest) > gap / 10
+    do_earlier_cancel = abs(fmean(each.total - each.last_reward for each in outcomes)) < peak / 10
+    return is_prize_and_penalty and not do_earlier_cancel and gap >= peak / 2
+
+
+def _are_out_of_order(sides: Sequence[Sequence[Outcome]], value: _Value) -> bool:
+    """Whether two sides' results always add up to the same, but only if paired by rank."""
+    if len(sides) != 2 or len(sides[0]) != len(sides[1]):
+        return False
+    ours, theirs = (list(map(value, side)) for side in sides)
+    rounding = _ROUNDING * _spread([*ours, *theirs])
+    by_rank = map(add, sorted(ours), sorted(theirs, reverse=True))
+    return _spread(by_rank) <= rounding < _spread(map(add, ours, theirs))
+
+
+def _pair_in_order(sides: Sequence[Sequence[Outcome]], value: _Value) -> Iterator[_Pairing]:
+    for own in sides:
+        others = [_resampled(side, len(own)) for side in sides if side is not own]
+        for outcome, *rivals in zip(own, *others, strict=True):
+            yield outcome, rivals, max(rivals, key=value)
+
+
+def _pair_by_rank(sides: Sequence[Sequence[Outcome]], value: _Value) -> Iterator[_Pairing]:
+    for own in sides:
+        best_first = (sorted(side, key=value, reverse=True) for side in sides if side is not own)
+        others = [_resampled(side, len(own)) for side in best_first]
+        pooled = sorted(chain(*others), key=value, reverse=True)
+        for index, outcome in enumerate(sorted(own, key=value)):
+            yield outcome, [side[index] for side in others], pooled[index]
+
+
+def _spread(values: Iterable[float]) -> float:
+    ordered = sorted(values)
+    return ordered[-1] - ordered[0]
 
 
 def _result_by_sign(outcome: Outcome) -> float:

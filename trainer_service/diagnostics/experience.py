@@ -28,7 +28,7 @@ class Experience:
 
     Attributes:
         steps: How many have been measured. Sensors and actions are sampled from each update.
-        agents: With an unfinished episode at the last update.
+        agents: With an unfinished episode at the last update that had any.
         sensors: Over each sensor's flattened entries, with 8-bit pixels from 0 to 255.
         continuous: Of the K actions as Unity applies them, and then of whether each is saturated.
         choices: Of whether each of the C choices is taken, and then of whether each is masked.
@@ -158,7 +158,7 @@ def measure_experience(
     new = Experience(
         spec,
         total,
-        len(trajectories.open_episodes),
+        len(trajectories.open_episodes) or (earlier.agents if earlier else 0),
         tuple(sensors),
         Moments.of(np.hstack([applied, np.abs(applied) >= _SATURATED])),
         Moments.of(np.hstack([taken, ~rows.action_mask[chosen]])),

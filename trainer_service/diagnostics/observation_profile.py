@@ -14,11 +14,12 @@ from trainer_service.core.fragment import Fragment, RowKind
 from trainer_service.core.specs import BehaviorSpec, ObservationSpec
 from trainer_service.diagnostics.experience import newest_frame
 
-_MIN_STEPS = 200  # of a Play, before it is judged
+_MIN_STEPS = 200  # before stillness means anything, or a range is trusted to be whole
 _MAX_WATCHED_STEPS = 5000  # After these, a change is taken for the policy's own doing.
 _STEPS_BETWEEN_SAMPLES = 1000  # once a Play is no longer watched
 _MAX_ENTRIES = 1024  # A larger sensor, an image or a buffer is judged by its mean.
 _MAX_ROWS = 256
+_DEVIATIONS = 3
 _STILL_FACTOR = 4  # times the longest that an entry has been still before
 _MIN_CHANGED_SHARE = 0.25  # of a sensor's varying entries, since one rare event means little
 
@@ -78,6 +79,20 @@ class ObservationProfile:
         sensors = [SensorProfile(*arrays[f"profile.{i}"]) for i in range(len(spec.observations))]
         return cls(int(arrays["profile.steps"][0]), sensors)
 
+    @classmethod
+    def from_normalizer(cls, spec: BehaviorSpec, tensors: Mapping[str, Array]) -> Self:
+        """Estimate the ranges of a checkpoint that has no profile. Other sensors take any value."""
+        sensors = []
+        for index, sensor in enumerate(spec.observations):
+            zeros = _entries(sensor, np.zeros((1, sensor.size)))[0]
+            mean, reach = zeros, zeros + np.inf
+            prefix = f"policy.normalizer.sensors.{index}"
+            if f"{prefix}.mean" in tensors and _has_entries(sensor):
+                mean = tensors[f"{prefix}.mean"][newest_frame(sensor)]
+                reach = _DEVIATIONS * tensors[f"{prefix}.std"][newest_frame(sensor)] + 1
+            sensors.append(SensorProfile(mean - reach, mean + reach, mean, zeros, zeros + np.inf))
+        return cls(_MAX_WATCHED_STEPS, sensors)
+
     def to_arrays(self) -> dict[str, Array]:
         if not self.steps:
             return {}
@@ -98,11 +113,14 @@ def describe_changes(
     spec: BehaviorSpec, learned: ObservationProfile, play: ObservationProfile
 ) -> Iterator[str]:
     """Yield a sentence for each sensor that is unlike what was learned."""
-    if min(learned.steps, play.steps) < _MIN_STEPS:
+    if not (learned.steps and play.steps):
         return
+    is_settled = min(learned.steps, play.steps) >= _MIN_STEPS
     sensors = zip(spec.observations, learned.sensors, play.sensors, play.readings, strict=True)
     for sensor, before, now, readings in sensors:
         width = np.where(before.varies, before.high - before.low, np.maximum(1, abs(before.low)))
+        if learned.steps < _MIN_STEPS:
+            width = np.maximum(width, np.maximum(1, abs(before.low) / 2))
         is_far = (readings < before.low - width) | (readings > before.high + width)
         has_frozen = before.varies & ~now.varies
         has_frozen &= play.steps > _STILL_FACTOR * before.longest_still_steps
@@ -117,9 +135,9 @@ def describe_changes(
                 f"{np.median(readings[:, index]):.4g}, and has only been from "
                 f"{before.low[index]:.4g} to {before.high[index]:.4g}."
             )
-        elif has_frozen.sum() >= many:
+        elif is_settled and has_frozen.sum() >= many:
             yield f"{_subject(sensor, has_frozen)} stopped changing."
-        elif has_woken.sum() >= many:
+        elif is_settled and has_woken.sum() >= many:
             yield f"{_subject(sensor, has_woken)} begun to change, for the first time."
 
 
@@ -133,8 +151,12 @@ class PlayWatch:
         changes: How it is unlike them, or nothing.
     """
 
-    def __init__(self, spec: BehaviorSpec, profile: ObservationProfile) -> None:
+    def __init__(
+        self, spec: BehaviorSpec, profile: ObservationProfile, estimate: ObservationProfile
+    ) -> None:
+        """`estimate` stands in for `profile` while that is empty."""
         self.profile = profile
+        self._estimate = estimate
         self.play = ObservationProfile()
         self.is_watching = False
         self.changes = ""
@@ -143,9 +165,9 @@ class PlayWatch:
         self._skipped_steps = 0
 
     def begin_play(self) -> None:
-        self._learned = self.profile
+        self._learned = self.profile if self.profile.steps else self._estimate
         self.play = ObservationProfile()
-        self.is_watching = self.profile.steps >= _MIN_STEPS
+        self.is_watching = self._learned.steps > 0
         self.changes = ""
 
     def observe(self, fragment: Fragment) -> bool:
@@ -160,13 +182,15 @@ class PlayWatch:
         rows = rows[:: -(-len(rows) // _MAX_ROWS)]
         sensors = zip(self._spec.observations, fragment.observations, strict=True)
         readings = [_entries(sensor, values[rows]) for sensor, values in sensors]
-        self.profile = self.profile.extended(readings, steps)
         if not self.is_watching:
+            self.profile = self.profile.extended(readings, steps)
             return False
         self.play = self.play.extended(readings, fragment.decisions)
+        if self.play.steps >= _MIN_STEPS:  # A shorter Play may be a mistake that went unnoticed.
+            self.profile = self.profile.extended(readings, steps)
         self.changes = " ".join(describe_changes(self._spec, self._learned, self.play))
         # A Play that lasts longer than all earlier ones may rightly reach new places.
-        is_early = self.play.steps < min(_MAX_WATCHED_STEPS, self._learned.steps)
+        is_early = self.play.steps < min(_MAX_WATCHED_STEPS, max(_MIN_STEPS, self._learned.steps))
         self.is_watching = is_early and not self.changes
         return bool(self.changes)
 

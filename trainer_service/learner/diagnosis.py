@@ -70,7 +70,13 @@ class Diagnosis:
         resumed = None if run.options.inference else start.resumed
         arrays = resumed.evidence if resumed else {}
         self._experience = Experience.from_arrays(spec, arrays)
-        self.watch = PlayWatch(spec, ObservationProfile.from_arrays(spec, arrays))
+        profile = ObservationProfile.from_arrays(spec, arrays)
+        estimate = ObservationProfile()
+        if resumed is None:
+            profile = run.start.observed.get(spec.name, profile)
+        elif not profile.steps:
+            estimate = ObservationProfile.from_normalizer(spec, resumed.tensors)
+        self.watch = PlayWatch(spec, profile, estimate)
         if resumed and resumed.metadata.evidence:
             self._record = _Record.model_validate(resumed.metadata.evidence)
         else:

@@ -48,14 +48,14 @@ def find_initial_checkpoint(name: str, run: RunSettings) -> Checkpoint | Path | 
 
 
 def read_initial_lessons(source: Path) -> CurriculumState:
-    """Read the lessons that a checkpoint or a run had reached, without its progress in them."""
+    """Read a checkpoint's or a run's lessons and parameters, without its progress in them."""
     if source.is_dir():
         curriculum = StoredRun(source).curriculum()
     elif source.suffix == ".pt":
         curriculum = CurriculumState(lessons=mlagents.read_lessons(source.absolute().parents[1]))
     else:
         curriculum = read_metadata(source).curriculum
-    return CurriculumState(curriculum.settings, curriculum.lessons)
+    return CurriculumState(curriculum.settings, curriculum.lessons, curriculum.overrides)
 
 
 def _find_in_run(name: str, source: StoredRun, is_resumed: bool) -> Checkpoint | Path | None:

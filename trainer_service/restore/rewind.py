@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal
 
 from trainer_service.core.errors import CorralError
-from trainer_service.runs import mlagents
 from trainer_service.runs.checkpoint import Checkpoint, write_checkpoint
 from trainer_service.runs.file_names import REPLAY_BUFFER
 from trainer_service.runs.metadata import SUFFIX, find_checkpoints, read_metadata, step_of
@@ -54,15 +53,9 @@ def set_superseded_aside(folder: RunFolder, name: str) -> None:
     Raises:
         CorralError: A file cannot be moved.
     """
-    step = mlagents.newest_step(folder.behavior(name))
-    kept_by_score = (
-        *find_checkpoints(folder.behavior(name), by_skill=True),
-        folder.best_checkpoint(name),
-        folder.model(name, best=True),
-    )
-    files = {*_files_after(step - 1, folder, name), *filter(Path.exists, kept_by_score)}
+    files = list(_files_after(-1, folder, name))
     try:
-        _set_aside_with_statistics(sorted(files), folder)
+        _set_aside_with_statistics(files, folder)
     except OSError as error:
         raise CorralError(f"Cannot move the earlier files of {name!r}: {error}.") from None
 

@@ -2,8 +2,8 @@
 
 import logging
 import uuid
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -13,6 +13,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.files import move
 from trainer_service.core.run_stats import Summary
 from trainer_service.core.scene_change import ChangedEntries
+from trainer_service.diagnostics.observation_profile import ObservationProfile
 from trainer_service.restore.initial_checkpoint import find_initial_checkpoint, read_initial_lessons
 from trainer_service.restore.rewind import rewind, set_superseded_aside
 from trainer_service.runs.checkpoint import Checkpoint
@@ -43,6 +44,7 @@ class RunStart:
     Attributes:
         checkpoints: The one that each behaviour resumes from, by name, in the order saved.
         mlagents_checkpoints: The same for the behaviours that ML-Agents has trained last.
+        observed: For a new run, what each behaviour has observed in the Play that it is begun for.
     """
 
     settings: RunSettings
@@ -50,6 +52,7 @@ class RunStart:
     curriculum: CurriculumState
     checkpoints: dict[str, Checkpoint]
     mlagents_checkpoints: dict[str, Path]
+    observed: Mapping[str, ObservationProfile] = field(default_factory=dict)
 
     @property
     def summaries(self) -> list[Summary]:

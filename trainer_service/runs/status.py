@@ -42,9 +42,9 @@ class _Result(BaseModel):
     error: str | None = None
 
 
-def read_status(folder: RunFolder) -> RunStatus:
+def read_status(folder: RunFolder, *, has_stats: bool) -> RunStatus:
     """Read the status, or raise `CorralError` if the run's statistics are damaged."""
-    if folder.stats.exists():
+    if has_stats:
         stats = read_last_stats(folder)
         result = _read_result(folder)
         return RunStatus(stats.state, stats, (result and result.error) or "")

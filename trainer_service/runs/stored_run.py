@@ -175,11 +175,11 @@ class StoredRun:
     def best_checkpoint(self, behavior: str) -> Checkpoint | None:
         """Read the best checkpoint if there is one, or raise `CorralError` if it is damaged."""
         path = self._best_path(behavior)
-        return read_checkpoint(path) if path.exists() else None
+        return read_checkpoint(path) if path.exists() and self._is_corrals(behavior) else None
 
     def best_metadata(self, behavior: str) -> CheckpointMetadata | None:
         with suppress(CorralError):
-            return read_metadata(self._best_path(behavior))
+            return read_metadata(self._best_path(behavior)) if self._is_corrals(behavior) else None
         return None
 
     def checkpoint_at(self, behavior: str, step: int) -> Checkpoint:
@@ -227,7 +227,7 @@ class StoredRun:
             if is_best == best and path.is_file() and not path.stem.endswith(file_names.NEWER):
                 stem = path.stem.removesuffix("-best") if best else path.stem
                 models[names.get(stem, behavior_name(stem))] = file_names.current_model(path)
-        return models
+        return {name: path for name, path in models.items() if not best or self._is_corrals(name)}
 
     def model_path(self, behavior: str, *, best: bool = False) -> Path:
         """Return where a behaviour's model belongs."""
@@ -262,11 +262,12 @@ class StoredRun:
         """Say how the run stands by its files, or raise `CorralError` if they are damaged."""
         for path in (self._folder.stats, self._folder.result, self._folder.learner_log):
             self._own_file(path)
-        return read_status(self._folder)
+        return read_status(self._folder, has_stats=self.has_stats)
 
     @property
     def has_stats(self) -> bool:
-        return self._folder.stats.exists()
+        """Whether corral has saved statistics, which ML-Agents has not outdated since."""
+        return self._folder.stats.exists() and not self._is_taken_over()
 
     def stats(self) -> RunStats:
         """Read the statistics of the last save, or raise `CorralError` if there are none."""
@@ -334,6 +335,16 @@ class StoredRun:
     def _last_saved(self) -> CheckpointMetadata | None:
         stored = filter(None, map(self.newest_metadata, self.behaviors))
         return max(stored, key=lambda each: each.elapsed_s, default=None)
+
+    def _is_corrals(self, behavior: str) -> bool:
+        """False if ML-Agents has trained the behaviour last."""
+        return not self.mlagents_checkpoint(behavior) or self.newest_metadata(behavior) is not None
+
+    def _is_taken_over(self) -> bool:
+        if not mlagents.find_checkpoints(self.path):  # Quicker than listing the behaviours.
+            return False
+        was_corrals = [name for name in self.behaviors if find_checkpoints(self._directory(name))]
+        return bool(was_corrals) and not any(map(self._is_corrals, was_corrals))
 
     def _is_superseded(self, behavior: str, newest: CheckpointMetadata) -> bool:
         """Whether ML-Agents has saved a checkpoint since corral saved this one."""

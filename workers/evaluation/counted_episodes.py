@@ -37,7 +37,9 @@ class CountedEpisodes:
     def __init__(self, wanted: int, *, counts_groups: bool) -> None:
         """Under `counts_groups`, a whole group is one of the `wanted`, as it is one game."""
         self.tracker = EpisodeTracker()
+        self._wanted = wanted
         self._to_start = wanted
+        self._cuts: dict[int, int] = {}  # by player
         self._counts_groups = counts_groups
         self._trials: dict[Hashable, int] = {}  # by `GroupEpisode`, or by a lone `AgentEpisode`
         self._running: dict[AgentEpisode, int] = {}  # with their trials' numbers
@@ -66,11 +68,17 @@ class CountedEpisodes:
             else:
                 continue
             self._running[episode] = self._trials[trial]
+
+    def give_up_overdue(self, player: int, tick: int) -> None:
+        """Call this at every tick, since an agent may stop deciding without ending its episode."""
+        self.tracker.record_tick(player, tick)
         has_given_up = False
         for _, episode in self.tracker.take_overdue():
             has_given_up = True
             self._finish(episode, is_unfinished=True)
-        if has_given_up and self._are_all_stuck(player):
+        if self.tracker.counts(player).cut > self._cuts.get(player, 0):
+            self._start_again(player)
+        elif has_given_up and self._are_all_stuck(player):
             self._to_start = 0  # No more episodes will begin.
 
     def add_endings(self, player: int, entries: AgentSteps, tick: int) -> list[AgentEpisode]:
@@ -86,6 +94,13 @@ class CountedEpisodes:
 
     def set_result(self, episode: AgentEpisode, result: float | None) -> None:
         self._finished[episode] = self._finished[episode]._replace(result=result)
+
+    def _start_again(self, player: int) -> None:
+        """A group has turned out never to end, so its members' episodes lack its return."""
+        self._cuts[player] = self.tracker.counts(player).cut
+        self._to_start = self._wanted
+        for each in (self._trials, self._running, self._finished):
+            each.clear()
 
     def _are_all_stuck(self, player: int) -> bool:
         return all(each.is_overdue for each in self.tracker.running(player).values())

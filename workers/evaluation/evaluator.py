@@ -107,7 +107,7 @@ class Evaluator:
             raise SceneFaultError(f"Player {player.number} has started again, as after a crash.")
         self._add_new_brains(tick)
         self.ticks += 1
-        playing = self._which_count(player) if tick.stats else []
+        playing = self._which_count(player, tick) if tick.stats else []
         ended = {brain: self._end(player, brain, each) for brain, each in tick.endings.items()}
         if tick.stats:
             ending = [
@@ -119,14 +119,19 @@ class Evaluator:
         if ended and len(set(map(self._side_of, self.by_brain))) > 1:
             self._judge_games(player, ended)
         actions = {brain: self._act(player, brain, each) for brain, each in tick.decisions.items()}
+        for each in self.by_brain.values():
+            each.episodes.give_up_overdue(player.number, player.ticks)
         player.reply(actions, lesson)
 
-    def _which_count(self, player: Player) -> list[bool]:
-        return [
-            each.episodes.is_running(episode)
-            for each in self.by_brain.values()
-            for episode in each.episodes.tracker.running(player.number).values()
-        ]
+    def _which_count(self, player: Player, tick: Tick) -> list[bool]:
+        """Say of each running episode whether it counts, in Unity's order of the agents."""
+        counts = []
+        for brain, (_, _, counted) in self.by_brain.items():
+            running = counted.tracker.running(player.number)
+            deciding = tick.decisions[brain].agent.tolist() if brain in tick.decisions else []
+            agents = dict.fromkeys([*(agent for agent in deciding if agent in running), *running])
+            counts += [counted.is_running(running[agent]) for agent in agents]
+        return counts
 
     def _end(self, player: Player, brain: Brain, entries: AgentSteps) -> list[AgentEpisode]:
         self._check(entries)
@@ -152,7 +157,8 @@ class Evaluator:
         for outcome, result in self._judges[player.number].judge(outcomes, running_since):
             if outcome in self._unjudged:
                 counted, episode = self._unjudged.pop(outcome)
-                counted.set_result(episode, None if result is None else result.result)
+                if counted.has_finished(episode):
+                    counted.set_result(episode, None if result is None else result.result)
 
     def _is_awaited(self, outcome: Outcome) -> bool:
         """Whether the other sides of a finished episode's game are still playing it."""

@@ -1,7 +1,7 @@
 """Following each agent's episode from its first decision to its end, in training and evaluation."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from trainer_service.core.fragment import RowKind
@@ -9,29 +9,36 @@ from trainer_service.core.games import Outcome
 from trainer_service.core.protocol import EpisodeCounts
 from trainer_service.core.simulation import AgentSteps
 
-# An episode is overdue after so many of its player's ticks. Max Step 5000 with a Decision Period of
-# 5 is common, and makes 1,000 decisions.
-_OVERDUE_TICKS = 1200
-_OVERDUE_FACTOR = 4  # times the longest episode that has ended, if that is more
-# If many episodes are overdue, they are more likely long than stuck, and get more time.
+# An episode is overdue after this many times the longest that has ended, within these bounds on its
+# player's ticks. Max Step 5000 is common, and makes 1,000 or 5,000 ticks.
+_OVERDUE_FACTOR = 30
+_MIN_OVERDUE_TICKS = 1200
+_MAX_OVERDUE_TICKS = 12_000
+_LEAST_OVERDUE_FACTOR = 4  # which outranks the upper bound
+# If more of the episodes are that old, they are more likely long than stuck, and get the most time.
 _MAX_STUCK_SHARE = 0.25
-_LONG_EPISODE_FACTOR = 10
 _OVERDUE_CHECK_TICKS = 50
 
 
 @dataclass(slots=True, eq=False)
 class GroupEpisode:
-    """The episodes of a group's members, taken together.
+    """A group's episode. It lasts until no member is left, and takes in those that respawn.
 
-    It takes in new members while any of its first is left, so that it ends even if they respawn
-    one at a time.
+    Attributes:
+        first_member: The first to have joined.
+        reward: The group's return so far.
+        members_reward: The sum of the ended members' own returns.
     """
 
-    first_tick: int
+    first_member: "AgentEpisode"
     running_members: int = 0
-    first_members: int = 0
     ended_members: int = 0
-    reward_sum: float = 0.0  # of the ended members
+    reward: float = 0.0
+    members_reward: float = 0.0
+
+    @property
+    def first_tick(self) -> int:
+        return self.first_member.first_tick
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +48,9 @@ class AgentEpisode:
     Attributes:
         number: Among its player's episodes, in the order in which they began.
         lesson: The serial of the lesson in which it began.
+        group_id: Unity's, or 0 for none.
+        group: None too if the group's episode never ends. Each member then stands for itself.
+        shared_reward: The group's return, from the start of `group` or else of this episode.
         last_reward: With the group's, like `earlier_peak`, the largest size of an earlier one.
         is_overdue: Whether it has been given up on, and counted with its return so far.
         is_last: Whether it has ended, and so have those of its group.
@@ -49,7 +59,8 @@ class AgentEpisode:
     number: int
     lesson: int
     first_tick: int
-    group: GroupEpisode | None
+    group_id: int = 0
+    group: GroupEpisode | None = None
     decisions: int = 1
     reward: float = 0.0
     shared_reward: float = 0.0
@@ -62,14 +73,14 @@ class AgentEpisode:
     @property
     def group_reward(self) -> float | None:
         """Only the last member carries it, or groups with many survivors would weigh more."""
-        return self.shared_reward if self.group and self.is_last else None
+        return self.shared_reward if self.group_id and self.is_last else None
 
     def outcome(self, side: Hashable) -> Outcome:
         """Describe the game that this episode has ended, as the last of its group."""
         first_tick, reward = self.first_tick, self.reward
         if self.group:
             first_tick = self.group.first_tick
-            reward = self.group.reward_sum / self.group.ended_members
+            reward = self.group.members_reward / self.group.ended_members
         total = reward + self.shared_reward
         return Outcome(
             side, first_tick, total, self.last_reward, self.earlier_peak, self.is_terminated
@@ -80,6 +91,7 @@ class AgentEpisode:
 class _PlayerEpisodes:
     running: dict[int, AgentEpisode] = field(default_factory=dict)  # by agent
     groups: dict[int, GroupEpisode] = field(default_factory=dict)  # by Unity's group id
+    endless_groups: set[int] = field(default_factory=set)
     begun: int = 0
     cut: int = 0
     tick: int = 0
@@ -93,6 +105,11 @@ class EpisodeTracker:
         self._longest_ticks = 0
         self._ticks_since_check = 0
 
+    def record_tick(self, player: int, tick: int) -> None:
+        """Let a player's episodes age, whether or not their agents decide."""
+        self._players[player].tick = tick
+        self._ticks_since_check += 1
+
     def add_decisions(
         self, player: int, entries: AgentSteps, lesson: int, tick: int
     ) -> list[AgentEpisode]:
@@ -100,10 +117,10 @@ class EpisodeTracker:
 
         The reward at an episode's first decision follows no action, and is ignored.
         """
+        self.record_tick(player, tick)
         state = self._players[player]
-        state.tick = tick
-        self._ticks_since_check += 1
         begun = []
+        joining = []
         columns = entries.agent, entries.reward, entries.group, entries.group_reward
         for agent, reward, group, shared_reward in zip(*(c.tolist() for c in columns), strict=True):
             if episode := state.running.get(agent):
@@ -112,55 +129,63 @@ class EpisodeTracker:
                 episode.shared_reward += shared_reward
                 if abs(reward + shared_reward) > episode.earlier_peak:
                     episode.earlier_peak = abs(reward + shared_reward)
+                if episode.group:
+                    episode.group.reward = episode.shared_reward
             else:
-                episode = state.running[agent] = AgentEpisode(state.begun, lesson, tick, None)
+                episode = state.running[agent] = AgentEpisode(state.begun, lesson, tick)
                 state.begun += 1
                 begun.append(episode)
-            if group and not episode.group:  # An agent may be registered after its first decision.
-                _join_group(state, episode, group)
+            if group and not episode.group_id:  # It may be registered after its first decision.
+                episode.group_id = group
+                joining.append(episode)
+        for episode in joining:  # Only now are the groups' returns current.
+            _join_group(state, episode)
         return begun
 
     def add_endings(self, player: int, entries: AgentSteps, tick: int) -> list[AgentEpisode]:
         """Finish episodes and return them. An episode without any decision is ignored."""
-        running = self._players[player].running
+        state = self._players[player]
         ended = []
         columns = entries.agent, entries.kind, entries.reward, entries.group_reward
         for agent, kind, reward, shared_reward in zip(*(c.tolist() for c in columns), strict=True):
-            if (episode := running.pop(agent, None)) is None:
+            if (episode := state.running.pop(agent, None)) is None:
                 continue
             episode.reward += reward
             episode.shared_reward += shared_reward
             episode.last_reward = reward + shared_reward
             episode.is_terminated = kind == RowKind.TERMINATED
-            episode.is_last = True
-            if group := episode.group:
-                group.running_members -= 1
-                group.first_members -= episode.first_tick <= group.first_tick
-                group.ended_members += 1
-                group.reward_sum += episode.reward
-                episode.is_last = not group.running_members
-            self._longest_ticks = max(self._longest_ticks, tick - episode.first_tick)
+            episode.is_last = _leave_group(state, episode)
+            first_tick = (
+                episode.group if episode.is_last and episode.group else episode
+            ).first_tick
+            self._longest_ticks = max(self._longest_ticks, tick - first_tick)
             ended.append(episode)
         return ended
 
-    def take_overdue(self) -> Iterator[tuple[int, AgentEpisode]]:
-        """Yield each episode that may never end, once, with its player. It goes on running."""
+    def take_overdue(self) -> list[tuple[int, AgentEpisode]]:
+        """Return each episode that may never end, once, with its player. It goes on running."""
         if self._ticks_since_check < _OVERDUE_CHECK_TICKS:
-            return
+            return []
         self._ticks_since_check = 0
-        limit = max(_OVERDUE_TICKS, _OVERDUE_FACTOR * self._longest_ticks)
+        least = _LEAST_OVERDUE_FACTOR * self._longest_ticks
+        usual = min(_OVERDUE_FACTOR * self._longest_ticks, _MAX_OVERDUE_TICKS)
+        limit = max(_MIN_OVERDUE_TICKS, usual, least)
+        for state in self._players.values():
+            _dissolve_endless_groups(state, limit)
         ages = [
             (state.tick - episode.first_tick, player, episode)
             for player, state in self._players.items()
             for episode in state.running.values()
         ]
-        late = sum(age > limit and not episode.is_overdue for age, _, episode in ages)
-        if late > max(_MAX_STUCK_SHARE * len(ages), min(1, len(ages) - 1)):
-            limit = max(limit, _LONG_EPISODE_FACTOR * _OVERDUE_TICKS)
-        for age, player, episode in ages:
-            if age > limit and not episode.is_overdue:
-                episode.is_overdue = True
-                yield player, episode
+        old = sum(age > limit / 2 and not episode.is_overdue for age, _, episode in ages)
+        if old == len(ages) or old > max(1, _MAX_STUCK_SHARE * len(ages)):
+            limit = max(_MAX_OVERDUE_TICKS, least)
+        overdue = [
+            (n, episode) for age, n, episode in ages if age > limit and not episode.is_overdue
+        ]
+        for _, episode in overdue:
+            episode.is_overdue = True
+        return overdue
 
     def counts(self, player: int) -> EpisodeCounts:
         return EpisodeCounts(self._players[player].begun, self._players[player].cut)
@@ -177,8 +202,11 @@ class EpisodeTracker:
     def abandon(self, player: int) -> list[int]:
         """Drop the running episodes of a reset or lost player, and return the agents' ids."""
         state = self._players[player]
-        self._players[player] = _PlayerEpisodes(begun=state.begun, cut=state.begun)
-        return list(state.running)
+        agents = list(state.running)
+        state.running.clear()
+        state.groups.clear()
+        state.cut = state.begun
+        return agents
 
     def disown_running(self) -> None:
         """Keep the running episodes out of scores, since a new learner has not seen them begin."""
@@ -186,12 +214,39 @@ class EpisodeTracker:
             state.cut = state.begun
 
 
-def _join_group(state: _PlayerEpisodes, episode: AgentEpisode, group_id: int) -> None:
-    group = state.groups.get(group_id)
-    if group is None or not group.first_members:
-        if len(state.groups) > 2 * len(state.running):  # A scene may make new groups for ever.
-            state.groups = {n: each for n, each in state.groups.items() if each.first_members}
-        group = state.groups[group_id] = GroupEpisode(episode.first_tick)
-    group.running_members += 1
-    group.first_members += episode.first_tick <= group.first_tick
-    episode.group = group
+def _join_group(state: _PlayerEpisodes, episode: AgentEpisode) -> None:
+    if episode.group_id in state.endless_groups:
+        return
+    if episode.group_id not in state.groups:
+        state.groups[episode.group_id] = GroupEpisode(episode, reward=episode.shared_reward)
+    episode.group = state.groups[episode.group_id]
+    episode.group.running_members += 1
+    episode.shared_reward = episode.group.reward
+
+
+def _leave_group(state: _PlayerEpisodes, episode: AgentEpisode) -> bool:
+    """Return whether no member is left."""
+    if (group := episode.group) is None:
+        return True
+    group.running_members -= 1
+    group.ended_members += 1
+    group.members_reward += episode.reward
+    group.reward = episode.shared_reward
+    if not group.running_members:
+        del state.groups[episode.group_id]
+    return not group.running_members
+
+
+def _dissolve_endless_groups(state: _PlayerEpisodes, limit: int) -> None:
+    """Give up on the groups whose members come and go for ever, and on the episodes beside them."""
+    old_groups = {
+        n: each for n, each in state.groups.items() if state.tick - each.first_tick > limit
+    }
+    for group_id, group in old_groups.items():
+        members = [each for each in state.running.values() if each.group is group]
+        if any(each.first_tick > group.first_tick + limit / 2 for each in members):
+            del state.groups[group_id]
+            state.endless_groups.add(group_id)
+            state.cut = state.begun
+            for episode in members:
+                episode.group = None

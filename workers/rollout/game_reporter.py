@@ -14,7 +14,14 @@ from workers.rollout.team_assignment import TeamAssignment
 class GameReporter:
     """Shared by a worker's behaviours, since one behaviour may be the opponent of another."""
 
-    def __init__(self, behaviors: Mapping[str, BehaviorRunner], teams: TeamAssignment) -> None:
+    def __init__(
+        self,
+        behaviors: Mapping[str, BehaviorRunner],
+        brains: Sequence[Brain],
+        teams: TeamAssignment,
+    ) -> None:
+        """The worker's loop adds to `behaviors` and `brains` as they appear."""
+        self._brains = brains
         self._behaviors = behaviors
         self._teams = teams
         self._judges = defaultdict[Player, GameJudge](GameJudge)
@@ -26,7 +33,12 @@ class GameReporter:
             return
         learners = self._learners[player]
         outcomes = []
+        contestants = {
+            each.team for each in self._brains if self._teams.is_self_play(each.behavior)
+        }
         for brain, episodes in ended.items():
+            if brain.team in contestants and not self._teams.is_self_play(brain.behavior):
+                continue  # such as a bystander that has the default Team Id
             own = [each.outcome(brain.team) for each in episodes if each.is_last]
             outcomes += own
             if self._teams.is_self_play(brain.behavior) and not self._teams.is_opponent(brain):

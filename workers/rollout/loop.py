@@ -86,7 +86,7 @@ class RolloutLoop:
         self._brains: list[Brain] = []  # in the order in which they were first seen
         self._stats: list[PlayerStat] = []
         self._teams, self._stats_lesson = TeamAssignment(), 0
-        self._games = GameReporter(self._behaviors, self._teams)
+        self._games = GameReporter(self._behaviors, self._brains, self._teams)
         self._ticks_since_flush = 0
         self._flushed_s = self._pulsed_s = time.monotonic()
         self._stopwatch, self._is_paused = Stopwatch(), False

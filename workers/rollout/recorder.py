@@ -50,7 +50,13 @@ class FragmentRecorder:
         """Record the last rows of episodes, and return those episodes."""
         self._add_entries(player, team, entries, {})
         ended = self.tracker.add_endings(player.number, entries, player.ticks)
-        self._episodes += [_report(player.number, each, is_unfinished=False) for each in ended]
+        for episode in ended:
+            # A group's first member waits for the group's return, and so holds its cohort back.
+            first = episode.group.first_member if episode.group else episode
+            if episode is not first:
+                self._episodes.append(_report(player.number, episode))
+            if episode.is_last:
+                self._episodes.append(_report(player.number, first, episode.group_reward))
         return ended
 
     def add_decisions(
@@ -78,7 +84,7 @@ class FragmentRecorder:
         if not (self._chunks or self.opponent_decisions or self.games):
             return None
         for player, episode in self.tracker.take_overdue():
-            self._episodes.append(_report(player, episode, is_unfinished=True))
+            self._report_overdue(player, episode)
         delivery = Delivery(
             self._spec.name,
             self.decisions - self._invalid_decisions,
@@ -94,6 +100,19 @@ class FragmentRecorder:
         self._chunks, self.opponent_decisions, self.games = [], Counter(), []
         self._rows = self.decisions = self._invalid_decisions = 0
         return delivery
+
+    def _report_overdue(self, player: int, episode: AgentEpisode) -> None:
+        self._players.add(player)
+        group_reward = None
+        if episode.group and not episode.group.first_member.is_overdue:
+            first = episode.group.first_member
+            if first not in self.tracker.running(player).values():  # It has ended, and waits.
+                self._episodes.append(_report(player, first, episode.group.reward))
+                first.is_overdue = True
+        elif episode.group and episode is episode.group.first_member:
+            group_reward = episode.group.reward
+        unfinished = _report(player, episode, group_reward)
+        self._episodes.append(unfinished._replace(is_unfinished=True, number=episode.number))
 
     def _add_entries(
         self, player: Player, team: int, entries: AgentSteps, outputs: _Columns
@@ -126,14 +145,8 @@ class FragmentRecorder:
         return Fragment.from_columns(arrays)
 
 
-def _report(player: int, episode: AgentEpisode, *, is_unfinished: bool) -> Episode:
-    was_counted = episode.is_overdue and not is_unfinished
+def _report(player: int, episode: AgentEpisode, group_reward: float | None = None) -> Episode:
+    number = None if episode.is_overdue else episode.number  # It has been counted already.
     return Episode(
-        episode.reward,
-        episode.decisions,
-        episode.lesson,
-        episode.group_reward,
-        is_unfinished,
-        player,
-        None if was_counted else episode.number,
+        episode.reward, episode.decisions, episode.lesson, group_reward, False, player, number
     )

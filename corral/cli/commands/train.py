@@ -87,6 +87,8 @@ def _log_final_summary(settings: RunSettings, stats: RunStats) -> None:
     for name, behavior in stats.behaviors.items():
         log.info("%s: %s.", name, describe_ledger(behavior.ledger))
         if behavior.score is None:
+            if behavior.episodes and behavior.elo is None:
+                log.info("%s has no score, since its longest episodes were all cut short.", name)
             continue
         score, summary = behavior.score.mean, describe_score(behavior)
         if env_path.startswith(catalog.PREFIX) and not behavior.reached_target:

@@ -86,6 +86,7 @@ def results(outcomes, judge=None, running=()):
         ([1, -0.01], [-1, -0.005]),
         ([-0.1], [-0.5]),
         ([0.1] * 3 + [1], [0.1] * 40 + [-1]),  # The loser has gathered more on the way.
+        ([0.1, 1], [0.3] * 9 + [1, -1]),
         ([1, 1, -1], [-1, -1, 1]),  # It has lost the last of three rounds.
     ],
 )
@@ -95,9 +96,18 @@ def test_the_winner_is_told_however_the_scene_pays(winner, loser):
 
 def test_arenas_that_keep_time_are_told_apart_in_any_order():
     ours, theirs = (
-        [play(side, [r]) for r in each] for side, each in enumerate([(1, 0, 0), (0, 0, 1)])
+        [play(side, [r]) for r in each] for side, each in enumerate([(1, 0, -1), (0, 1, -1)])
     )
     assert sorted(results(ours + theirs)[:3]) == [0, 0.5, 1]
+
+
+def test_arenas_of_different_sizes_are_paired_in_the_order_listed():
+    ours, theirs = ([play(s, [share * n, 0]) for n in (1, 9, 3)] for s, share in enumerate((6, 4)))
+    assert results(ours + theirs) == [1, 1, 1, 0, 0, 0]
+
+
+def test_a_prize_for_lasting_until_max_step_is_a_win():
+    assert results([play(s, [0, r], is_terminated=False) for s, r in enumerate((1, 0))]) == [1, 0]
 
 
 def test_one_more_moves_time_penalty_does_not_spoil_a_draw():

@@ -36,6 +36,9 @@ class Key(str):
         key.origin = origin
         return key
 
+    def __deepcopy__(self, _memo: object) -> "Key":
+        return self
+
 
 def origin_of(data: Any, keys: KeyPath) -> str:
     """Return the origin of the setting at the path `keys`, or else of its nearest section."""
