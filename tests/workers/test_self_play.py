@@ -96,5 +96,5 @@ def test_a_best_model_by_elo_is_set_aside_when_self_play_is_switched_off(tmp_pat
     train(run_settings(tmp_path, env, {"self_play": SELF_PLAY}))
     folder = train(run_settings(tmp_path, env, {"max_steps": 5000}, {"resume": True})).folder
     (earlier,) = folder.behavior("Fencer").glob("Fencer-*-best.safetensors")
-    scores = [read_metadata(p).merit.score for p in (earlier, folder.best_checkpoint("Fencer"))]
+    scores = [read_metadata(p).score.mean for p in (earlier, folder.best_checkpoint("Fencer"))]
     assert scores == pytest.approx([1200, 0], abs=100)

@@ -20,8 +20,6 @@ RECENT_EPISODES = 100
 
 MAX_RECENT_EPISODES = 1000
 
-_ELO_PER_LOG_ODDS = 400 / math.log(10)
-
 
 class Returns(Protocol):
     """What a score needs of an episode."""
@@ -126,8 +124,9 @@ def score_rating(rating: float, results: Collection[float]) -> Score:
         return Score(rating, episodes=len(results))
     # Half a point more for each side keeps the odds finite after a clean sweep.
     share = estimate_share(sum(results) + 0.5, len(results) + 1)
-    margin = _ELO_PER_LOG_ODDS * share.margin / (share.mean * (1 - share.mean))
-    return Score(rating, rating - margin, rating + margin, len(results))
+    assert share.low is not None and share.high is not None  # noqa: PT018
+    low, high = (rating + _to_elo(each) - _to_elo(share.mean) for each in (share.low, share.high))
+    return Score(rating, low, high, len(results))
 
 
 def mean_return(episodes: Collection[Returns]) -> float:
@@ -140,6 +139,10 @@ def mean_group_reward(episodes: Collection[Returns]) -> float | None:
     """Average the returns of the groups that ended, if any did."""
     _, shared = _returns(episodes)
     return fmean(shared) if shared else None
+
+
+def _to_elo(share: float) -> float:
+    return 400 * math.log10(share / (1 - share))
 
 
 def _returns(episodes: Collection[Returns]) -> tuple[list[float], list[float]]:

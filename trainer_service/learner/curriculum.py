@@ -70,6 +70,7 @@ class Curriculum:
         self._agents: dict[str, int] = {}  # by behaviour, up to MAX_RECENT_EPISODES
         self._lengths: dict[tuple[str, str | None], int] = {}  # by behaviour, and tag or None
         self._have_endings: set[str] = set()  # the behaviours of which an episode has ended
+        self._have_groups: set[str] = set()
         self._scene_tags: set[str] = set()
         lessons = (lesson for parameter in parameters.values() for lesson in parameter.curriculum)
         all_criteria = filter(None, (lesson.completion_criteria for lesson in lessons))
@@ -136,6 +137,8 @@ class Curriculum:
         # An episode from an earlier lesson says nothing about the current one.
         if current := [each for each in episodes if self.is_current(each.lesson)]:
             self._episodes[behavior].extend(current)
+            if any(each.group_reward is not None for each in current):
+                self._have_groups.add(behavior)
             self._advance(behavior, lambda criteria: criteria.measure == "reward")
             if behavior in self._stats:
                 stats = (stat for episode in current for stat in episode_stats(episode))
@@ -209,7 +212,11 @@ class Curriculum:
 
     def _recent_episodes(self, behavior: str) -> list[Episode]:
         length = max(self._lengths[behavior, None], self._agents.get(behavior, 0))
-        return list(islice(reversed(self._episodes[behavior]), length))[::-1]
+        newest_first = reversed(self._episodes[behavior])
+        recent = list(islice(newest_first, length))
+        if all(each.group_reward is None for each in recent) and behavior in self._have_groups:
+            recent += islice((each for each in newest_first if each.group_reward is not None), 1)
+        return recent[::-1]
 
     def _recent_stats(self, behavior: str, tag: str) -> list[float]:
         agents = self._agents.get(behavior, 0) if tag in self._scene_tags else 0

@@ -34,7 +34,8 @@ class RunStorage:
         self._command = command
         self._options = options = settings.checkpoint_settings
         self._status = StatusFiles(folder, settings.env_settings.seed, resume=options.resume)
-        self._csv = CsvWriter(folder.curves, folder.stats_csv, lambda: self._summaries)
+        self._curves = CsvWriter(folder.curves, folder.stats_csv, lambda: self._summaries)
+        self._csv = GuardedWriter(self._curves)
         self._tensorboard = GuardedWriter(events := TensorBoardWriter(folder.behavior))
         self._write_images = events.write_images
         # Watching a stored run play must not add to its curves.
@@ -50,7 +51,7 @@ class RunStorage:
             if not find_checkpoints(self._folder.behavior(name)):
                 steps[name] = 0
         if steps:
-            self._csv.drop_rows_after(steps)
+            self._curves.drop_rows_after(steps)
 
     def begin_behavior(self, name: str, step: int, settings_yaml: str) -> None:
         """Start a behaviour's statistics. The first behaviour also starts or replaces the run."""
@@ -98,7 +99,7 @@ class RunStorage:
             if self._has_begun and not self._options.inference:
                 self._restore_deleted_events()
                 if not (folder.curves.exists() and folder.stats_csv.exists()):
-                    self._csv.flush()
+                    self._curves.flush()
                 if not folder.configuration.exists():
                     folder.write_configuration(self._settings)
                     self._write_command()

@@ -11,6 +11,7 @@ from trainer_service.core.protocol import Episode
 from trainer_service.core.score import MAX_RECENT_EPISODES, RECENT_EPISODES
 
 _HORIZON_S = 5.0  # A player with no episode for so long has left, is paused, or has long episodes.
+_MIN_GROUPS = 10
 
 
 class _Entry(NamedTuple):
@@ -34,6 +35,8 @@ class RecentEpisodes:
         self._clock = clock
         self._serials = count()
         self._by_arrival = deque[_Entry](maxlen=MAX_RECENT_EPISODES)
+        # Members that respawn make many episodes for each that carries a group's return.
+        self._of_groups = deque[_Entry](maxlen=_MIN_GROUPS)
         self._by_source: dict[Hashable, deque[_Entry]] = {}
         self._sample: list[Episode] | None = None
 
@@ -43,6 +46,7 @@ class RecentEpisodes:
         now_s = self._clock()
         if entries := [_Entry(next(self._serials), now_s, each) for each in episodes]:
             self._by_arrival.extend(entries)
+            self._of_groups.extend(e for e in entries if e.episode.group_reward is not None)
             if source is not None:
                 own = self._by_source.setdefault(source, deque())
                 own.extend(entries)
@@ -51,9 +55,10 @@ class RecentEpisodes:
             self._sample = None
 
     def sample(self) -> list[Episode]:
-        """Return up to `size` episodes, oldest first."""
+        """Return up to `size` episodes and those of the last few groups, oldest first."""
         if self._sample is None:
-            self._sample = [entry.episode for entry in sorted(self._choose())]
+            entries = {*self._choose(), *self._of_groups}
+            self._sample = [entry.episode for entry in sorted(entries)]
         return self._sample
 
     def _choose(self) -> Iterable[_Entry]:

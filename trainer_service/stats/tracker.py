@@ -55,7 +55,7 @@ class StatsTracker:
 
     @property
     def has_full_sample(self) -> bool:
-        return len(self.recent_episodes) == self._recent.size
+        return len(self.recent_episodes) >= self._recent.size
 
     def restore(self, episode_count: int, recent: Sequence[Episode]) -> None:
         self.episode_count = episode_count

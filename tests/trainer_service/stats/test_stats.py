@@ -105,10 +105,10 @@ def test_a_fault_in_a_writer_ends_no_run(tmp_path, monkeypatch, caplog, writer):
 @pytest.mark.skipif(sys.platform != "linux", reason="this needs /dev/full")
 def test_the_table_catches_up_once_a_full_disk_has_room(tmp_path):
     (path := tmp_path / "stats.csv").write_text(
-        "behavior,step,elapsed_s,tag,value\nA,100,1,Kept,1\nA,900,2,Lost,1\n"
+        "behavior,step,elapsed_s,tag,value\nA,100,1.000,Kept,1\nA,900,2.000,Lost,1\n"
     )
     (obstacle := tmp_path / ".stats.csv.partial").symlink_to("/dev/full")
-    table = CsvWriter(path)
+    table = CsvWriter(tmp_path / "curves.log", path)
     table.begin("A", 100, "")
     obstacle.symlink_to("/dev/full")
     table.write(Summary("A", 200, 3, {"Late": 1}), {})
