@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import corral
 from corral.cli.main import cli
 from tests.support.in_process import run_settings, running, train
-from tests.support.judged_scenes import Crowd, Darts, Lap, Stuck, variant
+from tests.support.judged_scenes import Crowd, Darts, Lap, Pointer, Stuck, variant
 from tests.support.network import Namespace, can_isolate
 from tests.support.processes import make_build
 from tests.support.slider import slider_settings
@@ -148,17 +148,14 @@ def test_games_without_a_winner_are_named_and_choose_nothing(settings_for):
 
 
 def test_a_student_that_is_paid_nothing_goes_on_until_it_acts_like_its_teacher(
-    monkeypatch, tmp_path, commands
+    settings_for, tmp_path, commands
 ):
-    teacher = train(slider_settings(monkeypatch, tmp_path, {"max_steps": 30_000})).folder.path
-    build = make_build(tmp_path, [sys.executable, "-m", "tests.support.slider_scene", "--unpaid"])
+    teacher = train(settings_for(Pointer, AUTO | {"max_steps": 20_000})).folder.path
+    scene = "tests.support.judged_scenes", "UnpaidPointer"
+    build = make_build(tmp_path, [sys.executable, "-m", *scene])
     flags = "--env", build, "--num-workers", 0, "--policy-lag", 0, "--seed", 1
     commands.succeed("distill", teacher, "--hidden-units", 8, *flags)
-    taught, learned = (
-        corral.evaluate(run, env="builtin:slider", episodes=400, seed=1)[0].score
-        for run in (teacher, teacher.with_name("ppo-small"))
-    )
-    assert learned > taught - 0.03 > 0.7
+    assert mean_return(teacher.with_name("ppo-small")) > mean_return(teacher) - 0.02 > 0.7
 
 
 def test_a_model_plays_in_one_world_however_it_is_named(settings_for):

@@ -91,6 +91,20 @@ class Darts(Scene):
         return reward, np.full(self.agents, self.age == len(self.pay))
 
 
+class Pointer(Darts):
+    """One throw, which earns 1 less its miss."""
+
+    teams, prize = 1, 1.0
+
+    def advance(self, actions):
+        reward = self.prize * (1 - np.abs(actions.continuous[:, 0] - self.mark))
+        return reward, np.ones(self.agents, bool)
+
+
+class UnpaidPointer(Pointer):
+    prize = 0.0
+
+
 def variant(scene, **changes):
     return type(scene.__name__, (scene,), changes)
 

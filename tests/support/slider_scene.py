@@ -52,11 +52,9 @@ if __name__ == "__main__":  # a stand-in for a build or the Editor
     parser.add_argument("--size", type=int, default=2, help="of its vector sensor")
     parser.add_argument("--frame-rate", type=int, default=-1)
     parser.add_argument("--blind", action="store_true", help="with noise for its only sensor")
-    parser.add_argument("--unpaid", action="store_true")
     parser.add_argument("--offset", type=float, default=0.0, help="of its observations")
     parser.add_argument("--scale", type=float, default=1.0, help="of its observations")
     options = parser.parse_known_args()[0]
-    Slider.reward_scale = 0.0 if options.unpaid else 1.0
     Slider.offset, Slider.scale = options.offset, options.scale
     sensor = ObservationSpec(f"VectorSensor_size{options.size}", (options.size,))
     if options.blind:
