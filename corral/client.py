@@ -28,7 +28,13 @@ from trainer_service.messages.generated import control_pb2 as pb
 from trainer_service.messages.generated.control_pb2_grpc import ControlStub
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.transport.address import Address
-from trainer_service.transport.endpoints import LearnerEndpoint, open_channel
+from trainer_service.transport.endpoints import (
+    LearnerEndpoint,
+    Metadata,
+    error_details,
+    open_channel,
+)
+from trainer_service.transport.proof import NoProofError, WrongTokenError, call_metadata
 from trainer_service.transport.tls import read_certificates
 from trainer_service.transport.tokens import TOKEN_NAME
 
@@ -69,7 +75,8 @@ class Client:
                 generated for the run on this machine.
             tls_ca: A PEM file of certificates to trust, for a learner started with `--tls-cert`.
             tls_name: The host name in the learner's certificate, if it differs from `address`.
-            plaintext: For a learner beyond loopback that was started with `--plaintext`.
+            plaintext: For a learner beyond loopback that was started with `--plaintext`. The token
+                then goes to whatever listens at the address.
             timeout_s: The limit for each call. `checkpoint`, `stop` and `pull` have no limit,
                 because they wait for the running update.
 
@@ -170,9 +177,9 @@ class Client:
             best: Download the best models instead.
         """
 
-        def download(stub: ControlStub) -> list[Path]:
+        def download(stub: ControlStub, metadata: Metadata) -> list[Path]:
             responses = stub.Download(
-                pb.DownloadRequest(whole_run=whole_run, best=best), metadata=self._endpoint.metadata
+                pb.DownloadRequest(whole_run=whole_run, best=best), metadata=metadata
             )
             chunks = (FileChunk(response.path, response.data) for response in responses)
             return write_chunks(chunks, Path(folder), models_only=not whole_run)
@@ -203,7 +210,7 @@ class Client:
         self, method: Callable[[ControlStub], Any], request: object, *, no_timeout: bool = False
     ) -> Any:
         timeout_s = None if no_timeout else self._timeout_s
-        return self._invoke(lambda stub: method(stub)(request, timeout_s, self._endpoint.metadata))
+        return self._invoke(lambda stub, metadata: method(stub)(request, timeout_s, metadata))
 
     def _connect(self) -> grpc.Channel:
         with self._channel_lock:
@@ -215,10 +222,18 @@ class Client:
                 self._endpoint, self._channel = endpoint, open_channel(endpoint)
             return self._channel
 
-    def _invoke(self, call: Callable[[ControlStub], _Result]) -> _Result:
+    def _invoke(self, call: Callable[[ControlStub, Metadata], _Result]) -> _Result:
         """Run an RPC, retry it with a stored token if one is requested, and translate errors."""
         try:
-            return call(ControlStub(self._connect()))
+            channel = self._connect()
+            metadata = call_metadata(channel, self._endpoint, self._timeout_s)
+            return call(ControlStub(channel), metadata)
+        except NoProofError as error:
+            self.close()
+            raise NoAnswerError(str(error)) from None
+        except WrongTokenError as error:
+            self.close()  # If the token was a stored one, the next call looks for it anew.
+            raise CorralError(f"{error} {TOKEN_HINT}") from None
         except grpc.RpcError as error:
             if self._endpoint.token is None and (token := _find_requested_token(error)):
                 self._endpoint = replace(self._endpoint, token=token)
@@ -308,7 +323,7 @@ def _corral_error(error: grpc.RpcError, endpoint: LearnerEndpoint, discovered: b
             f"The certificate at {address} is not trusted, or is for another host. Check --tls-ca, "
             f"or name its host with --tls-name. gRPC says: {details}"
         )
-    advice = f"gRPC says: {' '.join(details.split())}"  # On Windows it has line breaks.
+    advice = f"gRPC says: {error_details(error)}"
     if "WRONG_VERSION_NUMBER" in details or "Handshake read failed" in details:
         advice = "If it was started with --plaintext, give that here too."
     if _has_proxy():

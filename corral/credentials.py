@@ -54,6 +54,10 @@ def check_token(text: str, source: str) -> str:
     return token
 
 
+def token_file(run_key: str) -> Path:
+    return token_folder() / hashlib.sha256(os.fsencode(run_key)).hexdigest()[:16]
+
+
 def load_or_create_token(run_key: str) -> tuple[str, Path]:
     """Return a run's stored token and its file, generating both on first use.
 
@@ -63,7 +67,7 @@ def load_or_create_token(run_key: str) -> tuple[str, Path]:
     Raises:
         CorralError: The file cannot be written.
     """
-    path = token_folder() / hashlib.sha256(os.fsencode(run_key)).hexdigest()[:16]
+    path = token_file(run_key)
     return _load_or_create_secret(path), path
 
 
@@ -106,6 +110,8 @@ TOKEN_HINT = f"Give its own in {TOKEN_VARIABLE} or --token-file."
 def discover_endpoint(endpoint: LearnerEndpoint, timeout_s: float) -> LearnerEndpoint:
     """Find the token and TLS authority for a learner. Beyond loopback, TLS is always used.
 
+    A learner on loopback that shows no certificate must prove that it knows the token instead.
+
     The certificate that is read here is not verified, and serves only to choose a token. The token
     then decides which certificate the real connection trusts.
 
@@ -124,7 +130,7 @@ def discover_endpoint(endpoint: LearnerEndpoint, timeout_s: float) -> LearnerEnd
         name = certificate_token_name(certificate)
     except (OSError, ValueError):  # The learner is plaintext, down, or behind a proxy.
         if address.is_loopback:
-            return endpoint
+            return replace(endpoint, asks_for_proof=True)
     else:
         if name is None:
             raise CorralError(

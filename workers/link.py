@@ -1,20 +1,21 @@
 """A worker's gRPC stream to the learner."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from queue import SimpleQueue
 
 import grpc
 
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Hello, LearnerMessage, Report
-from trainer_service.messages.generated.learner_pb2 import RolloutResponse
 from trainer_service.messages.generated.learner_pb2_grpc import LearnerStub
 from trainer_service.messages.learner_messages import decode_response
 from trainer_service.messages.worker_messages import encode_request
-from trainer_service.transport.endpoints import LearnerEndpoint, open_channel
+from trainer_service.transport.endpoints import LearnerEndpoint, error_details, open_channel
+from trainer_service.transport.proof import NoProofError, WrongTokenError, call_metadata
 
 _CLOSE_TIMEOUT_S = 10.0
+_PROOF_TIMEOUT_S = 30.0
 _REFUSAL_CODES = (
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.RESOURCE_EXHAUSTED,
@@ -24,7 +25,7 @@ _REFUSAL_CODES = (
 
 
 class LinkLostError(CorralError):
-    """The stream has broken. Reconnecting may succeed."""
+    """The stream has broken, or did not open, for the reason given. Reconnecting may succeed."""
 
 
 class RefusedError(CorralError):
@@ -39,7 +40,7 @@ class LearnerLink:
     """
 
     def __init__(self, learner: LearnerEndpoint, hello: Hello, wake: Callable[[], None]) -> None:
-        """Open the stream and send `hello` as soon as the learner listens.
+        """Open the stream and send `hello`.
 
         The reader thread calls `wake` whenever `receive` has something new.
         """
@@ -47,12 +48,10 @@ class LearnerLink:
         self._inbox: SimpleQueue[LearnerMessage] = SimpleQueue()
         self._error: CorralError | None = None
         self._learner, self._wake, self._has_received = learner, wake, False
+        self._is_closed = False
         self._outbox.put(hello)
         self._channel = open_channel(learner)
-        requests = map(encode_request, iter(self._outbox.get, None))
-        rollout = LearnerStub(self._channel).Rollout
-        responses = rollout(requests, metadata=learner.metadata, wait_for_ready=True)
-        self._reader = threading.Thread(target=self._read, args=[responses], daemon=True)
+        self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
     def send(self, report: Report) -> None:
@@ -79,20 +78,30 @@ class LearnerLink:
         """End the stream. If the learner ever answered, first wait for it to read every report."""
         self._outbox.put(None)
         self._reader.join(_CLOSE_TIMEOUT_S if self._has_received else 0.0)
+        self._is_closed = True
         self._channel.close()
 
-    def _read(self, responses: Iterator[RolloutResponse]) -> None:
-        lost = f"Lost the learner at {self._learner.address}"
-        final_error: CorralError = LinkLostError(f"{lost}: it closed the stream.")
+    def _read(self) -> None:
+        final_error: CorralError = LinkLostError("It closed the stream.")
+        refused = "The learner refused this worker."
         try:
-            for response in responses:
+            metadata = call_metadata(self._channel, self._learner, _PROOF_TIMEOUT_S)
+            requests = map(encode_request, iter(self._outbox.get, None))
+            for response in LearnerStub(self._channel).Rollout(requests, metadata=metadata):
                 self._has_received = True
                 self._inbox.put(decode_response(response))
                 self._wake()
+        except NoProofError as error:
+            final_error = LinkLostError(str(error))
+        except WrongTokenError as error:
+            final_error = RefusedError(f"{refused} {error}")
         except grpc.RpcError as error:
-            final_error = LinkLostError(f"{lost}: {' '.join(str(error.details()).split())}.")
+            final_error = LinkLostError(f"gRPC says: {error_details(error)}.")
             if error.code() in _REFUSAL_CODES:
-                final_error = RefusedError(f"The learner refused this worker. {error.details()}")
+                final_error = RefusedError(f"{refused} {error.details()}")
+        except ValueError:
+            if not self._is_closed:  # gRPC raises this for a call on a closed channel.
+                raise
         finally:
             self._error = final_error
             self._wake()

@@ -36,6 +36,7 @@ from workers.rollout.loop import RolloutLoop
 _POLL_INTERVAL_S = 0.1  # how often an idle worker checks for dead players
 _HEARTBEAT_INTERVAL_S = 1.0
 _RETRY_S = 0.5
+_EXPLAIN_AFTER_S = 5.0  # how long connecting may fail before the worker says why
 _WELCOME_TIMEOUT_S = 120.0
 
 
@@ -171,7 +172,8 @@ class Worker:
         self, rollout: RolloutLoop, error: LinkLostError
     ) -> Generator[None, None, LearnerMessage]:
         """Reconnect to the learner. Players' calls stay open, which Unity tolerates for ever."""
-        self._show(Notice(f"{error} Holding the players until it is back.", is_warning=True))
+        lost = f"Lost the learner at {self._plan.learner.address}. {error}"
+        self._show(Notice(f"{lost} Holding the players until it is back.", is_warning=True))
         self._hello = replace(self._hello, decisions=rollout.decisions)
         self._reconnect()
         message = yield from self._await_welcome(math.inf)
@@ -185,19 +187,24 @@ class Worker:
         self._link = LearnerLink(self._plan.learner, self._hello, self._selector.wake)
 
     def _await_welcome(self, timeout_s: float) -> Generator[None, None, LearnerMessage]:
-        deadline_s = time.monotonic() + timeout_s
+        failure = f"{self._plan.host} cannot reach the learner at {self._plan.learner.address}."
+        began_s, reason, has_explained = time.monotonic(), "", False
         while not self._should_stop():
             try:
                 if message := self._link.receive():
                     return message
-            except LinkLostError:
+            except LinkLostError as error:
+                reason = str(error)
                 time.sleep(_RETRY_S)
                 self._reconnect()
-            if time.monotonic() > deadline_s:
+            waited_s = time.monotonic() - began_s
+            if waited_s > timeout_s:
                 raise LearnerUnreachableError(
-                    f"{self._plan.host} cannot reach the learner at {self._plan.learner.address}. "
-                    "Is a firewall in the way?"
+                    f"{failure} Is a firewall in the way? {reason}".strip()
                 )
+            if reason and waited_s > _EXPLAIN_AFTER_S and not has_explained:
+                self._show(Notice(f"{failure} {reason} It keeps trying.", is_warning=True))
+                has_explained = True
             yield
             self._selector.wait(_POLL_INTERVAL_S)
         return LearnerMessage(stop=True)

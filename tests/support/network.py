@@ -41,7 +41,7 @@ class Namespace:
             end.ip("link set wire up")
 
 
-def make_certificates(folder, address):
+def make_certificates(folder, address, key=None, days_left=1):
     """Write ca.pem, and the cert.pem and key.pem of a server that it has signed."""
 
     def certify(name, key, extension):
@@ -52,14 +52,15 @@ def make_certificates(folder, address):
             subject,
             key.public_key(),
             x509.random_serial_number(),
-            now - timedelta(days=1),
-            now + timedelta(days=1),
+            now - timedelta(days=9),
+            now + timedelta(days=days_left),
         )
         return (
             builder.add_extension(extension, False).sign(ca_key, hashes.SHA256()).public_bytes(PEM)
         )
 
-    ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    ca_key = ec.generate_private_key(ec.SECP256R1())
+    key = key or ec.generate_private_key(ec.SECP256R1())
     names = [x509.DNSName("learner.test"), x509.IPAddress(ipaddress.ip_address(address))]
     folder.mkdir(exist_ok=True)
     (folder / "ca.pem").write_bytes(certify("authority", ca_key, x509.BasicConstraints(True, None)))

@@ -1,11 +1,13 @@
 """Refusing calls that lack the token, or that are meant for another learner."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NoReturn
 
 import grpc
 from typing_extensions import override
 
+from trainer_service.transport.proof import CHALLENGE, Prover
 from trainer_service.transport.tokens import AUTHORIZATION, LEARNER_ID, TOKEN_NAME, TokenVerifier
 
 # Watch is not open, since anyone could then hold streams for ever.
@@ -21,8 +23,9 @@ _READ_ONLY_METHODS = (
 class AuthInterceptor(grpc.ServerInterceptor):
     """Checks every method, so that a new one cannot be left open by mistake."""
 
-    def __init__(self, verifier: TokenVerifier, learner_id: str) -> None:
-        self._verifier, self._learner_id = verifier, learner_id
+    def __init__(self, verifier: TokenVerifier, learner_id: str, prover: Prover | None) -> None:
+        """`prover` is None under TLS, where the certificate is the proof."""
+        self._verifier, self._learner_id, self._prover = verifier, learner_id, prover
 
     @override
     def intercept_service(
@@ -35,12 +38,16 @@ class AuthInterceptor(grpc.ServerInterceptor):
         is_open = method == _PUBLIC_METHOD or (
             self._verifier.allows_anonymous_stats and method in _READ_ONLY_METHODS
         )
+        authorization = str(metadata.get(AUTHORIZATION, ""))
+        if self._prover is not None:
+            authorization = self._prover.unmask(authorization)
+        refuse: Callable[[Iterator[bytes], grpc.ServicerContext], NoReturn]
         if metadata.get(LEARNER_ID, self._learner_id) != self._learner_id:
             refuse = self._refuse_as_another_run
-        elif is_open or self._verifier.verify(str(metadata.get(AUTHORIZATION, ""))):
+        elif is_open or self._verifier.verify(authorization):
             return continuation(handler_call_details)
         else:
-            refuse = self._refuse
+            refuse = partial(self._refuse, str(metadata.get(CHALLENGE, "")))
         # A stream handler fits any kind of method, and reads no message.
         return grpc.stream_stream_rpc_method_handler(refuse)
 
@@ -49,6 +56,9 @@ class AuthInterceptor(grpc.ServerInterceptor):
     ) -> NoReturn:
         context.abort(grpc.StatusCode.NOT_FOUND, "Another run has this port.")
 
-    def _refuse(self, _requests: Iterator[bytes], context: grpc.ServicerContext) -> NoReturn:
-        context.set_trailing_metadata(((TOKEN_NAME, self._verifier.token_name),))
+    def _refuse(
+        self, challenge: str, _requests: Iterator[bytes], context: grpc.ServicerContext
+    ) -> NoReturn:
+        proof = self._prover.answer(challenge) if self._prover and challenge else ()
+        context.set_trailing_metadata(((TOKEN_NAME, self._verifier.token_name), *proof))
         context.abort(grpc.StatusCode.UNAUTHENTICATED, "This run needs its token.")

@@ -8,6 +8,7 @@ import grpc
 from trainer_service.server.auth import AuthInterceptor
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import AddressUnavailableError, bind, new_server
+from trainer_service.transport.proof import Prover
 from trainer_service.transport.tls import TlsIdentity
 from trainer_service.transport.tokens import TokenVerifier
 
@@ -35,7 +36,8 @@ def listening(
     Raises:
         AddressUnavailableError: The port is taken, or the host is not this machine.
     """
-    interceptors = [] if verifier is None else [AuthInterceptor(verifier, learner_id)]
+    prover = Prover(verifier.digests[0]) if verifier and identity is None else None
+    interceptors = [] if verifier is None else [AuthInterceptor(verifier, learner_id, prover)]
     server = new_server(MAX_STREAMS + _SPARE_THREADS, keepalive=True, interceptors=interceptors)
     try:
         address = bind(server, address, identity)
@@ -43,6 +45,8 @@ def listening(
         if not or_any_port:
             raise
         address = bind(server, address._replace(port=0), identity)
+    if prover is not None:
+        prover.address = address
     try:
         yield server, address
     finally:

@@ -15,6 +15,9 @@ from trainer_service.transport.tokens import AUTHORIZATION, LEARNER_ID
 MAX_MESSAGE_BYTES = 512 << 20
 UNITY_EXCHANGE = "/communicator_objects.UnityToExternalProto/Exchange"
 _KEEPALIVE_MS = 10_000
+_HANDSHAKE_TIMEOUT_S = 20.0
+
+Metadata = tuple[tuple[str, str], ...]
 
 _SHARED_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -46,6 +49,7 @@ class LearnerEndpoint:
         tls_name: The name to expect in the learner's certificate, if not the address's host.
         is_direct: Ignore `https_proxy` and the like, as is always done for loopback.
         learner_id: If set, a learner with another id refuses the call.
+        asks_for_proof: Whether the listener must first prove that it knows the token.
     """
 
     address: Address
@@ -54,10 +58,11 @@ class LearnerEndpoint:
     tls_name: str | None = None
     is_direct: bool = False
     learner_id: str | None = None
+    asks_for_proof: bool = False
 
     @property
-    def metadata(self) -> tuple[tuple[str, str], ...]:
-        """The gRPC metadata to send with every call."""
+    def metadata(self) -> Metadata:
+        """The gRPC metadata for a listener that is trusted. `proof.call_metadata` decides that."""
         items = {AUTHORIZATION: self.token and f"Bearer {self.token}", LEARNER_ID: self.learner_id}
         return tuple((key, value) for key, value in items.items() if value)
 
@@ -105,7 +110,7 @@ def bind(server: grpc.Server, address: Address, identity: TlsIdentity | None = N
 
 
 def open_channel(endpoint: LearnerEndpoint, *, keepalive: bool = True) -> grpc.Channel:
-    """Make a channel, which connects at its first call. Each call must pass `endpoint.metadata`.
+    """Make a channel, which connects at its first call. Each call must pass its metadata.
 
     Args:
         keepalive: Ping the server, which must also have been made with `keepalive`.
@@ -122,6 +127,45 @@ def open_channel(endpoint: LearnerEndpoint, *, keepalive: bool = True) -> grpc.C
         options.append(("grpc.ssl_target_name_override", endpoint.tls_name))
     credentials = grpc.ssl_channel_credentials(endpoint.tls_ca.encode())
     return grpc.secure_channel(str(address), credentials, options)
+
+
+def check_handshake(identity: TlsIdentity) -> None:
+    """Connect once to a loopback server with this identity, as the run's own workers will.
+
+    Raises:
+        CorralError: gRPC does not take the certificate, which it would otherwise retry in silence.
+    """
+    server = new_server(1, keepalive=False)
+    try:
+        address = bind(server, Address(LOOPBACK, 0), identity)
+        server.start()
+        endpoint = LearnerEndpoint(address, tls_ca=identity.authority, tls_name=identity.name)
+        with open_channel(endpoint, keepalive=False) as channel:
+            empty_call(channel, "/corral/Handshake", _HANDSHAKE_TIMEOUT_S)
+    except AddressUnavailableError:
+        reason = "gRPC cannot load it."
+    except grpc.RpcError as error:
+        if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+            return
+        reason = f"gRPC says: {error_details(error)}."
+    finally:
+        server.stop(None)
+    raise CorralError(
+        "No client can connect with the --tls-cert. It must be valid today, and have a key of RSA, "
+        f"P-256 or P-384. {reason}"
+    )
+
+
+def empty_call(
+    channel: grpc.Channel, method: str, timeout_s: float, metadata: Metadata = ()
+) -> None:
+    """Call a method with an empty request, or raise `grpc.RpcError`."""
+    call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
+    call(b"", timeout_s, metadata)
+
+
+def error_details(error: grpc.RpcError) -> str:
+    return " ".join(str(error.details()).split())  # On Windows they have line breaks.
 
 
 def exchange_stub(

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 import grpc
 
@@ -22,7 +22,10 @@ from trainer_service.transport.tokens import public_token_name
 
 if TYPE_CHECKING:
     from cryptography import x509
-    from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+    from cryptography.hazmat.primitives.asymmetric.ec import (
+        EllipticCurvePrivateKey,
+        EllipticCurvePublicKey,
+    )
 
 GENERATED_HOST = "corral"
 """The host name in a generated certificate, whatever address the learner has."""
@@ -51,7 +54,27 @@ def read_certificates(path: Path) -> str:
 def ca_certificate(token: str) -> str:
     """Return the token's CA certificate in PEM, with which a client verifies the learner."""
     key = _authority_key(token)
-    return _issue(_AUTHORITY_NAME, key, signer=key)
+    return _issue(_AUTHORITY_NAME, key.public_key(), signer=key)
+
+
+def generate_keys() -> tuple[str, str]:
+    """Return a new private key and its public key, both in PEM."""
+    from cryptography.hazmat.primitives import serialization as formats
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, pem = ec.generate_private_key(ec.SECP256R1()), formats.Encoding.PEM
+    private = key.private_bytes(pem, formats.PrivateFormat.PKCS8, formats.NoEncryption())
+    public = key.public_key().public_bytes(pem, formats.PublicFormat.SubjectPublicKeyInfo)
+    return private.decode(), public.decode()
+
+
+def certify(public_key: str, token: str) -> str:
+    """Return a learner's certificate for a key of `generate_keys`, from the token's authority."""
+    from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+    public = cast("EllipticCurvePublicKey", load_pem_public_key(public_key.encode()))
+    name = f"{GENERATED_HOST} {public_token_name(token)}".strip()
+    return _issue(name, public, signer=_authority_key(token))
 
 
 def certificate_token_name(certificate: str) -> str | None:
@@ -102,16 +125,8 @@ class TlsIdentity:
     @classmethod
     def generate(cls, token: str) -> Self:
         """Generate an identity signed by the token's authority. It does not reveal the token."""
-        from cryptography.hazmat.primitives import serialization as formats
-        from cryptography.hazmat.primitives.asymmetric import ec
-
-        key = ec.generate_private_key(ec.SECP256R1())
-        name = f"{GENERATED_HOST} {public_token_name(token)}".strip()
-        pem = key.private_bytes(
-            formats.Encoding.PEM, formats.PrivateFormat.PKCS8, formats.NoEncryption()
-        )
-        chain = _issue(name, key, signer=_authority_key(token))
-        return cls(chain, pem.decode(), ca_certificate(token))
+        private_key, public_key = generate_keys()
+        return cls(certify(public_key, token), private_key, ca_certificate(token))
 
     @property
     def context(self) -> ssl.SSLContext:
@@ -155,12 +170,12 @@ def _authority_key(token: str) -> "EllipticCurvePrivateKey":
     return ec.derive_private_key(int.from_bytes(seed) + 1, ec.SECP256R1())
 
 
-def _issue(name: str, key: "EllipticCurvePrivateKey", signer: "EllipticCurvePrivateKey") -> str:
+def _issue(name: str, public: "EllipticCurvePublicKey", signer: "EllipticCurvePrivateKey") -> str:
     from cryptography import x509
     from cryptography.hazmat.primitives.hashes import SHA256
 
     subject, issuer = (x509.Name.from_rfc4514_string(f"CN={n}") for n in (name, _AUTHORITY_NAME))
-    public, is_authority = key.public_key(), key is signer
+    is_authority = name == _AUTHORITY_NAME
     builder = (
         x509.CertificateBuilder(
             issuer, subject, public, x509.random_serial_number(), _VALID_FROM, _VALID_UNTIL

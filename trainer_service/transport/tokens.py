@@ -49,18 +49,18 @@ class TokenVerifier:
 
     @classmethod
     def for_token(cls, token: str) -> Self:
-        return cls((_digest(token),), public_token_name(token))
+        return cls((token_digest(token),), public_token_name(token))
 
     def with_token(self, token: str) -> Self:
         """Return a verifier that also accepts `token`."""
-        return replace(self, digests=(*self.digests, _digest(token)))
+        return replace(self, digests=(*self.digests, token_digest(token)))
 
     def verify(self, authorization: str) -> bool:
         """Check the value of an authorization header, which may be empty, in constant time."""
         scheme, _, token = authorization.partition(" ")
-        matches = [hmac.compare_digest(_digest(token), digest) for digest in self.digests]
+        matches = [hmac.compare_digest(token_digest(token), digest) for digest in self.digests]
         return scheme.lower() == "bearer" and any(matches)
 
 
-def _digest(token: str) -> str:
+def token_digest(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()

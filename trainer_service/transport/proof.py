@@ -1,0 +1,117 @@
+"""How a learner without TLS proves that it knows the token, before a caller gives it anything.
+
+The caller sends a random challenge with a call that has no token. The refusal carries an HMAC of
+the challenge, the learner's address and a random id of its process, keyed by the token's hash. The
+address keeps another port from passing the challenge on.
+
+The caller then sends the token masked for that process. So a program that takes over the port
+between two calls gets nothing that it can read, or use with a later learner.
+"""
+
+import hashlib
+import hmac
+import secrets
+from collections.abc import Mapping
+
+import grpc
+
+from trainer_service.core.errors import CorralError
+from trainer_service.transport.address import LOOPBACK, Address
+from trainer_service.transport.endpoints import LearnerEndpoint, Metadata, empty_call
+from trainer_service.transport.tokens import AUTHORIZATION, LEARNER_ID, token_digest
+
+CHALLENGE = "corral-challenge"
+_PROOF, _PROCESS, _ADDRESS = "corral-proof", "corral-process", "corral-address"
+_MASKED = "Masked"
+_AUTHENTICATE = "/corral.v1.Control/Authenticate"
+
+
+class NoProofError(CorralError):
+    """What listens at the address is not the learner, or not at its own address."""
+
+
+class WrongTokenError(CorralError):
+    """A learner has answered the challenge for another token."""
+
+
+class Prover:
+    """The learner's side.
+
+    Attributes:
+        address: The bound address, which must be set before the server starts.
+    """
+
+    def __init__(self, digest: str) -> None:
+        self.address: Address | None = None
+        self._digest, self._process = digest, secrets.token_hex(16)
+
+    def answer(self, challenge: str) -> Metadata:
+        proof = _sign(self._digest, challenge, self._process, str(self.address))
+        return (_PROOF, proof), (_PROCESS, self._process), (_ADDRESS, str(self.address))
+
+    def unmask(self, authorization: str) -> str:
+        """Turn a masked token into a bearer token. Any other header is returned as it is."""
+        scheme, _, masked = authorization.partition(" ")
+        if scheme != _MASKED:
+            return authorization
+        try:
+            return f"Bearer {_mask(bytes.fromhex(masked), self._digest, self._process).decode()}"
+        except ValueError:  # It was masked for an earlier process.
+            return ""
+
+
+def call_metadata(channel: grpc.Channel, learner: LearnerEndpoint, timeout_s: float) -> Metadata:
+    """Return the metadata for one call, after any proof that the endpoint asks for.
+
+    Raises:
+        grpc.RpcError: Nothing answers, or the learner is that of another folder.
+        NoProofError: The listener has shown nothing, or has passed the challenge on.
+        WrongTokenError: The listener has another token.
+    """
+    if not (learner.asks_for_proof and learner.token):
+        return learner.metadata
+    public = tuple(item for item in learner.metadata if item[0] == LEARNER_ID)
+    challenge, digest = secrets.token_hex(16), token_digest(learner.token)
+    answer = _send_challenge(channel, (*public, (CHALLENGE, challenge)), timeout_s)
+    proof, process, address = (answer.get(key, "") for key in (_PROOF, _PROCESS, _ADDRESS))
+    if not proof:
+        raise NoProofError(
+            f"The program at {learner.address} does not prove that it knows the token, so it is "
+            "sent nothing. It is no corral run, or one of an earlier release."
+        )
+    if not hmac.compare_digest(proof.encode(), _sign(digest, challenge, process, address).encode()):
+        raise WrongTokenError(f"The run at {learner.address} refuses this token.")
+    if not _reaches(learner.address, Address.parse(address)):
+        raise NoProofError(
+            f"{learner.address} only passes calls on to the run at {address}, so it is sent no "
+            "token. If you forward that port yourself, keep its number or give --plaintext."
+        )
+    masked = _mask(learner.token.encode(), digest, process)
+    return (*public, (AUTHORIZATION, f"{_MASKED} {masked.hex()}"))
+
+
+def _send_challenge(
+    channel: grpc.Channel, metadata: Metadata, timeout_s: float
+) -> Mapping[str, str]:
+    try:
+        empty_call(channel, _AUTHENTICATE, timeout_s, metadata)
+    except grpc.RpcError as error:
+        if error.code() not in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.UNIMPLEMENTED):
+            raise
+        return {item.key: str(item.value) for item in error.trailing_metadata() or ()}
+    return {}
+
+
+def _reaches(called: Address, bound: Address) -> bool:
+    host = LOOPBACK if called.host == "localhost" else called.dialable.host
+    return called.port == bound.port and (bound.is_wildcard or bound.host == host)
+
+
+def _sign(digest: str, *parts: str) -> str:
+    return hmac.new(digest.encode(), "\n".join(parts).encode(), hashlib.sha256).hexdigest()
+
+
+def _mask(data: bytes, digest: str, process: str) -> bytes:
+    """Masking twice gives the data back."""
+    mask = hashlib.shake_256(f"{digest} {process}".encode()).digest(len(data))
+    return bytes(a ^ b for a, b in zip(data, mask, strict=True))
