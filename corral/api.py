@@ -209,17 +209,15 @@ def _make_request(config: _Config, flags: Mapping[str, Any]) -> RunRequest:
     flags = dict(flags)
     if not isinstance(changes := flags.pop("set", None) or {}, Mapping):
         raise CorralError("set is a dict from dotted keys to values.")
-    assignments = [f"{key}={_to_json(value)}" for key, value in changes.items()]
+    assignments = [(str(key), _to_plain(value)) for key, value in changes.items()]
     if isinstance(config, Mapping):
-        return RunRequest.from_flags(json.loads(_to_json(dict(config))), assignments, flags)
+        return RunRequest.from_flags(_to_plain(dict(config)), assignments, flags)
     return RunRequest.from_flags(None if config is None else Path(config), assignments, flags)
 
 
-def _to_json(value: object) -> str:
+def _to_plain(value: object) -> Any:
     # NumPy values, which sweeps often pass, have `tolist`. Paths and other objects become text.
-    return json.dumps(
-        value, ensure_ascii=False, default=lambda v: getattr(v, "tolist", v.__str__)()
-    )
+    return json.loads(json.dumps(value, default=lambda v: getattr(v, "tolist", v.__str__)()))
 
 
 def _result(spec: RunSpec, results_dir: Path, stats: RunStats) -> Result:

@@ -24,6 +24,7 @@ from corral.cli.commands.ui import ui
 from corral.cli.commands.watch import watch
 from corral.cli.commands.worker import worker
 from corral.cli.display.terminal import show_logs
+from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
 
@@ -36,7 +37,7 @@ class _CommandGroup(click.Group):
     @override
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0].endswith((".yaml", ".yml")):
-            ctx.fail(f"A command must come first, as in: corral train {args[0]}")
+            ctx.fail(f"A command must come first, as in: corral train {command_line(args[:1])}")
         return super().parse_args(ctx, args)
 
     @override

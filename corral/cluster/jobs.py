@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from corral.cluster import node_tasks
 from corral.cluster.package import temporary_package
@@ -46,6 +47,19 @@ class Node(NamedTuple):
 
     address: str
     resources: Mapping[str, float]
+
+
+class NodeKey(NamedTuple):
+    """A private key that stays in `key_file` on the node with the address `node`."""
+
+    node: str
+    key_file: str
+    public_key: str
+
+
+def node_of(job: JobDetails) -> str | None:
+    """Return the address of a job's node, or None if the job has not got one."""
+    return urlsplit(job.driver_agent_http_address or "").hostname
 
 
 class _ClientWithTimeout(JobSubmissionClient):
@@ -158,25 +172,51 @@ class Cluster:
             CorralError: The task failed.
         """
         resources = {} if node is None else {f"node:{node}": PLACEMENT_AMOUNT}
+        with self._node_task(arguments, resources, 0, runtime_env) as job_id:
+            yield from self._read_results(job_id)
+
+    def make_key(
+        self, resources: Mapping[str, float], gpus: int, runtime_env: Mapping[str, Any]
+    ) -> NodeKey:
+        """Generate a private key on a node that Ray would give a job with these needs."""
+        with self._node_task(["key"], resources, gpus, runtime_env) as job_id:
+            (result,) = self._read_results(job_id)
+            return NodeKey(str(node_of(self.job(job_id))), **result)
+
+    @contextmanager
+    def _node_task(
+        self,
+        arguments: Sequence[str],
+        resources: Mapping[str, float],
+        gpus: int,
+        runtime_env: Mapping[str, Any] | None,
+    ) -> Iterator[str]:
         with temporary_package() as package:
-            name, command = arguments[0], (node_tasks.__name__, *arguments)
             job_id = self.submit(
-                name, command, package.finish(), resources=resources, runtime_env=runtime_env
+                arguments[0],
+                (node_tasks.__name__, *arguments),
+                package.finish(),
+                resources=resources,
+                gpus=gpus,
+                runtime_env=runtime_env,
             )
         try:
-            with closing(self.follow(job_id)) as lines:
-                for line in lines:
-                    if line.startswith(node_tasks.RESULT_PREFIX):
-                        result = json.loads(line.removeprefix(node_tasks.RESULT_PREFIX))
-                        if result is None:
-                            return
-                        yield result
-            raise CorralError(
-                "A short job failed on the cluster, where `python` must be Ray's own, and 3.11 "
-                f"or newer. {self.job(job_id).message}"
-            )
+            yield job_id
         finally:
             self._remove(job_id)
+
+    def _read_results(self, job_id: str) -> Iterator[Any]:
+        with closing(self.follow(job_id)) as lines:
+            for line in lines:
+                if line.startswith(node_tasks.RESULT_PREFIX):
+                    result = json.loads(line.removeprefix(node_tasks.RESULT_PREFIX))
+                    if result is None:
+                        return
+                    yield result
+        raise CorralError(
+            "A short job failed on the cluster, where `python` must be Ray's own, and 3.11 "
+            f"or newer. {self.job(job_id).message}"
+        )
 
     def _follow_log(self, job_id: str) -> Iterator[str]:
         """Yield each chunk of a log once. The stream may end early, and restarts from the top."""

@@ -1,6 +1,9 @@
-"""Short jobs that run on a node and print results to their log. They need no installed package.
+"""Short jobs that run on a node and print results to their log.
+
+Only `key` needs corral's dependencies to be installed.
 
 python -m corral.cluster.node_tasks probe FILE DISTRIBUTION...
+python -m corral.cluster.node_tasks key
 python -m corral.cluster.node_tasks send FOLDER PATTERN
 """
 
@@ -9,6 +12,7 @@ import json
 import os
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -34,6 +38,16 @@ def _probe(file: str, *distributions: str) -> Iterator[Any]:
     yield {"python": sys.version_info[:2], "versions": versions, "has_file": has_file}
 
 
+def _make_key() -> Iterator[Any]:
+    """Leave a private key in a file that only this user can read, so that it crosses no network."""
+    from trainer_service.transport.tls import generate_keys
+
+    private_key, public_key = generate_keys()
+    with tempfile.NamedTemporaryFile("w", prefix="corral-key-", delete=False) as file:
+        file.write(private_key)
+    yield {"key_file": file.name, "public_key": public_key}
+
+
 def _send(folder: str, pattern: str) -> Iterator[Any]:
     for path, data in chunk_folder(Path(folder).expanduser(), pattern):
         yield path, base64.b64encode(data).decode()
@@ -47,8 +61,8 @@ def _print_results(results: Iterator[Any]) -> None:
 
 
 def _main(task: str, *arguments: str) -> None:
-    if task == "probe":
-        _print_results(_probe(*arguments))
+    if task != "send":
+        _print_results(_probe(*arguments) if task == "probe" else _make_key())
         return
     # Ray never deletes a job's log, so this job waits to be stopped and then truncates the log.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())

@@ -108,6 +108,25 @@ def is_cache_or_hidden(path: Path) -> bool:
     return path.name == "__pycache__" or path.name.startswith(".")
 
 
+class Certificate(BaseModel, frozen=True):
+    """A certificate from the token's authority, for a key that was made on the learner's node."""
+
+    chain: str
+    authority: str
+    key_file: str
+
+    def take_identity(self) -> TlsIdentity:
+        """Read the key, and delete its file."""
+        try:
+            key = Path(self.key_file).read_text()
+            Path(self.key_file).unlink()
+        except OSError as error:
+            raise CorralError(
+                f"Cannot use the job's key, {self.key_file}: {error.strerror}. Submit it again."
+            ) from None
+        return TlsIdentity(self.chain, key, self.authority)
+
+
 class Manifest(BaseModel, frozen=True):
     """What a submitted job needs besides its settings and flags.
 
@@ -115,13 +134,13 @@ class Manifest(BaseModel, frozen=True):
 
     Attributes:
         verifier: Verifies the run's token. The token itself stays on the submitting machine.
-        identity: The TLS certificate derived from the token, if the run needs one.
+        certificate: None if the run has the user's own certificate, or no TLS.
         executables: The package's files that must be made executable again.
         has_gpu: Whether a GPU is reserved for the learner, which must then work.
     """
 
     verifier: TokenVerifier
-    identity: TlsIdentity | None
+    certificate: Certificate | None
     executables: tuple[str, ...]
     has_gpu: bool = False
 

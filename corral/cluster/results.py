@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
-from corral.cluster.jobs import Cluster
+from corral.cluster.jobs import Cluster, node_of
 from trainer_service.config.run import CheckpointSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.file_transfer import FileChunk, write_chunks
@@ -49,8 +48,7 @@ def list_job_records(cluster: Cluster) -> list[JobRecord]:
             not job.status.is_terminal(),
         )
         for job in cluster.jobs()
-        if FOLDER_KEY in (metadata := job.metadata or {})
-        and (node := urlsplit(job.driver_agent_http_address or "").hostname)
+        if FOLDER_KEY in (metadata := job.metadata or {}) and (node := node_of(job))
     ]
 
 

@@ -11,11 +11,17 @@ from packaging.requirements import Requirement
 
 from corral.cluster import results, shipping
 from corral.cluster.jobs import PLACEMENT_AMOUNT, Cluster
-from corral.cluster.package import Manifest, Package, PackageTooLargeError, temporary_package
+from corral.cluster.package import (
+    Certificate,
+    Manifest,
+    Package,
+    PackageTooLargeError,
+    temporary_package,
+)
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.address import Address
-from trainer_service.transport.tls import TlsIdentity
+from trainer_service.transport.tls import ca_certificate, certify
 from trainer_service.transport.tokens import TokenVerifier
 from workers.envs.registry import is_build
 
@@ -35,8 +41,8 @@ class Submission(NamedTuple):
     Attributes:
         settings: Already validated on this machine.
         flags: Extra flags for the job's `corral train`.
-        verifier: Verifies the run's token.
-        identity: The TLS certificate derived from the token, if the run needs one.
+        token: The run's token, which stays on this machine.
+        needs_certificate: Whether the run has TLS, and no certificate of the user's.
         learner_resources: Custom Ray resources that the learner's node must have.
         wait_for_node: Submit even if no node has those resources yet.
         secrets: Files that must not be shipped.
@@ -44,8 +50,8 @@ class Submission(NamedTuple):
 
     settings: RunSettings
     flags: Sequence[str]
-    verifier: TokenVerifier
-    identity: TlsIdentity | None
+    token: str
+    needs_certificate: bool
     learner_resources: Sequence[str]
     wait_for_node: bool
     secrets: Collection[Path]
@@ -77,9 +83,18 @@ def submit(cluster: Cluster, submission: Submission) -> str:
     def start(package: Package, env_path: str) -> str:
         shipping.ship_modules(package, settings)
         shipping.ship_settings(package, settings, env_path)
+        certificate = None
+        if submission.needs_certificate:
+            key = cluster.make_key(resources, gpus, runtime_env)
+            resources[f"node:{key.node}"] = PLACEMENT_AMOUNT
+            certificate = Certificate(
+                chain=certify(key.public_key, submission.token),
+                authority=ca_certificate(submission.token),
+                key_file=key.key_file,
+            )
         manifest = Manifest(
-            verifier=submission.verifier,
-            identity=submission.identity,
+            verifier=TokenVerifier.for_token(submission.token),
+            certificate=certificate,
             executables=tuple(package.executables),
             has_gpu=bool(gpus),
         )

@@ -11,6 +11,7 @@ from pathlib import Path
 from corral.evaluation.models import ModelFile, ModelLoader, ModelSet, find_model_files
 from corral.runtime.playing import Players, running_players
 from trainer_service.config.loading import Flags, load_configuration
+from trainer_service.config.parsing.assignments import Assignment
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Lesson
 from workers.envs.player import Player
@@ -29,7 +30,7 @@ class EvaluationRequest:
     Attributes:
         sources: Runs' folders, models, checkpoints, or `Behavior=FILE`.
         flags: By section of the configuration and key.
-        assignments: The `KEY=VALUE` of each `--set`.
+        assignments: One for each `--set`.
         environ: The user's environment variables, for the players.
     """
 
@@ -39,7 +40,7 @@ class EvaluationRequest:
     deterministic: bool = False
     time_limit_s: float | None = None
     flags: Flags = field(default_factory=dict)
-    assignments: Sequence[str] = ()
+    assignments: Sequence[Assignment] = ()
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
@@ -70,7 +71,7 @@ class Session:
                 f"--best chooses in a run's folder, and {request.sources[0]} is a file."
             )
         sections = {"default_settings": {}, **self.models.scene_settings()}
-        assignments = [*request.assignments, f"env_settings.seed={seed}"]
+        assignments = [*request.assignments, ("env_settings.seed", seed)]
         self.settings = load_configuration(
             sections, request.flags, assignments=assignments
         ).settings

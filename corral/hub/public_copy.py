@@ -4,23 +4,44 @@ import json
 import shutil
 from contextlib import suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from trainer_service.config.algorithms import HYPERPARAMETERS
+from trainer_service.config.base import Settings
+from trainer_service.config.behavior import BehaviorSettings, SelfPlaySettings
+from trainer_service.config.network import MemorySettings, NetworkSettings
 from trainer_service.config.parsing.document import write_document
-from trainer_service.config.rewards import GAILSettings
+from trainer_service.config.rewards import CloningSettings, GAILSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.runs.stored_run import EVENTS, StoredRun, read_checkpoint, write_checkpoint
 from workers.envs.registry import is_build
 
+if TYPE_CHECKING:
+    from tensorboard.compat.proto.summary_pb2 import Summary
+
 _Data = dict[str, Any]
+
+
+def _keys_of(*sections: type[Settings]) -> _Data:
+    return dict.fromkeys(key for section in sections for key in section.model_fields)
+
 
 # These are allow-lists, so a new setting is private by default.
 _PUBLIC_SECTIONS = ("format_version", "environment_parameters", "engine_settings")
 _PUBLIC_ENV_KEYS = ("num_areas", "seed", "uncompressed_image_order")
-_PUBLIC_SIGNAL_KEYS = GAILSettings.model_fields  # Other keys are plugin options.
+# A behaviour's own keys at every depth, with None for a value. Other keys are plugins' options.
+_NETWORK = _keys_of(NetworkSettings) | {"memory": _keys_of(MemorySettings)}
+_SIGNAL = _keys_of(GAILSettings) | {"network_settings": _NETWORK}
+_BEHAVIOR = _keys_of(BehaviorSettings) | {
+    "hyperparameters": _keys_of(*HYPERPARAMETERS.values()),
+    "network_settings": _NETWORK,
+    "behavioral_cloning": _keys_of(CloningSettings),
+    "self_play": _keys_of(SelfPlaySettings),
+}
+_PUBLIC_EVENTS = ("file_version", "session_log", "summary")
 _PRIVATE_FILES = ("configuration.yaml", "stats.json")
 _PRIVATE_SUFFIXES = (".npz", ".hdf5", ".damaged")
 _MODEL_CARD = """\
@@ -99,16 +120,19 @@ def _public_configuration(data: _Data) -> _Data:
 
 
 def _public_behavior(settings: _Data) -> _Data:
-    signals = {
-        name: signal and {key: signal[key] for key in signal if key in _PUBLIC_SIGNAL_KEYS}
-        for name, signal in settings["reward_signals"].items()
-    }
-    cloning = settings["behavioral_cloning"] and dict(settings["behavioral_cloning"])
-    for section in filter(None, (*signals.values(), cloning)):
+    signals = dict.fromkeys(settings["reward_signals"], _SIGNAL)
+    public: _Data = _allowed(settings, _BEHAVIOR | {"reward_signals": signals})
+    for section in filter(None, (*public["reward_signals"].values(), public["behavioral_cloning"])):
         for key in section.keys() & {"demo_path", "teacher"}:
             path = PureWindowsPath(section[key])  # Accepts both / and \.
             section[key] = path.name if path.anchor or ".." in path.parts else path.as_posix()
-    return settings | {"reward_signals": signals, "behavioral_cloning": cloning, "init_path": None}
+    return public | {"init_path": None}
+
+
+def _allowed(data: Any, keys: _Data | None) -> Any:
+    if not isinstance(data, dict):
+        return data
+    return {key: _allowed(data[key], keys[key]) for key in data if keys and key in keys}
 
 
 def _copy_checkpoint(source: Path, copy: Path) -> None:
@@ -120,16 +144,20 @@ def _copy_checkpoint(source: Path, copy: Path) -> None:
 
 
 def _copy_events(source: Path, copy: Path) -> None:
-    """Copy TensorBoard events except text, which has local paths, and pictures of the game."""
+    """Copy the curves and histograms. Text and HParams hold settings, and pictures the game."""
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
     from tensorboard.summary.writer.record_writer import RecordWriter
 
     with copy.open("wb") as file:
         for event in LegacyEventFileLoader(str(source)).Load():
-            plugins = (value.metadata.plugin_data.plugin_name for value in event.summary.value)
-            has_image = any(value.HasField("image") for value in event.summary.value)
-            if not (has_image or "text" in plugins):
+            is_public = event.WhichOneof("what") in _PUBLIC_EVENTS
+            if is_public and all(map(_is_statistic, event.summary.value)):
                 RecordWriter(file).write(event.SerializeToString())
+
+
+def _is_statistic(value: "Summary.Value") -> bool:
+    is_tensor_of_scalar = value.metadata.plugin_data.plugin_name == "scalars"
+    return is_tensor_of_scalar or value.WhichOneof("value") in ("simple_value", "histo")
 
 
 def _copy_status(source: Path, copy: Path) -> None:

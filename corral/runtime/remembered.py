@@ -17,10 +17,10 @@ from pydantic import BaseModel, Field, ValidationError
 from corral.credentials import expand_user, sign
 from corral.runtime.request import RunRequest, flag_name
 from corral.runtime.setting_flags import SETTING_FLAGS
-from trainer_service.config.parsing.assignments import apply_assignment, has_key
+from trainer_service.config.parsing.assignments import Assignment, apply_assignment, has_key, key_of
 from trainer_service.config.parsing.auto_flag import apply_auto_flag
 from trainer_service.config.parsing.document import read_document
-from trainer_service.config.run import RunSettings
+from trainer_service.config.run import EnvSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import without_warnings
 from trainer_service.runs.run_folder import RunFolder
@@ -55,14 +55,14 @@ class Command(BaseModel, frozen=True):
 
     Attributes:
         flags: By keyword.
-        assignments: The `KEY=VALUE` of each `--set`.
+        assignments: One for each `--set`.
         env_path: What the run last launched, with `env_args`, whether a flag or a file named it.
         reused: The flags that this resume takes from before, as text.
         given_keys: The keys that this resume sets anew with `--set`.
     """
 
     flags: dict[str, Any] = {}
-    assignments: list[str] = []
+    assignments: list[Assignment] = []
     env_path: str | None = None
     env_args: list[str] = []
     reused: str = Field(default="", exclude=True)
@@ -77,17 +77,14 @@ class Command(BaseModel, frozen=True):
                 return cls.model_validate_json(content)
         return None
 
-    def updated(self, request: RunRequest, settings: RunSettings) -> "Command":
-        """Add what a request gives."""
-        assignments = {_key(each): each for each in (*self.assignments, *request.assignments)}
-        env_path = settings.env_settings.env_path
-        if env_path and is_build(env_path):
-            env_path = str(expand_user(env_path).absolute())
+    def updated(self, request: RunRequest, env: EnvSettings) -> "Command":
+        """Add what a request gives. `env` must be one that the user has named."""
+        assignments = {key_of(each): each for each in (*self.assignments, *request.assignments)}
         return Command(
             flags=self.flags | _given_flags(request),
             assignments=[a for key, a in assignments.items() if not key.startswith("checkpoint_")],
-            env_path=env_path,
-            env_args=list(settings.env_settings.env_args),
+            env_path=launched_path(env.env_path),
+            env_args=list(env.env_args),
         )
 
     def to_signed_json(self) -> bytes:
@@ -98,10 +95,14 @@ class Command(BaseModel, frozen=True):
         return b""
 
 
+def launched_path(env_path: str | None) -> str | None:
+    return str(expand_user(env_path).absolute()) if env_path and is_build(env_path) else env_path
+
+
 def recall(request: RunRequest, folder: RunFolder) -> tuple[RunRequest, Command]:
     """Add a resumed run's earlier flags to a request. Also return those that are to be kept."""
     run = StoredRun(folder.path)
-    given_keys = frozenset(map(_key, request.assignments))
+    given_keys = frozenset(map(key_of, request.assignments))
     earlier = None if request.fresh_flags else Command.read(run)
     if earlier is None:
         if run.command() and not request.fresh_flags:
@@ -116,9 +117,13 @@ def recall(request: RunRequest, folder: RunFolder) -> tuple[RunRequest, Command]
         for keyword, value in earlier.flags.items()
         if keyword not in _outdated_flags(request, earlier)
     }
-    assignments = [each for each in earlier.assignments if not _is_covered(_key(each), given_keys)]
+    assignments = [
+        each for each in earlier.assignments if not _is_covered(key_of(each), given_keys)
+    ]
     if request.auto_resume or request.stay_open:  # The same command again gives nothing new.
-        given_keys = frozenset(map(_key, set(request.assignments) - set(earlier.assignments)))
+        given_keys = frozenset(
+            key_of(a) for a in request.assignments if a not in earlier.assignments
+        )
     if request.config is None:  # The run's own configuration has all of its settings.
         reused_flags = {keyword: flags[keyword] for keyword in flags.keys() & _RUN_FLAGS}
         reused_assignments = []
@@ -129,7 +134,7 @@ def recall(request: RunRequest, folder: RunFolder) -> tuple[RunRequest, Command]
         reused_flags, reused_assignments = flags, assignments
 
     words = [flag_name(keyword) for keyword in sorted(reused_flags)]
-    reused = ", ".join([*words, *(f"--set {_key(each)}" for each in reused_assignments)])
+    reused = ", ".join([*words, *(f"--set {key_of(each)}" for each in reused_assignments)])
     if reused:
         log.info("The run keeps these from before: %s.", reused)
     settings = {k: v for k, v in reused_flags.items() if k in _SETTING_KEYS}
@@ -165,7 +170,7 @@ def _given_flags(request: RunRequest) -> dict[str, Any]:
 def _outdated_flags(request: RunRequest, earlier: Command) -> set[str]:
     """List the flags that the request gives, sets by `--set`, or rules out."""
     given = _given_flags(request)
-    keys = set(map(_key, request.assignments))
+    keys = set(map(key_of, request.assignments))
     outdated = {*given, *(keyword for keyword, key in _SETTING_KEYS.items() if key in keys)}
     for keyword in _BEHAVIOR_KEYS:
         if any(key.endswith(f".{keyword}") for key in keys):
@@ -190,7 +195,7 @@ def _flags_beside_file(
     As in `mlagents-learn`, a file without `--env` asks for the Editor.
     """
     env_key = _SETTING_KEYS["env"]
-    has_env = "env" in request.setting_flags or env_key in map(_key, request.assignments)
+    has_env = "env" in request.setting_flags or env_key in map(key_of, request.assignments)
     is_editor = not (has_env or has_key(document, env_key))
     if is_editor and earlier.env_path and not request.stay_open:
         log.info("It was last trained in %s. To go on there, add --env.", earlier.env_path)
@@ -211,9 +216,9 @@ def _read_as_used(request: RunRequest, folder: RunFolder) -> dict[str, Any]:
     return document
 
 
-def _is_left_open(assignment: str, document: dict[str, Any]) -> bool:
+def _is_left_open(assignment: Assignment, document: dict[str, Any]) -> bool:
     """Whether the file says nothing of an earlier `--set`, and still has its behaviour."""
-    if _key(assignment) == _SETTING_KEYS["env"] or _is_written(_key(assignment), document):
+    if key_of(assignment) == _SETTING_KEYS["env"] or _is_written(key_of(assignment), document):
         return False
     try:
         apply_assignment(deepcopy(document), assignment)
@@ -240,7 +245,3 @@ def _is_covered(key: str, given_keys: Collection[str]) -> bool:
     if section == "behaviors":
         forms.append(f"default_settings.{rest.partition('.')[2]}")
     return any(f"{form}.".startswith(f"{given}.") for form in forms for given in given_keys)
-
-
-def _key(assignment: str) -> str:
-    return assignment.partition("=")[0]

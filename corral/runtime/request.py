@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from corral.runtime.setting_flags import SETTING_FLAGS
 from trainer_service.config.base import nearest_name
+from trainer_service.config.parsing.assignments import Assignment
 from trainer_service.config.parsing.document import read_document
 from trainer_service.core.errors import CorralError
 
@@ -28,12 +29,12 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
 
     Attributes:
         config: The ML-Agents YAML file, or its content.
-        assignments: The `KEY=VALUE` of each `--set`.
+        assignments: One for each `--set`.
         setting_flags: The given `SETTING_FLAGS`, by keyword. `RunSettings` checks their values.
     """
 
     config: Path | dict[str, Any] | None = None
-    assignments: tuple[str, ...] = ()
+    assignments: tuple[Assignment, ...] = ()
     setting_flags: Mapping[str, str | bool | list[str]] = {}
 
     target_reward: str | None = None  # checked by `RunSettings`, like the setting flags
@@ -78,7 +79,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     def from_flags(
         cls,
         config: Path | dict[str, Any] | None,
-        assignments: Sequence[str],
+        assignments: Sequence[Assignment],
         flags: Mapping[str, Any],
     ) -> Self:
         """Build a request from flag values by keyword.

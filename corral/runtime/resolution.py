@@ -8,6 +8,7 @@ from typing import Any
 
 from corral.cluster.package import Manifest
 from corral.credentials import expand_user
+from corral.runtime.launch_check import is_named_by_user, refuse_launch
 from corral.runtime.preflight import check_preflight
 from corral.runtime.remembered import Command, recall, was_given_auto
 from corral.runtime.request import RunRequest
@@ -16,15 +17,16 @@ from corral.runtime.setting_flags import overrides
 from corral.runtime.spec import NetworkOptions, RunSpec, WorkerOptions
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.named_plugins import find_local_plugins
-from trainer_service.config.parsing.assignments import apply_assignment
+from trainer_service.config.parsing.assignments import apply_assignment, key_of
 from trainer_service.config.parsing.document import Key
 from trainer_service.config.parsing.merging import overlay
-from trainer_service.config.run import CheckpointSettings, RunSettings
+from trainer_service.config.run import CheckpointSettings, EnvSettings, RunSettings
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import without_warnings
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.transport.address import Address
+from trainer_service.transport.endpoints import check_handshake
 from trainer_service.transport.tls import TlsIdentity
 from trainer_service.transport.tokens import without_token
 from workers.envs.registry import kind_of
@@ -70,10 +72,14 @@ def _resolve_spec(
 ) -> RunSpec:
     settings = resolve_settings(request).with_seed()
     settings = _resolve_resume(settings, request)
+    is_named = is_named_by_user(request, settings)
+    if environ is not None and not is_named:
+        raise refuse_launch(settings.env_settings)
     manifest = Manifest.read(request.manifest) if request.manifest else None
-    identity = manifest.identity if manifest else None
+    identity = manifest.certificate.take_identity() if manifest and manifest.certificate else None
     if request.tls_cert and request.tls_key is not None:
         identity = TlsIdentity.read(expand_user(request.tls_cert), expand_user(request.tls_key))
+        check_handshake(identity)
     network = NetworkOptions(
         listen=None if request.listen is None else Address.parse(request.listen),
         token_file=request.token_file,
@@ -97,7 +103,9 @@ def _resolve_spec(
         export_to=request.export_to and expand_user(request.export_to).absolute(),
         series=series,
         given_keys=earlier.given_keys,
-        command=earlier.updated(request, settings).to_signed_json(),
+        command=earlier.updated(
+            request, settings.env_settings if is_named else EnvSettings()
+        ).to_signed_json(),
     )
 
 
@@ -248,7 +256,9 @@ def _locate(request: RunRequest) -> CheckpointSettings:
             written = {}
         data = {section: {key: written[key] for key in written if key in _LOCATING_KEYS}}
         flags = {section: overrides(request.setting_flags).get(section, {})}
-        assignments = [each for each in request.assignments if each.startswith(f"{section}.")]
+        assignments = [
+            each for each in request.assignments if key_of(each).startswith(f"{section}.")
+        ]
         try:
             return load_configuration(
                 data, flags, assignments=assignments

@@ -26,6 +26,7 @@ from corral.runtime.sizing import (
 from corral.runtime.spec import RunSpec, WorkerOptions
 from trainer_service.config.run import RunSettings
 from trainer_service.core import plugins
+from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.run_stats import RunStats
@@ -301,7 +302,7 @@ def _publish_address(folder: RunFolder, endpoint: LearnerEndpoint, node: str | N
     if endpoint.tls_ca is not None:
         is_generated = endpoint.tls_name == GENERATED_HOST
         flags = "" if is_generated else f" --tls-ca CA.pem --tls-name {endpoint.tls_name}"
-    log.info("%s%s. Try: corral watch %s%s", LISTENING, address, address, flags)
+    log.info("%s%s. Try: corral watch %s%s", LISTENING, address, command_line([address]), flags)
 
 
 def _write_address(folder: RunFolder, endpoint: LearnerEndpoint, node: str | None) -> None:

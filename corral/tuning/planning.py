@@ -10,6 +10,7 @@ from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_settings
 from corral.tuning.ranges import Range, assignments_for
 from trainer_service.config.loading import load_configuration
+from trainer_service.config.parsing.assignments import key_of
 from trainer_service.config.parsing.document import read_document, write_document
 from trainer_service.config.run import SIMULATION_KEYS, RunSettings
 from trainer_service.core.errors import CorralError
@@ -95,7 +96,7 @@ class TrialPlanner:
             "run_id": f"{self.name}/{trial}",
             "seed": str(self.seed),
         }
-        free_ports = "env_settings.base_port=null", "checkpoint_settings.resume=false"
+        free_ports = ("env_settings.base_port", None), ("checkpoint_settings.resume", False)
         searched = assignments_for(values, self.settings)
         changes = {
             "setting_flags": flags,
@@ -110,9 +111,7 @@ class TrialPlanner:
         """Return the user's configuration with these values, and with its own `max_steps`."""
         config, auto = self.request.config, self.request.auto
         env_path = self.settings.env_settings.env_path or ""
-        kept = (
-            a for a in self.request.assignments if not a.partition("=")[0].endswith("max_steps")
-        )
+        kept = (a for a in self.request.assignments if not key_of(a).endswith("max_steps"))
         with without_warnings():
             configuration = load_configuration(
                 kind_of(env_path).find_config(env_path) if config is None else config,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from trainer_service.config.algorithms import HYPERPARAMETERS
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.network import NetworkSettings
+from trainer_service.config.parsing.assignments import Assignment, parse_value
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 
@@ -65,18 +66,19 @@ class Range(NamedTuple):
         return isinstance(value, int | float) and self.bounds[0] <= value <= self.bounds[1]
 
 
-def assignments_for(values: Mapping[str, Any], settings: RunSettings) -> Iterator[str]:
-    """Turn a trial's values into `--set` arguments. A short key is for every behaviour."""
+def assignments_for(values: Mapping[str, Any], settings: RunSettings) -> Iterator[Assignment]:
+    """Turn a trial's values into assignments. A short key is for every behaviour."""
     sections = {f"behaviors.{name}": own for name, own in settings.behaviors.items()}
     if settings.default_settings or not sections:
         sections["default_settings"] = settings.default_settings or BehaviorSettings()
-    for key, value in values.items():
-        # YAML 1.1 reads 1e-05 as text, and 1.0e-05 as a number.
-        text = f"{value:.5e}" if isinstance(value, float) else value
+    for key, drawn in values.items():
+        value = parse_value(drawn, f"--search {key}") if isinstance(drawn, str) else drawn
+        if isinstance(drawn, float):
+            value = float(f"{drawn:.6g}")  # Further digits would only clutter the trial's file.
         if key.partition(".")[0] in RunSettings.model_fields:
-            yield f"{key}={text}"
+            yield key, value
         else:
-            yield from (f"{path}.{_within(own, key)}={text}" for path, own in sections.items())
+            yield from ((f"{path}.{_within(own, key)}", value) for path, own in sections.items())
 
 
 def _within(behavior: BehaviorSettings, key: str) -> str:

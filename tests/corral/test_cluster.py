@@ -1,5 +1,6 @@
 """`corral submit` and `corral train --ray-address` on a real cluster."""
 
+import json
 import re
 import shutil
 import sys
@@ -88,6 +89,11 @@ def test_a_submitted_job_trains_on_both_nodes_and_its_model_outlives_it(cluster)
     token_file = re.search(r"token is in (.*), where", submitted.output)[1]
     secret = Path(token_file).read_text().strip().partition(".")[2].encode()
     assert not [f for f in cluster.home.rglob("*") if f.is_file() and secret in f.read_bytes()]
+    manifests = [file.read_text() for file in cluster.home.rglob("manifest.json")]
+    assert manifests
+    for manifest in manifests:
+        assert "PRIVATE KEY" not in manifest
+        assert not Path(json.loads(manifest)["certificate"]["key_file"]).exists()
 
     assert "Stopped Ball at step" in cluster.succeed("stop", learner)
     cluster.succeed("pull", job_id, "--address", cluster.address, "--output", "fetched")
@@ -131,6 +137,10 @@ def test_a_learner_that_has_no_place_is_refused_or_reported(cluster):
     assert code == 1
     assert re.search(f"Error: No node has accelerator_type:H9 .* node:{SECOND}", output)
     submitted = cluster.start(*line, "--wait-for-node")
+    submitted.wait_to_say("is waiting for a node with accelerator_type:H9")
+    submitted.press_ctrl_c()
+    assert (submitted.finish(), "before the run was submitted" in submitted.output) == (1, True)
+    submitted = cluster.start(*line, "--wait-for-node", "--plaintext")  # It needs no key.
     submitted.wait_to_say("is waiting for a node with accelerator_type:H9")
     submitted.press_ctrl_c()
     assert (submitted.finish(), "The job goes on" in submitted.output) == (0, True)

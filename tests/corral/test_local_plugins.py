@@ -14,6 +14,7 @@ from corral.cluster.shipping import ship_modules
 from corral.plugins import Algorithm
 from tests.support.in_process import run_settings, train
 from tests.support.processes import ROOT, make_build
+from tests.support.results import contents
 from trainer_service.config.loading import load_configuration
 from trainer_service.core.errors import CorralError
 
@@ -149,3 +150,63 @@ def test_a_copied_network_shares_the_normalizer_and_a_loss_must_be_a_number(tmp_
     behavior = {"trainer_type": name, "hyperparameters": {"batch_size": 64, "buffer_size": 128}}
     error = train(run_settings(tmp_path, behavior=behavior)).learner.outcome.error
     assert "Targeted.losses must yield tensors of one number" in str(error)
+
+
+SECRETIVE = """
+from corral.plugins import SideChannel, StatsWriter
+from mine.a2c import A2C, A2CSettings
+from mine.effort import Effort, EffortSettings
+
+class Options(A2CSettings):
+    api_key: str = ""
+    pin: int = 0
+    login: dict[str, str] = {}
+
+class SignalOptions(EffortSettings):
+    api_key: str = ""
+
+class Trainer(A2C):
+    settings_type = Options
+
+class Signal(Effort):
+    settings_type = SignalOptions
+
+class Writer(StatsWriter):
+    def __init__(self, folder, **options): pass
+    def write(self, summary, samples): pass
+"""
+CANARIES = """
+default_settings:
+  trainer_type: mine.secretive:Trainer
+  max_steps: 600
+  summary_freq: 200
+  hyperparameters:
+    {batch_size: 64, buffer_size: 128, api_key: canary, pin: 1234, login: {canary: canary}}
+  reward_signals:
+    extrinsic: {}
+    mine.secretive:Signal: {api_key: canary}
+  self_play: {canary: canary}
+behaviors:
+  Idle: {}
+environment_parameters:
+  wind: {sampler_type: uniform, sampler_parameters: {min_value: 0, max_value: 1}}
+env_settings:
+  env_args: [canary]
+  side_channels:
+    mine.float_properties:FloatProperties: {canary: 2.5}
+stats_writers:
+  mine.secretive:Writer: {api_key: canary}
+"""
+
+
+@pytest.mark.many_commands
+def test_a_push_has_no_option_of_any_plugin(project, commands):
+    (project / "mine/secretive.py").write_text(SECRETIVE)
+    (project / "c.yaml").write_text(CANARIES)
+    commands.succeed("train", "c.yaml", "--env", "builtin:ball", "--num-workers", 0)
+    private = b"canary", b"api_key", b"login", b"pin\x12", b'"pin"', b"pin:"
+    assert sum(b"canary" in each for each in contents(project / "results/ppo").values()) >= 3
+    commands.succeed("push", "results/ppo", "--dry-run", "preview")
+    published = contents(project / "preview", without="")
+    assert not [(name, w) for name in published for w in private if w in published[name]]
+    assert b"buffer_size: 128" in published["configuration.yaml"]

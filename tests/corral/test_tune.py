@@ -114,7 +114,7 @@ def test_a_stored_search_cannot_name_a_plugin(tmp_path, monkeypatch, ranges, val
 def test_a_short_key_reaches_listed_and_unlisted_behaviors():
     settings = RunSettings.model_validate({"default_settings": {}, "behaviors": {"A": {}}})
     assert list(assignments_for({"lambd": 0.99996}, settings)) == [
-        f"{section}.hyperparameters.lambd=9.99960e-01"
+        (f"{section}.hyperparameters.lambd", 0.99996)
         for section in ("behaviors.A", "default_settings")
     ]
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import torch
 
 from trainer_service import TORCH_REQUIREMENT
+from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
 
 log = logging.getLogger(__name__)
@@ -196,7 +197,7 @@ def _how_to_install(gpu: NvidiaGpu | None) -> str:
     if gpu.capability < _OLDEST_NEW_CARD:
         wheel = _OLD_CARD_WHEEL
     return (
-        f"Install the torch for that GPU: {subprocess.list2cmdline([sys.executable])} -m pip "
+        f"Install the torch for that GPU: {command_line([sys.executable])} -m pip "
         f'install --force-reinstall "{TORCH_REQUIREMENT}" '
         f"--index-url https://download.pytorch.org/whl/{wheel}"
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainer_service.config.named_plugins import find_local_plugins
-from trainer_service.config.parsing.assignments import apply_assignment
+from trainer_service.config.parsing.assignments import Assignment, apply_assignment
 from trainer_service.config.parsing.auto_flag import apply_auto_flag
 from trainer_service.config.parsing.deprecated_keys import migrate_deprecated_keys
 from trainer_service.config.parsing.document import Key, origin_of, read_document
@@ -41,7 +41,7 @@ def load_configuration(
     path: Path | Mapping[str, Any] | None,
     flags: Flags | None = None,
     *,
-    assignments: Sequence[str] = (),
+    assignments: Sequence[Assignment] = (),
     behavior_overrides: Mapping[str, Any] | None = None,
     auto: bool | None = None,
     implies_auto: bool = False,

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing_extensions import override
 
 from trainer_service.core.files import move, write_atomically
+from trainer_service.core.formulas import escape_formulas
 from trainer_service.core.logs import Throttle
 from trainer_service.core.run_stats import Summary
 from trainer_service.stats.writer import StatsWriter
@@ -163,7 +164,7 @@ def _cell(behavior: str) -> bytes:
 def _as_text(name: str) -> str:
     """Keep a name on one line, and keep a spreadsheet from taking it for a formula."""
     name = "".join(c if c.isprintable() else " " for c in name)
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+    return escape_formulas(name)
 
 
 def _encode(rows: Iterable[Sequence[object]]) -> bytes:

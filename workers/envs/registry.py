@@ -47,3 +47,8 @@ def is_unity(env_path: str | None) -> bool:
 def is_build(env_path: str | None) -> bool:
     """Return whether `--env` names a Unity build to launch."""
     return env_path is not None and is_unity(env_path)
+
+
+def runs_users_code(env_path: str | None) -> bool:
+    """Return whether `--env` names a build to launch, or a module to import as `gym:MODULE:ID`."""
+    return is_build(env_path) or (env_path or "").count(":") > 1

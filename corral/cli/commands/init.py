@@ -2,7 +2,6 @@
 
 import logging
 import math
-import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from corral.runtime import setting_flags
 from corral.runtime.playing import running_players
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.network import MIN_IMAGE_SIDES
+from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
 from trainer_service.core.specs import BehaviorSpec
@@ -66,7 +66,7 @@ def init(context: click.Context, /, config: Path, seconds: float, **values: Any)
     flags = ["--env", values["env"]] if values["env"] else []
     flags += ["--no-graphics"] if values["no_graphics"] else []
     flags += ["--env-args", *arguments] if (arguments := settings.env_settings.env_args) else []
-    command = subprocess.list2cmdline(["corral", "train", str(config), *flags])
+    command = command_line(["corral", "train", str(config), *flags])
     log.info("Wrote %s. Train with: %s", config, command)
     context.exit(players.stop.exit_code)
 

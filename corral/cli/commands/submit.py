@@ -1,7 +1,6 @@
 """`corral submit`: start a run as a job on a Ray cluster, and follow its log."""
 
 import logging
-import shlex
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -17,12 +16,11 @@ from corral.runtime.request import RunRequest
 from corral.runtime.resolution import check_worker_flags, resolve_settings
 from corral.runtime.run import LISTENING
 from trainer_service.config.run import CheckpointSettings
+from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.transport.address import Address
-from trainer_service.transport.tls import TlsIdentity
-from trainer_service.transport.tokens import TokenVerifier
 
 if TYPE_CHECKING:
     from corral.cluster.jobs import Cluster
@@ -83,19 +81,22 @@ def submit(
         token, file = load_or_create_token(f"{cluster.address} {folder}")
         log.info("The run's token is in %s, where later commands on this machine find it.", file)
     secrets = [request.token_file] if request.token_file else []
-    generate_identity = needs_tls(listen, plaintext=request.plaintext) and not request.tls_cert
+    needs_certificate = needs_tls(listen, plaintext=request.plaintext) and not request.tls_cert
     submission = submitting.Submission(
         settings,
         list(_forwarded_flags(request)),
-        TokenVerifier.for_token(token),
-        TlsIdentity.generate(token) if generate_identity else None,
+        token,
+        needs_certificate,
         learner_resources,
         wait_for_node,
         secrets,
     )
-    job_id = submitting.submit(cluster, submission)
+    try:
+        job_id = submitting.submit(cluster, submission)
+    except KeyboardInterrupt:
+        raise CorralError("Interrupted before the run was submitted.") from None
     log.info("Job: %s", job_id)
-    job_arguments = shlex.join([job_id, "--address", cluster.address])
+    job_arguments = command_line([job_id, "--address", cluster.address])
     try:
         _follow_log(cluster, job_id, until_listening=no_wait)
     except KeyboardInterrupt:

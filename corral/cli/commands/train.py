@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from subprocess import list2cmdline
 from typing import Any
 
 import click
@@ -16,6 +15,7 @@ from corral.runtime.resolution import resolve_run_spec
 from corral.runtime.run import run_training
 from corral.runtime.signals import StopRequest, catch_signals
 from trainer_service.config.run import CheckpointSettings, RunSettings
+from trainer_service.core.commands import command_line
 from trainer_service.core.run_stats import RunStats
 from trainer_service.stats.progress import describe_score
 from workers.scenes import catalog
@@ -74,7 +74,7 @@ def train_in_terminal(request: RunRequest, environ: Mapping[str, str] | None) ->
         terminal = Terminal(output, inference=settings.checkpoint_settings.inference)
         results = settings.checkpoint_settings.results_dir
         folder = [] if results == CheckpointSettings().results_dir else [results]
-        log.info("To follow it in a browser: %s", list2cmdline(["corral", "ui", *folder]))
+        log.info("To follow it in a browser: %s", command_line(["corral", "ui", *folder]))
         with terminal.progress():
             run = run_editor_loop if spec.stay_open else run_training
             stats = run(spec, stop, [terminal], terminal.show)
@@ -103,5 +103,5 @@ def _log_final_summary(settings: RunSettings, stats: RunStats) -> None:
         if codes := [each.code for each in behavior.findings if each.severity == "warning"]:
             log.warning(
                 "%s still has these warnings: %s. For their cures: corral diagnose %s",
-                *(name, ", ".join(codes), list2cmdline([options.results_dir / stats.run_id])),
+                *(name, ", ".join(codes), command_line([options.results_dir / stats.run_id])),
             )

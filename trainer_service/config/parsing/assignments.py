@@ -10,27 +10,50 @@ from trainer_service.core.errors import CorralError
 
 FLAG = "--set"
 
+Assignment = str | tuple[str, Any]
+"""`KEY=VALUE` as a user typed it, or a dotted key with a value that needs no parsing."""
 
-def apply_assignment(data: dict[str, Any], assignment: str, *, inherits: bool = True) -> None:
+
+def key_of(assignment: Assignment) -> str:
+    return assignment.partition("=")[0] if isinstance(assignment, str) else assignment[0]
+
+
+def parse_value(text: str, origin: str) -> Any:
+    """Read a value that a user typed as YAML, or raise `CorralError` that names `origin`."""
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError):
+        raise CorralError(
+            f"{origin}: {text!r:.200} is not valid YAML. Put text in quotes."
+        ) from None
+
+
+def apply_assignment(
+    data: dict[str, Any], assignment: Assignment, *, inherits: bool = True
+) -> None:
     """Apply one assignment to a document, in place.
 
     Args:
         data: From `read_document`.
-        assignment: Keys and list indices joined by dots, then `=`, then a YAML value.
+        assignment: Its key is made of keys and list indices, joined by dots.
         inherits: Whether the document's behaviours are merged over `default_settings`.
 
     Raises:
         CorralError: The assignment is malformed, or its path cannot be followed.
     """
-    path, equals, text = assignment.partition("=")
+    path = key_of(assignment)
     origin = f"{FLAG} {path}"
-    if not equals or "" in (parts := path.split(".")):
+    if path == assignment or "" in (parts := path.split(".")):
         raise CorralError(f"{FLAG} takes KEY=VALUE, such as behaviors.Ball.max_steps=1e6.")
+    if isinstance(assignment, str):
+        value = parse_value(assignment.partition("=")[2], origin)
+    else:
+        value = assignment[1]
     try:
-        value = _with_origin(yaml.safe_load(text), origin)
-    except (yaml.YAMLError, ValueError, OverflowError, RecursionError):
+        value = _with_origin(value, origin)
+    except RecursionError:
         raise CorralError(
-            f"{origin}: {text!r:.200} is not valid YAML. Put text in quotes."
+            f"{origin}: the value contains itself, or is nested too deeply."
         ) from None
     if parts[0] == "behaviors" and len(parts) > 2 and "default_settings" not in data:
         _check_behavior(data.get("behaviors"), parts[1:], origin)

@@ -1,0 +1,60 @@
+"""Keeping a resumed run's own configuration from naming a program that the user has not named.
+
+A run's folder may come from someone else, and its `env_path` is launched or imported.
+"""
+
+import socket
+
+from corral.credentials import token_file
+from corral.runtime.remembered import Command, launched_path
+from corral.runtime.request import RunRequest
+from corral.runtime.setting_flags import overrides
+from trainer_service.config.loading import load_configuration
+from trainer_service.config.parsing.assignments import key_of
+from trainer_service.config.run import EnvSettings, RunSettings
+from trainer_service.core.commands import command_line
+from trainer_service.core.errors import CorralError
+from trainer_service.core.logs import printable, without_warnings
+from trainer_service.runs.stored_run import EVENTS, StoredRun
+from workers.envs.registry import is_build, runs_users_code
+
+
+def is_named_by_user(request: RunRequest, settings: RunSettings) -> bool:
+    """Whether the user has named the environment and its arguments, now or for this run before."""
+    env, options = settings.env_settings, settings.checkpoint_settings
+    if request.config is not None or not runs_users_code(env.env_path):
+        return True
+    run, now = StoredRun.named(options.results_dir, options.run_id), _given_now(request)
+    before = Command.read(run) or Command()
+    is_path_named = env.env_path in (now.env_path, before.flags.get("env"))
+    is_path_named |= launched_path(env.env_path) == before.env_path
+    are_args_named = env.env_args in (now.env_args, tuple(before.env_args))
+    return (is_path_named and are_args_named) or _was_trained_here_without_record(run)
+
+
+def refuse_launch(env: EnvSettings) -> CorralError:
+    flags = ["--env", env.env_path, *(["--env-args", *env.env_args] if env.env_args else [])]
+    verb = "launch" if is_build(env.env_path) else "import"
+    return CorralError(
+        f"This run's configuration would {verb} something that you have not named for it on this "
+        f"machine. If you trust it, add: {printable(command_line(flags))}\n"
+        "Or give --env, and any --env-args, of your own."
+    )
+
+
+def _given_now(request: RunRequest) -> EnvSettings:
+    keys = ("env_settings", "env_settings.env_path", "env_settings.env_args")
+    flags = {"env_settings": overrides(request.setting_flags).get("env_settings", {})}
+    with without_warnings():
+        given = load_configuration(
+            None, flags, assignments=[a for a in request.assignments if key_of(a) in keys]
+        )
+    return given.settings.env_settings
+
+
+def _was_trained_here_without_record(run: StoredRun) -> bool:
+    """A run of format 2 has no signed record, but has left its token and this host's name."""
+    if run.command() or not token_file(str(run.path.resolve())).exists():
+        return False
+    events = [file.name for file in run.result_files() if file.name.startswith(EVENTS)]
+    return bool(events) and all(f".{socket.gethostname()}." in name for name in events)
