@@ -1,5 +1,6 @@
 """Reading the user's token, storing generated tokens, and discovering a learner's credentials."""
 
+from trainer_service.transport.address import LOOPBACK
 import hashlib
 import hmac
 import os
@@ -130,7 +131,9 @@ def discover_endpoint(endpoint: LearnerEndpoint, timeout_s: float) -> LearnerEnd
         name = certificate_token_name(certificate)
     except (OSError, ValueError):  # The learner is plaintext, down, or behind a proxy.
         if address.is_loopback:
-            return replace(endpoint, asks_for_proof=True)
+            # Under the name, gRPC might call another program on the same port of ::1.
+            numeric = address.with_host(LOOPBACK) if address.host == "localhost" else address
+            return replace(endpoint, address=numeric, asks_for_proof=True)
     else:
         if name is None:
             raise CorralError(

@@ -16,7 +16,7 @@ from collections.abc import Mapping
 import grpc
 
 from trainer_service.core.errors import CorralError
-from trainer_service.transport.address import LOOPBACK, Address
+from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import LearnerEndpoint, Metadata, empty_call
 from trainer_service.transport.tokens import AUTHORIZATION, LEARNER_ID, token_digest
 
@@ -103,8 +103,7 @@ def _send_challenge(
 
 
 def _reaches(called: Address, bound: Address) -> bool:
-    host = LOOPBACK if called.host == "localhost" else called.dialable.host
-    return called.port == bound.port and (bound.is_wildcard or bound.host == host)
+    return called == bound or (bound.is_wildcard and called.port == bound.port)
 
 
 def _sign(digest: str, *parts: str) -> str:
