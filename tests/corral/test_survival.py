@@ -227,7 +227,9 @@ def test_another_host_is_refused_while_a_run_lives_and_takes_over_once_it_is_sil
     assert (code, f"is still running, on {socket.gethostname()}" in output) == (1, True), output
 
     (learner := psutil.Process(first.process.pid)).suspend()  # It keeps its lock, as over NFS.
-    second = commands.start(*BALL, "--resume", program=patched(ELSEWHERE))
+    second = commands.start(
+        *BALL, "--resume", "--checkpoint-seconds", 600, program=patched(ELSEWHERE)
+    )
     second.wait_to_say("Resuming Ball")
     second.wait_to_say("The learner is at")
     before = find_checkpoints(tmp_path / "results/ppo/Ball")

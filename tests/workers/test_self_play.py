@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.support.in_process import run_settings, running, shipped_settings, train
@@ -86,7 +87,8 @@ def test_in_lockstep_an_asymmetric_game_repeats_itself(tmp_path):
     def play(name):
         own, env = {"self_play": SELF_PLAY}, {"env_path": "builtin:fencing=Left,Right"}
         run = train(run_settings(tmp_path / name, env, own | {"max_steps": 2900}))
-        return run.folder.model("Left").read_bytes()
+        model = onnx.load(run.folder.model("Left"))
+        return model.graph, {p.key: p.value for p in model.metadata_props if p.key != "run_uuid"}
 
     assert play("first") == play("second")
 

@@ -12,6 +12,7 @@ from statistics import fmean
 from trainer_service.core.cohorts import Cohort
 from trainer_service.core.protocol import Episode
 from trainer_service.core.score import RECENT_EPISODES, Rank, Score, score_episodes
+from trainer_service.learner.curriculum import Curriculum
 from trainer_service.runs.checkpoint import Checkpoint
 from trainer_service.runs.skill_levels import SkillLevels, most_crowded
 
@@ -31,35 +32,38 @@ class BestPolicyTracker:
         levels: The best policy and the weaker ones, which are written at the next save.
     """
 
-    def __init__(self, levels: SkillLevels, take_policy: Callable[[], Checkpoint]) -> None:
+    def __init__(
+        self, levels: SkillLevels, take_policy: Callable[[], Checkpoint], curriculum: Curriculum
+    ) -> None:
         """`take_policy` returns the policy that has played most recently, at the present step."""
         self.levels = levels
         self._take_policy = take_policy
+        self._curriculum = curriculum
         self._candidates: list[Checkpoint] = []
         self._cohorts: list[Cohort] = []
         self._nearby = deque[Episode](maxlen=2 * RECENT_EPISODES)
-        self._lesson = 0
+        self._serial = 0  # the newest of the curriculum's
+        self._first_serial = 0  # of the episodes that count
+        self._began_by_hand = False
         self._scores = deque[Score](maxlen=_MAX_SCORES)  # of this lesson
         self._previous_step = 0
         self._is_best_blurred = False
 
-    def add(self, cohorts: Sequence[Cohort], lesson: int) -> None:
-        """Record the episodes that began in the lesson with this serial."""
-        self._follow(lesson)
+    def add(self, cohorts: Sequence[Cohort]) -> None:
+        """Record the episodes that began with the present environment parameters."""
+        self._follow_curriculum()
         for cohort in cohorts:
-            if episodes := [each for each in cohort.episodes if each.lesson == lesson]:
+            if episodes := [each for each in cohort.episodes if each.lesson >= self._first_serial]:
                 self._cohorts.append(cohort._replace(episodes=episodes))
 
-    def rank_by_returns(
-        self, step: int, lesson: int, *, agents: int, open_since: int, is_final: bool
-    ) -> None:
+    def rank_by_returns(self, step: int, *, agents: int, open_since: int, is_final: bool) -> None:
         """Note the policy that an update is about to replace, and score an earlier one if due.
 
         Args:
             open_since: The step at which the oldest episode began that has not been added.
             is_final: Whether training ends here, so that fewer episodes must do.
         """
-        self._follow(lesson)
+        self._follow_curriculum()
         update_steps = step - self._previous_step if self._previous_step else 0
         self._previous_step = step
         if is_final or self._is_candidate_due(step):
@@ -82,15 +86,24 @@ class BestPolicyTracker:
         if score and self.levels.is_beaten_by(rank := Rank(lessons, score.mean)):
             self._set_best(self._take_policy(), score, rank)
 
-    def _follow(self, lesson: int) -> None:
-        """A score is of one set of environment parameters, and so is the policy that gets it."""
-        if lesson != self._lesson:
-            self._lesson = lesson
-            self._scores.clear()
-            self._is_best_blurred = False
-            self._candidates.clear()
-            self._cohorts.clear()
-            self._nearby.clear()
+    def _follow_curriculum(self) -> None:
+        """A score is of one set of environment parameters, and so is the policy that gets it.
+
+        Values that a script sets faster than a score comes count as one set, or none would come.
+        """
+        serial = self._curriculum.current.serial
+        if serial == self._serial:
+            return
+        is_by_hand = self._curriculum.is_current(self._serial)
+        self._serial = serial
+        if is_by_hand and self._began_by_hand and not self._scores:
+            return
+        self._first_serial, self._began_by_hand = serial, is_by_hand
+        self._scores.clear()
+        self._is_best_blurred = False
+        self._candidates.clear()
+        self._cohorts.clear()
+        self._nearby.clear()
 
     def _is_candidate_due(self, step: int) -> bool:
         if not self._candidates:

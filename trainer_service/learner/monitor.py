@@ -70,7 +70,7 @@ class ProgressMonitor:
             self._run.workers.record_episodes(cohort.source.stream, self._behavior, cohort.episodes)
         episodes = [episode for cohort in cohorts for episode in cohort.episodes]
         if counts_as_steps and not self._run.options.inference:
-            self.best_policy.add(cohorts, self._run.curriculum.current.serial)
+            self.best_policy.add(cohorts)
             self.diagnosis.record_episodes(episodes, step, any_ended=bool(finished))
         progress = self._settings.progress(step)
         self._run.curriculum.observe(self._behavior, episodes, progress, agents)
@@ -145,7 +145,6 @@ class ProgressMonitor:
             return
         self.best_policy.rank_by_returns(
             step,
-            curriculum.current.serial,
             agents=self._cohorts.agents,
             open_since=self._cohorts.first_step,
             is_final=is_final,

@@ -77,7 +77,7 @@ class Trainer:
             inference=run.options.inference,
         )
         diagnosis = Diagnosis(spec, run, start, restored.counts.step)
-        best_policy = BestPolicyTracker(levels, self._policy_checkpoint)
+        best_policy = BestPolicyTracker(levels, self._policy_checkpoint, run.curriculum)
         self.monitor = ProgressMonitor(spec.name, run, settings, restored, diagnosis, best_policy)
         # Under `--stay-open`, the state to go back to if this Play's scene turns out to be another.
         self._before_play: tuple[Checkpoint, SkillLevels] | None = None
