@@ -16,7 +16,8 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import ActionStats, BranchStats, Frames, SelfPlayStats
 from trainer_service.runs.stored_run import RunStatus
 
-_MAX_BARS = 64
+_MAX_MEASURED = 256  # The learner measures this many actions, branches, and choices of a branch.
+_SENSOR_NAME = '<div class="wrapped">{{ row.name }}</div>'
 _STATISTICS = {"min": "Lowest", "max": "Highest", "mean": "Mean", "std": "Spread"}
 
 
@@ -38,7 +39,9 @@ class AgentView(RunView):
                 column(name, label, sort_by=f"{name}_value", narrow=name != "mean")
                 for name, label in _STATISTICS.items()
             )
-            self._sensors = widgets.table([column("name", "Sensor", align="left"), *figures])
+            self._sensors = widgets.table(
+                [column("name", "Sensor", align="left"), *figures], {"name": _SENSOR_NAME}
+            )
             self._unmeasured = hint(
                 "These are measured at each update. There has been none since the run started."
             )
@@ -87,7 +90,7 @@ def _draw_continuous(actions: Sequence[ActionStats]) -> None:
         return
     note = "The line is an action's range, the band its usual values, and the mark its mean."
     with card("Continuous actions", note), box("grid compact"):
-        for index, action in enumerate(actions[:_MAX_BARS]):
+        for index, action in enumerate(actions):
             with box("spread"):
                 with box("pair"):
                     ui.label(f"Action {index}").classes("strong")
@@ -102,6 +105,7 @@ def _draw_continuous(actions: Sequence[ActionStats]) -> None:
                 with box("pair"):
                     for tick in ("\N{MINUS SIGN}1", "0", "1"):
                         hint(tick)
+        _mention_limit(len(actions), "actions")
 
 
 def _span(kind: str, low: float, high: float) -> None:
@@ -113,14 +117,21 @@ def _draw_discrete(branches: Sequence[BranchStats]) -> None:
     if not branches:
         return
     with card("Discrete actions", "How often each choice is taken."), box("grid compact"):
-        for index, branch in enumerate(branches[:_MAX_BARS]):
+        for index, branch in enumerate(branches):
             with box("spread"):
                 ui.label(f"Branch {index}").classes("strong")
-                shares = list(zip(branch.taken, branch.masked, strict=False))[:_MAX_BARS]
+                shares = zip(branch.taken, branch.masked, strict=False)
                 share_bars(
                     (f"Choice {choice}", taken, f"{taken:.0%}" + _describe_masking(masked))
                     for choice, (taken, masked) in enumerate(shares)
                 )
+                _mention_limit(len(branch.taken), "choices")
+        _mention_limit(len(branches), "branches")
+
+
+def _mention_limit(count: int, noun: str) -> None:
+    if count >= _MAX_MEASURED:
+        hint(f"Only the first {count} {noun} are measured.").classes("whole")
 
 
 def _describe_masking(share: float) -> str:
@@ -138,7 +149,7 @@ def _draw_self_play(data: tuple[SelfPlayStats | None, float | None]) -> None:
                 with box(f"chip {'good' if is_learning else 'neutral'}"):
                     ui.icon("school" if is_learning else "history")
                     ui.label(f"Team {team}: {'learning' if is_learning else 'opponent'}")
-        ratings = self_play.opponent_ratings[-_MAX_BARS:]
+        ratings = self_play.opponent_ratings
         by_label = {"Now": elo} | {
             f"{age} snapshot{'s' * (age > 1)} ago": r for age, r in enumerate(reversed(ratings), 1)
         }

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from nicegui import background_tasks, ui
 
@@ -17,9 +18,15 @@ from trainer_service.core.episode_stats import CUMULATIVE_REWARD
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
 
-_MAX_RUNS = 12
 _REFRESH_S = 3.0
 _WIDEST_SMOOTHING = 0.2  # the share of a curve's points that the slider's end averages
+
+
+class _Tables(NamedTuple):
+    runs: list[str]
+    results: Rows
+    settings: Rows
+    remarks: list[str]
 
 
 class CompareView:
@@ -35,7 +42,8 @@ class CompareView:
         zoom: str,
     ) -> None:
         self._catalog, self._curves = catalog, dict[str, Mapping[tuple[str, str], Curve]]()
-        names, tag = list(dict.fromkeys(names))[:_MAX_RUNS], tag or CUMULATIVE_REWARD
+        self._opened = set[str]()
+        names, tag = list(dict.fromkeys(names)), tag or CUMULATIVE_REWARD
         background_tasks.create(asyncio.to_thread(self._read, names))  # while the browser loads
         with widgets.page_frame("Compare", "/compare"):
             widgets.heading("Compare", 1)
@@ -48,9 +56,7 @@ class CompareView:
                     with_input=True,
                     on_change=self._refresh,
                 )
-                self._runs.props(f"outlined dense use-chips max-values={_MAX_RUNS}").classes(
-                    "whole"
-                )
+                self._runs.props("outlined dense use-chips").classes("whole")
                 self._tag = ui.select(
                     [tag], value=tag, label="Curve", with_input=True, on_change=self._draw
                 )
@@ -76,7 +82,13 @@ class CompareView:
                 )
                 self._chart.element.on("chart:datazoom", self._record_choices, [], throttle=0.3)
                 self._chart.element.set_visibility(False)
-            self._tables = Section(_draw_tables, "stack")
+            self._remarks = Section(_draw_remarks)
+            with card("Results") as self._results_card:
+                self._results = _SideBySide()
+                self._explanations = Section(_draw_explanations)
+            with card("Settings that differ") as self._settings_card:
+                self._settings = _SideBySide()
+        self._show_tables(_Tables([], {}, {}, []))
         ui.timer(_REFRESH_S, self._refresh)
 
     async def _refresh(self) -> None:
@@ -95,29 +107,48 @@ class CompareView:
             if select.options != options:
                 select.set_options(options)
         self._draw()
-        self._tables.show(await asyncio.to_thread(_read_tables, names, sources))
+        if tables := await asyncio.to_thread(_read_tables, names, sources):
+            self._show_tables(tables)
+
+    def _show_tables(self, tables: _Tables) -> None:
+        self._remarks.show(tables.remarks)
+        self._results.show(tables.runs, tables.results)
+        self._explanations.show(meanings.explain_results(tables.results))
+        self._settings.show(tables.runs, tables.settings)
+        for each in (self._results_card, self._settings_card):
+            each.set_visibility(bool(tables.runs))
 
     def _read(
         self, names: Sequence[str]
     ) -> tuple[list[str], list[RunSource], dict[str, Mapping[tuple[str, str], Curve]]]:
-        known = [source.name for source in self._catalog.scan()]
-        sources, curves = list(filter(None, map(self._catalog.open, names))), {}
+        known = {source.name: source for source in self._catalog.scan()}
+        sources = [known[name] for name in names if name in known]
+        curves: dict[str, Mapping[tuple[str, str], Curve]] = {}
+        # Opening a run frees the curves of an earlier one. To open many runs at every refresh
+        # would be to read them all again.
+        for name in set(names) - self._opened:
+            self._catalog.open(name)
+        self._opened = set(names)
         for source in sources:
             if source.folder is None:
                 source.status()  # which fetches an address's summaries
-            with suppress(CorralError):
+            curves[source.name] = {}
+            with suppress(CorralError, OSError):  # The remarks say why.
                 curves[source.name] = source.curves()
-        return known, sources, curves
+        return list(known), sources, curves
 
     def _draw(self) -> None:
         tag, lines = self._tag.value or CUMULATIVE_REWARD, dict[str, Curve]()
+        lacking = []
         for name, by_key in self._curves.items():
             own = {behavior: curve for (behavior, each), curve in by_key.items() if each == tag}
             lines |= {name if len(own) == 1 else f"{name}: {b}": curve for b, curve in own.items()}
+            if not own:
+                lacking.append(name)
         share = _WIDEST_SMOOTHING * ((self._smoothing.value or 0) / 100) ** 2
         self._chart.show(lines, by_time=self._axis.value == "time", smoothing=share)
         self._chart.element.set_visibility(bool(lines))
-        self._caption.show((tag, bool(self._runs.value), bool(lines)))
+        self._caption.show((tag, bool(self._runs.value), bool(lines), lacking))
         self._record_choices()
 
     def _record_choices(self) -> None:
@@ -140,10 +171,8 @@ def _percents(text: str, default: list[float]) -> list[float]:
     return default
 
 
-_Tables = tuple[list[str], Rows, Rows, list[str]]  # runs, results, settings and remarks
-
-
-def _read_tables(names: Sequence[str], sources: Sequence[RunSource]) -> _Tables:
+def _read_tables(names: Sequence[str], sources: Sequence[RunSource]) -> _Tables | None:
+    """Return None if the files changed while they were read."""
     remarks = [
         f"There is no run called {name}." for name in names if all(s.name != name for s in sources)
     ]
@@ -154,27 +183,35 @@ def _read_tables(names: Sequence[str], sources: Sequence[RunSource]) -> _Tables:
             run = (
                 ComparedRun(folder, status.stats) if status.is_live else ComparedRun.stored(folder)
             )
-            differing_settings([run])
+            _tabulate([run])  # so that one damaged run does not cost the others their tables
             runs[source.name] = run
         except (CorralError, OSError) as error:
             remarks.append(f"{source.name} is left out of the tables: {error}")
         try:
             source.curves()
-        except CorralError as error:
+        except (CorralError, OSError) as error:
             remarks.append(f"{source.name} has no curves: {error}")
-    readable = list(runs.values())
-    return list(runs), results_side_by_side(readable), differing_settings(readable), remarks
+    try:
+        return _Tables(list(runs), *_tabulate(list(runs.values())), remarks)
+    except (CorralError, OSError):  # A run has just been deleted, or has replaced a checkpoint.
+        return None
 
 
-def _draw_caption(data: tuple[str, bool, bool] | None) -> None:
+def _tabulate(runs: Sequence[ComparedRun]) -> tuple[Rows, Rows]:
+    return results_side_by_side(runs), differing_settings(runs)
+
+
+def _draw_caption(data: tuple[str, bool, bool, list[str]] | None) -> None:
     if data is None:
         widgets.loading()
         return
-    tag, has_runs, has_lines = data
+    tag, has_runs, has_lines, lacking = data
     if has_lines:
         with box("card-title"):
             widgets.heading(meanings.title_of(tag))
             hint(meanings.meaning_of(tag))
+            if lacking:
+                hint(f"Not drawn, for lack of this curve: {', '.join(lacking)}.")
     elif has_runs:
         widgets.empty_state("show_chart", "These runs have no such curve", "Choose another above.")
     else:
@@ -183,23 +220,35 @@ def _draw_caption(data: tuple[str, bool, bool] | None) -> None:
         )
 
 
-def _draw_tables(data: _Tables) -> None:
-    names, results, settings, remarks = data
+def _draw_remarks(remarks: Sequence[str]) -> None:
     for remark in remarks:
         widgets.notice("info", "neutral", printable(remark))
-    for title, rows in (("Results", results), ("Settings that differ", settings)) if names else ():
-        with card(title):
+
+
+def _draw_explanations(explanations: Mapping[str, str]) -> None:
+    for figure, text in explanations.items():
+        hint(f"{figure.capitalize()}: {text}")
+
+
+class _SideBySide:
+    """A table with a column for each run. It changes in place, so its page and scrolling stay."""
+
+    def __init__(self) -> None:
+        self._table = widgets.table([]).props("wrap-cells dense").classes("side-by-side")
+        self._none = hint("None.")
+        self._names: Sequence[str] = ()
+
+    def show(self, names: Sequence[str], rows: Rows) -> None:
+        if names != self._names:
+            self._names = names
             runs = (column(f"run{index}", name) for index, name in enumerate(names))
-            columns = [
-                each | {"sortable": False} for each in (column("key", "", align="left"), *runs)
-            ]
-            element = widgets.table(columns).props("wrap-cells dense")
-            described = [
-                {"key": printable(label)}
-                | {f"run{index}": printable(v) for index, v in enumerate(values)}
-                for label, values in rows.items()
-            ]
-            widgets.set_rows(element, described)
-            element.set_visibility(bool(rows))
-            if not rows:
-                hint("None.")
+            columns = column("key", "", align="left"), *runs
+            self._table.columns = [each | {"sortable": False} for each in columns]
+        described = [
+            {"key": printable(label)}
+            | {f"run{index}": printable(value) for index, value in enumerate(values)}
+            for label, values in rows.items()
+        ]
+        widgets.set_rows(self._table, described)
+        self._table.set_visibility(bool(rows))
+        self._none.set_visibility(not rows)

@@ -11,9 +11,11 @@ from corral.client import Client, set_parameter
 from corral.results.run_source import RunSource
 from corral.ui import widgets
 from corral.ui.widgets import Section, box, button
+from trainer_service.config import live_names
 from trainer_service.config.overrides import LIVE_SETTINGS
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
+from trainer_service.core.run_stats import RunStats
 from trainer_service.runs.stored_run import RunStatus
 
 _Result = TypeVar("_Result")
@@ -54,15 +56,16 @@ class Controls:
 
     def __init__(self, source: RunSource, refresh: Callable[[], Awaitable[None]]) -> None:
         self._source, self._refresh, self._behavior, self._is_paused = source, refresh, "", False
+        once = widgets.one_at_a_time
         with box("actions"):
             with box("contents") as self._steering:
-                self._pause = button("Pause", "pause", self._toggle_pause)
-                button("Checkpoint", "save", partial(self._act, _checkpoint))
+                self._pause = button("Pause", "pause", once(self._toggle_pause))
+                button("Checkpoint", "save", once(partial(self._act, _checkpoint)))
                 button("Set", "tune", lambda: self._dialog.open())
-                button("Stop", "stop", self._stop).classes("danger-text")
+                button("Stop", "stop", once(self._stop)).classes("danger-text")
             with button("Model", "download") as self._download, ui.menu():
-                ui.menu_item("Latest model", partial(self._fetch_model, best=False))
-                ui.menu_item("Best model", partial(self._fetch_model, best=True))
+                ui.menu_item("Latest model", once(partial(self._fetch_model, best=False)))
+                ui.menu_item("Best model", once(partial(self._fetch_model, best=True)))
         with (
             ui.dialog() as self._dialog,
             widgets.card("Change the live run", "It lasts over a resume."),
@@ -71,10 +74,11 @@ class Controls:
             self._name.props("outlined")
             self._known_names = Section(self._draw_names, "actions")
             self._value = ui.input("Value", placeholder="such as 1e-4").props("outlined autofocus")
-            self._value.on("keydown.enter", self._set)
+            apply = once(self._set)
+            self._value.on("keydown.enter", apply)
             with box("actions end"):
-                button("Undo a change", "undo", self._unset)
-                button("Apply", "check", self._set).classes("primary")
+                button("Undo a change", "undo", once(self._unset))
+                button("Apply", "check", apply).classes("primary")
         self.show(RunStatus("starting"), "")
 
     def show(self, status: RunStatus, behavior: str) -> None:
@@ -86,9 +90,8 @@ class Controls:
         self._pause.set_text("Resume" if self._is_paused else "Pause")
         self._pause.set_icon("play_arrow" if self._is_paused else "pause")
         if stats := status.stats:
-            parameters = (*stats.lessons, *stats.parameters)
-            own = (name for name in parameters if not name.startswith("behaviors."))
-            self._known_names.show(list(dict.fromkeys((*LIVE_SETTINGS, *own))))
+            names = (*LIVE_SETTINGS, *live_names.parameters_of(stats))
+            self._known_names.show(list(dict.fromkeys(names)))
 
     def _draw_names(self, names: Sequence[str]) -> None:
         for name in names:
@@ -116,7 +119,13 @@ class Controls:
         except ValueError:
             ui.notify("The value must be a number, such as 0.5 or 1e-4.", type="negative")
             return
-        if await self._act(partial(_set, self._name.value or "", value)):
+        name = self._name.value or ""
+        status = await asyncio.to_thread(self._source.status, is_urgent=True)
+        if status.stats and name.strip():  # Otherwise the call fails, and says why.
+            name = await _confirm_change(name, value, status.stats)
+            if not name:
+                return
+        if await self._act(partial(_set, name, value)):
             self._dialog.close()
 
     async def _unset(self) -> None:
@@ -127,6 +136,20 @@ class Controls:
         if model := await _wait_for(partial(self._source.model, self._behavior, best=best)):
             name, content = model
             ui.download.content(content, name)
+
+
+async def _confirm_change(name: str, value: float, stats: RunStats) -> str:
+    """Ask about a likely mistake first. Return the name to send, which is empty if cancelled."""
+    parameters = live_names.parameters_of(stats)
+    name = live_names.trim(name, parameters)
+    if live_names.is_setting(name, parameters):
+        doubt = live_names.doubt_max_steps(name, value, stats)
+        title, action = "End the training?", "End it"
+    else:
+        doubt = live_names.doubt_parameter(name, parameters)
+        title, action = "Send an unknown parameter?", "Send it"
+        name = live_names.AS_PARAMETER + name.removeprefix(live_names.AS_PARAMETER)
+    return name if not doubt or await widgets.confirm(title, printable(doubt), action) else ""
 
 
 def _set(name: str, value: float, client: Client) -> str:

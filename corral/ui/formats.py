@@ -71,4 +71,6 @@ def score_of(behavior: BehaviorStats) -> tuple[str, str, float | None]:
 
 
 def link(path: str, **query: object) -> str:
-    return f"{path}?{urlencode({key: v for key, v in query.items() if v}, doseq=True)}"
+    """Link to a view such as `/run`. The link is relative, so that it keeps the secret path."""
+    text = urlencode({key: value for key, value in query.items() if value}, doseq=True)
+    return f".{path}?{text}" if text else f".{path}"

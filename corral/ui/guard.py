@@ -1,18 +1,28 @@
-"""Refusing every request and socket that lacks the page's token, or that another site has made."""
+"""Refusing every request and socket that is not signed in, or that another site has made.
+
+A browser sends a host's cookies to all of its ports. So the page lives under a secret path, and
+its cookie is sent only for that path, which no server on another port knows. A request needs both.
+"""
 
 import hashlib
+import hmac
 import re
+import secrets
+import time
 from http import HTTPStatus
+from urllib.parse import quote
 
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import URL, MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trainer_service.transport.address import Address
-from trainer_service.transport.tokens import TokenVerifier
 
+_COOKIE = "corral"
 _COOKIE_LIFE_S = 30 * 24 * 3600
+_CODE_LIFE_S = 120.0  # A snap's first start is slow.
+_SIGN_IN_KEYS = ("token", "code")
 _WHERE = "Open the URL that `corral ui` printed in its terminal."
 _HEADERS = {
     # Vue compiles its templates in the browser, and NiceGUI's page has inline scripts.
@@ -21,53 +31,120 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
+# Local storage, unlike a cookie, belongs to one port. With the secret path kept there, a browser
+# that has signed in finds the page from a plain address such as 127.0.0.1:7700/compare.
+REMEMBER_PATH = """<script>localStorage.corralPath = location.pathname.split("/")[1]</script>"""
+_NEEDS_TOKEN = f"""<!doctype html><title>corral</title>
+<p>This page needs its token. {_WHERE}</p>
+<script>
+    const secret = localStorage.corralPath;
+    const view = location.pathname.replace(/^[/][0-9a-f]{{32}}/, "");
+    if (secret && !location.pathname.startsWith("/" + secret))
+        location.replace("/" + secret + view + location.search);
+</script>
+"""
+
+
+class SingleUseCode:
+    """Signs one browser in, soon. It stands for the token on that browser's command line."""
+
+    def __init__(self) -> None:
+        self._code = ""
+        self._expiry_s = 0.0
+
+    def issue(self) -> str:
+        self._code = secrets.token_urlsafe(32)
+        self._expiry_s = time.monotonic() + _CODE_LIFE_S
+        return self._code
+
+    def redeem(self, text: str) -> bool:
+        if not (self._code and _is_same(text, self._code)):
+            return False
+        self._code = ""
+        return time.monotonic() < self._expiry_s
 
 
 class Guard:
     """ASGI middleware around the whole application, so that no route can be left open."""
 
-    def __init__(self, app: ASGIApp, token: str, *, is_loopback: bool) -> None:
-        self._app, self._token, self._is_loopback = app, token, is_loopback
-        self._verifier = TokenVerifier.for_token(token)
-        # Browsers share a host's cookies among its ports, and several users may serve a page.
-        self._cookie = f"corral-{hashlib.sha256(token.encode()).hexdigest()[:8]}"
+    def __init__(self, app: ASGIApp, token: str, code: SingleUseCode, *, is_loopback: bool) -> None:
+        self._app = app
+        self._token = token
+        self._code = code
+        self._is_loopback = is_loopback
+        # Both last as long as the token, so that bookmarks do. Neither reveals it or the other.
+        self._prefix = "/" + _derive(token, "path")[:32]
+        self._cookie = _derive(token, "cookie")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
-        request = HTTPConnection(scope)
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                (headers := MutableHeaders(scope=message)).update(_HEADERS)
-                if self._is_token(request.query_params.get("token", "")):
-                    secure = "; Secure" * (scope["scheme"] == "https")
-                    attributes = f"Max-Age={_COOKIE_LIFE_S}; Path=/; HttpOnly; SameSite=Lax{secure}"
-                    headers.append("set-cookie", f"{self._cookie}={self._token}; {attributes}")
+                MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        if (refusal := self._find_refusal(request)) is None:
-            await self._app(scope, receive, send_with_headers)
+        if (answer := self._intercept(HTTPConnection(scope))) is None:
+            await self._app(self._without_prefix(scope), receive, send_with_headers)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})  # The handshake is answered with 403.
         else:
-            await refusal(scope, receive, send)
+            await answer(scope, receive, send_with_headers)
 
-    def _find_refusal(self, request: HTTPConnection) -> PlainTextResponse | None:
-        host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
+    def _intercept(self, request: HTTPConnection) -> Response | None:
+        """Return a refusal or a redirect, or None if the application may answer."""
+        if self._is_from_another_site(request):
+            text = f"This request is from another site. {_WHERE}\n"
+            return PlainTextResponse(text, HTTPStatus.FORBIDDEN)
+        query, path = request.query_params, request.scope["path"]
+        has_token = _is_same(query.get("token", ""), self._token)
+        if has_token or self._code.redeem(query.get("code", "")):
+            return self._sign_in(request)
+        has_prefix = _is_same(path[: len(self._prefix)], self._prefix)
+        if not (has_prefix and _is_same(request.cookies.get(_COOKIE, ""), self._cookie)):
+            return HTMLResponse(_NEEDS_TOKEN, HTTPStatus.UNAUTHORIZED)
+        if path == self._prefix or any(key in query for key in _SIGN_IN_KEYS):
+            return self._sign_in(request)
+        return None
+
+    def _is_from_another_site(self, request: HTTPConnection) -> bool:
         # A web page can point a name of its own at loopback, but it cannot forge these headers.
-        is_foreign_host = (
-            self._is_loopback and not Address(re.sub(r":\d+$", "", host), 0).is_loopback
-        )
-        if is_foreign_host or (origin is not None and origin.lower().partition("://")[2] != host):
-            return PlainTextResponse(
-                f"This request is from another site. {_WHERE}\n", HTTPStatus.FORBIDDEN
-            )
-        offered = request.query_params.get("token", ""), request.cookies.get(self._cookie, "")
-        if any(map(self._is_token, offered)):
-            return None
-        return PlainTextResponse(f"This page needs its token. {_WHERE}\n", HTTPStatus.UNAUTHORIZED)
+        host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
+        if self._is_loopback and not Address(re.sub(r":\d+$", "", host), 0).is_loopback:
+            return True
+        return origin is not None and origin.lower().partition("://")[2] != host
 
-    def _is_token(self, text: str) -> bool:
-        return self._verifier.verify(f"Bearer {text}")
+    def _sign_in(self, request: HTTPConnection) -> Response:
+        """Set the cookie, and redirect so that neither the address bar nor a log has the token."""
+        view = request.scope["path"].removeprefix(self._prefix).lstrip("/")
+        target = URL(f"{self._prefix}/{quote(view)}?{request.query_params}")
+        response = RedirectResponse(target.remove_query_params(_SIGN_IN_KEYS), HTTPStatus.SEE_OTHER)
+        response.set_cookie(
+            _COOKIE,
+            self._cookie,
+            max_age=_COOKIE_LIFE_S,
+            path=self._prefix,
+            secure=request.scope["scheme"] == "https",
+            httponly=True,
+        )
+        # corral 0.2.0 left the token itself in a cookie, which the browser sends to every port.
+        old_cookie = f"corral-{hashlib.sha256(self._token.encode()).hexdigest()[:8]}"
+        if old_cookie in request.cookies:
+            response.delete_cookie(old_cookie)
+        return response
+
+    def _without_prefix(self, scope: Scope) -> Scope:
+        """Pass a request on as a reverse proxy does. NiceGUI then puts the prefix in its URLs."""
+        inner = {**scope, "path": scope["path"].removeprefix(self._prefix)}
+        MutableHeaders(scope=inner)["x-forwarded-prefix"] = self._prefix
+        return inner
+
+
+def _derive(token: str, purpose: str) -> str:
+    return hmac.new(token.encode(), purpose.encode(), "sha256").hexdigest()
+
+
+def _is_same(offered: str, secret: str) -> bool:
+    return hmac.compare_digest(offered.encode(errors="replace"), secret.encode())

@@ -1,6 +1,7 @@
-"""One line on what each curve means. `docs/results.md` defines them exactly."""
+"""One line on what each curve and result means. `docs/results.md` defines them exactly."""
 
 import re
+from collections.abc import Iterable
 
 _MEANINGS = {
     "Environment/Cumulative Reward": "What an agent earns in an episode. It should rise.",
@@ -31,6 +32,13 @@ _MEANINGS = {
     "Policy/.* Reward": "What an episode earns from this reward signal, times its strength.",
     "Policy/.* (Value|Estimate)": "The return that the critic expects from this reward signal.",
 }
+_RESULTS = {
+    "score": "How the agent does at the end, or now: the mean return of its latest episodes, "
+    "with any group reward, and its 95% interval. Under self-play it is the rating.",
+    "best score": "The score that the best model had when it played. "
+    "That is the model that Best model downloads, and it may be older than the latest.",
+    "mean reward": "The agent's own reward in its latest episodes, without any group reward.",
+}
 _FROM_THE_SCENE = "Recorded by the scene, or by a plugin."
 
 
@@ -38,6 +46,12 @@ def meaning_of(tag: str) -> str:
     return next(
         (text for key, text in _MEANINGS.items() if re.fullmatch(key, tag)), _FROM_THE_SCENE
     )
+
+
+def explain_results(labels: Iterable[str]) -> dict[str, str]:
+    """Explain those figures that are easily confused. A label is like `Ball: best score`."""
+    figures = {label.rpartition(": ")[2] for label in labels}
+    return {figure: text for figure, text in _RESULTS.items() if figure in figures}
 
 
 def group_of(tag: str) -> str:

@@ -7,6 +7,7 @@ import asyncio
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated
 
@@ -14,11 +15,12 @@ import uvicorn
 from fastapi import FastAPI, Query
 from nicegui import app, ui
 from starlette.middleware.gzip import GZipMiddleware
+from starlette.responses import PlainTextResponse
 
 from corral.results.catalog import RunCatalog
 from corral.ui.agent import AgentView
 from corral.ui.compare import CompareView
-from corral.ui.guard import Guard
+from corral.ui.guard import Guard, SingleUseCode
 from corral.ui.overview import OverviewView
 from corral.ui.run_page import RunView, show_run_page
 from corral.ui.runs import RunsView
@@ -36,6 +38,7 @@ def serve(
     catalog: RunCatalog,
     listening: socket.socket,
     token: str,
+    code: SingleUseCode,
     identity: TlsIdentity | None,
     *,
     is_loopback: bool,
@@ -57,7 +60,7 @@ def serve(
         gzip_middleware_factory=None if is_loopback else GZipMiddleware,
         show_welcome_message=False,
     )
-    guarded = Guard(outer, token, is_loopback=is_loopback)
+    guarded = Guard(outer, token, code, is_loopback=is_loopback)
     # No access log, since a URL may hold the token.
     config = uvicorn.Config(
         guarded, log_level="error", access_log=False, timeout_graceful_shutdown=2
@@ -69,6 +72,11 @@ def serve(
 
 
 def _add_routes(catalog: RunCatalog) -> None:
+    # NiceGUI's own handler prints the URL, which may be a mistyped one with the token in it.
+    @app.exception_handler(HTTPStatus.NOT_FOUND)
+    def not_found(*_: object) -> PlainTextResponse:
+        return PlainTextResponse("There is no such page.\n", HTTPStatus.NOT_FOUND)
+
     @ui.page("/")
     def runs() -> None:
         RunsView(catalog)

@@ -1,13 +1,15 @@
 """The page's frame, and the parts that several views use. Users' text is only ever set as text."""
 
+import asyncio
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from nicegui import context, ui
 
 from corral.ui.formats import STATES, UNKNOWN_STATE, state_label
+from corral.ui.guard import REMEMBER_PATH
 
 _Data = TypeVar("_Data")
 _PAGE_SIZE = 25
@@ -15,13 +17,16 @@ _THEME_COOKIE = "corral-theme"
 _TOGGLE_THEME = f"""() => {{
     Quasar.Dark.toggle();
     const theme = Quasar.Dark.isActive ? "dark" : "light";
-    document.cookie = `{_THEME_COOKIE}=${{theme}}; max-age=31536000; path=/`;
+    document.cookie = `{_THEME_COOKIE}=${{theme}}; max-age=31536000; path=${{path_prefix}}`;
 }}"""
-_HIDE_TOKEN = """<script>{
-    const url = new URL(location);
-    url.searchParams.delete("token");
-    history.replaceState(null, "", url);
-}</script>"""
+# The second click of a double click would undo Pause, or close the dialog that the first opened.
+# Turning a table's pages quickly is no double click.
+_IGNORE_SECOND_CLICKS = """<script>
+    addEventListener("click", event => {
+        const acts = event.target.closest("button, .q-item, .q-dialog__backdrop");
+        if (event.detail > 1 && acts && !acts.closest(".q-table__bottom")) event.stopPropagation();
+    }, {capture: true});
+</script>"""
 # Quasar's own headers sort only by mouse.
 _HEADER_CELL = """
     <q-th :props="props" tabindex="0" @keyup.enter="$event.target.click()">
@@ -33,7 +38,7 @@ _HEADER_CELL = """
 def page_frame(title: str, current: str) -> Iterator[None]:
     """Add the bar at the top, and enter the page's main area. `current` is the section's path."""
     ui.page_title(f"{title} \N{MIDDLE DOT} corral")
-    ui.add_head_html(_HIDE_TOKEN)
+    ui.add_head_html(REMEMBER_PATH + _IGNORE_SECOND_CLICKS)
     ui.colors(primary="#2563eb", negative="#c62828")
     theme = context.client.request.cookies.get(_THEME_COOKIE, "")
     ui.dark_mode({"dark": True, "light": False}.get(theme))
@@ -85,6 +90,18 @@ def button(text: str, icon: str, on_click: Callable[..., Any] | None = None) -> 
         .props("flat no-caps no-wrap")
         .classes("action")
     )
+
+
+def one_at_a_time(handler: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[None]]:
+    """Ignore further presses while the first is still being carried out."""
+    lock = asyncio.Lock()
+
+    async def handle() -> None:
+        if not lock.locked():
+            async with lock:
+                await handler()
+
+    return handle
 
 
 def search_box(label: str, on_change: Callable[[], None]) -> ui.input:

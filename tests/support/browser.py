@@ -33,7 +33,7 @@ def chromium():
 
 
 @contextmanager
-def open_page(browser, served, **options):
+def open_page(browser, served, url=None, **options):
     """Open the printed URL. At the end, no script has failed and no other host has been asked."""
     faults = []
     context = browser.new_context(
@@ -44,7 +44,7 @@ def open_page(browser, served, **options):
     page.on("pageerror", faults.append)
     page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
     page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-    page.goto(served.url)
+    page.goto(url or served.url)
     yield page
     context.close()
     assert not faults

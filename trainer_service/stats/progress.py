@@ -13,11 +13,11 @@ BOTTLENECK_ADVICE = {
 
 
 def time_left(behavior: BehaviorStats) -> timedelta | None:
-    """Estimate the time to `max_steps`, if the behaviour is training."""
-    if not (behavior.training and behavior.steps_per_s > 0):
+    """Estimate the time to `max_steps`, if the behaviour is training towards it."""
+    if not (behavior.training and behavior.steps_per_s > 0 and behavior.step < behavior.max_steps):
         return None
     left_s = (behavior.max_steps - behavior.step) / behavior.steps_per_s
-    return timedelta(seconds=round(min(left_s, 1e9)))
+    return timedelta(seconds=max(1, round(min(left_s, 1e9))))
 
 
 def describe_progress(behavior: BehaviorStats) -> str:

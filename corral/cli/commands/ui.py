@@ -1,7 +1,6 @@
 """`corral ui`: serve the browser page."""
 
 import hashlib
-import html
 import logging
 import os
 import socket
@@ -16,19 +15,17 @@ from typing import Any
 import click
 
 from corral.cli import run_flags, target
-from corral.client import Client
-from corral.credentials import load_or_create_token, read_token, token_folder
+from corral.credentials import load_or_create_token, read_token
 from corral.extras import require_extra
 from corral.runtime.listeners import needs_tls
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.address import LOOPBACK, Address
 from trainer_service.transport.tls import TlsIdentity
-from trainer_service.transport.tokens import new_token
+from trainer_service.transport.tokens import TOKEN_VARIABLE, new_token
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_PORT = 7700
-_TIMEOUT_S = 6.0
 
 
 @click.command(
@@ -57,51 +54,38 @@ def ui(
 ) -> None:
     require_extra("ui", "nicegui", "pyarrow")
     from corral.results.catalog import RunCatalog
+    from corral.ui.connector import Connector
+    from corral.ui.guard import SingleUseCode
     from corral.ui.server import serve
 
-    learners_token = read_token(options["token_file"])
-
-    def connect(location: str | Path) -> Client:
-        # A run's folder is on this machine, where a client finds out whether it speaks TLS.
-        plaintext = options["plaintext"] and isinstance(location, str)
-        tls = {key: options[key] for key in ("tls_ca", "tls_name")}
-        return Client(
-            location, token=learners_token, plaintext=plaintext, timeout_s=_TIMEOUT_S, **tls
-        )
-
+    tls = {key: options[key] for key in ("tls_ca", "tls_name", "plaintext")}
+    connector = Connector(read_token(options["token_file"]), tls)
+    os.environ.pop(TOKEN_VARIABLE, None)  # Else every client would take it for its run's token.
     found = list(map(_read_location, locations)) or [Path("results")]
     for learner in (each for each in found if isinstance(each, str)):
-        connect(learner)  # Raises for flags that do not go together.
+        connector.check(learner)
     address, token = Address("", 0).with_host(host.strip("[]")), _page_token()
     identity = _choose_identity(address, token, options)
     with _listen(address, port) as listening:
         shown = address.with_host(socket.gethostname()) if address.is_wildcard else address
-        url = f"{'https' if identity else 'http'}://{shown.host}:{listening.getsockname()[1]}/?token={token}"
+        url = f"{'https' if identity else 'http'}://{shown.host}:{listening.getsockname()[1]}/"
+        code = SingleUseCode()
 
         def announce() -> None:
-            click.echo(f"Open {url}\nCtrl-C ends the page, and no run.")
-            if not no_browser:
-                _open_privately(url)
+            click.echo(f"Open {url}?token={token}\nCtrl-C ends the page, and no run.")
+            if not no_browser:  # Other users can read a browser's command line.
+                once = f"{url}?code={code.issue()}"
+                threading.Thread(target=webbrowser.open, args=[once], daemon=True).start()
 
         serve(
-            RunCatalog(found, connect),
+            RunCatalog(found, connector.connect),
             listening,
             token,
+            code,
             identity,
             is_loopback=address.is_loopback,
             on_start=announce,
         )
-
-
-def _open_privately(url: str) -> None:
-    """Open the URL from a private file, since other users can read a browser's command line."""
-    page = token_folder().with_name("ui.html")
-    with suppress(OSError):
-        with open(
-            page, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)
-        ) as file:
-            file.write(f'<meta http-equiv="refresh" content="0;url={html.escape(url)}">')
-        threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
 
 
 def _read_location(text: str) -> str | Path:
