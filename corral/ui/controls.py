@@ -146,7 +146,7 @@ async def _confirm_change(name: str, value: float, stats: RunStats) -> str:
         doubt = live_names.doubt_max_steps(name, value, stats)
         title, action = "End the training?", "End it"
     else:
-        doubt = live_names.doubt_parameter(name, parameters)
+        doubt = live_names.doubt_parameter(name, stats.lessons, stats.parameters)
         title, action = "Send an unknown parameter?", "Send it"
         name = live_names.AS_PARAMETER + name.removeprefix(live_names.AS_PARAMETER)
     return name if not doubt or await widgets.confirm(title, printable(doubt), action) else ""

@@ -20,20 +20,20 @@ class Served:
 
 
 @contextmanager
-def chromium():
+def chromium(program=None, host="127.0.0.1"):
     expect.set_options(timeout=PATIENCE_MS)
-    # Only loopback resolves, so that the browser's own services reach nothing either.
-    arguments = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    # Only the page's host resolves, so that the browser's own services reach nothing either.
+    arguments = ["--disable-quic", f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {host}"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=arguments
+            executable_path=program or shutil.which("chromium"), args=arguments
         )
         yield browser
         browser.close()
 
 
 @contextmanager
-def open_page(browser, served, url=None, **options):
+def open_page(browser, served, **options):
     """Open the printed URL. At the end, no script has failed and no other host has been asked."""
     faults = []
     context = browser.new_context(
@@ -44,7 +44,7 @@ def open_page(browser, served, url=None, **options):
     page.on("pageerror", faults.append)
     page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
     page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-    page.goto(url or served.url)
+    page.goto(served.url)
     yield page
     context.close()
     assert not faults

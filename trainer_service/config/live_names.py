@@ -59,14 +59,14 @@ def doubt_max_steps(name: str, value: float, stats: RunStats) -> str:
     )
 
 
-def doubt_parameter(name: str, parameters: Collection[str]) -> str:
+def doubt_parameter(name: str, listed: Collection[str], set_before: Collection[str]) -> str:
     """Say why setting this environment parameter may change nothing. Empty if there is no doubt."""
     bare = name.removeprefix(AS_PARAMETER)
-    if bare in parameters:
+    if bare in listed:
         return ""
     is_explicit = name != bare
-    hint = suggest_name(bare, parameters if is_explicit else [*parameters, *LIVE_SETTINGS])
-    if is_explicit and not hint:
+    hint = suggest_name(bare, listed if is_explicit else [*listed, *LIVE_SETTINGS])
+    if not hint and (is_explicit or bare in set_before):
         return ""
     return (
         f"The configuration does not list {bare!r}, so it changes nothing unless the scene reads "

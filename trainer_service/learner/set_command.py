@@ -78,7 +78,7 @@ def _choose_trainers(name: str, key: str, trainers: Mapping[str, Trainer]) -> di
 
 
 def _set_parameter(name: str, value: float, curriculum: Curriculum) -> SetResult:
-    doubt = live_names.doubt_parameter(name, [*curriculum.lessons, *curriculum.overrides])
+    doubt = live_names.doubt_parameter(name, curriculum.lessons, curriculum.overrides)
     name = name.removeprefix(AS_PARAMETER)
     curriculum.set_parameter(name, value)
     outcome = f"The environment parameter {name} is set to {value:g}."

@@ -1,5 +1,6 @@
 """Who may reach the page."""
 
+import hashlib
 import http.client
 import socket
 import ssl
@@ -7,9 +8,10 @@ import ssl
 import psutil
 import pytest
 
+from corral.ui import guard
 from tests.support.browser import Served
 from tests.support.network import Namespace, can_isolate, make_certificates
-from tests.support.processes import Commands, posix_only, python
+from tests.support.processes import Commands, python
 
 pytestmark = pytest.mark.slow
 
@@ -38,8 +40,10 @@ def get(served, path, headers=None, connection_type=http.client.HTTPConnection, 
     return response.status, response.headers, text
 
 
-def cookie(served):
-    return {"Cookie": get(served, f"/?token={served.token}")[1]["set-cookie"].partition(";")[0]}
+def sign_in(served):
+    """Return the page's secret path, and the header with its cookie."""
+    headers = get(served, f"/?token={served.token}")[1]
+    return headers["location"].rstrip("/"), {"Cookie": headers["set-cookie"].partition(";")[0]}
 
 
 @pytest.mark.parametrize(
@@ -53,10 +57,41 @@ def test_a_request_without_the_token_is_told_where_the_url_is(served, path):
 
 def test_the_token_becomes_a_cookie_that_scripts_cannot_read(served):
     assert "HttpOnly" in get(served, f"/?token={served.token}")[1]["set-cookie"]
-    status, headers, text = get(served, "/compare", cookie(served))
+    prefix, cookie = sign_in(served)
+    status, headers, text = get(served, f"{prefix}/compare", cookie)
     assert status == 200
     assert "default-src 'self'" in headers["content-security-policy"]
-    assert served.token not in text
+    assert served.token not in text + prefix + cookie["Cookie"]
+
+
+def test_neither_the_cookie_nor_the_path_opens_the_page_alone(served):
+    prefix, cookie = sign_in(served)
+    status, headers, text = get(served, "/", cookie)
+    assert (status, prefix[1:] in f"{headers}{text}") == (401, False)
+    assert get(served, f"{prefix}/")[0] == 401
+
+
+def test_signing_in_keeps_the_view_and_stays_on_the_page(served):
+    prefix, _ = sign_in(served)
+    for path, view in {"/run?name=a%26b&": "/run?name=a%26b", "//game.example?": "/game.example"}.items():
+        assert get(served, f"{path}token={served.token}")[1]["location"] == prefix + view
+
+
+def test_signing_in_removes_the_cookie_in_which_an_earlier_release_kept_the_token(served):
+    name = f"corral-{hashlib.sha256(served.token.encode()).hexdigest()[:8]}"
+    old = {"Cookie": f"{name}={served.token}"}
+    assert get(served, "/", old)[0] == 401
+    cookies = get(served, f"/?token={served.token}", old)[1].get_all("set-cookie")
+    assert any(each.startswith(name) and "Max-Age=0; Path=/;" in each for each in cookies)
+
+
+def test_a_missing_page_prints_no_token(served):
+    get(served, f"/nothing?token={served.token}")
+    assert served.started.output.count(served.token) == 1
+    prefix, cookie = sign_in(served)
+    status, _, text = get(served, f"{prefix}/token={served.token}", cookie)
+    assert (status, served.token in text) == (404, False)
+    assert served.started.output.count(served.token) == 1
 
 
 @pytest.mark.parametrize(
@@ -70,13 +105,16 @@ def test_the_token_becomes_a_cookie_that_scripts_cannot_read(served):
     ],
 )
 def test_another_site_is_refused_even_with_the_token(served, foreign):
-    assert get(served, "/", cookie(served) | foreign)[0] == 403
-    assert get(served, SOCKET, cookie(served) | UPGRADE | foreign)[0] == 403
+    prefix, cookie = sign_in(served)
+    assert get(served, f"{prefix}/", cookie | foreign)[0] == 403
+    assert get(served, prefix + SOCKET, cookie | UPGRADE | foreign)[0] == 403
 
 
 def test_the_socket_needs_the_token(served):
-    assert get(served, SOCKET, UPGRADE)[0] == 403
-    assert get(served, SOCKET, cookie(served) | UPGRADE | {"Origin": served.base})[0] == 101
+    prefix, cookie = sign_in(served)
+    assert get(served, prefix + SOCKET, UPGRADE)[0] == 403
+    assert get(served, SOCKET, cookie | UPGRADE)[0] == 403
+    assert get(served, prefix + SOCKET, cookie | UPGRADE | {"Origin": served.base})[0] == 101
 
 
 def test_it_listens_only_on_loopback_leaves_no_file_and_ends_on_ctrl_c(commands):
@@ -85,12 +123,15 @@ def test_it_listens_only_on_loopback_leaves_no_file_and_ends_on_ctrl_c(commands)
     sockets = (each for p in family for each in p.net_connections())
     listening = [each.laddr for each in sockets if each.laddr and not each.raddr]
     assert listening == [("127.0.0.1", served.port)]
-    assert get(served, "/", cookie(served))[0] == 200
+    prefix, cookie = sign_in(served)
+    assert get(served, f"{prefix}/", cookie)[0] == 200
     served.started.press_ctrl_c()
     assert served.started.finish() == 0
     assert "Traceback" not in served.started.output
     assert [path.name for path in commands.folder.iterdir()] == ["output-1.log"]
-    assert Served(commands).token == served.token, "bookmarks go on working"
+    again = Served(commands)
+    assert again.token == served.token
+    assert get(again, f"{prefix}/", cookie)[0] == 200, "bookmarks go on working"
 
 
 def test_it_serves_with_the_users_own_certificate(commands):
@@ -100,7 +141,7 @@ def test_it_serves_with_the_users_own_certificate(commands):
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     path = f"/?token={served.token}"
     status, headers, _ = get(served, path, None, http.client.HTTPSConnection, context=context)
-    assert (status, "Secure" in headers["set-cookie"]) == (200, True)
+    assert (status, "Secure" in headers["set-cookie"]) == (303, True)
 
 
 @pytest.mark.skipif(not can_isolate(), reason="needs network namespaces")
@@ -117,13 +158,12 @@ def test_beyond_loopback_it_speaks_tls(commands):
     assert f"Its SHA-256 is {digest}." in served.started.output
 
 
-@posix_only("BROWSER variable")
-def test_the_browser_is_opened_without_the_token_on_its_command_line(commands):
-    (script := commands.folder / "browser").write_text('#!/bin/sh\necho "opened $1"\n')
-    script.chmod(0o755)
-    started = commands.start("ui", "--port", 0, environ={"BROWSER": str(script)})
-    with open(started.wait_to_say(r"opened file://(\S+)\s")[1]) as page:  # noqa: PTH123
-        assert started.wait_to_say(r"Open (\S+)")[1] in page.read()
+def test_a_code_that_is_not_used_soon_expires(monkeypatch):
+    code = guard.SingleUseCode()
+    assert not code.redeem("")
+    assert code.redeem(code.issue())
+    monkeypatch.setattr(guard, "_CODE_LIFE_S", 0.0)
+    assert not code.redeem(code.issue())
 
 
 def test_a_taken_port_and_a_missing_folder_are_named(commands):
