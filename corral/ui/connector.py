@@ -24,7 +24,7 @@ class Connector:
         Client(address, token=self._token, **self._tls)
 
     def connect(self, location: str | Path) -> Client:
-        """Return a client that the run accepts, or else the likeliest, whose calls will say why not.
+        """Return a client that the run accepts, or else the likeliest, whose calls say why not.
 
         Raises:
             CorralError: The folder has no live run, or its learner does not answer in time.

@@ -73,7 +73,10 @@ def test_neither_the_cookie_nor_the_path_opens_the_page_alone(served):
 
 def test_signing_in_keeps_the_view_and_stays_on_the_page(served):
     prefix, _ = sign_in(served)
-    for path, view in {"/run?name=a%26b&": "/run?name=a%26b", "//game.example?": "/game.example"}.items():
+    for path, view in {
+        "/run?name=a%26b&": "/run?name=a%26b",
+        "//game.example?": "/game.example",
+    }.items():
         assert get(served, f"{path}token={served.token}")[1]["location"] == prefix + view
 
 

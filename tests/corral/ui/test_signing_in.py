@@ -86,7 +86,9 @@ def test_the_page_works_over_tls_beyond_loopback(commands):
     machine, host = Namespace(commands), "10.9.0.1"
     machine.ip(f"address add {host}/32 dev lo")
     served = Served(commands, "--host", host, prefix=machine.prefix)
-    program = write_script(commands.folder / "chromium", [*machine.prefix, shutil.which("chromium")])
+    program = write_script(
+        commands.folder / "chromium", [*machine.prefix, shutil.which("chromium")]
+    )
     with (
         chromium(program, host) as browser,
         open_page(browser, served, ignore_https_errors=True) as page,
