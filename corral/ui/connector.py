@@ -14,14 +14,15 @@ _TIMEOUT_S = 6.0
 class Connector:
     """Connects with what the user gave, or with what this machine keeps for the run."""
 
-    def __init__(self, token: str | None, tls: Mapping[str, Any]) -> None:
-        """`tls` has `Client`'s arguments `tls_ca`, `tls_name` and `plaintext`."""
+    def __init__(self, token: str | None, tls: Mapping[str, Any], *, plaintext: bool) -> None:
+        """`tls` has `Client`'s arguments `tls_ca` and `tls_name`."""
         self._token = token
         self._tls = {key: value for key, value in tls.items() if value}
+        self._plaintext = plaintext
 
     def check(self, address: str) -> None:
         """Raise `CorralError` for flags that do not go together. Nothing is sent."""
-        Client(address, token=self._token, **self._tls)
+        Client(address, token=self._token, plaintext=self._plaintext, **self._tls)
 
     def connect(self, location: str | Path) -> Client:
         """Return a client that the run accepts, or else the likeliest, whose calls say why not.
@@ -32,13 +33,12 @@ class Connector:
         # With no token and no TLS settings, a client finds those of this machine's runs.
         tokens = [self._token, None] if self._token else [None]
         settings = [self._tls, {}] if self._tls else [{}]
-        choices = [
-            partial(Client, location, token=token, timeout_s=_TIMEOUT_S, **tls)
-            for tls in settings
-            for token in tokens
-        ]
+        new_client = partial(Client, location, timeout_s=_TIMEOUT_S)
+        choices = [partial(new_client, token=token, **tls) for tls in settings for token in tokens]
         if isinstance(location, Path):  # Flags are mostly meant for the addresses.
             choices.reverse()
+        elif self._plaintext:  # Only as the user asked, since any listener then gets the token.
+            choices.insert(0, partial(new_client, token=self._token, plaintext=True))
         if len(choices) > 1:
             for make_client in choices:
                 if _is_accepted(client := make_client()):

@@ -58,8 +58,8 @@ def ui(
     from corral.ui.guard import SingleUseCode
     from corral.ui.server import serve
 
-    tls = {key: options[key] for key in ("tls_ca", "tls_name", "plaintext")}
-    connector = Connector(read_token(options["token_file"]), tls)
+    tls = {key: options[key] for key in ("tls_ca", "tls_name")}
+    connector = Connector(read_token(options["token_file"]), tls, plaintext=options["plaintext"])
     os.environ.pop(TOKEN_VARIABLE, None)  # Else every client would take it for its run's token.
     found = list(map(_read_location, locations)) or [Path("results")]
     for learner in (each for each in found if isinstance(each, str)):
