@@ -8,6 +8,10 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
+from corral import Client
+from corral.results.catalog import RunCatalog
+from corral.results.comparison import differing_settings
+from corral.ui import compare
 from tests.support.browser import Served, chromium, needs_chromium, open_page
 from tests.support.processes import ROOT, Commands
 
@@ -126,6 +130,22 @@ def test_a_compared_run_may_be_deleted(page, results):
     shutil.rmtree(results / "doomed")
     expect(page.get_by_text("There is no run called doomed.")).to_be_visible()
     expect(page.get_by_role("columnheader", name="run00")).to_be_visible()
+
+
+def test_a_run_may_be_deleted_while_the_tables_are_being_read(tmp_path, monkeypatch):
+    add_run(tmp_path, "doomed")
+
+    def read_and_delete(runs):
+        rows = differing_settings(runs)
+        shutil.rmtree(tmp_path / "doomed", ignore_errors=True)
+        return rows
+
+    monkeypatch.setattr(compare, "differing_settings", read_and_delete)
+    catalog = RunCatalog([tmp_path], Client)
+    assert compare._read_tables(["doomed"], catalog.scan()) is None
+    assert compare._read_tables(["doomed"], catalog.scan()).remarks == [
+        "There is no run called doomed."
+    ]
 
 
 @pytest.mark.parametrize("width", [900, 375])
