@@ -79,10 +79,8 @@ def test_a_run_is_steered_and_followed_to_its_end_and_beyond(commands, browser):
         assert not client.stats().parameters
         page.get_by_label("Setting or environment parameter").fill("learning_rat")
         press(page, "Apply")
-        expect(page.get_by_role("alert").filter(has_text="Did you mean")).to_be_visible()
-        press(page, "Undo a change")
-        expect(page.get_by_role("dialog")).to_be_hidden()
-        press(page, "Set")
+        expect(page.get_by_text("Did you mean 'learning_rate'?")).to_be_visible()
+        press(page, "Cancel")
         press(page, "learning_rate")
         page.get_by_label("Value", exact=True).fill("1e-4")
         page.keyboard.press("Enter")
