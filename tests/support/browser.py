@@ -20,13 +20,13 @@ class Served:
 
 
 @contextmanager
-def chromium():
+def chromium(program=None, host="127.0.0.1"):
     expect.set_options(timeout=PATIENCE_MS)
-    # Only loopback resolves, so that the browser's own services reach nothing either.
-    arguments = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    # Only the page's host resolves, so that the browser's own services reach nothing either.
+    arguments = ["--disable-quic", f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {host}"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=arguments
+            executable_path=program or shutil.which("chromium"), args=arguments
         )
         yield browser
         browser.close()
