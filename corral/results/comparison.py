@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 from trainer_service.core.run_stats import RunStats
@@ -23,7 +24,7 @@ class ComparedRun(NamedTuple):
 
     @classmethod
     def stored(cls, folder: StoredRun) -> Self:
-        stats = folder.stats() if folder.has_stats else None
+        stats = folder.status().stats
         if stats and folder.live_address():
             stats = replace(stats, state="live; as last saved")
         return cls(folder, stats)
@@ -31,10 +32,18 @@ class ComparedRun(NamedTuple):
 
 def differing_settings(runs: Sequence[ComparedRun]) -> Rows:
     """List the settings that are not the same in all runs, by dotted key."""
-    rows = _side_by_side(
-        [dict(_flatten(_read_settings(run.folder) | _set_by_hand(run))) for run in runs]
-    )
-    return {key: values for key, values in rows.items() if len(set(values)) > 1}
+    is_known = [not run.folder.check_settings().damage for run in runs]
+    settings = [
+        dict(_flatten(_read_settings(run.folder) | _set_by_hand(run)))
+        for run in compress(runs, is_known)
+    ]
+    rows = {key: values for key, values in _side_by_side(settings).items() if len(set(values)) > 1}
+    for values in rows.values():
+        for index in (index for index, known in enumerate(is_known) if not known):
+            values.insert(index, "unknown")
+    if not all(is_known):
+        rows["configuration.yaml"] = ["intact" if known else "damaged" for known in is_known]
+    return rows
 
 
 def results_side_by_side(runs: Sequence[ComparedRun]) -> Rows:
@@ -64,6 +73,8 @@ def _read_settings(folder: StoredRun) -> dict[str, Any]:
         data["environment_parameters"][name] = (
             lessons[0]["value"] if is_constant else {"curriculum": lessons}
         )
+    if len(seeds := folder.seeds()) > 1:
+        data["env_settings"]["seed"] = ", then ".join(map(str, seeds))
     return {"behaviors": behaviors} | data
 
 
@@ -108,6 +119,7 @@ def _read_results(folder: StoredRun, stats: RunStats | None) -> Iterator[tuple[s
 
 
 def _read_mlagents_results(folder: StoredRun) -> Iterator[tuple[str, str]]:
+    yield "state", folder.status().state
     for name, (step, reward) in folder.mlagents_results().items():
         yield f"{name}: steps", f"{step:,}"
         if reward is not None:

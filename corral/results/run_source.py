@@ -10,13 +10,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from corral.client import CallTimeoutError, Client, NoAnswerError
+from corral.results.curve_stats import SCORE_TAGS, bring_up_to_date, stats_of_curves
 from corral.results.curves import Curve, Curves, NoCurvesError
-from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
+from corral.results.event_files import EventCurves, join_curves
+from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.runs.stored_run import RunStatus, StoredRun, behavior_name
-from workers.envs.log_file import read_player_logs
+from trainer_service.runs.stored_run import CheckedSettings, RunStatus, StoredRun, behavior_name
+from workers.envs.log_file import crash_log, read_player_logs
 
-_SCORE_TAGS = (CUMULATIVE_REWARD, GROUP_REWARD, ELO)
 _FRESH_S = 0.5  # However many pages are open, a learner is asked no more often.
 _RETRY_S = 3.0  # A learner that does not answer costs a whole timeout.
 
@@ -37,15 +38,46 @@ class RunSource:
         self._client: Client | None = None
         self._status, self._due_s = RunStatus("starting"), 0.0
         self._stamp: tuple[float, ...] = ()  # of the files that `_status` was read from
-        self._curves, self._scores, self._cursor = Curves(), Curves(_SCORE_TAGS), 0
+        self._curves, self._scores, self._cursor = Curves(), Curves(SCORE_TAGS), 0
+        self._events, self._score_events = EventCurves(), EventCurves(SCORE_TAGS)
+        self._settings: tuple[float | None, CheckedSettings] | None = None  # by the file's time
 
     def status(self, *, is_urgent: bool = False) -> RunStatus:
         with self._lock:
             if is_urgent or time.monotonic() >= self._due_s:
                 self._status = self._read_status()
-                delay_s = _RETRY_S if self._status.state == "disconnected" else _FRESH_S
+                delay_s = _RETRY_S if self._status.is_unreachable else _FRESH_S
                 self._due_s = time.monotonic() + delay_s
             return self._status
+
+    def full_status(self) -> RunStatus:
+        """As `status`, but slower: check the settings too, and go by the curves if need be."""
+        status = self.status()
+        if self.folder is None or status.state == "starting":
+            return status
+        if damage := self._read_settings().damage:
+            status = status._replace(damage=(*status.damage, damage))
+        if status.stats and status.state != "killed":
+            return status
+        try:
+            scores = self.curves(only_scores=True)
+        except CorralError as error:
+            return status._replace(problem=status.problem or str(error))
+        if (stats := stats_of_curves(self.name, scores, self.settings())) is None:
+            return status
+        if status.stats:
+            return status._replace(stats=bring_up_to_date(status.stats, stats))
+        state = "stopped" if status.state == "unreadable" else status.state
+        return status._replace(state=state, stats=stats, is_partial=True)
+
+    def settings(self) -> RunSettings | None:
+        """Return a folder's settings, if they can be read."""
+        return self._read_settings().settings
+
+    def resume_command(self) -> str:
+        """Return the command that continues the run, if there is one."""
+        settings = self.settings()
+        return self.folder.resume_command(settings) if self.folder and settings else ""
 
     def client(self) -> Client:
         """Return the shared client of the live run, or raise `CorralError`."""
@@ -70,6 +102,7 @@ class RunSource:
             return self._curves.by_key
         with self._curves_lock:
             curves = self._scores if only_scores else self._curves
+            events = self._score_events if only_scores else self._events
             try:
                 curves.read_new_rows(self.folder.curve_file())
             except NoCurvesError:  # A run of an earlier release has no record of its own.
@@ -77,12 +110,17 @@ class RunSource:
                     curves.add_summaries(StoredRun(self.folder.path).summaries())
                 if not curves.by_key:
                     raise
-            return curves.by_key
+            try:
+                return join_curves(events.read(self.folder.event_files()), curves.by_key)
+            except CorralError:
+                if not curves.by_key:
+                    raise
+                return curves.by_key
 
     def forget_curves(self) -> None:
         """Free the memory of those that can be read again."""
         if self.folder is not None:
-            self._curves = Curves()
+            self._curves, self._events = Curves(), EventCurves()
 
     def model(self, behavior: str, *, best: bool) -> tuple[str, bytes]:
         """Return a model's file name and content, or raise `CorralError` if there is none."""
@@ -99,16 +137,27 @@ class RunSource:
                 return stored.model_path(behavior, best=best).name, content
         raise CorralError(f"{behavior} has no {'best ' * best}model yet.")
 
-    def stored_players(self) -> list[int]:
-        """List the players that have logs in the run's folder."""
-        logs = self.folder.logs.glob("Player-*.log") if self.folder else ()
-        return sorted(
-            {int(number) for log in logs if (number := log.stem.split("-")[1]).isdecimal()}
-        )
+    def stored_players(self) -> dict[int, bool]:
+        """Map each player that has logs in the run's folder to whether it has crashed."""
+        if self.folder is None:
+            return {}
+        logs = self.folder.logs
+        names = (log.stem.split("-")[1] for log in logs.glob("Player-*.log"))
+        numbers = sorted({int(name) for name in names if name.isdecimal()})
+        return {number: crash_log(logs, number).path.exists() for number in numbers}
 
     def stored_log(self, player: int) -> str:
         assert self.folder is not None
         return read_player_logs(self.folder.logs, player)
+
+    def _read_settings(self) -> CheckedSettings:
+        """Return the settings or their damage, and parse them only when the file has changed."""
+        if self.folder is None:
+            return CheckedSettings()
+        modified_s = self.folder.settings_time()
+        if self._settings is None or self._settings[0] != modified_s:
+            self._settings = modified_s, self.folder.check_settings()
+        return self._settings[1]
 
     def _read_status(self) -> RunStatus:
         try:
@@ -130,7 +179,9 @@ class RunSource:
                 problem = "It does not answer in time. It may be frozen, or its network down."
             elif isinstance(error, NoAnswerError) and self.folder is None:
                 problem = f"No run answers at {self._location}. It may have ended."
-            return RunStatus("disconnected", self._status.stats, problem)
+            # Whoever holds a folder's lease is alive.
+            state = "live, no contact" if self.folder else "disconnected"
+            return RunStatus(state, self._status.stats, problem, self._status.is_partial)
         if self.folder is None:
             if self._cursor == 0:  # A resumed learner sends its whole history again.
                 self._curves = Curves()
@@ -147,6 +198,6 @@ class RunSource:
         stamp = folder.status_times()
         if stamp and stamp == self._stamp:
             return self._status
-        status = folder.status()
+        status = StoredRun(folder.path).status()  # It may have gained behaviours.
         self._stamp = stamp if status.stats else ()
         return status

@@ -36,6 +36,7 @@ class OverviewView(RunView):
     """Reward first, then the findings and the time, then every other curve."""
 
     path, refresh_s = "/run", 2.0
+    takes_partial_stats = True
 
     def __init__(self, source: RunSource) -> None:
         super().__init__(source)
@@ -47,7 +48,7 @@ class OverviewView(RunView):
                 self._score = LineChart("The score by step", is_large=True)
                 self._no_score = Section(_draw_absence)
             with box("stack"):
-                with card("Findings"):
+                with card("Findings") as self._findings_card:
                     self._findings = Section(_draw_findings)
                 self._time = Section(_draw_time)
                 self._parameters = Section(_draw_parameters)
@@ -62,6 +63,7 @@ class OverviewView(RunView):
         self._tiles.show(list(_tiles(status, stats, own)))
         self._score_title.show((label, meanings.meaning_of(score_tag)))
         self._findings.show((own.findings, own.is_too_early or not own.sensors))
+        self._findings_card.set_visibility(bool(own.findings) or not status.is_partial)
         self._time.show(stats.time)
         lessons = {
             name: each.value + f" (lesson {each.name})" * (each.name != "default")
@@ -110,9 +112,13 @@ class OverviewView(RunView):
 
 def _tiles(status: RunStatus, stats: RunStats, own: BehaviorStats) -> Iterator[_Tile]:
     label, _, score = formats.score_of(own)
-    yield label, formats.number(score), _describe_score(own)
+    may_be_from_curve = status.is_partial or status.state == "killed"
+    is_from_curve = may_be_from_curve and own.score is not None and not own.score.episodes
+    remark = "at the last summary" if is_from_curve else _describe_score(own)
+    yield label, formats.number(score), remark
     share = min(1.0, own.step / max(1, own.max_steps))
-    yield "Steps", formats.count(own.step), f"{share:.0%} of {formats.count(own.max_steps)}"
+    remark = f"{share:.0%} of {formats.count(own.max_steps)}" if own.max_steps else ""
+    yield "Steps", formats.count(own.step), remark
     elapsed = formats.duration(timedelta(seconds=min(stats.elapsed_s, 1e9)))
     if status.is_live:
         left = time_left(own) if status.state == "training" else None
@@ -128,11 +134,10 @@ def _tiles(status: RunStatus, stats: RunStats, own: BehaviorStats) -> Iterator[_
             elapsed,
             f"{formats.count(own.step / max(1.0, stats.elapsed_s))} steps/s on average",
         )
-        yield (
-            "Episodes",
-            formats.count(own.episodes),
-            f"mean length {formats.number(own.episode_length)}" * bool(own.episodes),
-        )
+        if not is_from_curve:
+            length = own.episode_length
+            remark = "" if length is None else f"mean length {formats.number(length)}"
+            yield "Episodes", formats.count(own.episodes), remark
 
 
 def _describe_score(own: BehaviorStats) -> str:

@@ -1,7 +1,7 @@
 """The view of all runs."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -15,6 +15,7 @@ from corral.ui import formats, widgets
 from corral.ui.widgets import Section, box, column
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
+from trainer_service.core.run_stats import BehaviorStats
 from trainer_service.runs.stored_run import RunStatus
 from trainer_service.stats.progress import time_left
 
@@ -48,10 +49,11 @@ _CELLS = {
             {{ row.steps }}
         </div>""",
     "score": """
-        <div class="score">
-            {{ row.score }}
+        <div v-for="each in row.scores" class="score">
+            <a v-if="row.scores.length > 1" :href="each.link" class="clipped">{{ each.name }}</a>
+            {{ each.score }}
             <svg viewBox="-2 -2 104 30" class="sparkline wide-only" aria-hidden="true">
-                <polyline :points="row.sparkline" />
+                <polyline :points="row.sparklines[each.name]" />
             </svg>
         </div>""",
     "warnings": _WARNINGS,
@@ -88,7 +90,8 @@ class RunsView:
         """Show what is known after a moment, so that one slow run holds up no other."""
         batches = await asyncio.to_thread(self._find_batches)
         self._rows = {
-            source.name: self._rows.get(source.name) or _describe(source, RunStatus("loading"))
+            source.name: self._rows.get(source.name)
+            or _describe(source, RunStatus("loading")) | {"sparklines": {}}
             for source in chain(*batches.values())
         }
         for key, batch in batches.items():
@@ -109,9 +112,12 @@ class RunsView:
     def _read(self, sources: Sequence[RunSource]) -> None:
         """Read every run's figures before any curve, and the curves from the top row down."""
         for source in sources:
-            self._rows.get(source.name, {}).update(_describe(source, source.status()))
+            if (row := self._rows.get(source.name, {})).get("is_loading"):
+                row.update(_describe(source, source.status()))
         for source in sorted(sources, key=lambda s: self._rows.get(s.name, {}).get("order", 0)):
-            self._rows.get(source.name, {})["sparkline"] = _sparkline(source, source.status())
+            status, row = source.full_status(), self._rows.get(source.name, {})
+            row.update(_describe(source, status))
+            row["sparklines"] = dict(_sparklines(source, status))
 
     def _show_rows(self) -> None:
         words = (self._search.value or "").casefold().split()
@@ -146,13 +152,17 @@ class RunsView:
 
 def _describe(source: RunSource, status: RunStatus) -> dict[str, Any]:
     icon, tone = formats.STATES.get(status.state, formats.UNKNOWN_STATE)
-    behaviors = status.stats.behaviors if status.stats else {}
+    behaviors = dict(sorted(status.stats.behaviors.items())) if status.stats else {}
     changed_s = 0.0
     with suppress(OSError, CorralError):
         changed_s = (
             max(source.folder.status_times(), default=0.0) if source.folder and behaviors else 0.0
         )
     findings = (finding for each in behaviors.values() for finding in each.findings)
+    warnings = [each.code for each in findings if each.severity == "warning"]
+    if status.is_live and status.stats and (troubles := status.stats.troubles):
+        warnings.append(f"{len(troubles)} worker(s) in trouble")
+    warnings += [damage.partition(". ")[0] for damage in status.damage]
     row = {
         "key": source.name,
         "name": source.name,
@@ -161,31 +171,45 @@ def _describe(source: RunSource, status: RunStatus) -> dict[str, Any]:
         "state": formats.state_label(status.state),
         "icon": icon,
         "tone": tone,
-        "order": -1e99 if status.is_live else -changed_s,
-        "warnings": ", ".join(
-            dict.fromkeys(each.code for each in findings if each.severity == "warning")
-        ),
-        **dict.fromkeys(("steps", "left", "score", "score_tag"), ""),
+        "is_loading": status.state == "loading",
+        "order": -1e99 if status.is_live or status.is_unreachable else -changed_s,
+        "warnings": ", ".join(dict.fromkeys(warnings)),
+        "scores": [_describe_score(source, *each) for each in behaviors.items()],
+        **dict.fromkeys(("steps", "left", "score_tag"), ""),
         **dict.fromkeys(("progress", "left_s", "score_value")),
     }
     if behaviors:
-        slowest = min(behaviors.values(), key=lambda each: each.step / max(1, each.max_steps))
-        label, tag, score = formats.score_of(next(iter(behaviors.values())))
+        name, slowest = min(behaviors.items(), key=lambda item: _progress(item[1]))
+        whose = f"{printable(name)}: " * (len(behaviors) > 1)
+        limit = f" of {formats.count(slowest.max_steps)}" * bool(slowest.max_steps)
+        _, tag, score = formats.score_of(next(iter(behaviors.values())))
         left = time_left(slowest) if status.state == "training" else None
         row |= {
-            "steps": f"{formats.count(slowest.step)} of {formats.count(slowest.max_steps)} steps",
-            "progress": min(1.0, slowest.step / max(1, slowest.max_steps)),
+            "steps": f"{whose}{formats.count(slowest.step)}{limit} steps",
+            "progress": _progress(slowest),
             "left": formats.duration(left) if left else "",
             "left_s": left and left.total_seconds(),
-            "score": "ELO " * (label == "ELO") + formats.number(score),
             "score_value": score,
             "score_tag": tag,
         }
     return row
 
 
-def _sparkline(source: RunSource, status: RunStatus) -> str:
-    """Return the first behaviour's score as the points of an SVG line."""
+def _progress(behavior: BehaviorStats) -> float:
+    return min(1.0, behavior.step / behavior.max_steps) if behavior.max_steps else 0.0
+
+
+def _describe_score(source: RunSource, name: str, behavior: BehaviorStats) -> dict[str, str]:
+    label, _, score = formats.score_of(behavior)
+    return {
+        "name": printable(name),
+        "link": formats.link("/run", name=source.name, behavior=name),
+        "score": "ELO " * (label == "ELO") + formats.number(score),
+    }
+
+
+def _sparklines(source: RunSource, status: RunStatus) -> Iterator[tuple[str, str]]:
+    """Yield each behaviour's name, and its score as the points of an SVG line."""
     for name, behavior in status.stats.behaviors.items() if status.stats else ():
         with suppress(CorralError, KeyError):
             curve = source.curves(only_scores=True)[name, formats.score_of(behavior)[1]]
@@ -194,6 +218,4 @@ def _sparkline(source: RunSource, status: RunStatus) -> str:
                 size * (each - each.min()) / (np.ptp(each) or 1)
                 for size, each in zip(_SPARKLINE_SIZE, (steps, -values), strict=True)
             )
-            return " ".join(f"{a:.0f},{b:.0f}" for a, b in zip(x, y, strict=True))
-        break
-    return ""
+            yield printable(name), " ".join(f"{a:.0f},{b:.0f}" for a, b in zip(x, y, strict=True))

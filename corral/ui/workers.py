@@ -3,9 +3,10 @@
 import asyncio
 import socket
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from nicegui import ui
@@ -16,11 +17,15 @@ from corral.results.run_source import RunSource
 from corral.ui import controls, formats, widgets
 from corral.ui.run_page import RunView
 from corral.ui.widgets import Section, box, button, card, column, hint
+from trainer_service.config.run import RunSettings
+from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import printable
-from trainer_service.core.run_stats import WorkerStats
+from trainer_service.core.run_stats import PlayerStats, WorkerStats, WorkerTrouble
 from trainer_service.runs.stored_run import RunStatus
+from trainer_service.stats.time_use import SILENT_PLAYER_S
 from trainer_service.transport.address import Address
+from workers.envs.registry import is_build
 
 _MACHINES = (
     column("host", "Machine", align="left"),
@@ -53,15 +58,25 @@ _CELLS = {
             @click="$parent.$emit('remove', row.name)" />""",
 }
 
+_PLACEHOLDERS = {
+    "YOUR_TOKEN_FILE": "a copy of the learner's token file",
+    "YOUR_CERTIFICATE": "a copy of the learner's certificate",
+    "YOUR_BUILD": "the path of the same build",
+    "YOUR_ARGUMENTS": "the run's own --env-args",
+}
+_FILE_FLAGS = {"--token-file": "YOUR_TOKEN_FILE", "--tls-ca": "YOUR_CERTIFICATE"}
+
 
 class WorkersView(RunView):
     """Workers in trouble come first. A run that has ended shows the logs in its folder."""
 
     path, needs_behavior = "/workers", False
+    takes_partial_stats = True
 
     def __init__(self, source: RunSource) -> None:
         super().__init__(source)
         self._workers: list[WorkerStats] = []
+        self._troubles: list[WorkerTrouble] = []
         with box("stack") as self._live:
             with card():
                 with box("title-row"):
@@ -81,19 +96,27 @@ class WorkersView(RunView):
     @override
     async def refresh(self, status: RunStatus, behavior: str) -> None:
         self._live.set_visibility(status.is_live)
-        stored = None if status.is_live else await asyncio.to_thread(self.source.stored_players)
-        self._ended.show(stored)
-        if status.is_live:
+        has_ended = not (status.is_live or status.is_unreachable)
+        self._ended.show(await asyncio.to_thread(self.source.stored_players) if has_ended else None)
+        if status.is_live and status.stats:
+            self._troubles = status.stats.troubles
             with suppress(CorralError):  # The banner tells of a learner that does not answer.
                 client = await asyncio.to_thread(self.source.client)
                 self._workers = await asyncio.to_thread(client.workers)
-                self._join.show((_reachable_address(self.source, client), worker_flags(client)))
+                env_flags = _env_flags(await asyncio.to_thread(self.source.settings), self._workers)
+                address = _reachable_address(self.source, client)
+                self._join.show((address, worker_flags(client), env_flags))
             self._show_rows()
 
     def _show_rows(self) -> None:
         builds = Counter(worker.build for worker in self._workers if worker.build)
         usual_build = builds.most_common(1)[0][0] if builds else ""
-        rows = [_describe(worker, index, usual_build) for index, worker in enumerate(self._workers)]
+        stuck = {each.worker: each.reason for each in self._troubles if not each.has_left}
+        rows = [_describe_failed(each) for each in self._troubles if each.has_left]
+        rows += [
+            _describe(worker, index, usual_build, stuck.get(worker.name, ""))
+            for index, worker in enumerate(self._workers)
+        ]
         text = (self._search.value or "").casefold()
         rows = [
             r
@@ -116,16 +139,23 @@ class WorkersView(RunView):
             return f"Removed {name}."
 
         text = "It closes its players, and cannot join again for as long as the learner runs."
-        if await widgets.confirm(f"Remove {printable(name)}?", text, "Remove"):
+        if self._has_left(name) or await widgets.confirm(
+            f"Remove {printable(name)}?", text, "Remove"
+        ):
             await controls.act(self.source, remove)
+
+    def _has_left(self, name: str) -> bool:
+        return any(each.has_left and each.worker == name for each in self._troubles)
 
     async def _show_players(self, name: str) -> None:
         players = next((each.players for each in self._workers if each.name == name), [])
         labels = {
             each.number: f"Player {each.number}: {'not ' * (not each.connected)}connected, "
             f"{each.steps_per_s:,.0f} steps/s, {each.restarts} restart(s)"
-            for each in players
+            for each in sorted(players, key=_order_of_trouble)
         }
+        if self._has_left(name):
+            labels = {0: "Its last error"}
         await self._show_logs(
             printable(name), labels, lambda n: self.source.client().player_log(name, n)
         )
@@ -155,21 +185,40 @@ class WorkersView(RunView):
         self._dialog.open()
         await load()
 
-    def _draw_ended(self, players: list[int] | None) -> None:
+    def _draw_ended(self, players: Mapping[int, bool] | None) -> None:
         if players is not None:
             with card():
                 widgets.empty_state("dns", "No workers", "They are listed while the run is live.")
                 if players:
-                    labels = {number: f"Player {number}" for number in players}
+                    labels = {
+                        number: f"Player {number}" + ": has crashed" * players[number]
+                        for number in sorted(players, key=lambda number: not players[number])
+                    }
                     show = partial(
                         self._show_logs, self.source.name, labels, self.source.stored_log
                     )
                     button("Read the players' logs", "article", show).classes("centered")
 
 
-def _describe(worker: WorkerStats, index: int, usual_build: str) -> dict[str, Any]:
+def _order_of_trouble(player: PlayerStats) -> tuple[bool, int, bool]:
+    """Put first a player that is silent, then one that has crashed, then one that is absent."""
+    return player.silent_s < SILENT_PLAYER_S, -player.restarts, player.connected
+
+
+def _describe_failed(trouble: WorkerTrouble) -> dict[str, Any]:
+    return {
+        "key": f"left {trouble.worker}",
+        "name": trouble.worker,
+        "host": printable(trouble.host),
+        "trouble": f"Has left: {printable(trouble.reason)}",
+        **dict.fromkeys(("players", "rate", "reward", "build", "lag", "restarts"), formats.MISSING),
+    }
+
+
+def _describe(worker: WorkerStats, index: int, usual_build: str, stuck: str) -> dict[str, Any]:
     absent = sum(not player.connected for player in worker.players)
     troubles = {
+        stuck: stuck,
         f"{absent} player(s) not connected.": absent,
         "Its build is unlike the others.": worker.build not in ("", usual_build),
         f"Last error: {printable(worker.last_error)}": worker.last_error,
@@ -207,17 +256,33 @@ def _reachable_address(source: RunSource, client: Client) -> Address:
     return address.with_host(socket.gethostname()) if is_everywhere else address
 
 
-def _draw_join_command(data: tuple[Address, list[str]]) -> None:
-    address, flags = data
-    note = "Run this there, with the same build and a copy of the learner's token file."
+def _env_flags(settings: RunSettings | None, workers: Sequence[WorkerStats]) -> list[str]:
+    """Repeat the run's own flags. An address gives no settings, but each build's fingerprint."""
+    if settings is None:
+        has_arguments = any("+" in worker.build for worker in workers)
+        return ["--env", "YOUR_BUILD", *["--env-args", "YOUR_ARGUMENTS"] * has_arguments]
+    env = settings.env_settings
+    is_named = env.env_path is not None and not is_build(env.env_path)
+    flags = ["--no-graphics"] * settings.engine_settings.no_graphics
+    flags += ["--env", str(env.env_path) if is_named else "YOUR_BUILD"]
+    return flags + ["--env-args", *env.env_args] * bool(env.env_args)
+
+
+def _draw_join_command(data: tuple[Address, list[str], list[str]]) -> None:
+    address, flags, env_flags = data
+    note = "Run this there."
     if address.is_loopback:
         note = (
             "This works on this machine. Others can join only a run that was started "
             f"with --listen 0.0.0.0:{address.port}."
         )
     elif "--token-file" not in flags:
-        flags = ["--token-file", "token", *flags]
-    command = " ".join(("corral worker --learner", str(address), *flags, "--env YOUR_BUILD"))
+        flags = ["--token-file", "", *flags]
+    flags = [_FILE_FLAGS.get(before, word) for before, word in pairwise(["", *flags])]
+    words = ["corral", "worker", "--learner", str(address), *flags, *env_flags]
+    for placeholder, meaning in _PLACEHOLDERS.items():
+        note += f" Replace {placeholder} with {meaning}." * (placeholder in words)
+    command = command_line(words)
 
     def copy() -> None:
         ui.clipboard.write(command)

@@ -108,12 +108,13 @@ class Farewell(NamedTuple):
 
 
 class PlayerPulse(NamedTuple):
-    """One player's status within a worker's heartbeat."""
+    """One player's status within a worker's heartbeat. `PlayerStats` explains the fields."""
 
     number: int
     connected: bool = False
     steps: int = 0
     restarts: int = 0
+    silent_s: float = 0.0
 
 
 class Pulse(NamedTuple):

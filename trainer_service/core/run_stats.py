@@ -211,6 +211,7 @@ class PlayerStats:
         steps: Agent decisions since the player's worker started.
         steps_per_s: The rate over the last 30 seconds.
         restarts: How often the worker has restarted the player.
+        silent_s: How long the worker has been waiting for the connected player's next message.
     """
 
     number: int
@@ -218,6 +219,7 @@ class PlayerStats:
     steps: int
     steps_per_s: float
     restarts: int
+    silent_s: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -253,6 +255,25 @@ class WorkerStats:
 
 
 @dataclass(frozen=True)
+class WorkerTrouble:
+    """Why a worker, or one of its players, gives no steps.
+
+    Attributes:
+        worker: The worker's name.
+        has_left: Whether the worker has failed or been refused. It is then listed until a worker
+            of its name joins, or until it is removed.
+    """
+
+    worker: str
+    host: str
+    reason: str
+    has_left: bool = False
+
+    def describe(self) -> str:
+        return f"{self.worker} on {self.host}{' has left' * self.has_left}: {self.reason}"
+
+
+@dataclass(frozen=True)
 class LessonStats:
     """An environment parameter's current lesson.
 
@@ -284,6 +305,7 @@ class RunStats:
         time: Where the time goes, and what limits the run.
         parameters: The environment parameters and settings that were set during the run and apply.
         current_lessons: The name and the value of each of `lessons`.
+        troubles: The workers that are stuck, or have failed or been refused, in a live run.
     """
 
     run_id: str
@@ -297,6 +319,7 @@ class RunStats:
     time: TimeUse
     parameters: dict[str, float]
     current_lessons: dict[str, LessonStats] = field(default_factory=dict)
+    troubles: list[WorkerTrouble] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -320,4 +343,4 @@ def final_stats(stats: RunStats, ending: str | None) -> RunStats:
     if has_finished or ending in ("max_steps", "target_reward"):
         state = "finished"
     state = "failed" if ending == "error" else state
-    return replace(stats, state=state, workers=0, time=TimeUse())
+    return replace(stats, state=state, workers=0, time=TimeUse(), troubles=[])

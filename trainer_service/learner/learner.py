@@ -152,6 +152,8 @@ class Learner:
     @_on_coordinator
     async def read_player_log(self, worker: str, player: int) -> str:
         """Ask a worker for the end of a player's logs, or raise `CorralError`."""
+        if error := self._run.workers.failure_of(worker):
+            return error
         connection = self._run.workers.find(worker)[-1]
         if player not in connection.hello.players:
             raise CorralError(f"{worker} has no player {player}.")
@@ -306,7 +308,9 @@ class Learner:
             connection.awaited_logs.pop(player).set_result(report.logs[player])
         if report.pulse is not None:
             run.workers.record_pulse(connection, report.pulse)
+        connection.has_said_farewell |= report.farewell is not None
         if report.behaviors:
+            run.workers.record_player(connection)
             await self._controller.add_behaviors(report.behaviors, is_essential=hello.is_essential)
             run.curriculum.warn_of_absent_behaviors(trainers.keys())
         if report.brains:  # Before the first weights, with which the worker starts to act.
@@ -335,6 +339,7 @@ class Learner:
             self._controller.stop()
 
     def _on_worker_failure(self, connection: Connection, error: CorralError) -> None:
+        self._run.workers.record_failure(connection.hello, str(error))
         if not connection.hello.is_essential:
             log.warning("%s cannot go on: %s", connection.hello.name, error)
             return
@@ -365,6 +370,7 @@ class Learner:
             time=find_bottleneck(run.workers.times(), updating, lockstep=run.lockstep),
             parameters=dict(run.curriculum.overrides) | overridden,
             current_lessons=run.curriculum.describe(),
+            troubles=run.workers.troubles(),
         )
 
     def _state(self) -> str:
@@ -372,7 +378,7 @@ class Learner:
             return "stopping"
         if self._run.workers.is_paused:
             return "paused"
-        if not (self._controller.trainers and self._run.workers):
+        if not (self._controller.trainers and self._run.workers.has_player):
             return "waiting"
         return "inference" if self._run.options.inference else "training"
 

@@ -218,7 +218,9 @@ def _encode_pulse(pulse: Pulse) -> pb.Pulse:
 
 def _decode_pulse(pulse: pb.Pulse) -> Pulse:
     seconds = pulse.environment_s, pulse.inference_s, pulse.waiting_s
-    if not math.isfinite(sum(seconds)):
+    if not math.isfinite(sum(seconds) + sum(p.silent_s for p in pulse.players)):
         raise ProtocolError("A pulse's times must be finite.")
-    players = (PlayerPulse(p.number, p.connected, p.steps, p.restarts) for p in pulse.players)
+    players = (
+        PlayerPulse(p.number, p.connected, p.steps, p.restarts, p.silent_s) for p in pulse.players
+    )
     return Pulse(*seconds, tuple(players))

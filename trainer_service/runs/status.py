@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,9 @@ from pydantic import BaseModel, TypeAdapter
 
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats, final_stats
-from trainer_service.runs import mlagents, older_formats
+from trainer_service.runs import file_names, mlagents, older_formats
+from trainer_service.runs.metadata import CheckpointMetadata
+from trainer_service.runs.recovery import stats_of_checkpoints
 from trainer_service.runs.run_folder import RunFolder
 
 LIVE_STATES = ("training", "paused", "waiting", "inference", "stopping")
@@ -23,35 +26,58 @@ class RunStatus(NamedTuple):
     """How a run stands.
 
     Attributes:
-        state: That of `RunStats`, or `starting`, `disconnected`, `ML-Agents` or `unreadable`.
+        state: That of `RunStats`, or `starting`, `ML-Agents` or `unreadable`. A learner that
+            cannot be asked is `live, no contact` if it holds its folder, and else `disconnected`.
         stats: The last that are known.
         problem: Why it has failed, or cannot be reached or read.
+        is_partial: Whether `stats` was put together from checkpoints or curves, and so lacks the
+            figures of the scene.
+        damage: For each damaged file, what is wrong and what to do.
     """
 
     state: str
     stats: RunStats | None = None
     problem: str = ""
+    is_partial: bool = False
+    damage: tuple[str, ...] = ()
 
     @property
     def is_live(self) -> bool:
         return self.state in LIVE_STATES
 
+    @property
+    def is_unreachable(self) -> bool:
+        return self.state in ("disconnected", "live, no contact")
+
 
 class _Result(BaseModel):
     stopped_by: str | None
     error: str | None = None
+    seed: int | None = None
+    seeds: list[int] | None = None
 
 
-def read_status(folder: RunFolder, *, has_stats: bool) -> RunStatus:
-    """Read the status, or raise `CorralError` if the run's statistics are damaged."""
-    if has_stats:
-        stats = read_last_stats(folder)
-        result = _read_result(folder)
-        return RunStatus(stats.state, stats, (result and result.error) or "")
-    metadata = mlagents.read_status(folder.path).get("metadata", {})
-    if mlagents.find_checkpoints(folder.path) or "mlagents_version" in metadata:
-        problem = "A run of ML-Agents. corral train --resume continues it."
-        return RunStatus("ML-Agents", problem=problem)
+def read_saved_status(folder: RunFolder) -> RunStatus:
+    """Read the status of the last save, or raise `CorralError` if it is missing or damaged."""
+    stats = read_last_stats(folder)
+    result = _read_result(folder)
+    return RunStatus(stats.state, stats, (result and result.error) or "")
+
+
+def recover_status(folder: RunFolder, newest: Mapping[str, CheckpointMetadata]) -> RunStatus:
+    """Work the status out without `stats.json`.
+
+    Args:
+        newest: The last checkpoint of each behaviour that corral has trained last.
+    """
+    result = _read_result(folder)
+    if newest:
+        without_result = None if folder.address.exists() else "signal"
+        stats = stats_of_checkpoints(folder.run_id, newest)
+        stats = final_stats(stats, result.stopped_by if result else without_result)
+        return RunStatus(stats.state, stats, (result and result.error) or "", is_partial=True)
+    if _is_of_mlagents(folder):
+        return RunStatus("ML-Agents")
     if not (folder.logs.is_dir() or folder.configuration.exists()):
         problem = "is not a run" if folder.path.exists() else "has been moved or deleted"
         return RunStatus("unreadable", problem=f"This folder {problem}.")
@@ -59,8 +85,18 @@ def read_status(folder: RunFolder, *, has_stats: bool) -> RunStatus:
         return RunStatus("starting")
     if error := _read_final_error(folder.learner_log):
         return RunStatus("failed", problem=error)
-    state = "killed" if folder.address.exists() else "unreadable"
-    return RunStatus(state, problem="It has saved no statistics. See its run_logs/learner.log.")
+    if folder.address.exists():
+        return RunStatus("killed")
+    problem = "It has saved no statistics. See its run_logs/learner.log."
+    return RunStatus("unreadable", problem=problem)
+
+
+def read_seeds(folder: RunFolder) -> list[int]:
+    """List the seeds with which a run has trained, in order, as far as they are known."""
+    result = _read_result(folder)
+    if result and result.seeds is not None:
+        return result.seeds
+    return [] if result is None or result.seed is None else [result.seed]
 
 
 def read_last_stats(folder: RunFolder) -> RunStats:
@@ -82,6 +118,15 @@ def read_last_stats(folder: RunFolder) -> RunStats:
 @cache
 def _stats_reader() -> TypeAdapter[RunStats]:
     return TypeAdapter(RunStats)  # Making one takes far longer than reading a file with it.
+
+
+def _is_of_mlagents(folder: RunFolder) -> bool:
+    metadata = mlagents.read_status(folder.path).get("metadata", {})
+    if mlagents.find_checkpoints(folder.path) or "mlagents_version" in metadata:
+        return True
+    # Until its first checkpoint, ML-Agents has written nothing but events.
+    is_corrals = folder.learner_log.exists() or folder.address.exists() or folder.stats.exists()
+    return not is_corrals and any(folder.path.glob(f"*/{file_names.EVENTS}*"))
 
 
 def _read_result(folder: RunFolder) -> _Result | None:

@@ -5,15 +5,19 @@ Whatever only reads runs imports this module and no other of the package.
 
 import os
 import re
+import threading
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.parameters import LessonSettings
+from trainer_service.config.parsing.document import read_document
 from trainer_service.config.run import RunSettings
+from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
+from trainer_service.core.logs import without_warnings
 from trainer_service.core.run_stats import RunStats, Summary
 from trainer_service.runs import file_names, mlagents
 from trainer_service.runs.checkpoint import (
@@ -37,11 +41,18 @@ from trainer_service.runs.metadata import (
 )
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.runs.skill_levels import SkillLevels, skill_shares
-from trainer_service.runs.status import RunStatus, read_last_stats, read_status
+from trainer_service.runs.status import (
+    RunStatus,
+    read_last_stats,
+    read_saved_status,
+    read_seeds,
+    recover_status,
+)
 
 __all__ = [
     "EVENTS",
     "SUFFIX",
+    "CheckedSettings",
     "Checkpoint",
     "RunStatus",
     "StoredRun",
@@ -55,8 +66,25 @@ __all__ = [
     "written_by_trainer",
 ]
 
+_STATS_DAMAGE = (
+    "run_logs/stats.json is damaged. The figures are from the checkpoints and curves instead.\n"
+    "It holds nothing that training or the models need. Delete it, or let a resume write it again."
+)
+_SETTINGS_DAMAGE = (
+    "configuration.yaml is damaged. The curves and models do not depend on it.\n{error}\n"
+    "Mend the file, or name the run's own YAML file when you resume, which writes it again."
+)
+_SILENCING = threading.Lock()  # `without_warnings` acts on the whole process.
 _MAX_DEPTH = 4  # A run id may have slashes.
+_OWN_EVENTS = re.compile(rf"{re.escape(EVENTS)}\d+\.\d{{6}}\.")  # ML-Agents' have whole seconds.
 _MODEL_SUFFIX = re.compile(rf"(-best|-\d+)?({file_names.NEWER})?$")
+
+
+class CheckedSettings(NamedTuple):
+    """A run's settings, or else what is wrong with their file and what to do, if it needs one."""
+
+    settings: RunSettings | None = None
+    damage: str = ""
 
 
 class StoredRun:
@@ -114,6 +142,28 @@ class StoredRun:
             name = self._folder.configuration.name
             raise CorralError(f"{self.path} is not a run: it has no {name}.")
         return load_configuration(self._folder.configuration).settings
+
+    def seeds(self) -> list[int]:
+        """List the seeds of the start and of each resume that changed it, if they are recorded."""
+        return read_seeds(self._folder)
+
+    def resume_command(self, settings: RunSettings) -> str:
+        """Return a command that continues the run from any working folder."""
+        env = settings.env_settings
+        words = ["corral", "train", "--resume", "--run-id", self.name]
+        words += ["--results-dir", str(self._folder.path.parent)]
+        if env.env_path and self.command() is None:  # Show what the user may never have named.
+            words += ["--env", env.env_path, *["--env-args"] * bool(env.env_args), *env.env_args]
+        return command_line(words)
+
+    def check_settings(self) -> CheckedSettings:
+        """Read the settings, or say what is wrong with their file. This never raises."""
+        try:
+            if not (self.has_settings or self.has_stats):
+                return CheckedSettings()
+            return CheckedSettings(self._intact_settings())
+        except CorralError as error:
+            return CheckedSettings(damage=_SETTINGS_DAMAGE.format(error=error))
 
     def initialized_from(self) -> str | None:
         return self._folder.stored_initialize_from()
@@ -258,11 +308,28 @@ class StoredRun:
         files = (self._own_file(path) for path in (self._folder.stats, self._folder.result))
         return tuple(path.stat().st_mtime for path in files if path.exists())
 
+    def settings_time(self) -> float | None:
+        with suppress(OSError):
+            return self._folder.configuration.stat().st_mtime
+        return None
+
     def status(self) -> RunStatus:
-        """Say how the run stands by its files, or raise `CorralError` if they are damaged."""
+        """Say how the run stands by its intact files, or raise `CorralError` for a foreign link."""
         for path in (self._folder.stats, self._folder.result, self._folder.learner_log):
             self._own_file(path)
-        return read_status(self._folder, has_stats=self.has_stats)
+        damage: tuple[str, ...] = ()
+        if self.has_stats:
+            try:
+                return read_saved_status(self._folder)
+            except CorralError:
+                damage = (_STATS_DAMAGE,)
+        stored = {name: self.newest_metadata(name) for name in self.behaviors}
+        newest = {name: each for name, each in stored.items() if each}
+        return recover_status(self._folder, newest)._replace(damage=damage)
+
+    def damage(self) -> list[str]:
+        """Say of each damaged file what is wrong, and what to do."""
+        return list(filter(None, (*self.status().damage, self.check_settings().damage)))
 
     @property
     def has_stats(self) -> bool:
@@ -271,7 +338,7 @@ class StoredRun:
 
     def stats(self) -> RunStats:
         """Read the statistics of the last save, or raise `CorralError` if there are none."""
-        return read_last_stats(self._folder)
+        return self.status().stats or read_last_stats(self._folder)
 
     def mlagents_results(self) -> dict[str, tuple[int, float | None]]:
         """Return each behaviour's last step and mean reward, as ML-Agents recorded them."""
@@ -287,6 +354,17 @@ class StoredRun:
         """Return the run's own record of its curves, or `stats.csv` if it is too old for one."""
         folder = self._folder
         return self._own_file(folder.curves if folder.curves.exists() else folder.stats_csv)
+
+    def event_files(self) -> dict[str, list[Path]]:
+        """List each behaviour's event files, oldest first, apart from those in `curve_file`."""
+        has_record = self.curve_file().exists()
+        if has_record and not mlagents.find_checkpoints(self.path):
+            return {}
+        files: dict[str, list[Path]] = {}
+        for path in sorted(self.path.glob(f"*/{EVENTS}*")):
+            if not (has_record and _OWN_EVENTS.match(path.name)) and self._own_file(path).is_file():
+                files.setdefault(behavior_name(path.parent.name), []).append(path)
+        return files
 
     def summaries(self) -> list[Summary]:
         """Read the curves that the checkpoints hold, which lack those of sensors and actions."""
@@ -325,6 +403,17 @@ class StoredRun:
     @cached_property
     def _stems(self) -> dict[str, str]:
         return dict(self._folder.stems)
+
+    def _intact_settings(self) -> RunSettings:
+        path = self._own_file(self._folder.configuration)
+        if not path.is_file():
+            raise CorralError(f"{path} is missing.")
+        with _SILENCING, without_warnings():
+            settings = self.settings()
+            # Both trainers write this section, after those that describe the training.
+            if "checkpoint_settings" not in read_document(path):
+                raise CorralError(f"{path} has been cut short.")
+        return settings
 
     def _directory(self, behavior: str) -> Path:
         return self.path / self._stems.get(behavior, file_names.escape(behavior))

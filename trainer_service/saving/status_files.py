@@ -13,12 +13,12 @@ from typing import Any, Literal, NamedTuple
 from trainer_service import __version__
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
-from trainer_service.core.protocol import LATEST_SNAPSHOT
-from trainer_service.core.run_stats import BehaviorStats, Finding, RunStats
-from trainer_service.core.score import mean_group_reward
+from trainer_service.core.run_stats import BehaviorStats, RunStats
 from trainer_service.runs import mlagents
 from trainer_service.runs.metadata import CheckpointMetadata, find_checkpoints, read_metadata
+from trainer_service.runs.recovery import stats_of_checkpoint
 from trainer_service.runs.run_folder import RunFolder
+from trainer_service.runs.status import read_seeds
 
 StopReason = Literal[
     "max_steps", "target_reward", "signal", "stop_request", "players_left", "scene_changed"
@@ -47,10 +47,14 @@ class StatusFiles:
         self._folder, self._seed = folder, seed
         # A resume keeps the entries of the behaviours that do not appear this time.
         self._status = mlagents.read_status(folder.path) if resume else {}
+        self._seeds = read_seeds(folder) if resume else []
 
     def write(self, status: RunStatus) -> None:
         stats, update_s, reason, error, absent, builds = status
         stats = replace(stats, behaviors=dict(self._stats_of_absent(stats)) | stats.behaviors)
+        stats = replace(stats, troubles=[])  # They name hosts, and these files may be published.
+        if update_s and self._seeds[-1:] != [self._seed]:  # A behaviour has begun to train with it.
+            self._seeds.append(self._seed)
         for parameter, number in stats.lessons.items():
             self._status.setdefault(parameter, {})["lesson_num"] = number
         for name, behavior in stats.behaviors.items():
@@ -80,7 +84,7 @@ class StatusFiles:
         for name in self._folder.stems.keys() - stats.behaviors.keys():
             with suppress(CorralError, OSError, IndexError):
                 metadata = _cached_metadata(find_checkpoints(self._folder.behavior(name))[-1])
-                yield name, _stats_of_checkpoint(metadata)
+                yield name, stats_of_checkpoint(metadata)
 
     def _result(
         self, stats: RunStats, reason: StopReason | None, error: Exception | None
@@ -88,6 +92,7 @@ class StatusFiles:
         return {
             "run_id": stats.run_id,
             "seed": self._seed,
+            "seeds": self._seeds,
             "stopped_by": "error" if error else reason,
             "error": error and str(error),
             "elapsed_s": stats.elapsed_s,
@@ -132,24 +137,6 @@ class StatusFiles:
             return {}
         final = entries[-1] | {"file_path": str(self._folder.model(behavior))}
         return {"checkpoints": entries, "final_checkpoint": final}
-
-
-def _stats_of_checkpoint(metadata: CheckpointMetadata) -> BehaviorStats:
-    return BehaviorStats(
-        step=metadata.step,
-        max_steps=metadata.settings["max_steps"],
-        training=False,
-        episodes=metadata.episodes,
-        mean_reward=metadata.mean_reward,
-        losses={},
-        steps_per_s=0.0,
-        policy_version=metadata.policy_version,
-        ledger=metadata.ledger,
-        mean_group_reward=mean_group_reward(metadata.recent_episodes),
-        elo=metadata.self_play.ratings.get(LATEST_SNAPSHOT) if metadata.self_play else None,
-        score=metadata.score,
-        findings=[Finding(**each) for each in metadata.evidence.get("findings", ())],
-    )
 
 
 def _cached_metadata(checkpoint: Path) -> CheckpointMetadata:

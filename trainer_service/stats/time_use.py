@@ -13,6 +13,8 @@ from trainer_service.core.score import RECENT_EPISODES, mean_return
 
 _WINDOW_S = 30.0
 _SAMPLE_EVERY_S = 0.25
+SILENT_PLAYER_S = 5.0  # A scene may take a few seconds to load.
+_SILENT_WORKER_S = 10.0  # It sends a pulse every second.
 _NOTICEABLE_WAITING = 0.15  # of the workers' busy time; from here on, waiting is the bottleneck
 _SATURATED_LEARNER = 0.7  # its share in updates; from here on, the workers wait for updates
 
@@ -53,7 +55,7 @@ class WorkerMeter:
             self._reset_rates()
 
     def record(self, pulse: Pulse) -> None:
-        now_s = self._clock()
+        now_s = self._pulsed_s = self._clock()
         seconds = pulse.environment_s, pulse.inference_s, pulse.waiting_s
         totals = zip(self._seconds, seconds, strict=True)
         self.time = WorkerTime(*(min(1.0, rate.observe(total, now_s)) for rate, total in totals))
@@ -62,6 +64,21 @@ class WorkerMeter:
             for each in pulse.players
             if (rate := self._steps.get(each.number))
         ]
+        self.has_player = any(p.connected and p.silent_s < SILENT_PLAYER_S for p in self._players)
+
+    @property
+    def is_silent(self) -> bool:
+        return self._clock() - self._pulsed_s >= _SILENT_WORKER_S
+
+    def describe_silence(self) -> str:
+        """Say whether the worker or any of its players seems to be frozen, or return nothing."""
+        if self.is_silent:
+            return f"The worker has sent nothing for {self._clock() - self._pulsed_s:.0f} s."
+        return " ".join(
+            f"Player {player.number} has sent nothing for {player.silent_s:.0f} s."
+            for player in self._players
+            if player.silent_s >= SILENT_PLAYER_S
+        )
 
     def record_episodes(self, behavior: str, episodes: Sequence[Episode]) -> None:
         self._episodes[behavior].extend(episodes)

@@ -2,14 +2,19 @@
 
 import os
 import textwrap
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
+
+from trainer_service.core.files import write_atomically
 
 MAX_BYTES = 10 << 20
 BACKUPS = 3
 _QUOTED_LINES, _QUOTED_BYTES = 12, 4096
 _PROBE_BYTES, _READ_BYTES = 64, 12 << 10
+_CRASH_BYTES = 32 << 10  # the ends of both logs, and the reason
 
 
 class LogFile:
@@ -60,9 +65,32 @@ def player_logs(folder: Path, number: int) -> list[LogFile]:
     return [LogFile(folder / f"Player-{number}{suffix}.log") for suffix in ("", "-console")]
 
 
+def crash_log(folder: Path, number: int) -> LogFile:
+    """Return the record of a player's last crash, which its restarts leave alone."""
+    return LogFile(folder / f"Player-{number}-crash.log")
+
+
+def record_crash(folder: Path, number: int, reason: str) -> None:
+    heading = f"The last crash, at {time.strftime('%Y-%m-%d %H:%M:%S')}: {reason}"
+    text = f"{heading}\n\n{_read_ends(player_logs(folder, number))}\n"
+    with suppress(OSError):
+        write_atomically(crash_log(folder, number).path, text.encode(errors="replace"))
+
+
 def read_player_logs(folder: Path, number: int) -> str:
-    """Return the end of a player's logs under their names, or nothing if they are empty."""
-    tails = ((log.path.name, log.tail(_READ_BYTES)) for log in player_logs(folder, number))
+    """Return the end of a player's logs under their names, or nothing if they are empty.
+
+    Its last crash comes at the end, which is what a terminal and the page show first.
+    """
+    crash = crash_log(folder, number).tail(_CRASH_BYTES).decode(errors="replace").strip()
+    present = _read_ends(player_logs(folder, number))
+    if crash.endswith(present):  # The player has not been started again.
+        return crash
+    return "\n\n".join(filter(None, (present, crash)))
+
+
+def _read_ends(logs: Sequence[LogFile]) -> str:
+    tails = ((log.path.name, log.tail(_READ_BYTES)) for log in logs)
     texts = ((name, tail.decode(errors="replace").strip()) for name, tail in tails)
     return "\n\n".join(f"{name}:\n{text}" for name, text in texts if text)
 

@@ -16,7 +16,8 @@ from workers.envs.environment import (
     PlayerMemoryError,
     PlayerSetup,
 )
-from workers.envs.registry import kind_of
+from workers.envs.log_file import record_crash
+from workers.envs.registry import is_build, kind_of
 from workers.envs.supervision import Backoff, RestartBudget
 from workers.plan import PlayerHistory
 
@@ -56,12 +57,15 @@ class Player:
         self._environment: Environment | None = None
         self._terminating: Environment | None = None
         self._restart_s, self._first_step_s = 0.0, math.inf
+        self._replied_s = time.monotonic()
         if not self.has_stepped:  # Otherwise `poll` starts it, and treats a failure as a crash.
             self._start()
 
     @property
     def pulse(self) -> PlayerPulse:
-        return PlayerPulse(self.number, self.is_connected, self._steps, self._restarts)
+        is_awaited = self.is_connected and self.tick is None
+        silent_s = time.monotonic() - self._replied_s if is_awaited else 0.0
+        return PlayerPulse(self.number, self.is_connected, self._steps, self._restarts, silent_s)
 
     def poll(self, lesson: Lesson, validate: Callable[[Tick], None]) -> bool:
         """Fetch the next tick if it has arrived, and restart the simulation if it has died.
@@ -108,6 +112,7 @@ class Player:
         assert self._environment is not None
         self._environment.reply(Reply(actions, parameters, reset=self.must_reset(lesson)))
         self.tick, self.lesson = None, lesson.serial
+        self._replied_s = time.monotonic()
         self.ticks, self._is_reset_due = self.ticks + 1, False
         self._steps += sum(len(each.continuous) for each in actions.values())
 
@@ -159,6 +164,8 @@ class Player:
     def _schedule_restart(self, error: PlayerLostError) -> None:
         if not (self.has_stepped and self._setup.restarts):
             raise error
+        if is_build(self._setup.plan.env.env_path):
+            record_crash(self._setup.plan.logs, self.number, str(error).partition("\n")[0])
         now_s = time.monotonic()
         is_counted = not isinstance(error, PlayerMemoryError)
         if is_counted and (limit := self.budget.try_consume(time.time())):

@@ -12,6 +12,7 @@ from corral.cli.display.diagnosis import describe_diagnosis
 from corral.cli.display.reports import describe_run, describe_workers
 from trainer_service.core.logs import printable
 from trainer_service.core.run_stats import RunStats
+from workers.envs.log_file import read_player_logs
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
 
@@ -55,25 +56,34 @@ def diagnose(run: str, **credentials: Any) -> None:
 def workers(
     run: str, as_json: bool, remove: str | None, log: tuple[str, int] | None, **credentials: Any
 ) -> None:
+    if log is not None:
+        text = _fetch_log(run, credentials, *log).replace("\r\n", "\n").expandtabs()
+        click.echo(printable(text or "It has no log."))
+        return
     with target.connect(run, credentials) as client:
-        if log is not None:
-            click.echo(
-                printable(
-                    client.player_log(*log).replace("\r\n", "\n").expandtabs() or "It has no log."
-                )
-            )
-            return
         if remove is not None:
             client.remove_worker(remove)
             click.echo(printable(f"Removed {remove}."), err=as_json)
             return
-        connected = client.workers()
+        connected, troubles = client.workers(), client.stats().troubles
     as_dicts = list(map(asdict, connected))
     click.echo(json.dumps(as_dicts) if as_json else printable(describe_workers(connected)))
+    for trouble in troubles:
+        click.echo(printable(trouble.describe()), err=as_json)
+
+
+def _fetch_log(run: str, credentials: Mapping[str, Any], worker: str, player: int) -> str:
+    if folder := target.find_ended_run(run):
+        return read_player_logs(folder.logs, player)
+    with target.connect(run, credentials) as client:
+        return client.player_log(worker, player)
 
 
 def _fetch_stats(run: str, credentials: Mapping[str, Any], cursor: int | None = None) -> RunStats:
     if folder := target.find_ended_run(run):
-        return folder.stats()
+        stats = folder.stats()
+        for damage in folder.damage():
+            click.echo(printable(damage), err=True)
+        return stats
     with target.connect(run, credentials) as client:
         return client.stats(cursor)

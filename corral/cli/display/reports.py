@@ -48,6 +48,7 @@ def describe_state(run: RunStats) -> list[str]:
     elapsed = timedelta(seconds=round(run.elapsed_s))
     return [
         f"{run.run_id}: {run.state}, {elapsed}, {run.workers} worker(s)",
+        *(trouble.describe() for trouble in run.troubles),
         *_describe_time(run.time),
         *(_describe_lesson(run, parameter) for parameter in sorted(run.lessons)),
         *(f"{name} is set to {value:g}" for name, value in sorted(run.parameters.items())),

@@ -136,8 +136,9 @@ def test_workers_are_added_read_and_removed(commands, browser):
         press(page, "Copy")
         expect(page.get_by_text("Copied.")).to_be_visible()
         command = page.evaluate("navigator.clipboard.readText()")
+        assert command.endswith("--env YOUR_BUILD --env-args --slow 0 --crash-at 40")
         words = [build if word == "YOUR_BUILD" else word for word in shlex.split(command)[1:]]
-        worker = commands.start(*words, "--env-args", "--slow", *range(9))
+        worker = commands.start(*words[: words.index("--env-args")], "--env-args", "--slow", 0)
         _, added = run.wait_for(lambda: len(both := client.workers()) == 2 and both)
         page.get_by_label("Search workers").fill(added.name)
         expect(own).to_be_hidden()
@@ -182,8 +183,9 @@ def test_a_learner_is_followed_by_its_address_with_a_token_that_stays_hidden(com
         expect(page.get_by_role("region", name="Discrete actions")).to_contain_text("Choice 1")
         expect(page.get_by_role("region", name="Sensors")).to_contain_text("Highest")
         page.get_by_role("link", name="Workers").click()
+        expect(page.get_by_text("Replace YOUR_TOKEN_FILE with")).to_be_visible()
         expect(page.get_by_role("region", name="Add a machine")).to_contain_text(
-            f"{address} --token-file token"
+            f"{address} --token-file YOUR_TOKEN_FILE"
         )
         assert sent
         assert secret not in page.content() + json.dumps(sent, default=str) + served.started.output

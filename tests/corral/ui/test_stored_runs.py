@@ -39,6 +39,7 @@ def site(tmp_path_factory):
         shutil.copytree(results / "ferry", results / name)
     shutil.copytree(ROOT / "tests/fixtures/mlagents", results / "old")
     (results / "damaged/run_logs/stats.json").write_text('{"state": ')
+    shutil.rmtree(results / "damaged/Ferry")
     (results / "failed/result.json").write_text('{"stopped_by": "error", "error": "Disk full."}')
     odd = results / ODD_NAME
     with (odd / "run_logs/curves.log").open("a", newline="") as file:
@@ -103,7 +104,7 @@ def test_self_play_shows_teams_and_ratings(page):
     [
         ("failed", "Disk full."),
         ("damaged", "stats.json is damaged"),
-        ("old", "--resume continues it"),
+        ("old", "ML-Agents has trained this run"),
         ("../results/ferry", "There is no such run"),
     ],
 )

@@ -28,6 +28,7 @@ class Connection:
         self._changed = threading.Condition()
         self._unsent: LearnerMessage | None = None
         self.is_closed = False
+        self.has_said_farewell = False
 
     def send(self, message: LearnerMessage) -> None:
         """Merge into the unsent message, so that a slow worker skips to the newest weights."""

@@ -17,7 +17,7 @@ from trainer_service.core.protocol import (
     Pulse,
     Welcome,
 )
-from trainer_service.core.run_stats import WorkerStats, WorkerTime
+from trainer_service.core.run_stats import WorkerStats, WorkerTime, WorkerTrouble
 from trainer_service.core.seeds import derive_seed
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.stats.time_use import WorkerMeter
@@ -25,6 +25,8 @@ from trainer_service.stats.time_use import WorkerMeter
 log = logging.getLogger(__name__)
 
 _MAX_ERROR_LENGTH = 300
+_MAX_FAILURES = 50
+_VANISHED = "Its connection broke. It may have been killed, or lost its network."
 
 
 class WorkerRegistry:
@@ -43,6 +45,7 @@ class WorkerRegistry:
         self._broadcasts = LearnerMessage()  # all so far, merged
         self.builds: dict[str, str] = {}
         self._removed: set[str] = set()
+        self._failures: dict[str, tuple[Hello, str]] = {}  # by name, the oldest first
         self._is_dismissing = self._only_essential = False
 
     def __len__(self) -> int:
@@ -52,17 +55,20 @@ class WorkerRegistry:
     def is_paused(self) -> bool:
         return bool(self._broadcasts.paused)
 
+    @property
+    def has_player(self) -> bool:
+        """Whether any player is connected and answers."""
+        return any(
+            meter.has_player and not (meter.is_silent and connection.inbox.empty())
+            for connection, meter in self._meters.items()
+        )
+
     def join(self, hello: Hello) -> Connection:
         """Welcome a worker, with a seed for each player that differs at every join."""
-        if hello.protocol_version != PROTOCOL_VERSION:
-            raise ProtocolError(
-                f"The worker speaks protocol {hello.protocol_version} and the learner "
-                f"{PROTOCOL_VERSION}. Install the same version of corral on both."
-            )
-        if hello.run_id not in ("", self.run_id):
-            raise ProtocolError(f"Its run was {hello.run_id!r}, and this is {self.run_id!r}.")
-        if hello.name in self._removed:
-            raise ProtocolError("It was removed from the run.")
+        if reason := self._reason_to_refuse(hello):
+            self.record_failure(hello, f"It was refused. {reason}")
+            raise ProtocolError(reason)
+        self._failures.pop(hello.name, None)
         for earlier in self._meters:
             if earlier.hello.instance == hello.instance:
                 earlier.close()  # The worker has noticed first that this stream is broken.
@@ -91,7 +97,13 @@ class WorkerRegistry:
         raise CorralError(f"No worker is called {name!r}. {hint}")
 
     def remove(self, name: str) -> None:
-        """Dismiss a worker for good, or raise `CorralError` if it is unknown or is needed."""
+        """Dismiss a worker for good, or forget one that has failed.
+
+        Raises:
+            CorralError: The worker is unknown, or is needed.
+        """
+        if self._failures.pop(name, None):
+            return
         named = self.find(name)
         if len(named) == len(self) and any(each.hello.is_essential for each in named):
             raise CorralError(f"{name} is the run's only worker. To end the run, use corral stop.")
@@ -106,6 +118,8 @@ class WorkerRegistry:
     def leave(self, connection: Connection) -> None:
         del self._meters[connection]
         del self._meters_by_stream[connection.number]
+        if not (connection.has_said_farewell or connection.refusal or self._is_dismissing):
+            self.record_failure(connection.hello, _VANISHED)
         if not (connection.hello.is_essential or self._is_dismissing):
             remaining = f"{len(self)} remain" if self else "The run waits for a worker"
             log.info("%s left. %s.", connection.hello.name, remaining)
@@ -129,8 +143,36 @@ class WorkerRegistry:
         self._meters[connection].lag = max(0, lag)
 
     def record_warning(self, connection: Connection, text: str) -> None:
-        """Keep only the first line, since statistics need no token and the rest quotes logs."""
-        self._meters[connection].last_error = text.partition("\n")[0][:_MAX_ERROR_LENGTH]
+        self._meters[connection].last_error = _first_line(text)
+
+    def record_player(self, connection: Connection) -> None:
+        """Note a player's first message, which arrives before the pulse that tells of it."""
+        self._meters[connection].has_player = True
+
+    def record_failure(self, hello: Hello, error: str) -> None:
+        """Keep why a worker has left, unless it was removed or has already joined again."""
+        is_back = any(c.hello.name == hello.name and c.hello is not hello for c in self._meters)
+        if not (is_back or hello.name in self._removed):
+            self._failures[hello.name] = hello, error
+            self._failures = dict(list(self._failures.items())[-_MAX_FAILURES:])
+
+    def failure_of(self, name: str) -> str | None:
+        """Return the whole error of a worker that has failed, which quotes its player's logs."""
+        return self._failures[name][1] if name in self._failures else None
+
+    def troubles(self) -> list[WorkerTrouble]:
+        failed = [
+            WorkerTrouble(hello.name, hello.host, _first_line(error), has_left=True)
+            for hello, error in self._failures.values()
+        ]
+        stuck = [
+            WorkerTrouble(connection.hello.name, connection.hello.host, silence)
+            for connection, meter in self._meters.items()
+            # A pulse that waits in the inbox is late because of the learner.
+            if (silence := meter.describe_silence())
+            and (connection.inbox.empty() or not meter.is_silent)
+        ]
+        return stuck + failed
 
     def record_episodes(self, stream: int, behavior: str, episodes: Sequence[Episode]) -> None:
         if meter := self._meters_by_stream.get(stream):  # Its episodes may outlast a worker.
@@ -141,6 +183,16 @@ class WorkerRegistry:
 
     def times(self) -> list[WorkerTime]:
         return [meter.time for meter in self._meters.values()]
+
+    def _reason_to_refuse(self, hello: Hello) -> str:
+        if hello.protocol_version != PROTOCOL_VERSION:
+            return (
+                f"The worker speaks protocol {hello.protocol_version} and the learner "
+                f"{PROTOCOL_VERSION}. Install the same version of corral on both."
+            )
+        if hello.run_id not in ("", self.run_id):
+            return f"Its run was {hello.run_id!r}, and this is {self.run_id!r}."
+        return "It was removed from the run." if hello.name in self._removed else ""
 
     def _report_build(self, hello: Hello) -> None:
         if self.builds:
@@ -158,3 +210,8 @@ class WorkerRegistry:
     def _send_any_dismissal(self, connection: Connection) -> None:
         if self._is_dismissing and (connection.hello.is_essential or not self._only_essential):
             connection.send(LearnerMessage(stop=True))
+
+
+def _first_line(text: str) -> str:
+    """Statistics need no token, and the later lines of an error quote logs."""
+    return text.partition("\n")[0][:_MAX_ERROR_LENGTH]

@@ -12,7 +12,7 @@ class GetStatsRequest(_message.Message):
     def __init__(self, cursor: _Optional[int] = ...) -> None: ...
 
 class GetStatsResponse(_message.Message):
-    __slots__ = ("run_id", "state", "elapsed_s", "workers", "behaviors", "lessons", "history", "cursor", "time", "parameters", "current_lessons")
+    __slots__ = ("run_id", "state", "elapsed_s", "workers", "behaviors", "lessons", "history", "cursor", "time", "parameters", "current_lessons", "troubles")
     class BehaviorsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -52,6 +52,7 @@ class GetStatsResponse(_message.Message):
     TIME_FIELD_NUMBER: _ClassVar[int]
     PARAMETERS_FIELD_NUMBER: _ClassVar[int]
     CURRENT_LESSONS_FIELD_NUMBER: _ClassVar[int]
+    TROUBLES_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     state: str
     elapsed_s: float
@@ -63,7 +64,20 @@ class GetStatsResponse(_message.Message):
     time: TimeUse
     parameters: _containers.ScalarMap[str, float]
     current_lessons: _containers.MessageMap[str, LessonStats]
-    def __init__(self, run_id: _Optional[str] = ..., state: _Optional[str] = ..., elapsed_s: _Optional[float] = ..., workers: _Optional[int] = ..., behaviors: _Optional[_Mapping[str, BehaviorStats]] = ..., lessons: _Optional[_Mapping[str, int]] = ..., history: _Optional[_Iterable[_Union[Summary, _Mapping]]] = ..., cursor: _Optional[int] = ..., time: _Optional[_Union[TimeUse, _Mapping]] = ..., parameters: _Optional[_Mapping[str, float]] = ..., current_lessons: _Optional[_Mapping[str, LessonStats]] = ...) -> None: ...
+    troubles: _containers.RepeatedCompositeFieldContainer[WorkerTrouble]
+    def __init__(self, run_id: _Optional[str] = ..., state: _Optional[str] = ..., elapsed_s: _Optional[float] = ..., workers: _Optional[int] = ..., behaviors: _Optional[_Mapping[str, BehaviorStats]] = ..., lessons: _Optional[_Mapping[str, int]] = ..., history: _Optional[_Iterable[_Union[Summary, _Mapping]]] = ..., cursor: _Optional[int] = ..., time: _Optional[_Union[TimeUse, _Mapping]] = ..., parameters: _Optional[_Mapping[str, float]] = ..., current_lessons: _Optional[_Mapping[str, LessonStats]] = ..., troubles: _Optional[_Iterable[_Union[WorkerTrouble, _Mapping]]] = ...) -> None: ...
+
+class WorkerTrouble(_message.Message):
+    __slots__ = ("worker", "host", "reason", "has_left")
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    HAS_LEFT_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    host: str
+    reason: str
+    has_left: bool
+    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., reason: _Optional[str] = ..., has_left: bool = ...) -> None: ...
 
 class LessonStats(_message.Message):
     __slots__ = ("name", "value")
@@ -311,18 +325,20 @@ class WorkerStats(_message.Message):
     def __init__(self, name: _Optional[str] = ..., host: _Optional[str] = ..., connected_s: _Optional[float] = ..., restarts: _Optional[int] = ..., steps_per_s: _Optional[float] = ..., time: _Optional[_Union[WorkerTime, _Mapping]] = ..., players: _Optional[_Iterable[_Union[PlayerStats, _Mapping]]] = ..., build: _Optional[str] = ..., mean_rewards: _Optional[_Mapping[str, float]] = ..., lag: _Optional[int] = ..., last_error: _Optional[str] = ...) -> None: ...
 
 class PlayerStats(_message.Message):
-    __slots__ = ("number", "connected", "steps", "steps_per_s", "restarts")
+    __slots__ = ("number", "connected", "steps", "steps_per_s", "restarts", "silent_s")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     STEPS_PER_S_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_FIELD_NUMBER: _ClassVar[int]
+    SILENT_S_FIELD_NUMBER: _ClassVar[int]
     number: int
     connected: bool
     steps: int
     steps_per_s: float
     restarts: int
-    def __init__(self, number: _Optional[int] = ..., connected: bool = ..., steps: _Optional[int] = ..., steps_per_s: _Optional[float] = ..., restarts: _Optional[int] = ...) -> None: ...
+    silent_s: float
+    def __init__(self, number: _Optional[int] = ..., connected: bool = ..., steps: _Optional[int] = ..., steps_per_s: _Optional[float] = ..., restarts: _Optional[int] = ..., silent_s: _Optional[float] = ...) -> None: ...
 
 class ReadPlayerLogRequest(_message.Message):
     __slots__ = ("worker", "player")

@@ -94,16 +94,18 @@ class Pulse(_message.Message):
     def __init__(self, environment_s: _Optional[float] = ..., inference_s: _Optional[float] = ..., waiting_s: _Optional[float] = ..., players: _Optional[_Iterable[_Union[PlayerPulse, _Mapping]]] = ...) -> None: ...
 
 class PlayerPulse(_message.Message):
-    __slots__ = ("number", "connected", "steps", "restarts")
+    __slots__ = ("number", "connected", "steps", "restarts", "silent_s")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_FIELD_NUMBER: _ClassVar[int]
+    SILENT_S_FIELD_NUMBER: _ClassVar[int]
     number: int
     connected: bool
     steps: int
     restarts: int
-    def __init__(self, number: _Optional[int] = ..., connected: bool = ..., steps: _Optional[int] = ..., restarts: _Optional[int] = ...) -> None: ...
+    silent_s: float
+    def __init__(self, number: _Optional[int] = ..., connected: bool = ..., steps: _Optional[int] = ..., restarts: _Optional[int] = ..., silent_s: _Optional[float] = ...) -> None: ...
 
 class BehaviorSpec(_message.Message):
     __slots__ = ("name", "observations", "continuous_size", "branch_sizes", "package_version", "image_order_override")

@@ -1,0 +1,72 @@
+"""A run's figures from the ends of its curves, for a run that has not saved them."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from corral.results.curves import Curve
+from trainer_service.config.run import RunSettings
+from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
+from trainer_service.core.errors import CorralError
+from trainer_service.core.run_stats import BehaviorStats, Ledger, RunStats, TimeUse
+from trainer_service.core.score import Score
+
+SCORE_TAGS = (CUMULATIVE_REWARD, GROUP_REWARD, ELO)
+
+
+def stats_of_curves(
+    run_id: str, curves: Mapping[tuple[str, str], Curve], settings: RunSettings | None
+) -> RunStats | None:
+    """Return None without any curve. `max_steps` and `episodes` are 0 where they are unknown."""
+    if not curves:
+        return None
+    behaviors = {}
+    for name in sorted({name for name, _ in curves}):
+        own = {tag: curve for (each, tag), curve in curves.items() if each == name}
+        behaviors[name] = _stats_of_behavior(own, _max_steps(settings, name))
+    return RunStats(
+        run_id=run_id,
+        state="",
+        elapsed_s=max(0.0, *(float(curve.seconds[-1]) for curve in curves.values())),
+        workers=0,
+        behaviors=behaviors,
+        lessons={},
+        history=[],
+        cursor=0,
+        time=TimeUse(),
+        parameters={},
+    )
+
+
+def bring_up_to_date(saved: RunStats, of_curves: RunStats) -> RunStats:
+    """Take the step and the score from the curves, wherever they go on past the last save."""
+    behaviors = of_curves.behaviors | saved.behaviors
+    for name, later in of_curves.behaviors.items():
+        if later.step > behaviors[name].step:
+            behaviors[name] = replace(behaviors[name], step=later.step, score=later.score)
+    return replace(saved, behaviors=behaviors, elapsed_s=max(saved.elapsed_s, of_curves.elapsed_s))
+
+
+def _stats_of_behavior(curves: Mapping[str, Curve], max_steps: int) -> BehaviorStats:
+    last = {tag: float(curve.values[-1]) for tag, curve in curves.items()}
+    total_reward = last.get(CUMULATIVE_REWARD, 0.0) + last.get(GROUP_REWARD, 0.0)
+    return BehaviorStats(
+        step=int(max(curve.steps[-1] for curve in curves.values())),
+        max_steps=max_steps,
+        training=False,
+        episodes=0,
+        mean_reward=last.get(CUMULATIVE_REWARD),
+        mean_group_reward=last.get(GROUP_REWARD),
+        elo=last.get(ELO),
+        score=Score(last.get(ELO, total_reward)) if last.keys() & SCORE_TAGS else None,
+        losses={},
+        steps_per_s=0.0,
+        policy_version=0,
+        ledger=Ledger(),
+    )
+
+
+def _max_steps(settings: RunSettings | None, behavior: str) -> int:
+    with suppress(CorralError):
+        return settings.for_behavior(behavior).max_steps if settings else 0
+    return 0
