@@ -10,22 +10,28 @@ from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REW
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import BehaviorStats, Ledger, RunStats, TimeUse
 from trainer_service.core.score import Score
+from trainer_service.core.update_stats import ENTROPY
+from trainer_service.runs.stored_run import StoredRun
 
-SCORE_TAGS = (CUMULATIVE_REWARD, GROUP_REWARD, ELO)
+_SCORE_TAGS = (CUMULATIVE_REWARD, GROUP_REWARD, ELO)
+OUTLINE_TAGS = (*_SCORE_TAGS, ENTROPY)  # The entropy tells of a behaviour whose episodes never end.
 
 
 def stats_of_curves(
-    run_id: str, curves: Mapping[tuple[str, str], Curve], settings: RunSettings | None
+    folder: StoredRun, curves: Mapping[tuple[str, str], Curve], settings: RunSettings | None
 ) -> RunStats | None:
     """Return None without any curve. `max_steps` and `episodes` are 0 where they are unknown."""
     if not curves:
         return None
     behaviors = {}
+    # The last checkpoint is a little past the last summary.
+    final_steps = {name: step for name, (step, _) in folder.mlagents_results().items()}
     for name in sorted({name for name, _ in curves}):
         own = {tag: curve for (each, tag), curve in curves.items() if each == name}
-        behaviors[name] = _stats_of_behavior(own, _max_steps(settings, name))
+        stats = _stats_of_behavior(own, _max_steps(settings, name))
+        behaviors[name] = replace(stats, step=max(stats.step, final_steps.get(name, 0)))
     return RunStats(
-        run_id=run_id,
+        run_id=folder.name,
         state="",
         elapsed_s=max(0.0, *(float(curve.seconds[-1]) for curve in curves.values())),
         workers=0,
@@ -58,7 +64,7 @@ def _stats_of_behavior(curves: Mapping[str, Curve], max_steps: int) -> BehaviorS
         mean_reward=last.get(CUMULATIVE_REWARD),
         mean_group_reward=last.get(GROUP_REWARD),
         elo=last.get(ELO),
-        score=Score(last.get(ELO, total_reward)) if last.keys() & SCORE_TAGS else None,
+        score=Score(last.get(ELO, total_reward)) if last.keys() & _SCORE_TAGS else None,
         losses={},
         steps_per_s=0.0,
         policy_version=0,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from corral.client import CallTimeoutError, Client, NoAnswerError
-from corral.results.curve_stats import SCORE_TAGS, bring_up_to_date, stats_of_curves
+from corral.results.curve_stats import OUTLINE_TAGS, bring_up_to_date, stats_of_curves
 from corral.results.curves import Curve, Curves, NoCurvesError
 from corral.results.event_files import EventCurves, join_curves
 from trainer_service.config.run import RunSettings
@@ -38,8 +38,8 @@ class RunSource:
         self._client: Client | None = None
         self._status, self._due_s = RunStatus("starting"), 0.0
         self._stamp: tuple[float, ...] = ()  # of the files that `_status` was read from
-        self._curves, self._scores, self._cursor = Curves(), Curves(SCORE_TAGS), 0
-        self._events, self._score_events = EventCurves(), EventCurves(SCORE_TAGS)
+        self._curves, self._scores, self._cursor = Curves(), Curves(OUTLINE_TAGS), 0
+        self._events, self._score_events = EventCurves(), EventCurves(OUTLINE_TAGS)
         self._settings: tuple[float | None, CheckedSettings] | None = None  # by the file's time
 
     def status(self, *, is_urgent: bool = False) -> RunStatus:
@@ -63,7 +63,7 @@ class RunSource:
             scores = self.curves(only_scores=True)
         except CorralError as error:
             return status._replace(problem=status.problem or str(error))
-        if (stats := stats_of_curves(self.name, scores, self.settings())) is None:
+        if (stats := stats_of_curves(self.folder, scores, self.settings())) is None:
             return status
         if status.stats:
             return status._replace(stats=bring_up_to_date(status.stats, stats))

@@ -119,6 +119,8 @@ def test_the_table_of_an_earlier_release_reads_the_same_as_a_spreadsheet_saves_i
 
 def test_a_run_that_died_before_its_first_save_is_not_called_unreadable(run):
     (run / "run_logs/stats.json").unlink()
+    (run / "result.json").unlink()
+    shutil.rmtree(run / "Lamp")
     (run / "run_logs/address").write_text("127.0.0.1:1")
     assert open_run(run).status().state == "killed"
 
