@@ -88,6 +88,10 @@ class PlayerHistory(_Plan, frozen=True):
         )
 
 
+def worker_name(first_player: int) -> str:
+    return f"worker-{first_player}"
+
+
 class WorkerPlan(_Plan, frozen=True):
     """One worker's job.
 
@@ -125,7 +129,7 @@ class WorkerPlan(_Plan, frozen=True):
     def split(self, workers: int) -> list[Self]:
         """Divide the players among several workers, round-robin."""
         shares = (self.numbers[n::workers] for n in range(workers))
-        updates = ({"name": f"worker-{share[0]}", "numbers": share} for share in shares)
+        updates = ({"name": worker_name(share[0]), "numbers": share} for share in shares)
         return [self.model_copy(update=update) for update in updates]
 
 

@@ -153,6 +153,10 @@ def _train(
             cursor = stats.cursor
             if scaler is not None:
                 scaler.check(stats, learner.list_workers)
+                for trouble in stats.troubles:
+                    if trouble.has_left and scaler.has_dismissed(trouble.worker):
+                        with suppress(CorralError):  # The user may just have removed it.
+                            learner.remove_worker(trouble.worker)
     return learner
 
 

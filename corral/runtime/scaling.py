@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trainer_service.core.errors import CorralError
 from trainer_service.core.run_stats import RunStats, WorkerStats
+from workers.plan import worker_name
 from workers.pool.pool import Pool
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,11 @@ class PlayerScaler:
         self._kept, self._on_trial = list[Pool](), list[Pool]()
         self._players, self._kept_players, self._kept_rate = 1, 0, 0.0
         self._probe: RateProbe | None = RateProbe()
+        self._dismissed_players = range(0)
+
+    def has_dismissed(self, worker: str) -> bool:
+        """Whether a worker was closed because its players gained nothing, which is no failure."""
+        return worker in map(worker_name, self._dismissed_players)
 
     def check(self, stats: RunStats, list_workers: Callable[[], Sequence[WorkerStats]]) -> None:
         """Supervise the pools, and go on with the search. Call this several times a second."""
@@ -114,6 +120,8 @@ class PlayerScaler:
 
     def _finish(self, limit: str) -> None:
         self._probe = None
+        if self._on_trial:
+            self._dismissed_players = range(self._kept_players, self._players)
         while self._on_trial:
             self._on_trial.pop().close()
         log.info(

@@ -93,3 +93,10 @@ def test_a_slow_scene_gets_more_players_and_none_outlives_the_run(commands):
     assert run.finish() == 0, run.output
     wait_until(lambda: not commands.leftovers())
     assert "num_envs: auto" in (commands.folder / "results/ppo/configuration.yaml").read_text()
+
+
+def test_only_the_workers_whose_players_gained_nothing_count_as_dismissed():
+    run = ModelledRun(lambda players: 1000 * min(players, 2))
+    assert run.go_on(600) == 2
+    dismissed = [run.scaler.has_dismissed(f"worker-{number}") for number in range(5)]
+    assert dismissed == [False, False, True, True, False]
