@@ -71,7 +71,10 @@ def test_players_and_workers_come_and_go_while_the_learner_stays(commands, tmp_p
             "worker", "--learner", run, "--env", broken, "--log-dir", "logs"
         )
         assert (code, "exited with code 1 before its first step" in output) == (1, True), output
-        assert client.stats().state == "training"
+        assert client.stats().state == "waiting", "the only worker has no player"
+        refused, failed = (trouble.reason for trouble in client.stats().troubles)
+        assert "has a behavior named 'Ball'" in refused
+        assert "exited with code 1" in failed
 
     assert "player 0: not connected" in commands.succeed("workers", run)
     slow = commands.start(
