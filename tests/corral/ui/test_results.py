@@ -1,5 +1,6 @@
 """Finding runs, and reading and thinning their curves."""
 
+import json
 import re
 import shutil
 import sys
@@ -123,6 +124,20 @@ def test_a_run_that_died_before_its_first_save_is_not_called_unreadable(run):
     shutil.rmtree(run / "Lamp")
     (run / "run_logs/address").write_text("127.0.0.1:1")
     assert open_run(run).status().state == "killed"
+
+
+def test_a_killed_run_shows_its_last_summaries_even_of_a_behavior_without_episodes(run):
+    stats = json.loads((run / "run_logs/stats.json").read_text())
+    stats["behaviors"]["Lamp"]["max_steps"] = 10**6
+    (run / "run_logs/stats.json").write_text(json.dumps(stats))
+    (run / "result.json").write_text('{"stopped_by": null}')
+    with (run / "stats.csv").open("a", newline="") as file:
+        file.write("Lamp,9000,9.0,Environment/Cumulative Reward,0.5\n")
+        file.write("Idle,700,9.0,Policy/Entropy,1\n")
+    status = open_run(run).full_status()
+    lamp, idle = (status.stats.behaviors[name] for name in ("Lamp", "Idle"))
+    assert (status.state, lamp.step, lamp.score.mean) == ("killed", 9000, 0.5)
+    assert (idle.step, idle.score) == (700, None)
 
 
 @pytest.mark.slow
