@@ -1,6 +1,5 @@
 """Reading the user's token, storing generated tokens, and discovering a learner's credentials."""
 
-from trainer_service.transport.address import LOOPBACK
 import hashlib
 import hmac
 import os
@@ -12,6 +11,7 @@ from pathlib import Path
 import click
 
 from trainer_service.core.errors import CorralError
+from trainer_service.transport.address import LOOPBACK
 from trainer_service.transport.endpoints import LearnerEndpoint
 from trainer_service.transport.tls import GENERATED_HOST, ca_certificate, certificate_token_name
 from trainer_service.transport.tokens import TOKEN_VARIABLE, new_token, public_token_name

@@ -12,6 +12,7 @@ import pyarrow.csv
 from corral.results.edited_csv import read_edited_rows
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
+from trainer_service.core.formulas import unescape_formulas
 from trainer_service.core.run_stats import Summary
 from trainer_service.stats.csv_writer import HEADER
 
@@ -114,8 +115,8 @@ class Curves:
         modified_ns = path.stat().st_mtime_ns
         rows = defaultdict(list)
         for behavior, tag, point in read_edited_rows(path):
-            if self._only_tags is None or _unquoted(tag) in self._only_tags:
-                rows[_unquoted(behavior), _unquoted(tag)].append(point)
+            if self._only_tags is None or unescape_formulas(tag) in self._only_tags:
+                rows[unescape_formulas(behavior), unescape_formulas(tag)].append(point)
         if not rows and self._only_tags is None:
             raise NoCurvesError(f"{path} is damaged: it has no rows of {', '.join(_COLUMNS)}.")
         self.by_key = {}
@@ -145,7 +146,9 @@ class Curves:
         for key, rows in zip(found.tolist(), np.split(kept, starts[1:]), strict=False):
             behavior, tag = divmod(key, len(tag_names))
             names = behaviors.dictionary[behavior].as_py(), tag_names[tag]
-            curves[_unquoted(names[0]), _unquoted(names[1])] = Curve(*(c[rows] for c in columns))
+            curves[unescape_formulas(names[0]), unescape_formulas(names[1])] = Curve(
+                *(c[rows] for c in columns)
+            )
         return curves
 
     def _extend(self, added: dict[tuple[str, str], Curve]) -> None:
@@ -157,9 +160,3 @@ class Curves:
                 added[key] = Curve(*(column[order] for column in curve))
         if added:
             self.by_key = self.by_key | added
-
-
-def _unquoted(name: str) -> str:
-    """Undo the apostrophe with which `stats.csv` keeps a name from being a formula."""
-    is_quoted = name.startswith("'") and name[1:].lstrip().startswith(("=", "+", "-", "@"))
-    return name[1:] if is_quoted else name

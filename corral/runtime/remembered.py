@@ -17,7 +17,13 @@ from pydantic import BaseModel, Field, ValidationError
 from corral.credentials import expand_user, sign
 from corral.runtime.request import RunRequest, flag_name
 from corral.runtime.setting_flags import SETTING_FLAGS
-from trainer_service.config.parsing.assignments import Assignment, apply_assignment, has_key, key_of
+from trainer_service.config.parsing.assignments import (
+    Assignment,
+    apply_assignment,
+    has_key,
+    key_of,
+    read_assignment,
+)
 from trainer_service.config.parsing.auto_flag import apply_auto_flag
 from trainer_service.config.parsing.document import read_document
 from trainer_service.config.run import EnvSettings
@@ -121,8 +127,9 @@ def recall(request: RunRequest, folder: RunFolder) -> tuple[RunRequest, Command]
         each for each in earlier.assignments if not _is_covered(key_of(each), given_keys)
     ]
     if request.auto_resume or request.stay_open:  # The same command again gives nothing new.
+        known = list(map(read_assignment, earlier.assignments))
         given_keys = frozenset(
-            key_of(a) for a in request.assignments if a not in earlier.assignments
+            key_of(a) for a in request.assignments if read_assignment(a) not in known
         )
     if request.config is None:  # The run's own configuration has all of its settings.
         reused_flags = {keyword: flags[keyword] for keyword in flags.keys() & _RUN_FLAGS}

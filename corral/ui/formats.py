@@ -22,6 +22,7 @@ STATES = {
     "failed": ("error", "bad"),
     "killed": ("error", "bad"),
     "disconnected": ("cloud_off", "bad"),
+    "live, no contact": ("cloud_off", "bad"),
     "ML-Agents": ("folder", "neutral"),
 }
 UNKNOWN_STATE = "help", "neutral"

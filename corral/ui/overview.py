@@ -22,7 +22,7 @@ from trainer_service.core.run_stats import BehaviorStats, Finding, RunStats, Tim
 from trainer_service.runs.stored_run import RunStatus
 from trainer_service.stats.progress import BOTTLENECK_ADVICE, time_left
 
-_MAX_CHARTS, _MAX_MARKS = 90, 40
+_MAX_CHARTS = 90
 _SMALL_CHARTS_S = 15.0  # They are many, and the browser may share its cores with the run.
 _REWARD_FIRST_S = 0.5  # for the browser to draw the reward before it is sent the rest
 # The agent's view has the first two, and the others are marks on the reward's curve.
@@ -79,7 +79,7 @@ class OverviewView(RunView):
         self._no_score.show("" if score else problem or _NO_CURVE_YET)
         self._score.element.set_visibility(bool(score))
         if score:
-            self._score.show({label: score}, list(_marks(curves))[-_MAX_MARKS:])
+            self._score.show({label: score}, list(_marks(curves)))
         if time.monotonic() >= self._others_due_s or not status.is_live:
             await asyncio.sleep(_REWARD_FIRST_S)
             self._show_others(curves)

@@ -18,6 +18,16 @@ def key_of(assignment: Assignment) -> str:
     return assignment.partition("=")[0] if isinstance(assignment, str) else assignment[0]
 
 
+def read_assignment(assignment: Assignment) -> tuple[str, Any]:
+    """Return the key and the value, or raise `CorralError` if the assignment is malformed."""
+    key = key_of(assignment)
+    if key == assignment or "" in key.split("."):
+        raise CorralError(f"{FLAG} takes KEY=VALUE, such as behaviors.Ball.max_steps=1e6.")
+    if isinstance(assignment, str):
+        return key, parse_value(assignment.partition("=")[2], f"{FLAG} {key}")
+    return assignment
+
+
 def parse_value(text: str, origin: str) -> Any:
     """Read a value that a user typed as YAML, or raise `CorralError` that names `origin`."""
     try:
@@ -41,19 +51,13 @@ def apply_assignment(
     Raises:
         CorralError: The assignment is malformed, or its path cannot be followed.
     """
-    path = key_of(assignment)
-    origin = f"{FLAG} {path}"
-    if path == assignment or "" in (parts := path.split(".")):
-        raise CorralError(f"{FLAG} takes KEY=VALUE, such as behaviors.Ball.max_steps=1e6.")
-    if isinstance(assignment, str):
-        value = parse_value(assignment.partition("=")[2], origin)
-    else:
-        value = assignment[1]
+    path, value = read_assignment(assignment)
+    origin, parts = f"{FLAG} {path}", path.split(".")
     try:
         value = _with_origin(value, origin)
     except RecursionError:
         raise CorralError(
-            f"{origin}: the value contains itself, or is nested too deeply."
+            f"{origin}: a value that contains itself is not valid YAML here."
         ) from None
     if parts[0] == "behaviors" and len(parts) > 2 and "default_settings" not in data:
         _check_behavior(data.get("behaviors"), parts[1:], origin)
