@@ -7,11 +7,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from trainer_service.config.behavior import AUTO_KEYS, BehaviorSettings
+from trainer_service.config.behavior import AUTO_KEYS, GOAL_KEY, BehaviorSettings
 from trainer_service.config.parsing.merging import overlay
 from trainer_service.core.specs import BehaviorSpec
 
 _MANY_INPUTS = 64
+_GOAL_AS_INPUT = "none"  # A hypernetwork would multiply the model's size by about its width.
 _MIN_BATCH, _MIN_MINIBATCHES, _MAX_MINIBATCHES = 64, 4, 8
 _STEPS_PER_AGENT = 16  # Shorter trajectories would rely on the critic alone.
 _MAX_BUFFER_BYTES, _MAX_REPLAY_BYTES = 512 << 20, 2 << 30
@@ -30,6 +31,8 @@ class Recipe:
         """
         self._written, self._spec = written, spec
         self._networks = _stored_networks(stored) if stored else _new_networks(written, spec)
+        if stored or any(sensor.is_goal for sensor in spec.observations):
+            self._networks["reward_signals"] = _signal_networks(written, stored or {})
         if written.trainer_type != "ppo":
             self._networks["hyperparameters"].pop("shared_critic", None)
 
@@ -64,8 +67,7 @@ class Recipe:
             "buffer_size": buffer_size,
             "batch_size": max(smallest_batch, buffer_size // _MAX_MINIBATCHES),
             "num_epoch": 4,
-            # Each weight that a hypernetwork generates moves by the sum of many weights' steps.
-            "learning_rate": 1e-4 if self._has_hypernetwork else 1e-3,
+            "learning_rate": self._on_policy_learning_rate,
             "lambd": min(0.95, max(0.8, 1 - 5 * (1 - gamma))),  # a fifth of gamma's horizon
             "beta": 0.01,
             "epsilon_schedule": "constant",
@@ -85,9 +87,12 @@ class Recipe:
         }
 
     @property
-    def _has_hypernetwork(self) -> bool:
-        is_hyper = self._written.network_settings.goal_conditioning_type == "hyper"
-        return is_hyper and any(sensor.is_goal for sensor in self._spec.observations)
+    def _on_policy_learning_rate(self) -> float:
+        chosen = self._networks["network_settings"][GOAL_KEY]
+        if _has_hypernetwork(self._written, self._spec, chosen):
+            return 1e-4  # Each generated weight moves by the sum of many weights' steps.
+        # Attention is unstable at the higher rate.
+        return 3e-4 if any(sensor.is_buffer for sensor in self._spec.observations) else 1e-3
 
     @property
     def _smallest_batch(self) -> int:
@@ -112,13 +117,14 @@ def _new_networks(written: BehaviorSettings, spec: BehaviorSpec) -> dict[str, An
     width = 128 if is_on_policy else 64  # SAC trains four networks, and far more often.
     if sum(sensor.size for sensor in spec.observations if sensor.is_flat) > _MANY_INPUTS:
         width *= 2
-    if any(sensor.is_goal for sensor in spec.observations):
+    if _has_hypernetwork(written, spec, _GOAL_AS_INPUT):
         width = 64  # A hypernetwork grows with the cube of its width.
     network = {
         "normalize": True,
         "layer_norm": is_on_policy,
         "hidden_units": width,
         "num_layers": 2,
+        GOAL_KEY: _GOAL_AS_INPUT,
     }
     return {"network_settings": network, "hyperparameters": {"normalize_returns": True}}
 
@@ -129,9 +135,25 @@ def _stored_networks(stored: Mapping[str, Any]) -> dict[str, Any]:
     switches = ("normalize_returns", "shared_critic")
     keys = AUTO_KEYS["network_settings"] & network.keys()
     return {
-        "network_settings": {key: network[key] for key in keys},
+        "network_settings": {GOAL_KEY: _GOAL_AS_INPUT} | {key: network[key] for key in keys},
         "hyperparameters": {key: True for key in switches if hyperparameters.get(key)},
     }
+
+
+def _signal_networks(written: BehaviorSettings, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Choose how each reward signal that has a network reads a goal."""
+    signals = {}
+    for key in written.reward_signals.by_key:
+        if key != "extrinsic":
+            network = stored.get("reward_signals", {}).get(key, {}).get("network_settings", {})
+            signals[key] = {"network_settings": {GOAL_KEY: network.get(GOAL_KEY, _GOAL_AS_INPUT)}}
+    return signals
+
+
+def _has_hypernetwork(written: BehaviorSettings, spec: BehaviorSpec, chosen: str) -> bool:
+    """`chosen` is the `goal_conditioning_type` that holds unless one is written."""
+    conditioning = written.network_settings.model_dump(exclude_unset=True).get(GOAL_KEY, chosen)
+    return conditioning == "hyper" and any(sensor.is_goal for sensor in spec.observations)
 
 
 def _power_of_two(number: float) -> int:

@@ -37,10 +37,11 @@ SettingPath = tuple[str, ...]
 """The path of a setting within its behaviour."""
 
 _ALL_HYPERPARAMETERS = {key for each in HYPERPARAMETERS.values() for key in each.model_fields}
+GOAL_KEY = "goal_conditioning_type"
 AUTO_KEYS = {
     "": {"time_horizon"},
     "hyperparameters": _ALL_HYPERPARAMETERS - {"save_replay_buffer"},
-    "network_settings": {"normalize", "layer_norm", "hidden_units", "num_layers"},
+    "network_settings": {"normalize", "layer_norm", "hidden_units", "num_layers", GOAL_KEY},
 }
 """The keys that `auto` chooses unless they are written, by section of a behaviour."""
 
@@ -158,4 +159,7 @@ class BehaviorSettings(Settings):
             section, dumped = (getattr(self, name), data[name]) if name else (self, data)
             for key in keys - section.model_fields_set:
                 dumped.pop(key, None)
+        for name, signal in self.reward_signals.by_key.items() if self.auto else ():
+            if name != "extrinsic" and GOAL_KEY not in signal.network_settings.model_fields_set:
+                data["reward_signals"][name]["network_settings"].pop(GOAL_KEY, None)
         return data

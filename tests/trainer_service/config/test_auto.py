@@ -4,7 +4,7 @@ import pytest
 
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_settings
-from tests.support.data import CAMERA, GOAL, make_spec
+from tests.support.data import BUFFER, CAMERA, GOAL, make_optimizer, make_spec
 from trainer_service.config.auto import Recipe
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.loading import load_configuration
@@ -136,10 +136,24 @@ def test_a_written_false_holds_unless_the_flag_itself_is_given(resolve):
     assert resolve(refusing, resume=True, auto=True).behaviors["A"].auto
 
 
-def test_a_hypernetwork_gets_a_lower_learning_rate():
+def test_a_hypernetwork_and_attention_get_a_lower_learning_rate():
     def rate(sensors, **network):
         written = BehaviorSettings(auto=True, network_settings=network)
         settings = Recipe(written, make_spec(sensors=sensors)).settings_at(0)
         return settings.hyperparameters.learning_rate
 
-    assert rate([GOAL]) == rate([2]) / 10 == rate([GOAL], goal_conditioning_type="none") / 10
+    assert rate([GOAL], goal_conditioning_type="hyper") == rate([2]) / 10 == rate([GOAL]) / 10
+    assert rate([BUFFER, GOAL]) == rate([BUFFER]) < rate([2])
+
+
+def test_a_goal_is_an_input_like_any_other_also_for_the_reward_signals():
+    signals = {"extrinsic": {}, "curiosity": {}}
+    written = BehaviorSettings.model_validate({"auto": True, "reward_signals": signals})
+    written = BehaviorSettings.model_validate(written.model_dump())  # as a resume reads it
+
+    def shapes(sensors):
+        spec = make_spec(sensors=sensors)
+        state = make_optimizer(spec, chosen(written, spec=spec)).state()
+        return {name: tensor.shape for name, tensor in state.items()}
+
+    assert shapes([GOAL, 3]) == shapes([2, 3])
