@@ -6,11 +6,13 @@ import shutil
 import sys
 from itertools import pairwise
 
+import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
 
 from corral.cli.main import cli
+from tests.support.data import GOAL
 from tests.support.in_process import shipped_settings, train
 from tests.support.processes import ENDLESS, ROOT, free_port
 from tests.support.slider import slider_settings
@@ -65,6 +67,40 @@ def test_the_skill_outlasts_a_new_observation_sensor_and_action(monkeypatch, tmp
         monkeypatch, tmp_path, behavior | {"max_steps": 900}, options, sensors, ActionSpec(2)
     )
     assert final_reward(train(changed)) > before - 0.1
+
+
+def test_under_auto_a_goal_adds_little_and_an_earlier_hypernetwork_is_kept(monkeypatch, tmp_path):
+    def model_size(run_id, sensors, network, **options):
+        behavior = {"auto": True, "max_steps": 0, "network_settings": network}
+        options |= {"run_id": run_id}
+        run = train(slider_settings(monkeypatch, tmp_path, behavior, options, sensors))
+        assert run.learner.outcome.error is None
+        return run.folder.model("Slider").stat().st_size
+
+    hyper = {"goal_conditioning_type": "hyper"}  # as 0.2.0 stored it
+    plain = model_size("plain", (EYE,), hyper)
+    assert model_size("grown", (GOAL, EYE), {}, initialize_from="plain") < 1.05 * plain
+    large = model_size("large", (GOAL, EYE), hyper)
+    assert model_size("large", (GOAL, EYE), {}, resume=True) > 0.95 * large > 5 * plain
+    assert model_size("copy", (GOAL, EYE), {}, initialize_from="large") > 0.95 * large
+
+
+def test_a_run_that_starts_far_below_its_source_says_so_before_any_update(monkeypatch, tmp_path):
+    assert final_reward(train(slider_settings(monkeypatch, tmp_path, {"max_steps": 15_000}))) > 0.7
+
+    def findings(run_id, **changes):
+        options = {"run_id": run_id, "initialize_from": "ppo"}
+        run = train(slider_settings(monkeypatch, tmp_path, {"max_steps": 1000}, options, **changes))
+        return [each for each in run.behavior("Slider").findings if each.code == "weak-start"]
+
+    def read_with_new_first_entry(scene, _sensor, seen):
+        return np.c_[np.zeros(scene.agents), seen]
+
+    assert not findings("same")
+    longer = (ObservationSpec("VectorSensor_size3", (3,)),)
+    (finding,) = findings("shifted", sensors=longer, read=read_with_new_first_entry)
+    assert finding.severity == "warning"
+    assert re.search("went from 2 to 3 entries.*--changed-at", finding.message)
 
 
 @pytest.fixture

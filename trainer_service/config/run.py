@@ -53,11 +53,14 @@ def _read_num_envs(value: Any) -> int | str:
 
 def _read_positions(text: str) -> dict[str, set[int]]:
     positions: dict[str, set[int]] = {}
+    sensor = None
     for item in filter(None, map(str.strip, text.split(","))):
-        match = re.fullmatch(r"(.+):(\d{1,5})(?:-(\d{1,5}))?", item)
-        if not (match and (span := range(int(match[2]), int(match[3] or match[2]) + 1))):
-            raise ValueError(f"{item!r} should be like VectorSensor:2 or VectorSensor:2-4")
-        positions.setdefault(match[1], set()).update(span)
+        match = re.fullmatch(r"(?:(.+):)?(\d{1,5})(?:-(\d{1,5}))?", item)
+        sensor = match and (match[1] or sensor)
+        span = match and range(int(match[2]), int(match[3] or match[2]) + 1)
+        if not (sensor and span):
+            raise ValueError(f"{item!r} should be like VectorSensor:2 or VectorSensor:2-4,7")
+        positions.setdefault(sensor, set()).update(span)
     return positions
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainer_service.core.arrays import Ints
+from trainer_service.core.arrays import Array, Ints
 
 NEW = -1
 
@@ -49,6 +49,11 @@ class IndexMap(NamedTuple):
             sources.append(part.shifted(old_size))
             old_size += part.old_size
         return cls(np.concatenate(sources), old_size)
+
+    def apply(self, values: Array, if_new: float) -> Array:
+        """Move a value for each old position to the present ones."""
+        moved: Array = np.append(values, if_new)[self.sources]  # `NEW` picks the last.
+        return moved
 
     def shifted(self, offset: int) -> Ints:
         return np.where(self.sources == NEW, NEW, self.sources + offset)

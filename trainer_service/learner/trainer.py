@@ -211,7 +211,7 @@ class Trainer:
             metadata=policy.metadata.model_copy(update=changes),
             history=self._run.history.of(name),
             opponents=opponents,
-            evidence=arrays,
+            evidence={**arrays, **self._updater.restored.inherited},
         )
 
     async def save(self) -> int:

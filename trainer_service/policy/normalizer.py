@@ -7,30 +7,38 @@ from torch import Tensor, nn
 
 from trainer_service.core.specs import ObservationSpec
 
-_CLIP = 5.0  # standard deviations
+CLIP = 5.0  # standard deviations
 
 
 class _RunningMeanStd(nn.Module):
-    """One sensor's running statistics. As in ML-Agents, they start from one imaginary sample."""
+    """Each entry's running statistics. As in ML-Agents, they start from one imaginary sample.
+
+    Attributes:
+        count: The sensor's samples.
+        skipped: For each entry, how many of those came before it was added.
+    """
 
     count: Tensor
+    skipped: Tensor
     mean: Tensor
     std: Tensor
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         self.register_buffer("count", torch.ones((), dtype=torch.int64))
+        self.register_buffer("skipped", torch.zeros(shape, dtype=torch.int64))
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("std", torch.ones(shape))
 
     def forward(self, readings: Tensor) -> Tensor:
-        return ((readings - self.mean) / self.std).clamp(-_CLIP, _CLIP)
+        return ((readings - self.mean) / self.std).clamp(-CLIP, CLIP)
 
     def absorb(self, readings: Tensor) -> None:
         """Merge in a batch by the pairwise rule of Chan, Golub and LeVeque."""
         variance, mean = torch.var_mean(readings, dim=0, correction=0)
-        # An entry that was added to a trained sensor has seen none of that sensor's samples.
-        count = torch.where((self.mean == 0) & (self.std == 1), 1, self.count)
+        is_new = (self.mean == 0) & (self.std == 1)
+        self.skipped.copy_(torch.where(is_new, self.count - 1, self.skipped))
+        count = self.count - self.skipped
         total = count + len(readings)
         old, new = count / total, len(readings) / total
         shift = mean - self.mean

@@ -12,17 +12,18 @@ from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import LATEST_SNAPSHOT, Episode
-from trainer_service.core.scene_change import ChangedEntries, SceneChange, plain_name
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import UnityPackage
-from trainer_service.restore.growth import grow
+from trainer_service.diagnostics.weak_start import SourceScore
+from trainer_service.restore.adaptation import adapt_to_scene
+from trainer_service.restore.entry_statistics import inherited_entries, stored_inherited_entries
 from trainer_service.restore.mlagents_weights import infer_settings, read_mlagents_checkpoint
+from trainer_service.restore.source_score import find_source_score
 from trainer_service.restore.start import BehaviorStart
 from trainer_service.restore.tensors import (
     check_policy_fits,
     initialize_from,
     resume_from,
-    without_adam,
 )
 from trainer_service.runs import mlagents
 from trainer_service.runs.checkpoint import Checkpoint
@@ -37,7 +38,11 @@ _MLAGENTS_PACKAGE = UnityPackage(image_order_override="chw")  # ML-Agents reads 
 
 
 class RestoredBehavior(NamedTuple):
-    """One behaviour's state to start from, apart from its tensors."""
+    """One behaviour's state to start from, apart from its tensors.
+
+    Attributes:
+        inherited: Which entries earlier runs have learned to use. Every checkpoint passes it on.
+    """
 
     counts: StepCounts = StepCounts()
     policy_version: int = 0
@@ -45,13 +50,19 @@ class RestoredBehavior(NamedTuple):
     opponents: Mapping[int, bytes] = {}
     episode_count: int = 0
     recent_episodes: Sequence[Episode] = ()
+    inherited: Mapping[str, Array] = {}
+    source_score: SourceScore | None = None
 
 
 def stored_settings(start: BehaviorStart) -> Mapping[str, Any] | None:
     """Return the settings of the checkpoint, which for ML-Agents are only what its tensors show."""
     if isinstance(source := start.source, Path):
         return infer_settings(read_mlagents_checkpoint(source, {}).tensors)
-    return source and source.metadata.settings
+    if source is None:
+        return None
+    has_goal = any(sensor.is_goal for sensor in source.metadata.spec.observations)
+    settings = source.metadata.settings
+    return settings if has_goal or start.resumed else _without_goal_conditioning(settings)
 
 
 def restore_behavior(
@@ -72,6 +83,7 @@ def restore_behavior(
             resumed.opponents,
             stored.episodes,
             stored.recent_episodes,
+            stored_inherited_entries(resumed),
         )
     if path := start.resumed_mlagents:
         step, tensors = read_mlagents_checkpoint(path, state)
@@ -85,14 +97,22 @@ def restore_behavior(
     if initial := start.initial:
         path = initial.path if isinstance(initial, Checkpoint) else initial
         log.info("Initializing %s from %s.", name, path)
-        if isinstance(initial, Checkpoint):
-            package = initial.metadata.spec.package
-            tensors = _fit_to_scene(initial, state, spec, settings, start.changed_at or {})
-        else:
-            package, tensors = _MLAGENTS_PACKAGE, read_mlagents_checkpoint(path, state).tensors
-        _warn_of_scrambled_images(spec, package, path)
-        initialize_from(path, tensors, state)
-    return RestoredBehavior()
+        adapted = adapt_to_scene(initial, state, spec, settings, start.changed_at or {})
+        package = initial.metadata.spec.package if isinstance(initial, Checkpoint) else None
+        _warn_of_scrambled_images(spec, package or _MLAGENTS_PACKAGE, path)
+        left_out = initialize_from(path, adapted.tensors, state)
+        source = find_source_score(initial, settings, adapted.change, left_out)
+        return RestoredBehavior(inherited=adapted.inherited, source_score=source)
+    return RestoredBehavior(inherited=inherited_entries(spec, None, {}))
+
+
+def _without_goal_conditioning(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The setting has had no effect on networks that had no goal, so it need not be kept."""
+    return {
+        key: _without_goal_conditioning(value) if isinstance(value, Mapping) else value
+        for key, value in settings.items()
+        if key != "goal_conditioning_type"
+    }
 
 
 def _check_layer_norm(start: BehaviorStart, settings: BehaviorSettings) -> None:
@@ -106,25 +126,6 @@ def _check_layer_norm(start: BehaviorStart, settings: BehaviorSettings) -> None:
             f"layer_norm, and would act wrongly {'without' if was_on else 'with'} it. Add --auto, "
             f"or set `layer_norm: {str(was_on).lower()}` under network_settings."
         )
-
-
-def _fit_to_scene(
-    initial: Checkpoint,
-    state: Mapping[str, Tensor],
-    spec: BehaviorSpec,
-    settings: BehaviorSettings,
-    changed_at: ChangedEntries,
-) -> Mapping[str, Array]:
-    """Grow the saved networks if the sensors or actions differ, and log what was matched."""
-    change = SceneChange(initial.metadata.spec, spec, changed_at)
-    if change.is_empty:
-        return initial.tensors
-    log.info("%s has changed. %s", spec.name, " ".join(change.describe()))
-    both = *change.old.observations, *spec.observations
-    for name in changed_at.keys() - {each.name for each in both} - set(map(plain_name, both)):
-        log.warning("--changed-at names %r, which is no sensor of %s.", name, spec.name)
-    fresh = {name: t.detach().cpu().numpy() for name, t in without_adam(state).items()}
-    return grow(without_adam(initial.tensors), fresh, change, settings)
 
 
 def _warn_of_scrambled_images(spec: BehaviorSpec, trained_with: UnityPackage, path: Path) -> None:

@@ -2,13 +2,14 @@
 
 A new input gets zero weights, and a new output keeps the random weights of a new network. The
 tensors are found by name, so a new kind of layer that reads sensors or actions needs a case in
-`_Grower._find_axis`.
+`_Grower.find_axis`.
 """
 
 import re
 from collections.abc import Collection, Mapping
+from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,10 @@ from trainer_service.core.index_map import NEW, IndexMap
 from trainer_service.core.scene_change import SceneChange
 from trainer_service.core.specs import BehaviorSpec, ObservationSpec
 from trainer_service.policy import attention
+from trainer_service.policy.normalizer import CLIP
 
 _PER_SENSOR = re.compile(r"\.(images|normalizer\.sensors|embeddings)\.(\d+)\.")
+_STATISTICS = re.compile(r"\.normalizer\.sensors\.(\d+)\.")
 _OPTIONAL_PARTS = re.compile(r"\.(attention|goal_layers|heads\.(continuous|discrete))\.")
 _NEW_CHOICE_HANDICAP = 2.0  # in logits, so it is taken at most a seventh as often as the average
 
@@ -28,6 +31,7 @@ class _Axis(NamedTuple):
     number: int
     indices: IndexMap
     starts_at_zero: bool = False
+    reads: Literal["sensors", "goals"] | None = None  # whose joined encodings come first on it
 
 
 def grow(
@@ -57,6 +61,44 @@ def grow(
     return grown | added
 
 
+def renew_constants(
+    grown: Mapping[str, Array],
+    fresh: Mapping[str, Array],
+    change: SceneChange,
+    settings: BehaviorSettings,
+    constants: Mapping[int, Array],
+) -> dict[str, Array]:
+    """Return the tensors that change if the entries that have been constant are made new.
+
+    Their weights were never trained, and would upset the network once the values vary. What they
+    have added to a layer moves into its bias.
+
+    Args:
+        grown: Tensors that fit the new scene.
+        constants: By sensor index, the value of each constant entry, and NaN for the others.
+    """
+    grower = _Grower(change, settings, fresh)
+    fitting = {n: t for n, t in grown.items() if n in fresh and t.shape == fresh[n].shape}
+    renewed = {}
+    for name in fitting:
+        if grower.is_of_new_sensor(name) or (axis := grower.find_axis(name)) is None:
+            continue
+        if ".conditioned.generator." in name:
+            return {}  # Weights that depend on the goal cannot move into a bias.
+        if found := _STATISTICS.search(name):
+            is_constant = ~np.isnan(constants.get(int(found[1]), np.nan))
+            renewed[name] = np.where(is_constant, fresh[name], grown[name])
+        elif axis.reads:
+            inputs = grower.constant_inputs(name, constants, fitting, axis.reads == "goals")
+            columns = np.flatnonzero(~np.isnan(inputs))
+            bias = name.removesuffix("weight") + "bias"
+            added = grown[name][:, columns] @ inputs[columns]
+            renewed[bias] = (grown[bias] + added).astype(grown[bias].dtype)
+            renewed[name] = grown[name].copy()
+            renewed[name][:, columns] = 0
+    return renewed
+
+
 class _Grower:
     def __init__(
         self, change: SceneChange, settings: BehaviorSettings, fresh: Mapping[str, Array]
@@ -82,7 +124,7 @@ class _Grower:
         return bool(found and _sensor_of(found, self._change.new) not in self._change.sensors)
 
     def reshape(self, name: str, saved: Array) -> Array:
-        if (axis := self._find_axis(name)) is None:
+        if (axis := self.find_axis(name)) is None:
             return saved
         (sources, old_size), fresh = axis.indices, self._fresh[name]
         grown = np.zeros_like(fresh) if axis.starts_at_zero else fresh.copy()
@@ -92,25 +134,45 @@ class _Grower:
         after[sources != NEW] = before[sources[sources != NEW]]
         return grown
 
-    def _find_axis(self, name: str) -> _Axis | None:
+    def constant_inputs(
+        self,
+        name: str,
+        constants: Mapping[int, Array],
+        tensors: Mapping[str, Array],
+        only_goals: bool,
+    ) -> Array:
+        """Return what a layer has read of the constant entries, and NaN for its other inputs."""
+        owner = ".".join(name.split(".")[:2]) if name.startswith("signals.") else "policy"
+        parts = [np.zeros(0)]
+        for index, sensor in enumerate(self._change.new.observations):
+            if width := _encoded_width(sensor, self._hidden_units(name), only_goals):
+                values = constants.get(index, np.full(width, np.nan))
+                if (prefix := f"{owner}.normalizer.sensors.{index}") + ".mean" in tensors:
+                    values = (values - tensors[f"{prefix}.mean"]) / tensors[f"{prefix}.std"]
+                    values = values.clip(-CLIP, CLIP)
+                parts.append(values)
+        return np.concatenate(parts)
+
+    def find_axis(self, name: str) -> _Axis | None:
         """Find the axis of a tensor that runs over sensors' entries or over actions."""
         change, choices, width = self._change, self._choices, self._hidden_units(name)
         if found := _PER_SENSOR.search(name):
             return self._find_sensor_axis(name, found)
         match name.split("."):
             case [*_, "body" | "encoder" | "target" | "predictor", "layers", "0", "weight"]:
-                return _Axis(1, self._body_inputs(name), starts_at_zero=True)
+                return _Axis(1, self._body_inputs(name), starts_at_zero=True, reads="sensors")
             case [*owner, "conditioned", "generator", _]:
                 if ".".join([*owner, "layers.0.weight"]) not in self._fresh:
                     rows = self._body_inputs(name).by(IndexMap.same(width))
                     return _Axis(0, rows, starts_at_zero=True)
             case [*_, "goal_layers", "0", "weight"]:
-                return _Axis(1, self._encodings(width, only_goals=True), starts_at_zero=True)
+                goals = self._encodings(width, only_goals=True)
+                return _Axis(1, goals, starts_at_zero=True, reads="goals")
             case [*_, "attention", "own", "0", "weight"]:
-                return _Axis(1, self._encodings(width), starts_at_zero=True)
+                return _Axis(1, self._encodings(width), starts_at_zero=True, reads="sensors")
             case ["critic", "observer" | "actor" as embedding, "weight"]:
                 extra = [self._actions] if embedding == "actor" else []
-                return _Axis(1, self._inputs(width, extra), starts_at_zero=True)
+                return _Axis(1, self._inputs(width, extra), starts_at_zero=True, reads="sensors")
             case ["signals", "curiosity", "forward_model", "0", "weight"]:
                 inputs = IndexMap.joined([IndexMap.same(width), self._actions])
                 return _Axis(1, inputs, starts_at_zero=True)
@@ -131,7 +193,7 @@ class _Grower:
         index = _sensor_of(found, self._change.new)
         sensor, entries = self._change.new.observations[index], self._change.sensors[index].entries
         owner, layer = name[: found.end()], name[found.end() :]
-        if layer in ("mean", "std"):
+        if layer in ("mean", "std", "skipped"):
             return _Axis(0, entries)
         if layer in ("entity.weight", "convolutions.0.weight"):
             return _Axis(1, entries, starts_at_zero=True)
@@ -159,12 +221,7 @@ class _Grower:
 
     def _encodings(self, image_width: int, *, only_goals: bool = False) -> IndexMap:
         """Map the joined encodings of the sensors that are not buffers."""
-
-        def width(sensor: ObservationSpec) -> int:
-            if sensor.is_buffer or (only_goals and not sensor.is_goal):
-                return 0
-            return image_width if sensor.is_image else sensor.size
-
+        width = partial(_encoded_width, image_width=image_width, only_goals=only_goals)
         old = self._change.old.observations
         *offsets, old_size = accumulate(map(width, old), initial=0)
         parts = [np.zeros(0, int)]
@@ -183,6 +240,12 @@ class _Grower:
         signals = self._settings.reward_signals.enabled
         owner = signals[signal] if part == "signals" else self._settings
         return owner.network_settings.hidden_units
+
+
+def _encoded_width(sensor: ObservationSpec, image_width: int, only_goals: bool) -> int:
+    if sensor.is_buffer or (only_goals and not sensor.is_goal):
+        return 0
+    return image_width if sensor.is_image else sensor.size
 
 
 def _buffers(spec: BehaviorSpec) -> list[int]:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
+from trainer_service.core.specs import ActionSpec
 from trainer_service.policy import attention
 
 # corral's prefix for each module that ML-Agents saves. Adam's states are keyed by position, and
@@ -74,6 +75,7 @@ _RENAMES = (
     (r"fc_out", "output"),
 )
 _LAYER = re.compile(r"_body_endoder\.(?:seq_)?layers\.(\d+)\.(\w+)")
+_BRANCH = re.compile(r"action_model\..*branches\.(\d+)\.bias")
 _POLICY_BIAS = re.compile(r"policy\.trunk\.body\.(layers\.\d+|conditioned)\.bias")
 _EMBEDDING = re.compile(r"(.*)observation_encoder\.processors\.(\d+)\.self_ent_encoder\..*\.weight")
 _MOMENTS = re.compile(
@@ -101,8 +103,7 @@ def read_mlagents_checkpoint(path: Path, state: Mapping[str, Tensor]) -> MLAgent
         CorralError: The file is unreadable, too old, or not such a checkpoint.
     """
     try:
-        with warnings.catch_warnings(action="ignore"):
-            modules = dict(torch.load(io.BytesIO(path.read_bytes()), "cpu", weights_only=True))
+        modules = _load(path)
         is_too_old = any(
             "network_body.linear_encoder." in name for name in modules.get("Policy", ())
         )
@@ -127,6 +128,18 @@ def read_mlagents_checkpoint(path: Path, state: Mapping[str, Tensor]) -> MLAgent
     return MLAgentsCheckpoint(step, arrays)
 
 
+def read_actions(path: Path) -> ActionSpec:
+    """Read the actions of a file that `read_mlagents_checkpoint` has accepted."""
+    policy = _load(path).get("Policy", {})
+    branches = {int(m[1]): len(policy[m[0]]) for m in map(_BRANCH.fullmatch, policy) if m}
+    continuous = len(policy.get("action_model._continuous_distribution.mu.bias", ()))
+    return ActionSpec(continuous, tuple(branches[index] for index in sorted(branches)))
+
+
+def has_hypernetwork(tensors: Mapping[str, Array], owner: str = "policy") -> bool:
+    return any(name.startswith(f"{owner}.") and ".conditioned." in name for name in tensors)
+
+
 def infer_settings(tensors: Mapping[str, Array]) -> dict[str, Any]:
     """Recover the size of the network from a checkpoint's translated tensors."""
     biases = [tensor for name, tensor in tensors.items() if _POLICY_BIAS.fullmatch(name)]
@@ -136,7 +149,22 @@ def infer_settings(tensors: Mapping[str, Array]) -> dict[str, Any]:
         "hidden_units": len(biases[0]) if biases else None,
     }
     is_shared = not any(name.startswith("critic.trunk.") for name in tensors)
-    return {"network_settings": network, "hyperparameters": {"shared_critic": is_shared}}
+    hyper = {"goal_conditioning_type": "hyper"}
+    signals = ("curiosity", "gail", "rnd")
+    return {
+        "network_settings": network | (hyper if has_hypernetwork(tensors) else {}),
+        "hyperparameters": {"shared_critic": is_shared},
+        "reward_signals": {
+            name: {"network_settings": hyper}
+            for name in signals
+            if has_hypernetwork(tensors, f"signals.{name}")
+        },
+    }
+
+
+def _load(path: Path) -> dict[str, Any]:
+    with warnings.catch_warnings(action="ignore"):
+        return dict(torch.load(io.BytesIO(path.read_bytes()), "cpu", weights_only=True))
 
 
 def _translate(modules: Mapping[str, Any]) -> dict[str, Tensor]:
@@ -202,7 +230,7 @@ def _convert_normalizers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     for match in filter(None, map(_MOMENTS.fullmatch, tensors)):
         source, target = match[0].removesuffix("running_mean"), f"{match[1]}.normalizer.sensors"
         count, mean = tensors[source + "normalization_steps"], tensors[match[0]]
-        moments = {"count": count, "mean": mean}
+        moments = {"count": count, "mean": mean, "skipped": torch.zeros(len(mean)).long()}
         moments["std"] = (tensors[source + "running_variance"] / count).sqrt()
         converted |= {f"{target}.{match[2]}.{n}": t for n, t in moments.items() if len(mean)}
     return converted

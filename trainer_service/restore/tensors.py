@@ -57,8 +57,10 @@ def resume_from(
     initialize_from(checkpoint.path, checkpoint.tensors, state)
 
 
-def initialize_from(path: Path, saved: Mapping[str, Array], state: Mapping[str, Tensor]) -> None:
-    """Load the modules whose shapes match, and warn of the others."""
+def initialize_from(
+    path: Path, saved: Mapping[str, Array], state: Mapping[str, Tensor]
+) -> list[str]:
+    """Load the modules whose shapes match. Warn of the others, and return their names."""
     matching = _matching_tensors(state, saved)
     if mismatched := _mismatched_modules(state, saved):
         log.warning(
@@ -68,6 +70,7 @@ def initialize_from(path: Path, saved: Mapping[str, Array], state: Mapping[str, 
         # A module is loaded whole or not at all: a normaliser's count is harmful without its mean.
         matching = {n for n in matching if _module(n) not in mismatched and not _is_adam_state(n)}
     copy_into({name: state[name] for name in matching}, saved)
+    return mismatched
 
 
 def check_policy_fits(path: Path, saved: Mapping[str, Array], state: Mapping[str, Tensor]) -> None:

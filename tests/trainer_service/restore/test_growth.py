@@ -175,8 +175,9 @@ def test_a_change_is_put_into_words():
         "The sensor 'Anemometer' is new.",
         "The sensor 'Ear' was 'Eye'.",
         (
-            "The sensor 'StackingSensor_size2_VectorSensor_size5' was 'VectorSensor_size4', with 5 "
-            "entries for 4, taken to differ at the end and 2 stacked for 1."
+            "The sensor 'StackingSensor_size2_VectorSensor_size5' was 'VectorSensor_size4', and "
+            "went from 4 to 5 entries, with the difference assumed to be at the end, and stacks 2 "
+            "observations instead of 1."
         ),
         "The sensor 'Enemies' is gone, and so is what was learned from it.",
         (
@@ -195,3 +196,15 @@ def test_an_entry_that_is_added_to_a_trained_sensor_is_normalised_at_once():
     readings = 200 + 30 * torch.randn(1000, 2, generator=torch.Generator().manual_seed(0))
     normalizer.absorb([readings])
     assert statistics.mean.tolist() == pytest.approx([5, 200], rel=0.02)
+    for _ in range(3):
+        normalizer.absorb([readings + 100])
+    assert statistics.mean[1].item() == pytest.approx(275, rel=0.02)
+    assert statistics.std[1].item() == pytest.approx(np.hypot(30, 100 * 3**0.5 / 4), rel=0.05)
+
+
+def test_a_camera_of_another_resolution_is_not_said_to_be_kept():
+    old, new = (make_spec(sensors=[replace(camera(3), shape=(3, n, n)), WIND]) for n in (20, 24))
+    assert list(SceneChange(old, new, {}).describe()) == [
+        "The sensor 'Camera' has another resolution, so it must be learned again.",
+        "The sensor 'Anemometer' is unchanged.",
+    ]

@@ -11,6 +11,7 @@ import torch
 from tests.support.data import make_optimizer, make_settings, random_readings
 from tests.support.in_process import SMALL, run_settings, train
 from tests.support.processes import ROOT
+from tests.support.restoring import assert_alike, features, initialize
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.policy.export.unity import export_onnx
@@ -159,3 +160,70 @@ def test_a_checkpoint_of_mlagents_0_25_is_refused_as_too_old(tmp_path):
     torch.save(modules, tmp_path / "checkpoint.pt")
     with pytest.raises(CorralError, match=r"too old: it comes from ML-Agents 0\.25 or earlier"):
         read_mlagents_checkpoint(tmp_path / "checkpoint.pt", {})
+
+
+def grown_from(name, sensors, folder=SAVED, changed_at=None, more_actions=0):
+    """Return their network as it was, and as grown for these sensors."""
+    case, path = CASES[name], folder / name / "checkpoint.pt"
+    before = compare_with_their_model(name, case, SAVED)
+    actions = ActionSpec(case["continuous"] + more_actions, tuple(case["branches"]))
+    spec = BehaviorSpec(name, tuple(sensors), actions)
+    after, _ = initialize(spec, make_settings(**case["settings"]), path, changed_at)
+    return before, after, random_readings(spec, 9, np.random.default_rng(0))
+
+
+def sensor(name, *shape, **traits):
+    return ObservationSpec(name, shape, **traits)
+
+
+# The case, its sensors now, and how to read its old ones from their readings.
+GROWN = {
+    "entry": ("Ferry", [sensor("A", 5), sensor("B", 2)], lambda r: [r[0][:, :3], r[1]]),
+    "sensor": ("Ferry", [sensor("A", 3), sensor("B", 7), sensor("C", 2)], lambda r: r[::2]),
+    "stacking": ("Squashed", [sensor("StackingSensor_size3_A", 15)], lambda r: [r[0][:, 10:]]),
+    "tag": ("Recurrent", [sensor("RayPerceptionSensor", 6)], lambda r: [np.delete(r[0], 3, 1)]),
+    "goal": (
+        "Visual",
+        [sensor("A", 4), sensor("Camera", 3, 20, 24), sensor("Goal", 3, is_goal=True)],
+        lambda r: [r[1], r[2][:, :2]],
+    ),
+    "feature": (
+        "Attention",
+        [sensor("A", 4, 5), sensor("B", 6), sensor("C", 2, 6)],
+        lambda r: [r[0][:, :, :3], r[1][:, :5], r[2]],
+    ),
+}
+
+
+@pytest.mark.parametrize("change", GROWN)
+def test_their_checkpoint_grows_and_acts_as_before(change, caplog):
+    name, sensors, read_as_before = GROWN[change]
+    before, after, readings = grown_from(name, sensors, more_actions=1)
+    assert_alike(features(after, readings), features(before, read_as_before(readings)))
+    assert "afresh" not in caplog.text
+
+
+def test_without_their_model_only_a_single_sensor_grows(tmp_path):
+    for name in ("Squashed", "Ferry"):
+        shutil.copytree(SAVED / name, tmp_path / name)
+    before, after, (readings,) = grown_from("Squashed", [sensor("A", 6)], tmp_path)
+    assert_alike(features(after, [readings]), features(before, [readings[:, :5]]))
+    with pytest.raises(CorralError, match="Copy the model that ML-Agents exported"):
+        grown_from("Ferry", GROWN["entry"][1], tmp_path)
+
+
+def test_it_is_asked_which_of_two_sensors_of_one_shape_is_new():
+    sensors = [sensor("A", 5), sensor("B", 5)]
+    with pytest.raises(CorralError, match="If 'A' is new: --changed-at A:0-4"):
+        grown_from("Squashed", sensors)
+    before, after, readings = grown_from("Squashed", sensors, changed_at={"A": set(range(5))})
+    assert_alike(features(after, readings), features(before, readings[1:]))
+
+
+def test_it_is_asked_whether_entries_or_stacked_observations_are_new():
+    sensors = [sensor("A", 3), sensor("StackingSensor_size2_B", 4)]
+    with pytest.raises(CorralError, match="If it stacked 1 of 2: --changed-at B:0-1"):
+        grown_from("Ferry", sensors)
+    for positions, kept in (({0, 1}, [2, 3]), ({1}, [0, 2])):
+        before, after, (a, b) = grown_from("Ferry", sensors, changed_at={"B": positions})
+        assert_alike(features(after, [a, b]), features(before, [a, b[:, kept]]))
