@@ -24,6 +24,7 @@ from trainer_service.runs.metadata import (
     open_checkpoint,
     parse_metadata,
 )
+from trainer_service.runs.older_formats import upgrade_tensors
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +87,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if checksum != _checksum(header, tensors):
         raise DamagedCheckpointError(f"The checkpoint {path} is damaged: its checksum is wrong.")
     metadata = parse_metadata(path, header)
+    upgrade_tensors(tensors)
     pool = defaultdict[int, dict[str, Array]](dict)
     for name in [name for name in tensors if name.startswith(_OPPONENT_PREFIX)]:
         number, _, tensor_name = name.removeprefix(_OPPONENT_PREFIX).partition(".")

@@ -4,13 +4,17 @@ Format 1 (0.1.0) kept no Unity package and no tables in the spec, whose defaults
 Format 2 (0.2.0) scored a policy by the last episodes to end, or by one side's last reward.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from trainer_service.config.parsing.document import read_document
+from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import LATEST_SNAPSHOT, Episode
 from trainer_service.core.score import RECENT_EPISODES, Score, score_episodes
@@ -36,6 +40,13 @@ def upgrade(fields: _Fields, run: Path) -> _Fields:
     fields["rank"] = fields.pop("merit", None)
     fields["due_step"] = _due_step(fields["step"], fields["settings"])
     return fields
+
+
+def upgrade_tensors(tensors: dict[str, Array]) -> None:
+    """Give a normaliser that counted samples only for a whole sensor its count for each entry."""
+    for name in list(tensors):
+        if found := re.fullmatch(r"(.*\bnormalizer\.sensors\.\d+\.)mean", name):
+            tensors.setdefault(f"{found[1]}skipped", np.zeros(tensors[name].shape, np.int64))
 
 
 def upgrade_stats(fields: _Fields) -> _Fields:

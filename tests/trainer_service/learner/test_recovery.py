@@ -101,7 +101,8 @@ def test_a_run_of_format_1_opens_whole(released, caplog):
     run = train(released())
     before, after = read_checkpoint(original), read_newest(run.folder.behavior("Ferry"))
     assert after.metadata.created > before.metadata.created
-    np.testing.assert_equal(after.tensors, safetensors.numpy.load_file(original))
+    added = {f"policy.normalizer.sensors.{i}.skipped": [0] * size for i, size in enumerate((3, 2))}
+    np.testing.assert_equal(after.tensors, safetensors.numpy.load_file(original) | added)
     assert [summary.step for summary in after.history] == [500, 1000, 1500]
     stats = run.learner.stats()
     assert (stats.lessons, stats.behaviors["Ferry"].step) == (
