@@ -6,6 +6,7 @@ from statistics import median
 
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.protocol import Episode
+from trainer_service.core.run_stats import Finding
 from trainer_service.diagnostics.experience import Experience
 from trainer_service.diagnostics.progress import Progress
 
@@ -32,6 +33,7 @@ class Evidence:
         best_model: The name of its file.
         changed_observations: How this Play's are unlike those that were learned, if they are.
         games_without_winner: Under self-play, how many have ended, if too few were decided.
+        weak_start: What `StartWatch` has found, which does not wait for an update.
     """
 
     settings: BehaviorSettings
@@ -50,6 +52,7 @@ class Evidence:
     best_model: str = ""
     changed_observations: str = ""
     games_without_winner: int = 0
+    weak_start: Finding | None = None
 
     def typical(self, tag: str) -> float | None:
         """Return a statistic's median, if all of the recent updates have reported it."""

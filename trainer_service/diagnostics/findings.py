@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 # Causes come before their symptoms.
 RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
     scene_rules.changed_observations,
+    lambda evidence: evidence.weak_start,
     scene_rules.no_reward,
     scene_rules.observation_scale,
     scene_rules.constant_observation,

@@ -25,6 +25,7 @@ from trainer_service.diagnostics.frames import sample_frames
 from trainer_service.diagnostics.observation_profile import ObservationProfile, PlayWatch
 from trainer_service.diagnostics.progress import ProgressTracker
 from trainer_service.diagnostics.scene_rules import report_changed_observations
+from trainer_service.diagnostics.weak_start import SourceScore, StartWatch
 from trainer_service.learner.context import RunContext
 from trainer_service.restore.start import BehaviorStart
 from trainer_service.stats.tensorboard import SummaryDetails
@@ -46,6 +47,7 @@ class _Record(BaseModel):
     updates: list[dict[str, float]] = []
     findings: list[Finding] = []
     is_too_early: bool = True
+    start: StartWatch = StartWatch()
 
 
 class Diagnosis:
@@ -56,7 +58,12 @@ class Diagnosis:
     """
 
     def __init__(
-        self, spec: BehaviorSpec, run: RunContext, start: BehaviorStart, step: int
+        self,
+        spec: BehaviorSpec,
+        run: RunContext,
+        start: BehaviorStart,
+        step: int,
+        source_score: SourceScore | None = None,
     ) -> None:
         self._spec = spec
         self._run = run
@@ -85,6 +92,7 @@ class Diagnosis:
                 parameters=self._parameters(),
                 began_untrained=start.source is None,
                 last_episode_step=step,
+                start=StartWatch(source_score),
             )
         self._findings = FindingLog(spec.name, self._record.findings)
         self._observed_parameters = self._record.parameters
@@ -114,6 +122,9 @@ class Diagnosis:
             self._record.last_episode_step = step
         if current := [each for each in episodes if each.lesson == self._lesson]:
             self._record.progress.add(current, step)
+            self._record.start.add(current, self._record.parameters)
+            if (weak := self._record.start.finding) and weak not in self._findings.current:
+                self._run.is_status_stale |= self._findings.update([weak, *self._findings.current])
 
     def record_update(self, stats: Sequence[PlayerStat]) -> None:
         by_tag = defaultdict(list)
@@ -155,6 +166,7 @@ class Diagnosis:
             known_tags=summary.scalars if summary else (),
             best_model=self._best_model,
             changed_observations=self.watch.changes,
+            weak_start=record.start.finding,
             games_without_winner=run.league.games_without_winner(name),
         )
         record.is_too_early = evidence.is_too_early
@@ -186,6 +198,7 @@ class Diagnosis:
     def _restart_progress(self, step: int) -> None:
         self._lesson = self._run.curriculum.current.serial
         self._record.progress = ProgressTracker(step)
+        self._record.start.stop()
         self._record.parameters = self._parameters()
         self._record.began_untrained &= self._experience is None
 

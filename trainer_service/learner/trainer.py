@@ -76,7 +76,7 @@ class Trainer:
             lockstep=run.lockstep,
             inference=run.options.inference,
         )
-        diagnosis = Diagnosis(spec, run, start, restored.counts.step)
+        diagnosis = Diagnosis(spec, run, start, restored.counts.step, restored.source_score)
         best_policy = BestPolicyTracker(levels, self._policy_checkpoint)
         self.monitor = ProgressMonitor(spec.name, run, settings, restored, diagnosis, best_policy)
         # Under `--stay-open`, the state to go back to if this Play's scene turns out to be another.
