@@ -61,11 +61,14 @@ class Evidence:
         return self.experience.has_reward or any(e.reward or e.group_reward for e in self.episodes)
 
     @property
+    def has_learned(self) -> bool:
+        progress = self.progress
+        return progress is not None and progress.best.exceeds(progress.start, CLEAR_ERRORS)
+
+    @property
     def is_too_early(self) -> bool:
         """Whether a rule may yet find a fault, which only learning or enough steps rules out."""
-        if self.progress and self.progress.best.exceeds(self.progress.start, CLEAR_ERRORS):
-            return False
-        return self.experience.steps < TRIAL_STEPS
+        return not self.has_learned and self.experience.steps < TRIAL_STEPS
 
     @property
     def imitates(self) -> bool:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from trainer_service.core.arrays import Array, Bools, Ints
+from trainer_service.core.fragment import RowKind
 from trainer_service.core.run_stats import ActionStats, BranchStats, SensorStats
 from trainer_service.core.specs import CONTINUOUS_RAW_LIMIT, BehaviorSpec, ObservationSpec
 from trainer_service.core.trajectories import Trajectories
@@ -20,6 +22,36 @@ _SATURATED = 0.99
 _MAX_LISTED = 256  # continuous actions, branches, and choices of a branch
 _OTHER_MOMENTS = ("continuous", "choices", "reward")
 _STACKED = re.compile(r"StackingSensor_size([1-9]\d{0,3})_")
+
+
+class Outcomes(NamedTuple):
+    """How often steps have ended an episode or been rewarded.
+
+    Attributes:
+        steps: How many were counted. Checkpoints of older versions have counted none.
+        terminated: The episodes that the scene ended.
+        truncated: The episodes that Max Step ended.
+        feedback_share: Of the latest steps, those that ended an episode, or whose reward was
+            positive or unlike the usual one. A fixed cost for each step tells the agent nothing.
+    """
+
+    steps: float = 0
+    terminated: float = 0
+    truncated: float = 0
+    feedback_share: float = 0
+
+    def extended_by(self, kind: Ints, reward: Array) -> "Outcomes":
+        """Add steps, by the `RowKind` and the reward of each one's outcome, [N]."""
+        is_unusual = ~np.isclose(reward, np.median(reward), rtol=1e-3, atol=0)
+        share = float(np.mean(is_unusual | (reward > 0) | (kind != RowKind.DECISION)))
+        steps = self.steps + len(kind)
+        weight = _weight_of_newest(len(kind), steps)
+        return Outcomes(
+            steps,
+            self.terminated + np.count_nonzero(kind == RowKind.TERMINATED),
+            self.truncated + np.count_nonzero(kind == RowKind.TRUNCATED),
+            self.feedback_share + weight * (share - self.feedback_share),
+        )
 
 
 @dataclass(frozen=True)
@@ -42,6 +74,7 @@ class Experience:
     continuous: Moments
     choices: Moments
     reward: Moments
+    outcomes: Outcomes
 
     @classmethod
     def from_arrays(cls, spec: BehaviorSpec, arrays: Mapping[str, Array]) -> "Experience | None":
@@ -51,17 +84,34 @@ class Experience:
         steps, agents = arrays["counts"].tolist()
         names = (*(f"sensor.{i}" for i in range(len(spec.observations))), *_OTHER_MOMENTS)
         *sensors, continuous, choices, reward = (Moments(*arrays[name]) for name in names)
-        return cls(spec, steps, agents, tuple(sensors), continuous, choices, reward)
+        outcomes = Outcomes(*map(float, arrays.get("outcomes", ())))
+        return cls(spec, steps, agents, tuple(sensors), continuous, choices, reward, outcomes)
 
     def to_arrays(self) -> dict[str, Array]:
         moments = {f"sensor.{index}": each for index, each in enumerate(self.sensors)}
         moments |= {name: getattr(self, name) for name in _OTHER_MOMENTS}
         arrays = {name: np.array(each) for name, each in moments.items()}
+        arrays["outcomes"] = np.array(self.outcomes, float)
         return {**arrays, "counts": np.array([self.steps, self.agents], np.int64)}
 
     @property
     def has_reward(self) -> bool:
         return bool(self.reward.low[0] or self.reward.high[0])
+
+    @property
+    def feedback_interval(self) -> float:
+        """The mean number of an agent's decisions between the steps of `feedback_share`."""
+        steps, share = self.outcomes.steps, self.outcomes.feedback_share
+        # A longer interval cannot have been observed.
+        longest = min(steps / max(1, self.agents), MEMORY_STEPS)
+        return min(1 / share, longest) if share else longest
+
+    @property
+    def always_masked(self) -> list[Bools]:
+        """For each branch, mask the choices that have never been allowed."""
+        _, least_masked = np.split(self.choices.low, 2)
+        bounds = pairwise(accumulate(self.spec.actions.branch_sizes, initial=0))
+        return [least_masked[start:end] == 1 for start, end in bounds]
 
     @cached_property
     def sensor_table(self) -> list[SensorStats]:
@@ -144,7 +194,12 @@ def measure_experience(
     taken = one_hot_choices(spec, rows.discrete[chosen])
     reward = (rows.reward + rows.group_reward)[trajectories.outcome, None]
     total = steps + (earlier.steps if earlier else 0)
-    weight = min(1.0, steps / min(total, MEMORY_STEPS))
+    weight = _weight_of_newest(steps, total)
+    outcomes = earlier.outcomes if earlier else Outcomes()
+    choices = Moments.of(np.hstack([taken, ~rows.action_mask[chosen]]))
+    # A sample would miss a choice that is rarely allowed.
+    stays_masked = ~rows.action_mask[decisions].any(axis=0)
+    choices.low[spec.actions.choices :] = stays_masked
 
     sensors = []
     for index, (sensor, readings) in enumerate(
@@ -161,8 +216,9 @@ def measure_experience(
         len(trajectories.open_episodes) or (earlier.agents if earlier else 0),
         tuple(sensors),
         Moments.of(np.hstack([applied, np.abs(applied) >= _SATURATED])),
-        Moments.of(np.hstack([taken, ~rows.action_mask[chosen]])),
+        choices,
         Moments.of(reward),
+        outcomes.extended_by(rows.kind[trajectories.outcome], reward[:, 0]),
     )
     if earlier is None:
         return new
@@ -180,6 +236,10 @@ def one_hot_choices(spec: BehaviorSpec, discrete: Ints) -> Bools:
     offsets = np.cumsum([0, *spec.actions.branch_sizes])[:-1]
     np.put_along_axis(taken, discrete + offsets, True, axis=1)
     return taken
+
+
+def _weight_of_newest(steps: int, total: float) -> float:
+    return min(1.0, steps / min(total, MEMORY_STEPS))
 
 
 def _within_budget(sample: Ints, values_per_row: int) -> Ints:

@@ -8,6 +8,8 @@ from trainer_service.core.run_stats import Finding
 from trainer_service.core.update_stats import APPROXIMATE_KL, ENTROPY, EXPLAINED_VARIANCE, LAG
 from trainer_service.diagnostics.evidence import CLEAR_ERRORS, TRIAL_STEPS, Evidence
 
+_USUAL_GAMMA = 0.99
+
 
 def no_progress(evidence: Evidence) -> Finding | None:
     """Self-play is left out, since its opponents improve too."""
@@ -61,7 +63,7 @@ def _explain_no_progress(evidence: Evidence) -> str:
             f"Updates barely change it. Raise learning_rate from {sizes.learning_rate:g}; 3.0e-4 "
             "is usual."
         )
-    elif extrinsic and extrinsic.gamma < 0.8 and length > 10:
+    elif extrinsic and extrinsic.gamma <= 0.9 and length > 2 * _horizon(extrinsic.gamma):
         cause = (
             f"With a gamma of {extrinsic.gamma:g} it sees few of an episode's {length:.0f} "
             "decisions. Set `gamma: 0.99` under reward_signals.extrinsic."
@@ -77,11 +79,43 @@ def _explain_no_progress(evidence: Evidence) -> str:
     return effect + cause
 
 
+def distant_rewards(evidence: Evidence) -> Finding | None:
+    experience, signal = evidence.experience, evidence.settings.reward_signals.extrinsic
+    if not (signal and signal.strength) or experience.outcomes.steps < 20_000:
+        return None
+    gamma, interval = signal.gamma, experience.feedback_interval
+    # A reward is discounted to under 1% over 5 horizons, and to under 0.005% over 10.
+    horizons = interval / _horizon(gamma)
+    if horizons <= 5:
+        return None
+    cure = "Add smaller rewards on the way, or raise the Decision Period."
+    if gamma < _USUAL_GAMMA:
+        cure = f"Set `gamma: {_USUAL_GAMMA}` under reward_signals.extrinsic."
+        if interval > 5 * _horizon(_USUAL_GAMMA):
+            cure += " Add smaller rewards on the way too."
+    elif not evidence.has_reward:
+        return None  # `no-reward` says it all.
+    # A rare penalty, as for a crash, usually follows its cause closely.
+    has_only_penalties = experience.reward.low[0] < experience.reward.high[0] <= 0
+    may_do_well = evidence.has_learned or not evidence.began_untrained or has_only_penalties
+    return Finding(
+        "distant-rewards",
+        "warning" if horizons > 10 and gamma < _USUAL_GAMMA and not may_do_well else "note",
+        f"With a gamma of {gamma:g} the agent looks about {_horizon(gamma):,.0f} decision(s) "
+        f"ahead, but its rewards are {interval:,.0f} or more decisions apart. {cure}",
+    )
+
+
+def _horizon(gamma: float) -> float:
+    """Return the decisions over which a reward is discounted to about a third."""
+    return 1 / (1 - gamma) if gamma < 1 else math.inf
+
+
 def collapse(evidence: Evidence) -> Finding | None:
     if not evidence.progress or evidence.settings.self_play:
         return None
     start, best, recent = evidence.progress
-    had_skill = not evidence.began_untrained or best.exceeds(start, CLEAR_ERRORS)
+    had_skill = not evidence.began_untrained or evidence.has_learned
     # Where a trained policy began, random play is unknown, and zero stands in for it.
     gain = best.mean - start.mean
     half = (gain if evidence.began_untrained else max(gain, abs(best.mean))) / 2

@@ -6,11 +6,14 @@ from statistics import fmean
 import numpy as np
 
 from trainer_service.core.run_stats import Finding
-from trainer_service.diagnostics.evidence import Evidence
+from trainer_service.diagnostics.evidence import TRIAL_STEPS, Evidence
 from trainer_service.diagnostics.experience import constant_entries
 
 CHANGED_OBSERVATIONS = "changed-observations"
 _MAX_LISTED = 5
+# Max Step 5000 with a Decision Period of 5 is common, and makes 1,000 decisions.
+_LONG_EPISODE = 2500  # decisions
+_MAX_HAND_WRITTEN_CHOICES = 16  # A larger branch numbers moves, of which some may never be legal.
 
 
 def no_reward(evidence: Evidence) -> Finding | None:
@@ -69,6 +72,8 @@ def constant_observation(evidence: Evidence) -> Finding | None:
         if steps < (2000 if sensor.is_image else 10_000):
             continue
         is_constant = constant_entries(sensor, moments)
+        # Unity gives this name to what CollectObservations adds. A ray sensor may have any name.
+        is_collected = "VectorSensor" in name
         if is_constant.all():
             cure = "Check what CollectObservations or its component reads, or remove it."
             if sensor.is_image:
@@ -78,6 +83,8 @@ def constant_observation(evidence: Evidence) -> Finding | None:
                 )
             elif sensor.is_buffer:
                 cure = "Call AppendObservation on its Buffer Sensor in CollectObservations."
+            elif not is_collected:
+                cure += " A ray sensor must hit something: check its Ray Layer Mask and Ray Length."
             # Beside other sensors, any but a camera may only show what a lesson adds.
             has_lessons = evidence.open_lessons or evidence.has_passed_lesson
             is_camera = sensor.is_image and "grid" not in name.lower()
@@ -87,14 +94,51 @@ def constant_observation(evidence: Evidence) -> Finding | None:
             (notes if is_expected else warnings).append(text)
         elif sensor.is_flat and len(indices := np.flatnonzero(is_constant)):
             listed = ", ".join(map(str, indices[:_MAX_LISTED].tolist()))
+            cure = "If they never do, they can be removed."
+            if not is_collected:
+                cure = (
+                    "In a ray sensor that is usual, unless a tag is never hit: check its "
+                    "Detectable Tags."
+                )
             notes.append(
                 f"{len(indices)} of the {len(is_constant)} values of the sensor {name!r} have not "
-                f"changed yet, such as at index {listed}. If they never do, they can be removed."
+                f"changed yet, such as at index {listed}. {cure}"
             )
     if not (texts := warnings or notes):
         return None
     severity = "warning" if warnings else "note"
     return Finding("constant-observation", severity, " ".join(texts[:_MAX_LISTED]))
+
+
+def masked_choice(evidence: Evidence) -> Finding | None:
+    steps = evidence.experience.steps
+    if steps < 20_000:
+        return None
+    is_overdue = steps >= max(TRIAL_STEPS, min(evidence.settings.max_steps / 4, 1_000_000))
+    warnings, notes = list[str](), list[str]()
+    for branch, is_masked in enumerate(evidence.experience.always_masked):
+        if not len(masked := np.flatnonzero(is_masked)):
+            continue
+        listed = ", ".join(map(str, masked[:_MAX_LISTED].tolist()))
+        text = f"Choice {listed} of branch {branch} has"
+        if len(masked) > 1:
+            text = f"{len(masked)} choices of branch {branch}, such as {listed}, have"
+        leaves_no_choice = len(masked) >= len(is_masked) - 1
+        # Better play may yet unlock a choice, and so may a later lesson.
+        is_suspect = leaves_no_choice or (
+            is_overdue and len(is_masked) <= _MAX_HAND_WRITTEN_CHOICES
+        )
+        texts = warnings if is_suspect and not evidence.open_lessons else notes
+        texts.append(f"{text} been masked in all {steps:,} steps.")
+    if not (texts := warnings or notes):
+        return None
+    return Finding(
+        "masked-choice",
+        "warning" if warnings else "note",
+        f"{' '.join(texts[:_MAX_LISTED])} The agent cannot learn what it may never try. Check the "
+        "condition in WriteDiscreteActionMask: SetActionEnabled takes true to allow a choice, and "
+        "false to mask it.",
+    )
 
 
 def reward_scale(evidence: Evidence) -> Finding | None:
@@ -129,20 +173,47 @@ def reward_scale(evidence: Evidence) -> Finding | None:
 
 
 def endless_episodes(evidence: Evidence) -> Finding | None:
-    steps, experience = evidence.steps_without_episode, evidence.experience
-    decisions = steps // max(1, experience.agents)
+    return _no_endings(evidence) or _rare_endings(evidence)
+
+
+def _no_endings(evidence: Evidence) -> Finding | None:
+    steps = evidence.steps_without_episode
+    decisions = steps // max(1, evidence.experience.agents)
     longest = max((episode.decisions for episode in evidence.episodes), default=0)
-    # Max Step 5000 with a Decision Period of 5 is common, and makes 1,000 decisions.
-    is_late = not evidence.episodes and steps >= max(20_000, 0.8 * evidence.settings.max_steps)
-    if not (is_late or decisions > max(2500, 5 * longest)):
+    is_late = not evidence.episodes and _is_most_of_the_run(evidence, steps)
+    if not (is_late or decisions > max(_LONG_EPISODE, 5 * longest)):
+        return None
+    facts = f"No episode has ended in {steps:,} steps, or {decisions:,} decisions for each agent."
+    return Finding("endless-episodes", "warning", f"{facts} {_advise_on_endings(evidence)}")
+
+
+def _rare_endings(evidence: Evidence) -> Finding | None:
+    """Without a Max Step, an episode may still end now and then by luck."""
+    outcomes, agents = evidence.experience.outcomes, max(1, evidence.experience.agents)
+    steps, ended = int(outcomes.steps), int(outcomes.terminated)
+    if outcomes.truncated or not ended:
+        return None
+    decisions = steps // (ended + agents)  # The running episodes will be longer yet.
+    is_late = ended < agents / 4 and _is_most_of_the_run(evidence, steps)
+    if not (is_late or decisions > _LONG_EPISODE):
         return None
     return Finding(
         "endless-episodes",
-        "warning",
-        f"No episode has ended in {steps:,} steps, or {decisions:,} decisions for each agent. "
-        f"The reward per step is {experience.reward.mean[0]:.3g}. Without episodes there is no "
-        "mean reward or best model, and a stuck agent stays stuck. Set Max Step in the Agent's "
-        "Inspector, or call EndEpisode. If episodes are just that long, raise max_steps.",
+        "warning" if ended < max(5, agents) else "note",
+        f"Only {ended:,} episode(s) of {agents:,} agent(s) have ended in {steps:,} steps, and none "
+        f"by Max Step. {_advise_on_endings(evidence)}",
+    )
+
+
+def _is_most_of_the_run(evidence: Evidence, steps: int) -> bool:
+    return steps >= max(20_000, 0.8 * evidence.settings.max_steps)
+
+
+def _advise_on_endings(evidence: Evidence) -> str:
+    return (
+        f"The reward per step is {evidence.experience.reward.mean[0]:.3g}. Without episodes there "
+        "is no mean reward or best model, and a stuck agent stays stuck. Set Max Step in the "
+        "Agent's Inspector, or call EndEpisode. If episodes are just that long, raise max_steps."
     )
 
 

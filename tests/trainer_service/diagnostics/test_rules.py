@@ -9,6 +9,7 @@ import torch
 from tests.support.data import (
     DECISION,
     TERMINATED,
+    TRUNCATED,
     make_fragment,
     make_settings,
     make_spec,
@@ -21,7 +22,7 @@ from trainer_service.core.run_stats import Finding
 from trainer_service.core.specs import ActionSpec, ObservationSpec
 from trainer_service.diagnostics.action_effect import actions_have_effect
 from trainer_service.diagnostics.evidence import Evidence
-from trainer_service.diagnostics.experience import measure_experience
+from trainer_service.diagnostics.experience import Experience, measure_experience
 from trainer_service.diagnostics.findings import FindingLog, diagnose
 from trainer_service.diagnostics.progress import ProgressTracker
 
@@ -29,12 +30,20 @@ ROWS = 12_000
 NOISE = np.random.default_rng(0).normal(size=(ROWS, 2))
 
 
-def measure(sensor=2, earlier=None, **columns):
-    spec = make_spec(ActionSpec(1, (3,)), [sensor])
+def measure(sensor=2, earlier=None, *, choices=3, ending=TRUNCATED, **columns):
+    """Measure one episode."""
+    spec = make_spec(ActionSpec(1, (choices,)), [sensor])
     columns = {"obs_0": NOISE, "reward": 0.1} | columns
-    rows = make_fragment([DECISION] * (ROWS - 1) + [TERMINATED], spec, **columns)
+    rows = make_fragment([DECISION] * (ROWS - 1) + [ending], spec, **columns)
     rng = np.random.default_rng(0)
     return measure_experience(spec, make_trajectories(rows), earlier, rng, squashed=False)
+
+
+def measure_episodes(episodes=4, **options):
+    experience = None
+    for _ in range(episodes):
+        experience = measure(earlier=experience, **options)
+    return experience
 
 
 def findings(experience=None, settings=None, **facts):
@@ -75,6 +84,98 @@ def test_the_zeros_that_a_stack_begins_with_do_not_hide_a_constant():
     stack = ObservationSpec("StackingSensor_size2_VectorSensor_size1", (2,))
     readings = np.c_[np.arange(ROWS) % 50 > 0, np.ones(ROWS)]
     assert ("constant-observation", "warning") in findings(measure(stack, obs_0=readings))
+
+
+@pytest.mark.parametrize(
+    ("name", "can_be_removed"),
+    [
+        ("VectorSensor_size2", True),
+        ("RayPerceptionSensor", False),
+        ("StackingSensor_size1_Whiskers", False),
+    ],
+)
+def test_only_values_of_collect_observations_are_said_to_be_removable(name, can_be_removed):
+    experience = measure(ObservationSpec(name, (2,)), obs_0=NOISE * [1, 0])
+    assert ("remove" in findings(experience)["constant-observation", "note"]) == can_be_removed
+
+
+def test_a_lucky_ending_does_not_hide_a_missing_max_step():
+    facts = {"episodes": [Episode(1.0, 4000, 0)], "steps_without_episode": 100}
+    lucky = replace(measure_episodes(ending=TERMINATED), agents=10)
+    message = findings(lucky, **facts)["endless-episodes", "warning"]
+    assert "Only 4 episode(s) of 10 agent(s)" in message
+    assert not findings(replace(measure_episodes(), agents=10), **facts)
+    assert list(findings(measure_episodes(5, ending=TERMINATED), **facts)) == [
+        ("endless-episodes", "note")
+    ]
+
+
+def test_among_many_agents_a_few_endings_are_too_few_only_late_in_the_run():
+    crowd, episodes = (
+        replace(measure_episodes(ending=TERMINATED), agents=100),
+        [Episode(1.0, 90, 0)],
+    )
+    assert not findings(crowd, episodes=episodes)
+    assert ("endless-episodes", "warning") in findings(
+        crowd, {"max_steps": 50_000}, episodes=episodes
+    )
+
+
+def test_a_choice_that_is_allowed_once_is_not_always_masked():
+    mask = np.tile([True, False], (ROWS, 1))
+    never = measure_episodes(choices=2, action_mask=mask)
+    assert "Choice 1 of branch 0" in findings(never)["masked-choice", "warning"]
+    assert list(findings(never, open_lessons=["tools"])) == [("masked-choice", "note")]
+    mask[7777] = True
+    assert not findings(measure(earlier=never, choices=2, action_mask=mask))
+
+
+@pytest.mark.parametrize(
+    ("choices", "max_steps", "severity"),
+    [(4, 100_000, "warning"), (4, 10**7, "note"), (81, 100_000, "note")],
+)
+def test_one_masked_choice_of_several_may_yet_be_unlocked(choices, max_steps, severity):
+    mask = np.tile(np.arange(choices) != 2, (ROWS, 1))
+    found = findings(measure_episodes(choices=choices, action_mask=mask), {"max_steps": max_steps})
+    assert list(found) == [("masked-choice", severity)]
+
+
+def every(steps):
+    return np.arange(ROWS) % steps == 0
+
+
+@pytest.mark.parametrize(
+    ("gamma", "reward", "severity"),
+    [
+        (0.8, 1.0 * every(300), "warning"),
+        (0.8, every(300) - 0.005, "warning"),
+        (0.95, every(300) - 0.005, "warning"),
+        (0.8, -0.005, "warning"),
+        (0.8, -1.0 * every(300), "note"),
+        (0.99, 1.0 * every(3000), "note"),
+        (0.99, 1.0 * every(300), None),
+        (1.0, 1.0 * every(3000), None),
+        (0.8, 1.0 * every(40), "note"),
+        (0.8, 1.0 * every(10), None),
+        (0.5, 0.1, None),
+        (0.5, -np.abs(NOISE[:, 0]), None),
+    ],
+)
+def test_gamma_is_judged_by_how_far_apart_the_rewards_are(gamma, reward, severity):
+    settings = {"reward_signals": {"extrinsic": {"gamma": gamma}}}
+    experience, episodes = measure_episodes(reward=reward), [Episode(1.0, 600, 0)]
+    found = findings(experience, settings, episodes=episodes)
+    assert list(found) == ([("distant-rewards", severity)] if severity else [])
+    learned = findings(experience, settings, episodes=episodes, **progress_of(0, 1, 1))
+    assert ("distant-rewards", "warning") not in learned
+
+
+def test_outcomes_last_over_a_resume_and_an_older_checkpoint_has_none():
+    experience = measure_episodes(2, ending=TERMINATED)
+    arrays = experience.to_arrays()
+    assert Experience.from_arrays(experience.spec, arrays).outcomes == experience.outcomes
+    del arrays["outcomes"]
+    assert not findings(Experience.from_arrays(experience.spec, arrays))
 
 
 def test_normalize_excuses_a_large_vector_but_not_a_large_buffer():
