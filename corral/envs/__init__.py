@@ -13,7 +13,7 @@ from corral.extras import require_extra
 
 if TYPE_CHECKING:
     from gymnasium import Env
-    from gymnasium.vector import VectorEnv
+    from gymnasium.vector import AutoresetMode, VectorEnv
     from pettingzoo import ParallelEnv
 
 __all__ = ["make", "make_parallel", "make_vec"]
@@ -46,21 +46,24 @@ def make_vec(
     env_args: Sequence[str] = (),
     seed: int | None = None,
     behavior: str | None = None,
+    autoreset_mode: "AutoresetMode | str" = "SameStep",
     **options: Unpack[BuildOptions],
 ) -> "VectorEnv[Any, Any, Any]":
     """Start a scene as a Gymnasium `VectorEnv`, with one environment for each agent.
 
     Args:
         behavior: Whose agents to take, if there are several. The others get neutral actions.
+        autoreset_mode: `SameStep`, or `NextStep`, which Gymnasium's observation wrappers require.
 
     Raises:
         CorralError: The scene cannot start. A step raises it if the agents do not decide together.
     """
     require_extra("gym", "gymnasium")
-    from corral.envs.vector import UnityVectorEnv
+    from corral.envs.vector import choose_vector_env
 
+    vector_env = choose_vector_env(autoreset_mode)
     with Build(build, env_args, seed, options).closing_on_error() as started:
-        return UnityVectorEnv(started, behavior)
+        return vector_env(started, behavior)
 
 
 def make_parallel(

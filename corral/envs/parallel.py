@@ -1,6 +1,6 @@
 """Any scene, as a PettingZoo `ParallelEnv`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Brain
 from trainer_service.core.simulation import Actions, AgentSteps
+from trainer_service.core.specs import BehaviorSpec
 
 
 @dataclass
@@ -29,9 +30,9 @@ class _Agent:
 class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It is untyped.
     """Each agent plays one episode between two resets, and then gets neutral actions.
 
-    Agents are named `Behavior_0`, `Behavior_1` and so on, as they appear after a reset. A step
-    lasts until any agent decides or ends. The others keep their observation, and their info's
-    `needs_action` is false.
+    Agents are named `Behavior_0`, `Behavior_1` and so on, as they first appear. A name stays with
+    its team over all resets. A step lasts until any agent decides or ends. The others keep their
+    observation, and their info's `needs_action` is false.
     """
 
     def __init__(self, build: Build) -> None:
@@ -39,6 +40,7 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
         self._build, self.possible_agents = build, list[str]()
         self.observation_spaces: dict[str, Space[Any]] = {}
         self.action_spaces: dict[str, Space[Any]] = {}
+        self._names = defaultdict[Brain, list[str]](list)
         self._restart()
 
     @override
@@ -91,7 +93,7 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
 
     def _restart(self) -> None:
         self._live, self._finished = dict[tuple[Brain, int], _Agent](), set[tuple[Brain, int]]()
-        self._counts = Counter[str]()
+        self._counts = Counter[Brain]()
         self._read_decisions()
         self.agents = [each.name for each in self._live.values()]
 
@@ -117,25 +119,28 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
     def _read_decisions(self) -> bool:
         """Record the tick's decisions, and return whether any is a live agent's."""
         has_decisions = False
-        for brain, entries in self._build.tick.decisions.items():
+        for brain, entries in sorted(self._build.tick.decisions.items()):
             for row, number in enumerate(entries.agent.tolist()):
                 if (brain, number) not in self._finished:
                     known = self._live.get((brain, number))
-                    name = known.name if known else self._name_new_agent(entries)
+                    name = known.name if known else self._name_new_agent(brain, entries.spec)
                     self._live[brain, number] = agent = _read_agent(name, brain, entries, row)
                     agent.reward *= known is not None  # A first reward follows no action.
                     has_decisions = True
         return has_decisions
 
-    def _name_new_agent(self, entries: AgentSteps) -> str:
-        spec = entries.spec
-        name = f"{spec.name}_{self._counts[spec.name]}"
-        self._counts[spec.name] += 1
-        if name not in self.action_spaces:
+    def _name_new_agent(self, brain: Brain, spec: BehaviorSpec) -> str:
+        """Give out the team's next name that is unused since the reset, or else a new name."""
+        names, index = self._names[brain], self._counts[brain]
+        self._counts[brain] += 1
+        if index == len(names):
+            taken = sum(len(each) for b, each in self._names.items() if b.behavior == spec.name)
+            name = f"{spec.name}_{taken}"
+            names.append(name)
             self.possible_agents.append(name)
             self.observation_spaces[name] = spaces.observation_space(spec)
             self.action_spaces[name] = spaces.action_space(spec)
-        return name
+        return names[index]
 
 
 def _read_agent(name: str, brain: Brain, entries: AgentSteps, row: int) -> _Agent:

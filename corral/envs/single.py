@@ -10,7 +10,7 @@ from typing_extensions import override
 from corral.envs import spaces
 from corral.envs.build import Build, Parameters
 from corral.envs.slots import AgentSlots
-from corral.envs.values import mask_info, pack_observations
+from corral.envs.values import mask_info, pack_observations, unpack_actions
 from trainer_service.core.arrays import Bools
 from trainer_service.core.errors import CorralError
 
@@ -46,7 +46,8 @@ class UnityEnv(Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._has_ended:
             raise ResetNeeded("The episode has ended. Call reset first.")
-        reward, terminated, truncated, final = self._slots.step(action, stops_at_ending=True)
+        actions = unpack_actions(action, self._slots.spec.actions, rows=1)
+        reward, terminated, truncated, final = self._slots.step(actions, stops_at_ending=True)
         self._has_ended = bool(final)
         observation, info = self._observe()
         return final.get(0, observation), reward.item(), terminated.item(), truncated.item(), info

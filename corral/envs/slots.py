@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from corral.envs.build import Build
-from corral.envs.values import observation_at, unpack_actions
+from corral.envs.values import observation_at
 from trainer_service.core.arrays import Array, Bools, Floats, Ints
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
@@ -30,6 +30,11 @@ class Outcome(NamedTuple):
     terminated: Bools
     truncated: Bools
     final_observations: dict[int, Any]
+
+    @classmethod
+    def empty(cls, slots: int) -> Self:
+        terminated, truncated = np.zeros((2, slots), bool)
+        return cls(np.zeros(slots, np.float32), terminated, truncated, {})
 
 
 class AgentSlots:
@@ -59,14 +64,13 @@ class AgentSlots:
         self._free: dict[int, _AgentKey | None] = dict.fromkeys(range(self.count))  # last holders
         self.await_decisions()
 
-    def step(self, action: Any, *, stops_at_ending: bool = False) -> Outcome:
+    def step(self, actions: Actions, *, stops_at_ending: bool = False) -> Outcome:
         """Act, and play on until all slots decide, or under `stops_at_ending` until one ends."""
-        continuous, discrete = unpack_actions(action, self.spec.actions, self.count)
+        continuous, discrete = actions
         self._build.step(
             {b: Actions(continuous[at], discrete[at]) for b, at in self._slots.items()}
         )
-        terminated, truncated = np.zeros((2, self.count), bool)
-        outcome = Outcome(np.zeros(self.count, np.float32), terminated, truncated, {})
+        outcome = Outcome.empty(self.count)
         while True:
             for brain, entries in self._own(self._build.tick.endings).items():
                 self._end_episodes(brain, entries, outcome)

@@ -9,10 +9,11 @@ from typing_extensions import override
 
 from corral.envs import spaces
 from corral.envs.build import Build, Parameters
-from corral.envs.slots import AgentSlots
-from corral.envs.values import pack_observations
-from trainer_service.core.arrays import Array
+from corral.envs.slots import AgentSlots, Outcome
+from corral.envs.values import pack_observations, unpack_actions
+from trainer_service.core.arrays import Array, Bools
 from trainer_service.core.errors import CorralError
+from workers.rollout.validation import first_allowed_actions
 
 
 class UnityVectorEnv(VectorEnv[Any, Any, Any]):
@@ -40,7 +41,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
 
     @override
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
-        reward, terminated, truncated, final = self._slots.step(actions)
+        unpacked = unpack_actions(actions, self._slots.spec.actions, self.num_envs)
+        reward, terminated, truncated, final = self._slots.step(unpacked)
         observations, infos = self._observe()
         for slot, observation in final.items():
             infos = self._add_info(infos, {"final_obs": observation, "final_info": {}}, slot)
@@ -59,3 +61,72 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         if slots.spec.actions.branches:
             infos = {"action_mask": slots.action_mask(), "_action_mask": np.ones(slots.count, bool)}
         return pack_observations(slots.spec.sensor_names, slots.observations()), infos
+
+
+class NextStepVectorEnv(UnityVectorEnv):
+    """Shows an episode's last observation, and ignores that agent's next action.
+
+    The other agents must move meanwhile, and Unity cannot hold one still. So it takes a neutral
+    first action in its new episode, whose reward is added to that of its second.
+    """
+
+    def __init__(self, build: Build, behavior: str | None) -> None:
+        super().__init__(build, behavior)
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+        self._has_ended = np.zeros(self.num_envs, bool)
+        self._unreported_reward = np.zeros(self.num_envs, np.float32)
+
+    @override
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        first = super().reset(seed=seed, options=options)
+        self._has_ended[:] = False
+        self._unreported_reward[:] = 0
+        return first
+
+    @override
+    def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
+        is_resetting = self._has_ended
+        outcome = self._step_agents(actions, is_resetting)
+        has_ended = outcome.terminated | outcome.truncated
+        reward = np.where(is_resetting, 0, outcome.reward + self._unreported_reward)
+        # An episode that the neutral action has ended is never shown.
+        self._unreported_reward = np.where(is_resetting & ~has_ended, outcome.reward, 0)
+        self._has_ended = has_ended & ~is_resetting
+        observations, infos = self._observe()
+        for slot in np.flatnonzero(self._has_ended).tolist():
+            _write_observation(observations, slot, outcome.final_observations[slot])
+        terminated = outcome.terminated & ~is_resetting
+        truncated = outcome.truncated & ~is_resetting
+        return observations, reward, terminated, truncated, infos
+
+    def _step_agents(self, actions: Any, is_resetting: Bools) -> Outcome:
+        spec = self._slots.spec.actions
+        unpacked = unpack_actions(actions, spec, self.num_envs)
+        if is_resetting.all():  # Nobody has to move, so no first decision is lost.
+            return Outcome.empty(self.num_envs)
+        first_allowed = first_allowed_actions(self._slots.action_mask().astype(bool), spec)
+        unpacked.continuous[is_resetting] = 0
+        unpacked.discrete[is_resetting] = first_allowed[is_resetting]
+        return self._slots.step(unpacked)
+
+
+def choose_vector_env(autoreset_mode: AutoresetMode | str) -> type[UnityVectorEnv]:
+    """Raise `CorralError` for a mode that Unity cannot follow."""
+    if autoreset_mode in (AutoresetMode.SAME_STEP, AutoresetMode.SAME_STEP.value):
+        return UnityVectorEnv
+    if autoreset_mode in (AutoresetMode.NEXT_STEP, AutoresetMode.NEXT_STEP.value):
+        return NextStepVectorEnv
+    raise CorralError(
+        f"Unity restarts an agent itself, so autoreset_mode is 'SameStep' or 'NextStep', not "
+        f"{autoreset_mode!r}."
+    )
+
+
+def _write_observation(batch: Any, slot: int, observation: Any) -> None:
+    if isinstance(batch, dict):
+        for key, readings in batch.items():
+            readings[slot] = observation[key]
+    else:
+        batch[slot] = observation

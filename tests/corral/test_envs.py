@@ -7,17 +7,19 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers import vector as wrappers
 from pettingzoo.test import parallel_api_test
 
 import corral
 import corral.envs
+from corral.envs.parallel import UnityParallelEnv
 from corral.envs.slots import AgentSlots
 from tests.support.in_process import shipped_settings, train
 from tests.support.processes import CORRAL, ROOT, TEST_PLAYER, free_port, make_build, python
 from tests.support.slider_scene import Slider
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Brain
-from trainer_service.core.simulation import AgentSteps, Tick
+from trainer_service.core.simulation import Actions, AgentSteps, Tick
 from workers.scenes import catalog
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*infinity")]
@@ -121,29 +123,87 @@ def test_a_trained_model_scores_through_the_vector_environment(build, scene, tmp
         model.act([np.zeros(99), np.zeros(1)])
 
 
-def test_an_agent_keeps_its_row_whichever_episode_ends_first():
-    def agents(ids, kind):
-        zeros, seen = np.zeros(len(ids)), (np.array([[i, i] for i in ids], np.float32),)
-        kinds, mask = np.full(len(ids), kind), np.zeros((len(ids), 0), bool)
-        steps = AgentSteps(
-            Slider.spec,
-            agent=np.array(ids),
-            kind=kinds,
-            observations=seen,
-            action_mask=mask,
-            reward=zeros,
-            group_reward=zeros,
-            group=zeros,
-        )
-        return {Brain("Slider"): steps}
+def agents(ids, kind=RowKind.DECISION, team=0):
+    """Each observes its own id."""
+    zeros, seen = np.zeros(len(ids)), (np.array([[i, i] for i in ids], np.float32),)
+    kinds, mask = np.full(len(ids), kind), np.zeros((len(ids), 0), bool)
+    steps = AgentSteps(
+        Slider.spec,
+        agent=np.array(ids),
+        kind=kinds,
+        observations=seen,
+        action_mask=mask,
+        reward=zeros,
+        group_reward=zeros,
+        group=zeros,
+    )
+    return {Brain("Slider", team): steps}
 
+
+def test_a_name_stays_with_its_team_whoever_appears_first():
+    games = [agents([4], team=1), agents([5, 6]) | agents([7], team=1), agents([8])]
+    build = SimpleNamespace(tick=Tick({}, agents([2], team=1) | agents([1]), []))
+    build.reset = lambda *_: setattr(build, "tick", Tick({}, games.pop(0), []))
+    env = UnityParallelEnv(build)
+    teams = [{name: info["team"] for name, info in env.reset()[1].items()} for _ in range(3)]
+    assert teams == [
+        {"Slider_1": 1},
+        {"Slider_0": 0, "Slider_2": 0, "Slider_1": 1},
+        {"Slider_0": 0},
+    ]
+    assert env.possible_agents == ["Slider_0", "Slider_1", "Slider_2"]
+
+
+@pytest.mark.parametrize("scene", ["ball", "ferry"])
+def test_gymnasiums_observation_wrappers_take_the_next_step_mode(scene):
+    envs = corral.envs.make_vec(f"builtin:{scene}", seed=0, autoreset_mode="NextStep")
+    envs = wrappers.NormalizeObservation(wrappers.FlattenObservation(envs))
+    with closing(wrappers.RecordEpisodeStatistics(envs)) as recorded:
+        recorded.action_space.seed(0)
+        recorded.reset()
+        for _ in range(100):
+            observations, *_ = recorded.step(recorded.action_space.sample())
+            assert observations in recorded.observation_space
+        assert recorded.episode_count
+    with pytest.raises(corral.CorralError, match="'SameStep' or 'NextStep'"):
+        corral.envs.make_vec("builtin:ball", autoreset_mode="Disabled")
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_the_next_step_mode_shows_each_ending_and_keeps_whole_returns(build, count):
+    """Slider pays 1 for arriving, less a twentieth of the distance at each step."""
+    player = build(*SLIDER, "--agents", count)
+    with closing(corral.envs.make_vec(player, seed=0, autoreset_mode="NextStep")) as envs:
+        before, _ = envs.reset()
+        resetting, owed, endings = np.zeros(count, bool), np.zeros(count), 0
+        carried = False
+        for _ in range(100):
+            push = np.clip((before[:, 1:] - before[:, :1]) / 0.25, -1, 1)
+            after, rewards, terminated, truncated, _ = envs.step(push)
+            distance = np.abs(after[:, 0] - after[:, 1])
+            assert ((after[:, 1] != before[:, 1]) == resetting).all()
+            assert (terminated == ~resetting & (distance < 0.13)).all()
+            assert not truncated.any()
+            assert not rewards[resetting].any()
+            # Nothing is owed if the new episode began with no neutral action.
+            extra = (rewards - (terminated - 0.05 * distance))[~resetting]
+            assert (np.isclose(extra, owed[~resetting], atol=1e-6) | (abs(extra) < 1e-6)).all()
+            endings += terminated.sum()
+            carried = carried or bool((extra < -1e-6).any())
+            owed = np.where(resetting, -0.05 * distance, 0)
+            before, resetting = after, terminated
+    assert endings > 10 * count
+    assert carried == (count > 1)
+
+
+def test_an_agent_keeps_its_row_whichever_episode_ends_first():
     ticks = [
         *(Tick(agents([each], RowKind.TERMINATED), {}, []) for each in (9, 8, 7)),
         Tick({}, agents([5, 7, 8], RowKind.DECISION), []),
     ]
     build = SimpleNamespace(tick=Tick({}, agents([7, 8, 9], RowKind.DECISION), []))
     build.step = lambda _actions: setattr(build, "tick", ticks.pop(0))
-    (slots := AgentSlots(build, None)).step(np.zeros(3))
+    (slots := AgentSlots(build, None)).step(Actions(np.zeros((3, 1)), np.zeros((3, 0), int)))
     assert slots.observations()[0][:, 0].tolist() == [7, 8, 5]
 
 
