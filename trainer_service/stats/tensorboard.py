@@ -19,7 +19,6 @@ from torch.utils.tensorboard.summary import histogram_raw, hparams, image, scala
 from typing_extensions import override
 
 from trainer_service.core.arrays import Array
-from trainer_service.core.episode_stats import CUMULATIVE_REWARD, EPISODE_LENGTH
 from trainer_service.core.logs import Throttle
 from trainer_service.core.run_stats import Summary
 from trainer_service.stats.writer import StatsWriter
@@ -51,9 +50,9 @@ class TensorBoardWriter(StatsWriter):
     @override
     def begin(self, behavior: str, step: int, settings_yaml: str) -> None:
         settings = text("Hyperparameters", textwrap.indent(settings_yaml, "    "))
-        metrics = dict.fromkeys((CUMULATIVE_REWARD, EPISODE_LENGTH), 0.0)
-        experiment, session, _ = hparams(_hparams(yaml.safe_load(settings_yaml) or {}), metrics)
-        events = [Event(step=step, summary=point) for point in (settings, experiment, session)]
+        # TensorBoard takes its columns from the first `Experiment` it finds, or else from all runs.
+        _experiment, session, _ = hparams(_hparams(yaml.safe_load(settings_yaml) or {}), {})
+        events = [Event(step=step, summary=point) for point in (settings, session)]
         if step or any(self._folder_of(behavior).glob(f"{_PREFIX}*")):
             # A killed run's summaries may reach past its checkpoint. A restart event hides them,
             # but TensorBoard's Python loader ignores the first that it reads.

@@ -4,7 +4,12 @@ import sys
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing import plugin_event_accumulator
+from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
+from tensorboard.context import RequestContext
+from tensorboard.plugins.base_plugin import TBContext
+from tensorboard.plugins.hparams import api_pb2, backend_context, get_experiment
 
 from tests.support.data import DECISION, TERMINATED, make_fragment
 from tests.support.in_process import run_settings, train
@@ -125,3 +130,17 @@ def test_tensorboards_python_loader_drops_a_killed_runs_later_points_at_the_firs
             writer.write(Summary("A", step, 0, {"Reward": start}), {})
     loader = plugin_event_accumulator.EventAccumulator(str(tmp_path)).Reload()
     assert [event.step for event in loader.Tensors("Reward")] == [100, 200]
+
+
+def test_the_hparams_tab_has_the_columns_of_every_run(tmp_path):
+    for name, setting in (("ppo", "epsilon"), ("sac", "tau")):
+        writer = TensorBoardWriter(lambda behavior: tmp_path / behavior)
+        writer.begin(name, 0, f"hyperparameters: {{{setting}: 0.1}}")
+        writer.write(Summary(name, 100, 0, {f"Losses/{name}": 1}), {})
+    runs = EventMultiplexer().AddRunsFromDirectory(str(tmp_path)).Reload()
+    provider = MultiplexerDataProvider(runs, str(tmp_path))
+    plugin = backend_context.Context(TBContext(data_provider=provider))
+    request = api_pb2.GetExperimentRequest()
+    table = get_experiment.Handler(RequestContext(), plugin, "", request).run()
+    assert {each.name for each in table.hparam_infos} == {"epsilon", "tau"}
+    assert {each.name.tag for each in table.metric_infos} == {"Losses/ppo", "Losses/sac"}
