@@ -11,7 +11,11 @@ from onnx.numpy_helper import to_array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.unity_package import ENGINE_NAMES
 from trainer_service.policy.export.barracuda import required_engine
-from trainer_service.policy.export.model_info import ModelInfo, find_unity_problems
+from trainer_service.policy.export.model_info import (
+    ModelInfo,
+    find_unity_problems,
+    needs_sentis_2_6,
+)
 
 
 def describe_model(path: Path) -> dict[str, list[str]]:
@@ -26,6 +30,8 @@ def describe_model(path: Path) -> dict[str, list[str]]:
     weights = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
     engine = required_engine(graph)
     engines = [f"only {ENGINE_NAMES[engine]}"] if engine else list(ENGINE_NAMES.values())
+    if needs_sentis_2_6(model):
+        engines = ["only Sentis 2.6 and later (com.unity.ai.inference), because of its opset"]
     about, problems = ModelInfo.read_from(model), list(find_unity_problems(model))
     lessons = about.lessons.items()
     return {

@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 import torch
 
+from corral.cli.display.model_summary import describe_model
 from tests.support.data import (
     ACTION_SPECS,
     BUFFER,
@@ -206,6 +207,7 @@ def test_a_sensor_of_size_zero_keeps_its_input():
     [
         (lambda model: setattr(model.opset_import[0], "version", 18), "opsets"),
         (lambda model: setattr(model.graph.node[0], "op_type", "Loop"), "operators Loop"),
+        (lambda model: setattr(model.graph.node[0], "op_type", "Identity"), "Identity node"),
         (lambda model: model.graph.output.pop(), "Unity expects"),
     ],
 )
@@ -250,3 +252,36 @@ def test_a_model_for_barracuda_acts_alike_on_what_barracuda_feeds_it(sensors):
     np.testing.assert_allclose(run(adapted, fed)[name], run(sentis, inputs)[name], atol=1e-6)
     needed = barracuda.required_engine(onnx.load_from_string(sentis).graph)
     assert (needed == "sentis") == (sentis != adapted) == policy.spec.depends_on_engine
+
+
+@pytest.mark.parametrize("engine", ["barracuda", "sentis"])
+def test_equal_weights_are_each_stored_for_their_own_layer(engine):
+    policy = trained_looking_policy(ACTION_SPECS["hybrid"], EVERY_SENSOR, memory=MEMORY)
+    for parameter in policy.parameters():
+        parameter.zero_()
+    graph = onnx.load_from_string(export_onnx(policy, engine)).graph
+    copies = {node.output[0] for node in graph.node if node.op_type == "Identity"}
+    assert copies == contract.Contract(policy.spec, 0).constants.keys()
+    layers = [node for node in graph.node if node.op_type in ("Gemm", "Conv")]
+    stored = {tensor.name for tensor in graph.initializer}
+    assert {name for node in layers for name in node.input[1:]} <= stored
+
+
+@pytest.mark.parametrize(
+    ("opset", "sensor", "runs_on", "warning"),
+    [
+        (15, 3, "Barracuda", None),
+        (16, 3, "only Sentis 2.6", None),
+        (25, 3, "only Sentis 2.6", None),
+        (26, 3, None, "opsets 7 to 25"),
+        (18, BUFFER, None, "arranged for Barracuda"),
+    ],
+)
+def test_inspect_names_the_engine_that_an_opset_needs(tmp_path, opset, sensor, runs_on, warning):
+    policy = trained_looking_policy(ACTION_SPECS["hybrid"], [sensor])
+    model = onnx.load_from_string(export_onnx(policy, "barracuda"))
+    model.opset_import[0].version = opset
+    onnx.save(model, tmp_path / "model.onnx")
+    summary = describe_model(tmp_path / "model.onnx")
+    for label, words in (("runs on", runs_on), ("warning", warning)):
+        assert words in summary[label][0] if words else not summary[label]

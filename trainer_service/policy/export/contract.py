@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.policy.export.tracing import BATCH
 
-OPSET = 9  # The only opset known to load in Barracuda; Sentis and Inference Engine take 7 to 15.
+OPSET = 9  # The only opset known to load in Barracuda. Every Sentis takes it too.
 IR_VERSION = 4  # The format that came with opset 9.
 MODEL_VERSION = 3
 
@@ -92,6 +92,9 @@ class Contract(NamedTuple):
             raise ContractError(f"the model uses the opsets {opsets}, not {OPSET}")
         if unsafe := {node.op_type for node in graph.node} - SAFE_OPERATORS:
             raise ContractError(f"Unity may not import the operators {', '.join(sorted(unsafe))}")
+        copies = {node.output[0] for node in graph.node if node.op_type == "Identity"}
+        if inner := copies - {port.name for port in self.outputs}:
+            raise ContractError(f"Barracuda mishandles the Identity node that gives {min(inner)}")
         for declared, ports in ((graph.input, self.inputs), (graph.output, self.outputs)):
             if list(declared) != [port.declaration() for port in ports]:
                 described = ", ".join(map(helper.printable_value_info, declared))

@@ -9,8 +9,10 @@ from pydantic import BaseModel, JsonValue, ValidationError
 
 from trainer_service.config.parameters import LessonSettings
 from trainer_service.core.score import Score
+from trainer_service.policy.export.barracuda import required_engine
 
-_OPSETS = range(7, 16)
+_OPSETS = range(7, 26)
+_LAST_OPSET_BEFORE_SENTIS_2_6 = 15
 _QUANTISED = frozenset(
     "ConvInteger DequantizeLinear DynamicQuantizeLinear DynamicQuantizeLSTM "  # noqa: SIM905
     "DynamicQuantizeMatMul MatMulInteger QGemm QLinearConv QLinearMatMul QuantizeLinear".split()
@@ -84,6 +86,15 @@ class ModelInfo(BaseModel, frozen=True):
         return cls.model_validate(fields)
 
 
+def needs_sentis_2_6(model: onnx.ModelProto) -> bool:
+    """Return whether a model's opset is too new for Barracuda and for an earlier Sentis."""
+    return any(opset > _LAST_OPSET_BEFORE_SENTIS_2_6 for opset in _standard_opsets(model))
+
+
+def _standard_opsets(model: onnx.ModelProto) -> list[int]:
+    return [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
+
+
 def find_unity_problems(model: onnx.ModelProto) -> Iterator[str]:
     """Yield a sentence for each reason why Unity would not load a model."""
     graph = model.graph
@@ -98,9 +109,11 @@ def find_unity_problems(model: onnx.ModelProto) -> Iterator[str]:
         )
     if unknown := (operators & _UNSUPPORTED | foreign) - _QUANTISED:
         yield f"Unity cannot import the operators {', '.join(sorted(unknown))}."
-    for opset in model.opset_import:
-        if opset.domain in ("", "ai.onnx") and opset.version not in _OPSETS:
-            yield f"Unity supports the opsets 7 to 15, and it has {opset.version}."
+    for opset in _standard_opsets(model):
+        if opset not in _OPSETS:
+            yield f"Unity supports the opsets {_OPSETS[0]} to {_OPSETS[-1]}, and it has {opset}."
+    if needs_sentis_2_6(model) and required_engine(graph) == "barracuda":
+        yield "Its inputs are arranged for Barracuda, but its opset needs Sentis 2.6 or later."
     if any(tensor.external_data for tensor in graph.initializer):
         yield "Its weights are in another file, which older Unity packages do not read."
     inputs = (port for port in graph.input if port.name.startswith("obs_"))

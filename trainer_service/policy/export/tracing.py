@@ -58,13 +58,19 @@ def trace(
             opset_version=opset,
             export_params=with_weights,
             do_constant_folding=with_weights,
-            # Otherwise tensors that happen to be equal now, such as zero biases, are merged.
-            keep_initializers_as_inputs=not with_weights,
+            # Otherwise tensors that happen to be equal, such as zero biases, are merged through
+            # Identity nodes. Barracuda needs a layer's weights and bias to be initializers.
+            keep_initializers_as_inputs=True,
             input_names=input_names,
             output_names=output_names,
             dynamic_axes={name: {0: BATCH} for name in input_names + output_names},
         )
-    return onnx.load_from_string(file.getvalue())
+    model = onnx.load_from_string(file.getvalue())
+    stored = {tensor.name for tensor in model.graph.initializer}
+    inputs = [port for port in model.graph.input if port.name not in stored]
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    return model
 
 
 class _Positional(nn.Module):
