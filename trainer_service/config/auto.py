@@ -91,8 +91,11 @@ class Recipe:
         chosen = self._networks["network_settings"][GOAL_KEY]
         if _has_hypernetwork(self._written, self._spec, chosen):
             return 1e-4  # Each generated weight moves by the sum of many weights' steps.
-        # Attention is unstable at the higher rate.
-        return 3e-4 if any(sensor.is_buffer for sensor in self._spec.observations) else 1e-3
+        sensors = self._spec.observations
+        # Attention that is steered by a goal can collapse at the usual rate. Without a goal, the
+        # lower rate only learns more slowly.
+        is_steered = any(s.is_goal for s in sensors) and any(s.is_buffer for s in sensors)
+        return 3e-4 if is_steered else 1e-3
 
     @property
     def _smallest_batch(self) -> int:
