@@ -34,7 +34,12 @@ from trainer_service.transport.endpoints import (
     error_details,
     open_channel,
 )
-from trainer_service.transport.proof import NoProofError, WrongTokenError, call_metadata
+from trainer_service.transport.proof import (
+    NoProofError,
+    WrongTokenError,
+    call_metadata,
+    expect_refusal,
+)
 from trainer_service.transport.tls import read_certificates
 from trainer_service.transport.tokens import TOKEN_NAME
 
@@ -113,11 +118,13 @@ class Client:
                 `cursor` of an earlier result.
         """
         request = pb.GetStatsRequest(cursor=cursor)
-        return decode_stats(self._call(lambda stub: stub.GetStats, request))
+        return decode_stats(self._call(lambda stub: stub.GetStats, request, is_public=True))
 
     def workers(self) -> list[WorkerStats]:
         """List the connected workers and their players."""
-        return decode_workers(self._call(lambda stub: stub.ListWorkers, pb.ListWorkersRequest()))
+        return decode_workers(
+            self._call(lambda stub: stub.ListWorkers, pb.ListWorkersRequest(), is_public=True)
+        )
 
     def remove_worker(self, name: str) -> None:
         """Make a worker leave, and keep it out for as long as the learner runs."""
@@ -207,10 +214,17 @@ class Client:
         return outcome
 
     def _call(
-        self, method: Callable[[ControlStub], Any], request: object, *, no_timeout: bool = False
+        self,
+        method: Callable[[ControlStub], Any],
+        request: object,
+        *,
+        no_timeout: bool = False,
+        is_public: bool = False,
     ) -> Any:
         timeout_s = None if no_timeout else self._timeout_s
-        return self._invoke(lambda stub, metadata: method(stub)(request, timeout_s, metadata))
+        return self._invoke(
+            lambda stub, metadata: method(stub)(request, timeout_s, metadata), is_public=is_public
+        )
 
     def _connect(self) -> grpc.Channel:
         with self._channel_lock:
@@ -222,10 +236,18 @@ class Client:
                 self._endpoint, self._channel = endpoint, open_channel(endpoint)
             return self._channel
 
-    def _invoke(self, call: Callable[[ControlStub, Metadata], _Result]) -> _Result:
-        """Run an RPC, retry it with a stored token if one is requested, and translate errors."""
+    def _invoke(
+        self, call: Callable[[ControlStub, Metadata], _Result], *, is_public: bool = False
+    ) -> _Result:
+        """Run an RPC, retry it with a stored token if one is requested, and translate errors.
+
+        Args:
+            is_public: Whether a learner on loopback may answer the call without a token.
+        """
         try:
             channel = self._connect()
+            if not is_public:
+                expect_refusal(channel, self._endpoint, self._timeout_s)
             metadata = call_metadata(channel, self._endpoint, self._timeout_s)
             return call(ControlStub(channel), metadata)
         except NoProofError as error:

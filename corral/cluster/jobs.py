@@ -175,13 +175,17 @@ class Cluster:
         with self._node_task(arguments, resources, 0, runtime_env) as job_id:
             yield from self._read_results(job_id)
 
-    def make_key(
+    @contextmanager
+    def making_key(
         self, resources: Mapping[str, float], gpus: int, runtime_env: Mapping[str, Any]
-    ) -> NodeKey:
-        """Generate a private key on a node that Ray would give a job with these needs."""
+    ) -> Iterator[NodeKey]:
+        """Generate a private key on a node that Ray would give a job with these needs.
+
+        The GPUs stay reserved inside the block, so that another submission goes to another node.
+        """
         with self._node_task(["key"], resources, gpus, runtime_env) as job_id:
             (result,) = self._read_results(job_id)
-            return NodeKey(str(node_of(self.job(job_id))), **result)
+            yield NodeKey(str(node_of(self.job(job_id))), **result)
 
     @contextmanager
     def _node_task(

@@ -25,6 +25,7 @@ from trainer_service.core.file_transfer import chunk_folder
 RESULT_PREFIX = "corral: "
 """Starts each line that holds a JSON result. The last such line holds `null`."""
 
+_KEY_LINGER_S = 120.0  # The job holds its GPU until it is stopped, or for this long.
 _SEND_LINGER_S = 3600.0  # Exit after this long if the downloading command has died.
 
 
@@ -61,8 +62,12 @@ def _print_results(results: Iterator[Any]) -> None:
 
 
 def _main(task: str, *arguments: str) -> None:
-    if task != "send":
-        _print_results(_probe(*arguments) if task == "probe" else _make_key())
+    if task == "probe":
+        _print_results(_probe(*arguments))
+        return
+    if task == "key":
+        _print_results(_make_key())
+        time.sleep(_KEY_LINGER_S)
         return
     # Ray never deletes a job's log, so this job waits to be stopped and then truncates the log.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())

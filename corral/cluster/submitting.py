@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from importlib.metadata import requires
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,7 +43,8 @@ class Submission(NamedTuple):
         settings: Already validated on this machine.
         flags: Extra flags for the job's `corral train`.
         token: The run's token, which stays on this machine.
-        needs_certificate: Whether the run has TLS, and no certificate of the user's.
+        has_tls: Whether the learner's port has TLS.
+        has_own_certificate: Whether the user has named a certificate on the learner's node.
         learner_resources: Custom Ray resources that the learner's node must have.
         wait_for_node: Submit even if no node has those resources yet.
         secrets: Files that must not be shipped.
@@ -51,7 +53,8 @@ class Submission(NamedTuple):
     settings: RunSettings
     flags: Sequence[str]
     token: str
-    needs_certificate: bool
+    has_tls: bool
+    has_own_certificate: bool
     learner_resources: Sequence[str]
     wait_for_node: bool
     secrets: Collection[Path]
@@ -83,17 +86,24 @@ def submit(cluster: Cluster, submission: Submission) -> str:
     def start(package: Package, env_path: str) -> str:
         shipping.ship_modules(package, settings)
         shipping.ship_settings(package, settings, env_path)
-        certificate = None
-        if submission.needs_certificate:
-            key = cluster.make_key(resources, gpus, runtime_env)
-            resources[f"node:{key.node}"] = PLACEMENT_AMOUNT
+        if submission.has_own_certificate or not submission.has_tls:
+            return start_job(package, None, resources)
+        with cluster.making_key(resources, gpus, runtime_env) as key:
             certificate = Certificate(
                 chain=certify(key.public_key, submission.token),
                 authority=ca_certificate(submission.token),
                 key_file=key.key_file,
             )
+            return start_job(
+                package, certificate, resources | {f"node:{key.node}": PLACEMENT_AMOUNT}
+            )
+
+    def start_job(
+        package: Package, certificate: Certificate | None, resources: dict[str, float]
+    ) -> str:
+        verifier = TokenVerifier.for_token(submission.token)
         manifest = Manifest(
-            verifier=TokenVerifier.for_token(submission.token),
+            verifier=replace(verifier, proof_key="") if submission.has_tls else verifier,
             certificate=certificate,
             executables=tuple(package.executables),
             has_gpu=bool(gpus),

@@ -3,6 +3,7 @@
 A run's folder may come from someone else, and its `env_path` is launched or imported.
 """
 
+import re
 import socket
 
 from corral.credentials import token_file
@@ -19,30 +20,41 @@ from trainer_service.runs.stored_run import EVENTS, StoredRun
 from workers.envs.registry import is_build, runs_users_code
 
 
-def is_named_by_user(request: RunRequest, settings: RunSettings) -> bool:
-    """Whether the user has named the environment and its arguments, now or for this run before."""
+def named_by_user(request: RunRequest, settings: RunSettings) -> EnvSettings:
+    """Return the environment without any path or arguments that only the run's folder names."""
     env, options = settings.env_settings, settings.checkpoint_settings
-    if request.config is not None or not runs_users_code(env.env_path):
-        return True
-    run, now = StoredRun.named(options.results_dir, options.run_id), _given_now(request)
+    if request.config is not None:
+        return env
+    run, now = StoredRun.named(options.results_dir, options.run_id), given_now(request)
     before = Command.read(run) or Command()
     is_path_named = env.env_path in (now.env_path, before.flags.get("env"))
     is_path_named |= launched_path(env.env_path) == before.env_path
     are_args_named = env.env_args in (now.env_args, tuple(before.env_args))
-    return (is_path_named and are_args_named) or _was_trained_here_without_record(run)
-
-
-def refuse_launch(env: EnvSettings) -> CorralError:
-    flags = ["--env", env.env_path, *(["--env-args", *env.env_args] if env.env_args else [])]
-    verb = "launch" if is_build(env.env_path) else "import"
-    return CorralError(
-        f"This run's configuration would {verb} something that you have not named for it on this "
-        f"machine. If you trust it, add: {printable(command_line(flags))}\n"
-        "Or give --env, and any --env-args, of your own."
+    if (is_path_named and are_args_named) or _was_trained_here_without_record(run):
+        return env
+    return EnvSettings(
+        env_path=env.env_path if is_path_named else None,
+        env_args=env.env_args if are_args_named else (),
     )
 
 
-def _given_now(request: RunRequest) -> EnvSettings:
+def check_launch(env: EnvSettings, named: EnvSettings) -> None:
+    """Raise `CorralError` if `env` would run code, and is not as the user has `named` it."""
+    if runs_users_code(env.env_path) and (env.env_path, env.env_args) != (
+        named.env_path,
+        named.env_args,
+    ):
+        flags = ["--env", env.env_path, *(["--env-args", *env.env_args] if env.env_args else [])]
+        verb = "launch" if is_build(env.env_path) else "import"
+        raise CorralError(
+            f"This run's configuration would {verb} something that you have not named for it on "
+            f"this machine. If you trust it, add: {printable(command_line(flags))}\n"
+            "Or give --env, and any --env-args, of your own."
+        )
+
+
+def given_now(request: RunRequest) -> EnvSettings:
+    """Return the environment that the request's own flags name."""
     keys = ("env_settings", "env_settings.env_path", "env_settings.env_args")
     flags = {"env_settings": overrides(request.setting_flags).get("env_settings", {})}
     with without_warnings():
@@ -57,4 +69,5 @@ def _was_trained_here_without_record(run: StoredRun) -> bool:
     if run.command() or not token_file(str(run.path.resolve())).exists():
         return False
     events = [file.name for file in run.result_files() if file.name.startswith(EVENTS)]
-    return bool(events) and all(f".{socket.gethostname()}." in name for name in events)
+    own = re.compile(rf"{EVENTS}\d+\.\d+\.{re.escape(socket.gethostname())}\.\d+")
+    return bool(events) and all(map(own.fullmatch, events))

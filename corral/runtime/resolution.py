@@ -8,7 +8,7 @@ from typing import Any
 
 from corral.cluster.package import Manifest
 from corral.credentials import expand_user
-from corral.runtime.launch_check import is_named_by_user, refuse_launch
+from corral.runtime.launch_check import check_launch, named_by_user
 from corral.runtime.preflight import check_preflight
 from corral.runtime.remembered import Command, recall, was_given_auto
 from corral.runtime.request import RunRequest
@@ -20,7 +20,7 @@ from trainer_service.config.named_plugins import find_local_plugins
 from trainer_service.config.parsing.assignments import apply_assignment, key_of
 from trainer_service.config.parsing.document import Key
 from trainer_service.config.parsing.merging import overlay
-from trainer_service.config.run import CheckpointSettings, EnvSettings, RunSettings
+from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.logs import without_warnings
@@ -72,9 +72,9 @@ def _resolve_spec(
 ) -> RunSpec:
     settings = resolve_settings(request).with_seed()
     settings = _resolve_resume(settings, request)
-    is_named = is_named_by_user(request, settings)
-    if environ is not None and not is_named:
-        raise refuse_launch(settings.env_settings)
+    named_env = named_by_user(request, settings)
+    if environ is not None:
+        check_launch(settings.env_settings, named_env)
     manifest = Manifest.read(request.manifest) if request.manifest else None
     identity = manifest.certificate.take_identity() if manifest and manifest.certificate else None
     if request.tls_cert and request.tls_key is not None:
@@ -103,9 +103,7 @@ def _resolve_spec(
         export_to=request.export_to and expand_user(request.export_to).absolute(),
         series=series,
         given_keys=earlier.given_keys,
-        command=earlier.updated(
-            request, settings.env_settings if is_named else EnvSettings()
-        ).to_signed_json(),
+        command=earlier.updated(request, named_env).to_signed_json(),
     )
 
 

@@ -93,6 +93,7 @@ def test_a_submitted_job_trains_on_both_nodes_and_its_model_outlives_it(cluster)
     assert manifests
     for manifest in manifests:
         assert "PRIVATE KEY" not in manifest
+        assert not json.loads(manifest)["verifier"]["proof_key"]
         assert not Path(json.loads(manifest)["certificate"]["key_file"]).exists()
 
     assert "Stopped Ball at step" in cluster.succeed("stop", learner)

@@ -67,6 +67,13 @@ def test_a_learner_launches_nothing_and_vouches_for_nothing(run):
         resume(run)
 
 
+def test_arguments_that_did_no_harm_to_a_built_in_scene_are_still_not_the_users(run):
+    store(run, "builtin:ball", "-logFile", "notes.txt")
+    resume(run)
+    with pytest.raises(CorralError, match="you have not named"):
+        resume(run, env="Mine")
+
+
 @pytest.mark.parametrize("env_path", ["builtin:ball", "gym:CartPole-v1", None])
 def test_an_environment_that_runs_nobodys_code_needs_no_flag(run, env_path):
     store(run, env_path)
@@ -78,8 +85,8 @@ def test_a_run_that_the_last_release_trained_here_needs_no_flag(run):
     load_or_create_token(str(run.resolve()))
     for events in run.glob("*/events.*"):
         events.unlink()
-    (events := run / "Lamp/events.out.tfevents.1.another-host.1").touch()
+    (events := run / "Lamp/events.out.tfevents.1.5.another-host.1").touch()
     with pytest.raises(CorralError, match="you have not named"):
         resume(run)
-    events.rename(events.with_name(f"events.out.tfevents.1.{socket.gethostname()}.1"))
+    events.rename(events.with_name(f"events.out.tfevents.1.5.{socket.gethostname()}.1"))
     assert resume(run).env_path == resume(run).env_path == "Game"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
+from corral import Client
 from tests.support.processes import PATIENCE_S, make_build, wait_until
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
@@ -68,6 +69,9 @@ class Run:
     learner: Learner
     folder: RunFolder
     address: Address
+
+    def client(self):
+        return Client(str(self.address), plaintext=True)  # This learner has no token to prove.
 
     def behavior(self, name):
         return self.learner.stats().behaviors.get(name)

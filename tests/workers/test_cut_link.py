@@ -20,7 +20,16 @@ def test_a_worker_holds_its_players_and_loses_a_window_at_most(
         request.addfinalizer((relay := Relay(str(run.address))).close)
         logs, clock = run.folder.logs, lambda: run.learner.stats().elapsed_s
         worker = commands.start(
-            *("worker", "--learner", relay.address, "--log-dir", logs, "--timeout-wait", 20),
+            *(
+                "worker",
+                "--learner",
+                relay.address,
+                "--plaintext",
+                "--log-dir",
+                logs,
+                "--timeout-wait",
+                20,
+            ),
             *("--env", make_build(tmp_path, TEST_PLAYER), "--env-args", "--slow", 0),
         )
         worker.wait_for(lambda: count_decisions(logs) > 700)

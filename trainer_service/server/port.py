@@ -36,7 +36,9 @@ def listening(
     Raises:
         AddressUnavailableError: The port is taken, or the host is not this machine.
     """
-    prover = Prover(verifier.digests[0]) if verifier and identity is None else None
+    prover = (
+        Prover(verifier.proof_key) if verifier and verifier.proof_key and not identity else None
+    )
     interceptors = [] if verifier is None else [AuthInterceptor(verifier, learner_id, prover)]
     server = new_server(MAX_STREAMS + _SPARE_THREADS, keepalive=True, interceptors=interceptors)
     try:

@@ -1,7 +1,7 @@
 """How a learner without TLS proves that it knows the token, before a caller gives it anything.
 
 The caller sends a random challenge with a call that has no token. The refusal carries an HMAC of
-the challenge, the learner's address and a random id of its process, keyed by the token's hash. The
+the challenge, the learner's address and a random id of its process, with a key from the token. The
 address keeps another port from passing the challenge on.
 
 The caller then sends the token masked for that process. So a program that takes over the port
@@ -18,7 +18,7 @@ import grpc
 from trainer_service.core.errors import CorralError
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import LearnerEndpoint, Metadata, empty_call
-from trainer_service.transport.tokens import AUTHORIZATION, LEARNER_ID, token_digest
+from trainer_service.transport.tokens import AUTHORIZATION, LEARNER_ID, proof_key
 
 CHALLENGE = "corral-challenge"
 _PROOF, _PROCESS, _ADDRESS = "corral-proof", "corral-process", "corral-address"
@@ -41,12 +41,12 @@ class Prover:
         address: The bound address, which must be set before the server starts.
     """
 
-    def __init__(self, digest: str) -> None:
+    def __init__(self, key: str) -> None:
         self.address: Address | None = None
-        self._digest, self._process = digest, secrets.token_hex(16)
+        self._key, self._process = key, secrets.token_hex(16)
 
     def answer(self, challenge: str) -> Metadata:
-        proof = _sign(self._digest, challenge, self._process, str(self.address))
+        proof = _sign(self._key, challenge, self._process, str(self.address))
         return (_PROOF, proof), (_PROCESS, self._process), (_ADDRESS, str(self.address))
 
     def unmask(self, authorization: str) -> str:
@@ -55,7 +55,7 @@ class Prover:
         if scheme != _MASKED:
             return authorization
         try:
-            return f"Bearer {_mask(bytes.fromhex(masked), self._digest, self._process).decode()}"
+            return f"Bearer {_mask(bytes.fromhex(masked), self._key, self._process).decode()}"
         except ValueError:  # It was masked for an earlier process.
             return ""
 
@@ -71,23 +71,39 @@ def call_metadata(channel: grpc.Channel, learner: LearnerEndpoint, timeout_s: fl
     if not (learner.asks_for_proof and learner.token):
         return learner.metadata
     public = tuple(item for item in learner.metadata if item[0] == LEARNER_ID)
-    challenge, digest = secrets.token_hex(16), token_digest(learner.token)
+    challenge, key = secrets.token_hex(16), proof_key(learner.token)
     answer = _send_challenge(channel, (*public, (CHALLENGE, challenge)), timeout_s)
-    proof, process, address = (answer.get(key, "") for key in (_PROOF, _PROCESS, _ADDRESS))
+    proof, process, address = (answer.get(name, "") for name in (_PROOF, _PROCESS, _ADDRESS))
     if not proof:
-        raise NoProofError(
-            f"The program at {learner.address} does not prove that it knows the token, so it is "
-            "sent nothing. It is no corral run, or one of an earlier release."
-        )
-    if not hmac.compare_digest(proof.encode(), _sign(digest, challenge, process, address).encode()):
+        raise _no_proof(learner.address)
+    if not hmac.compare_digest(proof.encode(), _sign(key, challenge, process, address).encode()):
         raise WrongTokenError(f"The run at {learner.address} refuses this token.")
     if not _reaches(learner.address, Address.parse(address)):
         raise NoProofError(
             f"{learner.address} only passes calls on to the run at {address}, so it is sent no "
             "token. If you forward that port yourself, keep its number or give --plaintext."
         )
-    masked = _mask(learner.token.encode(), digest, process)
+    masked = _mask(learner.token.encode(), key, process)
     return (*public, (AUTHORIZATION, f"{_MASKED} {masked.hex()}"))
+
+
+def expect_refusal(channel: grpc.Channel, learner: LearnerEndpoint, timeout_s: float) -> None:
+    """Keep a listener from avoiding the proof by asking for no token, as a learner always does.
+
+    Raises:
+        grpc.RpcError: The learner's refusal, which names its token.
+        NoProofError: The listener lets anyone in.
+    """
+    if learner.asks_for_proof and not learner.token:
+        empty_call(channel, _AUTHENTICATE, timeout_s, learner.metadata)
+        raise _no_proof(learner.address)
+
+
+def _no_proof(address: Address) -> NoProofError:
+    return NoProofError(
+        f"The program at {address} does not prove that it knows the token, so it is sent nothing. "
+        "It is no corral run, or one of an earlier release."
+    )
 
 
 def _send_challenge(
@@ -106,11 +122,11 @@ def _reaches(called: Address, bound: Address) -> bool:
     return called == bound or (bound.is_wildcard and called.port == bound.port)
 
 
-def _sign(digest: str, *parts: str) -> str:
-    return hmac.new(digest.encode(), "\n".join(parts).encode(), hashlib.sha256).hexdigest()
+def _sign(key: str, *parts: str) -> str:
+    return hmac.new(key.encode(), "\n".join(parts).encode(), hashlib.sha256).hexdigest()
 
 
-def _mask(data: bytes, digest: str, process: str) -> bytes:
+def _mask(data: bytes, key: str, process: str) -> bytes:
     """Masking twice gives the data back."""
-    mask = hashlib.shake_256(f"{digest} {process}".encode()).digest(len(data))
+    mask = hashlib.shake_256(f"{key} {process}".encode()).digest(len(data))
     return bytes(a ^ b for a, b in zip(data, mask, strict=True))

@@ -5,7 +5,7 @@ import hmac
 import re
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 TOKEN_VARIABLE = "CORRAL_TOKEN"
@@ -41,26 +41,34 @@ class TokenVerifier:
         digests: The SHA-256 of each accepted token.
         token_name: The public name of the first token.
         allows_anonymous_stats: Whether statistics may be read without a token.
+        proof_key: For the first token. Whoever has it can pose as the learner, so a verifier that
+            is sent elsewhere has none if it can do without.
     """
 
     digests: tuple[str, ...]
     token_name: str = ""
     allows_anonymous_stats: bool = False
+    proof_key: str = field(default="", repr=False)
 
     @classmethod
     def for_token(cls, token: str) -> Self:
-        return cls((token_digest(token),), public_token_name(token))
+        return cls((_digest(token),), public_token_name(token), proof_key=proof_key(token))
 
     def with_token(self, token: str) -> Self:
         """Return a verifier that also accepts `token`."""
-        return replace(self, digests=(*self.digests, token_digest(token)))
+        return replace(self, digests=(*self.digests, _digest(token)))
 
     def verify(self, authorization: str) -> bool:
         """Check the value of an authorization header, which may be empty, in constant time."""
         scheme, _, token = authorization.partition(" ")
-        matches = [hmac.compare_digest(token_digest(token), digest) for digest in self.digests]
+        matches = [hmac.compare_digest(_digest(token), digest) for digest in self.digests]
         return scheme.lower() == "bearer" and any(matches)
 
 
-def token_digest(token: str) -> str:
+def proof_key(token: str) -> str:
+    """Derive the key of `proof`, which the token's hash does not give away."""
+    return hmac.new(token.encode(), b"corral proof", hashlib.sha256).hexdigest()
+
+
+def _digest(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()

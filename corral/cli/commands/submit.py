@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from corral.cli import mlagents_flags, run_flags
-from corral.credentials import load_or_create_token, read_token
+from corral.credentials import load_or_create_token, read_token, token_file
+from corral.runtime.launch_check import check_launch, given_now
 from corral.runtime.listeners import needs_tls
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import check_worker_flags, resolve_settings
@@ -76,17 +77,20 @@ def submit(
     from corral.cluster import jobs, results, submitting  # Ray is slow to import.
 
     cluster = jobs.Cluster(address)
+    run_key = f"{cluster.address} {results.remote_results_dir(options) / options.run_id}"
+    if request.config is None and not token_file(run_key).exists():  # not submitted from here
+        check_launch(settings.env_settings, given_now(request))
     if token is None:
-        folder = results.remote_results_dir(options) / options.run_id
-        token, file = load_or_create_token(f"{cluster.address} {folder}")
+        token, file = load_or_create_token(run_key)
         log.info("The run's token is in %s, where later commands on this machine find it.", file)
     secrets = [request.token_file] if request.token_file else []
-    needs_certificate = needs_tls(listen, plaintext=request.plaintext) and not request.tls_cert
+    has_own_certificate = bool(request.tls_cert)
     submission = submitting.Submission(
         settings,
         list(_forwarded_flags(request)),
         token,
-        needs_certificate,
+        has_own_certificate or needs_tls(listen, plaintext=request.plaintext),
+        has_own_certificate,
         learner_resources,
         wait_for_node,
         secrets,

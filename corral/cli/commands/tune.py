@@ -20,6 +20,7 @@ from corral.tuning.planning import TrialPlanner
 from corral.tuning.ranges import Range
 from corral.tuning.study import Study, Trial
 from trainer_service.config.parsing.merging import list_changes
+from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
 from trainer_service.core.files import write_atomically
 from trainer_service.core.logs import printable
@@ -144,7 +145,7 @@ def _open_study(
     if resumes:
         # The stored ranges alone will not do, since a range can name a plugin to import.
         if (study := Study.read(record)).ranges != ranges:
-            flags = " ".join(f"--search {each}" for each in study.ranges)
+            flags = command_line(word for each in study.ranges for word in ("--search", each))
             raise CorralError(f"That search had {flags}. Give the same, or use a new --run-id.")
         settings = planner.shared_settings()
         if changes := "; ".join(list_changes(study.settings or settings, settings)):

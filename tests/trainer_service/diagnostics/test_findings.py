@@ -8,7 +8,6 @@ import pytest
 from click.testing import CliRunner
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from corral import Client
 from corral.cli.main import cli
 from corral.hub.public_copy import write_public_copy
 from tests.support.in_process import running, train
@@ -74,7 +73,7 @@ def test_findings_and_tables_reach_every_output(monkeypatch, tmp_path):
     sizes = {"batch_size": 256, "buffer_size": 1024, "learning_rate_schedule": "constant"}
     behavior = {"max_steps": 6000, "hyperparameters": sizes}
     settings = slider_settings(monkeypatch, tmp_path, behavior, **scene)
-    with running(settings, lockstep=True) as run, Client(str(run.address)) as client:
+    with running(settings, lockstep=True) as run, run.client() as client:
         run.wait_for(run.learner.outcome.is_over.is_set)
         live, learner = client.stats().behaviors["Slider"], run.learner
         metrics = RunCollector(learner.stats, learner.list_workers, dict).collect()

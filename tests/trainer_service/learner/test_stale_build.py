@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from corral import Client, CorralError
+from corral import CorralError
 from corral.cli.display.reports import describe_workers
 from tests.support.in_process import lamp_settings, running
 from tests.support.processes import make_build, python
@@ -45,7 +45,7 @@ def test_a_fingerprint_follows_the_scripts_and_arguments_but_not_the_place(tmp_p
 
 def test_a_stale_worker_is_named_measured_and_removed(tmp_path, caplog):
     settings = lamp_settings(tmp_path, behavior={"max_steps": 10**9})
-    with running(settings) as run, Client(str(run.address)) as client:
+    with running(settings) as run, run.client() as client:
         run.wait_for(lambda: (lamp := run.behavior("Lamp")) and (lamp.mean_reward or 0) > 0.9)
         players = PlayerPlan.of(settings, tmp_path, tmp_path, {})
         env = players.env.model_copy(update={"env_args": ("--rewired",)})

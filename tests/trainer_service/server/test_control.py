@@ -7,7 +7,7 @@ from contextlib import suppress
 import onnxruntime
 import pytest
 
-from corral import Client, CorralError
+from corral import CorralError
 from tests.support.in_process import run_settings, running
 from tests.support.player import read_diary
 from tests.support.processes import TEST_PLAYER, make_build
@@ -34,7 +34,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture
 def client(run):
-    with Client(str(run.address)) as client:
+    with run.client() as client:
         yield client
         client.resume()
 
@@ -149,7 +149,7 @@ def test_a_slow_learner_is_named_as_the_limit_and_still_yields_to_a_checkpoint(
 def test_stop_answers_only_once_the_run_is_saved(tmp_path):
     with ThreadPoolExecutor() as threads, running(run_settings(tmp_path, behavior=ENDLESS)) as run:
         run.wait_for(lambda: run.behavior("Ferry"))
-        stopped = threads.submit(Client(str(run.address)).stop)
+        stopped = threads.submit(run.client().stop)
         assert run.learner.outcome.is_over.wait(60)
         assert not stopped.done()
     (checkpoint,) = find_checkpoints(run.folder.behavior("Ferry"))
@@ -157,7 +157,7 @@ def test_stop_answers_only_once_the_run_is_saved(tmp_path):
 
 
 def test_a_run_without_agents_says_that_it_has_nothing_to_give(tmp_path):
-    with running(run_settings(tmp_path), workers=()) as run, Client(str(run.address)) as client:
+    with running(run_settings(tmp_path), workers=()) as run, run.client() as client:
         for call in (client.checkpoint, lambda: client.pull(tmp_path / "out")):
             with pytest.raises(CorralError, match="No agent has connected"):
                 call()

@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import grpc
 import pytest
@@ -93,6 +94,26 @@ def test_a_listener_that_only_knows_the_tokens_name_gets_no_token(token, is_give
             client.pause()
     assert calls
     assert not [metadata for _, metadata in calls if "authorization" in metadata]
+
+
+def test_a_listener_that_asks_for_no_token_is_not_joined():
+    with listening(Address("127.0.0.1", 0)) as (server, address):
+        control_pb2_grpc.add_ControlServicer_to_server(Control(), server)
+        server.start()
+        with Client(str(address)) as client, pytest.raises(CorralError, match="does not prove"):
+            worker_endpoint(client)
+
+
+def test_the_hash_that_a_job_is_sent_proves_nothing(token):
+    sent = TokenVerifier.for_token(token)
+    with listening(Address("127.0.0.1", 0), replace(sent, proof_key=sent.digests[0])) as (
+        server,
+        address,
+    ):
+        control_pb2_grpc.add_ControlServicer_to_server(Control(), server)
+        server.start()
+        with Client(str(address)) as client, pytest.raises(CorralError, match="refuses this token"):
+            client.pause()
 
 
 def test_a_port_that_passes_the_challenge_on_gets_the_token_only_with_plaintext(token):

@@ -8,7 +8,6 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from corral import Client
 from tests.support.data import make_fragment, make_spec
 from tests.support.in_process import run_settings, running
 from trainer_service.core.protocol import Delivery, Hello, Report
@@ -37,7 +36,7 @@ def run(tmp_path_factory):
 
 
 def test_get_stats_describes_the_run_and_its_ledger_always_balances(run):
-    with Client(str(run.address)) as client:
+    with run.client() as client:
         answers = [client.stats() for _ in range(30)]
     for stats in answers:
         ferry, ledger = stats.behaviors["Ferry"], stats.behaviors["Ferry"].ledger
@@ -50,7 +49,7 @@ def test_get_stats_describes_the_run_and_its_ledger_always_balances(run):
 
 
 def test_a_cursor_continues_the_history_without_gap_or_repeat(run):
-    with Client(str(run.address)) as client:
+    with run.client() as client:
         first = client.stats(cursor=0)
         later = run.wait_for(lambda: client.stats(first.cursor).history)
     steps = [summary.step for summary in first.history + later]
@@ -90,7 +89,7 @@ def test_an_unfit_worker_is_refused_and_the_run_goes_on(run, messages, reason):
 
 
 def test_open_streams_do_not_starve_the_stats(run):
-    with ExitStack() as stack, Client(str(run.address)) as client:
+    with ExitStack() as stack, run.client() as client:
         for number in range(1, 81):
             stack.enter_context(
                 closing(LearnerLink(LearnerEndpoint(run.address), Hello((number,)), lambda: None))
@@ -101,7 +100,7 @@ def test_open_streams_do_not_starve_the_stats(run):
 def test_the_client_ignores_a_proxy_for_loopback(run, monkeypatch):
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
     monkeypatch.delenv("no_proxy", raising=False)
-    with Client(str(run.address)) as client:
+    with run.client() as client:
         assert client.stats().state == "training"
 
 
