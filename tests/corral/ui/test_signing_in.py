@@ -55,7 +55,8 @@ def test_another_port_is_sent_nothing_and_bookmarks_work(commands, other_server)
         tab.goto(bookmark)
         tab.evaluate("url => { location.href = url }", f"{other}/run")
         expect(tab.get_by_text("Another server")).to_be_visible()
-        assert {(each["Cookie"], each["Referer"]) for each in requests} == {(None, None)}
+        assert {each["Cookie"] for each in requests} == {None}
+        assert {each["Referer"] for each in requests} <= {None, f"{other}/run"}  # for its own icon
         assert tab.evaluate("document.cookie + localStorage.length") == "0"
 
         for url in (bookmark, f"{served.base}/run?name=ferry"):

@@ -136,14 +136,14 @@ def test_a_written_false_holds_unless_the_flag_itself_is_given(resolve):
     assert resolve(refusing, resume=True, auto=True).behaviors["A"].auto
 
 
-def test_a_hypernetwork_and_attention_get_a_lower_learning_rate():
+def test_a_hypernetwork_and_attention_with_a_goal_get_a_lower_learning_rate():
     def rate(sensors, **network):
         written = BehaviorSettings(auto=True, network_settings=network)
         settings = Recipe(written, make_spec(sensors=sensors)).settings_at(0)
         return settings.hyperparameters.learning_rate
 
     assert rate([GOAL], goal_conditioning_type="hyper") == rate([2]) / 10 == rate([GOAL]) / 10
-    assert rate([BUFFER, GOAL]) == rate([BUFFER]) < rate([2])
+    assert rate([BUFFER, GOAL]) < rate([BUFFER]) == rate([2])
 
 
 def test_a_goal_is_an_input_like_any_other_also_for_the_reward_signals():
