@@ -38,6 +38,7 @@ class _Record(BaseModel):
 
     Attributes:
         parameters: The values of the environment parameters in which `progress` was made.
+        has_dropped_experience: Whether the experience lacks steps from before a change of scene.
     """
 
     progress: ProgressTracker
@@ -48,6 +49,7 @@ class _Record(BaseModel):
     findings: list[Finding] = []
     is_too_early: bool = True
     start: StartWatch = StartWatch()
+    has_dropped_experience: bool = False
 
 
 class Diagnosis:
@@ -109,6 +111,7 @@ class Diagnosis:
         # What was measured of the earlier scene says nothing of this one.
         self._restart_progress(step)
         self._experience = None
+        self._record.has_dropped_experience = True
         finding = report_changed_observations(self.watch.changes)
         self._findings.replace_quietly(finding)
         self._run.is_status_stale = True

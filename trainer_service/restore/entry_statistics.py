@@ -85,6 +85,8 @@ def stored_inherited_entries(checkpoint: Checkpoint) -> dict[str, Array]:
 
 
 def _inherited(checkpoint: Checkpoint, index: int) -> Bools:
+    if checkpoint.metadata.evidence.get("has_dropped_experience"):
+        return np.array(True)  # Any entry may have been in use before the scene changed.
     unknown = np.array(not checkpoint.metadata.evidence.get("began_untrained"))
     return checkpoint.evidence.get(f"{_INHERITED}{index}", unknown)
 

@@ -29,6 +29,8 @@ _MAX_RAYS = 101  # The Inspector allows 50 per direction.
 _TOLERANCE = 2e-3  # of a mean, for a normaliser's rounding
 _CLEAR_ASYMMETRY = 0.02  # of the mean hit fraction of two rays that should mirror each other
 _MAX_OFFERED = 6
+_PLAUSIBLE_STEPS = 5  # by which someone may well change one setting at once
+_MOSTLY = 0.9
 
 
 class _Layout(NamedTuple):
@@ -95,9 +97,11 @@ def find_ray_change(
         return None
 
     best, *others = edits
-    has_rival = any(each.steps <= best.steps * (1 + each.is_one_setting) for each in others)
     has_lost_tag = best.new.tags < best.old.tags
     has_other_rays = best.new.rays != best.old.rays
+    has_rival = any(each.steps <= best.steps * (1 + each.is_one_setting) for each in others)
+    if has_other_rays and not fitting:  # A few rays with many tags have the size of many with few.
+        has_rival |= any(each.is_one_setting and each.steps <= _PLAUSIBLE_STEPS for each in others)
     has_other_order = has_other_rays and known and _looks_left_to_right(best.old, known)
     if has_rival or has_lost_tag or has_other_order or not (is_certain and best.is_one_setting):
         raise CorralError(_ask(new, old_size, size, edits))
@@ -130,6 +134,8 @@ def _fits(layout: _Layout, statistics: EntryStatistics) -> bool:
         and (fraction > np.maximum(_TOLERANCE, missed - _TOLERANCE)).all()
         # What hits add to the fraction lies between 0 and 1, and is not a flag of its own.
         and (between[:, -1] > 0.01 * (fraction - missed) - _TOLERANCE / 10).all()
+        # Equally likely flags, as of a one-hot vector, meet all of the above.
+        and ((between[:, -1] > _TOLERANCE).any() or (missed > _MOSTLY).all())
     )
 
 
@@ -174,7 +180,7 @@ def _ask(sensor: ObservationSpec, old_size: int, size: int, edits: Sequence[_Edi
 
 def _cases(edits: Sequence[_Edit]) -> Iterator[tuple[str, IndexMap]]:
     for edit in edits:
-        if edit.steps > 3 * edits[0].steps:
+        if edit.steps > max(_PLAUSIBLE_STEPS, 3 * edits[0].steps):
             return
         case = f"it {edit.describe()}"
         if edit.new.tags < edit.old.tags and edit.is_one_setting:

@@ -75,3 +75,12 @@ def test_what_an_earlier_run_learned_outlasts_a_run_in_which_the_entry_was_const
     source = checkpoint_after(second, settings, readings(are_held=True), restored.inherited)
     third, _ = initialize(SPEC, settings, source)
     torch.testing.assert_close(features(third, used), features(second, used))
+
+
+def test_what_was_learned_before_a_broken_build_is_kept():
+    settings, used = settings_of(normalize=False), readings(are_held=False)
+    before = random_optimizer(SPEC, settings)
+    source = checkpoint_after(before, settings, readings(are_held=True))
+    source.metadata.evidence["has_dropped_experience"] = True
+    after, _ = initialize(SPEC, settings, source)
+    assert_alike(features(after, used), features(before, used))

@@ -17,6 +17,8 @@ from tests.support.restoring import (
 from trainer_service.config.run import CheckpointSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import ObservationSpec
+from trainer_service.restore.entry_statistics import EntryStatistics
+from trainer_service.restore.ray_sensors import find_ray_change
 
 ROWS = 400
 
@@ -116,3 +118,19 @@ def test_a_sensor_that_only_its_sizes_show_to_be_rays_is_asked_about():
     old = scan(5, 2)
     with pytest.raises(CorralError, match="last entries came or went: --changed-at Eyes:20-24"):
         check(old, np.insert(old, 2, 1, axis=-1), "Eyes", known="nothing")
+
+
+@pytest.mark.parametrize(("old_size", "size"), [(9, 12), (6, 9), (9, 10), (10, 15)])
+def test_a_one_hot_vector_is_not_taken_for_rays(old_size, size):
+    share = np.full(old_size, 1 / old_size)
+    known = {0: EntryStatistics(share, share, np.zeros(old_size, bool))}
+    old, new = ObservationSpec("Goal", (old_size,)), ObservationSpec("Goal", (size,))
+    assert find_ray_change(known, 0, old, new) is None
+
+
+def test_without_statistics_three_more_rays_a_side_are_not_taken_for_one():
+    new = scan(9, 2)
+    old = new[:, :, [0, 7, 8]]
+    with pytest.raises(CorralError) as error:
+        check(old, new, known="nothing")
+    check(old, new, known="nothing", changed_at=offered(error, "to 9 rays and 2 tags"))
