@@ -208,7 +208,7 @@ def test_sensors_may_be_renamed_but_not_swapped(commands, run, tmp_path):
         assert code == 1
         assert "['Noise', 'Sight'] in the scene, but ['Eye', 'Noise'] in" in output
     line = "train", "c.yaml", *swapped, "--initialize-from", "ppo", "--run-id", "b"
-    assert "The sensor 'Noise' is kept. The sensor 'Sight' was 'Eye'." in commands.succeed(*line)
+    assert "'Noise' is unchanged. The sensor 'Sight' was 'Eye'." in commands.succeed(*line)
     commands.succeed("train", *lamps(tmp_path, "Lamp", sensors=("Gaze", "Noise")), "--resume")
     assert read_newest(run / "Lamp").metadata.spec.sensor_names == ["Gaze", "Noise"]
 
