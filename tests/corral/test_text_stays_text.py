@@ -17,6 +17,8 @@ from tests.support.processes import IS_WINDOWS
 from trainer_service.config.loading import load_configuration
 from trainer_service.core.commands import command_line
 from trainer_service.core.formulas import escape_formulas, unescape_formulas
+from trainer_service.core.run_stats import Summary
+from trainer_service.stats.csv_writer import _encode_summary
 
 ODD = {"behaviors": {"Speed=2": {}, "v1.5": {}}}
 
@@ -35,6 +37,18 @@ def test_on_windows_a_command_has_double_quotes_only_where_needed(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     words = ["--env", "C:\\a\\b.exe", "R&D", "My Dir\\"]
     assert command_line(words) == '--env C:\\a\\b.exe "R&D" "My Dir\\\\"'
+
+
+@pytest.mark.slow
+def test_init_prints_a_command_that_can_be_pasted(commands):
+    output = commands.succeed("init", "R&D.yaml", "--env", "builtin:ball", "--seconds", 0)
+    quoted = '"R&D.yaml"' if IS_WINDOWS else "'R&D.yaml'"
+    assert f"Train with: corral train {quoted} --env builtin:ball" in output
+
+
+def test_a_stat_is_text_in_a_spreadsheet_that_splits_at_semicolons():
+    row = _encode_summary(Summary("B", 1, 1.0, {"a;=2+2;b": 1.0})).decode()
+    assert row.split(";")[1] == "'=2+2"
 
 
 @given(st.text("a=+-@;,' \"", max_size=8))
