@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 import sys
 
 import onnx
@@ -57,7 +58,11 @@ class Editor:
         )
         self.started.wait_for(lambda: len(said("Mean Reward")) >= summaries)
         player.press_ctrl_c()
-        player.finish()
+        try:
+            player.process.wait(20)
+        except subprocess.TimeoutExpired:  # Python drops a KeyboardInterrupt in a finalizer.
+            player.press_ctrl_c()
+            player.finish()
         self.started.wait_for(lambda: said(r"(?s)has left.*Exported \S+Assets"))
         return list(map(float, said(r"Mean Reward: (\S+)\. "))), self.started.output[before:]
 
