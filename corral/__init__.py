@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import (
+from trainer_service.core.stats.run_stats import (
     BehaviorStats,
     Finding,
     Frames,

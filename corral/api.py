@@ -21,7 +21,7 @@ from corral.runtime.setting_flags import overrides
 from corral.runtime.signals import catch_signals
 from corral.runtime.spec import RunSpec
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import RunStats, Summary
+from trainer_service.core.stats.run_stats import RunStats, Summary
 from trainer_service.runs.stored_run import StoredRun
 
 if TYPE_CHECKING:

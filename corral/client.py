@@ -21,8 +21,8 @@ from corral.credentials import (
     read_token,
 )
 from trainer_service.core.errors import CorralError
-from trainer_service.core.file_transfer import FileChunk, write_chunks
-from trainer_service.core.run_stats import Frames, RunStats, WorkerStats
+from trainer_service.core.output.file_transfer import FileChunk, write_chunks
+from trainer_service.core.stats.run_stats import Frames, RunStats, WorkerStats
 from trainer_service.messages.control import decode_stats, decode_workers
 from trainer_service.messages.generated import control_pb2 as pb
 from trainer_service.messages.generated.control_pb2_grpc import ControlStub

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from html import escape
 
-from trainer_service.core.run_stats import BehaviorStats, RunStats
+from trainer_service.core.stats.run_stats import BehaviorStats, RunStats
 from trainer_service.stats.progress import describe_progress
 
 _REFRESH_S = 1.0

@@ -5,28 +5,28 @@ from typing import Any
 import click
 from typing_extensions import override
 
-from corral.cli.commands.check import check
-from corral.cli.commands.compare import compare
-from corral.cli.commands.control import checkpoint, pause, resume, set_parameter, stop, unset
-from corral.cli.commands.distill import distill
-from corral.cli.commands.evaluate import evaluate
-from corral.cli.commands.export import export
-from corral.cli.commands.init import init
-from corral.cli.commands.inspect import inspect
-from corral.cli.commands.play import play
-from corral.cli.commands.pull import pull
-from corral.cli.commands.push import push
-from corral.cli.commands.stats import diagnose, stats, workers
-from corral.cli.commands.submit import submit
-from corral.cli.commands.train import learner, train
-from corral.cli.commands.tune import tune
-from corral.cli.commands.ui import ui
-from corral.cli.commands.watch import watch
-from corral.cli.commands.worker import worker
+from corral.cli.commands.models.evaluate import evaluate
+from corral.cli.commands.models.export import export
+from corral.cli.commands.models.inspect import inspect
+from corral.cli.commands.models.push import push
+from corral.cli.commands.runs.compare import compare
+from corral.cli.commands.runs.control import checkpoint, pause, resume, set_parameter, stop, unset
+from corral.cli.commands.runs.pull import pull
+from corral.cli.commands.runs.stats import diagnose, stats, workers
+from corral.cli.commands.runs.ui import ui
+from corral.cli.commands.runs.watch import watch
+from corral.cli.commands.training.check import check
+from corral.cli.commands.training.distill import distill
+from corral.cli.commands.training.init import init
+from corral.cli.commands.training.play import play
+from corral.cli.commands.training.submit import submit
+from corral.cli.commands.training.train import learner, train
+from corral.cli.commands.training.tune import tune
+from corral.cli.commands.training.worker import worker
 from corral.cli.display.terminal import show_logs
-from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
+from trainer_service.core.output.commands import command_line
+from trainer_service.core.output.logs import printable
 
 
 class _CommandGroup(click.Group):

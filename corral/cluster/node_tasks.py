@@ -20,7 +20,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from trainer_service.core.file_transfer import chunk_folder
+from trainer_service.core.output.file_transfer import chunk_folder
 
 RESULT_PREFIX = "corral: "
 """Starts each line that holds a JSON result. The last such line holds `null`."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from corral.cluster.jobs import Cluster, node_of
 from trainer_service.config.run import CheckpointSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.file_transfer import FileChunk, write_chunks
+from trainer_service.core.output.file_transfer import FileChunk, write_chunks
 
 RUN_ID_KEY, FOLDER_KEY = "corral_run_id", "corral_folder"
 """The keys of a job's metadata."""

@@ -19,7 +19,7 @@ from trainer_service.config.loading import load_configuration
 from trainer_service.config.parameters import SamplerSettings
 from trainer_service.config.parsing.validation import validate
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
+from trainer_service.core.output.logs import printable
 from trainer_service.core.protocol import Brain, Notice, Sampler
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Actions, AgentSteps, Reply, Tick

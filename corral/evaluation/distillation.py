@@ -6,7 +6,7 @@ from corral.evaluation.scores import behavior_score, score_models
 from corral.evaluation.session import EvaluationRequest, Session
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
-from trainer_service.core.score import Score
+from trainer_service.core.scoring.score import Score
 from trainer_service.runs.stored_run import Checkpoint, StoredRun
 from workers.evaluation.unity_model import UnityModel
 

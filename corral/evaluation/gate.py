@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from corral.evaluation.scores import Evaluation
 from trainer_service.config.base import nearest_name
-from trainer_service.core.confidence import Estimate
 from trainer_service.core.errors import CorralError
+from trainer_service.core.scoring.confidence import Estimate
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 from corral.evaluation.models import ModelSet
 from corral.evaluation.session import Session
-from trainer_service.core.confidence import Estimate, estimate_share
 from trainer_service.core.errors import CorralError
-from trainer_service.core.games import DRAW, LOSS, WIN
 from trainer_service.core.protocol import Brain
+from trainer_service.core.scoring.confidence import Estimate, estimate_share
+from trainer_service.core.scoring.games import DRAW, LOSS, WIN
 from trainer_service.core.specs import BehaviorSpec
 from workers.evaluation.evaluator import Evaluator
 from workers.evaluation.survey import Survey

@@ -9,8 +9,8 @@ from corral.evaluation.matches import Games, play_tournament
 from corral.evaluation.models import ModelFile, ModelSet
 from corral.evaluation.scores import behavior_score, score_models
 from corral.evaluation.session import Session
-from trainer_service.core.confidence import Estimate
 from trainer_service.core.errors import CorralError
+from trainer_service.core.scoring.confidence import Estimate
 from trainer_service.runs.stored_run import StoredRun
 
 log = logging.getLogger(__name__)

@@ -6,10 +6,10 @@ from typing import Any
 
 from corral.evaluation.models import ModelSet
 from corral.evaluation.session import Session
-from trainer_service.core.confidence import Estimate, estimate
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Brain
-from trainer_service.core.score import Score, score_episodes
+from trainer_service.core.scoring.confidence import Estimate, estimate
+from trainer_service.core.scoring.score import Score, score_episodes
 from workers.envs.environment import PlayerLostError
 from workers.evaluation.counted_episodes import CountedEpisode, CountedEpisodes
 from workers.evaluation.evaluator import BrainEvaluation, Evaluator, SceneFaultError

@@ -13,7 +13,7 @@ from corral.evaluation.session import EvaluationRequest, Session
 from corral.runtime.remembered import Command
 from trainer_service.config.parsing.merging import overlay
 from trainer_service.core.errors import CorralError
-from trainer_service.core.score import Rank
+from trainer_service.core.scoring.score import Rank
 from trainer_service.runs.stored_run import Checkpoint, StoredRun, skill_shares
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from trainer_service.config.network import MemorySettings, NetworkSettings
 from trainer_service.config.parsing.document import write_document
 from trainer_service.config.rewards import CloningSettings, GAILSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
+from trainer_service.core.output.files import write_atomically
 from trainer_service.runs.stored_run import EVENTS, StoredRun, read_checkpoint, write_checkpoint
 from workers.envs.registry import is_build
 

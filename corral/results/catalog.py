@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from corral.results.run_source import Connect, RunSource
-from trainer_service.core.logs import printable
+from trainer_service.core.output.logs import printable
 from trainer_service.runs.stored_run import find_runs
 
 _RUNS_WITH_CURVES = 12  # The others' are read again when they are next opened.

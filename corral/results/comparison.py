@@ -7,7 +7,7 @@ from datetime import timedelta
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
-from trainer_service.core.run_stats import RunStats
+from trainer_service.core.stats.run_stats import RunStats
 from trainer_service.runs.stored_run import StoredRun
 
 Rows = dict[str, list[str]]

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from corral.results.curves import Curve
 from trainer_service.config.run import RunSettings
-from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import BehaviorStats, Ledger, RunStats, TimeUse
-from trainer_service.core.score import Score
-from trainer_service.core.update_stats import ENTROPY
+from trainer_service.core.scoring.score import Score
+from trainer_service.core.stats.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
+from trainer_service.core.stats.run_stats import BehaviorStats, Ledger, RunStats, TimeUse
+from trainer_service.core.stats.update_stats import ENTROPY
 from trainer_service.runs.stored_run import StoredRun
 
 _SCORE_TAGS = (CUMULATIVE_REWARD, GROUP_REWARD, ELO)

@@ -12,8 +12,8 @@ import pyarrow.csv
 from corral.results.edited_csv import read_edited_rows
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
-from trainer_service.core.formulas import unescape_formulas
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.output.formulas import unescape_formulas
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.stats.csv_writer import HEADER
 
 _NAME = pa.dictionary(pa.int32(), pa.string())

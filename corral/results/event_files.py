@@ -10,8 +10,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from corral.results.curves import Curve
-from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
+from trainer_service.core.output.commands import command_line
 
 MAX_BYTES = 128 << 20  # of one run. TensorBoard's loader reads about 10 MB a second.
 

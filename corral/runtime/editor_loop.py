@@ -21,8 +21,8 @@ from corral.runtime.signals import StopRequest
 from corral.runtime.spec import RunSpec
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Lesson
-from trainer_service.core.run_stats import RunStats
 from trainer_service.core.seeds import derive_seed
+from trainer_service.core.stats.run_stats import RunStats
 from trainer_service.diagnostics.findings import log_finding
 from trainer_service.diagnostics.scene_rules import CHANGED_OBSERVATIONS
 from trainer_service.runs.run_folder import RunFolder

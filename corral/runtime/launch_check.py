@@ -13,9 +13,9 @@ from corral.runtime.setting_flags import overrides
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.parsing.assignments import key_of
 from trainer_service.config.run import EnvSettings, RunSettings
-from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable, without_warnings
+from trainer_service.core.output.commands import command_line
+from trainer_service.core.output.logs import printable, without_warnings
 from trainer_service.runs.stored_run import EVENTS, StoredRun
 from workers.envs.registry import is_build, runs_users_code
 

@@ -28,7 +28,7 @@ from trainer_service.config.parsing.auto_flag import apply_auto_flag
 from trainer_service.config.parsing.document import read_document
 from trainer_service.config.run import EnvSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import without_warnings
+from trainer_service.core.output.logs import without_warnings
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.runs.stored_run import StoredRun
 from workers.envs.registry import is_build

@@ -23,7 +23,7 @@ from trainer_service.config.parsing.merging import overlay
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import without_warnings
+from trainer_service.core.output.logs import without_warnings
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.transport.address import Address
 from trainer_service.transport.endpoints import check_handshake

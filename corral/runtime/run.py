@@ -26,10 +26,10 @@ from corral.runtime.sizing import (
 from corral.runtime.spec import RunSpec, WorkerOptions
 from trainer_service.config.run import RunSettings
 from trainer_service.core import plugins
-from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
-from trainer_service.core.run_stats import RunStats
+from trainer_service.core.output.commands import command_line
+from trainer_service.core.output.files import write_atomically
+from trainer_service.core.stats.run_stats import RunStats
 from trainer_service.restore.start import RunStart, resolve_start
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.stats.writer import PluginWriter, StatsWriter

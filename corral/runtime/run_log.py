@@ -8,8 +8,8 @@ from pathlib import Path
 from typing_extensions import override
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
-from trainer_service.core.output_thread import OutputThread
+from trainer_service.core.output.logs import printable
+from trainer_service.core.output.output_thread import OutputThread
 from workers.envs.log_file import LogFile
 
 PACKAGES = ("corral", "trainer_service", "workers")

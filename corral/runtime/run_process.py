@@ -33,8 +33,8 @@ from corral.runtime.run_log import PACKAGES
 from corral.runtime.signals import catch_signals
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
-from trainer_service.core.output_thread import OutputThread
-from trainer_service.core.run_stats import RunStats, Summary
+from trainer_service.core.output.output_thread import OutputThread
+from trainer_service.core.stats.run_stats import RunStats, Summary
 from workers.envs.supervision import OWN_SESSION, describe_exit
 
 _FLUSH_TIMEOUT_S = 30.0

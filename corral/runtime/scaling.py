@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import RunStats, WorkerStats
+from trainer_service.core.stats.run_stats import RunStats, WorkerStats
 from workers.plan import worker_name
 from workers.pool.pool import Pool
 

@@ -14,7 +14,7 @@ from trainer_service.config.parsing.assignments import key_of
 from trainer_service.config.parsing.document import read_document, write_document
 from trainer_service.config.run import SIMULATION_KEYS, RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import without_warnings
+from trainer_service.core.output.logs import without_warnings
 from trainer_service.runs.stored_run import StoredRun
 from workers.envs.registry import kind_of
 from workers.plan import PlayerPlan

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError, model_validator
 
 from corral.tuning.ranges import Range
-from trainer_service.core.confidence import Estimate
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
+from trainer_service.core.output.files import write_atomically
+from trainer_service.core.scoring.confidence import Estimate
 
 _LESSON_WEIGHT = 1e9
 

@@ -8,7 +8,7 @@ from corral.runtime.request import RunRequest
 from corral.runtime.run_process import RunProcess
 from corral.tuning.study import Progress
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import RunStats
+from trainer_service.core.stats.run_stats import RunStats
 
 REPORT_EVERY_PERCENT = 5
 _STOP_POLL_S = 1.0

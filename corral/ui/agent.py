@@ -13,7 +13,7 @@ from corral.ui import formats, widgets
 from corral.ui.run_page import RunView
 from corral.ui.widgets import Section, box, card, column, hint, share_bars
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import ActionStats, BranchStats, Frames, SelfPlayStats
+from trainer_service.core.stats.run_stats import ActionStats, BranchStats, Frames, SelfPlayStats
 from trainer_service.runs.stored_run import RunStatus
 
 _MAX_MEASURED = 256  # The learner measures this many actions, branches, and choices of a branch.

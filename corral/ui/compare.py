@@ -14,9 +14,9 @@ from corral.results.run_source import RunSource
 from corral.ui import formats, meanings, widgets
 from corral.ui.charts import LineChart
 from corral.ui.widgets import Section, box, card, column, hint
-from trainer_service.core.episode_stats import CUMULATIVE_REWARD
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
+from trainer_service.core.output.logs import printable
+from trainer_service.core.stats.episode_stats import CUMULATIVE_REWARD
 
 _REFRESH_S = 3.0
 _WIDEST_SMOOTHING = 0.2  # the share of a curve's points that the slider's end averages

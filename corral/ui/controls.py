@@ -14,8 +14,8 @@ from corral.ui.widgets import Section, box, button
 from trainer_service.config import live_names
 from trainer_service.config.overrides import LIVE_SETTINGS
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
-from trainer_service.core.run_stats import RunStats
+from trainer_service.core.output.logs import printable
+from trainer_service.core.stats.run_stats import RunStats
 from trainer_service.runs.stored_run import RunStatus
 
 _Result = TypeVar("_Result")

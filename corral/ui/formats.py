@@ -4,8 +4,8 @@ import math
 from datetime import timedelta
 from urllib.parse import urlencode
 
-from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
-from trainer_service.core.run_stats import BehaviorStats
+from trainer_service.core.stats.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
+from trainer_service.core.stats.run_stats import BehaviorStats
 
 MISSING = "\N{EN DASH}"
 

@@ -15,10 +15,10 @@ from corral.ui import formats, meanings, widgets
 from corral.ui.charts import LineChart
 from corral.ui.run_page import RunView
 from corral.ui.widgets import Section, box, card, hint, share_bars
-from trainer_service.core.episode_stats import LESSON_NUMBER, RESUMED_FROM
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
-from trainer_service.core.run_stats import BehaviorStats, Finding, RunStats, TimeUse
+from trainer_service.core.output.logs import printable
+from trainer_service.core.stats.episode_stats import LESSON_NUMBER, RESUMED_FROM
+from trainer_service.core.stats.run_stats import BehaviorStats, Finding, RunStats, TimeUse
 from trainer_service.runs.stored_run import RunStatus
 from trainer_service.stats.progress import BOTTLENECK_ADVICE, time_left
 

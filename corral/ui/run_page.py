@@ -11,7 +11,7 @@ from corral.results.run_source import RunSource
 from corral.ui import formats, widgets
 from corral.ui.controls import Controls
 from corral.ui.widgets import Section, box
-from trainer_service.core.logs import printable
+from trainer_service.core.output.logs import printable
 from trainer_service.runs.stored_run import RunStatus
 
 _TABS = {"Overview": "/run", "Agent": "/agent", "Workers": "/workers"}

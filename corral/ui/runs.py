@@ -14,8 +14,8 @@ from corral.results.run_source import RunSource
 from corral.ui import formats, widgets
 from corral.ui.widgets import Section, box, column
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
-from trainer_service.core.run_stats import BehaviorStats
+from trainer_service.core.output.logs import printable
+from trainer_service.core.stats.run_stats import BehaviorStats
 from trainer_service.runs.stored_run import RunStatus
 from trainer_service.stats.progress import time_left
 

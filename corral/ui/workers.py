@@ -18,10 +18,10 @@ from corral.ui import controls, formats, widgets
 from corral.ui.run_page import RunView
 from corral.ui.widgets import Section, box, button, card, column, hint
 from trainer_service.config.run import RunSettings
-from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
-from trainer_service.core.run_stats import PlayerStats, WorkerStats, WorkerTrouble
+from trainer_service.core.output.commands import command_line
+from trainer_service.core.output.logs import printable
+from trainer_service.core.stats.run_stats import PlayerStats, WorkerStats, WorkerTrouble
 from trainer_service.runs.stored_run import RunStatus
 from trainer_service.stats.time_use import SILENT_PLAYER_S
 from trainer_service.transport.address import Address

@@ -19,10 +19,10 @@ from corral.runtime.playing import running_players
 from tests.support.data import make_spec
 from tests.support.in_process import shipped_settings, train
 from tests.support.processes import CORRAL, ROOT, make_build, python
-from trainer_service.core.confidence import estimate, estimate_share
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Brain
+from trainer_service.core.scoring.confidence import estimate, estimate_share
 from trainer_service.core.simulation import Actions, AgentSteps, Reply
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.policy.export.model_info import ModelInfo

@@ -13,7 +13,7 @@ from tests.support.network import Namespace, can_isolate
 from tests.support.processes import ROOT, home_at, make_build
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.stats.writer import PluginWriter
 
 CONFIG = """

@@ -7,7 +7,7 @@ import pytest
 import torch
 import yaml
 
-from corral.cli.commands.export import export
+from corral.cli.commands.models.export import export
 from tests.support.data import MEMORY
 from tests.support.demos import record, write_demo
 from tests.support.in_process import run_settings, train

@@ -1,10 +1,10 @@
 import pytest
 from click.testing import CliRunner
 
-from corral.cli.commands import train
+from corral.cli.commands.training import train
 from corral.cli.main import cli
 from trainer_service.config.run import RunSettings
-from trainer_service.core.logs import printable
+from trainer_service.core.output.logs import printable
 
 
 class SpecCaughtError(Exception):
@@ -17,7 +17,7 @@ def parse(monkeypatch):
         raise SpecCaughtError(spec)
 
     monkeypatch.setattr(train, "run_training", catch)
-    for module in ("corral.cli.main", "corral.cli.commands.train"):
+    for module in ("corral.cli.main", "corral.cli.commands.training.train"):
         monkeypatch.setattr(f"{module}.show_logs", lambda **_: None)
 
     def parse(*words):

@@ -15,9 +15,9 @@ from corral.runtime.resolution import resolve_settings
 from corral.tuning.ranges import assignments_for
 from tests.support.processes import IS_WINDOWS
 from trainer_service.config.loading import load_configuration
-from trainer_service.core.commands import command_line
-from trainer_service.core.formulas import escape_formulas, unescape_formulas
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.output.commands import command_line
+from trainer_service.core.output.formulas import escape_formulas, unescape_formulas
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.stats.csv_writer import _encode_summary
 
 ODD = {"behaviors": {"Speed=2": {}, "v1.5": {}}}

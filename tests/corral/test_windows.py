@@ -26,8 +26,8 @@ from tests.support.processes import (
 )
 from tests.support.results import contents, stale_models
 from trainer_service.config.run import RunSettings
-from trainer_service.core import files
-from trainer_service.core.file_transfer import FileChunk, write_chunks
+from trainer_service.core.output import files
+from trainer_service.core.output.file_transfer import FileChunk, write_chunks
 from trainer_service.runs.file_names import behavior_name, escape
 from trainer_service.runs.metadata import find_checkpoints
 from trainer_service.runs.run_folder import RunFolder

@@ -3,7 +3,7 @@
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from trainer_service.core.episode_stats import CUMULATIVE_REWARD
+from trainer_service.core.stats.episode_stats import CUMULATIVE_REWARD
 
 
 def write_events(folder, rewards, began_s=1_700_000_000):

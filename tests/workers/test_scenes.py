@@ -6,7 +6,7 @@ import pytest
 from tests.support.in_process import reaches, run_settings, shipped_settings, train
 from tests.support.processes import CORRAL, make_build
 from trainer_service.core.protocol import Sampler
-from trainer_service.core.score import mean_return
+from trainer_service.core.scoring.score import mean_return
 from trainer_service.core.simulation import Actions, Reply
 from workers.rollout.episodes import EpisodeTracker
 from workers.scenes.catalog import SCENES

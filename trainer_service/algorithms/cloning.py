@@ -21,8 +21,8 @@ from trainer_service.compute.batch import Batch, scalar
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.arrays import Bools
+from trainer_service.core.stats.update_stats import IMITATION_LOSS
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.core.update_stats import IMITATION_LOSS
 
 
 @dataclass(frozen=True)

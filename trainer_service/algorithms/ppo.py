@@ -39,13 +39,13 @@ from trainer_service.compute.batch import Batch, scalar, upload
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.algorithms import OnPolicySettings
 from trainer_service.config.behavior import BehaviorSettings
-from trainer_service.core.trajectories import Trajectories
-from trainer_service.core.update_stats import (
+from trainer_service.core.stats.update_stats import (
     APPROXIMATE_KL,
     ENTROPY,
     EXPLAINED_VARIANCE,
     GRADIENT_NORM,
 )
+from trainer_service.core.trajectories import Trajectories
 from trainer_service.rewards.signal_set import RewardSignalSet
 
 _MAX_LAG_WEIGHT = 10.0

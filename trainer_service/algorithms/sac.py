@@ -30,8 +30,8 @@ from trainer_service.compute.batch import Batch, scalar, upload
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.algorithms import SACSettings
 from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.core.stats.update_stats import ENTROPY, EXPLAINED_VARIANCE, GRADIENT_NORM
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.core.update_stats import ENTROPY, EXPLAINED_VARIANCE, GRADIENT_NORM
 from trainer_service.policy.distributions import MaskedCategorical
 from trainer_service.policy.layers import OneHot
 from trainer_service.policy.memory import Sequences

@@ -14,8 +14,8 @@ from trainer_service.config.algorithms import SACSettings
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.arrays import Array, Ints, positions_in_segments
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import open_atomically
 from trainer_service.core.fragment import Fragment, check_fragment
+from trainer_service.core.output.files import open_atomically
 from trainer_service.core.trajectories import Trajectories
 
 log = logging.getLogger(__name__)

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import torch
 
 from trainer_service import TORCH_REQUIREMENT
-from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
+from trainer_service.core.output.commands import command_line
 
 log = logging.getLogger(__name__)
 

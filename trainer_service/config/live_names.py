@@ -8,7 +8,7 @@ from trainer_service.config.base import nearest_name
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.overrides import LIVE_SETTINGS
 from trainer_service.config.run import RunSettings
-from trainer_service.core.run_stats import RunStats
+from trainer_service.core.stats.run_stats import RunStats
 
 AS_PARAMETER = "environment_parameters."
 # Not keys such as `width`, `strength` or `steps`, which a scene may well call its own parameters.

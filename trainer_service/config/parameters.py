@@ -11,7 +11,7 @@ from pydantic import (
 )
 
 from trainer_service.config.base import AnyCase, Count, Float32, Int32, SettingError, Settings
-from trainer_service.core.episode_stats import ELO
+from trainer_service.core.stats.episode_stats import ELO
 
 _KEYS_BY_SAMPLER = {
     "constant": ("value",),

@@ -6,9 +6,9 @@ from functools import reduce
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
-from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
 from trainer_service.core.index_map import IndexMap
+from trainer_service.core.output.commands import command_line
 from trainer_service.core.specs import BehaviorSpec, ObservationSpec
 
 ChangedEntries = Mapping[str, Collection[int]]

@@ -6,7 +6,7 @@ from statistics import median
 
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.protocol import Episode
-from trainer_service.core.run_stats import Finding
+from trainer_service.core.stats.run_stats import Finding
 from trainer_service.diagnostics.experience import Experience
 from trainer_service.diagnostics.progress import Progress
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.run_stats import ActionStats, BranchStats, SensorStats
 from trainer_service.core.specs import CONTINUOUS_RAW_LIMIT, BehaviorSpec, ObservationSpec
+from trainer_service.core.stats.run_stats import ActionStats, BranchStats, SensorStats
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.moments import MEMORY_STEPS, Moments
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable
 
-from trainer_service.core.run_stats import Finding
+from trainer_service.core.stats.run_stats import Finding
 from trainer_service.diagnostics import learning_rules, scene_rules
 from trainer_service.diagnostics.evidence import Evidence
 

@@ -8,8 +8,8 @@ from PIL import Image
 
 from trainer_service.core.arrays import Array
 from trainer_service.core.fragment import Fragment, RowKind
-from trainer_service.core.run_stats import Frames
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.stats.run_stats import Frames
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.experience import Experience
 

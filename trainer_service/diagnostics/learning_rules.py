@@ -4,8 +4,8 @@ import math
 from statistics import fmean, pstdev
 
 from trainer_service.config.base import nearest_name
-from trainer_service.core.run_stats import Finding
-from trainer_service.core.update_stats import APPROXIMATE_KL, ENTROPY, EXPLAINED_VARIANCE, LAG
+from trainer_service.core.stats.run_stats import Finding
+from trainer_service.core.stats.update_stats import APPROXIMATE_KL, ENTROPY, EXPLAINED_VARIANCE, LAG
 from trainer_service.diagnostics.evidence import CLEAR_ERRORS, TRIAL_STEPS, Evidence
 
 _USUAL_GAMMA = 0.99

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from trainer_service.core.protocol import Episode
-from trainer_service.core.score import score_episodes
+from trainer_service.core.scoring.score import score_episodes
 
 _BLOCK_EPISODES, _BLOCK_STEPS = 30, 2000  # A block has at least so many of both.
 _RECENT_BLOCKS = 4

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
-from trainer_service.core.run_stats import Finding
+from trainer_service.core.stats.run_stats import Finding
 from trainer_service.diagnostics.evidence import TRIAL_STEPS, Evidence
 from trainer_service.diagnostics.experience import constant_entries
 

@@ -4,10 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from trainer_service.core.confidence import Estimate
 from trainer_service.core.protocol import Episode
-from trainer_service.core.run_stats import Finding
-from trainer_service.core.score import MAX_RECENT_EPISODES, RECENT_EPISODES, Score, score_episodes
+from trainer_service.core.scoring.confidence import Estimate
+from trainer_service.core.scoring.score import (
+    MAX_RECENT_EPISODES,
+    RECENT_EPISODES,
+    Score,
+    score_episodes,
+)
+from trainer_service.core.stats.run_stats import Finding
 
 _MIN_EPISODES = 10
 _LEVEL = 0.999  # The test is repeated as the first episodes come in.

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from statistics import fmean
 
-from trainer_service.core.cohorts import Cohort
 from trainer_service.core.protocol import Episode
-from trainer_service.core.score import RECENT_EPISODES, Rank, Score, score_episodes
+from trainer_service.core.scoring.cohorts import Cohort
+from trainer_service.core.scoring.score import RECENT_EPISODES, Rank, Score, score_episodes
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.runs.checkpoint import Checkpoint
 from trainer_service.runs.skill_levels import SkillLevels, most_crowded

@@ -10,8 +10,8 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import torch
 
-from trainer_service.core.run_stats import Summary
 from trainer_service.core.seeds import derive_seed
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.ingest.worker_registry import WorkerRegistry
 from trainer_service.learner.self_play.league import League

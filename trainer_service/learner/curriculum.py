@@ -11,11 +11,11 @@ from statistics import fmean
 from trainer_service.config.base import nearest_name
 from trainer_service.config.parameters import CompletionCriteria, ParameterSettings
 from trainer_service.config.parsing.merging import list_changes
-from trainer_service.core.episode_stats import episode_stats
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Episode, LearnerMessage, Lesson, PlayerStat, Sampler
-from trainer_service.core.run_stats import LessonStats
-from trainer_service.core.score import MAX_RECENT_EPISODES, mean_return
+from trainer_service.core.scoring.score import MAX_RECENT_EPISODES, mean_return
+from trainer_service.core.stats.episode_stats import episode_stats
+from trainer_service.core.stats.run_stats import LessonStats
 from trainer_service.learner.ingest.worker_registry import WorkerRegistry
 from trainer_service.runs.metadata import CurriculumState
 

@@ -14,8 +14,8 @@ from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.arrays import Array
 from trainer_service.core.fragment import Fragment
 from trainer_service.core.protocol import Episode, PlayerStat
-from trainer_service.core.run_stats import Finding
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.stats.run_stats import Finding
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.action_effect import ActionEffectProbe
 from trainer_service.diagnostics.evidence import RECENT_UPDATES, Evidence

@@ -17,11 +17,11 @@ import torch
 
 from trainer_service.config.overrides import LIVE_SETTINGS
 from trainer_service.core.errors import CorralError, ProtocolError
-from trainer_service.core.file_transfer import FileChunk, chunk_file, chunk_folder
 from trainer_service.core.fragment import Fragment
+from trainer_service.core.output.file_transfer import FileChunk, chunk_file, chunk_folder
 from trainer_service.core.protocol import Hello, LearnerMessage, Report
-from trainer_service.core.run_stats import Frames, RunStats, Summary, WorkerStats, final_stats
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.stats.run_stats import Frames, RunStats, Summary, WorkerStats, final_stats
 from trainer_service.diagnostics.frames import newest_frames
 from trainer_service.diagnostics.observation_profile import ObservationProfile
 from trainer_service.learner.context import RunContext

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Sequence
 from itertools import starmap
 
-from trainer_service.core.cohorts import CohortQueue
-from trainer_service.core.episode_stats import ELO, RESUMED_FROM
 from trainer_service.core.protocol import PlayerStat, Weights
-from trainer_service.core.score import Score, mean_return, score_episodes
+from trainer_service.core.scoring.cohorts import CohortQueue
+from trainer_service.core.scoring.score import Score, mean_return, score_episodes
+from trainer_service.core.stats.episode_stats import ELO, RESUMED_FROM
+from trainer_service.core.stats.update_stats import IMITATION_LOSS, LAG, REWARD_PER_STEP
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.core.update_stats import IMITATION_LOSS, LAG, REWARD_PER_STEP
 from trainer_service.learner.best_policy import BestPolicyTracker
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.diagnosis import Diagnosis

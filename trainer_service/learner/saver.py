@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import Throttle
+from trainer_service.core.output.logs import Throttle
 from trainer_service.learner.context import RunContext
 from trainer_service.runs.checkpoint import Checkpoint
 from trainer_service.runs.skill_levels import SkillLevels

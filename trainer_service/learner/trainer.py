@@ -14,8 +14,8 @@ from trainer_service.config.auto import Recipe, describe_choices
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.fragment import Fragment
 from trainer_service.core.protocol import Delivery, PlayerStat
-from trainer_service.core.run_stats import BehaviorStats
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.stats.run_stats import BehaviorStats
 from trainer_service.diagnostics.findings import log_finding
 from trainer_service.learner.best_policy import BestPolicyTracker
 from trainer_service.learner.context import OwnerThread, RunContext

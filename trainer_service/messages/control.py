@@ -8,7 +8,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 from pydantic import TypeAdapter
 
-from trainer_service.core.run_stats import RunStats, WorkerStats
+from trainer_service.core.stats.run_stats import RunStats, WorkerStats
 from trainer_service.messages.generated import control_pb2 as pb
 
 _RUN_STATS, _WORKER_STATS = TypeAdapter(RunStats), TypeAdapter(WorkerStats)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.scene_change import SceneChange
-from trainer_service.core.score import Score
+from trainer_service.core.scoring.score import Score
 from trainer_service.diagnostics.weak_start import SourceScore
 from trainer_service.runs import mlagents
 from trainer_service.runs.checkpoint import Checkpoint

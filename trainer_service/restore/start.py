@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 from trainer_service.config.overrides import LIVE_SETTINGS
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import move
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.output.files import move
 from trainer_service.core.scene_change import ChangedEntries
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.diagnostics.observation_profile import ObservationProfile
 from trainer_service.restore.initial_checkpoint import find_initial_checkpoint, read_initial_lessons
 from trainer_service.restore.rewind import rewind, set_superseded_aside

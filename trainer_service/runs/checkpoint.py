@@ -13,8 +13,8 @@ from pydantic import TypeAdapter
 
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.output.files import write_atomically
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.runs.metadata import (
     FORMAT_VERSION,
     HEADER_KEY,

@@ -15,9 +15,9 @@ from trainer_service.config.overrides import Override
 from trainer_service.config.parameters import LessonSettings
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.protocol import Episode
-from trainer_service.core.run_stats import Ledger
-from trainer_service.core.score import Rank, Score
+from trainer_service.core.scoring.score import Rank, Score
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.stats.run_stats import Ledger
 from trainer_service.runs import older_formats
 
 FORMAT_VERSION: Final = 3

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import move
+from trainer_service.core.output.files import move
 
 log = logging.getLogger(__name__)
 

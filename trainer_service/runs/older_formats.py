@@ -17,7 +17,7 @@ from trainer_service.config.parsing.document import read_document
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import LATEST_SNAPSHOT, Episode
-from trainer_service.core.score import RECENT_EPISODES, Score, score_episodes
+from trainer_service.core.scoring.score import RECENT_EPISODES, Score, score_episodes
 
 _Fields = dict[str, Any]
 

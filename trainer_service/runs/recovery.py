@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from trainer_service.core.protocol import LATEST_SNAPSHOT
-from trainer_service.core.run_stats import BehaviorStats, Finding, RunStats, TimeUse
-from trainer_service.core.score import mean_group_reward
+from trainer_service.core.scoring.score import mean_group_reward
+from trainer_service.core.stats.run_stats import BehaviorStats, Finding, RunStats, TimeUse
 from trainer_service.runs.metadata import CheckpointMetadata
 
 

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import move
+from trainer_service.core.output.files import move
 from trainer_service.runs import file_names
 from trainer_service.runs.metadata import find_checkpoints, read_metadata
 

@@ -12,7 +12,7 @@ from typing import Self
 from trainer_service.config.parsing.document import read_document
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import PARTIAL_NAME, move, write_atomically
+from trainer_service.core.output.files import PARTIAL_NAME, move, write_atomically
 from trainer_service.runs import file_names, mlagents, replacement
 from trainer_service.runs.lease import Lease, LeaseHeldError
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.score import Rank
+from trainer_service.core.scoring.score import Rank
 from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint
 from trainer_service.runs.metadata import find_checkpoints
 

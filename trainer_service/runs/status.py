@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, TypeAdapter
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.run_stats import RunStats, final_stats
+from trainer_service.core.stats.run_stats import RunStats, final_stats
 from trainer_service.runs import file_names, mlagents, older_formats
 from trainer_service.runs.metadata import CheckpointMetadata
 from trainer_service.runs.recovery import stats_of_checkpoints

@@ -15,10 +15,10 @@ from trainer_service.config.loading import load_configuration
 from trainer_service.config.parameters import LessonSettings
 from trainer_service.config.parsing.document import read_document
 from trainer_service.config.run import RunSettings
-from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import without_warnings
-from trainer_service.core.run_stats import RunStats, Summary
+from trainer_service.core.output.commands import command_line
+from trainer_service.core.output.logs import without_warnings
+from trainer_service.core.stats.run_stats import RunStats, Summary
 from trainer_service.runs import file_names, mlagents
 from trainer_service.runs.checkpoint import (
     Checkpoint,

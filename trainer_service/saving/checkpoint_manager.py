@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import FileInUseError, move, write_atomically
+from trainer_service.core.output.files import FileInUseError, move, write_atomically
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import InferenceEngine
 from trainer_service.runs import mlagents

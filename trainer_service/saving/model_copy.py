@@ -10,8 +10,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
-from trainer_service.core.logs import Throttle
+from trainer_service.core.output.files import write_atomically
+from trainer_service.core.output.logs import Throttle
 from trainer_service.policy.export.model_info import ModelInfo
 from trainer_service.runs.replacement import EARLIER
 from trainer_service.runs.run_folder import RunFolder

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
-from trainer_service.core.logs import Throttle
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.output.files import write_atomically
+from trainer_service.core.output.logs import Throttle
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.runs.checkpoint import Checkpoint
 from trainer_service.runs.lease import LeaseHeldError
 from trainer_service.runs.metadata import find_checkpoints

@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 
 from trainer_service import __version__
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
-from trainer_service.core.run_stats import BehaviorStats, RunStats
+from trainer_service.core.output.files import write_atomically
+from trainer_service.core.stats.run_stats import BehaviorStats, RunStats
 from trainer_service.runs import mlagents
 from trainer_service.runs.metadata import CheckpointMetadata, find_checkpoints, read_metadata
 from trainer_service.runs.recovery import stats_of_checkpoint

@@ -17,10 +17,10 @@ from pathlib import Path
 
 from typing_extensions import override
 
-from trainer_service.core.files import move, write_atomically
-from trainer_service.core.formulas import escape_formulas
-from trainer_service.core.logs import Throttle
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.output.files import move, write_atomically
+from trainer_service.core.output.formulas import escape_formulas
+from trainer_service.core.output.logs import Throttle
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.stats.run_stats import Summary
 
 MAX_SUMMARIES = 10_000
 

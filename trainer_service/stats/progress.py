@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from trainer_service.core.run_stats import BehaviorStats
+from trainer_service.core.stats.run_stats import BehaviorStats
 
 BOTTLENECK_ADVICE = {
     "environment": "the environment; add players or training areas",

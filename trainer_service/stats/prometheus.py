@@ -7,8 +7,8 @@ from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamil
 from prometheus_client.registry import Collector
 from typing_extensions import override
 
-from trainer_service.core.logs import printable
-from trainer_service.core.run_stats import RunStats, Summary, WorkerStats
+from trainer_service.core.output.logs import printable
+from trainer_service.core.stats.run_stats import RunStats, Summary, WorkerStats
 
 # By name: the help, then the labels besides `run`.
 _METRICS = {

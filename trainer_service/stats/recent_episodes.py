@@ -8,7 +8,7 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from trainer_service.core.protocol import Episode
-from trainer_service.core.score import MAX_RECENT_EPISODES, RECENT_EPISODES
+from trainer_service.core.scoring.score import MAX_RECENT_EPISODES, RECENT_EPISODES
 
 _HORIZON_S = 5.0  # A player with no episode for so long has left, is paused, or has long episodes.
 _MIN_GROUPS = 10

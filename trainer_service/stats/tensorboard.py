@@ -19,8 +19,8 @@ from torch.utils.tensorboard.summary import histogram_raw, hparams, image, scala
 from typing_extensions import override
 
 from trainer_service.core.arrays import Array
-from trainer_service.core.logs import Throttle
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.output.logs import Throttle
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from dataclasses import astuple
 from statistics import fmean
 
 from trainer_service.core.protocol import Episode, Hello, PlayerPulse, Pulse
-from trainer_service.core.run_stats import PlayerStats, TimeUse, WorkerStats, WorkerTime
-from trainer_service.core.score import RECENT_EPISODES, mean_return
+from trainer_service.core.scoring.score import RECENT_EPISODES, mean_return
+from trainer_service.core.stats.run_stats import PlayerStats, TimeUse, WorkerStats, WorkerTime
 
 _WINDOW_S = 30.0
 _SAMPLE_EVERY_S = 0.25

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainer_service.core.cohorts import Cohort
-from trainer_service.core.episode_stats import LESSON_NUMBER, episode_stats
-from trainer_service.core.logs import Throttle
+from trainer_service.core.output.logs import Throttle
 from trainer_service.core.protocol import Aggregation, Episode, PlayerStat
-from trainer_service.core.run_stats import Summary
-from trainer_service.core.score import mean_group_reward
+from trainer_service.core.scoring.cohorts import Cohort
+from trainer_service.core.scoring.score import mean_group_reward
+from trainer_service.core.stats.episode_stats import LESSON_NUMBER, episode_stats
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.stats.recent_episodes import RecentEpisodes
 from trainer_service.stats.time_use import RateMeter
 

@@ -10,9 +10,9 @@ from typing import Any, Protocol
 from typing_extensions import override
 
 from trainer_service.core import plugins
-from trainer_service.core.logs import Throttle
-from trainer_service.core.output_thread import OutputThread
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.output.logs import Throttle
+from trainer_service.core.output.output_thread import OutputThread
+from trainer_service.core.stats.run_stats import Summary
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from trainer_service.core.files import write_atomically
+from trainer_service.core.output.files import write_atomically
 
 MAX_BYTES = 10 << 20
 BACKUPS = 3

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from trainer_service.core.games import result_of_last_reward
+from trainer_service.core.scoring.games import result_of_last_reward
 from trainer_service.core.simulation import AgentSteps
 from workers.rollout.episodes import AgentEpisode, EpisodeTracker
 

@@ -13,8 +13,8 @@ from statistics import fmean
 
 import numpy as np
 
-from trainer_service.core.confidence import Estimate
 from trainer_service.core.protocol import Aggregation, PlayerStat
+from trainer_service.core.scoring.confidence import Estimate
 
 _MIN_SHARE_AT_ENDINGS = 0.9  # of a stat's values, for it to be one of whole episodes
 _BATCHES = 20  # Values from nearby steps are alike, so an interval takes them in batches.

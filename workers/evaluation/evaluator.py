@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.games import GameJudge, Outcome
 from trainer_service.core.protocol import Brain, Lesson
+from trainer_service.core.scoring.games import GameJudge, Outcome
 from trainer_service.core.simulation import Actions, AgentSteps, Tick
 from trainer_service.core.specs import BehaviorSpec
 from workers.envs.player import Player

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.games import Outcome
 from trainer_service.core.protocol import EpisodeCounts
+from trainer_service.core.scoring.games import Outcome
 from trainer_service.core.simulation import AgentSteps
 
 # An episode is overdue after this many times the longest that has ended, within these bounds on its

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from trainer_service.core.games import GameJudge, Outcome
 from trainer_service.core.protocol import Brain, Game
+from trainer_service.core.scoring.games import GameJudge, Outcome
 from workers.envs.player import Player
 from workers.rollout.behavior import BehaviorRunner
 from workers.rollout.episodes import AgentEpisode

@@ -14,7 +14,7 @@ import numpy as np
 
 from trainer_service.core.arrays import Array, Bools
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.logs import Throttle
+from trainer_service.core.output.logs import Throttle
 from trainer_service.core.protocol import Notice
 from trainer_service.core.simulation import AgentSteps
 from trainer_service.core.specs import BehaviorSpec

@@ -7,7 +7,7 @@ import numpy as np
 
 from trainer_service.core.arrays import Bools, Ints
 from trainer_service.core.fragment import RowKind, are_usable, has_allowed_action, is_usable
-from trainer_service.core.logs import Throttle
+from trainer_service.core.output.logs import Throttle
 from trainer_service.core.protocol import Notice
 from trainer_service.core.simulation import AgentSteps
 from trainer_service.core.specs import ActionSpec

@@ -5,7 +5,7 @@ from dataclasses import astuple
 
 from corral.cli.display.reports import describe_findings, describe_state
 from corral.cli.display.tables import format_table
-from trainer_service.core.run_stats import BehaviorStats, RunStats
+from trainer_service.core.stats.run_stats import BehaviorStats, RunStats
 from trainer_service.stats.progress import describe_score
 
 _RANGE = "min", "max", "mean", "std"

@@ -6,7 +6,7 @@ from corral.cli.display.tables import format_table
 from corral.evaluation.matches import Games
 from corral.evaluation.ranking import RankedCheckpoint
 from corral.evaluation.scores import Evaluation
-from trainer_service.core.confidence import LEVEL, Estimate
+from trainer_service.core.scoring.confidence import LEVEL, Estimate
 
 _MAX_STATS = 40
 

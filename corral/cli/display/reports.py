@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from statistics import mode
 
-from trainer_service.core.run_stats import (
+from trainer_service.core.stats.run_stats import (
     BehaviorStats,
     Finding,
     Ledger,

@@ -15,11 +15,11 @@ from typing_extensions import override
 
 from corral.runtime.run_log import PACKAGES
 from corral.runtime.signals import StopRequest
-from trainer_service.core.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
-from trainer_service.core.logs import printable
-from trainer_service.core.output_thread import OutputThread
-from trainer_service.core.run_stats import RunStats, Summary
-from trainer_service.core.update_stats import REWARD_PER_STEP
+from trainer_service.core.output.logs import printable
+from trainer_service.core.output.output_thread import OutputThread
+from trainer_service.core.stats.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
+from trainer_service.core.stats.run_stats import RunStats, Summary
+from trainer_service.core.stats.update_stats import REWARD_PER_STEP
 from trainer_service.stats.progress import describe_progress
 from trainer_service.stats.writer import StatsWriter
 

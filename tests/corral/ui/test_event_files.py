@@ -11,7 +11,7 @@ from corral.results import event_files
 from corral.results.catalog import RunCatalog
 from tests.support.events import write_events
 from tests.support.processes import ROOT, posix_only
-from trainer_service.core.episode_stats import CUMULATIVE_REWARD
+from trainer_service.core.stats.episode_stats import CUMULATIVE_REWARD
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.file_transfer import FileChunk, chunk_folder, write_chunks
+from trainer_service.core.output.file_transfer import FileChunk, chunk_folder, write_chunks
 
 
 def test_a_folder_arrives_whole(tmp_path):

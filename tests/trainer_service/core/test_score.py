@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from trainer_service.core.cohorts import CohortQueue
-from trainer_service.core.games import GameJudge, Outcome
 from trainer_service.core.protocol import Delivery, Episode, EpisodeCounts
-from trainer_service.core.score import score_episodes
+from trainer_service.core.scoring.cohorts import CohortQueue
+from trainer_service.core.scoring.games import GameJudge, Outcome
+from trainer_service.core.scoring.score import score_episodes
 
 
 def test_a_score_adds_the_groups_reward_and_counts_a_group_once():

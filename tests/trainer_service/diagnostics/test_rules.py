@@ -18,8 +18,8 @@ from tests.support.data import (
 from trainer_service.algorithms.statistics import approximate_kl, clip_fraction, explained_variance
 from trainer_service.config.plausibility import find_implausible_settings
 from trainer_service.core.protocol import Episode
-from trainer_service.core.run_stats import Finding
 from trainer_service.core.specs import ActionSpec, ObservationSpec
+from trainer_service.core.stats.run_stats import Finding
 from trainer_service.diagnostics.action_effect import actions_have_effect
 from trainer_service.diagnostics.evidence import Evidence
 from trainer_service.diagnostics.experience import Experience, measure_experience

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from trainer_service.core.protocol import Episode
-from trainer_service.core.score import Score, score_episodes
+from trainer_service.core.scoring.score import Score, score_episodes
 from trainer_service.diagnostics.weak_start import SourceScore, StartWatch
 
 RETURNS = {

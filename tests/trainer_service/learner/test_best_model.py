@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.support.in_process import SMALL, run_settings, running, shipped_settings, train
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.runs.checkpoint import read_checkpoint, read_newest
 from trainer_service.runs.metadata import find_checkpoints
 from trainer_service.runs.status import read_last_stats

@@ -5,7 +5,7 @@ import pytest
 from tests.support.data import DECISION, TERMINATED, make_fragment
 from trainer_service.buffers.rollout_buffer import RolloutBuffer
 from trainer_service.core.protocol import Assignment, Delivery, Hello, LearnerMessage, Weights
-from trainer_service.core.run_stats import Ledger
+from trainer_service.core.stats.run_stats import Ledger
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.ingest.experience_queue import ExperienceQueue
 from trainer_service.learner.ingest.pacing import Pacer

@@ -4,7 +4,7 @@ import pytest
 
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
+from trainer_service.core.output.files import write_atomically
 from trainer_service.runs.run_folder import RunFolder
 
 

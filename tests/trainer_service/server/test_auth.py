@@ -18,7 +18,7 @@ from tests.support.knock import all_refused, knock
 from tests.support.network import make_certificates
 from tests.support.processes import free_port, wait_until
 from trainer_service.core.protocol import Delivery, Hello, Report
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.learner.learner import Learner
 from trainer_service.restore.start import resolve_start
 from trainer_service.runs.run_folder import RunFolder

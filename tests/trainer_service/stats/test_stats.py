@@ -14,9 +14,9 @@ from tensorboard.plugins.hparams import api_pb2, backend_context, get_experiment
 from tests.support.data import DECISION, TERMINATED, make_fragment
 from tests.support.in_process import run_settings, train
 from trainer_service.buffers.rollout_buffer import RolloutBuffer
-from trainer_service.core.cohorts import Cohort, Source
 from trainer_service.core.protocol import Aggregation, Episode, PlayerStat
-from trainer_service.core.run_stats import Summary
+from trainer_service.core.scoring.cohorts import Cohort, Source
+from trainer_service.core.stats.run_stats import Summary
 from trainer_service.stats.csv_writer import CsvWriter
 from trainer_service.stats.episode_rewards import EpisodeRewards
 from trainer_service.stats.history import History

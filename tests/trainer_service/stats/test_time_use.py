@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from trainer_service.core.protocol import Hello, PlayerPulse, Pulse
-from trainer_service.core.run_stats import WorkerTime
+from trainer_service.core.stats.run_stats import WorkerTime
 from trainer_service.stats.time_use import BusyMeter, WorkerMeter, find_bottleneck
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from trainer_service.buffers.rollout_buffer import INVALID_VALUE, RolloutBuffer
 from trainer_service.core.protocol import Assignment, Delivery, LearnerMessage, Weights
-from trainer_service.core.run_stats import Ledger
+from trainer_service.core.stats.run_stats import Ledger
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.ingest.ledger import StepLedger

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from trainer_service.core.run_stats import Ledger
+from trainer_service.core.stats.run_stats import Ledger
 from trainer_service.runs.metadata import StepCounts
 
 _MAX_REMEMBERED_WORKERS = 4096

@@ -17,8 +17,8 @@ from trainer_service.core.protocol import (
     Pulse,
     Welcome,
 )
-from trainer_service.core.run_stats import WorkerStats, WorkerTime, WorkerTrouble
 from trainer_service.core.seeds import derive_seed
+from trainer_service.core.stats.run_stats import WorkerStats, WorkerTime, WorkerTrouble
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.stats.time_use import WorkerMeter
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trainer_service.core.errors import ProtocolError
-from trainer_service.core.games import expected_result
 from trainer_service.core.protocol import (
     LATEST_SNAPSHOT,
     Brain,
@@ -18,8 +17,9 @@ from trainer_service.core.protocol import (
     Opponents,
     Share,
 )
-from trainer_service.core.run_stats import SelfPlayStats
-from trainer_service.core.score import Score
+from trainer_service.core.scoring.games import expected_result
+from trainer_service.core.scoring.score import Score
+from trainer_service.core.stats.run_stats import SelfPlayStats
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.self_play.opponent_pool import OpponentPool
 from trainer_service.runs.metadata import SelfPlayState

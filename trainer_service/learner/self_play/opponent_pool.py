@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from trainer_service.config.behavior import SelfPlaySettings
-from trainer_service.core.games import DRAW
 from trainer_service.core.protocol import LATEST_SNAPSHOT
-from trainer_service.core.score import Score, score_rating
+from trainer_service.core.scoring.games import DRAW
+from trainer_service.core.scoring.score import Score, score_rating
 from trainer_service.runs.metadata import SelfPlayState
 
 _RATINGS_PAST_WINDOW = 256  # Players use an evicted snapshot until their next opponent swap.

@@ -8,7 +8,7 @@ import onnx
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from trainer_service.config.parameters import LessonSettings
-from trainer_service.core.score import Score
+from trainer_service.core.scoring.score import Score
 from trainer_service.policy.export.barracuda import required_engine
 
 _OPSETS = range(7, 26)

@@ -9,7 +9,7 @@ from typing_extensions import override
 from trainer_service.config.run import EnvSettings
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError, ProtocolError
-from trainer_service.core.logs import Throttle
+from trainer_service.core.output.logs import Throttle
 from trainer_service.core.protocol import Engine, Notice
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Reply, Tick

@@ -17,9 +17,9 @@ from corral.runtime.request import RunRequest
 from corral.runtime.resolution import check_worker_flags, resolve_settings
 from corral.runtime.run import LISTENING
 from trainer_service.config.run import CheckpointSettings
-from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
+from trainer_service.core.output.commands import command_line
+from trainer_service.core.output.logs import printable
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.transport.address import Address
 

@@ -15,9 +15,9 @@ from corral.runtime import setting_flags
 from corral.runtime.playing import running_players
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.network import MIN_IMAGE_SIDES
-from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
+from trainer_service.core.output.commands import command_line
+from trainer_service.core.output.logs import printable
 from trainer_service.core.specs import BehaviorSpec
 from workers.evaluation.survey import SeenBehavior, Survey
 

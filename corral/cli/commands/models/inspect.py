@@ -9,7 +9,7 @@ import click
 
 from corral.cli.display.reports import describe_ledger
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
+from trainer_service.core.output.logs import printable
 from trainer_service.core.protocol import LATEST_SNAPSHOT
 from trainer_service.core.specs import ObservationSpec
 from trainer_service.demos.recording import Recording

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import FileInUseError, move
+from trainer_service.core.output.files import FileInUseError, move
 
 _CHUNK_BYTES = 1 << 20
 _LIVE_RUN_FILES = ("run_logs/lock", "run_logs/owner", "run_logs/address", ".*.partial")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from trainer_service.core.score import Score
+from trainer_service.core.scoring.score import Score
 
 
 @dataclass(frozen=True)

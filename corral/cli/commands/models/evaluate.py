@@ -15,7 +15,7 @@ from corral.cli import mlagents_flags, run_flags
 from corral.cli.display.terminal import show_logs
 from corral.runtime import setting_flags
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
+from trainer_service.core.output.logs import printable
 
 if TYPE_CHECKING:  # The commands import these late, since they import ONNX Runtime.
     from corral.evaluation.session import Session

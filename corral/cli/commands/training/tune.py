@@ -20,10 +20,10 @@ from corral.tuning.planning import TrialPlanner
 from corral.tuning.ranges import Range
 from corral.tuning.study import Study, Trial
 from trainer_service.config.parsing.merging import list_changes
-from trainer_service.core.commands import command_line
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
-from trainer_service.core.logs import printable
+from trainer_service.core.output.commands import command_line
+from trainer_service.core.output.files import write_atomically
+from trainer_service.core.output.logs import printable
 from workers.pool import quiet_ray
 
 log = logging.getLogger(__name__)

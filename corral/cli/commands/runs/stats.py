@@ -10,8 +10,8 @@ import click
 from corral.cli import target
 from corral.cli.display.diagnosis import describe_diagnosis
 from corral.cli.display.reports import describe_run, describe_workers
-from trainer_service.core.logs import printable
-from trainer_service.core.run_stats import RunStats
+from trainer_service.core.output.logs import printable
+from trainer_service.core.stats.run_stats import RunStats
 from workers.envs.log_file import read_player_logs
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")

@@ -7,7 +7,7 @@ import click
 
 from corral.cli import target
 from trainer_service.core.errors import CorralError
-from trainer_service.core.logs import printable
+from trainer_service.core.output.logs import printable
 
 
 @click.command(

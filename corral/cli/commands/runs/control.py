@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from corral.cli import target
-from trainer_service.core.logs import printable
+from trainer_service.core.output.logs import printable
 
 
 @click.command(

@@ -7,7 +7,7 @@ import click
 
 from corral.cli.display.tables import format_table
 from corral.results.comparison import ComparedRun, differing_settings, results_side_by_side
-from trainer_service.core.logs import printable
+from trainer_service.core.output.logs import printable
 from trainer_service.runs.stored_run import StoredRun
 
 

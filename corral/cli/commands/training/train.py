@@ -15,8 +15,8 @@ from corral.runtime.resolution import resolve_run_spec
 from corral.runtime.run import run_training
 from corral.runtime.signals import StopRequest, catch_signals
 from trainer_service.config.run import CheckpointSettings, RunSettings
-from trainer_service.core.commands import command_line
-from trainer_service.core.run_stats import RunStats
+from trainer_service.core.output.commands import command_line
+from trainer_service.core.stats.run_stats import RunStats
 from trainer_service.stats.progress import describe_score
 from workers.scenes import catalog
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from corral.cli import mlagents_flags, run_flags
-from corral.cli.commands.train import train_in_terminal
+from corral.cli.commands.training.train import train_in_terminal
 from corral.cli.display.tables import format_table
 from corral.cli.display.terminal import show_logs
 from corral.runtime import setting_flags
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_run_spec
 from corral.runtime.run import check_can_start
-from trainer_service.core.logs import printable
+from trainer_service.core.output.logs import printable
 from trainer_service.runs.stored_run import StoredRun
 
 if TYPE_CHECKING:  # The command imports these late, since they import ONNX Runtime.

@@ -11,7 +11,7 @@ from corral.cli import mlagents_flags
 from corral.cli.run_flags import NumberRange
 from corral.runtime import setting_flags
 from trainer_service.core.errors import CorralError
-from trainer_service.core.files import write_atomically
+from trainer_service.core.output.files import write_atomically
 from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
 from trainer_service.runs.stored_run import Checkpoint, StoredRun, newer_model, read_checkpoint
 

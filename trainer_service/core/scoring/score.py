@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from trainer_service.core.confidence import LEVEL, Estimate, critical_t, estimate_share
+from trainer_service.core.scoring.confidence import LEVEL, Estimate, critical_t, estimate_share
 
 RECENT_EPISODES = 100
 """A run's current score is of this many episodes, or of one for each agent if that is more."""

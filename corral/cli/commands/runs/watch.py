@@ -17,9 +17,9 @@ from corral.cli import target
 from corral.cli.display import chart
 from corral.cli.display.reports import describe_findings, describe_state
 from corral.client import CallTimeoutError, Client, NoAnswerError
-from trainer_service.core.episode_stats import CUMULATIVE_REWARD
-from trainer_service.core.logs import printable
-from trainer_service.core.run_stats import RunStats
+from trainer_service.core.output.logs import printable
+from trainer_service.core.stats.episode_stats import CUMULATIVE_REWARD
+from trainer_service.core.stats.run_stats import RunStats
 from trainer_service.stats.progress import describe_progress
 
 _MAX_CHART_LINES = 14

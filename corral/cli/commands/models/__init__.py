@@ -1,0 +1,1 @@
+"""The commands that test, export and publish models."""

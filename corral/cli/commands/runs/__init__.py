@@ -1,0 +1,1 @@
+"""The commands that follow, steer and fetch a run."""

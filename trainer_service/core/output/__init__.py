@@ -1,0 +1,1 @@
+"""Writing to files, logs and terminals safely."""

@@ -1,0 +1,1 @@
+"""How good a policy is, and who won a game."""

@@ -1,0 +1,1 @@
+"""The statistics of runs, episodes and updates, as plain data."""
