@@ -42,8 +42,10 @@ def count_flops(run: Callable[[], object]) -> int:
 @torch.no_grad()
 def flops_per_s(device: torch.device) -> float:
     """Return the best rate of a large linear layer."""
-    side, times_s = _SIDES.get(device.type, 1024), []
-    layer, rows = Dense(side, side, device=device), torch.randn(side, side, device=device)
+    side = _SIDES.get(device.type, 1024)
+    times_s = []
+    layer = Dense(side, side, device=device)
+    rows = torch.randn(side, side, device=device)
     for _ in range(10):
         began_s = time.perf_counter()
         layer(rows)[0, 0].item()  # Waits for a GPU.

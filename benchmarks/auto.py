@@ -17,7 +17,8 @@ from benchmarks import plots
 from benchmarks.compare import spread
 from benchmarks.race import Curve, race
 
-_COPIES, _EPISODES = 8, 20
+_COPIES = 8
+_EPISODES = 20
 
 
 class _Task(NamedTuple):
@@ -43,7 +44,8 @@ _VARIANTS = {
 
 
 def _run(name: str, variant: str, seed: int) -> Curve:
-    task, change = _TASKS[name], _VARIANTS[variant]
+    task = _TASKS[name]
+    change = _VARIANTS[variant]
     command = [sys.executable, "-m", "corral", "train", "--num-workers=0", f"--seed={seed}"]
     command += [f"--num-areas={_COPIES}", "--no-auto" if variant == "no-auto" else "--auto"]
     changes = filter(None, (f"max_steps={task.max_steps}", f"trainer_type={task.trainer}", change))

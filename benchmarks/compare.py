@@ -22,11 +22,14 @@ from workers.scenes.catalog import SCENES, find_config
 _Commands = Mapping[str, Sequence[str | Path]]
 _Curves = Mapping[str, Sequence[Curve]]
 
-_SCENE, _CARTPOLE_TARGET = "ball", 475.0
+_SCENE = "ball"
+_CARTPOLE_TARGET = 475.0
 _CARTPOLE = "gym:benchmarks.gym_tasks:Witnessed/CartPole-v1"
-_PLAYERS, _FRAME_MS = (1, 4, 8), 20
+_PLAYERS = (1, 4, 8)
+_FRAME_MS = 20
 _IDLE = "doing nothing"
-_RATE_S, _LEARNING_S = 6.0, 300.0
+_RATE_S = 6.0
+_LEARNING_S = 300.0
 # By name: the module in `benchmarks.peers`, and the numbers of sampling processes worth trying.
 _PEERS = {
     "Stable-Baselines3": ("sb3", [0]),
@@ -55,7 +58,8 @@ def _race_all(
 def _peer_settings(config: Path) -> str:
     settings = load_configuration(config).settings
     (behavior,) = settings.behaviors.values()
-    network, extrinsic = behavior.network_settings, behavior.reward_signals.enabled["extrinsic"]
+    network = behavior.network_settings
+    extrinsic = behavior.reward_signals.enabled["extrinsic"]
     written = behavior.hyperparameters.model_dump() | extrinsic.model_dump() | dict(behavior)
     written |= {
         "copies": settings.env_settings.num_areas,
@@ -66,7 +70,8 @@ def _peer_settings(config: Path) -> str:
 
 def _fastest_peers(config: Path, environments: Path) -> _Commands:
     """Give each peer the number of processes with which it is fastest on this machine."""
-    fastest, settings = {}, _peer_settings(config)
+    fastest = {}
+    settings = _peer_settings(config)
     for name, (module, counts) in _PEERS.items():
         python = str(environments.absolute() / module / "bin/python")
         command = [python, "-m", f"benchmarks.peers.run_{module}", settings, "--processes"]
@@ -116,7 +121,8 @@ def _scaling_table(rates: Mapping[str, Mapping[int, Sequence[float]]]) -> list[s
 @click.option("--output", type=click.Path(path_type=Path), default="results/bench")
 def _main(peer: Path | None, environments: Path, seeds: int, output: Path) -> None:
     output.mkdir(parents=True, exist_ok=True)
-    config, target = find_config(_SCENE), SCENES[_SCENE].target
+    config = find_config(_SCENE)
+    target = SCENES[_SCENE].target
     trainers = {"corral": _module("corral", "train", config)}
     if peer is not None:
         trainers["mlagents-learn"] = [peer.absolute(), config]

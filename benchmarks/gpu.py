@@ -45,7 +45,8 @@ class Report:
     """Prints a Markdown report and writes it line by line, so that a crash loses none of it."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.failures = path, list[str]()
+        self.path = path
+        self.failures: list[str] = []
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("")
         self._warnings = BufferingHandler(capacity=10_000)
@@ -85,7 +86,8 @@ def _compare_update(name: str, device: torch.device, *, tf32: bool) -> list[str]
 
 
 def _train(scene: str, flags: dict[str, Any]) -> list[str]:
-    began_s, target = time.monotonic(), SCENES[scene].target
+    began_s = time.monotonic()
+    target = SCENES[scene].target
     with tempfile.TemporaryDirectory() as folder:
         result = corral.train(
             env=f"builtin:{scene}",
@@ -117,7 +119,8 @@ def _main() -> int:
     parser.add_argument("--cases", nargs="+", choices=CASES, help="only these, and no training")
     parser.add_argument("--tf32", action="store_true", help="time with it, and do not compare")
     parser.add_argument("--report", type=Path, default=Path("results/gpu-check.md"))
-    arguments, began_s = parser.parse_args(), time.monotonic()
+    arguments = parser.parse_args()
+    began_s = time.monotonic()
     try:
         (device,) = devices.usable_devices(arguments.device)
     except corral.CorralError as error:

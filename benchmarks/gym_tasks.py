@@ -30,7 +30,8 @@ class _WitnessedVector(gymnasium.vector.VectorWrapper):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(gymnasium.make_vec(**options))
-        self._returns, self._ended = np.zeros(self.num_envs), 0
+        self._returns = np.zeros(self.num_envs)
+        self._ended = 0
 
     @override
     def step(self, actions: Any) -> Any:
@@ -39,7 +40,8 @@ class _WitnessedVector(gymnasium.vector.VectorWrapper):
         self._returns += reward
         ended = np.flatnonzero(terminated | truncated)
         _witness.returns.extend(self._returns[ended].tolist())
-        self._returns[ended], self._ended = 0, len(ended)
+        self._returns[ended] = 0
+        self._ended = len(ended)
         return result
 
 

@@ -46,7 +46,8 @@ def _main() -> None:
     parser.add_argument("--num-envs", type=int, default=1)
     parser.add_argument("--env-args", nargs=argparse.REMAINDER, default=[])
     options = parser.parse_known_args()[0]
-    is_over, selector = threading.Event(), WakeableSelector()
+    is_over = threading.Event()
+    selector = WakeableSelector()
     signal.signal(signal.SIGINT, lambda *_: is_over.set())
     idlers = {Listener(0, selector, lambda _call: None): _Idler() for _ in range(options.num_envs)}
     commands = (

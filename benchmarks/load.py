@@ -64,7 +64,8 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
             return PreparedUpdate((), {}, {})
 
     torch.set_num_threads(1)
-    training, trained_s = gradient_steps(CASES["3DBall"]), deque([0.0], maxlen=1)
+    training = gradient_steps(CASES["3DBall"])
+    trained_s = deque([0.0], maxlen=1)
     next(training)
     # The thread's own time shows its waits for Python's lock, and not a slower, shared core.
     times_s = (time.thread_time() for _ in training)
@@ -96,8 +97,10 @@ class _Crowd:
     """Workers that each take `step_s` for a step, and send whenever their window allows it."""
 
     def __init__(self, address: str, step_s: float) -> None:
-        self._step_s, self._rng = step_s, np.random.default_rng(0)
-        self._address, self._messages = address, dict[int, bytes]()
+        self._step_s = step_s
+        self._rng = np.random.default_rng(0)
+        self._address = address
+        self._messages: dict[int, bytes] = {}
         self.sent_bytes = self.received_bytes = self.fragments = 0
         self.arrivals_s = defaultdict[int, list[float]](list)  # of each version's weights
 
@@ -142,10 +145,12 @@ class _Crowd:
 
 async def _measure(streams: int, buffer_size: int, seconds: float, rate: float) -> str:
     context = multiprocessing.get_context("spawn")  # gRPC does not survive a fork.
-    finished_s, (pipe, far_end) = context.RawArray("d", _MAX_VERSIONS), context.Pipe()
+    finished_s = context.RawArray("d", _MAX_VERSIONS)
+    (pipe, far_end) = context.Pipe()
     learner = context.Process(target=_serve, args=(buffer_size, finished_s, far_end), daemon=True)
     learner.start()
-    crowd, process = _Crowd(pipe.recv(), streams / rate), psutil.Process(learner.pid)
+    crowd = _Crowd(pipe.recv(), streams / rate)
+    process = psutil.Process(learner.pid)
     tasks = [asyncio.create_task(crowd.work()) for _ in range(streams)]
 
     def counts() -> Any:
@@ -156,7 +161,9 @@ async def _measure(streams: int, buffer_size: int, seconds: float, rate: float) 
     while len(crowd.arrivals_s) < 2:
         await asyncio.sleep(0.1)
     await asyncio.sleep(_WARM_UP_S)
-    before, first_version, peak = counts(), max(crowd.arrivals_s) + 1, 0
+    before = counts()
+    first_version = max(crowd.arrivals_s) + 1
+    peak = 0
     while time.time() < before[-1] + seconds or max(crowd.arrivals_s) <= first_version:
         await asyncio.sleep(0.2)
         peak = max(peak, process.memory_info().rss)

@@ -41,7 +41,8 @@ def _make_results(results: Path) -> None:
     first = corral.train(
         env="builtin:ferry", results_dir=results.parent, run_id="first", num_workers=0, seed=1
     )
-    tags, rng = first.stats.history[-1].scalars, np.random.default_rng(0)
+    tags = first.stats.history[-1].scalars
+    rng = np.random.default_rng(0)
     for name, summaries in {"long": 50_000, **{f"run-{n}": 500 for n in range(1, 200)}}.items():
         shutil.copytree(first.folder, results / name)
         with (results / name / "run_logs/curves.log").open("a", newline="") as file:

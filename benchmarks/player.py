@@ -16,8 +16,10 @@ from workers.scenes.unity_client import play
 class _WitnessedScene(SyncEnvironment):
     def __init__(self, options: argparse.Namespace, seed: int) -> None:
         scene = find_scene(options.scene)
-        self._simulation, self._frame_s = Simulation(scene, seed), options.frame_ms / 1000
-        self._witness, self._running = Witness(), np.zeros(scene.agents_per_area)
+        self._simulation = Simulation(scene, seed)
+        self._frame_s = options.frame_ms / 1000
+        self._witness = Witness()
+        self._running = np.zeros(scene.agents_per_area)
 
     @override
     def step(self, reply: Reply) -> Tick:

@@ -30,13 +30,15 @@ def learning(
         label: For that axis.
         path: A PNG file.
     """
-    columns, rows = min(len(tasks), _MAX_COLUMNS), -(-len(tasks) // _MAX_COLUMNS)
+    columns = min(len(tasks), _MAX_COLUMNS)
+    rows = -(-len(tasks) // _MAX_COLUMNS)
     figure = Figure(figsize=(4.5 * columns, 3.5 * rows), layout="constrained")
     for index, (task, curves) in enumerate(tasks.items()):
         plot = figure.add_subplot(rows, columns, index + 1, title=task, xlabel=label)
         for name, runs in curves.items():
             for seed, run in enumerate(runs):
-                colour, legend = _COLOURS.get(name, _OTHERS_COLOUR), "" if seed else name
+                colour = _COLOURS.get(name, _OTHERS_COLOUR)
+                legend = "" if seed else name
                 plot.plot(getattr(run, axis), run.reward, color=colour, label=legend, linewidth=1.2)
         plot.set(ylabel="Mean return of the last episodes", xlim=(0, None))
         plot.ticklabel_format(axis="x", scilimits=(-3, 4))
@@ -55,7 +57,8 @@ def scaling(rates: Mapping[str, Mapping[int, Sequence[float]]], label: str, path
     figure = Figure(figsize=(4.5, 3.2), layout="constrained")
     plot = figure.add_subplot(xlabel=label, ylabel="Steps per second")
     for name, by_players in rates.items():
-        players, colour = list(by_players), _COLOURS.get(name, _OTHERS_COLOUR)
+        players = list(by_players)
+        colour = _COLOURS.get(name, _OTHERS_COLOUR)
         least, middle, most = np.percentile(list(by_players.values()), [0, 50, 100], axis=1)
         plot.plot(players, middle, "o-", color=colour, label=name)
         plot.fill_between(players, least, most, color=colour, alpha=0.2, linewidth=0)

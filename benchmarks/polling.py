@@ -14,7 +14,8 @@ import corral
 
 def _poll(address: str, seconds: float, every_s: float) -> list[float]:
     """Return each call's milliseconds."""
-    times_ms, end_s = [], time.monotonic() + seconds
+    times_ms = []
+    end_s = time.monotonic() + seconds
     with corral.Client(address) as client:
         cursor = client.stats().cursor
         while (began_s := time.monotonic()) < end_s:

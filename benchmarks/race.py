@@ -71,7 +71,8 @@ def race(
         RuntimeError: It failed.
     """
     with tempfile.TemporaryDirectory(prefix="corral-race-") as scratch:
-        folder, log = Path(scratch), Path(scratch, "trainer.log")
+        folder = Path(scratch)
+        log = Path(scratch, "trainer.log")
         flags = ["--env", env if isinstance(env, str) else _make_build(folder, env)]
         environ = {**os.environ, CURVES_VARIABLE: scratch, "PYTHONPATH": str(_ROOT)}
         environ[EPISODES_VARIABLE] = str(episodes)

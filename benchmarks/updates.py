@@ -46,7 +46,9 @@ _SAC = {"trainer_type": "sac", "hyperparameters": {"steps_per_update": 10}}
 _AUTO = {"hyperparameters": {"normalize_returns": True}}
 _AUTO_SAC = _SAC | {"hyperparameters": {"normalize_returns": True, "steps_per_update": 8}}
 _DEMO = {"demo_path": "random"}
-_CAMERA, _STEERING, _HYBRID = (_sensor(3, 84, 84),), ActionSpec(0, (5,)), ActionSpec(3, (3, 2))
+_CAMERA = (_sensor(3, 84, 84),)
+_STEERING = ActionSpec(0, (5,))
+_HYBRID = ActionSpec(3, (3, 2))
 _PYRAMIDS = (_sensor(172),), _STEERING, 128, 2048, {"hidden_units": 512}
 CASES = {
     "3DBall": Case((_sensor(8),), ActionSpec(2), 64, 12_000, {}),
@@ -159,7 +161,8 @@ def _measure(case: Case, device: torch.device, *, captures: bool) -> _Measuremen
     for fraction in (0.75, 1.5):
         other = _random_experience(case, seed=2, fraction=fraction)
         statistics.append(_update(optimizer, other, device, is_whole=False, progress=fraction / 2))
-    change, start_s = _flat_weights(optimizer) - before, time.perf_counter()
+    change = _flat_weights(optimizer) - before
+    start_s = time.perf_counter()
     _update(optimizer, experience, device, is_whole=True)
     return _Measurement(torch.cat(statistics), change, time.perf_counter() - start_s)
 

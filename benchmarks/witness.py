@@ -25,7 +25,8 @@ class Witness:
     def __init__(self) -> None:
         """Write nothing until the first step."""
         self.returns: deque[float] = deque(maxlen=int(os.getenv(EPISODES_VARIABLE, "100")))
-        self._decisions, self._sampled_s = 0, 0.0
+        self._decisions = 0
+        self._sampled_s = 0.0
 
     def count(self, decisions: int) -> None:
         """Note a step.

@@ -84,7 +84,8 @@ class Run:
         Raises:
             CorralError: The run has failed.
         """
-        process, count = self._process, 0
+        process = self._process
+        count = 0
         while process.wait_until(lambda: len(process.summaries) > count):  # noqa: B023
             if count == len(process.summaries):
                 process.check()
@@ -146,7 +147,8 @@ def train(config: _Config = None, **flags: Unpack[TrainOptions]) -> Result:
     Raises:
         CorralError: The run could not start or continue. Training progress so far is saved.
     """
-    spec, show = resolve_run_spec(_make_request(config, flags), os.environ), make_progress_display()
+    spec = resolve_run_spec(_make_request(config, flags), os.environ)
+    show = make_progress_display()
     with catch_signals() as stop:
         stats = (run_editor_loop if spec.stay_open else run_training)(spec, stop, (), show)
     show(stats)

@@ -101,7 +101,8 @@ class Client:
             tls_name,
             learner_id=learner_id,
         )
-        self._timeout_s, self._uses_discovery = timeout_s, tls_ca is None and not plaintext
+        self._timeout_s = timeout_s
+        self._uses_discovery = tls_ca is None and not plaintext
         self._channel: grpc.Channel | None = None
         self._channel_lock = threading.Lock()
 
@@ -233,7 +234,8 @@ class Client:
                 _check_host_name(endpoint.address)
                 if self._uses_discovery:
                     endpoint = discover_endpoint(endpoint, self._timeout_s)
-                self._endpoint, self._channel = endpoint, open_channel(endpoint)
+                self._endpoint = endpoint
+                self._channel = open_channel(endpoint)
             return self._channel
 
     def _invoke(
@@ -326,7 +328,9 @@ def _find_requested_token(error: grpc.RpcError) -> str | None:
 
 
 def _corral_error(error: grpc.RpcError, endpoint: LearnerEndpoint, discovered: bool) -> CorralError:
-    code, details, address = error.code(), str(error.details()), endpoint.address
+    code = error.code()
+    details = str(error.details())
+    address = endpoint.address
     if code == grpc.StatusCode.FAILED_PRECONDITION:
         return CorralError(details)
     if code == grpc.StatusCode.UNAUTHENTICATED:

@@ -123,7 +123,8 @@ def discover_endpoint(endpoint: LearnerEndpoint, timeout_s: float) -> LearnerEnd
     Raises:
         CorralError: The learner needs credentials that this machine lacks.
     """
-    address, token = endpoint.address.dialable, endpoint.token
+    address = endpoint.address.dialable
+    token = endpoint.token
     try:
         certificate = ssl.get_server_certificate(
             (address.bare_host, address.port), timeout=timeout_s

@@ -19,7 +19,8 @@ class Model:
     """A model that acts as it would in Unity. It takes and gives what `corral.envs` does."""
 
     def __init__(self, model: UnityModel) -> None:
-        self._model, self._memory = model, np.zeros((0, model.memory_size), np.float32)
+        self._model = model
+        self._memory = np.zeros((0, model.memory_size), np.float32)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """Choose the action of one agent, or of a batch whose agents keep their rows.

@@ -17,7 +17,8 @@ def make_progress_display() -> Callable[[RunStats], None]:
     if ipython is None or not hasattr(ipython.get_ipython(), "kernel"):
         return lambda _stats: None
     display = sys.modules["IPython.display"]
-    handle, due_s = display.display(display.HTML("Starting…"), display_id=True), 0.0
+    handle = display.display(display.HTML("Starting…"), display_id=True)
+    due_s = 0.0
 
     def show(stats: RunStats) -> None:
         nonlocal due_s

@@ -53,7 +53,8 @@ def _fresh_loggers():
     """A command that runs inside the test's process takes corral's loggers over."""
     yield
     for logger in map(logging.getLogger, ("corral", "trainer_service", "workers")):
-        logger.handlers, logger.propagate = [], True
+        logger.handlers = []
+        logger.propagate = True
         logger.setLevel(logging.NOTSET)
 
 
@@ -70,7 +71,8 @@ def trained(monkeypatch):
     """What reached each behaviour's optimizer, an update at a time."""
     from trainer_service.algorithms.ppo import PPO
 
-    updates, prepare = defaultdict(list), PPO.prepare
+    updates = defaultdict(list)
+    prepare = PPO.prepare
 
     def spy(self, trajectories, progress):
         updates[self.policy.spec.name].append(trajectories)

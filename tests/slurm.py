@@ -14,7 +14,8 @@ from tests.support.processes import CORRAL, ENDLESS, ROOT, make_build, wait_unti
 from trainer_service.runs.metadata import find_checkpoints
 
 # The node's name is in no DNS, and its address is not loopback's, so TLS and proxies apply.
-NODE, ADDRESS = "node1", "10.9.1.1"
+NODE = "node1"
+ADDRESS = "10.9.1.1"
 CONFIGURATION = f"""
 ClusterName=test
 SlurmctldHost={os.uname().nodename.partition(".")[0]}({ADDRESS})
@@ -35,7 +36,8 @@ PartitionName=all Nodes=ALL Default=YES
 
 class Slurm:
     def __init__(self, commands):
-        self.commands, folder = commands, commands.folder
+        self.commands = commands
+        folder = commands.folder
         links = f"ip link set lo up && ip address add {ADDRESS}/32 dev lo"
         holder = commands.start(
             program=["unshare", "-n", "sh", "-c", f"{links} && echo up; sleep 1d"]

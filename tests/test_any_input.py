@@ -42,7 +42,8 @@ def damaged(draw, original):
     """The same bytes with a few overwritten, inserted or taken out, or with the end cut off."""
     data = bytearray(original)
     for _ in range(draw(st.integers(1, 4))):
-        start, new = draw(st.integers(0, len(data))), draw(st.binary(max_size=5))
+        start = draw(st.integers(0, len(data)))
+        new = draw(st.binary(max_size=5))
         data[start : start + draw(st.sampled_from([len(new)] * 4 + [0, 1, len(data)]))] = new
     return bytes(data)
 
@@ -56,7 +57,8 @@ def folder(tmp_path_factory):
 def reports(draw):
     actions = draw(st.sampled_from(list(ACTION_SPECS.values())))
     spec = make_spec(actions, draw(st.lists(st.sampled_from([0, *EVERY_SENSOR]), max_size=3)))
-    rows, columns = draw(st.integers(0, 4)), {}
+    rows = draw(st.integers(0, 4))
+    columns = {}
     maxima = {"kind": 4, "discrete": min(actions.branch_sizes, default=1) - 1}
     for name, (dtype, shape) in Fragment.layout(spec, draw(st.integers(0, 2))).items():
         elements = FLOATS if "f" in dtype else None
@@ -83,7 +85,8 @@ def test_a_report_is_read_intact_and_once_damaged_is_refused_or_fit_to_train_on(
     def decode(content):
         return RequestDecoder().report(learner_pb2.RolloutRequest.FromString(content))
 
-    spec, rows = make_spec(), replace(ROWS, reward=np.full(len(ROWS), value, "<f4"))
+    spec = make_spec()
+    rows = replace(ROWS, reward=np.full(len(ROWS), value, "<f4"))
     delivery = c.Delivery(spec.name, 2, rows, (c.Episode(value, 2, 0),))
     report = c.Report((spec,), (delivery,), (c.PlayerStat("a", value),), pulse=c.Pulse())
     valid = encode_request(report).SerializeToString(deterministic=True)
@@ -155,7 +158,8 @@ def test_side_channels_survive_being_framed_together(stats, parameters):
 
 @given(FLOATS, st.data())
 def test_side_channels_are_read_intact_and_any_other_bytes_are_refused_or_read(value, data):
-    stats, parameters = [c.PlayerStat("a", value)] * 2, {"b": c.Sampler("uniform", (0, value))}
+    stats = [c.PlayerStat("a", value)] * 2
+    parameters = {"b": c.Sampler("uniform", (0, value))}
     valid = side_channels.encode_stats(stats) + side_channels.encode_parameters(parameters)
     assert side_channels.decode_stats(valid) == stats
     assert side_channels.decode_parameters(valid) == parameters

@@ -77,7 +77,8 @@ def test_the_kubernetes_objects_and_pods_fit_their_schemas():
 
 
 def test_the_rayjob_matches_its_service_its_volume_and_the_images_ray():
-    service, entrypoint = OBJECTS["Service"]["spec"], JOB["entrypoint"]
+    service = OBJECTS["Service"]["spec"]
+    entrypoint = JOB["entrypoint"]
     assert service["selector"].items() <= HEAD["metadata"]["labels"].items()
     assert all(re.search(rf"[: ]{port['port']} ", entrypoint) for port in service["ports"])
     (mount,) = HEAD["spec"]["containers"][0]["volumeMounts"]

@@ -47,7 +47,9 @@ class LearnerLink:
         self._outbox: SimpleQueue[Hello | Report | None] = SimpleQueue()
         self._inbox: SimpleQueue[LearnerMessage] = SimpleQueue()
         self._error: CorralError | None = None
-        self._learner, self._wake, self._has_received = learner, wake, False
+        self._learner = learner
+        self._wake = wake
+        self._has_received = False
         self._is_closed = False
         self._outbox.put(hello)
         self._channel = open_channel(learner)
@@ -66,7 +68,8 @@ class LearnerLink:
             RefusedError: The learner ended the stream, and no message is left to read.
         """
         # Read the error before the inbox, so that the last messages are not missed.
-        final_error, merged = self._error, None
+        final_error = self._error
+        merged = None
         while not self._inbox.empty():
             message = self._inbox.get()
             merged = message if merged is None else merged.merged_with(message)

@@ -73,10 +73,14 @@ class Worker:
             kept: Used in place of starting players, and left running.
         """
         plugins.trust(plan.players.plugins)
-        self.farewell, self._kept = Farewell(), kept
-        self._plan, self._should_stop, self._show = plan, should_stop, show
+        self.farewell = Farewell()
+        self._kept = kept
+        self._plan = plan
+        self._should_stop = should_stop
+        self._show = show
         self._selector = kept.selector if kept else WakeableSelector()
-        self._players, build = list(kept.players if kept else ()), fingerprint(plan.players)
+        self._players = list(kept.players if kept else ())
+        build = fingerprint(plan.players)
         self._hello = Hello(plan.numbers, plan.name, plan.host, plan.is_essential, build=build)
         self._link = LearnerLink(plan.learner, self._hello, self._selector.wake)
 
@@ -137,7 +141,8 @@ class Worker:
             return
         assert message.welcome is not None
         assert message.lesson is not None
-        welcome, lesson = self._with_local_overrides(message.welcome), message.lesson
+        welcome = self._with_local_overrides(message.welcome)
+        lesson = message.lesson
         self._hello = replace(self._hello, run_id=message.welcome.run_id)
         with self._running_players(welcome, lesson):
             rollout = RolloutLoop(
@@ -188,7 +193,9 @@ class Worker:
 
     def _await_welcome(self, timeout_s: float) -> Generator[None, None, LearnerMessage]:
         failure = f"{self._plan.host} cannot reach the learner at {self._plan.learner.address}."
-        began_s, reason, has_explained = time.monotonic(), "", False
+        began_s = time.monotonic()
+        reason = ""
+        has_explained = False
         while not self._should_stop():
             try:
                 if message := self._link.receive():
@@ -210,7 +217,8 @@ class Worker:
         return LearnerMessage(stop=True)
 
     def _with_local_overrides(self, welcome: Welcome) -> Welcome:
-        plan, seeds = self._plan, welcome.seeds
+        plan = self._plan
+        seeds = welcome.seeds
         if plan.seed is not None:
             seeds = tuple(derive_seed(plan.seed, number) for number in plan.numbers)
         engine = welcome.engine._replace(num_areas=plan.num_areas or welcome.engine.num_areas)
@@ -222,7 +230,8 @@ class Worker:
 
     @contextmanager
     def _running_players(self, welcome: Welcome, lesson: Lesson) -> Iterator[None]:
-        plan, engine = self._plan, welcome.engine
+        plan = self._plan
+        engine = welcome.engine
         if self._kept:
             for player in self._players:
                 player.invalidate_lesson()  # This also resets any episodes of an earlier run.

@@ -38,7 +38,8 @@ class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         declared = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
         by_name = {name: option for option in declared for name in option.opts}
-        expanded, words = list[str](), iter(args)
+        expanded: list[str] = []
+        words = iter(args)
         for word in words:
             name, equals, value = word.partition("=")
             if name not in by_name and name.startswith("--"):

@@ -26,7 +26,8 @@ class NumberRange(click.FloatRange):
 
 def _option(keyword: str, help: str | None = None, metavar: str | None = None) -> click.Option:
     """Declare the option for a field of `RunRequest`. An option without help is hidden."""
-    field, names = RunRequest.model_fields[keyword], [flag_name(keyword)]
+    field = RunRequest.model_fields[keyword]
+    names = [flag_name(keyword)]
     if field.annotation is bool:
         return click.Option(names, is_flag=True, help=help, hidden=not help)
     low = next((limit.ge for limit in field.metadata if hasattr(limit, "ge")), None)

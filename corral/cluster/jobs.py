@@ -37,7 +37,9 @@ _PENDING_WARNING_S = 10.0
 _PENDING_WARNING_INTERVAL_S = 120.0
 _API_ERRORS = (OSError, RuntimeError, ValueError, RayStateApiException, aiohttp.ClientError)
 _MAX_NODES = 10_000
-_REQUEST_TIMEOUT_S, _UPLOAD_TIMEOUT_S, _STOP_TIMEOUT_S = 20.0, 600.0, 10.0
+_REQUEST_TIMEOUT_S = 20.0
+_UPLOAD_TIMEOUT_S = 600.0
+_STOP_TIMEOUT_S = 10.0
 _LOG_IDLE_TIMEOUT_S = 60.0  # A log stream that is idle this long may be dead, so it is reopened.
 _MAX_OUTAGE_S = 30.0  # how long the dashboard may be unreachable while a job is followed
 
@@ -224,14 +226,17 @@ class Cluster:
 
     def _follow_log(self, job_id: str) -> Iterator[str]:
         """Yield each chunk of a log once. The stream may end early, and restarts from the top."""
-        num_yielded, last_response_s = 0, time.monotonic()
+        num_yielded = 0
+        last_response_s = time.monotonic()
         while True:
             with suppress(OSError, RuntimeError, aiohttp.ClientError), asyncio.Runner() as runner:
-                chunks, num_read = self._client.tail_job_logs(job_id), 0
+                chunks = self._client.tail_job_logs(job_id)
+                num_read = 0
                 while (chunk := runner.run(_next_chunk(chunks))) is not None:
                     if new := chunk[num_yielded - num_read :]:
                         yield new
-                    num_read, last_response_s = num_read + len(chunk), time.monotonic()
+                    num_read = num_read + len(chunk)
+                    last_response_s = time.monotonic()
                     num_yielded = max(num_yielded, num_read)
             try:
                 if self.job(job_id).status.is_terminal():

@@ -37,7 +37,8 @@ class Package:
 
     def __init__(self, path: Path) -> None:
         """Create the zip with corral's source, so that the job runs the submitter's version."""
-        self._path, self.executables = path, list[str]()
+        self._path = path
+        self.executables: list[str] = []
         self._zip = zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED)
         root = Path(__file__).parents[2]
         for name in _CORRAL_PACKAGES:

@@ -93,7 +93,8 @@ def fetch_results(address: str, name: str, output: Path, *, whole_run: bool) -> 
 
 def fetch_configuration(address: str, options: CheckpointSettings, output: Path) -> Path | None:
     """Download a run's `configuration.yaml` into `output`. Return None if the run has none."""
-    cluster, folder = Cluster(address), str(remote_results_dir(options) / options.run_id)
+    cluster = Cluster(address)
+    folder = str(remote_results_dir(options) / options.run_id)
     node = find_results_node(cluster, list_job_records(cluster), folder)
     chunks = _download(cluster, folder, "configuration.yaml", node)
     return next(iter(write_chunks(chunks, output, models_only=False)), None)

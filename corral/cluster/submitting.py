@@ -66,7 +66,8 @@ def submit(cluster: Cluster, submission: Submission) -> str:
     Raises:
         CorralError: The run's files cannot be shipped, or the cluster cannot run the job.
     """
-    settings, options = submission.settings, submission.settings.checkpoint_settings
+    settings = submission.settings
+    options = submission.settings.checkpoint_settings
     env_path = str(settings.env_settings.env_path)
     build = shipping.find_local_build(env_path)
     results_dir = results.remote_results_dir(options)
@@ -159,7 +160,8 @@ def _place_learner(
     cluster: Cluster, submission: Submission, folder: str
 ) -> tuple[dict[str, float], int]:
     """Choose the custom resources and the number of GPUs for the learner's process."""
-    nodes, required = cluster.nodes(), list(submission.learner_resources)
+    nodes = cluster.nodes()
+    required = list(submission.learner_resources)
     if _BUILT_IN_RESOURCES.intersection(required):
         raise CorralError("--learner-resource takes a custom one. For a GPU: --torch-device cuda.")
     jobs = results.list_job_records(cluster)

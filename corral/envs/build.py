@@ -34,7 +34,8 @@ from workers.rollout.validation import first_allowed_actions
 Parameters = Mapping[str, float | Mapping[str, Any]]
 """Environment parameters: numbers, or samplers as a YAML file gives them."""
 
-_POLL_INTERVAL_S, _EXIT_TIMEOUT_S = 0.1, 10.0
+_POLL_INTERVAL_S = 0.1
+_EXIT_TIMEOUT_S = 10.0
 
 
 class BuildOptions(TypedDict, total=False):
@@ -80,10 +81,12 @@ class Build:
         settings = load_configuration(None, overrides(flags)).settings
         self.is_editor = path is None
         self._seed = secrets.randbelow(10_000) if seed is None else seed
-        self._parameters, self.unsent = dict[str, SamplerSettings](), set[str]()
+        self._parameters: dict[str, SamplerSettings] = {}
+        self.unsent: set[str] = set()
         self.set_parameters(options.get("parameters", {}))
 
-        self._resources, self._player = ExitStack(), ExitStack()
+        self._resources = ExitStack()
+        self._player = ExitStack()
         self.close = weakref.finalize(self, self._resources.close)
         logs = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="corral-logs-"))
         selector = self._resources.enter_context(closing(WakeableSelector()))
@@ -155,7 +158,8 @@ class Build:
             self._reply(Reply())
 
     def _take_unsent(self) -> dict[str, Sampler]:
-        unsent, self.unsent = self.unsent, set()
+        unsent = self.unsent
+        self.unsent = set()
         return _samplers({name: self._parameters[name] for name in sorted(unsent)}, self._seed)
 
     def _check_open(self) -> None:

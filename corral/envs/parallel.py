@@ -36,8 +36,10 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
     """
 
     def __init__(self, build: Build) -> None:
-        self.metadata, self.render_mode = {"name": "corral", "render_modes": []}, None
-        self._build, self.possible_agents = build, list[str]()
+        self.metadata = {"name": "corral", "render_modes": []}
+        self.render_mode = None
+        self._build = build
+        self.possible_agents: list[str] = []
         self.observation_spaces: dict[str, Space[Any]] = {}
         self.action_spaces: dict[str, Space[Any]] = {}
         self._names = defaultdict[Brain, list[str]](list)
@@ -67,11 +69,14 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
         decisions = self._build.tick.decisions.items()
         reply = {brain: self._gather(brain, entries, actions) for brain, entries in decisions}
         for agent in self._live.values():
-            agent.reward, agent.info = 0.0, agent.info | {"needs_action": False}
-        ended, has_news = list[_Agent](), False
+            agent.reward = 0.0
+            agent.info = agent.info | {"needs_action": False}
+        ended: list[_Agent] = []
+        has_news = False
         while not has_news:
             self._build.step(reply)
-            ended, reply = self._read_endings(), {}
+            ended = self._read_endings()
+            reply = {}
             has_news = self._read_decisions() or bool(ended)
         self.agents = [each.name for each in self._live.values()]
         reported = [*ended, *self._live.values()]
@@ -92,7 +97,8 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
         self._build.close()
 
     def _restart(self) -> None:
-        self._live, self._finished = dict[tuple[Brain, int], _Agent](), set[tuple[Brain, int]]()
+        self._live: dict[tuple[Brain, int], _Agent] = {}
+        self._finished: set[tuple[Brain, int]] = set()
         self._counts = Counter[Brain]()
         self._read_decisions()
         self.agents = [each.name for each in self._live.values()]
@@ -104,7 +110,8 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
                 if agent.name not in by_name:
                     raise CorralError(f"{agent.name} needs an action.")
                 own = unpack_actions(by_name[agent.name], entries.spec.actions, rows=1)
-                actions.continuous[row], actions.discrete[row] = own.continuous[0], own.discrete[0]
+                actions.continuous[row] = own.continuous[0]
+                actions.discrete[row] = own.discrete[0]
         return actions
 
     def _read_endings(self) -> list[_Agent]:
@@ -131,7 +138,8 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
 
     def _name_new_agent(self, brain: Brain, spec: BehaviorSpec) -> str:
         """Give out the team's next name that is unused since the reset, or else a new name."""
-        names, index = self._names[brain], self._counts[brain]
+        names = self._names[brain]
+        index = self._counts[brain]
         self._counts[brain] += 1
         if index == len(names):
             taken = sum(len(each) for b, each in self._names.items() if b.behavior == spec.name)
@@ -144,7 +152,8 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
 
 
 def _read_agent(name: str, brain: Brain, entries: AgentSteps, row: int) -> _Agent:
-    kind, group_reward = int(entries.kind[row]), float(entries.group_reward[row])
+    kind = int(entries.kind[row])
+    group_reward = float(entries.group_reward[row])
     info = mask_info(entries.action_mask[row], entries.spec.actions) | brain._asdict()
     info |= {"group": int(entries.group[row]), "group_reward": group_reward}
     info["needs_action"] = kind == RowKind.DECISION

@@ -19,7 +19,9 @@ class UnityEnv(Env[Any, Any]):
     """Unity begins the next episode itself, so `reset` resets the scene only within an episode."""
 
     def __init__(self, build: Build) -> None:
-        self._build, self._slots, self._has_ended = build, AgentSlots(build, None), False
+        self._build = build
+        self._slots = AgentSlots(build, None)
+        self._has_ended = False
         if self._slots.count > 1:
             raise CorralError(
                 f"The scene has {self._slots.count} agents, and a Gymnasium Env has one. Use "

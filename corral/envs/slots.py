@@ -53,7 +53,8 @@ class AgentSlots:
             raise CorralError(
                 f"The scene begins with {listed}, and no {behavior!r}. {_USE_PARALLEL}"
             )
-        self.spec, self._build = specs[behavior or next(iter(specs))], build
+        self.spec = specs[behavior or next(iter(specs))]
+        self._build = build
         self._is_alone = behavior is None
         self.count = sum(map(len, self._own(build.tick.decisions).values()))
         self.restart()
@@ -131,7 +132,8 @@ class AgentSlots:
             if (slot := self._slot_of.pop((brain, agent), None)) is not None:
                 is_terminated = entries.kind[row] == RowKind.TERMINATED
                 outcome.reward[slot] = entries.reward[row] + entries.group_reward[row]
-                outcome.terminated[slot], outcome.truncated[slot] = is_terminated, not is_terminated
+                outcome.terminated[slot] = is_terminated
+                outcome.truncated[slot] = not is_terminated
                 outcome.final_observations[slot] = observation_at(entries, row)
                 self._free[slot] = brain, agent
 

@@ -22,7 +22,8 @@ def observation_space(spec: BehaviorSpec) -> Space[Any]:
 
 
 def action_space(spec: BehaviorSpec) -> Space[Any]:
-    size, branches = spec.actions.continuous_size, spec.actions.branch_sizes
+    size = spec.actions.continuous_size
+    branches = spec.actions.branch_sizes
     continuous = spaces.Box(-1, 1, (size,), np.float32)
     if not branches:
         return continuous

@@ -48,7 +48,8 @@ def joined_mask(mask: Any) -> Array:
 
 def pack_actions(actions: Actions) -> Any:
     """Return R agents' actions, as a vector environment takes them."""
-    continuous, discrete = actions.continuous, actions.discrete.astype(np.int64)
+    continuous = actions.continuous
+    discrete = actions.discrete.astype(np.int64)
     if not discrete.shape[1]:
         return continuous
     discrete = discrete[:, 0] if discrete.shape[1] == 1 else discrete

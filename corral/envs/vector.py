@@ -20,7 +20,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
     """Unity cannot hold one agent still, so an episode that ends is reset in the same step."""
 
     def __init__(self, build: Build, behavior: str | None) -> None:
-        self._build, self._slots = build, AgentSlots(build, behavior)
+        self._build = build
+        self._slots = AgentSlots(build, behavior)
         self.num_envs = self._slots.count
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.single_observation_space = spaces.observation_space(self._slots.spec)
@@ -57,7 +58,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         self._build.close()
 
     def _observe(self) -> tuple[Any, dict[str, Any]]:
-        slots, infos = self._slots, {}
+        slots = self._slots
+        infos = {}
         if slots.spec.actions.branches:
             infos = {"action_mask": slots.action_mask(), "_action_mask": np.ones(slots.count, bool)}
         return pack_observations(slots.spec.sensor_names, slots.observations()), infos

@@ -10,7 +10,8 @@ from trainer_service.core.scoring.score import Score
 from trainer_service.runs.stored_run import Checkpoint, StoredRun
 from workers.evaluation.unity_model import UnityModel
 
-_MIN_STEPS, _MAX_STEPS = 20_000, 2_000_000
+_MIN_STEPS = 20_000
+_MAX_STEPS = 2_000_000
 _CLONING = {"strength": 3.0, "num_epoch": 16}
 
 

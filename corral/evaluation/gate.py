@@ -65,7 +65,8 @@ class Gate:
 
     def find_failures(self, results: Sequence[Evaluation]) -> list[str]:
         """Return a sentence for each reason to fail. Stats and faults are the whole scene's."""
-        faults, has_scores = results[0].faults, any(each.reward for each in results)
+        faults = results[0].faults
+        has_scores = any(each.reward for each in results)
         if not (has_scores and self.has_conditions):
             return [] if has_scores else faults
         if not all(each.is_complete for each in results):

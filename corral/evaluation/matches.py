@@ -53,7 +53,8 @@ class Sides:
     """A scene's first team and the rest, or its first behaviour if all agents share a team."""
 
     def __init__(self, brains: Collection[Brain]) -> None:
-        self.brains, self.first = sorted(brains), min(brains, key=lambda b: (b.team, b.behavior))
+        self.brains = sorted(brains)
+        self.first = min(brains, key=lambda b: (b.team, b.behavior))
         self._has_teams = len({brain.team for brain in brains}) > 1
 
     def is_first(self, brain: Brain) -> bool:

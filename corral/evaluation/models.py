@@ -90,7 +90,8 @@ class ModelSet:
     """The models that play together, at most one for each behaviour."""
 
     def __init__(self, entries: Sequence[tuple[ModelFile, UnityModel]]) -> None:
-        self._entries, self._checked = entries, set[str]()
+        self._entries = entries
+        self._checked: set[str] = set()
         self.models = [model for _, model in entries]
 
     def scene_settings(self) -> dict[str, Any]:
@@ -160,7 +161,8 @@ def _scene_settings(file: ModelFile, info: ModelInfo) -> dict[str, Any]:
 
     The executable and its arguments are never taken, since the model may be untrusted.
     """
-    lessons, simulation = info.lessons, info.simulation
+    lessons = info.lessons
+    simulation = info.simulation
     if file.run and info.step is None:
         lessons = file.run.parameters()
     if file.run and not simulation:

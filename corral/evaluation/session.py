@@ -56,10 +56,8 @@ class Session:
 
     def __init__(self, request: EvaluationRequest) -> None:
         """Load the models, so that a mistake shows before a player starts."""
-        self.request, self._deadline_s = (
-            request,
-            time.monotonic() + (request.time_limit_s or math.inf),
-        )
+        self.request = request
+        self._deadline_s = time.monotonic() + (request.time_limit_s or math.inf)
         own = load_configuration(
             None, request.flags, assignments=request.assignments, is_users_own=True
         )
@@ -134,8 +132,10 @@ class Session:
 class _Progress:
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
-        self._due_s, self._has_warned = time.monotonic() + _PROGRESS_INTERVAL_S, False
-        self._finished, self._finished_at_tick = 0, 0
+        self._due_s = time.monotonic() + _PROGRESS_INTERVAL_S
+        self._has_warned = False
+        self._finished = 0
+        self._finished_at_tick = 0
 
     def log_if_due(self) -> None:
         if time.monotonic() < self._due_s or not (by_brain := self._evaluator.by_brain):
@@ -147,7 +147,8 @@ class _Progress:
         counts = ", ".join(f"{count:,} of {brain.behavior}" for brain, count in waiting.items())
         log.info("Episodes so far: %s.", counts or "all")
         if (finished := sum(waiting.values())) != self._finished:
-            self._finished, self._finished_at_tick = finished, self._evaluator.ticks
+            self._finished = finished
+            self._finished_at_tick = self._evaluator.ticks
         ticks = self._evaluator.ticks - self._finished_at_tick
         if ticks >= _LONG_EPISODE_TICKS and not self._has_warned:
             self._has_warned = True

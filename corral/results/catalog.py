@@ -19,7 +19,9 @@ class RunCatalog:
     """
 
     def __init__(self, locations: Sequence[str | Path], connect: Connect) -> None:
-        self.locations, self._connect, self._lock = locations, connect, threading.Lock()
+        self.locations = locations
+        self._connect = connect
+        self._lock = threading.Lock()
         self._sources: dict[str, RunSource] = {}
         self._opened: dict[str, RunSource] = {}  # least recently first
 

@@ -59,7 +59,8 @@ def _read_settings(folder: StoredRun) -> dict[str, Any]:
     """Take a behaviour's settings from its checkpoint, which has the choices of `--auto`."""
     settings = folder.settings()
     data = settings.model_dump(mode="json", exclude={"checkpoint_settings": set(_NOT_OF_TRAINING)})
-    defaults, listed = data.pop("default_settings"), data.pop("behaviors")
+    defaults = data.pop("default_settings")
+    listed = data.pop("behaviors")
     behaviors = {name: listed.get(name, defaults) for name in folder.behaviors} or listed
     for name in folder.behaviors:
         if newest := folder.newest_metadata(name):

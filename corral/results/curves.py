@@ -24,7 +24,8 @@ _COLUMNS = {
     "tag": _NAME,
     "value": pa.float64(),
 }
-_BYTES_PER_PASS, _BYTES_COMPARED = 32 << 20, 4096
+_BYTES_PER_PASS = 32 << 20
+_BYTES_COMPARED = 4096
 
 
 class NoCurvesError(CorralError):
@@ -40,7 +41,8 @@ class Curve(NamedTuple):
 
     def smoothed(self, share: float) -> "Curve":
         """Average each value with those before it, over this share of all the points."""
-        width, sums = max(1, round(share * len(self.values))), np.r_[0, self.values.cumsum()]
+        width = max(1, round(share * len(self.values)))
+        sums = np.r_[0, self.values.cumsum()]
         ends = np.arange(1, len(sums))
         starts = (ends - width).clip(min=0)
         means = (sums[ends] - sums[starts]) / (ends - starts)
@@ -68,7 +70,9 @@ class Curves:
 
     def __init__(self, only_tags: Collection[str] | None = None) -> None:
         self.by_key: dict[tuple[str, str], Curve] = {}
-        self._only_tags, self._offset, self._last_read = only_tags, 0, b""
+        self._only_tags = only_tags
+        self._offset = 0
+        self._last_read = b""
         self._edited_ns: int | None = None
 
     def add_summaries(self, summaries: Iterable[Summary]) -> None:
@@ -94,7 +98,9 @@ class Curves:
                     if file.readline() != HEADER:
                         self._read_edited(path)
                         return
-                    self.by_key, self._offset, self._last_read = {}, file.tell(), b""
+                    self.by_key = {}
+                    self._offset = file.tell()
+                    self._last_read = b""
                 # A last line without its end is still being written.
                 while length := (data := file.read(_BYTES_PER_PASS)).rfind(b"\n") + 1:
                     self._extend(self._parse(pa.py_buffer(data)[:length]))
@@ -103,7 +109,8 @@ class Curves:
                 if data and path.suffix == ".csv":  # A spreadsheet may leave the last end out.
                     self._read_edited(path)
         except FileNotFoundError:
-            self.by_key, self._last_read = {}, b""
+            self.by_key = {}
+            self._last_read = b""
         except OSError as error:
             raise CorralError(f"Cannot read {path}: {error.strerror}.") from None
         except pa.ArrowInvalid:
@@ -111,7 +118,8 @@ class Curves:
 
     def _read_edited(self, path: Path) -> None:
         """Read a whole file that a spreadsheet has saved."""
-        self._offset, self._last_read = 0, b""
+        self._offset = 0
+        self._last_read = b""
         modified_ns = path.stat().st_mtime_ns
         rows = defaultdict(list)
         for behavior, tag, point in read_edited_rows(path):

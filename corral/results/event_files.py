@@ -67,8 +67,10 @@ def join_curves(events: Mapping[_Key, Curve], own: Mapping[_Key, Curve]) -> dict
     """Extend corral's curves by the steps that ML-Agents trained before or after them."""
     joined = {**events, **own}
     for key in events.keys() & own.keys():
-        theirs, ours = events[key], own[key]
-        is_before, is_after = theirs.steps < ours.steps[0], theirs.steps > ours.steps[-1]
+        theirs = events[key]
+        ours = own[key]
+        is_before = theirs.steps < ours.steps[0]
+        is_after = theirs.steps > ours.steps[-1]
         before = Curve(*(column[is_before] for column in theirs))
         after = Curve(*(column[is_after] for column in theirs))
         # Each trainer counts only its own time.

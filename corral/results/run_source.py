@@ -32,14 +32,21 @@ class RunSource:
     """
 
     def __init__(self, name: str, location: str | Path, connect: Connect) -> None:
-        self.name, self._location, self._connect = name, location, connect
+        self.name = name
+        self._location = location
+        self._connect = connect
         self.folder = StoredRun(location.resolve()) if isinstance(location, Path) else None
-        self._lock, self._curves_lock = threading.RLock(), threading.Lock()
+        self._lock = threading.RLock()
+        self._curves_lock = threading.Lock()
         self._client: Client | None = None
-        self._status, self._due_s = RunStatus("starting"), 0.0
+        self._status = RunStatus("starting")
+        self._due_s = 0.0
         self._stamp: tuple[float, ...] = ()  # of the files that `_status` was read from
-        self._curves, self._scores, self._cursor = Curves(), Curves(OUTLINE_TAGS), 0
-        self._events, self._score_events = EventCurves(), EventCurves(OUTLINE_TAGS)
+        self._curves = Curves()
+        self._scores = Curves(OUTLINE_TAGS)
+        self._cursor = 0
+        self._events = EventCurves()
+        self._score_events = EventCurves(OUTLINE_TAGS)
         self._settings: tuple[float | None, CheckedSettings] | None = None  # by the file's time
 
     def status(self, *, is_urgent: bool = False) -> RunStatus:
@@ -120,7 +127,8 @@ class RunSource:
     def forget_curves(self) -> None:
         """Free the memory of those that can be read again."""
         if self.folder is not None:
-            self._curves, self._events = Curves(), EventCurves()
+            self._curves = Curves()
+            self._events = EventCurves()
 
     def model(self, behavior: str, *, best: bool) -> tuple[str, bytes]:
         """Return a model's file name and content, or raise `CorralError` if there is none."""
@@ -192,7 +200,8 @@ class RunSource:
     def _disconnect(self) -> None:
         if self._client is not None:
             self._client.close()
-        self._client, self._cursor = None, 0
+        self._client = None
+        self._cursor = 0
 
     def _read_folder(self, folder: StoredRun) -> RunStatus:
         stamp = folder.status_times()

@@ -83,14 +83,16 @@ class _Editor:
 
     def __init__(self, spec: RunSpec) -> None:
         assert spec.workers is not None
-        settings, options = spec.settings, spec.settings.checkpoint_settings
+        settings = spec.settings
+        options = spec.settings.checkpoint_settings
         plan = plan_players(settings, spec.workers, RunFolder(options.results_dir, options.run_id))
         kind_of(None).check(plan)
         self.changed_scene: Scene | None = None
         self.has_played_to_stop = False
         self._plan = plan
         self._device = spec.workers.device
-        self._selector, self._players = WakeableSelector(), list[Player]()
+        self._selector = WakeableSelector()
+        self._players: list[Player] = []
         self._setup = PlayerSetup(
             plan,
             number=0,
@@ -123,7 +125,8 @@ class _Editor:
     def _work(self, plan: WorkerPlan, learner: "Learner") -> None:
         from workers.worker import KeptPlayers, Worker  # Deferred, since it imports ONNX Runtime.
 
-        kept, is_over = KeptPlayers(self._players, self._selector), learner.outcome.is_over
+        kept = KeptPlayers(self._players, self._selector)
+        is_over = learner.outcome.is_over
         self.has_played_to_stop = False
         while not is_over.is_set():
             error = Worker(plan, is_over.is_set, kept=kept).run().error
@@ -145,7 +148,8 @@ def _run_id(spec: RunSpec) -> str:
 
 def _next_run(spec: RunSpec, run_id: str, source: str | None, *, resume: bool) -> RunSpec:
     """Make a run start from `source`, and from nothing that only the first started from."""
-    settings, no_path = spec.settings, {"init_path": None}
+    settings = spec.settings
+    no_path = {"init_path": None}
     options: dict[str, Any] = {"run_id": run_id, "resume": resume, "initialize_from": source}
     options |= {"keep_lesson": source is not None, "changed_at": None}
     defaults = settings.default_settings

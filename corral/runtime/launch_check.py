@@ -22,10 +22,12 @@ from workers.envs.registry import is_build, runs_users_code
 
 def named_by_user(request: RunRequest, settings: RunSettings) -> EnvSettings:
     """Return the environment without any path or arguments that only the run's folder names."""
-    env, options = settings.env_settings, settings.checkpoint_settings
+    env = settings.env_settings
+    options = settings.checkpoint_settings
     if request.config is not None:
         return env
-    run, now = StoredRun.named(options.results_dir, options.run_id), given_now(request)
+    run = StoredRun.named(options.results_dir, options.run_id)
+    now = given_now(request)
     before = Command.read(run) or Command()
     is_path_named = env.env_path in (now.env_path, before.flags.get("env"))
     is_path_named |= launched_path(env.env_path) == before.env_path

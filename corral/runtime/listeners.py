@@ -49,13 +49,15 @@ def open_listeners(spec: RunSpec, folder: RunFolder) -> Iterator[Listeners]:
     Raises:
         CorralError: A port, the token or the certificate is unavailable.
     """
-    network, resume = spec.network, spec.settings.checkpoint_settings.resume
+    network = spec.network
+    resume = spec.settings.checkpoint_settings.resume
     on_cluster = spec.workers is not None and spec.workers.cluster is not None
     address = network.listen or Address(ALL_INTERFACES if on_cluster else LOOPBACK, DEFAULT_PORT)
     any_port = network.listen is None or address.port == 0
     last_port = folder.last_port() if any_port and resume else None
     address = address._replace(port=last_port or address.port)
-    verifier, identity = network.verifier, network.identity
+    verifier = network.verifier
+    identity = network.identity
     if verifier is None:
         token, allows_anonymous_stats = _choose_token(network, address, folder)
         verifier = replace(

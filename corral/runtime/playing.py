@@ -28,10 +28,13 @@ class Players:
     """Running players in the settings' first lesson. One that crashes is not restarted."""
 
     def __init__(self, settings: RunSettings, stop: StopRequest) -> None:
-        parameters, seed = settings.environment_parameters, settings.env_settings.seed
+        parameters = settings.environment_parameters
+        seed = settings.env_settings.seed
         self._lesson = Curriculum(parameters, seed, CurriculumState()).current
-        self._settings, self.stop = settings, stop
-        self._selector, self._players = WakeableSelector(), list[Player]()
+        self._settings = settings
+        self.stop = stop
+        self._selector = WakeableSelector()
+        self._players: list[Player] = []
 
     def start(self, plan: PlayerPlan) -> None:
         engine = self._settings.engine

@@ -138,7 +138,8 @@ def recall(request: RunRequest, folder: RunFolder) -> tuple[RunRequest, Command]
         document = _read_as_used(request, folder)
         flags = dict(_flags_beside_file(flags, request, document, earlier))
         assignments = [each for each in assignments if _is_left_open(each, document)]
-        reused_flags, reused_assignments = flags, assignments
+        reused_flags = flags
+        reused_assignments = assignments
 
     words = [flag_name(keyword) for keyword in sorted(reused_flags)]
     reused = ", ".join([*words, *(f"--set {key_of(each)}" for each in reused_assignments)])

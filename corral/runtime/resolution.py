@@ -127,7 +127,8 @@ def resolve_settings(
         behavior_overrides["network_settings"] = {"deterministic": True}
     if request.target_reward is not None:
         behavior_overrides[Key("target_reward", "--target-reward")] = request.target_reward
-    path, flags = request.config, overrides(request.setting_flags)
+    path = request.config
+    flags = overrides(request.setting_flags)
     env_path = flags.get("env_settings", {}).get("env_path")
     options = _locate(request)
     stored = find_stored(options) if options.resume or request.may_resume else None
@@ -170,7 +171,8 @@ def resolve_settings(
 
 
 def _check_run_flags(request: RunRequest, settings: RunSettings) -> None:
-    options, env = settings.checkpoint_settings, settings.env_settings
+    options = settings.checkpoint_settings
+    env = settings.env_settings
     continuing = "--resume-from"
     if request.auto_resume or request.stay_open:
         continuing = "--auto-resume" if request.auto_resume else "--stay-open"
@@ -217,9 +219,11 @@ def _raise_first(conflicts: Mapping[str, object]) -> None:
 
 def check_worker_flags(request: RunRequest, settings: RunSettings, *, on_cluster: bool) -> None:
     """Raise `CorralError` if the worker flags conflict with each other or with the settings."""
-    env, workers = settings.env_settings, request.num_workers
+    env = settings.env_settings
+    workers = request.num_workers
     resources = [n for n in (request.cpus_per_env, request.gpus_per_env) if n is not None]
-    wants_gpu, is_auto = request.worker_device not in (None, "cpu"), env.num_envs == "auto"
+    wants_gpu = request.worker_device not in (None, "cpu")
+    is_auto = env.num_envs == "auto"
     conflicts = {
         "num_envs above 1 needs a build (--env); the Editor is one player.": (
             env.env_path is None and env.num_envs != 1 and not on_cluster
@@ -275,7 +279,8 @@ def _for_newest_run(request: RunRequest, series: Series) -> RunRequest:
 def _resolve_resume(settings: RunSettings, request: RunRequest) -> RunSettings:
     """Decide whether to resume. A resumed run keeps the `initialize_from` that it started with."""
     options = settings.checkpoint_settings
-    folder, initial_run = RunFolder(options.results_dir, options.run_id), options.initialize_from
+    folder = RunFolder(options.results_dir, options.run_id)
+    initial_run = options.initialize_from
     resume = folder.has_trained if request.auto_resume or request.stay_open else options.resume
     resume |= request.resume_from is not None
     if resume and folder.stored_configuration:
@@ -296,7 +301,8 @@ def _resolve_workers(
     environ: Mapping[str, str],
     manifest: Manifest | None,
 ) -> WorkerOptions:
-    address, device = request.ray_address, request.worker_device or "cpu"
+    address = request.ray_address
+    device = request.worker_device or "cpu"
     check_worker_flags(request, settings, on_cluster=address is not None)
     if "base_port" in request.setting_flags and settings.env_settings.env_path is None:
         log.warning("--base-port is for builds. The Editor calls port %d.", EDITOR_PORT)

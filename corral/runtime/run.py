@@ -72,7 +72,9 @@ def run_training(
     Raises:
         CorralError: The run could not start or go on. What had been learned is saved.
     """
-    settings, options, workers = spec.settings, spec.settings.checkpoint_settings, spec.workers
+    settings = spec.settings
+    options = spec.settings.checkpoint_settings
+    workers = spec.workers
     folder = RunFolder(options.results_dir, options.run_id)
     on_cluster = workers is not None and workers.cluster is not None
     sizes = size_standalone_learner(usable_cores())
@@ -111,7 +113,9 @@ def _train(
     attach_editor: AttachEditor | None,
 ) -> "Learner":
     """Run to the end, and return the learner once it is closed."""
-    settings, options, workers = spec.settings, spec.settings.checkpoint_settings, spec.workers
+    settings = spec.settings
+    options = spec.settings.checkpoint_settings
+    workers = spec.workers
     on_cluster = workers is not None and workers.cluster is not None
     with ExitStack() as stack:
         listeners = stack.enter_context(open_listeners(spec, folder))
@@ -134,7 +138,8 @@ def _train(
         if attach_editor is not None:
             stack.enter_context(attach_editor(learner, listeners.endpoint))
 
-        is_published, cursor = False, 0
+        is_published = False
+        cursor = 0
         while not learner.outcome.is_over.wait(_REFRESH_S if is_published else 0.01):
             node = pool.node_address if pool and on_cluster else None
             if not is_published and (node or not on_cluster):
@@ -300,7 +305,8 @@ def _publish_address(folder: RunFolder, endpoint: LearnerEndpoint, node: str | N
         _write_address(folder, endpoint, node)
     except OSError as error:
         log.warning("Cannot write the learner's address to %s: %s.", folder.logs, error.strerror)
-    address, flags = endpoint.address, " --plaintext" * (not endpoint.address.is_loopback)
+    address = endpoint.address
+    flags = " --plaintext" * (not endpoint.address.is_loopback)
     if address.is_wildcard:
         address = address.with_host(node or socket.gethostname())
     if endpoint.tls_ca is not None:

@@ -22,7 +22,8 @@ class _Appender(logging.Handler):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s [%(levelname)s] %(message)s"))
-        self._log, self.thread = LogFile(path), OutputThread("log file")
+        self._log = LogFile(path)
+        self.thread = OutputThread("log file")
 
     @override
     def emit(self, record: logging.LogRecord) -> None:
@@ -37,7 +38,8 @@ class _Appender(logging.Handler):
 @contextmanager
 def logging_to(path: Path) -> Iterator[None]:
     """Append corral's log lines to a file, and the error that ends the run."""
-    handler, loggers = _Appender(path), list(map(logging.getLogger, PACKAGES))
+    handler = _Appender(path)
+    loggers = list(map(logging.getLogger, PACKAGES))
     for logger in loggers:
         logger.addHandler(handler)
     try:

@@ -71,9 +71,11 @@ class RunProcess:
     ) -> None:
         """Start the process in the working folder, or else in `folder`, without waiting for it."""
         self.stats: RunStats | None = None
-        self.summaries, self.is_over = list[Summary](), False
+        self.summaries: list[Summary] = []
+        self.is_over = False
         self._error: str | None = None
-        self._changed, self._show = threading.Condition(), show
+        self._changed = threading.Condition()
+        self._show = show
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
@@ -168,7 +170,8 @@ def _main() -> None:
     parent_pipe = os.fdopen(os.dup(sys.stdin.fileno()), "rb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
     fields, parents_path = json.loads(parent_pipe.readline())
-    request, sender = RunRequest(**fields), _Sender()
+    request = RunRequest(**fields)
+    sender = _Sender()
     for folder in parents_path:  # A plugin may lie beside the script.
         plugins.search_folder(Path(folder))
     cursors: dict[str, int] = {}
@@ -192,7 +195,8 @@ def _main() -> None:
             spec = resolve_run_spec(request, os.environ)
             logging.disable(logging.NOTSET)
             for logger in map(logging.getLogger, PACKAGES):
-                logger.handlers, logger.propagate = [sender], False
+                logger.handlers = [sender]
+                logger.propagate = False
                 logger.setLevel(logging.DEBUG if request.debug else logging.INFO)
             run = run_editor_loop if spec.stay_open else run_training
             send_stats(run(spec, stop, (), send_stats), is_final=True)

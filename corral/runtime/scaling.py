@@ -65,10 +65,16 @@ class PlayerScaler:
             players_that_fit: Given how many players run, how many more the memory would hold.
             timeout_s: For new players to take their first step.
         """
-        self._start_pools, self._players_that_fit = start_pools, players_that_fit
-        self._timeout_s, self._clock, self._deadline_s = timeout_s, clock, math.inf
-        self._kept, self._on_trial = list[Pool](), list[Pool]()
-        self._players, self._kept_players, self._kept_rate = 1, 0, 0.0
+        self._start_pools = start_pools
+        self._players_that_fit = players_that_fit
+        self._timeout_s = timeout_s
+        self._clock = clock
+        self._deadline_s = math.inf
+        self._kept: list[Pool] = []
+        self._on_trial: list[Pool] = []
+        self._players = 1
+        self._kept_players = 0
+        self._kept_rate = 0.0
         self._probe: RateProbe | None = RateProbe()
         self._dismissed_players = range(0)
 
@@ -103,7 +109,9 @@ class PlayerScaler:
             self._finish(f"{limit}. {running} players gave {rate:,.0f} steps/s")
             return
         self._kept += self._on_trial
-        self._on_trial, self._kept_players, self._kept_rate = [], running, rate
+        self._on_trial = []
+        self._kept_players = running
+        self._kept_rate = rate
         if running < self._players:
             self._finish(limit)
         elif running >= _MAX_PLAYERS:

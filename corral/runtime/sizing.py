@@ -70,7 +70,8 @@ def free_memory(used: int, root: Path = Path("/")) -> int:
 
 def players_that_fit(running: int) -> float:
     """Estimate how many more players the memory holds, from this process's descendants."""
-    learner, used = psutil.Process(), 1
+    learner = psutil.Process()
+    used = 1
     for process in learner.children(recursive=True):
         with suppress(psutil.Error):
             used += process.memory_info().rss
@@ -89,9 +90,11 @@ def _read_cgroups(
     for membership in memberships:
         _, controllers, group = membership.split(":", 2)
         if controllers == "":
-            mount, files = "", v2_files
+            mount = ""
+            files = v2_files
         elif controller in controllers.split(","):
-            mount, files = controller, v1_files
+            mount = controller
+            files = v1_files
         else:
             continue
         cgroup = PurePosixPath(group.lstrip("/"))

@@ -109,7 +109,8 @@ class TrialPlanner:
 
     def to_yaml(self, values: Mapping[str, Any]) -> str:
         """Return the user's configuration with these values, and with its own `max_steps`."""
-        config, auto = self.request.config, self.request.auto
+        config = self.request.config
+        auto = self.request.auto
         env_path = self.settings.env_settings.env_path or ""
         kept = (a for a in self.request.assignments if not key_of(a).endswith("max_steps"))
         with without_warnings():

@@ -89,7 +89,8 @@ def run_search(study: Study, search: Search) -> StopRequest:
 
 
 def _trainable(search: Search, stop_flag: Queue) -> Callable[[dict[str, Any]], None]:
-    request_for, folder = search.request_for, Path.cwd()
+    request_for = search.request_for
+    folder = Path.cwd()
     users_environ = search.environ if search.ray_folder else None
 
     def report(progress: Progress) -> None:
@@ -172,7 +173,9 @@ class _RecordingSearcher(OptunaSearch):
         for each in study.trials:
             if each.progress and each.state in ("finished", "stopped early"):
                 self.add_evaluated_point(each.values, each.progress.objective)
-        self._study, self._on_change, self._running = study, on_change, dict[str, Trial]()
+        self._study = study
+        self._on_change = on_change
+        self._running: dict[str, Trial] = {}
 
     @override
     def suggest(self, trial_id: str) -> Any:
@@ -216,7 +219,8 @@ class _TrialStopper(tune.Callback):
     """Passes a signal on to the trials. Tune itself would kill them before they had saved."""
 
     def __init__(self, stop: StopRequest) -> None:
-        self._stop, self._has_told = stop, False
+        self._stop = stop
+        self._has_told = False
         self.flag = Queue(actor_options={"num_cpus": 0})
 
     @override

@@ -29,7 +29,8 @@ class AgentView(RunView):
     def __init__(self, source: RunSource) -> None:
         super().__init__(source)
         self._images: list[ui.element] = []
-        self._cameras, self._self_play = Section(self._draw_cameras), Section(_draw_self_play)
+        self._cameras = Section(self._draw_cameras)
+        self._self_play = Section(_draw_self_play)
         with card(
             "Sensors",
             "Values within about ±1 are learned best, unless normalize is on. "
@@ -45,7 +46,8 @@ class AgentView(RunView):
             self._unmeasured = hint(
                 "These are measured at each update. There has been none since the run started."
             )
-        self._continuous, self._discrete = Section(_draw_continuous), Section(_draw_discrete)
+        self._continuous = Section(_draw_continuous)
+        self._discrete = Section(_draw_discrete)
 
     @override
     async def refresh(self, status: RunStatus, behavior: str) -> None:
@@ -153,5 +155,6 @@ def _draw_self_play(data: tuple[SelfPlayStats | None, float | None]) -> None:
         by_label = {"Now": elo} | {
             f"{age} snapshot{'s' * (age > 1)} ago": r for age, r in enumerate(reversed(ratings), 1)
         }
-        low, high = min(by_label.values()) - 50, max(by_label.values())
+        low = min(by_label.values()) - 50
+        high = max(by_label.values())
         share_bars((k, (r - low) / (high - low), f"ELO {r:,.0f}") for k, r in by_label.items())

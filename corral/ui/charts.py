@@ -27,7 +27,8 @@ class LineChart:
         self, label: str, *, is_large: bool = False, zoom: Sequence[float] = (0, 100)
     ) -> None:
         """A large chart has more points, and a slider for zooming. `zoom` is in percent."""
-        self._points, self._is_large = 1200 if is_large else 240, is_large
+        self._points = 1200 if is_large else 240
+        self._is_large = is_large
         options: dict[str, Any] = {
             "animation": False,
             "grid": {
@@ -76,7 +77,8 @@ class LineChart:
         )
         self.element.props.update({"role": "img", "aria-label": label})
         self.element.on("chart:datazoom", self._keep_zoom, ["start", "end"], throttle=0.3)
-        self.zoom, self._drawn = tuple(zoom), object()
+        self.zoom = tuple(zoom)
+        self._drawn = object()
 
     def show(
         self,
@@ -90,7 +92,8 @@ class LineChart:
         ends = [(name, len(each.values), each.values[-1]) for name, each in curves.items()]
         if (drawn := (ends, list(marks), by_time, smoothing)) == self._drawn:
             return
-        self._drawn, series = drawn, list[dict[str, Any]]()
+        self._drawn = drawn
+        series: list[dict[str, Any]] = []
         for (name, curve), color, dash in zip(curves.items(), cycle(_COLORS), cycle(_DASHES)):
             steps, seconds, values = curve.smoothed(smoothing).thinned(self._points)
             series.append(

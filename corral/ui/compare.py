@@ -41,9 +41,11 @@ class CompareView:
         smoothing: str,
         zoom: str,
     ) -> None:
-        self._catalog, self._curves = catalog, dict[str, Mapping[tuple[str, str], Curve]]()
+        self._catalog = catalog
+        self._curves: dict[str, Mapping[tuple[str, str], Curve]] = {}
         self._opened = set[str]()
-        names, tag = list(dict.fromkeys(names)), tag or CUMULATIVE_REWARD
+        names = list(dict.fromkeys(names))
+        tag = tag or CUMULATIVE_REWARD
         background_tasks.create(asyncio.to_thread(self._read, names))  # while the browser loads
         with widgets.page_frame("Compare", "/compare"):
             widgets.heading("Compare", 1)
@@ -138,7 +140,8 @@ class CompareView:
         return list(known), sources, curves
 
     def _draw(self) -> None:
-        tag, lines = self._tag.value or CUMULATIVE_REWARD, dict[str, Curve]()
+        tag = self._tag.value or CUMULATIVE_REWARD
+        lines: dict[str, Curve] = {}
         lacking = []
         for name, by_key in self._curves.items():
             own = {behavior: curve for (behavior, each), curve in by_key.items() if each == tag}
@@ -179,7 +182,8 @@ def _read_tables(names: Sequence[str], sources: Sequence[RunSource]) -> _Tables 
     runs = {}
     for source in sources:
         try:
-            folder, status = source.whole_folder(), source.status()
+            folder = source.whole_folder()
+            status = source.status()
             run = (
                 ComparedRun(folder, status.stats) if status.is_live else ComparedRun.stored(folder)
             )

@@ -55,7 +55,10 @@ class Controls:
     """Each button does what the command of its name does."""
 
     def __init__(self, source: RunSource, refresh: Callable[[], Awaitable[None]]) -> None:
-        self._source, self._refresh, self._behavior, self._is_paused = source, refresh, "", False
+        self._source = source
+        self._refresh = refresh
+        self._behavior = ""
+        self._is_paused = False
         once = widgets.one_at_a_time
         with box("actions"):
             with box("contents") as self._steering:
@@ -82,7 +85,8 @@ class Controls:
         self.show(RunStatus("starting"), "")
 
     def show(self, status: RunStatus, behavior: str) -> None:
-        self._behavior, self._is_paused = behavior, status.state == "paused"
+        self._behavior = behavior
+        self._is_paused = status.state == "paused"
         self._steering.set_visibility(status.is_live and status.state != "stopping")
         self._download.set_visibility(
             bool(behavior) and (status.is_live or bool(self._source.folder))
@@ -144,10 +148,12 @@ async def _confirm_change(name: str, value: float, stats: RunStats) -> str:
     name = live_names.trim(name, parameters)
     if live_names.is_setting(name, parameters):
         doubt = live_names.doubt_max_steps(name, value, stats)
-        title, action = "End the training?", "End it"
+        title = "End the training?"
+        action = "End it"
     else:
         doubt = live_names.doubt_parameter(name, stats.lessons, stats.parameters)
-        title, action = "Send an unknown parameter?", "Send it"
+        title = "Send an unknown parameter?"
+        action = "Send it"
         name = live_names.AS_PARAMETER + name.removeprefix(live_names.AS_PARAMETER)
     return name if not doubt or await widgets.confirm(title, printable(doubt), action) else ""
 

@@ -98,7 +98,8 @@ class Guard:
         if self._is_from_another_site(request):
             text = f"This request is from another site. {_WHERE}\n"
             return PlainTextResponse(text, HTTPStatus.FORBIDDEN)
-        query, path = request.query_params, request.scope["path"]
+        query = request.query_params
+        path = request.scope["path"]
         has_token = _is_same(query.get("token", ""), self._token)
         if has_token or self._code.redeem(query.get("code", "")):
             return self._sign_in(request)
@@ -111,7 +112,8 @@ class Guard:
 
     def _is_from_another_site(self, request: HTTPConnection) -> bool:
         # A web page can point a name of its own at loopback, but it cannot forge these headers.
-        host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
+        host = request.headers.get("host", "").lower()
+        origin = request.headers.get("origin")
         if self._is_loopback and not Address(re.sub(r":\d+$", "", host), 0).is_loopback:
             return True
         return origin is not None and origin.lower().partition("://")[2] != host

@@ -35,7 +35,8 @@ _Tile = tuple[str, str, str]  # a label, a figure and a remark
 class OverviewView(RunView):
     """Reward first, then the findings and the time, then every other curve."""
 
-    path, refresh_s = "/run", 2.0
+    path = "/run"
+    refresh_s = 2.0
     takes_partial_stats = True
 
     def __init__(self, source: RunSource) -> None:
@@ -53,12 +54,14 @@ class OverviewView(RunView):
                 self._time = Section(_draw_time)
                 self._parameters = Section(_draw_parameters)
         self._charts: dict[str, LineChart] = {}
-        self._others, self._others_due_s = Section(self._draw_others, "stack"), 0.0
+        self._others = Section(self._draw_others, "stack")
+        self._others_due_s = 0.0
 
     @override
     async def refresh(self, status: RunStatus, behavior: str) -> None:
         assert status.stats is not None
-        stats, own = status.stats, status.stats.behaviors[behavior]
+        stats = status.stats
+        own = status.stats.behaviors[behavior]
         label, score_tag, _ = formats.score_of(own)
         self._tiles.show(list(_tiles(status, stats, own)))
         self._score_title.show((label, meanings.meaning_of(score_tag)))

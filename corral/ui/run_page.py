@@ -73,7 +73,9 @@ def show_run_page(name: str, source: RunSource | None, behavior: str, view: type
 
 class _RunPage:
     def __init__(self, source: RunSource, behavior: str, view: type[RunView]) -> None:
-        self._source, self._behavior, self._path = source, behavior, view.path
+        self._source = source
+        self._behavior = behavior
+        self._path = view.path
         with box("title-row"):
             with box("title"):
                 widgets.heading(source.name, 1)

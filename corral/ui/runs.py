@@ -19,8 +19,10 @@ from trainer_service.core.stats.run_stats import BehaviorStats
 from trainer_service.runs.stored_run import RunStatus
 from trainer_service.stats.progress import time_left
 
-_REFRESH_S, _WAITS_S = 2.0, (0.4, 0.4, 0.8)
-_SPARKLINE_POINTS, _SPARKLINE_SIZE = 48, (100, 26)
+_REFRESH_S = 2.0
+_WAITS_S = (0.4, 0.4, 0.8)
+_SPARKLINE_POINTS = 48
+_SPARKLINE_SIZE = (100, 26)
 _COLUMNS = (
     column("name", "Run", align="left"),
     column("state", "State", align="left", narrow=False),
@@ -66,7 +68,8 @@ class RunsView:
     """A table that can be searched and sorted. Live runs come first, and then the latest."""
 
     def __init__(self, catalog: RunCatalog) -> None:
-        self._catalog, self._rows = catalog, dict[str, dict[str, Any]]()
+        self._catalog = catalog
+        self._rows: dict[str, dict[str, Any]] = {}
         self._reads: dict[str, asyncio.Task[None]] = {}
         with widgets.page_frame("Runs", "/"):
             with box("title-row"):
@@ -115,7 +118,8 @@ class RunsView:
             if (row := self._rows.get(source.name, {})).get("is_loading"):
                 row.update(_describe(source, source.status()))
         for source in sorted(sources, key=lambda s: self._rows.get(s.name, {}).get("order", 0)):
-            status, row = source.full_status(), self._rows.get(source.name, {})
+            status = source.full_status()
+            row = self._rows.get(source.name, {})
             row.update(_describe(source, status))
             row["sparklines"] = dict(_sparklines(source, status))
 

@@ -201,7 +201,8 @@ class Section(Generic[_Data]):
     """A part of a page that is drawn again only when its data changes, so that focus stays."""
 
     def __init__(self, draw: Callable[[_Data], None], classes: str = "contents") -> None:
-        self._draw, self._element = draw, box(classes)
+        self._draw = draw
+        self._element = box(classes)
         self._shown: list[_Data] = []
 
     def show(self, data: _Data) -> None:

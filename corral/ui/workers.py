@@ -70,7 +70,8 @@ _FILE_FLAGS = {"--token-file": "YOUR_TOKEN_FILE", "--tls-ca": "YOUR_CERTIFICATE"
 class WorkersView(RunView):
     """Workers in trouble come first. A run that has ended shows the logs in its folder."""
 
-    path, needs_behavior = "/workers", False
+    path = "/workers"
+    needs_behavior = False
     takes_partial_stats = True
 
     def __init__(self, source: RunSource) -> None:

@@ -67,7 +67,8 @@ def test_python_values_reach_the_run_spec(monkeypatch):
             listen=False,
         )
     (spec,) = caught.value.args
-    settings, env = spec.settings, spec.settings.env_settings
+    settings = spec.settings
+    env = spec.settings.env_settings
     assert (env.env_path, env.env_args, env.num_envs) == ("Game", ("--level", "2"), 4)
     assert (spec.workers.num_workers, spec.lockstep) == (2, True)
     assert (spec.network.token_file, spec.network.listen) == (Path("token"), None)

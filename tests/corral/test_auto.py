@@ -78,7 +78,8 @@ def test_a_learner_with_time_to_spare_takes_more_gradient_steps_but_not_in_locks
     tmp_path, monkeypatch, lockstep
 ):
     monkeypatch.setattr("trainer_service.learner.ingest.pacing._IDLE_SHARE", math.inf)
-    calls, update = count(), SAC.update
+    calls = count()
+    update = SAC.update
     monkeypatch.setattr(SAC, "update", lambda *all: (next(calls), update(*all))[1])
     own = {"trainer_type": "sac", "max_steps": 1200, "hyperparameters": {"buffer_init_steps": 500}}
     train(auto_settings(tmp_path, behavior=own), lockstep=lockstep)

@@ -133,7 +133,8 @@ def test_a_checkpoints_path_and_its_lesson_can_be_started_from(ferry, monkeypatc
 def test_a_run_goes_back_without_losing_what_came_later(ferry, target):
     ferry(20_000)
     folder = ferry(24_000, learning_rate=0.5, resume=True).folder
-    directory, best = folder.behavior("Ferry"), read_checkpoint(folder.best_checkpoint("Ferry"))
+    directory = folder.behavior("Ferry")
+    best = read_checkpoint(folder.best_checkpoint("Ferry"))
     contents = {path.name: path.read_bytes() for path in find_checkpoints(directory)}
     step = best.metadata.step if target == "best" else step_of(find_checkpoints(directory)[0])
     rows = folder.stats_csv.read_bytes()
@@ -193,7 +194,8 @@ def test_policies_are_kept_by_skill_over_a_resume_and_exported(monkeypatch, tmp_
 
 @pytest.mark.many_commands
 def test_the_editor_loop_saves_at_stop_and_follows_a_change(commands, tmp_path):
-    port, model = free_port(), tmp_path / "Assets/Models/Slider.onnx"
+    port = free_port()
+    model = tmp_path / "Assets/Models/Slider.onnx"
     model.parent.mkdir(parents=True)
     model.write_bytes(b"placed by hand")
     (tmp_path / "config.yaml").write_text(ENDLESS)

@@ -18,7 +18,8 @@ class Editor:
     """One project, in which the command is started and Play is pressed."""
 
     def __init__(self, commands):
-        self.commands, self.port = commands, free_port()
+        self.commands = commands
+        self.port = free_port()
         self.results = commands.folder / "results"
         self.model = commands.folder / "Assets/Slider.onnx"
         (commands.folder / "c.yaml").write_text(
@@ -89,7 +90,8 @@ def test_the_policy_returns_with_the_scene(editor, mistake, finding):
     editor.start()
     rewards, _ = editor.play(30)
     assert rewards[-1] > 0.7
-    good, step = editor.model.read_bytes(), editor.exported.step
+    good = editor.model.read_bytes()
+    step = editor.exported.step
 
     _, output = editor.play(3, *mistake)
     assert bool(re.search(rf"\[changed-observations\] .*{finding}", output)) == bool(finding)

@@ -104,7 +104,9 @@ def test_a_late_behavior_appears_and_an_idle_agent_says_so(build):
 @pytest.mark.parametrize("scene", ["ferry", "signpost"])
 def test_a_trained_model_scores_through_the_vector_environment(build, scene, tmp_path):
     run = train(shipped_settings(tmp_path, f"builtin:{scene}", {"max_steps": 40_000}))
-    model, totals, returns = corral.load_model(run.folder.path, seed=0), 0, []
+    model = corral.load_model(run.folder.path, seed=0)
+    totals = 0
+    returns = []
     with closing(corral.envs.make_vec(build(*CORRAL, "play", scene), seed=0)) as envs:
         observations, infos = envs.reset(options={"parameters": {"distance": 0.5}})
         while len(returns) < 200:
@@ -112,7 +114,8 @@ def test_a_trained_model_scores_through_the_vector_environment(build, scene, tmp
             actions = model.act(observations, infos.get("action_mask"))
             assert actions in envs.action_space
             observations, rewards, terminated, truncated, infos = envs.step(actions)
-            ended, totals = terminated | truncated, totals + rewards
+            ended = terminated | truncated
+            totals = totals + rewards
             returns += totals[ended].tolist()
             totals[ended] = 0
             model.reset(ended)
@@ -125,8 +128,10 @@ def test_a_trained_model_scores_through_the_vector_environment(build, scene, tmp
 
 def agents(ids, kind=RowKind.DECISION, team=0):
     """Each observes its own id."""
-    zeros, seen = np.zeros(len(ids)), (np.array([[i, i] for i in ids], np.float32),)
-    kinds, mask = np.full(len(ids), kind), np.zeros((len(ids), 0), bool)
+    zeros = np.zeros(len(ids))
+    seen = (np.array([[i, i] for i in ids], np.float32),)
+    kinds = np.full(len(ids), kind)
+    mask = np.zeros((len(ids), 0), bool)
     steps = AgentSteps(
         Slider.spec,
         agent=np.array(ids),
@@ -175,7 +180,9 @@ def test_the_next_step_mode_shows_each_ending_and_keeps_whole_returns(build, cou
     player = build(*SLIDER, "--agents", count)
     with closing(corral.envs.make_vec(player, seed=0, autoreset_mode="NextStep")) as envs:
         before, _ = envs.reset()
-        resetting, owed, endings = np.zeros(count, bool), np.zeros(count), 0
+        resetting = np.zeros(count, bool)
+        owed = np.zeros(count)
+        endings = 0
         carried = False
         for _ in range(100):
             push = np.clip((before[:, 1:] - before[:, :1]) / 0.25, -1, 1)
@@ -191,7 +198,8 @@ def test_the_next_step_mode_shows_each_ending_and_keeps_whole_returns(build, cou
             endings += terminated.sum()
             carried = carried or bool((extra < -1e-6).any())
             owed = np.where(resetting, -0.05 * distance, 0)
-            before, resetting = after, terminated
+            before = after
+            resetting = terminated
     assert endings > 10 * count
     assert carried == (count > 1)
 

@@ -118,11 +118,14 @@ def test_two_files_for_one_behavior_are_refused(other):
 
 def test_a_model_says_what_it_is_and_is_played_in_its_lesson(commands, run, tmp_path):
     shutil.copy(run / "Ferry.onnx", copy := tmp_path / "final.onnx")
-    info, newest = ModelInfo.read_from(onnx.load(copy)), find_checkpoints(run / "Ferry")[-1]
+    info = ModelInfo.read_from(onnx.load(copy))
+    newest = find_checkpoints(run / "Ferry")[-1]
     assert (info.behavior, info.run, f"Ferry-{info.step}") == ("Ferry", "ppo", newest.stem)
     assert info.score > 0.7
     assert str(run.parent).encode() not in copy.read_bytes()
-    (by_file,), (by_run,), (by_checkpoint,) = score(copy), score(run), score(f"Ferry={newest}")
+    (by_file,) = score(copy)
+    (by_run,) = score(run)
+    (by_checkpoint,) = score(f"Ferry={newest}")
     assert by_file.parameters == by_run.parameters == by_checkpoint.parameters != {}
     assert by_file.episodes == by_run.episodes == by_checkpoint.episodes
     assert info.lessons["distance"].name in commands.succeed("inspect", copy)
@@ -168,7 +171,8 @@ def test_a_gate_fails_if_a_model_never_plays(commands, run):
 def test_a_group_whose_members_respawn_has_its_matchs_return_or_else_a_members(
     match_ticks, expected
 ):
-    counted, spec = CountedEpisodes(20, counts_groups=True), make_spec()
+    counted = CountedEpisodes(20, counts_groups=True)
+    spec = make_spec()
 
     def entries(agents, kind):
         ones = np.ones(len(agents))
@@ -293,7 +297,8 @@ def test_a_scene_of_one_team_has_no_match(run):
 
 
 def test_each_group_counts_once_however_many_of_it_were_left():
-    simulation, tally = Simulation(catalog.SCENES["drawbridge"], seed=0), EpisodeTracker()
+    simulation = Simulation(catalog.SCENES["drawbridge"], seed=0)
+    tally = EpisodeTracker()
     ((brain, entries),) = simulation.step(Reply(reset=True)).decisions.items()
     tally.add_decisions(0, entries, 0, 0)
     all_pull = Actions(None, np.ones((len(entries), 1), int))
@@ -314,7 +319,8 @@ class Lottery(Scene):
     """Agent n's episodes last n + 1 steps, and each step earns 1."""
 
     spec = BehaviorSpec("Lottery", (ObservationSpec("", (1,)),), ActionSpec(1))
-    agents_per_area, max_episode_steps = 10, 99
+    agents_per_area = 10
+    max_episode_steps = 99
 
     def restart(self, agents):
         self.ages = np.where(np.isin(np.arange(10), agents), 0, getattr(self, "ages", 0))

@@ -165,10 +165,8 @@ def test_export_writes_the_very_model_that_training_did(run, tmp_path):
 
 @pytest.mark.parametrize("replacement", [{}, {BIAS: torch.zeros(1)}], ids=["absent", "misshapen"])
 def test_export_names_the_tensor_that_a_checkpoint_lacks(run, tmp_path, replacement):
-    whole, damaged = (
-        read_checkpoint(next(run.glob("*/*[0-9].safetensors"))),
-        tmp_path / "a.safetensors",
-    )
+    whole = read_checkpoint(next(run.glob("*/*[0-9].safetensors")))
+    damaged = tmp_path / "a.safetensors"
     state = {name: tensor for name, tensor in whole.tensors.items() if name != BIAS}
     state |= {name: tensor.numpy() for name, tensor in replacement.items()}
     write_checkpoint(whole._replace(path=damaged, tensors=state))

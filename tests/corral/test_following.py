@@ -38,9 +38,11 @@ def dashboard():
         by_path = {"/api/version": versions, "/api/jobs/job/logs": {"logs": LOG}}
         return web.json_response(by_path.get(request.path, job | {"status": status}))
 
-    app, loop = web.Application(), asyncio.new_event_loop()
+    app = web.Application()
+    loop = asyncio.new_event_loop()
     app.add_routes([web.get("/api/jobs/job/logs/tail", tail), web.get("/{any:.*}", answer)])
-    runner, port = web.AppRunner(app), socket.create_server(("127.0.0.1", 0))
+    runner = web.AppRunner(app)
+    port = socket.create_server(("127.0.0.1", 0))
     loop.run_until_complete(runner.setup())
     loop.run_until_complete(web.SockSite(runner, port).start())
     (thread := threading.Thread(target=loop.run_forever)).start()

@@ -56,7 +56,8 @@ def test_the_users_file_loads_them_and_a_stored_run_never_does(project, commands
     assert any(row[3] == "Properties/wind" for row in rows)
 
     (imported := project / "imported").unlink()
-    run, checkpoint = "results/ppo", next(project.glob("results/ppo/Idle/*[0-9].safetensors"))
+    run = "results/ppo"
+    checkpoint = next(project.glob("results/ppo/Idle/*[0-9].safetensors"))
     commands.succeed("evaluate", run, "--env", build, "--episodes", 2)
     commands.succeed("inspect", checkpoint)
     commands.succeed("compare", run, run)

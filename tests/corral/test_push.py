@@ -26,9 +26,11 @@ def hub():
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body, answer = self.rfile.read(int(self.headers["Content-Length"])), {}
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            answer = {}
             if self.path == "/api/repos/create":
-                server.created, answer = json.loads(body), {"url": f"{address}/me/ferry"}
+                server.created = json.loads(body)
+                answer = {"url": f"{address}/me/ferry"}
             elif "/preupload/" in self.path:
                 regular = {"uploadMode": "regular", "shouldIgnore": False}
                 answer = {"files": [each | regular for each in json.loads(body)["files"]]}

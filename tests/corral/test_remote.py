@@ -37,7 +37,8 @@ def test_players_and_workers_come_and_go_while_the_learner_stays(commands, tmp_p
     (tmp_path / "early.yaml").write_text(
         ENDLESS.replace("default_settings:", "behaviors:\n Early:")
     )
-    address, port = f"127.0.0.1:{free_port()}", free_port()
+    address = f"127.0.0.1:{free_port()}"
+    port = free_port()
     waiting = commands.start("worker", "--learner", address, "--base-port", port)
     waiting.wait_to_say("Trying again until it answers")
     learner = commands.start("learner", "early.yaml", "--listen", address, "--time-scale", 7)
@@ -205,7 +206,8 @@ def test_a_host_name_that_does_not_resolve_is_named(monkeypatch):
 
 
 def test_a_learner_that_starts_to_answer_just_after_the_discovery_is_tried_again(monkeypatch):
-    identity, verifier = TlsIdentity.generate("a token"), TokenVerifier.for_token("a token")
+    identity = TlsIdentity.generate("a token")
+    verifier = TokenVerifier.for_token("a token")
     with listening(Address("127.0.0.1", 0), verifier, identity) as (server, address):
         server.start()
         # What the discovery gives for another machine's port that has shown no certificate.

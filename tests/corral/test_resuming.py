@@ -212,8 +212,10 @@ def test_an_export_keeps_a_copy_of_another_runs_model_whatever_its_name(tmp_path
 def test_a_run_of_every_release_resumes_whole(tmp_path, stored):
     shutil.copytree(FIXTURES / stored, folder := tmp_path / "results/ppo")
     (name,) = (before := StoredRun(folder)).behaviors
-    old, best = before.newest_checkpoint(name), before.best_checkpoint(name)
-    rows, levels = (folder / "stats.csv").read_text(), before.skill_levels(name)
+    old = before.newest_checkpoint(name)
+    best = before.best_checkpoint(name)
+    rows = (folder / "stats.csv").read_text()
+    levels = before.skill_levels(name)
     env = before.settings().env_settings.env_path
     if not env.startswith("builtin:"):
         env = make_build(

@@ -56,7 +56,8 @@ def stored(tmp_path):
 
 def test_only_the_flag_replaces_a_run_and_only_what_a_trainer_wrote(commands, tmp_path, stored):
     (tmp_path / "c.yaml").write_text(QUICK + "checkpoint_settings: {force: true}")
-    line, before = ("train", "c.yaml", *lamps(tmp_path, "Mate")), contents(stored)
+    line = ("train", "c.yaml", *lamps(tmp_path, "Mate"))
+    before = contents(stored)
     for words in ((), ("--set", "checkpoint_settings.force=true")):
         code, output = commands.run(*line, *words)
         assert (code, "Only the flag --force replaces a run" in output) == (1, True), output
@@ -73,7 +74,9 @@ def test_only_the_flag_replaces_a_run_and_only_what_a_trainer_wrote(commands, tm
 )
 def test_a_replacement_that_stops_halfway_leaves_the_run_whole(stored, monkeypatch, fault):
     settings = RunSettings(checkpoint_settings={"results_dir": stored.parent, "force": True})
-    folder, before, replace = RunFolder.at(stored), contents(stored), Path.replace
+    folder = RunFolder.at(stored)
+    before = contents(stored)
+    replace = Path.replace
 
     def fail_at_the_table(source, target):
         if source == folder.stats_csv:
@@ -100,9 +103,11 @@ def get_metrics(connection, **headers):
 
 def test_on_loopback_others_may_only_read_and_the_owner_needs_no_flag(commands, tmp_path):
     (tmp_path / "c.yaml").write_text(ENDLESS)
-    port, name = free_port(), "red" if IS_WINDOWS else "red\x1b[31m"
+    port = free_port()
+    name = "red" if IS_WINDOWS else "red\x1b[31m"
     learner = commands.start("learner", "c.yaml", "--metrics-port", port, "--run-id", name)
-    address, stranger = learner.address(name), tokens_at(tmp_path / "stranger")
+    address = learner.address(name)
+    stranger = tokens_at(tmp_path / "stranger")
     statuses = knock(LearnerEndpoint(Address.parse(address))).items()
     opened = {
         method.rpartition("/")[2] for method, status in statuses if status != "UNAUTHENTICATED"
@@ -169,7 +174,8 @@ def test_beyond_loopback_the_token_alone_encrypts_and_verifies(commands, tmp_pat
 
 
 def test_metrics_are_verified_with_the_authority_of_the_token():
-    port, identity = free_port(), TlsIdentity.generate("open sesame")
+    port = free_port()
+    identity = TlsIdentity.generate("open sesame")
     context = ssl.create_default_context(cadata=ca_certificate("open sesame"))
     context.verify_flags |= ssl.VERIFY_X509_STRICT
     with serving_metrics(

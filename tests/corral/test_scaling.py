@@ -15,8 +15,13 @@ class ModelledRun:
     """Players that start in two seconds, and whose steps arrive twice a second."""
 
     def __init__(self, rate_of, fit=math.inf, room=math.inf, fails_from=math.inf, limit="network"):
-        self.now_s, self.decisions, self.started_s = 0.0, 0, {0: 0.0}
-        self.rate_of, self.room, self.fails_from, self.limit = rate_of, room, fails_from, limit
+        self.now_s = 0.0
+        self.decisions = 0
+        self.started_s = {0: 0.0}
+        self.rate_of = rate_of
+        self.room = room
+        self.fails_from = fails_from
+        self.limit = limit
         self.state = "training"
         self.scaler = PlayerScaler(self.start, lambda n: fit - n, 20.0, lambda: self.now_s)
 

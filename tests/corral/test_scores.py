@@ -109,7 +109,8 @@ def test_a_short_run_has_a_best_model_and_levels_whose_scores_are_their_own(sett
     shares = "--skill", 0.3, "--skill", 0.6
     result = run_command("export", run.folder.path, *shares, "--env", ENV, "--output", tmp_path)
     assert result.exit_code == 0, result.output
-    easy, normal = tmp_path / "Bot-skill30.onnx", tmp_path / "Bot-skill60.onnx"
+    easy = tmp_path / "Bot-skill30.onnx"
+    normal = tmp_path / "Bot-skill60.onnx"
     assert 1 / 3 < info_of(easy).score < info_of(normal).score < 0.9
     for model in (easy, normal):
         assert mean_return(model, 30) == pytest.approx(info_of(model).score, abs=0.03)

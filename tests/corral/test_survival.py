@@ -124,7 +124,8 @@ def test_a_worker_does_not_rejoin_another_run_at_the_same_address(commands):
 
 
 def test_a_checkpoint_is_taken_when_a_workers_editor_leaves(commands, tmp_path):
-    learner, port = commands.start("learner", "endless.yaml"), free_port()
+    learner = commands.start("learner", "endless.yaml")
+    port = free_port()
     worker = commands.start("worker", "--learner", learner.address("ppo"), "--base-port", port)
     worker.wait_to_say("Listening on port")
     editor = commands.start("play", "ball", "--mlagents-port", port)
@@ -272,7 +273,8 @@ def test_a_worker_waits_for_a_learner_that_was_pre_empted(commands, tmp_path):
 def test_a_restart_limit_outlives_the_worker(commands, tmp_path, workers, victim):
     flags = "--env", "Game", "--num-workers", workers, "--max-lifetime-restarts", 1
     started = commands.start("train", "endless.yaml", *flags, "--env-args", "--slow", 0)
-    logs, client = tmp_path / "results/ppo/run_logs", started.client("ppo")
+    logs = tmp_path / "results/ppo/run_logs"
+    client = started.client("ppo")
     for target in ("player", "worker", "player"):
         wait_for_steps(started, client, "Early", 700)  # over a second, which is a heartbeat
         count = len(lives(logs))

@@ -83,7 +83,8 @@ def test_ray_actors_learn_a_scene_over_unitys_protocol_and_ctrl_c_saves(commands
 @posix_only("SIGTERM")
 def test_two_runs_share_a_machine_and_leave_nothing_however_they_die(commands, endless, tmp_path):
     make_build(tmp_path, TEST_PLAYER)
-    build, home = "~/Game", str(tmp_path)
+    build = "~/Game"
+    home = str(tmp_path)
     commands.environ |= {"HOME": home, "NOT_UTF8": os.fsdecode(b"caf\xe9")}
     runs = {
         name: commands.start(*endless, "--env", build, "--run-id", name, "--env-args", "a b;c")

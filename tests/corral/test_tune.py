@@ -85,7 +85,8 @@ def test_a_signal_saves_a_trial_that_is_far_from_its_next_report(commands, tmp_p
     (tmp_path / "c.yaml").write_text(USELESS.replace("20000", "1e9\n    summary_freq: 500"))
     prefix = Namespace(commands).prefix if can_isolate() else ()
     search = "--search", "learning_rate=1e-4..1e-2", "--parallel", 1
-    started, trial = commands.start("tune", *FLAGS, *search, prefix=prefix), "results/tune/trial-1"
+    started = commands.start("tune", *FLAGS, *search, prefix=prefix)
+    trial = "results/tune/trial-1"
     started.wait_for(lambda: list(tmp_path.glob(f"{trial}/Slider/events*")))
     started.process.terminate()
     assert (started.finish(), "--resume" in started.output) == (143, True), started.output

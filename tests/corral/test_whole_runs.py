@@ -184,7 +184,8 @@ def test_a_behavior_without_a_checkpoint_starts_as_the_run_first_would_have(
 ):
     commands.succeed("train", "c.yaml", *lamps(tmp_path, "Lamp"), "--run-id", "a")
     line = "train", "c.yaml", *lamps(tmp_path, "Lamp", "Mate"), "--auto-resume"
-    output, source = commands.succeed(*line, "--initialize-from", "a"), Path("results/a")
+    output = commands.succeed(*line, "--initialize-from", "a")
+    source = Path("results/a")
     assert f"Mate starts untrained, since {source} has checkpoints only for Lamp" in output
     for checkpoint in find_checkpoints(run / "Lamp"):
         checkpoint.unlink()
@@ -279,7 +280,8 @@ def test_setting_a_parameter_again_and_again_does_not_hide_the_target(tmp_path, 
 
 
 def test_inference_under_its_own_id_writes_statistics_and_no_model(commands, stored, tmp_path):
-    before, watch = contents(stored), stored.with_name("watch")
+    before = contents(stored)
+    watch = stored.with_name("watch")
     for _ in range(2):
         line = "train", "c.yaml", *lamps(tmp_path, "Lamp"), "--inference", "--run-id", "watch"
         player = commands.start(*line, "--initialize-from", "ppo")

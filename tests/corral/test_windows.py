@@ -71,7 +71,8 @@ def test_a_file_that_is_open_for_a_moment_is_replaced(tmp_path, monkeypatch):
 
 def test_a_model_that_stays_open_is_written_beside_and_fails_the_run(tmp_path, commands):
     folder = train(run_settings(tmp_path, behavior={"max_steps": 600})).folder
-    model, newer = folder.model("Ferry"), folder.path / "Ferry~new.onnx"
+    model = folder.model("Ferry")
+    newer = folder.path / "Ferry~new.onnx"
     with held_open(model):
         error = train(resumed(tmp_path, max_steps=1500)).learner.outcome.error
     assert f"{model} is open in another program" in str(error)
@@ -88,7 +89,8 @@ def test_a_model_that_stays_open_is_written_beside_and_fails_the_run(tmp_path, c
 @pytest.mark.parametrize("age_s", [-60, 60])
 def test_the_later_of_a_model_and_the_one_beside_it_is_published(tmp_path, age_s):
     shutil.copytree(ROOT / "tests/fixtures/format-2", run := tmp_path / "ppo")
-    model, beside = run / "Lamp.onnx", run / "Lamp~new.onnx"
+    model = run / "Lamp.onnx"
+    beside = run / "Lamp~new.onnx"
     model.write_bytes(b"model")
     beside.write_bytes(b"beside")
     os.utime(beside, (0, model.stat().st_mtime - age_s))
@@ -128,7 +130,8 @@ def test_an_old_checkpoint_that_is_open_is_pruned_later_and_fails_no_save(tmp_pa
 def test_force_names_an_open_file_and_removes_nothing(tmp_path):
     shutil.copytree(ROOT / "tests/fixtures/format-2", run := tmp_path / "ppo")
     settings = RunSettings(checkpoint_settings={"results_dir": tmp_path, "force": True})
-    folder, before = RunFolder.at(run), contents(run)
+    folder = RunFolder.at(run)
+    before = contents(run)
     with (
         folder.claim(settings.checkpoint_settings),
         held_open(folder.stats_csv),
@@ -152,7 +155,8 @@ def test_a_name_that_windows_forbids_is_escaped_and_read_back(name, escaped):
 
 
 def test_a_closing_console_requests_a_stop_and_is_held_until_the_run_has_saved():
-    request, has_finished = StopRequest(), threading.Event()
+    request = StopRequest()
+    has_finished = threading.Event()
     assert not on_console_event(request, has_finished, 0), "Ctrl-C is left to Python"
     with ThreadPoolExecutor() as threads:
         closing = threads.submit(on_console_event, request, has_finished, 2)

@@ -22,9 +22,12 @@ from trainer_service.runs.checkpoint import read_newest
 from workers.scenes.ball import Ball
 from workers.scenes.catalog import find_config
 
-SECONDS, LEAST_FAULTS, FAULTS_PER_LIFE = 600, 50, 10
+SECONDS = 600
+LEAST_FAULTS = 50
+FAULTS_PER_LIFE = 10
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
-PLAYERS, AGENTS = 3, Ball.agents_per_area
+PLAYERS = 3
+AGENTS = Ball.agents_per_area
 AUTO = "--auto" if os.environ.get("CHAOS_AUTO") else "--no-auto"
 WINDOW = 4096 // 8  # of a worker that is alone. `--auto` stays within it for two million steps.
 DEATHS = {"player": [signal.SIGKILL, signal.SIGSEGV], "worker": [signal.SIGKILL, signal.SIGTERM]}
@@ -34,13 +37,17 @@ class Chaos:
     """`corral train` with two actors, and one `corral worker`, of a player each."""
 
     def __init__(self, commands):
-        self.commands, self.folder, self.rng = commands, commands.folder, random.Random(SEED)
+        self.commands = commands
+        self.folder = commands.folder
+        self.rng = random.Random(SEED)
         config = yaml.safe_load(find_config("ball").read_text())
         config["behaviors"]["Ball"]["max_steps"] = 10**7
         (self.folder / "ball.yaml").write_text(yaml.safe_dump(config))
         player = [sys.executable, "-m", "tests.support.counted_player", "--counts", self.folder]
         self.env = "--env", make_build(self.folder, player), "--timeout-wait", 10
-        self.faults, self.wake_s, self.guest = Counter(), {}, None
+        self.faults = Counter()
+        self.wake_s = {}
+        self.guest = None
         self.port = free_port()  # Any other run could take the default while the learner is dead.
 
     def start_learner(self):
@@ -132,7 +139,8 @@ class Chaos:
 
     def live_once(self):
         self.start_learner()
-        before, struck = self.audit(), Counter()
+        before = self.audit()
+        struck = Counter()
         for _ in range(FAULTS_PER_LIFE):
             self.wait(self.rng.uniform(1, 5))
             struck[self.strike()] += 1
@@ -153,7 +161,9 @@ class Chaos:
 
 
 def test_a_run_reaches_its_target_through_any_faults(commands):
-    chaos, began_s, saved_step = Chaos(commands), time.monotonic(), 0
+    chaos = Chaos(commands)
+    began_s = time.monotonic()
+    saved_step = 0
     chaos.live_once()
     while time.monotonic() - began_s < SECONDS or chaos.faults.total() < LEAST_FAULTS:
         chaos.kill_learner()

@@ -14,7 +14,8 @@ default_settings:
   hyperparameters: {batch_size: 512, buffer_size: 4096, num_epoch: 1}
   network_settings: {hidden_units: 32, memory: {sequence_length: 2, memory_size: 16}}
 """
-WARM_UP, EPISODES = 200_000, 1_000_000
+WARM_UP = 200_000
+EPISODES = 1_000_000
 MOST_GROWTH_MB = 8  # Ten bytes kept for each episode would be more.
 
 
@@ -24,7 +25,8 @@ def test_memory_is_flat(commands, tmp_path):
     build = make_build(tmp_path, [*player, "--mayflies"])
     learner = commands.start("learner", "soak.yaml", "--seed", 1)
     worker = commands.start("worker", "--learner", learner.address("ppo"), "--env", build)
-    processes, samples = [psutil.Process(each.process.pid) for each in (learner, worker)], []
+    processes = [psutil.Process(each.process.pid) for each in (learner, worker)]
+    samples = []
     with learner.client("ppo") as client:
         for episodes in range(WARM_UP, WARM_UP + EPISODES + 1, EPISODES // 10):
             learner.wait_for(

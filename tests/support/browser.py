@@ -16,7 +16,10 @@ class Served:
     def __init__(self, commands, *arguments, **options):
         self.started = commands.start("ui", "--no-browser", "--port", 0, *arguments, **options)
         found = self.started.wait_to_say(r"Open ((\S+:(\d+))/\?token=(\S+))\s")
-        self.url, self.base, self.port, self.token = found[1], found[2], int(found[3]), found[4]
+        self.url = found[1]
+        self.base = found[2]
+        self.port = int(found[3])
+        self.token = found[4]
 
 
 @contextmanager
@@ -40,7 +43,8 @@ def open_page(browser, served, **options):
         base_url=served.base, permissions=["clipboard-read", "clipboard-write"], **options
     )
     context.set_default_timeout(PATIENCE_MS)
-    page, own = context.new_page(), (served.base, "data:", "blob:")
+    page = context.new_page()
+    own = (served.base, "data:", "blob:")
     page.on("pageerror", faults.append)
     page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
     page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))

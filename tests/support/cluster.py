@@ -14,7 +14,8 @@ from tests.support.network import Namespace, can_isolate
 from tests.support.processes import Commands
 from workers.pool import quiet_ray
 
-HEAD, SECOND = "127.0.0.2", "127.0.0.3"
+HEAD = "127.0.0.2"
+SECOND = "127.0.0.3"
 RAY = [str(Path(sys.executable).with_name("ray"))]
 
 
@@ -22,9 +23,11 @@ class TwoNodes:
     """Runs commands as a user whose home folder is not the nodes'."""
 
     def __init__(self, folder):
-        self.commands, self.home = Commands(folder), quiet_ray.make_folder()
+        self.commands = Commands(folder)
+        self.home = quiet_ray.make_folder()
         self._prefix = Namespace(self.commands).prefix if can_isolate() else ()
-        self.address, self.head_address = f"http://{HEAD}:28265", f"{HEAD}:26379"
+        self.address = f"http://{HEAD}:28265"
+        self.head_address = f"{HEAD}:26379"
         self.commands.environ |= {
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),

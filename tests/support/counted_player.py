@@ -13,14 +13,16 @@ from workers.scenes.unity_client import play
 
 
 class Mayflies(Ball):
-    agents_per_area, max_episode_steps = 100, 2
+    agents_per_area = 100
+    max_episode_steps = 2
 
 
 class Counted:
     def __init__(self, options, seed):
         self.simulation = Simulation(Mayflies if options.mayflies else Ball, seed)
         self.file = os.open(options.counts / f"{os.getpid()}.count", os.O_WRONLY | os.O_CREAT)
-        self.decisions, self.ids = 0, np.arange(Mayflies.agents_per_area, dtype=np.int32)
+        self.decisions = 0
+        self.ids = np.arange(Mayflies.agents_per_area, dtype=np.int32)
 
     def step(self, reply):
         self.decisions += sum(len(actions.continuous) for actions in reply.actions.values())

@@ -71,7 +71,8 @@ def make_fragment(kinds, spec=SPEC, memory_size=0, **given):
     """Rows of the given kinds. Other columns are zeros, with every choice allowed."""
     columns = Fragment.zeros(len(kinds), spec, memory_size).columns()
     for name, values in {"kind": kinds, "action_mask": True, **given}.items():
-        column, values = columns[name], np.asarray(values)
+        column = columns[name]
+        values = np.asarray(values)
         column[:] = values[:, None] if values.ndim == 1 and column.ndim == 2 else values
     return Fragment.from_columns(columns)
 
@@ -83,7 +84,8 @@ def make_trajectories(fragment, time_horizon=1000):
 
 
 def random_trajectories(spec=SPEC, steps=40, memory_size=0, seed=0):
-    rng, rows = np.random.default_rng(seed), steps + 1
+    rng = np.random.default_rng(seed)
+    rows = steps + 1
     observations = {f"obs_{i}": each for i, each in enumerate(random_readings(spec, rows, rng))}
     fragment = make_fragment(
         [DECISION] * steps + [TERMINATED],

@@ -47,7 +47,9 @@ def write_demo(path, records, actions, is_closed=True, **brain):
 
 def record_expert(path, scene, expert, episodes):
     """Follow a scene's first agent while `expert` turns all the agents' entries into actions."""
-    simulation, records, actions = Simulation(scene, seed=0), [], scene.spec.actions
+    simulation = Simulation(scene, seed=0)
+    records = []
+    actions = scene.spec.actions
     tick = simulation.step(Reply(reset=True))
     previous = none = action([0] * actions.continuous_size, [0] * actions.branches)
     while episodes:
@@ -58,5 +60,6 @@ def record_expert(path, scene, expert, episodes):
         tick = simulation.step(Reply({brain: chosen}))
         if tick.endings and tick.endings[brain].agent[0] == 0:
             records.append(pb.DemoRecord(info=agent_info(tick.endings[brain], 0), action=previous))
-            previous, episodes = none, episodes - 1
+            previous = none
+            episodes = episodes - 1
     return write_demo(path, records, actions)

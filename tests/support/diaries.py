@@ -27,8 +27,11 @@ def trained_steps(updates):
     """List ((player, number), action) for each step, having checked what follows it."""
     steps = []
     for update in updates:
-        rows, now, then = update.rows, update.decision, update.outcome
-        players, (numbers, previous) = rows.observations[0][:, 0], rows.observations[1].T
+        rows = update.rows
+        now = update.decision
+        then = update.outcome
+        players = rows.observations[0][:, 0]
+        (numbers, previous) = rows.observations[1].T
         np.testing.assert_array_equal(previous[then], numbers[now])
         np.testing.assert_array_equal(players[then], players[now])
         np.testing.assert_array_equal(rows.reward[then], reward_for(numbers[now]))

@@ -23,7 +23,9 @@ class Idle(Orchard):
 
 
 if __name__ == "__main__":
-    decode, encode, heard = unity_client._decode, unity_client._encode, []
+    decode = unity_client._decode
+    encode = unity_client._encode
+    heard = []
 
     def listen(step, brains):
         heard[:] = read_payloads(PROPERTIES, step.side_channel)
@@ -34,6 +36,7 @@ if __name__ == "__main__":
         output.step.side_channel += frame(PROPERTIES, heard)
         return output
 
-    unity_client._decode, unity_client._encode = listen, repeat
+    unity_client._decode = listen
+    unity_client._encode = repeat
     port = int(sys.argv[sys.argv.index("--mlagents-port") + 1])
     unity_client.play(partial(Simulation, Idle), port)

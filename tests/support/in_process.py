@@ -123,7 +123,8 @@ def train(settings, *, lockstep=True, **options):
 
 def reaches(target, settings, **options):
     """Whether a hundred episodes in a row average the target before `max_steps`."""
-    aim, default = {"target_reward": target}, settings.default_settings
+    aim = {"target_reward": target}
+    default = settings.default_settings
     sections = {
         "default_settings": default and default.model_copy(update=aim),
         "behaviors": {name: own.model_copy(update=aim) for name, own in settings.behaviors.items()},

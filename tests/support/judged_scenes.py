@@ -32,7 +32,8 @@ class Lamps(Scene):
 class Crowd(Lamps):
     """A right first answer wins 1 after 3 steps. A wrong one gets 0 after 40. Chance earns 1/3."""
 
-    agents_per_area, max_episode_steps = 400, 40
+    agents_per_area = 400
+    max_episode_steps = 40
 
     def advance(self, actions):
         self.is_right = np.where(self.age == 0, actions.discrete[:, 0] == self.lit, self.is_right)
@@ -47,7 +48,8 @@ class Crowd(Lamps):
 class Lap(Lamps):
     """Each of 300 steps earns 1/300 if it is right, so all is learned within the first episode."""
 
-    agents_per_area, max_episode_steps = 10, 300
+    agents_per_area = 10
+    max_episode_steps = 300
 
     def advance(self, actions):
         reward = (actions.discrete[:, 0] == self.lit) / self.max_episode_steps
@@ -58,7 +60,8 @@ class Lap(Lamps):
 class Stuck(Lamps):
     """Episodes last one step, but the first agent's never ends."""
 
-    agents_per_area, max_episode_steps = 8, 10**9
+    agents_per_area = 8
+    max_episode_steps = 10**9
 
     def advance(self, actions):
         is_free = np.arange(self.agents) > 0
@@ -69,15 +72,20 @@ class Darts(Scene):
     """The team that throws nearest to a mark wins. `pay` is the winner's and a loser's, by step."""
 
     spec = BehaviorSpec("Bot", (ObservationSpec("Mark", (1,)),), ActionSpec(1))
-    agents_per_area, max_episode_steps, teams, target = 24, 9, 2, 1300
+    agents_per_area = 24
+    max_episode_steps = 9
+    teams = 2
+    target = 1300
     pay = ((1, -1),)
 
     def allocate(self):
-        self.mark, self.age = np.zeros(self.agents), 0
+        self.mark = np.zeros(self.agents)
+        self.age = 0
 
     def restart(self, agents):
         marks = self.rng.uniform(-0.8, 0.8, self.agents // self.teams)
-        self.mark, self.age = marks.repeat(self.teams), 0
+        self.mark = marks.repeat(self.teams)
+        self.age = 0
 
     def observe(self):
         return (self.mark[:, None],)
@@ -94,7 +102,8 @@ class Darts(Scene):
 class Pointer(Darts):
     """One throw, which earns 1 less its miss."""
 
-    teams, prize = 1, 1.0
+    teams = 1
+    prize = 1.0
 
     def advance(self, actions):
         reward = self.prize * (1 - np.abs(actions.continuous[:, 0] - self.mark))

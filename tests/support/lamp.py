@@ -37,14 +37,19 @@ def readings(sensor, lit):
 def make_scene(options):
     class Lamp(Scene):
         spec = BehaviorSpec("Lamp", (SENSORS[options.sensor],), ActionSpec(0, (3,)))
-        agents_per_area, max_episode_steps, target = 16, 9, 0.9
+        agents_per_area = 16
+        max_episode_steps = 9
+        target = 0.9
 
         def __init__(self, agents, rng, parameters):
             super().__init__(agents, rng, parameters)
-            self.lit, self.has_won, self.ticks = np.zeros(agents, int), np.zeros(agents, bool), 0
+            self.lit = np.zeros(agents, int)
+            self.has_won = np.zeros(agents, bool)
+            self.ticks = 0
 
         def restart(self, agents):
-            self.lit[agents], self.has_won[agents] = self.rng.integers(3, size=len(agents)), False
+            self.lit[agents] = self.rng.integers(3, size=len(agents))
+            self.has_won[agents] = False
 
         def observe(self):
             seen = readings(options.sensor, self.lit)

@@ -36,7 +36,8 @@ class Lamps:
         self.specs = [
             BehaviorSpec(name, sensors, ActionSpec(0, (3,))) for name in options.behaviors
         ]
-        self.rng, self.agents = np.random.default_rng(seed), options.agents
+        self.rng = np.random.default_rng(seed)
+        self.agents = options.agents
         self.lit = np.zeros(self.agents, int)
 
     def step(self, reply):
@@ -56,7 +57,8 @@ class Lamps:
     def entries(self, spec, kind, reward):
         zeros = np.zeros(self.agents, int)
         seen = (np.eye(3, dtype=np.float32)[self.lit],) * len(spec.observations)
-        mask, agents = np.ones((self.agents, 3), bool), np.arange(self.agents)
+        mask = np.ones((self.agents, 3), bool)
+        agents = np.arange(self.agents)
         return AgentSteps(
             spec,
             agent=agents,

@@ -41,15 +41,22 @@ class Agent:
     ids = iter(range(10**9))
 
     def __init__(self, brain, period, lifetime):
-        self.brain, self.period, self.lifetime = brain, period, lifetime
-        self.id, self.age, self.number = next(self.ids), 0, -1
+        self.brain = brain
+        self.period = period
+        self.lifetime = lifetime
+        self.id = next(self.ids)
+        self.age = 0
+        self.number = -1
 
 
 class Numbered:
     def __init__(self, options, seed):
-        self.options, self.player = options, int(options.logFile.stem.rpartition("-")[2])
+        self.options = options
+        self.player = int(options.logFile.stem.rpartition("-")[2])
         self.agents = [Agent(Brain("Early"), 1 + i % 3, 5 + 40 * i) for i in range(5)]
-        self.ticks, self.numbers, self.asked = 0, iter(range(10**9)), {}
+        self.ticks = 0
+        self.numbers = iter(range(10**9))
+        self.asked = {}
         self.diary = (options.logFile.parent / f"diary-{self.player}.jsonl").open("a", buffering=1)
         self.log = options.logFile.open("w")
         self.note(seed=seed, pid=os.getpid(), home=str(Path.home()), arguments=sys.argv[1:])
@@ -65,7 +72,8 @@ class Numbered:
                 action = [float(continuous[0]), int(discrete[0])]
                 self.note(behavior=brain.behavior, number=agent.number, action=action)
         for agent in self.agents if reply.reset else ():
-            agent.age, agent.number = 0, -1
+            agent.age = 0
+            agent.number = -1
         self.misbehave()
         if self.ticks == LATE_TICK and self.options.late:
             self.agents += [Agent(Brain("Late", team), 1, 9) for team in (0, 1)]
@@ -73,7 +81,8 @@ class Numbered:
         ending = [agent for agent in self.agents if agent.age >= agent.lifetime]
         endings = self.entries(ending, is_ending=True)
         for agent in ending:
-            agent.age, agent.number = 0, -1
+            agent.age = 0
+            agent.number = -1
             agent.id = next(Agent.ids) if agent.period == 2 else agent.id
         deciding = [agent for agent in self.agents if self.ticks % agent.period == 0]
         self.asked = self.by_brain(deciding)
@@ -82,7 +91,8 @@ class Numbered:
         return Tick(endings, self.entries(deciding, is_ending=False), stats)
 
     def misbehave(self):
-        options, is_first_life = self.options, not (self.options.logFile.parent / "died").exists()
+        options = self.options
+        is_first_life = not (self.options.logFile.parent / "died").exists()
         if self.player in options.slow:
             time.sleep(0.01)
         while self.player in options.gated and self.ticks >= 20 and not options.gate.exists():
@@ -117,12 +127,15 @@ class Numbered:
     def describe(self, brain, agents, is_ending):
         previous = np.array([agent.number for agent in agents])
         for agent in agents:
-            agent.number, agent.age = next(self.numbers), agent.age + 1
+            agent.number = next(self.numbers)
+            agent.age = agent.age + 1
         numbers = np.array([agent.number for agent in agents])
         endings = [RowKind.TRUNCATED if a.period == 3 else RowKind.TERMINATED for a in agents]
         readings = np.stack([numbers, previous], axis=1).astype(np.float32)
-        mask, reward = np.arange(3) != numbers[:, None] % 3, reward_for(previous)
-        every, value = self.options.spoil_every, self.options.spoil_with
+        mask = np.arange(3) != numbers[:, None] % 3
+        reward = reward_for(previous)
+        every = self.options.spoil_every
+        value = self.options.spoil_with
         if every and self.ticks % every == 0 and (self.options.spoil != "mask" or not is_ending):
             self.note(spoiled=int(numbers[0]), previous=int(previous[0]), is_ending=is_ending)
             match self.options.spoil:

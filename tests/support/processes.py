@@ -120,7 +120,8 @@ def free_port():
 def make_build(folder, command, name="Game"):
     """Write a stand-in for this system's Unity build. The command must be Python's."""
     assert command[0] == sys.executable
-    build, words = folder / f"{name}{BUILD_SUFFIX}", list(map(str, command))
+    build = folder / f"{name}{BUILD_SUFFIX}"
+    words = list(map(str, command))
     program = build / "Contents/MacOS" / name if sys.platform == "darwin" else build
     program.parent.mkdir(parents=True, exist_ok=True)
     if IS_WINDOWS:
@@ -147,7 +148,9 @@ def write_script(path, command):
 
 class Started:
     def __init__(self, process, log, folder):
-        self.process, self._log, self._folder = process, log, folder
+        self.process = process
+        self._log = log
+        self._folder = folder
 
     @property
     def output(self):
@@ -155,7 +158,8 @@ class Started:
 
     def wait_for(self, condition):
         def met():
-            has_exited, result = self.process.poll() is not None, condition()
+            has_exited = self.process.poll() is not None
+            result = condition()
             assert result or not has_exited, self.output
             return result
 

@@ -10,13 +10,17 @@ class Relay:
 
     def __init__(self, address):
         host, _, port = address.rpartition(":")
-        self._target, self._server = (host, int(port)), socket.create_server(("127.0.0.1", 0))
+        self._target = (host, int(port))
+        self._server = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._server.getsockname()[1]}"
-        self._is_cut, self._cuts, self._sockets = False, 0, [self._server]
+        self._is_cut = False
+        self._cuts = 0
+        self._sockets = [self._server]
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
-        self._is_cut, self._cuts = True, self._cuts + 1
+        self._is_cut = True
+        self._cuts = self._cuts + 1
 
     def mend(self):
         self._is_cut = False

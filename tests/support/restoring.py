@@ -24,7 +24,8 @@ from trainer_service.runs.metadata import CheckpointMetadata, CurriculumState
 
 def random_optimizer(spec, settings):
     """No weight or bias is zero, as after training."""
-    optimizer, generator = make_optimizer(spec, settings), torch.Generator().manual_seed(0)
+    optimizer = make_optimizer(spec, settings)
+    generator = torch.Generator().manual_seed(0)
     for name, tensor in without_adam(optimizer.state()).items():
         if tensor.is_floating_point() and tensor.ndim and ".normalizer." not in name:
             tensor.detach().add_(0.2 * torch.rand(tensor.shape, generator=generator) - 0.1)
@@ -33,10 +34,12 @@ def random_optimizer(spec, settings):
 
 def checkpoint_after(optimizer, settings, readings, evidence=None, *, has_evidence=True):
     """Show an optimizer the readings, one array for each sensor, and save it."""
-    spec, rows = optimizer.policy.spec, len(readings[0])
+    spec = optimizer.policy.spec
+    rows = len(readings[0])
     parts = {name: each for name, each in optimizer.state().items() if ".normalizer." in name}
     for owner in {name.partition("normalizer.")[0] for name in parts}:
-        normalizer, prefix = Normalizer(spec.observations, enabled=True), f"{owner}normalizer."
+        normalizer = Normalizer(spec.observations, enabled=True)
+        prefix = f"{owner}normalizer."
         own = {n.removeprefix(prefix): t for n, t in parts.items() if n.startswith(prefix)}
         normalizer.load_state_dict(own, assign=True)
         normalizer.absorb([torch.from_numpy(each) for each in readings])

@@ -7,7 +7,8 @@ from trainer_service.saving.export import export_checkpoint
 
 def stale_models(run):
     """List the models that are missing, or that are not the export of their checkpoint."""
-    folder, pairs = RunFolder.at(run), []
+    folder = RunFolder.at(run)
+    pairs = []
     for name in folder.stems.copy():
         if newest := read_newest(folder.behavior(name)):
             pairs += [(newest, folder.model(name)), (newest, newest.path.with_suffix(".onnx"))]

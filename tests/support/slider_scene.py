@@ -17,8 +17,14 @@ class Slider(Scene):
     """Slide to a mark within 20 steps. Random play earns about -0.3, and good play 0.9."""
 
     spec = BehaviorSpec("Slider", (EYE,), ActionSpec(1))
-    agents_per_area, max_episode_steps, target = 16, 20, 0.7
-    speed, reward_scale, scale, offset, can_end = 0.25, 1.0, 1.0, 0.0, True
+    agents_per_area = 16
+    max_episode_steps = 20
+    target = 0.7
+    speed = 0.25
+    reward_scale = 1.0
+    scale = 1.0
+    offset = 0.0
+    can_end = True
 
     def allocate(self):
         self.state = np.zeros((self.agents, 2))
@@ -55,14 +61,13 @@ if __name__ == "__main__":  # a stand-in for a build or the Editor
     parser.add_argument("--offset", type=float, default=0.0, help="of its observations")
     parser.add_argument("--scale", type=float, default=1.0, help="of its observations")
     options = parser.parse_known_args()[0]
-    Slider.offset, Slider.scale = options.offset, options.scale
+    Slider.offset = options.offset
+    Slider.scale = options.scale
     sensor = ObservationSpec(f"VectorSensor_size{options.size}", (options.size,))
     if options.blind:
         sensor = ObservationSpec("Noise", (1,))
-    Slider.spec, Slider.agents_per_area = (
-        replace(Slider.spec, observations=(sensor,)),
-        options.agents,
-    )
+    Slider.spec = replace(Slider.spec, observations=(sensor,))
+    Slider.agents_per_area = options.agents
     unity_client.play(
         lambda seed, areas: Simulation(Slider, seed, areas, options.frame_rate),
         options.mlagents_port,

@@ -9,7 +9,8 @@ from tests.support.relay import Relay
 
 pytestmark = pytest.mark.long
 
-WINDOW, AGENTS = 512 // 8, 5
+WINDOW = 512 // 8
+AGENTS = 5
 
 
 def test_a_worker_holds_its_players_and_loses_a_window_at_most(
@@ -18,7 +19,11 @@ def test_a_worker_holds_its_players_and_loses_a_window_at_most(
     settings = run_settings(tmp_path, behavior={"max_steps": 10**9})
     with running(settings, workers=()) as run:
         request.addfinalizer((relay := Relay(str(run.address))).close)
-        logs, clock = run.folder.logs, lambda: run.learner.stats().elapsed_s
+        logs = run.folder.logs
+
+        def clock():
+            return run.learner.stats().elapsed_s
+
         worker = commands.start(
             *(
                 "worker",
@@ -43,7 +48,8 @@ def test_a_worker_holds_its_players_and_loses_a_window_at_most(
         worker.wait_for(lambda: count_decisions(logs) > held + 1200)
     assert (worker.finish(), len(lives(logs))) == (0, 1)
 
-    ledger, steps = run.behavior("Early").ledger, trained_steps(trained["Early"])
+    ledger = run.behavior("Early").ledger
+    steps = trained_steps(trained["Early"])
     assert ledger.decisions == len(decisions(run, "Early"))
     assert len(dict(steps)) == len(steps) == ledger.trained > held, "no step is trained twice"
     assert 0 < ledger.discarded["link_lost"] <= WINDOW + AGENTS

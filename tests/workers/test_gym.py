@@ -79,7 +79,8 @@ def test_an_unusable_space_is_named(space, message):
 
 
 class Counter(gymnasium.Env):
-    observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Discrete(2)
+    observation_space = spaces.Box(0, 9, (1,))
+    action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -93,11 +94,13 @@ class Counter(gymnasium.Env):
 
 def test_episodes_end_in_either_way_with_their_last_observation():
     gymnasium.register("test/Counter-v0", Counter, max_episode_steps=2, disable_env_checker=True)
-    simulation, brain = make_simulation("test/Counter-v0", seed=0, copies=3), Brain("Counter-v0")
+    simulation = make_simulation("test/Counter-v0", seed=0, copies=3)
+    brain = Brain("Counter-v0")
     first = simulation.step(Reply(reset=True))
     for choices in ([0, 0, 1], [0, 1, 0]):
         tick = simulation.step(Reply({brain: Actions(np.empty((3, 0)), np.array([choices]).T)}))
-    ended, deciding = tick.endings[brain], tick.decisions[brain]
+    ended = tick.endings[brain]
+    deciding = tick.decisions[brain]
     assert ended.kind.tolist() == [RowKind.TRUNCATED, RowKind.TERMINATED]
     assert (ended.observations[0].tolist(), ended.reward.tolist()) == ([[2], [2]], [0.5, 0.5])
     assert deciding.observations[0].tolist() == [[0], [0], [1]]
@@ -107,7 +110,8 @@ def test_episodes_end_in_either_way_with_their_last_observation():
 
 @pytest.mark.parametrize("reward", [np.array([0.5]), [[0.5]], np.ones(2), None])
 def test_a_reward_may_be_an_array_of_one_value(reward):
-    name, step = f"test/Rewarded{id(reward)}-v0", Actions(np.empty((1, 0)), np.zeros((1, 1), int))
+    name = f"test/Rewarded{id(reward)}-v0"
+    step = Actions(np.empty((1, 0)), np.zeros((1, 1), int))
     gymnasium.register(
         name,
         lambda: gymnasium.wrappers.TransformReward(Counter(), lambda _: reward),
@@ -172,8 +176,11 @@ def test_cartpole_is_balanced_with_the_shipped_configuration(tmp_path):
 
 @pytest.mark.parametrize("copies", [2, 8], ids=["separate", "vector"])
 def test_each_copy_gets_its_own_action_and_an_episode_ends_once(copies):
-    simulation, brain = make_simulation("CartPole-v1", 0, copies), Brain("CartPole-v1")
-    tick, lengths, endings = simulation.step(Reply(reset=True)), np.zeros(copies), 0
+    simulation = make_simulation("CartPole-v1", 0, copies)
+    brain = Brain("CartPole-v1")
+    tick = simulation.step(Reply(reset=True))
+    lengths = np.zeros(copies)
+    endings = 0
     for _ in range(60):
         actions = {}
         if entries := tick.decisions.get(brain):
@@ -186,7 +193,8 @@ def test_each_copy_gets_its_own_action_and_an_episode_ends_once(copies):
             assert ((velocities > 0) == ended.agent % 2).all()
             assert (ended.kind == RowKind.TERMINATED).all()
             assert set(lengths[ended.agent]) <= set(range(8, 12))
-            lengths[ended.agent], endings = 0, endings + len(ended)
+            lengths[ended.agent] = 0
+            endings = endings + len(ended)
     assert endings >= 5 * copies
 
 

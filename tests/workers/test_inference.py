@@ -35,8 +35,10 @@ from workers.rollout.inference import GraphInference, sample_noise
     ],
 )
 def test_a_graph_traced_from_fresh_weights_equals_eager_under_later_ones(actions, sensors, options):
-    spec, settings = make_spec(actions, sensors), PolicySettings(hidden_units=16, **options)
-    policy, rng = Policy(spec, settings), np.random.default_rng(0)
+    spec = make_spec(actions, sensors)
+    settings = PolicySettings(hidden_units=16, **options)
+    policy = Policy(spec, settings)
+    rng = np.random.default_rng(0)
     graph = GraphInference(build_acting_graph(policy))
     eager = EagerInference(spec, settings.model_dump_json())
     for rows in (1, 7):

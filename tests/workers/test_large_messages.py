@@ -19,7 +19,8 @@ class Vast(Scene):
     """Each tick is over gRPC's default limit. The agent must name the sign of what it sees."""
 
     spec = BehaviorSpec("Vast", (ObservationSpec("", (65_536,)),), ActionSpec(0, (2,)))
-    agents_per_area, max_episode_steps = 16, 4
+    agents_per_area = 16
+    max_episode_steps = 4
 
     def restart(self, agents):
         self.signs = self.rng.integers(2, size=self.agents)

@@ -23,7 +23,12 @@ from workers.envs.unity import http2
 from workers.envs.unity.listener import Listener, open_port
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-DATA, HEADERS, RESET, SETTINGS, PING, WINDOW = 0, 1, 3, 4, 6, 8
+DATA = 0
+HEADERS = 1
+RESET = 3
+SETTINGS = 4
+PING = 6
+WINDOW = 8
 
 
 def echo(request):
@@ -90,7 +95,8 @@ def test_bad_calls_are_refused_and_the_connection_goes_on(serve_client, monkeypa
             browser.sendall(b"GET / HTTP/1.1\r\n\r\n")
             while browser.recv(1024):
                 pass
-        raw, stream = channel.unary_unary(UNITY_EXCHANGE), channel.stream_unary(UNITY_EXCHANGE)
+        raw = channel.unary_unary(UNITY_EXCHANGE)
+        stream = channel.stream_unary(UNITY_EXCHANGE)
         calls = [
             raw.future(b"\xff" * 9, timeout=60),
             raw.future(bytes(9 << 20), timeout=60),
@@ -133,7 +139,8 @@ def test_a_request_is_found_however_its_bytes_and_frames_are_split(cuts):
             frame(DATA, 1, 1),
         ]
     )
-    connection, bounds = http2.Http2Connection(), [0, *sorted(cuts), len(data)]
+    connection = http2.Http2Connection()
+    bounds = [0, *sorted(cuts), len(data)]
     found = [r for a, b in pairwise(bounds) for r in connection.receive(data[a:b])]
     assert found == [(1, b"hello")]
     assert frame(PING, 1, 0, b"12345678") in connection.output

@@ -15,8 +15,10 @@ LESSONS = [{"name": "a", "value": 0, "completion_criteria": RESET}, {"name": "b"
 def test_an_agents_memory_follows_it_through_new_weights_until_its_episode_ends(
     tmp_path, monkeypatch
 ):
-    fragments, weights = [], []
-    deliver, dump_weights = ExperienceQueue.deliver, Policy.dump_weights
+    fragments = []
+    weights = []
+    deliver = ExperienceQueue.deliver
+    dump_weights = Policy.dump_weights
 
     def spy_on_delivery(intake, connection, delivery):
         fragments.append(delivery.fragment)

@@ -52,7 +52,8 @@ def columns(each):
 
 class Filtered:
     def __init__(self, agents=16, clean_messages=3):
-        self.agents, self.notices = agents, []
+        self.agents = agents
+        self.notices = []
         self.filter = OutlierFilter(SPEC, self.notices.append)
         self.wait(clean_messages)
 
@@ -93,7 +94,8 @@ def test_rare_spikes_never_become_the_range_even_if_every_agent_has_them():
 
 @pytest.mark.parametrize("agents", [1, 16])
 def test_a_spike_in_the_very_first_message_is_left_out_and_sets_no_range(agents):
-    filtered, first = Filtered(agents, clean_messages=0), entries(agents)
+    filtered = Filtered(agents, clean_messages=0)
+    first = entries(agents)
     first.observations[0][:, 1] = 1e6
     assert (filtered.filter(first).kind == INVALID).all()
     filtered.wait(1)
@@ -136,7 +138,8 @@ def test_a_rare_honest_value_gets_through_the_first_time(value, column, place):
 
 
 def test_a_very_large_rare_reward_is_the_best_so_far_and_is_believed_the_third_time():
-    filtered, seen = Filtered(), []
+    filtered = Filtered()
+    seen = []
     for _ in range(4):
         seen.append(filtered(1e6, column=3, place=0))
         filtered.wait(1000)
@@ -150,7 +153,8 @@ def test_a_very_large_rare_reward_is_the_best_so_far_and_is_believed_the_third_t
 )
 def test_only_a_terminal_step_can_do_without_its_last_observation(kind, reward, expected):
     given = entries(1, kind)
-    given.observations[0][0, 1], given.reward[0] = np.nan, reward
+    given.observations[0][0, 1] = np.nan
+    given.reward[0] = reward
     validated = ObservationValidator(lambda _notice: None)(given)
     assert validated.kind[0] == expected
     assert all(np.isfinite(each).all() for each in columns(validated))

@@ -165,7 +165,8 @@ def test_an_unusable_step_is_left_out_and_gets_a_neutral_action(
     assert run.learner.outcome.error is None
     assert caplog.text.count(f"An agent of 'Early' {words}") == 1
 
-    made, steps = decisions(run, "Early"), dict(trained_steps(trained["Early"]))
+    made = decisions(run, "Early")
+    steps = dict(trained_steps(trained["Early"]))
     spoiled = [entry for entry in read_diary(run.folder.logs) if "spoiled" in entry]
     lost = {(0, entry[key]) for entry in spoiled for key in ("spoiled", "previous")} & made.keys()
     assert len(lost) > 100

@@ -17,7 +17,9 @@ from workers.scenes.simulation import Simulation
 @pytest.mark.parametrize("name", [name for name, scene in SCENES.items() if scene.teams == 1])
 def test_chance_comes_nowhere_near_the_target(name):
     scene = SCENES[name]
-    simulation, rng, tracker = Simulation(scene, seed=0), np.random.default_rng(0), EpisodeTracker()
+    simulation = Simulation(scene, seed=0)
+    rng = np.random.default_rng(0)
+    tracker = EpisodeTracker()
     tick = simulation.step(Reply(reset=True))
     episodes = []
     for number in range(300):
@@ -77,7 +79,8 @@ def test_sac_solves(tmp_path, scene, overrides):
 def test_the_sign_shows_only_at_first_and_is_needed_twenty_steps_later_or_more():
     scene = SCENES["signpost"](200, np.random.default_rng(0), EnvParameters())
     scene.restart(np.arange(200))
-    way, waits = scene.observe()[0].argmax(axis=1), []
+    way = scene.observe()[0].argmax(axis=1)
+    waits = []
     for blank_steps in range(30):
         reward, has_ended = scene.advance(Actions(None, way[:, None]))
         assert not scene.observe()[0].any()
@@ -140,7 +143,8 @@ def test_parameters_are_drawn_as_in_unity(sampler, mean, std):
 
 
 def test_a_target_frame_rate_slows_a_scene():
-    simulation, began_s = Simulation(SCENES["ball"], 0, target_frame_rate=50), time.monotonic()
+    simulation = Simulation(SCENES["ball"], 0, target_frame_rate=50)
+    began_s = time.monotonic()
     for _ in range(6):
         simulation.step(Reply(reset=True))
     assert time.monotonic() - began_s >= 0.09

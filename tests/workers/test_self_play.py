@@ -16,7 +16,8 @@ SELF_PLAY = {"save_steps": 500, "team_change": 1500, "swap_steps": 200, "window"
 
 
 def test_a_game_is_shared_among_the_snapshots_that_played_during_it():
-    teams, player = TeamAssignment(), SimpleNamespace(number=0, ticks=0)
+    teams = TeamAssignment()
+    player = SimpleNamespace(number=0, ticks=0)
     for player.ticks, snapshot in enumerate([1, 1, 2, 2, 2, 3, 2]):
         teams.update(Lineup(0, {"A": Opponents({0: snapshot}, {})}))
         teams.opponent_snapshot(player, "A")
@@ -85,7 +86,8 @@ def test_the_pool_the_ratings_and_the_turn_survive_a_resume(tmp_path, trained):
 @pytest.mark.long
 def test_in_lockstep_an_asymmetric_game_repeats_itself(tmp_path):
     def play(name):
-        own, env = {"self_play": SELF_PLAY}, {"env_path": "builtin:fencing=Left,Right"}
+        own = {"self_play": SELF_PLAY}
+        env = {"env_path": "builtin:fencing=Left,Right"}
         run = train(run_settings(tmp_path / name, env, own | {"max_steps": 2900}))
         model = onnx.load(run.folder.model("Left"))
         return model.graph, {p.key: p.value for p in model.metadata_props if p.key != "run_uuid"}

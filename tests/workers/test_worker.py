@@ -22,7 +22,8 @@ def test_every_decision_is_trained_once_or_accounted_for(tmp_path, trained, lock
     assert "'Late' has several teams" in caplog.text
 
     for behavior in ("Early", "Late"):
-        made, steps = decisions(run, behavior, (0, 1, 2)), trained_steps(trained[behavior])
+        made = decisions(run, behavior, (0, 1, 2))
+        steps = trained_steps(trained[behavior])
         assert len(dict(steps)) == len(steps) > 1500, "no step is trained twice"
         np.testing.assert_allclose(
             [a for _, a in steps], [made[key] for key, _ in steps], atol=1e-6
@@ -52,7 +53,8 @@ def test_a_stalled_player_holds_nobody_up_and_its_late_steps_are_trained(tmp_pat
 
 
 def test_a_stalled_learner_stops_the_players_without_timing_them_out(tmp_path, monkeypatch):
-    go_on, prepare = threading.Event(), PPO.prepare
+    go_on = threading.Event()
+    prepare = PPO.prepare
     monkeypatch.setattr(PPO, "prepare", lambda *arguments: go_on.wait(90) and prepare(*arguments))
     with running(numbered(tmp_path, env={"timeout_wait": 10})) as run:
         try:
@@ -113,7 +115,9 @@ def test_lockstep_repeats_itself_bit_for_bit(tmp_path):
         folder = train(settings).folder.behavior("Early")
         return safetensors.torch.load_file(find_checkpoints(folder)[-1])
 
-    first, second, other = final_state("a", 1), final_state("b", 1), final_state("c", 2)
+    first = final_state("a", 1)
+    second = final_state("b", 1)
+    other = final_state("c", 2)
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert not first["policy.trunk.body.layers.0.weight"].equal(
         other["policy.trunk.body.layers.0.weight"]

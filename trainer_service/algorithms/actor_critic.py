@@ -43,7 +43,8 @@ class ValueEstimates(NamedTuple):
     def in_units_of(self, convert: Callable[[Tensor], Tensor]) -> Self:
         """Apply a function of [N, S] to all estimates."""
         baselines = None if self.baselines is None else convert(self.baselines)
-        values, next_values = convert(self.values), convert(self.next_values)
+        values = convert(self.values)
+        next_values = convert(self.next_values)
         return self._replace(values=values, next_values=next_values, baselines=baselines)
 
     def statistics(self, signals: Collection[str]) -> dict[str, Tensor]:
@@ -90,7 +91,8 @@ class AgentCritic(Critic):
 
     def __init__(self, policy: Policy, settings: BehaviorSettings, shop: Workshop) -> None:
         super().__init__()
-        network, self._normalize = settings.network_settings, policy.normalizer.forward
+        network = settings.network_settings
+        self._normalize = policy.normalizer.forward
         is_shared = getattr(settings.hyperparameters, "shared_critic", False)
         self.trunk = None if is_shared else Trunk(shop.spec, network)
         self.heads = ValueHeads(settings.reward_signals.enabled, policy.trunk.width)
@@ -100,7 +102,8 @@ class AgentCritic(Critic):
     def estimate_values(
         self, steps: Batch, packed: PackedEpisodes, policy_features: Tensor
     ) -> ValueEstimates:
-        features, memories = policy_features, []
+        features = policy_features
+        memories = []
         if trunk := self.trunk:
             encoded = packed.encode(
                 lambda rows: trunk.body(self._normalize(steps.observations_at(rows)))
@@ -151,7 +154,8 @@ class ActorCritic(nn.Module):
             The actions' log-probabilities, [N, A], the policy's memory before each step, [N, M],
             and the critic's estimates.
         """
-        policy, trunk = self.policy, self.policy.trunk
+        policy = self.policy
+        trunk = self.policy.trunk
         packed = PackedEpisodes(trajectories, steps.decision.device, rows_per_pass)
         encoded = packed.encode(
             lambda rows: trunk.body(policy.normalizer(steps.observations_at(rows)))

@@ -45,10 +45,13 @@ class BehavioralCloning(Optimizer[Any]):
 
     def __init__(self, inner: Optimizer[Any], settings: BehaviorSettings, shop: Workshop) -> None:
         assert settings.behavioral_cloning is not None
-        cloning, hyperparameters = settings.behavioral_cloning, settings.hyperparameters
-        self.policy, self._inner = inner.policy, inner
+        cloning = settings.behavioral_cloning
+        hyperparameters = settings.hyperparameters
+        self.policy = inner.policy
+        self._inner = inner
         self.replay_buffer = inner.replay_buffer
-        self._strength, self._last_step = cloning.strength, cloning.steps
+        self._strength = cloning.strength
+        self._last_step = cloning.steps
         self._buffer_size = hyperparameters.buffer_size
         self.update_settings(settings)
 
@@ -65,7 +68,8 @@ class BehavioralCloning(Optimizer[Any]):
             cloning.samples_per_update,
         )
         self._adam = Adam(self.policy.named_parameters())
-        self._device, self._capturer = shop.device, shop.step_capturer(self.state)
+        self._device = shop.device
+        self._capturer = shop.step_capturer(self.state)
 
     @override
     def prepare(self, trajectories: Trajectories, progress: float) -> PreparedUpdate[Any]:
@@ -108,7 +112,8 @@ class BehavioralCloning(Optimizer[Any]):
         return {IMITATION_LOSS: loss.detach()}
 
     def _loss(self, data: CloningData, indices: MinibatchIndices) -> Tensor:
-        policy, steps = self.policy, self._expert.select(indices.steps)
+        policy = self.policy
+        steps = self._expert.select(indices.steps)
         # Demonstrations hold no memory, so every sequence starts from zeros.
         memory = steps.action_mask.new_zeros(len(indices.first_steps), policy.settings.memory_size)
         observations = policy.normalizer(steps.observations)

@@ -38,7 +38,8 @@ class Distillation(BehavioralCloning):
     def __init__(self, inner: Optimizer[Any], settings: BehaviorSettings, shop: Workshop) -> None:
         super().__init__(inner, settings, shop)
         assert settings.behavioral_cloning is not None
-        self._shop, self._path = shop, settings.behavioral_cloning.teacher
+        self._shop = shop
+        self._path = settings.behavioral_cloning.teacher
         self._is_resumed = False
 
     @cached_property
@@ -66,7 +67,8 @@ class Distillation(BehavioralCloning):
         self, trajectories: Trajectories, learning_rate: Tensor
     ) -> tuple[CloningData, Bools]:
         assert self._teacher is not None
-        (teacher, memory), steps = self._teacher, Batch.upload(trajectories, self._device)
+        (teacher, memory) = self._teacher
+        steps = Batch.upload(trajectories, self._device)
         packed = PackedEpisodes(trajectories, self._device, MIN_ROWS_PER_PASS)
         encoded = packed.encode(
             lambda rows: teacher.trunk.body(teacher.normalizer(steps.observations_at(rows)))
@@ -79,7 +81,8 @@ class Distillation(BehavioralCloning):
     @override
     def _loss(self, data: CloningData, indices: MinibatchIndices) -> Tensor:
         assert isinstance(data, DistillationData)
-        policy, steps = self.policy, data.steps.select(indices.steps)
+        policy = self.policy
+        steps = data.steps.select(indices.steps)
         memory = steps.rows.memory.index_select(0, indices.gather_first(data.steps.decision))
         features = policy.trunk.unroll(
             policy.normalizer(steps.observations), memory, indices.sequences

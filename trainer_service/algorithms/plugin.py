@@ -72,8 +72,10 @@ class Algorithm(nn.Module, ABC):
 
     def __init__(self, settings: BehaviorSettings, shop: Workshop) -> None:
         super().__init__()
-        self.policy, self.rng = Policy(shop.spec, settings.policy), shop.rng("algorithm")
-        self.settings, self.statistics = settings.hyperparameters, dict[str, Tensor]()
+        self.policy = Policy(shop.spec, settings.policy)
+        self.rng = shop.rng("algorithm")
+        self.settings = settings.hyperparameters
+        self.statistics: dict[str, Tensor] = {}
 
     @abstractmethod
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:
@@ -128,10 +130,12 @@ class PluginOptimizer(Optimizer[Tensor]):
             self._signals = RewardSignalSet(settings.reward_signals, shop)
         if not isinstance(algorithm, Algorithm):
             raise CorralError(f"{settings.trainer_type} is not a corral.plugins.Algorithm.")
-        self._algorithm, self.policy = algorithm.to(shop.device), algorithm.policy
+        self._algorithm = algorithm.to(shop.device)
+        self.policy = algorithm.policy
         parameters = ((name, p) for name, p in algorithm.named_parameters() if p.requires_grad)
         self._adam = Adam(parameters, allows_unused=True)
-        self._device, self._rng = shop.device, shop.rng("signals")
+        self._device = shop.device
+        self._rng = shop.rng("signals")
 
     @override
     @torch.no_grad()

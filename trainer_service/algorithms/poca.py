@@ -39,9 +39,12 @@ class GroupCritic(Critic):
 
     def __init__(self, policy: Policy, settings: BehaviorSettings, shop: Workshop) -> None:
         super().__init__()
-        network, actions = settings.network_settings, shop.spec.actions
-        width, self._normalize = network.hidden_units, policy.normalizer.forward
-        self.senses, self.one_hot = SensorEncoders(shop.spec, network), OneHot(actions)
+        network = settings.network_settings
+        actions = shop.spec.actions
+        width = network.hidden_units
+        self._normalize = policy.normalizer.forward
+        self.senses = SensorEncoders(shop.spec, network)
+        self.one_hot = OneHot(actions)
         encoded_size = self.senses.encoded_size
         self.observer = projection(encoded_size, width)
         self.actor = projection(encoded_size + actions.continuous_size + actions.choices, width)
@@ -62,7 +65,8 @@ class GroupCritic(Critic):
         assert steps.rows.group_is_over is not None
         self.most_members.clamp_(min=steps.group_size)
         both = packed.encode(lambda rows: self._encode(steps, rows))
-        estimates, memories = [], []
+        estimates = []
+        memories = []
         for encoded, episode_memory in zip(both.unbind(1), self._episode_memories, strict=True):
             features, memory = episode_memory.unroll(self.memory, encoded, packed)
             memories.append(memory)
@@ -78,7 +82,8 @@ class GroupCritic(Critic):
 
     @override
     def loss(self, inputs: CriticInputs, returns: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        steps, losses = inputs.steps, []
+        steps = inputs.steps
+        losses = []
         both = self._encode(steps, steps.decision)
         for encoded, memory in zip(both.unbind(1), inputs.memories, strict=True):
             features = self.memory.unroll(encoded, memory, inputs.sequences)

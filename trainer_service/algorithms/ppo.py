@@ -83,11 +83,13 @@ class PPO(Optimizer[PPOMinibatch]):
         self, settings: BehaviorSettings, shop: Workshop, make_critic: CriticFactory = AgentCritic
     ) -> None:
         assert isinstance(settings.hyperparameters, OnPolicySettings)
-        self._settings, self._device = settings.hyperparameters, shop.device
+        self._settings = settings.hyperparameters
+        self._device = shop.device
         with shop.seeded():
             self.networks = ActorCritic(settings, shop, make_critic).to(shop.device)
             self.signals = RewardSignalSet(settings.reward_signals, shop)
-        self.policy, self.critic = self.networks.policy, self.networks.critic
+        self.policy = self.networks.policy
+        self.critic = self.networks.critic
         self._adam = Adam(self.networks.named_parameters())
         self._capturer = shop.step_capturer(self.state)
         self._rows_per_pass = max(self._settings.batch_size, MIN_ROWS_PER_PASS)
@@ -160,7 +162,8 @@ class PPO(Optimizer[PPOMinibatch]):
         self, data: PPOData, indices: MinibatchIndices, epsilon: float
     ) -> dict[str, Tensor]:
         """Compare the policy with the proximal one, on one minibatch."""
-        policy, steps = self.policy, data.steps.select(indices.steps)
+        policy = self.policy
+        steps = data.steps.select(indices.steps)
         observations = policy.normalizer(steps.observations)
         memory = indices.gather_first(data.policy_memory)
         features = policy.trunk.unroll(observations, memory, indices.sequences)
@@ -194,7 +197,8 @@ class PPO(Optimizer[PPOMinibatch]):
     @override
     def update(self, minibatch: PPOMinibatch) -> Mapping[str, Tensor]:
         """Run `_gradient_step`, or the captured copy of it for minibatches of this shape."""
-        data, indices = minibatch.data, minibatch.indices
+        data = minibatch.data
+        indices = minibatch.indices
         drawn = self.signals.draw(indices.steps.numel())
         key = (indices.shape, data.steps.group_size) if self.signals.can_be_captured else None
         return self._capturer.run(self._gradient_step, key, data, indices, drawn)

@@ -85,7 +85,9 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
     def __init__(self, settings: BehaviorSettings, shop: Workshop) -> None:
         assert isinstance(settings.hyperparameters, SACSettings)
         self._settings = config = settings.hyperparameters
-        self._device, self._rng, self._actions = shop.device, shop.rng("sac"), shop.spec.actions
+        self._device = shop.device
+        self._rng = shop.rng("sac")
+        self._actions = shop.spec.actions
         with shop.seeded():
             self.policy = Policy(shop.spec, settings.policy)
             self.critic = SoftCritics(shop.spec, settings).to(shop.device)
@@ -183,7 +185,8 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         return [SACMinibatch(data, *tensors) for tensors in zip(*uploaded, strict=True)]
 
     def _signal_minibatches(self, data: SACData, sac_steps: int) -> Iterator[SignalMinibatch]:
-        size, new_steps_due = self._settings.batch_size, sac_steps * self._signal_step_ratio
+        size = self._settings.batch_size
+        new_steps_due = sac_steps * self._signal_step_ratio
         count, self._signal_steps_due = divmod(self._signal_steps_due + new_steps_due, 1)
         sampled_indices = self._rng.integers(len(data.steps), size=(int(count), size))
         for indices in upload(sampled_indices, self._device):
@@ -192,17 +195,21 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
     @override
     def update(self, minibatch: SACMinibatch | SignalMinibatch) -> Mapping[str, Tensor]:
         # Each kind of minibatch has only one shape, so the kind is the key of its captured step.
-        run, data, indices = self._capturer.run, minibatch.data, minibatch.indices
+        run = self._capturer.run
+        data = minibatch.data
+        indices = minibatch.indices
         if isinstance(minibatch, SignalMinibatch):
             key = "signals" if self.signals.can_be_captured else None
             return run(self._signal_gradient_step, key, data, indices, minibatch.drawn)
-        loss_weights, noise = minibatch.loss_weights, minibatch.noise
+        loss_weights = minibatch.loss_weights
+        noise = minibatch.noise
         return run(self._gradient_step, "sac", data, indices, loss_weights, noise)
 
     def _gradient_step(
         self, data: SACData, indices: Tensor, loss_weights: Tensor, noise: Tensor
     ) -> dict[str, Tensor]:
-        critic, temperature = self.critic, self.temperature
+        critic = self.critic
+        temperature = self.temperature
         steps = data.steps.select(indices)
         observations = self.policy.normalizer(steps.observations)
         sample = self._sample_policy(steps, observations, noise)
@@ -279,7 +286,8 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         memory = steps.rows.memory.index_select(0, steps.decision[: self._num_sequences])
         features = self.policy.trunk.unroll(observations, memory, self._sequences)
         continuous = probabilities = features[:, :0]
-        entropies, distributions = [], self.policy.distributions(features, steps.action_mask)
+        entropies = []
+        distributions = self.policy.distributions(features, steps.action_mask)
         if gaussian := distributions.get("continuous"):
             raw = gaussian.sample_with(noise)
             continuous = gaussian.for_unity(raw)
@@ -300,7 +308,8 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
 
     def _next_values(self, steps: Batch, observations: tuple[Tensor, ...]) -> Tensor:
         """Return the target network's value of each step's next observation, [B, S]."""
-        target, memory = self.critic.target, self._zero_memory
+        target = self.critic.target
+        memory = self._zero_memory
         if self.policy.settings.memory:  # A critic's memory is zero before a sequence's first step.
             _, memory = target.trunk([each[: self._num_sequences] for each in observations], memory)
         next_observations = self.policy.normalizer(steps.observations_at(steps.outcome))

@@ -85,6 +85,7 @@ class Temperature(nn.Module):
 
     def statistics(self) -> dict[str, Tensor]:
         """Return the mean coefficient of each kind of action, by TensorBoard tag."""
-        weights, split = self.log_weights.detach().exp(), self._continuous_terms
+        weights = self.log_weights.detach().exp()
+        split = self._continuous_terms
         kinds = {"Continuous": weights[:split], "Discrete": weights[split:]}
         return {f"Policy/{kind} Entropy Coeff": w.mean() for kind, w in kinds.items() if len(w)}

@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 
 # Sizes are multiplications in a minibatch's forward pass. A small step takes one core about 2 ms,
 # as do a GPU's kernel launches. A large step is not worth the wait for the CPU's time.
-_SMALL_STEP, _LARGE_STEP = 15_000_000, 1_500_000_000
+_SMALL_STEP = 15_000_000
+_LARGE_STEP = 1_500_000_000
 _TIMED_STEPS = 8
 _AGENTS = 16
 
@@ -44,7 +45,8 @@ def choose_workshop(
     gpu, cpu = candidates
     size = _step_size(cpu, settings)
     if is_repeatable or settings.has_plugin_algorithm or size > _LARGE_STEP:
-        chosen, reason = (cpu if size < _SMALL_STEP else gpu), "by the size of its network"
+        chosen = cpu if size < _SMALL_STEP else gpu
+        reason = "by the size of its network"
     else:
         gpu_s, cpu_s = (_time_if_it_fits(settings, shop) for shop in candidates)
         chosen = gpu if gpu_s < cpu_s else cpu
@@ -58,7 +60,8 @@ def choose_workshop(
 def time_step(settings: BehaviorSettings, shop: Workshop) -> float:
     """Return the seconds that a gradient step takes. No plugin's signal sees the random data."""
     signals = {n: s for n, s in settings.reward_signals.enabled.items() if n in REWARD_SIGNALS}
-    hyperparameters, steps = settings.hyperparameters, 2 * settings.hyperparameters.batch_size
+    hyperparameters = settings.hyperparameters
+    steps = 2 * settings.hyperparameters.batch_size
     if not hyperparameters.is_on_policy:  # Two minibatches, from a small replay buffer.
         rates = dict.fromkeys(("steps_per_update", "reward_signal_steps_per_update"), steps / 2)
         sizes = {"buffer_init_steps": 0, "buffer_size": 4 * steps + _AGENTS}
@@ -84,7 +87,8 @@ def random_trajectories(
     spec: BehaviorSpec, settings: BehaviorSettings, steps: int, seed: int = 0, group_size: int = 4
 ) -> Trajectories:
     """Make at least `steps` random steps, in episodes of one length. Group size 0 is no groups."""
-    rng, ticks = np.random.default_rng(seed), -(-steps // _AGENTS) + 1
+    rng = np.random.default_rng(seed)
+    ticks = -(-steps // _AGENTS) + 1
     rows = Fragment.zeros(ticks * _AGENTS, spec, settings.network_settings.memory_size)
     for column in (*rows.observations, rows.continuous, rows.reward):
         is_image = column.dtype == np.uint8
@@ -92,7 +96,8 @@ def random_trajectories(
             rng.integers(256, size=column.shape) if is_image else rng.normal(size=column.shape)
         )
     rows.discrete[:] = rng.integers(spec.actions.branch_sizes, size=rows.discrete.shape)
-    rows.log_probs[:], rows.action_mask[:] = -1.0, True
+    rows.log_probs[:] = -1.0
+    rows.action_mask[:] = True
     rows.tick[:], rows.agent[:] = np.divmod(np.arange(len(rows)), _AGENTS)
     rows.group[:] = group_size and 1 + rows.agent // group_size
     rows.kind[-_AGENTS:] = RowKind.TRUNCATED
@@ -114,7 +119,8 @@ def _time_if_it_fits(settings: BehaviorSettings, shop: Workshop) -> float:
 @torch.no_grad()
 def _step_size(shop: Workshop, settings: BehaviorSettings) -> int:
     """Count the multiplications of the policy's linear layers and convolutions in a minibatch."""
-    spec, counts = shop.spec, list[int]()
+    spec = shop.spec
+    counts: list[int] = []
     with shop.seeded():
         policy = Policy(spec, settings.policy)
     for layer in policy.modules():

@@ -81,13 +81,15 @@ class _GroupTracker:
             self._group_of(entry).latest_rows[entry.agent] = entry.row
         row_groups = {}
         for entry in decisions:
-            group, previous = self._group_of(entry), self._memberships.get(entry.agent)
+            group = self._group_of(entry)
+            previous = self._memberships.get(entry.agent)
             reward = previous.teammate_reward(entry) if previous else 0.0
             row_groups[entry.row] = _RowGroup(tuple(group.latest_rows.values()), reward)
             self._memberships[entry.agent] = _Membership(group, group.total_reward)
 
         for group, leavers in ended.items():
-            members, is_over = tuple(group.latest_rows.values()), False
+            members = tuple(group.latest_rows.values())
+            is_over = False
             if not (members and group in continuing):
                 members = tuple(entry.row for entry, _ in leavers)
                 is_over = all(entry.kind == RowKind.TERMINATED for entry, _ in leavers)

@@ -14,7 +14,8 @@ from trainer_service.policy.memory import Sequences
 
 # Sequences that differ in length give minibatches of every shape, and each shape needs a captured
 # step of its own. So their steps, and the longest one's length, are rounded up to one of so many.
-_STEP_COUNTS, _GRID_LENGTHS = 16, 4
+_STEP_COUNTS = 16
+_GRID_LENGTHS = 4
 
 
 class MinibatchIndices(NamedTuple):
@@ -92,7 +93,8 @@ class MinibatchSampler:
 
         Every step is as likely to be repeated, so a mean over the minibatch needs no mask.
         """
-        size, time = len(starts), positions_in_segments(lengths)
+        size = len(starts)
+        time = positions_in_segments(lengths)
         max_length = _round_up(lengths.max(), self.sequence_length, _GRID_LENGTHS)
         padded = _round_up(len(time), size * self.sequence_length, _STEP_COUNTS)
         steps = np.repeat(starts, lengths) + time

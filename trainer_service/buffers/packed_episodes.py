@@ -38,7 +38,8 @@ class PackedEpisodes:
         # Lay the rows out episode by episode, and then sort them by time.
         decision = np.arange(len(trajectories)) + np.repeat(np.arange(len(steps)), steps)
         rows = np.empty(lengths.sum(), np.int64)
-        rows[decision], rows[decision + 1] = trajectories.decision, trajectories.outcome
+        rows[decision] = trajectories.decision
+        rows[decision + 1] = trajectories.outcome
         time = positions_in_segments(lengths)
         by_time = np.lexsort((-np.repeat(lengths, lengths), time))
         packed_index = np.argsort(by_time)
@@ -50,7 +51,8 @@ class PackedEpisodes:
         self.decision = upload(packed_index[decision], device)
         self.outcome = upload(packed_index[decision + 1], device)
         self.last = upload(packed_index[np.cumsum(lengths) - 1][longest_first], device)
-        self.open_episodes, self._rows_per_pass = trajectories.open_episodes, rows_per_pass
+        self.open_episodes = trajectories.open_episodes
+        self._rows_per_pass = rows_per_pass
 
     def encode(self, network: Callable[[Tensor], Tensor]) -> Tensor:
         """Apply a function of table indices to `rows`, `rows_per_pass` at a time to save memory."""

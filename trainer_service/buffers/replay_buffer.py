@@ -21,7 +21,8 @@ from trainer_service.core.trajectories import Trajectories
 log = logging.getLogger(__name__)
 
 _BYTES_PER_COPY = 8 << 20  # so that loading a ring takes little more memory than the ring
-_GAP, _BEGINS_SEQUENCE = "gap", "begins_sequence"
+_GAP = "gap"
+_BEGINS_SEQUENCE = "begins_sequence"
 
 
 class ReplayBuffer:
@@ -41,7 +42,8 @@ class ReplayBuffer:
         """
         assert isinstance(settings.hyperparameters, SACSettings)
         self._settings = sac = settings.hyperparameters
-        self._spec, self._rng = shop.spec, shop.rng("replay")
+        self._spec = shop.spec
+        self._rng = shop.rng("replay")
         self._sequence_length = settings.network_settings.sequence_length
         self._capacity = rows = max(sac.buffer_size, 2 * sac.batch_size)
         try:
@@ -95,7 +97,8 @@ class ReplayBuffer:
             with ZipFile(path) as file:
                 self._end = self._read_ring(file)
         except Exception as error:  # zipfile and NumPy raise many types.
-            self._ring[_GAP][:], self._ring[_BEGINS_SEQUENCE][:] = 0, False
+            self._ring[_GAP][:] = 0
+            self._ring[_BEGINS_SEQUENCE][:] = False
             if isinstance(error, CorralError):
                 raise
             raise CorralError(f"It is damaged or unreadable: {error!r}.") from None
@@ -133,7 +136,8 @@ class ReplayBuffer:
     def _add(self, new: Trajectories) -> None:
         """Append each step's outcome row, and its decision row unless the ring already has it."""
         firsts = np.flatnonzero(np.diff(new.episode, prepend=-1))
-        episodes, lengths = new.episode[firsts].tolist(), np.diff(firsts, append=len(new))
+        episodes = new.episode[firsts].tolist()
+        lengths = np.diff(firsts, append=len(new))
         known = [self._open_episodes.get(episode, (-1, 0)) for episode in episodes]
         known_rows, prior_steps = np.array(known).T
         is_known = known_rows >= self._oldest
@@ -171,7 +175,8 @@ class ReplayBuffer:
 
     def _sample(self, sequences: int) -> Trajectories | None:
         """Sample sequences with replacement. A sequence stops early at its episode's last row."""
-        gap, begins = self._ring[_GAP], self._ring[_BEGINS_SEQUENCE][: self._end]
+        gap = self._ring[_GAP]
+        begins = self._ring[_BEGINS_SEQUENCE][: self._end]
         # Drawing slots and keeping those that begin a sequence spares a scan of the whole ring.
         drawn = self._rng.integers(len(begins), size=4 * sequences * self._sequence_length)
         if len(starts := drawn[begins[drawn]][:sequences]) < sequences:

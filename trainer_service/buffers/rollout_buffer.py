@@ -59,7 +59,8 @@ class RolloutBuffer:
             window_steps: The unacknowledged steps that all workers together may have. 0 means an
                 eighth of the buffer.
         """
-        self.size, self._time_horizon = buffer_size, time_horizon
+        self.size = buffer_size
+        self._time_horizon = time_horizon
         self._window_steps = window_steps
         self._min_trajectory_steps = max(_MIN_TRAJECTORY_STEPS, sequence_length)
         self._table = FragmentBuilder()
@@ -182,6 +183,7 @@ def _split_by_episode(fragment: Fragment) -> list[tuple[int, Ints]]:
         return []
     agents = fragment.player.astype(np.int64) << 32 | fragment.agent.astype(np.uint32)
     order = np.argsort(agents, kind="stable")
-    agents, ends_episode = agents[order], fragment.kind[order] != RowKind.DECISION
+    agents = agents[order]
+    ends_episode = fragment.kind[order] != RowKind.DECISION
     starts = np.flatnonzero((agents[1:] != agents[:-1]) | ends_episode[:-1]) + 1
     return list(zip(agents[np.r_[0, starts]].tolist(), np.split(order, starts), strict=True))

@@ -24,7 +24,8 @@ class Adam:
         Parameters that are contiguous in another Adam's flat tensor stay there, so that two Adams
         can train one network. Unless `allows_unused`, each loss must depend on every parameter.
         """
-        self._parameters, self._allows_unused = dict(named_parameters), allows_unused
+        self._parameters = dict(named_parameters)
+        self._allows_unused = allows_unused
         self._flat = flatten_parameters(self._parameters.values())
         self._exp_avg = torch.zeros_like(self._flat)
         self._exp_avg_sq = torch.zeros_like(self._flat)
@@ -62,7 +63,8 @@ class Adam:
 def flatten_parameters(parameters: Iterable[nn.Parameter]) -> Tensor:
     """Return a flat tensor of which the parameters are views, moving them only if necessary."""
     listed = list(parameters)
-    tensors, sizes = [each.detach() for each in listed], [each.numel() for each in listed]
+    tensors = [each.detach() for each in listed]
+    sizes = [each.numel() for each in listed]
     if all(
         first.untyped_storage() is second.untyped_storage()
         and first.storage_offset() + first.numel() == second.storage_offset()

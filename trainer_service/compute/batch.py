@@ -20,7 +20,8 @@ def upload(array: Array, device: torch.device) -> Tensor:
 
     On the CPU the tensor shares the array's memory, so the array must not change afterwards.
     """
-    tensor, is_cuda = torch.from_numpy(array), device.type == "cuda"
+    tensor = torch.from_numpy(array)
+    is_cuda = device.type == "cuda"
     if is_cuda and 0 < array.nbytes <= _MAX_PINNED_BYTES:
         tensor = tensor.pin_memory()  # A copy from pinned memory is queued like a kernel.
     # Only CUDA has copied pageable memory by the time that a non-blocking call returns.
@@ -94,7 +95,8 @@ class Batch:
             members, others_reward, is_over = (upload(c, device) for c in trajectories.groups)
             group_reward = rows.group_reward + others_reward
             rows = replace(rows, members=members, group_is_over=is_over, group_reward=group_reward)
-        decision, outcome = trajectories.decision, trajectories.outcome
+        decision = trajectories.decision
+        outcome = trajectories.outcome
         return cls(rows, upload(decision, device), upload(outcome, device))
 
     def __len__(self) -> int:

@@ -107,7 +107,8 @@ def keep_freed_memory() -> None:
 @contextmanager
 def gpu_options(*, tf32: bool) -> Iterator[None]:
     """Set torch's process-wide GPU options, and restore them for the caller of `corral.train`."""
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    cudnn = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
     before = cudnn.allow_tf32, matmul.allow_tf32
     cudnn.allow_tf32 = matmul.allow_tf32 = tf32  # By default, cuDNN uses TF32 unasked.
     try:
@@ -147,7 +148,8 @@ class RunAheadLimit:
     """
 
     def __init__(self, device: torch.device) -> None:
-        self._is_gpu, self._queued = device.type == "cuda", deque[torch.cuda.Event]()
+        self._is_gpu = device.type == "cuda"
+        self._queued: deque[torch.cuda.Event] = deque()
 
     def record_step(self) -> None:
         if self._is_gpu:

@@ -13,9 +13,12 @@ from trainer_service.core.specs import BehaviorSpec
 
 _MANY_INPUTS = 64
 _GOAL_AS_INPUT = "none"  # A hypernetwork would multiply the model's size by about its width.
-_MIN_BATCH, _MIN_MINIBATCHES, _MAX_MINIBATCHES = 64, 4, 8
+_MIN_BATCH = 64
+_MIN_MINIBATCHES = 4
+_MAX_MINIBATCHES = 8
 _STEPS_PER_AGENT = 16  # Shorter trajectories would rely on the critic alone.
-_MAX_BUFFER_BYTES, _MAX_REPLAY_BYTES = 512 << 20, 2 << 30
+_MAX_BUFFER_BYTES = 512 << 20
+_MAX_REPLAY_BYTES = 2 << 30
 
 
 class Recipe:
@@ -29,7 +32,8 @@ class Recipe:
         Args:
             stored: The settings of the checkpoint that the run starts from, whose network is kept.
         """
-        self._written, self._spec = written, spec
+        self._written = written
+        self._spec = spec
         self._networks = _stored_networks(stored) if stored else _new_networks(written, spec)
         if stored or any(sensor.is_goal for sensor in spec.observations):
             self._networks["reward_signals"] = _signal_networks(written, stored or {})
@@ -108,7 +112,8 @@ class Recipe:
 
 def describe_choices(settings: BehaviorSettings) -> str:
     """Format the main settings of the next update for the log."""
-    network, sizes = settings.network_settings, settings.hyperparameters
+    network = settings.network_settings
+    sizes = settings.hyperparameters
     return (
         f"{network.num_layers} layers of {network.hidden_units} units, batch_size "
         f"{sizes.batch_size} and buffer_size {sizes.buffer_size}"
@@ -134,7 +139,8 @@ def _new_networks(written: BehaviorSettings, spec: BehaviorSpec) -> dict[str, An
 
 def _stored_networks(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Pick the settings that decide which tensors exist. A missing key was off when stored."""
-    network, hyperparameters = stored["network_settings"], stored["hyperparameters"]
+    network = stored["network_settings"]
+    hyperparameters = stored["hyperparameters"]
     switches = ("normalize_returns", "shared_critic")
     keys = AUTO_KEYS["network_settings"] & network.keys()
     return {

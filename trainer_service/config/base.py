@@ -9,7 +9,8 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-_INT32_MAX, _FLOAT32_MAX = 2**31 - 1, 3.4e38
+_INT32_MAX = 2**31 - 1
+_FLOAT32_MAX = 3.4e38
 _MAX_COUNT = 2**53  # Beyond any run's counts, and still exact in NumPy and JSON.
 
 

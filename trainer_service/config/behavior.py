@@ -142,7 +142,8 @@ class BehaviorSettings(Settings):
 
     @model_validator(mode="after")
     def _check_sequence_length(self) -> Self:
-        length, batch_size = self.network_settings.sequence_length, self.hyperparameters.batch_size
+        length = self.network_settings.sequence_length
+        batch_size = self.hyperparameters.batch_size
         is_chosen = self.auto and "batch_size" not in self.hyperparameters.model_fields_set
         if length > batch_size and not is_chosen:
             raise SettingError(

@@ -94,7 +94,8 @@ def load_configuration(
 
     # Validate the defaults first, so that a mistake in them is not reported for every behaviour.
     _validate_section(data, "default_settings")
-    defaults, behaviors = data.get("default_settings"), data.get("behaviors")
+    defaults = data.get("default_settings")
+    behaviors = data.get("behaviors")
     if defaults is not None and isinstance(behaviors, dict) and not was_flat:
         behaviors.update({name: inherit_defaults(defaults, b) for name, b in behaviors.items()})
     settings = validate(RunSettings, data)

@@ -11,7 +11,8 @@ MIN_IMAGE_SIDES = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "f
 """In pixels, for each built-in `vis_encode_type`."""
 MAX_WEIGHT_BYTES = 500 << 20
 """The weights reach a worker in one message of up to 512 MiB, which also has other fields."""
-_MAX_UNITS, _MAX_LAYERS = 1 << 15, 256
+_MAX_UNITS = 1 << 15
+_MAX_LAYERS = 256
 
 
 class MemorySettings(Settings):
@@ -67,7 +68,8 @@ class NetworkSettings(Settings):
     @model_validator(mode="after")
     def _check_size(self) -> Self:
         """Reject an oversized network before allocation, counting sensor-independent weights."""
-        units, cells = self.hidden_units, self.memory_size // 2
+        units = self.hidden_units
+        cells = self.memory_size // 2
         weights = max(0, self.num_layers - 1) * units**2 + 4 * cells * (units + cells)
         if 4 * weights > MAX_WEIGHT_BYTES:
             raise SettingError(

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-_MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 4095
+_MAX_NAME_BYTES = 255
+_MAX_PATH_BYTES = 4095
 
 
 def with_native_separators(text: str, start: Path = Path()) -> str:

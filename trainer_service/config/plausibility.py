@@ -31,7 +31,8 @@ def find_implausible_settings(settings: BehaviorSettings) -> Iterator[tuple[Sett
 
 
 def _hyperparameter_problems(settings: BehaviorSettings) -> Iterator[tuple[str, str]]:
-    config, max_steps = settings.hyperparameters, settings.max_steps
+    config = settings.hyperparameters
+    max_steps = settings.max_steps
     too_late = f"so no update comes before max_steps, {max_steps:g}. Lower it, or raise max_steps."
     if config.learning_rate > _MAX_LEARNING_RATE:
         yield "learning_rate", "so training diverges. 3.0e-4 is usual."

@@ -126,10 +126,13 @@ class FragmentBuilder:
     """
 
     def __init__(self, capacity: int = 0) -> None:
-        self.capacity, self._rows, self._columns = capacity, 0, dict[str, Array]()
+        self.capacity = capacity
+        self._rows = 0
+        self._columns: dict[str, Array] = {}
 
     def append(self, fragment: Fragment) -> None:
-        start, self._rows = self._rows, self._rows + len(fragment)
+        start = self._rows
+        self._rows = self._rows + len(fragment)
         if self._rows > self.capacity:
             self.capacity = 2 * self._rows
         for name, part in fragment.columns().items():

@@ -44,7 +44,8 @@ class IndexMap(NamedTuple):
     @classmethod
     def joined(cls, parts: Iterable["IndexMap"]) -> "IndexMap":
         """Map the concatenation of several axes, whose order has not changed."""
-        sources, old_size = [np.zeros(0, int)], 0
+        sources = [np.zeros(0, int)]
+        old_size = 0
         for part in parts:
             sources.append(part.shifted(old_size))
             old_size += part.old_size

@@ -68,10 +68,12 @@ class SceneChange:
         Raises:
             CorralError: `changed` does not account for a sensor's change of size.
         """
-        self.old, self.new = old, new
+        self.old = old
+        self.new = new
         self.sensors: dict[int, SensorMatch] = {}
         for index, was in sorted(_pair_sensors(old, new).items()):
-            before, sensor = old.observations[was], new.observations[index]
+            before = old.observations[was]
+            sensor = new.observations[index]
             (_, old_size), (_, size) = frames_of_pair(before, sensor)
             frame = None
             if size != old_size and (positions := positions_for(changed, sensor, before)):
@@ -100,7 +102,8 @@ class SceneChange:
 
     def describe(self) -> Iterator[str]:
         """Yield a sentence for each sensor, and one for the actions if they have changed."""
-        old, new = self.old, self.new
+        old = self.old
+        new = self.new
         for index, sensor in enumerate(new.observations):
             if (match := self.sensors.get(index)) is None:
                 yield f"The sensor {sensor.name!r} is new."
@@ -130,7 +133,8 @@ def with_stacks(name: str, stacks: int) -> str:
 
 def frames_of(sensor: ObservationSpec) -> tuple[int, int]:
     """Return the number of stacked observations, and the entries or channels of each."""
-    size, match = sensor.shape[0 if sensor.is_image else -1], _STACKING.match(sensor.name)
+    size = sensor.shape[0 if sensor.is_image else -1]
+    match = _STACKING.match(sensor.name)
     stacks = int(match[1]) if match and size and size % int(match[1]) == 0 else 1
     return stacks, size // stacks
 
@@ -168,7 +172,8 @@ def _pair_sensors(old: BehaviorSpec, new: BehaviorSpec) -> dict[int, int]:
         lambda sensor: (plain_name(sensor), len(sensor.shape)),
         lambda sensor: sensor.shape,
     )
-    pairs, unpaired = dict[int, int](), dict(enumerate(old.observations))
+    pairs: dict[int, int] = {}
+    unpaired = dict(enumerate(old.observations))
     for key in keys:
         for index, sensor in enumerate(new.observations):
             alike = (i for i, each in unpaired.items() if key(each) == key(sensor))

@@ -89,7 +89,8 @@ def _find_files(path: Path) -> list[Path]:
 
 
 def _append(table: FragmentBuilder, recording: Recording, spec: BehaviorSpec) -> None:
-    reader, actions = recording.reader(spec.package.image_order), recording.recorded_actions()
+    reader = recording.reader(spec.package.image_order)
+    actions = recording.recorded_actions()
     _check_sensors(reader.spec.observations, spec.observations)
     spec.check_sensor_order(reader.spec.sensor_names, "the recording")
     _check_actions(actions, recording.actions, spec.actions)
@@ -100,7 +101,8 @@ def _append(table: FragmentBuilder, recording: Recording, spec: BehaviorSpec) ->
     rows = table.build()
     steps = len(rows) - len(recording.is_done) + recording.steps
     # A heuristic's actions may exceed ±1, but a policy's cannot.
-    rows.continuous[steps], rows.discrete[steps] = actions.continuous.clip(-1, 1), actions.discrete
+    rows.continuous[steps] = actions.continuous.clip(-1, 1)
+    rows.discrete[steps] = actions.discrete
     _warn_of_out_of_range_actions(recording.path, actions.discrete, spec.actions)
 
 
@@ -112,7 +114,8 @@ def _without_actions(entries: AgentSteps, spec: BehaviorSpec) -> Fragment:
     for column, readings in zip(fragment.observations, entries.observations, strict=True):
         usable = readings if are_usable(readings) else np.where(is_usable(readings), readings, 0)
         column[:] = _convert_dtype(usable, column)
-    fragment.kind[:], fragment.reward[:] = entries.kind, entries.reward
+    fragment.kind[:] = entries.kind
+    fragment.reward[:] = entries.reward
     fragment.action_mask[:] = True
     return fragment
 
@@ -146,7 +149,8 @@ def _check_sensors(
     def describe(sensors: tuple[ObservationSpec, ...], index: int) -> str:
         if index >= len(sensors):
             return "missing"
-        name, shape = sensors[index].name, list(sensors[index].shape)
+        name = sensors[index].name
+        shape = list(sensors[index].shape)
         return f"{name!r} {shape}" if name else str(shape)
 
     differences = [
@@ -160,7 +164,8 @@ def _check_sensors(
 
 def _check_actions(recorded: Actions, declared: ActionSpec, expected: ActionSpec) -> None:
     """Check the recorded sizes, since a file does not declare an actuator component's actions."""
-    continuous, branches = recorded.continuous.shape[1], recorded.discrete.shape[1]
+    continuous = recorded.continuous.shape[1]
+    branches = recorded.discrete.shape[1]
     if (continuous, branches) != (expected.continuous_size, expected.branches):
         raise CorralError(
             f"It has {continuous} continuous action(s) and {branches} discrete branch(es), "

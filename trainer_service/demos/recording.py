@@ -55,7 +55,9 @@ class Recording:
         Raises:
             CorralError: The file cannot be read, or is not in a supported format.
         """
-        is_done, has_last_action, has_legacy_actions = bytearray(), False, False
+        is_done = bytearray()
+        has_last_action = False
+        has_legacy_actions = False
         with _open(path) as (header, brain, records):
             for record in records:
                 is_done.append(record.info.done)
@@ -75,7 +77,8 @@ class Recording:
                 "file this old, only the last record tells which observation each action belongs "
                 "to. Copy the whole file again."
             )
-        behavior, flags = brain.name.partition("?team=")[0], np.frombuffer(is_done, bool)
+        behavior = brain.name.partition("?team=")[0]
+        flags = np.frombuffer(is_done, bool)
         return cls(path, header, behavior, action_spec(brain), flags, has_last_action)
 
     def records(self) -> Iterator[pb.DemoRecord]:
@@ -130,7 +133,8 @@ class Recording:
         return Actions(continuous, discrete)
 
     def _action(self, action: pb.AgentAction) -> tuple[Floats, Ints]:
-        continuous, discrete = _floats(action.continuous), np.array(action.discrete, np.int32)
+        continuous = _floats(action.continuous)
+        discrete = np.array(action.discrete, np.int32)
         if not _is_legacy(action):
             return continuous, discrete
         if self.actions.continuous_size:
@@ -156,7 +160,8 @@ def _open(path: Path) -> Iterator[tuple[pb.DemoHeader, pb.Brain, Iterator[pb.Dem
             header = _read_message(pb.DemoHeader, io.BytesIO(start))
             if start and (header is None or header.api_version not in (0, 1)):
                 raise CorralError(f"{path} is not a demonstration recorded by Unity ML-Agents.")
-            header, brain = header or pb.DemoHeader(), _read_message(pb.Brain, file) or pb.Brain()
+            header = header or pb.DemoHeader()
+            brain = _read_message(pb.Brain, file) or pb.Brain()
             # The count must end the records, since Unity leaves stray bytes after the last.
             count = max(0, header.records) if header.records else None
             yield header, brain, islice(_read_records(file), count)

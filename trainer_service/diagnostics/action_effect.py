@@ -7,8 +7,11 @@ from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.experience import one_hot_choices
 
-_STEPS, _STEPS_PER_UPDATE = 2048, 256
-_FEATURES_PER_SENSOR, _FEATURES, _ACTIONS = 64, 128, 64
+_STEPS = 2048
+_STEPS_PER_UPDATE = 256
+_FEATURES_PER_SENSOR = 64
+_FEATURES = 128
+_ACTIONS = 64
 _POOLED_ENTRIES = 4096  # Summing copies its input as floats.
 _SIGNIFICANT = 5.0  # standard errors, since thousands of pairs are tested
 
@@ -21,15 +24,19 @@ class ActionEffectProbe:
     """
 
     def __init__(self, spec: BehaviorSpec, rng: np.random.Generator) -> None:
-        self._spec, self._rng, self._parts = spec, rng, list[tuple[Array, ...]]()
+        self._spec = spec
+        self._rng = rng
+        self._parts: list[tuple[Array, ...]] = []
         self.has_effect: bool | None = None
 
     def add(self, trajectories: Trajectories) -> None:
         if self.has_effect is not None:
             return
-        rows, count = trajectories.rows, min(len(trajectories), _STEPS_PER_UPDATE)
+        rows = trajectories.rows
+        count = min(len(trajectories), _STEPS_PER_UPDATE)
         steps = self._rng.choice(len(trajectories), count, replace=False)
-        decision, outcome = trajectories.decision[steps], trajectories.outcome[steps]
+        decision = trajectories.decision[steps]
+        outcome = trajectories.outcome[steps]
         actions = rows.continuous[decision], one_hot_choices(self._spec, rows.discrete[decision])
         before, after = (
             np.hstack([_pool(readings[at]) for readings in rows.observations])[:, :_FEATURES]
@@ -40,7 +47,8 @@ class ActionEffectProbe:
         self._parts.append((before, chosen, after, reward))
         if sum(len(part[0]) for part in self._parts) >= _STEPS:
             columns = (np.concatenate(c, dtype=float) for c in zip(*self._parts, strict=True))
-            self.has_effect, self._parts = actions_have_effect(*columns), []
+            self.has_effect = actions_have_effect(*columns)
+            self._parts = []
 
 
 def actions_have_effect(before: Array, actions: Array, after: Array, reward: Array) -> bool:

@@ -101,7 +101,8 @@ class Experience:
     @property
     def feedback_interval(self) -> float:
         """The mean number of an agent's decisions between the steps of `feedback_share`."""
-        steps, share = self.outcomes.steps, self.outcomes.feedback_share
+        steps = self.outcomes.steps
+        share = self.outcomes.feedback_share
         # A longer interval cannot have been observed.
         longest = min(steps / max(1, self.agents), MEMORY_STEPS)
         return min(1 / share, longest) if share else longest
@@ -117,14 +118,16 @@ class Experience:
     def sensor_table(self) -> list[SensorStats]:
         table = []
         for name, sensor, moments in self.named_sensors():
-            unit, (low, high, mean, variance) = 1 / 255 if sensor.is_8_bit else 1, moments
+            unit = 1 / 255 if sensor.is_8_bit else 1
+            (low, high, mean, variance) = moments
             figures = low.min(), high.max(), mean.mean(), np.sqrt(variance.mean())
             table.append(SensorStats(name, *(unit * float(each) for each in figures)))
         return table
 
     @cached_property
     def action_table(self) -> list[ActionStats]:
-        size, (low, high, mean, variance) = self.spec.actions.continuous_size, self.continuous
+        size = self.spec.actions.continuous_size
+        (low, high, mean, variance) = self.continuous
         columns = low[:size], high[:size], mean[:size], np.sqrt(variance[:size]), mean[size:]
         return [ActionStats(*row) for row in np.transpose(columns)[:_MAX_LISTED].tolist()]
 
@@ -186,7 +189,9 @@ def measure_experience(
     squashed: bool,
 ) -> Experience:
     """Add an update's steps. `squashed` is whether continuous actions pass through tanh."""
-    rows, decisions, steps = trajectories.rows, trajectories.decision, len(trajectories)
+    rows = trajectories.rows
+    decisions = trajectories.decision
+    steps = len(trajectories)
     sample = decisions[rng.integers(steps, size=min(steps, _SAMPLED_STEPS))]
     raw = rows.continuous[sample]
     applied = np.tanh(raw) if squashed else (raw / CONTINUOUS_RAW_LIMIT).clip(-1, 1)

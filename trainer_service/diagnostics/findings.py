@@ -56,7 +56,8 @@ class FindingLog:
     def __init__(self, behavior: str, stored: Iterable[Finding] = ()) -> None:
         self._behavior = behavior
         self.current = list(stored)
-        self._shown, self._withdrawn = set[tuple[str, str]](), set[str]()
+        self._shown: set[tuple[str, str]] = set()
+        self._withdrawn: set[str] = set()
 
     def replace_quietly(self, finding: Finding) -> None:
         """Hold one finding, which the caller is to log if need be."""

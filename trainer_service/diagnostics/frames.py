@@ -13,7 +13,9 @@ from trainer_service.core.stats.run_stats import Frames
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.experience import Experience
 
-_FRAMES, _MAX_SIDE, _RGB = 4, 256, 3
+_FRAMES = 4
+_MAX_SIDE = 256
+_RGB = 3
 _DIVIDER_GREY = 128
 
 
@@ -30,7 +32,8 @@ def newest_frames(spec: BehaviorSpec, fragment: Fragment) -> Iterator[Frames]:
     rows = np.flatnonzero(fragment.kind == RowKind.DECISION)[-_FRAMES:]
     for sensor, readings in zip(spec.observations, fragment.observations, strict=True):
         if sensor.is_image and len(rows):
-            strip, file = _strip(readings[rows]), io.BytesIO()
+            strip = _strip(readings[rows])
+            file = io.BytesIO()
             pixels = strip[0] if len(strip) == 1 else strip.transpose(1, 2, 0)
             Image.fromarray(pixels).save(file, "PNG")
             yield Frames(spec.name, sensor.name, file.getvalue())

@@ -13,7 +13,9 @@ _USUAL_GAMMA = 0.99
 
 def no_progress(evidence: Evidence) -> Finding | None:
     """Self-play is left out, since its opponents improve too."""
-    settings, progress, steps = evidence.settings, evidence.progress, evidence.lesson_steps
+    settings = evidence.settings
+    progress = evidence.progress
+    steps = evidence.lesson_steps
     sizes = settings.hyperparameters
     update_steps = sizes.buffer_size if sizes.is_on_policy else 0
     is_early = steps < max(TRIAL_STEPS, 5 * update_steps)
@@ -39,8 +41,10 @@ def no_progress(evidence: Evidence) -> Finding | None:
 
 
 def _explain_no_progress(evidence: Evidence) -> str:
-    settings, actions = evidence.settings, evidence.experience.spec.actions
-    sizes, extrinsic = settings.hyperparameters, settings.reward_signals.extrinsic
+    settings = evidence.settings
+    actions = evidence.experience.spec.actions
+    sizes = settings.hyperparameters
+    extrinsic = settings.reward_signals.extrinsic
     if evidence.actions_have_effect is False:
         return (
             "Its actions do not seem to affect its next observation or reward. Check that "
@@ -48,7 +52,8 @@ def _explain_no_progress(evidence: Evidence) -> str:
             "Rigidbody, and that the Agent observes what they move."
         )
     effect = "Its actions do affect the scene. " if evidence.actions_have_effect else ""
-    kl, entropy = evidence.typical(APPROXIMATE_KL), evidence.typical(ENTROPY)
+    kl = evidence.typical(APPROXIMATE_KL)
+    entropy = evidence.typical(ENTROPY)
     explained = evidence.typical(EXPLAINED_VARIANCE)
     length = fmean(episode.decisions for episode in evidence.episodes)
     has_decayed = (evidence.typical("Policy/Learning Rate") or 0) < sizes.learning_rate / 2
@@ -80,10 +85,12 @@ def _explain_no_progress(evidence: Evidence) -> str:
 
 
 def distant_rewards(evidence: Evidence) -> Finding | None:
-    experience, signal = evidence.experience, evidence.settings.reward_signals.extrinsic
+    experience = evidence.experience
+    signal = evidence.settings.reward_signals.extrinsic
     if not (signal and signal.strength) or experience.outcomes.steps < 20_000:
         return None
-    gamma, interval = signal.gamma, experience.feedback_interval
+    gamma = signal.gamma
+    interval = experience.feedback_interval
     # A reward is discounted to under 1% over 5 horizons, and to under 0.005% over 10.
     horizons = interval / _horizon(gamma)
     if horizons <= 5:
@@ -135,8 +142,10 @@ def collapse(evidence: Evidence) -> Finding | None:
 
 def large_updates(evidence: Evidence) -> Finding | None:
     """Imitation and `--auto` are left out, since they are meant to move the policy far."""
-    settings, actions = evidence.settings, evidence.experience.spec.actions
-    kl, rate = evidence.typical(APPROXIMATE_KL), settings.hyperparameters.learning_rate
+    settings = evidence.settings
+    actions = evidence.experience.spec.actions
+    kl = evidence.typical(APPROXIMATE_KL)
+    rate = settings.hyperparameters.learning_rate
     limit = 0.5 * (actions.continuous_size + actions.branches)
     if kl is None or kl < limit or evidence.imitates or settings.auto:
         return None
@@ -156,8 +165,10 @@ def large_updates(evidence: Evidence) -> Finding | None:
 
 
 def policy_lag(evidence: Evidence) -> Finding | None:
-    settings, lag = evidence.settings, evidence.typical(LAG)
-    sizes, agents = settings.hyperparameters, evidence.experience.agents
+    settings = evidence.settings
+    lag = evidence.typical(LAG)
+    sizes = settings.hyperparameters
+    agents = evidence.experience.agents
     if lag is None or lag <= 4 or settings.auto or not sizes.is_on_policy:
         return None
     advised = max(agents, math.ceil(sizes.buffer_size * lag / 2))
@@ -190,7 +201,8 @@ def _magnitudes(evidence: Evidence) -> list[float]:
 
 
 def stalled_lesson(evidence: Evidence) -> Finding | None:
-    steps, progress = evidence.lesson_steps, evidence.progress
+    steps = evidence.lesson_steps
+    progress = evidence.progress
     if evidence.unreported_stats and steps >= 3 * evidence.settings.summary_freq:
         parameter, stat = next(iter(evidence.unreported_stats.items()))
         nearest = nearest_name(stat, evidence.known_tags)

@@ -37,7 +37,8 @@ class Moments(NamedTuple):
 
     def widened_by(self, samples: Array) -> Self:
         """Extend only the range to more samples, [R, V]."""
-        low, high = samples.min(axis=0), samples.max(axis=0)
+        low = samples.min(axis=0)
+        high = samples.max(axis=0)
         return self._replace(low=np.minimum(self.low, low), high=np.maximum(self.high, high))
 
     @property

@@ -48,7 +48,8 @@ class SensorProfile(NamedTuple):
 
     def extended(self, readings: Array, steps: int) -> Self:
         """Add readings, [R, V], that stand for so many steps."""
-        low, high = readings.min(axis=0), readings.max(axis=0)
+        low = readings.min(axis=0)
+        high = readings.max(axis=0)
         still_steps = np.where((low == high) & (low == self.last), self.still_steps + steps, 0)
         return type(self)(
             np.minimum(self.low, low),
@@ -85,7 +86,8 @@ class ObservationProfile:
         sensors = []
         for index, sensor in enumerate(spec.observations):
             zeros = _entries(sensor, np.zeros((1, sensor.size)))[0]
-            mean, reach = zeros, zeros + np.inf
+            mean = zeros
+            reach = zeros + np.inf
             prefix = f"policy.normalizer.sensors.{index}"
             if f"{prefix}.mean" in tensors and _has_entries(sensor):
                 mean = tensors[f"{prefix}.mean"][newest_frame(sensor)]

@@ -17,7 +17,8 @@ _MAX_HAND_WRITTEN_CHOICES = 16  # A larger branch numbers moves, of which some m
 
 
 def no_reward(evidence: Evidence) -> Finding | None:
-    settings, steps = evidence.settings, evidence.experience.steps
+    settings = evidence.settings
+    steps = evidence.experience.steps
     if evidence.has_reward or steps < 20_000 or not settings.reward_signals.extrinsic:
         return None
     facts = f"No reward has arrived in {steps:,} steps."
@@ -38,12 +39,14 @@ def no_reward(evidence: Evidence) -> Finding | None:
 
 
 def observation_scale(evidence: Evidence) -> Finding | None:
-    faults, normalizing_helps = [], True
+    faults = []
+    normalizing_helps = True
     for name, sensor, moments in evidence.experience.named_sensors():
         if sensor.is_8_bit:
             continue
         is_normalized = sensor.is_flat and evidence.settings.network_settings.normalize
-        magnitude, width = moments.magnitude, float((moments.high - moments.low).max())
+        magnitude = moments.magnitude
+        width = float((moments.high - moments.low).max())
         if magnitude[worst := int(magnitude.argmax())] > 50 and not is_normalized:
             index = ", ".join(map(str, np.unravel_index(worst, sensor.shape)))
             faults.append(
@@ -67,7 +70,9 @@ def observation_scale(evidence: Evidence) -> Finding | None:
 
 
 def constant_observation(evidence: Evidence) -> Finding | None:
-    steps, warnings, notes = evidence.experience.steps, list[str](), list[str]()
+    steps = evidence.experience.steps
+    warnings: list[str] = []
+    notes: list[str] = []
     for name, sensor, moments in evidence.experience.named_sensors():
         if steps < (2000 if sensor.is_image else 10_000):
             continue
@@ -115,7 +120,8 @@ def masked_choice(evidence: Evidence) -> Finding | None:
     if steps < 20_000:
         return None
     is_overdue = steps >= max(TRIAL_STEPS, min(evidence.settings.max_steps / 4, 1_000_000))
-    warnings, notes = list[str](), list[str]()
+    warnings: list[str] = []
+    notes: list[str] = []
     for branch, is_masked in enumerate(evidence.experience.always_masked):
         if not len(masked := np.flatnonzero(is_masked)):
             continue
@@ -142,7 +148,9 @@ def masked_choice(evidence: Evidence) -> Finding | None:
 
 
 def reward_scale(evidence: Evidence) -> Finding | None:
-    settings, reward, episodes = evidence.settings, evidence.experience.reward, evidence.episodes
+    settings = evidence.settings
+    reward = evidence.experience.reward
+    episodes = evidence.episodes
     signal = settings.reward_signals.extrinsic
     if not (signal and signal.strength) or settings.hyperparameters.normalize_returns:
         return None
@@ -189,8 +197,10 @@ def _no_endings(evidence: Evidence) -> Finding | None:
 
 def _rare_endings(evidence: Evidence) -> Finding | None:
     """Without a Max Step, an episode may still end now and then by luck."""
-    outcomes, agents = evidence.experience.outcomes, max(1, evidence.experience.agents)
-    steps, ended = int(outcomes.steps), int(outcomes.terminated)
+    outcomes = evidence.experience.outcomes
+    agents = max(1, evidence.experience.agents)
+    steps = int(outcomes.steps)
+    ended = int(outcomes.terminated)
     if outcomes.truncated or not ended:
         return None
     decisions = steps // (ended + agents)  # The running episodes will be longer yet.

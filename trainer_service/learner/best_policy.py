@@ -98,7 +98,8 @@ class BestPolicyTracker:
         self._serial = serial
         if is_by_hand and self._began_by_hand and not self._scores:
             return
-        self._first_serial, self._began_by_hand = serial, is_by_hand
+        self._first_serial = serial
+        self._began_by_hand = is_by_hand
         self._scores.clear()
         self._is_best_blurred = False
         self._candidates.clear()
@@ -108,7 +109,8 @@ class BestPolicyTracker:
     def _is_candidate_due(self, step: int) -> bool:
         if not self._candidates:
             return True
-        first, last = self._candidates[0].metadata.step, self._candidates[-1].metadata.step
+        first = self._candidates[0].metadata.step
+        last = self._candidates[-1].metadata.step
         return step - last >= max(_MIN_CANDIDATE_STEPS, (step - first) / (2 * _MAX_CANDIDATES))
 
     def _has_enough_episodes(self, step: int, agents: int, *, is_final: bool) -> bool:
@@ -122,7 +124,8 @@ class BestPolicyTracker:
         return count >= RECENT_EPISODES or is_long or is_final or not self._scores
 
     def _score(self, update_steps: int) -> None:
-        cohorts, self._cohorts = self._cohorts, []
+        cohorts = self._cohorts
+        self._cohorts = []
         episodes = list(chain.from_iterable(cohort.episodes for cohort in cohorts))
         self._nearby.extend(episodes)
         if (score := score_episodes(episodes, self._nearby)) is None:
@@ -147,7 +150,8 @@ class BestPolicyTracker:
 
         The policy in their middle may then play as well as the next score shows.
         """
-        best, was_blurred = self.levels.best, self._is_best_blurred
+        best = self.levels.best
+        was_blurred = self._is_best_blurred
         self._is_best_blurred = False
         if best and was_blurred and best.metadata.score and best.metadata.rank:
             self._set_best(best, best.metadata.score.reaching(next_score.mean), best.metadata.rank)

@@ -98,12 +98,17 @@ class RunContext:
         settings = start.settings
         self.start = start
         self.stays_open = stays_open
-        self.settings, self.options = settings, settings.checkpoint_settings
-        self.folder, self.devices, self.lockstep = folder, devices, lockstep
+        self.settings = settings
+        self.options = settings.checkpoint_settings
+        self.folder = folder
+        self.devices = devices
+        self.lockstep = lockstep
         self.export_to = export_to
-        self.outcome, self.export_turn = RunOutcome(), asyncio.Lock()
+        self.outcome = RunOutcome()
+        self.export_turn = asyncio.Lock()
         self.is_stopping = self.is_status_stale = False
-        seed, parameters = settings.env_settings.seed, settings.environment_parameters
+        seed = settings.env_settings.seed
+        parameters = settings.environment_parameters
         self.workers = WorkerRegistry(self.options.run_id, seed, settings.engine, lockstep=lockstep)
         self.curriculum = Curriculum(parameters, seed, start.curriculum, self.workers)
         self.league = League(derive_seed(seed, "league"), start.learning_team)

@@ -95,7 +95,8 @@ class TrainerController:
         self._absence.record((*behaviors, *updating))
         are_absent = self._unfinished and all(map(self._absence.is_absent, self._unfinished))
         if are_absent and self.trainers.keys() - self._unfinished:
-            self.absent, self._unfinished = sorted(self._unfinished), set()
+            self.absent = sorted(self._unfinished)
+            self._unfinished = set()
             log.warning(
                 "The run ends without %s, which has not finished but is not in the scene. "
                 "Its files are kept.",
@@ -150,7 +151,9 @@ class TrainerController:
         return trainer
 
     async def _start(self, trainer: Trainer) -> None:
-        run, name, step = self._run, trainer.spec.name, trainer.queue.step
+        run = self._run
+        name = trainer.spec.name
+        step = trainer.queue.step
         if run.is_stopping:
             return
         configured = trainer.settings.configured.model_dump(mode="json")
@@ -198,8 +201,10 @@ class AbsenceDetector:
     """
 
     def __init__(self, timeout_s: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._timeout_s, self._clock = timeout_s, clock
-        self._recorded_s, self._played_s = clock(), 0.0
+        self._timeout_s = timeout_s
+        self._clock = clock
+        self._recorded_s = clock()
+        self._played_s = 0.0
         self._seen_s: dict[str, float] = {}
         self._longest_gap_s: dict[str, float] = {}
 

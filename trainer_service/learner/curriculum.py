@@ -48,7 +48,9 @@ class Curriculum:
             seed: The run's seed, from which samplers without a seed derive one.
             start: A stored override is dropped if its parameter's settings have changed.
         """
-        self._parameters, self._seed, self._workers = parameters, seed, workers
+        self._parameters = parameters
+        self._seed = seed
+        self._workers = workers
         self.lessons: Mapping[str, int] = {
             name: _find_lesson(name, parameter, start) for name, parameter in parameters.items()
         }
@@ -76,7 +78,8 @@ class Curriculum:
         all_criteria = filter(None, (lesson.completion_criteria for lesson in lessons))
         # The longest `min_lesson_length` wins.
         for criteria in sorted(all_criteria, key=lambda each: each.min_lesson_length):
-            name, length = criteria.behavior, max(1, criteria.min_lesson_length)
+            name = criteria.behavior
+            length = max(1, criteria.min_lesson_length)
             capacity = max(length, MAX_RECENT_EPISODES)
             self._lengths[name, None] = length
             self._episodes[name] = deque(start.episodes.get(name, ()), capacity)
@@ -301,7 +304,8 @@ class Curriculum:
 
 def _find_lesson(parameter: str, settings: ParameterSettings, start: CurriculumState) -> int:
     """Match the lesson by name, since lessons may be inserted or removed before a resume."""
-    number, names = start.lessons.get(parameter, 0), [each.name for each in settings.curriculum]
+    number = start.lessons.get(parameter, 0)
+    names = [each.name for each in settings.curriculum]
     stored = [each["name"] for each in start.settings.get(parameter, {}).get("curriculum", ())]
     if number < len(stored):
         name = stored[number]

@@ -144,7 +144,9 @@ class Diagnosis:
         episodes: Collection[Episode],
     ) -> None:
         """Measure an update's steps and apply the rules. Do so first, in case the update fails."""
-        run, name, record = self._run, self._spec.name, self._record
+        run = self._run
+        name = self._spec.name
+        record = self._record
         self._experience = experience = measure_experience(
             self._spec, trajectories, self._experience, self._rng, squashed=settings.policy.squashed
         )
@@ -176,7 +178,8 @@ class Diagnosis:
         run.is_status_stale |= self._findings.update(diagnose(evidence))
 
     def take_details(self) -> SummaryDetails:
-        frames, self._frames = self._frames, {}
+        frames = self._frames
+        self._frames = {}
         return SummaryDetails(self._experience.scalars() if self._experience else {}, frames)
 
     def state(self) -> tuple[Mapping[str, Any], Mapping[str, Array]]:

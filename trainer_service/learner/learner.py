@@ -43,7 +43,8 @@ _P = ParamSpec("_P")
 _Result = TypeVar("_Result")
 _FOLDER_CHECK_S = 0.2
 _MAX_QUEUED_REPORTS, _FULL_INBOX_POLL_S = 64, 0.05  # Only fragments have a send window.
-_WORKER_EXIT_TIMEOUT_S, _LOG_TIMEOUT_S = 15.0, 5.0
+_WORKER_EXIT_TIMEOUT_S = 15.0
+_LOG_TIMEOUT_S = 5.0
 
 
 def _on_coordinator(
@@ -102,8 +103,10 @@ class Learner:
             stays_open=stays_open,
             command=command,
         )
-        self.outcome, self._controller = self._run.outcome, TrainerController(self._run)
-        self._is_saved, self._worker_tasks = asyncio.Event(), dict[asyncio.Task[None], Connection]()
+        self.outcome = self._run.outcome
+        self._controller = TrainerController(self._run)
+        self._is_saved = asyncio.Event()
+        self._worker_tasks: dict[asyncio.Task[None], Connection] = {}
         self._loop = loop = asyncio.new_event_loop()
         threading.Thread(target=_run_loop, args=[loop], name="coordinator", daemon=True).start()
         # Not in `close`, because the server still takes calls after that.
@@ -264,7 +267,8 @@ class Learner:
 
     @_on_coordinator
     async def _start(self) -> None:
-        run, checkpoints = self._run, self._run.start.checkpoints
+        run = self._run
+        checkpoints = self._run.start.checkpoints
         await self._controller.restore()
         if checkpoints:
             run.curriculum.log_changes_since(run.start.curriculum)
@@ -277,7 +281,8 @@ class Learner:
 
     async def _serve_worker(self, connection: Connection) -> None:
         """Handle one worker's reports in order, until its stream ends or it is refused."""
-        run, refusal = self._run, None
+        run = self._run
+        refusal = None
         while refusal is None and (report := await connection.inbox.get()) is not None:
             try:
                 if isinstance(report, ProtocolError):
@@ -295,7 +300,9 @@ class Learner:
             trainer.unsubscribe(connection)
 
     async def _handle_report(self, connection: Connection, report: Report) -> None:
-        run, trainers, hello = self._run, self._controller.trainers, connection.hello
+        run = self._run
+        trainers = self._controller.trainers
+        hello = connection.hello
         await run.wait_for_slow_disk()
         if run.workers.was_removed(connection):
             return
@@ -350,7 +357,8 @@ class Learner:
             self.outcome.fail(CorralError(str(error)))
 
     def _stats(self, cursor: int | None = None) -> RunStats:
-        run, trainers = self._run, self._controller.trainers
+        run = self._run
+        trainers = self._controller.trainers
         history, cursor = run.history.since(cursor)
         updating = max((each.update_time.share() for each in trainers.values()), default=0.0)
         overridden = {
@@ -419,7 +427,8 @@ class Learner:
             trainer.save_again()
 
     async def _write_status(self) -> None:
-        run, trainers = self._run, self._controller.trainers
+        run = self._run
+        trainers = self._controller.trainers
         run.is_status_stale = False
         if run.options.inference or not (trainers or run.start.checkpoints):
             return

@@ -17,7 +17,8 @@ class LiveSettings:
         self, behavior: str, recipe: Recipe, stored: Mapping[str, Override], step: int
     ) -> None:
         """Keep each stored override, unless the user has since edited that setting in the file."""
-        self._behavior, self._recipe = behavior, recipe
+        self._behavior = behavior
+        self._recipe = recipe
         self.configured = configured = recipe.settings_at(step)
         self.overrides: Mapping[str, Override] = {
             key: override

@@ -81,7 +81,8 @@ class ProgressMonitor:
 
     def record_steps(self, trajectories: Trajectories, step: int) -> None:
         """Take in the steps of an update that is about to run."""
-        rows, episodes = trajectories.rows, self.tracker.recent_episodes
+        rows = trajectories.rows
+        episodes = self.tracker.recent_episodes
         reward = (rows.reward + rows.group_reward)[trajectories.outcome].mean()
         lesson = self._run.curriculum.current.serial
         self._record_stats([PlayerStat(REWARD_PER_STEP, float(reward))], lesson)

@@ -36,7 +36,8 @@ class Saver:
     ) -> None:
         self._run = run
         self.manager = manager
-        interval, seconds = settings.steps_between_checkpoints, run.options.checkpoint_seconds
+        interval = settings.steps_between_checkpoints
+        seconds = run.options.checkpoint_seconds
         self.schedule = SaveSchedule(step, interval, seconds)
         self.background_save: asyncio.Task[bool] | None = None
         self._warnings = defaultdict[str, Throttle](Throttle)
@@ -65,7 +66,8 @@ class Saver:
 
     async def save_models(self, *, is_final: bool = False) -> None:
         """Export the pending models. Once the run is stopping, they wait for the final save."""
-        run, has_more = self._run, True
+        run = self._run
+        has_more = True
         while has_more:
             async with run.export_turn:
                 if run.is_stopping and not is_final:
@@ -118,11 +120,16 @@ class SaveSchedule:
     def __init__(
         self, step: int, interval: int, seconds: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._interval, self._seconds, self._clock = interval, seconds, clock
+        self._interval = interval
+        self._seconds = seconds
+        self._clock = clock
         self.next_step = (step // interval + 1) * interval
         self.due_step: int | None = None
-        self._saved_step, self._due_s, self._retry_s = step, clock() + seconds, 0.0
-        self.retry_after_s, self._is_requested = min(_RETRY_S, seconds), False
+        self._saved_step = step
+        self._due_s = clock() + seconds
+        self._retry_s = 0.0
+        self.retry_after_s = min(_RETRY_S, seconds)
+        self._is_requested = False
 
     @property
     def is_interim(self) -> bool:
@@ -133,7 +140,8 @@ class SaveSchedule:
 
     def request_interim(self) -> None:
         """Make an interim checkpoint due, even if the step has not moved."""
-        self._saved_step, self._due_s = -1, 0.0
+        self._saved_step = -1
+        self._due_s = 0.0
 
     def is_due(self, step: int) -> bool:
         if step >= self.next_step:
@@ -144,7 +152,8 @@ class SaveSchedule:
         return (self._is_requested or is_time) and self._clock() >= self._retry_s
 
     def record_start(self, step: int, is_interim: bool) -> None:
-        self._saved_step, self._due_s = step, math.inf
+        self._saved_step = step
+        self._due_s = math.inf
         self._is_requested &= is_interim
         self.due_step = None
 

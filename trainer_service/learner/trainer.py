@@ -62,9 +62,15 @@ class Trainer:
         start: BehaviorStart,
         levels: SkillLevels,
     ) -> None:
-        self.spec, self.settings, self.saver, self._run = spec, settings, saver, run
-        self._updater, self._thread, self._learned = updater, thread, updater.learned
-        current, restored = settings.current, updater.restored
+        self.spec = spec
+        self.settings = settings
+        self.saver = saver
+        self._run = run
+        self._updater = updater
+        self._thread = thread
+        self._learned = updater.learned
+        current = settings.current
+        restored = updater.restored
         self.queue = ExperienceQueue(
             spec.name,
             current.max_steps,
@@ -81,7 +87,8 @@ class Trainer:
         self.monitor = ProgressMonitor(spec.name, run, settings, restored, diagnosis, best_policy)
         # Under `--stay-open`, the state to go back to if this Play's scene turns out to be another.
         self._before_play: tuple[Checkpoint, SkillLevels] | None = None
-        self.update_time, self.needs_final_save = BusyMeter(), False
+        self.update_time = BusyMeter()
+        self.needs_final_save = False
         self.newest_fragment: Fragment | None = None
         self._first_step = restored.counts.step
         self._lag: float | None = None
@@ -98,7 +105,8 @@ class Trainer:
         Raises:
             CorralError: The behaviour has no settings, or cannot be built or restored.
         """
-        name, written = spec.name, run.settings.for_behavior(spec.name)
+        name = spec.name
+        written = run.settings.for_behavior(spec.name)
         manager = await run.storage_thread.run(
             CheckpointManager, name, run.settings, run.folder, run.export_to
         )
@@ -130,7 +138,8 @@ class Trainer:
         Raises:
             CorralError: Training diverged.
         """
-        queue, saver = self.queue, self.saver
+        queue = self.queue
+        saver = self.saver
         self._run.start_task(saver.check_export(self._policy_checkpoint()))
         while queue.is_update_due or queue.is_training:
             if queue.is_update_due:
@@ -166,7 +175,8 @@ class Trainer:
         if delivery.fragment is not None and delivery.fragment.memory.shape[1] != size:
             raise ProtocolError(f"The memory of {self.spec.name!r} must have {size} floats.")
         if (fragment := delivery.fragment) is not None and delivery.decisions:
-            self.newest_fragment, version = fragment, self._learned.weights.version
+            self.newest_fragment = fragment
+            version = self._learned.weights.version
             self._run.workers.record_lag(connection, version - int(fragment.policy_version.max()))
             self._watch_play(fragment)
         self.queue.deliver(connection, delivery)
@@ -199,7 +209,8 @@ class Trainer:
 
     def checkpoint(self, *, is_interim: bool = False) -> Checkpoint:
         """Gather the state to save. Its tensors are from the last finished update."""
-        name, max_steps = self.spec.name, self.settings.current.max_steps
+        name = self.spec.name
+        max_steps = self.settings.current.max_steps
         policy = self._policy_checkpoint()
         evidence, arrays = self.monitor.diagnosis.state()
         due_step = self.saver.schedule.due_step
@@ -243,7 +254,8 @@ class Trainer:
             checkpoint, levels = self._before_play
         else:
             self.monitor.rank_policies(self.queue.step, is_final=True)
-            checkpoint, levels = self.checkpoint(), self.levels
+            checkpoint = self.checkpoint()
+            levels = self.levels
         await self.saver.save_checkpoint(checkpoint, levels, is_final=True)
 
     async def save_replay_buffer(self) -> None:
@@ -258,7 +270,8 @@ class Trainer:
 
     def _admit_deliveries(self) -> None:
         """Record each delivery before acknowledging it, so new lessons and lineups arrive first."""
-        queue, monitor = self.queue, self.monitor
+        queue = self.queue
+        monitor = self.monitor
         while admitted := queue.admit_next():
             has_new_score = monitor.record_episodes(admitted)
             if queue.is_training and has_new_score and monitor.check_target():
@@ -271,9 +284,11 @@ class Trainer:
             self._has_work.set()
 
     async def _update(self) -> None:
-        queue, updater = self.queue, self._updater
+        queue = self.queue
+        updater = self._updater
         self.monitor.rank_policies(queue.step)
-        trajectories, lesson = queue.begin_update(), self._run.curriculum.current.serial
+        trajectories = queue.begin_update()
+        lesson = self._run.curriculum.current.serial
         settings = self.settings.current
         self.settings.advance(queue.step, agents=len(trajectories.open_episodes))
         if settings.hyperparameters.is_on_policy:
@@ -299,7 +314,8 @@ class Trainer:
 
     async def _start_scheduled_save(self) -> None:
         """Training continues during the save, and waits only if the save before is unfinished."""
-        previous, is_interim = self.saver.background_save, self.saver.schedule.is_interim
+        previous = self.saver.background_save
+        is_interim = self.saver.schedule.is_interim
         if previous and not previous.done() and is_interim:
             return
         saved = self.saver.save_in_background(self.checkpoint(is_interim=is_interim), self.levels)
@@ -326,7 +342,8 @@ class Trainer:
 
     def _watch_play(self, fragment: Fragment) -> None:
         """Under `--stay-open`, end the run rather than teach it a scene that may be a mistake."""
-        diagnosis, outcome = self.monitor.diagnosis, self._run.outcome
+        diagnosis = self.monitor.diagnosis
+        outcome = self._run.outcome
         finding = diagnosis.observe(fragment, self.queue.step)
         if finding and self._before_play:  # The scene may be that of an earlier run, and sound.
             outcome.discards_play = True
@@ -342,7 +359,8 @@ class Trainer:
 
     def _policy_checkpoint(self) -> Checkpoint:
         """Gather a checkpoint without the summaries, the opponents and the evidence."""
-        run, tracker = self._run, self.monitor.tracker
+        run = self._run
+        tracker = self.monitor.tracker
         counts = self.queue.counts()
         self_play, _ = run.league.state(self.spec.name)
         metadata = CheckpointMetadata(

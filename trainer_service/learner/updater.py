@@ -91,12 +91,15 @@ class Updater:
         Args:
             directory: The behaviour's folder within the run's.
         """
-        self._replay_path, self._failures = directory / REPLAY_BUFFER, 0
-        self._episode_rewards, is_inference = EpisodeRewards(), run.checkpoint_settings.inference
+        self._replay_path = directory / REPLAY_BUFFER
+        self._failures = 0
+        self._episode_rewards = EpisodeRewards()
+        is_inference = run.checkpoint_settings.inference
         demonstrations = cache(partial(load_demonstrations, spec))
         for path in settings.demo_paths.values():  # Now, and not under the lock of `seeded`.
             demonstrations(path)
-        seed, teacher = derive_seed(run.env_settings.seed, spec.name), partial(load_teacher, spec)
+        seed = derive_seed(run.env_settings.seed, spec.name)
+        teacher = partial(load_teacher, spec)
         candidates = [
             Workshop(spec, device, seed, demonstrations, _captures(settings, run, device), teacher)
             for device in (devices[-1:] if is_inference else devices)
@@ -161,7 +164,8 @@ class Updater:
         progress: float,
         idle_until_s: float,
     ) -> Iterator[UpdateResult | None]:
-        optimizer, by_tag = self._optimizer, defaultdict(list)
+        optimizer = self._optimizer
+        by_tag = defaultdict(list)
         run_ahead = RunAheadLimit(self._shop.device)
         optimizer.update_settings(settings)
         prepared = optimizer.prepare(trajectories, progress)
@@ -184,7 +188,8 @@ class Updater:
             self._roll_back(cause=not_finite[0])
             yield UpdateResult(self.learned, was_rolled_back=True)
         else:
-            self.learned, self._failures = learned, 0
+            self.learned = learned
+            self._failures = 0
             rewards = {name: reward.cpu().numpy() for name, reward in prepared.rewards.items()}
             yield UpdateResult(
                 learned, statistics, self._episode_rewards.add(trajectories, rewards)
@@ -214,7 +219,8 @@ class Updater:
             log.warning("The replay buffer starts empty, without %s: %s", self._replay_path, error)
 
     def _copy_state(self, version: int) -> LearnedState:
-        state, weights = self._optimizer.state(), self._optimizer.policy.dump_weights()
+        state = self._optimizer.state()
+        weights = self._optimizer.policy.dump_weights()
         tensors = {name: t.detach().to("cpu", copy=True).numpy() for name, t in state.items()}
         return LearnedState(Weights(version, weights), tensors, self._shop.random_state())
 
@@ -265,7 +271,8 @@ def _until(deadline_s: float, minibatches: Iterable[Any]) -> Iterator[Any]:
 
 
 def _captures(settings: BehaviorSettings, run: RunSettings, device: torch.device) -> bool:
-    options, signals = run.torch_settings, settings.reward_signals.enabled.values()
+    options = run.torch_settings
+    signals = settings.reward_signals.enabled.values()
     networks = settings.policy, *(signal.network_settings for signal in signals)
     is_wanted = not options.eager and (device.type == "cpu" or options.cuda_graphs)
     return is_wanted and all(network.can_be_captured for network in networks)

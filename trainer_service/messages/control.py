@@ -11,7 +11,8 @@ from pydantic import TypeAdapter
 from trainer_service.core.stats.run_stats import RunStats, WorkerStats
 from trainer_service.messages.generated import control_pb2 as pb
 
-_RUN_STATS, _WORKER_STATS = TypeAdapter(RunStats), TypeAdapter(WorkerStats)
+_RUN_STATS = TypeAdapter(RunStats)
+_WORKER_STATS = TypeAdapter(WorkerStats)
 
 
 def encode_stats(stats: RunStats) -> pb.GetStatsResponse:

@@ -18,7 +18,8 @@ from trainer_service.messages.generated import exchange_pb2 as pb
 
 PNG = 1  # the compression type
 PLAIN, _SPATIAL, VARIABLE_SIZE = 1, 2, 4  # the flags of a dimension property; 0 is unspecified
-CHANNELS_FIRST, _CHANNELS_LAST = [PLAIN, _SPATIAL, _SPATIAL], [_SPATIAL, _SPATIAL, PLAIN]
+CHANNELS_FIRST = [PLAIN, _SPATIAL, _SPATIAL]
+_CHANNELS_LAST = [_SPATIAL, _SPATIAL, PLAIN]
 _CAMERA_NAME = re.compile("(?!.*-OneHot).*(cam|render|visual)", re.IGNORECASE)
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _RGB = 3
@@ -28,7 +29,8 @@ _NOT_SQUARE = (
 )
 _SAME_SENSORS = " All agents of a behavior must have the same sensors."
 # Pillow inflates without the GIL, but for a small image most of its time is Python's.
-_MIN_PIXELS_FOR_THREADS, _DECODER_THREADS = 128 * 128, 4
+_MIN_PIXELS_FOR_THREADS = 128 * 128
+_DECODER_THREADS = 4
 
 
 @cache
@@ -45,7 +47,8 @@ class SensorReader:
         Raises:
             CorralError: The sensor's shape or channel mapping is not supported.
         """
-        shape, properties = tuple(first.shape), list(first.dimension_properties)
+        shape = tuple(first.shape)
+        properties = list(first.dimension_properties)
         is_png = first.compression == PNG
         is_channels_first = package.has_channels_first and properties != _CHANNELS_LAST
         if len(shape) == 3 and not (is_channels_first or properties == CHANNELS_FIRST):

@@ -17,7 +17,8 @@ _PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
 _STATS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le
 
 _FRAME_HEADER = struct.Struct("<16si")
-_CONSTANT, _SAMPLER = 0, 1
+_CONSTANT = 0
+_SAMPLER = 1
 _SAMPLER_KINDS = ("uniform", "gaussian", "multirangeuniform")
 
 

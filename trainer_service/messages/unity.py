@@ -16,7 +16,8 @@ from trainer_service.messages.agents import AgentReader, action_spec
 from trainer_service.messages.generated import exchange_pb2 as pb
 
 COMMUNICATION_VERSION = "1.5.0"
-STATUS_OK, STATUS_CLOSING = 200, 400
+STATUS_OK = 200
+STATUS_CLOSING = 400
 # Analytics would only feed Unity's telemetry.
 CAPABILITIES = pb.Capabilities(
     base=True,
@@ -86,7 +87,9 @@ class UnityCodec:
         """
         for described in request.output.introduction.brains:
             self._actions[described.name] = action_spec(described)
-        endings, decisions, size = {}, {}, 0
+        endings = {}
+        decisions = {}
+        size = 0
         # Sorted, because the order of a protobuf map changes from run to run.
         for key, agents in sorted(request.output.step.agents.items()):
             if not (infos := agents.infos[:]):

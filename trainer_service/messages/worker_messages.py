@@ -32,7 +32,8 @@ from trainer_service.messages.generated import learner_pb2 as pb
 from trainer_service.messages.specs import decode_spec, encode_spec
 
 MAX_PLAYERS = 4096
-_MAX_NAME, _MAX_TEXT = 255, 1 << 15
+_MAX_NAME = 255
+_MAX_TEXT = 1 << 15
 _MAX_COUNT, _MAX_RETURN = 1 << 48, 1e30  # Sums of many must still fit their fields.
 
 
@@ -194,7 +195,8 @@ def _decode_fragment(fragment: pb.Fragment, spec: BehaviorSpec) -> Fragment:
         raise ProtocolError(f"The column kind does not have {fragment.rows} rows.")
     columns = {}
     for name, column in Fragment.layout(spec, fragment.memory_size).items():
-        data, shape = fragment.columns.get(name, b""), (fragment.rows, *column.shape)
+        data = fragment.columns.get(name, b"")
+        shape = (fragment.rows, *column.shape)
         if len(data) != math.prod(shape) * np.dtype(column.dtype).itemsize:
             raise ProtocolError(
                 f"The column {name} has {len(data)} bytes, which does not fit the shape {shape}."

@@ -75,7 +75,8 @@ class SelfAttention(nn.Module):
         return self.query, self.key, self.value
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, is_absent: Tensor) -> Tensor:
-        width, count = self._head_width, int(queries.shape[1])
+        width = self._head_width
+        count = int(queries.shape[1])
         queries = queries.reshape(-1, count, _HEADS, width).transpose(1, 2)
         values = values.reshape(-1, count, _HEADS, width).transpose(1, 2)
         # Transposed before the heads are split: Barracuda mishandles the order 0, 2, 3, 1.

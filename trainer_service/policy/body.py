@@ -29,7 +29,8 @@ class Body(SensorEncoders):
             CorralError: There is nothing to observe, or a sensor does not suit the settings.
         """
         super().__init__(spec, settings)
-        self.width, self._num_sensors = settings.hidden_units, len(spec.observations)
+        self.width = settings.hidden_units
+        self._num_sensors = len(spec.observations)
         self._has_layer_norm = settings.layer_norm
         is_hyper = settings.goal_conditioning_type == "hyper"
         self._goal_widths = {  # by position among the encodings

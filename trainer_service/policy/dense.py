@@ -46,7 +46,9 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (rows, weight), (gradient,), needs_grad = ctx.saved_tensors, gradients, ctx.needs_input_grad
+        (rows, weight) = ctx.saved_tensors
+        (gradient,) = gradients
+        needs_grad = ctx.needs_input_grad
         return (
             _product(gradient, weight.t(), None) if needs_grad[0] else None,
             _product(gradient.t(), rows.t(), None) if needs_grad[1] else None,

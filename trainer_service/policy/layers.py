@@ -54,7 +54,9 @@ class HyperLinear(nn.Module):
     def __init__(self, inputs: int, outputs: int, goal_size: int) -> None:
         """Initialise so that the generated weights are about as large as an ordinary layer's."""
         super().__init__()
-        self._inputs, self._outputs, self._goals_repeat = inputs, outputs, True
+        self._inputs = inputs
+        self._outputs = outputs
+        self._goals_repeat = True
         self.goal_layers = nn.Sequential(
             linear(goal_size, outputs, gain=1.0),
             nn.SiLU(),

@@ -74,7 +74,8 @@ class Memory(nn.Module):
         """
         weights = list(self.lstm.parameters())
         output, cell = memory.chunk(2, dim=1)
-        outputs, prior_states = [], []
+        outputs = []
+        prior_states = []
         for rows in features.split(list(batch_sizes)):
             prior_states.append((output[: len(rows)], cell[: len(rows)]))
             output, cell = torch.lstm_cell(rows, prior_states[-1], *weights)

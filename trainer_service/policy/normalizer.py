@@ -40,7 +40,8 @@ class _RunningMeanStd(nn.Module):
         self.skipped.copy_(torch.where(is_new, self.count - 1, self.skipped))
         count = self.count - self.skipped
         total = count + len(readings)
-        old, new = count / total, len(readings) / total
+        old = count / total
+        new = len(readings) / total
         shift = mean - self.mean
         self.std.copy_((old * self.std**2 + new * variance + old * new * shift**2).sqrt())
         self.mean.add_(new * shift)

@@ -47,7 +47,8 @@ class Policy(nn.Module):
                 f"The behavior {spec.name!r} has no actions, or a discrete branch of size 0. "
                 "Check its Behavior Parameters in Unity."
             )
-        self.spec, self.settings = spec, settings
+        self.spec = spec
+        self.settings = settings
         # Check the largest layers before building them, since they may not fit in memory.
         inputs = sum(each.nbytes for each in spec.observations if each.is_flat)
         self._check_size(inputs * settings.hidden_units)
@@ -91,7 +92,9 @@ class Policy(nn.Module):
             memory: [B, M].
             noise: By kind of action, as for `Distribution.sample_with`.
         """
-        raw, for_unity, log_probs = {}, {}, []
+        raw = {}
+        for_unity = {}
+        log_probs = []
         distributions, memory = self.forward(observations, action_mask, memory)
         for kind, distribution in distributions.items():
             if self.settings.deterministic:

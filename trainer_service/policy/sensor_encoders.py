@@ -26,7 +26,8 @@ class SensorEncoders(nn.Module):
             CorralError: There is nothing to observe, or a sensor does not suit the settings.
         """
         super().__init__()
-        sensors, width = dict(enumerate(spec.observations)), settings.hidden_units
+        sensors = dict(enumerate(spec.observations))
+        width = settings.hidden_units
         self.images = nn.ModuleDict(
             {
                 str(i): build_image_encoder(sensor, settings.vis_encode_type, width)

@@ -51,10 +51,12 @@ def adapt_to_scene(
     fresh = {name: t.detach().cpu().numpy() for name, t in without_adam(state).items()}
     if isinstance(initial, Path):
         theirs = read_mlagents_checkpoint(initial, state)
-        saved, old = theirs.tensors, infer_spec(initial, theirs, spec, fresh, changed_at)
+        saved = theirs.tensors
+        old = infer_spec(initial, theirs, spec, fresh, changed_at)
         statistics = read_statistics(old, saved, None)
     else:
-        saved, old = initial.tensors, initial.metadata.spec
+        saved = initial.tensors
+        old = initial.metadata.spec
         statistics = read_statistics(old, saved, initial)
     change = SceneChange(old, spec, changed_at, partial(find_ray_change, statistics))
 

@@ -69,7 +69,8 @@ def restore_behavior(
     state: Mapping[str, Tensor], shop: Workshop, settings: BehaviorSettings, start: BehaviorStart
 ) -> RestoredBehavior:
     """Overwrite an optimizer's tensors, `state`, with those that the behaviour starts from."""
-    spec, name = shop.spec, shop.spec.name
+    spec = shop.spec
+    name = shop.spec.name
     _check_layer_norm(start, settings)
     if resumed := start.resumed:
         stored = resumed.metadata

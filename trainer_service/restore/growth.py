@@ -103,13 +103,16 @@ class _Grower:
     def __init__(
         self, change: SceneChange, settings: BehaviorSettings, fresh: Mapping[str, Array]
     ) -> None:
-        self._change, self._settings, self._fresh = change, settings, fresh
+        self._change = change
+        self._settings = settings
+        self._fresh = fresh
         self._choices = IndexMap.joined(change.branches)
         self._actions = IndexMap.joined([change.continuous, self._choices])
 
     def renumber(self, saved: Mapping[str, Array]) -> dict[str, Array]:
         """Move each sensor's own tensors to its new index, and drop those of removed sensors."""
-        change, renumbered = self._change, {}
+        change = self._change
+        renumbered = {}
         now = {match.old_index: index for index, match in change.sensors.items()}
         for name, tensor in saved.items():
             if (found := _PER_SENSOR.search(name)) is None:
@@ -126,9 +129,11 @@ class _Grower:
     def reshape(self, name: str, saved: Array) -> Array:
         if (axis := self.find_axis(name)) is None:
             return saved
-        (sources, old_size), fresh = axis.indices, self._fresh[name]
+        (sources, old_size) = axis.indices
+        fresh = self._fresh[name]
         grown = np.zeros_like(fresh) if axis.starts_at_zero else fresh.copy()
-        before, after = saved.swapaxes(0, axis.number), grown.swapaxes(0, axis.number)
+        before = saved.swapaxes(0, axis.number)
+        after = grown.swapaxes(0, axis.number)
         if before.shape != (old_size, *after.shape[1:]) or len(after) != len(sources):
             return saved
         after[sources != NEW] = before[sources[sources != NEW]]
@@ -155,7 +160,9 @@ class _Grower:
 
     def find_axis(self, name: str) -> _Axis | None:
         """Find the axis of a tensor that runs over sensors' entries or over actions."""
-        change, choices, width = self._change, self._choices, self._hidden_units(name)
+        change = self._change
+        choices = self._choices
+        width = self._hidden_units(name)
         if found := _PER_SENSOR.search(name):
             return self._find_sensor_axis(name, found)
         match name.split("."):
@@ -183,7 +190,8 @@ class _Grower:
             case ["policy", "heads", "discrete", *_] | ["critic", "q1" | "q2", "heads", *_]:
                 return _Axis(0, choices)
             case ["temperature", "log_weights"]:
-                old, new = change.old.actions, change.new.actions
+                old = change.old.actions
+                new = change.new.actions
                 first = IndexMap.resized(min(1, old.continuous_size), min(1, new.continuous_size))
                 branches = IndexMap.resized(old.branches, new.branches)
                 return _Axis(0, IndexMap.joined([first, branches]))
@@ -191,8 +199,10 @@ class _Grower:
 
     def _find_sensor_axis(self, name: str, found: re.Match[str]) -> _Axis | None:
         index = _sensor_of(found, self._change.new)
-        sensor, entries = self._change.new.observations[index], self._change.sensors[index].entries
-        owner, layer = name[: found.end()], name[found.end() :]
+        sensor = self._change.new.observations[index]
+        entries = self._change.sensors[index].entries
+        owner = name[: found.end()]
+        layer = name[found.end() :]
         if layer in ("mean", "std", "skipped"):
             return _Axis(0, entries)
         if layer in ("entity.weight", "convolutions.0.weight"):
@@ -203,7 +213,8 @@ class _Grower:
         return None
 
     def _body_inputs(self, name: str) -> IndexMap:
-        gail, extra = self._settings.reward_signals.gail, []
+        gail = self._settings.reward_signals.gail
+        extra = []
         if name.startswith(("critic.q1.", "critic.q2.")):
             extra = [self._change.continuous]
         elif name.startswith("signals.gail.") and gail and gail.use_actions:
@@ -226,7 +237,8 @@ class _Grower:
         *offsets, old_size = accumulate(map(width, old), initial=0)
         parts = [np.zeros(0, int)]
         for index, sensor in enumerate(self._change.new.observations):
-            sources, match = np.full(width(sensor), NEW), self._change.sensors.get(index)
+            sources = np.full(width(sensor), NEW)
+            match = self._change.sensors.get(index)
             if match and width(sensor) and width(earlier := old[match.old_index]):
                 if sensor.is_flat:
                     sources = match.entries.shifted(offsets[match.old_index])
@@ -276,7 +288,8 @@ def _handicap_new_choices(grown: Mapping[str, Array], change: SceneChange) -> No
         return
     start = 0
     for sources, old_size in change.branches:
-        kept, added = slice(start, start + old_size), slice(start + old_size, start + len(sources))
+        kept = slice(start, start + old_size)
+        added = slice(start + old_size, start + len(sources))
         if 0 < old_size < len(sources):
             weight[added] = weight[kept].mean(axis=0)
             bias[added] = bias[kept].mean() - _NEW_CHOICE_HANDICAP

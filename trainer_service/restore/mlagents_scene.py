@@ -82,7 +82,8 @@ def _shapes_from_weights(
 ) -> list[_Shape]:
     """The first layer shows only how many values all sensors had together."""
     shapes = [sensor.shape for sensor in spec.observations]
-    before, now = saved.tensors.get(_FIRST_LAYER), fresh.get(_FIRST_LAYER)
+    before = saved.tensors.get(_FIRST_LAYER)
+    now = fresh.get(_FIRST_LAYER)
     if before is None or now is None or len(before) != len(now) or before.shape == now.shape:
         return shapes
     has_only_vectors = not any(".images." in n or ".attention." in n for n in saved.tensors)

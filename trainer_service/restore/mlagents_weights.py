@@ -111,7 +111,8 @@ def read_mlagents_checkpoint(path: Path, state: Mapping[str, Tensor]) -> MLAgent
         tensors = {name: t for name, t in state.items() if _CORRAL_ONLY.fullmatch(name)}
         tensors |= {} if is_too_old else _translate(modules)
         arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
-        is_finite, step = all(t.isfinite().all() for t in tensors.values()), max(0, int(step))
+        is_finite = all(t.isfinite().all() for t in tensors.values())
+        step = max(0, int(step))
     except OSError as error:
         raise CorralError(f"Cannot read the checkpoint {path}: {error.strerror}.") from None
     except Exception:  # torch.load and a file of another shape can raise almost anything.
@@ -212,13 +213,16 @@ def _renumber_layers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def _split_embeddings(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Split each layer over [agent's state, entity] into two layers whose outputs are summed."""
     matches = filter(None, map(_EMBEDDING.fullmatch, tensors))
-    split, counts = dict[str, Tensor](), defaultdict[str, int](int)
+    split: dict[str, Tensor] = {}
+    counts = defaultdict[str, int](int)
     for body, _, name in sorted((match[1], int(match[2]), match[0]) for match in matches):
         prefix = f"{body}attention.embeddings.{counts[body]}"
         counts[body] += 1
-        weight, bias = tensors[name], tensors[name.removesuffix("weight") + "bias"]
+        weight = tensors[name]
+        bias = tensors[name.removesuffix("weight") + "bias"]
         if f"{body}attention.own.0.weight" in tensors:
-            context, weight = weight[:, : attention.WIDTH], weight[:, attention.WIDTH :]
+            context = weight[:, : attention.WIDTH]
+            weight = weight[:, attention.WIDTH :]
             split |= {f"{prefix}.context.weight": context, f"{prefix}.context.bias": 0 * bias}
         split |= {f"{prefix}.entity.weight": weight, f"{prefix}.entity.bias": bias}
     return split
@@ -228,8 +232,10 @@ def _convert_normalizers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Convert each body's sum of squares to a standard deviation in corral's normaliser."""
     converted: dict[str, Tensor] = {}
     for match in filter(None, map(_MOMENTS.fullmatch, tensors)):
-        source, target = match[0].removesuffix("running_mean"), f"{match[1]}.normalizer.sensors"
-        count, mean = tensors[source + "normalization_steps"], tensors[match[0]]
+        source = match[0].removesuffix("running_mean")
+        target = f"{match[1]}.normalizer.sensors"
+        count = tensors[source + "normalization_steps"]
+        mean = tensors[match[0]]
         moments = {"count": count, "mean": mean, "skipped": torch.zeros(len(mean)).long()}
         moments["std"] = (tensors[source + "running_variance"] / count).sqrt()
         converted |= {f"{target}.{match[2]}.{n}": t for n, t in moments.items() if len(mean)}

@@ -126,7 +126,8 @@ def _fits(layout: _Layout, statistics: EntryStatistics) -> bool:
     mean = _newest_frame(statistics.mean, layout)
     # The mean of x(1 - x) is zero for a flag, and positive for a fraction.
     between = mean - _newest_frame(statistics.mean_square, layout)
-    missed, fraction = mean[:, -2], mean[:, -1]
+    missed = mean[:, -2]
+    fraction = mean[:, -1]
     return bool(
         (abs(between[:, :-1]) < _TOLERANCE).all()
         and (between[:, -1] > -_TOLERANCE).all()

@@ -67,7 +67,8 @@ def _read_mlagents_score(path: Path) -> Score | None:
 
 
 def _likely_cause(change: SceneChange, left_out: Sequence[str]) -> str:
-    old, new = change.old, change.new
+    old = change.old
+    new = change.new
     if any(module.startswith("policy.") for module in left_out):
         return (
             "Parts of its policy did not fit, and started afresh. Use the trainer_type and the "

@@ -94,7 +94,8 @@ def load_teacher(spec: BehaviorSpec, path: Path) -> Policy:
 
 
 def policy_of(checkpoint: Checkpoint) -> Policy:
-    spec, settings = checkpoint.metadata.spec, checkpoint.metadata.settings
+    spec = checkpoint.metadata.spec
+    settings = checkpoint.metadata.settings
     network = policy_settings(settings["trainer_type"], settings["network_settings"])
     return rebuild_policy(spec, network, checkpoint.tensors)
 

@@ -15,7 +15,8 @@ from trainer_service.policy.layers import OneHot, linear, xavier_linear
 from trainer_service.rewards.signal import LearnedSignal
 
 _MODEL_WIDTH = 256
-_FORWARD_WEIGHT, _INVERSE_WEIGHT = 2.0, 8.0
+_FORWARD_WEIGHT = 2.0
+_INVERSE_WEIGHT = 8.0
 
 
 def _mlp(inputs: int, outputs: int) -> nn.Module:
@@ -39,7 +40,8 @@ class Curiosity(LearnedSignal):
         self._actions = actions = shop.spec.actions
         self._max_reward = 1 / settings.strength if settings.strength > 0 else math.inf
         self.encoder = Body(shop.spec, settings.network_settings)
-        width, action_size = self.encoder.width, actions.continuous_size + actions.choices
+        width = self.encoder.width
+        action_size = actions.continuous_size + actions.choices
         self.one_hot = OneHot(actions)
         self.forward_model = _mlp(width + action_size, width)
         self.inverse_model = _mlp(2 * width, action_size)
@@ -48,7 +50,8 @@ class Curiosity(LearnedSignal):
 
     @override
     def update(self, batch: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        actions, (features, next_features) = batch.actions, self._encode(batch)
+        actions = batch.actions
+        (features, next_features) = self._encode(batch)
         forward_loss = self._forward_error(features, actions, next_features).mean()
         inverse_loss = self._inverse_error(features, actions, next_features) / len(batch)
         self._minimize(_FORWARD_WEIGHT * forward_loss + _INVERSE_WEIGHT * inverse_loss)

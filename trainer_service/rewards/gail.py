@@ -52,7 +52,8 @@ class GAIL(LearnedSignal):
     def __init__(self, settings: GAILSettings, shop: Workshop) -> None:
         super().__init__(settings, shop)
         actions = shop.spec.actions
-        self._use_actions, self._rng = settings.use_actions, shop.rng("gail")
+        self._use_actions = settings.use_actions
+        self._rng = shop.rng("gail")
         self._expert = Batch.upload(shop.demonstrations(settings.demo_path), shop.device)
         extra_size = actions.continuous_size + actions.choices + 1 if self._use_actions else 0
         self.one_hot = OneHot(actions)
@@ -77,7 +78,8 @@ class GAIL(LearnedSignal):
     @override
     def update(self, batch: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
         expert_steps = self._expert.select(drawn["expert_steps"])
-        policy, expert = self._inputs(batch), self._inputs(expert_steps)
+        policy = self._inputs(batch)
+        expert = self._inputs(expert_steps)
 
         latents = self._encode([torch.cat(pair) for pair in zip(policy, expert, strict=True)])
         logits = self._noisy_logits(latents, drawn.get("latent_noise"))
@@ -94,7 +96,8 @@ class GAIL(LearnedSignal):
         }
         if self.bottleneck is not None:
             kl_loss, kl_statistics = self.bottleneck.kl_loss(latents)
-            loss, statistics = loss + kl_loss, statistics | kl_statistics
+            loss = loss + kl_loss
+            statistics = statistics | kl_statistics
         self._minimize(loss)
         return statistics
 

@@ -28,7 +28,8 @@ class RewardSignal(nn.Module, ABC):
 
     def __init__(self, settings: RewardSignalSettings, shop: Workshop) -> None:
         super().__init__()
-        self.strength, self.gamma = settings.strength, settings.gamma
+        self.strength = settings.strength
+        self.gamma = settings.gamma
 
     def absorb(self, batch: Batch) -> None:
         """See all new steps of an update once, before they are rewarded. A normaliser uses this."""
@@ -84,7 +85,8 @@ class LearnedSignal(RewardSignal):
 
     def __init__(self, settings: LearnedSignalSettings, shop: Workshop) -> None:
         super().__init__(settings, shop)
-        self._learning_rate, self._device = scalar(settings.learning_rate, shop.device), shop.device
+        self._learning_rate = scalar(settings.learning_rate, shop.device)
+        self._device = shop.device
         self.normalizer = Normalizer(
             shop.spec.observations, enabled=settings.network_settings.normalize
         )

@@ -28,7 +28,8 @@ from trainer_service.runs.older_formats import upgrade_tensors
 
 log = logging.getLogger(__name__)
 
-_HISTORY_KEY, _CHECKSUM_KEY = "history", "crc32"
+_HISTORY_KEY = "history"
+_CHECKSUM_KEY = "crc32"
 _OPPONENT_PREFIX = "opponents."
 _EVIDENCE_PREFIX = "evidence."
 _MAX_HISTORY_BYTES = 16 << 20  # safetensors reads headers of up to 100 MB.

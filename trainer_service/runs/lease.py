@@ -41,10 +41,12 @@ class Lease:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._lock_file, self._owner_file = folder / "lock", folder / "owner"
+        self._lock_file = folder / "lock"
+        self._owner_file = folder / "owner"
         self._lock = FileLock(self._lock_file, timeout=_LOCK_TIMEOUT_S, thread_local=False)
         self._this_owner = _Owner(socket.gethostname(), secrets.token_hex(8))
-        self._was_acquired, self._is_released = False, threading.Event()
+        self._was_acquired = False
+        self._is_released = threading.Event()
 
     @property
     def id(self) -> str:

@@ -94,7 +94,8 @@ def most_crowded(places: Sequence[float]) -> int:
 
 
 def _skill(checkpoint: Checkpoint) -> tuple[int, float]:
-    rank, score = checkpoint.metadata.rank, checkpoint.metadata.score
+    rank = checkpoint.metadata.rank
+    score = checkpoint.metadata.score
     assert rank is not None
     return rank.lessons, rank.value if score is None else score.mean
 

@@ -39,9 +39,12 @@ class CheckpointManager:
     def __init__(
         self, behavior: str, settings: RunSettings, folder: RunFolder, export_to: Path | None = None
     ) -> None:
-        self._behavior, self._run_settings, self._folder = behavior, settings, folder
+        self._behavior = behavior
+        self._run_settings = settings
+        self._folder = folder
         self._settings = settings.for_behavior(behavior)
-        self.directory, self.model = folder.behavior(behavior), folder.model(behavior)
+        self.directory = folder.behavior(behavior)
+        self.model = folder.model(behavior)
         self._prefix = folder.checkpoint_prefix(behavior)
         self.best_checkpoint = folder.best_checkpoint(behavior)
         self._best_model = folder.model(behavior, best=True)
@@ -156,7 +159,8 @@ class CheckpointManager:
         return True
 
     def _write_checkpoints(self, checkpoint: Checkpoint, levels: SkillLevels) -> None:
-        path, metadata = self.checkpoint_path(checkpoint.metadata.step), checkpoint.metadata
+        path = self.checkpoint_path(checkpoint.metadata.step)
+        metadata = checkpoint.metadata
         with suppress(CorralError):
             if not (existing := read_metadata(path)).is_interim:  # A lasting one stays lasting.
                 kept = {"is_interim": False, "due_step": existing.due_step or metadata.due_step}
@@ -240,7 +244,8 @@ class CheckpointManager:
 
     def _outdated_checkpoints(self) -> set[Path]:
         """Interim checkpoints do not count towards `keep_checkpoints`, or they would oust all."""
-        paths, keep = find_checkpoints(self.directory), self._settings.keep_checkpoints
+        paths = find_checkpoints(self.directory)
+        keep = self._settings.keep_checkpoints
         interim = set(filter(_is_interim, paths))
         permanent = [path for path in paths if path not in interim]
         return interim.difference(paths[-_MIN_KEPT:]).union(permanent[:-keep] if keep > 0 else [])
@@ -292,7 +297,8 @@ class CheckpointManager:
 
     def _set_models_aside(self) -> None:
         """Keep the models of a behaviour without checkpoints from being overwritten."""
-        name, numbered = self._behavior, self.directory.glob("*-[0-9]*.onnx")
+        name = self._behavior
+        numbered = self.directory.glob("*-[0-9]*.onnx")
         levels = *find_checkpoints(self.directory, by_skill=True), self.best_checkpoint
         files: Sequence[Path] = self.model, self._best_model, *levels, *numbered
         if existing := list(filter(Path.exists, files)):

@@ -105,7 +105,8 @@ def _is_higher(first: ModelInfo, second: ModelInfo) -> bool:
 
 def _describe_loss(old: ModelInfo, new: ModelInfo) -> str:
     """Say how the new model is worse than the old, or return "" unless it clearly is."""
-    before, after = old.full_score, new.full_score
+    before = old.full_score
+    after = new.full_score
     if before is None or not _are_comparable(old, new):
         return ""
     if after is None:

@@ -30,7 +30,8 @@ class RunStorage:
     def __init__(
         self, folder: RunFolder, settings: RunSettings, history: Sequence[Summary], command: bytes
     ) -> None:
-        self._folder, self._settings = folder, settings
+        self._folder = folder
+        self._settings = settings
         self._command = command
         self._options = options = settings.checkpoint_settings
         self._status = StatusFiles(folder, settings.env_settings.seed, resume=options.resume)

@@ -44,7 +44,8 @@ class StatusFiles:
     """Describes the run for people and their scripts. A resume needs none of these files."""
 
     def __init__(self, folder: RunFolder, seed: int, *, resume: bool) -> None:
-        self._folder, self._seed = folder, seed
+        self._folder = folder
+        self._seed = seed
         # A resume keeps the entries of the behaviours that do not appear this time.
         self._status = mlagents.read_status(folder.path) if resume else {}
         self._seeds = read_seeds(folder) if resume else []
@@ -116,7 +117,8 @@ class StatusFiles:
         return None
 
     def _checkpoints(self, behavior: str) -> dict[str, Any]:
-        entries, folder = [], self._folder.behavior(behavior)
+        entries = []
+        folder = self._folder.behavior(behavior)
         # If ML-Agents goes on here, it deletes whatever is listed as it rotates its checkpoints.
         is_shared = (folder / mlagents.CHECKPOINT).exists()
         for path in find_checkpoints(folder):

@@ -25,7 +25,9 @@ class AuthInterceptor(grpc.ServerInterceptor):
 
     def __init__(self, verifier: TokenVerifier, learner_id: str, prover: Prover | None) -> None:
         """`prover` is None under TLS, where the certificate is the proof."""
-        self._verifier, self._learner_id, self._prover = verifier, learner_id, prover
+        self._verifier = verifier
+        self._learner_id = learner_id
+        self._prover = prover
 
     @override
     def intercept_service(

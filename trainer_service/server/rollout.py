@@ -48,7 +48,8 @@ class RolloutServicer:
             raise connection.refusal
 
     def _read(self, requests: Iterator[RolloutRequest], connection: Connection) -> None:
-        decoder, refusal = RequestDecoder(), None
+        decoder = RequestDecoder()
+        refusal = None
         try:
             for request in requests:
                 self._learner.receive(connection, decoder.report(request))

@@ -43,7 +43,8 @@ class TensorBoardWriter(StatsWriter):
     """
 
     def __init__(self, folder_of: Callable[[str], Path]) -> None:
-        self._folder_of, self._throttle = folder_of, Throttle()
+        self._folder_of = folder_of
+        self._throttle = Throttle()
         self._files: dict[str, Path] = {}
         self._unwritten: dict[str, list[Event]] = {}  # kept until the disk has room
 
@@ -115,7 +116,8 @@ def _hparams(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _histogram(tag: str, samples: Sequence[float]) -> Point:
     """Merge equal edges, where `np.histogram` would refuse a range with too few floats in it."""
     values = np.array(samples)
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     right_edges = np.unique(np.linspace(low, high, _HISTOGRAM_BINS + 1)[1:])
     counts = np.bincount(np.searchsorted(right_edges, values), minlength=len(right_edges))
     # TensorBoard takes the first bin's left edge from an empty bin before it.

@@ -44,12 +44,16 @@ class WorkerMeter:
     """Turns the running totals in one worker's pulses into rates, and averages its returns."""
 
     def __init__(self, hello: Hello, restarts: int, clock: Callable[[], float]) -> None:
-        self._hello, self._restarts, self._clock, self._joined_s = hello, restarts, clock, clock()
+        self._hello = hello
+        self._restarts = restarts
+        self._clock = clock
+        self._joined_s = clock()
         self._episodes = defaultdict[str, deque[Episode]](lambda: deque(maxlen=RECENT_EPISODES))
         self.lag: int | None = None
         self.last_error = ""
         self._reset_rates()
-        self.time, self._players = WorkerTime(), list[PlayerStats]()
+        self.time = WorkerTime()
+        self._players: list[PlayerStats] = []
         self.record(Pulse(players=tuple(map(PlayerPulse, hello.players))))
         if hello.run_id:  # The worker has rejoined, so its totals do not start from 0.
             self._reset_rates()
@@ -107,7 +111,9 @@ class BusyMeter:
     """Times a behaviour's updates. `total_s` counts only those that have ended."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self.total_s, self._clock, self._rate = 0.0, clock, RateMeter()
+        self.total_s = 0.0
+        self._clock = clock
+        self._rate = RateMeter()
         self._began_s: float | None = None
         self.share()
 
@@ -118,11 +124,13 @@ class BusyMeter:
         try:
             yield
         finally:
-            self.total_s, self._began_s = self.total_s + self._clock() - began_s, None
+            self.total_s = self.total_s + self._clock() - began_s
+            self._began_s = None
 
     def share(self) -> float:
         """Return the busy fraction of the window, the running update included."""
-        began_s, now_s = self._began_s, self._clock()
+        began_s = self._began_s
+        now_s = self._clock()
         running_s = 0 if began_s is None else now_s - began_s
         return min(1.0, self._rate.observe(self.total_s + running_s, now_s))
 

@@ -42,11 +42,16 @@ class StatsTracker:
     def __init__(
         self, behavior: str, step: int, summary_freq: int, elapsed_s: Callable[[], float]
     ) -> None:
-        self._behavior, self._summary_freq, self._elapsed_s = behavior, summary_freq, elapsed_s
-        self._summarized_step, self.episode_count = step, 0
-        self._aggregator, self._rate = Aggregator(), RateMeter(step)
+        self._behavior = behavior
+        self._summary_freq = summary_freq
+        self._elapsed_s = elapsed_s
+        self._summarized_step = step
+        self.episode_count = 0
+        self._aggregator = Aggregator()
+        self._rate = RateMeter(step)
         self._recent = RecentEpisodes()
-        self._scene_tags, self._throttle = set[str](), Throttle()
+        self._scene_tags: set[str] = set()
+        self._throttle = Throttle()
         self._losses: dict[str, float] = {}
 
     @property
@@ -104,7 +109,8 @@ class StatsTracker:
         if (summary_step := step - step % self._summary_freq) <= self._summarized_step:
             return None
         self._summarized_step = summary_step
-        gathered, self._aggregator = self._aggregator, Aggregator()
+        gathered = self._aggregator
+        self._aggregator = Aggregator()
         self._scene_tags.clear()
         scalars = gathered.scalars()
         scalars |= {f"{LESSON_NUMBER}{key}": n for key, n in lessons.items()}

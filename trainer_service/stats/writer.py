@@ -16,7 +16,8 @@ from trainer_service.core.stats.run_stats import Summary
 
 log = logging.getLogger(__name__)
 
-_CLOSE_TIMEOUT_S, _CLOSE_TIMEOUT_AFTER_SIGNAL_S = 60.0, 3.0
+_CLOSE_TIMEOUT_S = 60.0
+_CLOSE_TIMEOUT_AFTER_SIGNAL_S = 3.0
 
 
 class StatsWriter(Protocol):
@@ -37,7 +38,9 @@ class GuardedWriter(StatsWriter):
     """Turns another writer's exceptions into warnings."""
 
     def __init__(self, inner: StatsWriter, name: str = "") -> None:
-        self._name, self._inner, self._throttle = name or type(inner).__name__, inner, Throttle()
+        self._name = name or type(inner).__name__
+        self._inner = inner
+        self._throttle = Throttle()
 
     @override
     def begin(self, behavior: str, step: int, settings_yaml: str) -> None:
@@ -76,7 +79,9 @@ class PluginWriter(StatsWriter):
             was_signalled: Whether Ctrl-C or SIGTERM has come, which shortens the wait in `close`.
         """
         self._inner = GuardedWriter(plugins.STATS_WRITERS.make(name, folder, **options), name)
-        self._name, self._was_signalled, self._throttle = name, was_signalled, Throttle()
+        self._name = name
+        self._was_signalled = was_signalled
+        self._throttle = Throttle()
         self._thread = OutputThread(f"stats writer {name}")
 
     @override

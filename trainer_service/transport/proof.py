@@ -21,7 +21,9 @@ from trainer_service.transport.endpoints import LearnerEndpoint, Metadata, empty
 from trainer_service.transport.tokens import AUTHORIZATION, LEARNER_ID, proof_key
 
 CHALLENGE = "corral-challenge"
-_PROOF, _PROCESS, _ADDRESS = "corral-proof", "corral-process", "corral-address"
+_PROOF = "corral-proof"
+_PROCESS = "corral-process"
+_ADDRESS = "corral-address"
 _MASKED = "Masked"
 _AUTHENTICATE = "/corral.v1.Control/Authenticate"
 
@@ -43,7 +45,8 @@ class Prover:
 
     def __init__(self, key: str) -> None:
         self.address: Address | None = None
-        self._key, self._process = key, secrets.token_hex(16)
+        self._key = key
+        self._process = secrets.token_hex(16)
 
     def answer(self, challenge: str) -> Metadata:
         proof = _sign(self._key, challenge, self._process, str(self.address))
@@ -71,7 +74,8 @@ def call_metadata(channel: grpc.Channel, learner: LearnerEndpoint, timeout_s: fl
     if not (learner.asks_for_proof and learner.token):
         return learner.metadata
     public = tuple(item for item in learner.metadata if item[0] == LEARNER_ID)
-    challenge, key = secrets.token_hex(16), proof_key(learner.token)
+    challenge = secrets.token_hex(16)
+    key = proof_key(learner.token)
     answer = _send_challenge(channel, (*public, (CHALLENGE, challenge)), timeout_s)
     proof, process, address = (answer.get(name, "") for name in (_PROOF, _PROCESS, _ADDRESS))
     if not proof:

@@ -32,7 +32,8 @@ GENERATED_HOST = "corral"
 
 _AUTHORITY_NAME = "corral token authority"
 # The token decides who is trusted, so the dates are wide enough for any machine's clock.
-_VALID_FROM, _VALID_UNTIL = datetime(2000, 1, 1, tzinfo=UTC), datetime(2999, 1, 1, tzinfo=UTC)
+_VALID_FROM = datetime(2000, 1, 1, tzinfo=UTC)
+_VALID_UNTIL = datetime(2999, 1, 1, tzinfo=UTC)
 
 
 def read_certificates(path: Path) -> str:
@@ -62,7 +63,8 @@ def generate_keys() -> tuple[str, str]:
     from cryptography.hazmat.primitives import serialization as formats
     from cryptography.hazmat.primitives.asymmetric import ec
 
-    key, pem = ec.generate_private_key(ec.SECP256R1()), formats.Encoding.PEM
+    key = ec.generate_private_key(ec.SECP256R1())
+    pem = formats.Encoding.PEM
     private = key.private_bytes(pem, formats.PrivateFormat.PKCS8, formats.NoEncryption())
     public = key.public_key().public_bytes(pem, formats.PublicFormat.SubjectPublicKeyInfo)
     return private.decode(), public.decode()

@@ -17,7 +17,9 @@ class EmbeddedEnvironment(Environment):
 
     def __init__(self, simulation: SyncEnvironment, setup: PlayerSetup) -> None:
         """Reset a new simulation, which begins every agent's first episode."""
-        self._simulation, self._number, self._wake = simulation, setup.number, setup.selector.wake
+        self._simulation = simulation
+        self._number = setup.number
+        self._wake = setup.selector.wake
         self._outcome: Tick | PlayerLostError
         self.reply(Reply(parameters=setup.parameters(), reset=True))
 
@@ -48,6 +50,7 @@ def check_builtin(plan: PlayerPlan) -> None:
 
 
 def start_builtin(setup: PlayerSetup) -> Environment:
-    scene, engine = find_scene(str(setup.plan.env.env_path)), setup.engine
+    scene = find_scene(str(setup.plan.env.env_path))
+    engine = setup.engine
     simulation = Simulation(scene, setup.seed, engine.num_areas, engine.target_frame_rate)
     return EmbeddedEnvironment(simulation, setup)

@@ -12,8 +12,10 @@ from trainer_service.core.output.files import write_atomically
 
 MAX_BYTES = 10 << 20
 BACKUPS = 3
-_QUOTED_LINES, _QUOTED_BYTES = 12, 4096
-_PROBE_BYTES, _READ_BYTES = 64, 12 << 10
+_QUOTED_LINES = 12
+_QUOTED_BYTES = 4096
+_PROBE_BYTES = 64
+_READ_BYTES = 12 << 10
 _CRASH_BYTES = 32 << 10  # the ends of both logs, and the reason
 
 
@@ -21,7 +23,8 @@ class LogFile:
     """A log that need not exist. No method raises, since a log problem must not end a run."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._earlier = path, path.with_stem(f"{path.stem}-earlier")
+        self.path = path
+        self._earlier = path.with_stem(f"{path.stem}-earlier")
 
     def trim(self) -> None:
         """Empty the log if it exceeds `MAX_BYTES`, and keep its tail in the `-earlier` file."""

@@ -47,16 +47,21 @@ class Player:
         Raises:
             CorralError: The simulation cannot be started.
         """
-        self.number, self.has_stepped = setup.number, history.has_stepped
+        self.number = setup.number
+        self.has_stepped = history.has_stepped
         self.tick: Tick | None = None
         self.ticks = self._steps = self._restarts = 0
-        self.is_connected, self._newest_lesson = False, lesson
-        self.lesson, self._is_reset_due = lesson.serial, False
-        self._setup, self._backoff = setup, Backoff()
+        self.is_connected = False
+        self._newest_lesson = lesson
+        self.lesson = lesson.serial
+        self._is_reset_due = False
+        self._setup = setup
+        self._backoff = Backoff()
         self.budget = RestartBudget(setup.plan.env, history.restart_times_s.get(self.number, ()))
         self._environment: Environment | None = None
         self._terminating: Environment | None = None
-        self._restart_s, self._first_step_s = 0.0, math.inf
+        self._restart_s = 0.0
+        self._first_step_s = math.inf
         self._replied_s = time.monotonic()
         if not self.has_stepped:  # Otherwise `poll` starts it, and treats a failure as a crash.
             self._start()
@@ -111,9 +116,11 @@ class Player:
         parameters = {} if lesson.serial == self.lesson else self._parameters(lesson)
         assert self._environment is not None
         self._environment.reply(Reply(actions, parameters, reset=self.must_reset(lesson)))
-        self.tick, self.lesson = None, lesson.serial
+        self.tick = None
+        self.lesson = lesson.serial
         self._replied_s = time.monotonic()
-        self.ticks, self._is_reset_due = self.ticks + 1, False
+        self.ticks = self.ticks + 1
+        self._is_reset_due = False
         self._steps += sum(len(each.continuous) for each in actions.values())
 
     def trim_logs(self) -> None:
@@ -149,7 +156,8 @@ class Player:
             environment.refuse(error)
         self.has_stepped |= self.ticks > 0
         if not self.is_connected:
-            self.is_connected, self._first_step_s = True, time.monotonic()
+            self.is_connected = True
+            self._first_step_s = time.monotonic()
         return tick
 
     def _start(self) -> Environment:
@@ -171,8 +179,11 @@ class Player:
         if is_counted and (limit := self.budget.try_consume(time.time())):
             raise CorralError(f"Player {self.number} is out of restarts: {limit}. {error}")
         delay_s = self._backoff.next_delay_s(max(0.0, now_s - self._first_step_s))
-        self._terminating, self._environment, self.is_connected = self._environment, None, False
-        self._restart_s, self._first_step_s = now_s + delay_s, math.inf
+        self._terminating = self._environment
+        self._environment = None
+        self.is_connected = False
+        self._restart_s = now_s + delay_s
+        self._first_step_s = math.inf
         self._restarts += 1
         when = f" in {delay_s:g} s" if delay_s else ""
         self._setup.notify(Notice(f"Restarting a player{when}. {error}", is_warning=True))

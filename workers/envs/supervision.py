@@ -30,8 +30,10 @@ _EXIT_CODES = {  # as in a POSIX shell, and then Windows' NTSTATUS values
 _MAX_POLL_GAP_S = 2.0
 _KILL_TIMEOUT_S = 3.0
 _NO_LIMIT = (None, -1)
-_MLAGENTS_RATE, _MLAGENTS_PERIOD_S = 1, 60.0
-_INITIAL_DELAY_S, _MAX_DELAY_S = 0.5, 30.0
+_MLAGENTS_RATE = 1
+_MLAGENTS_PERIOD_S = 60.0
+_INITIAL_DELAY_S = 0.5
+_MAX_DELAY_S = 30.0
 _STABLE_UPTIME_S = 10.0
 
 
@@ -68,7 +70,8 @@ class RestartBudget:
     """
 
     def __init__(self, env: EnvSettings, times_s: Sequence[float] = ()) -> None:
-        self._lifetime, self._rate = env.max_lifetime_restarts, env.restarts_rate_limit_n
+        self._lifetime = env.max_lifetime_restarts
+        self._rate = env.restarts_rate_limit_n
         if self._rate is None and env.restarts_rate_limit_period_s is not None:
             self._rate = _MLAGENTS_RATE
         self._period_s = env.restarts_rate_limit_period_s or _MLAGENTS_PERIOD_S
@@ -100,11 +103,13 @@ class SilenceTimer:
         self.reset()
 
     def reset(self) -> None:
-        self._seconds, self._polled_s = 0.0, time.monotonic()
+        self._seconds = 0.0
+        self._polled_s = time.monotonic()
 
     def seconds(self) -> float:
         """Return the time since the last reset. Poll this at least once a second."""
-        then_s, self._polled_s = self._polled_s, time.monotonic()
+        then_s = self._polled_s
+        self._polled_s = time.monotonic()
         self._seconds += min(self._polled_s - then_s, _MAX_POLL_GAP_S)
         return self._seconds
 

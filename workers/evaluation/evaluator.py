@@ -63,7 +63,8 @@ class Evaluator:
             awaited: Models whose behaviours get some time to appear.
             side_of: Tells the sides of a game apart.
         """
-        self._choose_model, self._episodes = choose_model, episodes
+        self._choose_model = choose_model
+        self._episodes = episodes
         self._games_of = games_of
         self._awaited = awaited
         self._side_of = side_of
@@ -71,7 +72,8 @@ class Evaluator:
         self._unjudged: dict[Outcome, tuple[CountedEpisodes, AgentEpisode]] = {}
         self.stats = CountedStats()
         self.by_brain: dict[Brain, BrainEvaluation] = {}
-        self.harmless_faults, self.ticks = dict[str, str](), 0
+        self.harmless_faults: dict[str, str] = {}
+        self.ticks = 0
         self._begun_players: set[int] = set()
 
     @property

@@ -24,7 +24,8 @@ class Survey:
 
     def __init__(self, seed: int) -> None:
         self.behaviors: dict[str, SeenBehavior] = {}
-        self._rng, self.ticks = np.random.default_rng(seed), 0
+        self._rng = np.random.default_rng(seed)
+        self.ticks = 0
 
     def step(self, player: Player, lesson: Lesson) -> None:
         player.poll(lesson, lambda _tick: None)
@@ -38,7 +39,8 @@ class Survey:
         player.reply({brain: self._act(each) for brain, each in tick.decisions.items()}, lesson)
 
     def _act(self, entries: AgentSteps) -> Actions:
-        actions, rows = entries.spec.actions, len(entries)
+        actions = entries.spec.actions
+        rows = len(entries)
         continuous = self._rng.uniform(-1, 1, (rows, actions.continuous_size)).astype(np.float32)
         scores = self._rng.random(entries.action_mask.shape) + entries.action_mask
         discrete = np.zeros((rows, actions.branches), np.int32)

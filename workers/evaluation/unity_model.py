@@ -46,19 +46,24 @@ class UnityModel:
         Raises:
             CorralError: The file is not a model for ML-Agents.
         """
-        self.path, prefix = path, "deterministic_" * deterministic
+        self.path = path
+        prefix = "deterministic_" * deterministic
         try:
             if content is None and path.stat().st_size > _MAX_BYTES:
                 raise ValueError("it is too large")
             content = content or path.read_bytes()
             seed_sessions(seed)
-            self._session, model = open_session(content, {}), onnx.load_from_string(content)
+            self._session = open_session(content, {})
+            model = onnx.load_from_string(content)
         except OSError as error:
             raise CorralError(f"Cannot read {path}: {error.strerror}.") from None
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             raise CorralError(f"{path} is not an ONNX model that can be run: {error}") from None
-        graph, self.info, self.nbytes = model.graph, ModelInfo.read_from(model), len(content)
-        self.sensor_names, self.problems = self.info.sensor_names, list(find_unity_problems(model))
+        graph = model.graph
+        self.info = ModelInfo.read_from(model)
+        self.nbytes = len(content)
+        self.sensor_names = self.info.sensor_names
+        self.problems = list(find_unity_problems(model))
         self.weights = sum(math.prod(tensor.dims) for tensor in graph.initializer)
         self.engine = barracuda.required_engine(graph)
         self._shuffled = barracuda.shuffled_inputs(graph)
@@ -120,7 +125,8 @@ class UnityModel:
         results = self._session.run(
             self._outputs, {name: inputs[name] for name in self.input_shapes}
         )
-        outputs, empty = dict(zip(self._outputs, results, strict=True)), memory[:, :0]
+        outputs = dict(zip(self._outputs, results, strict=True))
+        empty = memory[:, :0]
         continuous, discrete = (outputs.get(name, empty) for name in self._action_names)
         next_memory = outputs.get("recurrent_out", empty).reshape(memory.shape)
         return Actions(continuous, discrete.astype(np.int32)), next_memory

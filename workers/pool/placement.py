@@ -53,7 +53,8 @@ class PlacementWarningThrottle:
     """Limits warnings about unplaced actors: soon after their count changes, otherwise rarely."""
 
     def __init__(self) -> None:
-        self._count, self._warned_s = 0, -math.inf
+        self._count = 0
+        self._warned_s = -math.inf
 
     def is_due(self, count: int, now_s: float) -> bool:
         """Return whether to warn now about `count` unplaced actors, and record any warning."""
@@ -63,5 +64,6 @@ class PlacementWarningThrottle:
         interval_s = _REPEAT_INTERVAL_S if count == self._count else _UPDATE_INTERVAL_S
         if now_s - self._warned_s < interval_s:
             return False
-        self._count, self._warned_s = count, now_s
+        self._count = count
+        self._warned_s = now_s
         return True

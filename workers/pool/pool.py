@@ -53,9 +53,11 @@ class Pool:
             log_file: Receives whatever Ray and the workers print.
         """
         self.node_address: str | None = None
-        self._log, self._backoff = LogFile(log_file), Backoff()
+        self._log = LogFile(log_file)
+        self._backoff = Backoff()
         self._log.rotate()
-        self._history, self._restart_s = plan.work.history, math.inf
+        self._history = plan.work.history
+        self._restart_s = math.inf
         self._start(plan)
 
     def check(self) -> None:
@@ -69,7 +71,9 @@ class Pool:
             if time.monotonic() >= self._restart_s:
                 self._restart()
             return
-        plan, code, silent_s = self._plan, self._process.poll(), self._silence.seconds()
+        plan = self._plan
+        code = self._process.poll()
+        silent_s = self._silence.seconds()
         if code is not None:
             self._status_reader.join(_EXIT_TIMEOUT_S)
         is_starting = not self._is_up and (plan.ray_folder or plan.cluster)
@@ -112,14 +116,17 @@ class Pool:
         self._restart_s = now_s + self._backoff.next_delay_s(max(0.0, now_s - self._first_step_s))
 
     def _restart(self) -> None:
-        plan, self._restart_s = self._plan, math.inf
+        plan = self._plan
+        self._restart_s = math.inf
         work = plan.work.model_copy(update={"history": self._history})
         folder = plan.ray_folder and quiet_ray.make_folder()
         self._start(plan.model_copy(update={"work": work, "ray_folder": folder}))
 
     def _start(self, plan: PoolPlan) -> None:
-        self._plan, self._silence = plan, SilenceTimer()
-        self._is_up, self._first_step_s = False, math.inf
+        self._plan = plan
+        self._silence = SilenceTimer()
+        self._is_up = False
+        self._first_step_s = math.inf
         self._error: str | None = None
         environ = {**without_token(os.environ), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         if plan.ray_folder is not None:
@@ -150,7 +157,8 @@ class Pool:
 
     def _handle_status(self, status: PoolStatus) -> None:
         self.node_address = status.started_on or self.node_address
-        self._error, self._is_up = status.error or self._error, True
+        self._error = status.error or self._error
+        self._is_up = True
         self._silence.reset()
         self._history = self._history.merged_with(status.history)
         if status.history.has_stepped:

@@ -54,7 +54,8 @@ def kill_process(pid: int) -> None:
 
 def _adapt_to_node(plan: WorkerPlan, cluster: ClusterPlan, node: str) -> WorkerPlan:
     """Use the node's environment variables, and the run's folders only if the node has them."""
-    working_dir, logs = plan.players.working_dir, plan.players.logs
+    working_dir = plan.players.working_dir
+    logs = plan.players.logs
     if cluster.is_shipped:
         working_dir = Path(__file__).parents[2]  # This file is part of the job's package.
     for name in cluster.executables:  # Ray unpacks a job without its files' modes.

@@ -76,7 +76,8 @@ def _share_job_folder_as_module() -> None:
 
 
 def _worker_plans(plan: PoolPlan, node: str) -> list[WorkerPlan]:
-    work, count = plan.work, plan.workers
+    work = plan.work
+    count = plan.workers
     if plan.cluster is not None:
         count = count or placement.count_workers(plan.cluster, len(work.numbers), _live_nodes())
         if (address := work.learner.address).is_wildcard:
@@ -102,7 +103,8 @@ async def _next_within(stream: Any, timeout_s: float) -> Any:
     async def fetch() -> Any:
         return await (await anext(stream))
 
-    item, silence = asyncio.create_task(fetch()), SilenceTimer()
+    item = asyncio.create_task(fetch())
+    silence = SilenceTimer()
     while not (await asyncio.wait([item], timeout=1.0))[0]:
         if silence.seconds() > timeout_s:
             item.cancel()
@@ -114,7 +116,8 @@ class _ActorSupervisor:
     """Replaces dead actors. Ray's own restarts would hide which actors are unplaced, and why."""
 
     def __init__(self, plan: PoolPlan, send_status: Callable[[PoolStatus], None]) -> None:
-        self._cluster, self._send_status = plan.cluster, send_status
+        self._cluster = plan.cluster
+        self._send_status = send_status
         # By worker name: the resources that its actor waits for, and since when.
         self._unplaced: dict[str, tuple[placement.Resources, float]] = {}
         self._first_step_s: dict[str, float] = {}  # of each worker's current actor
@@ -132,7 +135,8 @@ class _ActorSupervisor:
 
     async def _supervise(self, worker: WorkerPlan) -> str:
         """Restart a worker's actor until the worker ends, and return its error, if any."""
-        backoff, restarts = Backoff(), 0
+        backoff = Backoff()
+        restarts = 0
         while True:
             try:
                 return await self._run_actor(worker)
@@ -157,7 +161,8 @@ class _ActorSupervisor:
             restarts += 1
 
     async def _run_actor(self, worker: WorkerPlan) -> str:
-        cluster, players = self._cluster, len(worker.numbers)
+        cluster = self._cluster
+        players = len(worker.numbers)
         required = {"CPU": 1.0} if cluster is None else placement.actor_resources(cluster, players)
         options = ray.remote(
             num_cpus=required.get("CPU", 0),

@@ -57,18 +57,23 @@ class BehaviorRunner:
         notify: Callable[[Notice], None],
     ) -> None:
         """Start without a policy, which the learner sends later. `seed` is for sampling actions."""
-        self.spec, self._device, self._notify = spec, plan.device, notify
-        self._players, self.decisions = len(plan.numbers), 0
+        self.spec = spec
+        self._device = plan.device
+        self._notify = notify
+        self._players = len(plan.numbers)
+        self.decisions = 0
         self._validate = ObservationValidator(notify)
         self.recorder = FragmentRecorder(spec, memory_size=0)
         self._opponent_tracker = EpisodeTracker()  # Their returns decide the games.
         self.window = SendWindow(self._players)
-        self._memories, self._clip_outliers = AgentMemories(size=0), OutlierFilter(spec, notify)
+        self._memories = AgentMemories(size=0)
+        self._clip_outliers = OutlierFilter(spec, notify)
         self._rng = np.random.default_rng(seed)
         self._assignment = Assignment(network_json="", acting_graph=None)
         self._policies: dict[int, Inference] = {}  # by snapshot
         self._pending_weights: dict[int, bytes] = {}  # of snapshots that have not acted yet
-        self._teams, self._version = teams, 0
+        self._teams = teams
+        self._version = 0
 
     @property
     def can_act(self) -> bool:
@@ -88,7 +93,8 @@ class BehaviorRunner:
     def assign(self, assignment: Assignment) -> None:
         """Apply an assignment, which arrives before the first weights and whenever it changes."""
         if (size := assignment.memory_size) != self._memories.size:  # Only on a new stream.
-            self.recorder, self._memories = FragmentRecorder(self.spec, size), AgentMemories(size)
+            self.recorder = FragmentRecorder(self.spec, size)
+            self._memories = AgentMemories(size)
         self._assignment = assignment
         self.window.granted_steps = assignment.window_steps
 
@@ -120,7 +126,9 @@ class BehaviorRunner:
         """Drop the state of a stream that has ended. Running episodes and memories continue."""
         self.recorder.drain(with_rows=False)
         self.recorder.tracker.disown_running()
-        self.window, self._policies, self._pending_weights = SendWindow(self._players), {}, {}
+        self.window = SendWindow(self._players)
+        self._policies = {}
+        self._pending_weights = {}
 
     def act(self, requests: Sequence[DecisionRequest]) -> Iterator[tuple[DecisionRequest, Actions]]:
         """Choose and record actions, in one batch for each policy or opponent snapshot."""
@@ -177,9 +185,11 @@ class BehaviorRunner:
         )
         empty = np.empty((len(masks), 0))
         continuous, discrete = (outputs.pop(f"{kind}_for_unity", empty) for kind in Actions._fields)
-        next_memory, outputs["memory"] = outputs.pop("next_memory", None), memory
+        next_memory = outputs.pop("next_memory", None)
+        outputs["memory"] = memory
 
-        actions, end = [], 0
+        actions = []
+        end = 0
         for player, brain, entries in requests:
             rows = slice(end, end := end + len(entries))
             if entries.kind.any():

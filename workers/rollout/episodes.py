@@ -77,7 +77,8 @@ class AgentEpisode:
 
     def outcome(self, side: Hashable) -> Outcome:
         """Describe the game that this episode has ended, as the last of its group."""
-        first_tick, reward = self.first_tick, self.reward
+        first_tick = self.first_tick
+        reward = self.reward
         if self.group:
             first_tick = self.group.first_tick
             reward = self.group.members_reward / self.group.ended_members

@@ -70,7 +70,8 @@ class GraphInference(Inference):
         model, names = self._graph
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(arrays[name]) for name in names]
         session = open_session(model, dict(zip(names, values, strict=True)))
-        self._session, self._weight_buffers = session, (arrays, values)
+        self._session = session
+        self._weight_buffers = (arrays, values)
         self._input_names = [port.name for port in session.get_inputs()]
         self._output_names = [port.name for port in session.get_outputs()]
 

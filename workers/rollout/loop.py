@@ -54,12 +54,14 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.seconds = defaultdict[Activity, float](float)
-        self._activity, self._since_s = Activity.IDLE, time.perf_counter()
+        self._activity = Activity.IDLE
+        self._since_s = time.perf_counter()
 
     def switch(self, activity: Activity) -> None:
         now_s = time.perf_counter()
         self.seconds[self._activity] += now_s - self._since_s
-        self._activity, self._since_s = activity, now_s
+        self._activity = activity
+        self._since_s = now_s
 
 
 class RolloutLoop:
@@ -79,17 +81,24 @@ class RolloutLoop:
         notify: Callable[[Notice], None],
         is_for_one_play: bool,
     ) -> None:
-        self._plan, self._notify, self._is_for_one_play = plan, notify, is_for_one_play
-        self._players, self._link, self._lesson = players, link, lesson
-        self._seed, self._lockstep = welcome.seeds[0], welcome.lockstep
+        self._plan = plan
+        self._notify = notify
+        self._is_for_one_play = is_for_one_play
+        self._players = players
+        self._link = link
+        self._lesson = lesson
+        self._seed = welcome.seeds[0]
+        self._lockstep = welcome.lockstep
         self._behaviors: dict[str, BehaviorRunner] = {}
         self._brains: list[Brain] = []  # in the order in which they were first seen
         self._stats: list[PlayerStat] = []
-        self._teams, self._stats_lesson = TeamAssignment(), 0
+        self._teams = TeamAssignment()
+        self._stats_lesson = 0
         self._games = GameReporter(self._behaviors, self._brains, self._teams)
         self._ticks_since_flush = 0
         self._flushed_s = self._pulsed_s = time.monotonic()
-        self._stopwatch, self._is_paused = Stopwatch(), False
+        self._stopwatch = Stopwatch()
+        self._is_paused = False
         for tick in filter(None, (player.tick for player in players)):  # left by an earlier run
             self._validate_tick(tick)
 
@@ -107,7 +116,9 @@ class RolloutLoop:
         if lesson != self._lesson:
             for player in self._players:
                 player.invalidate_lesson()
-        self._link, self._lesson, self._lockstep = link, lesson, welcome.lockstep
+        self._link = link
+        self._lesson = lesson
+        self._lockstep = welcome.lockstep
         self._is_paused = False
         for behavior in self._behaviors.values():
             behavior.reset_stream()
@@ -152,9 +163,12 @@ class RolloutLoop:
         """Send all recorded experience and stats."""
         deliveries = tuple(filter(None, (b.take_delivery() for b in self._behaviors.values())))
         if deliveries or self._stats:
-            stats, lesson = tuple(self._stats), self._stats_lesson
+            stats = tuple(self._stats)
+            lesson = self._stats_lesson
             self._link.send(Report(deliveries=deliveries, stats=stats, stats_lesson=lesson))
-        self._stats, self._ticks_since_flush, self._flushed_s = [], 0, time.monotonic()
+        self._stats = []
+        self._ticks_since_flush = 0
+        self._flushed_s = time.monotonic()
 
     def _read_logs(self, number: int) -> str:
         players = self._plan.players
@@ -214,7 +228,8 @@ class RolloutLoop:
     def _validate_tick(self, tick: Tick) -> None:
         """Check a tick as it arrives, and announce the behaviours and teams that are new."""
         all_entries = (*tick.endings.items(), *tick.decisions.items())
-        specs, brains = [], []
+        specs = []
+        brains = []
         for brain, entries in all_entries:
             if brain.behavior not in self._behaviors:
                 seed = derive_seed(self._seed, brain.behavior)

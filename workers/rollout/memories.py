@@ -14,7 +14,8 @@ class AgentMemories:
     """
 
     def __init__(self, size: int) -> None:
-        self.size, self._zeros = size, np.zeros(size, np.float32)
+        self.size = size
+        self._zeros = np.zeros(size, np.float32)
         self._by_player: defaultdict[int, dict[int, Floats]] = defaultdict(dict)  # then by agent
 
     def get(self, player: int, agents: Ints) -> Floats:

@@ -24,9 +24,12 @@ _MAX_GROWTH = 2.0  # of the range in one message, so that an explosion does not 
 _HEADROOM = 3.0  # of the limit over an accepted spike
 # A spike is accepted when it occurs in `_FREQUENT_ROWS` of about the last `_RECENT_ROWS` rows. One
 # message counts as a few rows at most, since one glitch may reach every agent.
-_FREQUENT_ROWS, _RECENT_ROWS, _MAX_ROWS_PER_MESSAGE = 50, 10_000, 16
+_FREQUENT_ROWS = 50
+_RECENT_ROWS = 10_000
+_MAX_ROWS_PER_MESSAGE = 16
 # An extreme spike needs more rows than one agent that is stuck for an episode would produce.
-_EXTREME_RATIO, _FREQUENT_EXTREME_ROWS = 1e4, 1000
+_EXTREME_RATIO = 1e4
+_FREQUENT_EXTREME_ROWS = 1000
 _RECURRENCES = 2.5  # The third moderate spike is accepted, if the first two have not faded.
 
 
@@ -59,7 +62,8 @@ class _RangeTracker:
 
     def __init__(self, source: str, columns: int, rule: _SpikeRule) -> None:
         self.source = source
-        self._rule, self._bound = rule, np.ones(columns, np.float32)
+        self._rule = rule
+        self._bound = np.ones(columns, np.float32)
         self._min_limit = np.full(columns, rule.plausible)
         self._recurrences, self._recent_spikes = np.zeros((2, columns))
         self._rows = self._rows_at_last_spike = 0
@@ -84,7 +88,8 @@ class _RangeTracker:
         if magnitudes.max(initial=0) <= self._rule.plausible / _SPIKE_RATIO:
             return values  # The usual case: too small to be a spike, or to move the limit.
         by_row = self._by_row(magnitudes)
-        peaks, limit = by_row.max(axis=0), np.maximum(self._min_limit, _SPIKE_RATIO * self._bound)
+        peaks = by_row.max(axis=0)
+        limit = np.maximum(self._min_limit, _SPIKE_RATIO * self._bound)
         is_spike = peaks > limit
         self._bound = np.where(
             is_spike, self._bound, peaks.clip(self._bound, _MAX_GROWTH * self._bound)
@@ -104,7 +109,8 @@ class _RangeTracker:
 
     def _count_spikes(self, spikes: Bools, ratios: Array) -> Bools:
         """Count a message's spikes, [R, columns], and return which columns now accept them."""
-        counts, rows_since = spikes.sum(axis=0), self._rows - self._rows_at_last_spike
+        counts = spikes.sum(axis=0)
+        rows_since = self._rows - self._rows_at_last_spike
         is_moderate = (counts > 0) & (ratios < self._rule.moderate_ratio)
         self._recent_spikes *= math.exp(-rows_since / _RECENT_ROWS)
         self._recent_spikes += counts * min(1.0, _MAX_ROWS_PER_MESSAGE / len(spikes))
@@ -122,9 +128,12 @@ class OutlierFilter:
     """Clips one behaviour's spikes to the range seen so far, with rate-limited warnings."""
 
     def __init__(self, spec: BehaviorSpec, notify: Callable[[Notice], None]) -> None:
-        self._name, self._notify, self._throttle = spec.name, notify, Throttle()
+        self._name = spec.name
+        self._notify = notify
+        self._throttle = Throttle()
         self._held_back: tuple[Array, ...] | None = None
-        self._has_started, self._widening_throttle = False, Throttle()
+        self._has_started = False
+        self._widening_throttle = Throttle()
         self._ranges: list[_RangeTracker] = []
         for sensor in spec.observations:
             width = 1 if sensor.is_image else sensor.shape[-1]

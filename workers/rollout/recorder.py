@@ -29,7 +29,8 @@ class FragmentRecorder:
     """
 
     def __init__(self, spec: BehaviorSpec, memory_size: int) -> None:
-        self._spec, self._memory_size = spec, memory_size
+        self._spec = spec
+        self._memory_size = memory_size
         self._row_bytes = sum(
             math.prod(column.shape) * np.dtype(column.dtype).itemsize
             for column in Fragment.layout(spec, memory_size).values()
@@ -38,7 +39,8 @@ class FragmentRecorder:
         self._episodes: list[Episode] = []
         self._players: set[int] = set()  # that have rows in the chunks
         self._chunks: list[tuple[slice, _Columns]] = []
-        self.opponent_decisions, self.games = Counter[int](), list[Game]()
+        self.opponent_decisions = Counter[int]()
+        self.games: list[Game] = []
         self._rows = self.decisions = self._invalid_decisions = 0
 
     @property
@@ -97,7 +99,9 @@ class FragmentRecorder:
         )
         self._episodes = []
         self._players = set()
-        self._chunks, self.opponent_decisions, self.games = [], Counter(), []
+        self._chunks = []
+        self.opponent_decisions = Counter()
+        self.games = []
         self._rows = self.decisions = self._invalid_decisions = 0
         return delivery
 

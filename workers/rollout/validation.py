@@ -17,7 +17,9 @@ class ObservationValidator:
     """Checks entries for unusable values and fully masked branches, with rate-limited warnings."""
 
     def __init__(self, notify: Callable[[Notice], None]) -> None:
-        self._notify, self._throttle, self._count = notify, Throttle(), 0
+        self._notify = notify
+        self._throttle = Throttle()
+        self._count = 0
 
     def __call__(self, entries: AgentSteps) -> AgentSteps:
         """Return the same entries if all are valid, or else a repaired copy.

@@ -37,7 +37,8 @@ def find_scene(name: str) -> type[Scene]:
     name, _, behaviors = name.removeprefix(PREFIX).partition("=")
     if name not in SCENES:
         raise CorralError(f"There is no built-in scene {name!r}. There are: {', '.join(SCENES)}.")
-    scene, names = SCENES[name], tuple(behaviors.split(","))
+    scene = SCENES[name]
+    names = tuple(behaviors.split(","))
     if len(names) > scene.teams:
         raise CorralError(f"The scene {name} has {scene.teams} team(s), not {len(names)}.")
     return type(scene.__name__, (scene,), {"names": names}) if behaviors else scene

@@ -10,7 +10,8 @@ from workers.scenes.scene import Scene
 
 _SIDE, _APPLE = 24, 5  # pixels
 _HALF = _SIDE // 2
-_RIPE, _UNRIPE = (230, 40, 30), (60, 200, 40)
+_RIPE = (230, 40, 30)
+_UNRIPE = (60, 200, 40)
 _BRIGHTEST_LEAF = 60
 
 

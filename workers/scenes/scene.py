@@ -31,7 +31,8 @@ class EnvParameters:
             return np.full(count, sampler.values[0])
         if sampler.kind == "gaussian":
             return rng.normal(sampler.values[0], sampler.values[1], count)
-        lows, highs = np.array(sampler.values[::2]), np.array(sampler.values[1::2])
+        lows = np.array(sampler.values[::2])
+        highs = np.array(sampler.values[1::2])
         widths = np.maximum(highs - lows, 1e-12)
         interval = rng.choice(len(lows), count, p=widths / widths.sum())
         return rng.uniform(lows[interval], highs[interval])
@@ -58,7 +59,9 @@ class Scene(ABC):
         `rng` must be the only source of randomness besides `parameters`, which may change at any
         time.
         """
-        self.agents, self.rng, self.parameters = agents, rng, parameters
+        self.agents = agents
+        self.rng = rng
+        self.parameters = parameters
         self.stats: list[PlayerStat] = []
         """Whatever is appended goes to the trainer, as with Unity's StatsRecorder."""
         self.is_present = np.ones(agents, bool)

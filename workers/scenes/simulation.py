@@ -20,7 +20,8 @@ class Simulation(SyncEnvironment):
         self, scene: type[Scene], seed: int, num_areas: int = 1, target_frame_rate: int = -1
     ) -> None:
         """Build the scene with `num_areas` times its agents. The first reply must be a reset."""
-        self._frame_s, self._next_frame_s = max(0.0, 1 / (target_frame_rate or -1)), 0.0
+        self._frame_s = max(0.0, 1 / (target_frame_rate or -1))
+        self._next_frame_s = 0.0
         self._parameters = EnvParameters()
         self._agents = np.arange(scene.agents_per_area * num_areas, dtype=np.int32)
         self._scene = scene(len(self._agents), np.random.default_rng(seed), self._parameters)
@@ -38,9 +39,11 @@ class Simulation(SyncEnvironment):
             time.sleep(max(0.0, self._next_frame_s - time.monotonic()))
             self._next_frame_s = time.monotonic() + self._frame_s
         self._parameters.update(reply.parameters)
-        scene, endings = self._scene, {}
+        scene = self._scene
+        endings = {}
         if reply.reset:
-            reward, restarting = np.zeros(len(self._agents)), self._agents
+            reward = np.zeros(len(self._agents))
+            restarting = self._agents
         else:
             reward, terminated = scene.advance(self._gather(reply))
             self._steps += 1
@@ -57,12 +60,14 @@ class Simulation(SyncEnvironment):
             scene.is_present[restarting] = True
             self._steps[restarting] = reward[restarting] = scene.group_reward[restarting] = 0
         deciding = np.full(len(self._agents), RowKind.DECISION)
-        stats, scene.stats = scene.stats, []
+        stats = scene.stats
+        scene.stats = []
         return Tick(endings, self._agent_steps(scene.is_present, deciding, reward), stats)
 
     def _gather(self, reply: Reply) -> Actions:
         """Merge the brains' actions into one row per agent, with zeros for inactive agents."""
-        spec, count = self._scene.spec.actions, len(self._agents)
+        spec = self._scene.spec.actions
+        count = len(self._agents)
         continuous = np.zeros((count, spec.continuous_size), np.float32)
         discrete = np.zeros((count, spec.branches), np.int32)
         for brain, actions in reply.actions.items():
@@ -74,7 +79,8 @@ class Simulation(SyncEnvironment):
         return Actions(continuous, discrete)
 
     def _agent_steps(self, is_listed: Bools, kind: Ints, reward: Array) -> dict[Brain, AgentSteps]:
-        scene, by_brain = self._scene, {}
+        scene = self._scene
+        by_brain = {}
         sensors = list(zip(scene.spec.observations, scene.observe(), strict=True))
         for brain, spec in self._specs.items():
             if len(agents := self._agents[is_listed & self._team_masks[brain]]):

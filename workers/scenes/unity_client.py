@@ -90,7 +90,8 @@ def _encode(tick: Tick, brains: dict[str, Brain]) -> pb.Output:
     for brain, steps in (*tick.endings.items(), *tick.decisions.items()):
         key = f"{brain.behavior}?team={brain.team}"
         if key not in brains:
-            brains[key], actions = brain, steps.spec.actions
+            brains[key] = brain
+            actions = steps.spec.actions
             spec = pb.ActionSpec(
                 continuous_size=actions.continuous_size,
                 branch_count=actions.branches,
@@ -130,7 +131,8 @@ def _observation(sensor: ObservationSpec, reading: Array) -> pb.Observation:
     if sensor.is_8_bit:  # The scenes' cameras all have three colours.
         file = io.BytesIO()
         Image.fromarray(reading).save(file, "PNG", compress_level=1)
-        message.compression, message.compressed = PNG, file.getvalue()
+        message.compression = PNG
+        message.compressed = file.getvalue()
     else:
         message.floats.packed = reading.tobytes()
     return message

@@ -25,14 +25,17 @@ def plot(points: Sequence[tuple[int, float]], width: int, height: int, fills: st
     if len(points) < 2:
         return []
     columns = max(2, width - _LABEL_WIDTH - 1)
-    first, last = min(points)[0], max(points)[0]
+    first = min(points)[0]
+    last = max(points)[0]
     by_column = defaultdict(list)
     for step, value in points:
         by_column[round((step - first) * (columns - 1) / max(1, last - first))].append(value)
     filled = sorted(by_column)
     curve = np.interp(range(columns), filled, [fmean(by_column[column]) for column in filled])
 
-    low, high, levels = curve.min(), curve.max(), len(fills) - 1
+    low = curve.min()
+    high = curve.max()
+    levels = len(fills) - 1
     bars = 1 + np.rint((curve - low) / ((high - low) or 1) * (height * levels - 1)).astype(int)
     labels = {height - 1: f"{high:.4g}", 0: f"{low:.4g}"}
     lines = [
@@ -40,5 +43,6 @@ def plot(points: Sequence[tuple[int, float]], width: int, height: int, fills: st
         + "".join(fills[level] for level in (bars - row * levels).clip(0, levels))
         for row in reversed(range(height))
     ]
-    start, end = f"{first:,}", f"{last:,}"
+    start = f"{first:,}"
+    end = f"{last:,}"
     return [*lines, " " * (_LABEL_WIDTH + 1) + start + end.rjust(columns - len(start))]

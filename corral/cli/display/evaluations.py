@@ -12,7 +12,8 @@ _MAX_STATS = 40
 
 
 def describe_evaluations(results: Sequence[Evaluation]) -> str:
-    lines, has_teams = [], any(each.team for each in results)
+    lines = []
+    has_teams = any(each.team for each in results)
     for each in results:
         means = {"return": each.reward, "group return": each.group_reward, "length": each.length}
         figures = ", ".join(

@@ -32,7 +32,8 @@ def describe_model(path: Path) -> dict[str, list[str]]:
     engines = [f"only {ENGINE_NAMES[engine]}"] if engine else list(ENGINE_NAMES.values())
     if needs_sentis_2_6(model):
         engines = ["only Sentis 2.6 and later (com.unity.ai.inference), because of its opset"]
-    about, problems = ModelInfo.read_from(model), list(find_unity_problems(model))
+    about = ModelInfo.read_from(model)
+    problems = list(find_unity_problems(model))
     lessons = about.lessons.items()
     return {
         "model": [f"by {model.producer_name} {model.producer_version}"],

@@ -56,7 +56,8 @@ def describe_state(run: RunStats) -> list[str]:
 
 
 def describe_workers(workers: Sequence[WorkerStats]) -> str:
-    lines, usual = [], mode([worker.build for worker in workers if worker.build] or [""])
+    lines = []
+    usual = mode([worker.build for worker in workers if worker.build] or [""])
     for worker in workers:
         joined = timedelta(seconds=round(worker.connected_s))
         figures = f"{worker.steps_per_s:,.0f} steps/s, {worker.restarts} restart(s)"

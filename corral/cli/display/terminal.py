@@ -34,7 +34,9 @@ class _LineHandler(logging.Handler):
 
     def __init__(self, *, to_stderr: bool = False, output: OutputThread | None = None) -> None:
         super().__init__()
-        self._to_stderr, self._output, self._dropped = to_stderr, output, 0
+        self._to_stderr = to_stderr
+        self._output = output
+        self._dropped = 0
 
     @override
     def emit(self, record: logging.LogRecord) -> None:
@@ -48,7 +50,8 @@ class _LineHandler(logging.Handler):
                 warning = (
                     f"[WARNING] {self._dropped:,} lines were left out while nothing read them."
                 )
-                line, self._dropped = f"{warning}\n{line}", 0
+                line = f"{warning}\n{line}"
+                self._dropped = 0
             self._output.post(self._print, line)
 
     def _print(self, line: str) -> None:
@@ -74,7 +77,8 @@ def printing_in_background(stop: StopRequest) -> Iterator[OutputThread]:
     If stdout is still stalled at the end, this exits the process, which would otherwise hang in
     Python's final flush.
     """
-    output, error = OutputThread("terminal"), None
+    output = OutputThread("terminal")
+    error = None
     _set_handler(_LineHandler(output=output))
     try:
         yield output
@@ -92,7 +96,8 @@ def printing_in_background(stop: StopRequest) -> Iterator[OutputThread]:
 
 def _set_handler(handler: logging.Handler) -> None:
     for logger in map(logging.getLogger, PACKAGES):
-        logger.handlers, logger.propagate = [handler], False
+        logger.handlers = [handler]
+        logger.propagate = False
 
 
 class Terminal(StatsWriter):
@@ -100,7 +105,8 @@ class Terminal(StatsWriter):
 
     def __init__(self, output: OutputThread, *, inference: bool) -> None:
         self._state = "Not Training" if inference else "Training"
-        self._output, self._inference = output, inference
+        self._output = output
+        self._inference = inference
         self._tasks: dict[str, TaskID] = {}
         width = shutil.get_terminal_size().columns - 3  # An echoed ^C must not wrap the last bar.
         self._bars = Progress(

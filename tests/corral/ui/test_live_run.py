@@ -48,7 +48,8 @@ def download(page, item):
 
 
 def test_a_run_is_steered_and_followed_to_its_end_and_beyond(commands, browser):
-    served, folder = Served(commands), commands.folder / "results/live"
+    served = Served(commands)
+    folder = commands.folder / "results/live"
     with open_page(browser, served) as page:
         expect(page.get_by_text("No runs yet")).to_be_visible()
         run = train(commands, "builtin:ferry")
@@ -126,7 +127,8 @@ def test_a_run_is_steered_and_followed_to_its_end_and_beyond(commands, browser):
 def test_workers_are_added_read_and_removed(commands, browser):
     build = make_build(commands.folder, TEST_PLAYER)
     run = train(commands, build, "--env-args", "--slow", 0, "--crash-at", 40)
-    served, client = Served(commands), run.client("live")
+    served = Served(commands)
+    client = run.client("live")
     with open_page(browser, served) as page:
         page.goto("/workers?name=live")
         own = page.get_by_role("row", name="worker-0")

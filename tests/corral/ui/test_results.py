@@ -33,7 +33,8 @@ def test_a_thinned_curve_keeps_its_ends_and_extremes_in_order(values, points):
 
 
 def test_every_lone_spike_of_a_long_curve_survives():
-    values, spikes = np.zeros(50_000), np.arange(123, 50_000, 997)
+    values = np.zeros(50_000)
+    spikes = np.arange(123, 50_000, 997)
     values[spikes] = np.resize([1, -2, 3], len(spikes))
     assert set(spikes) < set(curve_of(values).thinned(240).steps)
 
@@ -43,7 +44,8 @@ def test_smoothing_averages_a_value_with_those_before_it():
 
 
 def test_curves_follow_a_file_that_grows_and_is_rewritten_by_a_resume(tmp_path):
-    writer, curves = CsvWriter(path := tmp_path / "curves.log", tmp_path / "stats.csv"), Curves()
+    writer = CsvWriter(path := tmp_path / "curves.log", tmp_path / "stats.csv")
+    curves = Curves()
 
     def read_after(*points):
         for step, value in points:
@@ -111,7 +113,8 @@ def test_the_table_of_an_earlier_release_reads_the_same_as_a_spreadsheet_saves_i
     def points():
         return {key: np.array(curve).tolist() for key, curve in open_run(run).curves().items()}
 
-    before, path = points(), run / "stats.csv"
+    before = points()
+    path = run / "stats.csv"
     edited = save(path.read_text()).encode()
     assert edited != path.read_bytes()
     path.write_bytes(edited)

@@ -44,7 +44,8 @@ def open_run(page):
 
 
 def test_another_port_is_sent_nothing_and_bookmarks_work(commands, other_server):
-    served, (other, requests) = Served(commands), other_server
+    served = Served(commands)
+    (other, requests) = other_server
     with chromium() as browser, open_page(browser, served) as page:
         open_run(page)
         bookmark = page.url
@@ -75,7 +76,8 @@ def test_the_browser_is_opened_at_a_url_that_works_once(commands):
     assert url.startswith("http://127.0.0.1:")
     assert started.wait_to_say(r"token=(\S+)")[1] not in url
     with chromium() as browser:
-        first, second = browser.new_page(), browser.new_page()
+        first = browser.new_page()
+        second = browser.new_page()
         first.goto(url)
         open_run(first)
         second.goto(url)
@@ -84,7 +86,8 @@ def test_the_browser_is_opened_at_a_url_that_works_once(commands):
 
 @pytest.mark.skipif(not can_isolate(), reason="needs network namespaces")
 def test_the_page_works_over_tls_beyond_loopback(commands):
-    machine, host = Namespace(commands), "10.9.0.1"
+    machine = Namespace(commands)
+    host = "10.9.0.1"
     machine.ip(f"address add {host}/32 dev lo")
     served = Served(commands, "--host", host, prefix=machine.prefix)
     program = write_script(

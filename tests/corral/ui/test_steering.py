@@ -50,7 +50,8 @@ def apply(page, name, value):
 
 def test_set_trims_a_name_and_asks_before_a_likely_mistake(commands, browser):
     run = train(commands, "builtin:ferry", "live")
-    served, client = Served(commands), run.client("live")
+    served = Served(commands)
+    client = run.client("live")
     run.wait_for(lambda: any(each.step > 10 for each in client.stats().behaviors.values()))
     with open_page(browser, served) as page:
         page.goto("/run?name=live")

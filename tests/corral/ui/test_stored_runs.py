@@ -26,7 +26,8 @@ ODD_NAME = "{{ 7 + 6 }} & #1 \N{SNOWMAN} 100%" + "<img src=x onerror=alert(1)>" 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     commands = Commands(tmp_path_factory.mktemp("site"))
-    results, quick = commands.folder / "results", "--num-workers 0 --seed 1 --no-auto --set"
+    results = commands.folder / "results"
+    quick = "--num-workers 0 --seed 1 --no-auto --set"
     runs = [
         commands.start(*f"train --env builtin:{scene} --run-id {name} {quick} {words}".split())
         for scene, name, words in (

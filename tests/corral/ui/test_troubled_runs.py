@@ -38,7 +38,8 @@ def test_the_log_that_opens_is_the_end_of_the_player_that_crashed(commands, brow
     build = make_build(commands.folder, TEST_PLAYER)
     faults = "--slow", 0, 1, "--crash-at", 40, "--faulty", 1
     run = train(commands, "--env", build, "--num-envs", 2, "--env-args", *faults)
-    served, client = Served(commands), run.client("live")
+    served = Served(commands)
+    client = run.client("live")
     run.wait_to_say("Restarting a player")
     run.wait_for(lambda: all(each.connected for each in client.workers()[0].players))
     run.wait_for(lambda: client.workers()[0].players[1].restarts)
@@ -62,7 +63,8 @@ def test_the_log_that_opens_is_the_end_of_the_player_that_crashed(commands, brow
 def test_workers_that_fail_or_vanish_stay_listed_with_the_reason(commands, browser):
     build = make_build(commands.folder, TEST_PLAYER)
     run = train(commands, "--env", build, "--env-args", "--slow", 0)
-    served, client = Served(commands), run.client("live")
+    served = Served(commands)
+    client = run.client("live")
     run.wait_for(lambda: client.stats().behaviors)
     join = "worker", "--learner", run.address("live")
     crashes = "--max-lifetime-restarts", 1, "--env-args", "--crash-at", 5, "--every-life"
@@ -90,7 +92,8 @@ def test_workers_that_fail_or_vanish_stay_listed_with_the_reason(commands, brows
 
 
 def test_a_frozen_player_is_named_long_before_its_timeout(commands, browser):
-    build, gate = make_build(commands.folder, TEST_PLAYER), commands.folder / "gate"
+    build = make_build(commands.folder, TEST_PLAYER)
+    gate = commands.folder / "gate"
     freezes = "--slow", 0, "--gated", 0, "--gate", gate
     train(commands, "--env", build, "--timeout-wait", 3600, "--env-args", *freezes)
     with open_page(browser, Served(commands)) as page:

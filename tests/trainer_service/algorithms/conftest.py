@@ -5,7 +5,8 @@ import torch
 @pytest.fixture(scope="session")
 def meta_adam():
     """torch has a meta kernel only for Adam with a constant rate."""
-    kernels, operator = torch.library.Library("aten", "IMPL"), torch.ops.aten._fused_adam_.tensor_lr
+    kernels = torch.library.Library("aten", "IMPL")
+    operator = torch.ops.aten._fused_adam_.tensor_lr
     if not operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta):
         kernels.impl("_fused_adam_.tensor_lr", lambda *_, **__: None, "Meta")
     return kernels

@@ -24,7 +24,8 @@ def test_the_parallel_scan_equals_the_plain_recursion_on_long_trajectories():
     rng = np.random.default_rng(0)
     reward, value, next_value = rng.normal(size=(3, 3001)).astype(np.float32)
     is_last = np.append(rng.random(3000) < 0.002, True)
-    expected, later = np.zeros(3001), 0.0
+    expected = np.zeros(3001)
+    later = 0.0
     for t in reversed(range(3001)):
         later = 0.0 if is_last[t] else later
         later = expected[t] = reward[t] + 0.999 * next_value[t] - value[t] + 0.999 * later

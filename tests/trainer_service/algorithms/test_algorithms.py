@@ -37,7 +37,8 @@ CASES = pytest.mark.parametrize(
 
 def build(trainer, actions, memory, **options):
     """Return an optimizer and two updates' steps, of which the second has larger groups."""
-    spec, network = make_spec(ACTION_SPECS[actions], (3, BUFFER, GOAL)), {"hidden_units": 6}
+    spec = make_spec(ACTION_SPECS[actions], (3, BUFFER, GOAL))
+    network = {"hidden_units": 6}
     signal = {"network_settings": network}
     settings = make_settings(
         trainer_type=trainer,
@@ -47,7 +48,9 @@ def build(trainer, actions, memory, **options):
         reward_signals={"extrinsic": {}, "curiosity": signal, "gail": signal | {"demo_path": "a"}},
         behavioral_cloning={"demo_path": "a", "num_epoch": 1, "samples_per_update": 8},
     )
-    buffer, rng, updates = make_buffer(settings), np.random.default_rng(0), []
+    buffer = make_buffer(settings)
+    rng = np.random.default_rng(0)
+    updates = []
     for agents in (2, 3):
         tick, agent = np.divmod(np.arange(rows := 9 * agents), agents)
         columns = {f"obs_{i}": each for i, each in enumerate(random_readings(spec, rows, rng))}

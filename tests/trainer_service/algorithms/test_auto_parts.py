@@ -35,7 +35,8 @@ def auto_settings(trainer="ppo", spec=SPEC, network=None, **hyperparameters):
 
 
 def learn(settings, reward_scale=1, updates=2, **options):
-    optimizer, statistics = make_optimizer(SPEC, settings, **options), []
+    optimizer = make_optimizer(SPEC, settings, **options)
+    statistics = []
     for seed in range(updates):
         steps = random_trajectories(SPEC, settings, 64, seed)
         rows = replace(steps.rows, reward=steps.rows.reward * reward_scale)
@@ -67,7 +68,8 @@ def test_before_any_reward_the_policy_stays_as_it_began():
 @torch.no_grad()
 def test_new_statistics_of_the_returns_leave_the_critics_estimates_alone():
     generator = torch.Generator().manual_seed(0)
-    scale, head = PopArt(), torch.nn.Linear(3, 1)
+    scale = PopArt()
+    head = torch.nn.Linear(3, 1)
     features = torch.randn(5, 3, generator=generator)
     targets = scale(100 + 7 * torch.randn(1000, generator=generator), head)
     assert torch.std_mean(targets) == pytest.approx((1, 0), abs=1e-3)

@@ -31,7 +31,8 @@ def test_the_policy_loss_clips_each_dimension_and_only_where_it_would_gain():
 )
 def test_a_stale_step_pulls_only_near_both_earlier_policies(advantage, acted, proximal, now, pulls):
     acted, proximal, now = (tensor([[p]]).log() for p in (acted, proximal, now))
-    weights, advantage = lag_weights(proximal, acted, cap=10), tensor([[advantage]])
+    weights = lag_weights(proximal, acted, cap=10)
+    advantage = tensor([[advantage]])
     max_gain = max_gains(advantage, weights, tensor(False), epsilon=0.2)
     clipped_policy_loss(now.requires_grad_(), proximal, weights * advantage, max_gain).backward()
     assert bool(now.grad) == pulls

@@ -21,7 +21,9 @@ from tests.support.data import (
 from trainer_service.buffers.rollout_buffer import RolloutBuffer
 from trainer_service.core.specs import ActionSpec
 
-SPEC, GAMMA, SIZE = make_spec(ActionSpec(1), sensors=(2,)), 0.5, MEMORY["memory_size"]
+SPEC = make_spec(ActionSpec(1), sensors=(2,))
+GAMMA = 0.5
+SIZE = MEMORY["memory_size"]
 
 
 def recurrent_ppo(shared_critic=False):
@@ -38,13 +40,12 @@ def recurrent_ppo(shared_critic=False):
 @torch.no_grad()
 def play(ppo, rows):
     """Yield rows of agents that act at different rates, numbered by `tick`, with their values."""
-    rng, critic = np.random.default_rng(0), ppo.critic.trunk or ppo.policy.trunk
+    rng = np.random.default_rng(0)
+    critic = ppo.critic.trunk or ppo.policy.trunk
     memories = defaultdict(lambda: torch.zeros(2, 1, SIZE))
     for number in range(rows):
-        agent, observation = (
-            rng.choice(4, p=[0.5, 0.3, 0.15, 0.05]),
-            torch.tensor(rng.normal(size=(1, 2))),
-        )
+        agent = rng.choice(4, p=[0.5, 0.3, 0.15, 0.05])
+        observation = torch.tensor(rng.normal(size=(1, 2)))
         kind = TRUNCATED if agent in memories and rng.random() < 0.06 else DECISION
         policy_memory, critic_memory = memories[agent]
         output = ppo.policy.act(
@@ -66,20 +67,21 @@ def play(ppo, rows):
 
 @pytest.mark.parametrize("shared_critic", [False, True])
 def test_each_agent_keeps_its_own_memory_across_fragments_updates_and_episodes(shared_critic):
-    ppo, buffer = recurrent_ppo(shared_critic), RolloutBuffer(15, time_horizon=6, sequence_length=4)
-    true_values, updates = [], 0
+    ppo = recurrent_ppo(shared_critic)
+    buffer = RolloutBuffer(15, time_horizon=6, sequence_length=4)
+    true_values = []
+    updates = 0
     for fragment, value in list(play(ppo, rows=200)):
         true_values.append(value)
         buffer.add(0, fragment)
         if not buffer.is_due:
             continue
-        updates, trajectories = updates + 1, buffer.pop_trajectories()
+        updates = updates + 1
+        trajectories = buffer.pop_trajectories()
         values = torch.tensor(true_values)[trajectories.rows.tick]
         for minibatch in ppo.prepare(trajectories, 0.0).minibatches:
-            steps, names = (
-                steps_of(minibatch),
-                ("proximal_log_probs", "weighted_advantages", "returns"),
-            )
+            steps = steps_of(minibatch)
+            names = ("proximal_log_probs", "weighted_advantages", "returns")
             proximal, advantage, returns = (target_of(minibatch, name) for name in names)
             torch.testing.assert_close(proximal, steps.behavior_log_probs)
             torch.testing.assert_close(returns[:, 0], GAMMA * values[steps.outcome])
@@ -92,10 +94,12 @@ def test_each_agent_keeps_its_own_memory_across_fragments_updates_and_episodes(s
 
 
 def test_a_steps_loss_reaches_back_through_its_sequence_and_no_further():
-    ppo, buffer = recurrent_ppo(), RolloutBuffer(1, time_horizon=99)
+    ppo = recurrent_ppo()
+    buffer = RolloutBuffer(1, time_horizon=99)
     buffer.add(0, make_fragment([DECISION] * 8 + [TERMINATED], SPEC, SIZE))
     minibatch = next(iter(ppo.prepare(buffer.pop_trajectories(), 0.0).minibatches))
-    steps, sequences = steps_of(minibatch), minibatch.indices.sequences
+    steps = steps_of(minibatch)
+    sequences = minibatch.indices.sequences
     memory = minibatch.indices.gather_first(minibatch.data.policy_memory)
     observation = steps.observations[0].requires_grad_()
     features = ppo.policy.trunk.unroll([observation], memory, sequences)

@@ -36,10 +36,8 @@ def collect(*fragments, buffer=None):
 
 def groups_by_step(trajectories):
     """Map each step's observation to (group, next group, others' reward, group is over)."""
-    (members, teammate_reward, is_over), observations = (
-        trajectories.groups,
-        trajectories.rows.observations[0],
-    )
+    (members, teammate_reward, is_over) = trajectories.groups
+    observations = trajectories.rows.observations[0]
 
     def group(row):
         return sorted(int(observations[member, 0]) for member in members[row] if member >= 0)
@@ -114,7 +112,8 @@ def estimate_values(poca, trajectories):
 
 
 def test_a_baseline_knows_every_action_but_the_agents_own_and_a_value_knows_none():
-    poca, rows = make_poca(), ([(1, DECISION), (2, DECISION)], [(1, TRUNCATED), (2, TRUNCATED)])
+    poca = make_poca()
+    rows = ([(1, DECISION), (2, DECISION)], [(1, TRUNCATED), (2, TRUNCATED)])
     still, moving = (
         estimate_values(poca, collect(ticks(*rows, continuous=[a, 0, 0, 0]))) for a in (0, 3)
     )

@@ -45,9 +45,11 @@ def feed(settings, replay, ticks):
 
     Three agents play episodes of 6 steps. An observation is 1000 * agent + the tick.
     """
-    buffer, memory_size = make_buffer(settings), settings.policy.memory_size
+    buffer = make_buffer(settings)
+    memory_size = settings.policy.memory_size
     for tick in ticks:
-        kind, agent = TERMINATED if tick % 7 == 6 else DECISION, np.arange(3)
+        kind = TERMINATED if tick % 7 == 6 else DECISION
+        agent = np.arange(3)
         rows = make_fragment([kind] * 3, SPEC, memory_size, agent=agent, obs_0=1000 * agent + tick)
         buffer.add(0, rows)
         if buffer.is_due:
@@ -166,7 +168,8 @@ def test_the_weights_of_entropy_fall_while_it_is_above_its_target():
 
 
 def test_a_branch_is_not_asked_for_entropy_that_its_mask_forbids():
-    settings, only_one = sac_settings(learning_rate=1e-2), [[1, 0, 0, 0, 1]]
+    settings = sac_settings(learning_rate=1e-2)
+    only_one = [[1, 0, 0, 0, 1]]
     steps = one_step_episodes(SPEC, settings, count=20, action_mask=only_one, discrete=[[0, 1]])
     assert (
         run_update(make_optimizer(SPEC, settings), steps)[-1]["Policy/Discrete Entropy Coeff"] == 1
@@ -176,7 +179,8 @@ def test_a_branch_is_not_asked_for_entropy_that_its_mask_forbids():
 @pytest.mark.parametrize(("apart", "expected"), [(None, 60), (0.5, 120), (40, 1)])
 def test_reward_signals_learn_at_their_own_rate(apart, expected):
     settings = sac_settings(signals={"rnd": {}}, reward_signal_steps_per_update=apart)
-    sac, steps = make_optimizer(SPEC, settings), one_step_episodes(SPEC, settings, count=30)
+    sac = make_optimizer(SPEC, settings)
+    steps = one_step_episodes(SPEC, settings, count=30)
     statistics = run_update(sac, steps) + run_update(sac, steps)
     assert sum("Losses/RND Loss" in each for each in statistics) == expected
 

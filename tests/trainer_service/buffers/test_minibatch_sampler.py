@@ -6,7 +6,8 @@ from trainer_service.buffers.minibatch_sampler import MinibatchSampler
 
 def sample(lengths, batch_size, sequence_length, epochs=1, **options):
     is_last = np.concatenate([np.arange(length) == length - 1 for length in lengths])
-    rng, cpu = np.random.default_rng(0), torch.device("cpu")
+    rng = np.random.default_rng(0)
+    cpu = torch.device("cpu")
     return list(
         MinibatchSampler(batch_size, sequence_length, epochs, rng, cpu, **options).sample(is_last)
     )

@@ -62,7 +62,8 @@ def test_what_follows_the_last_whole_horizon_waits_for_the_next_update():
 @pytest.mark.parametrize("kind", [RolloutBuffer, GroupBuffer])
 @pytest.mark.parametrize(("agents", "length"), [(1200, 2), (100, 21), (16, 64)])
 def test_many_agents_shorten_the_open_trajectories_instead_of_waiting(kind, agents, length):
-    buffer, lengths = kind(1024, 64), []
+    buffer = kind(1024, 64)
+    lengths = []
     for tick in range(2 * length + 1):
         buffer.add(0, numbered([DECISION] * agents, agent=np.arange(agents), tick=tick))
         if buffer.is_due:
@@ -87,7 +88,9 @@ def test_an_ending_without_a_decision_is_ignored():
 
 def reference(rows):
     """Follow each agent on its own, and list its steps and why its other decisions are lost."""
-    pairs, lost, last_decision = [], Counter(), {}
+    pairs = []
+    lost = Counter()
+    last_decision = {}
     for number, (kind, *agent) in enumerate(rows):
         if (previous := last_decision.pop(tuple(agent), None)) is not None:
             if kind in (CUT, INVALID):
@@ -118,7 +121,9 @@ def test_every_step_comes_out_once_however_the_rows_are_split(runs, cuts, buffer
     rows = [row for *row, repeats in runs for _ in range(repeats)]
     kinds, players, agents = zip(*rows, strict=True)
     table = numbered(kinds, player=players, agent=agents)
-    buffer, found, lost = RolloutBuffer(buffer_size, horizon), [], Counter()
+    buffer = RolloutBuffer(buffer_size, horizon)
+    found = []
+    lost = Counter()
     for piece in np.split(np.arange(len(rows)), sorted(cuts)):
         lost += buffer.add(0, table.select(piece))
         if buffer.is_due:

@@ -9,9 +9,11 @@ from trainer_service.policy.layers import seeded
 
 def test_it_steps_like_torchs_adam_and_keys_its_state_by_parameter_name():
     with seeded(0):
-        ours, inputs = torch.nn.Linear(3, 2), torch.randn(5, 3)
+        ours = torch.nn.Linear(3, 2)
+        inputs = torch.randn(5, 3)
     theirs = copy.deepcopy(ours)
-    adam, reference = Adam(ours.named_parameters()), torch.optim.Adam(theirs.parameters(), lr=0.1)
+    adam = Adam(ours.named_parameters())
+    reference = torch.optim.Adam(theirs.parameters(), lr=0.1)
     for _ in range(5):
         adam.minimize(ours(inputs).square().sum(), torch.tensor(0.1))
         reference.zero_grad()
@@ -28,7 +30,8 @@ def test_it_steps_like_torchs_adam_and_keys_its_state_by_parameter_name():
 def test_a_second_adam_over_some_of_the_parameters_leaves_the_first_in_charge_too():
     with seeded(0):
         network = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1))
-    whole, part = Adam(network.named_parameters()), Adam(network[1].named_parameters())
+    whole = Adam(network.named_parameters())
+    part = Adam(network[1].named_parameters())
     before = [parameter.item() for parameter in network.parameters()]
     part.minimize(sum(network[1].parameters()).sum(), torch.tensor(0.5))
     whole.minimize(sum(p.sum() for p in network.parameters()), torch.tensor(0.25))

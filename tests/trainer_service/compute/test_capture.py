@@ -55,14 +55,16 @@ def learn(case, *, captures, device="cpu"):
 
 @pytest.fixture
 def graph_calls(monkeypatch):
-    calls, call = [], jit_graph.JitGraph.__call__
+    calls = []
+    call = jit_graph.JitGraph.__call__
     monkeypatch.setattr(jit_graph.JitGraph, "__call__", lambda *all: calls.append(1) or call(*all))
     return calls
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_traced_step_learns_the_same_to_the_bit(case, graph_calls, caplog):
-    found, expected = learn(case, captures=True), learn(case, captures=False)
+    found = learn(case, captures=True)
+    expected = learn(case, captures=False)
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     assert (len(graph_calls) > 4, caplog.text) == (True, "")
 
@@ -136,7 +138,8 @@ class Data:
 
 
 def test_an_updates_data_is_flattened_once_and_not_kept_after_the_update(monkeypatch):
-    flattened, flatten = [], capturer.flatten
+    flattened = []
+    flatten = capturer.flatten
     monkeypatch.setattr(capturer, "flatten", lambda v: flattened.append(type(v[0])) or flatten(v))
     runner = capturer.StepCapturer(jit_graph.JitGraph, dict, "Agent")
 
@@ -164,7 +167,8 @@ def test_an_argument_that_cannot_be_flattened_is_never_captured_as_a_constant(ca
     "select", [lambda x: x[x > 0], lambda x: x[(x > 0).nonzero()], torch.unique]
 )
 def test_a_step_whose_shapes_depend_on_its_data_stays_eager_without_a_warning(select, caplog):
-    runner, data = capturer.StepCapturer(jit_graph.JitGraph, dict, "Agent"), Data(torch.ones(()))
+    runner = capturer.StepCapturer(jit_graph.JitGraph, dict, "Agent")
+    data = Data(torch.ones(()))
 
     def step(data, values):
         return {"count": data.values * len(select(values))}
@@ -175,7 +179,8 @@ def test_a_step_whose_shapes_depend_on_its_data_stays_eager_without_a_warning(se
 
 
 def test_a_captured_step_finishes_while_another_thread_keeps_pythons_lock():
-    matrix, steps_taken = torch.eye(1024), torch.zeros(())
+    matrix = torch.eye(1024)
+    steps_taken = torch.zeros(())
 
     def step(data, inputs):
         product = data[0] @ inputs[0] @ matrix @ matrix
@@ -183,7 +188,9 @@ def test_a_captured_step_finishes_while_another_thread_keeps_pythons_lock():
 
     arguments = [matrix.clone()], [matrix.clone()]
     captured = jit_graph.JitGraph(step, *arguments, undo=steps_taken.zero_)
-    count, seen, may_start = steps_taken.numpy(), [], threading.Event()
+    count = steps_taken.numpy()
+    seen = []
+    may_start = threading.Event()
 
     def keep_the_lock():
         may_start.wait()

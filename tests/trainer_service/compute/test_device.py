@@ -150,7 +150,8 @@ def test_any_algorithms_step_can_be_timed_without_using_up_its_random_numbers(tr
 
 
 def test_the_host_stays_two_steps_ahead_of_a_gpu(monkeypatch):
-    queued, finished = [], []
+    queued = []
+    finished = []
 
     class Event:
         def __init__(self, blocking):

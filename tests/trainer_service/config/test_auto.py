@@ -56,7 +56,8 @@ def test_the_flag_takes_over_the_tuning_lists_it_and_leaves_the_task(resolve, ca
     )
     plain = chosen(BehaviorSettings(auto=True))
     assert (found.hyperparameters, found.time_horizon) == (plain.hyperparameters, 1000)
-    network, written = found.network_settings, resolve(TUNED).behaviors["A"]
+    network = found.network_settings
+    written = resolve(TUNED).behaviors["A"]
     assert (network.hidden_units, network.vis_encode_type) == (128, "resnet")
     assert (found.reward_signals, found.max_steps) == (written.reward_signals, 77)
     assert network.memory == written.network_settings.memory

@@ -134,7 +134,8 @@ behaviors:
 env_settings: {env_path: Builds\Game.exe}
 checkpoint_settings: {results_dir: out\runs, run_id: a\b, initialize_from: a\c}
 """)
-    own, options = settings.behaviors["A"], settings.checkpoint_settings
+    own = settings.behaviors["A"]
+    options = settings.checkpoint_settings
     assert list(own.demo_paths.values()) == [Path("odd\\name.demo"), Path("Demos/x.demo")]
     assert (own.init_path, settings.env_settings.env_path) == (
         Path("results/old/A"),

@@ -23,12 +23,15 @@ def test_unfinished_episodes_alone_are_no_score():
 
 
 def test_a_few_wins_in_a_row_leave_room_for_the_losses_nearby():
-    wins, loss = [Episode(1, 1, 0)] * 10, Episode(0, 1, 0)
+    wins = [Episode(1, 1, 0)] * 10
+    loss = Episode(0, 1, 0)
     assert score_episodes(wins, [*wins, loss]).low < 0.85
 
 
 def test_the_best_of_many_equal_policies_has_their_true_score_within_its_interval():
-    rng, plain, widened = np.random.default_rng(0), 0, 0
+    rng = np.random.default_rng(0)
+    plain = 0
+    widened = 0
     for _ in range(200):
         samples = rng.normal(size=(30, 20))
         best = score_episodes([Episode(r, 1, 0) for r in samples[samples.mean(1).argmax()]])
@@ -129,7 +132,9 @@ def test_four_equal_teams_average_half_the_points_and_one_wins():
 
 
 def test_sides_that_drop_out_in_turn_are_compared_once_the_last_has():
-    judge, first, last = GameJudge(), play(0, [0.1, 0.1]), play(1, [0.1] * 9)
+    judge = GameJudge()
+    first = play(0, [0.1, 0.1])
+    last = play(1, [0.1] * 9)
     assert judge.judge([first], lambda: {0}) == []
     assert {o.side: each.result for o, each in judge.judge([last], tuple)} == {0: 0, 1: 1}
 

@@ -35,7 +35,9 @@ def load(path, actions=HYBRID, sensors=(1,)):
 
 def steps(found):
     """Each is an observation, an action, a reward and the next observation."""
-    rows, now, then = found.rows, found.decision, found.outcome
+    rows = found.rows
+    now = found.decision
+    then = found.outcome
     seen = rows.observations[0]
     columns = seen[now], rows.continuous[now], rows.discrete[now], rows.reward[then], seen[then]
     return list(map(tuple, np.column_stack(columns).tolist()))
@@ -53,7 +55,8 @@ def test_unitys_own_bytes_are_understood(path):
         sensor = b"\x0a\x01\x01\x22\x06\x0a\x04" + struct.pack("<f", seen)
         return b"\x17\x0a\x0d\x6a\x0b" + sensor + b"\x12\x06\x32\x04" + struct.pack("<f", done)
 
-    header, brain = b"\x04\x08\x01\x18\x02".ljust(33, b"\xff"), b"\x04\x4a\x02\x08\x01"
+    header = b"\x04\x08\x01\x18\x02".ljust(33, b"\xff")
+    brain = b"\x04\x4a\x02\x08\x01"
     path.write_bytes(
         header + brain + unity_record(1, 0) + unity_record(2, 0.5) + b"\x08\x01\x18\x02"
     )
@@ -203,7 +206,8 @@ def test_uncompressed_images_are_read_in_the_order_of_the_run(path, package, red
     records = [record(0, [0], [0], sensors=(6,)) for _ in range(2)]
     for each in records:
         (image,) = each.info.observations
-        image.shape[:], image.dimension_properties[:] = [3, 1, 2], [1, 2, 2]
+        image.shape[:] = [3, 1, 2]
+        image.dimension_properties[:] = [1, 2, 2]
         image.floats.packed = struct.pack("<6f", *range(6))
     spec = make_spec(HYBRID, [ObservationSpec("Eye", (3, 1, 2))])
     spec = replace(spec, package=UnityPackage(package))

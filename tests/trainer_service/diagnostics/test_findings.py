@@ -75,7 +75,8 @@ def test_findings_and_tables_reach_every_output(monkeypatch, tmp_path):
     settings = slider_settings(monkeypatch, tmp_path, behavior, **scene)
     with running(settings, lockstep=True) as run, run.client() as client:
         run.wait_for(run.learner.outcome.is_over.is_set)
-        live, learner = client.stats().behaviors["Slider"], run.learner
+        live = client.stats().behaviors["Slider"]
+        learner = run.learner
         metrics = RunCollector(learner.stats, learner.list_workers, dict).collect()
     (finding,) = live.findings
     assert live.sensors == run.behavior("Slider").sensors

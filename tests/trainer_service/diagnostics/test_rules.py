@@ -55,7 +55,8 @@ def findings(experience=None, settings=None, **facts):
 
 def progress_of(*means):
     """Each mean lasts for five blocks of noisy episodes."""
-    tracker, rng = ProgressTracker(0), np.random.default_rng(0)
+    tracker = ProgressTracker(0)
+    rng = np.random.default_rng(0)
     for block, mean in enumerate(np.repeat(means, 5), start=1):
         tracker.add([Episode(r, 20, 0) for r in rng.normal(mean, 0.3, 100)], 10_000 * block)
     return {"progress": tracker.progress, "lesson_steps": 50_000 * len(means)}
@@ -67,7 +68,8 @@ def test_the_tables_describe_what_unity_receives_and_forget_all_but_the_range():
     later = measure(earlier=first, continuous=1.5, discrete=1, action_mask=mask)
     assert (first.action_table[0].mean, first.action_table[0].saturation) == (-1, 1)
     assert (later.action_table[0].min, later.action_table[0].mean) == (-1, 0.5)
-    (sensor,), (branch,) = later.sensor_table, later.branch_table
+    (sensor,) = later.sensor_table
+    (branch,) = later.branch_table
     assert sensor.max > 100
     assert (sensor.mean, sensor.std) == pytest.approx((0, 1), abs=0.15)
     assert (branch.taken, branch.masked) == ([0, 1, 0], [0, 0, 1])
@@ -111,10 +113,8 @@ def test_a_lucky_ending_does_not_hide_a_missing_max_step():
 
 
 def test_among_many_agents_a_few_endings_are_too_few_only_late_in_the_run():
-    crowd, episodes = (
-        replace(measure_episodes(ending=TERMINATED), agents=100),
-        [Episode(1.0, 90, 0)],
-    )
+    crowd = replace(measure_episodes(ending=TERMINATED), agents=100)
+    episodes = [Episode(1.0, 90, 0)]
     assert not findings(crowd, episodes=episodes)
     assert ("endless-episodes", "warning") in findings(
         crowd, {"max_steps": 50_000}, episodes=episodes
@@ -163,7 +163,8 @@ def every(steps):
 )
 def test_gamma_is_judged_by_how_far_apart_the_rewards_are(gamma, reward, severity):
     settings = {"reward_signals": {"extrinsic": {"gamma": gamma}}}
-    experience, episodes = measure_episodes(reward=reward), [Episode(1.0, 600, 0)]
+    experience = measure_episodes(reward=reward)
+    episodes = [Episode(1.0, 600, 0)]
     found = findings(experience, settings, episodes=episodes)
     assert list(found) == ([("distant-rewards", severity)] if severity else [])
     learned = findings(experience, settings, episodes=episodes, **progress_of(0, 1, 1))
@@ -282,7 +283,8 @@ def test_a_lesson_that_waits_for_a_misspelt_stat_gets_the_spelling():
 
 def test_a_finding_is_shown_once_and_withdrawn_once(caplog):
     caplog.set_level("INFO", "trainer_service")
-    log, warning = FindingLog("A"), [Finding("collapse", "warning", "It fell.")]
+    log = FindingLog("A")
+    warning = [Finding("collapse", "warning", "It fell.")]
     changes = [log.update(each) for each in (warning, warning, [], warning, [])]
     assert changes == [True, False, True, True, True]
     assert caplog.messages == ["A [collapse] It fell.", "A [collapse] This is no longer so."]
@@ -290,7 +292,9 @@ def test_a_finding_is_shown_once_and_withdrawn_once(caplog):
 
 def test_an_effect_of_actions_is_told_from_a_policy_that_follows_its_observations():
     before, noise, drift = np.random.default_rng(0).normal(size=(3, 2048, 2))
-    actions, after, reward = 2 * before + noise, 0.5 * before + drift, before[:, 0] ** 2
+    actions = 2 * before + noise
+    after = 0.5 * before + drift
+    reward = before[:, 0] ** 2
     assert not actions_have_effect(before, actions, after, reward)
     assert actions_have_effect(before, actions, after + 0.2 * actions, reward)
     assert actions_have_effect(before, noise, after, 1.0 * (noise[:, 0] * before[:, 0] > 0))

@@ -22,7 +22,8 @@ def episodes(returns):
 
 def watch(source, returns, parameters=None):
     """Return the finding after each four episodes."""
-    start, found = StartWatch(SourceScore(source, "The cause.")), []
+    start = StartWatch(SourceScore(source, "The cause."))
+    found = []
     for index in range(0, len(returns), 4):
         start.add(episodes(returns[index : index + 4]), parameters or {})
         found.append(start.finding)
@@ -31,7 +32,8 @@ def watch(source, returns, parameters=None):
 
 @pytest.mark.parametrize("kind", RETURNS)
 def test_a_run_that_plays_as_well_as_its_source_is_hardly_ever_reported(kind):
-    rng, draw = np.random.default_rng(0), RETURNS[kind]
+    rng = np.random.default_rng(0)
+    draw = RETURNS[kind]
     runs = (watch(score_episodes(episodes(draw(rng, 100))), draw(rng, 120)) for _ in range(200))
     assert sum(map(any, runs)) <= 1
 

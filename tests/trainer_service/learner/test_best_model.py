@@ -20,7 +20,8 @@ def result_of(run):
 
 def test_a_target_ends_the_run_but_only_in_the_last_lesson(tmp_path):
     run = train(shipped_settings(tmp_path, "builtin:ferry", {"target_reward": 0.5}))
-    stats, result = run.learner.final_stats(), result_of(run)
+    stats = run.learner.final_stats()
+    result = result_of(run)
     ferry = stats.behaviors["Ferry"]
     assert (stats.state, stats.lessons, ferry.reached_target) == ("finished", {"distance": 1}, True)
     assert ferry.step < ferry.max_steps

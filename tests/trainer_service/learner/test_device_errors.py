@@ -26,7 +26,8 @@ OUT_OF_MEMORY = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.
 def test_images_in_pieces_train_the_same():
     def update(piece_size):
         images_per_piece.set(piece_size)
-        spec, signals = make_spec(sensors=[CAMERA]), {"curiosity": {}, "gail": {"demo_path": "a"}}
+        spec = make_spec(sensors=[CAMERA])
+        signals = {"curiosity": {}, "gail": {"demo_path": "a"}}
         sizes = {"batch_size": 20, "buffer_size": 40, "num_epoch": 1}
         settings = make_settings(hyperparameters=sizes, reward_signals=signals)
         return run_update(make_optimizer(spec, settings), random_trajectories(spec))
@@ -59,7 +60,8 @@ def test_a_minibatch_of_images_that_does_not_fit_is_trained_in_pieces(
     ],
 )
 def test_a_device_that_keeps_failing_saves_and_names_the_cure(tmp_path, monkeypatch, error, words):
-    calls, prepare = count(), PPO.prepare
+    calls = count()
+    prepare = PPO.prepare
 
     def failing(*arguments):
         if next(calls) >= 2:

@@ -156,7 +156,8 @@ def test_in_lockstep_the_acknowledgement_waits_for_the_new_weights():
 
 def test_the_window_is_shared_among_the_workers_that_remain():
     queue = make_queue()
-    first, second = subscribed(queue), subscribed(queue)
+    first = subscribed(queue)
+    second = subscribed(queue)
     assert unread(first).assignments["A"].window_steps == 5
     queue.unsubscribe(second)
     assert unread(first).assignments["A"].window_steps == 10

@@ -15,12 +15,14 @@ from trainer_service.learner.self_play.league import League
 from trainer_service.learner.self_play.opponent_pool import OpponentPool
 from trainer_service.runs.metadata import SelfPlayState
 
-SYMMETRIC, ASYMMETRIC = (Brain("A", 0), Brain("A", 1)), (Brain("A", 0), Brain("B", 1))
+SYMMETRIC = (Brain("A", 0), Brain("A", 1))
+ASYMMETRIC = (Brain("A", 0), Brain("B", 1))
 
 
 class Match:
     def __init__(self, brains=SYMMETRIC, players=(0,), learning_team=None, ratings=(), **settings):
-        self.league, self.connection = League(0, learning_team), Connection(Hello(players))
+        self.league = League(0, learning_team)
+        self.connection = Connection(Hello(players))
         settings = SelfPlaySettings(**{"play_against_latest_model_ratio": 0} | settings)
         self.steps = dict.fromkeys((brain.behavior for brain in brains), 0)
         for name in self.steps:
@@ -68,7 +70,8 @@ def test_the_latest_policy_plays_its_share_of_the_swaps():
 def test_a_games_change_is_shared_among_its_opponents_by_their_ticks():
     match = Match(ASYMMETRIC, ratings={1: 1200.0, 2: 1600.0})
     match.record("A", 1, games=(Game(1.0, (Share("B", 1, 3), Share("B", 2, 1), Share("B", 9, 5))),))
-    even, strong = 0.75 * 0.5, 0.25 * 10 / 11
+    even = 0.75 * 0.5
+    strong = 0.25 * 10 / 11
     assert match.league.rating("A") == pytest.approx(1200 + even + strong)
     expected = {LATEST_SNAPSHOT: 1200, 1: 1200 - even, 2: 1600 - strong}
     assert match.league.state("B")[0].ratings == pytest.approx(expected)

@@ -68,7 +68,8 @@ def test_an_update_gives_the_same_weights_with_and_without_a_resume_before_it(
             run.learner.leave(worker)
         return read_newest(run.folder.behavior(SPEC.name)).tensors
 
-    straight, halfway = feed("straight", [0, 1]), feed("resumed", [0])
+    straight = feed("straight", [0, 1])
+    halfway = feed("resumed", [0])
     np.testing.assert_equal(feed("resumed", [1], resume=True), straight)
     assert {name.split(".")[1] for name in straight if "signals" in name} == {
         "curiosity",
@@ -99,7 +100,8 @@ def test_a_run_of_format_1_opens_whole(released, caplog):
     caplog.set_level(logging.INFO)
     (original,) = find_checkpoints(FORMAT_1 / "Ferry")[-1:]
     run = train(released())
-    before, after = read_checkpoint(original), read_newest(run.folder.behavior("Ferry"))
+    before = read_checkpoint(original)
+    after = read_newest(run.folder.behavior("Ferry"))
     assert after.metadata.created > before.metadata.created
     added = {f"policy.normalizer.sensors.{i}.skipped": [0] * size for i, size in enumerate((3, 2))}
     np.testing.assert_equal(after.tensors, safetensors.numpy.load_file(original) | added)
@@ -196,7 +198,8 @@ def test_checkpoints_by_time_do_not_oust_those_by_steps(tmp_path):
     behavior = {"max_steps": 10**9, "checkpoint_interval": 10**9, "keep_checkpoints": 1}
     with running(run_settings(tmp_path, None, behavior, {"checkpoint_seconds": 0.1})) as run:
         run.wait_for(lambda: run.behavior("Ferry"))
-        lasting, seen = run.learner.checkpoint()["Ferry"], set()
+        lasting = run.learner.checkpoint()["Ferry"]
+        seen = set()
         run.wait_for(lambda: seen.update(checkpoints(run)) or len(seen) > 6)
         assert checkpoints(run)[0].name == f"Ferry-{lasting}.safetensors"
     assert [read_metadata(path).is_interim for path in checkpoints(run)] == [True, False]
@@ -220,7 +223,8 @@ def test_a_save_is_due_by_steps_or_time_and_stays_owed_after_a_failure():
 @pytest.fixture
 def published(monkeypatch):
     """All weights that the workers were sent."""
-    sent, send = [], Connection.send
+    sent = []
+    send = Connection.send
 
     def spy(self, message):
         sent.extend(message.weights.values())
@@ -233,7 +237,9 @@ def published(monkeypatch):
 def test_a_bad_update_is_rolled_back_unpublished_and_training_goes_on(
     tmp_path, monkeypatch, published, caplog
 ):
-    prepare, update, count = PPO.prepare, PPO.update, SimpleNamespace(updates=0)
+    prepare = PPO.prepare
+    update = PPO.update
+    count = SimpleNamespace(updates=0)
 
     starts = []
 
@@ -251,7 +257,8 @@ def test_a_bad_update_is_rolled_back_unpublished_and_training_goes_on(
     monkeypatch.setattr(PPO, "prepare", counting)
     monkeypatch.setattr(PPO, "update", poisoned)
     run = train(run_settings(tmp_path, behavior={"max_steps": 6000}), lockstep=False)
-    stats, saved = run.behavior("Ferry"), read_checkpoint(checkpoints(run)[-1]).tensors
+    stats = run.behavior("Ferry")
+    saved = read_checkpoint(checkpoints(run)[-1]).tensors
     assert (run.learner.outcome.error, stats.policy_version) == (None, count.updates - 3)
     assert caplog.text.count("rolled back: Losses/Policy Loss was NaN") == 3
     assert starts[0] != starts[1] == starts[2] == starts[3] != starts[4] == starts[5]
@@ -270,7 +277,8 @@ def test_repeated_divergence_stops_the_run_with_its_last_sound_weights(tmp_path)
 
 
 def test_a_learner_a_hundred_times_too_slow_gains_neither_steps_nor_lag(tmp_path, monkeypatch):
-    prepare, seen = PPO.prepare, []
+    prepare = PPO.prepare
+    seen = []
     behavior = {
         "max_steps": 10**9,
         "hyperparameters": {"batch_size": 64, "buffer_size": 64},

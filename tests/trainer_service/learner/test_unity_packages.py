@@ -43,7 +43,8 @@ def as_format_1(run):
     for path in run.folder.behavior("Lamp").glob("*.safetensors"):
         with safe_open(path, "np") as file:
             header = file.metadata()
-        tensors, metadata = safetensors.numpy.load_file(path), json.loads(header["corral"])
+        tensors = safetensors.numpy.load_file(path)
+        metadata = json.loads(header["corral"])
         metadata |= {"format_version": 1, "merit": metadata.pop("rank")}
         del (
             metadata["spec"]["package"],
@@ -87,7 +88,8 @@ def test_a_run_that_learned_scrambled_images_resumes_and_relearns_them(tmp_path,
 
 
 def test_images_that_were_read_rightly_are_not_relearned(tmp_path, caplog):
-    image, short = ("--sensor", "image"), {"max_steps": 500}
+    image = ("--sensor", "image")
+    short = {"max_steps": 500}
     planar = *image, "--package", "4.0.1", "--planar"
     trained(tmp_path, *image, behavior=short, run_id="upgraded")
     trained(tmp_path, *planar, behavior=short, run_id="upgraded", resume=True)
@@ -100,7 +102,8 @@ def test_images_that_were_read_rightly_are_not_relearned(tmp_path, caplog):
 
 def test_a_table_is_learned_with_its_rows_in_order_and_exported_for_either_engine(tmp_path):
     run = trained(tmp_path, "--sensor", "table", "--package", "2.3.0-exp.3")
-    model, build = run.folder.model("Lamp"), str(tmp_path / "Game")
+    model = run.folder.model("Lamp")
+    build = str(tmp_path / "Game")
     other = tmp_path / "sentis/Lamp.onnx"
     metadata = read_metadata(find_checkpoints(run.folder.behavior("Lamp"))[-1])
     assert metadata.spec.package.version == "2.3.0-exp.3"

@@ -32,7 +32,8 @@ def test_a_refused_worker_is_listed_until_it_joins_and_one_that_leaves_well_is_n
     learner = run.learner
     with pytest.raises(ProtocolError):
         learner.join(hello("old", protocol_version=1))
-    sound, other = learner.join(hello("sound")), learner.join(hello("other"))
+    sound = learner.join(hello("sound"))
+    other = learner.join(hello("other"))
     learner.receive(sound, announce(2))
     run.wait_for(lambda: run.behavior("Ferry"))
     learner.receive(other, announce(3))

@@ -71,7 +71,8 @@ def test_merged_lineups_keep_just_the_unread_snapshots_that_are_still_in_use():
     def message(by_player, weights):
         return c.LearnerMessage(lineup=c.Lineup(0, {"A": c.Opponents(by_player, weights)}))
 
-    older, newer = message({0: 1, 1: 2}, {1: b"1", 2: b"2"}), message({0: 1, 1: 3}, {3: b"3"})
+    older = message({0: 1, 1: 2}, {1: b"1", 2: b"2"})
+    newer = message({0: 1, 1: 3}, {3: b"3"})
     merged = older.merged_with(c.LearnerMessage()).merged_with(newer)
     assert merged == message({0: 1, 1: 3}, {1: b"1", 3: b"3"})
 

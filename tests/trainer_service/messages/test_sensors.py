@@ -20,7 +20,8 @@ def png(planes):
     return file.getvalue()
 
 
-ONE, TWO = png(PLANES[:3]), png(PLANES[:3]) + png(PLANES[3:])
+ONE = png(PLANES[:3])
+TWO = png(PLANES[:3]) + png(PLANES[3:])
 
 
 def read(shape, properties=(1, 2, 2), order=None, package="", **fields):
@@ -50,7 +51,8 @@ def grey(planes):
     ids=["colour", "grey", "concatenated", "padded", "stacked grey", "stacked grid"],
 )
 def test_png_files_are_joined_and_mapped_to_channels(files, mapping, expected):
-    channels, fields = len(expected), {"compressed": files, "channel_mapping": mapping}
+    channels = len(expected)
+    fields = {"compressed": files, "channel_mapping": mapping}
     np.testing.assert_array_equal(read([channels, 2, 5], **fields), expected)
     for old_properties in ([2, 2, 1], []):
         np.testing.assert_array_equal(read([2, 5, channels], old_properties, **fields), expected)

@@ -12,7 +12,8 @@ from trainer_service.core.specs import ActionSpec
 from trainer_service.messages.generated import exchange_pb2 as pb
 from trainer_service.messages.unity import UnityCodec
 
-KEY, BRAIN = "Car?team=1", Brain("Car", 1)
+KEY = "Car?team=1"
+BRAIN = Brain("Car", 1)
 HYBRID = {"action_spec": {"continuous_size": 1, "branch_count": 1, "branch_sizes": [3]}}
 
 
@@ -31,7 +32,8 @@ def request(*infos, brain=HYBRID):
 
 def handshake(version, package=""):
     metadata = {"communication_version": version, "package_version": package}
-    codec, hello = UnityCodec(), {"introduction": metadata}
+    codec = UnityCodec()
+    hello = {"introduction": metadata}
     return codec, codec.answer_handshake(pb.Message(output=hello), 42, RunSettings().engine)
 
 

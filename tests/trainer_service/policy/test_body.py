@@ -54,7 +54,8 @@ def test_only_vectors_are_standardised_and_only_bytes_are_scaled():
 
 def test_attention_equals_torchs_own_over_the_entities_that_are_present():
     with seeded(0), torch.no_grad():
-        ours, entities = EntityAttention([BUFFER], context_size=0), torch.randn(1, 4, 3)
+        ours = EntityAttention([BUFFER], context_size=0)
+        entities = torch.randn(1, 4, 3)
         for parameter in ours.parameters():
             parameter.normal_(0, 0.1)
     entities[0, 1] = 0.05  # A sum of squares under 0.01 is an empty row.
@@ -67,7 +68,8 @@ def test_attention_equals_torchs_own_over_the_entities_that_are_present():
 
 
 def test_entities_count_in_any_order_and_there_may_be_none():
-    body, own = make_body([BUFFER, 2]), torch.ones(1, 2)
+    body = make_body([BUFFER, 2])
+    own = torch.ones(1, 2)
     entities = torch.arange(12.0).view(1, 4, 3)
     torch.testing.assert_close(body([entities, own]), body([entities.flip(1), own]))
     assert not body([entities, own]).allclose(body([entities.flip(2), own]))

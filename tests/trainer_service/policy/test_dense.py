@@ -9,7 +9,8 @@ from trainer_service.policy import dense
 def test_a_large_layer_has_torchs_results_and_both_of_its_derivatives(monkeypatch, rows):
     monkeypatch.setattr(dense, "_is_onednn_faster", lambda: True)
     torch.manual_seed(0)
-    layer, inputs = dense.Dense(200, 180), torch.randn(*rows, 200, requires_grad=True)
+    layer = dense.Dense(200, 180)
+    inputs = torch.randn(*rows, 200, requires_grad=True)
 
     def derivatives(outputs):
         (slope,) = torch.autograd.grad(outputs.tanh().sum(), inputs, create_graph=True)

@@ -47,7 +47,8 @@ def trained_looking_policy(actions, sensors=(3, 5), **options):
 
 def random_inputs(policy, rows):
     """As Unity gives them: all floats, with pixels in 0..1."""
-    rng, actions = np.random.default_rng(rows), policy.spec.actions
+    rng = np.random.default_rng(rows)
+    actions = policy.spec.actions
     inputs = {
         f"obs_{i}": readings / 255 if readings.dtype == np.uint8 else readings * 3
         for i, readings in enumerate(random_readings(policy.spec, rows, rng))
@@ -80,7 +81,8 @@ def as_trained(policy, inputs):
 
 
 def expected_signature(policy):
-    (size, branches), memory = astuple(policy.spec.actions), policy.settings.memory_size
+    (size, branches) = astuple(policy.spec.actions)
+    memory = policy.settings.memory_size
     shapes = {f"obs_{i}": ["batch", *s.shape] for i, s in enumerate(policy.spec.observations)}
     shapes |= {"action_masks": ["batch", sum(branches)]} if branches else {}
     shapes |= {"recurrent_in": ["batch", 1, memory]} if memory else {}
@@ -99,7 +101,8 @@ def expected_signature(policy):
 
 def check_against_contract_and_policy(policy):
     model = export_onnx(policy)
-    parsed, session = onnx.load_from_string(model), onnxruntime.InferenceSession(model)
+    parsed = onnx.load_from_string(model)
+    session = onnxruntime.InferenceSession(model)
     ports = (*session.get_inputs(), *session.get_outputs())
     assert [(port.name, port.type, port.shape) for port in ports] == expected_signature(policy)
     assert [opset.version for opset in parsed.opset_import] == [9]
@@ -111,7 +114,8 @@ def check_against_contract_and_policy(policy):
 
     for rows in (1, 7):
         inputs = random_inputs(policy, rows)
-        outputs, (distributions, memory) = run(model, inputs), as_trained(policy, inputs)
+        outputs = run(model, inputs)
+        (distributions, memory) = as_trained(policy, inputs)
         assert outputs["memory_size"] == policy.settings.memory_size
         expected = {
             f"deterministic_{kind}_actions": distribution.for_unity(distribution.mode())
@@ -245,8 +249,10 @@ def test_a_model_for_barracuda_acts_alike_on_what_barracuda_feeds_it(sensors):
         for name, each in inputs.items()
         if each.size
     }
-    sentis, adapted = export_onnx(policy, "sentis"), export_onnx(policy, "barracuda")
-    graph, name = onnx.load_from_string(adapted).graph, "deterministic_continuous_actions"
+    sentis = export_onnx(policy, "sentis")
+    adapted = export_onnx(policy, "barracuda")
+    graph = onnx.load_from_string(adapted).graph
+    name = "deterministic_continuous_actions"
     assert [port.name for port in graph.input] == list(fed)
     assert {node.op_type for node in graph.node} <= UNITY_IMPORTS
     np.testing.assert_allclose(run(adapted, fed)[name], run(sentis, inputs)[name], atol=1e-6)

@@ -33,14 +33,16 @@ def settings_of(kind="ppo", *, normalize):
 def readings(*, are_held):
     _, goal, vector = found = random_readings(SPEC, 300, np.random.default_rng(0))
     if are_held:
-        goal[:, 1], vector[:, 1:4] = 1, (-1, 0, 200)
+        goal[:, 1] = 1
+        vector[:, 1:4] = (-1, 0, 200)
     return found
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("known", ["normaliser", "evidence", "both"])
 def test_entries_that_were_constant_are_ignored_at_first(kind, known):
-    settings, held = settings_of(kind, normalize=known != "evidence"), readings(are_held=True)
+    settings = settings_of(kind, normalize=known != "evidence")
+    held = readings(are_held=True)
     before = random_optimizer(SPEC, settings)
     source = checkpoint_after(before, settings, held, has_evidence=known != "normaliser")
     after, _ = initialize(SPEC, settings, source)
@@ -49,7 +51,8 @@ def test_entries_that_were_constant_are_ignored_at_first(kind, known):
 
 
 def test_they_are_then_normalised_by_their_new_values_alone():
-    settings, used = settings_of(normalize=True), readings(are_held=False)
+    settings = settings_of(normalize=True)
+    used = readings(are_held=False)
     source = checkpoint_after(random_optimizer(SPEC, settings), settings, readings(are_held=True))
     after, _ = initialize(SPEC, settings, source)
     tensors = checkpoint_after(after, settings, used).tensors
@@ -59,7 +62,8 @@ def test_they_are_then_normalised_by_their_new_values_alone():
 
 
 def test_they_are_found_beside_a_new_sensor():
-    settings, held = settings_of(normalize=True), readings(are_held=True)
+    settings = settings_of(normalize=True)
+    held = readings(are_held=True)
     before = random_optimizer(SPEC, settings)
     larger = make_spec(sensors=[3, *SPEC.observations])
     after, _ = initialize(larger, settings, checkpoint_after(before, settings, held))
@@ -69,7 +73,8 @@ def test_they_are_found_beside_a_new_sensor():
 
 @pytest.mark.parametrize("normalize", [False, True])
 def test_what_an_earlier_run_learned_outlasts_a_run_in_which_the_entry_was_constant(normalize):
-    settings, used = settings_of(normalize=normalize), readings(are_held=False)
+    settings = settings_of(normalize=normalize)
+    used = readings(are_held=False)
     first = checkpoint_after(random_optimizer(SPEC, settings), settings, used)
     second, restored = initialize(SPEC, settings, first)
     source = checkpoint_after(second, settings, readings(are_held=True), restored.inherited)
@@ -78,7 +83,8 @@ def test_what_an_earlier_run_learned_outlasts_a_run_in_which_the_entry_was_const
 
 
 def test_what_was_learned_before_a_broken_build_is_kept():
-    settings, used = settings_of(normalize=False), readings(are_held=False)
+    settings = settings_of(normalize=False)
+    used = readings(are_held=False)
     before = random_optimizer(SPEC, settings)
     source = checkpoint_after(before, settings, readings(are_held=True))
     source.metadata.evidence["has_dropped_experience"] = True

@@ -32,7 +32,8 @@ def camera(channels, name="Camera"):
     return ObservationSpec(name, (channels, 20, 20), is_8_bit=True)
 
 
-WIND, GOAL = ObservationSpec("Anemometer", (2,)), ObservationSpec("Goal", (2,), is_goal=True)
+WIND = ObservationSpec("Anemometer", (2,))
+GOAL = ObservationSpec("Goal", (2,), is_goal=True)
 ENEMIES = ObservationSpec("Enemies", (4, 3))
 
 # The old sensors, the new ones, and for each old sensor how to read it from the new readings.
@@ -92,7 +93,8 @@ SETTINGS = {
 
 def grown_pair(old, new, settings, changed_at=None):
     """A network with random weights for the old scene, and its like grown for the new one."""
-    before, after = make_optimizer(old, settings), make_optimizer(new, settings, seed=1)
+    before = make_optimizer(old, settings)
+    after = make_optimizer(new, settings, seed=1)
     generator = torch.Generator().manual_seed(0)
     for name, tensor in without_adam(before.state()).items():
         if tensor.is_floating_point() and tensor.ndim:
@@ -124,7 +126,8 @@ def outputs(optimizer, readings):
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_grown_network_acts_exactly_as_before(change, kind, caplog):
     old_sensors, new_sensors, read_as_before = CHANGES[change]
-    old, new = make_spec(sensors=old_sensors), make_spec(sensors=new_sensors)
+    old = make_spec(sensors=old_sensors)
+    new = make_spec(sensors=new_sensors)
     before, after = grown_pair(old, new, make_settings(**SETTINGS[kind]))
     readings = random_readings(new, 9, np.random.default_rng(0))
     expected = outputs(before, read_as_before(readings))
@@ -134,10 +137,12 @@ def test_a_grown_network_acts_exactly_as_before(change, kind, caplog):
 
 @pytest.mark.parametrize("kind", SETTINGS)
 def test_new_actions_leave_the_old_ones_as_they_were(kind, caplog):
-    old, new = make_spec(ActionSpec(2, (3, 2))), make_spec(ActionSpec(3, (4, 2, 5)))
+    old = make_spec(ActionSpec(2, (3, 2)))
+    new = make_spec(ActionSpec(3, (4, 2, 5)))
     before, after = grown_pair(old, new, make_settings(**SETTINGS[kind]))
     readings = random_readings(new, 9, np.random.default_rng(0))
-    was, now = outputs(before, readings), outputs(after, readings)
+    was = outputs(before, readings)
+    now = outputs(after, readings)
     torch.testing.assert_close(now["continuous"][:, [0, 1, 3, 4]], was["continuous"])
     new_choice = now["discrete"][:, 3:4]
     assert 0 < new_choice.max() < 0.05
@@ -149,7 +154,8 @@ def test_new_actions_leave_the_old_ones_as_they_were(kind, caplog):
 @pytest.mark.parametrize("change", CHANGES)
 def test_what_is_left_after_a_removal_is_kept_and_trains(change):
     new_sensors, old_sensors, _ = CHANGES[change]
-    old, new = make_spec(sensors=old_sensors), make_spec(ActionSpec(1), new_sensors)
+    old = make_spec(sensors=old_sensors)
+    new = make_spec(ActionSpec(1), new_sensors)
     before, after = grown_pair(old, new, make_settings(**SETTINGS["ppo"]))
     heads = (each.policy.heads["continuous"].mean.weight[0] for each in (before, after))
     torch.testing.assert_close(*heads)
@@ -158,7 +164,8 @@ def test_what_is_left_after_a_removal_is_kept_and_trains(change):
 
 @pytest.mark.parametrize("is_added", [True, False])
 def test_the_user_can_say_where_entries_came_or_went(is_added):
-    short, long = make_spec(sensors=[vector(3, 2)]), make_spec(sensors=[vector(5, 2)])
+    short = make_spec(sensors=[vector(3, 2)])
+    long = make_spec(sensors=[vector(5, 2)])
     specs = (short, long) if is_added else (long, short)
     pair = grown_pair(*specs, make_settings(), {"VectorSensor": {1, 2}})
     small, large = pair if is_added else reversed(pair)

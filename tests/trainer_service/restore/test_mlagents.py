@@ -33,11 +33,13 @@ def compare_with_their_model(name, case, folder):
     spec = BehaviorSpec(
         name, tuple(sensors), ActionSpec(case["continuous"], tuple(case["branches"]))
     )
-    optimizer, path = make_optimizer(spec, make_settings(**case["settings"])), folder / name
+    optimizer = make_optimizer(spec, make_settings(**case["settings"]))
+    path = folder / name
     step, tensors = read_mlagents_checkpoint(path / "checkpoint.pt", optimizer.state())
     initialize_from(path, tensors, optimizer.state())
 
-    rng, rows = np.random.default_rng(0), 64
+    rng = np.random.default_rng(0)
+    rows = 64
     inputs = {f"obs_{i}": each for i, each in enumerate(random_readings(spec, rows, rng))}
     inputs["action_masks"] = np.ones((rows, spec.actions.choices), np.float32)
     inputs["action_masks"][::2, :1] = 0
@@ -84,7 +86,8 @@ def contents(folder):
 
 
 def test_their_run_is_resumed_at_its_step_and_lesson_and_loses_nothing(tmp_path, their_run):
-    before, criteria = contents(their_run), {"behavior": "Ferry", "threshold": 99}
+    before = contents(their_run)
+    criteria = {"behavior": "Ferry", "threshold": 99}
     lessons = [
         {"name": "a", "value": 1, "completion_criteria": criteria},
         {"name": "b", "value": 2},
@@ -114,9 +117,11 @@ def test_their_run_is_resumed_at_its_step_and_lesson_and_loses_nothing(tmp_path,
 
 @pytest.mark.parametrize("how", ["initialize_from", "init_path"])
 def test_a_new_run_starts_from_their_weights_at_step_0(tmp_path, their_run, how):
-    behavior, options = FERRY | {"max_steps": 0}, {"initialize_from": "theirs"}
+    behavior = FERRY | {"max_steps": 0}
+    options = {"initialize_from": "theirs"}
     if how == "init_path":
-        behavior, options = behavior | {"init_path": their_run / "Ferry/Ferry-1000.pt"}, {}
+        behavior = behavior | {"init_path": their_run / "Ferry/Ferry-1000.pt"}
+        options = {}
     run = train(run_settings(tmp_path, behavior=behavior, options=options))
     _, metadata, tensors, *_ = read_newest(run.folder.behavior("Ferry"))
     theirs = torch.load(their_run / "Ferry/checkpoint.pt", weights_only=True)["Optimizer:critic"]
@@ -141,7 +146,8 @@ class MakesAFolder:
 
 @pytest.mark.parametrize("fault", ["code", "cut short", "empty", "other tensors", "NaN"])
 def test_a_bad_file_is_refused_and_never_run(tmp_path, fault):
-    path, good = tmp_path / "bad.pt", SAVED / "Ferry/checkpoint.pt"
+    path = tmp_path / "bad.pt"
+    good = SAVED / "Ferry/checkpoint.pt"
     modules = torch.load(good, weights_only=True)
     modules["Policy"]["action_model._continuous_distribution.mu.bias"][0] = torch.nan
     saved = {"code": MakesAFolder(tmp_path / "ran"), "other tensors": torch.ones(2), "NaN": modules}
@@ -164,7 +170,8 @@ def test_a_checkpoint_of_mlagents_0_25_is_refused_as_too_old(tmp_path):
 
 def grown_from(name, sensors, folder=SAVED, changed_at=None, more_actions=0):
     """Return their network as it was, and as grown for these sensors."""
-    case, path = CASES[name], folder / name / "checkpoint.pt"
+    case = CASES[name]
+    path = folder / name / "checkpoint.pt"
     before = compare_with_their_model(name, case, SAVED)
     actions = ActionSpec(case["continuous"] + more_actions, tuple(case["branches"]))
     spec = BehaviorSpec(name, tuple(sensors), actions)

@@ -124,7 +124,8 @@ def test_a_sensor_that_only_its_sizes_show_to_be_rays_is_asked_about():
 def test_a_one_hot_vector_is_not_taken_for_rays(old_size, size):
     share = np.full(old_size, 1 / old_size)
     known = {0: EntryStatistics(share, share, np.zeros(old_size, bool))}
-    old, new = ObservationSpec("Goal", (old_size,)), ObservationSpec("Goal", (size,))
+    old = ObservationSpec("Goal", (old_size,))
+    new = ObservationSpec("Goal", (size,))
     assert find_ray_change(known, 0, old, new) is None
 
 

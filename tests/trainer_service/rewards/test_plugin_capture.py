@@ -43,7 +43,8 @@ def test_a_signals_python_code_runs_at_every_update_unless_it_opts_in(
     settings = make_settings(trainer_type=trainer_type, hyperparameters={"batch_size": 4})
     optimizer = make_optimizer(SPEC, settings, captures=True)
     tags = [tag for each in run_update(optimizer, random_trajectories()) for tag in each]
-    steps, updates = sum("Counting/" in tag for tag in tags), optimizer.signals["extrinsic"].updates
+    steps = sum("Counting/" in tag for tag in tags)
+    updates = optimizer.signals["extrinsic"].updates
     assert steps >= 30
     assert updates == steps if signal is Counting else updates < 10
 

@@ -81,7 +81,8 @@ def test_curiosity_is_silent_until_it_has_learned_and_its_scaled_reward_is_at_mo
     signal = make_signal("curiosity", strength=0.25)
     assert reward(signal, 0, 100) == 0
     fit(signal, batch(), times=1)
-    scaled, unscaled = signal.evaluate(batch(0, 100)), signal.reward(batch(0, 100))
+    scaled = signal.evaluate(batch(0, 100))
+    unscaled = signal.reward(batch(0, 100))
     assert (scaled.unique().item(), unscaled.unique().item()) == (1, 4)
 
 
@@ -106,7 +107,8 @@ def test_curiositys_losses_worked_by_hand():
 
 
 def test_the_forward_loss_also_shapes_the_features_that_it_predicts():
-    signal, same = make_signal("curiosity"), batch(0, 1)
+    signal = make_signal("curiosity")
+    same = batch(0, 1)
     # Neither model reads its input, so only the target can pass a gradient to the encoder.
     fix(signal, {"forward_model.2.weight": 0, "inverse_model.2.weight": 0})
     after = signal.encoder(same.observations_at(same.outcome[:1]))
@@ -115,7 +117,9 @@ def test_the_forward_loss_also_shapes_the_features_that_it_predicts():
 
 
 def test_curiosity_is_surprised_when_an_action_has_a_new_outcome():
-    signal, left, right = make_signal("curiosity", strength=0.01), [[0, 0]], [[1, 0]]
+    signal = make_signal("curiosity", strength=0.01)
+    left = [[0, 0]]
+    right = [[1, 0]]
     fit(signal, batch(0, -1, discrete=left), batch(0, 1, discrete=right), times=150)
     assert reward(signal, 0, 1, discrete=left) > 20 * reward(signal, 0, 1, discrete=right)
 
@@ -159,7 +163,8 @@ def test_each_signal_has_its_own_gamma_and_value_head():
 
 @pytest.mark.parametrize("logit", [-2.0, 3.0])
 def test_gails_reward_and_loss_worked_by_hand(logit):
-    signal, d = make_signal("gail"), 1 / (1 + math.exp(-logit))
+    signal = make_signal("gail")
+    d = 1 / (1 + math.exp(-logit))
     fix(signal, {"head.weight": 0, "head.bias": logit})
     assert reward(signal) == pytest.approx(-math.log(1 - d), rel=1e-5)
     statistics = fit(signal, batch(), times=1)
@@ -171,7 +176,8 @@ def test_gails_reward_and_loss_worked_by_hand(logit):
 
 
 def test_the_gradient_penalty_covers_every_sensor():
-    signal, same = make_signal("gail", steps(1)), batch(1)
+    signal = make_signal("gail", steps(1))
+    same = batch(1)
     inputs = [readings[:1].clone().requires_grad_() for readings in same.observations]
     signal.head(signal.encoder(inputs)).sigmoid().backward()
     slope = torch.cat([each.grad for each in inputs], dim=1).norm().item()
@@ -181,7 +187,8 @@ def test_the_gradient_penalty_covers_every_sensor():
 
 
 def test_the_discriminator_descends_its_cross_entropy_plus_ten_times_the_penalty():
-    signal, same = make_signal("gail", steps(1)), batch(1)
+    signal = make_signal("gail", steps(1))
+    same = batch(1)
     inputs = [readings[:1].clone().requires_grad_() for readings in same.observations]
     d = signal.head(signal.encoder(inputs)).sigmoid().sum()
     slope = torch.cat(torch.autograd.grad(d, inputs, create_graph=True), dim=1).norm()

@@ -51,7 +51,8 @@ def newest(run):
 
 
 def test_the_folder_is_laid_out_as_by_mlagents(first_run):
-    path, step = first_run.folder.path, first_run.behavior("Ferry").step
+    path = first_run.folder.path
+    step = first_run.behavior("Ferry").step
     status = json.loads((path / "run_logs/training_status.json").read_text())
     steps = [entry["steps"] for entry in status["Ferry"]["checkpoints"]]
     assert len(steps) == 2
@@ -106,7 +107,8 @@ def test_the_final_model_is_the_final_checkpoints_policy(first_run):
     (found,) = session.run(
         ["deterministic_continuous_actions"], {name: t.numpy() for name, t in inputs.items()}
     )
-    observations, no_memory = [inputs["obs_0"], inputs["obs_1"]], torch.zeros(3, 0)
+    observations = [inputs["obs_0"], inputs["obs_1"]]
+    no_memory = torch.zeros(3, 0)
     expected, _ = policy(observations, inputs["action_masks"], no_memory)
     np.testing.assert_allclose(found, expected["continuous"].mean.detach() / 3, atol=1e-6)
 
@@ -125,7 +127,8 @@ def test_a_resumed_run_goes_on_from_its_step_lesson_and_adam_state(first_run, ag
     assert earlier == first_run.learner.stats(cursor=0).history
     assert (last.step, last.scalars["Ferry/Starting Distance"]) == (4000, 0.5)
     assert last.elapsed_s > earlier[-1].elapsed_s
-    before, after = first_run.behavior("Ferry"), run.behavior("Ferry")
+    before = first_run.behavior("Ferry")
+    after = run.behavior("Ferry")
     assert after.episodes > read_metadata(newest(first_run)).episodes > 100
     assert after.policy_version > before.policy_version
     adam_steps = [safetensors.torch.load_file(newest(r))["adam.step"] for r in (first_run, run)]
@@ -198,7 +201,8 @@ def test_inference_plays_past_max_steps_and_writes_nothing(again, tmp_path):
         paths = (tmp_path / "results").rglob("*.*")
         return {path: path.stat().st_mtime_ns for path in paths if path.is_file()}
 
-    settings, before = again(resume=True, inference=True), files()
+    settings = again(resume=True, inference=True)
+    before = files()
     with running(settings) as run:
         run.wait_for(lambda: (stats := run.behavior("Ferry")) and stats.step > 6000)
         assert run.learner.stats().state == "inference"

@@ -125,7 +125,8 @@ def test_metrics_need_the_token_and_hostile_names_stay_labels(site):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(folder / "ca.pem")
     trusting = HTTPSHandler(context=context)
-    opener, url = build_opener(trusting, ProxyHandler({})), f"https://127.0.0.1:{port}/metrics"
+    opener = build_opener(trusting, ProxyHandler({}))
+    url = f"https://127.0.0.1:{port}/metrics"
     with pytest.raises(HTTPError, match="401"):
         opener.open(url)
     with opener.open(Request(url, headers={"Authorization": f"Bearer {TOKEN}"})) as response:

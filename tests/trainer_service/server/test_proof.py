@@ -48,7 +48,8 @@ class Stranger(grpc.GenericRpcHandler):
     """Asks for a token by its public name, and notes what it is sent."""
 
     def __init__(self, token):
-        self.name, self.calls = public_token_name(token), []
+        self.name = public_token_name(token)
+        self.calls = []
 
     def service(self, details):
         self.calls.append((details.method, dict(details.invocation_metadata)))
@@ -153,11 +154,9 @@ def test_a_waiting_worker_sends_a_stranger_nothing_and_says_why(token, tmp_path,
     with learner(token) as address, Client(str(address)) as client:
         endpoint = worker_endpoint(client)
     players = PlayerPlan.of(run_settings(tmp_path), tmp_path, tmp_path, {})
-    plan, notices, stop = (
-        WorkerPlan(learner=endpoint, numbers=(0,), players=players),
-        [],
-        threading.Event(),
-    )
+    plan = WorkerPlan(learner=endpoint, numbers=(0,), players=players)
+    notices = []
+    stop = threading.Event()
     with stranger(token, address.port) as calls, ThreadPoolExecutor(1) as thread:
         thread.submit(Worker(plan, stop.is_set, notices.append).run)
         try:

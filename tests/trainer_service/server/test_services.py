@@ -24,7 +24,8 @@ from trainer_service.transport.endpoints import (
 from workers.link import LearnerLink
 from workers.scenes.catalog import SCENES
 
-GET_STATS, ROLLOUT = "/corral.v1.Control/GetStats", "/corral.v1.Learner/Rollout"
+GET_STATS = "/corral.v1.Control/GetStats"
+ROLLOUT = "/corral.v1.Learner/Rollout"
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,8 @@ def test_get_stats_describes_the_run_and_its_ledger_always_balances(run):
     with run.client() as client:
         answers = [client.stats() for _ in range(30)]
     for stats in answers:
-        ferry, ledger = stats.behaviors["Ferry"], stats.behaviors["Ferry"].ledger
+        ferry = stats.behaviors["Ferry"]
+        ledger = stats.behaviors["Ferry"].ledger
         assert (stats.run_id, stats.state, stats.history) == ("ppo", "training", [])
         assert ledger.decisions == ledger.trained + ledger.buffered >= ferry.step > 0
         assert set(ferry.losses) == {"Losses/Policy Loss", "Losses/Value Loss"}

@@ -73,7 +73,9 @@ def test_the_rate_of_a_resumed_run_leaves_out_its_earlier_steps():
 
 
 def test_an_episodes_reward_is_summed_across_updates():
-    buffer, sums, found = RolloutBuffer(1, time_horizon=2), EpisodeRewards(), []
+    buffer = RolloutBuffer(1, time_horizon=2)
+    sums = EpisodeRewards()
+    found = []
     for kinds in ([DECISION] * 3, [DECISION, TERMINATED]):
         buffer.add(0, make_fragment(kinds))
         found.append(sums.add(buffer.pop_trajectories(), {"extrinsic": np.float32([1, 2])}))

@@ -36,7 +36,8 @@ def test_a_workers_figures_are_of_the_last_30_seconds():
     clock = SimpleNamespace(now_s=0.0)
     meter = WorkerMeter(Hello((3,)), 0, lambda: clock.now_s)
     for second in range(1, 101):
-        clock.now_s, late_s = second, max(0, second - 50)
+        clock.now_s = second
+        late_s = max(0, second - 50)
         player = PlayerPulse(3, True, steps=1000 * min(second, 50) + 10 * late_s)
         meter.record(Pulse(min(second, 50), 0.25 * late_s, 0.75 * late_s, (player,)))
     assert (meter.time, meter.describe().steps_per_s) == (WorkerTime(0, 0.25, 0.75), 10)

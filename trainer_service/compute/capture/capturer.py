@@ -54,7 +54,9 @@ class StepCapturer:
             state: Returns all the tensors that a step may change.
             name: The behaviour's name, for the warning.
         """
-        self._backend, self._state, self._name = backend, state, name
+        self._backend = backend
+        self._state = state
+        self._name = name
         self._max_graphs = _MAX_CUDA_GRAPHS if backend is CudaGraph else _MAX_GRAPHS
         self._captured: dict[Hashable, CapturedStep] = {}
         self._flat_data: dict[int, list[Tensor]] = {}  # by the id of a live `data` object
@@ -130,7 +132,8 @@ class StepCapturer:
         expected = measure_and_undo(step(data, *inputs))
         if not all(result.isfinite().all() for result in expected):
             return  # No capture can be checked against NaN. This update will be rolled back.
-        flat_data, flat_inputs = self._flatten_once(data), flatten(inputs)
+        flat_data = self._flatten_once(data)
+        flat_inputs = flatten(inputs)
         try:
             captured = backend(as_flat_step(step, (data, *inputs)), flat_data, flat_inputs, undo)
             _check_close(measure_and_undo(captured(flat_data, flat_inputs)), expected)

@@ -24,7 +24,8 @@ def capture_kernels(run: Callable[[], Tensor], undo: Callable[[], None]) -> Call
     Returns:
         A function that launches the kernels again. Each call overwrites the previous result.
     """
-    current, stream = torch.cuda.current_stream(), torch.cuda.Stream()
+    current = torch.cuda.current_stream()
+    stream = torch.cuda.Stream()
     graph = torch.cuda.CUDAGraph()
     stream.wait_stream(current)
     try:
@@ -56,7 +57,8 @@ class CudaGraph(CapturedStep):
         inputs: Sequence[Tensor],
         undo: Callable[[], None],
     ) -> None:
-        self._step, self._tags = step, list[str]()
+        self._step = step
+        self._tags: list[str] = []
         self._static_inputs = [tensor.clone() for tensor in inputs]
         self._static_data = [_zeros_with_headroom(tensor) for tensor in data]
         self._loaded_data: Sequence[Tensor] | None = None

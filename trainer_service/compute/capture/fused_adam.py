@@ -8,7 +8,9 @@ from torch import Tensor
 
 log = logging.getLogger(__name__)
 
-_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
+_BETA_1 = 0.9
+_BETA_2 = 0.999
+_EPSILON = 1e-8
 
 
 def fused_adam_step(

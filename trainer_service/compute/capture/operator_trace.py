@@ -40,7 +40,8 @@ def trace_operators(
 class _OperatorTracer(TorchDispatchMode):
     def __init__(self, arguments: Sequence[Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.graph, self.external_tensors = _jit.Graph(), list[Tensor]()
+        self.graph = _jit.Graph()
+        self.external_tensors: list[Tensor] = []
         self._is_grad_enabled: bool | None = None
         # Holding on to the tensors keeps their ids from being reused.
         self._values_by_id = {id(each): (each, self.graph.addInput()) for each in arguments}

@@ -52,7 +52,8 @@ def apply_assignment(
         CorralError: The assignment is malformed, or its path cannot be followed.
     """
     path, value = read_assignment(assignment)
-    origin, parts = f"{FLAG} {path}", path.split(".")
+    origin = f"{FLAG} {path}"
+    parts = path.split(".")
     try:
         value = _with_origin(value, origin)
     except RecursionError:

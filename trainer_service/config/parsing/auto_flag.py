@@ -14,7 +14,8 @@ def apply_auto_flag(data: dict[str, Any], *, is_on: bool, is_implied: bool) -> l
     A behaviour for which the file itself says `auto: true` keeps its keys. One that says
     `auto: false` yields to the flag, but not if the flag is only implied.
     """
-    defaults, set_aside = data.get("default_settings"), set()
+    defaults = data.get("default_settings")
+    set_aside = set()
     inherited = defaults.get("auto") if isinstance(defaults, dict) else None
     for section in _behavior_sections(data):
         if (written := section.get("auto", inherited)) is False and is_implied:

@@ -139,7 +139,8 @@ class _NodeReader:
     """Converts YAML nodes into dicts, lists and scalars. No tag can construct another object."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._value_count = path, 0
+        self._path = path
+        self._value_count = 0
         self._scalars = yaml.constructor.SafeConstructor()
 
     def read(self, node: yaml.Node, keys: KeyPath) -> Any:
@@ -177,7 +178,8 @@ class _NodeReader:
             if key in explicit:
                 log.warning("%s: repeats line %d, which is ignored.", key.origin, lines[key])
                 del explicit[key]
-            explicit[key], lines[key] = self.read(value, (*keys, key)), name.start_mark.line + 1
+            explicit[key] = self.read(value, (*keys, key))
+            lines[key] = name.start_mark.line + 1
         return {key: value for key, value in inherited.items() if key not in explicit} | explicit
 
     def _scalar(self, node: yaml.Node, keys: KeyPath) -> Any:

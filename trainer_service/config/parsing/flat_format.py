@@ -66,7 +66,8 @@ def convert_flat_format(data: dict[str, Any]) -> dict[str, Any]:
 def _known_keys(name: Any, block: Any) -> dict[Key, Any]:
     if not isinstance(block, dict | None):
         raise CorralError(f"{name.origin}: expected indented `key: value` lines here.")
-    valid, known = [*_NESTED_PATHS, *_Switches.model_fields], {}
+    valid = [*_NESTED_PATHS, *_Switches.model_fields]
+    known = {}
     for key, value in (block or {}).items():
         if key in valid:
             known[key] = value

@@ -48,7 +48,8 @@ def inherit_defaults(defaults: dict[str, Any], behavior: Any) -> Any:
 def list_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
     """Yield a phrase for each changed setting, such as `hyperparameters.beta from 0 to 1`."""
     for key in {**before, **after}:
-        old, new = before.get(key), after.get(key)
+        old = before.get(key)
+        new = after.get(key)
         if isinstance(old, Mapping) and isinstance(new, Mapping):
             yield from (f"{key}.{change}" for change in list_changes(old, new))
         elif old == new:

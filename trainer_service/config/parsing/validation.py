@@ -100,7 +100,9 @@ def _substitute(error: ErrorDetails, data: dict[str, Any]) -> Any:
         return _REFUSE
     if isinstance(unknown := error["input"], UnknownKey):
         return _USE_DEFAULT if unknown.section.ignores_unknown_keys else _REFUSE
-    key, value, limits = error["loc"][-1], error["input"], error.get("ctx", {})
+    key = error["loc"][-1]
+    value = error["input"]
+    limits = error.get("ctx", {})
     match error["type"]:
         case "int_from_float":
             return int(float(value))
@@ -147,7 +149,8 @@ def _explain(error: ErrorDetails, keys: KeyPath) -> str:
 
 def _suggest_fix(keys: KeyPath, section: type[Settings]) -> str:
     """Name the section that a misplaced key belongs in, or else the most similar valid key."""
-    key, sections = str(keys[-1]), _sections_by_key()[str(keys[-1])]
+    key = str(keys[-1])
+    sections = _sections_by_key()[str(keys[-1])]
     trainer_types = [name for name, kind in HYPERPARAMETERS.items() if key in kind.model_fields]
     if trainer_types and section in HYPERPARAMETERS.values():
         return f"It belongs to trainer_type {' or '.join(trainer_types)}."

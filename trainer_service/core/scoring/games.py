@@ -15,7 +15,9 @@ from operator import add, attrgetter
 from statistics import fmean
 from typing import NamedTuple
 
-WIN, DRAW, LOSS = 1.0, 0.5, 0.0
+WIN = 1.0
+DRAW = 0.5
+LOSS = 0.0
 
 _MAX_LONE_ENDINGS = 0.1  # With a larger share, the sides of a game do not end together.
 _DRAW_SHARE = 0.05  # of the gap between a winner's and a loser's final reward

@@ -21,7 +21,8 @@ class Connection:
     """
 
     def __init__(self, hello: Hello) -> None:
-        self.hello, self.number = hello, next(_numbers)
+        self.hello = hello
+        self.number = next(_numbers)
         self.inbox = asyncio.Queue[Report | ProtocolError | None]()
         self.refusal: ProtocolError | None = None
         self.awaited_logs: dict[int, asyncio.Future[str]] = {}
@@ -40,10 +41,12 @@ class Connection:
         """Wait for a message to send, or return None once the connection is closed."""
         with self._changed:
             self._changed.wait_for(lambda: self._unsent or self.is_closed)
-            message, self._unsent = self._unsent, None
+            message = self._unsent
+            self._unsent = None
             return None if self.is_closed else message
 
     def close(self, refusal: ProtocolError | None = None) -> None:
         with self._changed:
-            self.is_closed, self.refusal = True, refusal
+            self.is_closed = True
+            self.refusal = refusal
             self._changed.notify()

@@ -51,9 +51,14 @@ class ExperienceQueue:
             lockstep: Make every worker wait during an update (`--policy-lag 0`).
             inference: Count steps without end, and train on none.
         """
-        self._behavior, self._max_steps, self._buffer = behavior, max_steps, buffer
-        self._lockstep, self._inference = lockstep, inference
-        self._assignment, self._weights, self._pacer = assignment, weights, pacer
+        self._behavior = behavior
+        self._max_steps = max_steps
+        self._buffer = buffer
+        self._lockstep = lockstep
+        self._inference = inference
+        self._assignment = assignment
+        self._weights = weights
+        self._pacer = pacer
         self._admitted: dict[Connection, int] = {}  # fragments, for each subscribed worker
         self._unacknowledged: set[Connection] = set()
         self._waiting: deque[tuple[Connection, Delivery | None]] = deque()  # None: stream ended
@@ -145,7 +150,8 @@ class ExperienceQueue:
 
     def begin_update(self) -> Trajectories:
         trajectories = self._buffer.pop_trajectories()
-        self.is_updating, self._update_steps = True, len(trajectories)
+        self.is_updating = True
+        self._update_steps = len(trajectories)
         self._pacer.begin_update()
         return trajectories
 
@@ -159,7 +165,8 @@ class ExperienceQueue:
             self._ledger.discarded["rolled_back"] += self._update_steps
         else:
             self._ledger.trained += self._update_steps
-        self.is_updating, self._update_steps = False, 0
+        self.is_updating = False
+        self._update_steps = 0
         self._pacer.end_update()
         self._broadcast_weights(weights)
 

@@ -13,12 +13,15 @@ class StepLedger:
 
     def __init__(self, start: StepCounts) -> None:
         """Continue from a checkpoint's counts. The steps that it had buffered are lost."""
-        self.step, self._is_resumed = start.step, start != StepCounts()
-        self.trained, self.not_training = start.ledger.trained, start.ledger.not_training
+        self.step = start.step
+        self._is_resumed = start != StepCounts()
+        self.trained = start.ledger.trained
+        self.not_training = start.ledger.not_training
         self.discarded = Counter(start.ledger.discarded)
         self.discarded["not_in_checkpoint"] += start.ledger.buffered
         self.decisions_by_worker = dict(start.decisions_by_worker)
-        self._decisions, self._seen_workers = start.ledger.decisions, set[str]()
+        self._decisions = start.ledger.decisions
+        self._seen_workers: set[str] = set()
 
     def add_decisions(self, worker: str, decisions: int) -> None:
         """Count new decisions. The caller must also book them under one of the totals."""

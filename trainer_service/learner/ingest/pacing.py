@@ -30,7 +30,8 @@ class Pacer:
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self.holds_workers, self._clock = False, clock
+        self.holds_workers = False
+        self._clock = clock
         self._fill_began_s = self._update_began_s = clock()
         self._fill_s: float | None = None
         self._update_s = self.idle_until_s = 0.0
@@ -42,7 +43,8 @@ class Pacer:
             self._fill_s = self._clock() - self._fill_began_s
 
     def begin_update(self) -> None:
-        fill_s, self._fill_s = self._fill_s or 0.0, None
+        fill_s = self._fill_s or 0.0
+        self._fill_s = None
         self._fill_began_s = self._update_began_s = now_s = self._clock()
         if not self._update_s:
             return
@@ -59,7 +61,8 @@ class Pacer:
 
     def end_update(self) -> None:
         self._release_workers()
-        self._update_s, self.interim_due_s = self._clock() - self._update_began_s, math.inf
+        self._update_s = self._clock() - self._update_began_s
+        self.interim_due_s = math.inf
 
     def _release_workers(self) -> None:
         if self.holds_workers:

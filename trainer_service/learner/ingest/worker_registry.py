@@ -37,11 +37,14 @@ class WorkerRegistry:
     """
 
     def __init__(self, run_id: str, seed: int, engine: Engine, *, lockstep: bool) -> None:
-        self._seed, self._engine, self._lockstep = seed, engine, lockstep
+        self._seed = seed
+        self._engine = engine
+        self._lockstep = lockstep
         self.run_id = os.fsencode(run_id).decode(errors="replace")  # protobuf takes only UTF-8.
         self._meters: dict[Connection, WorkerMeter] = {}
         self._meters_by_stream: dict[int, WorkerMeter] = {}
-        self._joins_by_player, self._joins_by_name = Counter[int](), Counter[str]()
+        self._joins_by_player = Counter[int]()
+        self._joins_by_name = Counter[str]()
         self._broadcasts = LearnerMessage()  # all so far, merged
         self.builds: dict[str, str] = {}
         self._removed: set[str] = set()
@@ -72,7 +75,8 @@ class WorkerRegistry:
         for earlier in self._meters:
             if earlier.hello.instance == hello.instance:
                 earlier.close()  # The worker has noticed first that this stream is broken.
-        connection, joins = Connection(hello), self._joins_by_player
+        connection = Connection(hello)
+        joins = self._joins_by_player
         seeds = tuple(derive_seed(self._seed, n, joins[n]) for n in hello.players)
         welcome = Welcome(seeds, self._engine, self._lockstep, self.run_id)
         connection.send(LearnerMessage(welcome).merged_with(self._broadcasts))
@@ -132,7 +136,8 @@ class WorkerRegistry:
 
     def dismiss(self, *, only_essential: bool) -> None:
         """Tell workers to exit, now or when they join. The others wait for the learner's return."""
-        self._is_dismissing, self._only_essential = True, only_essential
+        self._is_dismissing = True
+        self._only_essential = only_essential
         for connection in self._meters:
             self._send_any_dismissal(connection)
 

@@ -43,7 +43,8 @@ class League:
 
     def __init__(self, seed: int, learning_team: int | None) -> None:
         """Without a learning team from a checkpoint, the first team to appear begins."""
-        self._rng, self._learning_team = np.random.default_rng(seed), learning_team
+        self._rng = np.random.default_rng(seed)
+        self._learning_team = learning_team
         self._pools: dict[str, OpponentPool] = {}
         self._brains: list[Brain] = []  # in the order in which they were first seen
         self._finished: set[str] = set()
@@ -56,7 +57,8 @@ class League:
 
     def add_teams(self, connection: Connection, brains: Iterable[Brain]) -> None:
         """Register the teams that a worker has announced, and send it a lineup."""
-        worker, has_new_team = self._workers.setdefault(connection, _WorkerOpponents()), False
+        worker = self._workers.setdefault(connection, _WorkerOpponents())
+        has_new_team = False
         for brain in brains:
             if brain not in self._brains:
                 self._add_team(brain)
@@ -157,7 +159,8 @@ class League:
             for name, number, ticks in opponents
             if ticks and name in self._pools and number in self._pools[name].ratings
         ]
-        rating, total = pool.ratings[LATEST_SNAPSHOT], sum(ticks for *_, ticks in shares)
+        rating = pool.ratings[LATEST_SNAPSHOT]
+        total = sum(ticks for *_, ticks in shares)
         changes = [
             ticks / total * (result - expected_result(rating, ratings[number]))
             for ratings, number, ticks in shares
@@ -187,7 +190,8 @@ class League:
         )
 
     def _change_team(self) -> None:
-        teams, before = self._teams_to_train(), self._learning_team
+        teams = self._teams_to_train()
+        before = self._learning_team
         self._opponent_steps_in_a_row = 0
         for pool in self._pools.values():
             pool.turn_steps = 0
@@ -202,8 +206,10 @@ class League:
                 self._assign_opponents(connection)
 
     def _swap_if_due(self, connection: Connection, name: str, played: Mapping[int, int]) -> None:
-        worker, pool = self._workers[connection], self._pools[name]
-        facing, counts = worker.facing.get(name, {}), worker.played[name]
+        worker = self._workers[connection]
+        pool = self._pools[name]
+        facing = worker.facing.get(name, {})
+        counts = worker.played[name]
         counts.update({player: played[player] for player in played.keys() & facing})
         swapping = [player for player, steps in counts.items() if steps >= pool.settings.swap_steps]
         for player in swapping:
@@ -228,7 +234,8 @@ class League:
 
     def _send_lineup(self, connection: Connection) -> None:
         assert self._learning_team is not None
-        worker, opponents = self._workers[connection], {}
+        worker = self._workers[connection]
+        opponents = {}
         for name, facing in worker.facing.items():
             in_use = set(facing.values()) - {LATEST_SNAPSHOT}
             unsent = in_use - worker.sent.get(name, set())

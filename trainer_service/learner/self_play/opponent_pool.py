@@ -36,7 +36,8 @@ class OpponentPool:
         self.settings = settings
         self.snapshots = dict(sorted(snapshots.items())[-settings.window :])
         self.ratings = {LATEST_SNAPSHOT: settings.initial_elo, **start.ratings}
-        self.saved_step, self.turn_steps = start.saved_step, start.turn_steps
+        self.saved_step = start.saved_step
+        self.turn_steps = start.turn_steps
         self.games = start.games
         self.decided_games = start.decided_games
         self.results = deque(start.results, _RECENT_GAMES)
@@ -59,11 +60,14 @@ class OpponentPool:
 
     def add_snapshot_if_due(self, step: int, weights: bytes) -> None:
         """Add a snapshot at the start, and then at each multiple of `save_steps`."""
-        save_steps, window = self.settings.save_steps, self.settings.window
+        save_steps = self.settings.save_steps
+        window = self.settings.window
         if self.snapshots and step // save_steps <= self.saved_step // save_steps:
             return
-        number, self.saved_step = max(self.ratings) + 1, step
-        self.snapshots[number], self.ratings[number] = weights, self.ratings[LATEST_SNAPSHOT]
+        number = max(self.ratings) + 1
+        self.saved_step = step
+        self.snapshots[number] = weights
+        self.ratings[number] = self.ratings[LATEST_SNAPSHOT]
         self.snapshots.pop(number - window, None)
         if (expired := number - window - _RATINGS_PAST_WINDOW) > LATEST_SNAPSHOT:
             self.ratings.pop(expired, None)

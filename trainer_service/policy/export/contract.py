@@ -43,7 +43,8 @@ class Contract(NamedTuple):
 
     @property
     def inputs(self) -> list[Port]:
-        sensors, actions = self.spec.observations, self.spec.actions
+        sensors = self.spec.observations
+        actions = self.spec.actions
         ports = [Port(f"obs_{i}", (BATCH, *sensor.shape)) for i, sensor in enumerate(sensors)]
         if actions.branches:
             ports.append(Port("action_masks", (BATCH, actions.choices)))
@@ -87,7 +88,8 @@ class Contract(NamedTuple):
         Raises:
             ContractError: The model's opset, operators, inputs or outputs break the contract.
         """
-        graph, opsets = model.graph, [(opset.domain, opset.version) for opset in model.opset_import]
+        graph = model.graph
+        opsets = [(opset.domain, opset.version) for opset in model.opset_import]
         if opsets != [("", OPSET)]:
             raise ContractError(f"the model uses the opsets {opsets}, not {OPSET}")
         if unsafe := {node.op_type for node in graph.node} - SAFE_OPERATORS:

@@ -44,7 +44,8 @@ def trace(
     with seeded(0), warnings.catch_warnings():
         on_cpu = Policy(policy.spec, policy.settings)
         on_cpu.load_weights(policy.dump_weights())
-        input_names, output_names = list(examples), list(compute(on_cpu, examples))
+        input_names = list(examples)
+        output_names = list(compute(on_cpu, examples))
         # torch's newer exporter cannot write Unity's opset, so this uses the deprecated one.
         warnings.simplefilter("ignore", DeprecationWarning)
         # The exporter also warns at every use of a size, though only the batch size varies.
@@ -78,7 +79,9 @@ class _Positional(nn.Module):
 
     def __init__(self, policy: Policy, compute: Computation, input_names: Sequence[str]) -> None:
         super().__init__()
-        self.policy, self._compute, self._input_names = policy, compute, input_names
+        self.policy = policy
+        self._compute = compute
+        self._input_names = input_names
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         named = dict(zip(self._input_names, inputs, strict=True))

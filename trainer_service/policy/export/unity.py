@@ -35,7 +35,8 @@ def export_onnx(
     model = trace(policy, _act_in_unity, examples, opset=OPSET, with_weights=True)
 
     # Unity reads the constants with all-zero inputs, or from the weights, so they are not traced.
-    graph, constants = model.graph, contract.constants
+    graph = model.graph
+    constants = contract.constants
     for port in contract.outputs:
         if port.name in constants:
             source = f"{port.name}.value"
@@ -47,7 +48,8 @@ def export_onnx(
     del graph.output[:]
     graph.output.extend(port.declaration() for port in contract.outputs)
     model.ir_version = IR_VERSION
-    model.producer_name, model.producer_version = "corral", __version__
+    model.producer_name = "corral"
+    model.producer_version = __version__
 
     contract.check(model)
     if (engine or policy.spec.package.engine) == "barracuda":
@@ -80,7 +82,8 @@ def check_exporter() -> None:
 def _act_in_unity(policy: Policy, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     observations = [inputs[f"obs_{i}"] for i in range(len(policy.spec.observations))]
     # A policy without discrete branches reads no mask, and one without an LSTM reads no memory.
-    action_mask, memory = inputs.get("action_masks"), inputs.get("recurrent_in")
+    action_mask = inputs.get("action_masks")
+    memory = inputs.get("recurrent_in")
     distributions, memory = policy(observations, action_mask, memory)
     outputs = {}
     if size := policy.settings.memory_size:

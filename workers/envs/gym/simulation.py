@@ -68,7 +68,8 @@ def _make_vector(single: _Env, copies: int) -> _VectorEnv | None:
 
 class _Copies(SyncEnvironment):
     def __init__(self, brain: Brain, example: _Env) -> None:
-        self._brain, self._sensors = brain, sensors_of(example.observation_space)
+        self._brain = brain
+        self._sensors = sensors_of(example.observation_space)
         self._actuator = Actuator(example.action_space)
         sensors = tuple(sensor.spec for sensor in self._sensors)
         self._spec = BehaviorSpec(brain.behavior, sensors, self._actuator.spec)
@@ -91,7 +92,8 @@ class _VectorCopies(_Copies):
 
     def __init__(self, brain: Brain, example: _Env, vector: _VectorEnv, seed: int) -> None:
         super().__init__(brain, example)
-        self._vector, self._first_seed = vector, [seed]
+        self._vector = vector
+        self._first_seed = [seed]
         self._deciding = np.arange(vector.num_envs)
         sizes = self._spec.actions
         self._actions = Actions(
@@ -102,7 +104,8 @@ class _VectorCopies(_Copies):
     @override
     def step(self, reply: Reply) -> Tick:
         vector = self._vector
-        reward, kind = np.zeros(vector.num_envs, np.float32), np.zeros(vector.num_envs, np.uint8)
+        reward = np.zeros(vector.num_envs, np.float32)
+        kind = np.zeros(vector.num_envs, np.uint8)
         if reply.reset:
             batch, _ = vector.reset(seed=self._first_seed.pop() if self._first_seed else None)
         else:
@@ -134,14 +137,17 @@ class _SeparateCopies(_Copies):
 
     def __init__(self, brain: Brain, envs: Sequence[_Env], seed: int) -> None:
         super().__init__(brain, envs[0])
-        self._envs, self._seeds = envs, {n: derive_seed(seed, n) for n in range(len(envs))}
+        self._envs = envs
+        self._seeds = {n: derive_seed(seed, n) for n in range(len(envs))}
 
     @override
     def step(self, reply: Reply) -> Tick:
         agents = np.arange(len(self._envs))
         observations: list[Any] = [None] * len(agents)
-        reward, kind = np.zeros(len(agents), np.float32), np.zeros(len(agents), np.uint8)
-        endings, ended = {}, agents
+        reward = np.zeros(len(agents), np.float32)
+        kind = np.zeros(len(agents), np.uint8)
+        endings = {}
+        ended = agents
         if not reply.reset:
             actions = self._actuator.by_agent(reply.actions[self._brain])
             for agent, (env, action) in enumerate(zip(self._envs, actions, strict=True)):
@@ -154,7 +160,8 @@ class _SeparateCopies(_Copies):
                 endings[self._brain] = self._entries(ended, kind[ended], last, reward[ended])
         for agent in ended.tolist():
             observations[agent], _ = self._envs[agent].reset(seed=self._seeds.pop(agent, None))
-            reward[agent], kind[agent] = 0, RowKind.DECISION
+            reward[agent] = 0
+            kind[agent] = RowKind.DECISION
         return Tick(endings, {self._brain: self._entries(agents, kind, observations, reward)})
 
     @override

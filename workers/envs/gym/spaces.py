@@ -38,7 +38,8 @@ class Sensor:
     """One simple observation space. Non-images are flattened, and discrete values are one-hot."""
 
     def __init__(self, keys: _Keys, space: Space[Any]) -> None:
-        self._keys, self._space = keys, space
+        self._keys = keys
+        self._space = space
         shape = space.shape or ()
         is_8_bit = len(shape) >= 2 and space.dtype == np.uint8 and _spans(space, 255)
         self._is_image = is_8_bit or (len(shape) >= 3 and _spans(space, 1))
@@ -81,7 +82,9 @@ class Actuator:
         Raises:
             CorralError: A Box has no finite bounds to scale actions to.
         """
-        self._space, continuous_size, branch_sizes = space, 0, []
+        self._space = space
+        continuous_size = 0
+        branch_sizes = []
         for _, leaf in _leaves(space):
             if not isinstance(leaf, spaces.Box):
                 branch_sizes += _choices(leaf).flatten().tolist()

@@ -79,8 +79,11 @@ class UnityEnvironment(Environment):
 
     def __init__(self, setup: PlayerSetup) -> None:
         """Listen before launching, because a player whose first call fails never calls again."""
-        self._setup, self._handshakes, self._refusal_throttle = setup, 0, Throttle()
-        self._codec, self._silence = UnityCodec(), SilenceTimer()
+        self._setup = setup
+        self._handshakes = 0
+        self._refusal_throttle = Throttle()
+        self._codec = UnityCodec()
+        self._silence = SilenceTimer()
         self._memory_checked_s = time.monotonic()
         self._has_ticked = self._has_been_answered = self._is_call_due = False
         self._channels = SideChannels({}, setup.number)
@@ -175,7 +178,8 @@ class UnityEnvironment(Environment):
 
     def _validate(self, call: Call) -> None:
         """Refuse a call that cannot have come from our player, without disturbing the player."""
-        request, peer = call.request, self._connection
+        request = call.request
+        peer = self._connection
         is_foreign = peer is not None and peer is not call.connection and not peer.is_closed
         if request.header.status not in (STATUS_OK, STATUS_CLOSING):
             raise ProtocolError("This is not a message of Unity ML-Agents.")
@@ -195,24 +199,30 @@ class UnityEnvironment(Environment):
             raise self._lost_error("quit") if self._process else PlayerLeftError
         if _is_handshake(request):
             # This may also be an Editor that crashed silently and has been opened again.
-            engine, seed = self._setup.engine, self._setup.seed
+            engine = self._setup.engine
+            seed = self._setup.seed
             seed = derive_seed(seed, self._handshakes) if self._handshakes else seed
             codec = UnityCodec()
             greeting = codec.answer_handshake(request, seed, engine)
-            self._codec, self._connection = codec, call.connection
+            self._codec = codec
+            self._connection = call.connection
             self._channels = SideChannels(
                 self._setup.plan.env.side_channels, self._setup.number, self._setup.channels
             )
-            self._handshakes, self._has_ticked = self._handshakes + 1, False
+            self._handshakes = self._handshakes + 1
+            self._has_ticked = False
             self._listener.answer(greeting)
         elif request.HasField("output"):
-            tick, self.is_silent = self._codec.decode(request), False
-            self._connection, self._is_call_due = call.connection, False
+            tick = self._codec.decode(request)
+            self.is_silent = False
+            self._connection = call.connection
+            self._is_call_due = False
             if self._channels:
                 channel_stats = self._channels.receive(request.output.step.side_channel)
                 tick = replace(tick, stats=[*tick.stats, *channel_stats])
             if not self._has_ticked:
-                self._has_ticked, tick = True, replace(tick, is_first=True)
+                self._has_ticked = True
+                tick = replace(tick, is_first=True)
             return tick
         elif self._has_ticked:
             raise ProtocolError("The message is empty.")
@@ -240,7 +250,8 @@ class UnityEnvironment(Environment):
         if self._process is None:
             # No timeout: the user may take any time to press Play, or pause at a breakpoint.
             if silent_s > _EDITOR_SILENCE_S and self._is_call_due:
-                self._is_call_due, self.is_silent = False, True
+                self._is_call_due = False
+                self.is_silent = True
                 self._setup.notify(Notice(_EDITOR_IS_SILENT))
             return
         if silent_s > _CHECK_PROCESS_AFTER_S and (exit_reason := self._process.exit_reason()):

@@ -29,16 +29,27 @@ class Status(IntEnum):
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _FRAME = struct.Struct(">IBI")  # 24 bits of length and 8 of type; flags; stream
 _PREFIX = struct.Struct(">?I")  # of a gRPC message: compressed flag; length
-_SETTING, _UINT32 = struct.Struct(">HI"), struct.Struct(">I")
-_DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 8
+_SETTING = struct.Struct(">HI")
+_UINT32 = struct.Struct(">I")
+_DATA = 0
+_HEADERS = 1
+_RST_STREAM = 3
+_SETTINGS = 4
+_PING = 6
+_WINDOW_UPDATE = 8
 _END_STREAM = _ACK = 0x1
-_END_HEADERS, _PADDED = 0x4, 0x8
+_END_HEADERS = 0x4
+_PADDED = 0x8
 _LOW_31_BITS = 0x7FFF_FFFF  # The first bit of a stream's number or an increment is reserved.
-_MAX_STREAMS_KEY, _WINDOW_KEY, _MAX_FRAME_KEY = 3, 4, 5
+_MAX_STREAMS_KEY = 3
+_WINDOW_KEY = 4
+_MAX_FRAME_KEY = 5
 
-_DEFAULT_WINDOW, _MAX_WINDOW = 65_535, 2**31 - 1
+_DEFAULT_WINDOW = 65_535
+_MAX_WINDOW = 2**31 - 1
 _REFILL_BYTES = 1 << 28
-_DEFAULT_FRAME_BYTES, _MAX_FRAME_BYTES = 1 << 14, (1 << 24) - 1
+_DEFAULT_FRAME_BYTES = 1 << 14
+_MAX_FRAME_BYTES = (1 << 24) - 1
 _MAX_STREAMS = 8
 _MAX_REASON_CHARS = 600  # Escaped, a reason must fit in the 8 KiB of metadata that clients accept.
 
@@ -88,7 +99,8 @@ class Http2Connection:
             _frame(_SETTINGS, 0, 0, b"".join(_SETTING.pack(*each) for each in settings.items()))
             + _frame(_WINDOW_UPDATE, 0, 0, _UINT32.pack(_MAX_WINDOW - _DEFAULT_WINDOW))
         )
-        self._input, self._has_preface = bytearray(), False
+        self._input = bytearray()
+        self._has_preface = False
         self._streams: dict[int, _Stream] = {}
         self._newest_stream = self._received = 0
         self._window = self._stream_window = _DEFAULT_WINDOW  # the client's windows
@@ -151,7 +163,8 @@ class Http2Connection:
     def _on_headers(self, flags: int, stream: int) -> None:
         if stream <= self._newest_stream:
             return  # gRPC's clients send no trailers.
-        self._newest_stream, self._streams[stream] = stream, _Stream(self._stream_window)
+        self._newest_stream = stream
+        self._streams[stream] = _Stream(self._stream_window)
         if len(self._streams) > _MAX_STREAMS:
             self.refuse(stream, Status.RESOURCE_EXHAUSTED, "Too many calls are open.")
         elif flags & _END_STREAM:
@@ -167,7 +180,8 @@ class Http2Connection:
         request += payload[1 : max(1, len(payload) - payload[0])] if flags & _PADDED else payload
         if flags & _END_STREAM:
             call.request = None
-        is_compressed, length = False, 0
+        is_compressed = False
+        length = 0
         with suppress(struct.error):
             is_compressed, length = _PREFIX.unpack_from(request)
         missing = _PREFIX.size + length - len(request)
@@ -203,8 +217,10 @@ class Http2Connection:
     def _send(self, stream: int, call: _Stream) -> None:
         """Send as much of a response as the client's stream and connection windows allow."""
         while call.unsent and (room := min(call.window, self._window, _DEFAULT_FRAME_BYTES)) > 0:
-            part, call.unsent = call.unsent[:room], call.unsent[room:]
-            call.window, self._window = call.window - len(part), self._window - len(part)
+            part = call.unsent[:room]
+            call.unsent = call.unsent[room:]
+            call.window = call.window - len(part)
+            self._window = self._window - len(part)
             self.output += _frame(_DATA, 0, stream, bytes(part))
             if not call.unsent:
                 self.output += _frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, _OK_TRAILERS)

@@ -36,7 +36,9 @@ class Connection:
         sock.setblocking(False)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.is_closed = self._is_writing = False
-        self._socket, self._selector, self._on_call = sock, selector, on_call
+        self._socket = sock
+        self._selector = selector
+        self._on_call = on_call
         self._http2 = Http2Connection()
         selector.register(sock, self._on_ready)
         self._flush()
@@ -118,10 +120,12 @@ def open_port(port: int) -> list[socket.socket]:
     """
     cause = "the port is in use"
     for _ in range(1 if port else _FREE_PORT_ATTEMPTS):
-        sockets, host = list[socket.socket](), LOOPBACK
+        sockets: list[socket.socket] = []
+        host = LOOPBACK
         try:
             sockets.append(socket.create_server((host, port)))
-            host, bound_port = "[::1]", sockets[0].getsockname()[1]
+            host = "[::1]"
+            bound_port = sockets[0].getsockname()[1]
             sockets.append(socket.create_server(("::1", bound_port), family=socket.AF_INET6))
         except OSError as error:
             if not sockets or error.errno in (errno.EADDRINUSE, errno.EACCES):
@@ -152,9 +156,12 @@ class Listener:
             selector: Calls arrive during the selector's `wait`.
             validate: Called on each new call, and may raise `ProtocolError` to refuse it.
         """
-        self._sockets, self._selector, self._validate = open_port(port), selector, validate
+        self._sockets = open_port(port)
+        self._selector = selector
+        self._validate = validate
         self.port: int = self._sockets[0].getsockname()[1]
-        self._connections, self._calls = list[Connection](), deque[Call]()
+        self._connections: list[Connection] = []
+        self._calls: deque[Call] = deque()
         self._is_stopping = self.has_sent_quit = False
         for listening in self._sockets:
             listening.setblocking(False)

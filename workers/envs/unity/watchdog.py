@@ -19,7 +19,8 @@ _EXTENDED_LIMIT_INFORMATION, _KILL_ON_JOB_CLOSE = 9, 0x2000  # from Windows' win
 def bind_descendants() -> None:
     """On Windows, have the system kill all later descendants when this process ends in any way."""
     if sys.platform == "win32":
-        kernel, handle = ctypes.windll.kernel32, ctypes.c_void_p
+        kernel = ctypes.windll.kernel32
+        handle = ctypes.c_void_p
         job = handle(kernel.CreateJobObjectW(None, None))
         limits = (ctypes.c_uint32 * 36)()  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION
         limits[4] = _KILL_ON_JOB_CLOSE  # its LimitFlags

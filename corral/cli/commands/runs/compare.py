@@ -27,7 +27,8 @@ def compare(runs: Sequence[Path]) -> None:
         raise click.UsageError("Name at least two runs.")
     folders = list(map(StoredRun, runs))
     compared = list(map(ComparedRun.stored, folders))
-    settings, results = differing_settings(compared), results_side_by_side(compared)
+    settings = differing_settings(compared)
+    results = results_side_by_side(compared)
     names = [folder.name for folder in folders]
     names = names if len(set(names)) == len(names) else list(map(str, runs))
     rows = [

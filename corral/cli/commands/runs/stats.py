@@ -65,7 +65,8 @@ def workers(
             client.remove_worker(remove)
             click.echo(printable(f"Removed {remove}."), err=as_json)
             return
-        connected, troubles = client.workers(), client.stats().troubles
+        connected = client.workers()
+        troubles = client.stats().troubles
     as_dicts = list(map(asdict, connected))
     click.echo(json.dumps(as_dicts) if as_json else printable(describe_workers(connected)))
     for trouble in troubles:

@@ -64,7 +64,8 @@ def ui(
     found = list(map(_read_location, locations)) or [Path("results")]
     for learner in (each for each in found if isinstance(each, str)):
         connector.check(learner)
-    address, token = Address("", 0).with_host(host.strip("[]")), _page_token()
+    address = Address("", 0).with_host(host.strip("[]"))
+    token = _page_token()
     identity = _choose_identity(address, token, options)
     with _listen(address, port) as listening:
         shown = address.with_host(socket.gethostname()) if address.is_wildcard else address
@@ -110,7 +111,8 @@ def _page_token() -> str:
 def _choose_identity(
     address: Address, token: str, options: Mapping[str, Any]
 ) -> TlsIdentity | None:
-    cert, key = options["tls_cert"], options["tls_key"]
+    cert = options["tls_cert"]
+    key = options["tls_key"]
     if (cert is None) != (key is None):
         raise CorralError("--tls-cert and --tls-key go together.")
     if cert is not None:

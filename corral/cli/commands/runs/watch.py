@@ -43,7 +43,8 @@ Curves = Mapping[str, Sequence[tuple[int, float]]]
     help="Seconds between refreshes.",
 )
 def watch(run: str, interval_s: float, **credentials: Any) -> None:
-    console, curves = Console(), defaultdict[str, list[tuple[int, float]]](list)
+    console = Console()
+    curves = defaultdict[str, list[tuple[int, float]]](list)
     with target.connect(run, credentials) as client, suppress(KeyboardInterrupt):
         stats = client.stats(cursor=0)
         with Live(console=console, auto_refresh=False) as live, suppress(NoAnswerError):

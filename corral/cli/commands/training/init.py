@@ -46,7 +46,8 @@ def init(context: click.Context, /, config: Path, seconds: float, **values: Any)
     if config.exists():
         raise CorralError(f"{config} exists already. Name a new file, as in: corral init b.yaml")
     settings = load_configuration(None, setting_flags.overrides(values)).settings.with_seed()
-    survey, end_s = Survey(settings.env_settings.seed), math.inf
+    survey = Survey(settings.env_settings.seed)
+    end_s = math.inf
 
     def has_seen_enough() -> bool:
         nonlocal end_s

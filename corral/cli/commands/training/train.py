@@ -90,7 +90,8 @@ def _log_final_summary(settings: RunSettings, stats: RunStats) -> None:
             if behavior.episodes and behavior.elo is None:
                 log.info("%s has no score, since its longest episodes were all cut short.", name)
             continue
-        score, summary = behavior.score.mean, describe_score(behavior)
+        score = behavior.score.mean
+        summary = describe_score(behavior)
         if env_path.startswith(catalog.PREFIX) and not behavior.reached_target:
             target = catalog.find_scene(env_path).target
             verdict = "reaching" if score >= target else "short of"

@@ -171,7 +171,8 @@ def _claim(stack: ExitStack, folder: Path) -> None:
 
 
 def _report(study: Study, planner: TrialPlanner) -> None:
-    ranking, keys = study.ranking(), [each.key for each in study.ranges]
+    ranking = study.ranking()
+    keys = [each.key for each in study.ranges]
     rows = [
         (
             each.name,
