@@ -1,1 +1,1 @@
-"""Measurements of speed. `docs/performance.md` says how to run them."""
+"""Measurements of speed. `docs/reference/performance.md` says how to run them."""

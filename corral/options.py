@@ -1,6 +1,7 @@
 """The keyword arguments of the Python interface, typed so that an editor can complete them.
 
-Each is the flag of the same name, which `docs/configuration.md` explains. None and False leave a
+Each is the flag of the same name, which `docs/reference/configuration.md` explains. None and False
+leave a
 flag out, except that `auto=False` is `--no-auto`.
 """
 

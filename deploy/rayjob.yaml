@@ -4,7 +4,7 @@
 # and build/ to the volume. Then:
 #   kubectl create secret generic corral --from-literal=token=$(openssl rand -hex 32)
 #   kubectl apply -f deploy/rayjob.yaml
-# Both ports speak TLS. docs/security.md says how Prometheus verifies that of the metrics.
+# Both ports speak TLS. docs/reference/security.md says how Prometheus verifies that of the metrics.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

@@ -33,7 +33,7 @@ SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 
 
 def command_lines():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     scripts = [
         s for page in pages for s in re.findall(r"(?s)```sh\n(.*?)```", page.read_text("utf-8"))
     ]

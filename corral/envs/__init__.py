@@ -1,6 +1,7 @@
 """A Unity build, or the Editor, as a Gymnasium or PettingZoo environment.
 
-`docs/python.md` describes the spaces, and which function suits which scene. Nothing here imports
+`docs/how-to/python.md` describes the spaces, and which function suits which scene. Nothing here
+imports
 torch or Ray.
 """
 

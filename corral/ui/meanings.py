@@ -1,4 +1,7 @@
-"""One line on what each curve and result means. `docs/results.md` defines them exactly."""
+"""One line on what each curve and result means.
+
+`docs/reference/results.md` defines them exactly.
+"""
 
 import re
 from collections.abc import Iterable

@@ -12,7 +12,7 @@ from tests.support.slider import slider_settings
 
 EXAMPLES = {
     f"{page.stem}-{number}": code
-    for page in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    for page in sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
     for number, code in enumerate(
         re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text("utf-8")), 1
     )

@@ -1,4 +1,7 @@
-"""The `hyperparameters` of each `trainer_type`. `docs/configuration.md` explains each setting."""
+"""The `hyperparameters` of each `trainer_type`.
+
+`docs/reference/configuration.md` explains each setting.
+"""
 
 from typing import Annotated, Any, ClassVar, Literal
 

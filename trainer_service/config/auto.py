@@ -1,6 +1,6 @@
 """The recipe of `--auto`, which chooses the settings that a behaviour leaves out.
 
-`docs/auto.md` has its results and its ablation.
+`docs/how-to/auto.md` has its results and its ablation.
 """
 
 import math

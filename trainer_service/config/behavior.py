@@ -1,4 +1,4 @@
-"""The settings of one behaviour. `docs/configuration.md` explains each."""
+"""The settings of one behaviour. `docs/reference/configuration.md` explains each."""
 
 from collections.abc import Mapping
 from pathlib import Path

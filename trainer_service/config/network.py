@@ -1,4 +1,4 @@
-"""Network architecture settings. `docs/configuration.md` explains each setting."""
+"""Network architecture settings. `docs/reference/configuration.md` explains each setting."""
 
 from typing import Annotated, Literal, Self
 

@@ -1,4 +1,4 @@
-"""The settings of a whole run. `docs/configuration.md` explains each."""
+"""The settings of a whole run. `docs/reference/configuration.md` explains each."""
 
 import os
 import re

@@ -1,6 +1,7 @@
 """Finding plugins: installed entry points, and `module:Class` in the working folder.
 
-`docs/plugins.md` explains each kind. Importing a module runs it, so a `module:Class` is loaded only
+`docs/how-to/plugins.md` explains each kind. Importing a module runs it, so a `module:Class` is
+loaded only
 if this process's user has named it. Checkpoints and stored runs, which people share, cannot.
 """
 

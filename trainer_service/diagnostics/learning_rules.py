@@ -1,4 +1,4 @@
-"""Rules about how learning goes. `docs/not-learning.md` has an entry for each code."""
+"""Rules about how learning goes. `docs/how-to/not-learning.md` has an entry for each code."""
 
 import math
 from statistics import fmean, pstdev

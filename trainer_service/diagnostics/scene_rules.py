@@ -1,4 +1,4 @@
-"""Rules about mistakes in a scene. `docs/not-learning.md` has an entry for each code."""
+"""Rules about mistakes in a scene. `docs/how-to/not-learning.md` has an entry for each code."""
 
 import math
 from statistics import fmean

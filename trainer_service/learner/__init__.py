@@ -2,5 +2,5 @@
 
 Everything here runs on the coordinator thread, and so needs no locks. There are three exceptions:
 other threads call `Learner` and `Connection`, and each `Updater` has a thread of its own.
-`docs/architecture.md` lists all threads.
+`docs/internals/architecture.md` lists all threads.
 """
