@@ -48,7 +48,9 @@ def _run(name: str, variant: str, seed: int) -> Curve:
     change = _VARIANTS[variant]
     command = [sys.executable, "-m", "corral", "train", "--num-workers=0", f"--seed={seed}"]
     command += [f"--num-areas={_COPIES}", "--no-auto" if variant == "no-auto" else "--auto"]
-    changes = filter(None, (f"max_steps={task.max_steps}", f"trainer_type={task.trainer}", change))
+    changes = [f"max_steps={task.max_steps}", f"trainer_type={task.trainer}"]
+    if change is not None:
+        changes.append(change)
     command += [f"--set=default_settings.{each}" for each in changes]
     env = f"gym:benchmarks.gym_tasks:Witnessed/{name}"
     return race(command, env, seconds=math.inf, target=task.target, episodes=_EPISODES)
@@ -77,7 +79,8 @@ def _main(
             for seed, path in paths.items():
                 if not path.exists():
                     np.save(path, _run(name, variant, seed))
-            runs = by_variant[f"--{variant}"] = [Curve(*np.load(path)) for path in paths.values()]
+            runs = [Curve(*np.load(path)) for path in paths.values()]
+            by_variant[f"--{variant}"] = runs
             results = spread(_result(_TASKS[name], run) for run in runs)
             print(f"| {name} | {variant} | {results} |", flush=True)
     plots.learning(curves, "steps", "Steps", output / "auto.png")

@@ -50,7 +50,8 @@ def _race_all(
         for name, command in commands.items():
             seconds = _RATE_S if name == _IDLE or target == float("inf") else _LEARNING_S
             line = [*command, "--seed", str(seed), *flags]
-            curves[name].append(curve := race(line, env, seconds=seconds, target=target))
+            curve = race(line, env, seconds=seconds, target=target)
+            curves[name].append(curve)
             print(f"{name}, seed {seed} {' '.join(flags)}: {curve.steps_per_s:,.0f} steps/s")
     return curves
 
@@ -137,7 +138,7 @@ def _main(peer: Path | None, environments: Path, seeds: int, output: Path) -> No
     }
     gym = _race_all(gym_trainers, _CARTPOLE, seeds, _CARTPOLE_TARGET)
 
-    rates = defaultdict[str, dict[int, list[float]]](dict)
+    rates: defaultdict[str, dict[int, list[float]]] = defaultdict(dict)
     heavy = ["--scene", _SCENE, "--frame-ms", str(_FRAME_MS)]
     for players in _PLAYERS:
         curves = _race_all(trainers, heavy, seeds, float("inf"), "--num-envs", str(players))

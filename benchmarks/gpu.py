@@ -76,7 +76,8 @@ class Report:
 
 def _compare_update(name: str, device: torch.device, *, tf32: bool) -> list[str]:
     with devices.gpu_options(tf32=tf32):
-        *times_s, statistics, weights = result = compare(CASES[name], device)
+        result = compare(CASES[name], device)
+    *times_s, statistics, weights = result
     errors = f"{statistics:.1e} in the statistics, {weights:.1e} in the weights"
     if not (tf32 or (statistics <= TOLERANCE and weights <= WEIGHT_TOLERANCE)):
         raise ValueError(f"the results differ from the CPU's by {errors}")

@@ -16,7 +16,8 @@ class _Witnessed(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     @override
     def step(self, action: Any) -> Any:
-        result = _, reward, terminated, truncated, _ = self.env.step(action)
+        result = self.env.step(action)
+        _, reward, terminated, truncated, _ = result
         _witness.count(1)
         self._return += float(reward)
         if terminated or truncated:
@@ -35,7 +36,8 @@ class _WitnessedVector(gymnasium.vector.VectorWrapper):
 
     @override
     def step(self, actions: Any) -> Any:
-        result = _, reward, terminated, truncated, _ = self.env.step(actions)
+        result = self.env.step(actions)
+        _, reward, terminated, truncated, _ = result
         _witness.count(self.num_envs - self._ended)
         self._returns += reward
         ended = np.flatnonzero(terminated | truncated)

@@ -9,6 +9,7 @@ empty, and another of its threads runs 3DBall's updates on random data without a
 
 import asyncio
 import logging
+import math
 import multiprocessing
 import os
 import tempfile
@@ -83,7 +84,8 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
                 "checkpoint_settings": {"results_dir": results},
             }
         )
-        with (folder := RunFolder(Path(results), "ppo")).claim(settings.checkpoint_settings):
+        folder = RunFolder(Path(results), "ppo")
+        with folder.claim(settings.checkpoint_settings):
             learner = Learner(resolve_start(folder, settings), folder, [torch.device("cpu")])
             serve(server, learner)
             pipe.send(str(at))
@@ -93,7 +95,7 @@ def _serve(buffer_size: int, finished_s: MutableSequence[float], pipe: Connectio
     os._exit(0)  # Python's own exit would abort inside the training thread.
 
 
-class _Crowd:
+class _SimulatedWorkers:
     """Workers that each take `step_s` for a step, and send whenever their window allows it."""
 
     def __init__(self, address: str, step_s: float) -> None:
@@ -101,8 +103,10 @@ class _Crowd:
         self._rng = np.random.default_rng(0)
         self._address = address
         self._messages: dict[int, bytes] = {}
-        self.sent_bytes = self.received_bytes = self.fragments = 0
-        self.arrivals_s = defaultdict[int, list[float]](list)  # of each version's weights
+        self.sent_bytes = 0
+        self.received_bytes = 0
+        self.fragments = 0
+        self.arrivals_s: defaultdict[int, list[float]] = defaultdict(list)  # by weights' version
 
     async def work(self) -> None:
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
@@ -114,12 +118,13 @@ class _Crowd:
             window.record_message_size(_AGENTS)
             async for data in call:
                 self._handle_messages(data, window)
-                steps = -(-window.fragment_steps(unsent_s=0.0) // _AGENTS) * _AGENTS
+                steps = math.ceil(window.fragment_steps(unsent_s=0.0) / _AGENTS) * _AGENTS
                 while window.granted_steps and not window.is_full(0):
                     if self._step_s:
                         await asyncio.sleep(steps * self._step_s * self._rng.uniform(0.5, 1.5))
                     window.record_sent(steps)
-                    await call.write(message := self._message(steps))
+                    message = self._message(steps)
+                    await call.write(message)
                     self.sent_bytes += len(message)
                     self.fragments += 1
 
@@ -146,25 +151,25 @@ class _Crowd:
 async def _measure(streams: int, buffer_size: int, seconds: float, rate: float) -> str:
     context = multiprocessing.get_context("spawn")  # gRPC does not survive a fork.
     finished_s = context.RawArray("d", _MAX_VERSIONS)
-    (pipe, far_end) = context.Pipe()
+    pipe, far_end = context.Pipe()
     learner = context.Process(target=_serve, args=(buffer_size, finished_s, far_end), daemon=True)
     learner.start()
-    crowd = _Crowd(pipe.recv(), streams / rate)
+    workers = _SimulatedWorkers(pipe.recv(), streams / rate)
     process = psutil.Process(learner.pid)
-    tasks = [asyncio.create_task(crowd.work()) for _ in range(streams)]
+    tasks = [asyncio.create_task(workers.work()) for _ in range(streams)]
 
     def counts() -> Any:
         pipe.send(True)
-        traffic = crowd.fragments, crowd.sent_bytes / 1e6, crowd.received_bytes / 1e6
+        traffic = workers.fragments, workers.sent_bytes / 1e6, workers.received_bytes / 1e6
         return np.array([*pipe.recv(), *traffic, sum(process.cpu_times()[:2]), time.time()])
 
-    while len(crowd.arrivals_s) < 2:
+    while len(workers.arrivals_s) < 2:
         await asyncio.sleep(0.1)
     await asyncio.sleep(_WARM_UP_S)
     before = counts()
-    first_version = max(crowd.arrivals_s) + 1
+    first_version = max(workers.arrivals_s) + 1
     peak = 0
-    while time.time() < before[-1] + seconds or max(crowd.arrivals_s) <= first_version:
+    while time.time() < before[-1] + seconds or max(workers.arrivals_s) <= first_version:
         await asyncio.sleep(0.2)
         peak = max(peak, process.memory_info().rss)
     change = counts() - before
@@ -177,7 +182,7 @@ async def _measure(streams: int, buffer_size: int, seconds: float, rate: float) 
     steps, training, fragments, mb_in, mb_out, cores, _ = change / change[-1]
     publish_s = median(
         max(arrivals) - finished_s[version % _MAX_VERSIONS]
-        for version, arrivals in crowd.arrivals_s.items()
+        for version, arrivals in workers.arrivals_s.items()
         if version >= first_version
     )
     return (

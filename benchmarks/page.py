@@ -81,6 +81,11 @@ def _time_views(results: Path) -> None:
         print(f"{title}: {median(times_s):.1f} s ({min(times_s):.1f} to {max(times_s):.1f})")
 
 
+def _cpu_seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
+
+
 def _time_training(results: Path, seconds: float) -> None:
     """Open and close a run's overview by turns, while the run takes all that it can."""
     changes = {
@@ -99,8 +104,8 @@ def _time_training(results: Path, seconds: float) -> None:
         def counts() -> Array:
             step = client.stats().behaviors["Ball"].step
             browser = (p for p in psutil.Process().children(True) if "chromium" in p.name())
-            busy_s = (sum(sum(p.cpu_times()[:2]) for p in each) for each in ([server], browser))
-            return np.array([step, *busy_s, time.monotonic()])
+            browser_s = sum(map(_cpu_seconds, browser))
+            return np.array([step, _cpu_seconds(server), browser_s, time.monotonic()])
 
         def rates(path: str) -> Array:
             page.goto(path)
@@ -121,7 +126,8 @@ def _time_training(results: Path, seconds: float) -> None:
 @click.option("--seconds", default=10.0, help="For each turn with the page open or closed.")
 def _main(seconds: float) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        _make_results(stored := Path(scratch, "stored"))
+        stored = Path(scratch, "stored")
+        _make_results(stored)
         _time_views(stored)
         if seconds:
             _time_training(Path(scratch), seconds)

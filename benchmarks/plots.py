@@ -1,5 +1,6 @@
 """The pictures of `make bench`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -26,12 +27,12 @@ def learning(
 
     Args:
         tasks: Curves by task and by trainer.
-        axis: The field of `Curve` to plot it against.
-        label: For that axis.
+        axis: The field of `Curve` to plot the reward against.
+        label: The text under the horizontal axis.
         path: A PNG file.
     """
     columns = min(len(tasks), _MAX_COLUMNS)
-    rows = -(-len(tasks) // _MAX_COLUMNS)
+    rows = math.ceil(len(tasks) / _MAX_COLUMNS)
     figure = Figure(figsize=(4.5 * columns, 3.5 * rows), layout="constrained")
     for index, (task, curves) in enumerate(tasks.items()):
         plot = figure.add_subplot(rows, columns, index + 1, title=task, xlabel=label)
@@ -51,7 +52,7 @@ def scaling(rates: Mapping[str, Mapping[int, Sequence[float]]], label: str, path
 
     Args:
         rates: Steps per second by trainer and by the number of players.
-        label: For the players' axis.
+        label: The text under the axis of the number of players.
         path: A PNG file.
     """
     figure = Figure(figsize=(4.5, 3.2), layout="constrained")

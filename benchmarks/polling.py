@@ -18,7 +18,8 @@ def _poll(address: str, seconds: float, every_s: float) -> list[float]:
     end_s = time.monotonic() + seconds
     with corral.Client(address) as client:
         cursor = client.stats().cursor
-        while (began_s := time.monotonic()) < end_s:
+        while time.monotonic() < end_s:
+            began_s = time.monotonic()
             cursor = client.stats(cursor).cursor
             times_ms.append(1000 * (time.monotonic() - began_s))
             time.sleep(every_s)

@@ -18,7 +18,8 @@ from benchmarks.witness import CURVES_VARIABLE, EPISODES_VARIABLE
 from trainer_service.core.arrays import Array
 
 _ROOT = Path(__file__).parents[1]
-_START_TIMEOUT_S = _EXIT_TIMEOUT_S = 60.0
+_START_TIMEOUT_S = 60.0
+_EXIT_TIMEOUT_S = 60.0
 
 
 class Curve(NamedTuple):
@@ -36,15 +37,11 @@ class Curve(NamedTuple):
 
     @property
     def steps_per_s(self) -> float:
-        """Over the whole run."""
+        """The mean rate over the whole run."""
         return float((self.steps[-1] - self.steps[0]) / (self.seconds[-1] - self.seconds[0]))
 
     def reaching(self, target: float) -> tuple[float, float]:
-        """Return the seconds and the steps at which it first did, or infinity for both.
-
-        Args:
-            target: A mean reward.
-        """
+        """Return the seconds and steps at which the reward reached a target, or infinities."""
         for index in np.flatnonzero(self.reward >= target):
             return float(self.seconds[index]), float(self.steps[index])
         return np.inf, np.inf
@@ -61,14 +58,14 @@ def race(
     """Run a trainer until it ends, reaches a target, or has had its time.
 
     Args:
-        command: It takes `mlagents-learn`'s flags.
+        command: A trainer that takes `mlagents-learn`'s flags.
         env: An `--env`, or else the arguments of `benchmarks.player`.
-        seconds: Its time, from its first action.
+        seconds: How long the trainer may run, from its first action.
         target: A mean reward.
         episodes: How many of the last episodes make a mean reward.
 
     Raises:
-        RuntimeError: It failed.
+        RuntimeError: The trainer failed.
     """
     with tempfile.TemporaryDirectory(prefix="corral-race-") as scratch:
         folder = Path(scratch)
@@ -102,7 +99,8 @@ def race(
 
 def _make_build(folder: Path, arguments: Sequence[str]) -> str:
     words = shlex.join([sys.executable, "-m", "benchmarks.player", *arguments])
-    (build := folder / "Player.x86_64").write_text(f'#!/bin/sh\nexec {words} "$@"\n')
+    build = folder / "Player.x86_64"
+    build.write_text(f'#!/bin/sh\nexec {words} "$@"\n')
     build.chmod(0o755)
     return str(build)
 
@@ -113,8 +111,6 @@ def _read_curve(folder: Path, launched_s: float) -> Curve | None:
     if not players:
         return None
     times = np.unique(np.concatenate([player[0] for player in players]))
-    steps, rewards = (
-        np.array([np.interp(times, player[0], player[column]) for player in players])
-        for column in (1, 2)
-    )
+    steps = np.array([np.interp(times, at, decisions) for at, decisions, _ in players])
+    rewards = np.array([np.interp(times, at, reward) for at, _, reward in players])
     return Curve(times - launched_s, steps.sum(axis=0), rewards.mean(axis=0))

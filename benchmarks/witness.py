@@ -19,7 +19,7 @@ class Witness:
     """Appends [seconds since 1970, decisions, mean return or null] a few times a second.
 
     Attributes:
-        returns: Of the last episodes, for the simulation to extend.
+        returns: The last episodes' returns, which the simulation appends to.
     """
 
     def __init__(self) -> None:
@@ -29,13 +29,10 @@ class Witness:
         self._sampled_s = 0.0
 
     def count(self, decisions: int) -> None:
-        """Note a step.
-
-        Args:
-            decisions: How many actions it applied.
-        """
+        """Count the actions that one step of the simulation has applied."""
         self._decisions += decisions
-        if (now_s := time.time()) - self._sampled_s >= _SAMPLE_EVERY_S:
+        now_s = time.time()
+        if now_s - self._sampled_s >= _SAMPLE_EVERY_S:
             mean = fmean(self.returns) if len(self.returns) == self.returns.maxlen else None
             with Path(os.environ[CURVES_VARIABLE], f"{os.getpid()}.jsonl").open("a") as file:
                 file.write(json.dumps([now_s, self._decisions, mean]) + "\n")

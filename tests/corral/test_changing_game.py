@@ -39,7 +39,7 @@ KINDS = {
         (),
     ),
     "camera": ({}, (CAMERA,)),
-    "sac": ({"trainer_type": "sac", "auto": True, "hyperparameters": {"spare_updates": 0}}, ()),
+    "sac": ({"trainer_type": "sac", "auto": True}, ()),
 }
 
 

@@ -104,7 +104,8 @@ class AgentCritic(Critic):
     ) -> ValueEstimates:
         features = policy_features
         memories = []
-        if trunk := self.trunk:
+        trunk = self.trunk
+        if trunk is not None:
             encoded = packed.encode(
                 lambda rows: trunk.body(self._normalize(steps.observations_at(rows)))
             )
@@ -118,7 +119,7 @@ class AgentCritic(Critic):
     @override
     def loss(self, inputs: CriticInputs, returns: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         features = inputs.policy_features
-        if self.trunk:
+        if self.trunk is not None:
             features = self.trunk.unroll(inputs.observations, inputs.memories[0], inputs.sequences)
         loss = nn.functional.mse_loss(self.heads(features), returns)
         return loss, {"Losses/Value Loss": loss.detach()}

@@ -44,7 +44,7 @@ class Distillation(BehavioralCloning):
 
     @cached_property
     def _teacher(self) -> tuple[Policy, CriticMemory] | None:
-        """Loaded late, since a student may be resumed after its teacher is gone."""
+        """The teacher, loaded at first use, since a student may resume after its file is gone."""
         assert self._path is not None
         assert self._shop.teacher is not None
         if self._is_resumed and not self._path.exists():
@@ -58,7 +58,8 @@ class Distillation(BehavioralCloning):
         self, trajectories: Trajectories, step: int, rounds: int
     ) -> Iterator[CloningMinibatch]:
         self._is_resumed = step > 0
-        if not 0 < self._last_step <= step and self._teacher:
+        is_over = 0 < self._last_step <= step
+        if not is_over and self._teacher is not None:
             yield from super()._minibatches(trajectories, step, rounds)
 
     @override
@@ -67,7 +68,7 @@ class Distillation(BehavioralCloning):
         self, trajectories: Trajectories, learning_rate: Tensor
     ) -> tuple[CloningData, Bools]:
         assert self._teacher is not None
-        (teacher, memory) = self._teacher
+        teacher, memory = self._teacher
         steps = Batch.upload(trajectories, self._device)
         packed = PackedEpisodes(trajectories, self._device, MIN_ROWS_PER_PASS)
         encoded = packed.encode(

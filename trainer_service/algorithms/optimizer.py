@@ -26,7 +26,6 @@ class PreparedUpdate(NamedTuple, Generic[Minibatch]):
         rewards: [N] The new steps' rewards times the signal's strength, by signal name.
         statistics: Scalars by TensorBoard tag.
         rounds: How many updates ML-Agents would count. Behavioural cloning runs once for each.
-        spare_minibatches: More, for as long as the learner would otherwise wait for steps.
         measure_change: Returns more scalars after the last gradient step, so that no step pays.
     """
 
@@ -34,7 +33,6 @@ class PreparedUpdate(NamedTuple, Generic[Minibatch]):
     rewards: Mapping[str, Tensor]
     statistics: Mapping[str, Tensor | float]
     rounds: int = 1
-    spare_minibatches: Iterable[Minibatch] = ()
     measure_change: Callable[[], Mapping[str, Tensor]] = dict
 
 

@@ -95,7 +95,8 @@ class Algorithm(nn.Module, ABC):
     def logits(self, batch: Batch) -> Tensor:
         """Return the logits of all discrete choices, [B, C], with the masked ones far below."""
         distributions = self.policy.distributions(self._features(batch), batch.action_mask)
-        if not isinstance(discrete := distributions.get("discrete"), MaskedCategorical):
+        discrete = distributions.get("discrete")
+        if not isinstance(discrete, MaskedCategorical):
             raise CorralError(f"{type(self).__name__} needs discrete actions, and there are none.")
         return discrete.logits
 
@@ -140,29 +141,31 @@ class PluginOptimizer(Optimizer[Tensor]):
     @override
     @torch.no_grad()
     def prepare(self, trajectories: Trajectories, progress: float) -> PreparedUpdate[Tensor]:
-        self._steps = steps = Batch.upload(
-            trajectories, self._device, self.policy.continuous_for_unity
-        )
+        steps = Batch.upload(trajectories, self._device, self.policy.continuous_for_unity)
+        self._steps = steps
         self.policy.normalizer.absorb(steps.rows.observations, steps.decision)
         self._signals.absorb(steps)
         rewards = self._signals.rewards(steps, MIN_ROWS_PER_PASS)
         rollout = Rollout(
-            steps,
-            torch.stack(list(rewards.values())).sum(dim=0),
-            upload(trajectories.is_last, self._device),
-            next(iter(self._signals.values())).gamma,
+            batch=steps,
+            rewards=torch.stack(list(rewards.values())).sum(dim=0),
+            is_last=upload(trajectories.is_last, self._device),
+            gamma=next(iter(self._signals.values())).gamma,
         )
         rate = scheduled_learning_rate(self._algorithm.settings, progress)
         self._learning_rate = scalar(rate, self._device)
         return PreparedUpdate(self._losses(rollout), rewards, {"Policy/Learning Rate": rate})
 
     def _losses(self, rollout: Rollout) -> Iterator[Tensor]:
-        """Defer the call, which needs gradients even if the plugin returns a list."""
+        """Yield the plugin's losses. As a generator, this runs after `prepare`'s `no_grad`."""
+        name = type(self._algorithm).__name__
+        problem = f"{name}.losses must yield tensors of one number, such as means."
         losses: object = self._algorithm.losses(rollout)
-        for loss in losses if isinstance(losses, Iterator | list | tuple) else [None]:
+        if not isinstance(losses, Iterator | list | tuple):
+            raise CorralError(problem)
+        for loss in losses:
             if not isinstance(loss, Tensor) or loss.numel() != 1:
-                name = type(self._algorithm).__name__
-                raise CorralError(f"{name}.losses must yield tensors of one number, such as means.")
+                raise CorralError(problem)
             yield loss
 
     @override

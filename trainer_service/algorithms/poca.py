@@ -104,10 +104,10 @@ class GroupCritic(Critic):
         with_actions = torch.cat(
             [encoded, actions["continuous"], self.one_hot(actions["discrete"])], dim=1
         )
-        observers, actors = (
-            nn.functional.silu(embedded).unflatten(0, members.shape)
-            for embedded in (self.observer(encoded), self.actor(with_actions))
-        )
+        observers = self.observer(encoded)
+        actors = self.actor(with_actions)
+        observers = nn.functional.silu(observers).unflatten(0, members.shape)  # [B, G, H]
+        actors = nn.functional.silu(actors).unflatten(0, members.shape)
         is_self = (members == rows[:, None])[:, :, None]
         entities = torch.cat([observers, torch.where(is_self, observers, actors)])  # [2B, G, H]
         features = self.attention.pool(entities, (members < 0).to(entities.dtype).repeat(2, 1))

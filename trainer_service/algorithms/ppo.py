@@ -50,7 +50,9 @@ from trainer_service.rewards.signal_set import RewardSignalSet
 
 _MAX_LAG_WEIGHT = 10.0
 _VALUE_LOSS_WEIGHT = 0.5
-_MIN_EPSILON, _MIN_BETA = 0.1, 1e-5  # where ML-Agents' linear schedules end
+# Where ML-Agents' linear schedules end.
+_MIN_EPSILON = 0.1
+_MIN_BETA = 1e-5
 
 
 @dataclass(frozen=True)
@@ -240,7 +242,8 @@ class PPO(Optimizer[PPOMinibatch]):
     def update_settings(self, settings: BehaviorSettings) -> None:
         assert isinstance(settings.hyperparameters, OnPolicySettings)
         self._settings = settings.hyperparameters
-        if (batch_size := self._settings.batch_size) != self._sampler.batch_size:
+        batch_size = self._settings.batch_size
+        if batch_size != self._sampler.batch_size:
             self._sampler = replace(self._sampler, batch_size=batch_size)
             self._capturer.clear()
 

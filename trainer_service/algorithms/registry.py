@@ -66,6 +66,8 @@ def build_optimizer(settings: BehaviorSettings, shop: Workshop) -> Optimizer[Any
         CorralError: The settings do not suit the behaviour.
     """
     optimizer = ALGORITHMS.get(settings.trainer_type, _PLUGIN).optimizer(settings, shop)
-    if cloning := settings.behavioral_cloning:
-        return (Distillation if cloning.teacher else BehavioralCloning)(optimizer, settings, shop)
-    return optimizer
+    if settings.behavioral_cloning is None:
+        return optimizer
+    if settings.behavioral_cloning.teacher:
+        return Distillation(optimizer, settings, shop)
+    return BehavioralCloning(optimizer, settings, shop)

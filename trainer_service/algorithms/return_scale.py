@@ -1,6 +1,7 @@
 """Training a critic on returns of unit size, whatever the size of the scene's rewards."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -31,10 +32,12 @@ class PopArt(nn.Module):
         The critic's linear `head` is rescaled so that its estimates keep their meaning.
         """
         variance, batch_mean = torch.var_mean(returns.double(), correction=0)
-        new = 1 / self.weight.mul_(_MEMORY).add_(1)
+        self.weight.mul_(_MEMORY).add_(1)
+        share = 1 / self.weight  # of these returns in the new statistics
         shift = batch_mean - self.mean
-        mean = self.mean + new * shift
-        std = ((1 - new) * (self.std.double() ** 2 + new * shift**2) + new * variance).sqrt()
+        mean = self.mean + share * shift
+        earlier_variance = self.std.double() ** 2 + share * shift**2
+        std = ((1 - share) * earlier_variance + share * variance).sqrt()
         divisor = std.clamp(min=_TINY)
         head.weight.mul_(self.std / divisor)
         head.bias.copy_((head.bias * self.std + self.mean - mean) / divisor * (self.std > 0))
@@ -51,7 +54,9 @@ class ReturnScales(nn.ModuleDict):
 
     def to_returns(self, outputs: Tensor) -> Tensor:
         """Turn a critic's outputs, [N, S], into the rewards' own units."""
-        mean, std = (torch.stack([getattr(s, k) for s in self.values()]) for k in ("mean", "std"))
+        scales = cast(Collection[PopArt], self.values())
+        mean = torch.stack([scale.mean for scale in scales])
+        std = torch.stack([scale.std for scale in scales])
         return outputs * std + mean
 
     def absorb(self, returns: Tensor, heads: nn.ModuleDict) -> Tensor:
@@ -78,7 +83,8 @@ class RewardScale(nn.Module):
     def absorb(self, rewards: Mapping[str, Tensor]) -> None:
         """Take in the new steps' rewards, [N] for each signal."""
         total = torch.stack(list(rewards.values())).sum(dim=0).double()
-        share = len(total) / self.count.add_(len(total)).double()
+        self.count.add_(len(total))
+        share = len(total) / self.count.double()
         self.mean_square.lerp_(total.square().mean(), share)
 
     def forward(self, rewards: Tensor) -> Tensor:

@@ -84,7 +84,8 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
 
     def __init__(self, settings: BehaviorSettings, shop: Workshop) -> None:
         assert isinstance(settings.hyperparameters, SACSettings)
-        self._settings = config = settings.hyperparameters
+        config = settings.hyperparameters
+        self._settings = config
         self._device = shop.device
         self._rng = shop.rng("sac")
         self._actions = shop.spec.actions
@@ -95,30 +96,31 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         self.replay_buffer = ReplayBuffer(settings, shop)
         self.temperature = Temperature(self._actions, config.init_entcoef)
         gamma = max(signal.gamma for signal in self.signals.values())
-        self._reward_scale = (
-            RewardScale(gamma).to(shop.device) if config.normalize_returns else None
-        )
+        self._reward_scale = None
+        if config.normalize_returns:
+            self._reward_scale = RewardScale(gamma).to(shop.device)
         self._one_hot = OneHot(self._actions).to(shop.device)
         self._actor = nn.ModuleDict({"policy": self.policy, "temperature": self.temperature})
         self._actor_adam = Adam(self._actor.to(shop.device).named_parameters())
         self._critic_adam = Adam(
-            (n, p) for n, p in self.critic.named_parameters() if p.requires_grad
+            (name, each) for name, each in self.critic.named_parameters() if each.requires_grad
         )
         self._value_parameters = flatten_parameters(self.critic.value.parameters())
         self._target_parameters = flatten_parameters(self.critic.target.parameters())
         self._capturer = shop.step_capturer(self.state)
 
         length = settings.network_settings.sequence_length
-        self._num_sequences = count = config.sequences_per_minibatch(length)  # Q
+        count = config.sequences_per_minibatch(length)  # Q
+        self._num_sequences = count
         cells = torch.arange(length * count, device=shop.device)
         self._sequences = Sequences(cells, cells, length)
         self._zero_memory = torch.zeros(count, settings.policy.memory_size, device=shop.device)
         self._rows_per_pass = max(config.batch_size, MIN_ROWS_PER_PASS)
         signal_interval = config.reward_signal_steps_per_update or config.steps_per_update
         # The reward signals' gradient steps for each of SAC's, and the fraction of one still due.
-        self._signal_step_ratio = (
-            self.signals.has_models * config.steps_per_update / signal_interval
-        )
+        self._signal_step_ratio = 0.0
+        if self.signals.has_models:
+            self._signal_step_ratio = config.steps_per_update / signal_interval
         self._signal_steps_due = 0.0
 
     @override
@@ -132,25 +134,20 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         new_rewards = self.signals.rewards(new_steps, self._rows_per_pass)
         if self._reward_scale:
             self._reward_scale.absorb(new_rewards)
-        if (sampled := self.replay_buffer.add_and_sample(trajectories)) is None:
+        sampled = self.replay_buffer.add_and_sample(trajectories)
+        if sampled is None:
             return PreparedUpdate((), new_rewards, {}, rounds=0)
 
-        rate = scheduled_learning_rate(self._settings, progress)
-        minibatches = self._minibatches(data := self._data(sampled, rate), sampled)
+        learning_rate = scheduled_learning_rate(self._settings, progress)
+        data = self._data(sampled, learning_rate)
+        minibatches = self._minibatches(data, sampled)
         return PreparedUpdate(
             chain(minibatches, self._signal_minibatches(data, len(minibatches))),
             new_rewards,
-            {"Policy/Learning Rate": rate},
+            {"Policy/Learning Rate": learning_rate},
             rounds=len(minibatches),
-            spare_minibatches=self._spare_minibatches(len(minibatches), rate),
         )
 
-    def _spare_minibatches(self, count: int, rate: float) -> Iterator[SACMinibatch]:
-        for _ in range(self._settings.spare_updates):
-            if (sampled := self.replay_buffer.sample(count)) is not None:
-                yield from self._minibatches(self._data(sampled, rate), sampled)
-
-    @torch.no_grad()
     def _data(self, sampled: Trajectories, learning_rate: float) -> SACData:
         steps = self._upload(sampled)
         discounts = [
@@ -201,9 +198,9 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         if isinstance(minibatch, SignalMinibatch):
             key = "signals" if self.signals.can_be_captured else None
             return run(self._signal_gradient_step, key, data, indices, minibatch.drawn)
-        loss_weights = minibatch.loss_weights
-        noise = minibatch.noise
-        return run(self._gradient_step, "sac", data, indices, loss_weights, noise)
+        return run(
+            self._gradient_step, "sac", data, indices, minibatch.loss_weights, minibatch.noise
+        )
 
     def _gradient_step(
         self, data: SACData, indices: Tensor, loss_weights: Tensor, noise: Tensor
@@ -222,9 +219,10 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
             return per_step.dot(loss_weights)
 
         # Q of the stored actions, and of the current policy's. Discrete choices index Q's outputs.
-        q1, q2 = q1_sampled, q2_sampled = [
-            estimate_q(network, steps.applied) for network in (critic.q1, critic.q2)
-        ]
+        q1 = estimate_q(critic.q1, steps.applied)
+        q2 = estimate_q(critic.q2, steps.applied)
+        q1_sampled = q1
+        q2_sampled = q2
         if self._actions.continuous_size:
             q1_sampled = estimate_q(critic.q1, sample.continuous)
         q1_policy = self._expected_q(q1_sampled, sample.probabilities)  # [B, S]
@@ -248,12 +246,12 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         policy_loss = -mean(policy_q + sample.entropies @ alpha)
         temperature_loss = mean(excess_entropy @ temperature.log_weights)
         values = critic.value(observations, self._zero_memory, self._sequences)[:, :, 0]
-        errors = (
-            values - value_target,
-            self._expected_q(q1, one_hot_actions) - q_target,
-            self._expected_q(q2, one_hot_actions) - q_target,
-        )
-        value_loss, q1_loss, q2_loss = (0.5 * mean(e.square().mean(dim=1)) for e in errors)
+        value_error = values - value_target
+        q1_error = self._expected_q(q1, one_hot_actions) - q_target
+        q2_error = self._expected_q(q2, one_hot_actions) - q_target
+        value_loss = 0.5 * mean(value_error.square().mean(dim=1))
+        q1_loss = 0.5 * mean(q1_error.square().mean(dim=1))
+        q2_loss = 0.5 * mean(q2_error.square().mean(dim=1))
 
         # Optimizer steps, and the soft update of the target network.
         gradient = self._actor_adam.minimize(policy_loss + temperature_loss, data.learning_rate)
@@ -269,7 +267,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
             **{f"Policy/{name.capitalize()} Value": value for name, value in by_signal},
             ENTROPY: mean(sample.reported_entropy),
             "Policy/Entropy Above Target": mean(excess_entropy.sum(dim=1)),
-            EXPLAINED_VARIANCE: explained_variance(errors[1], q_target),
+            EXPLAINED_VARIANCE: explained_variance(q1_error, q_target),
             GRADIENT_NORM: gradient.dot(gradient).sqrt(),
             "Policy/Critic Gradient Norm": critic_gradient.dot(critic_gradient).sqrt(),
             **temperature.statistics(),
@@ -285,14 +283,16 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
     ) -> _PolicySample:
         memory = steps.rows.memory.index_select(0, steps.decision[: self._num_sequences])
         features = self.policy.trunk.unroll(observations, memory, self._sequences)
-        continuous = probabilities = features[:, :0]
+        continuous = features[:, :0]  # stays empty without continuous actions
+        probabilities = features[:, :0]  # stays empty without discrete actions
         entropies = []
         distributions = self.policy.distributions(features, steps.action_mask)
         if gaussian := distributions.get("continuous"):
             raw = gaussian.sample_with(noise)
             continuous = gaussian.for_unity(raw)
             entropies.append(-gaussian.log_prob(raw).sum(dim=1, keepdim=True))
-        if isinstance(categorical := distributions.get("discrete"), MaskedCategorical):
+        categorical = distributions.get("discrete")
+        if isinstance(categorical, MaskedCategorical):
             log_probs = categorical.all_log_probs()
             probabilities = log_probs.exp()
             entropies.append(-(probabilities * log_probs) @ self.temperature.branch_of)

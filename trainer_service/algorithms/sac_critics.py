@@ -38,9 +38,11 @@ class SoftCritics(nn.Module):
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         super().__init__()
-        sizes = spec.actions.continuous_size, max(1, spec.actions.choices)
+        action_inputs = spec.actions.continuous_size
+        outputs = max(1, spec.actions.choices)
         self.value = ValueNetwork(spec, settings)
-        self.q1, self.q2 = (ValueNetwork(spec, settings, *sizes) for _ in range(2))
+        self.q1 = ValueNetwork(spec, settings, action_inputs, outputs)
+        self.q2 = ValueNetwork(spec, settings, action_inputs, outputs)
         self.target = deepcopy(self.value).requires_grad_(False)
 
 
@@ -60,9 +62,8 @@ class Temperature(nn.Module):
         super().__init__()
         self._continuous_size = actions.continuous_size
         self._continuous_terms = min(1, actions.continuous_size)
-        value_scales = [1.0] * self._continuous_terms + [
-            1 / actions.branches for _ in actions.branch_sizes
-        ]
+        value_scales = [1.0] if actions.continuous_size else []
+        value_scales += [1 / actions.branches for _ in actions.branch_sizes]
         self.log_weights = nn.Parameter(torch.full([len(value_scales)], math.log(init_entcoef)))
         sizes = torch.tensor(actions.branch_sizes, dtype=torch.int64)
         branch_of = torch.eye(len(sizes)).repeat_interleave(sizes, dim=0)

@@ -10,9 +10,11 @@ def explained_variance(errors: Tensor, targets: Tensor) -> Tensor:
     """Return the share of the targets' variance that a critic explains, from -1 to 1.
 
     Args:
-        errors: [N, S] Its estimates minus the targets, [N, S]. The signals are summed.
+        errors: [N, S] The critic's estimates minus the targets.
+        targets: [N, S] The signals are summed.
     """
-    unexplained, total = (t.detach().sum(dim=1).var(correction=0) for t in (errors, targets))
+    unexplained = errors.detach().sum(dim=1).var(correction=0)
+    total = targets.detach().sum(dim=1).var(correction=0)
     return (1 - unexplained / total).nan_to_num().clamp(min=-1)
 
 

@@ -102,8 +102,11 @@ class _GroupTracker:
         return row_groups
 
     def _group_of(self, entry: _RowInfo) -> _Group:
+        # An agent without a group forms one of its own.
         key = (entry.group, 0) if entry.group else (0, entry.agent)
-        return self.groups.get(key) or self.groups.setdefault(key, _Group(key))
+        if key not in self.groups:
+            self.groups[key] = _Group(key)
+        return self.groups[key]
 
 
 class GroupBuffer(RolloutBuffer):
@@ -113,7 +116,7 @@ class GroupBuffer(RolloutBuffer):
     def __init__(self, buffer_size: int, time_horizon: int, sequence_length: int = 1) -> None:
         super().__init__(buffer_size, time_horizon, sequence_length)
         # By stream and player.
-        self._trackers = defaultdict[tuple[int, int], _GroupTracker](_GroupTracker)
+        self._trackers: defaultdict[tuple[int, int], _GroupTracker] = defaultdict(_GroupTracker)
         self._row_groups: list[_RowGroup] = []  # for each row of the table
         self._max_group_size = 1  # Never shrinks, so that few step shapes need capturing.
 
@@ -139,13 +142,13 @@ class GroupBuffer(RolloutBuffer):
 
     @override
     def pop_trajectories(self) -> Trajectories:
-        member_rows, mates_rewards, are_over = zip(*self._row_groups, strict=True)
+        member_rows, teammate_rewards, are_over = zip(*self._row_groups, strict=True)
         sizes = np.array([len(members) for members in member_rows])
         self._max_group_size = max(self._max_group_size, int(sizes.max()))
         members = np.full((len(sizes), self._max_group_size), -1, np.int64)
         cells = np.repeat(np.arange(len(sizes)), sizes), positions_in_segments(sizes)
         members[cells] = np.fromiter(chain.from_iterable(member_rows), np.int64)
-        groups = Groups(members, np.array(mates_rewards, np.float32), np.array(are_over))
+        groups = Groups(members, np.array(teammate_rewards, np.float32), np.array(are_over))
         return replace(super().pop_trajectories(), groups=groups)
 
     @override

@@ -1,5 +1,6 @@
 """Shuffling steps into minibatches of whole sequences."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from trainer_service.core.arrays import Bools, Ints, positions_in_segments
 from trainer_service.policy.memory import Sequences
 
 # Sequences that differ in length give minibatches of every shape, and each shape needs a captured
-# step of its own. So their steps, and the longest one's length, are rounded up to one of so many.
+# step of its own. So their steps, and the longest one's length, are rounded up to a few values.
 _STEP_COUNTS = 16
 _GRID_LENGTHS = 4
 
@@ -74,11 +75,12 @@ class MinibatchSampler:
 
         available = len(starts)
         size = min(max(1, self.batch_size // self.sequence_length), available)  # Q
-        count = max(self.epochs * (available // size), -(-available // size))
+        count = max(self.epochs * (available // size), math.ceil(available / size))
         if self.max_steps_per_epoch:
             per_epoch = max(1, self.max_steps_per_epoch // (size * self.sequence_length))
             count = min(count, self.epochs * per_epoch)
-        shuffles = [self.rng.permutation(available) for _ in range(-(-count * size // available))]
+        epochs = math.ceil(count * size / available)
+        shuffles = [self.rng.permutation(available) for _ in range(epochs)]
         order = np.concatenate(shuffles)[: count * size].reshape(count, size)
 
         if self.sequence_length == 1:
@@ -101,14 +103,17 @@ class MinibatchSampler:
         grid_indices = time * size + np.repeat(np.arange(size), lengths)
         grid = np.zeros(max_length * size, np.int64)
         grid[grid_indices] = np.arange(len(steps))
-        listed = np.r_[
-            : len(steps), np.resize(self.rng.permutation(len(steps)), padded - len(steps))
-        ]
-        arrays = steps[listed], starts, grid_indices[listed], grid
-        selected, firsts, cells, grid_steps = (upload(each, self.device) for each in arrays)
-        return MinibatchIndices(selected, firsts, Sequences(cells, grid_steps, max_length))
+        repeated = np.resize(self.rng.permutation(len(steps)), padded - len(steps))
+        listed = np.concatenate([np.arange(len(steps)), repeated])
+        sequences = Sequences(
+            upload(grid_indices[listed], self.device), upload(grid, self.device), max_length
+        )
+        return MinibatchIndices(
+            upload(steps[listed], self.device), upload(starts, self.device), sequences
+        )
 
 
 def _round_up(number: int, most: int, choices: int) -> int:
-    unit = -(-most // choices)
-    return min(most, int(-(-number // unit) * unit))
+    """Round up to one of `choices` evenly spaced values, of which `most` is the last."""
+    unit = math.ceil(most / choices)
+    return min(most, math.ceil(number / unit) * unit)

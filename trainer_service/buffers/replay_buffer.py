@@ -41,11 +41,12 @@ class ReplayBuffer:
             CorralError: The machine cannot hold the ring.
         """
         assert isinstance(settings.hyperparameters, SACSettings)
-        self._settings = sac = settings.hyperparameters
+        self._settings = settings.hyperparameters
         self._spec = shop.spec
         self._rng = shop.rng("replay")
         self._sequence_length = settings.network_settings.sequence_length
-        self._capacity = rows = max(sac.buffer_size, 2 * sac.batch_size)
+        rows = max(self._settings.buffer_size, 2 * self._settings.batch_size)
+        self._capacity = rows
         try:
             self._ring = Fragment.zeros(rows, shop.spec, settings.policy.memory_size).columns()
             self._ring |= {_GAP: np.zeros(rows, np.int64), _BEGINS_SEQUENCE: np.zeros(rows, bool)}
@@ -55,8 +56,11 @@ class ReplayBuffer:
                 f"The replay buffer of {shop.spec.name!r} needs over {gigabytes:,.0f} GB, which "
                 "this machine lacks. Lower its buffer_size."
             ) from None
-        self._rows_per_copy = -(-_BYTES_PER_COPY // sum(c[:1].nbytes for c in self._ring.values()))
-        self._end = self._steps = self._gradient_steps = 0
+        row_bytes = sum(column[:1].nbytes for column in self._ring.values())
+        self._rows_per_copy = math.ceil(_BYTES_PER_COPY / row_bytes)
+        self._end = 0  # the number of the next row
+        self._steps = 0
+        self._gradient_steps = 0
         self._open_episodes: dict[int, tuple[int, int]] = {}  # id: (latest row, steps so far)
 
     def add_and_sample(self, new: Trajectories) -> Trajectories | None:
@@ -66,19 +70,14 @@ class ReplayBuffer:
         if count <= 0 or self._steps < self._settings.batch_size:
             return None
         self._gradient_steps += count
-        return self.sample(count)
-
-    def sample(self, minibatches: int) -> Trajectories | None:
-        """Return the steps for some minibatches, or None if no sequence is complete."""
-        length = self._sequence_length
-        return self._sample(minibatches * self._settings.sequences_per_minibatch(length))
+        return self._sample(count * self._settings.sequences_per_minibatch(self._sequence_length))
 
     def save(self, path: Path) -> None:
         # NumPy's format, without pickle, because safetensors would first copy the ring twice.
         if self._settings.save_replay_buffer:
             with open_atomically(path) as file:
                 filled: dict[str, Any] = {
-                    n: column[: self._end] for n, column in self._ring.items()
+                    name: column[: self._end] for name, column in self._ring.items()
                 }
                 np.savez(file, oldest_slot=self._oldest % self._capacity, **filled)
 
@@ -91,7 +90,7 @@ class ReplayBuffer:
         """
         if not path.exists():
             if self._settings.save_replay_buffer:
-                raise CorralError("It does not exist.")
+                raise CorralError("The file does not exist.")
             return
         try:
             with ZipFile(path) as file:
@@ -101,7 +100,7 @@ class ReplayBuffer:
             self._ring[_BEGINS_SEQUENCE][:] = False
             if isinstance(error, CorralError):
                 raise
-            raise CorralError(f"It is damaged or unreadable: {error!r}.") from None
+            raise CorralError(f"The file is damaged or unreadable: {error!r}.") from None
         self._steps = int(np.count_nonzero(self._ring[_GAP]))
         self._gradient_steps = max(0, self._target_gradient_steps())
         log.info("Loaded %d steps to replay from %s.", self._steps, path)
@@ -112,13 +111,18 @@ class ReplayBuffer:
         oldest_slot = int(np.lib.format.read_array(streams.pop("oldest_slot"), allow_pickle=False))
         found = {name: _read_header(stream) for name, stream in streams.items()}
         rows = found[_GAP][1][0] if _GAP in found else 0
-        if found != {name: (c.dtype, (rows, *c.shape[1:])) for name, c in self._ring.items()}:
-            raise CorralError("Its sensors, actions or memory differ from the behavior's.")
+        expected = {
+            name: (column.dtype, (rows, *column.shape[1:])) for name, column in self._ring.items()
+        }
+        if found != expected:
+            raise CorralError("The file's sensors, actions or memory differ from the behavior's.")
         for first in range(0, rows, self._rows_per_copy):
-            numbers = (
-                np.arange(first, min(rows, first + self._rows_per_copy)) - oldest_slot
-            ) % rows
-            part = {n: _read_rows(streams[n], len(numbers), c) for n, c in self._ring.items()}
+            saved_slots = np.arange(first, min(rows, first + self._rows_per_copy))
+            numbers = (saved_slots - oldest_slot) % rows
+            part = {
+                name: _read_rows(streams[name], len(numbers), column)
+                for name, column in self._ring.items()
+            }
             check_fragment(_as_fragment(part), self._spec)
             is_kept = numbers >= rows - self._capacity
             for name, column in self._ring.items():
@@ -160,9 +164,9 @@ class ReplayBuffer:
         self._ring[_BEGINS_SEQUENCE][slots] = step_in_episode[is_kept] % self._sequence_length == 0
         self._steps += len(new)
 
-        ends = zip(
-            outcome[firsts + lengths - 1].tolist(), (prior_steps + lengths).tolist(), strict=True
-        )
+        latest_rows = outcome[firsts + lengths - 1].tolist()
+        steps_so_far = (prior_steps + lengths).tolist()
+        ends = zip(latest_rows, steps_so_far, strict=True)
         by_episode = self._open_episodes | dict(zip(episodes, ends, strict=True))
         self._open_episodes = {e: end for e, end in by_episode.items() if e in new.open_episodes}
 
@@ -174,12 +178,16 @@ class ReplayBuffer:
             column[slots] = table[name][sources]
 
     def _sample(self, sequences: int) -> Trajectories | None:
-        """Sample sequences with replacement. A sequence stops early at its episode's last row."""
+        """Sample sequences with replacement, or return None if the ring has none yet.
+
+        A sequence stops early at its episode's last row.
+        """
         gap = self._ring[_GAP]
         begins = self._ring[_BEGINS_SEQUENCE][: self._end]
         # Drawing slots and keeping those that begin a sequence spares a scan of the whole ring.
         drawn = self._rng.integers(len(begins), size=4 * sequences * self._sequence_length)
-        if len(starts := drawn[begins[drawn]][:sequences]) < sequences:
+        starts = drawn[begins[drawn]][:sequences]
+        if len(starts) < sequences:
             if not begins.any():
                 return None
             starts = self._rng.choice(np.flatnonzero(begins), sequences)
@@ -214,5 +222,5 @@ def _read_rows(stream: IO[bytes], rows: int, like: Array) -> Array:
 
 def _as_fragment(columns: Mapping[str, Array]) -> Fragment:
     return Fragment.from_columns(
-        {n: c for n, c in columns.items() if n not in (_GAP, _BEGINS_SEQUENCE)}
+        {name: column for name, column in columns.items() if name not in (_GAP, _BEGINS_SEQUENCE)}
     )

@@ -68,7 +68,9 @@ class RolloutBuffer:
         self._episodes: dict[int, _Episode] = {}  # by id, in rising order
         self._open: defaultdict[int, dict[int, _Episode]] = defaultdict(dict)  # by stream, agent
         self._episode_ids = count()
-        self._ready_steps = self._open_count = self.buffered = 0
+        self._ready_steps = 0
+        self._open_count = 0
+        self.buffered = 0
 
     @property
     def window_steps(self) -> int:
@@ -84,13 +86,14 @@ class RolloutBuffer:
         open_episodes = self._open[stream]
         self._open_count -= len(open_episodes)
         row_episodes = np.full(len(fragment), _NO_EPISODE)
-        discarded = Counter[str]()
+        discarded: Counter[str] = Counter()
         for agent, rows in _split_by_episode(fragment):
             kind = fragment.kind[rows[-1]]
             if agent not in open_episodes:
                 if kind != RowKind.DECISION and len(rows) == 1:
                     continue  # Unity also ends episodes in which no decision was made.
-                episode = open_episodes[agent] = _Episode(next(self._episode_ids))
+                episode = _Episode(next(self._episode_ids))
+                open_episodes[agent] = episode
                 self._episodes[episode.id] = episode
             episode = open_episodes[agent]
             if kind in _DISCARD_REASONS:
@@ -99,7 +102,8 @@ class RolloutBuffer:
             row_episodes[rows] = episode.id
             episode.rows += len(rows)
             if kind != RowKind.DECISION:
-                open_episodes.pop(agent).is_open = False
+                episode.is_open = False
+                del open_episodes[agent]
             self._count_ready_steps(episode)
         self._open_count += len(open_episodes)
         self._table.append(fragment)

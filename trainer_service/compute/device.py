@@ -23,10 +23,8 @@ log = logging.getLogger(__name__)
 
 CPU = torch.device("cpu")
 _WHEELS = {580: "cu130", 570: "cu128", 525: "cu126"}  # by the oldest NVIDIA driver that runs them
-_OLD_CARD_WHEEL, _OLDEST_NEW_CARD = (
-    "cu126",
-    7.5,
-)  # compute capability; a GTX 1080 has 6.1
+_OLD_CARD_WHEEL = "cu126"
+_OLDEST_NEW_CARD = 7.5  # compute capability; a GTX 1080 has 6.1
 _FIXES = {
     "out of memory": "Free the GPU's memory, or choose another with --torch-device cuda:N.",
     "invalid device": "nvidia-smi lists the GPUs and their numbers.",
@@ -39,7 +37,9 @@ _OUT_OF_MEMORY = re.compile(
 _GPU_ERROR = re.compile("CUDA|cuDNN|CUDNN_STATUS|CUBLAS_STATUS")
 _MAX_QUEUED_STEPS = 2
 _QUERY_TIMEOUT_S = 10.0
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 class NvidiaGpu(NamedTuple):
@@ -93,7 +93,8 @@ def has_bf16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulating it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    is_supported = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return device.type == "cpu" and is_supported is not None and is_supported()
 
 
 def keep_freed_memory() -> None:
@@ -194,7 +195,8 @@ def _how_to_install(gpu: NvidiaGpu | None) -> str:
     if gpu is None:
         return "Install NVIDIA's driver or give the container a GPU, or add --torch-device cpu."
     version = int(gpu.driver.partition(".")[0])
-    if not (wheel := next((name for oldest, name in _WHEELS.items() if version >= oldest), None)):
+    wheel = next((name for oldest, name in _WHEELS.items() if version >= oldest), None)
+    if wheel is None:
         return f"Update the NVIDIA driver to {max(_WHEELS)} or newer."
     if gpu.capability < _OLDEST_NEW_CARD:
         wheel = _OLD_CARD_WHEEL

@@ -72,7 +72,6 @@ class SACSettings(Hyperparameters):
     steps_per_update: _StepsPerUpdate = 1.0
     reward_signal_steps_per_update: _StepsPerUpdate | None = None
     init_entcoef: PositiveFloat = 1.0
-    spare_updates: Count = 0
     save_replay_buffer: bool = False
 
     def sequences_per_minibatch(self, length: int) -> int:

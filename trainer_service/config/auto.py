@@ -78,13 +78,11 @@ class Recipe:
         }
 
     def _off_policy(self) -> dict[str, Any]:
-        given = self._written.hyperparameters.model_fields_set
         return {
             "buffer_size": min(1_000_000, _MAX_REPLAY_BYTES // self._step_bytes),
             "batch_size": max(2 * _MIN_BATCH, self._smallest_batch),
             "buffer_init_steps": 1000,
             "steps_per_update": 8,
-            "spare_updates": 0 if "steps_per_update" in given else 7,
             "learning_rate": 1e-3,
             "tau": 0.05,
             "init_entcoef": 0.1,

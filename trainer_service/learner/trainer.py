@@ -297,7 +297,7 @@ class Trainer:
         self._lag = lag = mean_lag(trajectories, self._learned.weights.version)
         self.monitor.record_steps(trajectories, queue.step)
         progress = self.settings.progress(queue.step)
-        update = updater.update(trajectories, settings, progress, queue.idle_until_s)
+        update = updater.update(trajectories, settings, progress)
         result = None
         while result is None:
             until_s = min(queue.interim_weights_due_s, time.monotonic() + _UPDATE_SLICE_S)

@@ -1,49 +1,38 @@
-"""One behaviour's networks and optimizer, and the rollback of updates that fail."""
+"""One behaviour's optimizer, and the loop of gradient steps that makes up an update."""
 
 import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
-from itertools import chain
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from trainer_service.algorithms.optimizer import PreparedUpdate
 from trainer_service.algorithms.registry import build_optimizer
-from trainer_service.algorithms.timing import choose_workshop
-from trainer_service.compute.device import (
-    RunAheadLimit,
-    explaining_errors,
-    has_bf16,
-    is_out_of_memory,
-)
-from trainer_service.compute.workshop import Workshop
+from trainer_service.compute.device import RunAheadLimit, explaining_errors
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.run import RunSettings
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import ActingGraph, Assignment, PlayerStat, Weights
-from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.demos.loading import load_demonstrations
-from trainer_service.policy.body import uses_bf16
+from trainer_service.learner.device_setup import set_up_workshop, switch_to_bf16
+from trainer_service.learner.update_failures import UpdateFailures, memory_advice
 from trainer_service.policy.export.acting_graph import build_acting_graph
-from trainer_service.policy.vision import images_per_piece
 from trainer_service.restore.behavior import restore_behavior
 from trainer_service.restore.start import BehaviorStart
-from trainer_service.restore.tensors import copy_into, load_teacher
+from trainer_service.restore.tensors import copy_into
 from trainer_service.runs.file_names import REPLAY_BUFFER
 from trainer_service.stats.episode_rewards import EpisodeRewards
 
 log = logging.getLogger(__name__)
-
-MAX_FAILURES_IN_A_ROW = 3
-_PIECES_PER_MINIBATCH = 16
 
 
 class LearnedState(NamedTuple):
@@ -92,108 +81,74 @@ class Updater:
             directory: The behaviour's folder within the run's.
         """
         self._replay_path = directory / REPLAY_BUFFER
-        self._failures = 0
         self._episode_rewards = EpisodeRewards()
-        is_inference = run.checkpoint_settings.inference
-        demonstrations = cache(partial(load_demonstrations, spec))
-        for path in settings.demo_paths.values():  # Now, and not under the lock of `seeded`.
-            demonstrations(path)
-        seed = derive_seed(run.env_settings.seed, spec.name)
-        teacher = partial(load_teacher, spec)
-        candidates = [
-            Workshop(spec, device, seed, demonstrations, _captures(settings, run, device), teacher)
-            for device in (devices[-1:] if is_inference else devices)
-        ]
-        if devices[0].type == "cuda" and devices[0].index is not None:
-            torch.cuda.set_device(devices[0])  # for this thread's events and pinned memory
-        advice = _memory_advice(settings)
-        self._explaining_errors = partial(explaining_errors, behavior=spec.name, advice=advice)
+        self._explaining_errors = partial(
+            explaining_errors, behavior=spec.name, advice=memory_advice(settings)
+        )
         with self._explaining_errors(devices[0]):
-            self._shop = shop = choose_workshop(settings, candidates, is_repeatable=lockstep)
-            self._optimizer = optimizer = build_optimizer(settings, shop)
-            self.restored = restore_behavior(optimizer.state(), shop, settings, start)
+            self._shop = set_up_workshop(spec, settings, run, devices, lockstep=lockstep)
+            self._optimizer = build_optimizer(settings, self._shop)
+            self.restored = restore_behavior(self._optimizer.state(), self._shop, settings, start)
             self.learned = self._copy_state(self.restored.policy_version)
+        self._failures = UpdateFailures(self._shop)
 
-        self.has_replay_buffer = optimizer.replay_buffer is not None
-        was_scrambled = start.resumed and spec.reorders_images_of(start.resumed.metadata.spec)
-        if self.restored.counts.step and not (is_inference or was_scrambled):
+        self.has_replay_buffer = self._optimizer.replay_buffer is not None
+        trains_on = self.restored.counts.step > 0 and not run.checkpoint_settings.inference
+        images_moved = start.resumed and spec.reorders_images_of(start.resumed.metadata.spec)
+        if trains_on and not images_moved:
             self._load_replay_buffer()
         network = settings.policy
         self.assignment = Assignment(
             network.model_dump_json(), self._acting_graph(), network.memory_size, spec=spec
         )
         if run.torch_settings.bf16:  # Only now, so that the workers' graph is in float32.
-            uses_bf16.set(has_bf16(shop.device))
-            if not uses_bf16.get():
-                log.warning(
-                    "%s trains without --bf16, which this %s lacks.", spec.name, shop.device
-                )
+            switch_to_bf16(self._shop)
 
     def update(
-        self,
-        trajectories: Trajectories,
-        settings: BehaviorSettings,
-        progress: float,
-        idle_until_s: float,
+        self, trajectories: Trajectories, settings: BehaviorSettings, progress: float
     ) -> Iterator[UpdateResult | None]:
         """Run one update, yielding None after each minibatch and then the result.
 
         Args:
             progress: The step as a fraction of `max_steps`.
-            idle_until_s: The `time.monotonic` time after which spare minibatches are left out.
 
         Raises:
             CorralError: Too many updates in a row were not finite, or the device failed.
         """
         with self._explaining_errors(self._shop.device):
+            result = None
             try:
-                yield from self._update(trajectories, settings, progress, idle_until_s)
+                result = yield from self._train(trajectories, settings, progress)
             except RuntimeError as error:
-                if not (is_out_of_memory(error) and self._can_use_less_memory()):
+                if not self._failures.can_recover_from(error):
                     raise
-                self._use_less_memory(settings.hyperparameters.batch_size)
-            else:
-                return
-            copy_into(self._optimizer.state(), self.learned.tensors)
-            yield UpdateResult(self.learned, was_rolled_back=True)
+                self._failures.use_less_memory(settings.hyperparameters.batch_size)
+            # Outside the `except`, whose traceback holds on to the failed step's memory.
+            yield result or self._roll_back()
 
-    def _update(
-        self,
-        trajectories: Trajectories,
-        settings: BehaviorSettings,
-        progress: float,
-        idle_until_s: float,
-    ) -> Iterator[UpdateResult | None]:
-        optimizer = self._optimizer
-        by_tag = defaultdict(list)
+    def _train(
+        self, trajectories: Trajectories, settings: BehaviorSettings, progress: float
+    ) -> Generator[None, None, UpdateResult | None]:
+        """Take an update's gradient steps. Return None if the update must be rolled back."""
+        self._optimizer.update_settings(settings)
+        prepared = self._optimizer.prepare(trajectories, progress)
+        step_statistics = defaultdict(list)
         run_ahead = RunAheadLimit(self._shop.device)
-        optimizer.update_settings(settings)
-        prepared = optimizer.prepare(trajectories, progress)
-        spare = _until(idle_until_s, prepared.spare_minibatches)
-        for minibatch in chain(prepared.minibatches, spare):
-            for tag, value in optimizer.update(minibatch).items():
-                by_tag[tag].append(value)
+        for minibatch in prepared.minibatches:
+            for tag, value in self._optimizer.update(minibatch).items():
+                step_statistics[tag].append(value)
             run_ahead.record_step()
             yield None
 
-        change = prepared.measure_change()
-        # The host reads from the device only here and for interim weights.
-        means = {tag: torch.stack(values).mean() for tag, values in by_tag.items()}
-        measured = {**prepared.statistics, **means, **change}
-        statistics = {tag: float(value) for tag, value in measured.items()}
+        statistics = _read_statistics(prepared, step_statistics)
         learned = self._copy_state(self.learned.weights.version + 1)
-        not_finite = [tag for tag, value in statistics.items() if not math.isfinite(value)]
-        not_finite += [name for name, t in learned.tensors.items() if not np.isfinite(t).all()]
-        if not_finite:
-            self._roll_back(cause=not_finite[0])
-            yield UpdateResult(self.learned, was_rolled_back=True)
-        else:
-            self.learned = learned
-            self._failures = 0
-            rewards = {name: reward.cpu().numpy() for name, reward in prepared.rewards.items()}
-            yield UpdateResult(
-                learned, statistics, self._episode_rewards.add(trajectories, rewards)
-            )
+        if quantity := _first_not_finite(statistics, learned.tensors):
+            self._failures.note_not_finite(quantity)
+            return None
+        self._failures.note_success()
+        self.learned = learned
+        rewards = {name: reward.cpu().numpy() for name, reward in prepared.rewards.items()}
+        return UpdateResult(learned, statistics, self._episode_rewards.add(trajectories, rewards))
 
     def interim_weights(self) -> Weights | None:
         """Serialise the running update's policy under its starting version, if it is finite."""
@@ -219,35 +174,16 @@ class Updater:
             log.warning("The replay buffer starts empty, without %s: %s", self._replay_path, error)
 
     def _copy_state(self, version: int) -> LearnedState:
-        state = self._optimizer.state()
-        weights = self._optimizer.policy.dump_weights()
-        tensors = {name: t.detach().to("cpu", copy=True).numpy() for name, t in state.items()}
-        return LearnedState(Weights(version, weights), tensors, self._shop.random_state())
+        weights = Weights(version, self._optimizer.policy.dump_weights())
+        tensors = {
+            name: tensor.detach().to("cpu", copy=True).numpy()
+            for name, tensor in self._optimizer.state().items()
+        }
+        return LearnedState(weights, tensors, self._shop.random_state())
 
-    def _roll_back(self, cause: str) -> None:
+    def _roll_back(self) -> UpdateResult:
         copy_into(self._optimizer.state(), self.learned.tensors)
-        self._failures += 1
-        name = self._shop.spec.name
-        if self._failures >= MAX_FAILURES_IN_A_ROW:
-            raise CorralError(
-                f"Training of {name!r} diverged: in {self._failures} updates in a row, {cause} "
-                "was NaN or infinite. Its weights from before them are kept. Look for huge "
-                "rewards or observations, or lower learning_rate or a signal's strength."
-            )
-        log.warning("An update of %s was rolled back: %s was NaN or infinite.", name, cause)
-
-    def _can_use_less_memory(self) -> bool:
-        has_images = any(sensor.is_image for sensor in self._shop.spec.observations)
-        return images_per_piece.get() is None and (has_images or self._shop.captures)
-
-    def _use_less_memory(self, batch_size: int) -> None:
-        images_per_piece.set(math.ceil(batch_size / _PIECES_PER_MINIBATCH))
-        self._shop.stop_capturing()
-        log.warning(
-            "An update of %s ran out of memory, and was rolled back. Training goes on more slowly, "
-            "without captured steps and with any images in smaller pieces.",
-            self._shop.spec.name,
-        )
+        return UpdateResult(self.learned, was_rolled_back=True)
 
     def _acting_graph(self) -> ActingGraph | None:
         try:
@@ -263,25 +199,19 @@ def advance(update: Iterator[UpdateResult | None], until_s: float) -> UpdateResu
     return next(result for result in update if result or time.monotonic() >= until_s)
 
 
-def _until(deadline_s: float, minibatches: Iterable[Any]) -> Iterator[Any]:
-    """Look at the clock before sampling, which uses up random numbers."""
-    remaining = iter(minibatches)
-    while time.monotonic() < deadline_s and (minibatch := next(remaining, None)) is not None:
-        yield minibatch
+def _read_statistics(
+    prepared: PreparedUpdate[Any], step_statistics: Mapping[str, list[Tensor]]
+) -> dict[str, float]:
+    """Read an update's statistics from the device, averaging those of its gradient steps."""
+    change = prepared.measure_change()
+    means = {tag: torch.stack(values).mean() for tag, values in step_statistics.items()}
+    measured = {**prepared.statistics, **means, **change}
+    return {tag: float(value) for tag, value in measured.items()}
 
 
-def _captures(settings: BehaviorSettings, run: RunSettings, device: torch.device) -> bool:
-    options = run.torch_settings
-    signals = settings.reward_signals.enabled.values()
-    networks = settings.policy, *(signal.network_settings for signal in signals)
-    is_wanted = not options.eager and (device.type == "cpu" or options.cuda_graphs)
-    return is_wanted and all(network.can_be_captured for network in networks)
-
-
-def _memory_advice(settings: BehaviorSettings) -> str:
-    sizes = settings.hyperparameters
-    return (
-        f"Lower batch_size ({sizes.batch_size}), buffer_size ({sizes.buffer_size}) or hidden_units "
-        f"({settings.network_settings.hidden_units}), or use smaller cameras. With the first two, "
-        "--resume goes on from the last finished update."
-    )
+def _first_not_finite(statistics: Mapping[str, float], tensors: Mapping[str, Array]) -> str | None:
+    """Name a statistic or a tensor that is NaN or infinite, if there is one."""
+    for tag, value in statistics.items():
+        if not math.isfinite(value):
+            return tag
+    return next((name for name, tensor in tensors.items() if not np.isfinite(tensor).all()), None)

@@ -30,7 +30,9 @@ class SelfAttention(nn.Module):
         super().__init__()
         self._head_width = math.ceil(width / _HEADS)
         inner = _HEADS * self._head_width
-        self.query, self.key, self.value = (projection(width, inner) for _ in range(3))
+        self.query = projection(width, inner)
+        self.key = projection(width, inner)
+        self.value = projection(width, inner)
         self.output = projection(inner, width)
 
     def pool(self, embedded: Tensor, is_absent: Tensor) -> Tensor:
@@ -40,7 +42,8 @@ class SelfAttention(nn.Module):
             embedded: [B, E, W].
             is_absent: [B, E] floats.
         """
-        embedded, count = layer_norm(embedded), int(embedded.shape[1])
+        embedded = layer_norm(embedded)
+        count = int(embedded.shape[1])
         queries, keys, values = (layer(embedded) for layer in self._projections)
         attended = self._attend(queries, keys, values, is_absent)
         mixed = layer_norm(embedded + self.output(attended))
@@ -96,7 +99,7 @@ class _Embedding(nn.Module):
         self.context = projection(WIDTH) if has_context else None
 
     def forward(self, entities: Tensor, context: Tensor | None) -> Tensor:
-        """Embed entities, [B, E, features], but for the activation."""
+        """Map entities, [B, E, features], to [B, E, WIDTH]. The caller applies the activation."""
         embedded: Tensor = self.entity(entities)
         if self.context is not None:
             embedded = embedded + self.context(context).reshape(-1, 1, WIDTH)

@@ -38,9 +38,11 @@ class Body(SensorEncoders):
             for position, (i, width) in enumerate(self.widths.items())
             if is_hyper and spec.observations[i].is_goal and width
         }
-        inputs = [self.encoded_size + extra_size, *[self.width] * (settings.num_layers - 1)]
+        inputs = [self.encoded_size + extra_size]  # the input width of each layer
+        inputs += [self.width] * (settings.num_layers - 1)
         self.conditioned = None
-        if goal_size := sum(self._goal_widths.values()):
+        goal_size = sum(self._goal_widths.values())
+        if goal_size:
             self.conditioned = HyperLinear(inputs.pop(), self.width, goal_size)
         layers = [linear(size, self.width, gain=1.0) for size in inputs]
         if settings.layer_norm and layers:

@@ -46,7 +46,7 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (rows, weight) = ctx.saved_tensors
+        rows, weight = ctx.saved_tensors
         (gradient,) = gradients
         needs_grad = ctx.needs_input_grad
         return (

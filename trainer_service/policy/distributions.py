@@ -5,7 +5,7 @@ This code is also traced to ONNX, so it uses only operators that every Unity ver
 
 import math
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise, starmap
+from itertools import accumulate, pairwise
 from typing import Protocol
 
 import torch
@@ -226,7 +226,8 @@ class SquashedHead(nn.Module):
 
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
-        self.mean, self.log_std = (linear(width, size, gain=0.2) for _ in range(2))
+        self.mean = linear(width, size, gain=0.2)
+        self.log_std = linear(width, size, gain=0.2)
 
     def forward(self, features: Tensor, action_mask: Tensor) -> Distribution:
         return SquashedGaussian(self.mean(features), self.log_std(features).clamp(*_LOG_STD_RANGE))
@@ -238,7 +239,8 @@ class CategoricalHead(nn.Module):
     def __init__(self, width: int, branch_sizes: tuple[int, ...]) -> None:
         super().__init__()
         self.logits = linear(width, sum(branch_sizes), gain=0.1)
-        self._branches = tuple(starmap(slice, pairwise(accumulate(branch_sizes, initial=0))))
+        bounds = accumulate(branch_sizes, initial=0)
+        self._branches = tuple(slice(start, end) for start, end in pairwise(bounds))
 
     def forward(self, features: Tensor, action_mask: Tensor) -> Distribution:
         """Make the distribution. `action_mask` is [B, C] floats, 1 where a choice is allowed."""

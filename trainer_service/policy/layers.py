@@ -23,7 +23,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def can_skip_work(tensor: Tensor) -> bool:
-    """Whether shapes may depend on a tensor's values, which an export and a GPU would not suit."""
+    """Whether shapes may depend on a tensor's values. In an export or on a GPU they may not."""
     return tensor.is_cpu and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
 
 
@@ -76,9 +76,8 @@ class HyperLinear(nn.Module):
             if len(distinct) <= self._outputs // 2:  # as with one-hot goals
                 products = features @ self._weights(distinct)  # [distinct, B, outputs]
                 return products[which, torch.arange(len(goal))] + self.bias
-            self._goals_repeat = (
-                False  # Looking again would only keep the step from being captured.
-            )
+            # Looking for repeated goals again would only keep the step from being captured.
+            self._goals_repeat = False
         product = features.reshape(-1, 1, self._inputs) @ self._weights(goal)
         return product.reshape(-1, self._outputs) + self.bias
 

@@ -40,11 +40,13 @@ class _RunningMeanStd(nn.Module):
         self.skipped.copy_(torch.where(is_new, self.count - 1, self.skipped))
         count = self.count - self.skipped
         total = count + len(readings)
-        old = count / total
-        new = len(readings) / total
+        old_share = count / total
+        new_share = len(readings) / total
         shift = mean - self.mean
-        self.std.copy_((old * self.std**2 + new * variance + old * new * shift**2).sqrt())
-        self.mean.add_(new * shift)
+        within = old_share * self.std**2 + new_share * variance
+        between = old_share * new_share * shift**2
+        self.std.copy_((within + between).sqrt())
+        self.mean.add_(new_share * shift)
         self.count.add_(len(readings))
 
 

@@ -24,7 +24,8 @@ class _Architecture(NamedTuple):
 class _ResidualBlock(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        first = nn.Conv2d(channels, channels, 3, padding=1)
+        second = nn.Conv2d(channels, channels, 3, padding=1)
         self.layers = nn.Sequential(nn.SiLU(), first, nn.SiLU(), second)
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -62,7 +63,7 @@ _ARCHITECTURES = {
 images_per_piece = ContextVar[int | None]("images_per_piece", default=None)
 """If a thread sets this, its encoders trade time for memory, with the same results.
 
-They then take so many images at a time, and recompute their activations in the backward pass.
+Each then takes this many images at a time, and recomputes its activations in the backward pass.
 """
 
 
@@ -78,7 +79,8 @@ class ImageEncoder(nn.Module):
         super().__init__()
         channels, *sides = sensor.shape
         layers, last_activation = _ARCHITECTURES[encoder_type]
-        if min(sides) < (min_side := MIN_IMAGE_SIDES[encoder_type]):
+        min_side = MIN_IMAGE_SIDES[encoder_type]
+        if min(sides) < min_side:
             fitting = [name for name, side in MIN_IMAGE_SIDES.items() if side <= min(sides)]
             raise CorralError(
                 f"The sensor {sensor.name!r} is {sides[1]} by {sides[0]} pixels, and "
@@ -92,7 +94,8 @@ class ImageEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Map images, [B, channels, height, width], to features, [B, H]."""
-        if (piece_size := images_per_piece.get()) is None:
+        piece_size = images_per_piece.get()
+        if piece_size is None:
             return self._encode(images)
         pieces = images.split(piece_size)
         return torch.cat([checkpoint(self._encode, each, use_reentrant=False) for each in pieces])
@@ -108,8 +111,9 @@ def build_image_encoder(sensor: ObservationSpec, encoder_type: str, width: int) 
         return ImageEncoder(sensor, encoder_type, width)
     encoder: nn.Module = plugins.ENCODERS.make(encoder_type, sensor.shape, width)
     with torch.no_grad():
-        if (shape := list(encoder(torch.zeros(2, *sensor.shape)).shape)) != [2, width]:
-            raise CorralError(
-                f"The encoder {encoder_type!r} turns 2 images into {shape}, not [2, {width}]."
-            )
+        shape = list(encoder(torch.zeros(2, *sensor.shape)).shape)
+    if shape != [2, width]:
+        raise CorralError(
+            f"The encoder {encoder_type!r} turns 2 images into {shape}, not [2, {width}]."
+        )
     return encoder

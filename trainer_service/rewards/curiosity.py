@@ -37,7 +37,8 @@ class Curiosity(LearnedSignal):
     @override
     def __init__(self, settings: LearnedSignalSettings, shop: Workshop) -> None:
         super().__init__(settings, shop)
-        self._actions = actions = shop.spec.actions
+        actions = shop.spec.actions
+        self._actions = actions
         self._max_reward = 1 / settings.strength if settings.strength > 0 else math.inf
         self.encoder = Body(shop.spec, settings.network_settings)
         width = self.encoder.width
@@ -51,7 +52,7 @@ class Curiosity(LearnedSignal):
     @override
     def update(self, batch: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
         actions = batch.actions
-        (features, next_features) = self._encode(batch)
+        features, next_features = self._encode(batch)
         forward_loss = self._forward_error(features, actions, next_features).mean()
         inverse_loss = self._inverse_error(features, actions, next_features) / len(batch)
         self._minimize(_FORWARD_WEIGHT * forward_loss + _INVERSE_WEIGHT * inverse_loss)

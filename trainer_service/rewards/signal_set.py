@@ -42,20 +42,31 @@ class RewardSignalSet(dict[str, RewardSignal]):
     def rewards(self, steps: Batch, rows_per_pass: int) -> dict[str, Tensor]:
         """Return each signal's scaled rewards, [N], evaluating `rows_per_pass` steps at a time."""
         parts = steps.split(rows_per_pass)
-        return {n: torch.cat([s.evaluate(part) for part in parts]) for n, s in self.items()}
+        return {
+            name: torch.cat([signal.evaluate(part) for part in parts])
+            for name, signal in self.items()
+        }
 
     def draw(self, steps: int) -> dict[str, Tensor]:
         """Generate all random numbers for one `update_models` of B steps."""
-        return {name: t for signal in self.values() for name, t in signal.draw(steps).items()}
+        drawn: dict[str, Tensor] = {}
+        for signal in self.values():
+            drawn |= signal.draw(steps)
+        return drawn
 
     def update_models(self, steps: Batch, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Take a gradient step of each signal's model, and return scalars by TensorBoard tag."""
-        return {
-            tag: t for signal in self.values() for tag, t in signal.update(steps, drawn).items()
-        }
+        statistics: dict[str, Tensor] = {}
+        for signal in self.values():
+            statistics |= signal.update(steps, drawn)
+        return statistics
 
     def state(self) -> dict[str, Tensor]:
-        return {f"{n}.{key}": t for n, signal in self.items() for key, t in signal.state().items()}
+        return {
+            f"{name}.{key}": tensor
+            for name, signal in self.items()
+            for key, tensor in signal.state().items()
+        }
 
 
 REWARD_SIGNALS: dict[str, Callable[[Any, Workshop], RewardSignal]] = {

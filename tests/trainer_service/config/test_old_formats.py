@@ -88,6 +88,13 @@ def test_old_spellings_are_read_with_a_warning(load, caplog):
     ]
 
 
+@pytest.mark.parametrize("count", [0, 7])
+def test_spare_updates_still_loads_and_warns_only_if_it_asks_for_any(load, caplog, count):
+    text = f"behaviors: {{A: {{trainer_type: sac, hyperparameters: {{spare_updates: {count}}}}}}}"
+    assert load(text).behaviors["A"].trainer_type == "sac"
+    assert ("spare_updates: ignored" in caplog.text) == (count > 0)
+
+
 @pytest.mark.parametrize(
     ("keys", "width", "warns"),
     [

@@ -18,7 +18,7 @@ from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Delivery, Hello, Report
-from trainer_service.learner import updater
+from trainer_service.learner import device_setup
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.saver import SaveSchedule
 from trainer_service.runs.checkpoint import read_checkpoint, read_newest
@@ -34,7 +34,7 @@ def checkpoints(run, behavior="Ferry"):
 def test_an_update_gives_the_same_weights_with_and_without_a_resume_before_it(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(updater, "load_demonstrations", lambda *_: random_trajectories(seed=9))
+    monkeypatch.setattr(device_setup, "load_demonstrations", lambda *_: random_trajectories(seed=9))
     small = {"network_settings": {"hidden_units": 8, "normalize": True}}
     behavior = make_settings(
         hyperparameters={"batch_size": 8, "buffer_size": 40},

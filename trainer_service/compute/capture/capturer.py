@@ -80,7 +80,8 @@ class StepCapturer:
             inputs: What differs between minibatches, such as indices into `data`: tensors, or
                 tuples, dictionaries and dataclasses of them.
         """
-        if (captured := self._captured.get(key)) is not None:
+        captured = self._captured.get(key)
+        if captured is not None:
             flat_data = self._flatten_once(data)
             if captured.fits(flat_data):
                 return captured(flat_data, flatten(inputs))
@@ -137,7 +138,7 @@ class StepCapturer:
         try:
             captured = backend(as_flat_step(step, (data, *inputs)), flat_data, flat_inputs, undo)
             _check_close(measure_and_undo(captured(flat_data, flat_inputs)), expected)
-        except DynamicShapeError:  # No fault: attention on the CPU, for one, is made that way.
+        except DynamicShapeError:  # Not a fault: attention on the CPU skips absent entities.
             undo()
             self._backend = None
         except Exception as error:

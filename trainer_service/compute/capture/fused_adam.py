@@ -29,7 +29,12 @@ def fused_adam_step(
         parameters.sub_(learning_rate / (1 - _BETA_1**step) * exp_avg / deviation)
         return
     torch._fused_adam_(
-        *([parameters], [gradient], [exp_avg], [exp_avg_sq], [], [step]),
+        [parameters],
+        [gradient],
+        [exp_avg],
+        [exp_avg_sq],
+        [],  # AMSGrad's maxima
+        [step],
         lr=learning_rate,
         beta1=_BETA_1,
         beta2=_BETA_2,
@@ -42,6 +47,7 @@ def fused_adam_step(
 
 @cache
 def _has_fused_kernel() -> bool:
-    if not (is_there := hasattr(torch, "_fused_adam_")):
+    is_there = hasattr(torch, "_fused_adam_")
+    if not is_there:
         log.warning("torch %s lacks the fused Adam, so training is slower.", torch.__version__)
     return is_there

@@ -62,7 +62,8 @@ class _OperatorTracer(TorchDispatchMode):
             self._register(result, self.value_of(args[0]))
             return result
         # By grad mode, oneDNN chooses between LSTM kernels that round differently.
-        if self._is_grad_enabled != (is_enabled := torch.is_grad_enabled()):
+        is_enabled = torch.is_grad_enabled()
+        if self._is_grad_enabled != is_enabled:
             self._is_grad_enabled = is_enabled
             self._add_node("aten::set_grad_enabled", [self.value_of(is_enabled)], [])
         schema = func._schema
@@ -72,9 +73,8 @@ class _OperatorTracer(TorchDispatchMode):
             self.value_of(given.get(a.name, a.default_value), a.type) for a in schema.arguments
         ]
         outputs = self._add_node(schema.name, inputs, [each.type for each in schema.returns])
-        for part, output in zip(
-            [result] if len(outputs) == 1 else result or (), outputs, strict=True
-        ):
+        parts = [result] if len(outputs) == 1 else result
+        for part, output in zip(parts or (), outputs, strict=True):
             self._register(part, output)
         return result
 
@@ -84,7 +84,8 @@ class _OperatorTracer(TorchDispatchMode):
             known = self._values_by_id.get(id(argument)) or self._externals_by_id.get(id(argument))
             if known is None:
                 self.external_tensors.append(argument.detach())
-                known = self._externals_by_id[id(argument)] = argument, self.graph.addInput()
+                known = argument, self.graph.addInput()
+                self._externals_by_id[id(argument)] = known
             return known[1]
         if isinstance(argument, list | tuple):
             if isinstance(declared_type, _jit.OptionalType):

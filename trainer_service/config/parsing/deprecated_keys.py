@@ -52,6 +52,7 @@ def migrate_deprecated_keys(data: dict[str, Any]) -> None:
         if not isinstance(behavior, dict):
             continue
         _drop(behavior, "framework", "it is obsolete")
+        _drop_spare_updates(_section(behavior, "hyperparameters"))
         _rename_old_keys(behavior)
         _normalize_signal_case(_section(behavior, "reward_signals"))
         for signal in _section(behavior, "reward_signals").values():
@@ -87,6 +88,12 @@ def _drop(section: dict[str, Any], name: str, reason: str) -> None:
         key, value = _pop_entry(section, name)
         if value is not None:
             log.warning("%s: ignored, since %s.", key.origin, reason)
+
+
+def _drop_spare_updates(hyperparameters: dict[str, Any]) -> None:
+    if hyperparameters.get("spare_updates") == 0:  # as in the files that SAC's runs stored
+        del hyperparameters["spare_updates"]
+    _drop(hyperparameters, "spare_updates", "only steps_per_update sets how often SAC learns")
 
 
 def _rename_old_keys(parent: dict[str, Any]) -> None:

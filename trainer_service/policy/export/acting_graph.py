@@ -48,6 +48,7 @@ def build_acting_graph(policy: Policy) -> ActingGraph:
     examples |= {name: example_input([width]) for name, width in widths.items()}
     model = trace(policy, act, examples, opset=_OPSET, with_weights=False)
 
+    # The weights were traced as inputs. They become initializers, whose values a worker supplies.
     graph = model.graph
     for node in graph.node:
         node.input[:] = [name.removeprefix(WEIGHTS_PREFIX) for name in node.input]
@@ -56,7 +57,8 @@ def build_acting_graph(policy: Policy) -> ActingGraph:
         if port.name in examples:
             continue
         graph.input.remove(port)
-        if (name := port.name.removeprefix(WEIGHTS_PREFIX)) in used:
+        name = port.name.removeprefix(WEIGHTS_PREFIX)
+        if name in used:
             graph.initializer.add(
                 name=name,
                 dims=[axis.dim_value for axis in port.type.tensor_type.shape.dim],

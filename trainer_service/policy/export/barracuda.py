@@ -61,7 +61,9 @@ def _remove_input(graph: onnx.GraphProto, name: str) -> None:
 
 
 def _unshuffle_input(graph: onnx.GraphProto, name: str, shape: tuple[int, ...]) -> None:
-    swapped, target, restored = (f"{name}.{step}" for step in ("swapped", "shape", "restored"))
+    swapped = f"{name}.swapped"
+    target = f"{name}.shape"
+    restored = f"{name}.restored"
     for node in graph.node:
         node.input[:] = [restored if each == name else each for each in node.input]
     sizes = numpy_helper.from_array(np.array([-1, *shape], np.int64))

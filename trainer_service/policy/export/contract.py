@@ -56,13 +56,15 @@ class Contract(NamedTuple):
     def outputs(self) -> list[Port]:
         """The outputs, in ML-Agents' order."""
         ports = [Port("version_number", (1,)), Port("memory_size", (1,))]
-        if size := self.spec.actions.continuous_size:
+        size = self.spec.actions.continuous_size
+        if size:
             ports += [
                 Port("continuous_actions", (BATCH, size)),
                 Port("continuous_action_output_shape", (1,)),
                 Port("deterministic_continuous_actions", (BATCH, size)),
             ]
-        if branches := self.spec.actions.branches:
+        branches = self.spec.actions.branches
+        if branches:
             ports += [
                 Port("discrete_actions", (BATCH, branches), TensorProto.INT64),
                 Port("discrete_action_output_shape", (1, branches)),

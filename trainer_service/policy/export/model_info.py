@@ -31,9 +31,9 @@ class ModelInfo(BaseModel, frozen=True):
         run: The last part of the run id.
         run_uuid: Tells the run from others of that name.
         score: The mean of a `Score`, whose other fields follow.
-        is_score_own: False if it is of the last episodes of training, which the policies before
-            this one played too.
-        is_score_rating: Whether it is an Elo rating, and not a mean return.
+        is_score_own: False if the score comes from the last episodes of training, in which
+            earlier policies played too.
+        is_score_rating: Whether the score is an Elo rating, and not a mean return.
         simulation: The settings that decide how the scene behaves, by section and key.
         lessons: By environment parameter, the lesson that was in force, without its criteria.
         sensor_names: In the order of the inputs.
@@ -81,7 +81,8 @@ class ModelInfo(BaseModel, frozen=True):
         fields: dict[str, JsonValue] = {}
         for entry in model.metadata_props:
             with suppress(ValueError, ValidationError, RecursionError):
-                cls.model_validate(field := {entry.key: json.loads(entry.value)})
+                field = {entry.key: json.loads(entry.value)}
+                cls.model_validate(field)
                 fields |= field
         return cls.model_validate(fields)
 
@@ -101,21 +102,21 @@ def find_unity_problems(model: onnx.ModelProto) -> Iterator[str]:
     operators = {node.op_type for node in graph.node}
     foreign = {node.op_type for node in graph.node if node.domain not in ("", "ai.onnx")}
     if not any(port.name == "version_number" for port in graph.output):
-        yield "ML-Agents cannot load it: it has no version_number."
+        yield "ML-Agents cannot load this model: it has no version_number."
     if quantised := operators & _QUANTISED:
         yield (
-            f"Unity cannot import it, since it is quantised ({', '.join(sorted(quantised))}). For "
-            "a smaller model, use corral distill."
+            "Unity cannot import this model, since it is quantised "
+            f"({', '.join(sorted(quantised))}). For a smaller model, use corral distill."
         )
     if unknown := (operators & _UNSUPPORTED | foreign) - _QUANTISED:
         yield f"Unity cannot import the operators {', '.join(sorted(unknown))}."
     for opset in _standard_opsets(model):
         if opset not in _OPSETS:
-            yield f"Unity supports the opsets {_OPSETS[0]} to {_OPSETS[-1]}, and it has {opset}."
+            yield f"Unity supports the opsets {_OPSETS[0]} to {_OPSETS[-1]}, and not {opset}."
     if needs_sentis_2_6(model) and required_engine(graph) == "barracuda":
-        yield "Its inputs are arranged for Barracuda, but its opset needs Sentis 2.6 or later."
+        yield "The model is arranged for Barracuda, but its opset needs Sentis 2.6 or later."
     if any(tensor.external_data for tensor in graph.initializer):
-        yield "Its weights are in another file, which older Unity packages do not read."
+        yield "The model's weights are in another file, which older Unity packages do not read."
     inputs = (port for port in graph.input if port.name.startswith("obs_"))
     if any(port.type.tensor_type.elem_type != onnx.TensorProto.FLOAT for port in inputs):
-        yield "ML-Agents gives observations as 32-bit floats, and it takes another type."
+        yield "ML-Agents gives observations as 32-bit floats, and this model takes another type."

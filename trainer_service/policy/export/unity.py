@@ -28,7 +28,7 @@ def export_onnx(
         policy: On any device. It must not change during the call.
         engine: The inference engine to export for. The default is that of the Unity package that
             the policy was trained with.
-        info: What the policy cannot tell of itself.
+        info: Metadata from the run, such as the step and the score.
     """
     contract = Contract(policy.spec, policy.settings.memory_size)
     examples = {port.name: example_input([*map(int, port.shape[1:])]) for port in contract.inputs}
