@@ -17,6 +17,10 @@ EXAMPLES = {
         re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text("utf-8")), 1
     )
 }
+PLUGIN_SETTINGS = {
+    "plugins-1": "default_settings.reward_signals={extrinsic: {}, example:Effort: {}}",
+    "plugins-2": "default_settings.trainer_type=example:Reinforce",
+}
 
 pytestmark = pytest.mark.many_commands
 
@@ -33,7 +37,7 @@ def project(tmp_path_factory):
 
 
 def test_the_examples_are_found():
-    assert {"python-1", "python-6", "plugins-1"} <= EXAMPLES.keys()
+    assert {"python-1", "python-6", *PLUGIN_SETTINGS} <= EXAMPLES.keys()
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -43,8 +47,8 @@ def test_an_example_runs(name, project, commands, tmp_path):
         player = [sys.executable, "-m", "tests.support.slider_scene", "--agents", agents]
         make_build(tmp_path / "Builds", player, build)
     (tmp_path / "example.py").write_text(EXAMPLES[name], "utf-8")
-    if name.startswith("plugins"):
-        plugin = "--set", "default_settings.trainer_type=example:Reinforce"
+    if name in PLUGIN_SETTINGS:
+        plugin = "--set", PLUGIN_SETTINGS[name]
         output = commands.succeed(
             "train", "config.yaml", "--env", "Builds/Game", "--num-workers", 0, *plugin
         )
