@@ -67,6 +67,7 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/mkdocs build
 
 format: install
 	$(BIN)/ruff check --fix-only --quiet
