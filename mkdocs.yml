@@ -21,31 +21,40 @@ nav:
       - Install: start/install.md
       - Moving from ML-Agents: start/moving-from-ml-agents.md
   - How-to:
-      - Let corral choose the settings: how-to/auto.md
+      - Train with nothing to tune: how-to/auto.md
+      - Stop, resume and rewind: how-to/stop-and-resume.md
       - Watch runs in a browser: how-to/ui.md
       - My agent does not learn: how-to/not-learning.md
       - Evaluate a model: how-to/evaluate.md
       - Keep the skill while the game changes: how-to/changing-game.md
-      - Curiosity and demonstrations: how-to/reward-signals.md
+      - Add curiosity or recordings: how-to/reward-signals.md
       - Search for settings: how-to/tuning.md
       - Train on a GPU: how-to/gpu.md
       - Train without Unity: how-to/environments.md
       - Use corral from Python: how-to/python.md
-      - Add more machines: how-to/remote-environments.md
+      - Add other machines: how-to/remote-environments.md
       - Train on a cluster: how-to/clusters.md
-      - Write a plugin: how-to/plugins.md
+      - Extend corral with a plugin: how-to/plugins.md
       - Troubleshooting: how-to/troubleshooting.md
   - Reference:
+      - Options: reference/options.md
       - Configuration: reference/configuration.md
+      - The recipe of --auto: reference/auto-recipe.md
       - SAC, POCA and self-play: reference/algorithms.md
+      - Reward signals and demonstrations: reference/rewards.md
       - Results: reference/results.md
+      - Stopping and resuming: reference/resuming.md
       - Findings: reference/findings.md
       - Scene changes: reference/scene-changes.md
       - Unity packages: reference/unity-packages.md
+      - Gymnasium environments: reference/gymnasium.md
       - Differences from ML-Agents: reference/ml-agents-differences.md
       - Guarantees and limits: reference/guarantees.md
       - Limits of the browser page: reference/ui-limits.md
       - Watching and steering: reference/rpc.md
+      - Clusters and workers: reference/clusters-and-workers.md
+      - The Python interface: reference/python-api.md
+      - The plugin interface: reference/plugin-api.md
       - Security: reference/security.md
       - Performance: reference/performance.md
   - Internals:
