@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from functools import reduce
-from itertools import groupby, zip_longest
+from itertools import zip_longest
 from typing import NamedTuple
 
 from trainer_service.core.errors import CorralError
@@ -18,25 +18,32 @@ _STACKING = re.compile(r"StackingSensor_size([1-9]\d{0,8})_")
 _VECTOR_SIZE = re.compile(r"_size\d+")
 
 
+class Stacking(NamedTuple):
+    """How many observations a sensor stacks, and the entries or channels of each observation."""
+
+    stacks: int
+    size: int
+
+
 class FrameChange(NamedTuple):
-    """How one observation of a stack has been resized. The description follows a sensor's name."""
+    """How one observation of a stack was resized. The description follows a sensor's name."""
 
     entries: IndexMap
     description: str
 
 
 FrameFinder = Callable[[int, ObservationSpec, ObservationSpec], FrameChange | None]
-"""Given a resized sensor's old index, old spec and new spec, says how it has changed, if known."""
+"""Takes a resized sensor's old index, old spec and new spec, and returns its change if known."""
 
 
 class SensorMatch(NamedTuple):
     """What a sensor was in the earlier scene.
 
     Attributes:
-        old_index: Its place among the earlier sensors.
-        entries: Of a vector's or table's values, an entity's features, or an image's channels.
-        description: How it has changed, or nothing.
-        is_resized: Whether each of its stacked observations has another size.
+        old_index: The sensor's place among the earlier sensors.
+        entries: Maps a vector's or table's values, an entity's features, or an image's channels.
+        description: How the sensor has changed. It is empty if the sensor is the same.
+        is_resized: Whether each of the sensor's stacked observations has another size.
     """
 
     old_index: int
@@ -46,12 +53,12 @@ class SensorMatch(NamedTuple):
 
 
 class SceneChange:
-    """How one behaviour differs from its earlier self.
+    """How a behaviour's sensors and actions differ from those of an earlier scene.
 
     Attributes:
-        sensors: By present index, for the sensors that are not new.
+        sensors: The match of each sensor that is not new, by the sensor's present index.
         continuous: Maps the continuous actions.
-        branches: Map each present discrete branch's choices, and then each removed one's.
+        branches: Map the choices of each discrete branch. Removed branches come last.
     """
 
     def __init__(
@@ -71,29 +78,32 @@ class SceneChange:
         self.old = old
         self.new = new
         self.sensors: dict[int, SensorMatch] = {}
-        for index, was in sorted(_pair_sensors(old, new).items()):
-            before = old.observations[was]
+        for index, old_index in sorted(_pair_sensors(old, new).items()):
+            before = old.observations[old_index]
             sensor = new.observations[index]
-            (_, old_size), (_, size) = frames_of_pair(before, sensor)
+            old_frames, frames = frames_of_pair(before, sensor)
             frame = None
-            if size != old_size and (positions := positions_for(changed, sensor, before)):
-                frame = _resized_frame(before, sensor, positions)
-            elif size != old_size and find_frame:
-                frame = find_frame(was, before, sensor)
-            self.sensors[index] = _match(before, sensor, was, frame)
+            if frames.size != old_frames.size:
+                if positions := positions_for(changed, sensor, before):
+                    frame = _resized_frame(before, sensor, positions)
+                elif find_frame:
+                    frame = find_frame(old_index, before, sensor)
+            self.sensors[index] = _match(before, sensor, old_index, frame)
         self.continuous = IndexMap.resized(old.actions.continuous_size, new.actions.continuous_size)
         sizes = zip_longest(old.actions.branch_sizes, new.actions.branch_sizes, fillvalue=0)
         self.branches = [IndexMap.resized(*pair) for pair in sizes]
 
     @property
     def is_empty(self) -> bool:
-        """Whether the same weights mean the same, though sensors may have been renamed."""
+        """Whether the old weights can be used as they are. Sensors may have been renamed."""
         is_in_place = all(
             match.old_index == index and not match.description
             for index, match in self.sensors.items()
         )
-        counts = {len(self.sensors), len(self.old.observations), len(self.new.observations)}
-        return is_in_place and len(counts) == 1 and self.old.actions == self.new.actions
+        has_same_sensors = (
+            len(self.sensors) == len(self.old.observations) == len(self.new.observations)
+        )
+        return is_in_place and has_same_sensors and self.old.actions == self.new.actions
 
     @property
     def removed_sensors(self) -> list[ObservationSpec]:
@@ -105,19 +115,22 @@ class SceneChange:
         old = self.old
         new = self.new
         for index, sensor in enumerate(new.observations):
-            if (match := self.sensors.get(index)) is None:
+            match = self.sensors.get(index)
+            if match is None:
                 yield f"The sensor {sensor.name!r} is new."
-            elif (name := old.observations[match.old_index].name) == sensor.name:
-                yield f"The sensor {name!r} {match.description or 'is unchanged'}."
+                continue
+            old_name = old.observations[match.old_index].name
+            if old_name == sensor.name:
+                yield f"The sensor {sensor.name!r} {match.description or 'is unchanged'}."
             else:
                 rest = f", and {match.description}" if match.description else ""
-                yield f"The sensor {sensor.name!r} was {name!r}{rest}."
+                yield f"The sensor {sensor.name!r} was {old_name!r}{rest}."
         for sensor in self.removed_sensors:
             yield f"The sensor {sensor.name!r} is gone, and so is what was learned from it."
         if old.actions != new.actions:
             yield (
-                f"It has {new.actions.describe()}, and had {old.actions.describe()}. They are "
-                "matched from the first."
+                f"The agent has {new.actions.describe()}, and had {old.actions.describe()}. "
+                "Old and new actions are matched in order, from the first."
             )
 
 
@@ -128,36 +141,41 @@ def plain_name(sensor: ObservationSpec) -> str:
 
 def with_stacks(name: str, stacks: int) -> str:
     """Return the name that Unity would give a sensor if it stacked so many observations."""
-    return f"StackingSensor_size{stacks}_" * (stacks > 1) + _STACKING.sub("", name)
+    unstacked = _STACKING.sub("", name)
+    return f"StackingSensor_size{stacks}_{unstacked}" if stacks > 1 else unstacked
 
 
-def frames_of(sensor: ObservationSpec) -> tuple[int, int]:
-    """Return the number of stacked observations, and the entries or channels of each."""
-    size = sensor.shape[0 if sensor.is_image else -1]
+def frames_of(sensor: ObservationSpec) -> Stacking:
+    """Read a sensor's stacking from its name, if its size agrees with the name."""
+    total = sensor.shape[0 if sensor.is_image else -1]
     match = _STACKING.match(sensor.name)
-    stacks = int(match[1]) if match and size and size % int(match[1]) == 0 else 1
-    return stacks, size // stacks
+    stacks = int(match[1]) if match else 1
+    if total == 0 or total % stacks != 0:
+        stacks = 1
+    return Stacking(stacks, total // stacks)
 
 
-def frames_of_pair(
-    old: ObservationSpec, new: ObservationSpec
-) -> tuple[tuple[int, int], tuple[int, int]]:
-    """Return `frames_of` each. A name that has changed by itself says nothing about stacking."""
+def frames_of_pair(old: ObservationSpec, new: ObservationSpec) -> tuple[Stacking, Stacking]:
+    """Return a sensor's old and new stacking. A mere renaming does not change it."""
     is_only_renamed = old.shape == new.shape and plain_name(old) != plain_name(new)
     return frames_of(new if is_only_renamed else old), frames_of(new)
 
 
 def positions_for(changed: ChangedEntries, *sensors: ObservationSpec) -> Collection[int]:
-    """Look a sensor up by any of the names that it has had."""
+    """Return the positions that `changed` gives for a sensor, under any name that it has had."""
     names = (*(each.name for each in sensors), *map(plain_name, sensors))
     return next((changed[name] for name in names if name in changed), ())
 
 
 def format_positions(positions: Collection[int]) -> str:
-    """Format as `--changed-at` takes them, such as `2-4,7`."""
-    runs = groupby(enumerate(sorted(positions)), key=lambda pair: pair[1] - pair[0])
-    spans = ([position for _, position in run] for _, run in runs)
-    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else f"{span[0]}" for span in spans)
+    """Format positions as `--changed-at` takes them, such as `2-4,7`."""
+    spans: list[list[int]] = []
+    for position in sorted(positions):
+        if spans and position == spans[-1][-1] + 1:
+            spans[-1].append(position)
+        else:
+            spans.append([position])
+    return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else f"{span[0]}" for span in spans)
 
 
 def changed_at_flag(sensor: ObservationSpec, positions: Collection[int]) -> str:
@@ -166,7 +184,8 @@ def changed_at_flag(sensor: ObservationSpec, positions: Collection[int]) -> str:
 
 
 def _pair_sensors(old: BehaviorSpec, new: BehaviorSpec) -> dict[int, int]:
-    """Return each surviving sensor's old index by its new one. Look-alikes keep their order."""
+    """Return each remaining sensor's old index by its new index. Equal sensors keep their order."""
+    # Sensors are paired by the strictest key first.
     keys: tuple[Callable[[ObservationSpec], Hashable], ...] = (
         lambda sensor: (sensor.name, sensor.shape),
         lambda sensor: (plain_name(sensor), len(sensor.shape)),
@@ -176,18 +195,25 @@ def _pair_sensors(old: BehaviorSpec, new: BehaviorSpec) -> dict[int, int]:
     unpaired = dict(enumerate(old.observations))
     for key in keys:
         for index, sensor in enumerate(new.observations):
-            alike = (i for i, each in unpaired.items() if key(each) == key(sensor))
-            was = next((i for i in alike if unpaired[i].is_flat == sensor.is_flat), None)
-            if index not in pairs and was is not None:
-                pairs[index] = was
-                del unpaired[was]
+            if index in pairs:
+                continue
+            alike = [
+                old_index
+                for old_index, candidate in unpaired.items()
+                if key(candidate) == key(sensor) and candidate.is_flat == sensor.is_flat
+            ]
+            if alike:
+                pairs[index] = alike[0]
+                del unpaired[alike[0]]
     return pairs
 
 
 def _match(
     old: ObservationSpec, new: ObservationSpec, index: int, frame: FrameChange | None
 ) -> SensorMatch:
-    (old_stacks, old_size), (stacks, size) = frames_of_pair(old, new)
+    old_frames, frames = frames_of_pair(old, new)
+    old_stacks, old_size = old_frames
+    stacks, size = frames
     frame = frame or _resized_frame(old, new, None)
     # Unity stacks the oldest observation first, so slots come and go at the front.
     slots = IndexMap.resized(old_stacks, stacks, range(abs(stacks - old_stacks)))
@@ -211,13 +237,15 @@ def _match(
 def _resized_frame(
     old: ObservationSpec, new: ObservationSpec, positions: Collection[int] | None
 ) -> FrameChange:
-    (_, old_size), (_, size) = frames_of_pair(old, new)
-    if positions and (
-        len(positions) != abs(size - old_size) or max(positions) >= max(size, old_size)
-    ):
+    old_frames, frames = frames_of_pair(old, new)
+    old_size = old_frames.size
+    size = frames.size
+    difference = abs(size - old_size)
+    last = max(size, old_size) - 1
+    if positions and (len(positions) != difference or max(positions) > last):
         raise CorralError(
             f"The sensor {new.name!r} has gone from {old_size} entries to {size}, so --changed-at "
-            f"must name {abs(size - old_size)} of 0 to {max(size, old_size) - 1}."
+            f"must name {difference} of the positions 0 to {last}."
         )
     kind = "channels" if new.is_image else "entries"
     where = f"at {format_positions(positions)}" if positions else "assumed to be at the end"

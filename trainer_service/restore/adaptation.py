@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class Adapted(NamedTuple):
-    """The tensors to load, how the scene has changed, and the `inherited_entries`."""
+    """The tensors to load, how the scene has changed, and which entries earlier runs have used."""
 
     tensors: Mapping[str, Array]
     change: SceneChange
@@ -43,22 +43,22 @@ def adapt_to_scene(
     settings: BehaviorSettings,
     changed_at: ChangedEntries,
 ) -> Adapted:
-    """Fit a checkpoint, which is ML-Agents' if it is a path, to an optimizer's `state`.
+    """Fit a checkpoint to an optimizer's `state`. A path is a checkpoint of ML-Agents.
 
     Raises:
-        CorralError: It cannot be told how a sensor has changed, and `changed_at` does not say.
+        CorralError: A sensor's change is ambiguous, and `changed_at` does not settle it.
     """
     fresh = {name: t.detach().cpu().numpy() for name, t in without_adam(state).items()}
     if isinstance(initial, Path):
-        theirs = read_mlagents_checkpoint(initial, state)
-        saved = theirs.tensors
-        old = infer_spec(initial, theirs, spec, fresh, changed_at)
-        statistics = read_statistics(old, saved, None)
+        imported = read_mlagents_checkpoint(initial, state)
+        saved = imported.tensors
+        old_spec = infer_spec(initial, imported, spec, fresh, changed_at)
+        statistics = read_statistics(old_spec, saved, None)
     else:
         saved = initial.tensors
-        old = initial.metadata.spec
-        statistics = read_statistics(old, saved, initial)
-    change = SceneChange(old, spec, changed_at, partial(find_ray_change, statistics))
+        old_spec = initial.metadata.spec
+        statistics = read_statistics(old_spec, saved, initial)
+    change = SceneChange(old_spec, spec, changed_at, partial(find_ray_change, statistics))
 
     tensors = saved
     if not change.is_empty:
@@ -67,33 +67,45 @@ def adapt_to_scene(
         if has_hypernetwork(tensors) and not has_hypernetwork(saved):
             _warn_of_hypernetwork(spec, saved, tensors)
     constants = find_constants(change, statistics)
-    if constants and (renewed := renew_constants(tensors, fresh, change, settings, constants)):
+    renewed = renew_constants(tensors, fresh, change, settings, constants) if constants else {}
+    if renewed:
         tensors = {**tensors, **renewed}
-        for index, values in constants.items():
-            log.info(
-                "Of the %d entries of the sensor %r, %d never changed, and now count as new.",
-                *(len(values), spec.observations[index].name, np.isfinite(values).sum()),
-            )
+        _report_constants(spec, constants)
     return Adapted(tensors, change, inherited_entries(spec, change, constants))
 
 
 def _report_change(change: SceneChange, changed_at: ChangedEntries) -> None:
     behavior = change.new.name
     log.info("%s has changed. %s", behavior, " ".join(change.describe()))
-    both = *change.old.observations, *change.new.observations
-    for name in changed_at.keys() - {each.name for each in both} - set(map(plain_name, both)):
+    sensors = [*change.old.observations, *change.new.observations]
+    known_names = {sensor.name for sensor in sensors} | {plain_name(sensor) for sensor in sensors}
+    for name in changed_at.keys() - known_names:
         log.warning("--changed-at names %r, which is no sensor of %s.", name, behavior)
+
+
+def _report_constants(spec: BehaviorSpec, constants: Mapping[int, Array]) -> None:
+    for index, values in constants.items():
+        log.info(
+            "Of the %d entries of the sensor %r, %d never changed, and now count as new.",
+            len(values),
+            spec.observations[index].name,
+            np.isfinite(values).sum(),
+        )
+
+
+def _policy_size_kb(tensors: Mapping[str, Array]) -> int:
+    sizes = [tensor.nbytes for name, tensor in tensors.items() if name.startswith("policy.")]
+    return sum(sizes) // 1000
 
 
 def _warn_of_hypernetwork(
     spec: BehaviorSpec, saved: Mapping[str, Array], grown: Mapping[str, Array]
 ) -> None:
-    before, after = (
-        sum(tensor.nbytes for name, tensor in each.items() if name.startswith("policy.")) // 1000
-        for each in (saved, grown)
-    )
     log.warning(
         "The goal signal takes the model of %s from %s kB to %s kB, since goal_conditioning_type "
-        "is hyper. With none, which --auto chooses, a goal is an input like any other.",
-        *(spec.name, f"{before:,}", f"{after:,}"),
+        "is hyper. With `goal_conditioning_type: none`, which --auto chooses, a goal is an "
+        "ordinary input and the model stays small.",
+        spec.name,
+        f"{_policy_size_kb(saved):,}",
+        f"{_policy_size_kb(grown):,}",
     )

@@ -1,4 +1,4 @@
-"""Reshaping a checkpoint's tensors for other sensors and actions, so that it acts as before.
+"""Reshaping a checkpoint's tensors for changed sensors and actions, keeping what was learned.
 
 A new input gets zero weights, and a new output keeps the random weights of a new network. The
 tensors are found by name, so a new kind of layer that reads sensors or actions needs a case in
@@ -7,7 +7,6 @@ tensors are found by name, so a new kind of layer that reads sensors or actions 
 
 import re
 from collections.abc import Collection, Mapping
-from functools import partial
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
@@ -21,17 +20,27 @@ from trainer_service.core.specs import BehaviorSpec, ObservationSpec
 from trainer_service.policy import attention
 from trainer_service.policy.normalizer import CLIP
 
-_PER_SENSOR = re.compile(r"\.(images|normalizer\.sensors|embeddings)\.(\d+)\.")
-_STATISTICS = re.compile(r"\.normalizer\.sensors\.(\d+)\.")
+# Matches the name of a tensor that belongs to one sensor. `_sensor_of` interprets the number.
+_PER_SENSOR = re.compile(r"\.(?P<kind>images|normalizer\.sensors|embeddings)\.(?P<number>\d+)\.")
+_STATISTICS = re.compile(r"\.normalizer\.sensors\.(?P<sensor>\d+)\.")
+# A network has these parts only if the scene has a buffer, a goal, or that kind of action.
 _OPTIONAL_PARTS = re.compile(r"\.(attention|goal_layers|heads\.(continuous|discrete))\.")
-_NEW_CHOICE_HANDICAP = 2.0  # in logits, so it is taken at most a seventh as often as the average
+# In logits. A new choice is taken at most a seventh as often as the average old choice.
+_NEW_CHOICE_HANDICAP = 2.0
 
 
 class _Axis(NamedTuple):
+    """The axis of a tensor whose length depends on the scene.
+
+    Attributes:
+        starts_at_zero: Whether new positions get zeros, rather than a new network's weights.
+        reads: Set if the axis begins with the joined encodings of all sensors, or of all goals.
+    """
+
     number: int
     indices: IndexMap
     starts_at_zero: bool = False
-    reads: Literal["sensors", "goals"] | None = None  # whose joined encodings come first on it
+    reads: Literal["sensors", "goals"] | None = None
 
 
 def grow(
@@ -40,25 +49,27 @@ def grow(
     change: SceneChange,
     settings: BehaviorSettings,
 ) -> dict[str, Array]:
-    """Fit saved tensors to a new network, whose own are `fresh`. Neither has Adam's state.
+    """Fit `saved` tensors to the shapes of a new network's `fresh` tensors, without Adam's.
 
     A tensor that differs for another reason, such as `hidden_units`, is returned as it is.
     """
     grower = _Grower(change, settings, fresh)
     tensors = grower.renumber(saved)
     _add_hypernetworks(tensors, fresh)
-    grown = {
-        name: grower.reshape(name, tensor) if name in fresh else tensor
-        for name, tensor in tensors.items()
-        if name in fresh or not _OPTIONAL_PARTS.search(name)
-    }
-    added = {
-        name: np.zeros_like(tensor) if ".context." in name else tensor
-        for name, tensor in fresh.items()
-        if name not in grown and (grower.is_of_new_sensor(name) or _OPTIONAL_PARTS.search(name))
-    }
+    grown = {}
+    for name, tensor in tensors.items():
+        if name in fresh:
+            grown[name] = grower.reshape(name, tensor)
+        elif not _OPTIONAL_PARTS.search(name):
+            grown[name] = tensor  # It does not fit, and the loader will warn of that.
     _handicap_new_choices(grown, change)
-    return grown | added
+
+    for name, tensor in fresh.items():
+        is_added = grower.is_of_new_sensor(name) or _OPTIONAL_PARTS.search(name)
+        if is_added and name not in grown:
+            # A context layer adds to an embedding that is already trained, so it starts at zero.
+            grown[name] = np.zeros_like(tensor) if ".context." in name else tensor
+    return grown
 
 
 def renew_constants(
@@ -68,28 +79,36 @@ def renew_constants(
     settings: BehaviorSettings,
     constants: Mapping[int, Array],
 ) -> dict[str, Array]:
-    """Return the tensors that change if the entries that have been constant are made new.
+    """Reset the sensor entries that have been constant, and return the tensors that this changes.
 
-    Their weights were never trained, and would upset the network once the values vary. What they
-    have added to a layer moves into its bias.
+    The weights of such entries were never trained, and would upset the network once the values
+    vary. What the entries have been adding to a layer moves into the layer's bias.
 
     Args:
         grown: Tensors that fit the new scene.
         constants: By sensor index, the value of each constant entry, and NaN for the others.
     """
     grower = _Grower(change, settings, fresh)
-    fitting = {n: t for n, t in grown.items() if n in fresh and t.shape == fresh[n].shape}
+    fitting = {
+        name: tensor
+        for name, tensor in grown.items()
+        if name in fresh and tensor.shape == fresh[name].shape
+    }
     renewed = {}
     for name in fitting:
-        if grower.is_of_new_sensor(name) or (axis := grower.find_axis(name)) is None:
+        if grower.is_of_new_sensor(name):
+            continue
+        axis = grower.find_axis(name)
+        if axis is None:
             continue
         if ".conditioned.generator." in name:
             return {}  # Weights that depend on the goal cannot move into a bias.
         if found := _STATISTICS.search(name):
-            is_constant = ~np.isnan(constants.get(int(found[1]), np.nan))
+            is_constant = ~np.isnan(constants.get(int(found["sensor"]), np.nan))
             renewed[name] = np.where(is_constant, fresh[name], grown[name])
         elif axis.reads:
-            inputs = grower.constant_inputs(name, constants, fitting, axis.reads == "goals")
+            only_goals = axis.reads == "goals"
+            inputs = grower.constant_inputs(name, constants, fitting, only_goals)
             columns = np.flatnonzero(~np.isnan(inputs))
             bias = name.removesuffix("weight") + "bias"
             added = grown[name][:, columns] @ inputs[columns]
@@ -100,6 +119,8 @@ def renew_constants(
 
 
 class _Grower:
+    """Works out, from a tensor's name, how a change of the scene moves the tensor's elements."""
+
     def __init__(
         self, change: SceneChange, settings: BehaviorSettings, fresh: Mapping[str, Array]
     ) -> None:
@@ -113,30 +134,39 @@ class _Grower:
         """Move each sensor's own tensors to its new index, and drop those of removed sensors."""
         change = self._change
         renumbered = {}
-        now = {match.old_index: index for index, match in change.sensors.items()}
+        new_index_of = {match.old_index: index for index, match in change.sensors.items()}
         for name, tensor in saved.items():
-            if (found := _PER_SENSOR.search(name)) is None:
+            found = _PER_SENSOR.search(name)
+            if found is None:
                 renumbered[name] = tensor
-            elif (index := now.get(_sensor_of(found, change.old))) is not None:
-                number = _buffers(change.new).index(index) if found[1] == "embeddings" else index
-                renumbered[name.replace(found[0], f".{found[1]}.{number}.", 1)] = tensor
+                continue
+            index = new_index_of.get(_sensor_of(found, change.old))
+            if index is None:
+                continue
+            kind = found["kind"]
+            number = _buffers(change.new).index(index) if kind == "embeddings" else index
+            renumbered[name.replace(found[0], f".{kind}.{number}.", 1)] = tensor
         return renumbered
 
     def is_of_new_sensor(self, name: str) -> bool:
         found = _PER_SENSOR.search(name)
-        return bool(found and _sensor_of(found, self._change.new) not in self._change.sensors)
+        return found is not None and _sensor_of(found, self._change.new) not in self._change.sensors
 
     def reshape(self, name: str, saved: Array) -> Array:
-        if (axis := self.find_axis(name)) is None:
+        """Return a saved tensor in its new shape, or unchanged if the scene does not explain it."""
+        axis = self.find_axis(name)
+        if axis is None:
             return saved
-        (sources, old_size) = axis.indices
+        sources, old_size = axis.indices
         fresh = self._fresh[name]
         grown = np.zeros_like(fresh) if axis.starts_at_zero else fresh.copy()
+        # These are views with the changing axis first, so writing to `after` fills `grown`.
         before = saved.swapaxes(0, axis.number)
         after = grown.swapaxes(0, axis.number)
         if before.shape != (old_size, *after.shape[1:]) or len(after) != len(sources):
             return saved
-        after[sources != NEW] = before[sources[sources != NEW]]
+        is_kept = sources != NEW
+        after[is_kept] = before[sources[is_kept]]
         return grown
 
     def constant_inputs(
@@ -150,12 +180,15 @@ class _Grower:
         owner = ".".join(name.split(".")[:2]) if name.startswith("signals.") else "policy"
         parts = [np.zeros(0)]
         for index, sensor in enumerate(self._change.new.observations):
-            if width := _encoded_width(sensor, self._hidden_units(name), only_goals):
-                values = constants.get(index, np.full(width, np.nan))
-                if (prefix := f"{owner}.normalizer.sensors.{index}") + ".mean" in tensors:
-                    values = (values - tensors[f"{prefix}.mean"]) / tensors[f"{prefix}.std"]
-                    values = values.clip(-CLIP, CLIP)
-                parts.append(values)
+            width = _encoded_width(sensor, self._hidden_units(name), only_goals)
+            if width == 0:
+                continue
+            values = constants.get(index, np.full(width, np.nan))
+            normalizer = f"{owner}.normalizer.sensors.{index}"
+            if f"{normalizer}.mean" in tensors:
+                values = (values - tensors[f"{normalizer}.mean"]) / tensors[f"{normalizer}.std"]
+                values = values.clip(-CLIP, CLIP)
+            parts.append(values)
         return np.concatenate(parts)
 
     def find_axis(self, name: str) -> _Axis | None:
@@ -169,7 +202,8 @@ class _Grower:
             case [*_, "body" | "encoder" | "target" | "predictor", "layers", "0", "weight"]:
                 return _Axis(1, self._body_inputs(name), starts_at_zero=True, reads="sensors")
             case [*owner, "conditioned", "generator", _]:
-                if ".".join([*owner, "layers.0.weight"]) not in self._fresh:
+                generates_first_layer = ".".join([*owner, "layers.0.weight"]) not in self._fresh
+                if generates_first_layer:
                     rows = self._body_inputs(name).by(IndexMap.same(width))
                     return _Axis(0, rows, starts_at_zero=True)
             case [*_, "goal_layers", "0", "weight"]:
@@ -192,9 +226,10 @@ class _Grower:
             case ["temperature", "log_weights"]:
                 old = change.old.actions
                 new = change.new.actions
-                first = IndexMap.resized(min(1, old.continuous_size), min(1, new.continuous_size))
+                # SAC has one temperature for all continuous actions, and one for each branch.
+                shared = IndexMap.resized(min(1, old.continuous_size), min(1, new.continuous_size))
                 branches = IndexMap.resized(old.branches, new.branches)
-                return _Axis(0, IndexMap.joined([first, branches]))
+                return _Axis(0, IndexMap.joined([shared, branches]))
         return None
 
     def _find_sensor_axis(self, name: str, found: re.Match[str]) -> _Axis | None:
@@ -207,54 +242,64 @@ class _Grower:
             return _Axis(0, entries)
         if layer in ("entity.weight", "convolutions.0.weight"):
             return _Axis(1, entries, starts_at_zero=True)
-        if layer == "dense.0.weight" and f"{owner}convolutions.0.weight" not in self._fresh:
+        has_convolutions = f"{owner}convolutions.0.weight" in self._fresh
+        if layer == "dense.0.weight" and not has_convolutions:
             pixels = IndexMap.same(sensor.size // sensor.shape[0])
             return _Axis(1, entries.by(pixels), starts_at_zero=True)
         return None
 
     def _body_inputs(self, name: str) -> IndexMap:
+        """Map the inputs of a body's first layer. Some bodies read actions after the sensors."""
         gail = self._settings.reward_signals.gail
         extra = []
         if name.startswith(("critic.q1.", "critic.q2.")):
             extra = [self._change.continuous]
         elif name.startswith("signals.gail.") and gail and gail.use_actions:
-            extra = [self._actions, IndexMap.same(1)]
+            extra = [self._actions, IndexMap.same(1)]  # The last input flags an episode's end.
         return self._inputs(self._hidden_units(name), extra)
 
     def _inputs(self, image_width: int, extra: Collection[IndexMap]) -> IndexMap:
-        """Map the joined encodings of all sensors, followed by some other inputs."""
+        """Map the joined encodings of all sensors, followed by the `extra` inputs."""
         change = self._change
-        old_size, size = (attention.WIDTH * bool(_buffers(s)) for s in (change.old, change.new))
-        pooled = IndexMap(np.full(size, NEW), old_size)
-        if not change.sensors.keys().isdisjoint(_buffers(change.new)):
-            pooled = IndexMap.same(size)
+        # Attention pools all buffer sensors into one encoding, which follows the others.
+        old_width = attention.WIDTH if _buffers(change.old) else 0
+        width = attention.WIDTH if _buffers(change.new) else 0
+        if any(index in change.sensors for index in _buffers(change.new)):
+            pooled = IndexMap.same(width)
+        else:
+            pooled = IndexMap(np.full(width, NEW), old_width)
         return IndexMap.joined([self._encodings(image_width), pooled, *extra])
 
     def _encodings(self, image_width: int, *, only_goals: bool = False) -> IndexMap:
         """Map the joined encodings of the sensors that are not buffers."""
-        width = partial(_encoded_width, image_width=image_width, only_goals=only_goals)
-        old = self._change.old.observations
-        *offsets, old_size = accumulate(map(width, old), initial=0)
+        old_sensors = self._change.old.observations
+        old_widths = [_encoded_width(sensor, image_width, only_goals) for sensor in old_sensors]
+        old_offsets = list(accumulate(old_widths, initial=0))
         parts = [np.zeros(0, int)]
         for index, sensor in enumerate(self._change.new.observations):
-            sources = np.full(width(sensor), NEW)
+            width = _encoded_width(sensor, image_width, only_goals)
+            sources = np.full(width, NEW)
             match = self._change.sensors.get(index)
-            if match and width(sensor) and width(earlier := old[match.old_index]):
+            if match and width and old_widths[match.old_index]:
+                offset = old_offsets[match.old_index]
+                has_same_resolution = sensor.shape[1:] == old_sensors[match.old_index].shape[1:]
                 if sensor.is_flat:
-                    sources = match.entries.shifted(offsets[match.old_index])
-                elif sensor.shape[1:] == earlier.shape[1:]:
-                    sources = offsets[match.old_index] + np.arange(image_width)
+                    sources = match.entries.shifted(offset)
+                elif has_same_resolution:
+                    sources = offset + np.arange(image_width)
             parts.append(sources)
-        return IndexMap(np.concatenate(parts), old_size)
+        return IndexMap(np.concatenate(parts), sum(old_widths))
 
     def _hidden_units(self, name: str) -> int:
-        part, signal, *_ = f"{name}.".split(".")
-        signals = self._settings.reward_signals.enabled
-        owner = signals[signal] if part == "signals" else self._settings
-        return owner.network_settings.hidden_units
+        """Return the width of the network that a tensor is in. Reward signals have their own."""
+        if name.startswith("signals."):
+            signal = self._settings.reward_signals.enabled[name.split(".")[1]]
+            return signal.network_settings.hidden_units
+        return self._settings.network_settings.hidden_units
 
 
 def _encoded_width(sensor: ObservationSpec, image_width: int, only_goals: bool) -> int:
+    """Return how many inputs a sensor gives to a layer that reads the joined encodings."""
     if sensor.is_buffer or (only_goals and not sensor.is_goal):
         return 0
     return image_width if sensor.is_image else sensor.size
@@ -266,25 +311,39 @@ def _buffers(spec: BehaviorSpec) -> list[int]:
 
 def _sensor_of(found: re.Match[str], spec: BehaviorSpec) -> int:
     """Return the index of the sensor that a tensor belongs to. Embeddings count only buffers."""
-    return _buffers(spec)[int(found[2])] if found[1] == "embeddings" else int(found[2])
+    number = int(found["number"])
+    return _buffers(spec)[number] if found["kind"] == "embeddings" else number
 
 
 def _add_hypernetworks(saved: dict[str, Array], fresh: Mapping[str, Array]) -> None:
-    """A first goal sensor replaces each body's last layer. Make that generate the old weights."""
+    """Convert each body's last layer, in place, if a first goal sensor has made it a hypernetwork.
+
+    The hypernetwork starts by generating the layer's old weights, whatever the goal is.
+    """
     for name in fresh.keys() - saved.keys():
-        if (body := name.removesuffix("conditioned.bias")) != name:
-            layers = sum(each.startswith(f"{body}layers.") for each in fresh) // 2
-            if (weight := saved.pop(f"{body}layers.{layers}.weight", None)) is not None:
-                saved[name] = saved.pop(f"{body}layers.{layers}.bias")
-                saved[f"{body}conditioned.generator.bias"] = weight.T.ravel()
-                generator = np.zeros((weight.size, len(weight)), weight.dtype)
-                saved[f"{body}conditioned.generator.weight"] = generator
+        if not name.endswith("conditioned.bias"):
+            continue
+        body = name.removesuffix("conditioned.bias")
+        # Each plain layer has two tensors: a weight and a bias.
+        plain_layers = sum(each.startswith(f"{body}layers.") for each in fresh) // 2
+        last_layer = f"{body}layers.{plain_layers}"
+        if f"{last_layer}.weight" not in saved:
+            continue
+        weight = saved.pop(f"{last_layer}.weight")
+        saved[name] = saved.pop(f"{last_layer}.bias")
+        generator = f"{body}conditioned.generator"
+        saved[f"{generator}.bias"] = weight.T.ravel()
+        saved[f"{generator}.weight"] = np.zeros((weight.size, len(weight)), weight.dtype)
 
 
 def _handicap_new_choices(grown: Mapping[str, Array], change: SceneChange) -> None:
-    """A random logit could outbid all the learned ones, so start below their mean instead."""
-    weight, bias = (grown.get(f"policy.heads.discrete.logits.{key}") for key in ("weight", "bias"))
-    if weight is None or bias is None or not len(weight) == len(bias) == change.new.actions.choices:
+    """Start each new choice below its branch's mean, in place, since a random logit could win."""
+    weight = grown.get("policy.heads.discrete.logits.weight")
+    bias = grown.get("policy.heads.discrete.logits.bias")
+    if weight is None or bias is None:
+        return
+    choices = change.new.actions.choices
+    if len(weight) != choices or len(bias) != choices:
         return
     start = 0
     for sources, old_size in change.branches:

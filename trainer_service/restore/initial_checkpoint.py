@@ -1,6 +1,6 @@
 """Finding the checkpoint and the lessons that `initialize_from` or `init_path` names.
 
-A result that is a path is one of ML-Agents' `.pt` files.
+corral's checkpoints are returned as a `Checkpoint`, and ML-Agents' `.pt` files as a path.
 """
 
 import logging
@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 def find_initial_checkpoint(name: str, run: RunSettings) -> Checkpoint | Path | None:
     """Follow a behaviour's `init_path`, or else `initialize_from`.
 
-    A file is for the behaviour that it was saved for, or for a configuration's only one. Other
-    behaviours start from the run that the file lies in.
+    If `initialize_from` names a file, the file applies to the behaviour that it was saved for, or
+    to the configuration's only behaviour. Other behaviours start from the run that holds the file.
 
     Raises:
         CorralError: The setting leads to no usable checkpoint, and the behaviour is not just new.
@@ -29,14 +29,23 @@ def find_initial_checkpoint(name: str, run: RunSettings) -> Checkpoint | Path | 
     init_path = run.for_behavior(name).init_path
     source = run.checkpoint_settings.initial_run
     if source is not None and source.is_file():
-        is_only_one = list(run.behaviors) == [name]
-        if init_path is None and (is_only_one or _behavior_of(source) == name):
+        is_only_behavior = list(run.behaviors) == [name]
+        if init_path is None and (is_only_behavior or _behavior_of(source) == name):
             return _read(source)
         source = source.absolute().parent.parent
     if init_path is None:
-        return source and _find_in_run(name, StoredRun(source), run.checkpoint_settings.resume)
-    if source is not None and init_path.parent == Path():
-        init_path = StoredRun(source).model_path(name).with_suffix("") / init_path
+        if source is None:
+            return None
+        return _find_in_run(name, StoredRun(source), run.checkpoint_settings.resume)
+    is_bare_name = init_path.parent == Path()
+    if source is not None and is_bare_name:
+        behavior_folder = StoredRun(source).model_path(name).with_suffix("")
+        init_path = behavior_folder / init_path
+    return _find_at_path(name, init_path)
+
+
+def _find_at_path(name: str, init_path: Path) -> Checkpoint | Path:
+    """Read the checkpoint at a path, or the newest one in a behaviour's folder."""
     if init_path.is_file():
         return _read(init_path)
     if stored := StoredRun.containing(init_path):
@@ -48,7 +57,7 @@ def find_initial_checkpoint(name: str, run: RunSettings) -> Checkpoint | Path | 
 
 
 def read_initial_lessons(source: Path) -> CurriculumState:
-    """Read a checkpoint's or a run's lessons and parameters, without its progress in them."""
+    """Read a checkpoint's or a run's lessons and parameters, without any lesson's progress."""
     if source.is_dir():
         curriculum = StoredRun(source).curriculum()
     elif source.suffix == ".pt":
@@ -59,7 +68,7 @@ def read_initial_lessons(source: Path) -> CurriculumState:
 
 
 def _find_in_run(name: str, source: StoredRun, is_resumed: bool) -> Checkpoint | Path | None:
-    for run in (source, *_ancestors(source)):  # The behaviour may have sat one run out.
+    for run in (source, *_ancestors(source)):  # A run's scene may have lacked the behaviour.
         if checkpoint := _newest(run, name):
             return checkpoint
     names = ", ".join(
@@ -67,7 +76,7 @@ def _find_in_run(name: str, source: StoredRun, is_resumed: bool) -> Checkpoint |
         for each in source.behaviors
         if source.newest_metadata(each) or source.mlagents_checkpoint(each)
     )
-    if not (names or is_resumed):  # A resumed run's source may be long gone.
+    if not names and not is_resumed:  # A resumed run's source may have been deleted since.
         raise CorralError(f"There is no checkpoint for {name!r} at {source.path / name}.")
     why = f"has checkpoints only for {names}" if names else "has no checkpoints now"
     log.warning("%s starts untrained, since %s %s.", name, source.path, why)
@@ -79,11 +88,14 @@ def _newest(run: StoredRun, behavior: str) -> Checkpoint | Path | None:
 
 
 def _ancestors(run: StoredRun) -> Iterator[StoredRun]:
-    """Yield the run beside this one that it was initialised from, then that one's, and so on."""
+    """Yield the chain of runs, in the same results folder, that a run was initialised from."""
     seen = {run.name}
-    while (source := run.initialized_from()) and PurePath(source).name not in seen:
-        run = StoredRun(run.path.parent / PurePath(source).name)
-        seen.add(PurePath(source).name)
+    while source := run.initialized_from():
+        name = PurePath(source).name
+        if name in seen:
+            return
+        seen.add(name)
+        run = StoredRun(run.path.parent / name)
         yield run
 
 

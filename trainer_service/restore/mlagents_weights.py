@@ -81,6 +81,8 @@ _EMBEDDING = re.compile(r"(.*)observation_encoder\.processors\.(\d+)\.self_ent_e
 _MOMENTS = re.compile(
     r"(policy|signals\.\w+)\..*observation_encoder\.processors\.(\d+)\.normalizer\.running_mean"
 )
+# What is dropped: ML-Agents' constants for Unity, its duplicate names, and converted tensors.
+_LEFTOVER = re.compile(r"policy\.\w+|.*\.processors\..*|.*\.sigma")
 # Tensors that ML-Agents does not save, which keep their initial values. A `has_learned` of 0 only
 # mutes curiosity for one update.
 _CORRAL_ONLY = re.compile(r"temperature\..*|.*\.has_learned")
@@ -109,7 +111,8 @@ def read_mlagents_checkpoint(path: Path, state: Mapping[str, Tensor]) -> MLAgent
         )
         (step,) = modules["global_step"].values()
         tensors = {name: t for name, t in state.items() if _CORRAL_ONLY.fullmatch(name)}
-        tensors |= {} if is_too_old else _translate(modules)
+        if not is_too_old:
+            tensors |= _translate(modules)
         arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
         is_finite = all(t.isfinite().all() for t in tensors.values())
         step = max(0, int(step))
@@ -132,7 +135,10 @@ def read_mlagents_checkpoint(path: Path, state: Mapping[str, Tensor]) -> MLAgent
 def read_actions(path: Path) -> ActionSpec:
     """Read the actions of a file that `read_mlagents_checkpoint` has accepted."""
     policy = _load(path).get("Policy", {})
-    branches = {int(m[1]): len(policy[m[0]]) for m in map(_BRANCH.fullmatch, policy) if m}
+    branches = {}
+    for name, bias in policy.items():
+        if match := _BRANCH.fullmatch(name):
+            branches[int(match[1])] = len(bias)
     continuous = len(policy.get("action_model._continuous_distribution.mu.bias", ()))
     return ActionSpec(continuous, tuple(branches[index] for index in sorted(branches)))
 
@@ -151,9 +157,10 @@ def infer_settings(tensors: Mapping[str, Array]) -> dict[str, Any]:
     }
     is_shared = not any(name.startswith("critic.trunk.") for name in tensors)
     hyper = {"goal_conditioning_type": "hyper"}
+    goal_settings = hyper if has_hypernetwork(tensors) else {}
     signals = ("curiosity", "gail", "rnd")
     return {
-        "network_settings": network | (hyper if has_hypernetwork(tensors) else {}),
+        "network_settings": network | goal_settings,
         "hyperparameters": {"shared_critic": is_shared},
         "reward_signals": {
             name: {"network_settings": hyper}
@@ -172,38 +179,42 @@ def _translate(modules: Mapping[str, Any]) -> dict[str, Tensor]:
     tensors = {}
     for module, prefix in _MODULES.items():
         saved = modules.get(module, {})
-        if module == "Optimizer:critic" and "action_model" in str(list(saved)):
+        if module == "Optimizer:critic" and any("action_model" in name for name in saved):
             continue  # A shared critic duplicates the policy's tensors.
         is_poca = "network_body._current_max_agents" in saved
         for name, tensor in saved.items():
-            new_name = prefix + (name.replace("network_body", "group_body") if is_poca else name)
-            for pattern, replacement in _RENAMES:
-                new_name = re.sub(pattern, replacement, new_name)
-            tensors[new_name] = tensor
+            own_name = name.replace("network_body", "group_body") if is_poca else name
+            tensors[_apply_renames(prefix + own_name)] = tensor
     tensors = _renumber_layers(_join_parts(tensors))
     tensors |= _split_embeddings(tensors) | _convert_normalizers(tensors) | _convert_scales(tensors)
-    # Drop ML-Agents' constants for Unity, its duplicate names, and what was converted above.
-    leftover = re.compile(r"policy\.\w+|.*\.processors\..*|.*\.sigma")
-    return {name: tensor for name, tensor in tensors.items() if not leftover.fullmatch(name)}
+    return {name: tensor for name, tensor in tensors.items() if not _LEFTOVER.fullmatch(name)}
+
+
+def _apply_renames(name: str) -> str:
+    for pattern, replacement in _RENAMES:
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def _join_parts(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Concatenate ML-Agents' layers for the action branches into corral's single layer."""
-    parts = defaultdict[str, dict[int, Tensor]](dict)
+    parts: dict[str, dict[int, Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
         joined_name, _, index = name.partition("#")
         parts[joined_name][int(index or 0)] = tensor
-    return {
-        name: torch.cat([by_index[i] for i in sorted(by_index)])
-        if len(by_index) > 1
-        else by_index[min(by_index)]
-        for name, by_index in parts.items()
-    }
+    joined = {}
+    for name, by_index in parts.items():
+        ordered = [by_index[index] for index in sorted(by_index)]
+        joined[name] = torch.cat(ordered) if len(ordered) > 1 else ordered[0]
+    return joined
 
 
 def _renumber_layers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Number a body's linear layers 0, 1, 2, where ML-Agents has 0, 2, 4."""
+
     def renamed(name: str) -> str:
-        if f"{name.rpartition('.')[0]}.weight" not in tensors:  # A hypernetwork's layer.
+        layer = name.rpartition(".")[0]
+        if f"{layer}.weight" not in tensors:  # A hypernetwork generates this layer's weight.
             return _LAYER.sub(r"conditioned.\2", name)
         return _LAYER.sub(lambda match: f"layers.{int(match[1]) // 2}.{match[2]}", name)
 
@@ -212,37 +223,45 @@ def _renumber_layers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def _split_embeddings(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Split each layer over [agent's state, entity] into two layers whose outputs are summed."""
-    matches = filter(None, map(_EMBEDDING.fullmatch, tensors))
+    embeddings = [
+        (match[1], int(match[2]), name) for name in tensors if (match := _EMBEDDING.fullmatch(name))
+    ]
     split: dict[str, Tensor] = {}
-    counts = defaultdict[str, int](int)
-    for body, _, name in sorted((match[1], int(match[2]), match[0]) for match in matches):
+    counts: dict[str, int] = defaultdict(int)
+    for body, _sensor_index, name in sorted(embeddings):
         prefix = f"{body}attention.embeddings.{counts[body]}"
         counts[body] += 1
         weight = tensors[name]
         bias = tensors[name.removesuffix("weight") + "bias"]
         if f"{body}attention.own.0.weight" in tensors:
-            context = weight[:, : attention.WIDTH]
+            split[f"{prefix}.context.weight"] = weight[:, : attention.WIDTH]
+            split[f"{prefix}.context.bias"] = torch.zeros_like(bias)
             weight = weight[:, attention.WIDTH :]
-            split |= {f"{prefix}.context.weight": context, f"{prefix}.context.bias": 0 * bias}
-        split |= {f"{prefix}.entity.weight": weight, f"{prefix}.entity.bias": bias}
+        split[f"{prefix}.entity.weight"] = weight
+        split[f"{prefix}.entity.bias"] = bias
     return split
 
 
 def _convert_normalizers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Convert each body's sum of squares to a standard deviation in corral's normaliser."""
     converted: dict[str, Tensor] = {}
-    for match in filter(None, map(_MOMENTS.fullmatch, tensors)):
-        source = match[0].removesuffix("running_mean")
-        target = f"{match[1]}.normalizer.sensors"
-        count = tensors[source + "normalization_steps"]
-        mean = tensors[match[0]]
-        moments = {"count": count, "mean": mean, "skipped": torch.zeros(len(mean)).long()}
-        moments["std"] = (tensors[source + "running_variance"] / count).sqrt()
-        converted |= {f"{target}.{match[2]}.{n}": t for n, t in moments.items() if len(mean)}
+    for name, mean in tensors.items():
+        match = _MOMENTS.fullmatch(name)
+        if match is None or len(mean) == 0:
+            continue
+        owner, sensor_index = match.groups()
+        source = name.removesuffix(".running_mean")
+        target = f"{owner}.normalizer.sensors.{sensor_index}"
+        count = tensors[f"{source}.normalization_steps"]
+        converted[f"{target}.count"] = count
+        converted[f"{target}.mean"] = mean
+        converted[f"{target}.skipped"] = torch.zeros(len(mean)).long()
+        converted[f"{target}.std"] = (tensors[f"{source}.running_variance"] / count).sqrt()
     return converted
 
 
 def _convert_scales(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the tensors that corral stores on another scale than ML-Agents does."""
     rescaled = {}
     for name, tensor in tensors.items():
         if ".attention.query." in name:

@@ -26,11 +26,11 @@ from trainer_service.restore.entry_statistics import EntryStatistics
 _RAY_NAME = re.compile(r"Ray(?![a-z]{2})|Raycast|(?<![A-Za-z])ray|RAY")
 _VECTOR_NAME = re.compile(r"VectorSensor|ObservableAttribute|PhysicsBodySensor")
 _MAX_RAYS = 101  # The Inspector allows 50 per direction.
-_TOLERANCE = 2e-3  # of a mean, for a normaliser's rounding
-_CLEAR_ASYMMETRY = 0.02  # of the mean hit fraction of two rays that should mirror each other
-_MAX_OFFERED = 6
-_PLAUSIBLE_STEPS = 5  # by which someone may well change one setting at once
-_MOSTLY = 0.9
+_TOLERANCE = 2e-3  # the rounding error that a normaliser's mean may have
+_CLEAR_ASYMMETRY = 0.02  # a difference in mean hit fraction between rays that mirror each other
+_MAX_OFFERED = 6  # answers that an error lists
+_PLAUSIBLE_STEPS = 5  # how far a user may well change one setting at once
+_MOSTLY_MISSED = 0.9  # the share of misses above which a ray's hit fraction need not vary
 
 
 class _Layout(NamedTuple):
@@ -38,13 +38,13 @@ class _Layout(NamedTuple):
     tags: int
 
     def describe(self) -> str:
-        return (
-            f"{self.rays} ray{'s' * (self.rays != 1)} and {self.tags} tag{'s' * (self.tags != 1)}"
-        )
+        rays = "1 ray" if self.rays == 1 else f"{self.rays} rays"
+        tags = "1 tag" if self.tags == 1 else f"{self.tags} tags"
+        return f"{rays} and {tags}"
 
 
 class _Edit(NamedTuple):
-    """One explanation of a ray sensor's two sizes."""
+    """An edit in the Inspector that would explain a ray sensor's old and new sizes."""
 
     old: _Layout
     new: _Layout
@@ -59,7 +59,7 @@ class _Edit(NamedTuple):
         return self.old.rays == self.new.rays or self.old.tags == self.new.tags
 
     def entries(self, *, is_alternating: bool = True, first_tag: int | None = None) -> IndexMap:
-        """Map the entries, with tags that have come or gone from `first_tag`, or at the end."""
+        """Map the entries. Tags were added or removed from `first_tag` on, or else at the end."""
         fewer, more = sorted((self.old.tags, self.new.tags))
         first = fewer if first_tag is None else first_tag
         changed = range(first, first + more - fewer)
@@ -79,107 +79,160 @@ def find_ray_change(
     """Map a resized sensor's entries if it is a ray sensor, and otherwise return None.
 
     Raises:
-        CorralError: Several changes are about as likely. It has the `--changed-at` for each.
+        CorralError: Several edits are about as likely. The message gives the flag for each edit.
     """
     name = plain_name(new)
     if len(new.shape) != 1 or _VECTOR_NAME.match(name):
         return None
-    (_, old_size), (_, size) = frames_of_pair(old, new)
+    old_frames, frames = frames_of_pair(old, new)
     known = statistics.get(old_index)
-    is_named_so = bool(_RAY_NAME.search(name))
-    layouts = [each for each in _layouts(old_size) if each.rays > 1 or is_named_so]
-    fitting = [each for each in layouts if known and _fits(each, known)]
-    if fitting or (known and not is_named_so):
-        layouts = fitting
-    edits = sorted(map(_Edit._make, product(layouts, _layouts(size))), key=lambda each: each.steps)
-    is_certain = is_named_so or bool(fitting)
-    if not edits or not (is_certain or edits[0].is_one_setting):
+    has_ray_name = bool(_RAY_NAME.search(name))
+
+    # Any size can be read as one ray with many tags, so that layout needs the name's support.
+    old_layouts = [each for each in _layouts(old_frames.size) if each.rays > 1 or has_ray_name]
+    fitting = [each for each in old_layouts if known and _fits(each, known)]
+    if fitting:
+        old_layouts = fitting
+    elif known and not has_ray_name:
+        return None
+    edits = [_Edit(before, now) for before, now in product(old_layouts, _layouts(frames.size))]
+    if not edits:
+        return None
+    edits.sort(key=lambda edit: edit.steps)
+    best = edits[0]
+    is_surely_ray_sensor = has_ray_name or bool(fitting)
+    if not is_surely_ray_sensor and not best.is_one_setting:
         return None
 
-    best, *others = edits
-    has_lost_tag = best.new.tags < best.old.tags
-    has_other_rays = best.new.rays != best.old.rays
-    has_rival = any(each.steps <= best.steps * (1 + each.is_one_setting) for each in others)
-    if has_other_rays and not fitting:  # A few rays with many tags have the size of many with few.
-        has_rival |= any(each.is_one_setting and each.steps <= _PLAUSIBLE_STEPS for each in others)
-    has_other_order = has_other_rays and known and _looks_left_to_right(best.old, known)
-    if has_rival or has_lost_tag or has_other_order or not (is_certain and best.is_one_setting):
-        raise CorralError(_ask(new, old_size, size, edits))
-    assumption = "the new tags assumed to be last in Detectable Tags"
-    if has_other_rays:
+    if not is_surely_ray_sensor or _is_ambiguous(edits, known, fits_values=bool(fitting)):
+        raise CorralError(_ask(new, old_frames.size, frames.size, edits))
+    if best.new.rays == best.old.rays:
+        assumption = "the new tags assumed to be last in Detectable Tags"
+    else:
         assumption = "Max Ray Degrees assumed to be the same and Alternating Ray Order to be on"
     return FrameChange(best.entries(), f"{best.describe()}, with {assumption}")
 
 
+def _is_ambiguous(
+    edits: Sequence[_Edit], statistics: EntryStatistics | None, *, fits_values: bool
+) -> bool:
+    """Whether the user must be asked, because the smallest edit cannot simply be assumed.
+
+    Args:
+        edits: Sorted, with the smallest first.
+        fits_values: Whether the edits' old layouts are confirmed by the sensor's statistics.
+    """
+    best, *others = edits
+    if not best.is_one_setting:
+        return True
+    if best.new.tags < best.old.tags:  # Any of the tags may be the one that was removed.
+        return True
+    for other in others:
+        # An edit of one setting is the likelier kind, so it is a rival at up to twice the size.
+        rival_steps = 2 * best.steps if other.is_one_setting else best.steps
+        if other.steps <= rival_steps:
+            return True
+    if best.new.rays == best.old.rays:
+        return False
+    # A few rays with many tags have the same size as many rays with few tags.
+    has_plausible_other = any(
+        other.is_one_setting and other.steps <= _PLAUSIBLE_STEPS for other in others
+    )
+    if has_plausible_other and not fits_values:
+        return True
+    return statistics is not None and _looks_left_to_right(best.old, statistics)
+
+
 def _layouts(size: int) -> list[_Layout]:
+    """List the layouts that have this many entries. The number of rays is always odd."""
     counts = range(1, min(_MAX_RAYS, size // 2) + 1, 2)
     return [_Layout(rays, size // rays - 2) for rays in counts if size % rays == 0]
 
 
 def _newest_frame(values: Array, layout: _Layout) -> Array:
-    """Return [rays, tags + 2] of a stack's last observation. The others begin as zeros."""
+    """Return a stack's last observation, [rays, tags + 2]. Older observations begin as zeros."""
     return values[-layout.rays * (layout.tags + 2) :].reshape(layout.rays, -1)
 
 
 def _fits(layout: _Layout, statistics: EntryStatistics) -> bool:
     """Whether a ray sensor of this layout could have given these values."""
     mean = _newest_frame(statistics.mean, layout)
-    # The mean of x(1 - x) is zero for a flag, and positive for a fraction.
-    between = mean - _newest_frame(statistics.mean_square, layout)
     missed = mean[:, -2]
     fraction = mean[:, -1]
+    # The mean of x(1 - x) is zero for a flag, and positive for a value between 0 and 1.
+    softness = mean - _newest_frame(statistics.mean_square, layout)
+    flag_softness = softness[:, :-1]
+    fraction_softness = softness[:, -1]
+
+    flags_are_binary = (abs(flag_softness) < _TOLERANCE).all()
+    flags_are_exclusive = (mean[:, :-1].sum(axis=1) < 1 + _TOLERANCE).all()
+    fractions_are_in_range = (fraction_softness > -_TOLERANCE).all()
+    fractions_cover_misses = (fraction > np.maximum(_TOLERANCE, missed - _TOLERANCE)).all()
+    # What hits add to the fraction lies between 0 and 1, and is not a flag of its own.
+    hits_are_soft = (fraction_softness > 0.01 * (fraction - missed) - _TOLERANCE / 10).all()
+    # Equally likely flags, as of a one-hot vector, pass all of the tests above.
+    is_not_one_hot = (fraction_softness > _TOLERANCE).any() or (missed > _MOSTLY_MISSED).all()
     return bool(
-        (abs(between[:, :-1]) < _TOLERANCE).all()
-        and (between[:, -1] > -_TOLERANCE).all()
-        and (mean[:, :-1].sum(axis=1) < 1 + _TOLERANCE).all()
-        and (fraction > np.maximum(_TOLERANCE, missed - _TOLERANCE)).all()
-        # What hits add to the fraction lies between 0 and 1, and is not a flag of its own.
-        and (between[:, -1] > 0.01 * (fraction - missed) - _TOLERANCE / 10).all()
-        # Equally likely flags, as of a one-hot vector, meet all of the above.
-        and ((between[:, -1] > _TOLERANCE).any() or (missed > _MOSTLY).all())
+        flags_are_binary
+        and flags_are_exclusive
+        and fractions_are_in_range
+        and fractions_cover_misses
+        and hits_are_soft
+        and is_not_one_hot
     )
 
 
 def _looks_left_to_right(layout: _Layout, statistics: EntryStatistics) -> bool:
-    """Whether the rays are far more alike on both sides if Alternating Ray Order is off."""
+    """Whether the fan's two sides are far more alike if read with Alternating Ray Order off."""
     if layout.rays == 1:
         return False
     fraction = _newest_frame(statistics.mean, layout)[:, -1]
-    if_alternating = abs(fraction[1::2] - fraction[2::2]).mean()
-    if_in_order = abs(fraction - fraction[::-1])[: layout.rays // 2].mean()
-    return bool(if_alternating > max(_CLEAR_ASYMMETRY, 2 * if_in_order))
+    asymmetry_if_alternating = abs(fraction[1::2] - fraction[2::2]).mean()
+    asymmetry_if_in_order = abs(fraction - fraction[::-1])[: layout.rays // 2].mean()
+    return bool(asymmetry_if_alternating > max(_CLEAR_ASYMMETRY, 2 * asymmetry_if_in_order))
 
 
 def _map_rays(old_rays: int, rays: int, *, is_alternating: bool) -> IndexMap:
     """Pair each ray of the sparser fan with the one at the nearest angle in the denser fan."""
-    sparse, dense = (_places(each, is_alternating) for each in sorted((old_rays, rays)))
+    sparse = _places(min(old_rays, rays), is_alternating)
+    dense = _places(max(old_rays, rays), is_alternating)
     nearest = np.rint(sparse * dense.max() / max(1, sparse.max()))
-    return IndexMap.resized(old_rays, rays, np.flatnonzero(~np.isin(dense, nearest)).tolist())
+    unpaired = np.flatnonzero(~np.isin(dense, nearest))
+    return IndexMap.resized(old_rays, rays, unpaired.tolist())
 
 
 def _places(rays: int, is_alternating: bool) -> Array:
     """Return each ray's place in the fan, counted from the middle: 0, -1, 1, -2, 2 by default."""
     index = np.arange(rays)
-    return (index + 1) // 2 * (-1) ** index if is_alternating else index - rays // 2
+    if not is_alternating:
+        return index - rays // 2
+    distance = (index + 1) // 2
+    return np.where(index % 2 == 0, distance, -distance)
 
 
 def _ask(sensor: ObservationSpec, old_size: int, size: int, edits: Sequence[_Edit]) -> str:
-    answers: dict[str, str] = {}  # the case, by its flag
+    """Write the error that lists the possible edits, each with its `--changed-at` flag."""
+    case_of_flag: dict[str, str] = {}
     for case, entries in _cases(edits):
         added = np.flatnonzero(entries.sources == NEW)
         removed = np.setdiff1d(np.arange(old_size), entries.sources)
-        if len(answers) < _MAX_OFFERED and not (len(added) and len(removed)):
-            answers.setdefault(changed_at_flag(sensor, [*added, *removed]), case)
-    at_end = changed_at_flag(sensor, range(*sorted((old_size, size))))
-    answers.setdefault(at_end, "only its last entries came or went")
+        if len(added) and len(removed):  # The flag cannot express both at once.
+            continue
+        if len(case_of_flag) < _MAX_OFFERED:
+            case_of_flag.setdefault(changed_at_flag(sensor, [*added, *removed]), case)
+    last_entries = range(min(old_size, size), max(old_size, size))
+    flag_if_at_end = changed_at_flag(sensor, last_entries)
+    case_of_flag.setdefault(flag_if_at_end, "only its last entries came or went")
+    answers = "".join(f"\n  If {case}: {flag}" for flag, case in case_of_flag.items())
     return (
         f"The sensor {sensor.name!r} went from {old_size} to {size} entries, and corral cannot "
-        "tell which came or went. A ray has an entry for each Detectable Tag, and two more. Start "
-        "again with --initialize-from and the flag that is right:"
-    ) + "".join(f"\n  If {case}: {flag}" for flag, case in answers.items())
+        "tell which entries were added or removed. A ray has an entry for each Detectable Tag, "
+        f"and two more. Start again with --initialize-from and the flag that is right:{answers}"
+    )
 
 
 def _cases(edits: Sequence[_Edit]) -> Iterator[tuple[str, IndexMap]]:
+    """Yield each way in which a plausible edit may have moved the entries, with its description."""
     for edit in edits:
         if edit.steps > max(_PLAUSIBLE_STEPS, 3 * edits[0].steps):
             return

@@ -19,10 +19,10 @@ log = logging.getLogger(__name__)
 
 
 def rewind(folder: RunFolder, target: int | Literal["best"]) -> None:
-    """Make each behaviour's best checkpoint, or the one that was due at a step, its newest.
+    """Take each behaviour back to its best checkpoint, or to the checkpoint due at a step.
 
     Args:
-        folder: Already claimed.
+        folder: The run's folder, which the caller has claimed.
 
     Raises:
         CorralError: There is no such checkpoint, or a file cannot be moved. Nothing is lost.
@@ -44,7 +44,7 @@ def rewind(folder: RunFolder, target: int | Literal["best"]) -> None:
                 write_checkpoint(checkpoint)
         _set_aside_with_statistics(later, folder)
     except OSError as error:
-        raise CorralError(f"Cannot take {folder.path} back: {error}.") from None
+        raise CorralError(f"Cannot take {folder.path} back to an earlier step: {error}.") from None
 
 
 def set_superseded_aside(folder: RunFolder, name: str) -> None:
@@ -53,7 +53,7 @@ def set_superseded_aside(folder: RunFolder, name: str) -> None:
     Raises:
         CorralError: A file cannot be moved.
     """
-    files = list(_files_after(-1, folder, name))
+    files = list(_files_after(-1, folder, name))  # Every file is from after step -1.
     try:
         _set_aside_with_statistics(files, folder)
     except OSError as error:
@@ -71,31 +71,41 @@ def _set_aside_with_statistics(files: list[Path], folder: RunFolder) -> None:
 def _choose(
     stored: StoredRun, folder: RunFolder, name: str, target: int | Literal["best"]
 ) -> Checkpoint:
-    chosen = (
-        stored.best_checkpoint(name) if target == "best" else stored.checkpoint_at(name, target)
-    )
+    if target == "best":
+        chosen: Checkpoint | None = stored.best_checkpoint(name)
+    else:
+        chosen = stored.checkpoint_at(name, target)
     if chosen is None:
         raise CorralError(f"{name} has no best checkpoint, since it has not had a score.")
-    if chosen.metadata.rank is None:
+    if chosen.metadata.rank is None:  # A regular checkpoint has all that a resume needs.
         return chosen
     newest = stored.newest_checkpoint(name)
     assert newest is not None
-    step = chosen.metadata.step
-    # The best checkpoint has neither summaries nor opponents. Those that had been made by then do.
-    # If an earlier rewind made it the best, it has no critic either.
-    ratings = chosen.metadata.self_play.ratings if chosen.metadata.self_play else {}
-    has_critic = any(not tensor.startswith("policy.") for tensor in chosen.tensors)
+    file_name = f"{folder.checkpoint_prefix(name)}-{chosen.metadata.step}{SUFFIX}"
+    return _made_resumable(chosen, newest, folder.behavior(name) / file_name)
+
+
+def _made_resumable(ranked: Checkpoint, newest: Checkpoint, path: Path) -> Checkpoint:
+    """Complete a checkpoint that was kept for its score with parts of the newest checkpoint.
+
+    Such a checkpoint has neither summaries nor opponents. If an earlier rewind made it the best,
+    it has no critic either.
+    """
+    step = ranked.metadata.step
+    ratings = ranked.metadata.self_play.ratings if ranked.metadata.self_play else {}
+    has_critic = any(not name.startswith("policy.") for name in ranked.tensors)
     changes = {"rank": None, "mlagents_fingerprint": newest.metadata.mlagents_fingerprint}
     return Checkpoint(
-        folder.behavior(name) / f"{folder.checkpoint_prefix(name)}-{step}{SUFFIX}",
-        chosen.metadata.model_copy(update=changes),
-        chosen.tensors if has_critic else {**newest.tensors, **chosen.tensors},
+        path,
+        ranked.metadata.model_copy(update=changes),
+        ranked.tensors if has_critic else {**newest.tensors, **ranked.tensors},
         [summary for summary in newest.history if summary.step <= step],
         {number: weights for number, weights in newest.opponents.items() if number in ratings},
     )
 
 
 def _files_after(step: int, folder: RunFolder, name: str) -> Iterator[Path]:
+    """Yield the behaviour's checkpoints, models and replay buffer that were saved after a step."""
     directory = folder.behavior(name)
     later = [path for path in find_checkpoints(directory) if step_of(path) > step]
     for path in later:
@@ -103,6 +113,7 @@ def _files_after(step: int, folder: RunFolder, name: str) -> Iterator[Path]:
     if later:
         yield from directory.glob(REPLAY_BUFFER)
     yield from (path for path in find_checkpoints(directory, by_skill=True) if step_of(path) > step)
-    with suppress(CorralError):
-        if read_metadata(best := folder.best_checkpoint(name)).step > step:
+    best = folder.best_checkpoint(name)
+    with suppress(CorralError):  # The behaviour may have no best checkpoint.
+        if read_metadata(best).step > step:
             yield from filter(Path.exists, (best, folder.model(name, best=True)))

@@ -31,7 +31,7 @@ def find_source_score(
     change: SceneChange,
     left_out: Sequence[str],
 ) -> SourceScore | None:
-    """Return None if there are no mean returns to compare, as under self-play.
+    """Return the checkpoint's score, or None if returns cannot be compared, as under self-play.
 
     Args:
         initial: A path is a checkpoint of ML-Agents.
@@ -41,14 +41,16 @@ def find_source_score(
         return None
     cause = _likely_cause(change, left_out)
     if isinstance(initial, Path):
-        # ML-Agents' figure leaves out the group's reward.
-        score = None if settings.trainer_type == "poca" else _read_mlagents_score(initial)
+        if settings.trainer_type == "poca":  # ML-Agents' figure leaves out the group's reward.
+            return None
+        score = _read_mlagents_score(initial)
         return SourceScore(score, cause) if score else None
     metadata = initial.metadata
     if metadata.settings.get("self_play") or metadata.score is None or metadata.score.low is None:
         return None
     lessons = metadata.curriculum.in_force()
-    return SourceScore(metadata.score, cause, {n: each.value.values for n, each in lessons.items()})
+    parameters = {name: lesson.value.values for name, lesson in lessons.items()}
+    return SourceScore(metadata.score, cause, parameters)
 
 
 def _read_mlagents_score(path: Path) -> Score | None:
@@ -59,37 +61,48 @@ def _read_mlagents_score(path: Path) -> Score | None:
         )
     except ValidationError:
         return None
-    step = path.stem.rpartition("-")[2]
+    if status.elo is not None:  # A reward earned in self-play depends on the opponent.
+        return None
     if path.name == mlagents.CHECKPOINT:
         step = str(mlagents.newest_step(folder))
-    reward = {str(each.steps): each.reward for each in status.checkpoints}.get(step)
-    return None if reward is None or status.elo is not None else Score(reward)
+    else:
+        step = path.stem.rpartition("-")[2]
+    reward_at_step = {str(entry.steps): entry.reward for entry in status.checkpoints}
+    reward = reward_at_step.get(step)
+    return None if reward is None else Score(reward)
 
 
 def _likely_cause(change: SceneChange, left_out: Sequence[str]) -> str:
+    """Say why the run might play worse than its source, and what the user can do about that."""
     old = change.old
     new = change.new
     if any(module.startswith("policy.") for module in left_out):
         return (
-            "Parts of its policy did not fit, and started afresh. Use the trainer_type and the "
-            "network_settings that it was trained with, or change its size with corral distill."
+            "Parts of the checkpoint's policy did not fit, and started afresh. Use the "
+            "trainer_type and the network_settings that the checkpoint was trained with, or change "
+            "the network's size with corral distill."
         )
     if new.reorders_images_of(old):
-        return "Its images are now read in another order, and must be learned again."
+        return "The agent's images are now read in another order, and must be learned again."
     causes = [
         f"The sensor {new.observations[index].name!r} {match.description}."
         for index, match in change.sensors.items()
         if match.description
     ]
     if any(match.is_resized for match in change.sensors.values()):
-        causes.append("If its entries came or went elsewhere, start again with --changed-at.")
+        causes.append(
+            "If the entries were added or removed elsewhere, start again with --changed-at."
+        )
     causes += [f"The sensor {sensor.name!r} is gone." for sensor in change.removed_sensors]
     if old.actions != new.actions:
         causes.append(
-            "Its actions have changed. The old ones must keep their places, and new ones start "
-            "random."
+            "The agent's actions have changed. The old actions must keep their places, and new "
+            "actions start out random."
         )
-    return " ".join(causes) or (
-        "Its observations may have another order, scale or meaning now, or its actions another "
-        "effect. If you have changed the rewards or made the task harder, the fall is expected."
+    if causes:
+        return " ".join(causes)
+    return (
+        "The agent's observations may have another order, scale or meaning now, or its actions "
+        "another effect. If you have changed the rewards or made the task harder, the fall is "
+        "expected."
     )

@@ -25,12 +25,19 @@ log = logging.getLogger(__name__)
 
 
 class BehaviorStart(NamedTuple):
-    """What one behaviour starts from: at most one checkpoint. A path is one of ML-Agents'."""
+    """The checkpoint that one behaviour starts from. At most one of the first three is set.
+
+    Attributes:
+        resumed: The behaviour's own checkpoint in this run.
+        resumed_mlagents: The behaviour's own checkpoint, if ML-Agents trained this run last.
+        initial: Another run's checkpoint. A path is a checkpoint of ML-Agents.
+        changed_at: Where the sensors have changed since `initial`.
+    """
 
     resumed: Checkpoint | None = None
     resumed_mlagents: Path | None = None
     initial: Checkpoint | Path | None = None
-    changed_at: ChangedEntries | None = None  # since `initial`
+    changed_at: ChangedEntries | None = None
 
     @property
     def source(self) -> Checkpoint | Path | None:
@@ -42,9 +49,9 @@ class RunStart:
     """The state that a run starts from.
 
     Attributes:
-        checkpoints: The one that each behaviour resumes from, by name, in the order saved.
-        mlagents_checkpoints: The same for the behaviours that ML-Agents has trained last.
-        observed: For a new run, what each behaviour has observed in the Play that it is begun for.
+        checkpoints: The checkpoint that each behaviour resumes from, in the order of saving.
+        mlagents_checkpoints: The file that each behaviour resumes from, if ML-Agents saved it.
+        observed: What each behaviour has observed so far in the Play that began this new run.
     """
 
     settings: RunSettings
@@ -56,7 +63,7 @@ class RunStart:
 
     @property
     def summaries(self) -> list[Summary]:
-        """Of all behaviours, oldest first."""
+        """The stored summaries of all behaviours, oldest first."""
         summaries = (summary for each in self.checkpoints.values() for summary in each.history)
         return sorted(summaries, key=lambda summary: summary.elapsed_s)
 
@@ -66,6 +73,7 @@ class RunStart:
 
     @property
     def learning_team(self) -> int | None:
+        """The self-play team that was learning when the run was last saved."""
         states = (each.metadata.self_play for each in reversed(self.checkpoints.values()))
         return next((state.learning_team for state in states if state), None)
 
@@ -90,11 +98,11 @@ def resolve_start(
     resume_from: int | Literal["best"] | None = None,
     given_keys: Collection[str] = (),
 ) -> RunStart:
-    """Decide what a run starts from, and set aside the files of any training that it leaves.
+    """Decide what a run starts from, and set aside the files of any training that is undone.
 
     Args:
-        folder: Already claimed.
-        given_keys: The dotted keys that the user has just set. They end what `corral set` did.
+        folder: The run's folder, which the caller has claimed.
+        given_keys: The dotted keys that the user has just set. They replace any `corral set`.
 
     Raises:
         CorralError: A behaviour has checkpoints, and none can be used.
@@ -103,20 +111,10 @@ def resolve_start(
     if resume_from is not None:
         rewind(folder, resume_from)
     stored = StoredRun(folder.path)
-    checkpoints = []
-    mlagents_checkpoints = {}
-    for name in stored.behaviors if options.resume else ():
-        if name not in settings.behaviors and not settings.default_settings:
-            continue
-        if newest := stored.newest_checkpoint(name):
-            if not options.inference:
-                _rename_damaged_after(newest.path)
-            checkpoints.append(_prepared(newest, name, given_keys))
-        elif path := stored.mlagents_checkpoint(name):
-            if not options.inference:
-                set_superseded_aside(folder, name)
-            mlagents_checkpoints[name] = path
-    checkpoints.sort(key=lambda each: each.metadata.elapsed_s)
+    checkpoints: list[Checkpoint] = []
+    mlagents_checkpoints: dict[str, Path] = {}
+    if options.resume:
+        checkpoints, mlagents_checkpoints = _find_resumed(folder, stored, settings, given_keys)
 
     curriculum = CurriculumState()
     if checkpoints:
@@ -140,28 +138,51 @@ def resolve_start(
     )
 
 
+def _find_resumed(
+    folder: RunFolder, stored: StoredRun, settings: RunSettings, given_keys: Collection[str]
+) -> tuple[list[Checkpoint], dict[str, Path]]:
+    """Return the checkpoints to resume: corral's in the order of saving, and ML-Agents' by name."""
+    is_training = not settings.checkpoint_settings.inference
+    checkpoints = []
+    mlagents_checkpoints = {}
+    for name in stored.behaviors:
+        if name not in settings.behaviors and not settings.default_settings:
+            continue
+        if newest := stored.newest_checkpoint(name):
+            if is_training:
+                _rename_damaged_after(newest.path)
+            checkpoints.append(_prepared(newest, name, given_keys))
+        elif path := stored.mlagents_checkpoint(name):
+            if is_training:
+                set_superseded_aside(folder, name)
+            mlagents_checkpoints[name] = path
+    checkpoints.sort(key=lambda checkpoint: checkpoint.metadata.elapsed_s)
+    return checkpoints, mlagents_checkpoints
+
+
 def _prepared(checkpoint: Checkpoint, name: str, given_keys: Collection[str]) -> Checkpoint:
     """Give a checkpoint its folder's name, and drop the live settings that were given anew."""
     metadata = checkpoint.metadata
-    sections = "default_settings", f"behaviors.{name}"
-    overrides = {
-        key: override
-        for key, override in metadata.overrides.items()
-        if not any(_is_given(f"{each}.{LIVE_SETTINGS.get(key)}", given_keys) for each in sections)
-    }
+    overrides = {}
+    for key, override in metadata.overrides.items():
+        setting = LIVE_SETTINGS.get(key)
+        dotted_keys = [f"default_settings.{setting}", f"behaviors.{name}.{setting}"]
+        if not any(_is_given(dotted_key, given_keys) for dotted_key in dotted_keys):
+            overrides[key] = override
     changes = {"spec": replace(metadata.spec, name=name), "overrides": overrides}
     return checkpoint._replace(metadata=metadata.model_copy(update=changes))
 
 
 def _is_given(key: str, given_keys: Collection[str]) -> bool:
+    """Whether the user has set this dotted key, or any key under it."""
     return any(f"{given}.".startswith(f"{key}.") for given in given_keys)
 
 
 def _rename_damaged_after(intact: Path) -> None:
-    """Rotation would otherwise keep the damaged checkpoints in place of the new ones."""
+    """Rename the checkpoints after the last intact one, so that rotation does not keep them."""
     paths = find_checkpoints(intact.parent)
     for path in paths[paths.index(intact) + 1 :]:
         try:
             move(path, path.with_suffix(".damaged"))
         except OSError as error:
-            raise CorralError(f"Cannot rename the damaged {path}: {error.strerror}.") from None
+            raise CorralError(f"Cannot rename the damaged file {path}: {error.strerror}.") from None

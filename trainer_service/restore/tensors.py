@@ -46,7 +46,8 @@ def resume_from(
     changed_keys = metadata.settings["reward_signals"].keys() ^ settings["reward_signals"].keys()
     added_or_removed = set(map(signal_name, changed_keys))
     for module in _mismatched_modules(state, checkpoint.tensors):
-        if added_or_removed.isdisjoint(module.split(".")):
+        is_of_changed_signal = any(part in added_or_removed for part in module.split("."))
+        if not is_of_changed_signal:
             raise CorralError(
                 f"{checkpoint.path} does not fit this run, first at {module}. What has changed: "
                 f"{changes or 'the version of corral'}. Restore the network's settings, or start a "
@@ -60,15 +61,17 @@ def resume_from(
 def initialize_from(
     path: Path, saved: Mapping[str, Array], state: Mapping[str, Tensor]
 ) -> list[str]:
-    """Load the modules whose shapes match. Warn of the others, and return their names."""
+    """Load the modules whose shapes match. Warn of the other modules, and return their names."""
     matching = _matching_tensors(state, saved)
     if mismatched := _mismatched_modules(state, saved):
         log.warning(
             "These parts of %s do not fit, and start afresh, as does Adam: %s.",
-            *(path, ", ".join(mismatched)),
+            path,
+            ", ".join(mismatched),
         )
         # A module is loaded whole or not at all: a normaliser's count is harmful without its mean.
-        matching = {n for n in matching if _module(n) not in mismatched and not _is_adam_state(n)}
+        matching = {name for name in matching if _module(name) not in mismatched}
+        matching = {name for name in matching if not _is_adam_state(name)}
     copy_into({name: state[name] for name in matching}, saved)
     return mismatched
 
@@ -86,10 +89,11 @@ def check_policy_fits(path: Path, saved: Mapping[str, Array], state: Mapping[str
 
 def load_teacher(spec: BehaviorSpec, path: Path) -> Policy:
     """Read a checkpoint's policy, or raise `CorralError` unless it can play this behaviour."""
-    taught = (checkpoint := read_checkpoint(path)).metadata.spec
-    if differences := "; ".join(spec.differences(taught)):
+    checkpoint = read_checkpoint(path)
+    teacher_spec = checkpoint.metadata.spec
+    if differences := "; ".join(spec.differences(teacher_spec)):
         raise CorralError(f"The scene's {spec.name!r} differs from {path}'s: {differences}.")
-    spec.check_sensor_order(taught.sensor_names, path)
+    spec.check_sensor_order(teacher_spec.sensor_names, path)
     return policy_of(checkpoint)
 
 
@@ -111,7 +115,7 @@ def rebuild_policy(
         name = min(missing)
         raise CorralError(
             f"The checkpoint of {spec.name!r} lacks the tensor {name} of shape "
-            f"{list(state[name].shape)}. It was written by another version of corral."
+            f"{list(state[name].shape)}. The checkpoint was written by another version of corral."
         )
     copy_into(state, saved)
     return policy

@@ -171,7 +171,7 @@ def test_the_user_can_say_where_entries_came_or_went(is_added):
     small, large = pair if is_added else reversed(pair)
     weights = [each.policy.trunk.body.layers[0].weight for each in (small, large)]
     torch.testing.assert_close(weights[0], weights[1][:, [0, 3, 4, 5, 8, 9]])
-    with pytest.raises(CorralError, match="must name 2 of 0 to 4"):
+    with pytest.raises(CorralError, match="must name 2 of the positions 0 to 4"):
         SceneChange(*specs, {"VectorSensor": {1}})
 
 
@@ -188,8 +188,8 @@ def test_a_change_is_put_into_words():
         ),
         "The sensor 'Enemies' is gone, and so is what was learned from it.",
         (
-            "It has continuous actions [3], and had continuous actions [2]. They are matched "
-            "from the first."
+            "The agent has continuous actions [3], and had continuous actions [2]. Old and new "
+            "actions are matched in order, from the first."
         ),
     ]
     assert SceneChange(old, old, {}).is_empty
