@@ -1,23 +1,35 @@
 """Whether a behaviour's actions have any effect on its observations or rewards."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
-from trainer_service.core.arrays import Array
+from trainer_service.core.arrays import Array, Ints
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.experience import one_hot_choices
 
-_STEPS = 2048
+_STEPS = 2048  # sampled in all, before the test is made
 _STEPS_PER_UPDATE = 256
 _FEATURES_PER_SENSOR = 64
-_FEATURES = 128
-_ACTIONS = 64
-_POOLED_ENTRIES = 4096  # Summing copies its input as floats.
+_FEATURES = 128  # of all sensors together
+_ACTIONS = 64  # of each kind, continuous and discrete
+_POOLED_ENTRIES = 4096  # A larger sensor is thinned first, since summing copies it as floats.
 _SIGNIFICANT = 5.0  # standard errors, since thousands of pairs are tested
 
 
+class _Sample(NamedTuple):
+    """The arguments of `actions_have_effect`, for some steps of one update."""
+
+    before: Array
+    actions: Array
+    after: Array
+    reward: Array
+
+
 class ActionEffectProbe:
-    """Samples the first updates, in which actions are mostly random, and then tests them once.
+    """Samples the first updates, in which actions are mostly random, and tests the sample once.
 
     Attributes:
         has_effect: None until enough steps have been sampled.
@@ -26,7 +38,7 @@ class ActionEffectProbe:
     def __init__(self, spec: BehaviorSpec, rng: np.random.Generator) -> None:
         self._spec = spec
         self._rng = rng
-        self._parts: list[tuple[Array, ...]] = []
+        self._samples: list[_Sample] = []
         self.has_effect: bool | None = None
 
     def add(self, trajectories: Trajectories) -> None:
@@ -37,18 +49,20 @@ class ActionEffectProbe:
         steps = self._rng.choice(len(trajectories), count, replace=False)
         decision = trajectories.decision[steps]
         outcome = trajectories.outcome[steps]
-        actions = rows.continuous[decision], one_hot_choices(self._spec, rows.discrete[decision])
-        before, after = (
-            np.hstack([_pool(readings[at]) for readings in rows.observations])[:, :_FEATURES]
-            for at in (decision, outcome)
+        continuous = rows.continuous[decision]
+        choices = one_hot_choices(self._spec, rows.discrete[decision])
+        sample = _Sample(
+            before=_features(rows.observations, decision),
+            actions=np.hstack([continuous[:, :_ACTIONS], choices[:, :_ACTIONS]]),
+            after=_features(rows.observations, outcome),
+            reward=rows.reward[outcome] + rows.group_reward[outcome],
         )
-        reward = rows.reward[outcome] + rows.group_reward[outcome]
-        chosen = np.hstack([each[:, :_ACTIONS] for each in actions])
-        self._parts.append((before, chosen, after, reward))
-        if sum(len(part[0]) for part in self._parts) >= _STEPS:
-            columns = (np.concatenate(c, dtype=float) for c in zip(*self._parts, strict=True))
-            self.has_effect = actions_have_effect(*columns)
-            self._parts = []
+        self._samples.append(sample)
+        if sum(len(part.reward) for part in self._samples) >= _STEPS:
+            columns = zip(*self._samples, strict=True)
+            joined = [np.concatenate(column, dtype=float) for column in columns]
+            self.has_effect = actions_have_effect(*joined)
+            self._samples = []
 
 
 def actions_have_effect(before: Array, actions: Array, after: Array, reward: Array) -> bool:
@@ -65,15 +79,21 @@ def actions_have_effect(before: Array, actions: Array, after: Array, reward: Arr
     projection = np.linalg.pinv(known.T @ known, hermitian=True) @ known.T
 
     def unexplained(values: Array) -> Array:
+        """Return what a linear fit on the observation leaves of the values."""
         scaled = _standardized(values)
         residual: Array = scaled - known @ (projection @ scaled)
-        return np.where(residual.std(axis=0) > 1e-4, residual, 0.0)  # Less is rounding error.
+        return np.where(residual.std(axis=0) > 1e-4, residual, 0.0)  # The rest is rounding error.
 
     # Which action earns a reward may depend on the observation, so the products count too.
     outcomes = np.c_[unexplained(after - before), unexplained(reward[:, None]) * known]
     chosen = unexplained(actions)
     errors = np.sqrt((chosen**2).T @ outcomes**2)
     return bool((np.abs(chosen.T @ outcomes) > _SIGNIFICANT * errors).any())
+
+
+def _features(observations: Sequence[Array], rows: Ints) -> Array:
+    """Reduce all sensors' readings at some rows to [rows, features]."""
+    return np.hstack([_pool(readings[rows]) for readings in observations])[:, :_FEATURES]
 
 
 def _pool(readings: Array) -> Array:

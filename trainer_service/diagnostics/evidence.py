@@ -8,11 +8,11 @@ from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.protocol import Episode
 from trainer_service.core.stats.run_stats import Finding
 from trainer_service.diagnostics.experience import Experience
-from trainer_service.diagnostics.progress import Progress
+from trainer_service.diagnostics.progress import ReturnTrend
 
 RECENT_UPDATES = 5
-TRIAL_STEPS = 40_000  # Until then, a flat return means nothing.
-CLEAR_ERRORS = 5.0  # standard errors
+TRIAL_STEPS = 40_000  # Before this many steps, a flat return means nothing.
+CLEAR_ERRORS = 5.0  # A difference of this many standard errors is not chance.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,20 +20,20 @@ class Evidence:
     """One behaviour's statistics at the start of an update.
 
     Attributes:
-        episodes: The last ones, from before a resume too.
-        steps_without_episode: Since an episode last ended.
-        lesson_steps: Since the environment parameters last changed.
-        progress: Over those steps.
-        began_untrained: Whether those steps began with a new policy.
-        actions_have_effect: None while that is unknown.
+        episodes: The latest episodes, including those from before a resume.
+        steps_without_episode: The steps since an episode last ended.
+        lesson_steps: The steps since the environment parameters last changed.
+        progress: How the mean return has moved in this lesson.
+        began_untrained: Whether this lesson began with a new policy.
+        actions_have_effect: None until enough steps have been sampled to tell.
         updates: The statistics of the last `RECENT_UPDATES` updates, by TensorBoard tag.
         open_lessons: The environment parameters whose next lesson waits for this behaviour.
-        unreported_stats: By parameter: the stat that its lesson waits for, if none has come.
-        known_tags: Those of the last summary.
-        best_model: The name of its file.
-        changed_observations: How this Play's are unlike those that were learned, if they are.
-        games_without_winner: Under self-play, how many have ended, if too few were decided.
-        weak_start: What `StartWatch` has found, which does not wait for an update.
+        unreported_stats: The stats that lessons wait for and that have never come, by parameter.
+        known_tags: The TensorBoard tags of the last summary.
+        best_model: The name of the best model's file.
+        changed_observations: How this Play's observations differ from the learned ones, if at all.
+        games_without_winner: How many self-play games have ended, if too few had a winner.
+        weak_start: The finding of `StartWatch`, which does not wait for an update.
     """
 
     settings: BehaviorSettings
@@ -41,7 +41,7 @@ class Evidence:
     episodes: Collection[Episode] = ()
     steps_without_episode: int = 0
     lesson_steps: int = 0
-    progress: Progress | None = None
+    progress: ReturnTrend | None = None
     began_untrained: bool = True
     actions_have_effect: bool | None = None
     updates: Sequence[Mapping[str, float]] = ()
@@ -61,7 +61,9 @@ class Evidence:
 
     @property
     def has_reward(self) -> bool:
-        return self.experience.has_reward or any(e.reward or e.group_reward for e in self.episodes)
+        if self.experience.has_reward:
+            return True
+        return any(episode.reward or episode.group_reward for episode in self.episodes)
 
     @property
     def has_learned(self) -> bool:
@@ -70,7 +72,7 @@ class Evidence:
 
     @property
     def is_too_early(self) -> bool:
-        """Whether a rule may yet find a fault, which only learning or enough steps rules out."""
+        """Whether the run is too short, and has learned too little, to be called healthy."""
         return not self.has_learned and self.experience.steps < TRIAL_STEPS
 
     @property

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -16,11 +16,11 @@ from trainer_service.core.stats.run_stats import ActionStats, BranchStats, Senso
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.moments import MEMORY_STEPS, Moments
 
-_SAMPLED_STEPS, _SAMPLED_VALUES = 256, 1 << 15  # of each update; the second for each sensor
+_SAMPLED_STEPS = 256  # of each update
+_SAMPLED_VALUES = 1 << 15  # of each sensor in each update
 _BYTES_PER_PASS = 8 << 20
-_SATURATED = 0.99
-_MAX_LISTED = 256  # continuous actions, branches, and choices of a branch
-_OTHER_MOMENTS = ("continuous", "choices", "reward")
+_SATURATED = 0.99  # A continuous action of this size counts as being at its limit.
+MAX_TABLE_ROWS = 256  # continuous actions, branches, and choices of a branch
 _STACKED = re.compile(r"StackingSensor_size([1-9]\d{0,3})_")
 
 
@@ -28,11 +28,11 @@ class Outcomes(NamedTuple):
     """How often steps have ended an episode or been rewarded.
 
     Attributes:
-        steps: How many were counted. Checkpoints of older versions have counted none.
+        steps: The steps that were counted. Checkpoints of older versions have counted none.
         terminated: The episodes that the scene ended.
         truncated: The episodes that Max Step ended.
-        feedback_share: Of the latest steps, those that ended an episode, or whose reward was
-            positive or unlike the usual one. A fixed cost for each step tells the agent nothing.
+        feedback_share: The share of the latest steps that ended an episode, or whose reward was
+            positive or unlike the usual reward. A fixed cost for each step tells the agent nothing.
     """
 
     steps: float = 0
@@ -41,7 +41,7 @@ class Outcomes(NamedTuple):
     feedback_share: float = 0
 
     def extended_by(self, kind: Ints, reward: Array) -> "Outcomes":
-        """Add steps, by the `RowKind` and the reward of each one's outcome, [N]."""
+        """Add N steps, given the `RowKind` and the reward of each step's outcome."""
         is_unusual = ~np.isclose(reward, np.median(reward), rtol=1e-3, atol=0)
         share = float(np.mean(is_unusual | (reward > 0) | (kind != RowKind.DECISION)))
         steps = self.steps + len(kind)
@@ -59,12 +59,14 @@ class Experience:
     """What a behaviour has seen and done, over all resumes.
 
     Attributes:
-        steps: How many have been measured. Sensors and actions are sampled from each update.
-        agents: With an unfinished episode at the last update that had any.
-        sensors: Over each sensor's flattened entries, with 8-bit pixels from 0 to 255.
-        continuous: Of the K actions as Unity applies them, and then of whether each is saturated.
-        choices: Of whether each of the C choices is taken, and then of whether each is masked.
-        reward: Of one value: a step's own reward plus its group's.
+        steps: The steps that were measured. Sensors and actions are sampled from each update.
+        agents: The agents that had an unfinished episode, at the last update that had any.
+        sensors: Moments of each sensor's flattened entries, with 8-bit pixels from 0 to 255.
+        continuous: Moments of 2K values: the K actions as Unity applies them, and then whether
+            each action is saturated.
+        choices: Moments of 2C values: whether each of the C choices is taken, and then whether
+            each choice is masked.
+        reward: Moments of one value: a step's own reward plus its group's.
     """
 
     spec: BehaviorSpec
@@ -82,17 +84,27 @@ class Experience:
         if "counts" not in arrays:
             return None
         steps, agents = arrays["counts"].tolist()
-        names = (*(f"sensor.{i}" for i in range(len(spec.observations))), *_OTHER_MOMENTS)
-        *sensors, continuous, choices, reward = (Moments(*arrays[name]) for name in names)
-        outcomes = Outcomes(*map(float, arrays.get("outcomes", ())))
-        return cls(spec, steps, agents, tuple(sensors), continuous, choices, reward, outcomes)
+        return cls(
+            spec=spec,
+            steps=steps,
+            agents=agents,
+            sensors=tuple(Moments(*arrays[f"sensor.{i}"]) for i in range(len(spec.observations))),
+            continuous=Moments(*arrays["continuous"]),
+            choices=Moments(*arrays["choices"]),
+            reward=Moments(*arrays["reward"]),
+            outcomes=Outcomes(*map(float, arrays.get("outcomes", ()))),
+        )
 
     def to_arrays(self) -> dict[str, Array]:
-        moments = {f"sensor.{index}": each for index, each in enumerate(self.sensors)}
-        moments |= {name: getattr(self, name) for name in _OTHER_MOMENTS}
-        arrays = {name: np.array(each) for name, each in moments.items()}
-        arrays["outcomes"] = np.array(self.outcomes, float)
-        return {**arrays, "counts": np.array([self.steps, self.agents], np.int64)}
+        sensors = {f"sensor.{index}": np.array(each) for index, each in enumerate(self.sensors)}
+        return {
+            **sensors,
+            "continuous": np.array(self.continuous),
+            "choices": np.array(self.choices),
+            "reward": np.array(self.reward),
+            "outcomes": np.array(self.outcomes, float),
+            "counts": np.array([self.steps, self.agents], np.int64),
+        }
 
     @property
     def has_reward(self) -> bool:
@@ -119,26 +131,34 @@ class Experience:
         table = []
         for name, sensor, moments in self.named_sensors():
             unit = 1 / 255 if sensor.is_8_bit else 1
-            (low, high, mean, variance) = moments
-            figures = low.min(), high.max(), mean.mean(), np.sqrt(variance.mean())
-            table.append(SensorStats(name, *(unit * float(each) for each in figures)))
+            low = unit * float(moments.low.min())
+            high = unit * float(moments.high.max())
+            mean = unit * float(moments.mean.mean())
+            deviation = unit * float(np.sqrt(moments.variance.mean()))
+            table.append(SensorStats(name, low, high, mean, deviation))
         return table
 
     @cached_property
     def action_table(self) -> list[ActionStats]:
         size = self.spec.actions.continuous_size
-        (low, high, mean, variance) = self.continuous
-        columns = low[:size], high[:size], mean[:size], np.sqrt(variance[:size]), mean[size:]
-        return [ActionStats(*row) for row in np.transpose(columns)[:_MAX_LISTED].tolist()]
+        low, high, mean, variance = self.continuous
+        table = []
+        for index in range(min(size, MAX_TABLE_ROWS)):
+            deviation = np.sqrt(variance[index])
+            saturated_share = mean[size + index]
+            figures = [low[index], high[index], mean[index], deviation, saturated_share]
+            table.append(ActionStats(*map(float, figures)))
+        return table
 
     @cached_property
     def branch_table(self) -> list[BranchStats]:
         taken, masked = np.split(self.choices.mean, 2)
-        bounds = pairwise(accumulate(self.spec.actions.branch_sizes[:_MAX_LISTED], initial=0))
-        return [
-            BranchStats(*(each[start:end][:_MAX_LISTED].tolist() for each in (taken, masked)))
-            for start, end in bounds
-        ]
+        sizes = self.spec.actions.branch_sizes[:MAX_TABLE_ROWS]
+        table = []
+        for start, end in pairwise(accumulate(sizes, initial=0)):
+            listed = slice(start, min(end, start + MAX_TABLE_ROWS))
+            table.append(BranchStats(taken[listed].tolist(), masked[listed].tolist()))
+        return table
 
     def named_sensors(self) -> Iterator[tuple[str, ObservationSpec, Moments]]:
         """Yield the sensors that have values, under names that are printable and unique."""
@@ -153,9 +173,10 @@ class Experience:
                 yield name, sensor, moments
 
     def scalars(self) -> dict[str, float]:
-        """Return the three tables by TensorBoard tag."""
+        """Return the figures of the sensor, action and branch tables, by TensorBoard tag."""
         rows = {f"Sensors/{each.name}": asdict(each) for each in self.sensor_table}
-        rows |= {f"Actions/Continuous {i}": asdict(a) for i, a in enumerate(self.action_table)}
+        for index, action in enumerate(self.action_table):
+            rows[f"Actions/Continuous {index}"] = asdict(action)
         for index, branch in enumerate(self.branch_table):
             for choice, (taken, masked) in enumerate(zip(branch.taken, branch.masked, strict=True)):
                 rows[f"Actions/Branch {index} Choice {choice}"] = {"taken": taken, "masked": masked}
@@ -168,8 +189,9 @@ class Experience:
 
 
 def newest_frame(sensor: ObservationSpec) -> slice:
-    """Select from a sensor's flattened entries. Older frames of a stack begin as zeros."""
-    frames = int(match[1]) if (match := _STACKED.match(sensor.name)) else 1
+    """Select a stack's newest frame from the flattened entries. Older frames begin as zeros."""
+    match = _STACKED.match(sensor.name)
+    frames = int(match[1]) if match else 1
     return slice(-max(1, sensor.size // frames), None)
 
 
@@ -188,51 +210,59 @@ def measure_experience(
     *,
     squashed: bool,
 ) -> Experience:
-    """Add an update's steps. `squashed` is whether continuous actions pass through tanh."""
+    """Return the `earlier` experience with one update's steps added.
+
+    Args:
+        squashed: Whether continuous actions pass through tanh.
+    """
     rows = trajectories.rows
     decisions = trajectories.decision
     steps = len(trajectories)
-    sample = decisions[rng.integers(steps, size=min(steps, _SAMPLED_STEPS))]
-    raw = rows.continuous[sample]
-    applied = np.tanh(raw) if squashed else (raw / CONTINUOUS_RAW_LIMIT).clip(-1, 1)
-    chosen = _within_budget(sample, spec.actions.choices)
-    taken = one_hot_choices(spec, rows.discrete[chosen])
-    reward = (rows.reward + rows.group_reward)[trajectories.outcome, None]
     total = steps + (earlier.steps if earlier else 0)
     weight = _weight_of_newest(steps, total)
-    outcomes = earlier.outcomes if earlier else Outcomes()
-    choices = Moments.of(np.hstack([taken, ~rows.action_mask[chosen]]))
-    # A sample would miss a choice that is rarely allowed.
-    stays_masked = ~rows.action_mask[decisions].any(axis=0)
-    choices.low[spec.actions.choices :] = stays_masked
+    sample = decisions[rng.integers(steps, size=min(steps, _SAMPLED_STEPS))]
 
     sensors = []
-    for index, (sensor, readings) in enumerate(
-        zip(spec.observations, rows.observations, strict=True)
-    ):
+    for index, sensor in enumerate(spec.observations):
+        readings = rows.observations[index]
         entries = readings.reshape(len(readings), sensor.size)
         moments = Moments.of(entries[_within_budget(sample, sensor.size)])
         if earlier:
             moments = earlier.sensors[index].merged_with(moments, weight)
         sensors.append(_with_rare_changes(sensor, moments, entries, decisions))
-    new = Experience(
-        spec,
-        total,
-        len(trajectories.open_episodes) or (earlier.agents if earlier else 0),
-        tuple(sensors),
-        Moments.of(np.hstack([applied, np.abs(applied) >= _SATURATED])),
-        choices,
-        Moments.of(reward),
-        outcomes.extended_by(rows.kind[trajectories.outcome], reward[:, 0]),
-    )
-    if earlier is None:
-        return new
-    return replace(
-        new,
-        continuous=earlier.continuous.merged_with(new.continuous, weight),
-        choices=earlier.choices.merged_with(new.choices, weight),
-        reward=earlier.reward.merged_with(new.reward, weight),
-    )
+
+    rewards = (rows.reward + rows.group_reward)[trajectories.outcome]
+    continuous = _measure_continuous(rows.continuous[sample], squashed)
+    choices = _measure_choices(spec, trajectories, sample)
+    reward = Moments.of(rewards[:, None])
+    agents = len(trajectories.open_episodes)
+    outcomes = Outcomes()
+    if earlier:
+        continuous = earlier.continuous.merged_with(continuous, weight)
+        choices = earlier.choices.merged_with(choices, weight)
+        reward = earlier.reward.merged_with(reward, weight)
+        agents = agents or earlier.agents
+        outcomes = earlier.outcomes
+    outcomes = outcomes.extended_by(rows.kind[trajectories.outcome], rewards)
+    return Experience(spec, total, agents, tuple(sensors), continuous, choices, reward, outcomes)
+
+
+def _measure_continuous(raw: Array, squashed: bool) -> Moments:
+    applied = np.tanh(raw) if squashed else (raw / CONTINUOUS_RAW_LIMIT).clip(-1, 1)
+    is_saturated = np.abs(applied) >= _SATURATED
+    return Moments.of(np.hstack([applied, is_saturated]))
+
+
+def _measure_choices(spec: BehaviorSpec, trajectories: Trajectories, sample: Ints) -> Moments:
+    rows = trajectories.rows
+    sample = _within_budget(sample, spec.actions.choices)
+    is_taken = one_hot_choices(spec, rows.discrete[sample])
+    is_masked = ~rows.action_mask[sample]
+    moments = Moments.of(np.hstack([is_taken, is_masked]))
+    # A sample would miss a choice that is rarely allowed, so every decision is read for this.
+    is_always_masked = ~rows.action_mask[trajectories.decision].any(axis=0)
+    moments.low[spec.actions.choices :] = is_always_masked
+    return moments
 
 
 def one_hot_choices(spec: BehaviorSpec, discrete: Ints) -> Bools:
@@ -244,10 +274,12 @@ def one_hot_choices(spec: BehaviorSpec, discrete: Ints) -> Bools:
 
 
 def _weight_of_newest(steps: int, total: float) -> float:
+    """Return the share of a running mean that the newest steps get."""
     return min(1.0, steps / min(total, MEMORY_STEPS))
 
 
 def _within_budget(sample: Ints, values_per_row: int) -> Ints:
+    """Shorten a sample of rows until it holds no more than `_SAMPLED_VALUES` values."""
     return sample[: max(2, _SAMPLED_VALUES // max(1, values_per_row))]
 
 
@@ -256,7 +288,9 @@ def _with_rare_changes(
 ) -> Moments:
     """Read every step before calling anything constant, since a sample would miss a rare event."""
     is_constant = constant_entries(sensor, moments)
-    if is_constant.any() if sensor.is_flat else is_constant.all():
+    # A vector is judged entry by entry, and an image or a buffer as a whole.
+    seems_constant = is_constant.any() if sensor.is_flat else is_constant.all()
+    if seems_constant:
         rows = max(1, _BYTES_PER_PASS // sensor.nbytes)
         for start in range(0, len(decisions), rows):
             moments = moments.widened_by(entries[decisions[start : start + rows]])

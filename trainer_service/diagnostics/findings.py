@@ -28,14 +28,15 @@ RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
     learning_rules.no_progress,
     learning_rules.collapse,
 )
-# Beside a fault of scale, the cures for these symptoms would mislead.
+# Beside a fault of scale, the advice for these symptoms would mislead.
 _SCALE_FAULTS = {"observation-scale", "reward-scale"}
 _SYMPTOMS_OF_SCALE = {"large-updates", "no-progress"}
 
 
 def diagnose(evidence: Evidence) -> list[Finding]:
     """Return the findings that hold, warnings first."""
-    findings = [finding for rule in RULES if (finding := rule(evidence))]
+    results = [rule(evidence) for rule in RULES]
+    findings = [finding for finding in results if finding is not None]
     if any(finding.code in _SCALE_FAULTS for finding in findings):
         findings = [finding for finding in findings if finding.code not in _SYMPTOMS_OF_SCALE]
     return sorted(findings, key=lambda finding: finding.severity != "warning")
@@ -47,7 +48,7 @@ def log_finding(behavior: str, finding: Finding) -> None:
 
 
 class FindingLog:
-    """Logs each finding once, and once that a warning has been withdrawn.
+    """Logs each finding when it first appears, and each warning when it first stops applying.
 
     Attributes:
         current: The findings that hold, with the latest figures in their messages.
@@ -60,20 +61,21 @@ class FindingLog:
         self._withdrawn: set[str] = set()
 
     def replace_quietly(self, finding: Finding) -> None:
-        """Hold one finding, which the caller is to log if need be."""
+        """Replace all findings with this one, and leave the logging to the caller."""
         self.current = [finding]
         self._shown.add((finding.code, finding.severity))
 
     def update(self, findings: list[Finding]) -> bool:
         """Replace the findings, and return whether any has come or gone."""
-        before, now = ({(f.code, f.severity) for f in each} for each in (self.current, findings))
+        before = {(finding.code, finding.severity) for finding in self.current}
+        now = {(finding.code, finding.severity) for finding in findings}
         for finding in findings:
             if (finding.code, finding.severity) not in self._shown:
                 log_finding(self._behavior, finding)
         for code, severity in sorted(before - now):
             if severity == "warning" and code not in self._withdrawn:
                 self._withdrawn.add(code)
-                log.info("%s [%s] This is no longer so.", self._behavior, code)
+                log.info("%s [%s] This warning no longer applies.", self._behavior, code)
         self.current = findings
         self._shown |= now
         return before != now

@@ -1,6 +1,7 @@
 """A few frames of each camera, for TensorBoard and for whoever watches the run."""
 
 import io
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,9 +23,13 @@ _DIVIDER_GREY = 128
 def sample_frames(experience: Experience, trajectories: Trajectories) -> dict[str, Array]:
     """Lay frames of each image sensor side by side: bytes, [1 or 3, height, width], by tag."""
     rows = trajectories.decision[np.linspace(0, len(trajectories) - 1, _FRAMES).astype(int)]
-    with_values = (each for each in trajectories.rows.observations if each[0].size)
-    sensors = zip(experience.named_sensors(), with_values, strict=True)
-    return {f"Sensors/{name}": _strip(each[rows]) for (name, s, _), each in sensors if s.is_image}
+    # `named_sensors` leaves out the sensors that have no values.
+    observations = [readings for readings in trajectories.rows.observations if readings[0].size]
+    strips = {}
+    for (name, sensor, _), readings in zip(experience.named_sensors(), observations, strict=True):
+        if sensor.is_image:
+            strips[f"Sensors/{name}"] = _strip(readings[rows])
+    return strips
 
 
 def newest_frames(spec: BehaviorSpec, fragment: Fragment) -> Iterator[Frames]:
@@ -40,11 +45,14 @@ def newest_frames(spec: BehaviorSpec, fragment: Fragment) -> Iterator[Frames]:
 
 
 def _strip(images: Array) -> Array:
-    stride = -(-max(images.shape[2:]) // _MAX_SIDE)
+    """Lay images, [N, channels, height, width], side by side with a grey line between them."""
+    stride = math.ceil(max(images.shape[2:]) / _MAX_SIDE)
     frames = images[:, :, ::stride, ::stride]
     if frames.dtype != np.uint8:
         frames = (255 * frames.clip(0, 1)).astype(np.uint8)
     divided = np.pad(frames, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=_DIVIDER_GREY)
     strip: Array = np.concatenate(divided, axis=2)[..., :-1]
-    # A stack's newest frame is last. A grid has a channel for each tag.
-    return strip[-_RGB:] if len(strip) % _RGB == 0 else strip.max(0, keepdims=True)
+    if len(strip) % _RGB == 0:
+        return strip[-_RGB:]  # A stack's newest frame is last.
+    merged: Array = strip.max(axis=0, keepdims=True)  # A grid has a channel for each tag.
+    return merged

@@ -11,7 +11,7 @@ MEMORY_STEPS = 10_000
 
 
 class Moments(NamedTuple):
-    """Arrays have an element for each of V values. The range never forgets."""
+    """Each array has an element for each of V values. `low` and `high` cover all steps."""
 
     low: Array
     high: Array
@@ -23,10 +23,11 @@ class Moments(NamedTuple):
         """Measure samples, [R, V]."""
         values = samples.astype(float)
         mean = values.mean(axis=0)
-        return cls(values.min(axis=0), values.max(axis=0), mean, ((values - mean) ** 2).mean(0))
+        variance = ((values - mean) ** 2).mean(axis=0)
+        return cls(values.min(axis=0), values.max(axis=0), mean, variance)
 
     def merged_with(self, newer: Self, weight: float) -> Self:
-        """Give `newer` the share `weight` of the mean and the variance."""
+        """Combine with newer moments, which get the share `weight` of the mean and variance."""
         shift = newer.mean - self.mean
         return type(self)(
             np.minimum(self.low, newer.low),

@@ -9,25 +9,27 @@ from typing import NamedTuple
 from trainer_service.core.protocol import Episode
 from trainer_service.core.scoring.score import score_episodes
 
-_BLOCK_EPISODES, _BLOCK_STEPS = 30, 2000  # A block has at least so many of both.
+_MIN_BLOCK_EPISODES = 30
+_MIN_BLOCK_STEPS = 2000
 _RECENT_BLOCKS = 4
 
 
 class MeanReturn(NamedTuple):
-    """The mean over some episodes, group reward included, and the step of the last of them."""
+    """The mean return of some episodes, group reward included, and the step when they ended."""
 
     mean: float
     standard_error: float
     step: int
 
     def exceeds(self, other: "MeanReturn", errors: float) -> bool:
-        """Whether this is higher by more than so many standard errors of the difference."""
+        """Whether this mean is higher than the other by more than `errors` standard errors."""
         error = math.hypot(self.standard_error, other.standard_error)
-        return self.mean - other.mean > errors * error + 1e-6 * abs(other.mean)
+        rounding = 1e-6 * abs(other.mean)
+        return self.mean - other.mean > errors * error + rounding
 
 
-class Progress(NamedTuple):
-    """A lesson's first, best and latest returns."""
+class ReturnTrend(NamedTuple):
+    """The first, the best and the latest mean return of a lesson."""
 
     start: MeanReturn
     best: MeanReturn
@@ -40,10 +42,12 @@ class ProgressTracker:
 
     Attributes:
         progress: None until there are enough blocks to compare.
+        start: The first block.
+        blocks: The latest blocks after the first.
     """
 
     first_step: int
-    progress: Progress | None = None
+    progress: ReturnTrend | None = None
     start: MeanReturn | None = None
     blocks: list[MeanReturn] = field(default_factory=list)
 
@@ -54,9 +58,10 @@ class ProgressTracker:
         self._episodes += episodes
         last = self.blocks[-1] if self.blocks else self.start
         steps = step - (last.step if last else self.first_step)
-        if len(self._episodes) < _BLOCK_EPISODES or steps < _BLOCK_STEPS:
+        if len(self._episodes) < _MIN_BLOCK_EPISODES or steps < _MIN_BLOCK_STEPS:
             return
-        if (score := score_episodes(self._episodes)) is None:
+        score = score_episodes(self._episodes)
+        if score is None:
             return
         self._episodes = []
         block = MeanReturn(score.mean, score.estimate.standard_error, step)
@@ -65,7 +70,8 @@ class ProgressTracker:
             return
         self.blocks = [*self.blocks, block][-_RECENT_BLOCKS:]
         if len(self.blocks) == _RECENT_BLOCKS:
-            means, errors, _ = zip(*self.blocks, strict=True)
-            recent = MeanReturn(fmean(means), math.hypot(*errors) / _RECENT_BLOCKS, step)
+            mean = fmean(each.mean for each in self.blocks)
+            error = math.hypot(*(each.standard_error for each in self.blocks)) / _RECENT_BLOCKS
+            recent = MeanReturn(mean, error, step)
             best = max(recent, self.progress.best) if self.progress else recent
-            self.progress = Progress(self.start, best, recent)
+            self.progress = ReturnTrend(self.start, best, recent)

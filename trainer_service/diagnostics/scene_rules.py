@@ -5,117 +5,157 @@ from statistics import fmean
 
 import numpy as np
 
+from trainer_service.core.arrays import Bools, Ints
+from trainer_service.core.specs import ObservationSpec
 from trainer_service.core.stats.run_stats import Finding
 from trainer_service.diagnostics.evidence import TRIAL_STEPS, Evidence
 from trainer_service.diagnostics.experience import constant_entries
 
 CHANGED_OBSERVATIONS = "changed-observations"
-_MAX_LISTED = 5
+_MAX_LISTED = 5  # sensors, indices or choices in one message
+_LARGE_OBSERVATION = 50
+_TINY_OBSERVATION_RANGE = 0.005
+_LARGE_RETURN = 1000
+_TINY_RETURN = 0.01
 # Max Step 5000 with a Decision Period of 5 is common, and makes 1,000 decisions.
 _LONG_EPISODE = 2500  # decisions
 _MAX_HAND_WRITTEN_CHOICES = 16  # A larger branch numbers moves, of which some may never be legal.
 
 
 def no_reward(evidence: Evidence) -> Finding | None:
+    """Report a scene that has never given a reward."""
     settings = evidence.settings
     steps = evidence.experience.steps
     if evidence.has_reward or steps < 20_000 or not settings.reward_signals.extrinsic:
         return None
     facts = f"No reward has arrived in {steps:,} steps."
     if evidence.imitates:
-        return Finding("no-reward", "note", f"{facts} It learns from the demonstrations alone.")
+        reason = "The agent learns from the demonstrations alone."
+        return Finding("no-reward", "note", f"{facts} {reason}")
     if evidence.explores and steps < 1_000_000:
-        return Finding("no-reward", "note", f"{facts} Its intrinsic reward may yet lead it to one.")
+        reason = "The intrinsic reward may yet lead the agent to the scene's reward."
+        return Finding("no-reward", "note", f"{facts} {reason}")
     # Whoever plans a long run expects a hard task, and a reward may wait for an episode's end.
-    is_overdue = evidence.episodes and steps >= min(settings.max_steps / 20, 200_000)
+    is_overdue = bool(evidence.episodes) and steps >= min(settings.max_steps / 20, 200_000)
     return Finding(
         "no-reward",
         "warning" if is_overdue else "note",
-        f"{facts} Check that the Agent calls AddReward or SetReward, and earn one yourself with "
-        "Behavior Type set to Heuristic Only. If random play cannot reach the reward, add smaller "
-        "rewards on the way, an easier first lesson, demonstrations, or `curiosity: "
+        f"{facts} Check that the Agent calls AddReward or SetReward, and earn a reward yourself "
+        "with Behavior Type set to Heuristic Only. If random play cannot reach the reward, add "
+        "smaller rewards on the way, an easier first lesson, demonstrations, or `curiosity: "
         "{strength: 0.02}` under reward_signals.",
     )
 
 
 def observation_scale(evidence: Evidence) -> Finding | None:
+    """Report observations that are too large, or vary too little, for a network to learn from."""
     faults = []
     normalizing_helps = True
     for name, sensor, moments in evidence.experience.named_sensors():
         if sensor.is_8_bit:
             continue
         is_normalized = sensor.is_flat and evidence.settings.network_settings.normalize
-        magnitude = moments.magnitude
+        worst = int(moments.magnitude.argmax())
         width = float((moments.high - moments.low).max())
-        if magnitude[worst := int(magnitude.argmax())] > 50 and not is_normalized:
+        if moments.magnitude[worst] > _LARGE_OBSERVATION and not is_normalized:
             index = ", ".join(map(str, np.unravel_index(worst, sensor.shape)))
             faults.append(
                 f"Index {index} of the sensor {name!r} ranges from {moments.low[worst]:,.0f} to "
                 f"{moments.high[worst]:,.0f}."
             )
             normalizing_helps &= sensor.is_flat
-        elif 0 < width < 0.005 and evidence.experience.steps >= 10_000:
+        elif 0 < width < _TINY_OBSERVATION_RANGE and evidence.experience.steps >= 10_000:
             faults.append(f"No value of the sensor {name!r} varies by more than {width:.1g}.")
             normalizing_helps = False
     if not faults:
         return None
-    cure = "Scale the values where the Agent observes them. `normalize` cannot do it for you."
     if normalizing_helps:
-        cure = (
+        advice = (
             "Start a new run with `normalize: true` under network_settings, or divide the values "
             "by their largest size in CollectObservations."
         )
+    else:
+        advice = "Scale the values where the Agent observes them. `normalize` cannot do it for you."
     facts = " ".join(faults[:_MAX_LISTED])
-    return Finding("observation-scale", "warning", f"{facts} A network needs about ±1. {cure}")
+    message = f"{facts} A network needs values of about ±1. {advice}"
+    return Finding("observation-scale", "warning", message)
 
 
 def constant_observation(evidence: Evidence) -> Finding | None:
+    """Report sensors, or entries of a sensor, that have never changed."""
     steps = evidence.experience.steps
     warnings: list[str] = []
     notes: list[str] = []
     for name, sensor, moments in evidence.experience.named_sensors():
-        if steps < (2000 if sensor.is_image else 10_000):
+        min_steps = 2000 if sensor.is_image else 10_000
+        if steps < min_steps:
             continue
         is_constant = constant_entries(sensor, moments)
-        # Unity gives this name to what CollectObservations adds. A ray sensor may have any name.
-        is_collected = "VectorSensor" in name
         if is_constant.all():
-            cure = "Check what CollectObservations or its component reads, or remove it."
-            if sensor.is_image:
-                cure = (
-                    "A camera sees nothing under --no-graphics: drop that flag, and with no "
-                    "display use xvfb-run. Or check its Camera, or a grid's Detectable Tags."
-                )
-            elif sensor.is_buffer:
-                cure = "Call AppendObservation on its Buffer Sensor in CollectObservations."
-            elif not is_collected:
-                cure += " A ray sensor must hit something: check its Ray Layer Mask and Ray Length."
-            # Beside other sensors, any but a camera may only show what a lesson adds.
-            has_lessons = evidence.open_lessons or evidence.has_passed_lesson
-            is_camera = sensor.is_image and "grid" not in name.lower()
-            may_change_later = sensor.is_goal or (has_lessons and not is_camera)
-            is_expected = may_change_later and len(evidence.experience.sensors) > 1
-            text = f"The sensor {name!r} has not changed in {steps:,} steps. {cure}"
-            (notes if is_expected else warnings).append(text)
-        elif sensor.is_flat and len(indices := np.flatnonzero(is_constant)):
-            listed = ", ".join(map(str, indices[:_MAX_LISTED].tolist()))
-            cure = "If they never do, they can be removed."
-            if not is_collected:
-                cure = (
-                    "In a ray sensor that is usual, unless a tag is never hit: check its "
-                    "Detectable Tags."
-                )
-            notes.append(
-                f"{len(indices)} of the {len(is_constant)} values of the sensor {name!r} have not "
-                f"changed yet, such as at index {listed}. {cure}"
-            )
-    if not (texts := warnings or notes):
+            advice = _advise_on_constant_sensor(name, sensor)
+            text = f"The sensor {name!r} has not changed in {steps:,} steps. {advice}"
+            if _may_change_later(name, sensor, evidence):
+                notes.append(text)
+            else:
+                warnings.append(text)
+        elif sensor.is_flat and is_constant.any():
+            notes.append(_describe_constant_entries(name, is_constant))
+    texts = warnings or notes
+    if not texts:
         return None
     severity = "warning" if warnings else "note"
     return Finding("constant-observation", severity, " ".join(texts[:_MAX_LISTED]))
 
 
+def _is_from_collect_observations(sensor_name: str) -> bool:
+    """Unity gives this name to what CollectObservations adds. A ray sensor may have any name."""
+    return "VectorSensor" in sensor_name
+
+
+def _advise_on_constant_sensor(name: str, sensor: ObservationSpec) -> str:
+    if sensor.is_image:
+        return (
+            "A camera sees nothing under --no-graphics: drop that flag, and use xvfb-run on a "
+            "machine with no display. Otherwise check the sensor's Camera, or a grid sensor's "
+            "Detectable Tags."
+        )
+    if sensor.is_buffer:
+        return "Call AppendObservation on the Buffer Sensor in CollectObservations."
+    advice = "Check what CollectObservations or the sensor's component reads, or remove the sensor."
+    if not _is_from_collect_observations(name):
+        advice += " A ray sensor must hit something: check its Ray Layer Mask and Ray Length."
+    return advice
+
+
+def _may_change_later(name: str, sensor: ObservationSpec, evidence: Evidence) -> bool:
+    """Whether a constant sensor may be waiting for another goal, or for what a lesson adds."""
+    if len(evidence.experience.sensors) == 1:
+        return False
+    has_lessons = bool(evidence.open_lessons) or evidence.has_passed_lesson
+    is_camera = sensor.is_image and "grid" not in name.lower()
+    return sensor.is_goal or (has_lessons and not is_camera)
+
+
+def _describe_constant_entries(name: str, is_constant: Bools) -> str:
+    indices = np.flatnonzero(is_constant)
+    if _is_from_collect_observations(name):
+        advice = "Values that never change can be removed."
+    else:
+        advice = (
+            "In a ray sensor that is usual, unless a tag is never hit: check its Detectable Tags."
+        )
+    return (
+        f"{len(indices)} of the {len(is_constant)} values of the sensor {name!r} have not "
+        f"changed yet, such as at index {_list_first(indices)}. {advice}"
+    )
+
+
+def _list_first(indices: Ints) -> str:
+    return ", ".join(str(index) for index in indices[:_MAX_LISTED])
+
+
 def masked_choice(evidence: Evidence) -> Finding | None:
+    """Report discrete choices that the agent has never been allowed to take."""
     steps = evidence.experience.steps
     if steps < 20_000:
         return None
@@ -123,20 +163,25 @@ def masked_choice(evidence: Evidence) -> Finding | None:
     warnings: list[str] = []
     notes: list[str] = []
     for branch, is_masked in enumerate(evidence.experience.always_masked):
-        if not len(masked := np.flatnonzero(is_masked)):
+        masked = np.flatnonzero(is_masked)
+        if len(masked) == 0:
             continue
-        listed = ", ".join(map(str, masked[:_MAX_LISTED].tolist()))
-        text = f"Choice {listed} of branch {branch} has"
-        if len(masked) > 1:
-            text = f"{len(masked)} choices of branch {branch}, such as {listed}, have"
+        if len(masked) == 1:
+            subject = f"Choice {masked[0]} of branch {branch} has"
+        else:
+            listed = _list_first(masked)
+            subject = f"{len(masked)} choices of branch {branch}, such as {listed}, have"
+        text = f"{subject} been masked in all {steps:,} steps."
         leaves_no_choice = len(masked) >= len(is_masked) - 1
+        is_hand_written = len(is_masked) <= _MAX_HAND_WRITTEN_CHOICES
         # Better play may yet unlock a choice, and so may a later lesson.
-        is_suspect = leaves_no_choice or (
-            is_overdue and len(is_masked) <= _MAX_HAND_WRITTEN_CHOICES
-        )
-        texts = warnings if is_suspect and not evidence.open_lessons else notes
-        texts.append(f"{text} been masked in all {steps:,} steps.")
-    if not (texts := warnings or notes):
+        is_suspect = leaves_no_choice or (is_overdue and is_hand_written)
+        if is_suspect and not evidence.open_lessons:
+            warnings.append(text)
+        else:
+            notes.append(text)
+    texts = warnings or notes
+    if not texts:
         return None
     return Finding(
         "masked-choice",
@@ -148,26 +193,30 @@ def masked_choice(evidence: Evidence) -> Finding | None:
 
 
 def reward_scale(evidence: Evidence) -> Finding | None:
+    """Report returns that are too large or too small for the critic."""
     settings = evidence.settings
     reward = evidence.experience.reward
     episodes = evidence.episodes
     signal = settings.reward_signals.extrinsic
-    if not (signal and signal.strength) or settings.hyperparameters.normalize_returns:
+    if signal is None or signal.strength == 0 or settings.hyperparameters.normalize_returns:
         return None
     length = fmean(episode.decisions for episode in episodes) if episodes else math.inf
     horizon = min(length, 1 / max(1 - signal.gamma, 1e-3))  # in steps
-    size = math.sqrt((horizon * reward.mean[0]) ** 2 + horizon * reward.variance[0])
+    # This is the root mean square of a sum of `horizon` independent rewards.
+    typical_return = math.sqrt((horizon * reward.mean[0]) ** 2 + horizon * reward.variance[0])
     strength = abs(signal.strength)
     totals = (abs(each.reward) + abs(each.group_reward or 0) for each in episodes)
     # A sparse task is not small, and neither is a penalty for each step that adds up.
     largest = max(-reward.low[0], reward.high[0], *totals)
-    is_settled = evidence.experience.steps >= 10_000 and episodes and not evidence.imitates
-    if strength * size > 1000:
-        exponent = round(math.log10(size))
-        facts = f"Returns are about {strength * size:,.0f} in size, too large for the critic"
-    elif is_settled and size > 0 and strength * largest < 0.01:
+    is_settled = evidence.experience.steps >= 10_000 and bool(episodes) and not evidence.imitates
+    if strength * typical_return > _LARGE_RETURN:
+        exponent = round(math.log10(typical_return))
+        facts = (
+            f"Returns are about {strength * typical_return:,.0f} in size, too large for the critic"
+        )
+    elif is_settled and typical_return > 0 and strength * largest < _TINY_RETURN:
         exponent = math.floor(math.log10(largest))
-        facts = f"No return exceeds {strength * largest:.1g}, which the critic's own noise drowns"
+        facts = f"No return exceeds {strength * largest:.1g}, which is lost in the critic's noise"
     else:
         return None
     advised = np.format_float_positional(10.0**-exponent, 20, trim="-")
@@ -181,6 +230,7 @@ def reward_scale(evidence: Evidence) -> Finding | None:
 
 
 def endless_episodes(evidence: Evidence) -> Finding | None:
+    """Report episodes that never end, or hardly ever."""
     return _no_endings(evidence) or _rare_endings(evidence)
 
 
@@ -196,7 +246,7 @@ def _no_endings(evidence: Evidence) -> Finding | None:
 
 
 def _rare_endings(evidence: Evidence) -> Finding | None:
-    """Without a Max Step, an episode may still end now and then by luck."""
+    """Report a scene without a Max Step, in which an episode ends only now and then by luck."""
     outcomes = evidence.experience.outcomes
     agents = max(1, evidence.experience.agents)
     steps = int(outcomes.steps)
@@ -228,6 +278,7 @@ def _advise_on_endings(evidence: Evidence) -> str:
 
 
 def changed_observations(evidence: Evidence) -> Finding | None:
+    """Report a Play whose observations are unlike those of the earlier Plays."""
     changes = evidence.changed_observations
     return report_changed_observations(changes) if changes else None
 
@@ -236,13 +287,16 @@ def report_changed_observations(changes: str) -> Finding:
     return Finding(
         CHANGED_OBSERVATIONS,
         "warning",
-        f"The observations are unlike any that it has learned from. {changes} If you did not mean "
-        "that, stop and mend the scene. If you did, it has to learn them anew.",
+        f"The observations are unlike any that the policy has learned from. {changes} If you did "
+        "not mean to change them, stop and mend the scene. If you did, the policy has to learn "
+        "the new observations.",
     )
 
 
 def no_winner(evidence: Evidence) -> Finding | None:
-    if (games := evidence.games_without_winner) < 100:
+    """Report self-play games that end without a winner."""
+    games = evidence.games_without_winner
+    if games < 100:
         return None
     # Untrained players often run out of time, so a long run is given longer.
     is_overdue = evidence.experience.steps >= min(evidence.settings.max_steps / 10, 500_000)
@@ -250,6 +304,6 @@ def no_winner(evidence: Evidence) -> Finding | None:
         "no-winner",
         "warning" if is_overdue else "note",
         f"Hardly any of {games:,} games has had a winner that corral can tell, so the ELO means "
-        "nothing and no best model is chosen by it. End the episodes of all teams in the same "
+        "nothing and cannot choose the best model. End the episodes of all teams in the same "
         "step, with EndEpisode or EndGroupEpisode, and pay the winner more than the others.",
     )

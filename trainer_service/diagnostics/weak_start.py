@@ -16,16 +16,16 @@ from trainer_service.core.stats.run_stats import Finding
 
 _MIN_EPISODES = 10
 _LEVEL = 0.999  # The test is repeated as the first episodes come in.
-_FAR_SHARE = 0.25  # of the source's score
+_FAR_SHARE = 0.25  # A fall by this share of the source's score is far.
 
 
 @dataclass(frozen=True)
 class SourceScore:
-    """How well the checkpoint played that a run starts from.
+    """The score of the checkpoint that a run is initialised from.
 
     Attributes:
-        score: ML-Agents gives it no interval.
-        cause: The likeliest reason for a fall, with its cure.
+        score: A score that ML-Agents recorded has no confidence interval.
+        cause: The likeliest reason why the run might play worse, with its remedy.
         parameters: The values of the environment parameters that it was scored with, if known.
     """
 
@@ -36,10 +36,10 @@ class SourceScore:
 
 @dataclass
 class StartWatch:
-    """Judges a run's first episodes, and if they are far worse, later ones until they recover.
+    """Compares a run's first episodes with its source, and goes on while they are far worse.
 
     Attributes:
-        source: None if there is nothing to compare with, or no longer.
+        source: None if there is nothing to compare with, or the comparison has ended.
     """
 
     source: SourceScore | None = None
@@ -51,7 +51,8 @@ class StartWatch:
         if self.source is None:
             return
         self.episodes += episodes
-        if (score := score_episodes(self.episodes)) is None:
+        score = score_episodes(self.episodes)
+        if score is None:
             return
         source = self.source.score
         is_far = source.mean - score.mean > _far_margin(score, source)
@@ -63,37 +64,43 @@ class StartWatch:
                 self.stop()
 
     def stop(self) -> None:
-        self.source = self.finding = None
+        self.source = None
+        self.finding = None
         self.episodes = []
 
 
 def _report(score: Score, source: SourceScore, is_same_task: bool) -> Finding:
-    other_task = "Its environment parameters may differ, which would explain it. Otherwise: "
-    return Finding(
-        "weak-start",
-        "warning" if is_same_task else "note",
-        f"It began with a score of {score.describe()}, and the checkpoint that it starts from had "
-        f"{source.score.describe()}. {'' if is_same_task else other_task}{source.cause}",
+    facts = (
+        f"The run began with a score of {score.describe()}, and the checkpoint that it starts "
+        f"from had {source.score.describe()}."
     )
+    if is_same_task:
+        return Finding("weak-start", "warning", f"{facts} {source.cause}")
+    other_task = "The environment parameters may differ, which would explain the fall."
+    return Finding("weak-start", "note", f"{facts} {other_task} Otherwise: {source.cause}")
 
 
 def _is_clearly_below(score: Score, source: Score) -> bool:
-    """A few episodes may be alike by chance, so they are taken to vary as much as the source's."""
+    """Whether the score is significantly lower than the source's, by half the far margin."""
     if score.episodes < _MIN_EPISODES:
         return False
+    # A few episodes may be alike by chance, so they are taken to vary as much as the source's.
     error = max(_deviation(score), _deviation(source)) / math.sqrt(score.episodes)
-    raised = score.mean + _far_margin(score, source) / 2
-    return Estimate.from_error(raised, error, score.episodes).is_clearly_below(
-        source.estimate, _LEVEL
-    )
+    raised_mean = score.mean + _far_margin(score, source) / 2
+    raised = Estimate.from_error(raised_mean, error, score.episodes)
+    return raised.is_clearly_below(source.estimate, _LEVEL)
 
 
 def _far_margin(score: Score, source: Score) -> float:
-    """A share of a score near zero is no distance, so the spread between episodes counts too."""
-    if source.low is None:  # It may be the mean of very few episodes.
+    """Return how far below the source's score counts as far worse.
+
+    A share of a score near zero is tiny, so the spread between episodes counts too.
+    """
+    if source.low is None:  # The source's score may be the mean of very few episodes.
         return max(_FAR_SHARE * abs(source.mean), _deviation(score))
     return max(_FAR_SHARE * abs(source.mean), _deviation(source) / 2)
 
 
 def _deviation(score: Score) -> float:
+    """Return the standard deviation between a score's episodes."""
     return score.estimate.standard_error * math.sqrt(score.episodes)

@@ -92,13 +92,13 @@ def test_the_results_say_what_a_best_score_is(page):
 
 
 def test_every_measured_choice_is_drawn_and_the_limit_is_named(page, results):
-    from trainer_service.diagnostics.experience import _MAX_LISTED
+    from trainer_service.diagnostics.experience import MAX_TABLE_ROWS
 
-    branches = [{"taken": [1 / size] * size, "masked": [0] * size} for size in (81, _MAX_LISTED)]
+    branches = [{"taken": [1 / size] * size, "masked": [0] * size} for size in (81, MAX_TABLE_ROWS)]
     add_run(results, "board", branches=branches)
     page.goto("/agent?name=board")
     expect(page.get_by_text("Choice 80", exact=True)).to_have_count(2)
-    expect(page.get_by_text(f"Only the first {_MAX_LISTED} choices")).to_have_count(1)
+    expect(page.get_by_text(f"Only the first {MAX_TABLE_ROWS} choices")).to_have_count(1)
 
 
 def test_an_update_keeps_the_page_of_a_comparisons_table(page, results):

@@ -287,7 +287,10 @@ def test_a_finding_is_shown_once_and_withdrawn_once(caplog):
     warning = [Finding("collapse", "warning", "It fell.")]
     changes = [log.update(each) for each in (warning, warning, [], warning, [])]
     assert changes == [True, False, True, True, True]
-    assert caplog.messages == ["A [collapse] It fell.", "A [collapse] This is no longer so."]
+    assert caplog.messages == [
+        "A [collapse] It fell.",
+        "A [collapse] This warning no longer applies.",
+    ]
 
 
 def test_an_effect_of_actions_is_told_from_a_policy_that_follows_its_observations():
