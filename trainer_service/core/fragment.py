@@ -78,8 +78,12 @@ class Fragment:
     def layout(spec: BehaviorSpec, memory_size: int = 0) -> dict[str, Column]:
         """Return the dtype and row shape of each column, keyed as in `columns`."""
         actions = spec.actions
+        sensors = {
+            f"obs_{index}": Column(sensor.dtype, sensor.shape)
+            for index, sensor in enumerate(spec.observations)
+        }
         return {
-            **{f"obs_{i}": Column(s.dtype, s.shape) for i, s in enumerate(spec.observations)},
+            **sensors,
             "action_mask": Column("?", (actions.choices,)),
             "continuous": Column("<f4", (actions.continuous_size,)),
             "discrete": Column("<i4", (actions.branches,)),
@@ -87,14 +91,22 @@ class Fragment:
             "memory": Column("<f4", (memory_size,)),
             "kind": Column("u1"),
             "tick": Column("<i8"),
-            **dict.fromkeys(("reward", "group_reward"), Column("<f4")),
-            **dict.fromkeys(("policy_version", "player", "agent", "team", "group"), Column("<i4")),
+            "reward": Column("<f4"),
+            "group_reward": Column("<f4"),
+            "policy_version": Column("<i4"),
+            "player": Column("<i4"),
+            "agent": Column("<i4"),
+            "team": Column("<i4"),
+            "group": Column("<i4"),
         }
 
     @classmethod
     def zeros(cls, rows: int, spec: BehaviorSpec, memory_size: int = 0) -> Self:
-        layout = cls.layout(spec, memory_size).items()
-        return cls.from_columns({name: np.zeros((rows, *c.shape), c.dtype) for name, c in layout})
+        columns = {
+            name: np.zeros((rows, *column.shape), column.dtype)
+            for name, column in cls.layout(spec, memory_size).items()
+        }
+        return cls.from_columns(columns)
 
     def columns(self) -> dict[str, Array]:
         """Return every array by name, with sensor i as `obs_i`."""
@@ -119,7 +131,7 @@ _SINGLE_COLUMNS = tuple(field.name for field in fields(Fragment) if field.name !
 
 
 class FragmentBuilder:
-    """Joins fragments as they come, so that it never holds a row twice, as concatenating would.
+    """Joins fragments as they arrive. Unlike concatenation, this never holds a row twice.
 
     Attributes:
         capacity: The rows that fit before the columns must move. Unwritten rows take no memory.
@@ -132,22 +144,24 @@ class FragmentBuilder:
 
     def append(self, fragment: Fragment) -> None:
         start = self._rows
-        self._rows = self._rows + len(fragment)
+        self._rows += len(fragment)
         if self._rows > self.capacity:
             self.capacity = 2 * self._rows
         for name, part in fragment.columns().items():
-            if len(column := self._columns.get(name, part[:0])) < self.capacity or not start:
+            column = self._columns.get(name, part[:0])
+            if start == 0 or len(column) < self.capacity:
                 self._columns[name] = np.empty((self.capacity, *part.shape[1:]), part.dtype)
                 self._columns[name][:start] = column[:start]
             self._columns[name][start : self._rows] = part
 
     def build(self) -> Fragment:
         """Return the rows so far, without copying them. Something must have been appended."""
-        return Fragment.from_columns({n: c[: self._rows] for n, c in self._columns.items()})
+        filled = {name: column[: self._rows] for name, column in self._columns.items()}
+        return Fragment.from_columns(filled)
 
 
 def is_usable(values: Array) -> Bools:
-    """Mask the observations or rewards whose magnitude is below `MAX_MAGNITUDE`. NaN is not."""
+    """Mask the observations or rewards that are not NaN, and are within `MAX_MAGNITUDE`."""
     return np.abs(values) < MAX_MAGNITUDE
 
 
@@ -162,7 +176,9 @@ def has_allowed_action(action_mask: Bools, actions: ActionSpec) -> Bools:
     No branch may be empty.
     """
     starts = list(accumulate(actions.branch_sizes, initial=0))[:-1]
-    allowed: Bools = np.logical_or.reduceat(action_mask, starts, axis=1) if starts else action_mask
+    if not starts:
+        return action_mask  # Without branches, both shapes are [R, 0].
+    allowed: Bools = np.logical_or.reduceat(action_mask, starts, axis=1)
     return allowed
 
 
@@ -174,18 +190,22 @@ def check_fragment(fragment: Fragment, spec: BehaviorSpec) -> None:
     Raises:
         ProtocolError: A column holds an impossible value.
     """
+    if problem := _find_impossible_value(fragment, spec):
+        raise ProtocolError(f"A fragment of {spec.name!r} holds {problem}.")
+
+
+def _find_impossible_value(fragment: Fragment, spec: BehaviorSpec) -> str | None:
     measured = (*fragment.observations, fragment.reward, fragment.group_reward)
+    if not all(map(are_usable, measured)):
+        return "an unusable observation or reward"
     computed = (fragment.continuous, fragment.log_probs, fragment.memory)
+    if not all(np.isfinite(column).all() for column in computed):
+        return "a policy's output that is not finite"
+    if fragment.kind.max(initial=0) > max(RowKind):
+        return "a row of an unknown kind"
+    if fragment.action_mask.view("u1").max(initial=0) > 1:
+        return "an action mask that is not 0 or 1"
     choices = fragment.discrete
-    problems = {
-        "an unusable observation or reward": not all(map(are_usable, measured)),
-        "a policy's output that is not finite": not all(np.isfinite(c).all() for c in computed),
-        "a row of an unknown kind": fragment.kind.max(initial=0) > max(RowKind),
-        "an action mask that is not 0 or 1": fragment.action_mask.view("u1").max(initial=0) > 1,
-        "a discrete action outside its branch": (
-            (choices < 0) | (choices >= spec.actions.branch_sizes)
-        ).any(),
-    }
-    for problem, is_found in problems.items():
-        if is_found:
-            raise ProtocolError(f"A fragment of {spec.name!r} holds {problem}.")
+    if ((choices < 0) | (choices >= spec.actions.branch_sizes)).any():
+        return "a discrete action outside its branch"
+    return None

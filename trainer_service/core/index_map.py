@@ -1,4 +1,4 @@
-"""Where each position of a resized axis was before."""
+"""Mapping the positions of a resized axis to the positions that they had before."""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -52,11 +52,12 @@ class IndexMap(NamedTuple):
         return cls(np.concatenate(sources), old_size)
 
     def apply(self, values: Array, if_new: float) -> Array:
-        """Move a value for each old position to the present ones."""
-        moved: Array = np.append(values, if_new)[self.sources]  # `NEW` picks the last.
+        """Rearrange values from the old positions to the present. New positions get `if_new`."""
+        moved: Array = np.append(values, if_new)[self.sources]  # `NEW` indexes `if_new`.
         return moved
 
     def shifted(self, offset: int) -> Ints:
+        """Return `sources` for an old axis that began at `offset` within a longer axis."""
         return np.where(self.sources == NEW, NEW, self.sources + offset)
 
     def by(self, inner: "IndexMap") -> "IndexMap":

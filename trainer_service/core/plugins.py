@@ -1,8 +1,8 @@
 """Finding plugins: installed entry points, and `module:Class` in the working folder.
 
 `docs/how-to/plugins.md` explains each kind. Importing a module runs it, so a `module:Class` is
-loaded only
-if this process's user has named it. Checkpoints and stored runs, which people share, cannot.
+loaded only if this process's user has named it. A name in a checkpoint or a stored run is not
+enough, since people share those files.
 """
 
 import os
@@ -29,17 +29,18 @@ def is_local(name: object) -> bool:
 
 
 def trust(names: Iterable[str]) -> None:
-    """Allow these to be imported. They must come from the user's own file or command."""
+    """Allow plugins to be imported. The names must come from the user's own file or command."""
     _trusted.update(filter(is_local, names))
 
 
 def trusted() -> list[str]:
+    """List each `module:Class` that may be imported."""
     listed = map(str.strip, os.environ.get(TRUST_VARIABLE, "").split(","))
     return sorted(_trusted.union(filter(is_local, listed)))
 
 
 def search_folder(folder: Path) -> None:
-    """Find the user's modules as `python -m` would, but last, so that no module is shadowed."""
+    """Let imports find modules in a folder. It is searched last, so that it shadows no module."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 
@@ -75,8 +76,8 @@ class PluginKind(NamedTuple):
                 )
             search_folder(Path.cwd())
             entry_point = EntryPoint(name, name, self.group)
-        elif (found := _installed(self.group).get(name)) is not None:
-            entry_point = found
+        elif name in _installed(self.group):
+            entry_point = _installed(self.group)[name]
         else:
             installed = ", ".join(self.names) or "none"
             raise CorralError(f"No {self.noun} {name!r} is installed. Installed are: {installed}.")
@@ -89,7 +90,7 @@ class PluginKind(NamedTuple):
         """Return the class that reads a plugin's settings, or None if it may not be imported.
 
         Raises:
-            ValueError: It cannot be loaded. Pydantic reports this with the setting's line.
+            ValueError: The plugin cannot be loaded. Pydantic adds the setting's line.
         """
         if is_local(name) and name not in trusted():
             return None
@@ -99,7 +100,7 @@ class PluginKind(NamedTuple):
             raise ValueError(str(error).removesuffix(".")) from None
         except AttributeError:
             raise ValueError(
-                f"{name} is no {self.noun}. Subclass the one in corral.plugins"
+                f"{name} is no {self.noun}. Subclass the base class in corral.plugins"
             ) from None
 
     def make(self, name: str, /, *arguments: Any, **options: Any) -> Any:

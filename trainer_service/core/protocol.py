@@ -44,7 +44,12 @@ class Episode(NamedTuple):
 
 
 class EpisodeCounts(NamedTuple):
-    """How many episodes a player's agents have begun: in all, and before the last were cut."""
+    """Counts of the episodes that one player's agents have begun.
+
+    Attributes:
+        begun: The total so far.
+        cut: The total at the time when the player's running episodes were last cut short.
+    """
 
     begun: int
     cut: int = 0
@@ -66,7 +71,11 @@ class Share(NamedTuple):
 
 
 class Game(NamedTuple):
-    """A learning agent's episode under self-play: from 0 for a loss to 1 for a win, or None."""
+    """A learning agent's episode under self-play.
+
+    Attributes:
+        result: From 0 for a loss to 1 for a win. None if the winner cannot be told.
+    """
 
     result: float | None
     opponents: tuple[Share, ...]

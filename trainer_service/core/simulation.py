@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from trainer_service.core.arrays import Array, Bools, Floats, Ints
@@ -30,9 +30,16 @@ class AgentSteps:
 
     def select(self, rows: Bools) -> "AgentSteps":
         """Copy the rows where the mask, [R], is true."""
-        columns = {n: column[rows] for n, column in vars(self).items() if hasattr(column, "shape")}
-        observations = tuple(each[rows] for each in self.observations)
-        return replace(self, observations=observations, **columns)
+        return AgentSteps(
+            self.spec,
+            agent=self.agent[rows],
+            kind=self.kind[rows],
+            observations=tuple(readings[rows] for readings in self.observations),
+            action_mask=self.action_mask[rows],
+            reward=self.reward[rows],
+            group_reward=self.group_reward[rows],
+            group=self.group[rows],
+        )
 
 
 @dataclass(frozen=True)

@@ -39,10 +39,13 @@ class ObservationSpec:
 
     def __post_init__(self) -> None:
         rank = len(self.shape)
-        if rank not in ((3,) if self.is_8_bit else (1, 2, 3)) or min(self.shape) < (rank > 1):
+        allowed_ranks = (3,) if self.is_8_bit else (1, 2, 3)
+        shortest_axis = 0 if rank == 1 else 1  # Only a vector may be empty.
+        if rank not in allowed_ranks or min(self.shape) < shortest_axis:
+            expected = "an image" if self.is_8_bit else "a vector, a buffer or an image"
             raise ProtocolError(
                 f"The sensor {self.name!r} has the shape {list(self.shape[:9])}, which is not that "
-                f"of {'an image' if self.is_8_bit else 'a vector, a buffer or an image'}."
+                f"of {expected}."
             )
         if self.size > MAX_VALUES:
             raise ProtocolError(f"The sensor {self.name!r} has over {MAX_VALUES:,} values.")
@@ -77,8 +80,14 @@ class ObservationSpec:
 
     def describe(self) -> str:
         """Format the shape and traits for a message."""
-        traits = " 8-bit" * self.is_8_bit + " table" * self.is_table + " goal" * self.is_goal
-        return f"{list(self.shape)}{traits}"
+        words = [str(list(self.shape))]
+        if self.is_8_bit:
+            words.append("8-bit")
+        if self.is_table:
+            words.append("table")
+        if self.is_goal:
+            words.append("goal")
+        return " ".join(words)
 
 
 @dataclass(frozen=True)
@@ -110,7 +119,9 @@ class ActionSpec:
 
     def describe(self) -> str:
         """Format the action space for a message."""
-        parts = [f"continuous actions [{self.continuous_size}]"] if self.continuous_size else []
+        parts = []
+        if self.continuous_size:
+            parts.append(f"continuous actions [{self.continuous_size}]")
         if self.branch_sizes:
             parts.append(f"discrete branches {list(self.branch_sizes)}")
         return ", ".join(parts) or "no actions"
@@ -140,7 +151,8 @@ class BehaviorSpec:
     def depends_on_image_order(self) -> bool:
         """Whether any sensor is an uncompressed image of several channels."""
         return any(
-            len(s.shape) == 3 and s.shape[0] > 1 and not s.is_8_bit for s in self.observations
+            len(sensor.shape) == 3 and sensor.shape[0] > 1 and not sensor.is_8_bit
+            for sensor in self.observations
         )
 
     @property
@@ -163,16 +175,16 @@ class BehaviorSpec:
             ProtocolError: A sensor's index differs from its index in `names`.
         """
         current = self.sensor_names
-        has_moved = (
-            name and current.count(name) == names.count(name) == 1 and current[index] != name
-            for index, name in enumerate(names)
-        )
-        if len(current) == len(names) and any(has_moved):
-            raise ProtocolError(
-                f"The sensors of {self.name!r} are {current} in the scene, but {list(names)} in "
-                f"{source}, so their inputs would be swapped. Unity sorts sensors by name: rename "
-                "them so that they sort as before."
-            )
+        if len(current) != len(names):
+            return
+        for index, name in enumerate(names):
+            is_unique_in_both = current.count(name) == 1 and names.count(name) == 1
+            if name and is_unique_in_both and current[index] != name:
+                raise ProtocolError(
+                    f"The sensors of {self.name!r} are {current} in the scene, but {list(names)} "
+                    f"in {source}, so their inputs would be swapped. Unity sorts sensors by name: "
+                    "rename them so that they sort as before."
+                )
 
     def reorders_images_of(self, earlier: "BehaviorSpec") -> bool:
         """Return whether a policy trained under the spec `earlier` now gets reordered pixels.
@@ -192,10 +204,10 @@ class BehaviorSpec:
         pairs = zip_longest(self.observations, other.observations)
         for index, (actual, expected) in enumerate(pairs):
             if actual != expected:
-                has, needs = (s.describe() if s else "absent" for s in (actual, expected))
-                phrases.append(
-                    f"sensor {index} ({(actual or expected).name!r}) is {has}, not {needs}"
-                )
+                name = (actual or expected).name
+                found = actual.describe() if actual else "absent"
+                needed = expected.describe() if expected else "absent"
+                phrases.append(f"sensor {index} ({name!r}) is {found}, not {needed}")
         if self.actions != other.actions:
             phrases.append(f"it has {self.actions.describe()}, not {other.actions.describe()}")
         return phrases

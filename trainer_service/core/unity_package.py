@@ -47,12 +47,12 @@ class UnityPackage:
     @property
     def engine(self) -> InferenceEngine:
         """The engine that comes with the package, or the newest if the version is not known."""
-        return "barracuda" if () < self._version_tuple < (3,) else "sentis"
+        return "barracuda" if self._is_known_to_be_before(3) else "sentis"
 
     @property
     def supports_model_format(self) -> bool:
         """Whether the package accepts version 3 of the model format, as 2.0 and later do."""
-        return not () < self._version_tuple < (2,)
+        return not self._is_known_to_be_before(2)
 
     def reorders_images_of(self, earlier: "UnityPackage") -> bool:
         """Return whether a policy trained with the package `earlier` now gets reordered pixels.
@@ -64,6 +64,12 @@ class UnityPackage:
         )
         return earlier.image_order != self.image_order and not was_upgraded
 
+    def _is_known_to_be_before(self, major: int) -> bool:
+        version = self._version_tuple
+        return len(version) > 0 and version[0] < major
+
     @property
     def _version_tuple(self) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d{1,9}", self.version.partition("-")[0])))
+        """The version's numbers, without a suffix such as `-exp.1`. Empty if it is unknown."""
+        release = self.version.partition("-")[0]
+        return tuple(int(number) for number in re.findall(r"\d{1,9}", release))

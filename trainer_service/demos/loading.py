@@ -1,6 +1,7 @@
 """Loading the files of a `demo_path` into trajectories, validated against a behaviour's spec."""
 
 import logging
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from trainer_service.demos.recording import Recording, in_chunks
 log = logging.getLogger(__name__)
 
 _SUFFIX = ".demo"
-_UNUSABLE = "It holds NaN or infinity, or a value of 1e15 or more."
+_UNUSABLE = "The recording holds NaN or infinity, or a value of 1e15 or more."
 
 
 def read_recordings(demo_path: Path) -> list[Recording]:
@@ -31,7 +32,7 @@ def read_recordings(demo_path: Path) -> list[Recording]:
         raise CorralError(f"Cannot read the demonstration {demo_path}: {error.strerror}.") from None
     recordings = list(map(Recording.read, paths))
     if not any(len(recording.steps) for recording in recordings):
-        raise CorralError(f"{demo_path} holds no steps. Record it again.")
+        raise CorralError(f"{demo_path} holds no steps. Record the demonstration again.")
     return recordings
 
 
@@ -56,23 +57,32 @@ def load_demonstrations(spec: BehaviorSpec, demo_path: Path) -> Trajectories:
             raise CorralError(f"{recording.path} does not fit {spec.name!r}. {error}") from None
 
     rows = table.build()
+    steps = _find_steps(rows, lengths, spec.actions)
+    if len(steps) == 0:
+        raise CorralError(
+            f"{demo_path} does not fit {spec.name!r}. "
+            f"Every step makes choices outside the behavior's {spec.actions.describe()}."
+        )
+    log.info("%s learns from %s steps in %s.", spec.name, f"{len(steps):,}", demo_path)
+    return steps
+
+
+def _find_steps(rows: Fragment, file_lengths: list[int], actions: ActionSpec) -> Trajectories:
+    """Arrange the joined rows of all files as steps, without those whose choices are invalid."""
     is_decision = rows.kind == RowKind.DECISION
-    last_rows = np.cumsum(lengths) - 1
+    last_rows = np.cumsum(file_lengths) - 1
     is_decision[last_rows] = False  # No outcome follows a file's last row.
     decision = np.flatnonzero(is_decision)
     ends_episode = ~is_decision[decision + 1]
     episode = np.cumsum(ends_episode) - ends_episode
 
-    is_in_range = _is_out_of_range(rows.discrete, spec.actions).sum(axis=1) == 0
-    decision, episode = decision[is_in_range[decision]], episode[is_in_range[decision]]
-    if not len(decision):
-        raise CorralError(
-            f"{demo_path} does not fit {spec.name!r}. "
-            f"Every step makes choices outside the behavior's {spec.actions.describe()}."
-        )
-    is_last = ~(is_decision & is_in_range)[decision + 1]  # A dropped step ends a trajectory.
-    log.info("%s learns from %s steps in %s.", spec.name, f"{len(decision):,}", demo_path)
-    return Trajectories(rows, decision, decision + 1, is_last, episode, frozenset())
+    is_in_range = _is_out_of_range(rows.discrete, actions).sum(axis=1) == 0
+    is_kept = is_in_range[decision]
+    decision = decision[is_kept]
+    episode = episode[is_kept]
+    outcome = decision + 1
+    is_last = ~(is_decision & is_in_range)[outcome]  # A dropped step ends a trajectory.
+    return Trajectories(rows, decision, outcome, is_last, episode, open_episodes=frozenset())
 
 
 def _find_files(path: Path) -> list[Path]:
@@ -99,7 +109,8 @@ def _append(table: FragmentBuilder, recording: Recording, spec: BehaviorSpec) ->
     for infos in in_chunks(record.info for record in recording.records()):
         table.append(_without_actions(reader.read(infos), spec))
     rows = table.build()
-    steps = len(rows) - len(recording.is_done) + recording.steps
+    first_row = len(rows) - len(recording.is_done)
+    steps = first_row + recording.steps
     # A heuristic's actions may exceed ±1, but a policy's cannot.
     rows.continuous[steps] = actions.continuous.clip(-1, 1)
     rows.discrete[steps] = actions.discrete
@@ -107,6 +118,7 @@ def _append(table: FragmentBuilder, recording: Recording, spec: BehaviorSpec) ->
 
 
 def _without_actions(entries: AgentSteps, spec: BehaviorSpec) -> Fragment:
+    """Convert records to a fragment whose actions are left as zeros."""
     is_needed = entries.kind != RowKind.TERMINATED  # A terminal observation may be NaN.
     if not all(are_usable(each[is_needed]) for each in entries.observations):
         raise CorralError(_UNUSABLE)
@@ -130,9 +142,14 @@ def _warn_of_out_of_range_actions(path: Path, discrete: Ints, expected: ActionSp
         if is_invalid.any():
             values = " or ".join(map(str, np.unique(discrete[is_invalid, branch])))
             log.warning(
-                "%s: %d of %d steps choose %s in branch %d, which has 0 to %d. They are left out.",
-                *(path, is_invalid.sum(), len(discrete), values),
-                *(branch, expected.branch_sizes[branch] - 1),
+                "%s: %d of %d steps choose %s in branch %d, which has 0 to %d. Those steps are "
+                "left out.",
+                path,
+                is_invalid.sum(),
+                len(discrete),
+                values,
+                branch,
+                expected.branch_sizes[branch] - 1,
             )
 
 
@@ -140,26 +157,31 @@ def _convert_dtype(readings: Array, column: Array) -> Array:
     """Convert between 8-bit and float images, for a sensor whose Compression Type has changed."""
     if readings.dtype == column.dtype:
         return readings
-    return (readings.clip(0, 1) * 255).round() if column.dtype == np.uint8 else readings / 255
+    if column.dtype == np.uint8:
+        as_bytes: Array = (readings.clip(0, 1) * 255).round()
+        return as_bytes
+    return readings / 255
 
 
 def _check_sensors(
     recorded: tuple[ObservationSpec, ...], expected: tuple[ObservationSpec, ...]
 ) -> None:
-    def describe(sensors: tuple[ObservationSpec, ...], index: int) -> str:
-        if index >= len(sensors):
-            return "missing"
-        name = sensors[index].name
-        shape = list(sensors[index].shape)
-        return f"{name!r} {shape}" if name else str(shape)
-
-    differences = [
-        f"Sensor {i} is {describe(recorded, i)} in the recording and {describe(expected, i)} now."
-        for i in range(max(len(recorded), len(expected)))
-        if [s.shape for s in recorded[i : i + 1]] != [s.shape for s in expected[i : i + 1]]
-    ]
+    differences = []
+    for index, (then, now) in enumerate(zip_longest(recorded, expected)):
+        if then is None or now is None or then.shape != now.shape:
+            differences.append(
+                f"Sensor {index} is {_describe_sensor(then)} in the recording and "
+                f"{_describe_sensor(now)} now."
+            )
     if differences:
         raise CorralError(" ".join(differences))
+
+
+def _describe_sensor(sensor: ObservationSpec | None) -> str:
+    if sensor is None:
+        return "missing"
+    shape = list(sensor.shape)
+    return f"{sensor.name!r} {shape}" if sensor.name else str(shape)
 
 
 def _check_actions(recorded: Actions, declared: ActionSpec, expected: ActionSpec) -> None:
@@ -168,8 +190,10 @@ def _check_actions(recorded: Actions, declared: ActionSpec, expected: ActionSpec
     branches = recorded.discrete.shape[1]
     if (continuous, branches) != (expected.continuous_size, expected.branches):
         raise CorralError(
-            f"It has {continuous} continuous action(s) and {branches} discrete branch(es), "
-            f"and the behavior has {expected.describe()}."
+            f"The recording has {continuous} continuous action(s) and {branches} discrete "
+            f"branch(es), and the behavior has {expected.describe()}."
         )
     if declared.branch_sizes != expected.branch_sizes[: declared.branches]:
-        raise CorralError(f"It has {declared.describe()}, and the behavior {expected.describe()}.")
+        raise CorralError(
+            f"The recording has {declared.describe()}, and the behavior has {expected.describe()}."
+        )

@@ -37,7 +37,7 @@ class Recording:
         header: The totals that Unity wrote when it closed the file.
         behavior: The Behavior Name, without a team.
         actions: The actions declared in Behavior Parameters. An actuator component records more.
-        is_done: [R] Whether each complete record ends an episode. A truncated one is dropped.
+        is_done: [R] Whether each complete record ends an episode. A cut-off record is dropped.
         has_last_action: Whether the last of those records holds an action.
     """
 
@@ -66,7 +66,7 @@ class Recording:
         if brain.legacy_stacked_vectors and not is_done:
             raise CorralError(
                 f"{path} has the layout of ML-Agents 0.11 and older (2019), which ML-Agents itself "
-                "stopped reading in 0.12. Record it again."
+                "stopped reading in 0.12. Record the demonstration again."
             )
         if len(is_done) < header.records and has_legacy_actions:
             # Only the last record of a complete file shows whether the file was converted from the
@@ -85,7 +85,8 @@ class Recording:
         """Parse the complete records again, one at a time."""
         with _open(self.path) as (_, _, records):
             for _ in self.is_done:
-                if (record := next(records, None)) is None:
+                record = next(records, None)
+                if record is None:
                     raise CorralError(f"{self.path} has changed while it was being read.")
                 yield record
 
@@ -122,15 +123,19 @@ class Recording:
         """
         # A record holds the action that led to its observation. In files converted from the 2019
         # layout it holds the action that followed, so their last record has no action.
+        offset = 1 if self.has_last_action else 0
         is_wanted = np.zeros_like(self.is_done)
-        is_wanted[self.steps + self.has_last_action] = True
-        rows = (self._action(record.action) for record in compress(self.records(), is_wanted))
+        is_wanted[self.steps + offset] = True
+        actions = (self._action(record.action) for record in compress(self.records(), is_wanted))
+        continuous = []
+        discrete = []
         try:
-            chunks = [list(map(np.stack, zip(*chunk, strict=True))) for chunk in in_chunks(rows)]
-            continuous, discrete = map(np.concatenate, zip(*chunks, strict=True))
+            for chunk in in_chunks(actions):
+                continuous.append(np.stack([values for values, _ in chunk]))
+                discrete.append(np.stack([choices for _, choices in chunk]))
+            return Actions(np.concatenate(continuous), np.concatenate(discrete))
         except ValueError:
-            raise CorralError("Its records have actions of different sizes.") from None
-        return Actions(continuous, discrete)
+            raise CorralError("The recording has actions of different sizes.") from None
 
     def _action(self, action: pb.AgentAction) -> tuple[Floats, Ints]:
         continuous = _floats(action.continuous)
@@ -143,7 +148,7 @@ class Recording:
 
 
 def in_chunks(items: Iterable[_Item]) -> Iterator[list[_Item]]:
-    """Group something of each record, to decode many at once but never to hold all."""
+    """Group items into lists, so that many records are decoded at once but never all of them."""
     remaining = iter(items)
     while chunk := list(islice(remaining, _RECORDS_PER_CHUNK)):
         yield chunk
@@ -151,11 +156,13 @@ def in_chunks(items: Iterable[_Item]) -> Iterator[list[_Item]]:
 
 @contextmanager
 def _open(path: Path) -> Iterator[tuple[pb.DemoHeader, pb.Brain, Iterator[pb.DemoRecord]]]:
+    """Read a file's header and behaviour, and give an iterator over its complete records."""
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise CorralError(f"{path} is larger than 2 GiB. Record several shorter ones.")
+            raise CorralError(f"{path} is larger than 2 GiB. Record several shorter files.")
         with path.open("rb") as file:
-            if (start := file.read(_HEADER_BYTES)).startswith(_GIT_LFS_POINTER):
+            start = file.read(_HEADER_BYTES)
+            if start.startswith(_GIT_LFS_POINTER):
                 raise CorralError(f"{path} only points to a file in Git LFS. Run `git lfs pull`.")
             header = _read_message(pb.DemoHeader, io.BytesIO(start))
             if start and (header is None or header.api_version not in (0, 1)):
@@ -170,7 +177,9 @@ def _open(path: Path) -> Iterator[tuple[pb.DemoHeader, pb.Brain, Iterator[pb.Dem
 
 
 def _read_records(file: BinaryIO) -> Iterator[pb.DemoRecord]:
-    while (record := _read_message(pb.DemoRecord, file)) is not None and record.info.observations:
+    while (record := _read_message(pb.DemoRecord, file)) is not None:
+        if not record.info.observations:
+            return
         yield record
 
 

@@ -12,7 +12,12 @@ import numpy as np
 from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.specs import CONTINUOUS_RAW_LIMIT, BehaviorSpec, ObservationSpec
-from trainer_service.core.stats.run_stats import ActionStats, BranchStats, SensorStats
+from trainer_service.core.stats.run_stats import (
+    MAX_TABLE_ROWS,
+    ActionStats,
+    BranchStats,
+    SensorStats,
+)
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.moments import MEMORY_STEPS, Moments
 
@@ -20,7 +25,6 @@ _SAMPLED_STEPS = 256  # of each update
 _SAMPLED_VALUES = 1 << 15  # of each sensor in each update
 _BYTES_PER_PASS = 8 << 20
 _SATURATED = 0.99  # A continuous action of this size counts as being at its limit.
-MAX_TABLE_ROWS = 256  # continuous actions, branches, and choices of a branch
 _STACKED = re.compile(r"StackingSensor_size([1-9]\d{0,3})_")
 
 

@@ -57,7 +57,8 @@ class AgentReader:
         """
         scalars = np.fromiter(map(_get_scalars, infos), _SCALAR_DTYPE, len(infos))
         kind = np.zeros(len(infos), np.uint8)  # RowKind.DECISION
-        if (done := scalars["done"]).any():
+        done = scalars["done"]
+        if done.any():
             is_truncated = scalars["max_step_reached"][done]
             kind[done] = np.where(is_truncated, RowKind.TRUNCATED, RowKind.TERMINATED)
         return AgentSteps(
@@ -86,7 +87,8 @@ class AgentReader:
 
     def _action_mask(self, infos: Sequence[pb.AgentInfo]) -> Bools:
         """Turn Unity's "forbidden" into "allowed". A mask of the wrong length forbids nothing."""
-        if (size := self.spec.actions.choices) == 0:
+        size = self.spec.actions.choices
+        if size == 0:
             return np.empty((len(infos), 0), bool)
         masks = (info.forbidden_actions for info in infos)
         forbidden = b"".join(mask if len(mask) == size else bytes(size) for mask in masks)

@@ -1,4 +1,4 @@
-"""Conversion between `core.run_stats` and `control.proto`, which have the same field names."""
+"""Conversion between `run_stats.py` and `control.proto`, which have the same field names."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -18,9 +18,12 @@ _WORKER_STATS = TypeAdapter(WorkerStats)
 def encode_stats(stats: RunStats) -> pb.GetStatsResponse:
     fields = _RUN_STATS.dump_python(stats)
     # protobuf 5 takes a dict for any message but a map's value.
-    fields["behaviors"] = {name: pb.BehaviorStats(**b) for name, b in fields["behaviors"].items()}
-    lessons = fields["current_lessons"].items()
-    fields["current_lessons"] = {name: pb.LessonStats(**lesson) for name, lesson in lessons}
+    fields["behaviors"] = {
+        name: pb.BehaviorStats(**behavior) for name, behavior in fields["behaviors"].items()
+    }
+    fields["current_lessons"] = {
+        name: pb.LessonStats(**lesson) for name, lesson in fields["current_lessons"].items()
+    }
     return pb.GetStatsResponse(**fields)
 
 

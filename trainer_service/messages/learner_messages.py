@@ -26,21 +26,12 @@ def encode_response(message: LearnerMessage) -> pb.RolloutResponse:
     )
     if message.paused is not None:
         response.paused = message.paused
-    if welcome := message.welcome:
-        engine = pb.Engine(**welcome.engine._asdict())
-        response.welcome.CopyFrom(
-            pb.Welcome(
-                seeds=welcome.seeds, engine=engine, lockstep=welcome.lockstep, run_id=welcome.run_id
-            )
-        )
-    if lineup := message.lineup:
-        opponents = {name: pb.Opponents(**o._asdict()) for name, o in lineup.opponents.items()}
-        response.lineup.CopyFrom(pb.Lineup(learning_team=lineup.learning_team, opponents=opponents))
-    if lesson := message.lesson:
-        parameters = {key: pb.Sampler(**s._asdict()) for key, s in lesson.parameters.items()}
-        response.lesson.CopyFrom(
-            pb.Lesson(serial=lesson.serial, parameters=parameters, reset_serial=lesson.reset_serial)
-        )
+    if message.welcome:
+        response.welcome.CopyFrom(_encode_welcome(message.welcome))
+    if message.lineup:
+        response.lineup.CopyFrom(_encode_lineup(message.lineup))
+    if message.lesson:
+        response.lesson.CopyFrom(_encode_lesson(message.lesson))
     return response
 
 
@@ -62,7 +53,7 @@ def _encode_assignment(assignment: Assignment) -> pb.Assignment:
     graph = assignment.acting_graph
     return pb.Assignment(
         network_json=assignment.network_json,
-        acting_graph=graph and pb.ActingGraph(model=graph.model, weight_names=graph.weight_names),
+        acting_graph=pb.ActingGraph(**graph._asdict()) if graph else None,
         memory_size=assignment.memory_size,
         training=assignment.training,
         window_steps=assignment.window_steps,
@@ -82,6 +73,15 @@ def _decode_assignment(assignment: pb.Assignment) -> Assignment:
     )
 
 
+def _encode_welcome(welcome: Welcome) -> pb.Welcome:
+    return pb.Welcome(
+        seeds=welcome.seeds,
+        engine=pb.Engine(**welcome.engine._asdict()),
+        lockstep=welcome.lockstep,
+        run_id=welcome.run_id,
+    )
+
+
 def _decode_welcome(welcome: pb.Welcome) -> Welcome:
     engine = Engine(*(getattr(welcome.engine, name) for name in Engine._fields))
     order = decode_image_order(welcome.engine.uncompressed_image_order)
@@ -89,14 +89,27 @@ def _decode_welcome(welcome: pb.Welcome) -> Welcome:
     return Welcome(tuple(welcome.seeds), engine, welcome.lockstep, welcome.run_id)
 
 
+def _encode_lesson(lesson: Lesson) -> pb.Lesson:
+    parameters = {name: pb.Sampler(**each._asdict()) for name, each in lesson.parameters.items()}
+    return pb.Lesson(serial=lesson.serial, parameters=parameters, reset_serial=lesson.reset_serial)
+
+
 def _decode_lesson(lesson: pb.Lesson) -> Lesson:
-    parameters = {k: Sampler(s.kind, tuple(s.values), s.seed) for k, s in lesson.parameters.items()}
+    parameters = {
+        name: Sampler(sampler.kind, tuple(sampler.values), sampler.seed)
+        for name, sampler in lesson.parameters.items()
+    }
     return Lesson(lesson.serial, parameters, lesson.reset_serial)
 
 
+def _encode_lineup(lineup: Lineup) -> pb.Lineup:
+    opponents = {name: pb.Opponents(**each._asdict()) for name, each in lineup.opponents.items()}
+    return pb.Lineup(learning_team=lineup.learning_team, opponents=opponents)
+
+
 def _decode_lineup(lineup: pb.Lineup) -> Lineup:
-    opponents = lineup.opponents.items()
-    return Lineup(
-        lineup.learning_team,
-        {name: Opponents(dict(each.by_player), dict(each.weights)) for name, each in opponents},
-    )
+    opponents = {
+        name: Opponents(dict(each.by_player), dict(each.weights))
+        for name, each in lineup.opponents.items()
+    }
+    return Lineup(lineup.learning_team, opponents)

@@ -17,7 +17,10 @@ from trainer_service.core.unity_package import UnityPackage
 from trainer_service.messages.generated import exchange_pb2 as pb
 
 PNG = 1  # the compression type
-PLAIN, _SPATIAL, VARIABLE_SIZE = 1, 2, 4  # the flags of a dimension property; 0 is unspecified
+# The flags of a dimension property. A property of 0 is unspecified.
+PLAIN = 1
+_SPATIAL = 2
+VARIABLE_SIZE = 4
 CHANNELS_FIRST = [PLAIN, _SPATIAL, _SPATIAL]
 _CHANNELS_LAST = [_SPATIAL, _SPATIAL, PLAIN]
 _CAMERA_NAME = re.compile("(?!.*-OneHot).*(cam|render|visual)", re.IGNORECASE)
@@ -50,9 +53,9 @@ class SensorReader:
         shape = tuple(first.shape)
         properties = list(first.dimension_properties)
         is_png = first.compression == PNG
-        is_channels_first = package.has_channels_first and properties != _CHANNELS_LAST
-        if len(shape) == 3 and not (is_channels_first or properties == CHANNELS_FIRST):
-            shape = (shape[2], shape[0], shape[1])
+        if len(shape) == 3 and not _is_channels_first(properties, package):
+            height, width, channels = shape
+            shape = (channels, height, width)
         is_table = not is_png and _is_table(len(shape), properties)
         self.spec = ObservationSpec(first.name, shape, first.is_goal, is_png, is_table)
         self._is_interleaved = len(shape) == 3 and package.image_order == "hwc"
@@ -69,11 +72,7 @@ class SensorReader:
             CorralError: An observation is damaged, or does not match the spec.
         """
         if self.spec.is_8_bit:
-            images = np.empty((len(readings), *self.spec.shape), np.uint8)
-            is_large = math.prod(self.spec.shape[1:]) >= _MIN_PIXELS_FOR_THREADS
-            map_images = _decoder_pool().map if is_large and len(readings) > 1 else map
-            list(map_images(self._decode_image, [r.compressed for r in readings], images))
-            return images
+            return self._read_images(readings)
 
         packed = [reading.floats.packed for reading in readings]
         if wrong_sizes := set(map(len, packed)) - {self.spec.nbytes}:
@@ -83,6 +82,18 @@ class SensorReader:
             channels, height, width = self.spec.shape
             return floats.reshape(-1, height, width, channels).transpose(0, 3, 1, 2).copy()
         return floats.reshape(len(readings), *self.spec.shape)
+
+    def _read_images(self, readings: Sequence[pb.Observation]) -> Array:
+        images = np.empty((len(readings), *self.spec.shape), np.uint8)
+        files = [reading.compressed for reading in readings]
+        is_large = math.prod(self.spec.shape[1:]) >= _MIN_PIXELS_FOR_THREADS
+        if is_large and len(readings) > 1:
+            # Reading the results waits for the threads, and raises their errors.
+            list(_decoder_pool().map(self._decode_image, files, images))
+        else:
+            for compressed, image in zip(files, images, strict=True):
+                self._decode_image(compressed, image)
+        return images
 
     def _find_source_planes(self, mapping: Sequence[int]) -> list[list[int]]:
         """List, for each channel, the planes of the PNG files that are averaged into it."""
@@ -99,13 +110,16 @@ class SensorReader:
 
     def _decode_image(self, compressed: bytes, image: Array) -> None:
         """Fill `image` from concatenated PNG files, each of which has three planes."""
-        needed = max(map(max, self._source_planes)) // _RGB + 1
+        last_plane = max(map(max, self._source_planes))
+        needed = last_plane // _RGB + 1
         files = compressed.split(_PNG_SIGNATURE)[1:]
         planes = [plane for file in files[:needed] for plane in self._decode_png(file)]
-        if missing := needed * _RGB - len(planes):
+        missing = needed * _RGB - len(planes)
+        if missing:
             # A stack starts with its empty slots. Up to package 4.0.3 each is one black file,
             # however many files a full slot has.
-            if not (self._may_be_stacked and planes) or np.any(planes[:_RGB]):
+            starts_with_black_file = bool(planes) and not np.any(planes[:_RGB])
+            if not (self._may_be_stacked and starts_with_black_file):
                 raise self._mismatch(f"{len(files)} PNG file(s) instead of {needed}", _SAME_SENSORS)
             planes = [planes[0]] * missing + planes
         for channel, (red, *others) in zip(image, self._source_planes, strict=True):
@@ -115,6 +129,7 @@ class SensorReader:
                 channel[:] = planes[red]
 
     def _detect_camera(self, green_and_blue: Sequence[Array]) -> bool:
+        """Whether the sensor is a camera, which is certain once it has used green or blue."""
         if not self._is_camera and np.any(green_and_blue):
             self._is_camera = True
         return self._is_camera
@@ -138,8 +153,16 @@ class SensorReader:
         )
 
 
+def _is_channels_first(properties: list[int], package: UnityPackage) -> bool:
+    if properties == CHANNELS_FIRST:
+        return True
+    return package.has_channels_first and properties != _CHANNELS_LAST
+
+
 def _is_table(rank: int, properties: Sequence[int]) -> bool:
+    """Whether a sensor of two or three dimensions is neither a buffer nor an image."""
     if rank == 2:
-        return not (properties and properties[0] & VARIABLE_SIZE)
+        is_buffer = bool(properties) and bool(properties[0] & VARIABLE_SIZE)
+        return not is_buffer
     # Packages before 1.8 specify no properties, even for a camera.
     return rank == 3 and any(properties) and not any(each & _SPATIAL for each in properties)

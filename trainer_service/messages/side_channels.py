@@ -11,7 +11,7 @@ from uuid import UUID
 from trainer_service.core.errors import ProtocolError
 from trainer_service.core.protocol import Aggregation, Engine, PlayerStat, Sampler
 
-# In .NET's byte order.
+# The channels' ids, in .NET's byte order.
 _ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
 _PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
 _STATS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le
@@ -36,7 +36,8 @@ def encode_engine(engine: Engine) -> bytes:
 
 def encode_parameters(parameters: Mapping[str, Sampler]) -> bytes:
     """Frame environment parameters, whose names must be ASCII."""
-    return frame(_PARAMETERS, (_pack_text(key) + _pack_sampler(s) for key, s in parameters.items()))
+    payloads = (_pack_text(name) + _pack_sampler(sampler) for name, sampler in parameters.items())
+    return frame(_PARAMETERS, payloads)
 
 
 def decode_parameters(data: bytes) -> dict[str, Sampler]:
@@ -51,6 +52,7 @@ def decode_parameters(data: bytes) -> dict[str, Sampler]:
         if not 0 <= number < len(_SAMPLER_KINDS):
             raise ProtocolError(f"The parameter {key!r} has the unknown sampler {number}.")
         kind = _SAMPLER_KINDS[int(number)]
+        # The values follow three integers, or four if the payload also gives their count.
         numbers = body[16:] if kind == "multirangeuniform" else body[12:]
         parameters[key] = Sampler(kind, _unpack(f"<{len(numbers) // 4}f", numbers), int(seed))
     return parameters

@@ -59,12 +59,13 @@ class UnityCodec:
             CorralError: The player uses another major version of the protocol.
         """
         intro = request.output.introduction
-        major, minor, *_ = (*intro.communication_version.split("."), "")
-        if major != COMMUNICATION_VERSION.split(".")[0]:
+        major, _, rest = intro.communication_version.partition(".")
+        minor = rest.partition(".")[0]
+        if major != COMMUNICATION_VERSION.partition(".")[0]:
             raise CorralError(
                 f"The player speaks version {intro.communication_version!r} of the ML-Agents "
                 f"protocol, and corral speaks {COMMUNICATION_VERSION}. "
-                "Build it with com.unity.ml-agents 2.0 or newer."
+                "Build the player with com.unity.ml-agents 2.0 or newer."
             )
         self._reads_legacy_actions = minor in ("0", "1", "2")
         self._package = UnityPackage(intro.package_version, engine.uncompressed_image_order)
@@ -92,10 +93,12 @@ class UnityCodec:
         size = 0
         # Sorted, because the order of a protobuf map changes from run to run.
         for key, agents in sorted(request.output.step.agents.items()):
-            if not (infos := agents.infos[:]):
+            infos = agents.infos[:]
+            if not infos:
                 continue
             brain, reader = self._brains.get(key) or self._register_brain(key, infos[0])
-            if (size := size + len(infos) * reader.row_bytes) > MAX_DECODED_BYTES:
+            size += len(infos) * reader.row_bytes
+            if size > MAX_DECODED_BYTES:
                 raise ProtocolError(
                     f"One message holds over {MAX_DECODED_BYTES >> 20} MiB of observations."
                 )
@@ -131,12 +134,13 @@ class UnityCodec:
 
     def _register_brain(self, key: str, first: pb.AgentInfo) -> tuple[Brain, AgentReader]:
         if key not in self._actions:
-            raise ProtocolError(f"The player sent agents of {key!r} without describing it.")
+            raise ProtocolError(f"The player sent agents of {key!r} without describing them.")
         name, _, team = key.partition("?team=")
         try:
             brain = Brain(name, int(np.int32(int(team or 0))))
         except (ValueError, OverflowError):
             raise ProtocolError(f"The team of {key!r} is not a 32-bit number.") from None
         self._keys[brain] = key
-        self._brains[key] = brain, AgentReader(name, self._actions[key], first, self._package)
-        return self._brains[key]
+        reader = AgentReader(name, self._actions[key], first, self._package)
+        self._brains[key] = (brain, reader)
+        return brain, reader

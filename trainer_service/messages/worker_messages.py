@@ -34,7 +34,9 @@ from trainer_service.messages.specs import decode_spec, encode_spec
 MAX_PLAYERS = 4096
 _MAX_NAME = 255
 _MAX_TEXT = 1 << 15
-_MAX_COUNT, _MAX_RETURN = 1 << 48, 1e30  # Sums of many must still fit their fields.
+# These limits leave room for sums of many counts and returns to fit their fields.
+_MAX_COUNT = 1 << 48
+_MAX_RETURN = 1e30
 
 
 def encode_request(body: Hello | Report) -> pb.RolloutRequest:
@@ -45,8 +47,8 @@ def encode_request(body: Hello | Report) -> pb.RolloutRequest:
             behaviors=map(encode_spec, body.behaviors),
             stats=(pb.PlayerStat(**stat._asdict()) for stat in body.stats),
             notices=(pb.Notice(**notice._asdict()) for notice in body.notices),
-            farewell=body.farewell and pb.Farewell(error=body.farewell.error),
-            pulse=body.pulse and _encode_pulse(body.pulse),
+            farewell=pb.Farewell(error=body.farewell.error) if body.farewell else None,
+            pulse=_encode_pulse(body.pulse) if body.pulse else None,
             wants_checkpoint=body.wants_checkpoint,
             brains=(brain._asdict() for brain in body.brains),
             stats_lesson=body.stats_lesson,
@@ -54,25 +56,31 @@ def encode_request(body: Hello | Report) -> pb.RolloutRequest:
         )
     )
     for delivery in body.deliveries:
-        # Filled in place, because protobuf copies a message that is passed to a constructor.
-        message = request.report.deliveries.add(
-            behavior=delivery.behavior,
-            decisions=delivery.decisions,
-            episodes=(pb.Episode(**episode._asdict()) for episode in delivery.episodes),
-            invalid_decisions=delivery.invalid_decisions,
-            opponent_decisions=delivery.opponent_decisions,
-            games=(
-                pb.Game(result=result, opponents=(share._asdict() for share in shares))
-                for result, shares in delivery.games
-            ),
-        )
-        for player, counts in delivery.episode_counts.items():
-            message.episode_counts[player].CopyFrom(pb.EpisodeCounts(**counts._asdict()))
-        if delivery.fragment is not None:
-            message.fragment.rows, message.fragment.memory_size = delivery.fragment.memory.shape
-            for name, column in delivery.fragment.columns().items():
-                message.fragment.columns[name] = column.tobytes()
+        _add_delivery(request.report, delivery)
     return request
+
+
+def _add_delivery(report: pb.Report, delivery: Delivery) -> None:
+    """Fill a delivery in place, because protobuf copies a message that a constructor is given."""
+    message = report.deliveries.add(
+        behavior=delivery.behavior,
+        decisions=delivery.decisions,
+        episodes=(pb.Episode(**episode._asdict()) for episode in delivery.episodes),
+        invalid_decisions=delivery.invalid_decisions,
+        opponent_decisions=delivery.opponent_decisions,
+        games=(
+            pb.Game(result=result, opponents=(share._asdict() for share in shares))
+            for result, shares in delivery.games
+        ),
+    )
+    for player, counts in delivery.episode_counts.items():
+        message.episode_counts[player].CopyFrom(pb.EpisodeCounts(**counts._asdict()))
+    if delivery.fragment is not None:
+        rows, memory_size = delivery.fragment.memory.shape
+        message.fragment.rows = rows
+        message.fragment.memory_size = memory_size
+        for name, column in delivery.fragment.columns().items():
+            message.fragment.columns[name] = column.tobytes()
 
 
 class RequestDecoder:
@@ -147,7 +155,10 @@ def _decode_delivery(delivery: pb.Delivery, specs: Mapping[str, BehaviorSpec]) -
             raise ProtocolError("A delivery's count of decisions differs from its fragment's.")
     opponents = delivery.opponent_decisions
     _check_counts((delivery.decisions, delivery.invalid_decisions, *opponents.values()))
-    counts = {n: EpisodeCounts(each.begun, each.cut) for n, each in delivery.episode_counts.items()}
+    counts = {
+        player: EpisodeCounts(each.begun, each.cut)
+        for player, each in delivery.episode_counts.items()
+    }
     if len(counts) > MAX_PLAYERS:
         raise ProtocolError(f"A worker may host up to {MAX_PLAYERS:,} players.")
     return Delivery(
@@ -163,7 +174,8 @@ def _decode_delivery(delivery: pb.Delivery, specs: Mapping[str, BehaviorSpec]) -
 
 
 def _decode_episode(episode: pb.Episode) -> Episode:
-    if not abs(episode.reward) + abs(episode.group_reward) < _MAX_RETURN:
+    is_usable = abs(episode.reward) + abs(episode.group_reward) < _MAX_RETURN  # False for NaN.
+    if not is_usable:
         raise ProtocolError("An episode's reward is not a usable number.")
     group_reward = episode.group_reward if episode.HasField("group_reward") else None
     number = episode.number if episode.HasField("number") else None
@@ -202,7 +214,8 @@ def _decode_fragment(fragment: pb.Fragment, spec: BehaviorSpec) -> Fragment:
                 f"The column {name} has {len(data)} bytes, which does not fit the shape {shape}."
             )
         columns[name] = np.frombuffer(data, column.dtype).reshape(shape)
-    check_fragment(decoded := Fragment.from_columns(columns), spec)
+    decoded = Fragment.from_columns(columns)
+    check_fragment(decoded, spec)
     return decoded
 
 
@@ -221,7 +234,7 @@ def _encode_pulse(pulse: Pulse) -> pb.Pulse:
 def _decode_pulse(pulse: pb.Pulse) -> Pulse:
     seconds = pulse.environment_s, pulse.inference_s, pulse.waiting_s
     if not math.isfinite(sum(seconds) + sum(p.silent_s for p in pulse.players)):
-        raise ProtocolError("A pulse's times must be finite.")
+        raise ProtocolError("The times in a worker's heartbeat must be finite.")
     players = (
         PlayerPulse(p.number, p.connected, p.steps, p.restarts, p.silent_s) for p in pulse.players
     )

@@ -25,7 +25,8 @@ class Address(NamedTuple):
         """
         host, _, port = text.strip().rpartition(":")
         is_port = port.isdecimal() and len(port) <= 5 and int(port) <= 65535
-        if not (host and host.isprintable() and is_port) or "/" in host:
+        is_host = host != "" and host.isprintable() and "/" not in host
+        if not is_host or not is_port:
             raise CorralError(f"{text!r} is not an address like 127.0.0.1:7600.")
         return cls(host, int(port))
 

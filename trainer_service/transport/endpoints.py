@@ -62,9 +62,13 @@ class LearnerEndpoint:
 
     @property
     def metadata(self) -> Metadata:
-        """The gRPC metadata for a listener that is trusted. `proof.call_metadata` decides that."""
-        items = {AUTHORIZATION: self.token and f"Bearer {self.token}", LEARNER_ID: self.learner_id}
-        return tuple((key, value) for key, value in items.items() if value)
+        """The gRPC metadata with the plain token. `proof.call_metadata` decides its use."""
+        items = []
+        if self.token:
+            items.append((AUTHORIZATION, f"Bearer {self.token}"))
+        if self.learner_id:
+            items.append((LEARNER_ID, self.learner_id))
+        return tuple(items)
 
 
 class AddressUnavailableError(CorralError):
@@ -81,10 +85,11 @@ def new_server(
         keepalive: Ping clients, and drop those that do not answer.
     """
     # With gRPC's default, two runs would silently share a port.
-    options: Sequence[tuple[str, int]] = (("grpc.so_reuseport", 0), *_SHARED_OPTIONS)
+    options: list[tuple[str, int]] = [("grpc.so_reuseport", 0), *_SHARED_OPTIONS]
     if keepalive:
-        options = (*options, *_KEEPALIVE_OPTIONS)
-    return grpc.server(ThreadPoolExecutor(threads, "grpc"), None, list(interceptors), options)
+        options += _KEEPALIVE_OPTIONS
+    pool = ThreadPoolExecutor(threads, "grpc")
+    return grpc.server(pool, interceptors=list(interceptors), options=options)
 
 
 def bind(server: grpc.Server, address: Address, identity: TlsIdentity | None = None) -> Address:
@@ -133,7 +138,7 @@ def check_handshake(identity: TlsIdentity) -> None:
     """Connect once to a loopback server with this identity, as the run's own workers will.
 
     Raises:
-        CorralError: gRPC does not take the certificate, which it would otherwise retry in silence.
+        CorralError: gRPC rejects the certificate. Workers would otherwise retry in silence.
     """
     server = new_server(1, keepalive=False)
     try:
@@ -143,7 +148,7 @@ def check_handshake(identity: TlsIdentity) -> None:
         with open_channel(endpoint, keepalive=False) as channel:
             empty_call(channel, "/corral/Handshake", _HANDSHAKE_TIMEOUT_S)
     except AddressUnavailableError:
-        reason = "gRPC cannot load it."
+        reason = "gRPC cannot load the certificate."
     except grpc.RpcError as error:
         if error.code() == grpc.StatusCode.UNIMPLEMENTED:
             return
@@ -151,8 +156,8 @@ def check_handshake(identity: TlsIdentity) -> None:
     finally:
         server.stop(None)
     raise CorralError(
-        "No client can connect with the --tls-cert. It must be valid today, and have a key of RSA, "
-        f"P-256 or P-384. {reason}"
+        "No client can connect with the --tls-cert. The certificate must be valid today, and have "
+        f"a key of RSA, P-256 or P-384. {reason}"
     )
 
 
@@ -165,7 +170,8 @@ def empty_call(
 
 
 def error_details(error: grpc.RpcError) -> str:
-    return " ".join(str(error.details()).split())  # On Windows they have line breaks.
+    """Return an error's details on one line. On Windows they have line breaks."""
+    return " ".join(str(error.details()).split())
 
 
 def exchange_stub(

@@ -29,7 +29,7 @@ _AUTHENTICATE = "/corral.v1.Control/Authenticate"
 
 
 class NoProofError(CorralError):
-    """What listens at the address is not the learner, or not at its own address."""
+    """The program at the address is not the learner, or only forwards calls to the learner."""
 
 
 class WrongTokenError(CorralError):
@@ -37,7 +37,7 @@ class WrongTokenError(CorralError):
 
 
 class Prover:
-    """The learner's side.
+    """The learner's side of the proof: it answers challenges and unmasks tokens.
 
     Attributes:
         address: The bound address, which must be set before the server starts.
@@ -59,7 +59,7 @@ class Prover:
             return authorization
         try:
             return f"Bearer {_mask(bytes.fromhex(masked), self._key, self._process).decode()}"
-        except ValueError:  # It was masked for an earlier process.
+        except ValueError:  # The token was masked for an earlier process.
             return ""
 
 
@@ -67,8 +67,8 @@ def call_metadata(channel: grpc.Channel, learner: LearnerEndpoint, timeout_s: fl
     """Return the metadata for one call, after any proof that the endpoint asks for.
 
     Raises:
-        grpc.RpcError: Nothing answers, or the learner is that of another folder.
-        NoProofError: The listener has shown nothing, or has passed the challenge on.
+        grpc.RpcError: Nothing answers, or the learner belongs to another run folder.
+        NoProofError: The listener has given no proof, or has passed the challenge on.
         WrongTokenError: The listener has another token.
     """
     if not (learner.asks_for_proof and learner.token):
@@ -77,10 +77,13 @@ def call_metadata(channel: grpc.Channel, learner: LearnerEndpoint, timeout_s: fl
     challenge = secrets.token_hex(16)
     key = proof_key(learner.token)
     answer = _send_challenge(channel, (*public, (CHALLENGE, challenge)), timeout_s)
-    proof, process, address = (answer.get(name, "") for name in (_PROOF, _PROCESS, _ADDRESS))
+    proof = answer.get(_PROOF, "")
+    process = answer.get(_PROCESS, "")
+    address = answer.get(_ADDRESS, "")
     if not proof:
         raise _no_proof(learner.address)
-    if not hmac.compare_digest(proof.encode(), _sign(key, challenge, process, address).encode()):
+    expected = _sign(key, challenge, process, address)
+    if not hmac.compare_digest(proof.encode(), expected.encode()):
         raise WrongTokenError(f"The run at {learner.address} refuses this token.")
     if not _reaches(learner.address, Address.parse(address)):
         raise NoProofError(
@@ -92,7 +95,9 @@ def call_metadata(channel: grpc.Channel, learner: LearnerEndpoint, timeout_s: fl
 
 
 def expect_refusal(channel: grpc.Channel, learner: LearnerEndpoint, timeout_s: float) -> None:
-    """Keep a listener from avoiding the proof by asking for no token, as a learner always does.
+    """Check that the listener refuses a caller without a token, as a real learner always does.
+
+    A listener could otherwise avoid the proof by asking for no token.
 
     Raises:
         grpc.RpcError: The learner's refusal, which names its token.
@@ -106,7 +111,7 @@ def expect_refusal(channel: grpc.Channel, learner: LearnerEndpoint, timeout_s: f
 def _no_proof(address: Address) -> NoProofError:
     return NoProofError(
         f"The program at {address} does not prove that it knows the token, so it is sent nothing. "
-        "It is no corral run, or one of an earlier release."
+        "That program is not a corral run, or is a run of an earlier release."
     )
 
 
@@ -131,6 +136,6 @@ def _sign(key: str, *parts: str) -> str:
 
 
 def _mask(data: bytes, key: str, process: str) -> bytes:
-    """Masking twice gives the data back."""
+    """XOR data with a stream derived from the key and the process. Masking twice undoes it."""
     mask = hashlib.shake_256(f"{key} {process}".encode()).digest(len(data))
     return bytes(a ^ b for a, b in zip(data, mask, strict=True))

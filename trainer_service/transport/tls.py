@@ -134,7 +134,8 @@ class TlsIdentity:
     def context(self) -> ssl.SSLContext:
         """An SSL context for Python's servers. `ssl` loads a key only from a file."""
         with tempfile.TemporaryDirectory() as private_folder:
-            (file := Path(private_folder, "identity.pem")).write_text(self.chain + self.key)
+            file = Path(private_folder, "identity.pem")
+            file.write_text(self.chain + self.key)
             return _server_context(file, file)
 
     @property
@@ -173,10 +174,12 @@ def _authority_key(token: str) -> "EllipticCurvePrivateKey":
 
 
 def _issue(name: str, public: "EllipticCurvePublicKey", signer: "EllipticCurvePrivateKey") -> str:
+    """Sign a certificate, for a learner or for the authority itself, and return it in PEM."""
     from cryptography import x509
     from cryptography.hazmat.primitives.hashes import SHA256
 
-    subject, issuer = (x509.Name.from_rfc4514_string(f"CN={n}") for n in (name, _AUTHORITY_NAME))
+    subject = x509.Name.from_rfc4514_string(f"CN={name}")
+    issuer = x509.Name.from_rfc4514_string(f"CN={_AUTHORITY_NAME}")
     is_authority = name == _AUTHORITY_NAME
     builder = (
         x509.CertificateBuilder(

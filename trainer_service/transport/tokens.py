@@ -30,7 +30,8 @@ def new_token() -> str:
 
 def public_token_name(token: str) -> str:
     """Return the public part of a token, which is empty unless `new_token` made the token."""
-    return match[1] if (match := _GENERATED.fullmatch(token)) else ""
+    match = _GENERATED.fullmatch(token)
+    return match[1] if match else ""
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,8 @@ class TokenVerifier:
         digests: The SHA-256 of each accepted token.
         token_name: The public name of the first token.
         allows_anonymous_stats: Whether statistics may be read without a token.
-        proof_key: For the first token. Whoever has it can pose as the learner, so a verifier that
-            is sent elsewhere has none if it can do without.
+        proof_key: The first token's key for `proof.py`. Whoever has the key can pose as the
+            learner, so it is left out of a verifier that is sent elsewhere and does not need it.
     """
 
     digests: tuple[str, ...]
@@ -66,7 +67,7 @@ class TokenVerifier:
 
 
 def proof_key(token: str) -> str:
-    """Derive the key of `proof`, which the token's hash does not give away."""
+    """Derive the key that `proof.py` uses. The token's hash does not reveal this key."""
     return hmac.new(token.encode(), b"corral proof", hashlib.sha256).hexdigest()
 
 

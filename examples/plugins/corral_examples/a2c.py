@@ -36,10 +36,12 @@ class A2C(Algorithm):
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
 
         order = torch.from_numpy(self.rng.permutation(len(steps))).to(values.device)
-        for rows in order.tensor_split(max(1, len(steps) // self.settings.batch_size)):
+        minibatches = max(1, len(steps) // self.settings.batch_size)
+        for rows in order.tensor_split(minibatches):
             batch = steps.select(rows)
             log_probs, entropy = self.evaluate(batch)
-            value_loss = (self.critic(batch.observations)[:, 0] - returns[rows]).square().mean()
+            predicted = self.critic(batch.observations)[:, 0]
+            value_loss = (predicted - returns[rows]).square().mean()
             self.statistics = {"Losses/Value Loss": value_loss, "Policy/Entropy": entropy.mean()}
             gain = log_probs * advantages[rows] + self.settings.beta * entropy
             yield 0.5 * value_loss - gain.mean()

@@ -24,4 +24,5 @@ class Effort(RewardSignal):
 
     @override
     def reward(self, batch: Batch) -> Tensor:
-        return -(batch.applied.abs() - self._free).clamp(min=0).square().sum(dim=1)
+        excess = (batch.applied.abs() - self._free).clamp(min=0)  # [steps, continuous actions]
+        return -excess.square().sum(dim=1)

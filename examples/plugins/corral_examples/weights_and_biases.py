@@ -22,7 +22,8 @@ class WeightsAndBiases(StatsWriter):
             folder: The folder of the corral run.
             **options: Passed to `wandb.init`, such as `project` or `mode: offline`.
         """
-        self._run = wandb.init(**{"name": folder.name, "dir": folder / "run_logs", **options})
+        defaults: dict[str, Any] = {"name": folder.name, "dir": folder / "run_logs"}
+        self._run = wandb.init(**(defaults | options))
 
     @override
     def begin(self, behavior: str, step: int, settings_yaml: str) -> None:

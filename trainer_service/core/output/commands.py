@@ -11,9 +11,9 @@ _PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\=+-]+")
 def command_line(words: Iterable[object]) -> str:
     """Return the line that this system's shell splits into these words again."""
     texts = list(map(str, words))
-    return (
-        " ".join(map(_quote_for_windows, texts)) if sys.platform == "win32" else shlex.join(texts)
-    )
+    if sys.platform == "win32":
+        return " ".join(map(_quote_for_windows, texts))
+    return shlex.join(texts)
 
 
 def _quote_for_windows(word: str) -> str:

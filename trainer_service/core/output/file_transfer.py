@@ -35,17 +35,19 @@ def chunk_folder(folder: Path, pattern: str = "**/*") -> Iterator[FileChunk]:
     """Yield the files of a run folder that match a glob. Symlinks could escape, and are skipped."""
     folder = folder.resolve()
     for path in sorted(folder.glob(pattern)):
-        if path.is_file() and path.resolve() == path and not any(map(path.match, _LIVE_RUN_FILES)):
-            # A live run deletes its old checkpoints.
-            with suppress(FileNotFoundError), path.open("rb") as file:
-                yield from chunk_file(path.relative_to(folder).as_posix(), file)
+        is_linked = path.resolve() != path
+        if not path.is_file() or is_linked or any(map(path.match, _LIVE_RUN_FILES)):
+            continue
+        # A live run may delete an old checkpoint at any moment.
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            yield from chunk_file(path.relative_to(folder).as_posix(), file)
 
 
 def write_chunks(chunks: Iterable[FileChunk], folder: Path, *, models_only: bool) -> list[Path]:
     """Write received files. No file appears in the folder until all have arrived.
 
     Args:
-        chunks: From an untrusted sender.
+        chunks: The files' parts, from a sender that is not trusted.
         folder: Created if missing. Files of the same names are replaced.
         models_only: Accept only ONNX files, and no subfolders.
 
@@ -57,7 +59,8 @@ def write_chunks(chunks: Iterable[FileChunk], folder: Path, *, models_only: bool
         with tempfile.TemporaryDirectory(prefix=".corral-", dir=folder) as staging:
             paths = {}
             for chunk in chunks:
-                paths[chunk.path] = staged = Path(staging, _safe_path(chunk.path, models_only))
+                staged = Path(staging, _safe_path(chunk.path, models_only))
+                paths[chunk.path] = staged
                 staged.parent.mkdir(parents=True, exist_ok=True)
                 with staged.open("ab") as file:
                     file.write(chunk.data)
@@ -65,15 +68,18 @@ def write_chunks(chunks: Iterable[FileChunk], folder: Path, *, models_only: bool
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 move(staged, folder / path)
     except FileInUseError as error:
-        raise CorralError(f"{error}. Close it there, and pull again.") from None
+        raise CorralError(f"{error}. Close the file in that program, and pull again.") from None
     except OSError as error:
         raise CorralError(f"Cannot write to {folder}: {error.strerror}.") from None
     return [folder / path for path in paths]
 
 
 def _safe_path(text: str, models_only: bool) -> PurePosixPath:
-    path, local = PurePosixPath(text), Path(text)  # Windows also reads backslashes and drives.
-    is_inside = text.isprintable() and local.parts and not local.anchor and ".." not in local.parts
-    if not is_inside or (models_only and (len(local.parts) > 1 or path.suffix != ".onnx")):
+    """Parse a received file's name, or raise `CorralError` if it may not be written."""
+    path = PurePosixPath(text)
+    local = Path(text)  # Windows also reads backslashes and drives.
+    is_inside = bool(local.parts) and not local.anchor and ".." not in local.parts
+    is_model = len(local.parts) == 1 and path.suffix == ".onnx"
+    if not text.isprintable() or not is_inside or (models_only and not is_model):
         raise CorralError(f"The run sent a file named {text!r}, which was refused.")
     return path

@@ -27,7 +27,7 @@ def move(source: Path, target: Path) -> Path:
     Unity and virus scanners open each new file for a moment, so this tries for about a second.
 
     Raises:
-        FileInUseError: One of the two stayed open.
+        FileInUseError: The source or the target stayed open in another program.
     """
     for delay_s in (0.0, *_RETRY_DELAYS_S):
         time.sleep(delay_s)
@@ -58,7 +58,7 @@ def open_atomically(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         move(partial, path)
     finally:
-        with suppress(OSError):  # The next claim of the run's folder removes it.
+        with suppress(OSError):  # The next run to claim the folder removes a leftover.
             partial.unlink()
     # Sync the folder. Otherwise a power cut could undo the rename but keep a later deletion.
     with suppress(OSError):  # Windows cannot open a folder.

@@ -9,6 +9,7 @@ _ESCAPED = re.compile(r"""(^|[;,])'(?=['"\s]*[=+@-])""")
 
 
 def escape_formulas(name: str) -> str:
+    """Put an apostrophe before each part of a name that a spreadsheet would evaluate."""
     return _FORMULA.sub(r"\1'", name)
 
 

@@ -22,9 +22,11 @@ class Throttle:
 
     def is_due(self) -> bool:
         """Return whether to log this event. A true result starts the next interval."""
-        if is_due := (now_s := time.monotonic()) >= self._next_s:
-            self._next_s = now_s + _THROTTLE_INTERVAL_S
-        return is_due
+        now_s = time.monotonic()
+        if now_s < self._next_s:
+            return False
+        self._next_s = now_s + _THROTTLE_INTERVAL_S
+        return True
 
 
 @contextmanager

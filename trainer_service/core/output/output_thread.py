@@ -14,7 +14,7 @@ class OutputThread:
     """Runs posted calls in order. As a daemon, it cannot keep the process alive by stalling."""
 
     def __init__(self, name: str) -> None:
-        self._calls = SimpleQueue[Callable[[], object] | None]()
+        self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()  # None means stop.
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
 
@@ -38,5 +38,5 @@ class OutputThread:
         return not self._thread.is_alive()
 
     def _run(self) -> None:
-        for call in iter(self._calls.get, None):
+        while (call := self._calls.get()) is not None:
             call()

@@ -1,8 +1,8 @@
 """Putting a behaviour's episodes into the order in which they began.
 
-The first episodes to end are the shortest, so their mean can be anything. A *cohort* is the
-episodes that one player began between two deliveries. It counts only once all of them have ended,
-and so have those of all earlier cohorts.
+The first episodes to end are the shortest, so their mean return is biased. A *cohort* is the
+episodes that one player began between two deliveries. A cohort counts only once all of its episodes
+have ended, and so have the episodes of all earlier cohorts.
 """
 
 from bisect import bisect_right
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from trainer_service.core.protocol import Delivery, Episode
 
-# For each player of the run: how many deliveries may pass without a word of one player.
+# A player is given up after this many deliveries without news of it, times the number of players.
 _MAX_SILENT_DELIVERIES = 500
 
 
@@ -28,8 +28,8 @@ class Cohort(NamedTuple):
     """Episodes that began together and have all ended, in the order in which they began.
 
     Attributes:
-        first_step: The behaviour's step when they began.
-        middle_step: The mean of the behaviour's step over their decisions.
+        first_step: The behaviour's step when the episodes began.
+        middle_step: The mean of the behaviour's step over the episodes' decisions.
     """
 
     source: Source
@@ -40,6 +40,8 @@ class Cohort(NamedTuple):
 
 @dataclass(slots=True)
 class _OpenCohort:
+    """A cohort that has not been released. `episodes` holds the episodes that have ended."""
+
     source: Source
     first_number: int
     size: int
@@ -52,10 +54,15 @@ class _OpenCohort:
     def running(self) -> int:
         return self.size - len(self.episodes)
 
+    def closed(self) -> Cohort:
+        episodes = sorted(self.episodes, key=attrgetter("number"))
+        decisions = max(1, sum(episode.decisions for episode in episodes))
+        return Cohort(self.source, episodes, self.first_step, self.step_sum / decisions)
+
 
 @dataclass(slots=True)
 class _Player:
-    cohorts: list[_OpenCohort] = field(default_factory=list)  # from its first incomplete one on
+    cohorts: list[_OpenCohort] = field(default_factory=list)  # from the first incomplete one on
     begun: int = 0
     cut: int = 0
     last_delivery: int = 0
@@ -70,7 +77,7 @@ class CohortQueue:
 
     def __init__(self, step: int) -> None:
         self.agents = 0
-        self._queue = deque[_OpenCohort]()
+        self._queue: deque[_OpenCohort] = deque()
         self._players: dict[Source, _Player] = {}
         self._step = step
         self._running = 0
@@ -82,7 +89,7 @@ class CohortQueue:
         return self._queue[0].first_step if self._queue else self._step
 
     def add(self, stream: int, delivery: Delivery, step: int) -> list[Cohort]:
-        """Record a delivery that brings the behaviour to `step`. Return the cohorts it releases."""
+        """Record a delivery that brings the behaviour to `step`. Return the finished cohorts."""
         self._deliveries += 1
         for number, (begun, cut) in delivery.episode_counts.items():
             self._begin(Source(stream, number), begun, cut)
@@ -126,7 +133,10 @@ class CohortQueue:
             del player.cohorts[0]
 
     def _drop_unfinished(self, player: _Player) -> None:
-        """Complete cohorts behind an incomplete one go too: they are complete for being short."""
+        """Drop a player's first incomplete cohort and all of its later cohorts.
+
+        A later cohort that is already complete has unusually short episodes, so it is biased too.
+        """
         for cohort in player.cohorts:
             cohort.is_dropped = True
             self._running -= cohort.running
@@ -141,11 +151,9 @@ class CohortQueue:
                 silence = self._deliveries - player.last_delivery
                 if silence <= _MAX_SILENT_DELIVERIES * len(self._players):
                     break
-                self._drop_unfinished(player)  # It is frozen, or its agents have left the scene.
+                # The player is frozen, or its agents have left the scene.
+                self._drop_unfinished(player)
             self._queue.popleft()
             if not cohort.is_dropped:
-                episodes = sorted(cohort.episodes, key=attrgetter("number"))
-                decisions = max(1, sum(each.decisions for each in episodes))
-                middle_step = cohort.step_sum / decisions
-                released.append(Cohort(cohort.source, episodes, cohort.first_step, middle_step))
+                released.append(cohort.closed())
         return released

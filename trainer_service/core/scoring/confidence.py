@@ -22,7 +22,7 @@ class Estimate(NamedTuple):
 
     @classmethod
     def from_error(cls, mean: float, standard_error: float, samples: int) -> "Estimate":
-        """Give a mean Student's t interval."""
+        """Build Student's t interval around a mean."""
         if samples < 2:
             return cls(mean, None, None, samples)
         margin = critical_t(samples - 1) * standard_error
@@ -39,18 +39,19 @@ class Estimate(NamedTuple):
 
     def is_clearly_below(self, other: "Estimate", level: float = LEVEL) -> bool:
         """Whether the interval of the difference lies below 0, by more than rounding."""
-        margins = (
-            each.standard_error * critical_t(max(1, each.samples - 1), level)
-            for each in (self, other)
-        )
-        return other.mean - self.mean > math.hypot(*margins) + 1e-6 * abs(other.mean)
+        margin = math.hypot(self._margin_at(level), other._margin_at(level))
+        rounding = 1e-6 * abs(other.mean)
+        return other.mean - self.mean > margin + rounding
+
+    def _margin_at(self, level: float) -> float:
+        return self.standard_error * critical_t(max(1, self.samples - 1), level)
 
 
 def estimate(values: Sequence[float], clusters: Sequence[int] | None = None) -> Estimate | None:
     """Return the mean with Student's t interval, or None if there are no values.
 
     Args:
-        clusters: A number for each value. Values that share one count as one sample.
+        clusters: A number for each value. Values with the same number count as one sample.
     """
     if not values:
         return None
@@ -58,7 +59,8 @@ def estimate(values: Sequence[float], clusters: Sequence[int] | None = None) -> 
     _, cluster_of = np.unique(clusters or range(len(values)), return_inverse=True)
     residuals = np.bincount(cluster_of, np.subtract(values, mean))
     count = len(residuals)
-    standard_error = math.sqrt(residuals @ residuals * count / max(1, count - 1)) / len(values)
+    sum_of_squares = residuals @ residuals
+    standard_error = math.sqrt(sum_of_squares * count / max(1, count - 1)) / len(values)
     return Estimate.from_error(mean, standard_error, count)
 
 

@@ -1,8 +1,8 @@
-"""How good a policy is. Whatever ranks, stops, gates or shows a policy asks this module.
+"""How good a policy is. All code that ranks, stops, gates or shows a policy uses this score.
 
 A score is the mean return of some episodes, group reward included. The episodes must be chosen by
-when they began, as `core.cohorts` does, since the first to end are the shortest. Under self-play
-the returns cancel out, and the score is a rating from the results of `core.games`.
+when they began, as `cohorts.py` does, since the first to end are the shortest. Under self-play
+the returns cancel out, and the score is a rating from the results of `games.py`.
 """
 
 import math
@@ -33,7 +33,7 @@ class Returns(Protocol):
 
     @property
     def is_unfinished(self) -> bool:
-        """Whether the episode was overdue, so that its return is only that so far."""
+        """Whether the episode was overdue, so that it counts with its return so far."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Score:
         return self.estimate.is_clearly_below(other.estimate)
 
     def as_best_of(self, scores: int) -> Self:
-        """Widen the interval by Bonferroni's rule, since the highest of many is flattered."""
+        """Widen the interval by Bonferroni's rule, since the best of many scores is biased up."""
         if self.low is None:
             return self
         level = 1 - (1 - LEVEL) / scores
@@ -78,9 +78,10 @@ class Score:
         """Format as `0.31 (95%: 0.26 to 0.35, 400 episodes)`."""
         if not self.episodes:
             return f"{self.mean:.4g}"
-        details = [f"{self.episodes:,} {noun}{'' if self.episodes == 1 else 's'}"]
+        details = []
         if self.low is not None:
-            details.insert(0, f"{LEVEL:.0%}: {self.low:.4g} to {self.high:.4g}")
+            details.append(f"{LEVEL:.0%}: {self.low:.4g} to {self.high:.4g}")
+        details.append(f"1 {noun}" if self.episodes == 1 else f"{self.episodes:,} {noun}s")
         if self.unfinished:
             details.append(f"{self.unfinished:,} unfinished")
         return f"{self.mean:.4g} ({', '.join(details)})"
@@ -119,13 +120,15 @@ def score_episodes(episodes: Collection[Returns], nearby: Collection[Returns] = 
 
 
 def score_rating(rating: float, results: Collection[float]) -> Score:
-    """Give an Elo rating the margin of the recent results, from 0 to 1, that it rests on."""
+    """Give an Elo rating the interval of its recent results, each of which is from 0 to 1."""
     if len(results) < 2:
         return Score(rating, episodes=len(results))
     # Half a point more for each side keeps the odds finite after a clean sweep.
     share = estimate_share(sum(results) + 0.5, len(results) + 1)
-    assert share.low is not None and share.high is not None  # noqa: PT018
-    low, high = (rating + _to_elo(each) - _to_elo(share.mean) for each in (share.low, share.high))
+    assert share.low is not None
+    assert share.high is not None
+    low = rating + _to_elo(share.low) - _to_elo(share.mean)
+    high = rating + _to_elo(share.high) - _to_elo(share.mean)
     return Score(rating, low, high, len(results))
 
 
@@ -146,6 +149,7 @@ def _to_elo(share: float) -> float:
 
 
 def _returns(episodes: Collection[Returns]) -> tuple[list[float], list[float]]:
+    """Return the agents' own returns, and the returns of the groups that ended."""
     own = [each.reward for each in episodes]
     shared = [each.group_reward for each in episodes if each.group_reward is not None]
     return own, shared

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field, replace
 
 from trainer_service.core.scoring.score import Score
 
+MAX_TABLE_ROWS = 256
+"""How many continuous actions, branches, and choices of a branch a behaviour's figures list."""
+
 
 @dataclass(frozen=True)
 class Ledger:
@@ -32,7 +35,7 @@ class Finding:
     Attributes:
         code: A stable name, such as `no-reward`.
         severity: `warning`, or `note` for what may well be intended.
-        message: The evidence and the cure.
+        message: The evidence, and what to do about it.
     """
 
     code: str
@@ -46,8 +49,8 @@ class SensorStats:
 
     Attributes:
         min: The least value that has been sampled since the learner started, and likewise `max`.
-        mean: Over about the last 10,000 steps.
-        std: How much one of its entries typically varies over those steps.
+        mean: The mean over about the last 10,000 steps.
+        std: How much one of the sensor's entries typically varies over those steps.
     """
 
     name: str
@@ -62,7 +65,7 @@ class ActionStats:
     """One continuous action as Unity receives it, measured like a sensor.
 
     Attributes:
-        saturation: The share of the steps in which it is within 1% of -1 or 1.
+        saturation: The share of the steps in which the action is within 1% of -1 or 1.
     """
 
     min: float
@@ -85,8 +88,8 @@ class SelfPlayStats:
     """A behaviour's teams and opponents.
 
     Attributes:
-        learning_team: Of the whole run. It may be another behaviour's.
-        opponent_ratings: The Elo ratings of the past policies that it plays against, oldest first.
+        learning_team: The one team that is learning in the run. It may be another behaviour's.
+        opponent_ratings: The Elo ratings of the past policies that are opponents, oldest first.
     """
 
     teams: list[int]
@@ -115,15 +118,16 @@ class BehaviorStats:
             no group did.
         elo: The behaviour's Elo rating under self-play, and otherwise None.
         reached_target: Whether training has ended at `target_reward`.
-        findings: Those that hold now, warnings first.
+        findings: The findings that apply now, warnings first.
         statistics: The last update's figures other than its losses, by TensorBoard tag.
-        sensors: Empty before the first update, like the next two.
-        actions: The continuous ones, up to 256.
-        branches: The discrete ones, up to 256, each with up to 256 choices.
+        sensors: Figures of each sensor. Empty before the first update.
+        actions: Figures of up to 256 continuous actions. Empty before the first update.
+        branches: Figures of up to 256 discrete branches, each with up to 256 choices. Empty before
+            the first update.
         reward_std: The standard deviation of the returns behind `mean_reward`.
         self_play: None without self-play.
-        score: Of the same episodes as `mean_reward`, with group reward. Under self-play it is the
-            rating, and None while no game has had a winner.
+        score: The score of the same episodes as `mean_reward`, with group reward. Under self-play
+            it is the rating, and None while no game has had a winner.
         is_too_early: Whether too few steps have been examined for a lack of findings to mean
             anything.
     """
@@ -237,8 +241,8 @@ class WorkerStats:
         build: A fingerprint of the build's files, and after a + of its arguments. Empty for the
             Editor.
         mean_rewards: By behaviour, the score of the worker's last 100 episodes.
-        lag: How many updates old the policy of its last steps was when they arrived.
-        last_error: The first line of its last warning.
+        lag: How many updates old the worker's policy was when its last steps arrived.
+        last_error: The first line of the worker's last warning.
     """
 
     name: str
@@ -270,7 +274,9 @@ class WorkerTrouble:
     has_left: bool = False
 
     def describe(self) -> str:
-        return f"{self.worker} on {self.host}{' has left' * self.has_left}: {self.reason}"
+        if self.has_left:
+            return f"{self.worker} on {self.host} has left: {self.reason}"
+        return f"{self.worker} on {self.host}: {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -338,9 +344,13 @@ def final_stats(stats: RunStats, ending: str | None) -> RunStats:
         ending: Why the run ended, as in `result.json`. None if the run was killed.
     """
     behaviors = stats.behaviors.values()
-    has_finished = behaviors and all(b.step >= b.max_steps or b.reached_target for b in behaviors)
-    state = "killed" if ending is None else "stopped"
-    if has_finished or ending in ("max_steps", "target_reward"):
+    are_done = [each.step >= each.max_steps or each.reached_target for each in behaviors]
+    if ending == "error":
+        state = "failed"
+    elif ending in ("max_steps", "target_reward") or (are_done and all(are_done)):
         state = "finished"
-    state = "failed" if ending == "error" else state
+    elif ending is None:
+        state = "killed"
+    else:
+        state = "stopped"
     return replace(stats, state=state, workers=0, time=TimeUse(), troubles=[])
