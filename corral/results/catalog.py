@@ -8,7 +8,7 @@ from corral.results.run_source import Connect, RunSource
 from trainer_service.core.output.logs import printable
 from trainer_service.runs.stored_run import find_runs
 
-_RUNS_WITH_CURVES = 12  # The others' are read again when they are next opened.
+_RUNS_WITH_CURVES = 12  # Other runs' curves are freed, and read again when they are next opened.
 
 
 class RunCatalog:
@@ -23,14 +23,16 @@ class RunCatalog:
         self._connect = connect
         self._lock = threading.Lock()
         self._sources: dict[str, RunSource] = {}
-        self._opened: dict[str, RunSource] = {}  # least recently first
+        self._opened: dict[str, RunSource] = {}  # the least recently opened first
 
     def scan(self) -> list[RunSource]:
+        """Look for runs again, and return a source for each. A known run keeps its source."""
         found = dict(self._find_all())
         with self._lock:
             known = self._sources
             self._sources = {
-                n: known.get(n) or RunSource(n, at, self._connect) for n, at in found.items()
+                name: known.get(name) or RunSource(name, location, self._connect)
+                for name, location in found.items()
             }
             return list(self._sources.values())
 
@@ -39,21 +41,28 @@ class RunCatalog:
         if name not in self._sources:
             self.scan()
         with self._lock:
-            if (source := self._sources.get(name)) is not None:
-                self._opened.pop(name, None)
-                self._opened[name] = source
-                if len(self._opened) > _RUNS_WITH_CURVES:
-                    self._opened.pop(next(iter(self._opened))).forget_curves()
+            source = self._sources.get(name)
+            if source is None:
+                return None
+            self._opened.pop(name, None)
+            self._opened[name] = source
+            if len(self._opened) > _RUNS_WITH_CURVES:
+                oldest = next(iter(self._opened))
+                self._opened.pop(oldest).forget_curves()
             return source
 
     def _find_all(self) -> Iterator[tuple[str, str | Path]]:
+        """Yield each run's name and location. With several folders, a run's name is its path."""
         has_one_folder = sum(isinstance(each, Path) for each in self.locations) == 1
         for location in self.locations:
             if isinstance(location, str):
                 yield location, location
                 continue
             for run in find_runs(location):
-                short = (
-                    run.relative_to(location).as_posix() if run != location else run.resolve().name
-                )
-                yield printable(short if has_one_folder else run.as_posix()), run
+                if not has_one_folder:
+                    name = run.as_posix()
+                elif run == location:
+                    name = run.resolve().name
+                else:
+                    name = run.relative_to(location).as_posix()
+                yield printable(name), run

@@ -7,13 +7,15 @@ from datetime import timedelta
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
-from trainer_service.core.stats.run_stats import RunStats
+from trainer_service.core.scoring.score import Score
+from trainer_service.core.stats.run_stats import BehaviorStats, RunStats
 from trainer_service.runs.stored_run import StoredRun
 
 Rows = dict[str, list[str]]
-"""By label, a value for each run. A run that has none has a dash."""
+"""Each row's label, and its value for each run. A dash stands for a missing value."""
 
-_NOT_OF_TRAINING = ("run_id", "results_dir", "resume", "force", "auto_flag")
+# These say where and how a run was started, and do not affect its training.
+_IGNORED_CHECKPOINT_SETTINGS = {"run_id", "results_dir", "resume", "force", "auto_flag"}
 
 
 class ComparedRun(NamedTuple):
@@ -32,22 +34,23 @@ class ComparedRun(NamedTuple):
 
 def differing_settings(runs: Sequence[ComparedRun]) -> Rows:
     """List the settings that are not the same in all runs, by dotted key."""
-    is_known = [not run.folder.check_settings().damage for run in runs]
+    are_intact = [not run.folder.check_settings().damage for run in runs]
     settings = [
         dict(_flatten(_read_settings(run.folder) | _set_by_hand(run)))
-        for run in compress(runs, is_known)
+        for run in compress(runs, are_intact)
     ]
-    rows = {key: values for key, values in _side_by_side(settings).items() if len(set(values)) > 1}
-    for values in rows.values():
-        for index in (index for index, known in enumerate(is_known) if not known):
-            values.insert(index, "unknown")
-    if not all(is_known):
-        rows["configuration.yaml"] = ["intact" if known else "damaged" for known in is_known]
+    rows = {}
+    for key, values in _side_by_side(settings).items():
+        if len(set(values)) > 1:
+            known = iter(values)
+            rows[key] = [next(known) if is_intact else "unknown" for is_intact in are_intact]
+    if not all(are_intact):
+        rows["configuration.yaml"] = ["intact" if each else "damaged" for each in are_intact]
     return rows
 
 
 def results_side_by_side(runs: Sequence[ComparedRun]) -> Rows:
-    return _side_by_side([dict(_read_results(*run)) for run in runs])
+    return _side_by_side([dict(_read_results(run.folder, run.stats)) for run in runs])
 
 
 def _side_by_side(runs: Sequence[Mapping[str, str]]) -> Rows:
@@ -56,27 +59,32 @@ def _side_by_side(runs: Sequence[Mapping[str, str]]) -> Rows:
 
 
 def _read_settings(folder: StoredRun) -> dict[str, Any]:
-    """Take a behaviour's settings from its checkpoint, which has the choices of `--auto`."""
+    """Read a run's settings. A behaviour's come from its checkpoint, with `--auto`'s choices."""
     settings = folder.settings()
-    data = settings.model_dump(mode="json", exclude={"checkpoint_settings": set(_NOT_OF_TRAINING)})
+    data = settings.model_dump(
+        mode="json", exclude={"checkpoint_settings": _IGNORED_CHECKPOINT_SETTINGS}
+    )
     defaults = data.pop("default_settings")
     listed = data.pop("behaviors")
-    behaviors = {name: listed.get(name, defaults) for name in folder.behaviors} or listed
+    behaviors = {}
     for name in folder.behaviors:
-        if newest := folder.newest_metadata(name):
-            behaviors[name] = newest.settings
+        newest = folder.newest_metadata(name)
+        behaviors[name] = newest.settings if newest else listed.get(name, defaults)
+
+    parameters = data["environment_parameters"]
     for name, parameter in settings.environment_parameters.items():
-        values = (lesson.value.describe() for lesson in parameter.curriculum)
-        lessons = dict(enumerate(data["environment_parameters"][name]["curriculum"]))
-        for lesson, value in zip(lessons.values(), values, strict=True):
-            lesson["value"] = value
-        is_constant = len(lessons) == 1
-        data["environment_parameters"][name] = (
-            lessons[0]["value"] if is_constant else {"curriculum": lessons}
-        )
-    if len(seeds := folder.seeds()) > 1:
+        lessons = parameters[name]["curriculum"]
+        for dumped, lesson in zip(lessons, parameter.curriculum, strict=True):
+            dumped["value"] = lesson.value.describe()
+        if len(lessons) == 1:
+            parameters[name] = lessons[0]["value"]
+        else:
+            parameters[name] = {"curriculum": dict(enumerate(lessons))}
+
+    seeds = folder.seeds()
+    if len(seeds) > 1:
         data["env_settings"]["seed"] = ", then ".join(map(str, seeds))
-    return {"behaviors": behaviors} | data
+    return {"behaviors": behaviors or listed} | data
 
 
 def _set_by_hand(run: ComparedRun) -> dict[str, float]:
@@ -88,11 +96,10 @@ def _flatten(data: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, s
     for key, value in data.items():
         if isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}.")
+        elif isinstance(value, str):
+            yield f"{prefix}{key}", value
         elif value is not None:
-            yield (
-                f"{prefix}{key}",
-                value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
-            )
+            yield f"{prefix}{key}", json.dumps(value, ensure_ascii=False)
 
 
 def _read_results(folder: StoredRun, stats: RunStats | None) -> Iterator[tuple[str, str]]:
@@ -102,21 +109,34 @@ def _read_results(folder: StoredRun, stats: RunStats | None) -> Iterator[tuple[s
     yield "state", stats.state
     yield "time", str(timedelta(seconds=round(stats.elapsed_s)))
     for name, behavior in stats.behaviors.items():
-        yield f"{name}: steps", f"{behavior.step:,}"
         best = folder.best_metadata(name)
-        noun = "episode" if behavior.elo is None else "game"
-        scores = {"score": behavior.score, "best score": best.score if best else None}
-        yield from ((f"{name}: {k}", each.describe(noun)) for k, each in scores.items() if each)
-        figures = {
-            "mean reward": behavior.mean_reward,
-            "mean group reward": behavior.mean_group_reward,
-            "ELO": behavior.elo,
-            "episode length": behavior.episode_length,
-        }
-        yield from ((f"{name}: {k}", f"{v:.4g}") for k, v in figures.items() if v is not None)
-        if codes := [each.code for each in behavior.findings if each.severity == "warning"]:
-            yield f"{name}: warnings", ", ".join(codes)
-    yield from ((f"lesson of {name}", each.name) for name, each in stats.current_lessons.items())
+        for label, value in _describe_behavior(behavior, best.score if best else None):
+            yield f"{name}: {label}", value
+    for name, lesson in stats.current_lessons.items():
+        yield f"lesson of {name}", lesson.name
+
+
+def _describe_behavior(
+    behavior: BehaviorStats, best_score: Score | None
+) -> Iterator[tuple[str, str]]:
+    yield "steps", f"{behavior.step:,}"
+    noun = "episode" if behavior.elo is None else "game"
+    if behavior.score:
+        yield "score", behavior.score.describe(noun)
+    if best_score:
+        yield "best score", best_score.describe(noun)
+    figures = {
+        "mean reward": behavior.mean_reward,
+        "mean group reward": behavior.mean_group_reward,
+        "ELO": behavior.elo,
+        "episode length": behavior.episode_length,
+    }
+    for label, figure in figures.items():
+        if figure is not None:
+            yield label, f"{figure:.4g}"
+    codes = [finding.code for finding in behavior.findings if finding.severity == "warning"]
+    if codes:
+        yield "warnings", ", ".join(codes)
 
 
 def _read_mlagents_results(folder: StoredRun) -> Iterator[tuple[str, str]]:

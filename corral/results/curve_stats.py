@@ -13,14 +13,17 @@ from trainer_service.core.stats.run_stats import BehaviorStats, Ledger, RunStats
 from trainer_service.core.stats.update_stats import ENTROPY
 from trainer_service.runs.stored_run import StoredRun
 
-_SCORE_TAGS = (CUMULATIVE_REWARD, GROUP_REWARD, ELO)
-OUTLINE_TAGS = (*_SCORE_TAGS, ENTROPY)  # The entropy tells of a behaviour whose episodes never end.
+# The tags that the list of runs needs. Even a behaviour whose episodes never end has an entropy.
+OUTLINE_TAGS = (CUMULATIVE_REWARD, GROUP_REWARD, ELO, ENTROPY)
 
 
 def stats_of_curves(
     folder: StoredRun, curves: Mapping[tuple[str, str], Curve], settings: RunSettings | None
 ) -> RunStats | None:
-    """Return None without any curve. `max_steps` and `episodes` are 0 where they are unknown."""
+    """Build a run's statistics from its curves, or return None if it has no curve.
+
+    `max_steps` and `episodes` are 0 where they are unknown.
+    """
     if not curves:
         return None
     behaviors = {}
@@ -55,7 +58,11 @@ def bring_up_to_date(saved: RunStats, of_curves: RunStats) -> RunStats:
 
 def _stats_of_behavior(curves: Mapping[str, Curve], max_steps: int) -> BehaviorStats:
     last = {tag: float(curve.values[-1]) for tag, curve in curves.items()}
-    total_reward = last.get(CUMULATIVE_REWARD, 0.0) + last.get(GROUP_REWARD, 0.0)
+    score = None
+    if ELO in last:
+        score = Score(last[ELO])
+    elif CUMULATIVE_REWARD in last or GROUP_REWARD in last:
+        score = Score(last.get(CUMULATIVE_REWARD, 0.0) + last.get(GROUP_REWARD, 0.0))
     return BehaviorStats(
         step=int(max(curve.steps[-1] for curve in curves.values())),
         max_steps=max_steps,
@@ -64,7 +71,7 @@ def _stats_of_behavior(curves: Mapping[str, Curve], max_steps: int) -> BehaviorS
         mean_reward=last.get(CUMULATIVE_REWARD),
         mean_group_reward=last.get(GROUP_REWARD),
         elo=last.get(ELO),
-        score=Score(last.get(ELO, total_reward)) if last.keys() & _SCORE_TAGS else None,
+        score=score,
         losses={},
         steps_per_s=0.0,
         policy_version=0,

@@ -1,9 +1,10 @@
 """A run's scalars over time, from its record or from summaries, and thinning them for a chart."""
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,11 +26,11 @@ _COLUMNS = {
     "value": pa.float64(),
 }
 _BYTES_PER_PASS = 32 << 20
-_BYTES_COMPARED = 4096
+_BYTES_COMPARED = 4096  # of what was read last, to notice a file that has been replaced
 
 
 class NoCurvesError(CorralError):
-    """A file is no table of curves, in any form that a spreadsheet saves."""
+    """A file is not a table of curves, not even in a form that a spreadsheet saves."""
 
 
 class Curve(NamedTuple):
@@ -39,33 +40,53 @@ class Curve(NamedTuple):
     seconds: Array
     values: Array
 
+    @classmethod
+    def of_points(cls, points: Sequence[tuple[float, float, float]]) -> "Curve":
+        """Build a curve from points that each have a step, the seconds and a value."""
+        steps, seconds, values = np.array(points).T
+        return cls(steps, seconds, values)
+
+    @classmethod
+    def joined(cls, *parts: "Curve") -> "Curve":
+        return cls(
+            np.concatenate([part.steps for part in parts]),
+            np.concatenate([part.seconds for part in parts]),
+            np.concatenate([part.values for part in parts]),
+        )
+
+    def select(self, points: Array) -> "Curve":
+        """Pick points by their indices or by a mask."""
+        return Curve(self.steps[points], self.seconds[points], self.values[points])
+
     def smoothed(self, share: float) -> "Curve":
         """Average each value with those before it, over this share of all the points."""
         width = max(1, round(share * len(self.values)))
+        if width == 1:
+            return self
         sums = np.r_[0, self.values.cumsum()]
         ends = np.arange(1, len(sums))
         starts = (ends - width).clip(min=0)
-        means = (sums[ends] - sums[starts]) / (ends - starts)
-        return self if width == 1 else self._replace(values=means)
+        return self._replace(values=(sums[ends] - sums[starts]) / (ends - starts))
 
     def thinned(self, points: int) -> "Curve":
         """Keep about so many points: the ends, and each stretch's lowest and highest."""
-        if (count := len(self.values)) <= points:
+        count = len(self.values)
+        if count <= points:
             return self
-        width = -(-count // (points // 2))
-        stretches = np.pad(self.values, (0, -count % width), "edge").reshape(-1, width)
+        width = math.ceil(count / (points // 2))
+        padding = -count % width
+        stretches = np.pad(self.values, (0, padding), "edge").reshape(-1, width)
         starts = np.arange(0, count, width)
-        kept = np.unique(
-            np.r_[0, starts + stretches.argmin(1), starts + stretches.argmax(1), count - 1]
-        )
-        return Curve(*(column[kept] for column in self))
+        lowest = starts + stretches.argmin(axis=1)
+        highest = starts + stretches.argmax(axis=1)
+        return self.select(np.unique(np.r_[0, lowest, highest, count - 1]))
 
 
 class Curves:
     """Curves by behaviour and tag.
 
     Attributes:
-        by_key: Replaced as a whole, so that another thread may read it.
+        by_key: The curves. This is replaced as a whole, so that another thread may read it.
     """
 
     def __init__(self, only_tags: Collection[str] | None = None) -> None:
@@ -80,7 +101,7 @@ class Curves:
         for summary in summaries:
             for tag, value in summary.scalars.items():
                 rows[summary.behavior, tag].append((summary.step, summary.elapsed_s, value))
-        self._extend({key: Curve(*np.array(points).T) for key, points in rows.items()})
+        self._extend({key: Curve.of_points(points) for key, points in rows.items()})
 
     def read_new_rows(self, path: Path) -> None:
         """Read what has been added to a CSV file of curves, or all of it if it was replaced.
@@ -92,8 +113,7 @@ class Curves:
             if path.stat().st_mtime_ns == self._edited_ns:
                 return
             with path.open("rb") as file:
-                file.seek(self._offset - len(self._last_read))
-                if not self._last_read or file.read(len(self._last_read)) != self._last_read:
+                if not self._continues_last_read(file):
                     file.seek(0)
                     if file.readline() != HEADER:
                         self._read_edited(path)
@@ -101,12 +121,9 @@ class Curves:
                     self.by_key = {}
                     self._offset = file.tell()
                     self._last_read = b""
-                # A last line without its end is still being written.
-                while length := (data := file.read(_BYTES_PER_PASS)).rfind(b"\n") + 1:
-                    self._extend(self._parse(pa.py_buffer(data)[:length]))
-                    self._last_read = data[max(0, length - _BYTES_COMPARED) : length]
-                    self._offset = file.seek(self._offset + length)
-                if data and path.suffix == ".csv":  # A spreadsheet may leave the last end out.
+                has_unended_line = self._read_whole_lines(file)
+                # corral is still writing such a line, but a spreadsheet may leave the end out.
+                if has_unended_line and path.suffix == ".csv":
                     self._read_edited(path)
         except FileNotFoundError:
             self.by_key = {}
@@ -115,6 +132,24 @@ class Curves:
             raise CorralError(f"Cannot read {path}: {error.strerror}.") from None
         except pa.ArrowInvalid:
             self._read_edited(path)
+
+    def _continues_last_read(self, file: BinaryIO) -> bool:
+        """Whether the file still has the bytes that were read last. If so, it is now past them."""
+        if not self._last_read:
+            return False
+        file.seek(self._offset - len(self._last_read))
+        return file.read(len(self._last_read)) == self._last_read
+
+    def _read_whole_lines(self, file: BinaryIO) -> bool:
+        """Add the file's remaining lines, and return whether a last line without an end is left."""
+        while True:
+            data = file.read(_BYTES_PER_PASS)
+            length = data.rfind(b"\n") + 1
+            if length == 0:
+                return bool(data)
+            self._extend(self._parse(pa.py_buffer(data)[:length]))
+            self._last_read = data[max(0, length - _BYTES_COMPARED) : length]
+            self._offset = file.seek(self._offset + length)
 
     def _read_edited(self, path: Path) -> None:
         """Read a whole file that a spreadsheet has saved."""
@@ -128,7 +163,7 @@ class Curves:
         if not rows and self._only_tags is None:
             raise NoCurvesError(f"{path} is damaged: it has no rows of {', '.join(_COLUMNS)}.")
         self.by_key = {}
-        self._extend({key: Curve(*np.array(points).T) for key, points in rows.items()})
+        self._extend({key: Curve.of_points(points) for key, points in rows.items()})
         self._edited_ns = modified_ns
 
     def _parse(self, lines: "pa.Buffer") -> dict[tuple[str, str], Curve]:
@@ -139,32 +174,41 @@ class Curves:
         )
         if not table.num_rows:
             return {}
-        behaviors, tags = (table[name].combine_chunks() for name in ("behavior", "tag"))
+        # Both columns are dictionary-encoded: a list of names, and an index into it for each row.
+        behaviors = table["behavior"].combine_chunks()
+        tags = table["tag"].combine_chunks()
+        behavior_names = behaviors.dictionary.to_pylist()
         tag_names = tags.dictionary.to_pylist()
-        columns = [table[name].to_numpy() for name in ("step", "elapsed_s", "value")]
-        keys = behaviors.indices.to_numpy() * len(tag_names) + tags.indices.to_numpy()
-        is_kept = np.isfinite(sum(columns))
-        is_kept &= np.array([bool(name) for name in tag_names])[tags.indices.to_numpy()]  # totals
-        if self._only_tags is not None:
-            is_kept &= np.isin(tag_names, list(self._only_tags))[tags.indices.to_numpy()]
-        kept = np.flatnonzero(is_kept)
+        tag_indices = tags.indices.to_numpy()
+        points = Curve(
+            table["step"].to_numpy(), table["elapsed_s"].to_numpy(), table["value"].to_numpy()
+        )
+
+        is_finite = np.isfinite(points.steps + points.seconds + points.values)
+        is_tag_wanted = np.array([self._wants(name) for name in tag_names])
+        kept = np.flatnonzero(is_finite & is_tag_wanted[tag_indices])
+
+        # One number for each pair of a behaviour and a tag lets NumPy group the rows.
+        keys = behaviors.indices.to_numpy() * len(tag_names) + tag_indices
         kept = kept[np.argsort(keys[kept], kind="stable")]
-        found, starts = np.unique(keys[kept], return_index=True)
+        distinct_keys, starts = np.unique(keys[kept], return_index=True)
         curves = {}
-        for key, rows in zip(found.tolist(), np.split(kept, starts[1:]), strict=False):
-            behavior, tag = divmod(key, len(tag_names))
-            names = behaviors.dictionary[behavior].as_py(), tag_names[tag]
-            curves[unescape_formulas(names[0]), unescape_formulas(names[1])] = Curve(
-                *(c[rows] for c in columns)
-            )
+        for key, rows in zip(distinct_keys.tolist(), np.split(kept, starts[1:]), strict=False):
+            behavior_index, tag_index = divmod(key, len(tag_names))
+            behavior = unescape_formulas(behavior_names[behavior_index])
+            tag = unescape_formulas(tag_names[tag_index])
+            curves[behavior, tag] = points.select(rows)
         return curves
+
+    def _wants(self, tag: str) -> bool:
+        """Whether to keep a tag's rows. A row without a tag holds a spreadsheet's totals."""
+        return bool(tag) and (self._only_tags is None or tag in self._only_tags)
 
     def _extend(self, added: dict[tuple[str, str], Curve]) -> None:
         for key in added.keys() & self.by_key.keys():
-            added[key] = Curve(*map(np.concatenate, zip(self.by_key[key], added[key], strict=True)))
+            added[key] = Curve.joined(self.by_key[key], added[key])
         for key, curve in added.items():
             if (np.diff(curve.steps) < 0).any():  # A spreadsheet has sorted the rows.
-                order = curve.steps.argsort(kind="stable")
-                added[key] = Curve(*(column[order] for column in curve))
+                added[key] = curve.select(curve.steps.argsort(kind="stable"))
         if added:
             self.by_key = self.by_key | added

@@ -10,7 +10,7 @@ from pathlib import Path
 from trainer_service.stats.csv_writer import COLUMNS
 
 _DELIMITERS = ",;\t|"
-_GROUPED = re.compile(r"\d{1,3}([,.'\s]\d{3})+")
+_GROUPED = re.compile(r"\d{1,3}([,.'\s]\d{3})+")  # a whole number with thousands separators
 
 _Point = tuple[float, float, float]  # the step, the seconds and the value
 
@@ -45,7 +45,11 @@ def _read_rows(
 
 
 def _number(text: str, delimiter: str) -> float:
-    """The last of a point and a comma is the decimal mark. So is a lone comma, as a rule."""
+    """Parse a number in any country's format.
+
+    Whichever of a point and a comma comes last is the decimal mark. A lone comma is one too,
+    except where it separates thousands in a file whose delimiter is the comma.
+    """
     text = re.sub(r"['\s]", "", text).replace("\N{MINUS SIGN}", "-")
     is_grouped = delimiter == "," and _GROUPED.fullmatch(text.removeprefix("-"))
     if text.rfind(",") > text.rfind(".") and not is_grouped:

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 from google.protobuf.message import DecodeError
 
 from corral.results.curves import Curve
@@ -32,14 +31,15 @@ class EventCurves:
         try:
             sizes = {path: path.stat().st_size for paths in files.values() for path in paths}
             if sum(sizes.values()) > MAX_BYTES:
-                command = command_line(["tensorboard", "--logdir", next(iter(sizes)).parents[1]])
+                run_folder = next(iter(sizes)).parents[1]
+                command = command_line(["tensorboard", "--logdir", run_folder])
                 raise CorralError(
-                    f"Its event files have over {MAX_BYTES >> 20} MiB, which is too much for this "
-                    f"page. Open them with `{command}`."
+                    f"The run's event files have over {MAX_BYTES >> 20} MiB, which is too much for "
+                    f"this page. Open them with `{command}`."
                 )
             if sizes != self._sizes:
                 self._by_key = {
-                    (behavior, tag): Curve(*np.array(points).T)
+                    (behavior, tag): Curve.of_points(points)
                     for behavior, paths in files.items()
                     for tag, points in self._read_behavior(paths).items()
                 }
@@ -49,7 +49,7 @@ class EventCurves:
         return self._by_key
 
     def _read_behavior(self, paths: Sequence[Path]) -> dict[str, list[_Point]]:
-        points = defaultdict[str, list[_Point]](list)
+        points: dict[str, list[_Point]] = defaultdict(list)
         elapsed_s = 0.0
         for path in paths:
             earlier_s = elapsed_s  # The time between two sessions does not count.
@@ -69,14 +69,12 @@ def join_curves(events: Mapping[_Key, Curve], own: Mapping[_Key, Curve]) -> dict
     for key in events.keys() & own.keys():
         theirs = events[key]
         ours = own[key]
-        is_before = theirs.steps < ours.steps[0]
-        is_after = theirs.steps > ours.steps[-1]
-        before = Curve(*(column[is_before] for column in theirs))
-        after = Curve(*(column[is_after] for column in theirs))
+        before = theirs.select(theirs.steps < ours.steps[0])
+        after = theirs.select(theirs.steps > ours.steps[-1])
         # Each trainer counts only its own time.
         middle = ours._replace(seconds=ours.seconds + before.seconds.max(initial=0.0))
         after = after._replace(seconds=after.seconds + ours.seconds[-1])
-        joined[key] = Curve(*map(np.concatenate, zip(before, middle, after, strict=True)))
+        joined[key] = Curve.joined(before, middle, after)
     return joined
 
 
@@ -89,7 +87,8 @@ def _read_scalars(path: Path) -> Iterator[tuple[str, _Point]]:
     # The loader allocates whatever length a record claims to have.
     with suppress(DecodeError, MemoryError, OverflowError):
         for event in LegacyEventFileLoader(str(path)).Load():
-            began_s = event.wall_time if began_s is None else began_s
+            if began_s is None:
+                began_s = event.wall_time
             seconds = event.wall_time - began_s
             for each in event.summary.value:
                 if each.HasField("simple_value") and math.isfinite(each.simple_value + seconds):

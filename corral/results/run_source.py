@@ -41,15 +41,17 @@ class RunSource:
         self._client: Client | None = None
         self._status = RunStatus("starting")
         self._due_s = 0.0
-        self._stamp: tuple[float, ...] = ()  # of the files that `_status` was read from
+        self._stamp: tuple[float, ...] = ()  # the times of the files that `_status` was read from
         self._curves = Curves()
         self._scores = Curves(OUTLINE_TAGS)
         self._cursor = 0
         self._events = EventCurves()
         self._score_events = EventCurves(OUTLINE_TAGS)
-        self._settings: tuple[float | None, CheckedSettings] | None = None  # by the file's time
+        self._settings: CheckedSettings | None = None
+        self._settings_modified_s: float | None = None
 
     def status(self, *, is_urgent: bool = False) -> RunStatus:
+        """Return the run's status, which may be a moment old unless `is_urgent`."""
         with self._lock:
             if is_urgent or time.monotonic() >= self._due_s:
                 self._status = self._read_status()
@@ -58,7 +60,7 @@ class RunSource:
             return self._status
 
     def full_status(self) -> RunStatus:
-        """As `status`, but slower: check the settings too, and go by the curves if need be."""
+        """Like `status`, but slower: check the settings, and fill in figures from the curves."""
         status = self.status()
         if self.folder is None or status.state == "starting":
             return status
@@ -70,7 +72,8 @@ class RunSource:
             scores = self.curves(only_scores=True)
         except CorralError as error:
             return status._replace(problem=status.problem or str(error))
-        if (stats := stats_of_curves(self.folder, scores, self.settings())) is None:
+        stats = stats_of_curves(self.folder, scores, self.settings())
+        if stats is None:
             return status
         if status.stats:
             return status._replace(stats=bring_up_to_date(status.stats, stats))
@@ -89,7 +92,8 @@ class RunSource:
     def client(self) -> Client:
         """Return the shared client of the live run, or raise `CorralError`."""
         with self._lock:
-            self._client = self._client or self.connect()
+            if self._client is None:
+                self._client = self.connect()
             return self._client
 
     def connect(self) -> Client:
@@ -125,7 +129,7 @@ class RunSource:
                 return curves.by_key
 
     def forget_curves(self) -> None:
-        """Free the memory of those that can be read again."""
+        """Free the curves' memory, if the curves can be read again from the run's folder."""
         if self.folder is not None:
             self._curves = Curves()
             self._events = EventCurves()
@@ -133,17 +137,14 @@ class RunSource:
     def model(self, behavior: str, *, best: bool) -> tuple[str, bytes]:
         """Return a model's file name and content, or raise `CorralError` if there is none."""
         if self.status().is_live:
-            with tempfile.TemporaryDirectory(prefix="corral-") as scratch, self.connect() as client:
-                paths = client.pull(scratch, best=best)
-                stems = {path.stem.removesuffix("-best" * best): path for path in paths}
-                names = {behavior_name(stem): path for stem, path in stems.items()}
-                if path := stems.get(behavior, names.get(behavior)):
-                    return path.name, path.read_bytes()
+            if model := self._pull_model(behavior, best=best):
+                return model
         elif self.folder:
             stored = StoredRun(self.folder.path)
             if content := stored.read_model(behavior, best=best):
                 return stored.model_path(behavior, best=best).name, content
-        raise CorralError(f"{behavior} has no {'best ' * best}model yet.")
+        kind = "best model" if best else "model"
+        raise CorralError(f"{behavior} has no {kind} yet.")
 
     def stored_players(self) -> dict[int, bool]:
         """Map each player that has logs in the run's folder to whether it has crashed."""
@@ -158,14 +159,25 @@ class RunSource:
         assert self.folder is not None
         return read_player_logs(self.folder.logs, player)
 
+    def _pull_model(self, behavior: str, *, best: bool) -> tuple[str, bytes] | None:
+        suffix = "-best" if best else ""
+        with tempfile.TemporaryDirectory(prefix="corral-") as scratch, self.connect() as client:
+            paths = client.pull(scratch, best=best)
+            by_stem = {path.stem.removesuffix(suffix): path for path in paths}
+            # A file's stem differs from its behaviour's name if that name is not a safe file name.
+            by_name = {behavior_name(stem): path for stem, path in by_stem.items()}
+            path = by_stem.get(behavior) or by_name.get(behavior)
+            return (path.name, path.read_bytes()) if path else None
+
     def _read_settings(self) -> CheckedSettings:
         """Return the settings or their damage, and parse them only when the file has changed."""
         if self.folder is None:
             return CheckedSettings()
         modified_s = self.folder.settings_time()
-        if self._settings is None or self._settings[0] != modified_s:
-            self._settings = modified_s, self.folder.check_settings()
-        return self._settings[1]
+        if self._settings is None or self._settings_modified_s != modified_s:
+            self._settings = self.folder.check_settings()
+            self._settings_modified_s = modified_s
+        return self._settings
 
     def _read_status(self) -> RunStatus:
         try:
@@ -179,15 +191,19 @@ class RunSource:
     def _ask_learner(self) -> RunStatus:
         self._stamp = ()
         try:
-            stats = self.client().stats(None if self.folder else self._cursor)
+            # A folder has the summaries in its files, so only an address asks for them.
+            cursor = None if self.folder else self._cursor
+            stats = self.client().stats(cursor)
         except CorralError as error:
             self._disconnect()
             problem = str(error)
             if isinstance(error, CallTimeoutError):
-                problem = "It does not answer in time. It may be frozen, or its network down."
+                problem = (
+                    "The learner does not answer in time. It may be frozen, or its network down."
+                )
             elif isinstance(error, NoAnswerError) and self.folder is None:
-                problem = f"No run answers at {self._location}. It may have ended."
-            # Whoever holds a folder's lease is alive.
+                problem = f"No run answers at {self._location}. The run may have ended."
+            # A folder has a live address only while its learner is alive.
             state = "live, no contact" if self.folder else "disconnected"
             return RunStatus(state, self._status.stats, problem, self._status.is_partial)
         if self.folder is None:
@@ -207,6 +223,6 @@ class RunSource:
         stamp = folder.status_times()
         if stamp and stamp == self._stamp:
             return self._status
-        status = StoredRun(folder.path).status()  # It may have gained behaviours.
+        status = StoredRun(folder.path).status()  # A fresh reader sees new behaviours.
         self._stamp = stamp if status.stats else ()
         return status

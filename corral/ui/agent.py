@@ -3,7 +3,6 @@
 import asyncio
 import base64
 from collections.abc import Sequence
-from contextlib import suppress
 
 from nicegui import ui
 from typing_extensions import override
@@ -13,10 +12,16 @@ from corral.ui import formats, widgets
 from corral.ui.run_page import RunView
 from corral.ui.widgets import Section, box, card, column, hint, share_bars
 from trainer_service.core.errors import CorralError
-from trainer_service.core.stats.run_stats import ActionStats, BranchStats, Frames, SelfPlayStats
+from trainer_service.core.stats.run_stats import (
+    MAX_TABLE_ROWS,
+    ActionStats,
+    BranchStats,
+    Frames,
+    SelfPlayStats,
+    SensorStats,
+)
 from trainer_service.runs.stored_run import RunStatus
 
-_MAX_MEASURED = 256  # The learner measures this many actions, branches, and choices of a branch.
 _SENSOR_NAME = '<div class="wrapped">{{ row.name }}</div>'
 _STATISTICS = {"min": "Lowest", "max": "Highest", "mean": "Mean", "std": "Spread"}
 
@@ -34,17 +39,17 @@ class AgentView(RunView):
         with card(
             "Sensors",
             "Values within about ±1 are learned best, unless normalize is on. "
-            "A spread of 0 means that nothing changes.",
+            "A spread of 0 means that the sensor never changes.",
         ):
-            figures = (
-                column(name, label, sort_by=f"{name}_value", narrow=name != "mean")
-                for name, label in _STATISTICS.items()
-            )
-            self._sensors = widgets.table(
-                [column("name", "Sensor", align="left"), *figures], {"name": _SENSOR_NAME}
-            )
+            columns = [column("name", "Sensor", align="left")]
+            for name, label in _STATISTICS.items():
+                columns.append(
+                    column(name, label, sort_by=f"{name}_value", on_phones=name != "mean")
+                )
+            self._sensors = widgets.table(columns, {"name": _SENSOR_NAME})
             self._unmeasured = hint(
-                "These are measured at each update. There has been none since the run started."
+                "Sensors are measured at each update, and the run has not had an update since it "
+                "started."
             )
         self._continuous = Section(_draw_continuous)
         self._discrete = Section(_draw_discrete)
@@ -53,12 +58,7 @@ class AgentView(RunView):
     async def refresh(self, status: RunStatus, behavior: str) -> None:
         assert status.stats is not None
         own = status.stats.behaviors[behavior]
-        rows = [
-            {"key": index, "name": sensor.name}
-            | {name: formats.number(getattr(sensor, name)) for name in _STATISTICS}
-            | {f"{name}_value": getattr(sensor, name) for name in _STATISTICS}
-            for index, sensor in enumerate(own.sensors)
-        ]
+        rows = [_describe_sensor(index, sensor) for index, sensor in enumerate(own.sensors)]
         widgets.set_rows(self._sensors, rows)
         self._sensors.set_visibility(bool(rows))
         self._unmeasured.set_visibility(not rows)
@@ -66,25 +66,39 @@ class AgentView(RunView):
         self._discrete.show(own.branches)
         self._self_play.show((own.self_play, own.elo))
 
-        frames: list[Frames] = []
-        with suppress(CorralError):  # The banner tells of a learner that does not answer.
-            if status.is_live:
-                frames = await asyncio.to_thread(lambda: self.source.client().frames())
-        frames = [each for each in frames if each.behavior == behavior]
+        frames = await self._fetch_frames(behavior) if status.is_live else []
         self._cameras.show([each.sensor for each in frames])
         for image, each in zip(self._images, frames, strict=True):
             image.props["src"] = f"data:image/png;base64,{base64.b64encode(each.png).decode()}"
 
+    async def _fetch_frames(self, behavior: str) -> list[Frames]:
+        try:
+            frames = await asyncio.to_thread(lambda: self.source.client().frames())
+        except CorralError:  # The banner already says that the learner does not answer.
+            return []
+        return [each for each in frames if each.behavior == behavior]
+
     def _draw_cameras(self, sensors: Sequence[str]) -> None:
         self._images = []
-        if sensors:
-            with card(
-                "What it sees", "The last frames that its agents sent, as the network gets them."
-            ):
-                for name in sensors:
-                    ui.label(name).classes("strong")
-                    self._images.append(image := ui.element("img").classes("frames"))
-                    image.props["alt"] = f"The last frames of {name}"
+        if not sensors:
+            return
+        note = "These are the last frames that the agents sent, as the network gets them."
+        with card("What the agent sees", note):
+            for name in sensors:
+                ui.label(name).classes("strong")
+                image = ui.element("img").classes("frames")
+                image.props["alt"] = f"The last frames of {name}"
+                self._images.append(image)
+
+
+def _describe_sensor(index: int, sensor: SensorStats) -> dict[str, object]:
+    """Make a table's row, with each figure as text and as a number to sort by."""
+    row: dict[str, object] = {"key": index, "name": sensor.name}
+    for name in _STATISTICS:
+        value = getattr(sensor, name)
+        row[name] = formats.number(value)
+        row[f"{name}_value"] = value
+    return row
 
 
 def _draw_continuous(actions: Sequence[ActionStats]) -> None:
@@ -111,8 +125,15 @@ def _draw_continuous(actions: Sequence[ActionStats]) -> None:
 
 
 def _span(kind: str, low: float, high: float) -> None:
-    left, right = (50 * (min(max(each, -1), 1) + 1) for each in (low, high))
+    left = _percent_along_axis(low)
+    right = _percent_along_axis(high)
     box(kind).style(f"left: {left:.1f}%; width: {right - left:.1f}%")
+
+
+def _percent_along_axis(value: float) -> float:
+    """Place a value on an axis from -1 to 1."""
+    clipped = min(max(value, -1), 1)
+    return 50 * (clipped + 1)
 
 
 def _draw_discrete(branches: Sequence[BranchStats]) -> None:
@@ -132,7 +153,7 @@ def _draw_discrete(branches: Sequence[BranchStats]) -> None:
 
 
 def _mention_limit(count: int, noun: str) -> None:
-    if count >= _MAX_MEASURED:
+    if count >= MAX_TABLE_ROWS:
         hint(f"Only the first {count} {noun} are measured.").classes("whole")
 
 
@@ -147,14 +168,20 @@ def _draw_self_play(data: tuple[SelfPlayStats | None, float | None]) -> None:
     with card("Self-play", "One team learns at a time, against past policies."):
         with box("actions"):
             for team in self_play.teams:
-                is_learning = team == self_play.learning_team
-                with box(f"chip {'good' if is_learning else 'neutral'}"):
-                    ui.icon("school" if is_learning else "history")
-                    ui.label(f"Team {team}: {'learning' if is_learning else 'opponent'}")
-        ratings = self_play.opponent_ratings
-        by_label = {"Now": elo} | {
-            f"{age} snapshot{'s' * (age > 1)} ago": r for age, r in enumerate(reversed(ratings), 1)
-        }
-        low = min(by_label.values()) - 50
-        high = max(by_label.values())
-        share_bars((k, (r - low) / (high - low), f"ELO {r:,.0f}") for k, r in by_label.items())
+                if team == self_play.learning_team:
+                    widgets.chip("school", "good", f"Team {team}: learning")
+                else:
+                    widgets.chip("history", "neutral", f"Team {team}: opponent")
+        _draw_ratings(elo, self_play.opponent_ratings)
+
+
+def _draw_ratings(elo: float, opponent_ratings: Sequence[float]) -> None:
+    ratings = {"Now": elo}
+    for age, rating in enumerate(reversed(opponent_ratings), start=1):
+        ratings[f"{formats.counted(age, 'snapshot')} ago"] = rating
+    low = min(ratings.values()) - 50  # Even the lowest rating gets a visible bar.
+    high = max(ratings.values())
+    share_bars(
+        (label, (rating - low) / (high - low), f"ELO {rating:,.0f}")
+        for label, rating in ratings.items()
+    )

@@ -9,7 +9,7 @@ from nicegui import ui
 
 from corral.results.curves import Curve
 
-# Each is readable on both themes, and lines also differ by their dashes.
+# Each colour is readable on both themes, and lines also differ by their dashes.
 _COLORS = ("#3b82f6", "#e8710a", "#12a37f", "#c657d8", "#d9a406", "#e5484d", "#7c8798", "#0ea5c6")
 _DASHES = ("solid", "dashed", "dotted")
 # These are functions in JavaScript, which ECharts calls for each label.
@@ -29,56 +29,15 @@ class LineChart:
         """A large chart has more points, and a slider for zooming. `zoom` is in percent."""
         self._points = 1200 if is_large else 240
         self._is_large = is_large
-        options: dict[str, Any] = {
-            "animation": False,
-            "grid": {
-                "left": 8,
-                "right": 20,
-                "top": 28 if is_large else 10,
-                "bottom": 46 if is_large else 4,
-                "containLabel": True,
-            },
-            "tooltip": {
-                "trigger": "axis",
-                "confine": True,
-                "className": "chart-tip",
-                ":valueFormatter": "v => +v.toPrecision(4)",
-            },
-            "yAxis": {
-                "type": "value",
-                "scale": True,
-                "splitNumber": 4 if is_large else 3,
-                "axisLabel": {":formatter": _COMPACT},
-                "splitLine": {"lineStyle": {"color": "#8885"}},
-            },
-            "xAxis": _x_axis(by_time=False),
-            "series": [],
-        }
+        options = _empty_chart(is_large=is_large)
         if is_large:
-            slider = {
-                "type": "slider",
-                "height": 18,
-                "bottom": 10,
-                "showDetail": False,
-                "brushSelect": False,
-                "showDataShadow": False,
-            }
-            options["dataZoom"] = [
-                slider
-                | {
-                    "start": zoom[0],
-                    "end": zoom[1],
-                    "borderColor": "#8885",
-                    "fillerColor": "#3b82f622",
-                }
-            ]
-        self.element = ui.echart(options, renderer="svg").classes(
-            "chart large" if is_large else "chart"
-        )
+            options["dataZoom"] = [_zoom_slider(zoom)]
+        self.element = ui.echart(options, renderer="svg")
+        self.element.classes("chart large" if is_large else "chart")
         self.element.props.update({"role": "img", "aria-label": label})
         self.element.on("chart:datazoom", self._keep_zoom, ["start", "end"], throttle=0.3)
         self.zoom = tuple(zoom)
-        self._drawn = object()
+        self._drawn: object = None  # a summary of what was last sent, to tell if it has changed
 
     def show(
         self,
@@ -90,12 +49,14 @@ class LineChart:
     ) -> None:
         """Draw curves by name, and a labelled vertical line at each mark's step."""
         ends = [(name, len(each.values), each.values[-1]) for name, each in curves.items()]
-        if (drawn := (ends, list(marks), by_time, smoothing)) == self._drawn:
+        drawn = (ends, list(marks), by_time, smoothing)
+        if drawn == self._drawn:
             return
         self._drawn = drawn
         series: list[dict[str, Any]] = []
         for (name, curve), color, dash in zip(curves.items(), cycle(_COLORS), cycle(_DASHES)):
             steps, seconds, values = curve.smoothed(smoothing).thinned(self._points)
+            is_first = not series
             series.append(
                 {
                     "type": "line",
@@ -104,7 +65,7 @@ class LineChart:
                     "data": np.c_[seconds if by_time else steps, values].tolist(),
                     "showSymbol": len(values) < 12,
                     "lineStyle": {"width": 2 if len(values) < 200 else 1.4, "type": dash},
-                    "markLine": _mark_lines(() if series else marks),
+                    "markLine": _mark_lines(marks if is_first else ()),
                 }
             )
         options = self.element.options
@@ -117,17 +78,65 @@ class LineChart:
             "itemStyle": {"opacity": 0},
         }
         if self._is_large:
-            options["dataZoom"][0] |= {"start": self.zoom[0], "end": self.zoom[1]}
+            options["dataZoom"] = [_zoom_slider(self.zoom)]
         self.element.update()
 
     def _keep_zoom(self, event: Any) -> None:
         self.zoom = float(event.args["start"]), float(event.args["end"])
 
 
+def _empty_chart(*, is_large: bool) -> dict[str, Any]:
+    """Return the ECharts options of a chart that has no lines yet."""
+    return {
+        "animation": False,
+        "grid": {
+            "left": 8,
+            "right": 20,
+            "top": 28 if is_large else 10,
+            "bottom": 46 if is_large else 4,
+            "containLabel": True,
+        },
+        "tooltip": {
+            "trigger": "axis",
+            "confine": True,
+            "className": "chart-tip",
+            ":valueFormatter": "v => +v.toPrecision(4)",
+        },
+        "yAxis": {
+            "type": "value",
+            "scale": True,
+            "splitNumber": 4 if is_large else 3,
+            "axisLabel": {":formatter": _COMPACT},
+            "splitLine": {"lineStyle": {"color": "#8885"}},
+        },
+        "xAxis": _x_axis(by_time=False),
+        "series": [],
+    }
+
+
+def _zoom_slider(zoom: Sequence[float]) -> dict[str, Any]:
+    start, end = zoom
+    return {
+        "type": "slider",
+        "start": start,
+        "end": end,
+        "height": 18,
+        "bottom": 10,
+        "showDetail": False,
+        "brushSelect": False,
+        "showDataShadow": False,
+        "borderColor": "#8885",
+        "fillerColor": "#3b82f622",
+    }
+
+
 def _x_axis(*, by_time: bool) -> dict[str, Any]:
-    pointer = (
-        f"p => ({_CLOCK})(p.value)" if by_time else "p => 'Step ' + p.value.toLocaleString('en')"
-    )
+    if by_time:
+        label = _CLOCK
+        pointer = f"p => ({_CLOCK})(p.value)"
+    else:
+        label = _COMPACT.replace("1e4", "1e3")  # Steps are shortened from 1,000 on.
+        pointer = "p => 'Step ' + p.value.toLocaleString('en')"
     return {
         "type": "value",
         "max": "dataMax",
@@ -135,7 +144,7 @@ def _x_axis(*, by_time: bool) -> dict[str, Any]:
         "splitLine": {"show": False},
         "axisLine": {"onZero": False, "lineStyle": {"color": "#8888"}},
         "axisLabel": {
-            ":formatter": _CLOCK if by_time else _COMPACT.replace("1e4", "1e3"),
+            ":formatter": label,
             "hideOverlap": True,
             "showMaxLabel": False,
         },

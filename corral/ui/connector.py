@@ -25,25 +25,31 @@ class Connector:
         Client(address, token=self._token, plaintext=self._plaintext, **self._tls)
 
     def connect(self, location: str | Path) -> Client:
-        """Return a client that the run accepts, or else the likeliest, whose calls say why not.
+        """Return a client that the run accepts, or else the likeliest, to show its error.
 
         Raises:
             CorralError: The folder has no live run, or its learner does not answer in time.
         """
+        choices = self._choices(location)
+        if len(choices) > 1:
+            for make_client in choices:
+                client = make_client()
+                if _is_accepted(client):
+                    return client
+        return choices[0]()
+
+    def _choices(self, location: str | Path) -> list[partial[Client]]:
+        """List the ways to make a client, with the likeliest first."""
         # With no token and no TLS settings, a client finds those of this machine's runs.
         tokens = [self._token, None] if self._token else [None]
         settings = [self._tls, {}] if self._tls else [{}]
         new_client = partial(Client, location, timeout_s=_TIMEOUT_S)
         choices = [partial(new_client, token=token, **tls) for tls in settings for token in tokens]
-        if isinstance(location, Path):  # Flags are mostly meant for the addresses.
+        if isinstance(location, Path):  # The flags are mostly meant for the addresses.
             choices.reverse()
-        elif self._plaintext:  # Only as the user asked, since any listener then gets the token.
+        elif self._plaintext:  # Any listener then gets the token, so the user must have asked.
             choices.insert(0, partial(new_client, token=self._token, plaintext=True))
-        if len(choices) > 1:
-            for make_client in choices:
-                if _is_accepted(client := make_client()):
-                    return client
-        return choices[0]()
+        return choices
 
 
 def _is_accepted(client: Client) -> bool:

@@ -19,7 +19,7 @@ from trainer_service.core.stats.run_stats import RunStats
 from trainer_service.runs.stored_run import RunStatus
 
 _Result = TypeVar("_Result")
-_QUICK_S = 0.4
+_QUICK_S = 0.4  # A call that takes longer shows a spinner.
 
 
 async def act(source: RunSource, call: Callable[[Client], str]) -> bool:
@@ -31,7 +31,8 @@ async def act(source: RunSource, call: Callable[[Client], str]) -> bool:
         source.status(is_urgent=True)
         return outcome
 
-    if outcome := await _wait_for(call_and_refresh):
+    outcome = await _wait_for(call_and_refresh)
+    if outcome:
         ui.notify(printable(outcome), icon="check")
     return bool(outcome)
 
@@ -39,7 +40,8 @@ async def act(source: RunSource, call: Callable[[Client], str]) -> bool:
 async def _wait_for(call: Callable[[], _Result]) -> _Result | None:
     """Show that a slow call is under way. If it fails, show why and return None."""
     task = asyncio.ensure_future(asyncio.to_thread(call))
-    if not (await asyncio.wait([task], timeout=_QUICK_S))[0]:
+    await asyncio.wait([task], timeout=_QUICK_S)
+    if not task.done():
         waiting = ui.notification("Waiting for the run…", spinner=True, timeout=None)
         await asyncio.wait([task])
         waiting.dismiss()
@@ -69,10 +71,8 @@ class Controls:
             with button("Model", "download") as self._download, ui.menu():
                 ui.menu_item("Latest model", once(partial(self._fetch_model, best=False)))
                 ui.menu_item("Best model", once(partial(self._fetch_model, best=True)))
-        with (
-            ui.dialog() as self._dialog,
-            widgets.card("Change the live run", "It lasts over a resume."),
-        ):
+        note = "The change stays in force when the run is resumed."
+        with ui.dialog() as self._dialog, widgets.card("Change the live run", note):
             self._name = ui.input("Setting or environment parameter", value="learning_rate")
             self._name.props("outlined")
             self._known_names = Section(self._draw_names, "actions")
@@ -88,9 +88,8 @@ class Controls:
         self._behavior = behavior
         self._is_paused = status.state == "paused"
         self._steering.set_visibility(status.is_live and status.state != "stopping")
-        self._download.set_visibility(
-            bool(behavior) and (status.is_live or bool(self._source.folder))
-        )
+        has_models = status.is_live or self._source.folder is not None
+        self._download.set_visibility(bool(behavior) and has_models)
         self._pause.set_text("Resume" if self._is_paused else "Pause")
         self._pause.set_icon("play_arrow" if self._is_paused else "pause")
         if stats := status.stats:
@@ -112,7 +111,8 @@ class Controls:
 
     async def _stop(self) -> None:
         text = (
-            "It saves a checkpoint and its models, and closes the players. --resume continues it."
+            "The run saves a checkpoint and its models, and closes the players. "
+            "You can continue the run later with --resume."
         )
         if await widgets.confirm(f"Stop {self._source.name}?", text, "Stop the run"):
             await self._act(_stop)
@@ -155,12 +155,14 @@ async def _confirm_change(name: str, value: float, stats: RunStats) -> str:
         title = "Send an unknown parameter?"
         action = "Send it"
         name = live_names.AS_PARAMETER + name.removeprefix(live_names.AS_PARAMETER)
-    return name if not doubt or await widgets.confirm(title, printable(doubt), action) else ""
+    if doubt and not await widgets.confirm(title, printable(doubt), action):
+        return ""
+    return name
 
 
 def _set(name: str, value: float, client: Client) -> str:
     outcome, warning = set_parameter(client, name, value)
-    if warning:  # As an error, it keeps the dialog open, where the change can be undone.
+    if warning:  # Raising keeps the dialog open, so that the user can undo the change.
         raise CorralError(f"{outcome} {warning}")
     return outcome
 

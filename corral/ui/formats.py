@@ -2,12 +2,14 @@
 
 import math
 from datetime import timedelta
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 from trainer_service.core.stats.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
 from trainer_service.core.stats.run_stats import BehaviorStats
 
 MISSING = "\N{EN DASH}"
+_ROUNDS_UP = 0.9995  # To three digits, this share of a unit is shown as 1.
 
 # Each state has an icon and a word, so that its colour is never the only signal.
 STATES = {
@@ -41,10 +43,17 @@ def number(value: float | None) -> str:
 
 def count(value: float) -> str:
     """Format as 950, 12.3k or 4.56M."""
-    for size, unit in ((1e15, ""), (1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if value >= 0.9995 * size:
-            return f"{value / size:.3g}{unit}" if unit else "no limit"
+    if value >= _ROUNDS_UP * 1e15:
+        return "no limit"
+    for size, unit in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value >= _ROUNDS_UP * size:
+            return f"{value / size:.3g}{unit}"
     return f"{value:.0f}"
+
+
+def counted(amount: int, noun: str) -> str:
+    """Format as 1 worker or 2 workers."""
+    return f"1 {noun}" if amount == 1 else f"{amount} {noun}s"
 
 
 def duration(time: timedelta | None) -> str:
@@ -56,19 +65,30 @@ def duration(time: timedelta | None) -> str:
     days, hours = divmod(hours, 24)
     if days > 99:
         return "over 99 d"
-    if days or hours:
-        return f"{days} d {hours} h" if days else f"{hours} h {minutes} min"
-    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+    if days:
+        return f"{days} d {hours} h"
+    if hours:
+        return f"{hours} h {minutes} min"
+    if minutes:
+        return f"{minutes} min {seconds} s"
+    return f"{seconds} s"
 
 
-def score_of(behavior: BehaviorStats) -> tuple[str, str, float | None]:
-    """Return the name of a behaviour's score, the tag of the curve nearest to it, and its value."""
+class ShownScore(NamedTuple):
+    """A behaviour's score as the page shows it. `tag` is that of the curve nearest to the score."""
+
+    label: str
+    tag: str
+    value: float | None
+
+
+def score_of(behavior: BehaviorStats) -> ShownScore:
     value = behavior.score.mean if behavior.score else None
     if behavior.elo is not None:
-        return "ELO", ELO, value
+        return ShownScore("ELO", ELO, value)
     if behavior.mean_group_reward is not None and not behavior.mean_reward:
-        return "Group reward", GROUP_REWARD, value
-    return "Reward", CUMULATIVE_REWARD, value
+        return ShownScore("Group reward", GROUP_REWARD, value)
+    return ShownScore("Reward", CUMULATIVE_REWARD, value)
 
 
 def link(path: str, **query: object) -> str:

@@ -21,7 +21,7 @@ from trainer_service.transport.address import Address
 
 _COOKIE = "corral"
 _COOKIE_LIFE_S = 30 * 24 * 3600
-_CODE_LIFE_S = 120.0  # A snap's first start is slow.
+_CODE_LIFE_S = 120.0  # A browser that is installed as a snap can take this long to start.
 _SIGN_IN_KEYS = ("token", "code")
 _WHERE = "Open the URL that `corral ui` printed in its terminal."
 _HEADERS = {
@@ -46,15 +46,16 @@ _NEEDS_TOKEN = f"""<!doctype html><title>corral</title>
 
 
 class SingleUseCode:
-    """Signs one browser in, soon. It stands for the token on that browser's command line."""
+    """Signs one browser in, within `life_s`. It keeps the token off the browser's command line."""
 
-    def __init__(self) -> None:
+    def __init__(self, life_s: float = _CODE_LIFE_S) -> None:
+        self._life_s = life_s
         self._code = ""
         self._expiry_s = 0.0
 
     def issue(self) -> str:
         self._code = secrets.token_urlsafe(32)
-        self._expiry_s = time.monotonic() + _CODE_LIFE_S
+        self._expiry_s = time.monotonic() + self._life_s
         return self._code
 
     def redeem(self, text: str) -> bool:
@@ -64,7 +65,7 @@ class SingleUseCode:
         return time.monotonic() < self._expiry_s
 
 
-class Guard:
+class AuthMiddleware:
     """ASGI middleware around the whole application, so that no route can be left open."""
 
     def __init__(self, app: ASGIApp, token: str, code: SingleUseCode, *, is_loopback: bool) -> None:
@@ -72,7 +73,7 @@ class Guard:
         self._token = token
         self._code = code
         self._is_loopback = is_loopback
-        # Both last as long as the token, so that bookmarks do. Neither reveals it or the other.
+        # Both are derived from the token, so bookmarks last as long as it does. Neither reveals it.
         self._prefix = "/" + _derive(token, "path")[:32]
         self._cookie = _derive(token, "cookie")
 
@@ -86,7 +87,8 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        if (answer := self._intercept(HTTPConnection(scope))) is None:
+        answer = self._intercept(HTTPConnection(scope))
+        if answer is None:
             await self._app(self._without_prefix(scope), receive, send_with_headers)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})  # The handshake is answered with 403.
@@ -114,9 +116,13 @@ class Guard:
         # A web page can point a name of its own at loopback, but it cannot forge these headers.
         host = request.headers.get("host", "").lower()
         origin = request.headers.get("origin")
-        if self._is_loopback and not Address(re.sub(r":\d+$", "", host), 0).is_loopback:
+        host_without_port = re.sub(r":\d+$", "", host)
+        if self._is_loopback and not Address(host_without_port, 0).is_loopback:
             return True
-        return origin is not None and origin.lower().partition("://")[2] != host
+        if origin is None:
+            return False
+        _, _, origin_host = origin.lower().partition("://")
+        return origin_host != host
 
     def _sign_in(self, request: HTTPConnection) -> Response:
         """Set the cookie, and redirect so that neither the address bar nor a log has the token."""

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
 import numpy as np
 from nicegui import background_tasks, ui
@@ -23,13 +24,18 @@ from trainer_service.runs.stored_run import RunStatus
 from trainer_service.stats.progress import BOTTLENECK_ADVICE, time_left
 
 _MAX_CHARTS = 90
-_SMALL_CHARTS_S = 15.0  # They are many, and the browser may share its cores with the run.
-_REWARD_FIRST_S = 0.5  # for the browser to draw the reward before it is sent the rest
-# The agent's view has the first two, and the others are marks on the reward's curve.
+# The small charts are many, and the browser may share its cores with the run.
+_SMALL_CHARTS_REFRESH_S = 15.0
+_REWARD_FIRST_S = 0.5  # The browser gets this long to draw the reward before the small charts.
+# The Agent tab shows sensors and actions. Resumes and lessons are marks on the reward's curve.
 _NOT_CHARTED = ("Sensors/", "Actions/", RESUMED_FROM, LESSON_NUMBER)
 _NO_CURVE_YET = "The curve begins at the first summary in which an episode has ended."
 
-_Tile = tuple[str, str, str]  # a label, a figure and a remark
+
+class _Tile(NamedTuple):
+    label: str
+    figure: str
+    remark: str
 
 
 class OverviewView(RunView):
@@ -41,7 +47,8 @@ class OverviewView(RunView):
 
     def __init__(self, source: RunSource) -> None:
         super().__init__(source)
-        background_tasks.create(asyncio.to_thread(self._read_curves))  # while the browser loads
+        # Begin to read the curves while the browser loads the page.
+        background_tasks.create(asyncio.to_thread(self._read_curves))
         self._tiles = Section(_draw_tiles, "tiles")
         with box("columns"):
             with card():
@@ -68,13 +75,7 @@ class OverviewView(RunView):
         self._findings.show((own.findings, own.is_too_early or not own.sensors))
         self._findings_card.set_visibility(bool(own.findings) or not status.is_partial)
         self._time.show(stats.time)
-        lessons = {
-            name: each.value + f" (lesson {each.name})" * (each.name != "default")
-            for name, each in stats.current_lessons.items()
-        }
-        self._parameters.show(
-            lessons | {n: f"{v:g} (set by hand)" for n, v in stats.parameters.items()}
-        )
+        self._parameters.show(_describe_parameters(stats))
 
         by_key, problem = await asyncio.to_thread(self._read_curves)
         curves = {tag: curve for (name, tag), curve in by_key.items() if name == behavior}
@@ -94,79 +95,94 @@ class OverviewView(RunView):
             return {}, printable(str(error))
 
     def _show_others(self, curves: Mapping[str, Curve]) -> None:
-        tags = sorted(tag for tag in curves if not tag.startswith(_NOT_CHARTED))
-        self._others.show(sorted(tags, key=lambda tag: meanings.group_of(tag) != "Learning"))
+        tags = [tag for tag in curves if not tag.startswith(_NOT_CHARTED)]
+        # If there are too many charts, those about learning are kept.
+        tags.sort(key=lambda tag: (meanings.group_of(tag) != "Learning", tag))
+        self._others.show(tags)
         for tag, chart in self._charts.items():
             chart.show({meanings.title_of(tag): curves[tag]})
-        self._others_due_s = time.monotonic() + _SMALL_CHARTS_S * bool(tags)
+        wait_s = _SMALL_CHARTS_REFRESH_S if tags else 0.0
+        self._others_due_s = time.monotonic() + wait_s
 
     def _draw_others(self, tags: Sequence[str]) -> None:
         self._charts = {}
         for group in ("The game", "Learning"):
-            if own := [tag for tag in tags[:_MAX_CHARTS] if meanings.group_of(tag) == group]:
-                widgets.heading(group).classes("group")
-                with box("grid"):
-                    for tag in own:
-                        with card(meanings.title_of(tag), meanings.meaning_of(tag)):
-                            self._charts[tag] = LineChart(tag)
+            own = [tag for tag in tags[:_MAX_CHARTS] if meanings.group_of(tag) == group]
+            if not own:
+                continue
+            widgets.heading(group).classes("group")
+            with box("grid"):
+                for tag in own:
+                    with card(meanings.title_of(tag), meanings.meaning_of(tag)):
+                        self._charts[tag] = LineChart(tag)
         if len(tags) > _MAX_CHARTS:
             hint(f"{len(tags) - _MAX_CHARTS:,} more curves can be chosen under Compare.")
 
 
 def _tiles(status: RunStatus, stats: RunStats, own: BehaviorStats) -> Iterator[_Tile]:
-    label, _, score = formats.score_of(own)
+    score = formats.score_of(own)
+    # A score that was read from a curve rests on no known episodes.
     may_be_from_curve = status.is_partial or status.state == "killed"
     is_from_curve = may_be_from_curve and own.score is not None and not own.score.episodes
     remark = "at the last summary" if is_from_curve else _describe_score(own)
-    yield label, formats.number(score), remark
+    yield _Tile(score.label, formats.number(score.value), remark)
+
     share = min(1.0, own.step / max(1, own.max_steps))
     remark = f"{share:.0%} of {formats.count(own.max_steps)}" if own.max_steps else ""
-    yield "Steps", formats.count(own.step), remark
+    yield _Tile("Steps", formats.count(own.step), remark)
+
     elapsed = formats.duration(timedelta(seconds=min(stats.elapsed_s, 1e9)))
     if status.is_live:
         left = time_left(own) if status.state == "training" else None
-        yield "Time left", formats.duration(left), f"{elapsed} so far"
-        yield (
-            "Speed",
-            f"{formats.count(own.steps_per_s)} steps/s",
-            f"from {stats.workers} worker{'s' * (stats.workers != 1)}",
-        )
-    else:
-        yield (
-            "Time",
-            elapsed,
-            f"{formats.count(own.step / max(1.0, stats.elapsed_s))} steps/s on average",
-        )
-        if not is_from_curve:
-            length = own.episode_length
-            remark = "" if length is None else f"mean length {formats.number(length)}"
-            yield "Episodes", formats.count(own.episodes), remark
+        yield _Tile("Time left", formats.duration(left), f"{elapsed} so far")
+        workers = formats.counted(stats.workers, "worker")
+        yield _Tile("Speed", f"{formats.count(own.steps_per_s)} steps/s", f"from {workers}")
+        return
+    mean_speed = own.step / max(1.0, stats.elapsed_s)
+    yield _Tile("Time", elapsed, f"{formats.count(mean_speed)} steps/s on average")
+    if not is_from_curve:
+        length = own.episode_length
+        remark = "" if length is None else f"mean length {formats.number(length)}"
+        yield _Tile("Episodes", formats.count(own.episodes), remark)
 
 
 def _describe_score(own: BehaviorStats) -> str:
     if not own.episodes:
         return "no episode has ended"
-    if (score := own.score) is None:
-        return "its first episodes have not all ended" if own.elo is None else "no winner yet"
-    parts = ["against its past selves"]
-    if own.elo is None:
-        noun = "episodes" if own.mean_group_reward is None else "groups, with their reward"
-        parts = [f"mean of {score.episodes:,} {noun}"]
-    if score.low is not None:
-        parts.append(f"95%: {formats.number(score.low)} to {formats.number(score.high)}")
-    return "; ".join(parts)
+    score = own.score
+    if score is None:
+        return "the first episodes have not all ended" if own.elo is None else "no winner yet"
+    if own.elo is not None:
+        basis = "against past policies"
+    elif own.mean_group_reward is not None:
+        basis = f"mean of {score.episodes:,} groups, with their reward"
+    else:
+        basis = f"mean of {score.episodes:,} episodes"
+    if score.low is None:
+        return basis
+    return f"{basis}; 95%: {formats.number(score.low)} to {formats.number(score.high)}"
+
+
+def _describe_parameters(stats: RunStats) -> dict[str, str]:
+    described = {}
+    for name, lesson in stats.current_lessons.items():
+        is_named = lesson.name != "default"
+        described[name] = f"{lesson.value} (lesson {lesson.name})" if is_named else lesson.value
+    for name, value in stats.parameters.items():
+        described[name] = f"{value:g} (set by hand)"
+    return described
 
 
 def _marks(curves: Mapping[str, Curve]) -> Iterator[tuple[float, str]]:
+    """Yield the step and the label of each resume and each change of lesson."""
     for tag, (steps, _, values) in curves.items():
         if tag == RESUMED_FROM:
             yield from ((step, "resumed") for step in values.tolist())
         elif tag.startswith(LESSON_NUMBER):
-            for index in np.flatnonzero(np.diff(values, prepend=values[0])).tolist():
-                yield (
-                    float(steps[index]),
-                    f"{tag.removeprefix(LESSON_NUMBER)}: lesson {values[index]:g}",
-                )
+            parameter = tag.removeprefix(LESSON_NUMBER)
+            changes = np.flatnonzero(np.diff(values, prepend=values[0]))
+            for index in changes.tolist():
+                yield float(steps[index]), f"{parameter}: lesson {values[index]:g}"
 
 
 def _draw_tiles(tiles: Sequence[_Tile]) -> None:
@@ -178,9 +194,10 @@ def _draw_tiles(tiles: Sequence[_Tile]) -> None:
 
 
 def _draw_score_title(title: tuple[str, str]) -> None:
+    label, meaning = title
     with box("card-title"):
-        widgets.heading(f"{title[0]} by step")
-        hint(title[1])
+        widgets.heading(f"{label} by step")
+        hint(meaning)
 
 
 def _draw_absence(text: str) -> None:
@@ -191,10 +208,11 @@ def _draw_absence(text: str) -> None:
 def _draw_findings(data: tuple[Sequence[Finding], bool]) -> None:
     findings, is_too_early = data
     for each in findings:
-        icon, tone = ("warning", "caution") if each.severity == "warning" else ("info", "neutral")
-        widgets.notice(
-            icon, tone, f"{each.severity.capitalize()}: {each.code}", printable(each.message)
-        )
+        title = f"{each.severity.capitalize()}: {each.code}"
+        if each.severity == "warning":
+            widgets.notice("warning", "caution", title, printable(each.message))
+        else:
+            widgets.notice("info", "neutral", title, printable(each.message))
     if not findings and is_too_early:
         text = "The scene is examined at each update, and some faults show only after 40,000 steps."
         widgets.notice("hourglass_top", "neutral", "Too early to tell", text)

@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from nicegui import ui
 
@@ -12,39 +12,50 @@ from corral.ui import formats, widgets
 from corral.ui.controls import Controls
 from corral.ui.widgets import Section, box
 from trainer_service.core.output.logs import printable
+from trainer_service.core.stats.run_stats import WorkerTrouble
 from trainer_service.runs.stored_run import RunStatus
 
+
+class _Notice(NamedTuple):
+    icon: str
+    tone: str
+    title: str
+    text: str = ""
+
+
 _TABS = {"Overview": "/run", "Agent": "/agent", "Workers": "/workers"}
+_KEEPS_TRYING = "The page keeps trying."
 _BANNERS = {
-    "failed": ("error", "bad", "The run has failed", ""),
-    "killed": ("error", "bad", "The run has died without saving", ""),
-    "disconnected": ("cloud_off", "bad", "The learner cannot be reached", "The page keeps trying."),
-    "live, no contact": (
-        "cloud_off",
-        "bad",
-        "The run is live, but this page cannot ask its learner",
-        "The page keeps trying.",
+    "failed": _Notice("error", "bad", "The run has failed"),
+    "killed": _Notice("error", "bad", "The run has died without saving"),
+    "disconnected": _Notice("cloud_off", "bad", "The learner cannot be reached", _KEEPS_TRYING),
+    "live, no contact": _Notice(
+        "cloud_off", "bad", "The run is live, but this page cannot ask its learner", _KEEPS_TRYING
     ),
-    "waiting": (
+    "waiting": _Notice(
         "hourglass_top",
         "caution",
         "Waiting for agents",
         "No player is sending steps. Press Play in the Editor, start a worker, or see Workers.",
     ),
-    "ML-Agents": ("folder", "neutral", "ML-Agents has trained this run", ""),
-    "unreadable": ("help", "neutral", "This run cannot be shown", ""),
+    "ML-Agents": _Notice("folder", "neutral", "ML-Agents has trained this run"),
+    "unreadable": _Notice("help", "neutral", "This run cannot be shown"),
 }
+_NO_FIGURES = _Notice(
+    "info",
+    "neutral",
+    "These figures are not available",
+    "The figures come from a live run, or from the run_logs/stats.json that corral saves.",
+)
 _RESUME = (
-    "`{command}`\ngoes on from its last checkpoint, which may be earlier than the figures below. "
-    "Without a checkpoint, it starts again."
+    "`{command}`\ncontinues the run from its last checkpoint, which may be earlier than the "
+    "figures below. Without a checkpoint, the run starts again."
 )
 _MAX_TROUBLES = 3
 
-_Notice = tuple[str, str, str, str]  # an icon, a tone, a title and a text
-
 
 class RunView(ABC):
-    """One tab. Its constructor lays it out, and it is refreshed once the run has a behaviour."""
+    """One tab of a run's page. The constructor lays the tab out, and `refresh` fills it in."""
 
     path: ClassVar[str]
     refresh_s: ClassVar[float] = 1.0
@@ -64,7 +75,7 @@ def show_run_page(name: str, source: RunSource | None, behavior: str, view: type
         if source is None:
             with widgets.card():
                 widgets.empty_state(
-                    "search_off", "There is no such run", "It may have been moved or deleted."
+                    "search_off", "There is no such run", "The run may have been moved or deleted."
                 )
                 ui.link("All runs", formats.link("/")).classes("centered")
         else:
@@ -82,13 +93,8 @@ class _RunPage:
                 self._state = Section(widgets.state_chip)
             self._controls = Controls(source, self._refresh)
         with box("title-row underlined"):
-            links = {
-                text: formats.link(path, name=source.name, behavior=behavior)
-                for text, path in _TABS.items()
-            }
-            widgets.navigation(
-                links, formats.link(view.path, name=source.name, behavior=behavior), "Views"
-            )
+            links = {text: self._link(path, behavior) for text, path in _TABS.items()}
+            widgets.navigation(links, self._link(view.path, behavior), "Views")
             self._behaviors = Section(self._draw_behaviors)
         self._banner = Section(_draw_banner)
         self._banner.show(None)
@@ -106,13 +112,12 @@ class _RunPage:
         notices = list(_notices(status, resume_command))
         lacks_figures = status.is_partial and not self._view.takes_partial_stats
         if lacks_figures:
-            text = "Only a live run and the run_logs/stats.json of corral have them."
-            notices.append(("info", "neutral", "These figures are not available", text))
+            notices.append(_NO_FIGURES)
         self._banner.show(None if status.state == "starting" else notices)
         self._behaviors.show((names if self._view.needs_behavior else [], behavior))
         self._controls.show(status, behavior)
-        is_shown = bool(names) or not (self._view.needs_behavior or status.state == "starting")
-        is_shown &= not lacks_figures
+        can_do_without_behavior = not self._view.needs_behavior and status.state != "starting"
+        is_shown = (bool(names) or can_do_without_behavior) and not lacks_figures
         self._content.set_visibility(is_shown)
         if is_shown:
             await self._view.refresh(status, behavior)
@@ -120,35 +125,44 @@ class _RunPage:
     def _draw_behaviors(self, data: tuple[list[str], str]) -> None:
         names, current = data
         if len(names) > 1:
-            links = {n: formats.link(self._path, name=self._source.name, behavior=n) for n in names}
+            links = {name: self._link(self._path, name) for name in names}
             with box("pills"):
                 widgets.navigation(links, links[current], "Behaviors")
 
+    def _link(self, path: str, behavior: str) -> str:
+        return formats.link(path, name=self._source.name, behavior=behavior)
+
 
 def _notices(status: RunStatus, resume_command: str) -> Iterator[_Notice]:
-    if troubles := status.stats.troubles if status.stats and status.is_live else []:
-        lines = [trouble.describe() for trouble in troubles[:_MAX_TROUBLES]]
-        if (more := len(troubles) - _MAX_TROUBLES) > 0:
-            lines.append(f"Workers lists {more} more.")
-        yield "warning", "caution", f"{len(troubles)} worker(s) in trouble", "\n".join(lines)
-    if status.state in _BANNERS:
-        icon, tone, title, advice = _BANNERS[status.state]
+    if status.is_live and status.stats and status.stats.troubles:
+        yield _describe_troubles(status.stats.troubles)
+    if banner := _BANNERS.get(status.state):
+        advice = banner.text
         if resume_command and _can_go_on(status):
             advice = _RESUME.format(command=resume_command)
-        yield icon, tone, title, "\n".join(filter(None, (status.problem, advice)))
+        lines = [line for line in (status.problem, advice) if line]
+        yield banner._replace(text="\n".join(lines))
     for damage in status.damage:
         title, _, text = damage.partition(". ")
-        yield "warning", "caution", title, text
+        yield _Notice("warning", "caution", title, text)
+
+
+def _describe_troubles(troubles: Sequence[WorkerTrouble]) -> _Notice:
+    lines = [trouble.describe() for trouble in troubles[:_MAX_TROUBLES]]
+    if len(troubles) > _MAX_TROUBLES:
+        lines.append(f"The Workers tab lists {len(troubles) - _MAX_TROUBLES} more.")
+    return _Notice("warning", "caution", f"{len(troubles)} worker(s) in trouble", "\n".join(lines))
 
 
 def _can_go_on(status: RunStatus) -> bool:
-    behaviors = status.stats.behaviors.values() if status.stats else ()
-    has_finished = behaviors and all(each.step >= each.max_steps for each in behaviors)
+    behaviors = list(status.stats.behaviors.values()) if status.stats else []
+    has_finished = bool(behaviors) and all(each.step >= each.max_steps for each in behaviors)
     return status.state in ("failed", "killed", "ML-Agents") and not has_finished
 
 
 def _draw_banner(notices: Sequence[_Notice] | None) -> None:
     if notices is None:
         widgets.loading()
-    for icon, tone, title, text in notices or ():
+        return
+    for icon, tone, title, text in notices:
         widgets.notice(icon, tone, title, printable(text))

@@ -1,7 +1,7 @@
 """The view of all runs."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -13,6 +13,7 @@ from corral.results.catalog import RunCatalog
 from corral.results.run_source import RunSource
 from corral.ui import formats, widgets
 from corral.ui.widgets import Section, box, column
+from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.logs import printable
 from trainer_service.core.stats.run_stats import BehaviorStats
@@ -20,16 +21,19 @@ from trainer_service.runs.stored_run import RunStatus
 from trainer_service.stats.progress import time_left
 
 _REFRESH_S = 2.0
-_WAITS_S = (0.4, 0.4, 0.8)
+_WAITS_S = (0.4, 0.4, 0.8)  # A refresh shows what has been read after each of these waits.
 _SPARKLINE_POINTS = 48
-_SPARKLINE_SIZE = (100, 26)
+_SPARKLINE_WIDTH = 100
+_SPARKLINE_HEIGHT = 26
+_STORED_BATCH = ""  # No run has this name.
+_LIVE_FIRST = -1e99  # A row's `order` is otherwise minus the time of its last change.
 _COLUMNS = (
     column("name", "Run", align="left"),
-    column("state", "State", align="left", narrow=False),
-    column("steps", "Progress", sort_by="progress", align="left", narrow=False),
-    column("left", "Time left", sort_by="left_s", narrow=False),
+    column("state", "State", align="left", on_phones=False),
+    column("steps", "Progress", sort_by="progress", align="left", on_phones=False),
+    column("left", "Time left", sort_by="left_s", on_phones=False),
     column("score", "Reward", sort_by="score_value"),
-    column("warnings", "Warnings", align="left", narrow=False),
+    column("warnings", "Warnings", align="left", on_phones=False),
 )
 _STATE = """<span :class="['chip', row.tone]"><q-icon :name="row.icon" />{{ row.state }}</span>"""
 _WARNINGS = """
@@ -93,8 +97,7 @@ class RunsView:
         """Show what is known after a moment, so that one slow run holds up no other."""
         batches = await asyncio.to_thread(self._find_batches)
         self._rows = {
-            source.name: self._rows.get(source.name)
-            or _describe(source, RunStatus("loading")) | {"sparklines": {}}
+            source.name: self._rows.get(source.name) or _loading_row(source)
             for source in chain(*batches.values())
         }
         for key, batch in batches.items():
@@ -105,35 +108,44 @@ class RunsView:
             self._show_rows()
 
     def _find_batches(self) -> dict[str, list[RunSource]]:
-        """Group the stored runs, and give a batch of its own to each that may have a learner."""
-        batches: dict[str, list[RunSource]] = {"": []}
+        """Put all stored runs in one batch, and each run that may be live in a batch of its own."""
+        batches: dict[str, list[RunSource]] = {_STORED_BATCH: []}
         for source in self._catalog.scan():
-            is_stored = source.folder and not source.folder.may_be_live
-            batches.setdefault("" if is_stored else source.name, []).append(source)
+            if source.folder and not source.folder.may_be_live:
+                batches[_STORED_BATCH].append(source)
+            else:
+                batches[source.name] = [source]
         return batches
 
     def _read(self, sources: Sequence[RunSource]) -> None:
         """Read every run's figures before any curve, and the curves from the top row down."""
         for source in sources:
-            if (row := self._rows.get(source.name, {})).get("is_loading"):
+            row = self._row_of(source)
+            if row.get("is_loading"):
                 row.update(_describe(source, source.status()))
-        for source in sorted(sources, key=lambda s: self._rows.get(s.name, {}).get("order", 0)):
+        for source in sorted(sources, key=lambda source: self._row_of(source).get("order", 0)):
             status = source.full_status()
-            row = self._rows.get(source.name, {})
+            row = self._row_of(source)
             row.update(_describe(source, status))
             row["sparklines"] = dict(_sparklines(source, status))
 
+    def _row_of(self, source: RunSource) -> dict[str, Any]:
+        """Return a run's row, or a row that nothing shows if the run has since disappeared."""
+        return self._rows.get(source.name, {})
+
     def _show_rows(self) -> None:
         words = (self._search.value or "").casefold().split()
-        rows = sorted(map(dict, self._rows.values()), key=lambda row: (row["order"], row["name"]))
-        texts = (
-            " ".join(row[key] for key in ("name", "state", "detail", "warnings")).casefold()
-            for row in rows
-        )
-        rows = [row for row, text in zip(rows, texts, strict=True) if all(w in text for w in words)]
+        copies = [dict(row) for row in self._rows.values()]  # Other threads update the rows.
+        rows = [row for row in copies if _has_words(row, words)]
+        rows.sort(key=lambda row: (row["order"], row["name"]))
         widgets.set_rows(self._table, rows)
         self._table.set_visibility(bool(rows))
-        self._placeholder.show("" if rows else "no match" if self._rows else "empty")
+        if rows:
+            self._placeholder.show("")
+        elif self._rows:
+            self._placeholder.show("no match")
+        else:
+            self._placeholder.show("empty")
 
     def _draw_placeholder(self, kind: str) -> None:
         if kind == "loading":
@@ -142,7 +154,7 @@ class RunsView:
             widgets.empty_state("search_off", "No run matches the search")
         elif kind == "empty":
             where = printable(", ".join(map(str, self._catalog.locations)))
-            text = f"Runs appear here as they start in {where}. To try one that needs no Unity:"
+            text = f"Runs appear here as they start in {where}. To try a run that needs no Unity:"
             widgets.empty_state(
                 "rocket_launch", "No runs yet", text, "corral train --env builtin:ball"
             )
@@ -154,49 +166,85 @@ class RunsView:
         ui.navigate.to(formats.link("/compare", run=[row["name"] for row in rows], tag=tag))
 
 
+def _has_words(row: Mapping[str, Any], words: Sequence[str]) -> bool:
+    text = " ".join(row[key] for key in ("name", "state", "detail", "warnings")).casefold()
+    return all(word in text for word in words)
+
+
+def _loading_row(source: RunSource) -> dict[str, Any]:
+    return _describe(source, RunStatus("loading")) | {"sparklines": {}}
+
+
 def _describe(source: RunSource, status: RunStatus) -> dict[str, Any]:
+    """Make a run's row, without its sparklines."""
     icon, tone = formats.STATES.get(status.state, formats.UNKNOWN_STATE)
     behaviors = dict(sorted(status.stats.behaviors.items())) if status.stats else {}
-    changed_s = 0.0
-    with suppress(OSError, CorralError):
-        changed_s = (
-            max(source.folder.status_times(), default=0.0) if source.folder and behaviors else 0.0
-        )
-    findings = (finding for each in behaviors.values() for finding in each.findings)
-    warnings = [each.code for each in findings if each.severity == "warning"]
-    if status.is_live and status.stats and (troubles := status.stats.troubles):
-        warnings.append(f"{len(troubles)} worker(s) in trouble")
-    warnings += [damage.partition(". ")[0] for damage in status.damage]
-    row = {
+    changed_s = _last_change_s(source) if behaviors else 0.0
+    first_line_of_problem = status.problem.partition("\n")[0]
+    return {
         "key": source.name,
         "name": source.name,
         "link": formats.link("/run", name=source.name),
-        "detail": printable(status.problem.partition("\n")[0] or ", ".join(behaviors)),
+        "detail": printable(first_line_of_problem or ", ".join(behaviors)),
         "state": formats.state_label(status.state),
         "icon": icon,
         "tone": tone,
         "is_loading": status.state == "loading",
-        "order": -1e99 if status.is_live or status.is_unreachable else -changed_s,
-        "warnings": ", ".join(dict.fromkeys(warnings)),
-        "scores": [_describe_score(source, *each) for each in behaviors.items()],
-        **dict.fromkeys(("steps", "left", "score_tag"), ""),
-        **dict.fromkeys(("progress", "left_s", "score_value")),
+        "order": _LIVE_FIRST if status.is_live or status.is_unreachable else -changed_s,
+        "warnings": ", ".join(_list_warnings(status, behaviors.values())),
+        "scores": [_describe_score(source, name, each) for name, each in behaviors.items()],
+        **_describe_progress(behaviors, is_training=status.state == "training"),
     }
-    if behaviors:
-        name, slowest = min(behaviors.items(), key=lambda item: _progress(item[1]))
-        whose = f"{printable(name)}: " * (len(behaviors) > 1)
-        limit = f" of {formats.count(slowest.max_steps)}" * bool(slowest.max_steps)
-        _, tag, score = formats.score_of(next(iter(behaviors.values())))
-        left = time_left(slowest) if status.state == "training" else None
-        row |= {
-            "steps": f"{whose}{formats.count(slowest.step)}{limit} steps",
-            "progress": _progress(slowest),
-            "left": formats.duration(left) if left else "",
-            "left_s": left and left.total_seconds(),
-            "score_value": score,
-            "score_tag": tag,
+
+
+def _last_change_s(source: RunSource) -> float:
+    if source.folder is None:
+        return 0.0
+    try:
+        return max(source.folder.status_times(), default=0.0)
+    except (OSError, CorralError):
+        return 0.0
+
+
+def _list_warnings(status: RunStatus, behaviors: Iterable[BehaviorStats]) -> list[str]:
+    findings = [finding for behavior in behaviors for finding in behavior.findings]
+    warnings = [finding.code for finding in findings if finding.severity == "warning"]
+    if status.is_live and status.stats and status.stats.troubles:
+        warnings.append(f"{len(status.stats.troubles)} worker(s) in trouble")
+    warnings += [damage.partition(". ")[0] for damage in status.damage]
+    return list(dict.fromkeys(warnings))
+
+
+def _describe_progress(
+    behaviors: Mapping[str, BehaviorStats], *, is_training: bool
+) -> dict[str, Any]:
+    """Give the progress of the slowest behaviour, and the score of the first for sorting."""
+    if not behaviors:
+        return {
+            "steps": "",
+            "progress": None,
+            "left": "",
+            "left_s": None,
+            "score_value": None,
+            "score_tag": "",
         }
-    return row
+    name = min(behaviors, key=lambda name: _progress(behaviors[name]))
+    slowest = behaviors[name]
+    steps = formats.count(slowest.step)
+    if slowest.max_steps:
+        steps += f" of {formats.count(slowest.max_steps)}"
+    if len(behaviors) > 1:
+        steps = f"{printable(name)}: {steps}"
+    left = time_left(slowest) if is_training else None
+    score = formats.score_of(next(iter(behaviors.values())))
+    return {
+        "steps": f"{steps} steps",
+        "progress": _progress(slowest),
+        "left": formats.duration(left) if left else "",
+        "left_s": None if left is None else left.total_seconds(),
+        "score_value": score.value,
+        "score_tag": score.tag,
+    }
 
 
 def _progress(behavior: BehaviorStats) -> float:
@@ -204,22 +252,29 @@ def _progress(behavior: BehaviorStats) -> float:
 
 
 def _describe_score(source: RunSource, name: str, behavior: BehaviorStats) -> dict[str, str]:
-    label, _, score = formats.score_of(behavior)
+    score = formats.score_of(behavior)
+    figure = formats.number(score.value)
     return {
         "name": printable(name),
         "link": formats.link("/run", name=source.name, behavior=name),
-        "score": "ELO " * (label == "ELO") + formats.number(score),
+        "score": f"ELO {figure}" if score.label == "ELO" else figure,
     }
 
 
 def _sparklines(source: RunSource, status: RunStatus) -> Iterator[tuple[str, str]]:
     """Yield each behaviour's name, and its score as the points of an SVG line."""
-    for name, behavior in status.stats.behaviors.items() if status.stats else ():
+    if status.stats is None:
+        return
+    for name, behavior in status.stats.behaviors.items():
         with suppress(CorralError, KeyError):
-            curve = source.curves(only_scores=True)[name, formats.score_of(behavior)[1]]
+            curve = source.curves(only_scores=True)[name, formats.score_of(behavior).tag]
             steps, _, values = curve.thinned(_SPARKLINE_POINTS)
-            x, y = (
-                size * (each - each.min()) / (np.ptp(each) or 1)
-                for size, each in zip(_SPARKLINE_SIZE, (steps, -values), strict=True)
-            )
-            yield printable(name), " ".join(f"{a:.0f},{b:.0f}" for a, b in zip(x, y, strict=True))
+            xs = _stretched(steps, _SPARKLINE_WIDTH)
+            ys = _stretched(-values, _SPARKLINE_HEIGHT)  # In SVG, y grows downwards.
+            yield printable(name), " ".join(f"{x:.0f},{y:.0f}" for x, y in zip(xs, ys, strict=True))
+
+
+def _stretched(values: Array, size: int) -> Array:
+    """Scale values to run from 0 to `size`."""
+    stretched: Array = size * (values - values.min()) / (np.ptp(values) or 1)
+    return stretched

@@ -20,7 +20,7 @@ from starlette.responses import PlainTextResponse
 from corral.results.catalog import RunCatalog
 from corral.ui.agent import AgentView
 from corral.ui.compare import CompareView
-from corral.ui.guard import Guard, SingleUseCode
+from corral.ui.guard import AuthMiddleware, SingleUseCode
 from corral.ui.overview import OverviewView
 from corral.ui.run_page import RunView, show_run_page
 from corral.ui.runs import RunsView
@@ -60,7 +60,7 @@ def serve(
         gzip_middleware_factory=None if is_loopback else GZipMiddleware,
         show_welcome_message=False,
     )
-    guarded = Guard(outer, token, code, is_loopback=is_loopback)
+    guarded = AuthMiddleware(outer, token, code, is_loopback=is_loopback)
     # No access log, since a URL may hold the token.
     config = uvicorn.Config(
         guarded, log_level="error", access_log=False, timeout_graceful_shutdown=2

@@ -13,6 +13,7 @@ from corral.ui.guard import REMEMBER_PATH
 
 _Data = TypeVar("_Data")
 _PAGE_SIZE = 25
+_NOTHING = object()  # None is valid data for a section.
 _THEME_COOKIE = "corral-theme"
 _TOGGLE_THEME = f"""() => {{
     Quasar.Dark.toggle();
@@ -27,7 +28,7 @@ _IGNORE_SECOND_CLICKS = """<script>
         if (event.detail > 1 && acts && !acts.closest(".q-table__bottom")) event.stopPropagation();
     }, {capture: true});
 </script>"""
-# Quasar's own headers sort only by mouse.
+# Quasar's own headers sort only by mouse, and this one also sorts by the Enter key.
 _HEADER_CELL = """
     <q-th :props="props" tabindex="0" @keyup.enter="$event.target.click()">
         {{ props.col.label }}
@@ -85,11 +86,8 @@ def card(title: str = "", note: str = "") -> Iterator[ui.element]:
 
 
 def button(text: str, icon: str, on_click: Callable[..., Any] | None = None) -> ui.button:
-    return (
-        ui.button(text, icon=icon, on_click=on_click, color=None)
-        .props("flat no-caps no-wrap")
-        .classes("action")
-    )
+    element = ui.button(text, icon=icon, on_click=on_click, color=None)
+    return element.props("flat no-caps no-wrap").classes("action")
 
 
 def one_at_a_time(handler: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[None]]:
@@ -109,21 +107,28 @@ def search_box(label: str, on_change: Callable[[], None]) -> ui.input:
     return element.props(f'outlined dense clearable type=search aria-label="{label}"')
 
 
+def chip(icon: str, tone: str, text: str) -> ui.element:
+    with box(f"chip {tone}") as element:
+        ui.icon(icon)
+        ui.label(text)
+    return element
+
+
 def state_chip(state: str) -> None:
     icon, tone = STATES.get(state, UNKNOWN_STATE)
-    with box(f"chip {tone}").props("role=status"):
-        ui.icon(icon)
-        ui.label(state_label(state))
+    chip(icon, tone, state_label(state)).props("role=status")
 
 
 def notice(icon: str, tone: str, title: str, text: str = "") -> None:
+    """Draw a coloured box. Any part of `text` between backticks is shown as code."""
     with box(f"notice {tone}"):
         ui.icon(icon)
         with box("notice-text"):
             ui.label(title).classes("strong")
             with box("lines"):
                 for index, part in enumerate(re.split("`([^`\n]+)`", text)):
-                    ui.label(part).classes("code" if index % 2 else "")
+                    is_code = index % 2 == 1
+                    ui.label(part).classes("code" if is_code else "")
 
 
 def empty_state(icon: str, title: str, text: str = "", command: str = "") -> None:
@@ -152,17 +157,25 @@ def share_bars(bars: Iterable[tuple[str, float, str]]) -> None:
 
 
 def column(
-    name: str, label: str, *, sort_by: str = "", align: str = "right", narrow: bool = True
+    name: str, label: str, *, sort_by: str = "", align: str = "right", on_phones: bool = True
 ) -> dict[str, Any]:
-    """Describe a table's column. Unless `narrow`, a phone leaves it out.
+    """Describe a table's column.
 
     Args:
-        sort_by: The field of a row that orders it, if that is not the one that is shown.
+        sort_by: The field of a row to sort by, if that is not the field that is shown.
+        on_phones: Whether the column is shown in a narrow window too.
     """
-    classes = "" if narrow else "wide-only"
-    described = {"name": name, "label": label, "field": sort_by or name, "align": align}
-    described |= {"classes": classes, "headerClasses": classes}
-    return described | {"sortable": True, ":format": f"(_, row) => row.{name}"}
+    classes = "" if on_phones else "wide-only"
+    return {
+        "name": name,
+        "label": label,
+        "field": sort_by or name,
+        "align": align,
+        "classes": classes,
+        "headerClasses": classes,
+        "sortable": True,
+        ":format": f"(_, row) => row.{name}",
+    }
 
 
 def table(
@@ -192,7 +205,7 @@ async def confirm(title: str, text: str, action: str) -> bool:
             button("Cancel", "close", dialog.close).props("autofocus")
             button(action, "check", lambda: dialog.submit(True)).classes("danger")
     answer = await dialog
-    if not dialog.is_deleted:  # It is, if the tab was closed.
+    if not dialog.is_deleted:  # Closing the tab deletes the dialog.
         dialog.delete()
     return bool(answer)
 
@@ -203,11 +216,11 @@ class Section(Generic[_Data]):
     def __init__(self, draw: Callable[[_Data], None], classes: str = "contents") -> None:
         self._draw = draw
         self._element = box(classes)
-        self._shown: list[_Data] = []
+        self._shown: object = _NOTHING
 
     def show(self, data: _Data) -> None:
-        if self._shown != [data]:
-            self._shown = [data]
+        if self._shown != data:
+            self._shown = data
             self._element.clear()
             with self._element:
                 self._draw(data)

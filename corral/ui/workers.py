@@ -1,31 +1,26 @@
 """The view of a run's machines, workers and players."""
 
 import asyncio
-import socket
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 from nicegui import ui
 from typing_extensions import override
 
-from corral.client import Client, worker_flags
+from corral.client import Client
 from corral.results.run_source import RunSource
 from corral.ui import controls, formats, widgets
+from corral.ui.join_command import draw_join_command, make_join_command
 from corral.ui.run_page import RunView
 from corral.ui.widgets import Section, box, button, card, column, hint
-from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.output.commands import command_line
 from trainer_service.core.output.logs import printable
 from trainer_service.core.stats.run_stats import PlayerStats, WorkerStats, WorkerTrouble
 from trainer_service.runs.stored_run import RunStatus
 from trainer_service.stats.time_use import SILENT_PLAYER_S
-from trainer_service.transport.address import Address
-from workers.envs.registry import is_build
 
 _MACHINES = (
     column("host", "Machine", align="left"),
@@ -35,12 +30,12 @@ _MACHINES = (
 )
 _WORKERS = (
     column("name", "Worker", align="left"),
-    column("players", "Players", sort_by="connected_share", narrow=False),
+    column("players", "Players", sort_by="connected_share", on_phones=False),
     column("rate", "Steps/s", sort_by="rate_value"),
     column("reward", "Reward", sort_by="reward_value"),
-    column("build", "Build", align="left", narrow=False),
-    column("lag", "Lag", sort_by="lag_value", narrow=False),
-    column("restarts", "Restarts", narrow=False),
+    column("build", "Build", align="left", on_phones=False),
+    column("lag", "Lag", sort_by="lag_value", on_phones=False),
+    column("restarts", "Restarts", on_phones=False),
     column("actions", "") | {"sortable": False},
 )
 _CELLS = {
@@ -57,14 +52,6 @@ _CELLS = {
         <q-btn flat round dense icon="logout" title="Remove" :aria-label="'Remove ' + row.name"
             @click="$parent.$emit('remove', row.name)" />""",
 }
-
-_PLACEHOLDERS = {
-    "YOUR_TOKEN_FILE": "a copy of the learner's token file",
-    "YOUR_CERTIFICATE": "a copy of the learner's certificate",
-    "YOUR_BUILD": "the path of the same build",
-    "YOUR_ARGUMENTS": "the run's own --env-args",
-}
-_FILE_FLAGS = {"--token-file": "YOUR_TOKEN_FILE", "--tls-ca": "YOUR_CERTIFICATE"}
 
 
 class WorkersView(RunView):
@@ -90,7 +77,7 @@ class WorkersView(RunView):
             with box("halves"):
                 with card("Machines"):
                     self._machines = widgets.table(_MACHINES)
-                self._join = Section(_draw_join_command)
+                self._join = Section(draw_join_command)
         self._ended = Section(self._draw_ended)
         self._dialog = ui.dialog()
 
@@ -98,15 +85,17 @@ class WorkersView(RunView):
     async def refresh(self, status: RunStatus, behavior: str) -> None:
         self._live.set_visibility(status.is_live)
         has_ended = not (status.is_live or status.is_unreachable)
-        self._ended.show(await asyncio.to_thread(self.source.stored_players) if has_ended else None)
+        stored_players = await asyncio.to_thread(self.source.stored_players) if has_ended else None
+        self._ended.show(stored_players)
         if status.is_live and status.stats:
             self._troubles = status.stats.troubles
-            with suppress(CorralError):  # The banner tells of a learner that does not answer.
+            with suppress(CorralError):  # The banner already says that the learner does not answer.
                 client = await asyncio.to_thread(self.source.client)
                 self._workers = await asyncio.to_thread(client.workers)
-                env_flags = _env_flags(await asyncio.to_thread(self.source.settings), self._workers)
-                address = _reachable_address(self.source, client)
-                self._join.show((address, worker_flags(client), env_flags))
+                join = await asyncio.to_thread(
+                    make_join_command, self.source, client, self._workers
+                )
+                self._join.show(join)
             self._show_rows()
 
     def _show_rows(self) -> None:
@@ -118,48 +107,38 @@ class WorkersView(RunView):
             _describe(worker, index, usual_build, stuck.get(worker.name, ""))
             for index, worker in enumerate(self._workers)
         ]
-        text = (self._search.value or "").casefold()
-        rows = [
-            r
-            for r in rows
-            if text in f"{r['name']} {r['host']} {r['build']} {r['trouble']}".casefold()
-        ]
-        widgets.set_rows(self._table, sorted(rows, key=lambda row: not row["trouble"]))
+        search = (self._search.value or "").casefold()
+        rows = [row for row in rows if search in _searchable_text(row)]
+        rows.sort(key=lambda row: not row["trouble"])
+        widgets.set_rows(self._table, rows)
         self._no_worker.set_visibility(not rows)
-        hosts = dict.fromkeys(worker.host for worker in self._workers)
-        by_host = {host: [each for each in self._workers if each.host == host] for host in hosts}
-        machines = [
-            {"key": h, "host": printable(h), "workers": len(w)} | _totals(w)
-            for h, w in by_host.items()
-        ]
-        widgets.set_rows(self._machines, machines)
+        widgets.set_rows(self._machines, _describe_machines(self._workers))
 
     async def _remove(self, name: str) -> None:
         def remove(client: Client) -> str:
             client.remove_worker(name)
             return f"Removed {name}."
 
-        text = "It closes its players, and cannot join again for as long as the learner runs."
-        if self._has_left(name) or await widgets.confirm(
-            f"Remove {printable(name)}?", text, "Remove"
-        ):
-            await controls.act(self.source, remove)
+        if not self._has_left(name):
+            text = "The worker closes its players, and cannot join again while the learner runs."
+            if not await widgets.confirm(f"Remove {printable(name)}?", text, "Remove"):
+                return
+        await controls.act(self.source, remove)
 
     def _has_left(self, name: str) -> bool:
         return any(each.has_left and each.worker == name for each in self._troubles)
 
     async def _show_players(self, name: str) -> None:
-        players = next((each.players for each in self._workers if each.name == name), [])
-        labels = {
-            each.number: f"Player {each.number}: {'not ' * (not each.connected)}connected, "
-            f"{each.steps_per_s:,.0f} steps/s, {each.restarts} restart(s)"
-            for each in sorted(players, key=_order_of_trouble)
-        }
+        def read_log(player: int) -> str:
+            return self.source.client().player_log(name, player)
+
         if self._has_left(name):
-            labels = {0: "Its last error"}
-        await self._show_logs(
-            printable(name), labels, lambda n: self.source.client().player_log(name, n)
-        )
+            labels = {0: "The worker's last error"}
+        else:
+            players = next((each.players for each in self._workers if each.name == name), [])
+            ordered = sorted(players, key=_order_of_trouble)
+            labels = {player.number: _describe_player(player) for player in ordered}
+        await self._show_logs(printable(name), labels, read_log)
 
     async def _show_logs(
         self, title: str, players: dict[int, str], read: Callable[[int], str]
@@ -174,7 +153,7 @@ class WorkersView(RunView):
         if not players:
             return
         self._dialog.clear()
-        with self._dialog, card(title, "The end of the player's logs.") as element:
+        with self._dialog, card(title, "This is the end of the player's logs.") as element:
             element.classes("broad")
             choice = ui.select(players, value=next(iter(players)), on_change=load)
             choice.props("outlined dense aria-label=Player")
@@ -186,23 +165,45 @@ class WorkersView(RunView):
         self._dialog.open()
         await load()
 
-    def _draw_ended(self, players: Mapping[int, bool] | None) -> None:
-        if players is not None:
-            with card():
-                widgets.empty_state("dns", "No workers", "They are listed while the run is live.")
-                if players:
-                    labels = {
-                        number: f"Player {number}" + ": has crashed" * players[number]
-                        for number in sorted(players, key=lambda number: not players[number])
-                    }
-                    show = partial(
-                        self._show_logs, self.source.name, labels, self.source.stored_log
-                    )
-                    button("Read the players' logs", "article", show).classes("centered")
+    def _draw_ended(self, has_crashed: Mapping[int, bool] | None) -> None:
+        """Offer the stored logs of an ended run. `has_crashed` has a key for each player."""
+        if has_crashed is None:
+            return
+        labels = {}
+        for number in sorted(has_crashed, key=lambda number: not has_crashed[number]):
+            label = f"Player {number}"
+            labels[number] = f"{label}: has crashed" if has_crashed[number] else label
+        with card():
+            widgets.empty_state("dns", "No workers", "Workers are listed while the run is live.")
+            if labels:
+                show = partial(self._show_logs, self.source.name, labels, self.source.stored_log)
+                button("Read the players' logs", "article", show).classes("centered")
+
+
+def _searchable_text(row: Mapping[str, Any]) -> str:
+    return f"{row['name']} {row['host']} {row['build']} {row['trouble']}".casefold()
+
+
+def _describe_machines(workers: Sequence[WorkerStats]) -> list[dict[str, Any]]:
+    by_host: dict[str, list[WorkerStats]] = {}
+    for worker in workers:
+        by_host.setdefault(worker.host, []).append(worker)
+    return [
+        {"key": host, "host": printable(host), "workers": len(hosted)} | _totals(hosted)
+        for host, hosted in by_host.items()
+    ]
+
+
+def _describe_player(player: PlayerStats) -> str:
+    state = "connected" if player.connected else "not connected"
+    return (
+        f"Player {player.number}: {state}, {player.steps_per_s:,.0f} steps/s, "
+        f"{player.restarts} restart(s)"
+    )
 
 
 def _order_of_trouble(player: PlayerStats) -> tuple[bool, int, bool]:
-    """Put first a player that is silent, then one that has crashed, then one that is absent."""
+    """Sort silent players first, then players that have crashed, then absent players."""
     return player.silent_s < SILENT_PLAYER_S, -player.restarts, player.connected
 
 
@@ -216,20 +217,24 @@ def _describe_failed(trouble: WorkerTrouble) -> dict[str, Any]:
     }
 
 
+def _list_troubles(worker: WorkerStats, usual_build: str, stuck_reason: str) -> Iterator[str]:
+    if stuck_reason:
+        yield stuck_reason
+    if absent := sum(not player.connected for player in worker.players):
+        yield f"{absent} player(s) not connected."
+    if worker.build and worker.build != usual_build:
+        yield "This worker's build is unlike the others."
+    if worker.last_error:
+        yield f"Last error: {printable(worker.last_error)}"
+
+
 def _describe(worker: WorkerStats, index: int, usual_build: str, stuck: str) -> dict[str, Any]:
-    absent = sum(not player.connected for player in worker.players)
-    troubles = {
-        stuck: stuck,
-        f"{absent} player(s) not connected.": absent,
-        "Its build is unlike the others.": worker.build not in ("", usual_build),
-        f"Last error: {printable(worker.last_error)}": worker.last_error,
-    }
     rewards = [reward for _, reward in sorted(worker.mean_rewards.items())]
     return _totals([worker]) | {
         "key": index,
         "name": worker.name,
         "host": printable(worker.host),
-        "trouble": " ".join(text for text, applies in troubles.items() if applies),
+        "trouble": " ".join(_list_troubles(worker, usual_build, stuck)),
         "reward": " / ".join(map(formats.number, rewards)) or formats.MISSING,
         "reward_value": next(iter(rewards), None),
         "build": worker.build or formats.MISSING,
@@ -248,48 +253,3 @@ def _totals(workers: Sequence[WorkerStats]) -> dict[str, Any]:
         "rate": f"{rate:,}",
         "rate_value": rate,
     }
-
-
-def _reachable_address(source: RunSource, client: Client) -> Address:
-    """A folder has a loopback address even if its learner listens everywhere, as TLS then shows."""
-    address = Address.parse(client.address)
-    is_everywhere = address.is_loopback and source.folder and source.folder.has_own_authority
-    return address.with_host(socket.gethostname()) if is_everywhere else address
-
-
-def _env_flags(settings: RunSettings | None, workers: Sequence[WorkerStats]) -> list[str]:
-    """Repeat the run's own flags. An address gives no settings, but each build's fingerprint."""
-    if settings is None:
-        has_arguments = any("+" in worker.build for worker in workers)
-        return ["--env", "YOUR_BUILD", *["--env-args", "YOUR_ARGUMENTS"] * has_arguments]
-    env = settings.env_settings
-    is_named = env.env_path is not None and not is_build(env.env_path)
-    flags = ["--no-graphics"] * settings.engine_settings.no_graphics
-    flags += ["--env", str(env.env_path) if is_named else "YOUR_BUILD"]
-    return flags + ["--env-args", *env.env_args] * bool(env.env_args)
-
-
-def _draw_join_command(data: tuple[Address, list[str], list[str]]) -> None:
-    address, flags, env_flags = data
-    note = "Run this there."
-    if address.is_loopback:
-        note = (
-            "This works on this machine. Others can join only a run that was started "
-            f"with --listen 0.0.0.0:{address.port}."
-        )
-    elif "--token-file" not in flags:
-        flags = ["--token-file", "", *flags]
-    flags = [_FILE_FLAGS.get(before, word) for before, word in pairwise(["", *flags])]
-    words = ["corral", "worker", "--learner", str(address), *flags, *env_flags]
-    for placeholder, meaning in _PLACEHOLDERS.items():
-        note += f" Replace {placeholder} with {meaning}." * (placeholder in words)
-    command = command_line(words)
-
-    def copy() -> None:
-        ui.clipboard.write(command)
-        ui.notify("Copied.", icon="check")
-
-    with card("Add a machine", note):
-        ui.label(command).classes("command")
-        with box("actions"):
-            button("Copy", "content_copy", copy)

@@ -11,7 +11,7 @@ import pytest
 from corral.ui import guard
 from tests.support.browser import Served
 from tests.support.network import Namespace, can_isolate, make_certificates
-from tests.support.processes import Commands, python
+from tests.support.processes import python
 
 pytestmark = pytest.mark.slow
 
@@ -25,10 +25,8 @@ UPGRADE = {
 
 
 @pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    commands = Commands(tmp_path_factory.mktemp("guard"))
-    yield Served(commands)
-    commands.kill_leftovers()
+def served(site_commands):
+    return Served(site_commands)
 
 
 def get(served, path, headers=None, connection_type=http.client.HTTPConnection, **options):
@@ -122,7 +120,8 @@ def test_the_socket_needs_the_token(served):
 
 def test_it_listens_only_on_loopback_leaves_no_file_and_ends_on_ctrl_c(commands):
     served = Served(commands)
-    family = (process := psutil.Process(served.started.process.pid)).children() + [process]  # noqa: RUF005
+    process = psutil.Process(served.started.process.pid)
+    family = [*process.children(), process]
     sockets = (each for p in family for each in p.net_connections())
     listening = [each.laddr for each in sockets if each.laddr and not each.raddr]
     assert listening == [("127.0.0.1", served.port)]
@@ -161,16 +160,18 @@ def test_beyond_loopback_it_speaks_tls(commands):
     assert f"Its SHA-256 is {digest}." in served.started.output
 
 
-def test_a_code_that_is_not_used_soon_expires(monkeypatch):
+def test_a_code_that_is_not_used_soon_expires():
     code = guard.SingleUseCode()
     assert not code.redeem("")
     assert code.redeem(code.issue())
-    monkeypatch.setattr(guard, "_CODE_LIFE_S", 0.0)
-    assert not code.redeem(code.issue())
+    short_lived = guard.SingleUseCode(life_s=0.0)
+    assert not short_lived.redeem(short_lived.issue())
 
 
 def test_a_taken_port_and_a_missing_folder_are_named(commands):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        code, output = commands.run("ui", "--port", port := taken.getsockname()[1])
-    assert (code, f"Cannot serve on 127.0.0.1:{port}" in output) == (1, True)
+        port = taken.getsockname()[1]
+        code, output = commands.run("ui", "--port", port)
+    assert code == 1
+    assert f"Cannot serve on 127.0.0.1:{port}" in output
     assert "'reslts' is neither a folder nor an address" in commands.run("ui", "reslts")[1]

@@ -11,16 +11,10 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.support.browser import Served, chromium, needs_chromium, open_page
+from tests.support.browser import Served, needs_chromium, open_page
 from tests.support.processes import ENDLESS, TEST_PLAYER, make_build
 
 pytestmark = [needs_chromium, pytest.mark.many_commands]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 def train(commands, environment, *arguments):
@@ -139,7 +133,8 @@ def test_workers_are_added_read_and_removed(commands, browser):
         assert command.endswith("--env YOUR_BUILD --env-args --slow 0 --crash-at 40")
         words = [build if word == "YOUR_BUILD" else word for word in shlex.split(command)[1:]]
         worker = commands.start(*words[: words.index("--env-args")], "--env-args", "--slow", 0)
-        _, added = run.wait_for(lambda: len(both := client.workers()) == 2 and both)
+        run.wait_for(lambda: len(client.workers()) == 2)
+        _, added = client.workers()
         page.get_by_label("Search workers").fill(added.name)
         expect(own).to_be_hidden()
         page.get_by_label("Search workers").fill("")
@@ -168,7 +163,8 @@ def test_a_learner_is_followed_by_its_address_with_a_token_that_stays_hidden(com
     secret = "a-learners-own-secret-of-some-length"
     (commands.folder / "token").write_text(secret)
     run = train(commands, "builtin:orchard", "--token-file", "token")
-    served = Served(commands, address := run.address("live"), "--token-file", "token")
+    address = run.address("live")
+    served = Served(commands, address, "--token-file", "token")
     with open_page(browser, served) as page:
         sent = []
         page.on("websocket", lambda socket: socket.on("framereceived", lambda f: sent.append(f)))

@@ -9,9 +9,9 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from tests.support.browser import Served, chromium, needs_chromium, open_page
+from tests.support.browser import Served, needs_chromium, open_page
 from tests.support.events import write_events
-from tests.support.processes import ENDLESS, ROOT, Commands, posix_only
+from tests.support.processes import ENDLESS, ROOT, posix_only
 
 pytestmark = [needs_chromium, pytest.mark.slow]
 
@@ -28,27 +28,19 @@ def add_behavior(run, name, reward):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    commands = Commands(tmp_path_factory.mktemp("site"))
-    results = commands.folder / "results"
+def results(site_commands):
+    results = site_commands.folder / "results"
     for name in ("lamp", "cut", *BROKEN_SETTINGS):
         shutil.copytree(LAMP, results / name)
-    (stats := results / "cut/run_logs/stats.json").write_bytes(stats.read_bytes()[:200])
+    stats = results / "cut/run_logs/stats.json"
+    stats.write_bytes(stats.read_bytes()[:200])
     for name, text in BROKEN_SETTINGS.items():
         (results / name / "configuration.yaml").write_text(text)
     add_behavior(shutil.copytree(ROOT / "tests/fixtures/format-3", results / "two"), "Axe", -77.0)
     shutil.copytree(ROOT / "tests/fixtures/mlagents/Ferry", results / "old/Ferry")
     (results / "old/run_logs").mkdir()
     write_events(results / "old/Ferry", {1000: 0.25, 2000: 0.5, 3000: 0.875})
-    with chromium() as browser:
-        yield browser, Served(commands), commands
-    commands.kill_leftovers()
-
-
-@pytest.fixture
-def page(site):
-    with open_page(*site[:2]) as page:
-        yield page
+    return results
 
 
 def row(page, name):
@@ -67,7 +59,9 @@ def compare(page, *names):
     page.get_by_role("button", name="Compare").click()
 
 
-def test_a_run_whose_statistics_are_cut_short_shows_its_curves_and_gives_its_model(page, site):
+def test_a_run_whose_statistics_are_cut_short_shows_its_curves_and_gives_its_model(
+    page, site_commands
+):
     expect(row(page, "cut")).to_contain_text(re.compile("Finished.*stats.json is damaged", re.S))
     open_run(page, "cut")
     expect(page.get_by_text("Delete it, or let a resume write it again")).to_be_visible()
@@ -75,9 +69,11 @@ def test_a_run_whose_statistics_are_cut_short_shows_its_curves_and_gives_its_mod
     with page.expect_download() as started:
         page.get_by_text("Latest model").click()
     assert started.value.path().read_bytes() == (LAMP / "Lamp.onnx").read_bytes()
-    assert re.search("is damaged.*Lamp\n +step", site[2].succeed("stats", "results/cut"), re.S)
+    assert re.search(
+        "is damaged.*Lamp\n +step", site_commands.succeed("stats", "results/cut"), re.S
+    )
 
-    (site[2].folder / "results/cut/run_logs/stats.json").unlink()
+    (site_commands.folder / "results/cut/run_logs/stats.json").unlink()
     expect(page.get_by_text("is damaged")).to_be_hidden()
     expect(page.get_by_role("img", name="The score by step")).to_be_visible()
 
@@ -115,7 +111,7 @@ def test_each_behavior_is_named_beside_its_reward_and_opens_it(page):
 
 @posix_only("a POSIX shell's quoting")
 @pytest.mark.many_commands
-def test_a_run_killed_before_any_save_keeps_its_curve_and_resumes_as_shown(commands, site):
+def test_a_run_killed_before_any_save_keeps_its_curve_and_resumes_as_shown(commands, browser):
     (commands.folder / "config.yaml").write_text(ENDLESS)
     flags = "--env", "builtin:ferry", "--run-id", "my run", "--num-workers", 0
     run = commands.start("train", "config.yaml", *flags, "--seed", 1)
@@ -125,7 +121,7 @@ def test_a_run_killed_before_any_save_keeps_its_curve_and_resumes_as_shown(comma
     run.process.kill()
     run.finish()
     (folder / "run_logs/stats.json").unlink(missing_ok=True)  # A finding would have written it.
-    with open_page(site[0], Served(commands)) as page:
+    with open_page(browser, Served(commands)) as page:
         expect(row(page, "my run")).to_contain_text(re.compile(r"Killed.*k of 1B steps", re.S))
         open_run(page, "my run")
         program, *words = shlex.split(page.get_by_text("corral train --resume").inner_text())
@@ -137,7 +133,7 @@ def test_a_run_killed_before_any_save_keeps_its_curve_and_resumes_as_shown(comma
 
 
 @pytest.mark.many_commands
-def test_a_resumed_run_shows_each_of_its_seeds(commands, site):
+def test_a_resumed_run_shows_each_of_its_seeds(commands, browser):
     folder = shutil.copytree(ROOT / "tests/fixtures/format-3", commands.folder / "results/resumed")
     shutil.copytree(folder, commands.folder / "results/first")
     first_seed = yaml.safe_load((folder / "configuration.yaml").read_text())["env_settings"]["seed"]
@@ -145,7 +141,7 @@ def test_a_resumed_run_shows_each_of_its_seeds(commands, site):
     flags = "--env", "builtin:ferry", "--num-workers", 0, "--seed", 4321
     longer = f"behaviors.Ferry.max_steps={step + 100}"
     commands.succeed("train", "--resume", "--run-id", "resumed", *flags, "--set", longer)
-    with open_page(site[0], Served(commands)) as page:
+    with open_page(browser, Served(commands)) as page:
         compare(page, "first", "resumed")
         seeds = page.get_by_role("row", name="env_settings.seed")
         expect(seeds).to_contain_text(f"{first_seed}, then 4321")

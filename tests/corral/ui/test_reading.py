@@ -10,10 +10,11 @@ from playwright.sync_api import expect
 
 from corral import Client
 from corral.results.catalog import RunCatalog
-from corral.results.comparison import differing_settings
-from corral.ui import compare
-from tests.support.browser import Served, chromium, needs_chromium, open_page
-from tests.support.processes import ROOT, Commands
+from corral.results.comparison_tables import read_tables
+from corral.results.run_source import RunSource
+from tests.support.browser import needs_chromium
+from tests.support.processes import ROOT
+from trainer_service.core.stats.run_stats import MAX_TABLE_ROWS
 
 pytestmark = [needs_chromium, pytest.mark.slow]
 
@@ -36,30 +37,17 @@ def change_figures(run, **figures):
     path = run / "run_logs/stats.json"
     stats = json.loads(path.read_text())
     stats["behaviors"]["Ferry"] |= figures
-    (draft := path.with_suffix(".new")).write_text(json.dumps(stats))
+    draft = path.with_suffix(".new")
+    draft.write_text(json.dumps(stats))
     draft.replace(path)
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    results = tmp_path_factory.mktemp("reading") / "results"
+def results(site_commands):
+    results = site_commands.folder / "results"
     for name in MANY:
         add_run(results, name)
     return results
-
-
-@pytest.fixture(scope="module")
-def site(results):
-    commands = Commands(results.parent)
-    with chromium() as browser:
-        yield browser, Served(commands)
-    commands.kill_leftovers()
-
-
-@pytest.fixture
-def page(site):
-    with open_page(*site) as page:
-        yield page
 
 
 def test_every_ticked_run_is_compared(page):
@@ -92,8 +80,6 @@ def test_the_results_say_what_a_best_score_is(page):
 
 
 def test_every_measured_choice_is_drawn_and_the_limit_is_named(page, results):
-    from trainer_service.diagnostics.experience import MAX_TABLE_ROWS
-
     branches = [{"taken": [1 / size] * size, "masked": [0] * size} for size in (81, MAX_TABLE_ROWS)]
     add_run(results, "board", branches=branches)
     page.goto("/agent?name=board")
@@ -107,7 +93,8 @@ def test_an_update_keeps_the_page_of_a_comparisons_table(page, results):
     page.goto("/compare?run=wind1&run=wind2")
     settings = page.get_by_role("region", name="Settings that differ")
     settings.get_by_role("button", name="Next page").click()
-    expect(settings).to_contain_text(second_page := "26\N{EN DASH}40 of 40")
+    second_page = "26\N{EN DASH}40 of 40"
+    expect(settings).to_contain_text(second_page)
     change_figures(results / "wind1", step=98_765)
     expect(page.get_by_role("region", name="Results")).to_contain_text("98,765")
     assert second_page in settings.inner_text()
@@ -132,20 +119,19 @@ def test_a_compared_run_may_be_deleted(page, results):
     expect(page.get_by_role("columnheader", name="run00")).to_be_visible()
 
 
-def test_a_run_may_be_deleted_while_the_tables_are_being_read(tmp_path, monkeypatch):
+def test_a_run_may_be_deleted_while_the_tables_are_being_read(tmp_path):
     add_run(tmp_path, "doomed")
 
-    def read_and_delete(runs):
-        rows = differing_settings(runs)
-        shutil.rmtree(tmp_path / "doomed", ignore_errors=True)
-        return rows
+    class DeletedOnceRead(RunSource):
+        def curves(self, **options):
+            curves = super().curves(**options)
+            shutil.rmtree(tmp_path / "doomed")
+            return curves
 
-    monkeypatch.setattr(compare, "differing_settings", read_and_delete)
-    catalog = RunCatalog([tmp_path], Client)
-    assert compare._read_tables(["doomed"], catalog.scan()) is None
-    assert compare._read_tables(["doomed"], catalog.scan()).remarks == [
-        "There is no run called doomed."
-    ]
+    source = DeletedOnceRead("doomed", tmp_path / "doomed", Client)
+    assert read_tables(["doomed"], [source]) is None
+    tables = read_tables(["doomed"], RunCatalog([tmp_path], Client).scan())
+    assert tables.remarks == ["There is no run called doomed."]
 
 
 @pytest.mark.parametrize("width", [900, 375])

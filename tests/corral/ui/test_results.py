@@ -44,7 +44,8 @@ def test_smoothing_averages_a_value_with_those_before_it():
 
 
 def test_curves_follow_a_file_that_grows_and_is_rewritten_by_a_resume(tmp_path):
-    writer = CsvWriter(path := tmp_path / "curves.log", tmp_path / "stats.csv")
+    path = tmp_path / "curves.log"
+    writer = CsvWriter(path, tmp_path / "stats.csv")
     curves = Curves()
 
     def read_after(*points):
@@ -79,7 +80,8 @@ def open_run(run):
 )
 def test_a_damaged_file_gives_a_state_or_a_clear_error(run, name, content):
     (run / name).write_bytes(content)
-    status = (source := open_run(run)).status()
+    source = open_run(run)
+    status = source.status()
     assert status.stats or status.problem
     assert not status.is_live
     assert source.curves(), "from the checkpoint, if need be"
@@ -153,10 +155,12 @@ def test_a_run_that_failed_to_start_gives_its_error(commands):
 
 
 def test_rows_that_a_spreadsheet_has_sorted_give_the_same_curve(tmp_path):
-    (path := tmp_path / "stats.csv").write_text(
+    path = tmp_path / "stats.csv"
+    path.write_text(
         "behavior,step,elapsed_s,tag,value\r\nA,2,2,R,0\r\nA,3,3,R,1\r\nA,1,1,R,2\r\n", "utf-8-sig"
     )
-    (curves := Curves()).read_new_rows(path)
+    curves = Curves()
+    curves.read_new_rows(path)
     assert curves.by_key["A", "R"].values.tolist() == [2, 0, 1]
 
 
@@ -188,7 +192,8 @@ def test_a_link_in_a_loop_or_out_of_the_run_gives_a_clear_error(run, tmp_path):
 
 @posix_only("links without privileges")
 def test_no_link_is_followed_out_of_a_run(run, tmp_path):
-    (secret := tmp_path / "secret").write_text("private")
+    secret = tmp_path / "secret"
+    secret.write_text("private")
     for name in ("Lamp.onnx", "run_logs/Player-0.log"):
         (run / name).unlink(missing_ok=True)
         (run / name).symlink_to(secret)

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from corral import Client
-from tests.support.browser import Served, chromium, needs_chromium, open_page
+from tests.support.browser import Served, needs_chromium, open_page
 from tests.support.network import make_certificates
 from tests.support.processes import ENDLESS, make_build, python
 
@@ -20,12 +20,6 @@ import workers.scenes.unity_client
 specs.ObservationSpec = lambda name, *shape, **kind: make("Camera" * 30, *shape, **kind)
 runpy.run_module("tests.support.lamp", run_name="__main__")
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 def train(commands, environment, name, *arguments):
@@ -135,5 +129,7 @@ def test_a_long_camera_name_fits_a_phone(commands, browser):
     train(commands, build, "live", "--set", encoder).address("live")
     with open_page(browser, Served(commands), viewport={"width": 375, "height": 700}) as page:
         page.goto("/agent?name=live")
-        expect(page.get_by_role("region", name="What it sees")).to_contain_text("CameraCamera")
+        expect(page.get_by_role("region", name="What the agent sees")).to_contain_text(
+            "CameraCamera"
+        )
         assert page.evaluate("document.documentElement.scrollWidth") <= 375

@@ -8,8 +8,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import Served, chromium, needs_chromium, open_page
-from tests.support.processes import IS_WINDOWS, ROOT, Commands
+from tests.support.browser import needs_chromium, open_page
+from tests.support.processes import IS_WINDOWS, ROOT
 
 pytestmark = [needs_chromium, pytest.mark.slow]
 
@@ -20,20 +20,21 @@ ZOOM_BAR = """chart => {
     const bar = boxes.findLast(box => box.width > 300 && Math.abs(box.height - 18) < 2);
     return [bar.x, bar.width, bar.y + 9];
 }"""
-ODD_NAME = "{{ 7 + 6 }} & #1 \N{SNOWMAN} 100%" + "<img src=x onerror=alert(1)>" * (not IS_WINDOWS)
+ODD_NAME = "{{ 7 + 6 }} & #1 \N{SNOWMAN} 100%"
+if not IS_WINDOWS:  # Windows allows no angle brackets in a folder's name.
+    ODD_NAME += "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    commands = Commands(tmp_path_factory.mktemp("site"))
-    results = commands.folder / "results"
-    quick = "--num-workers 0 --seed 1 --no-auto --set"
+def results(site_commands):
+    def start_training(scene, name, assignment):
+        flags = f"--env builtin:{scene} --run-id {name} --num-workers 0 --seed 1 --no-auto"
+        return site_commands.start("train", *flags.split(), "--set", assignment)
+
+    results = site_commands.folder / "results"
     runs = [
-        commands.start(*f"train --env builtin:{scene} --run-id {name} {quick} {words}".split())
-        for scene, name, words in (
-            ("ferry", "ferry", "behaviors.Ferry.max_steps=30000"),
-            ("fencing", "duel", "behaviors.Fencer.max_steps=12000"),
-        )
+        start_training("ferry", "ferry", "behaviors.Ferry.max_steps=30000"),
+        start_training("fencing", "duel", "behaviors.Fencer.max_steps=12000"),
     ]
     assert [run.finish() for run in runs] == [0, 0], [run.output for run in runs]
     for name in (ODD_NAME, "damaged", "failed"):
@@ -51,16 +52,7 @@ def site(tmp_path_factory):
     (odd / "run_logs/stats.json").write_text(json.dumps(stats))
     settings = (odd / "configuration.yaml").read_text()
     (odd / "configuration.yaml").write_text(settings.replace("seed: 1", "seed: 9"))
-    with chromium() as browser:
-        yield browser, Served(commands)
-    commands.kill_leftovers()
-
-
-@pytest.fixture
-def page(site):
-    with open_page(*site) as page:
-        yield page
-        assert not page.locator("img[src=x]").count()
+    return results
 
 
 def test_runs_are_listed_searched_and_sorted(page):
@@ -134,7 +126,8 @@ def test_a_comparison_is_restored_from_its_url(page):
     page.mouse.up()
     expect(page).to_have_url(re.compile(r"Entropy&axis=time&smoothing=50&zoom=[45]\d"))
 
-    page.goto(bookmark := page.url)
+    bookmark = page.url
+    page.goto(bookmark)
     expect(page.get_by_role("heading", name="Entropy")).to_be_visible()
     expect(page.get_by_role("slider")).to_have_attribute("aria-valuenow", "50")
     expect(chart).to_contain_text(re.compile(r"\d s"))
@@ -158,8 +151,8 @@ def test_a_view_fits_a_phone(page, path, last_text):
     assert not page.locator("html, .q-table__middle").evaluate_all(overflowing)
 
 
-def test_the_theme_follows_the_system_until_it_is_chosen(site):
-    with open_page(*site, color_scheme="dark") as page:
+def test_the_theme_follows_the_system_until_it_is_chosen(browser, site):
+    with open_page(browser, site, color_scheme="dark") as page:
         expect(page.locator("body.body--dark")).to_be_attached()
         page.get_by_role("button", name="Switch between light and dark").click()
         page.goto("/compare")

@@ -6,18 +6,12 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import Served, chromium, needs_chromium, open_page
+from tests.support.browser import Served, needs_chromium, open_page
 from tests.support.processes import ENDLESS, TEST_PLAYER, make_build
 
 pytestmark = [needs_chromium, pytest.mark.many_commands]
 
 EXCEPTION = "NullReferenceException in Agent.OnActionReceived"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 def train(commands, *arguments):
