@@ -56,7 +56,8 @@ def test_the_skill_outlasts_a_new_observation_sensor_and_action(monkeypatch, tmp
     first = slider_settings(
         monkeypatch, tmp_path, behavior | {"max_steps": 20_000}, {}, (*others, EYE)
     )
-    assert (before := final_reward(train(first))) > 0.7
+    before = final_reward(train(first))
+    assert before > 0.7
     sensors = (
         ObservationSpec("Anemometer", (1,)),
         *others,
@@ -119,7 +120,8 @@ def ferry(tmp_path):
 def test_a_checkpoints_path_and_its_lesson_can_be_started_from(ferry, monkeypatch, tmp_path):
     first = ferry(24_000)
     newest = find_checkpoints(first.folder.behavior("Ferry"))[-1]
-    assert (lessons := read_metadata(newest).curriculum.lessons) != {"distance": 0}
+    lessons = read_metadata(newest).curriculum.lessons
+    assert lessons != {"distance": 0}
     monkeypatch.chdir(tmp_path)
     for number, source in enumerate((newest.relative_to(tmp_path), "results/ppo", "ppo")):
         run = ferry(0, run_id=f"b{number}", initialize_from=str(source), keep_lesson=number > 0)
@@ -144,8 +146,10 @@ def test_a_run_goes_back_without_losing_what_came_later(ferry, target):
     assert resumed.behavior("Ferry").step == step
     assert ModelInfo.read_from(onnx.load(folder.model("Ferry"))).step == step
     kept = folder.path / "earlier-results/1"
-    for path in (path for name in contents if step_of(path := kept / "Ferry" / name) > step):
-        assert path.read_bytes() == contents[path.name]
+    for name, content in contents.items():
+        path = kept / "Ferry" / name
+        if step_of(path) > step:
+            assert path.read_bytes() == content
     assert (kept / "stats.csv").read_bytes() == rows
     assert ferry(26_000, resume=True).behavior("Ferry").step >= 26_000
 
@@ -231,9 +235,14 @@ def test_the_editor_loop_saves_at_stop_and_follows_a_change(commands, tmp_path):
         started.wait_to_say(rf"(?s)Results: \S*{run_id}\. .*Step: {until_step}\.")
         editor.press_ctrl_c()
         editor.finish()
-        return started.wait_for(
-            lambda: (i := exported()) and i.run == run_id and i.step >= until_step and i
-        )
+
+        def late_enough_export():
+            info = exported()
+            if info and info.run == run_id and info.step >= until_step:
+                return info
+            return None
+
+        return started.wait_for(late_enough_export)
 
     started = start()
     first = play(started, 2, "tag", 3000)

@@ -46,8 +46,11 @@ def isolated(commands):
 def test_one_plugin_of_each_kind_serves_a_run(commands, installed, tmp_path):
     (tmp_path / "c.yaml").write_text(CONFIG)
     build = make_build(tmp_path, [sys.executable, "-m", "tests.support.echoing_player"])
+    flags = ["--env", build, "--num-workers", 0, "--policy-lag", 0, "--seed", 1]
     output = commands.succeed(
-        *("train", "c.yaml", "--env", build, "--num-workers", 0, "--policy-lag", 0, "--seed", 1),
+        "train",
+        "c.yaml",
+        *flags,
         environ=installed | home_at(tmp_path),
         prefix=isolated(commands),
     )

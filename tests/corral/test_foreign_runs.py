@@ -85,7 +85,8 @@ def test_a_run_that_the_last_release_trained_here_needs_no_flag(run):
     load_or_create_token(str(run.resolve()))
     for events in run.glob("*/events.*"):
         events.unlink()
-    (events := run / "Lamp/events.out.tfevents.1.5.another-host.1").touch()
+    events = run / "Lamp/events.out.tfevents.1.5.another-host.1"
+    events.touch()
     with pytest.raises(CorralError, match="you have not named"):
         resume(run)
     events.rename(events.with_name(f"events.out.tfevents.1.5.{socket.gethostname()}.1"))

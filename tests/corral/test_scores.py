@@ -93,7 +93,8 @@ def test_a_stat_is_of_the_counted_episodes_and_the_baseline_covers_it(settings_f
     assert sound["stats"]["Won"] == pytest.approx(sound["return"]["mean"])
     assert sound["stat_estimates"]["Won"] == pytest.approx(sound["return"])
 
-    (baseline := tmp_path / "baseline.json").write_text(json.dumps([sound]))
+    baseline = tmp_path / "baseline.json"
+    baseline.write_text(json.dumps([sound]))
     assert evaluate_json(run, "--episodes", 300, "--baseline", baseline)["failures"] == []
     settings_for(variant(Crowd, max_episode_steps=2), {})  # Nobody has time to win.
     failures = evaluate_json(run, "--baseline", baseline)["failures"]
@@ -162,7 +163,8 @@ def test_a_student_that_is_paid_nothing_goes_on_until_it_acts_like_its_teacher(
 def test_a_model_plays_in_one_world_however_it_is_named(settings_for):
     engine = {"engine_settings": {"time_scale": 3}, "environment_parameters": {"prize": 1}}
     with running(settings_for(Crowd, FROZEN | {"max_steps": 10**9}, **engine)) as live:
-        live.wait_for(lambda: (bot := live.behavior("Bot")) and bot.step > 60_000)
+        live.wait_for(lambda: live.behavior("Bot"))
+        live.wait_for(lambda: live.behavior("Bot").step > 60_000)
         live.learner.set("prize", -1)
     run = live.folder.path
     best = [evaluate_json(run, "--best"), evaluate_json(run / "Bot-best.onnx")]

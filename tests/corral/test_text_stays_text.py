@@ -53,7 +53,8 @@ def test_a_stat_is_text_in_a_spreadsheet_that_splits_at_semicolons():
 
 @given(st.text("a=+-@;,' \"", max_size=8))
 def test_no_name_becomes_a_formula_and_each_is_read_back(name):
-    csv.writer(line := io.StringIO()).writerow(["B", escape_formulas(name), 1])
+    line = io.StringIO()
+    csv.writer(line).writerow(["B", escape_formulas(name), 1])
     for delimiter in ",;":
         (cells,) = csv.reader([line.getvalue()], delimiter=delimiter)
         assert not [cell for cell in cells if cell.lstrip().startswith(("=", "+", "-", "@"))]

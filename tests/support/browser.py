@@ -13,6 +13,8 @@ needs_chromium = pytest.mark.skipif(
 
 
 class Served:
+    """A running `corral ui`, with the parts of the URL that it has printed."""
+
     def __init__(self, commands, *arguments, **options):
         self.started = commands.start("ui", "--no-browser", "--port", 0, *arguments, **options)
         found = self.started.wait_to_say(r"Open ((\S+:(\d+))/\?token=(\S+))\s")
@@ -44,10 +46,18 @@ def open_page(browser, served, **options):
     )
     context.set_default_timeout(PATIENCE_MS)
     page = context.new_page()
-    own = (served.base, "data:", "blob:")
+
+    def note_foreign_request(request):
+        if not request.url.startswith((served.base, "data:", "blob:")):
+            faults.append(request.url)
+
+    def note_policy_violation(line):
+        if "Security Policy" in line.text:
+            faults.append(line.text)
+
     page.on("pageerror", faults.append)
-    page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
-    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    page.on("request", note_foreign_request)
+    page.on("console", note_policy_violation)
     page.goto(served.url)
     yield page
     context.close()

@@ -39,17 +39,16 @@ class TwoNodes:
     def start_head(self):
         self._start_node(
             HEAD,
-            *(
-                "--head",
-                "--port=26379",
-                f"--temp-dir={self.home}/ray",
-                "--ray-client-server-port=26380",
-            ),
-            *(f"--dashboard-host={HEAD}", "--dashboard-port=28265"),
+            "--head",
+            "--port=26379",
+            f"--temp-dir={self.home}/ray",
+            "--ray-client-server-port=26380",
+            f"--dashboard-host={HEAD}",
+            "--dashboard-port=28265",
         )
 
     def start_second(self):
-        # This one claims a GPU, which Ray only counts.
+        # This node claims a GPU, which Ray only counts.
         self._start_node(SECOND, f"--address={self.head_address}", "--num-gpus=1")
 
     def lose_second(self):
@@ -83,10 +82,15 @@ class TwoNodes:
     def _start_node(self, address, *flags):
         ports = 23000 if address == HEAD else 24000
         self.start(
-            *("start", "--block", f"--node-ip-address={address}", "--num-cpus=1", *flags),
+            "start",
+            "--block",
+            f"--node-ip-address={address}",
+            "--num-cpus=1",
+            *flags,
             f"--object-store-memory={80 << 20}",
             f"--dashboard-agent-listen-port={ports}",
-            *(f"--min-worker-port={ports + 1}", f"--max-worker-port={ports + 200}"),
+            f"--min-worker-port={ports + 1}",
+            f"--max-worker-port={ports + 200}",
             program=RAY,
             environ=self._quiet | {"CORRAL_TEST_NODE": address},
         ).wait_to_say("Ray runtime started")

@@ -1,4 +1,4 @@
-"""A Unity player that keeps its count of decisions in a file, so that it outlives a SIGKILL."""
+"""A Unity player that keeps its count of decisions in a file, so that a SIGKILL loses none."""
 
 import argparse
 import os

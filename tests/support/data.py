@@ -27,7 +27,10 @@ MEMORY = {"sequence_length": 4, "memory_size": 6}
 
 def make_spec(actions=ACTION_SPECS["hybrid"], sensors=(1,), name="Agent"):
     """A number among the sensors stands for a vector of that size."""
-    specs = (ObservationSpec(f"s{s}", (s,)) if isinstance(s, int) else s for s in sensors)
+    specs = []
+    for sensor in sensors:
+        is_size = isinstance(sensor, int)
+        specs.append(ObservationSpec(f"s{sensor}", (sensor,)) if is_size else sensor)
     return BehaviorSpec(name, tuple(specs), actions)
 
 
@@ -52,11 +55,15 @@ def make_buffer(settings):
 def run_update(optimizer, trajectories, progress=0.0):
     """Return each minibatch's statistics."""
     minibatches = optimizer.prepare(trajectories, progress).minibatches
-    return [{tag: v.item() for tag, v in optimizer.update(m).items()} for m in minibatches]
+    statistics = []
+    for minibatch in minibatches:
+        tensors = optimizer.update(minibatch)
+        statistics.append({tag: tensor.item() for tag, tensor in tensors.items()})
+    return statistics
 
 
 def random_readings(spec, rows, rng):
-    """One array for each sensor. Some of a buffer's entities are absent."""
+    """Return an array of readings for each sensor. Some of a buffer's entities are absent."""
     arrays = []
     for sensor in spec.observations:
         shape = (rows, *sensor.shape)
@@ -68,7 +75,7 @@ def random_readings(spec, rows, rng):
 
 
 def make_fragment(kinds, spec=SPEC, memory_size=0, **given):
-    """Rows of the given kinds. Other columns are zeros, with every choice allowed."""
+    """Make rows of the given kinds. Other columns are zeros, with every choice allowed."""
     columns = Fragment.zeros(len(kinds), spec, memory_size).columns()
     for name, values in {"kind": kinds, "action_mask": True, **given}.items():
         column = columns[name]

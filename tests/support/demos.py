@@ -12,7 +12,7 @@ from workers.scenes.unity_client import agent_info
 
 
 def record(number, continuous=(), discrete=(), legacy=(), sensors=(1,), **info):
-    """One whose sensors all read `number`, and which holds the action that led to it."""
+    """Make a record whose sensors all read `number`, with the action that led to the record."""
     observations = [
         {"name": f"s{n}", "shape": [n], "floats": {"packed": np.full(n, number, "<f4").tobytes()}}
         for n in sensors
@@ -23,12 +23,17 @@ def record(number, continuous=(), discrete=(), legacy=(), sensors=(1,), **info):
 
 
 def action(continuous, discrete, legacy=()):
-    continuous, legacy = (np.array(each, "<f4").tobytes() for each in (continuous, legacy))
-    return pb.AgentAction(continuous=continuous, discrete=discrete, legacy=legacy)
+    return pb.AgentAction(
+        continuous=np.array(continuous, "<f4").tobytes(),
+        discrete=discrete,
+        legacy=np.array(legacy, "<f4").tobytes(),
+    )
 
 
 def write_demo(path, records, actions, is_closed=True, **brain):
-    header = pb.DemoHeader(api_version=1, name="Expert", records=len(records) * is_closed)
+    # Unity writes the count of records only when it closes the file.
+    count = len(records) if is_closed else 0
+    header = pb.DemoHeader(api_version=1, name="Expert", records=count)
     if actions is not None:
         brain["action_spec"] = {
             "continuous_size": actions.continuous_size,
@@ -51,7 +56,8 @@ def record_expert(path, scene, expert, episodes):
     records = []
     actions = scene.spec.actions
     tick = simulation.step(Reply(reset=True))
-    previous = none = action([0] * actions.continuous_size, [0] * actions.branches)
+    no_action = action([0] * actions.continuous_size, [0] * actions.branches)
+    previous = no_action
     while episodes:
         ((brain, entries),) = tick.decisions.items()
         records.append(pb.DemoRecord(info=agent_info(entries, 0), action=previous))
@@ -60,6 +66,6 @@ def record_expert(path, scene, expert, episodes):
         tick = simulation.step(Reply({brain: chosen}))
         if tick.endings and tick.endings[brain].agent[0] == 0:
             records.append(pb.DemoRecord(info=agent_info(tick.endings[brain], 0), action=previous))
-            previous = none
-            episodes = episodes - 1
+            previous = no_action
+            episodes -= 1
     return write_demo(path, records, actions)

@@ -14,7 +14,7 @@ def numbered(tmp_path, *arguments, env=None, **sections):
 
 
 def decisions(run, behavior, players=(0,)):
-    """The action that each player got for each numbered observation."""
+    """Map each (player, number of an observation) to the action that the player got."""
     return {
         (player, entry["number"]): entry["action"]
         for player in players
@@ -31,19 +31,19 @@ def trained_steps(updates):
         now = update.decision
         then = update.outcome
         players = rows.observations[0][:, 0]
-        (numbers, previous) = rows.observations[1].T
+        numbers, previous = rows.observations[1].T
         np.testing.assert_array_equal(previous[then], numbers[now])
         np.testing.assert_array_equal(players[then], players[now])
         np.testing.assert_array_equal(rows.reward[then], reward_for(numbers[now]))
         continuous = rows.continuous[:, 0].clip(-3, 3) / 3
-        steps += [
-            ((int(players[r]), int(numbers[r])), [continuous[r], rows.discrete[r, 0]]) for r in now
-        ]
+        for row in now:
+            key = (int(players[row]), int(numbers[row]))
+            steps.append((key, [continuous[row], rows.discrete[row, 0]]))
     return steps
 
 
 def lives(logs, player=0):
-    """The process id of each start of a player."""
+    """List the process id of each start of a player."""
     return [entry["pid"] for entry in read_diary(logs, player) if "pid" in entry]
 
 

@@ -126,7 +126,7 @@ def reaches(target, settings, **options):
     aim = {"target_reward": target}
     default = settings.default_settings
     sections = {
-        "default_settings": default and default.model_copy(update=aim),
+        "default_settings": default.model_copy(update=aim) if default else None,
         "behaviors": {name: own.model_copy(update=aim) for name, own in settings.behaviors.items()},
     }
     learner = train(settings.model_copy(update=sections), **options).learner

@@ -18,7 +18,8 @@ class Lamps(Scene):
     target = 0.9
 
     def allocate(self):
-        self.lit, self.age = np.zeros((2, self.agents), int)
+        self.lit = np.zeros(self.agents, int)
+        self.age = np.zeros(self.agents, int)
         self.is_right = np.zeros(self.agents, bool)
 
     def restart(self, agents):
@@ -69,7 +70,10 @@ class Stuck(Lamps):
 
 
 class Darts(Scene):
-    """The team that throws nearest to a mark wins. `pay` is the winner's and a loser's, by step."""
+    """The team that throws nearest to a mark wins.
+
+    `pay` has the winner's and a loser's reward for each step.
+    """
 
     spec = BehaviorSpec("Bot", (ObservationSpec("Mark", (1,)),), ActionSpec(1))
     agents_per_area = 24

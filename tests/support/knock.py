@@ -42,7 +42,7 @@ def all_refused(statuses):
 
 
 if __name__ == "__main__":
-    address, ca_file, token = (*sys.argv[1:], None)[:3]
-    json.dump(
-        knock(LearnerEndpoint(Address.parse(address), token, Path(ca_file).read_text())), sys.stdout
-    )
+    address, ca_file = sys.argv[1:3]
+    token = sys.argv[3] if len(sys.argv) > 3 else None
+    endpoint = LearnerEndpoint(Address.parse(address), token, Path(ca_file).read_text())
+    json.dump(knock(endpoint), sys.stdout)

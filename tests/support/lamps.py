@@ -24,7 +24,7 @@ default_settings:
 
 def lamps(folder, *behaviors, sensors=("Eye",), agents=16):
     """Return the flags that train these behaviours without Ray."""
-    words = "--behaviors", *behaviors, "--sensors", *sensors, "--agents", agents
+    words = ["--behaviors", *behaviors, "--sensors", *sensors, "--agents", agents]
     name = f"Game{len(list(folder.glob('Game*')))}"
     build = make_build(folder, [sys.executable, "-m", __name__, *words], name)
     return "--env", build, "--num-workers", 0
@@ -42,32 +42,29 @@ class Lamps:
 
     def step(self, reply):
         time.sleep(0.005)  # An endless run must leave the cores to the commands beside it.
-        endings = {
-            Brain(spec.name): self.entries(
-                spec, RowKind.TERMINATED, chosen.discrete[:, 0] == self.lit
-            )
-            for spec in self.specs
-            if not reply.reset and (chosen := reply.actions.get(Brain(spec.name)))
-        }
+        endings = {}
+        for spec in self.specs:
+            chosen = reply.actions.get(Brain(spec.name))
+            if chosen and not reply.reset:
+                is_right = chosen.discrete[:, 0] == self.lit
+                endings[Brain(spec.name)] = self.entries(spec, RowKind.TERMINATED, is_right)
         self.lit = self.rng.integers(3, size=self.agents)
-        return Tick(
-            endings, {Brain(s.name): self.entries(s, RowKind.DECISION, 0) for s in self.specs}
-        )
+        decisions = {
+            Brain(spec.name): self.entries(spec, RowKind.DECISION, 0) for spec in self.specs
+        }
+        return Tick(endings, decisions)
 
     def entries(self, spec, kind, reward):
-        zeros = np.zeros(self.agents, int)
-        seen = (np.eye(3, dtype=np.float32)[self.lit],) * len(spec.observations)
-        mask = np.ones((self.agents, 3), bool)
-        agents = np.arange(self.agents)
+        seen = np.eye(3, dtype=np.float32)[self.lit]
         return AgentSteps(
             spec,
-            agent=agents,
-            kind=zeros + kind,
-            observations=seen,
-            action_mask=mask,
-            reward=1.0 * zeros + reward,
-            group_reward=1.0 * zeros,
-            group=zeros,
+            agent=np.arange(self.agents),
+            kind=np.full(self.agents, kind, int),
+            observations=(seen,) * len(spec.observations),
+            action_mask=np.ones((self.agents, 3), bool),
+            reward=np.full(self.agents, reward, float),
+            group_reward=np.zeros(self.agents),
+            group=np.zeros(self.agents, int),
         )
 
 

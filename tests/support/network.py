@@ -45,7 +45,8 @@ def make_certificates(folder, address, key=None, days_left=1):
     """Write ca.pem, and the cert.pem and key.pem of a server that it has signed."""
 
     def certify(name, key, extension):
-        subject, issuer = (x509.Name.from_rfc4514_string(f"CN={n}") for n in (name, "authority"))
+        subject = x509.Name.from_rfc4514_string(f"CN={name}")
+        issuer = x509.Name.from_rfc4514_string("CN=authority")
         now = datetime.now(UTC)
         builder = x509.CertificateBuilder(
             issuer,
@@ -55,9 +56,8 @@ def make_certificates(folder, address, key=None, days_left=1):
             now - timedelta(days=9),
             now + timedelta(days=days_left),
         )
-        return (
-            builder.add_extension(extension, False).sign(ca_key, hashes.SHA256()).public_bytes(PEM)
-        )
+        builder = builder.add_extension(extension, critical=False)
+        return builder.sign(ca_key, hashes.SHA256()).public_bytes(PEM)
 
     ca_key = ec.generate_private_key(ec.SECP256R1())
     key = key or ec.generate_private_key(ec.SECP256R1())

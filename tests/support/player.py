@@ -45,6 +45,9 @@ class Agent:
         self.period = period
         self.lifetime = lifetime
         self.id = next(self.ids)
+        self.restart()
+
+    def restart(self):
         self.age = 0
         self.number = -1
 
@@ -64,16 +67,20 @@ class Numbered:
     def note(self, **entry):
         self.diary.write(json.dumps(entry) + "\n")
 
+    def note_actions(self, actions):
+        for brain, agents in self.asked.items():
+            for agent, continuous, discrete in zip(agents, *actions[brain], strict=True):
+                action = [float(continuous[0]), int(discrete[0])]
+                self.note(behavior=brain.behavior, number=agent.number, action=action)
+
     def step(self, reply):
         if reply.parameters or reply.reset:
             self.note(parameters=reply.parameters, reset=reply.reset)
-        for brain, agents in self.asked.items() if reply.actions else ():
-            for agent, continuous, discrete in zip(agents, *reply.actions[brain], strict=True):
-                action = [float(continuous[0]), int(discrete[0])]
-                self.note(behavior=brain.behavior, number=agent.number, action=action)
-        for agent in self.agents if reply.reset else ():
-            agent.age = 0
-            agent.number = -1
+        if reply.actions:
+            self.note_actions(reply.actions)
+        if reply.reset:
+            for agent in self.agents:
+                agent.restart()
         self.misbehave()
         if self.ticks == LATE_TICK and self.options.late:
             self.agents += [Agent(Brain("Late", team), 1, 9) for team in (0, 1)]
@@ -81,9 +88,9 @@ class Numbered:
         ending = [agent for agent in self.agents if agent.age >= agent.lifetime]
         endings = self.entries(ending, is_ending=True)
         for agent in ending:
-            agent.age = 0
-            agent.number = -1
-            agent.id = next(Agent.ids) if agent.period == 2 else agent.id
+            agent.restart()
+            if agent.period == 2:  # These agents come back under new ids.
+                agent.id = next(Agent.ids)
         deciding = [agent for agent in self.agents if self.ticks % agent.period == 0]
         self.asked = self.by_brain(deciding)
         self.ticks += 1
@@ -102,7 +109,7 @@ class Numbered:
         if options.flood:
             for log in (self.log, sys.stdout):
                 print(f"tick {self.ticks}".ljust(100_000, "."), file=log, flush=True)
-        if self.player not in (options.faulty or [self.player]):
+        if options.faulty and self.player not in options.faulty:
             return
         if self.ticks == options.leak_at and is_first_life:
             (options.logFile.parent / "died").touch()
@@ -119,16 +126,22 @@ class Numbered:
 
     @staticmethod
     def by_brain(agents):
-        return {b: [a for a in agents if a.brain == b] for b in {a.brain for a in agents}}
+        grouped = {}
+        for agent in agents:
+            grouped.setdefault(agent.brain, []).append(agent)
+        return grouped
 
     def entries(self, everyone, is_ending):
-        return {b: self.describe(b, a, is_ending) for b, a in self.by_brain(everyone).items()}
+        return {
+            brain: self.describe(brain, agents, is_ending)
+            for brain, agents in self.by_brain(everyone).items()
+        }
 
     def describe(self, brain, agents, is_ending):
         previous = np.array([agent.number for agent in agents])
         for agent in agents:
             agent.number = next(self.numbers)
-            agent.age = agent.age + 1
+            agent.age += 1
         numbers = np.array([agent.number for agent in agents])
         endings = [RowKind.TRUNCATED if a.period == 3 else RowKind.TERMINATED for a in agents]
         readings = np.stack([numbers, previous], axis=1).astype(np.float32)

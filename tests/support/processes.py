@@ -88,7 +88,8 @@ def python(code):
 
 
 def wait_until(condition, timeout_s=PATIENCE_S):
-    deadline_s = (asked_s := time.monotonic()) + timeout_s
+    asked_s = time.monotonic()
+    deadline_s = asked_s + timeout_s
     while not (result := condition()):
         now_s = time.monotonic()
         assert now_s < deadline_s, "the condition never came true"
@@ -130,7 +131,8 @@ def make_build(folder, command, name="Game"):
         script = build.with_suffix(".py")
         script.write_text(_WINDOWS_BUILD.format(root=str(ROOT), words=words[1:]), "utf-8")
         maker = ScriptMaker(str(folder), str(folder))
-        maker.force = maker.clobber = True
+        maker.force = True
+        maker.clobber = True
         maker.make(script.name)
         script.unlink()
     else:
@@ -198,9 +200,10 @@ class Commands:
         self._count += 1
         log = self.folder / f"output-{self._count}.log"
         with log.open("w") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             process = subprocess.Popen(
                 [*prefix, *program, *map(str, arguments)],
-                **{"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output} | options,
+                **(streams | options),
                 cwd=self.folder,
                 env=self.environ | (environ or {}),
                 **OWN_SESSION,
@@ -226,12 +229,15 @@ class Commands:
         return found
 
     def find(self, text):
-        """Those with a text near the start of their command line."""
-        found = [p for p in self.leftovers() if text in " ".join((p.info["cmdline"] or [])[:6])]
-        launchers = {
-            p.ppid() for p in found
-        }  # On Windows, a venv's python.exe starts the real one.
-        return [p for p in found if p.pid not in launchers]
+        """List the test's processes that have a text near the start of their command line."""
+        found = []
+        for process in self.leftovers():
+            words = process.info["cmdline"] or []
+            if text in " ".join(words[:6]):
+                found.append(process)
+        # On Windows, a venv's python.exe only launches the real interpreter.
+        launchers = {process.ppid() for process in found}
+        return [process for process in found if process.pid not in launchers]
 
     def kill_leftovers(self):
         for process in self.leftovers():

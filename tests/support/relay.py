@@ -20,7 +20,7 @@ class Relay:
 
     def cut(self):
         self._is_cut = True
-        self._cuts = self._cuts + 1
+        self._cuts += 1
 
     def mend(self):
         self._is_cut = False
@@ -33,14 +33,16 @@ class Relay:
     def _accept(self):
         with suppress(OSError):
             while True:
-                self._sockets.append(near := self._server.accept()[0])
+                near, _ = self._server.accept()
+                self._sockets.append(near)
                 if self._is_cut:
                     near.close()
                     continue
-                self._sockets.append(far := socket.create_connection(self._target))
-                for ends in ((near, far), (far, near)):
-                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._carry, args=ends, daemon=True).start()
+                far = socket.create_connection(self._target)
+                self._sockets.append(far)
+                for source, sink in ((near, far), (far, near)):
+                    source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._carry, args=(source, sink), daemon=True).start()
 
     def _carry(self, source, sink):
         cuts = self._cuts

@@ -23,7 +23,7 @@ from trainer_service.runs.metadata import CheckpointMetadata, CurriculumState
 
 
 def random_optimizer(spec, settings):
-    """No weight or bias is zero, as after training."""
+    """Make an optimizer in which no weight or bias is zero, as after training."""
     optimizer = make_optimizer(spec, settings)
     generator = torch.Generator().manual_seed(0)
     for name, tensor in without_adam(optimizer.state()).items():
@@ -55,7 +55,9 @@ def checkpoint_after(optimizer, settings, readings, evidence=None, *, has_eviden
         evidence={"began_untrained": True},
     )
     tensors = {name: t.detach().numpy().copy() for name, t in optimizer.state().items()}
-    arrays = experience.to_arrays() | dict(evidence or {}) if has_evidence else {}
+    arrays = {}
+    if has_evidence:
+        arrays = experience.to_arrays() | dict(evidence or {})
     return Checkpoint(Path("old"), metadata, tensors, evidence=arrays)
 
 
@@ -74,7 +76,8 @@ def features(optimizer, readings):
     inputs = policy.normalizer([torch.from_numpy(np.ascontiguousarray(r)) for r in readings])
     found = [policy.trunk.body(inputs)]
     critic = getattr(optimizer, "critic", None)
-    if trunk := getattr(getattr(critic, "value", critic), "trunk", None):
+    value_network = getattr(critic, "value", critic)  # SAC's critic holds several networks.
+    if trunk := getattr(value_network, "trunk", None):
         found.append(trunk.body(inputs))
     if observer := getattr(critic, "observer", None):
         found.append(observer(torch.cat(critic.senses.encode(inputs), dim=1)))

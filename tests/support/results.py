@@ -12,7 +12,8 @@ def stale_models(run):
     for name in folder.stems.copy():
         if newest := read_newest(folder.behavior(name)):
             pairs += [(newest, folder.model(name)), (newest, newest.path.with_suffix(".onnx"))]
-        if (best := folder.best_checkpoint(name)).exists():
+        best = folder.best_checkpoint(name)
+        if best.exists():
             pairs.append((read_checkpoint(best), folder.model(name, best=True)))
     assert pairs, f"{run} has no checkpoint"
     return [

@@ -37,8 +37,10 @@ class Slider(Scene):
         return tuple(self.read(sensor, seen) for sensor in self.spec.observations)
 
     def read(self, sensor, seen):
-        """Blank is constant. Other sensors, and the extra values of a vector, are noise."""
-        readings = self.rng.random((self.agents, *sensor.shape)) * (sensor.name != "Blank")
+        """The sensor Blank is constant. Other sensors, and a vector's extra values, are noise."""
+        readings = self.rng.random((self.agents, *sensor.shape))
+        if sensor.name == "Blank":
+            readings[:] = 0
         if sensor.name.startswith("VectorSensor"):
             readings[:, :2] = seen
         return readings * 255 if sensor.is_8_bit else readings

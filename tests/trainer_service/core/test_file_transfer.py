@@ -35,7 +35,8 @@ def test_a_broken_download_leaves_the_old_model(tmp_path):
         yield FileChunk("B.onnx", b"half")
         raise CorralError("gone")
 
-    (model := tmp_path / "B.onnx").write_bytes(b"old")
+    model = tmp_path / "B.onnx"
+    model.write_bytes(b"old")
     with pytest.raises(CorralError, match="gone"):
         write_chunks(chunks(), tmp_path, models_only=True)
     assert (list(tmp_path.iterdir()), model.read_bytes()) == ([model], b"old")

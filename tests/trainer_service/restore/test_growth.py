@@ -24,7 +24,7 @@ from trainer_service.restore.tensors import initialize_from, without_adam
 
 
 def vector(size, stacks=1, **traits):
-    prefix = f"StackingSensor_size{stacks}_" * (stacks > 1)
+    prefix = f"StackingSensor_size{stacks}_" if stacks > 1 else ""
     return ObservationSpec(f"{prefix}VectorSensor_size{size}", (size * stacks,), **traits)
 
 

@@ -34,7 +34,7 @@ def scan(rays, tags, stacks=1, reach=1.0):
 
 def spec_of(readings, name):
     stacks = readings.shape[1]
-    prefix = f"StackingSensor_size{stacks}_" * (stacks > 1)
+    prefix = f"StackingSensor_size{stacks}_" if stacks > 1 else ""
     return make_spec(sensors=[ObservationSpec(prefix + name, (readings[0].size,))])
 
 
