@@ -1,14 +1,11 @@
 """Whole runs with `--auto`, and `corral init`."""
 
-import math
 import shutil
-from itertools import count
 
 import pytest
 
 from tests.support.in_process import run_settings, train
 from tests.support.processes import ROOT, TEST_PLAYER, make_build
-from trainer_service.algorithms.sac import SAC
 from trainer_service.config.loading import load_configuration
 from trainer_service.runs.checkpoint import read_newest
 from workers.scenes.catalog import SCENES, find_config
@@ -71,19 +68,6 @@ def test_a_run_of_mlagents_goes_on_with_its_own_network(tmp_path):
     run = train(auto_settings(tmp_path, behavior={"max_steps": 5000}, resume=True))
     network = read_newest(run.folder.behavior("Ferry")).metadata.settings["network_settings"]
     assert (run.learner.outcome.error, network["hidden_units"]) == (None, 8)
-
-
-@pytest.mark.parametrize("lockstep", [False, True])
-def test_a_learner_with_time_to_spare_takes_more_gradient_steps_but_not_in_lockstep(
-    tmp_path, monkeypatch, lockstep
-):
-    monkeypatch.setattr("trainer_service.learner.ingest.pacing._IDLE_SHARE", math.inf)
-    calls = count()
-    update = SAC.update
-    monkeypatch.setattr(SAC, "update", lambda *all: (next(calls), update(*all))[1])
-    own = {"trainer_type": "sac", "max_steps": 1200, "hyperparameters": {"buffer_init_steps": 500}}
-    train(auto_settings(tmp_path, behavior=own), lockstep=lockstep)
-    assert (next(calls) > 1200 / 8) != lockstep
 
 
 @pytest.mark.parametrize(

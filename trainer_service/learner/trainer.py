@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
@@ -21,13 +21,13 @@ from trainer_service.learner.best_policy import BestPolicyTracker
 from trainer_service.learner.context import OwnerThread, RunContext
 from trainer_service.learner.diagnosis import Diagnosis
 from trainer_service.learner.ingest.connection import Connection
-from trainer_service.learner.ingest.experience_queue import ExperienceQueue
+from trainer_service.learner.ingest.experience_queue import AdmittedDelivery, ExperienceQueue
 from trainer_service.learner.ingest.pacing import Pacer, mean_lag
 from trainer_service.learner.live_settings import LiveSettings
 from trainer_service.learner.monitor import ProgressMonitor
 from trainer_service.learner.saver import Saver
 from trainer_service.learner.self_play.opponent_pool import OpponentPool
-from trainer_service.learner.updater import Updater, advance
+from trainer_service.learner.updater import Updater, UpdateResult, advance
 from trainer_service.restore.behavior import stored_settings
 from trainer_service.restore.start import BehaviorStart
 from trainer_service.runs.checkpoint import Checkpoint
@@ -81,6 +81,8 @@ class Trainer:
             Pacer(),
             lockstep=run.lockstep,
             inference=run.options.inference,
+            on_admitted=self._record_delivery,
+            on_change=self._wake_if_needed,
         )
         diagnosis = Diagnosis(spec, run, start, restored.counts.step, restored.source_score)
         best_policy = BestPolicyTracker(levels, self._policy_checkpoint, run.curriculum)
@@ -161,26 +163,24 @@ class Trainer:
             if self._run.stays_open and watch.is_watching:
                 self._before_play = self.checkpoint(), self.levels
         self.queue.subscribe(connection)
-        self._admit_deliveries()
 
     def unsubscribe(self, connection: Connection) -> None:
-        self.queue.unsubscribe(connection)
         self.monitor.remove_worker(connection)
+        self.queue.unsubscribe(connection)
         if not self.queue.has_workers:
             self._accept_play()
-        self._admit_deliveries()
 
     def deliver(self, connection: Connection, delivery: Delivery) -> None:
         size = self.settings.current.network_settings.memory_size
-        if delivery.fragment is not None and delivery.fragment.memory.shape[1] != size:
+        fragment = delivery.fragment
+        if fragment is not None and fragment.memory.shape[1] != size:
             raise ProtocolError(f"The memory of {self.spec.name!r} must have {size} floats.")
-        if (fragment := delivery.fragment) is not None and delivery.decisions:
+        if fragment is not None and delivery.decisions:
             self.newest_fragment = fragment
             version = self._learned.weights.version
             self._run.workers.record_lag(connection, version - int(fragment.policy_version.max()))
             self._watch_play(fragment)
         self.queue.deliver(connection, delivery)
-        self._admit_deliveries()
 
     def record_scene_stats(self, stats: Sequence[PlayerStat], lesson: int) -> None:
         if self.queue.is_training or self._run.options.inference:
@@ -189,7 +189,6 @@ class Trainer:
     def apply_settings(self) -> None:
         """Act on a change of the live settings."""
         self.queue.set_max_steps(self.settings.current.max_steps)
-        self._admit_deliveries()
 
     def stats(self) -> BehaviorStats:
         return BehaviorStats(
@@ -268,49 +267,56 @@ class Trainer:
         ):
             await self._thread.run(self._updater.save_replay_buffer)
 
-    def _admit_deliveries(self) -> None:
-        """Record each delivery before acknowledging it, so new lessons and lineups arrive first."""
+    def _record_delivery(self, admitted: AdmittedDelivery) -> None:
         queue = self.queue
         monitor = self.monitor
-        while admitted := queue.admit_next():
-            has_new_score = monitor.record_episodes(admitted)
-            if queue.is_training and has_new_score and monitor.check_target():
-                queue.set_max_steps(0)
-            monitor.record_games(admitted, self._learned.weights if queue.is_training else None)
-            monitor.summarize_if_due(admitted.step)
-        queue.acknowledge()
+        has_new_score = monitor.record_episodes(admitted)
+        if queue.is_training and has_new_score and monitor.check_target():
+            queue.set_max_steps(0)
+        monitor.record_games(admitted, self._learned.weights if queue.is_training else None)
+        monitor.summarize_if_due(admitted.step)
+
+    def _wake_if_needed(self) -> None:
+        queue = self.queue
         is_save_due = queue.step >= self.saver.schedule.next_step
         if queue.is_update_due or is_save_due or not queue.is_training:
             self._has_work.set()
 
     async def _update(self) -> None:
         queue = self.queue
-        updater = self._updater
-        self.monitor.rank_policies(queue.step)
-        trajectories = queue.begin_update()
+        # Read these first, because the queue admits more steps as soon as the update begins.
+        step = queue.step
         lesson = self._run.curriculum.current.serial
         settings = self.settings.current
-        self.settings.advance(queue.step, agents=len(trajectories.open_episodes))
+        self.monitor.rank_policies(step)
+
+        trajectories = queue.begin_update()
+        self.settings.advance(step, agents=len(trajectories.open_episodes))
         if settings.hyperparameters.is_on_policy:
             queue.resize(self.settings.current.hyperparameters.buffer_size)
-        self._admit_deliveries()
-        self._lag = lag = mean_lag(trajectories, self._learned.weights.version)
+        lag = mean_lag(trajectories, self._learned.weights.version)
+        self._lag = lag
         self.monitor.record_steps(trajectories, queue.step)
+
         progress = self.settings.progress(queue.step)
-        update = updater.update(trajectories, settings, progress, queue.idle_until_s)
-        result = None
-        while result is None:
-            until_s = min(queue.interim_weights_due_s, time.monotonic() + _UPDATE_SLICE_S)
-            result = await self._thread.run(advance, update, until_s)
-            is_due = result is None and time.monotonic() >= queue.interim_weights_due_s
-            if is_due and (weights := await self._thread.run(updater.interim_weights)):
-                queue.broadcast_interim_weights(weights)
-                self._admit_deliveries()
+        result = await self._run_in_slices(self._updater.update(trajectories, settings, progress))
+
         self._learned = result.learned
         if not result.was_rolled_back:
             self.monitor.record_update(result, queue.step, lag, lesson)
         queue.finish_update(result.learned.weights, was_rolled_back=result.was_rolled_back)
-        self._admit_deliveries()
+
+    async def _run_in_slices(self, update: Iterator[UpdateResult | None]) -> UpdateResult:
+        """Run an update on the behaviour's thread, and broadcast interim weights between slices."""
+        queue = self.queue
+        while True:
+            until_s = min(queue.interim_weights_due_s, time.monotonic() + _UPDATE_SLICE_S)
+            if result := await self._thread.run(advance, update, until_s):
+                return result
+            if time.monotonic() >= queue.interim_weights_due_s:
+                weights = await self._thread.run(self._updater.interim_weights)
+                if weights is not None:
+                    queue.broadcast_interim_weights(weights)
 
     async def _start_scheduled_save(self) -> None:
         """Training continues during the save, and waits only if the save before is unfinished."""

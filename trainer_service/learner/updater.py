@@ -134,20 +134,18 @@ class Updater:
         trajectories: Trajectories,
         settings: BehaviorSettings,
         progress: float,
-        idle_until_s: float,
     ) -> Iterator[UpdateResult | None]:
         """Run one update, yielding None after each minibatch and then the result.
 
         Args:
             progress: The step as a fraction of `max_steps`.
-            idle_until_s: The `time.monotonic` time after which spare minibatches are left out.
 
         Raises:
             CorralError: Too many updates in a row were not finite, or the device failed.
         """
         with self._explaining_errors(self._shop.device):
             try:
-                yield from self._update(trajectories, settings, progress, idle_until_s)
+                yield from self._update(trajectories, settings, progress, -math.inf)
             except RuntimeError as error:
                 if not (is_out_of_memory(error) and self._can_use_less_memory()):
                     raise

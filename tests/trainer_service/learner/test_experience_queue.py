@@ -14,31 +14,19 @@ from trainer_service.runs.metadata import StepCounts
 NEVER = 10**9
 
 
-class PumpedQueue:
-    """Admits and acknowledges after every call, as `Trainer` does."""
-
-    def __init__(self, *arguments, **options):
-        self._queue = ExperienceQueue(*arguments, **options)
-
-    def __getattr__(self, name):
-        member = getattr(self._queue, name)
-
-        def call(*arguments):
-            result = member(*arguments)
-            while self._queue.admit_next():
-                pass
-            self._queue.acknowledge()
-            return result
-
-        return call if callable(member) else member
+def wants_interim_weights(queue, clock):
+    return clock.now_s >= queue.interim_weights_due_s
 
 
-def wants_interim_weights(queue):
-    return queue._pacer._clock() >= queue.interim_weights_due_s
-
-
-def make_queue(lockstep=False, max_steps=NEVER, start=None, clock=lambda: 0.0):
-    return PumpedQueue(
+def make_queue(
+    lockstep=False,
+    max_steps=NEVER,
+    start=None,
+    clock=lambda: 0.0,
+    on_admitted=lambda _admitted: None,
+    on_change=lambda: None,
+):
+    return ExperienceQueue(
         "A",
         max_steps,
         RolloutBuffer(buffer_size=80, time_horizon=64),
@@ -48,6 +36,8 @@ def make_queue(lockstep=False, max_steps=NEVER, start=None, clock=lambda: 0.0):
         Pacer(clock),
         lockstep=lockstep,
         inference=False,
+        on_admitted=on_admitted,
+        on_change=on_change,
     )
 
 
@@ -84,6 +74,48 @@ def test_at_lag_1_fragments_are_declined_while_a_due_update_waits():
     assert queue.counts()[:2] == (175, Ledger(decisions=175, trained=80, buffered=95))
 
 
+@pytest.mark.parametrize(
+    "make_room",
+    [
+        lambda queue: queue.begin_update(),
+        lambda queue: queue.resize(200),
+        lambda queue: queue.set_max_steps(0),
+    ],
+    ids=["an update", "a larger buffer", "the end of training"],
+)
+def test_whatever_makes_room_admits_the_deliveries_that_wait_and_tells_the_owner(make_room):
+    events = []
+    queue = make_queue(
+        on_admitted=lambda admitted: events.append(admitted.delivery.decisions),
+        on_change=lambda: events.append("change"),
+    )
+    worker = subscribed(queue)
+    for steps in (80, 7):
+        queue.deliver(worker, episode(steps))
+    assert events == [80, "change", "change"]
+    make_room(queue)
+    assert events[3:] == [7, "change"]
+
+
+def test_a_delivery_is_recorded_whole_before_its_acknowledgement_and_before_the_next():
+    recorded = []
+
+    def end_training_at_step_90(admitted):
+        if admitted.step == 90:
+            queue.set_max_steps(0)
+        recorded.append((admitted.delivery.decisions, unread(worker).acknowledged))
+
+    queue = make_queue(on_admitted=end_training_at_step_90)
+    worker = subscribed(queue)
+    for steps in (80, 10, 5):
+        queue.deliver(worker, episode(steps))
+    assert unread(worker).acknowledged == {"A": 1}
+    queue.begin_update()
+    assert recorded == [(80, {}), (10, {}), (5, {})]
+    assert unread(worker).acknowledged == {"A": 2}
+    assert queue.ledger().not_training == 5
+
+
 def in_second_update(clock, fill_s, update_s, lockstep=False):
     """A queue and its worker, after one cycle of the given times."""
     queue = make_queue(lockstep, clock=lambda: clock.now_s)
@@ -94,7 +126,7 @@ def in_second_update(clock, fill_s, update_s, lockstep=False):
     clock.now_s += min(fill_s, update_s)
     if fill_s < update_s:
         queue.deliver(worker, episode(80))
-    assert not wants_interim_weights(queue)
+    assert not wants_interim_weights(queue, clock)
     clock.now_s = began_s + update_s
     queue.finish_update(Weights(1, b""))
     if fill_s >= update_s:
@@ -110,13 +142,14 @@ def test_workers_wait_at_the_start_of_a_long_update_and_go_on_with_interim_weigh
     queue, worker = in_second_update(clock, fill_s=2.0, update_s=10.0)
     queue.deliver(worker, episode(10))
     clock.now_s += 7.4
-    assert (unread(worker), wants_interim_weights(queue)) == (LearnerMessage(), False)
+    assert (unread(worker), wants_interim_weights(queue, clock)) == (LearnerMessage(), False)
 
     clock.now_s += 0.2  # What is left of the update is the time of a fill, and its margin.
-    assert wants_interim_weights(queue)
-    queue.broadcast_interim_weights(interim := Weights(1, b"interim"))
+    assert wants_interim_weights(queue, clock)
+    interim = Weights(1, b"interim")
+    queue.broadcast_interim_weights(interim)
     assert unread(worker) == LearnerMessage(weights={"A": interim}, acknowledged={"A": 3})
-    assert not wants_interim_weights(queue)
+    assert not wants_interim_weights(queue, clock)
 
 
 def test_an_update_that_ends_early_releases_the_workers():
@@ -132,14 +165,14 @@ def test_workers_that_set_the_pace_are_never_held():
     queue.deliver(worker, episode(10))
     assert unread(worker).acknowledged == {"A": 3}
     clock.now_s += 2.0
-    assert wants_interim_weights(queue)
+    assert wants_interim_weights(queue, clock)
 
 
 def test_lockstep_has_no_interim_weights():
     clock = SimpleNamespace(now_s=0.0)
     queue, _ = in_second_update(clock, fill_s=8.0, update_s=4.0, lockstep=True)
     clock.now_s += 100.0
-    assert not wants_interim_weights(queue)
+    assert not wants_interim_weights(queue, clock)
 
 
 def test_in_lockstep_the_acknowledgement_waits_for_the_new_weights():

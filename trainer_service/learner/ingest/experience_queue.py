@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 from trainer_service.buffers.rollout_buffer import INVALID_VALUE, RolloutBuffer
@@ -27,8 +28,10 @@ class ExperienceQueue:
     """Holds deliveries in order until the buffer has room, and keeps the ledger.
 
     A worker may run only a window of steps ahead of the acknowledgements. So holding a delivery
-    slows its worker down, and nothing has to be dropped. After any change, the owner calls
-    `admit_next` until that returns None, and then `acknowledge`.
+    slows its worker down, and nothing has to be dropped.
+
+    The queue admits by itself. When any of its methods returns, every delivery that fits is in the
+    buffer, has been passed to `on_admitted`, and is acknowledged unless lockstep forbids that.
     """
 
     def __init__(
@@ -43,6 +46,8 @@ class ExperienceQueue:
         *,
         lockstep: bool,
         inference: bool,
+        on_admitted: Callable[[AdmittedDelivery], None],
+        on_change: Callable[[], None],
     ) -> None:
         """Start with no workers.
 
@@ -50,6 +55,9 @@ class ExperienceQueue:
             assignment: Describes the policy. Its `training` and `window_steps` are set here.
             lockstep: Make every worker wait during an update (`--policy-lag 0`).
             inference: Count steps without end, and train on none.
+            on_admitted: Gets each delivery before it is acknowledged, so that a lesson or a lineup
+                that the delivery brings about reaches the worker first.
+            on_change: Called whenever `step`, `is_training` or `is_update_due` may have changed.
         """
         self._behavior = behavior
         self._max_steps = max_steps
@@ -59,12 +67,17 @@ class ExperienceQueue:
         self._assignment = assignment
         self._weights = weights
         self._pacer = pacer
+        self._on_admitted = on_admitted
+        self._on_change = on_change
         self._admitted: dict[Connection, int] = {}  # fragments, for each subscribed worker
         self._unacknowledged: set[Connection] = set()
         self._waiting: deque[tuple[Connection, Delivery | None]] = deque()  # None: stream ended
-        self.is_updating = self._is_closed = False
+        self.is_updating = False
+        self._is_closed = False
+        self._is_admitting = False
         self._ledger = StepLedger(start)
-        self._waiting_steps = self._update_steps = 0
+        self._waiting_steps = 0
+        self._update_steps = 0
 
     @property
     def step(self) -> int:
@@ -87,11 +100,6 @@ class ExperienceQueue:
         """When the running update should next broadcast its weights, on the pacer's clock."""
         return self._pacer.interim_due_s if self.is_training and not self._lockstep else math.inf
 
-    @property
-    def idle_until_s(self) -> float:
-        """Until when the running update keeps no worker waiting, on the pacer's clock."""
-        return -math.inf if self._lockstep else self._pacer.idle_until_s
-
     def ledger(self) -> Ledger:
         buffered = self._waiting_steps + self._buffer.buffered + self._update_steps
         return self._ledger.totals(buffered)
@@ -102,7 +110,8 @@ class ExperienceQueue:
     def subscribe(self, connection: Connection) -> None:
         """Send a worker its assignment and the weights. A newer stream replaces an older one."""
         worker = connection.hello.instance
-        for other in [each for each in self._admitted if each.hello.instance == worker]:
+        other_streams = [each for each in self._admitted if each.hello.instance == worker]
+        for other in other_streams:
             if other.number >= connection.number:
                 return
             self.unsubscribe(other)
@@ -114,8 +123,8 @@ class ExperienceQueue:
     def unsubscribe(self, connection: Connection) -> None:
         """Forget a worker. Its trajectories are cut after its last queued delivery."""
         if self._admitted.pop(connection, None) is not None:
-            self._waiting.append((connection, None))
             self._send_assignments()
+            self._enqueue(connection, None)
 
     def deliver(self, connection: Connection, delivery: Delivery) -> None:
         if connection not in self._admitted:
@@ -126,33 +135,15 @@ class ExperienceQueue:
         self._ledger.not_training += opposing
         self._ledger.discarded[INVALID_VALUE] += delivery.invalid_decisions
         self._waiting_steps += delivery.decisions
-        self._waiting.append((connection, delivery))
-
-    def admit_next(self) -> AdmittedDelivery | None:
-        """Move the oldest delivery into the buffer, if there is one and the buffer has room."""
-        while self._waiting and not (self.is_training and (self._is_closed or self._is_blocked())):
-            connection, delivery = self._waiting.popleft()
-            if delivery is not None:
-                return self._admit(connection, delivery)
-            if self.is_training:
-                self._ledger.discarded["worker_left"] += self._buffer.end_stream(connection.number)
-        return None
-
-    def acknowledge(self) -> None:
-        """Let the workers of the admitted fragments go on. Lockstep waits for the new weights."""
-        if self._buffer.is_due:
-            self._pacer.record_buffer_full()
-        if not (self._lockstep and self._is_blocked()):
-            for connection in self._unacknowledged & self._admitted.keys():
-                count = {self._behavior: self._admitted[connection]}
-                connection.send(LearnerMessage(acknowledged=count))
-            self._unacknowledged.clear()
+        self._enqueue(connection, delivery)
 
     def begin_update(self) -> Trajectories:
+        """Take the steps that are ready, which makes room for the deliveries that wait."""
         trajectories = self._buffer.pop_trajectories()
         self.is_updating = True
         self._update_steps = len(trajectories)
         self._pacer.begin_update()
+        self._admit_waiting()
         return trajectories
 
     def broadcast_interim_weights(self, weights: Weights) -> None:
@@ -174,22 +165,65 @@ class ExperienceQueue:
         """Move the end of training, unless training has already ended."""
         if self.is_training:
             self._max_steps = max_steps
-            self._send_assignments()
+            self._apply_limits()
 
     def resize(self, buffer_size: int) -> None:
         """Change how many steps make an update, and with it the workers' windows."""
         if buffer_size != self._buffer.size:
             self._buffer.size = buffer_size
-            self._send_assignments()
+            self._apply_limits()
 
     def close(self) -> None:
-        """Admit no more steps. Those that still arrive count as buffered."""
+        """Admit no more steps. Steps that still arrive count as buffered."""
         self._is_closed = True
+
+    def _enqueue(self, connection: Connection, delivery: Delivery | None) -> None:
+        self._waiting.append((connection, delivery))
+        self._admit_waiting()
+
+    def _apply_limits(self) -> None:
+        self._send_assignments()
+        self._admit_waiting()
 
     def _broadcast_weights(self, weights: Weights) -> None:
         self._weights = weights
         for connection in self._admitted:
             connection.send(LearnerMessage(weights={self._behavior: weights}))
+        self._admit_waiting()
+
+    def _admit_waiting(self) -> None:
+        """Move the oldest deliveries into the buffer for as long as it has room."""
+        if self._is_admitting:
+            return  # `on_admitted` has changed the queue, and the loop below will see the change.
+        self._is_admitting = True
+        try:
+            while self._waiting and self._has_room():
+                connection, delivery = self._waiting.popleft()
+                if delivery is not None:
+                    self._on_admitted(self._admit(connection, delivery))
+                elif self.is_training:
+                    cut_steps = self._buffer.end_stream(connection.number)
+                    self._ledger.discarded["worker_left"] += cut_steps
+        finally:
+            self._is_admitting = False
+        if self._buffer.is_due:
+            self._pacer.record_buffer_full()
+        self._acknowledge()
+        self._on_change()
+
+    def _acknowledge(self) -> None:
+        """Let the workers of the admitted fragments go on. Lockstep waits for the new weights."""
+        if self._lockstep and self._is_blocked():
+            return
+        for connection in self._unacknowledged & self._admitted.keys():
+            count = {self._behavior: self._admitted[connection]}
+            connection.send(LearnerMessage(acknowledged=count))
+        self._unacknowledged.clear()
+
+    def _has_room(self) -> bool:
+        if not self.is_training:
+            return True  # The steps are only counted.
+        return not (self._is_closed or self._is_blocked())
 
     def _is_blocked(self) -> bool:
         holds_workers = self.is_updating and (self._lockstep or self._pacer.holds_workers)
@@ -205,7 +239,8 @@ class ExperienceQueue:
             if connection in self._admitted:
                 self._admitted[connection] += 1
                 self._unacknowledged.add(connection)
-        if counts_as_steps := fragment is not None or self._inference:
+        counts_as_steps = fragment is not None or self._inference
+        if counts_as_steps:
             self._ledger.step += delivery.decisions
         if fragment is not None and not self.is_training:
             self._send_assignments()

@@ -11,8 +11,6 @@ from trainer_service.core.trajectories import Trajectories
 _FILL_MARGIN = 1.25  # Starting late would idle the learner, and starting early costs little.
 _INTERIM_WEIGHTS_PER_CYCLE = 4
 _MIN_INTERIM_GAP_S = 0.1  # A worker takes about 10 ms to load weights.
-# Of the time to fill a buffer. The rest is a margin, and keeps the weights fresh.
-_IDLE_SHARE = 0.5
 
 
 class Pacer:
@@ -26,29 +24,31 @@ class Pacer:
     Attributes:
         holds_workers: Whether the workers should wait for the next interim weights.
         interim_due_s: The clock time at which to broadcast the next interim weights.
-        idle_until_s: The clock time until which the running update may do optional work.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.holds_workers = False
         self._clock = clock
-        self._fill_began_s = self._update_began_s = clock()
+        self._fill_began_s = clock()
+        self._update_began_s = self._fill_began_s
         self._fill_s: float | None = None
-        self._update_s = self.idle_until_s = 0.0
-        self.interim_due_s = self._interim_gap_s = math.inf
+        self._update_s = 0.0
+        self._interim_gap_s = math.inf
+        self.interim_due_s = math.inf
 
     def record_buffer_full(self) -> None:
-        """Only the first call in each cycle counts."""
+        """Note how long the buffer took to fill. Only the first call in each cycle counts."""
         if self._fill_s is None:
             self._fill_s = self._clock() - self._fill_began_s
 
     def begin_update(self) -> None:
         fill_s = self._fill_s or 0.0
         self._fill_s = None
-        self._fill_began_s = self._update_began_s = now_s = self._clock()
+        now_s = self._clock()
+        self._fill_began_s = now_s
+        self._update_began_s = now_s
         if not self._update_s:
             return
-        self.idle_until_s = now_s + _IDLE_SHARE * fill_s
         cycle_s = max(self._update_s, fill_s)
         self._interim_gap_s = max(cycle_s / _INTERIM_WEIGHTS_PER_CYCLE, _MIN_INTERIM_GAP_S)
         spare_s = self._update_s - _FILL_MARGIN * fill_s
@@ -66,7 +66,8 @@ class Pacer:
 
     def _release_workers(self) -> None:
         if self.holds_workers:
-            self.holds_workers, self._fill_began_s = False, self._clock()
+            self.holds_workers = False
+            self._fill_began_s = self._clock()
 
 
 def mean_lag(trajectories: Trajectories, version: int) -> float:
