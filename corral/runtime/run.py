@@ -28,7 +28,6 @@ from trainer_service.config.run import RunSettings
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.commands import command_line
-from trainer_service.core.output.files import write_atomically
 from trainer_service.core.stats.run_stats import RunStats
 from trainer_service.restore.start import RunStart, resolve_start
 from trainer_service.runs.run_folder import RunFolder
@@ -152,9 +151,6 @@ def _train(
                 break
             if pool is not None:
                 _check_pool(pool, learner)
-            if is_published and not os.path.lexists(folder.address) and folder.lease.is_ours():
-                with suppress(OSError):
-                    _write_address(folder, listeners.endpoint, node)
             show(stats := learner.stats(cursor))
             cursor = stats.cursor
             if scaler is not None:
@@ -321,12 +317,7 @@ def _write_address(folder: RunFolder, endpoint: LearnerEndpoint, node: str | Non
         if endpoint.address.is_wildcard
         else endpoint.address
     )
-    if endpoint.tls_ca is not None:
-        write_atomically(folder.authority, endpoint.tls_ca.encode())
-    else:
-        folder.authority.unlink(missing_ok=True)
-    write_atomically(folder.port, f"{address.port}\n".encode())
-    write_atomically(folder.address, f"{address}\n".encode())
+    folder.publish_address(str(address), address.port, endpoint.tls_ca)
 
 
 def _check_pool(pool: Pool, learner: "Learner") -> None:

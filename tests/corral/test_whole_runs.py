@@ -104,8 +104,9 @@ def test_a_run_takes_back_a_folder_that_is_deleted(commands, run):
     trainer, client = start_training(commands)
     client.checkpoint()
     run.rename(run.with_name("trash"))
+    client.checkpoint()
     trainer.wait_for((run / "Lamp-best.onnx").exists)
-    trainer.wait_for((run / "run_logs/address").exists)
+    assert (run / "run_logs/address").exists()
     assert "is still running" in commands.run("learner", "c.yaml", "--resume")[1]
     commands.succeed("stop", run)
     assert trainer.finish() == 0

@@ -3,10 +3,9 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Coroutine, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, TypeVar
 
 import torch
 
@@ -15,6 +14,7 @@ from trainer_service.core.stats.run_stats import Summary
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.ingest.worker_registry import WorkerRegistry
 from trainer_service.learner.self_play.league import League
+from trainer_service.learner.threads import Coordinator, OwnerThread
 from trainer_service.restore.start import RunStart
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.saving.run_storage import RunStorage
@@ -24,29 +24,7 @@ from trainer_service.stats.tensorboard import SummaryDetails
 from trainer_service.stats.writer import GuardedWriter, StatsWriter
 
 _Result = TypeVar("_Result")
-_Arguments = TypeVarTuple("_Arguments")
 _MAX_UNWRITTEN_SUMMARIES = 1000
-
-
-class OwnerThread:
-    """The one thread that touches some state. It runs the coordinator's calls in order."""
-
-    def __init__(self, name: str) -> None:
-        self._executor = ThreadPoolExecutor(1, name)
-
-    def run(
-        self, call: Callable[[*_Arguments], _Result], *arguments: *_Arguments
-    ) -> asyncio.Future[_Result]:
-        def guarded() -> _Result:
-            try:
-                return call(*arguments)
-            except BaseException as error:
-                if isinstance(error, Exception) and not isinstance(error, StopIteration):
-                    raise
-                # A plugin's `sys.exit` would end the event loop, and futures refuse StopIteration.
-                raise RuntimeError(f"{error!r} was raised.") from error
-
-        return asyncio.wrap_future(self._executor.submit(guarded))
 
 
 class RunOutcome:
@@ -63,11 +41,13 @@ class RunOutcome:
         self.discards_play = False
 
     def fail(self, error: Exception) -> None:
-        self.error = self.error or error
+        if self.error is None:
+            self.error = error
         self.is_over.set()
 
     def end(self, reason: StopReason) -> None:
-        self.reason = self.reason or reason
+        if self.reason is None:
+            self.reason = reason
         self.is_over.set()
 
 
@@ -78,7 +58,8 @@ class RunContext:
         lockstep: Whether workers wait during updates (`--policy-lag 0`).
         storage: Only for calls on `storage_thread`, like all that touches the run's folder.
         is_stopping: Whether the trainers have been told to stop.
-        is_status_stale: Whether `result.json` and the other status files need rewriting.
+        status_stale: Set this to have `result.json` and the other status files rewritten.
+        save_finished: Set whenever any behaviour has been saved with its models.
         export_turn: Keeps exports, which are slow, from queueing up on the storage thread ahead of
             checkpoints.
     """
@@ -106,18 +87,20 @@ class RunContext:
         self.export_to = export_to
         self.outcome = RunOutcome()
         self.export_turn = asyncio.Lock()
-        self.is_stopping = self.is_status_stale = False
+        self.is_stopping = False
+        self.status_stale = asyncio.Event()
+        self.save_finished = asyncio.Event()
         seed = settings.env_settings.seed
         parameters = settings.environment_parameters
         self.workers = WorkerRegistry(self.options.run_id, seed, settings.engine, lockstep=lockstep)
         self.curriculum = Curriculum(parameters, seed, start.curriculum, self.workers)
         self.league = League(derive_seed(seed, "league"), start.learning_team)
         self.history = History(start.summaries)
-        self.storage = RunStorage(folder, settings, start.summaries, command)
+        self.storage = RunStorage(folder, settings, start.summaries, command, self.outcome.fail)
         self.writers = [GuardedWriter(writer) for writer in writers]
         self._started_s = time.monotonic() - start.elapsed_s
         self.storage_thread = OwnerThread("storage")
-        self._tasks: set[asyncio.Task[Any]] = set()  # The event loop keeps only weak references.
+        self.coordinator = Coordinator()
         self._unwritten: set[asyncio.Future[None]] = set()
 
     def elapsed_s(self) -> float:
@@ -126,8 +109,7 @@ class RunContext:
 
     def start_task(self, coroutine: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
         """Run a coroutine in the background. An exception in it fails the run."""
-        task = asyncio.create_task(coroutine)
-        self._tasks.add(task)
+        task = self.coordinator.start_task(coroutine)
         task.add_done_callback(self._on_task_done)
         return task
 
@@ -147,6 +129,6 @@ class RunContext:
             await asyncio.wait(self._unwritten)
 
     def _on_task_done(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.remove(task)
-        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, Exception):
             self.outcome.fail(error)

@@ -10,9 +10,11 @@ import yaml
 
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.diagnostics.observation_profile import ObservationProfile
 from trainer_service.learner import compatibility
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.trainer import Trainer
+from trainer_service.saving.checkpoint_manager import SavedElsewhereError
 
 log = logging.getLogger(__name__)
 
@@ -30,16 +32,17 @@ class TrainerController:
     """Owns the run's trainers.
 
     Attributes:
-        trainers: Of the behaviours that a worker has announced, by name.
-        announced: Each behaviour as a worker has last described it, even if that was refused.
+        trainers: The trainers of the behaviours that a worker has announced, by name.
         absent: The unfinished behaviours without which the run has ended.
+        all_saved: Set once the saves at the run's end are over, whether or not they succeeded.
     """
 
     def __init__(self, run: RunContext) -> None:
         self._run = run
         self.trainers: dict[str, Trainer] = {}
-        self.announced: dict[str, BehaviorSpec] = {}
         self.absent: list[str] = []
+        self.all_saved = asyncio.Event()
+        self._announced: dict[str, BehaviorSpec] = {}  # as last described, even if refused
         self._restored: dict[str, Trainer] = {}  # not yet announced
         self._unfinished: set[str] = set()
         self._tasks: list[asyncio.Task[None]] = []
@@ -48,19 +51,36 @@ class TrainerController:
 
     async def restore(self) -> None:
         """Build a resumed run's trainers, to refuse a changed network before any player starts."""
+        self._tasks.append(self._run.start_task(self._replace_deleted_checkpoints()))
         for checkpoint in self._run.start.checkpoints.values():
             spec = checkpoint.metadata.spec
             trainer = await Trainer.create(spec, self._run)
             self._restored[spec.name] = trainer
-            if trainer.queue.is_training:  # The run waits for it, since it may appear late.
+            if trainer.queue.is_training:  # The behaviour may appear late, so the run waits.
                 self._unfinished.add(spec.name)
 
     def all_trainers(self) -> list[Trainer]:
-        """List the trainers, with those of restored behaviours that have not appeared."""
+        """List the trainers, including the restored ones whose behaviours have not appeared."""
         return [*self._restored.values(), *self.trainers.values()]
 
+    def connected_trainers(self) -> dict[str, Trainer]:
+        """Return a copy of `trainers`, or raise `CorralError` if there are none."""
+        if not self.trainers:
+            raise CorralError("No agent has connected yet, so there is no policy.")
+        return dict(self.trainers)
+
+    def describe_scene(self) -> dict[str, tuple[BehaviorSpec, ObservationProfile]]:
+        """Return each behaviour of the last Play, with what was observed at its start."""
+        scene = {}
+        for name, spec in self._announced.items():
+            observed = ObservationProfile()
+            if name in self.trainers and self._run.outcome.discards_play:
+                observed = self.trainers[name].monitor.diagnosis.watch.play
+            scene[name] = spec, observed
+        return scene
+
     async def add_behaviors(self, specs: Sequence[BehaviorSpec], *, is_essential: bool) -> None:
-        """Start a trainer for each of a worker's behaviours that lacks one.
+        """Start a trainer for each of a worker's behaviours that has no trainer yet.
 
         Args:
             is_essential: Whether a failure ends the run, instead of only refusing the worker.
@@ -71,7 +91,7 @@ class TrainerController:
         """
         async with self._adding:
             if is_essential:
-                self.announced |= {spec.name: spec for spec in specs}
+                self._announced |= {spec.name: spec for spec in specs}
             for spec in specs:
                 if trainer := self.trainers.get(spec.name):
                     _check_same_spec(spec, trainer.spec, "the run")
@@ -93,8 +113,9 @@ class TrainerController:
         # An update makes its behaviour's workers wait, which is not an absence.
         updating = (name for name, each in self.trainers.items() if each.queue.is_updating)
         self._absence.record((*behaviors, *updating))
-        are_absent = self._unfinished and all(map(self._absence.is_absent, self._unfinished))
-        if are_absent and self.trainers.keys() - self._unfinished:
+        finished = self.trainers.keys() - self._unfinished
+        are_all_absent = all(map(self._absence.is_absent, self._unfinished))
+        if finished and self._unfinished and are_all_absent:
             self.absent = sorted(self._unfinished)
             self._unfinished = set()
             log.warning(
@@ -123,16 +144,34 @@ class TrainerController:
         """Write every checkpoint before any model, since a scheduler may kill the process soon."""
         async with self._adding:
             trainers = self.all_trainers()
-            unsaved = [trainer for trainer in trainers if trainer.needs_final_save]
+            unsaved = []
+            if self.trainers:  # Otherwise the run has not begun, and has nothing of its own.
+                unsaved = [trainer for trainer in trainers if await trainer.needs_final_save()]
             await self._attempt_all(trainer.save_final_checkpoint() for trainer in unsaved)
             await self._attempt_all(each.saver.save_models(is_final=True) for each in trainers)
             await self._attempt_all(trainer.save_replay_buffer() for trainer in unsaved)
+        self.all_saved.set()
+
+    async def _replace_deleted_checkpoints(self) -> None:
+        """After each save, also save the behaviours whose checkpoints have been deleted.
+
+        A behaviour that has finished, or has not appeared, has no next save of its own.
+        """
+        run = self._run
+        while True:
+            await run.save_finished.wait()
+            run.save_finished.clear()
+            for trainer in self.all_trainers():
+                if await trainer.saver.is_checkpoint_deleted() and not run.is_stopping:
+                    trainer.saver.save_in_background(trainer.checkpoint(), trainer.levels)
 
     async def _attempt_all(self, saves: Iterable[Awaitable[None]]) -> None:
         for save in saves:
             try:
                 await save
             except Exception as error:
+                if isinstance(error, SavedElsewhereError) and self._run.outcome.error is not None:
+                    log.warning("%s", error)  # Only the run's first error is reported.
                 self._run.outcome.fail(error)
 
     async def _trainer_for(self, announced: BehaviorSpec) -> Trainer:
@@ -145,8 +184,9 @@ class TrainerController:
         compatibility.report_changes(announced, trainer.spec)
         pairs = zip(announced.observations, trainer.spec.observations, strict=True)
         sensors = tuple(replace(sensor, is_table=stored.is_table) for sensor, stored in pairs)
+        spec = replace(announced, observations=sensors)
         # The package and the sensors' names go into checkpoints and models, and apply to demos.
-        if asdict(spec := replace(announced, observations=sensors)) != asdict(trainer.spec):
+        if asdict(spec) != asdict(trainer.spec):
             return await Trainer.create(spec, self._run)
         return trainer
 
@@ -169,9 +209,10 @@ class TrainerController:
         if run.options.inference:
             return
         if not trainer.queue.is_training:
-            log.warning("%s has reached its max_steps. Raise that to train it further.", name)
-        run.is_status_stale |= run.options.resume  # The status still says how the run ended.
-        trainer.needs_final_save = True
+            log.warning("%s has reached its max_steps. Raise max_steps to train it further.", name)
+        if run.options.resume:  # The status files still say how the run ended.
+            run.status_stale.set()
+        trainer.has_unsaved_state = True
         if run.curriculum.overrides != run.start.curriculum.overrides:  # set before it appeared
             trainer.saver.schedule.request_interim()
         if not run.is_stopping:
@@ -184,7 +225,8 @@ class TrainerController:
         if self._unfinished:
             log.info(
                 "%s has finished, and plays on until %s has too, or has left the scene.",
-                *(trainer.spec.name, ", ".join(sorted(self._unfinished))),
+                trainer.spec.name,
+                ", ".join(sorted(self._unfinished)),
             )
         else:
             self._end_run()
@@ -226,7 +268,8 @@ class AbsenceDetector:
 def _check_same_spec(
     announced: BehaviorSpec, expected: BehaviorSpec, source: str, advice: str = ""
 ) -> None:
-    if differences := "; ".join(announced.differences(expected)):
+    differences = "; ".join(announced.differences(expected))
+    if differences:
         raise SceneChangedError(
             f"This worker's {expected.name!r} differs from {source}'s: {differences}.{advice}"
         )

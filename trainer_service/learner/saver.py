@@ -21,7 +21,7 @@ _RETRY_S = 10.0
 
 
 class Saver:
-    """Runs a behaviour's saves.
+    """Runs a behaviour's saves. Each save first puts back whatever has been deleted of the run.
 
     A save is a checkpoint followed by its models. The two are separate steps so that a run that
     must stop can write every behaviour's checkpoint first.
@@ -40,7 +40,7 @@ class Saver:
         seconds = run.options.checkpoint_seconds
         self.schedule = SaveSchedule(step, interval, seconds)
         self.background_save: asyncio.Task[bool] | None = None
-        self._warnings = defaultdict[str, Throttle](Throttle)
+        self._warnings: defaultdict[str, Throttle] = defaultdict(Throttle)  # by advice
 
     def save(self, checkpoint: Checkpoint, levels: SkillLevels) -> Awaitable[None]:
         """Queue the checkpoint at once, so that checkpoints reach the disk in the order taken.
@@ -48,7 +48,7 @@ class Saver:
         Awaiting the result writes the models, and raises `CorralError` if any write failed.
         """
         self.schedule.record_start(checkpoint.metadata.step, checkpoint.metadata.is_interim)
-        written = self._run.storage_thread.run(self.manager.save, checkpoint, levels, False)
+        written = self.save_checkpoint(checkpoint, levels, is_final=False)
         return self._finish_save(written, checkpoint.metadata.is_interim)
 
     def save_in_background(self, checkpoint: Checkpoint, levels: SkillLevels) -> asyncio.Task[bool]:
@@ -58,11 +58,19 @@ class Saver:
         self.background_save = self._run.start_task(self._or_warn(save, advice))
         return self.background_save
 
-    async def save_checkpoint(
+    def save_checkpoint(
         self, checkpoint: Checkpoint, levels: SkillLevels, *, is_final: bool
-    ) -> None:
-        """Write a checkpoint, and leave its models pending."""
-        await self._run.storage_thread.run(self.manager.save, checkpoint, levels, is_final)
+    ) -> Awaitable[None]:
+        """Queue the writing of a checkpoint, and leave its models pending."""
+
+        def write() -> None:
+            self._run.storage.reclaim_folder()  # If that fails, the manager saves elsewhere.
+            self.manager.save(checkpoint, levels, is_final=is_final)
+
+        return self._run.storage_thread.run(write)
+
+    async def is_checkpoint_deleted(self) -> bool:
+        return await self._run.storage_thread.run(self.manager.is_checkpoint_deleted)
 
     async def save_models(self, *, is_final: bool = False) -> None:
         """Export the pending models. Once the run is stopping, they wait for the final save."""
@@ -75,8 +83,8 @@ class Saver:
                 has_more = await run.storage_thread.run(self.manager.save_next_model, is_final)
 
     async def repair_models(self) -> None:
-        """Export a resumed run's models, since it may have been killed within a save."""
-        await self._or_warn(self.save_models(), "It will be tried again.")
+        """Export the pending models, such as those that a killed run left, and only warn."""
+        await self._or_warn(self.save_models(), "The export will be tried again.")
 
     async def check_export(self, checkpoint: Checkpoint) -> None:
         """Export without writing, so that a failure shows at the start of a run, not at its end."""
@@ -97,7 +105,8 @@ class Saver:
             raise
         self.schedule.record_success()
         self._warnings.clear()
-        self._run.is_status_stale = True
+        self._run.status_stale.set()
+        self._run.save_finished.set()
 
     async def _or_warn(self, save: Awaitable[None], advice: str) -> bool:
         try:
@@ -154,7 +163,8 @@ class SaveSchedule:
     def record_start(self, step: int, is_interim: bool) -> None:
         self._saved_step = step
         self._due_s = math.inf
-        self._is_requested &= is_interim
+        if not is_interim:
+            self._is_requested = False
         self.due_step = None
 
     def record_success(self) -> None:
@@ -162,5 +172,6 @@ class SaveSchedule:
 
     def record_failure(self, is_interim: bool) -> None:
         self.request_interim()
-        self._is_requested |= not is_interim
+        if not is_interim:
+            self.request()
         self._retry_s = self._clock() + self.retry_after_s

@@ -17,16 +17,17 @@ from trainer_service.core.protocol import Delivery, PlayerStat
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.stats.run_stats import BehaviorStats
 from trainer_service.diagnostics.findings import log_finding
-from trainer_service.learner.best_policy import BestPolicyTracker
-from trainer_service.learner.context import OwnerThread, RunContext
-from trainer_service.learner.diagnosis import Diagnosis
+from trainer_service.learner.context import RunContext
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.ingest.experience_queue import AdmittedDelivery, ExperienceQueue
 from trainer_service.learner.ingest.pacing import Pacer, mean_lag
 from trainer_service.learner.live_settings import LiveSettings
-from trainer_service.learner.monitor import ProgressMonitor
+from trainer_service.learner.monitoring.best_policy import BestPolicyTracker
+from trainer_service.learner.monitoring.diagnosis import Diagnosis
+from trainer_service.learner.monitoring.monitor import ProgressMonitor
 from trainer_service.learner.saver import Saver
 from trainer_service.learner.self_play.opponent_pool import OpponentPool
+from trainer_service.learner.threads import OwnerThread
 from trainer_service.learner.updater import Updater, UpdateResult, advance
 from trainer_service.restore.behavior import stored_settings
 from trainer_service.restore.start import BehaviorStart
@@ -47,8 +48,8 @@ class Trainer:
     """Connects one behaviour's experience queue, updater, monitor and saver.
 
     Attributes:
-        needs_final_save: Whether a checkpoint must still be written before the run ends.
-        newest_fragment: The last to arrive, from which frames are shown.
+        has_unsaved_state: Whether training has begun, and its final save is still to come.
+        newest_fragment: The last fragment to arrive, from which camera frames are shown.
     """
 
     def __init__(
@@ -87,10 +88,10 @@ class Trainer:
         diagnosis = Diagnosis(spec, run, start, restored.counts.step, restored.source_score)
         best_policy = BestPolicyTracker(levels, self._policy_checkpoint, run.curriculum)
         self.monitor = ProgressMonitor(spec.name, run, settings, restored, diagnosis, best_policy)
-        # Under `--stay-open`, the state to go back to if this Play's scene turns out to be another.
+        # Under `--stay-open`, the state to go back to if this Play turns out to have another scene.
         self._before_play: tuple[Checkpoint, SkillLevels] | None = None
         self.update_time = BusyMeter()
-        self.needs_final_save = False
+        self.has_unsaved_state = False
         self.newest_fragment: Fragment | None = None
         self._first_step = restored.counts.step
         self._lag: float | None = None
@@ -108,7 +109,7 @@ class Trainer:
             CorralError: The behaviour has no settings, or cannot be built or restored.
         """
         name = spec.name
-        written = run.settings.for_behavior(spec.name)
+        written = run.settings.for_behavior(name)
         manager = await run.storage_thread.run(
             CheckpointManager, name, run.settings, run.folder, run.export_to
         )
@@ -117,14 +118,22 @@ class Trainer:
         resumed = start.resumed
         stored = await thread.run(stored_settings, start) if written.auto else None
         recipe = Recipe(written, spec, stored)
-        overrides, step = (
-            (resumed.metadata.overrides, resumed.metadata.step) if resumed else ({}, 0)
-        )
+        overrides = resumed.metadata.overrides if resumed else {}
+        step = resumed.metadata.step if resumed else 0
         settings = LiveSettings(name, recipe, overrides, step)
         if written.auto:
             log.info("--auto has chosen for %s: %s.", name, describe_choices(settings.configured))
-        arguments = spec, settings.configured, run.settings, run.devices, manager.directory, start
-        updater = await thread.run(partial(Updater, *arguments, lockstep=run.lockstep))
+        build_updater = partial(
+            Updater,
+            spec,
+            settings.configured,
+            run.settings,
+            run.devices,
+            manager.directory,
+            start,
+            lockstep=run.lockstep,
+        )
+        updater = await thread.run(build_updater)
         lessons = sum(run.curriculum.lessons.values())
         levels = await run.storage_thread.run(manager.adopt_existing_files, spec, resumed, lessons)
         saver = Saver(run, manager, settings.current, updater.restored.counts.step)
@@ -232,7 +241,7 @@ class Trainer:
         return checkpoint.metadata.step
 
     async def save_change(self) -> None:
-        """Make a change from `corral set` last. The models follow in the background.
+        """Write a checkpoint with a change from `corral set`. The models follow in the background.
 
         Raises:
             CorralError: The checkpoint could not be written.
@@ -242,11 +251,8 @@ class Trainer:
         await self.saver.save_checkpoint(checkpoint, self.levels, is_final=False)
         self._run.start_task(self.saver.repair_models())
 
-    def save_again(self) -> None:
-        """Replace a checkpoint that has been deleted from the disk."""
-        self.needs_final_save = True
-        if not self._run.is_stopping:
-            self.saver.save_in_background(self.checkpoint(), self.levels)
+    async def needs_final_save(self) -> bool:
+        return self.has_unsaved_state or await self.saver.is_checkpoint_deleted()
 
     async def save_final_checkpoint(self) -> None:
         if self._before_play and self._run.outcome.discards_play:
@@ -260,11 +266,11 @@ class Trainer:
     async def save_replay_buffer(self) -> None:
         """Pause this behaviour's updates for the write, because a copy could double the memory."""
         run = self._run
+        if not self._updater.has_replay_buffer:
+            return
         if run.outcome.discards_play:  # The buffer has steps of the other scene.
             return
-        if self._updater.has_replay_buffer and await run.storage_thread.run(
-            run.folder.lease.is_ours
-        ):
+        if await run.storage_thread.run(run.storage.reclaim_folder):
             await self._thread.run(self._updater.save_replay_buffer)
 
     def _record_delivery(self, admitted: AdmittedDelivery) -> None:
@@ -319,15 +325,17 @@ class Trainer:
                     queue.broadcast_interim_weights(weights)
 
     async def _start_scheduled_save(self) -> None:
-        """Training continues during the save, and waits only if the save before is unfinished."""
+        """Save while training goes on. Wait only if the previous save is unfinished."""
         previous = self.saver.background_save
         is_interim = self.saver.schedule.is_interim
         if previous and not previous.done() and is_interim:
             return
-        saved = self.saver.save_in_background(self.checkpoint(is_interim=is_interim), self.levels)
-        # Shielded, so that stopping the trainer does not abandon the save.
-        if self._updater.has_replay_buffer and not is_interim and await asyncio.shield(saved):
-            await self.save_replay_buffer()
+        save = self.saver.save_in_background(self.checkpoint(is_interim=is_interim), self.levels)
+        if self._updater.has_replay_buffer and not is_interim:
+            # Shielded, so that stopping the trainer does not abandon the save.
+            has_succeeded = await asyncio.shield(save)
+            if has_succeeded:
+                await self.save_replay_buffer()
         if previous:
             await asyncio.wait([previous])
 
@@ -343,15 +351,15 @@ class Trainer:
                     return
                 await asyncio.sleep(self.saver.schedule.retry_after_s)
             else:
-                self.needs_final_save = False
+                self.has_unsaved_state = False
                 return
 
     def _watch_play(self, fragment: Fragment) -> None:
-        """Under `--stay-open`, end the run rather than teach it a scene that may be a mistake."""
+        """Look for changed observations. Under `--stay-open`, end the run before it learns them."""
         diagnosis = self.monitor.diagnosis
         outcome = self._run.outcome
         finding = diagnosis.observe(fragment, self.queue.step)
-        if finding and self._before_play:  # The scene may be that of an earlier run, and sound.
+        if finding and self._before_play:  # No warning, since the scene may suit an earlier run.
             outcome.discards_play = True
             outcome.end("scene_changed")
         elif finding:

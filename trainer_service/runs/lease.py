@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 SILENCE_S = 15.0
 _HEARTBEAT_S = 1.0
-_LOCK_TIMEOUT_S = 0.25  # `is_taken` may be holding it for a moment.
+_LOCK_TIMEOUT_S = 0.25  # `is_taken` may be holding the lock for a moment.
 _MAX_CLOCK_SKEW_S = 60.0
 
 
@@ -33,11 +33,16 @@ class _Owner(NamedTuple):
     secret: str
 
 
+class _Reading(NamedTuple):
+    owner: _Owner | None  # None if the file is missing or damaged
+    heartbeat_s: float  # since 1970, by the disk's clock
+
+
 class Lease:
     """A file lock for this machine, and a heartbeat file for other machines.
 
     The system frees a lock when its process dies, however that happens. But a shared disk may hide
-    locks from other machines, or keep those of a dead machine for ever.
+    locks from other machines, or keep a dead machine's locks for ever.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -45,7 +50,7 @@ class Lease:
         self._owner_file = folder / "owner"
         self._lock = FileLock(self._lock_file, timeout=_LOCK_TIMEOUT_S, thread_local=False)
         self._this_owner = _Owner(socket.gethostname(), secrets.token_hex(8))
-        self._was_acquired = False
+        self._is_held = False
         self._is_released = threading.Event()
 
     @property
@@ -54,11 +59,12 @@ class Lease:
         return self._this_owner.secret
 
     def holder_id(self) -> str:
-        """Return the `id` of the learner that last had the folder, or one that no learner has."""
+        """Return the `id` of the learner that last had the folder, or an id that no learner has."""
         owner, _ = self._read()
-        return (
-            "unknown" if owner is None else re.sub("[^0-9a-f]", "", str(owner.secret)) or "unknown"
-        )
+        if owner is None:
+            return "unknown"
+        hex_digits = re.sub("[^0-9a-f]", "", str(owner.secret))  # Anyone may have written the file.
+        return hex_digits or "unknown"
 
     def acquire(self) -> None:
         """Take the folder. This takes `SILENCE_S` if a learner on another machine died in it.
@@ -67,22 +73,28 @@ class Lease:
             LeaseHeldError: A live learner has the folder.
             OSError: The folder cannot be written.
         """
-        owner, _ = first_reading = self._read()
-        if owner is not None and owner.host not in ("", self._this_owner.host):
-            log.info("The run was last on %s. Making sure that it has ended there.", owner.host)
+        first = self._read()
+        if host := self._other_host(first.owner):
+            log.info("The run was last on %s. Making sure that it has ended there.", host)
             # Watch for a change of the file, since the two machines' clocks may disagree.
             for _ in range(round(SILENCE_S / _HEARTBEAT_S)):
                 time.sleep(_HEARTBEAT_S)
-                if (now := self._read()) != first_reading and now[0] is not None and now[0].host:
-                    raise LeaseHeldError(owner.host)
+                latest = self._read()
+                if latest != first and latest.owner is not None and latest.owner.host:
+                    raise LeaseHeldError(host)
             self._lock_file.unlink(missing_ok=True)
         self._become_owner()
         threading.Thread(target=self._send_heartbeats, name="lease", daemon=True).start()
 
     def renew_if_deleted(self) -> bool:
-        """Acquire again if the lease's files have been deleted, and return whether they had."""
+        """Take the folder again if the lease's files are gone, and return whether they were.
+
+        Raises:
+            LeaseHeldError: Another learner is just taking the folder.
+            OSError: The folder cannot be written.
+        """
         is_deleted = not (self._lock_file.exists() and self._owner_file.exists())
-        if not (is_deleted and self._was_acquired and self.is_ours()):
+        if not (is_deleted and self._is_held and self.is_ours()):
             return False
         self._lock.release()
         self._lock_file.parent.mkdir(parents=True, exist_ok=True)
@@ -90,6 +102,7 @@ class Lease:
         return True
 
     def release(self) -> None:
+        self._is_held = False
         self._is_released.set()
         if self.is_ours():
             with suppress(OSError):
@@ -106,13 +119,19 @@ class Lease:
     def is_taken(self) -> bool:
         """Guess, without waiting, whether any learner has the folder."""
         owner, heartbeat_s = self._read()
-        if owner is not None and owner.host not in ("", self._this_owner.host):
+        if self._other_host(owner):
             return time.time() - heartbeat_s < _MAX_CLOCK_SKEW_S
         try:
             with FileLock(self._lock_file, timeout=0):
                 return False
-        except OSError:  # Held, or not ours to take.
+        except OSError:  # The lock is held, or this user may not open its file.
             return True
+
+    def _other_host(self, owner: _Owner | None) -> str:
+        """Return the owner's machine, or "" if that is this machine or the lease was released."""
+        if owner is None or owner.host == self._this_owner.host:
+            return ""
+        return owner.host
 
     def _become_owner(self) -> None:
         try:
@@ -124,16 +143,16 @@ class Lease:
         except OSError:
             self._lock.release()
             raise
-        self._was_acquired = True
+        self._is_held = True
 
     def _send_heartbeats(self) -> None:
         while not self._is_released.wait(_HEARTBEAT_S) and self.is_ours():
             with suppress(OSError):
                 os.utime(self._owner_file)  # This needs no free space.
 
-    def _read(self) -> tuple[_Owner | None, float]:
+    def _read(self) -> _Reading:
         try:
             with self._owner_file.open("rb") as file:  # Opening is what refreshes NFS's cache.
-                return _Owner(*json.load(file)), os.fstat(file.fileno()).st_mtime
+                return _Reading(_Owner(*json.load(file)), os.fstat(file.fileno()).st_mtime)
         except (OSError, TypeError, ValueError):
-            return None, 0.0
+            return _Reading(None, 0.0)

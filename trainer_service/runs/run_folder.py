@@ -1,6 +1,7 @@
 """A run's results on disk, in ML-Agents' layout."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -51,6 +52,7 @@ class RunFolder:
         self.port = self.logs / "port"
         self.authority = self.logs / "ca.pem"
         self.lease = Lease(self.logs)
+        self._published: dict[Path, bytes] = {}  # the files that say where the learner listens
 
     @classmethod
     def at(cls, path: Path) -> Self:
@@ -89,6 +91,29 @@ class RunFolder:
             return None
         # A killed run leaves its address behind, and another run may have that port by now.
         return address.strip() if self.lease.is_taken() else None
+
+    def publish_address(self, address: str, port: int, authority: str | None) -> None:
+        """Record where the learner listens, for the commands that are given the run's folder.
+
+        Args:
+            authority: Under TLS, the certificate that clients are to trust.
+        """
+        files = {self.port: f"{port}\n".encode(), self.address: f"{address}\n".encode()}
+        if authority is None:
+            self.authority.unlink(missing_ok=True)
+        else:
+            files = {self.authority: authority.encode(), **files}  # The address must come last.
+        try:
+            for path, content in files.items():
+                write_atomically(path, content)
+        finally:
+            self._published = files  # Only now, since another thread calls `restore_address`.
+
+    def restore_address(self) -> None:
+        """Write the published address again, if it is missing."""
+        if not os.path.lexists(self.address):
+            for path, content in self._published.items():
+                write_atomically(path, content)
 
     def last_port(self) -> int | None:
         """Return the port on which the run's learner last listened, if it is known."""
@@ -155,6 +180,7 @@ class RunFolder:
             self._clean_up(resume=options.resume)
             yield
         finally:
+            self._published = {}
             if lease.is_ours():
                 with suppress(OSError):
                     self.address.unlink()

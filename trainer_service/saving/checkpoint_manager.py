@@ -72,7 +72,7 @@ class CheckpointManager:
             lessons: How many the run has completed.
         """
         options = self._run_settings.checkpoint_settings
-        if options.inference or not options.resume:
+        if options.inference or not (options.resume and self._folder.lease.is_ours()):
             return SkillLevels()
         if resumed is None:
             if not (self.directory / mlagents.CHECKPOINT).exists():
@@ -98,7 +98,7 @@ class CheckpointManager:
         self._latest = resumed, levels
         return levels
 
-    def save(self, checkpoint: Checkpoint, levels: SkillLevels, is_final: bool) -> None:
+    def save(self, checkpoint: Checkpoint, levels: SkillLevels, *, is_final: bool) -> None:
         """Write a checkpoint and any new skill levels. Its model and the best become pending.
 
         Args:
@@ -151,12 +151,9 @@ class CheckpointManager:
             )
         return None
 
-    def detect_deletion(self) -> bool:
-        """Return True, once, if the newest checkpoint has vanished. The next save rewrites all."""
-        if self._newest_path is None or os.path.lexists(self._newest_path):
-            return False
-        self._newest_path = self._saved_best = None
-        return True
+    def is_checkpoint_deleted(self) -> bool:
+        """Whether the newest checkpoint that this run wrote or resumed from has vanished."""
+        return self._newest_path is not None and not os.path.lexists(self._newest_path)
 
     def _write_checkpoints(self, checkpoint: Checkpoint, levels: SkillLevels) -> None:
         path = self.checkpoint_path(checkpoint.metadata.step)
@@ -183,7 +180,8 @@ class CheckpointManager:
         for path, level in by_path.items():
             if level is not self._saved_levels.get(path) or not path.exists():
                 write_checkpoint(level._replace(path=path))
-        if levels.best and levels.best is not self._saved_best:
+        is_best_saved = levels.best is self._saved_best and self.best_checkpoint.exists()
+        if levels.best and not is_best_saved:
             write_checkpoint(levels.best._replace(path=self.best_checkpoint))
             self._record_best(levels.best)
         for path in self._saved_levels.keys() - by_path.keys():

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from trainer_service.config.run import RunSettings
@@ -15,7 +15,7 @@ from trainer_service.runs.checkpoint import Checkpoint
 from trainer_service.runs.lease import LeaseHeldError
 from trainer_service.runs.metadata import find_checkpoints
 from trainer_service.runs.run_folder import RunFolder
-from trainer_service.saving.status_files import RunStatus, StatusFiles
+from trainer_service.saving.status_files import StatusFiles, StatusSnapshot
 from trainer_service.stats.csv_writer import CsvWriter
 from trainer_service.stats.history import MAX_SUMMARIES
 from trainer_service.stats.tensorboard import SummaryDetails, TensorBoardWriter
@@ -25,24 +25,43 @@ log = logging.getLogger(__name__)
 
 
 class RunStorage:
-    """Writes all of the run's folder but checkpoints and models, on the storage thread."""
+    """Writes all of the run's folder but checkpoints and models, on the storage thread.
+
+    The folder may be deleted during the run, and another run may then claim the same path. So every
+    write begins with `reclaim_folder`.
+    """
 
     def __init__(
-        self, folder: RunFolder, settings: RunSettings, history: Sequence[Summary], command: bytes
+        self,
+        folder: RunFolder,
+        settings: RunSettings,
+        history: Sequence[Summary],
+        command: bytes,
+        on_takeover: Callable[[CorralError], None],
     ) -> None:
+        """Name the files without writing any.
+
+        Args:
+            history: The summaries from before a resume.
+            command: A record of the user's flags, to be kept for a resume.
+            on_takeover: Gets the error if another learner turns out to have the folder.
+        """
+        options = settings.checkpoint_settings
         self._folder = folder
         self._settings = settings
+        self._options = options
         self._command = command
-        self._options = options = settings.checkpoint_settings
+        self._on_takeover = on_takeover
         self._status = StatusFiles(folder, settings.env_settings.seed, resume=options.resume)
         self._curves = CsvWriter(folder.curves, folder.stats_csv, lambda: self._summaries)
+        self._events = TensorBoardWriter(folder.behavior)
         self._csv = GuardedWriter(self._curves)
-        self._tensorboard = GuardedWriter(events := TensorBoardWriter(folder.behavior))
-        self._write_images = events.write_images
+        self._tensorboard = GuardedWriter(self._events)
         # Watching a stored run play must not add to its curves.
         self._is_read_only = options.inference and options.resume
         self._summaries = deque(history, MAX_SUMMARIES)  # to write again if the files are deleted
-        self._has_begun = self._had_events = False
+        self._has_begun = False
+        self._had_table = False
         self._warnings = Throttle()
 
     def drop_rows_after(self, checkpoints: Mapping[str, Checkpoint]) -> None:
@@ -51,12 +70,12 @@ class RunStorage:
         for name in self._folder.stems:
             if not find_checkpoints(self._folder.behavior(name)):
                 steps[name] = 0
-        if steps:
+        if steps and self.reclaim_folder():
             self._curves.drop_rows_after(steps)
 
     def begin_behavior(self, name: str, step: int, settings_yaml: str) -> None:
         """Start a behaviour's statistics. The first behaviour also starts or replaces the run."""
-        if self._is_read_only:
+        if self._is_read_only or not self.reclaim_folder():
             return
         if not self._has_begun:
             self._folder.begin(self._settings)
@@ -64,56 +83,55 @@ class RunStorage:
             self._write_command()
         self._tensorboard.begin(name, step, settings_yaml)
         self._csv.begin(name, step, settings_yaml)
+        self._had_table = os.path.lexists(self._folder.stats_csv)
 
     def write_summary(
         self, summary: Summary, samples: Mapping[str, Sequence[float]], details: SummaryDetails
     ) -> None:
-        if not self._is_read_only:
-            self._restore_deleted_events()
-            self._summaries.append(summary)
-            detailed = replace(summary, scalars={**details.scalars, **summary.scalars})
-            self._tensorboard.write(detailed, samples)
-            self._csv.write(detailed, samples)
-            if details.images:
-                self._write_images(summary, details.images)
+        if not self.reclaim_folder() or self._is_read_only:
+            return
+        self._summaries.append(summary)
+        detailed = replace(summary, scalars={**details.scalars, **summary.scalars})
+        self._tensorboard.write(detailed, samples)
+        self._csv.write(detailed, samples)
+        if details.images:
+            self._events.write_images(summary, details.images)
 
-    def write_status(self, status: RunStatus) -> None:
+    def write_status(self, snapshot: StatusSnapshot) -> None:
         try:
-            if self._folder.lease.is_ours():
-                self._status.write(status)
+            if self.reclaim_folder():
+                self._status.write(snapshot)
         except OSError as error:
             log.warning("Cannot write the run's status: %s.", error)
 
-    def restore_deleted_files(self) -> None:
-        """Put back the lease, the configuration and the statistics.
+    def reclaim_folder(self) -> bool:
+        """Put back any deleted lease, address, configuration and statistics.
 
-        Raises:
-            CorralError: Another learner has the folder now.
+        Returns:
+            False if another learner has the folder now, so that nothing may be written to it.
         """
         folder = self._folder
         try:
-            was_deleted = folder.lease.renew_if_deleted()
+            if folder.lease.renew_if_deleted():
+                log.warning("%s was deleted. The run puts back what it still has.", folder.path)
             if not folder.lease.is_ours():
                 raise LeaseHeldError
-            if was_deleted:
-                log.warning("%s was deleted. The run puts back what it still has.", folder.path)
-            if self._has_begun and not self._options.inference:
-                self._restore_deleted_events()
-                if not (folder.curves.exists() and folder.stats_csv.exists()):
-                    self._curves.flush()
-                if not folder.configuration.exists():
-                    folder.write_configuration(self._settings)
-                    self._write_command()
+            folder.restore_address()
+            if self._has_begun:
+                self._restore_deleted_files()
         except LeaseHeldError:
             message = f"Another learner has taken the run over, in {folder.path}."
-            raise CorralError(message) from None
+            self._on_takeover(CorralError(message))
+            return False
         except OSError as error:
             if self._warnings.is_due():
                 log.warning("Cannot restore %s: %s.", folder.path, error.strerror)
+        return True
 
     def close(self) -> None:
-        self._tensorboard.close()
-        self._csv.close()
+        if self.reclaim_folder():
+            self._tensorboard.close()
+            self._csv.close()
 
     def _write_command(self) -> None:
         try:
@@ -122,9 +140,17 @@ class RunStorage:
         except OSError as error:
             log.warning("Cannot keep the flags for a resume: %s.", error)
 
-    def _restore_deleted_events(self) -> None:
-        had_events = self._had_events
-        self._had_events = os.path.lexists(self._folder.stats_csv)
-        if had_events and not (self._had_events or os.path.lexists(self._folder.configuration)):
+    def _restore_deleted_files(self) -> None:
+        folder = self._folder
+        has_table = os.path.lexists(folder.stats_csv)
+        has_configuration = os.path.lexists(folder.configuration)
+        # Writing all events again would double the curves, unless the whole folder was emptied.
+        if self._had_table and not (has_table or has_configuration):
             for summary in self._summaries:
                 self._tensorboard.write(summary, {})
+        if not (has_table and folder.curves.exists()):
+            self._curves.flush()
+            self._had_table = os.path.lexists(folder.stats_csv)
+        if not (has_configuration or self._options.inference):
+            folder.write_configuration(self._settings)
+            self._write_command()

@@ -29,7 +29,7 @@ _PACKAGES = ("torch", "numpy", "onnx", "grpcio")
 _FIGURES = ("step", "episodes", "mean_reward", "mean_group_reward", "elo", "reached_target")
 
 
-class RunStatus(NamedTuple):
+class StatusSnapshot(NamedTuple):
     """The contents of the status files."""
 
     stats: RunStats
@@ -50,7 +50,7 @@ class StatusFiles:
         self._status = mlagents.read_status(folder.path) if resume else {}
         self._seeds = read_seeds(folder) if resume else []
 
-    def write(self, status: RunStatus) -> None:
+    def write(self, status: StatusSnapshot) -> None:
         stats, update_s, reason, error, absent, builds = status
         stats = replace(stats, behaviors=dict(self._stats_of_absent(stats)) | stats.behaviors)
         stats = replace(stats, troubles=[])  # They name hosts, and these files may be published.

@@ -10,13 +10,13 @@ from trainer_service.core.scoring.score import Score, mean_return, score_episode
 from trainer_service.core.stats.episode_stats import ELO, RESUMED_FROM
 from trainer_service.core.stats.update_stats import IMITATION_LOSS, LAG, REWARD_PER_STEP
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.learner.best_policy import BestPolicyTracker
 from trainer_service.learner.context import RunContext
-from trainer_service.learner.diagnosis import Diagnosis
-from trainer_service.learner.imitation import ImitationProgress
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.ingest.experience_queue import AdmittedDelivery
 from trainer_service.learner.live_settings import LiveSettings
+from trainer_service.learner.monitoring.best_policy import BestPolicyTracker
+from trainer_service.learner.monitoring.diagnosis import Diagnosis
+from trainer_service.learner.monitoring.imitation import ImitationProgress
 from trainer_service.learner.updater import UpdateResult
 from trainer_service.restore.behavior import RestoredBehavior
 from trainer_service.stats.tracker import StatsTracker

@@ -114,7 +114,7 @@ class Diagnosis:
         self._record.has_dropped_experience = True
         finding = report_changed_observations(self.watch.changes)
         self._findings.replace_quietly(finding)
-        self._run.is_status_stale = True
+        self._run.status_stale.set()
         return finding
 
     def record_episodes(self, episodes: Sequence[Episode], step: int, *, any_ended: bool) -> None:
@@ -123,11 +123,14 @@ class Diagnosis:
             self._restart_progress(step)
         if any_ended:
             self._record.last_episode_step = step
-        if current := [each for each in episodes if each.lesson == self._lesson]:
-            self._record.progress.add(current, step)
-            self._record.start.add(current, self._record.parameters)
-            if (weak := self._record.start.finding) and weak not in self._findings.current:
-                self._run.is_status_stale |= self._findings.update([weak, *self._findings.current])
+        current = [each for each in episodes if each.lesson == self._lesson]
+        if not current:
+            return
+        self._record.progress.add(current, step)
+        self._record.start.add(current, self._record.parameters)
+        weak_start = self._record.start.finding
+        if weak_start and weak_start not in self._findings.current:
+            self._set_findings([weak_start, *self._findings.current])
 
     def record_update(self, stats: Sequence[PlayerStat]) -> None:
         by_tag = defaultdict(list)
@@ -175,7 +178,7 @@ class Diagnosis:
             games_without_winner=run.league.games_without_winner(name),
         )
         record.is_too_early = evidence.is_too_early
-        run.is_status_stale |= self._findings.update(diagnose(evidence))
+        self._set_findings(diagnose(evidence))
 
     def take_details(self) -> SummaryDetails:
         frames = self._frames
@@ -200,6 +203,11 @@ class Diagnosis:
             "actions": experience.action_table,
             "branches": experience.branch_table,
         }
+
+    def _set_findings(self, findings: list[Finding]) -> None:
+        has_changed = self._findings.update(findings)
+        if has_changed:
+            self._run.status_stale.set()
 
     def _restart_progress(self, step: int) -> None:
         self._lesson = self._run.curriculum.current.serial
