@@ -56,21 +56,16 @@ class Checkpoint(NamedTuple):
 
 def write_checkpoint(checkpoint: Checkpoint) -> None:
     """Write atomically, leaving out the oldest summaries if the history is very large."""
-    path, metadata, tensors, history, opponents, evidence = checkpoint
-    if metadata.format_version < FORMAT_VERSION:  # Reading it has upgraded its fields.
+    metadata = checkpoint.metadata
+    if metadata.format_version < FORMAT_VERSION:  # Reading the file has upgraded its fields.
         metadata = metadata.model_copy(update={"format_version": FORMAT_VERSION})
-    tensors = {**tensors, **{_EVIDENCE_PREFIX + name: each for name, each in evidence.items()}}
-    # safetensors writes an array's memory as it lies, and would scramble any other order.
-    tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()} | {
-        f"{_OPPONENT_PREFIX}{number}.{name}": array
-        for number, weights in opponents.items()
-        for name, array in safetensors.numpy.load(weights).items()
+    tensors = _gather_tensors(checkpoint)
+    header = {
+        HEADER_KEY: metadata.model_dump_json(),
+        _HISTORY_KEY: _dump_history(checkpoint.history),
     }
-    while len(history_json := _SUMMARIES.dump_json(history)) > _MAX_HISTORY_BYTES:
-        history = history[len(history) // 4 + 1 :]
-    header = {HEADER_KEY: metadata.model_dump_json(), _HISTORY_KEY: history_json.decode()}
     header[_CHECKSUM_KEY] = _checksum(header, tensors)
-    write_atomically(path, safetensors.numpy.save(tensors, header))
+    write_atomically(checkpoint.path, safetensors.numpy.save(tensors, header))
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -83,22 +78,19 @@ def read_checkpoint(path: Path) -> Checkpoint:
         header = file.metadata() or {}
         names = file.keys()
         tensors = {name: file.get_tensor(name) for name in names}
-    if (checksum := header.pop(_CHECKSUM_KEY, None)) is None:
-        parse_metadata(path, header)  # Raises a clearer error if corral did not write it.
+    checksum = header.pop(_CHECKSUM_KEY, None)
+    if checksum is None:
+        parse_metadata(path, header)  # Raises a clearer error if corral did not write the file.
     if checksum != _checksum(header, tensors):
         raise DamagedCheckpointError(f"The checkpoint {path} is damaged: its checksum is wrong.")
     metadata = parse_metadata(path, header)
     upgrade_tensors(tensors)
-    pool = defaultdict[int, dict[str, Array]](dict)
-    for name in [name for name in tensors if name.startswith(_OPPONENT_PREFIX)]:
-        number, _, tensor_name = name.removeprefix(_OPPONENT_PREFIX).partition(".")
-        pool[int(number)][tensor_name] = tensors.pop(name)
-    opponents = {number: safetensors.numpy.save(arrays) for number, arrays in pool.items()}
-    evidence = {
-        name.removeprefix(_EVIDENCE_PREFIX): tensors.pop(name)
-        for name in list(tensors)
-        if name.startswith(_EVIDENCE_PREFIX)
-    }
+    snapshots: defaultdict[int, dict[str, Array]] = defaultdict(dict)
+    for name, array in _pop_prefixed(tensors, _OPPONENT_PREFIX).items():
+        number, _, tensor_name = name.partition(".")
+        snapshots[int(number)][tensor_name] = array
+    opponents = {number: safetensors.numpy.save(arrays) for number, arrays in snapshots.items()}
+    evidence = _pop_prefixed(tensors, _EVIDENCE_PREFIX)
     history = _SUMMARIES.validate_json(header[_HISTORY_KEY])
     return Checkpoint(path, metadata, tensors, history, opponents, evidence)
 
@@ -124,10 +116,37 @@ def read_newest(folder: Path) -> Checkpoint | None:
     return None
 
 
+def _gather_tensors(checkpoint: Checkpoint) -> dict[str, Array]:
+    """Name all of a checkpoint's arrays as the file does."""
+    tensors = dict(checkpoint.tensors)
+    for name, array in checkpoint.evidence.items():
+        tensors[_EVIDENCE_PREFIX + name] = array
+    for number, weights in checkpoint.opponents.items():
+        for name, array in safetensors.numpy.load(weights).items():
+            tensors[f"{_OPPONENT_PREFIX}{number}.{name}"] = array
+    # safetensors writes an array's memory as it lies, and would scramble any other order.
+    return {name: np.asarray(array, order="C") for name, array in tensors.items()}
+
+
+def _pop_prefixed(tensors: dict[str, Array], prefix: str) -> dict[str, Array]:
+    """Remove the tensors whose names have a prefix, and return them without that prefix."""
+    names = [name for name in tensors if name.startswith(prefix)]
+    return {name.removeprefix(prefix): tensors.pop(name) for name in names}
+
+
+def _dump_history(history: Sequence[Summary]) -> str:
+    dumped = _SUMMARIES.dump_json(history)
+    while len(dumped) > _MAX_HISTORY_BYTES:
+        history = history[len(history) // 4 + 1 :]
+        dumped = _SUMMARIES.dump_json(history)
+    return dumped.decode()
+
+
 def _checksum(header: Mapping[str, str], tensors: Mapping[str, Array]) -> str:
     total = 0
     for key, text in sorted(header.items()):
         total = zlib.crc32(f"{key}{text}".encode(), total)
     for name in sorted(tensors):
-        total = zlib.crc32(tensors[name].tobytes(), zlib.crc32(name.encode(), total))
+        total = zlib.crc32(name.encode(), total)
+        total = zlib.crc32(tensors[name].tobytes(), total)
     return f"{total:08x}"

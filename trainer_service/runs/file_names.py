@@ -26,14 +26,15 @@ REPLAY_BUFFER = "replay.npz"
 EVENTS = "events.out.tfevents."
 
 NEWER = "~new"
-"""Ends the stem of a model that could not replace the old one, which another program had open."""
+"""Ends the stem of a model that is written beside the old model, which another program has open."""
 
 _FORBIDDEN_ON_WINDOWS = re.compile(
     r'[<>:"|?*]|[. ]$|^(?=(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[0-9¹²³]) *(\.|$)).', re.I
 )
 _NUMBERED = re.compile(r"(.+)~\d+")
 _STEP_OR_BEST = r"-(\d+|best|\d+-best|\d+-skill|skill\d+)(~new)?\.(safetensors|damaged|onnx|pt|nn)"
-_FIXED_NAMES = ("checkpoint.pt", REPLAY_BUFFER, "last_replay_buffer.hdf5")
+_MODEL_SUFFIX = re.compile(rf"(-best|-\d+)?({NEWER})?$")
+_FIXED_NAMES = (CHECKPOINT, REPLAY_BUFFER, "last_replay_buffer.hdf5")
 
 
 def escape(name: str) -> str:
@@ -44,18 +45,26 @@ def escape(name: str) -> str:
 def behavior_name(stem: str) -> str:
     """Return the name that a stem was most likely made from."""
     escaped = _without_number(stem)
-    return name if escape(name := unquote(escaped)) == escaped else escaped
+    name = unquote(escaped)
+    return name if escape(name) == escaped else escaped
+
+
+def behavior_of_file(model: Path) -> str:
+    """Guess a behaviour from a file name such as `Ball-best.onnx` or `Ball-5000.onnx`."""
+    return behavior_name(_MODEL_SUFFIX.sub("", model.stem))
 
 
 def choose_stem(name: str, taken: Iterable[str]) -> str:
-    """Find a stem whose files no file system would confuse with those of the taken stems."""
-    used = set(map(_fold, chain(RUN_FILES, [LOGS], *map(files_of, taken))))
-    stems = chain([escape(name)], (f"{escape(name)}~{number}" for number in count(2)))
+    """Find a stem whose files no file system would confuse with the files of the taken stems."""
+    used = {_fold(file) for file in (*RUN_FILES, LOGS)}
+    used |= {_fold(file) for stem in taken for file in files_of(stem)}
+    numbered = (f"{escape(name)}~{number}" for number in count(2))
+    stems = chain([escape(name)], numbered)
     return next(stem for stem in stems if used.isdisjoint(map(_fold, files_of(stem))))
 
 
 def files_of(stem: str) -> tuple[str, ...]:
-    """Name a behaviour's folder, its model, its best model, and the two models' stand-ins."""
+    """Name a behaviour's folder, its model, its best model, and each model's `newer_model`."""
     return stem, *(f"{stem}{kind}.onnx" for kind in ("", "-best", NEWER, f"-best{NEWER}"))
 
 
@@ -65,7 +74,7 @@ def newer_model(model: Path) -> Path:
 
 
 def current_model(model: Path) -> Path:
-    """Return `newer_model`, unless it is missing or was itself open when it became outdated."""
+    """Return the model's `newer_model` if that file exists and is no older, or else the model."""
     newer = newer_model(model)
     is_usable = newer.exists() and not newer.is_symlink()  # A link could lead anywhere.
     return newer if is_usable and newer.stat().st_mtime >= model.stat().st_mtime else model
@@ -98,10 +107,13 @@ def list_files(run: Path) -> list[PurePosixPath]:
 
 def behavior_folders(files: Collection[PurePosixPath]) -> set[str]:
     """Tell the behaviours' folders from the user's own, which may include copies of them."""
-    inner = [f for f in files if len(f.parts) == 2 and not f.parts[0].startswith((BACKUP, "."))]
+    inner = [
+        file for file in files if len(file.parts) == 2 and not str(file).startswith((BACKUP, "."))
+    ]
+    with_own_saves = {file.parts[0] for file in inner if _is_named_after_folder(file)}
     with_events = {file.parts[0] for file in inner if file.name.startswith(EVENTS)}
     with_saves = {file.parts[0] for file in inner if re.search(f"{_STEP_OR_BEST}$", file.name)}
-    return {f.parts[0] for f in inner if _is_named_after_folder(f)} | (with_events - with_saves)
+    return with_own_saves | (with_events - with_saves)
 
 
 def written_by_trainer(
@@ -116,24 +128,21 @@ def written_by_trainer(
     stems = behavior_folders(files) | set(known)
     models = (model for stem in stems for model in files_of(stem)[1:])
     named = {*RUN_FILES, *STATUS_FILES, CURVES, *models}
-    return [
-        file
-        for file in files
-        if str(file) in named
-        or (
-            len(file.parts) == 2
-            and file.parts[0] in stems
-            and (
-                file.name.startswith(EVENTS)
-                or file.name in _FIXED_NAMES
-                or _is_named_after_folder(file)
-            )
-        )
-    ]
+
+    def is_result(file: PurePosixPath) -> bool:
+        if str(file) in named:
+            return True
+        if len(file.parts) != 2 or file.parts[0] not in stems:
+            return False
+        has_known_name = file.name.startswith(EVENTS) or file.name in _FIXED_NAMES
+        return has_known_name or _is_named_after_folder(file)
+
+    return list(filter(is_result, files))
 
 
 def _without_number(stem: str) -> str:
-    return match[1] if (match := _NUMBERED.fullmatch(stem)) else stem
+    match = _NUMBERED.fullmatch(stem)
+    return match[1] if match else stem
 
 
 def _is_named_after_folder(file: PurePosixPath) -> bool:

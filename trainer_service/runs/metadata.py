@@ -24,11 +24,11 @@ FORMAT_VERSION: Final = 3
 SUFFIX = ".safetensors"
 BY_SKILL = "-skill"
 HEADER_KEY = "corral"
-_NUMBERED = re.compile(rf".+-(\d+)({BY_SKILL})?{re.escape(SUFFIX)}")
+_NUMBERED = re.compile(rf".+-(?P<step>\d+)(?P<skill>{BY_SKILL})?{re.escape(SUFFIX)}")
 
 
 class DamagedCheckpointError(CorralError):
-    """A checkpoint is corrupt, so an earlier one may be used instead."""
+    """A checkpoint is corrupt, so an earlier checkpoint may be used instead."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class CurriculumState:
         settings: Each parameter's settings, as plain data.
         lessons: The number of each parameter's lesson.
         overrides: Values from `corral set`.
-        episodes: The last of the current lesson, by behaviour.
-        smoothed: Each parameter's smoothed measure in the current lesson, once it has one.
+        episodes: The last episodes of the current lesson, by behaviour.
+        smoothed: Each parameter's smoothed measure in the current lesson, once it is measured.
         stats: The last watched statistics of the current lesson, by behaviour and tag.
     """
 
@@ -72,7 +72,7 @@ class SelfPlayState:
         saved_step: The step of the newest snapshot.
         learning_team: The team that is learning, across the whole run.
         turn_steps: The behaviour's steps since that team took over.
-        games: How many have ended, of which `decided_games` had a winner.
+        games: How many games have ended, of which `decided_games` had a winner.
         results: The points of the last games that were rated.
     """
 
@@ -101,21 +101,21 @@ class CheckpointMetadata(BaseModel, frozen=True):
             `older_formats`.
         settings: The behaviour's section of the configuration.
         policy_version: The number of finished updates.
-        mean_reward: Over `recent_episodes`.
-        created: In seconds since 1970.
+        mean_reward: The mean over `recent_episodes`.
+        created: When the checkpoint was taken, in seconds since 1970.
         is_interim: Whether the checkpoint was taken by time, to last only until newer ones exist.
         heard: The ledger's decisions by `Hello.instance`.
         episodes: The number of finished episodes.
         random: The state of each NumPy generator, by its purpose.
         overrides: The settings that `corral set` has changed, by key.
-        score: With a `rank`, this policy's own. Otherwise that of the last episodes of training.
-        rank: Only in the best checkpoint and in the scored ones that are kept by skill.
+        score: With a `rank`, this policy's own score. Otherwise the last episodes' score.
+        rank: Set only in the best checkpoint and in the scored skill levels.
         run_name: The last part of the run id.
-        run_uuid: Tells the run from every other, whatever its name. It lasts over resumes.
+        run_uuid: Tells the run from every other run, whatever its name, and lasts over resumes.
         due_step: The step at which the checkpoint was due, a little before it could be taken.
         simulation: The settings that decide how the scene behaves, by section and key.
-        mlagents_fingerprint: Of the `checkpoint.pt` that lay in the behaviour's folder: empty for
-            none, and None if that is unknown.
+        mlagents_fingerprint: Identifies the `checkpoint.pt` that lay in the behaviour's folder. It
+            is empty if there was no such file, and None if that is unknown.
         evidence: What the findings rest on, apart from the arrays in `Checkpoint.evidence`.
     """
 
@@ -150,10 +150,13 @@ def find_checkpoints(folder: Path, *, by_skill: bool = False) -> list[Path]:
     """List the checkpoints in a behaviour's folder, which need not exist, oldest first.
 
     Args:
-        by_skill: List the policies that are kept for their scores, and not those to resume from.
+        by_skill: List the skill levels, instead of the checkpoints to resume from.
     """
-    matches = ((_NUMBERED.fullmatch(path.name), path) for path in folder.glob(f"*{SUFFIX}"))
-    found = ((int(m[1]), path) for m, path in matches if m and bool(m[2]) == by_skill)
+    found = []
+    for path in folder.glob(f"*{SUFFIX}"):
+        match = _NUMBERED.fullmatch(path.name)
+        if match and bool(match["skill"]) == by_skill:
+            found.append((int(match["step"]), path))
     return [path for _, path in sorted(found)]
 
 

@@ -38,7 +38,7 @@ def newest_step(behavior: Path) -> int:
 
 def read_status(run: Path) -> dict[str, dict[str, Any]]:
     """Read the sections of `training_status.json`, or none if it is missing or damaged."""
-    with suppress(OSError, ValueError):  # A run that was killed has none.
+    with suppress(OSError, ValueError):  # A run that was killed has no status file.
         content = (run / "run_logs/training_status.json").read_bytes()
         return TypeAdapter(dict[str, dict[str, Any]]).validate_json(content)
     return {}
@@ -48,6 +48,17 @@ def read_lessons(run: Path) -> dict[str, int]:
     """Read each parameter's lesson number from the status file of either trainer."""
     numbers = {name: section.get("lesson_num") for name, section in read_status(run).items()}
     return {name: n for name, n in numbers.items() if isinstance(n, int) and n >= 0}
+
+
+def read_results(run: Path) -> dict[str, tuple[int, float | None]]:
+    """Read each behaviour's last step and mean reward from the status file."""
+    results = {}
+    for name, section in read_status(run).items():
+        with suppress(LookupError, TypeError, ValueError):
+            final = section["final_checkpoint"]
+            reward = None if final["reward"] is None else float(final["reward"])
+            results[name] = int(final["steps"]), reward
+    return results
 
 
 def read_rating(checkpoint: Path) -> float | None:
@@ -61,10 +72,12 @@ def back_up(run: Path) -> None:
 
     ML-Agents' `.pt` files, older models and TensorBoard events are never touched.
     """
-    if not (checkpoints := find_checkpoints(run)):
+    checkpoints = find_checkpoints(run)
+    if not checkpoints:
         return
     newest = [_numbered_copy(each.parent) or each for each in checkpoints]
-    if (backup := run / f"{BACKUP}{max(map(_step, newest))}").exists():
+    backup = run / f"{BACKUP}{max(map(_step, newest))}"
+    if backup.exists():
         return
     files = [
         run / "configuration.yaml",
@@ -77,7 +90,8 @@ def back_up(run: Path) -> None:
     try:
         unfinished.mkdir(exist_ok=True)
         for file in filter(Path.is_file, files):
-            (copy := unfinished / file.relative_to(run)).parent.mkdir(exist_ok=True)
+            copy = unfinished / file.relative_to(run)
+            copy.parent.mkdir(exist_ok=True)
             shutil.copy2(file, copy)
         move(unfinished, backup)
     except OSError as error:
@@ -88,9 +102,10 @@ def back_up(run: Path) -> None:
 def _numbered_copy(behavior: Path) -> Path | None:
     """Find the file, named by its step, that ML-Agents saved together with `checkpoint.pt`.
 
-    That need not have the highest step, since ML-Agents' `--force` leaves the earlier run's files.
+    Its step need not be the highest, since ML-Agents' `--force` leaves the earlier run's files.
     """
-    if not (wanted := fingerprint(behavior)):
+    wanted = fingerprint(behavior)
+    if not wanted:
         return None
     numbered = sorted(behavior.glob("*-*.pt"), key=_step, reverse=True)
     return next((path for path in numbered if _fingerprint(path) == wanted), None)

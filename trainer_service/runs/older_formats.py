@@ -23,12 +23,13 @@ _Fields = dict[str, Any]
 
 
 def upgrade(fields: _Fields, run: Path) -> _Fields:
-    """Turn a checkpoint's metadata into that of the present format, but for its version."""
+    """Convert a checkpoint's metadata to the present format, but keep its `format_version`."""
     if fields["format_version"] == 1 and _read_images_channels_first(run):
         fields["spec"]["package"] = {"image_order_override": "chw"}
     curriculum = fields["curriculum"]
     # In format 1, a zero stands for a parameter that has no smoothed measure yet.
-    curriculum["smoothed"] = {n: v for n, v in dict(curriculum.get("smoothed", {})).items() if v}
+    smoothed = dict(curriculum.get("smoothed", {}))
+    curriculum["smoothed"] = {name: value for name, value in smoothed.items() if value}
     curriculum["episodes"] = {
         behavior: [Episode(reward, decisions=1, lesson=0) for reward in rewards]
         for behavior, rewards in dict(curriculum.pop("rewards", {})).items()
@@ -36,7 +37,7 @@ def upgrade(fields: _Fields, run: Path) -> _Fields:
     score = score_episodes([Episode(*each) for each in fields["recent_episodes"]])
     if self_play := fields.get("self_play"):
         score = Score(self_play["ratings"][str(LATEST_SNAPSHOT)])
-    fields["score"] = score and asdict(score)
+    fields["score"] = asdict(score) if score else None
     fields["rank"] = fields.pop("merit", None)
     fields["due_step"] = _due_step(fields["step"], fields["settings"])
     return fields
@@ -66,11 +67,12 @@ def has_doubtful_rank(best: _Fields, newest: _Fields) -> bool:
     if best["format_version"] > 2:
         return False
     if self_play := newest["settings"]["self_play"]:
-        # A rating below the first one means that the learner was told that it always loses.
+        # A rating below the initial rating means that the learner was told that it always loses.
         return bool(newest["score"] and newest["score"]["mean"] < self_play["initial_elo"])
-    # Finished episodes that cover few of the steps are the short ones among many that were running.
-    length = fmean([Episode(*each).decisions for each in best["recent_episodes"]] or [0])
-    return bool(best["episodes"] * length < best["step"] / 4)
+    # If the finished episodes cover few of the steps, only the shortest episodes had ended.
+    lengths = [Episode(*each).decisions for each in best["recent_episodes"]]
+    mean_length = fmean(lengths) if lengths else 0
+    return bool(best["episodes"] * mean_length < best["step"] / 4)
 
 
 def _read_images_channels_first(run: Path) -> bool:

@@ -27,7 +27,7 @@ def replacing_results(run: Path, behaviors: Collection[str]) -> Iterator[None]:
     After a crash within the body, `recover` puts the results back.
 
     Args:
-        behaviors: The names that the new run lists. It would mistake their files for its own.
+        behaviors: The names that the new run lists, whose old files it would take for its own.
 
     Raises:
         OSError: A file could not be moved. All files are back in their places.
@@ -40,13 +40,14 @@ def replacing_results(run: Path, behaviors: Collection[str]) -> Iterator[None]:
     finally:
         recover(run)
     for folder in {result.parent for result in results} - {run}:
-        with suppress(OSError):  # The user has files of their own in it.
+        with suppress(OSError):  # The user has files of their own in the folder.
             folder.rmdir()
 
 
 def recover(run: Path) -> None:
-    """Undo an interrupted replacement, or finish one that lacks only the deletion."""
-    if (pending := run / PENDING).exists():
+    """Undo an interrupted replacement, or finish it if only the deletion is left."""
+    pending = run / PENDING
+    if pending.exists():
         files = [p for p in pending.rglob("*") if p.is_symlink() or not p.is_dir()]
         move_files(files, pending, run)
         shutil.rmtree(pending)
@@ -55,7 +56,8 @@ def recover(run: Path) -> None:
 
 def set_aside(files: Iterable[Path], run: Path) -> Path:
     """Move files that would be overwritten into a new subfolder of the run, and return it."""
-    destination = next(p for n in count(1) if not (p := run / EARLIER / str(n)).exists())
+    folders = (run / EARLIER / str(number) for number in count(1))
+    destination = next(folder for folder in folders if not folder.exists())
     move_files(files, run, destination)
     return destination
 
@@ -64,7 +66,8 @@ def move_files(files: Iterable[Path], source: Path, target: Path) -> None:
     """Move files to the same relative paths within the target folder."""
     target.mkdir(parents=True, exist_ok=True)
     for file in files:
-        (moved := target / file.relative_to(source)).parent.mkdir(exist_ok=True)
+        moved = target / file.relative_to(source)
+        moved.parent.mkdir(exist_ok=True)
         move(file, moved)
 
 
@@ -72,8 +75,9 @@ def _find_results(run: Path, behaviors: Collection[str]) -> list[Path]:
     listed = file_names.list_files(run)
     known = {file.parts[0] for file in listed if len(file.parts) == 2}.intersection(behaviors)
     results = {run / file for file in file_names.written_by_trainer(listed, known)}
-    for folder in (run / stem for stem in file_names.behavior_folders(listed) | known):
-        for path in find_checkpoints(folder):  # A renamed behaviour's have its old name.
+    for stem in file_names.behavior_folders(listed) | known:
+        # The checkpoints of a renamed behaviour still have its old name.
+        for path in find_checkpoints(run / stem):
             with suppress(CorralError):
                 read_metadata(path)
                 results |= {path, path.with_suffix(".onnx")}

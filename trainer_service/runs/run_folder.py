@@ -20,6 +20,7 @@ from trainer_service.runs.lease import Lease, LeaseHeldError
 log = logging.getLogger(__name__)
 
 _CHECKPOINTS = "*/*-[0-9]*.safetensors"
+_MAX_NAME_BYTES = 200  # File systems allow 255, and a checkpoint's name adds a step and a suffix.
 
 
 class RunFolder:
@@ -61,14 +62,14 @@ class RunFolder:
 
     @property
     def has_trained(self) -> bool:
-        """Whether there is something to resume."""
+        """Whether the folder holds a run to resume."""
         return bool(self.stored_configuration or mlagents.find_checkpoints(self.path))
 
     @property
     def stored_configuration(self) -> Path | None:
         """The file with the settings of the run to resume, even after an interrupted `--force`."""
-        places = self.path / replacement.PENDING / self.configuration.name, self.configuration
-        return next((place for place in places if place.exists()), None)
+        set_aside = self.path / replacement.PENDING / self.configuration.name
+        return next((path for path in (set_aside, self.configuration) if path.exists()), None)
 
     def stored_initialize_from(self, default: str | None = None) -> str | None:
         """Return the `initialize_from` that the run began with, or `default` if it is unknown."""
@@ -118,7 +119,8 @@ class RunFolder:
     def last_port(self) -> int | None:
         """Return the port on which the run's learner last listened, if it is known."""
         with suppress(OSError, ValueError):
-            if 0 < (port := int(self.port.read_text())) < 1 << 16:
+            port = int(self.port.read_text())
+            if 0 < port < 1 << 16:
                 return port
         return None
 
@@ -128,15 +130,9 @@ class RunFolder:
         Raises:
             CorralError: The name cannot be a folder's.
         """
-        reserved = (
-            "",
-            ".",
-            "..",
-            *(p.name for p in (self.logs, self.configuration, self.stats_csv, self.result)),
-            replacement.EARLIER,
-        )
+        reserved = ("", ".", "..", file_names.LOGS, *file_names.RUN_FILES, replacement.EARLIER)
         is_unusable = name in reserved or "/" in name or "\\" in name or not name.isprintable()
-        if is_unusable or len(file_names.escape(name).encode()) > 200:
+        if is_unusable or len(file_names.escape(name).encode()) > _MAX_NAME_BYTES:
             raise CorralError(
                 f"The Behavior Name {name!r} cannot name a results folder. Rename it in Unity."
             )
@@ -164,7 +160,8 @@ class RunFolder:
         Raises:
             CorralError: The folder does not suit `--resume` or `--force`, or a live run has it.
         """
-        self.lease = lease = Lease(self.logs)
+        lease = Lease(self.logs)
+        self.lease = lease
         try:
             self.check_options(options)
             self.logs.mkdir(parents=True, exist_ok=True)
@@ -221,7 +218,7 @@ class RunFolder:
         """A new folder for results that cannot be saved in this one, beside it if possible."""
         with suppress(OSError):
             names = (f"{self.path.name}-rescued-{number}" for number in count(1))
-            path = next(p for p in map(self.path.with_name, names) if not p.exists())
+            path = next(path for path in map(self.path.with_name, names) if not path.exists())
             path.mkdir(parents=True)
             return RunFolder.at(path)
         return RunFolder.at(Path(tempfile.mkdtemp(prefix="corral-rescued-")))
@@ -232,7 +229,7 @@ class RunFolder:
             replacement.recover(self.path)
             for pattern in (PARTIAL_NAME.format("*"), f"*/{PARTIAL_NAME.format('*')}"):
                 for unfinished in self.path.glob(pattern):
-                    with suppress(PermissionError):  # It is open, and is only clutter.
+                    with suppress(PermissionError):  # The file is open, and does no harm.
                         unfinished.unlink()
             self.stems = file_names.read_stems(self.path) if resume else {}
             if resume:
@@ -249,6 +246,7 @@ class RunFolder:
                 move(self.path / stem, self.path / self.stems[name])
 
     def check_options(self, options: CheckpointSettings) -> None:
+        """Raise `CorralError` if the folder does not suit `--resume`, `--force` or their lack."""
         if options.resume:
             if not (self.logs.is_dir() or self.has_trained or any(self.path.glob(_CHECKPOINTS))):
                 raise CorralError(f"There is no run to resume in {self.path}.")

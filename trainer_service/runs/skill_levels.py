@@ -13,18 +13,20 @@ from trainer_service.core.scoring.score import Rank
 from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint
 from trainer_service.runs.metadata import find_checkpoints
 
-_MAX_SCORED = 8  # with the best
+_MAX_SCORED = 8  # including the best
 _MAX_EARLY = 8
 
 
 @dataclass(frozen=True)
 class SkillLevels:
-    """Only the best keeps its critic and Adam, which are five times the policy's size.
+    """A behaviour's best policy, and weaker policies from earlier in the run.
+
+    Only the best keeps its critic and Adam, which are five times the policy's size.
 
     Attributes:
         early: Policies from before the first score, oldest first. A scene with long episodes may be
-            half learned by then. They have no score until they are played.
-        scored: Each was the best in its time. Weakest first.
+            half learned by then. These policies have no score until they are evaluated.
+        scored: Policies that were each the best in their time, weakest first.
     """
 
     early: Sequence[Checkpoint] = ()
@@ -32,7 +34,7 @@ class SkillLevels:
 
     @classmethod
     def read(cls, folder: Path, best: Checkpoint | None) -> Self:
-        """Read the intact levels in a behaviour's folder. Without `best`, the strongest is that."""
+        """Read the intact levels in a behaviour's folder. `best` defaults to the strongest."""
         levels = []
         for path in find_checkpoints(folder, by_skill=True):
             with suppress(CorralError):
@@ -53,11 +55,11 @@ class SkillLevels:
 
     def is_beaten_by(self, rank: Rank) -> bool:
         """A tie goes to the later policy, which has had more training."""
-        to_beat = self.best and self.best.metadata.rank
-        return not to_beat or rank >= to_beat
+        to_beat = self.best.metadata.rank if self.best else None
+        return to_beat is None or rank >= to_beat
 
     def with_early(self, checkpoint: Checkpoint) -> Self:
-        """Add a policy that has no score. They are kept densest where learning is fastest."""
+        """Add a policy that has no score. Most are kept from the start, when learning is fast."""
         metadata = checkpoint.metadata.model_copy(update={"score": None})
         kept = [each for each in self.early if each.metadata.step < metadata.step]
         kept.append(_policy_only(checkpoint._replace(metadata=metadata)))
@@ -68,11 +70,16 @@ class SkillLevels:
     def with_best(self, best: Checkpoint) -> Self:
         """Add a new best, and drop the level whose neighbours are closest if there are too many."""
         step = best.metadata.step
-        weaker = (e for e in self.scored if _skill(e) < _skill(best) and e.metadata.step != step)
-        kept = [*map(_policy_only, weaker), best]
+        kept = [
+            _policy_only(level)
+            for level in self.scored
+            if _skill(level) < _skill(best) and level.metadata.step != step
+        ]
+        kept.append(best)
         if len(kept) > _MAX_SCORED:
             del kept[most_crowded(skill_shares(kept))]
-        return type(self)([each for each in self.early if each.metadata.step != step], kept)
+        early = [level for level in self.early if level.metadata.step != step]
+        return replace(self, early=early, scored=kept)
 
 
 def skill_shares(levels: Sequence[Checkpoint]) -> list[float]:
@@ -89,7 +96,7 @@ def skill_shares(levels: Sequence[Checkpoint]) -> list[float]:
 
 
 def most_crowded(places: Sequence[float]) -> int:
-    """Return the index of the rising place, neither first nor last, with the closest neighbours."""
+    """Of sorted numbers, return the index of the inner one whose two neighbours are closest."""
     return min(range(1, len(places) - 1), key=lambda i: places[i + 1] - places[i - 1])
 
 

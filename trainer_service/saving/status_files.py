@@ -16,9 +16,9 @@ from trainer_service.core.output.files import write_atomically
 from trainer_service.core.stats.run_stats import BehaviorStats, RunStats
 from trainer_service.runs import mlagents
 from trainer_service.runs.metadata import CheckpointMetadata, find_checkpoints, read_metadata
-from trainer_service.runs.recovery import stats_of_checkpoint
+from trainer_service.runs.reading.recovery import stats_of_checkpoint
+from trainer_service.runs.reading.status import read_seeds
 from trainer_service.runs.run_folder import RunFolder
-from trainer_service.runs.status import read_seeds
 
 StopReason = Literal[
     "max_steps", "target_reward", "signal", "stop_request", "players_left", "scene_changed"

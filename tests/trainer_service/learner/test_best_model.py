@@ -9,7 +9,7 @@ from tests.support.in_process import SMALL, run_settings, running, shipped_setti
 from trainer_service.core.stats.run_stats import Summary
 from trainer_service.runs.checkpoint import read_checkpoint, read_newest
 from trainer_service.runs.metadata import find_checkpoints
-from trainer_service.runs.status import read_last_stats
+from trainer_service.runs.reading.status import read_last_stats
 from trainer_service.saving.export import export_checkpoint
 from trainer_service.stats.csv_writer import CsvWriter
 

@@ -14,10 +14,14 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.stats.run_stats import RunStats, final_stats
 from trainer_service.runs import file_names, mlagents, older_formats
 from trainer_service.runs.metadata import CheckpointMetadata
-from trainer_service.runs.recovery import stats_of_checkpoints
+from trainer_service.runs.reading.recovery import stats_of_checkpoints
 from trainer_service.runs.run_folder import RunFolder
 
 LIVE_STATES = ("training", "paused", "waiting", "inference", "stopping")
+STATS_DAMAGE = (
+    "run_logs/stats.json is damaged. The figures are from the checkpoints and curves instead.\n"
+    "It holds nothing that training or the models need. Delete it, or let a resume write it again."
+)
 _LOG_RECORD = re.compile(r"^[-\d]+ [:,\d]+ \[(\w+)\] ", re.MULTILINE)
 _LOG_TAIL_BYTES = 1 << 16
 
@@ -26,10 +30,10 @@ class RunStatus(NamedTuple):
     """How a run stands.
 
     Attributes:
-        state: That of `RunStats`, or `starting`, `ML-Agents` or `unreadable`. A learner that
+        state: A state of `RunStats`, or `starting`, `ML-Agents` or `unreadable`. A learner that
             cannot be asked is `live, no contact` if it holds its folder, and else `disconnected`.
-        stats: The last that are known.
-        problem: Why it has failed, or cannot be reached or read.
+        stats: The last statistics that are known.
+        problem: Why the run has failed, or cannot be reached or read.
         is_partial: Whether `stats` was put together from checkpoints or curves, and so lacks the
             figures of the scene.
         damage: For each damaged file, what is wrong and what to do.
@@ -60,8 +64,7 @@ class _Result(BaseModel):
 def read_saved_status(folder: RunFolder) -> RunStatus:
     """Read the status of the last save, or raise `CorralError` if it is missing or damaged."""
     stats = read_last_stats(folder)
-    result = _read_result(folder)
-    return RunStatus(stats.state, stats, (result and result.error) or "")
+    return RunStatus(stats.state, stats, _error_of(_read_result(folder)))
 
 
 def recover_status(folder: RunFolder, newest: Mapping[str, CheckpointMetadata]) -> RunStatus:
@@ -72,10 +75,12 @@ def recover_status(folder: RunFolder, newest: Mapping[str, CheckpointMetadata]) 
     """
     result = _read_result(folder)
     if newest:
-        without_result = None if folder.address.exists() else "signal"
-        stats = stats_of_checkpoints(folder.run_id, newest)
-        stats = final_stats(stats, result.stopped_by if result else without_result)
-        return RunStatus(stats.state, stats, (result and result.error) or "", is_partial=True)
+        if result is not None:
+            stopped_by = result.stopped_by
+        else:  # Only a killed run leaves its address behind.
+            stopped_by = None if folder.address.exists() else "signal"
+        stats = final_stats(stats_of_checkpoints(folder.run_id, newest), stopped_by)
+        return RunStatus(stats.state, stats, _error_of(result), is_partial=True)
     if _is_of_mlagents(folder):
         return RunStatus("ML-Agents")
     if not (folder.logs.is_dir() or folder.configuration.exists()):
@@ -87,16 +92,18 @@ def recover_status(folder: RunFolder, newest: Mapping[str, CheckpointMetadata]) 
         return RunStatus("failed", problem=error)
     if folder.address.exists():
         return RunStatus("killed")
-    problem = "It has saved no statistics. See its run_logs/learner.log."
+    problem = "The run has saved no statistics. See its run_logs/learner.log."
     return RunStatus("unreadable", problem=problem)
 
 
 def read_seeds(folder: RunFolder) -> list[int]:
     """List the seeds with which a run has trained, in order, as far as they are known."""
     result = _read_result(folder)
-    if result and result.seeds is not None:
+    if result is None:
+        return []
+    if result.seeds is not None:
         return result.seeds
-    return [] if result is None or result.seed is None else [result.seed]
+    return [] if result.seed is None else [result.seed]
 
 
 def read_last_stats(folder: RunFolder) -> RunStats:
@@ -111,13 +118,13 @@ def read_last_stats(folder: RunFolder) -> RunStats:
     except (ValueError, LookupError, TypeError, RecursionError):
         raise CorralError(f"{folder.stats} is damaged.") from None
     result = _read_result(folder)
-    # With no result to go by, only the figures can tell.
+    # Without result.json, only the figures can tell a finished run from a stopped one.
     return final_stats(stats, result.stopped_by if result else "signal")
 
 
 @cache
 def _stats_reader() -> TypeAdapter[RunStats]:
-    return TypeAdapter(RunStats)  # Making one takes far longer than reading a file with it.
+    return TypeAdapter(RunStats)  # Making an adapter takes far longer than reading a file.
 
 
 def _is_of_mlagents(folder: RunFolder) -> bool:
@@ -133,6 +140,12 @@ def _read_result(folder: RunFolder) -> _Result | None:
     with suppress(OSError, ValueError):
         return _Result.model_validate_json(folder.result.read_bytes())
     return None
+
+
+def _error_of(result: _Result | None) -> str:
+    if result is None or result.error is None:
+        return ""
+    return result.error
 
 
 def _read_final_error(log: Path) -> str:

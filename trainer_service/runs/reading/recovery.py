@@ -1,4 +1,4 @@
-"""A run's statistics from its checkpoints, for when nothing else has them."""
+"""A run's statistics from its checkpoints, for when `stats.json` lacks them."""
 
 from collections.abc import Mapping
 

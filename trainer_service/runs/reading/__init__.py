@@ -1,0 +1,1 @@
+"""How `StoredRun` finds its answers, with a module for each kind of question."""
