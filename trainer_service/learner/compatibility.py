@@ -10,23 +10,29 @@ log = logging.getLogger(__name__)
 
 def report_package(spec: BehaviorSpec) -> None:
     """Log the choices that the package version has decided."""
-    if not (package := spec.package).version:
+    package = spec.package
+    if not package.version:
         return
     if not package.supports_model_format:
         log.warning(
             "%s comes from com.unity.ml-agents %s, which cannot load the models that corral "
             "exports. Upgrade to 2.0 or later in Unity's Package Manager. What is trained now will "
             "load there.",
-            *(spec.name, package.version),
+            spec.name,
+            package.version,
         )
     if spec.depends_on_image_order:
         reason = f"as package {package.version} sends them"
         if package.image_order_override:
-            reason = f"as uncompressed_image_order says. Package {package.version} sends "
-            reason += package.native_image_order
+            reason = (
+                "as uncompressed_image_order says. "
+                f"Package {package.version} sends {package.native_image_order}"
+            )
         log.info(
             "The uncompressed images of %s are read in %s order, %s.",
-            *(spec.name, package.image_order, reason),
+            spec.name,
+            package.image_order,
+            reason,
         )
     if spec.depends_on_engine:
         log.info("The models of %s are exported for %s.", spec.name, ENGINE_NAMES[package.engine])
@@ -39,7 +45,9 @@ def report_changes(announced: BehaviorSpec, stored: BehaviorSpec) -> None:
             "%s was trained on images read in %s order, and they are now read in %s order. "
             "Unless the Unity package has been upgraded since, it learned from scrambled images "
             "and must relearn them, so its reward will fall at first.",
-            *(announced.name, stored.package.image_order, announced.package.image_order),
+            announced.name,
+            stored.package.image_order,
+            announced.package.image_order,
         )
     for now, then in zip(announced.observations, stored.observations, strict=True):
         if now.is_table and not then.is_table:

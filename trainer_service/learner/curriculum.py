@@ -45,7 +45,7 @@ class Curriculum:
         """Start at the first lessons, or where a resumed run left off.
 
         Args:
-            seed: The run's seed, from which samplers without a seed derive one.
+            seed: The run's seed, from which a sampler without a seed derives its own.
             start: A stored override is dropped if its parameter's settings have changed.
         """
         self._parameters = parameters
@@ -72,7 +72,7 @@ class Curriculum:
         self._agents: dict[str, int] = {}  # by behaviour, up to MAX_RECENT_EPISODES
         self._lengths: dict[tuple[str, str | None], int] = {}  # by behaviour, and tag or None
         self._have_endings: set[str] = set()  # the behaviours of which an episode has ended
-        self._have_groups: set[str] = set()
+        self._have_groups: set[str] = set()  # the behaviours that have had a group reward
         self._scene_tags: set[str] = set()
         lessons = (lesson for parameter in parameters.values() for lesson in parameter.curriculum)
         all_criteria = filter(None, (lesson.completion_criteria for lesson in lessons))
@@ -90,7 +90,10 @@ class Curriculum:
 
     def state(self) -> CurriculumState:
         episodes = {name: self._recent_episodes(name) for name in self._episodes}
-        stats = {n: {t: self._recent_stats(n, t) for t in tags} for n, tags in self._stats.items()}
+        stats = {
+            name: {tag: self._recent_stats(name, tag) for tag in tags}
+            for name, tags in self._stats.items()
+        }
         return CurriculumState(
             self._settings, self.lessons, self.overrides, episodes, dict(self._smoothed), stats
         )
@@ -106,24 +109,24 @@ class Curriculum:
         return self._first_serial <= serial <= self.current.serial
 
     def describe(self) -> dict[str, LessonStats]:
-        lessons = {name: self._parameters[name].curriculum[n] for name, n in self.lessons.items()}
-        return {
-            name: LessonStats(each.name, each.value.describe()) for name, each in lessons.items()
-        }
+        described = {}
+        for name, number in self.lessons.items():
+            lesson = self._parameters[name].curriculum[number]
+            described[name] = LessonStats(lesson.name, lesson.value.describe())
+        return described
 
     def waiting_for(self, behavior: str) -> list[str]:
         """List the parameters whose next lesson waits for this behaviour."""
         return [name for name, criteria in self._open_criteria() if criteria.behavior == behavior]
 
     def unreported_stats(self, behavior: str) -> dict[str, str]:
-        """Return, by parameter, each stat that a lesson waits for and that has not come in it."""
-        return {
-            name: stat
-            for name, criteria in self._open_criteria()
-            if criteria.behavior == behavior
-            and (stat := criteria.stat)
-            and not self._stats[behavior][stat]
-        }
+        """Return, by parameter, each stat that the lesson waits for and has not yet received."""
+        unreported = {}
+        for name, criteria in self._open_criteria():
+            stat = criteria.stat
+            if criteria.behavior == behavior and stat and not self._stats[behavior][stat]:
+                unreported[name] = stat
+        return unreported
 
     def observe(
         self, behavior: str, episodes: Sequence[Episode], progress: float, agents: int = 0
@@ -132,24 +135,25 @@ class Curriculum:
 
         Args:
             episodes: Whole cohorts, in the order in which they began.
-            agents: How many the behaviour has. A lesson is judged by an episode for each, or more.
+            agents: How many agents the behaviour has. A lesson needs at least as many episodes.
         """
         if behavior not in self._episodes:
             return
         self._agents[behavior] = min(agents, MAX_RECENT_EPISODES)
-        # An episode from an earlier lesson says nothing about the current one.
-        if current := [each for each in episodes if self.is_current(each.lesson)]:
+        # An episode from an earlier lesson says nothing about the current lesson.
+        current = [each for each in episodes if self.is_current(each.lesson)]
+        if current:
             self._episodes[behavior].extend(current)
             if any(each.group_reward is not None for each in current):
                 self._have_groups.add(behavior)
             self._advance(behavior, lambda criteria: criteria.measure == "reward")
             if behavior in self._stats:
-                stats = (stat for episode in current for stat in episode_stats(episode))
-                self.observe_scene_stats(behavior, list(stats), current[0].lesson)
+                stats = [stat for episode in current for stat in episode_stats(episode)]
+                self.observe_scene_stats(behavior, stats, current[0].lesson)
         self._advance(behavior, lambda criteria: criteria.measure == "progress", progress)
 
     def note_endings(self, behavior: str) -> None:
-        """Note that a behaviour's episodes do end, so that its stats may be of the shortest."""
+        """Note that a behaviour's episodes end, so its first stats come from the shortest ones."""
         self._have_endings.add(behavior)
 
     def observe_scene_stats(self, behavior: str, stats: Sequence[PlayerStat], lesson: int) -> None:
@@ -163,7 +167,7 @@ class Curriculum:
                 watched[tag].append(value)
                 tags.add(tag)
         self._scene_tags |= tags
-        # Until the lesson's first episodes have all ended, the values are of the short ones.
+        # Until the lesson's first episodes have all ended, the values come from short episodes.
         if tags and (self._episodes[behavior] or behavior not in self._have_endings):
             self._advance(behavior, lambda criteria: criteria.tag in tags)
 
@@ -202,9 +206,12 @@ class Curriculum:
         self._start_new_serial(resets=False)
 
     def unset_parameter(self, name: str) -> None:
-        self.overrides = {other: v for other, v in self.overrides.items() if other != name}
+        self._drop_overrides([name])
         log.info("Parameter %r is no longer set by hand.", name)
         self._start_new_serial(resets=False)
+
+    def _drop_overrides(self, names: Collection[str]) -> None:
+        self.overrides = {name: each for name, each in self.overrides.items() if name not in names}
 
     def _open_criteria(self) -> Iterator[tuple[str, CompletionCriteria]]:
         for name, number in self.lessons.items():
@@ -217,14 +224,17 @@ class Curriculum:
         length = max(self._lengths[behavior, None], self._agents.get(behavior, 0))
         newest_first = reversed(self._episodes[behavior])
         recent = list(islice(newest_first, length))
-        if all(each.group_reward is None for each in recent) and behavior in self._have_groups:
-            recent += islice((each for each in newest_first if each.group_reward is not None), 1)
+        if behavior in self._have_groups and all(each.group_reward is None for each in recent):
+            # The mean needs a group's reward, so add the newest older episode that has one.
+            with_group_reward = (each for each in newest_first if each.group_reward is not None)
+            recent += islice(with_group_reward, 1)
         return recent[::-1]
 
     def _recent_stats(self, behavior: str, tag: str) -> list[float]:
         agents = self._agents.get(behavior, 0) if tag in self._scene_tags else 0
         length = max(self._lengths[behavior, tag], agents)
-        return list(islice(reversed(self._stats[behavior][tag]), length))[::-1]
+        newest_first = list(islice(reversed(self._stats[behavior][tag]), length))
+        return newest_first[::-1]
 
     def _measure(self, criteria: CompletionCriteria, progress: float) -> float | None:
         """Return the figure to compare with the threshold, or None if it is too early."""
@@ -244,7 +254,8 @@ class Curriculum:
         return mean_return(self._recent_episodes(behavior))
 
     def _is_met(self, name: str, criteria: CompletionCriteria, progress: float) -> bool:
-        if (value := self._measure(criteria, progress)) is None:
+        value = self._measure(criteria, progress)
+        if value is None:
             return False
         if criteria.measure == "reward" and criteria.signal_smoothing and not criteria.below:
             value = _SMOOTHING * self._smoothed.get(name, value) + (1 - _SMOOTHING) * value
@@ -266,7 +277,8 @@ class Curriculum:
         }
         if not completed:
             return
-        self.lessons = {name: n + (name in completed) for name, n in self.lessons.items()}
+        advanced = {name: self.lessons[name] + 1 for name in completed}
+        self.lessons = {**self.lessons, **advanced}
         for episodes in self._episodes.values():
             episodes.clear()
         for by_tag in self._stats.values():
@@ -276,7 +288,7 @@ class Curriculum:
         for name in completed:
             lesson = self._parameters[name].curriculum[self.lessons[name]]
             log.info("Parameter %r is now in lesson %r.", name, lesson.name)
-        self.overrides = {name: v for name, v in self.overrides.items() if name not in completed}
+        self._drop_overrides(completed)
         self._first_serial = self.current.serial + 1
         self._start_new_serial(
             resets=any(criteria.require_reset for criteria in completed.values())
@@ -297,9 +309,12 @@ class Curriculum:
         for count, (name, number) in enumerate(self.lessons.items()):
             value = self._parameters[name].curriculum[number].value
             seed = value.sampler_parameters.seed
-            seed = self._seed + count if seed == -1 else seed
+            if seed == -1:
+                seed = self._seed + count
             samplers[name] = Sampler(value.sampler_type, value.values, seed)
-        return samplers | {name: Sampler("constant", (v,)) for name, v in self.overrides.items()}
+        for name, override in self.overrides.items():
+            samplers[name] = Sampler("constant", (override,))
+        return samplers
 
 
 def _find_lesson(parameter: str, settings: ParameterSettings, start: CurriculumState) -> int:
@@ -307,16 +322,22 @@ def _find_lesson(parameter: str, settings: ParameterSettings, start: CurriculumS
     number = start.lessons.get(parameter, 0)
     names = [each.name for each in settings.curriculum]
     stored = [each["name"] for each in start.settings.get(parameter, {}).get("curriculum", ())]
-    if number < len(stored):
-        name = stored[number]
-        if indices := [index for index, each in enumerate(names) if each == name]:
-            return indices[min(stored[:number].count(name), len(indices) - 1)]  # Names may repeat.
-        if len(stored) > 1:
-            log.warning(
-                "The lesson %r of %r is gone. The run goes on with %r, which has its place.",
-                *(name, parameter, names[min(number, len(names) - 1)]),
-            )
-    return min(number, len(names) - 1)
+    same_place = min(number, len(names) - 1)
+    if number >= len(stored):
+        return same_place
+    name = stored[number]
+    indices = [index for index, each in enumerate(names) if each == name]
+    if indices:
+        earlier_namesakes = stored[:number].count(name)  # Names may repeat.
+        return indices[min(earlier_namesakes, len(indices) - 1)]
+    if len(stored) > 1:
+        log.warning(
+            "The lesson %r of %r is gone. The run goes on with %r, which has its place.",
+            name,
+            parameter,
+            names[same_place],
+        )
+    return same_place
 
 
 def _watches(tag: str, criteria: CompletionCriteria) -> bool:

@@ -19,7 +19,8 @@ class LiveSettings:
         """Keep each stored override, unless the user has since edited that setting in the file."""
         self._behavior = behavior
         self._recipe = recipe
-        self.configured = configured = recipe.settings_at(step)
+        configured = recipe.settings_at(step)
+        self.configured = configured
         self.overrides: Mapping[str, Override] = {
             key: override
             for key, override in stored.items()
@@ -44,13 +45,14 @@ class LiveSettings:
 
     def check(self, key: str, value: float | None) -> dict[str, Override]:
         """Return the overrides that `set` would leave, or raise `CorralError` if it would fail."""
-        if (configured := configured_value(self.configured, key)) is None:
+        configured = configured_value(self.configured, key)
+        if configured is None:
             algorithm = self.configured.trainer_type
             raise CorralError(f"{self._behavior} trains with {algorithm}, which has no {key}.")
         overrides = {other: each for other, each in self.overrides.items() if other != key}
         if value is not None:
             overrides[key] = Override(value, configured)
-        apply_overrides(self.configured, overrides)
+        apply_overrides(self.configured, overrides)  # This validates the value.
         return overrides
 
     def set(self, key: str, value: float | None) -> None:

@@ -90,7 +90,7 @@ class Saver:
         """Export without writing, so that a failure shows at the start of a run, not at its end."""
         async with self._run.export_turn:
             if not self._run.is_stopping:
-                await self._run.storage_thread.run(self.manager.try_export, checkpoint)
+                await self._run.storage_thread.run(self.manager.models.try_export, checkpoint)
 
     def warn(self, error: CorralError, advice: str) -> None:
         if self._warnings[advice].is_due():
@@ -118,7 +118,7 @@ class Saver:
 
 
 class SaveSchedule:
-    """Makes a lasting checkpoint due by steps or on request, and an interim one by time.
+    """Makes a lasting checkpoint due by steps or on request, and an interim checkpoint by time.
 
     Attributes:
         next_step: The next multiple of the step interval.
@@ -154,7 +154,8 @@ class SaveSchedule:
 
     def is_due(self, step: int) -> bool:
         if step >= self.next_step:
-            self.due_step = self.due_step or self.next_step
+            if self.due_step is None:
+                self.due_step = self.next_step
             self.next_step = (step // self._interval + 1) * self._interval
             self.request()
         is_time = self._clock() >= self._due_s and step != self._saved_step

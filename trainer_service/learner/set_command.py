@@ -43,18 +43,8 @@ def set_value(
             f"configuration and resume. For a scene's parameter, write {AS_PARAMETER}NAME."
         )
     targets = _choose_trainers(name, key, trainers)
-    for behavior, trainer in targets.items():  # Check all first, so that all or none change.
-        trainer.settings.check(key, value)
-        if not trainer.queue.is_training:
-            raise CorralError(
-                f"{behavior} is not training. Change {key} in the configuration, and resume."
-            )
-        configured = trainer.settings.configured.max_steps
-        if key == "max_steps" and value is None and configured <= trainer.queue.step:
-            raise CorralError(
-                f"{behavior} is past its configured max_steps of {configured:,}, so undoing the "
-                "change would end its training. Set another value, or stop the run."
-            )
+    for trainer in targets.values():  # Check every trainer first, so that all or none change.
+        _check_can_change(trainer, key, value)
     outcome = "is as configured again" if value is None else f"is set to {value:g}"
     sentences = [f"{key} of {', '.join(targets)} {outcome}."]
     for behavior, trainer in targets.items():
@@ -65,6 +55,21 @@ def set_value(
     return SetResult(" ".join(sentences))
 
 
+def _check_can_change(trainer: Trainer, key: str, value: float | None) -> None:
+    behavior = trainer.spec.name
+    trainer.settings.check(key, value)
+    if not trainer.queue.is_training:
+        raise CorralError(
+            f"{behavior} is not training. Change {key} in the configuration, and resume."
+        )
+    configured = trainer.settings.configured.max_steps
+    if key == "max_steps" and value is None and configured <= trainer.queue.step:
+        raise CorralError(
+            f"{behavior} is past its configured max_steps of {configured:,}, so undoing the "
+            "change would end its training. Set another value, or stop the run."
+        )
+
+
 def _choose_trainers(name: str, key: str, trainers: Mapping[str, Trainer]) -> dict[str, Trainer]:
     if not trainers:
         raise CorralError("No agent has connected yet, so there is no trainer to change.")
@@ -73,8 +78,12 @@ def _choose_trainers(name: str, key: str, trainers: Mapping[str, Trainer]) -> di
         paths = [f"behaviors.{behavior}.{LIVE_SETTINGS[key]}" for behavior in trainers]
         meant = nearest_name(name, paths) or paths[0]
         raise CorralError(f"This run has no setting {name}. Did you mean {meant}?")
-    able = {n: t for n, t in named.items() if t.queue.is_training and t.settings.has(key)}
-    return able or named  # If none is able, the check will explain why.
+    able = {
+        behavior: trainer
+        for behavior, trainer in named.items()
+        if trainer.queue.is_training and trainer.settings.has(key)
+    }
+    return able or named  # If no trainer is able, `_check_can_change` will explain why.
 
 
 def _set_parameter(name: str, value: float, curriculum: Curriculum) -> SetResult:

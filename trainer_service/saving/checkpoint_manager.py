@@ -3,16 +3,14 @@
 import errno
 import logging
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
-from trainer_service.core.output.files import FileInUseError, move, write_atomically
+from trainer_service.core.output.files import move
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.core.unity_package import InferenceEngine
 from trainer_service.runs import mlagents
 from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from trainer_service.runs.file_names import newer_model
@@ -21,12 +19,12 @@ from trainer_service.runs.older_formats import has_doubtful_rank
 from trainer_service.runs.replacement import set_aside
 from trainer_service.runs.run_folder import RunFolder
 from trainer_service.runs.skill_levels import SkillLevels
-from trainer_service.saving.export import export_checkpoint
 from trainer_service.saving.model_copy import ModelCopy
+from trainer_service.saving.model_files import ModelFiles
 
 log = logging.getLogger(__name__)
 
-_MIN_KEPT = 2  # so that a damaged interim checkpoint has one to fall back on
+_MIN_KEPT = 2  # so that a resume can fall back if the newest checkpoint is damaged
 
 
 class SavedElsewhereError(CorralError):
@@ -34,7 +32,7 @@ class SavedElsewhereError(CorralError):
 
 
 class CheckpointManager:
-    """One behaviour's files. Its methods run on the storage thread, and its paths never change."""
+    """One behaviour's files. The methods run on the storage thread, and the paths never change."""
 
     def __init__(
         self, behavior: str, settings: RunSettings, folder: RunFolder, export_to: Path | None = None
@@ -44,20 +42,17 @@ class CheckpointManager:
         self._folder = folder
         self._settings = settings.for_behavior(behavior)
         self.directory = folder.behavior(behavior)
-        self.model = folder.model(behavior)
         self._prefix = folder.checkpoint_prefix(behavior)
-        self.best_checkpoint = folder.best_checkpoint(behavior)
+        self._best_checkpoint = folder.best_checkpoint(behavior)
+        self._model = folder.model(behavior)
         self._best_model = folder.model(behavior, best=True)
-        self._copy = export_to and ModelCopy(export_to / self.model.name, folder)
+        copy = ModelCopy(export_to / self._model.name, folder) if export_to else None
+        self.models = ModelFiles(behavior, self._model, copy)
         self.mlagents_fingerprint = mlagents.fingerprint(self.directory)
         self._latest: tuple[Checkpoint, SkillLevels] | None = None
         self._saved_levels: dict[Path, Checkpoint] = {}  # all but the best
         self._newest_path: Path | None = None
         self._saved_best: Checkpoint | None = None
-        self._pending_models: dict[Path, Checkpoint] = {}  # the source of each
-        self._stale_models: set[Path] = set()  # whose export failed
-        self._open_models: set[Path] = set()  # that another program kept from changing
-        self._export_error = ""
 
     def checkpoint_path(self, step: int) -> Path:
         return self.directory / f"{self._prefix}-{step}{SUFFIX}"
@@ -69,7 +64,7 @@ class CheckpointManager:
 
         Args:
             spec: The behaviour as it is now.
-            lessons: How many the run has completed.
+            lessons: How many lessons the run has completed.
         """
         options = self._run_settings.checkpoint_settings
         if options.inference or not (options.resume and self._folder.lease.is_ours()):
@@ -80,9 +75,10 @@ class CheckpointManager:
             return SkillLevels()
         self._record_newest(resumed)
         for path in find_checkpoints(self.directory)[:-1]:
-            if not path.with_suffix(".onnx").exists():
+            model = path.with_suffix(".onnx")
+            if not model.exists():
                 with suppress(CorralError):
-                    self._pending_models[path.with_suffix(".onnx")] = read_checkpoint(path)
+                    self.models.add(model, read_checkpoint(path))
         stored = resumed.metadata.spec
         keeps_engine = not spec.depends_on_engine or spec.package.engine == stored.package.engine
         suits_package = keeps_engine and not spec.reorders_images_of(stored)
@@ -91,15 +87,12 @@ class CheckpointManager:
             self._write_levels(levels)
         if spec.depends_on_engine:  # A model from `corral export --engine` is not stale.
             is_barracuda = stored.package.engine == "barracuda"
-            for path, source in list(self._pending_models.items()):
-                model = self.try_export(source, "sentis" if is_barracuda else "barracuda")
-                if model and _has_content(path, model):
-                    del self._pending_models[path]
+            self.models.keep_exports_for("sentis" if is_barracuda else "barracuda")
         self._latest = resumed, levels
         return levels
 
     def save(self, checkpoint: Checkpoint, levels: SkillLevels, *, is_final: bool) -> None:
-        """Write a checkpoint and any new skill levels. Its model and the best become pending.
+        """Write a checkpoint and any new skill levels, and leave their models pending.
 
         Args:
             is_final: Whether the run is ending, so that a full disk cannot be waited for.
@@ -125,31 +118,12 @@ class CheckpointManager:
         if not self._folder.lease.is_ours():
             return False
         try:
-            self._write_next_model()
+            self.models.write_next()
         except OSError as error:
             self._rescue(f"Cannot save the model of {self._behavior!r}: {error}.", error, is_final)
-        if is_final and not self._pending_models:
-            for path in filter(Path.exists, sorted(self._stale_models)):
-                raise CorralError(f"{path} is out of date: {self._export_error}.")
-            self._replace_open_models()
-            if self._copy:
-                self._copy.flush()
-        return bool(self._pending_models)
-
-    def try_export(
-        self, checkpoint: Checkpoint, engine: InferenceEngine | None = None
-    ) -> bytes | None:
-        """Only warn of a failure: a policy with a plugin's encoder may train but not export."""
-        try:
-            return export_checkpoint(checkpoint, engine)
-        except Exception as error:
-            self._export_error = str(error)
-            log.warning(
-                "Cannot export %s to ONNX: %s. Training and checkpoints go on.",
-                *(self._behavior, error),
-                exc_info=log.isEnabledFor(logging.DEBUG),
-            )
-        return None
+        if is_final and not self.models.has_pending:
+            self.models.finish()
+        return self.models.has_pending
 
     def is_checkpoint_deleted(self) -> bool:
         """Whether the newest checkpoint that this run wrote or resumed from has vanished."""
@@ -159,14 +133,17 @@ class CheckpointManager:
         path = self.checkpoint_path(checkpoint.metadata.step)
         metadata = checkpoint.metadata
         with suppress(CorralError):
-            if not (existing := read_metadata(path)).is_interim:  # A lasting one stays lasting.
+            existing = read_metadata(path)
+            if not existing.is_interim:  # A lasting checkpoint stays lasting.
                 kept = {"is_interim": False, "due_step": existing.due_step or metadata.due_step}
                 metadata = metadata.model_copy(update=kept)
-        write_checkpoint(checkpoint := checkpoint._replace(path=path, metadata=metadata))
+        checkpoint = checkpoint._replace(path=path, metadata=metadata)
+        write_checkpoint(checkpoint)
         self._record_newest(checkpoint)
         for outdated in self._outdated_checkpoints():
-            self._pending_models.pop(model := outdated.with_suffix(".onnx"), None)
-            with suppress(OSError):  # Another program has one open. The next save tries again.
+            model = outdated.with_suffix(".onnx")
+            self.models.discard(model)
+            with suppress(OSError):  # Another program has a file open. The next save tries again.
                 for file in (newer_model(model), model, outdated):
                     file.unlink(missing_ok=True)
         self._write_levels(levels)
@@ -180,9 +157,9 @@ class CheckpointManager:
         for path, level in by_path.items():
             if level is not self._saved_levels.get(path) or not path.exists():
                 write_checkpoint(level._replace(path=path))
-        is_best_saved = levels.best is self._saved_best and self.best_checkpoint.exists()
+        is_best_saved = levels.best is self._saved_best and self._best_checkpoint.exists()
         if levels.best and not is_best_saved:
-            write_checkpoint(levels.best._replace(path=self.best_checkpoint))
+            write_checkpoint(levels.best._replace(path=self._best_checkpoint))
             self._record_best(levels.best)
         for path in self._saved_levels.keys() - by_path.keys():
             with suppress(OSError):
@@ -191,84 +168,47 @@ class CheckpointManager:
 
     def _record_newest(self, checkpoint: Checkpoint) -> None:
         self._newest_path = checkpoint.path
-        for model in (self.model, checkpoint.path.with_suffix(".onnx")):
-            self._pending_models[model] = checkpoint
+        self.models.add(self._model, checkpoint)
+        self.models.add(checkpoint.path.with_suffix(".onnx"), checkpoint)
 
     def _record_best(self, best: Checkpoint) -> None:
-        self._saved_best = self._pending_models[self._best_model] = best
-
-    def _write_next_model(self) -> None:
-        pending = self._pending_models
-        if not pending:
-            return
-        source = pending.get(self.model) or next(iter(pending.values()))  # Unity's model first.
-        model = self.try_export(source)
-        for path in [path for path, checkpoint in pending.items() if checkpoint is source]:
-            if model is None:
-                self._stale_models.add(path)
-            else:
-                self._write_model(path, model)
-                self._stale_models.discard(path)
-                if self._copy and path == self.model:
-                    self._copy.update(model)
-            del pending[path]
-
-    def _write_model(self, path: Path, model: bytes) -> None:
-        try:
-            if not _has_content(path, model):
-                write_atomically(path, model)
-                if path != self.model:
-                    log.info("Exported %s", path)
-        except FileInUseError as error:
-            write_atomically(newer_model(path), model)
-            if path not in self._open_models:
-                log.warning("%s. The newer model is %s.", error, newer_model(path))
-            self._open_models.add(path)
-        else:
-            self._open_models.discard(path)
-            with suppress(OSError):
-                newer_model(path).unlink()
-
-    def _replace_open_models(self) -> None:
-        """Try once more at the end of the run, which must not exit 0 with a stale model."""
-        for path in sorted(self._open_models):
-            try:
-                with suppress(FileNotFoundError):  # Its checkpoint has been pruned.
-                    move(newer_model(path), path)
-            except OSError as error:
-                raise CorralError(
-                    f"{error}, and so is out of date. The current model is {newer_model(path)}."
-                ) from None
+        self._saved_best = best
+        self.models.add(self._best_model, best)
 
     def _outdated_checkpoints(self) -> set[Path]:
-        """Interim checkpoints do not count towards `keep_checkpoints`, or they would oust all."""
+        """Only lasting checkpoints count towards `keep_checkpoints`, as interim ones come often."""
         paths = find_checkpoints(self.directory)
         keep = self._settings.keep_checkpoints
         interim = set(filter(_is_interim, paths))
-        permanent = [path for path in paths if path not in interim]
-        return interim.difference(paths[-_MIN_KEPT:]).union(permanent[:-keep] if keep > 0 else [])
+        lasting = [path for path in paths if path not in interim]
+        outdated = interim.difference(paths[-_MIN_KEPT:])
+        if keep > 0:
+            outdated.update(lasting[:-keep])
+        return outdated
 
     def _rescue(self, failure: str, error: OSError, is_final: bool) -> NoReturn:
         """Save in the rescue folder, unless the disk is only full and there is time to free it."""
-        if self._latest is None or (error.errno in (errno.ENOSPC, errno.EDQUOT) and not is_final):
+        is_disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if self._latest is None or (is_disk_full and not is_final):
             raise CorralError(failure) from None
         checkpoint, levels = self._latest
         interim = checkpoint.metadata.model_copy(update={"is_interim": True})
         try:
-            (folder := self._folder.rescue_folder).write_configuration(self._run_settings)
+            folder = self._folder.rescue_folder
+            folder.write_configuration(self._run_settings)
             rescue = CheckpointManager(self._behavior, self._run_settings, folder)
             rescue._write_checkpoints(checkpoint._replace(metadata=interim), levels)
-            while rescue._pending_models:
-                rescue._write_next_model()
+            while rescue.models.has_pending:
+                rescue.models.write_next()
         except OSError:
             raise CorralError(failure) from None
         raise SavedElsewhereError(f"{failure} It is saved in {folder.path} instead.") from None
 
     def _read_levels(self, resumed: Checkpoint, lessons: int, suits_package: bool) -> SkillLevels:
-        """Set the levels aside instead, if their scores cannot be compared with new ones."""
+        """Read the stored levels, or set them aside if new scores would not compare with theirs."""
         stored_best = None
         with suppress(CorralError):
-            stored_best = read_checkpoint(self.best_checkpoint)
+            stored_best = read_checkpoint(self._best_checkpoint)
         levels = SkillLevels.read(self.directory, stored_best)
         if best := levels.best:
             metadata = best.metadata
@@ -285,7 +225,7 @@ class CheckpointManager:
         return levels
 
     def _set_levels_aside(self, best_step: int) -> None:
-        best = self.best_checkpoint
+        best = self._best_checkpoint
         with suppress(OSError):
             if weaker := find_checkpoints(self.directory, by_skill=True):
                 set_aside(weaker, self._folder.path)
@@ -297,23 +237,19 @@ class CheckpointManager:
         """Keep the models of a behaviour without checkpoints from being overwritten."""
         name = self._behavior
         numbered = self.directory.glob("*-[0-9]*.onnx")
-        levels = *find_checkpoints(self.directory, by_skill=True), self.best_checkpoint
-        files: Sequence[Path] = self.model, self._best_model, *levels, *numbered
-        if existing := list(filter(Path.exists, files)):
-            try:
-                destination = set_aside(existing, self._folder.path)
-            except OSError as error:
-                raise CorralError(f"Cannot move the models of {name!r}: {error}.") from None
-            log.warning("%s has models but no checkpoint. They are kept in %s.", name, destination)
+        levels = find_checkpoints(self.directory, by_skill=True)
+        files = [self._model, self._best_model, *levels, self._best_checkpoint, *numbered]
+        existing = [file for file in files if file.exists()]
+        if not existing:
+            return
+        try:
+            destination = set_aside(existing, self._folder.path)
+        except OSError as error:
+            raise CorralError(f"Cannot move the models of {name!r}: {error}.") from None
+        log.warning("%s has models but no checkpoint. They are kept in %s.", name, destination)
 
 
 def _is_interim(path: Path) -> bool:
     with suppress(CorralError):
         return read_metadata(path).is_interim
-    return False
-
-
-def _has_content(path: Path, content: bytes) -> bool:
-    with suppress(OSError):
-        return path.read_bytes() == content
     return False

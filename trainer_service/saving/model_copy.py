@@ -18,7 +18,7 @@ from trainer_service.runs.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-_MIN_LOSS = 0.1  # of a score's size. With thousands of episodes, even a trifle is significant.
+_MIN_LOSS = 0.1  # of a score's size. With thousands of episodes, even a tiny loss is significant.
 
 
 class _Model(NamedTuple):
@@ -35,8 +35,8 @@ class _Model(NamedTuple):
 class ModelCopy:
     """The file is replaced in place, so Unity's `.meta` file and the references to it stay.
 
-    The old file is first copied to the run's folder if the run could not make it again, or if the
-    new one is clearly worse.
+    The old model is first copied to the run's folder if the run could not make it again, or if the
+    new model is clearly worse.
     """
 
     def __init__(self, path: Path, folder: RunFolder) -> None:
@@ -54,14 +54,15 @@ class ModelCopy:
             self.flush()
         except CorralError as error:
             if self._warnings.is_due():
-                log.warning("%s It will be tried again at the next save.", error)
+                log.warning("%s The copy will be tried again at the next save.", error)
 
     def flush(self) -> None:
-        """Write the model if that has failed before, or raise `CorralError`."""
+        """Write the newest model if it is still unwritten, or raise `CorralError`."""
         if self._unwritten is None:
             return
         try:
-            if self._path.is_file() and (old := self._path.read_bytes()) != self._unwritten:
+            old = self._path.read_bytes() if self._path.is_file() else None
+            if old is not None and old != self._unwritten:
                 self._preserve(_Model.of(old), _Model.of(self._unwritten).info)
             write_atomically(self._path, self._unwritten)
         except OSError as error:
@@ -76,7 +77,9 @@ class ModelCopy:
             old = self._strongest
         if loss := _describe_loss(old.info, new):
             backup = self._back_up(old)
-            log.warning("%s is replaced by %s. That one is kept as %s.", self._path, loss, backup)
+            log.warning(
+                "%s is replaced by %s. The earlier model is kept as %s.", self._path, loss, backup
+            )
         elif not is_ancestor:
             backup = self._back_up(old)
             log.info("The earlier %s is kept as %s.", self._path, backup)
@@ -84,7 +87,8 @@ class ModelCopy:
 
     def _back_up(self, model: _Model) -> Path:
         folders = (self._folder.path / EARLIER / f"export-to-{number}" for number in count(1))
-        backup = next(path for each in folders if not (path := each / self._path.name).exists())
+        paths = (folder / self._path.name for folder in folders)
+        backup = next(path for path in paths if not path.exists())
         write_atomically(backup, model.content)
         return backup
 
@@ -92,9 +96,9 @@ class ModelCopy:
 def _are_comparable(first: ModelInfo, second: ModelInfo) -> bool:
     """Scores depend on the lesson, and ratings on the run's own opponents."""
     has_rating = first.is_score_rating or second.is_score_rating
-    return first.lessons == second.lessons and not (
-        has_rating and first.run_uuid != second.run_uuid
-    )
+    if has_rating and first.run_uuid != second.run_uuid:
+        return False
+    return first.lessons == second.lessons
 
 
 def _is_higher(first: ModelInfo, second: ModelInfo) -> bool:

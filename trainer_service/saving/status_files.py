@@ -30,14 +30,14 @@ _FIGURES = ("step", "episodes", "mean_reward", "mean_group_reward", "elo", "reac
 
 
 class StatusSnapshot(NamedTuple):
-    """The contents of the status files."""
+    """What the status files are to say, copied for the storage thread."""
 
     stats: RunStats
     update_s: Mapping[str, float]  # each behaviour's time in updates
     reason: StopReason | None  # None while the run goes on
     error: Exception | None
     absent: Sequence[str]  # the unfinished behaviours without which the run has ended
-    builds: Mapping[str, str]  # by fingerprint, the first worker that had it
+    builds: Mapping[str, str]  # the first worker that had each build, by its fingerprint
 
 
 class StatusFiles:
@@ -50,17 +50,32 @@ class StatusFiles:
         self._status = mlagents.read_status(folder.path) if resume else {}
         self._seeds = read_seeds(folder) if resume else []
 
-    def write(self, status: StatusSnapshot) -> None:
-        stats, update_s, reason, error, absent, builds = status
-        stats = replace(stats, behaviors=dict(self._stats_of_absent(stats)) | stats.behaviors)
-        stats = replace(stats, troubles=[])  # They name hosts, and these files may be published.
-        if update_s and self._seeds[-1:] != [self._seed]:  # A behaviour has begun to train with it.
+    def write(self, snapshot: StatusSnapshot) -> None:
+        behaviors = dict(self._stats_of_absent(snapshot.stats)) | snapshot.stats.behaviors
+        # Troubles name hosts, and these files may be published.
+        stats = replace(snapshot.stats, behaviors=behaviors, troubles=[])
+        has_trained = bool(snapshot.update_s)
+        if has_trained and self._seeds[-1:] != [self._seed]:
             self._seeds.append(self._seed)
+        self._update_training_status(stats)
+        updates = {f"update.{name}": {"total": total} for name, total in snapshot.update_s.items()}
+        timers = {"name": "root", "total": stats.elapsed_s, "children": updates}
+        files = {
+            self._folder.status: self._status,
+            self._folder.logs / "timers.json": timers,
+            self._folder.stats: asdict(stats),
+            self._folder.result: self._result(stats, snapshot),
+        }
+        for path, content in files.items():
+            write_atomically(path, json.dumps(content, indent=4).encode())
+
+    def _update_training_status(self, stats: RunStats) -> None:
         for parameter, number in stats.lessons.items():
             self._status.setdefault(parameter, {})["lesson_num"] = number
         for name, behavior in stats.behaviors.items():
             section = self._status.setdefault(name, {})
-            section |= self._checkpoints(name) | {"ledger": asdict(behavior.ledger)}
+            section.update(self._checkpoints(name))
+            section["ledger"] = asdict(behavior.ledger)
             if behavior.elo is not None:
                 section["elo"] = behavior.elo
         self._status.setdefault("metadata", {}).update(
@@ -68,17 +83,6 @@ class StatusFiles:
             corral_version=__version__,
             torch_version=version("torch"),
         )
-        updates = {f"update.{name}": {"total": total} for name, total in update_s.items()}
-        timers = {"name": "root", "total": stats.elapsed_s, "children": updates}
-        files = {
-            self._folder.status: self._status,
-            self._folder.logs / "timers.json": timers,
-            self._folder.stats: asdict(stats),
-            self._folder.result: self._result(stats, reason, error)
-            | {"absent": absent, "builds": builds},
-        }
-        for path, content in files.items():
-            write_atomically(path, json.dumps(content, indent=4).encode())
 
     def _stats_of_absent(self, stats: RunStats) -> Iterator[tuple[str, BehaviorStats]]:
         """Yield the stats of the behaviours that have a checkpoint but have not appeared."""
@@ -87,26 +91,33 @@ class StatusFiles:
                 metadata = _cached_metadata(find_checkpoints(self._folder.behavior(name))[-1])
                 yield name, stats_of_checkpoint(metadata)
 
-    def _result(
-        self, stats: RunStats, reason: StopReason | None, error: Exception | None
-    ) -> dict[str, Any]:
+    def _result(self, stats: RunStats, snapshot: StatusSnapshot) -> dict[str, Any]:
+        error = snapshot.error
+        versions = {"python": platform.python_version(), "corral": __version__}
+        versions |= {package: version(package) for package in _PACKAGES}
         return {
             "run_id": stats.run_id,
             "seed": self._seed,
             "seeds": self._seeds,
-            "stopped_by": "error" if error else reason,
-            "error": error and str(error),
+            "stopped_by": "error" if error else snapshot.reason,
+            "error": str(error) if error else None,
             "elapsed_s": stats.elapsed_s,
             "behaviors": {
-                name: {key: getattr(behavior, key) for key in _FIGURES}
-                | {"score": behavior.score and asdict(behavior.score)}
-                | {"best": self._best(name), "findings": list(map(asdict, behavior.findings))}
+                name: self._behavior_result(name, behavior)
                 for name, behavior in stats.behaviors.items()
             },
             "lessons": stats.lessons,
-            "versions": {"python": platform.python_version(), "corral": __version__}
-            | {n: version(n) for n in _PACKAGES},
+            "versions": versions,
+            "absent": snapshot.absent,
+            "builds": snapshot.builds,
         }
+
+    def _behavior_result(self, name: str, behavior: BehaviorStats) -> dict[str, Any]:
+        result = {key: getattr(behavior, key) for key in _FIGURES}
+        result["score"] = asdict(behavior.score) if behavior.score else None
+        result["best"] = self._best(name)
+        result["findings"] = [asdict(finding) for finding in behavior.findings]
+        return result
 
     def _best(self, behavior: str) -> dict[str, Any] | None:
         with suppress(CorralError, OSError):
@@ -119,7 +130,7 @@ class StatusFiles:
     def _checkpoints(self, behavior: str) -> dict[str, Any]:
         entries = []
         folder = self._folder.behavior(behavior)
-        # If ML-Agents goes on here, it deletes whatever is listed as it rotates its checkpoints.
+        # If ML-Agents resumes this run, it deletes the listed files as it rotates its checkpoints.
         is_shared = (folder / mlagents.CHECKPOINT).exists()
         for path in find_checkpoints(folder):
             try:

@@ -21,7 +21,7 @@ _READ_ONLY_METHODS = (
 
 
 class AuthInterceptor(grpc.ServerInterceptor):
-    """Checks every method, so that a new one cannot be left open by mistake."""
+    """Checks every method, so that a new method cannot be left open by mistake."""
 
     def __init__(self, verifier: TokenVerifier, learner_id: str, prover: Prover | None) -> None:
         """`prover` is None under TLS, where the certificate is the proof."""
@@ -37,9 +37,8 @@ class AuthInterceptor(grpc.ServerInterceptor):
     ) -> Any:
         method = handler_call_details.method
         metadata = dict(handler_call_details.invocation_metadata)
-        is_open = method == _PUBLIC_METHOD or (
-            self._verifier.allows_anonymous_stats and method in _READ_ONLY_METHODS
-        )
+        is_open_to_read = self._verifier.allows_anonymous_stats and method in _READ_ONLY_METHODS
+        is_open = method == _PUBLIC_METHOD or is_open_to_read
         authorization = str(metadata.get(AUTHORIZATION, ""))
         if self._prover is not None:
             authorization = self._prover.unmask(authorization)

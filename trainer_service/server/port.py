@@ -13,7 +13,7 @@ from trainer_service.transport.tls import TlsIdentity
 from trainer_service.transport.tokens import TokenVerifier
 
 MAX_STREAMS = 1024
-_SPARE_THREADS = 64  # Each stream holds a thread, so these are kept for short calls.
+_SPARE_THREADS = 64  # Each stream holds a thread, so short calls need threads of their own.
 _SHUTDOWN_GRACE_S = 1.0
 
 
@@ -31,14 +31,14 @@ def listening(
     Args:
         verifier: If given, calls need a token, and calls for another `learner_id` are refused.
         identity: If given, the port speaks only TLS.
-        or_any_port: Take a free port of the same host if the wanted one is taken.
+        or_any_port: Take a free port of the same host if the wanted port is taken.
 
     Raises:
         AddressUnavailableError: The port is taken, or the host is not this machine.
     """
-    prover = (
-        Prover(verifier.proof_key) if verifier and verifier.proof_key and not identity else None
-    )
+    prover = None
+    if verifier and verifier.proof_key and identity is None:
+        prover = Prover(verifier.proof_key)
     interceptors = [] if verifier is None else [AuthInterceptor(verifier, learner_id, prover)]
     server = new_server(MAX_STREAMS + _SPARE_THREADS, keepalive=True, interceptors=interceptors)
     try:

@@ -26,7 +26,8 @@ class RolloutServicer:
         self, requests: Iterator[RolloutRequest], context: grpc.ServicerContext
     ) -> Iterator[RolloutResponse]:
         if not self._free_streams.acquire(blocking=False):
-            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"Over {MAX_STREAMS} workers.")
+            reason = f"The run already has {MAX_STREAMS} workers, which is its limit."
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
         try:
             with reporting_errors(context):
                 yield from self._write(requests)
@@ -35,10 +36,13 @@ class RolloutServicer:
 
     def _write(self, requests: Iterator[RolloutRequest]) -> Iterator[RolloutResponse]:
         try:
-            connection = self._learner.join(RequestDecoder.hello(next(requests, RolloutRequest())))
-            arguments = requests, connection
-            threading.Thread(target=self._read, args=arguments, name="read", daemon=True).start()
-            yield from map(encode_response, iter(connection.next_message, None))
+            hello = RequestDecoder.hello(next(requests, RolloutRequest()))
+            connection = self._learner.join(hello)
+            threading.Thread(
+                target=self._read, args=(requests, connection), name="read", daemon=True
+            ).start()
+            for message in iter(connection.next_message, None):
+                yield encode_response(message)
         except (ProtocolError, grpc.RpcError):
             raise  # The worker is refused, or has vanished before its hello.
         except Exception as error:

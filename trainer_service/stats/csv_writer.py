@@ -1,7 +1,7 @@
 """A run's curves as CSV, with a row for each scalar. Tags are rows, since any may appear late.
 
 The rows go to the run's own record, from which they are copied to `stats.csv`. People open that
-file in spreadsheets and save it again, so nothing depends on it, and what they save is kept.
+file in spreadsheets and save it again, so nothing depends on `stats.csv`, and edits are kept.
 """
 
 import csv
@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from typing_extensions import override
 
@@ -29,7 +30,15 @@ COLUMNS = ("behavior", "step", "elapsed_s", "tag", "value")
 HEADER = f"{','.join(COLUMNS)}\n".encode()
 
 _NAME = rb'(?:[^",\n]*|"(?:[^"\n]|"")*")'
-_ROW = re.compile(rb"(%b),(\d+),\d+\.\d{3},%b,(?:[-+.\de]+|nan|-?inf)\n" % (_NAME, _NAME))
+_VALUE = rb"(?:[-+.\de]+|nan|-?inf)"
+_ROW = re.compile(rb"(?P<behavior>%b),(?P<step>\d+),\d+\.\d{3},%b,%b\n" % (_NAME, _NAME, _VALUE))
+
+
+class _Stamp(NamedTuple):
+    """Tells whether a file has changed."""
+
+    size: int
+    modified_ns: int
 
 
 class CsvWriter(StatsWriter):
@@ -42,17 +51,17 @@ class CsvWriter(StatsWriter):
 
         Args:
             table: `stats.csv`.
-            summaries: Returns those written so far, in case both files are lost or edited.
+            summaries: Returns the summaries so far, in case both files are lost or edited.
         """
         self._record = record
         self._table = table
         self._summaries = summaries
         self._throttle = Throttle()
-        self._unwritten = deque[Summary]()
+        self._unwritten: deque[Summary] = deque()
         self._limits: dict[bytes, int] = {}  # by behaviour: its later rows are to be dropped
         self._last_steps: dict[bytes, int] = {}
         self._length: int | None = None  # of the record, once it has been read
-        self._table_stamp: tuple[int, int] | None = None  # as it was last written
+        self._table_stamp: _Stamp | None = None  # as the table was last written
         self._is_table_outdated = False
 
     def drop_rows_after(self, steps: Mapping[str, int]) -> None:
@@ -75,7 +84,7 @@ class CsvWriter(StatsWriter):
             self.flush()
 
     def flush(self) -> None:
-        """Bring both files up to date, and put back one that has been deleted."""
+        """Bring both files up to date, and put back either file if it has been deleted."""
         try:
             self._update_record()
             self._update_table()
@@ -84,7 +93,9 @@ class CsvWriter(StatsWriter):
                 log.warning("Cannot write %s: %s.", self._table, error)
 
     def _update_record(self) -> None:
-        has_later_rows = any(self._last_steps.get(n, 0) > step for n, step in self._limits.items())
+        has_later_rows = any(
+            self._last_steps.get(behavior, 0) > limit for behavior, limit in self._limits.items()
+        )
         if self._length is None or has_later_rows or not self._record.exists():
             self._rewrite_record()
         self._limits.clear()
@@ -92,7 +103,8 @@ class CsvWriter(StatsWriter):
         while self._unwritten:
             summary = self._unwritten[0]
             with self._record.open("r+b") as file:
-                file.truncate(file.seek(self._length))  # A full disk may have left half a row.
+                file.seek(self._length)
+                file.truncate()  # A full disk may have left half a row.
                 length = self._length + file.write(_encode_summary(summary))
             self._length = length
             self._last_steps[_cell(summary.behavior)] = summary.step
@@ -100,13 +112,16 @@ class CsvWriter(StatsWriter):
 
     def _rewrite_record(self) -> None:
         table = self._table.read_bytes() if self._table.exists() else b""
-        if has_record := self._record.exists():
+        has_record = self._record.exists()
+        if has_record:
             old = self._record.read_bytes()
         elif table.startswith(HEADER) and not _ROW.sub(b"", table.removeprefix(HEADER)):
-            old = table  # as in a run of an earlier release, or one that has been downloaded
+            old = table  # A run of an earlier release, or a downloaded run, has only the table.
         else:
             unwritten = {(each.behavior, each.step) for each in self._unwritten}
-            written = (e for e in self._summaries() if (e.behavior, e.step) not in unwritten)
+            written = (
+                each for each in self._summaries() if (each.behavior, each.step) not in unwritten
+            )
             old = HEADER + b"".join(map(_encode_summary, written))
         if table and old.startswith(table):
             self._table_stamp = _stamp(self._table)
@@ -114,13 +129,16 @@ class CsvWriter(StatsWriter):
         kept = [HEADER]
         self._last_steps = {}
         for row in filter(None, map(_ROW.fullmatch, old.splitlines(keepends=True))):
-            if int(row[2]) <= self._limits.get(row[1], math.inf):
+            behavior = row["behavior"]
+            step = int(row["step"])
+            if step <= self._limits.get(behavior, math.inf):
                 kept.append(row[0])
-                self._last_steps[row[1]] = int(row[2])
+                self._last_steps[behavior] = step
         new = b"".join(kept)
         if new != old or not has_record:
             write_atomically(self._record, new)
-        self._is_table_outdated |= not new.startswith(table)
+        if not new.startswith(table):
+            self._is_table_outdated = True
         self._length = len(new)
 
     def _update_table(self) -> None:
@@ -135,26 +153,29 @@ class CsvWriter(StatsWriter):
             if stamp is None or self._is_table_outdated:
                 write_atomically(self._table, self._record.read_bytes())
                 self._is_table_outdated = False
-            elif stamp[0] != self._length:
+            elif stamp.size != self._length:
                 with self._record.open("rb") as record, self._table.open("ab") as table:
-                    record.seek(stamp[0])
+                    record.seek(stamp.size)
                     shutil.copyfileobj(record, table)
         finally:
             self._table_stamp = _stamp(self._table)
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _stamp(path: Path) -> _Stamp | None:
     try:
         status = path.stat()
     except FileNotFoundError:
         return None
-    return status.st_size, status.st_mtime_ns
+    return _Stamp(status.st_size, status.st_mtime_ns)
 
 
 def _encode_summary(summary: Summary) -> bytes:
-    when = _as_text(summary.behavior), summary.step, f"{summary.elapsed_s:.3f}"
-    scalars = sorted(summary.scalars.items())
-    return _encode((*when, _as_text(tag), f"{value:.9g}") for tag, value in scalars)
+    behavior = _as_text(summary.behavior)
+    elapsed_s = f"{summary.elapsed_s:.3f}"
+    return _encode(
+        (behavior, summary.step, elapsed_s, _as_text(tag), f"{value:.9g}")
+        for tag, value in sorted(summary.scalars.items())
+    )
 
 
 def _cell(behavior: str) -> bytes:

@@ -31,7 +31,11 @@ class EpisodeRewards:
             sums = self._unfinished[signal]
             for serial, part in zip(serials.tolist(), np.bincount(slots, reward), strict=True):
                 sums[serial] = sums.get(serial, 0.0) + float(part)
-            stats += [PlayerStat(f"Policy/{signal.capitalize()} Reward", sums[s]) for s in finished]
-            still_open = trajectories.open_episodes
-            self._unfinished[signal] = {s: total for s, total in sums.items() if s in still_open}
+            tag = f"Policy/{signal.capitalize()} Reward"
+            stats += [PlayerStat(tag, sums[serial]) for serial in finished]
+            self._unfinished[signal] = {
+                serial: total
+                for serial, total in sums.items()
+                if serial in trajectories.open_episodes
+            }
         return stats

@@ -31,7 +31,8 @@ class History:
         """Return the summaries that a client lacks, oldest first, and its next cursor.
 
         Args:
-            cursor: From the client's previous call, 0 for all that are kept, or None for none.
+            cursor: From the client's previous call. 0 asks for all summaries, and None for none.
         """
         missing = 0 if cursor is None else max(0, self._count - cursor)
-        return list(islice(reversed(self._summaries), missing))[::-1], self._count
+        newest_first = list(islice(reversed(self._summaries), missing))
+        return newest_first[::-1], self._count

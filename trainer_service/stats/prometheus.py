@@ -15,21 +15,21 @@ _METRICS = {
     "state": ("1 for the run's present state.", "state"),
     "workers": ("Connected workers.",),
     "steps_total": ("Agent decisions that the trainer has taken in.", "behavior"),
-    "max_steps": ("Where training ends.", "behavior"),
+    "max_steps": ("The step at which training ends.", "behavior"),
     "episodes_total": ("Episodes finished.", "behavior"),
     "updates_total": ("Finished updates of the policy.", "behavior"),
     "score": ("The mean return with group reward, or the rating under self-play.", "behavior"),
-    "mean_reward": ("Over the last 100 episodes to begin.", "behavior"),
-    "mean_group_reward": ("Over the groups that ended within those.", "behavior"),
+    "mean_reward": ("The mean reward of the last 100 episodes to begin.", "behavior"),
+    "mean_group_reward": ("The mean group reward within the last 100 episodes.", "behavior"),
     "elo": ("The rating under self-play.", "behavior"),
-    "episode_length": ("Decisions, over the last 100 episodes.", "behavior"),
+    "episode_length": ("The mean number of decisions in the last 100 episodes.", "behavior"),
     "policy_lag": ("The mean age of the last update's steps, in updates.", "behavior"),
     "discarded_steps_total": ("Decisions that were lost.", "behavior", "reason"),
     "finding": ("1 for each finding that holds.", "behavior", "code", "severity"),
     "summary": ("The newest value of each TensorBoard scalar.", "behavior", "tag"),
     "lesson": ("The current lesson, from 0.", "parameter"),
-    "time_ratio": ("A share of the last 30 seconds.", "activity"),
-    "limit": ("1 for what sets the pace.", "activity"),
+    "time_ratio": ("Each activity's share of the last 30 seconds.", "activity"),
+    "limit": ("1 for the activity that limits the run's speed.", "activity"),
     "player_steps_total": ("Agent decisions since the worker started.", "worker", "player"),
     "player_restarts_total": ("Restarts since the worker started.", "worker", "player"),
 }
@@ -49,12 +49,10 @@ class RunCollector(Collector):
     @override
     def collect(self) -> list[Metric]:
         run = self.stats()
-        families = {
-            name: (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
-                f"corral_{name}", help_text, labels=["run", *labels]
-            )
-            for name, (help_text, *labels) in _METRICS.items()
-        }
+        families = {}
+        for name, (help_text, *label_names) in _METRICS.items():
+            family = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            families[name] = family(f"corral_{name}", help_text, labels=["run", *label_names])
         for name, labels, value in self._samples(run):
             if value is not None:
                 families[name].add_metric(list(map(printable, (run.run_id, *labels))), value)
@@ -63,9 +61,11 @@ class RunCollector(Collector):
     def _samples(self, run: RunStats) -> Iterator[_Sample]:
         yield "state", (run.state,), 1
         yield "workers", (), run.workers
-        yield "limit", (run.time.limit,), 1 if run.time.limit else None
-        for activity, share in {**asdict(run.time.workers), "updating": run.time.updating}.items():
+        if run.time.limit:
+            yield "limit", (run.time.limit,), 1
+        for activity, share in asdict(run.time.workers).items():
             yield "time_ratio", (activity,), share
+        yield "time_ratio", ("updating",), run.time.updating
         for parameter, lesson in run.lessons.items():
             yield "lesson", (parameter,), lesson
         for name, behavior in run.behaviors.items():

@@ -27,16 +27,16 @@ class RecentEpisodes:
     episodes only fill the sample up, newest first.
 
     Attributes:
-        size: Of a full sample: 100, or one episode for each agent if that is more.
+        size: The episodes in a full sample: 100, or one for each agent if that is more.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.size = RECENT_EPISODES
         self._clock = clock
         self._serials = count()
-        self._by_arrival = deque[_Entry](maxlen=MAX_RECENT_EPISODES)
-        # Members that respawn make many episodes for each that carries a group's return.
-        self._of_groups = deque[_Entry](maxlen=_MIN_GROUPS)
+        self._by_arrival: deque[_Entry] = deque(maxlen=MAX_RECENT_EPISODES)
+        # When a group's members respawn, only few of their episodes carry the group's return.
+        self._of_groups: deque[_Entry] = deque(maxlen=_MIN_GROUPS)
         self._by_source: dict[Hashable, deque[_Entry]] = {}
         self._sample: list[Episode] | None = None
 
@@ -44,18 +44,20 @@ class RecentEpisodes:
         """Record a player's cohort. Episodes from before a resume have no source."""
         self.size = min(max(RECENT_EPISODES, agents), MAX_RECENT_EPISODES)
         now_s = self._clock()
-        if entries := [_Entry(next(self._serials), now_s, each) for each in episodes]:
-            self._by_arrival.extend(entries)
-            self._of_groups.extend(e for e in entries if e.episode.group_reward is not None)
-            if source is not None:
-                own = self._by_source.setdefault(source, deque())
-                own.extend(entries)
-                for _ in range(len(own) - self.size):
-                    own.popleft()
-            self._sample = None
+        entries = [_Entry(next(self._serials), now_s, episode) for episode in episodes]
+        if not entries:
+            return
+        self._by_arrival.extend(entries)
+        self._of_groups.extend(each for each in entries if each.episode.group_reward is not None)
+        if source is not None:
+            own = self._by_source.setdefault(source, deque())
+            own.extend(entries)
+            while len(own) > self.size:
+                own.popleft()
+        self._sample = None
 
     def sample(self) -> list[Episode]:
-        """Return up to `size` episodes and those of the last few groups, oldest first."""
+        """Return up to `size` episodes and the last few groups' episodes, oldest first."""
         if self._sample is None:
             entries = {*self._choose(), *self._of_groups}
             self._sample = [entry.episode for entry in sorted(entries)]
@@ -66,13 +68,19 @@ class RecentEpisodes:
         if len(self._by_source) <= 1:
             return newest
         since_s = newest[0].time_s - _HORIZON_S
-        self._by_source = {s: e for s, e in self._by_source.items() if e[-1].time_s >= since_s}
+        self._by_source = {
+            source: entries
+            for source, entries in self._by_source.items()
+            if entries[-1].time_s >= since_s
+        }
 
         def in_turns(entries: deque[_Entry]) -> Iterator[tuple[int, int, _Entry]]:
+            """Sort every player's newest episode first, then their second newest, and so on."""
             for age, entry in enumerate(reversed(entries)):
                 if entry.time_s >= since_s:
                     yield age, -entry.serial, entry
 
-        turns = islice(heapq.merge(*map(in_turns, self._by_source.values())), self.size)
-        chosen = dict.fromkeys([*(entry for *_, entry in turns), *newest])
-        return islice(chosen, self.size)
+        turns = heapq.merge(*map(in_turns, self._by_source.values()))
+        evenly_taken = [entry for *_, entry in islice(turns, self.size)]
+        without_repeats = dict.fromkeys([*evenly_taken, *newest])
+        return islice(without_repeats, self.size)

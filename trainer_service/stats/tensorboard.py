@@ -78,8 +78,10 @@ class TensorBoardWriter(StatsWriter):
             self._append(behavior, [])
 
     def _append(self, behavior: str, new: list[Event]) -> None:
-        events = unwritten = [*self._unwritten.pop(behavior, ()), *new]
-        if (path := self._files.pop(behavior, None)) is None or not path.exists():
+        unwritten = [*self._unwritten.pop(behavior, ()), *new]
+        events = unwritten
+        path = self._files.pop(behavior, None)
+        if path is None or not path.exists():
             name = f"{_PREFIX}{time.time():.6f}.{socket.gethostname()}.{os.getpid()}"
             path = self._folder_of(behavior) / name
             events = [Event(file_version="brain.Event:2"), *events]
@@ -105,9 +107,13 @@ def _hparams(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Pick the settings to compare runs by. Paths and plugins' options must not be published."""
     network = settings.get("network_settings", {})
     chosen = {key: settings.get(key) for key in ("trainer_type", "auto", "time_horizon")}
-    hyperparameters = settings.get("hyperparameters", {}).items()
-    chosen |= {k: v for k, v in hyperparameters if k.endswith("schedule") or not isinstance(v, str)}
-    chosen |= network | (network.get("memory") or {})
+    chosen |= {
+        key: value
+        for key, value in settings.get("hyperparameters", {}).items()
+        if key.endswith("schedule") or not isinstance(value, str)
+    }
+    chosen |= network
+    chosen |= network.get("memory") or {}
     for name, signal in settings.get("reward_signals", {}).items():
         chosen |= {f"{name}.{key}": signal[key] for key in ("gamma", "strength")}
     return {key: value for key, value in chosen.items() if isinstance(value, str | int | float)}
@@ -122,7 +128,12 @@ def _histogram(tag: str, samples: Sequence[float]) -> Point:
     counts = np.bincount(np.searchsorted(right_edges, values), minlength=len(right_edges))
     # TensorBoard takes the first bin's left edge from an empty bin before it.
     return histogram_raw(
-        *(tag, low, high, len(values), values.sum(), values.dot(values)),
+        tag,
+        min=low,
+        max=high,
+        num=len(values),
+        sum=values.sum(),
+        sum_squares=values.dot(values),
         bucket_limits=[low, *right_edges],
         bucket_counts=[0, *counts],
     )

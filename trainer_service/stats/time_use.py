@@ -1,7 +1,7 @@
 """Rates and time shares over the last 30 seconds, and the bottleneck that they point to."""
 
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
@@ -14,9 +14,9 @@ from trainer_service.core.stats.run_stats import PlayerStats, TimeUse, WorkerSta
 _WINDOW_S = 30.0
 _SAMPLE_EVERY_S = 0.25
 SILENT_PLAYER_S = 5.0  # A scene may take a few seconds to load.
-_SILENT_WORKER_S = 10.0  # It sends a pulse every second.
+_SILENT_WORKER_S = 10.0  # A worker sends a pulse every second.
 _NOTICEABLE_WAITING = 0.15  # of the workers' busy time; from here on, waiting is the bottleneck
-_SATURATED_LEARNER = 0.7  # its share in updates; from here on, the workers wait for updates
+_SATURATED_LEARNER = 0.7  # the learner's share in updates; from here on, workers wait for updates
 
 
 class RateMeter:
@@ -48,7 +48,7 @@ class WorkerMeter:
         self._restarts = restarts
         self._clock = clock
         self._joined_s = clock()
-        self._episodes = defaultdict[str, deque[Episode]](lambda: deque(maxlen=RECENT_EPISODES))
+        self._episodes: dict[str, deque[Episode]] = {}  # the most recent, by behaviour
         self.lag: int | None = None
         self.last_error = ""
         self._reset_rates()
@@ -59,16 +59,22 @@ class WorkerMeter:
             self._reset_rates()
 
     def record(self, pulse: Pulse) -> None:
-        now_s = self._pulsed_s = self._clock()
-        seconds = pulse.environment_s, pulse.inference_s, pulse.waiting_s
-        totals = zip(self._seconds, seconds, strict=True)
-        self.time = WorkerTime(*(min(1.0, rate.observe(total, now_s)) for rate, total in totals))
-        self._players = [
-            PlayerStats(**each._asdict(), steps_per_s=rate.observe(each.steps, now_s))
-            for each in pulse.players
-            if (rate := self._steps.get(each.number))
+        now_s = self._clock()
+        self._pulsed_s = now_s
+        totals_s = pulse.environment_s, pulse.inference_s, pulse.waiting_s
+        shares = [
+            min(1.0, rate.observe(total_s, now_s))
+            for rate, total_s in zip(self._seconds, totals_s, strict=True)
         ]
-        self.has_player = any(p.connected and p.silent_s < SILENT_PLAYER_S for p in self._players)
+        self.time = WorkerTime(*shares)
+        self._players = []
+        for player in pulse.players:
+            if rate := self._steps.get(player.number):
+                steps_per_s = rate.observe(player.steps, now_s)
+                self._players.append(PlayerStats(**player._asdict(), steps_per_s=steps_per_s))
+        self.has_player = any(
+            player.connected and player.silent_s < SILENT_PLAYER_S for player in self._players
+        )
 
     @property
     def is_silent(self) -> bool:
@@ -85,7 +91,7 @@ class WorkerMeter:
         )
 
     def record_episodes(self, behavior: str, episodes: Sequence[Episode]) -> None:
-        self._episodes[behavior].extend(episodes)
+        self._episodes.setdefault(behavior, deque(maxlen=RECENT_EPISODES)).extend(episodes)
 
     def describe(self) -> WorkerStats:
         return WorkerStats(
@@ -108,7 +114,7 @@ class WorkerMeter:
 
 
 class BusyMeter:
-    """Times a behaviour's updates. `total_s` counts only those that have ended."""
+    """Times a behaviour's updates. `total_s` counts only the updates that have ended."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.total_s = 0.0
@@ -120,11 +126,12 @@ class BusyMeter:
     @contextmanager
     def busy(self) -> Iterator[None]:
         self.share()
-        self._began_s = began_s = self._clock()
+        began_s = self._clock()
+        self._began_s = began_s
         try:
             yield
         finally:
-            self.total_s = self.total_s + self._clock() - began_s
+            self.total_s += self._clock() - began_s
             self._began_s = None
 
     def share(self) -> float:
@@ -137,12 +144,16 @@ class BusyMeter:
 
 def find_bottleneck(workers: Sequence[WorkerTime], updating: float, *, lockstep: bool) -> TimeUse:
     """Name what limits a run, from the workers' time shares and the learner's share in updates."""
-    mean = WorkerTime(*map(fmean, zip(*map(astuple, workers), strict=True)))
+    by_activity = zip(*map(astuple, workers), strict=True)
+    mean = WorkerTime(*map(fmean, by_activity))
     busy = mean.environment + mean.inference + mean.waiting
-    causes = {"environment": mean.environment, "inference": mean.inference}
+    if not busy:
+        return TimeUse(mean, updating, "")
+    shares = {"environment": mean.environment, "inference": mean.inference}
     if lockstep:  # The workers and the learner take turns, so their shares add up.
-        causes |= {"updating": updating, "network": mean.waiting - updating}
+        shares |= {"updating": updating, "network": mean.waiting - updating}
     elif mean.waiting >= _NOTICEABLE_WAITING * busy:
-        # A learner with time to spare holds no worker back, so they then wait for the network.
-        causes = {"updating" if updating >= _SATURATED_LEARNER * busy else "network": mean.waiting}
-    return TimeUse(mean, updating, max(causes, key=causes.__getitem__) if busy else "")
+        # A learner with time to spare holds no worker back, so the workers wait for the network.
+        is_saturated = updating >= _SATURATED_LEARNER * busy
+        return TimeUse(mean, updating, "updating" if is_saturated else "network")
+    return TimeUse(mean, updating, max(shares, key=lambda activity: shares[activity]))

@@ -65,13 +65,15 @@ class StatsTracker:
     def restore(self, episode_count: int, recent: Sequence[Episode]) -> None:
         self.episode_count = episode_count
         # Lessons get new serials after a resume, and these episodes belong to none of them.
-        self._recent.add((episode._replace(lesson=-1) for episode in recent), None, len(recent))
+        episodes = [episode._replace(lesson=-1) for episode in recent]
+        self._recent.add(episodes, source=None, agents=len(recent))
 
     def add_episodes(self, episodes: Sequence[Episode], *, summarized: bool) -> None:
         """Record finished episodes. `summarized` is False once no more summaries will be made."""
         self.episode_count += len(episodes)
-        for episode in episodes if summarized else ():
-            self.add_stats(episode_stats(episode))
+        if summarized:
+            for episode in episodes:
+                self.add_stats(episode_stats(episode))
 
     def add_cohort(self, cohort: Cohort, agents: int) -> None:
         """Record episodes for the current score, in the order in which they began."""
@@ -94,7 +96,9 @@ class StatsTracker:
             log.warning(
                 "A summary of %s holds %d of the scene's stats. At least %d are left out, such as "
                 "%s. Record fewer keys with StatsRecorder.",
-                *(self._behavior, _MAX_SCENE_TAGS, len(left_out)),
+                self._behavior,
+                _MAX_SCENE_TAGS,
+                len(left_out),
                 ", ".join(map(repr, list(left_out)[:3])),
             )
 
@@ -106,7 +110,8 @@ class StatsTracker:
     ) -> tuple[Summary, Mapping[str, Sequence[float]]] | None:
         """Advance to a step. If a summary is due, return it with its histograms' samples."""
         self._rate.observe(step, self._elapsed_s())
-        if (summary_step := step - step % self._summary_freq) <= self._summarized_step:
+        summary_step = step - step % self._summary_freq
+        if summary_step <= self._summarized_step:
             return None
         self._summarized_step = summary_step
         gathered = self._aggregator
@@ -118,14 +123,15 @@ class StatsTracker:
 
     def recent(self) -> RecentStats:
         episodes = self.recent_episodes
+        rewards = [episode.reward for episode in episodes]
         return RecentStats(
-            self.episode_count,
-            fmean(episode.reward for episode in episodes) if episodes else None,
-            fmean(episode.decisions for episode in episodes) if episodes else None,
-            self._losses,
-            self._rate.per_second(self._elapsed_s()),
-            mean_group_reward(episodes),
-            float(np.std([episode.reward for episode in episodes])) if episodes else None,
+            episodes=self.episode_count,
+            mean_reward=fmean(rewards) if episodes else None,
+            episode_length=fmean(episode.decisions for episode in episodes) if episodes else None,
+            losses=self._losses,
+            steps_per_s=self._rate.per_second(self._elapsed_s()),
+            mean_group_reward=mean_group_reward(episodes),
+            reward_std=float(np.std(rewards)) if episodes else None,
         )
 
 

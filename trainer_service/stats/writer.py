@@ -1,4 +1,4 @@
-"""The interface of a destination for summaries, and wrappers that keep one from harming a run."""
+"""The interface of a stats writer, and wrappers that keep a writer from harming the run."""
 
 import logging
 import time
@@ -64,7 +64,7 @@ class GuardedWriter(StatsWriter):
         except Exception as error:
             if self._throttle.is_due():
                 log.warning("The stats writer %r failed: %r. Training goes on.", self._name, error)
-                log.debug("It failed here.", exc_info=True)
+                log.debug("The stats writer %r failed here.", self._name, exc_info=True)
 
 
 class PluginWriter(StatsWriter):

@@ -14,7 +14,7 @@ class Connection:
     """The queues between a worker's stream threads and the coordinator.
 
     Attributes:
-        number: Unique, and higher for a later connection.
+        number: A unique number, which is higher for a later connection.
         inbox: The worker's reports. None or an error ends them.
         refusal: Why the learner closed the connection, if it did.
         awaited_logs: By player, the answer that a caller waits for.
@@ -23,7 +23,7 @@ class Connection:
     def __init__(self, hello: Hello) -> None:
         self.hello = hello
         self.number = next(_numbers)
-        self.inbox = asyncio.Queue[Report | ProtocolError | None]()
+        self.inbox: asyncio.Queue[Report | ProtocolError | None] = asyncio.Queue()
         self.refusal: ProtocolError | None = None
         self.awaited_logs: dict[int, asyncio.Future[str]] = {}
         self._changed = threading.Condition()

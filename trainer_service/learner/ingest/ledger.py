@@ -29,7 +29,8 @@ class StepLedger:
         self._decisions += decisions
         by_worker[worker] = by_worker.pop(worker, 0) + decisions  # The most recent comes last.
         if len(by_worker) > _MAX_REMEMBERED_WORKERS:
-            del by_worker[oldest := next(iter(by_worker))]
+            oldest = next(iter(by_worker))
+            del by_worker[oldest]
             self._seen_workers.discard(oldest)
 
     def reconcile(self, worker: str, decisions: int) -> None:
@@ -42,10 +43,11 @@ class StepLedger:
         if not (is_known or self._is_resumed):
             self.decisions_by_worker[worker] = decisions  # The count is from an earlier run.
         missing = max(0, decisions - self.decisions_by_worker.get(worker, 0))
-        self.discarded["link_lost" if is_known else "not_in_checkpoint"] += missing
+        reason = "link_lost" if is_known else "not_in_checkpoint"
+        self.discarded[reason] += missing
         self._seen_workers.add(worker)
         self.add_decisions(worker, missing)
 
     def totals(self, buffered: int) -> Ledger:
-        discarded = dict(+self.discarded)
+        discarded = {reason: steps for reason, steps in self.discarded.items() if steps > 0}
         return Ledger(self._decisions, self.trained, buffered, self.not_training, discarded)

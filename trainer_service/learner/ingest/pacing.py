@@ -17,9 +17,9 @@ class Pacer:
     """Times the workers' steps within an update, from the previous fill and update times.
 
     If an update takes longer than filling a buffer, the workers must wait in any case. It is
-    better that they wait at its start and then act with interim weights: those of the unfinished
-    update, which are much nearer to its result. The first update has no times to go by, so it
-    neither holds the workers nor broadcasts interim weights.
+    better that they wait at the update's start and then act with interim weights: the weights of
+    the unfinished update, which are much nearer to its result. The first update has no times to go
+    by, so it neither holds the workers nor broadcasts interim weights.
 
     Attributes:
         holds_workers: Whether the workers should wait for the next interim weights.

@@ -30,7 +30,7 @@ _VANISHED = "Its connection broke. It may have been killed, or lost its network.
 
 
 class WorkerRegistry:
-    """Welcomes and measures workers, and repeats earlier broadcasts to those that join late.
+    """Welcomes and measures workers, and repeats earlier broadcasts to workers that join late.
 
     Attributes:
         builds: The fingerprint of each build that has joined, with the first worker that had it.
@@ -43,13 +43,14 @@ class WorkerRegistry:
         self.run_id = os.fsencode(run_id).decode(errors="replace")  # protobuf takes only UTF-8.
         self._meters: dict[Connection, WorkerMeter] = {}
         self._meters_by_stream: dict[int, WorkerMeter] = {}
-        self._joins_by_player = Counter[int]()
-        self._joins_by_name = Counter[str]()
+        self._joins_by_player: Counter[int] = Counter()
+        self._joins_by_name: Counter[str] = Counter()
         self._broadcasts = LearnerMessage()  # all so far, merged
         self.builds: dict[str, str] = {}
         self._removed: set[str] = set()
         self._failures: dict[str, tuple[Hello, str]] = {}  # by name, the oldest first
-        self._is_dismissing = self._only_essential = False
+        self._is_dismissing = False
+        self._only_essential = False
 
     def __len__(self) -> int:
         return len(self._meters)
@@ -62,7 +63,7 @@ class WorkerRegistry:
     def has_player(self) -> bool:
         """Whether any player is connected and answers."""
         return any(
-            meter.has_player and not (meter.is_silent and connection.inbox.empty())
+            meter.has_player and not _is_frozen(connection, meter)
             for connection, meter in self._meters.items()
         )
 
@@ -77,7 +78,7 @@ class WorkerRegistry:
                 earlier.close()  # The worker has noticed first that this stream is broken.
         connection = Connection(hello)
         joins = self._joins_by_player
-        seeds = tuple(derive_seed(self._seed, n, joins[n]) for n in hello.players)
+        seeds = tuple(derive_seed(self._seed, player, joins[player]) for player in hello.players)
         welcome = Welcome(seeds, self._engine, self._lockstep, self.run_id)
         connection.send(LearnerMessage(welcome).merged_with(self._broadcasts))
         self._send_any_dismissal(connection)
@@ -94,14 +95,15 @@ class WorkerRegistry:
 
     def find(self, name: str) -> list[Connection]:
         """Return the workers of a name, or raise `CorralError` if there is none."""
-        if named := [connection for connection in self._meters if connection.hello.name == name]:
+        named = [connection for connection in self._meters if connection.hello.name == name]
+        if named:
             return named
         nearest = nearest_name(name, (connection.hello.name for connection in self._meters))
         hint = f"Did you mean {nearest!r}?" if nearest else "corral workers lists them."
         raise CorralError(f"No worker is called {name!r}. {hint}")
 
     def remove(self, name: str) -> None:
-        """Dismiss a worker for good, or forget one that has failed.
+        """Dismiss a worker for good, or forget a worker that has failed.
 
         Raises:
             CorralError: The worker is unknown, or is needed.
@@ -156,10 +158,14 @@ class WorkerRegistry:
 
     def record_failure(self, hello: Hello, error: str) -> None:
         """Keep why a worker has left, unless it was removed or has already joined again."""
-        is_back = any(c.hello.name == hello.name and c.hello is not hello for c in self._meters)
-        if not (is_back or hello.name in self._removed):
-            self._failures[hello.name] = hello, error
-            self._failures = dict(list(self._failures.items())[-_MAX_FAILURES:])
+        others = (each.hello for each in self._meters if each.hello is not hello)
+        is_back = any(other.name == hello.name for other in others)
+        if is_back or hello.name in self._removed:
+            return
+        self._failures[hello.name] = hello, error
+        if len(self._failures) > _MAX_FAILURES:
+            oldest = next(iter(self._failures))
+            del self._failures[oldest]
 
     def failure_of(self, name: str) -> str | None:
         """Return the whole error of a worker that has failed, which quotes its player's logs."""
@@ -170,17 +176,16 @@ class WorkerRegistry:
             WorkerTrouble(hello.name, hello.host, _first_line(error), has_left=True)
             for hello, error in self._failures.values()
         ]
-        stuck = [
-            WorkerTrouble(connection.hello.name, connection.hello.host, silence)
-            for connection, meter in self._meters.items()
-            # A pulse that waits in the inbox is late because of the learner.
-            if (silence := meter.describe_silence())
-            and (connection.inbox.empty() or not meter.is_silent)
-        ]
+        stuck = []
+        for connection, meter in self._meters.items():
+            if meter.is_silent and not _is_frozen(connection, meter):
+                continue
+            if silence := meter.describe_silence():
+                stuck.append(WorkerTrouble(connection.hello.name, connection.hello.host, silence))
         return stuck + failed
 
     def record_episodes(self, stream: int, behavior: str, episodes: Sequence[Episode]) -> None:
-        if meter := self._meters_by_stream.get(stream):  # Its episodes may outlast a worker.
+        if meter := self._meters_by_stream.get(stream):  # The worker may have left since.
             meter.record_episodes(behavior, episodes)
 
     def describe(self) -> list[WorkerStats]:
@@ -206,9 +211,12 @@ class WorkerRegistry:
             log.warning(
                 "%s on %s has %s than %s: %s, not %s. If one is stale, it spoils what is learned. "
                 "`corral workers RUN` shows each one's reward, and --remove NAME removes one.",
-                *(hello.name, hello.host),
+                hello.name,
+                hello.host,
                 "other --env-args" if has_same_files else "another build",
-                *(worker, hello.build, first),
+                worker,
+                hello.build,
+                first,
             )
         self.builds[hello.build] = hello.name
 
@@ -217,6 +225,11 @@ class WorkerRegistry:
             connection.send(LearnerMessage(stop=True))
 
 
+def _is_frozen(connection: Connection, meter: WorkerMeter) -> bool:
+    """While reports wait in the inbox, a late pulse is the learner's fault and not the worker's."""
+    return meter.is_silent and connection.inbox.empty()
+
+
 def _first_line(text: str) -> str:
-    """Statistics need no token, and the later lines of an error quote logs."""
+    """An error's later lines quote logs, which a client without the token must not see."""
     return text.partition("\n")[0][:_MAX_ERROR_LENGTH]

@@ -1,7 +1,7 @@
 """Giving past policies the scores of the episodes that they played, and keeping the best.
 
-An episode may last for many updates, and counts only once those that began with it have ended. So
-a score is not the newest policy's. It goes to the policy that acted in the middle of its episodes.
+An episode may last for many updates, and counts only once its whole cohort has ended. So a score is
+not the newest policy's. The score goes to the policy that acted in the middle of its episodes.
 """
 
 from collections import deque
@@ -17,8 +17,8 @@ from trainer_service.runs.checkpoint import Checkpoint
 from trainer_service.runs.skill_levels import SkillLevels, most_crowded
 
 _MIN_EPISODES = 10
-# More episodes make a score more precise, but less the score of one policy. It waits for a hundred
-# only while they begin within this share of the run so far.
+# More episodes make a score more precise, but mix more policies. So a score waits for a hundred
+# episodes only while they all begin within this share of the run so far.
 _MAX_SHARE_OF_RUN = 0.05
 _MAX_CANDIDATES = 12
 _MAX_SCORES = 200
@@ -29,7 +29,7 @@ class BestPolicyTracker:
     """Holds the recent policies in memory until their episodes are in.
 
     Attributes:
-        levels: The best policy and the weaker ones, which are written at the next save.
+        levels: The best policy and some weaker policies, which are written at the next save.
     """
 
     def __init__(
@@ -41,11 +41,11 @@ class BestPolicyTracker:
         self._curriculum = curriculum
         self._candidates: list[Checkpoint] = []
         self._cohorts: list[Cohort] = []
-        self._nearby = deque[Episode](maxlen=2 * RECENT_EPISODES)
-        self._serial = 0  # the newest of the curriculum's
-        self._first_serial = 0  # of the episodes that count
-        self._began_by_hand = False
-        self._scores = deque[Score](maxlen=_MAX_SCORES)  # of this lesson
+        self._nearby: deque[Episode] = deque(maxlen=2 * RECENT_EPISODES)
+        self._serial = 0  # the curriculum's newest serial
+        self._first_serial = 0  # the oldest serial whose episodes count
+        self._began_by_hand = False  # whether `corral set` made the first serial
+        self._scores: deque[Score] = deque(maxlen=_MAX_SCORES)  # since the first serial
         self._previous_step = 0
         self._is_best_blurred = False
 
@@ -53,11 +53,12 @@ class BestPolicyTracker:
         """Record the episodes that began with the present environment parameters."""
         self._follow_curriculum()
         for cohort in cohorts:
-            if episodes := [each for each in cohort.episodes if each.lesson >= self._first_serial]:
+            episodes = [each for each in cohort.episodes if each.lesson >= self._first_serial]
+            if episodes:
                 self._cohorts.append(cohort._replace(episodes=episodes))
 
     def rank_by_returns(self, step: int, *, agents: int, open_since: int, is_final: bool) -> None:
-        """Note the policy that an update is about to replace, and score an earlier one if due.
+        """Note the policy that an update is about to replace, and score an earlier policy if due.
 
         Args:
             open_since: The step at which the oldest episode began that has not been added.
@@ -71,9 +72,8 @@ class BestPolicyTracker:
             if self.levels.best is None and not is_final:
                 self.levels = self.levels.with_early(self._candidates[-1])
             if len(self._candidates) > _MAX_CANDIDATES:
-                del self._candidates[
-                    most_crowded([each.metadata.step for each in self._candidates])
-                ]
+                steps = [candidate.metadata.step for candidate in self._candidates]
+                del self._candidates[most_crowded(steps)]
         if self._has_enough_episodes(step, agents, is_final=is_final):
             self._score(update_steps)
         needed_since = self._cohorts[0].first_step if self._cohorts else open_since
@@ -83,13 +83,16 @@ class BestPolicyTracker:
     def rank_by_rating(self, score: Score | None, lessons: int) -> None:
         """Under self-play, rank the present policy by its rating, if that means anything."""
         self._cohorts.clear()
-        if score and self.levels.is_beaten_by(rank := Rank(lessons, score.mean)):
+        if score is None:
+            return
+        rank = Rank(lessons, score.mean)
+        if self.levels.is_beaten_by(rank):
             self._set_best(self._take_policy(), score, rank)
 
     def _follow_curriculum(self) -> None:
-        """A score is of one set of environment parameters, and so is the policy that gets it.
+        """Start afresh when the environment parameters change, since a score is of one set of them.
 
-        Values that a script sets faster than a score comes count as one set, or none would come.
+        A script may set values faster than a score can be made. Such values count as one set.
         """
         serial = self._curriculum.current.serial
         if serial == self._serial:
@@ -128,7 +131,8 @@ class BestPolicyTracker:
         self._cohorts = []
         episodes = list(chain.from_iterable(cohort.episodes for cohort in cohorts))
         self._nearby.extend(episodes)
-        if (score := score_episodes(episodes, self._nearby)) is None:
+        score = score_episodes(episodes, self._nearby)
+        if score is None:
             return
         self._scores.append(score)
         self._allow_for_drift(score)
@@ -146,9 +150,10 @@ class BestPolicyTracker:
             self._is_best_blurred = played_steps > max(middle_step / 2, 4 * update_steps)
 
     def _allow_for_drift(self, next_score: Score) -> None:
-        """Episodes that lasted for much of the run so far mix very different policies.
+        """Widen the best policy's interval up to the next score, if its own score was blurred.
 
-        The policy in their middle may then play as well as the next score shows.
+        Episodes that lasted for much of the run so far mix very different policies. The policy in
+        their middle may then play as well as the next score shows.
         """
         best = self.levels.best
         was_blurred = self._is_best_blurred

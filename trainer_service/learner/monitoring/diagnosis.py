@@ -102,13 +102,14 @@ class Diagnosis:
             self._restart_progress(step)
 
     def observe(self, fragment: Fragment, step: int) -> Finding | None:
-        """Take in a fragment as it arrives. If it shows a changed scene, return that, unlogged."""
-        if self._observed_parameters != (parameters := self._parameters()):
+        """Take in a fragment as it arrives, and return any finding of a changed scene, unlogged."""
+        parameters = self._parameters()
+        if parameters != self._observed_parameters:
             self._observed_parameters = parameters
             self.watch.is_watching = False  # A parameter may rightly change what is observed.
         if not self.watch.observe(fragment):
             return None
-        # What was measured of the earlier scene says nothing of this one.
+        # What was measured of the earlier scene says nothing about the changed scene.
         self._restart_progress(step)
         self._experience = None
         self._record.has_dropped_experience = True
@@ -146,13 +147,14 @@ class Diagnosis:
         step: int,
         episodes: Collection[Episode],
     ) -> None:
-        """Measure an update's steps and apply the rules. Do so first, in case the update fails."""
+        """Measure an update's steps and apply the rules, before the update, which may fail."""
         run = self._run
         name = self._spec.name
         record = self._record
-        self._experience = experience = measure_experience(
+        experience = measure_experience(
             self._spec, trajectories, self._experience, self._rng, squashed=settings.policy.squashed
         )
+        self._experience = experience
         self._probe.add(trajectories)
         if not self._frames and time.monotonic() >= self._frames_due_s:
             self._frames = sample_frames(experience, trajectories)
@@ -194,11 +196,13 @@ class Diagnosis:
     def stats(self) -> dict[str, Any]:
         """Return the fields of `BehaviorStats` that are known here."""
         fields = {"findings": self._findings.current, "is_too_early": self._record.is_too_early}
-        if (experience := self._experience) is None:
+        experience = self._experience
+        if experience is None:
             return fields
         latest = self._record.updates[-1] if self._record.updates else {}
+        statistics = {tag: value for tag, value in latest.items() if not tag.startswith("Losses/")}
         return fields | {
-            "statistics": {t: v for t, v in latest.items() if not t.startswith("Losses/")},
+            "statistics": statistics,
             "sensors": experience.sensor_table,
             "actions": experience.action_table,
             "branches": experience.branch_table,
@@ -214,7 +218,8 @@ class Diagnosis:
         self._record.progress = ProgressTracker(step)
         self._record.start.stop()
         self._record.parameters = self._parameters()
-        self._record.began_untrained &= self._experience is None
+        if self._experience is not None:
+            self._record.began_untrained = False
 
     def _parameters(self) -> dict[str, tuple[float, ...]]:
         return {name: each.values for name, each in self._run.curriculum.current.parameters.items()}

@@ -4,7 +4,7 @@ from statistics import fmean
 
 _CLOSE = 0.001  # a KL divergence, or about that for continuous actions
 _MIN_STEPS = 4000
-_MIN_GAIN = 0.1  # from the third quarter of the steps so far to the fourth
+_MIN_GAIN = 0.1  # the share by which the distance must fall from one quarter of the run to the next
 
 
 class ImitationProgress:
@@ -25,7 +25,10 @@ class ImitationProgress:
             return
         self._distances.append((step, distance))
         steps = step - self._distances[0][0]
-        third = [d for s, d in self._distances if step - steps / 2 < s <= step - steps / 4]
-        fourth = [d for s, d in self._distances if s > step - steps / 4]
-        if steps >= _MIN_STEPS and third:
-            self.is_done = fmean(fourth) > (1 - _MIN_GAIN) * fmean(third)
+        third_quarter = self._distances_between(step - steps / 2, step - steps / 4)
+        fourth_quarter = self._distances_between(step - steps / 4, step)
+        if steps >= _MIN_STEPS and third_quarter:
+            self.is_done = fmean(fourth_quarter) > (1 - _MIN_GAIN) * fmean(third_quarter)
+
+    def _distances_between(self, after_step: float, last_step: float) -> list[float]:
+        return [distance for step, distance in self._distances if after_step < step <= last_step]

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import starmap
 
 from trainer_service.core.protocol import PlayerStat, Weights
 from trainer_service.core.scoring.cohorts import CohortQueue
@@ -27,8 +26,8 @@ log = logging.getLogger(__name__)
 class ProgressMonitor:
     """Passes a behaviour's results to its tracker and diagnosis, the curriculum and the league.
 
-    TensorBoard gets episodes as they end, as in ML-Agents. Whatever judges the policy gets them in
-    the order in which they began.
+    TensorBoard gets episodes as they end, as in ML-Agents. The score, the lessons and the findings
+    get episodes in the order in which they began.
     """
 
     def __init__(
@@ -102,20 +101,23 @@ class ProgressMonitor:
 
     def record_update(self, result: UpdateResult, step: int, lag: float, lesson: int) -> None:
         self.tracker.set_losses(result.statistics)
-        means = starmap(PlayerStat, {**result.statistics, LAG: lag}.items())
-        self._record_stats(stats := [*result.episode_rewards, *means], lesson)
+        means = {**result.statistics, LAG: lag}
+        stats = list(result.episode_rewards)
+        stats += [PlayerStat(tag, value) for tag, value in means.items()]
+        self._record_stats(stats, lesson)
         self.diagnosis.record_update(stats)
         if self._imitation:
             self._imitation.add(step, result.statistics.get(IMITATION_LOSS))
 
     def summarize_if_due(self, step: int) -> None:
-        if summary_and_samples := self.tracker.summarize_if_due(step, self._run.curriculum.lessons):
-            self._run.write_summary(*summary_and_samples, self.diagnosis.take_details())
+        if due := self.tracker.summarize_if_due(step, self._run.curriculum.lessons):
+            summary, samples = due
+            self._run.write_summary(summary, samples, self.diagnosis.take_details())
 
     def check_target(self) -> bool:
         """Return whether `target_reward` is reached, by a full sample from the last lesson.
 
-        A student must also act like its teacher, since it may be paid the same whatever it does.
+        A student must also act like its teacher, since its reward may not depend on its actions.
         """
         target = self._settings.current.target_reward
         curriculum = self._run.curriculum

@@ -62,10 +62,12 @@ class League:
         for brain in brains:
             if brain not in self._brains:
                 self._add_team(brain)
-                has_new_team |= brain.behavior in self._pools
+                if brain.behavior in self._pools:
+                    has_new_team = True
             if brain.behavior in self._pools:
                 worker.facing.setdefault(brain.behavior, {})
-        for recipient in self._workers if has_new_team else [connection]:
+        recipients = list(self._workers) if has_new_team else [connection]
+        for recipient in recipients:
             self._assign_opponents(recipient)
 
     def remove_worker(self, connection: Connection) -> None:
@@ -83,7 +85,9 @@ class League:
         Returns:
             The behaviour's rating after each game that has a result.
         """
-        if (pool := self._pools.get(name := delivery.behavior)) is None:
+        name = delivery.behavior
+        pool = self._pools.get(name)
+        if pool is None:
             return []
         ratings = []
         if weights is None:
@@ -109,13 +113,13 @@ class League:
         if (pool := self._pools.get(behavior)) is None:
             return None, {}
         state = SelfPlayState(
-            dict(pool.ratings),
-            pool.saved_step,
-            self._learning_team,
-            pool.turn_steps,
-            pool.games,
-            pool.decided_games,
-            list(pool.results),
+            ratings=dict(pool.ratings),
+            saved_step=pool.saved_step,
+            learning_team=self._learning_team,
+            turn_steps=pool.turn_steps,
+            games=pool.games,
+            decided_games=pool.decided_games,
+            results=list(pool.results),
         )
         return state, dict(pool.snapshots)
 
@@ -123,7 +127,8 @@ class League:
         if (pool := self._pools.get(behavior)) is None:
             return None
         teams = sorted(team for name, team in self._brains if name == behavior)
-        return SelfPlayStats(teams, [pool.ratings[n] for n in pool.snapshots], self._learning_team)
+        ratings = [pool.ratings[number] for number in pool.snapshots]
+        return SelfPlayStats(teams, ratings, self._learning_team)
 
     def rating(self, behavior: str) -> float | None:
         """Return a behaviour's Elo rating, if it is under self-play."""
@@ -180,14 +185,11 @@ class League:
         learners &= self._pools.keys()
         if learners and learners <= self._finished:
             return bool(self._teams_to_train())
-        # A team that has left the scene, or was only in a resumed run's, takes no steps.
-        is_absent = all(
-            self._opponent_steps_in_a_row >= e.settings.team_change_steps
-            for e in self._pools.values()
-        )
-        return is_absent or (
-            behavior in learners and pool.turn_steps >= pool.settings.team_change_steps
-        )
+        # The learning team takes no steps if it has left the scene, perhaps before a resume.
+        longest_turn = max(each.settings.team_change_steps for each in self._pools.values())
+        if self._opponent_steps_in_a_row >= longest_turn:
+            return True
+        return behavior in learners and pool.turn_steps >= pool.settings.team_change_steps
 
     def _change_team(self) -> None:
         teams = self._teams_to_train()
@@ -198,8 +200,10 @@ class League:
         all_teams = {team for name, team in self._brains if name in self._pools}
         if len(all_teams) == 1 and teams == [before]:
             log.warning("Self-play has only one team. Set the Team Id of its opponents in Unity.")
-        later = teams[teams.index(before) + 1 :] if before in teams else []
-        self._learning_team = next(iter([*later, *teams]), before)
+        if before in teams:
+            self._learning_team = teams[(teams.index(before) + 1) % len(teams)]
+        elif teams:
+            self._learning_team = teams[0]
         if self._learning_team != before:
             log.debug("Team %d learns from now on.", self._learning_team)
             for connection in self._workers:
@@ -229,7 +233,8 @@ class League:
             self._send_lineup(connection)
 
     def _sample_opponent(self, behavior: str) -> int:
-        opposes = any(n == behavior and team != self._learning_team for n, team in self._brains)
+        teams = (team for name, team in self._brains if name == behavior)
+        opposes = any(team != self._learning_team for team in teams)
         return self._pools[behavior].sample(self._rng) if opposes else LATEST_SNAPSHOT
 
     def _send_lineup(self, connection: Connection) -> None:

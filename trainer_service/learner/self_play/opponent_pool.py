@@ -13,7 +13,7 @@ from trainer_service.runs.metadata import SelfPlayState
 
 _RATINGS_PAST_WINDOW = 256  # Players use an evicted snapshot until their next opponent swap.
 _RECENT_GAMES = 400
-# Ratings mean something once this share of the games has had a winner, or else this many have.
+# Ratings mean something once this share of the games, or this many games, have had a winner.
 _MIN_DECIDED_SHARE = 0.02
 _MANY_DECIDED_GAMES = 100
 
@@ -26,7 +26,7 @@ class OpponentPool:
         ratings: Each snapshot's Elo rating, and the learning policy's under `LATEST_SNAPSHOT`.
         saved_step: The step of the newest snapshot.
         turn_steps: The behaviour's steps since the last change of the learning team.
-        games: How many have ended, of which `decided_games` had a winner.
+        games: How many games have ended, of which `decided_games` had a winner.
         results: The points of the last games that were rated.
     """
 
@@ -44,7 +44,7 @@ class OpponentPool:
 
     @property
     def has_winners(self) -> bool:
-        """Whether the scene's games can be told, so that the ratings mean something."""
+        """Whether enough games have had a winner for the ratings to mean something."""
         return self.decided_games > min(_MIN_DECIDED_SHARE * self.games, _MANY_DECIDED_GAMES)
 
     def score(self) -> Score | None:
@@ -54,9 +54,11 @@ class OpponentPool:
 
     def count_game(self, result: float | None) -> None:
         self.games += 1
-        if result is not None:
-            self.decided_games += result != DRAW
-            self.results.append(result)
+        if result is None:
+            return
+        self.results.append(result)
+        if result != DRAW:
+            self.decided_games += 1
 
     def add_snapshot_if_due(self, step: int, weights: bytes) -> None:
         """Add a snapshot at the start, and then at each multiple of `save_steps`."""
@@ -69,7 +71,8 @@ class OpponentPool:
         self.snapshots[number] = weights
         self.ratings[number] = self.ratings[LATEST_SNAPSHOT]
         self.snapshots.pop(number - window, None)
-        if (expired := number - window - _RATINGS_PAST_WINDOW) > LATEST_SNAPSHOT:
+        expired = number - window - _RATINGS_PAST_WINDOW
+        if expired > LATEST_SNAPSHOT:
             self.ratings.pop(expired, None)
 
     def sample(self, rng: np.random.Generator) -> int:
