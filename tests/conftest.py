@@ -67,16 +67,27 @@ def commands(tmp_path):
 
 
 @pytest.fixture
-def trained(monkeypatch):
+def replace_ppo(monkeypatch):
+    """Registers a subclass of `PPO` as the algorithm that `trainer_type: ppo` names."""
+    from trainer_service.algorithms.registry import ALGORITHMS
+
+    def register(algorithm):
+        monkeypatch.setitem(ALGORITHMS, "ppo", ALGORITHMS["ppo"]._replace(optimizer=algorithm))
+
+    return register
+
+
+@pytest.fixture
+def trained(replace_ppo):
     """What reached each behaviour's optimizer, an update at a time."""
     from trainer_service.algorithms.ppo import PPO
 
     updates = defaultdict(list)
-    prepare = PPO.prepare
 
-    def spy(self, trajectories, progress):
-        updates[self.policy.spec.name].append(trajectories)
-        return prepare(self, trajectories, progress)
+    class RecordingPPO(PPO):
+        def prepare(self, trajectories, progress):
+            updates[self.policy.spec.name].append(trajectories)
+            return super().prepare(trajectories, progress)
 
-    monkeypatch.setattr(PPO, "prepare", spy)
+    replace_ppo(RecordingPPO)
     return updates

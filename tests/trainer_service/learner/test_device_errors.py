@@ -37,18 +37,26 @@ def test_images_in_pieces_train_the_same():
 
 
 def test_a_minibatch_of_images_that_does_not_fit_is_trained_in_pieces(
-    tmp_path, monkeypatch, caplog
+    tmp_path, replace_ppo, caplog
 ):
-    def encode(encoder, images, encode=ImageEncoder._encode):
+    def refuse_many_images(_convolutions, inputs):
+        (images,) = inputs
         if images.shape[0] > 100:
             raise OUT_OF_MEMORY
-        return encode(encoder, images)
 
-    monkeypatch.setattr(ImageEncoder, "_encode", encode)
+    class SmallDevicePPO(PPO):
+        def __init__(self, settings, shop):
+            super().__init__(settings, shop)
+            for module in self.networks.modules():
+                if isinstance(module, ImageEncoder):
+                    module.convolutions.register_forward_pre_hook(refuse_many_images)
+
+    replace_ppo(SmallDevicePPO)
     run = train(run_settings(tmp_path, {"env_path": "builtin:orchard"}, {"max_steps": 1500}))
     ledger = run.behavior("Orchard").ledger
     assert run.learner.outcome.error is None
-    assert (ledger.trained >= 512, 512 <= ledger.discarded["rolled_back"] < 1024) == (True, True)
+    assert ledger.trained >= 512
+    assert 512 <= ledger.discarded["rolled_back"] < 1024
     assert caplog.text.count("ran out of memory") == 1
 
 
@@ -59,16 +67,16 @@ def test_a_minibatch_of_images_that_does_not_fit_is_trained_in_pieces(
         (RuntimeError("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"), torch.__version__),
     ],
 )
-def test_a_device_that_keeps_failing_saves_and_names_the_cure(tmp_path, monkeypatch, error, words):
+def test_a_device_that_keeps_failing_saves_and_names_the_cure(tmp_path, replace_ppo, error, words):
     calls = count()
-    prepare = PPO.prepare
 
-    def failing(*arguments):
-        if next(calls) >= 2:
-            raise error
-        return prepare(*arguments)
+    class FailingPPO(PPO):
+        def prepare(self, trajectories, progress):
+            if next(calls) >= 2:
+                raise error
+            return super().prepare(trajectories, progress)
 
-    monkeypatch.setattr(PPO, "prepare", failing)
+    replace_ppo(FailingPPO)
     run = train(run_settings(tmp_path))
     assert isinstance(run.learner.outcome.error, CorralError)
     assert words in str(run.learner.outcome.error)

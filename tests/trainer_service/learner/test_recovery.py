@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,14 +12,15 @@ import pytest
 import safetensors.numpy
 
 from tests.support.data import MEMORY, SPEC, make_settings, random_trajectories
+from tests.support.demos import record, write_demo
 from tests.support.diaries import numbered
 from tests.support.in_process import run_settings, running, train
+from tests.support.processes import PATIENCE_S, wait_until
 from trainer_service.algorithms.ppo import PPO
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Delivery, Hello, Report
-from trainer_service.learner import updater
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.saver import SaveSchedule
 from trainer_service.runs.checkpoint import read_checkpoint, read_newest
@@ -31,10 +33,10 @@ def checkpoints(run, behavior="Ferry"):
     return find_checkpoints(run.folder.behavior(behavior))
 
 
-def test_an_update_gives_the_same_weights_with_and_without_a_resume_before_it(
-    tmp_path, monkeypatch
-):
-    monkeypatch.setattr(updater, "load_demonstrations", lambda *_: random_trajectories(seed=9))
+def test_an_update_gives_the_same_weights_with_and_without_a_resume_before_it(tmp_path):
+    rng = np.random.default_rng(9)
+    records = [record(rng.normal(), rng.uniform(-1, 1, 2), (n % 3, n % 2)) for n in range(41)]
+    demo = write_demo(tmp_path / "expert.demo", records, SPEC.actions)
     small = {"network_settings": {"hidden_units": 8, "normalize": True}}
     behavior = make_settings(
         hyperparameters={"batch_size": 8, "buffer_size": 40},
@@ -43,9 +45,9 @@ def test_an_update_gives_the_same_weights_with_and_without_a_resume_before_it(
             "extrinsic": {},
             "curiosity": small,
             "rnd": small,
-            "gail": small | {"demo_path": "any", "use_vail": True},
+            "gail": small | {"demo_path": demo, "use_vail": True},
         },
-        behavioral_cloning={"demo_path": "any", "steps": 1000},
+        behavioral_cloning={"demo_path": demo, "steps": 1000},
         max_steps=200,
     )
 
@@ -177,7 +179,8 @@ def flip_a_bit(content, at):
 def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(released, tmp_path, caplog, damage):
     caplog.set_level(logging.INFO)
     previous, newest = find_checkpoints(tmp_path / "format-1/Ferry")
-    newest.write_bytes(content := damage(newest.read_bytes()))
+    content = damage(newest.read_bytes())
+    newest.write_bytes(content)
     (tmp_path / "format-1/run_logs/training_status.json").write_text("{ cut sho")
     run = train(released())
     assert run.learner.outcome.error is None
@@ -187,7 +190,8 @@ def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(released, tmp_path
 
 
 def test_a_run_whose_checkpoints_are_all_damaged_is_not_started_afresh(released, tmp_path):
-    for path in (found := find_checkpoints(tmp_path / "format-1/Ferry")):
+    found = find_checkpoints(tmp_path / "format-1/Ferry")
+    for path in found:
         path.write_bytes(b"")
     with pytest.raises(CorralError, match="no earlier checkpoint"):
         train(released())
@@ -235,31 +239,26 @@ def published(monkeypatch):
 
 
 def test_a_bad_update_is_rolled_back_unpublished_and_training_goes_on(
-    tmp_path, monkeypatch, published, caplog
+    tmp_path, replace_ppo, published, caplog
 ):
-    prepare = PPO.prepare
-    update = PPO.update
-    count = SimpleNamespace(updates=0)
+    starts = []  # the weights before each update
 
-    starts = []
+    class PoisonedPPO(PPO):
+        def prepare(self, trajectories, progress):
+            starts.append(self.policy.dump_weights())
+            return super().prepare(trajectories, progress)
 
-    def counting(*arguments):
-        count.updates += 1
-        starts.append(arguments[0].policy.dump_weights())
-        return prepare(*arguments)
+        def update(self, minibatch):
+            if len(starts) in (2, 3, 5):
+                time.sleep(0.03)  # Interim weights come due a tenth of a second into an update.
+                minibatch.data.weighted_advantages[minibatch.indices.steps[0]] = float("nan")
+            return super().update(minibatch)
 
-    def poisoned(self, minibatch):
-        time.sleep(0.03)  # Long enough for interim weights.
-        if count.updates in (2, 3, 5):
-            minibatch.data.weighted_advantages[minibatch.indices.steps[0]] = float("nan")
-        return update(self, minibatch)
-
-    monkeypatch.setattr(PPO, "prepare", counting)
-    monkeypatch.setattr(PPO, "update", poisoned)
+    replace_ppo(PoisonedPPO)
     run = train(run_settings(tmp_path, behavior={"max_steps": 6000}), lockstep=False)
     stats = run.behavior("Ferry")
     saved = read_checkpoint(checkpoints(run)[-1]).tensors
-    assert (run.learner.outcome.error, stats.policy_version) == (None, count.updates - 3)
+    assert (run.learner.outcome.error, stats.policy_version) == (None, len(starts) - 3)
     assert caplog.text.count("rolled back: Losses/Policy Loss was NaN") == 3
     assert starts[0] != starts[1] == starts[2] == starts[3] != starts[4] == starts[5]
     assert stats.ledger.discarded["rolled_back"] >= 3 * 512
@@ -276,23 +275,44 @@ def test_repeated_divergence_stops_the_run_with_its_last_sound_weights(tmp_path)
     assert (saved.metadata.policy_version, saved.tensors["adam.step"]) == (0, 0)
 
 
-def test_a_learner_a_hundred_times_too_slow_gains_neither_steps_nor_lag(tmp_path, monkeypatch):
-    prepare = PPO.prepare
-    seen = []
+def test_a_learner_that_is_far_too_slow_gains_neither_steps_nor_lag(tmp_path, replace_ppo):
+    """Each update lasts until the workers have sent all the steps that they may."""
+    has_begun = threading.Semaphore(0)
+    may_go_on = threading.Semaphore(0)
     behavior = {
         "max_steps": 10**9,
         "hyperparameters": {"batch_size": 64, "buffer_size": 64},
         "time_horizon": 4,
     }
 
-    def slowly(*arguments):
-        time.sleep(0.6)  # The scene fills this buffer in about 5 ms.
-        seen.append(run.behavior("Ferry"))
-        return prepare(*arguments)
+    class SlowPPO(PPO):
+        def prepare(self, trajectories, progress):
+            has_begun.release()
+            assert may_go_on.acquire(timeout=PATIENCE_S)
+            return super().prepare(trajectories, progress)
 
-    monkeypatch.setattr(PPO, "prepare", slowly)
+    def stats_once_the_workers_wait():
+        decisions = []
+
+        def have_stopped():
+            stats = run.behavior("Ferry")
+            decisions.append(stats.ledger.decisions)
+            is_holding_steps = stats.ledger.decisions > stats.step
+            return is_holding_steps and decisions[-3:].count(decisions[-1]) == 3
+
+        wait_until(have_stopped)
+        return run.behavior("Ferry")
+
+    replace_ppo(SlowPPO)
+    seen = []
     with running(run_settings(tmp_path, behavior=behavior), workers=[(0,), (1,)]) as run:
-        run.wait_for(lambda: len(seen) >= 12)
+        try:
+            for _ in range(12):
+                assert has_begun.acquire(timeout=PATIENCE_S)
+                seen.append(stats_once_the_workers_wait())
+                may_go_on.release()
+        finally:
+            may_go_on.release(1000)
     # Two buffers, the windows, and each agent's open trajectory.
     assert max(stats.ledger.buffered for stats in seen) < 500
     assert max(stats.lag for stats in seen) < 4

@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+import zlib
 
 import numpy as np
 import onnx
@@ -38,6 +39,13 @@ def trained(tmp_path, *arguments, **options):
     return run
 
 
+def stored_checksum(header, tensors):
+    """The CRC-32 that every checkpoint format has had."""
+    parts = [f"{key}{text}".encode() for key, text in sorted(header.items())]
+    parts += [name.encode() + tensors[name].tobytes() for name in sorted(tensors)]
+    return f"{zlib.crc32(b''.join(parts)):08x}"
+
+
 def as_format_1(run):
     """Strip from a run all that format 1 did not store."""
     for path in run.folder.behavior("Lamp").glob("*.safetensors"):
@@ -46,13 +54,11 @@ def as_format_1(run):
         tensors = safetensors.numpy.load_file(path)
         metadata = json.loads(header["corral"])
         metadata |= {"format_version": 1, "merit": metadata.pop("rank")}
-        del (
-            metadata["spec"]["package"],
-            metadata["spec"]["observations"][0]["is_table"],
-            header["crc32"],
-        )
+        del metadata["spec"]["package"]
+        del metadata["spec"]["observations"][0]["is_table"]
+        del header["crc32"]
         header["corral"] = json.dumps(metadata)
-        header["crc32"] = checkpoint._checksum(header, tensors)
+        header["crc32"] = stored_checksum(header, tensors)
         safetensors.numpy.save_file(tensors, path, header)
 
 

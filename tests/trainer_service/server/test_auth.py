@@ -17,8 +17,7 @@ from tests.support.in_process import run_settings
 from tests.support.knock import all_refused, knock
 from tests.support.network import make_certificates
 from tests.support.processes import free_port, wait_until
-from trainer_service.core.protocol import Delivery, Hello, Report
-from trainer_service.core.stats.run_stats import Summary
+from trainer_service.core.protocol import Delivery, Hello, PlayerStat, Report
 from trainer_service.learner.learner import Learner
 from trainer_service.restore.start import resolve_start
 from trainer_service.runs.run_folder import RunFolder
@@ -118,9 +117,10 @@ def test_only_real_loopback_counts_as_loopback(host, is_loopback):
 def test_metrics_need_the_token_and_hostile_names_stay_labels(site):
     folder, _, port, learner = site
     worker = learner.join(Hello((0,), name=HOSTILE))
-    learner.receive(worker, Report((make_spec(name='B"\u00e9'),), (Delivery('B"\u00e9', 7),)))
-    wait_until(lambda: learner.stats().behaviors)
-    learner._run.history.add(Summary('B"\u00e9', 1000, 1.0, {HOSTILE: 0.5}))
+    spec = make_spec(name='B"\u00e9')
+    report = Report((spec,), (Delivery(spec.name, 1007),), stats=(PlayerStat(HOSTILE, 0.5),))
+    learner.receive(worker, report)
+    wait_until(learner.newest_summaries)
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(folder / "ca.pem")
@@ -133,7 +133,7 @@ def test_metrics_need_the_token_and_hostile_names_stay_labels(site):
         families = text_string_to_metric_families(response.read().decode())
     samples = [(s.name, s.labels, s.value) for family in families for s in family.samples]
     labels = {"run": 'r"un', "behavior": 'B"\u00e9'}
-    assert ("corral_steps_total", labels, 7) in samples
+    assert ("corral_steps_total", labels, 1007) in samples
     assert ("corral_summary", labels | {"tag": HOSTILE}, 0.5) in samples
     assert [s for s in samples if s[0] == "corral_workers"] == [
         ("corral_workers", {"run": 'r"un'}, 1)

@@ -1,6 +1,6 @@
 """Steering a live run through `corral.Client`."""
 
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -10,7 +10,7 @@ import pytest
 from corral import CorralError
 from tests.support.in_process import run_settings, running
 from tests.support.player import read_diary
-from tests.support.processes import TEST_PLAYER, make_build
+from tests.support.processes import PATIENCE_S, TEST_PLAYER, make_build
 from trainer_service.algorithms.ppo import PPO
 from trainer_service.runs.metadata import find_checkpoints, read_metadata
 
@@ -28,7 +28,8 @@ def numbered(tmp_path, *arguments, **sections):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     with running(numbered(tmp_path_factory.mktemp("control")), workers=[(0, 1), (2,)]) as run:
-        run.wait_for(lambda: (stats := run.behavior("Early")) and stats.policy_version > 0)
+        run.wait_for(lambda: run.behavior("Early"))
+        run.wait_for(lambda: run.behavior("Early").policy_version > 0)
         yield run
 
 
@@ -43,14 +44,23 @@ def steps_by_player(client):
     return {player.number: player.steps for worker in client.workers() for player in worker.players}
 
 
+def wait_for_pulses(run, client):
+    """Wait until every worker has sent another pulse, which changes its time shares."""
+    before = [worker.time for worker in client.workers()]
+    run.wait_for(lambda: all(worker.time not in before for worker in client.workers()))
+
+
 def pause_and_settle(run, client):
-    """Wait until two pulses in a row have shown no step, and the learner has heard of them all."""
+    """Wait until two pulses in a row show the same steps, and the learner has heard of them all."""
+
+    def has_settled():
+        before = steps_by_player(client)
+        wait_for_pulses(run, client)
+        is_heard = sum(before.values()) == run.behavior("Early").ledger.decisions
+        return is_heard and steps_by_player(client) == before
+
     client.pause()
-    began_s = client.stats().elapsed_s
-    run.wait_for(lambda: client.stats().elapsed_s > began_s + 2.5)
-    run.wait_for(
-        lambda: sum(steps_by_player(client).values()) == run.behavior("Early").ledger.decisions
-    )
+    run.wait_for(has_settled)
     return steps_by_player(client)
 
 
@@ -128,7 +138,7 @@ def test_a_parameter_that_unity_could_not_read_is_refused(client, name, value, m
 
 def limit_once(run, share, reaches):
     use = run.learner.stats().time
-    return getattr(use.workers, share) > reaches and use.limit
+    return use.limit if getattr(use.workers, share) > reaches else None
 
 
 def test_a_slow_player_is_named_as_the_limit(tmp_path):
@@ -137,13 +147,22 @@ def test_a_slow_player_is_named_as_the_limit(tmp_path):
 
 
 def test_a_slow_learner_is_named_as_the_limit_and_still_yields_to_a_checkpoint(
-    tmp_path, monkeypatch
+    tmp_path, replace_ppo
 ):
-    prepare = PPO.prepare
-    monkeypatch.setattr(PPO, "prepare", lambda *all: time.sleep(3) or prepare(*all))
+    may_go_on = threading.Event()
+
+    class StalledPPO(PPO):
+        def prepare(self, trajectories, progress):
+            assert may_go_on.wait(PATIENCE_S)
+            return super().prepare(trajectories, progress)
+
+    replace_ppo(StalledPPO)
     with running(run_settings(tmp_path, behavior=ENDLESS)) as run:
-        assert run.wait_for(lambda: limit_once(run, "waiting", 0.7)) == "updating"
-        assert run.learner.checkpoint()["Ferry"] > 0
+        try:
+            assert run.wait_for(lambda: limit_once(run, "waiting", 0.7)) == "updating"
+            assert run.learner.checkpoint()["Ferry"] > 0
+        finally:
+            may_go_on.set()
 
 
 def test_stop_answers_only_once_the_run_is_saved(tmp_path):
