@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
@@ -17,17 +17,18 @@ from trainer_service.core.protocol import Delivery, PlayerStat
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.stats.run_stats import BehaviorStats
 from trainer_service.diagnostics.findings import log_finding
-from trainer_service.learner.best_policy import BestPolicyTracker
-from trainer_service.learner.context import OwnerThread, RunContext
-from trainer_service.learner.diagnosis import Diagnosis
+from trainer_service.learner.context import RunContext
 from trainer_service.learner.ingest.connection import Connection
-from trainer_service.learner.ingest.experience_queue import ExperienceQueue
+from trainer_service.learner.ingest.experience_queue import AdmittedDelivery, ExperienceQueue
 from trainer_service.learner.ingest.pacing import Pacer, mean_lag
 from trainer_service.learner.live_settings import LiveSettings
-from trainer_service.learner.monitor import ProgressMonitor
+from trainer_service.learner.monitoring.best_policy import BestPolicyTracker
+from trainer_service.learner.monitoring.diagnosis import Diagnosis
+from trainer_service.learner.monitoring.monitor import ProgressMonitor
 from trainer_service.learner.saver import Saver
 from trainer_service.learner.self_play.opponent_pool import OpponentPool
-from trainer_service.learner.updater import Updater, advance
+from trainer_service.learner.threads import OwnerThread
+from trainer_service.learner.updater import Updater, UpdateResult, advance
 from trainer_service.restore.behavior import stored_settings
 from trainer_service.restore.start import BehaviorStart
 from trainer_service.runs.checkpoint import Checkpoint
@@ -47,8 +48,8 @@ class Trainer:
     """Connects one behaviour's experience queue, updater, monitor and saver.
 
     Attributes:
-        needs_final_save: Whether a checkpoint must still be written before the run ends.
-        newest_fragment: The last to arrive, from which frames are shown.
+        has_unsaved_state: Whether training has begun, and its final save is still to come.
+        newest_fragment: The last fragment to arrive, from which camera frames are shown.
     """
 
     def __init__(
@@ -81,14 +82,16 @@ class Trainer:
             Pacer(),
             lockstep=run.lockstep,
             inference=run.options.inference,
+            on_admitted=self._record_delivery,
+            on_change=self._wake_if_needed,
         )
         diagnosis = Diagnosis(spec, run, start, restored.counts.step, restored.source_score)
         best_policy = BestPolicyTracker(levels, self._policy_checkpoint, run.curriculum)
         self.monitor = ProgressMonitor(spec.name, run, settings, restored, diagnosis, best_policy)
-        # Under `--stay-open`, the state to go back to if this Play's scene turns out to be another.
+        # Under `--stay-open`, the state to go back to if this Play turns out to have another scene.
         self._before_play: tuple[Checkpoint, SkillLevels] | None = None
         self.update_time = BusyMeter()
-        self.needs_final_save = False
+        self.has_unsaved_state = False
         self.newest_fragment: Fragment | None = None
         self._first_step = restored.counts.step
         self._lag: float | None = None
@@ -106,7 +109,7 @@ class Trainer:
             CorralError: The behaviour has no settings, or cannot be built or restored.
         """
         name = spec.name
-        written = run.settings.for_behavior(spec.name)
+        written = run.settings.for_behavior(name)
         manager = await run.storage_thread.run(
             CheckpointManager, name, run.settings, run.folder, run.export_to
         )
@@ -115,14 +118,22 @@ class Trainer:
         resumed = start.resumed
         stored = await thread.run(stored_settings, start) if written.auto else None
         recipe = Recipe(written, spec, stored)
-        overrides, step = (
-            (resumed.metadata.overrides, resumed.metadata.step) if resumed else ({}, 0)
-        )
+        overrides = resumed.metadata.overrides if resumed else {}
+        step = resumed.metadata.step if resumed else 0
         settings = LiveSettings(name, recipe, overrides, step)
         if written.auto:
             log.info("--auto has chosen for %s: %s.", name, describe_choices(settings.configured))
-        arguments = spec, settings.configured, run.settings, run.devices, manager.directory, start
-        updater = await thread.run(partial(Updater, *arguments, lockstep=run.lockstep))
+        build_updater = partial(
+            Updater,
+            spec,
+            settings.configured,
+            run.settings,
+            run.devices,
+            manager.directory,
+            start,
+            lockstep=run.lockstep,
+        )
+        updater = await thread.run(build_updater)
         lessons = sum(run.curriculum.lessons.values())
         levels = await run.storage_thread.run(manager.adopt_existing_files, spec, resumed, lessons)
         saver = Saver(run, manager, settings.current, updater.restored.counts.step)
@@ -161,26 +172,24 @@ class Trainer:
             if self._run.stays_open and watch.is_watching:
                 self._before_play = self.checkpoint(), self.levels
         self.queue.subscribe(connection)
-        self._admit_deliveries()
 
     def unsubscribe(self, connection: Connection) -> None:
-        self.queue.unsubscribe(connection)
         self.monitor.remove_worker(connection)
+        self.queue.unsubscribe(connection)
         if not self.queue.has_workers:
             self._accept_play()
-        self._admit_deliveries()
 
     def deliver(self, connection: Connection, delivery: Delivery) -> None:
         size = self.settings.current.network_settings.memory_size
-        if delivery.fragment is not None and delivery.fragment.memory.shape[1] != size:
+        fragment = delivery.fragment
+        if fragment is not None and fragment.memory.shape[1] != size:
             raise ProtocolError(f"The memory of {self.spec.name!r} must have {size} floats.")
-        if (fragment := delivery.fragment) is not None and delivery.decisions:
+        if fragment is not None and delivery.decisions:
             self.newest_fragment = fragment
             version = self._learned.weights.version
             self._run.workers.record_lag(connection, version - int(fragment.policy_version.max()))
             self._watch_play(fragment)
         self.queue.deliver(connection, delivery)
-        self._admit_deliveries()
 
     def record_scene_stats(self, stats: Sequence[PlayerStat], lesson: int) -> None:
         if self.queue.is_training or self._run.options.inference:
@@ -189,7 +198,6 @@ class Trainer:
     def apply_settings(self) -> None:
         """Act on a change of the live settings."""
         self.queue.set_max_steps(self.settings.current.max_steps)
-        self._admit_deliveries()
 
     def stats(self) -> BehaviorStats:
         return BehaviorStats(
@@ -233,7 +241,7 @@ class Trainer:
         return checkpoint.metadata.step
 
     async def save_change(self) -> None:
-        """Make a change from `corral set` last. The models follow in the background.
+        """Write a checkpoint with a change from `corral set`. The models follow in the background.
 
         Raises:
             CorralError: The checkpoint could not be written.
@@ -243,11 +251,8 @@ class Trainer:
         await self.saver.save_checkpoint(checkpoint, self.levels, is_final=False)
         self._run.start_task(self.saver.repair_models())
 
-    def save_again(self) -> None:
-        """Replace a checkpoint that has been deleted from the disk."""
-        self.needs_final_save = True
-        if not self._run.is_stopping:
-            self.saver.save_in_background(self.checkpoint(), self.levels)
+    async def needs_final_save(self) -> bool:
+        return self.has_unsaved_state or await self.saver.is_checkpoint_deleted()
 
     async def save_final_checkpoint(self) -> None:
         if self._before_play and self._run.outcome.discards_play:
@@ -261,67 +266,76 @@ class Trainer:
     async def save_replay_buffer(self) -> None:
         """Pause this behaviour's updates for the write, because a copy could double the memory."""
         run = self._run
+        if not self._updater.has_replay_buffer:
+            return
         if run.outcome.discards_play:  # The buffer has steps of the other scene.
             return
-        if self._updater.has_replay_buffer and await run.storage_thread.run(
-            run.folder.lease.is_ours
-        ):
+        if await run.storage_thread.run(run.storage.reclaim_folder):
             await self._thread.run(self._updater.save_replay_buffer)
 
-    def _admit_deliveries(self) -> None:
-        """Record each delivery before acknowledging it, so new lessons and lineups arrive first."""
+    def _record_delivery(self, admitted: AdmittedDelivery) -> None:
         queue = self.queue
         monitor = self.monitor
-        while admitted := queue.admit_next():
-            has_new_score = monitor.record_episodes(admitted)
-            if queue.is_training and has_new_score and monitor.check_target():
-                queue.set_max_steps(0)
-            monitor.record_games(admitted, self._learned.weights if queue.is_training else None)
-            monitor.summarize_if_due(admitted.step)
-        queue.acknowledge()
+        has_new_score = monitor.record_episodes(admitted)
+        if queue.is_training and has_new_score and monitor.check_target():
+            queue.set_max_steps(0)
+        monitor.record_games(admitted, self._learned.weights if queue.is_training else None)
+        monitor.summarize_if_due(admitted.step)
+
+    def _wake_if_needed(self) -> None:
+        queue = self.queue
         is_save_due = queue.step >= self.saver.schedule.next_step
         if queue.is_update_due or is_save_due or not queue.is_training:
             self._has_work.set()
 
     async def _update(self) -> None:
         queue = self.queue
-        updater = self._updater
-        self.monitor.rank_policies(queue.step)
-        trajectories = queue.begin_update()
+        # Read these first, because the queue admits more steps as soon as the update begins.
+        step = queue.step
         lesson = self._run.curriculum.current.serial
         settings = self.settings.current
-        self.settings.advance(queue.step, agents=len(trajectories.open_episodes))
+        self.monitor.rank_policies(step)
+
+        trajectories = queue.begin_update()
+        self.settings.advance(step, agents=len(trajectories.open_episodes))
         if settings.hyperparameters.is_on_policy:
             queue.resize(self.settings.current.hyperparameters.buffer_size)
-        self._admit_deliveries()
-        self._lag = lag = mean_lag(trajectories, self._learned.weights.version)
+        lag = mean_lag(trajectories, self._learned.weights.version)
+        self._lag = lag
         self.monitor.record_steps(trajectories, queue.step)
+
         progress = self.settings.progress(queue.step)
-        update = updater.update(trajectories, settings, progress)
-        result = None
-        while result is None:
-            until_s = min(queue.interim_weights_due_s, time.monotonic() + _UPDATE_SLICE_S)
-            result = await self._thread.run(advance, update, until_s)
-            is_due = result is None and time.monotonic() >= queue.interim_weights_due_s
-            if is_due and (weights := await self._thread.run(updater.interim_weights)):
-                queue.broadcast_interim_weights(weights)
-                self._admit_deliveries()
+        result = await self._run_in_slices(self._updater.update(trajectories, settings, progress))
+
         self._learned = result.learned
         if not result.was_rolled_back:
             self.monitor.record_update(result, queue.step, lag, lesson)
         queue.finish_update(result.learned.weights, was_rolled_back=result.was_rolled_back)
-        self._admit_deliveries()
+
+    async def _run_in_slices(self, update: Iterator[UpdateResult | None]) -> UpdateResult:
+        """Run an update on the behaviour's thread, and broadcast interim weights between slices."""
+        queue = self.queue
+        while True:
+            until_s = min(queue.interim_weights_due_s, time.monotonic() + _UPDATE_SLICE_S)
+            if result := await self._thread.run(advance, update, until_s):
+                return result
+            if time.monotonic() >= queue.interim_weights_due_s:
+                weights = await self._thread.run(self._updater.interim_weights)
+                if weights is not None:
+                    queue.broadcast_interim_weights(weights)
 
     async def _start_scheduled_save(self) -> None:
-        """Training continues during the save, and waits only if the save before is unfinished."""
+        """Save while training goes on. Wait only if the previous save is unfinished."""
         previous = self.saver.background_save
         is_interim = self.saver.schedule.is_interim
         if previous and not previous.done() and is_interim:
             return
-        saved = self.saver.save_in_background(self.checkpoint(is_interim=is_interim), self.levels)
-        # Shielded, so that stopping the trainer does not abandon the save.
-        if self._updater.has_replay_buffer and not is_interim and await asyncio.shield(saved):
-            await self.save_replay_buffer()
+        save = self.saver.save_in_background(self.checkpoint(is_interim=is_interim), self.levels)
+        if self._updater.has_replay_buffer and not is_interim:
+            # Shielded, so that stopping the trainer does not abandon the save.
+            has_succeeded = await asyncio.shield(save)
+            if has_succeeded:
+                await self.save_replay_buffer()
         if previous:
             await asyncio.wait([previous])
 
@@ -337,15 +351,15 @@ class Trainer:
                     return
                 await asyncio.sleep(self.saver.schedule.retry_after_s)
             else:
-                self.needs_final_save = False
+                self.has_unsaved_state = False
                 return
 
     def _watch_play(self, fragment: Fragment) -> None:
-        """Under `--stay-open`, end the run rather than teach it a scene that may be a mistake."""
+        """Look for changed observations. Under `--stay-open`, end the run before it learns them."""
         diagnosis = self.monitor.diagnosis
         outcome = self._run.outcome
         finding = diagnosis.observe(fragment, self.queue.step)
-        if finding and self._before_play:  # The scene may be that of an earlier run, and sound.
+        if finding and self._before_play:  # No warning, since the scene may suit an earlier run.
             outcome.discards_play = True
             outcome.end("scene_changed")
         elif finding:

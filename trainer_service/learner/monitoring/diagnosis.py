@@ -102,19 +102,20 @@ class Diagnosis:
             self._restart_progress(step)
 
     def observe(self, fragment: Fragment, step: int) -> Finding | None:
-        """Take in a fragment as it arrives. If it shows a changed scene, return that, unlogged."""
-        if self._observed_parameters != (parameters := self._parameters()):
+        """Take in a fragment as it arrives, and return any finding of a changed scene, unlogged."""
+        parameters = self._parameters()
+        if parameters != self._observed_parameters:
             self._observed_parameters = parameters
             self.watch.is_watching = False  # A parameter may rightly change what is observed.
         if not self.watch.observe(fragment):
             return None
-        # What was measured of the earlier scene says nothing of this one.
+        # What was measured of the earlier scene says nothing about the changed scene.
         self._restart_progress(step)
         self._experience = None
         self._record.has_dropped_experience = True
         finding = report_changed_observations(self.watch.changes)
         self._findings.replace_quietly(finding)
-        self._run.is_status_stale = True
+        self._run.status_stale.set()
         return finding
 
     def record_episodes(self, episodes: Sequence[Episode], step: int, *, any_ended: bool) -> None:
@@ -123,11 +124,14 @@ class Diagnosis:
             self._restart_progress(step)
         if any_ended:
             self._record.last_episode_step = step
-        if current := [each for each in episodes if each.lesson == self._lesson]:
-            self._record.progress.add(current, step)
-            self._record.start.add(current, self._record.parameters)
-            if (weak := self._record.start.finding) and weak not in self._findings.current:
-                self._run.is_status_stale |= self._findings.update([weak, *self._findings.current])
+        current = [each for each in episodes if each.lesson == self._lesson]
+        if not current:
+            return
+        self._record.progress.add(current, step)
+        self._record.start.add(current, self._record.parameters)
+        weak_start = self._record.start.finding
+        if weak_start and weak_start not in self._findings.current:
+            self._set_findings([weak_start, *self._findings.current])
 
     def record_update(self, stats: Sequence[PlayerStat]) -> None:
         by_tag = defaultdict(list)
@@ -143,13 +147,14 @@ class Diagnosis:
         step: int,
         episodes: Collection[Episode],
     ) -> None:
-        """Measure an update's steps and apply the rules. Do so first, in case the update fails."""
+        """Measure an update's steps and apply the rules, before the update, which may fail."""
         run = self._run
         name = self._spec.name
         record = self._record
-        self._experience = experience = measure_experience(
+        experience = measure_experience(
             self._spec, trajectories, self._experience, self._rng, squashed=settings.policy.squashed
         )
+        self._experience = experience
         self._probe.add(trajectories)
         if not self._frames and time.monotonic() >= self._frames_due_s:
             self._frames = sample_frames(experience, trajectories)
@@ -175,7 +180,7 @@ class Diagnosis:
             games_without_winner=run.league.games_without_winner(name),
         )
         record.is_too_early = evidence.is_too_early
-        run.is_status_stale |= self._findings.update(diagnose(evidence))
+        self._set_findings(diagnose(evidence))
 
     def take_details(self) -> SummaryDetails:
         frames = self._frames
@@ -191,22 +196,30 @@ class Diagnosis:
     def stats(self) -> dict[str, Any]:
         """Return the fields of `BehaviorStats` that are known here."""
         fields = {"findings": self._findings.current, "is_too_early": self._record.is_too_early}
-        if (experience := self._experience) is None:
+        experience = self._experience
+        if experience is None:
             return fields
         latest = self._record.updates[-1] if self._record.updates else {}
+        statistics = {tag: value for tag, value in latest.items() if not tag.startswith("Losses/")}
         return fields | {
-            "statistics": {t: v for t, v in latest.items() if not t.startswith("Losses/")},
+            "statistics": statistics,
             "sensors": experience.sensor_table,
             "actions": experience.action_table,
             "branches": experience.branch_table,
         }
+
+    def _set_findings(self, findings: list[Finding]) -> None:
+        has_changed = self._findings.update(findings)
+        if has_changed:
+            self._run.status_stale.set()
 
     def _restart_progress(self, step: int) -> None:
         self._lesson = self._run.curriculum.current.serial
         self._record.progress = ProgressTracker(step)
         self._record.start.stop()
         self._record.parameters = self._parameters()
-        self._record.began_untrained &= self._experience is None
+        if self._experience is not None:
+            self._record.began_untrained = False
 
     def _parameters(self) -> dict[str, tuple[float, ...]]:
         return {name: each.values for name, each in self._run.curriculum.current.parameters.items()}
