@@ -12,6 +12,7 @@ from trainer_service.config.run import EnvSettings, RunSettings
 from trainer_service.core import plugins
 from trainer_service.core.protocol import Notice
 from trainer_service.transport.endpoints import LearnerEndpoint
+from trainer_service.transport.tokens import without_token
 
 STARTUP_HANG_MESSAGE = (
     "A worker has hung before its first step. If its environment is only slow to load, raise "
@@ -56,13 +57,14 @@ class PlayerPlan(_Plan, frozen=True):
     def of(
         cls, settings: RunSettings, logs: Path, working_dir: Path, environ: Mapping[str, str]
     ) -> Self:
+        """Plan the players of some settings. Players never get the run's token."""
         return cls(
             env=settings.env_settings,
             no_graphics=settings.engine_settings.no_graphics,
             no_graphics_monitor=settings.engine_settings.no_graphics_monitor,
             logs=logs,
             working_dir=working_dir,
-            environ=dict(environ),
+            environ=without_token(environ),
             plugins=tuple(plugins.trusted()),
         )
 
@@ -71,7 +73,7 @@ class PlayerPlan(_Plan, frozen=True):
 
 
 class PlayerHistory(_Plan, frozen=True):
-    """What a worker's heartbeats tell, and what the worker that replaces it must know.
+    """What a worker reports in each heartbeat, so that a replacement worker can carry on.
 
     Attributes:
         has_stepped: Whether any player has stepped, so that the players are known to work.
@@ -128,9 +130,11 @@ class WorkerPlan(_Plan, frozen=True):
 
     def split(self, workers: int) -> list[Self]:
         """Divide the players among several workers, round-robin."""
-        shares = (self.numbers[n::workers] for n in range(workers))
-        updates = ({"name": worker_name(share[0]), "numbers": share} for share in shares)
-        return [self.model_copy(update=update) for update in updates]
+        shares = [self.numbers[first::workers] for first in range(workers)]
+        return [
+            self.model_copy(update={"name": worker_name(numbers[0]), "numbers": numbers})
+            for numbers in shares
+        ]
 
 
 class ClusterPlan(_Plan, frozen=True):

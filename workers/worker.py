@@ -8,10 +8,9 @@ with the worker's thread through queues. There are no locks.
 import math
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import NamedTuple
 
 from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
@@ -24,16 +23,13 @@ from trainer_service.core.protocol import (
     Report,
     Welcome,
 )
-from trainer_service.core.seeds import derive_seed
-from workers.envs.environment import PlayerLeftError, PlayerSetup
+from workers.envs.environment import PlayerLeftError
 from workers.envs.fingerprint import fingerprint
-from workers.envs.player import Player, stop_players
-from workers.envs.selector import WakeableSelector
+from workers.envs.player_group import PlayerGroup, player_seeds
 from workers.link import LearnerLink, LinkLostError
 from workers.plan import PlayerHistory, WorkerPlan
 from workers.rollout.loop import RolloutLoop
 
-_POLL_INTERVAL_S = 0.1  # how often an idle worker checks for dead players
 _HEARTBEAT_INTERVAL_S = 1.0
 _RETRY_S = 0.5
 _EXPLAIN_AFTER_S = 5.0  # how long connecting may fail before the worker says why
@@ -42,13 +38,6 @@ _WELCOME_TIMEOUT_S = 120.0
 
 class LearnerUnreachableError(CorralError):
     """The learner's welcome did not arrive in time."""
-
-
-class KeptPlayers(NamedTuple):
-    """Players that outlive a worker, which then ends as soon as one of them leaves Play mode."""
-
-    players: Sequence[Player]
-    selector: WakeableSelector
 
 
 class Worker:
@@ -63,26 +52,26 @@ class Worker:
         plan: WorkerPlan,
         should_stop: Callable[[], bool] = lambda: False,
         show: Callable[[Notice], None] = lambda _notice: None,
-        kept: KeptPlayers | None = None,
+        kept: PlayerGroup | None = None,
     ) -> None:
         """Open the stream to the learner.
 
         Args:
             should_stop: Polled several times a second.
             show: Receives a copy of each notice that is sent to the learner's terminal.
-            kept: Used in place of starting players, and left running.
+            kept: A group that outlives the worker. The worker starts its players unless they are
+                running, and ends as soon as one of them leaves Play mode.
         """
         plugins.trust(plan.players.plugins)
         self.farewell = Farewell()
-        self._kept = kept
+        self._keeps_players = kept is not None
         self._plan = plan
         self._should_stop = should_stop
         self._show = show
-        self._selector = kept.selector if kept else WakeableSelector()
-        self._players = list(kept.players if kept else ())
+        self._group = kept or PlayerGroup(plan.players, self._notify)
         build = fingerprint(plan.players)
         self._hello = Hello(plan.numbers, plan.name, plan.host, plan.is_essential, build=build)
-        self._link = LearnerLink(plan.learner, self._hello, self._selector.wake)
+        self._link = LearnerLink(plan.learner, self._hello, self._group.selector.wake)
 
     def run(self) -> Farewell:
         """Work until stopped, discarding the heartbeats."""
@@ -105,8 +94,8 @@ class Worker:
             self._link.send(Report(farewell=self.farewell))
         finally:
             self._link.close()
-            if not self._kept:
-                self._selector.close()
+            if not self._keeps_players:
+                self._group.close()
 
     def _run_with_heartbeats(self) -> Iterator[PlayerHistory]:
         last_heartbeat_s = -math.inf
@@ -115,11 +104,9 @@ class Worker:
                 for _ in iterations:
                     if time.monotonic() - last_heartbeat_s >= _HEARTBEAT_INTERVAL_S:
                         last_heartbeat_s = time.monotonic()
-                        for player in self._players:
-                            player.trim_logs()
                         yield self._history()
         except PlayerLeftError:
-            if not self._kept:
+            if not self._keeps_players:
                 self._notify(Notice("The Editor has left Play mode."))
         except LearnerUnreachableError:
             raise
@@ -129,15 +116,17 @@ class Worker:
             self.farewell = Farewell(f"A worker failed unexpectedly.\n{traceback.format_exc()}")
 
     def _history(self) -> PlayerHistory:
+        players = self._group.players
         return PlayerHistory(
-            has_stepped=any(player.has_stepped for player in self._players),
-            restart_times_s={player.number: player.budget.times_s for player in self._players},
+            has_stepped=any(player.has_stepped for player in players),
+            restart_times_s={player.number: player.budget.times_s for player in players},
         )
 
     def _main_loop(self) -> Generator[None]:
         """Run the worker, yielding at every iteration so that the caller can send heartbeats."""
         timeout_s = math.inf if self._plan.is_essential else _WELCOME_TIMEOUT_S
-        if (message := (yield from self._await_welcome(timeout_s))).stop:
+        message = yield from self._await_welcome(timeout_s)
+        if message.stop:
             return
         assert message.welcome is not None
         assert message.lesson is not None
@@ -147,12 +136,12 @@ class Worker:
         with self._running_players(welcome, lesson):
             rollout = RolloutLoop(
                 self._plan,
-                self._players,
+                self._group,
                 self._link,
                 lesson,
                 welcome,
                 self._notify,
-                self._kept is not None,
+                is_for_one_play=self._keeps_players,
             )
             try:
                 while not message.stop:
@@ -168,7 +157,7 @@ class Worker:
         while not self._should_stop():
             rollout.step()
             yield
-            self._selector.wait(_POLL_INTERVAL_S)
+            self._group.wait()
             if message := self._link.receive():
                 return message
         return LearnerMessage(stop=True)
@@ -189,7 +178,7 @@ class Worker:
 
     def _reconnect(self) -> None:
         self._link.close()
-        self._link = LearnerLink(self._plan.learner, self._hello, self._selector.wake)
+        self._link = LearnerLink(self._plan.learner, self._hello, self._group.selector.wake)
 
     def _await_welcome(self, timeout_s: float) -> Generator[None, None, LearnerMessage]:
         failure = f"{self._plan.host} cannot reach the learner at {self._plan.learner.address}."
@@ -213,14 +202,14 @@ class Worker:
                 self._show(Notice(f"{failure} {reason} It keeps trying.", is_warning=True))
                 has_explained = True
             yield
-            self._selector.wait(_POLL_INTERVAL_S)
+            self._group.wait()
         return LearnerMessage(stop=True)
 
     def _with_local_overrides(self, welcome: Welcome) -> Welcome:
         plan = self._plan
         seeds = welcome.seeds
         if plan.seed is not None:
-            seeds = tuple(derive_seed(plan.seed, number) for number in plan.numbers)
+            seeds = tuple(player_seeds(plan.seed, plan.numbers).values())
         engine = welcome.engine._replace(num_areas=plan.num_areas or welcome.engine.num_areas)
         return replace(welcome, seeds=seeds, engine=engine)
 
@@ -230,19 +219,14 @@ class Worker:
 
     @contextmanager
     def _running_players(self, welcome: Welcome, lesson: Lesson) -> Iterator[None]:
-        plan = self._plan
-        engine = welcome.engine
-        if self._kept:
-            for player in self._players:
-                player.invalidate_lesson()  # This also resets any episodes of an earlier run.
-            yield
-            return
         try:
-            for number, seed in zip(plan.numbers, welcome.seeds, strict=True):
-                setup = PlayerSetup(
-                    plan.players, number, seed, engine, self._selector, self._notify
-                )
-                self._players.append(Player(setup, lesson, plan.history))
+            if self._group.players:
+                for player in self._group.players:
+                    player.invalidate_lesson()  # This also resets any episodes of an earlier run.
+            else:
+                seeds = dict(zip(self._plan.numbers, welcome.seeds, strict=True))
+                self._group.start(seeds, welcome.engine, lesson, self._plan.history)
             yield
         finally:
-            stop_players(self._players)
+            if not self._keeps_players:
+                self._group.stop()

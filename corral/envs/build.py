@@ -3,13 +3,9 @@
 import os
 import secrets
 import sys
-import tempfile
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self, TypedDict
 
 import numpy as np
@@ -20,26 +16,22 @@ from trainer_service.config.parameters import SamplerSettings
 from trainer_service.config.parsing.validation import validate
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.logs import printable
-from trainer_service.core.protocol import Brain, Notice, Sampler
-from trainer_service.core.seeds import derive_seed
-from trainer_service.core.simulation import Actions, AgentSteps, Reply, Tick
-from trainer_service.transport.tokens import without_token
-from workers.envs.environment import Environment, PlayerLeftError, PlayerSetup
-from workers.envs.registry import kind_of
-from workers.envs.selector import WakeableSelector
+from trainer_service.core.protocol import Brain, Lesson, Notice, Sampler
+from trainer_service.core.simulation import Actions, AgentSteps, Tick
+from workers.envs.environment import PlayerLeftError
+from workers.envs.player import Player
+from workers.envs.player_group import player_seeds, standalone_group
 from workers.envs.unity.channels import SideChannel
-from workers.plan import PlayerPlan
 from workers.rollout.validation import first_allowed_actions
 
 Parameters = Mapping[str, float | Mapping[str, Any]]
 """Environment parameters: numbers, or samplers as a YAML file gives them."""
 
-_POLL_INTERVAL_S = 0.1
-_EXIT_TIMEOUT_S = 10.0
+_SEED_RANGE = 2**31  # Gymnasium's seeds may be larger than Unity's.
 
 
 class BuildOptions(TypedDict, total=False):
-    """All but the first two mean what the flags of `corral train` mean."""
+    """Each option after `side_channels` means what the same flag of `corral train` means."""
 
     parameters: Parameters
     side_channels: Sequence[SideChannel]
@@ -59,11 +51,14 @@ class Build:
     """Starts a player, and holds it at its latest tick that has decisions or endings.
 
     Attributes:
-        tick: Awaits the next `step` or `reset`.
-        unsent: The parameters that have been set since the last reply.
+        tick: The tick that the next `step` or `reset` answers.
+        has_unsent_parameters: Whether a parameter has been set since the last reply.
+        close: Ends the player. It also runs when the build is collected, and at Python's exit.
     """
 
     tick: Tick
+    _player: Player
+    _lesson: Lesson  # the parameters that the player has been sent
     _is_at_start: bool  # whether the player has not moved since it was seeded
 
     def __init__(
@@ -77,27 +72,23 @@ class Build:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if isinstance(env_args, str):
             raise CorralError("env_args is a list of words, not one string.")
-        flags = {**options, "env": path and os.fspath(path), "env_args": list(map(str, env_args))}
+        env_path = None if path is None else os.fspath(path)
+        flags = {**options, "env": env_path, "env_args": [str(word) for word in env_args]}
         settings = load_configuration(None, overrides(flags)).settings
         self.is_editor = path is None
+        self._engine = settings.engine
         self._seed = secrets.randbelow(10_000) if seed is None else seed
         self._parameters: dict[str, SamplerSettings] = {}
-        self.unsent: set[str] = set()
+        self.has_unsent_parameters = False
         self.set_parameters(options.get("parameters", {}))
 
-        self._resources = ExitStack()
-        self._player = ExitStack()
-        self.close = weakref.finalize(self, self._resources.close)
-        logs = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="corral-logs-"))
-        selector = self._resources.enter_context(closing(WakeableSelector()))
-        self._resources.push(self._player)
-        plan = PlayerPlan.of(settings, Path(logs), Path.cwd(), without_token(os.environ))
         channels = options.get("side_channels", ())
-        self._setup = PlayerSetup(
-            plan, 0, 0, settings.engine, selector, _show_notice, channels=channels
+        resources = ExitStack()
+        self._group = resources.enter_context(
+            standalone_group(settings, os.environ, _show_notice, channels)
         )
+        self.close = weakref.finalize(self, resources.close)
         with self.closing_on_error():
-            kind_of(plan.env.env_path).check(plan)
             self._launch()
 
     @contextmanager
@@ -113,87 +104,93 @@ class Build:
         for name, value in parameters.items():
             if not name.isascii():
                 raise CorralError(f"Unity reads only ASCII names of parameters, not {name!r}.")
-            constant = {"sampler_type": "constant", "sampler_parameters": {"value": value}}
-            settings = dict(value) if isinstance(value, Mapping) else constant
-            self._parameters[name] = validate(SamplerSettings, settings)
-            self.unsent.add(name)
+            if isinstance(value, Mapping):
+                sampler = dict(value)
+            else:
+                sampler = {"sampler_type": "constant", "sampler_parameters": {"value": value}}
+            self._parameters[name] = validate(SamplerSettings, sampler)
+            self.has_unsent_parameters = True
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> None:
         """Begin every agent's episode. Unity is seeded only as it starts, so a seed restarts it."""
         self._check_open()
         self.set_parameters((options or {}).get("parameters", {}))
-        is_reseeded = seed is not None and not self.is_editor
-        if self._is_at_start and not self.unsent and (not is_reseeded or seed == self._seed):
+        if self.is_editor:  # Only the user can restart the Editor.
+            seed = None
+        keeps_seed = seed is None or seed == self._seed
+        if self._is_at_start and keeps_seed and not self.has_unsent_parameters:
             return
-        if seed is not None and is_reseeded:
+        if seed is None:
+            self._player.request_reset()
+            self._reply({})
+            self._skip_to_decisions()
+            self._is_at_start = False
+        else:
             self._seed = seed
             with self.closing_on_error():
                 self._launch()
-        else:
-            self._reply(Reply(parameters=self._take_unsent(), reset=True))
-            self._skip_to_decisions()
-        self._is_at_start = is_reseeded
 
     def step(self, actions: Mapping[Brain, Actions]) -> Tick:
         """Answer the tick. A brain that is left out gets neutral actions."""
-        decisions = self.tick.decisions.items()
-        complete = {brain: actions.get(brain) or neutral_actions(each) for brain, each in decisions}
+        all_actions = {
+            brain: actions[brain] if brain in actions else neutral_actions(entries)
+            for brain, entries in self.tick.decisions.items()
+        }
         self._is_at_start = False
-        self._reply(Reply(complete, self._take_unsent()))
+        self._reply(all_actions)
         return self.tick
 
     def _launch(self) -> None:
-        self._player.close()
-        self.unsent = set()
-        samplers = partial(_samplers, self._parameters, self._seed)
-        setup = replace(self._setup, seed=self._seed % 2**31, parameters=samplers)
-        self._environment: Environment = kind_of(setup.plan.env.env_path).start(setup)
-        self._player.callback(self._environment.close, _EXIT_TIMEOUT_S)
+        self._group.stop()
+        self._begin_lesson(serial=0)
+        seeds = player_seeds(self._seed % _SEED_RANGE, numbers=[0])
+        self._group.start(seeds, self._engine, self._lesson)
+        self._player = self._group.players[0]
         self.tick = self._receive()
         self._skip_to_decisions()
         self._is_at_start = True
 
+    def _begin_lesson(self, serial: int) -> None:
+        """Take up the parameters that have been set, and seed their samplers as a run does."""
+        samplers = {}
+        for index, (name, settings) in enumerate(self._parameters.items()):
+            seed = settings.sampler_parameters.seed
+            if seed == -1:
+                seed = self._seed % _SEED_RANGE + index
+            samplers[name] = Sampler(settings.sampler_type, settings.values, seed)
+        self._lesson = Lesson(serial, samplers)
+        self.has_unsent_parameters = False
+
     def _skip_to_decisions(self) -> None:
         while not self.tick.decisions:
-            self._reply(Reply())
-
-    def _take_unsent(self) -> dict[str, Sampler]:
-        unsent = self.unsent
-        self.unsent = set()
-        return _samplers({name: self._parameters[name] for name in sorted(unsent)}, self._seed)
+            self._reply({})
 
     def _check_open(self) -> None:
         if not self.close.alive:
             raise CorralError("The environment is closed.")
 
-    def _reply(self, reply: Reply) -> None:
+    def _reply(self, actions: Mapping[Brain, Actions]) -> None:
         self._check_open()
+        if self.has_unsent_parameters:
+            self._begin_lesson(self._lesson.serial + 1)
         with self.closing_on_error():  # An interrupted exchange cannot be taken up again.
-            self._environment.reply(reply)
+            self._player.reply(actions, self._lesson)
             self.tick = self._receive()
             if self.tick.is_first:
                 raise CorralError("The Editor has started again, so its episodes are lost.")
 
     def _receive(self) -> Tick:
         try:
-            while (tick := self._environment.poll()) is None:
-                self._setup.selector.wait(_POLL_INTERVAL_S)
+            while self._player.tick is None:
+                self._group.wait()
+                self._player.poll(self._lesson, self._group.check_cameras)
         except PlayerLeftError as refusal:
             raise CorralError(str(refusal) or "The Editor has left Play mode.") from None
-        return tick
-
-
-def _samplers(parameters: Mapping[str, SamplerSettings], seed: int) -> dict[str, Sampler]:
-    samplers = {}
-    for name, each in parameters.items():
-        own_seed = each.sampler_parameters.seed
-        chosen_seed = derive_seed(seed, name) if own_seed == -1 else own_seed
-        samplers[name] = Sampler(each.sampler_type, each.values, chosen_seed)
-    return samplers
+        return self._player.tick
 
 
 def _show_notice(notice: Notice) -> None:
-    """Not through `logging`, which by default would hide that Play must be pressed."""
+    """By default, `logging` would hide the notice that asks the user to press Play."""
     sys.stderr.write(f"{printable(notice.text)}\n")
 
 

@@ -37,8 +37,9 @@ class UnityEnv(Env[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        has_changes = seed is not None or options or self._build.unsent
-        if has_changes or not (self._has_ended and self._build.close.alive):
+        has_changes = seed is not None or bool(options) or self._build.has_unsent_parameters
+        has_unity_reset = self._has_ended and self._build.close.alive
+        if has_changes or not has_unity_reset:
             self._build.reset(seed, options)
         self._slots.restart()
         self._has_ended = False

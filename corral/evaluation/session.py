@@ -9,12 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from corral.evaluation.models import ModelFile, ModelLoader, ModelSet, find_model_files
-from corral.runtime.playing import Players, running_players
+from corral.runtime.playing import AnswerTick, Players, running_players
 from trainer_service.config.loading import Flags, load_configuration
 from trainer_service.config.parsing.assignments import Assignment
 from trainer_service.core.errors import CorralError
-from trainer_service.core.protocol import Lesson
-from workers.envs.player import Player
 from workers.evaluation.evaluator import Evaluator, SceneFaultError
 
 log = logging.getLogger(__name__)
@@ -94,11 +92,9 @@ class Session:
         with running_players(self.settings, self.request.environ) as self.players:
             yield
 
-    def play_until(
-        self, is_done: Callable[[], bool], step: Callable[[Player, Lesson], None], advice: str = ""
-    ) -> bool:
+    def play_until(self, is_done: Callable[[], bool], answer: AnswerTick, advice: str = "") -> bool:
         """As `Players.play_until`, but raise `SceneFaultError` at the time limit."""
-        has_ended = self.players.play_until(lambda: is_done() or self._is_late(), step)
+        has_ended = self.players.play_until(lambda: is_done() or self._is_late(), answer)
         if has_ended and not is_done():
             raise SceneFaultError(
                 f"The --time-limit of {self.request.time_limit_s:g} s ran out.{advice}"

@@ -20,8 +20,6 @@ from corral.runtime.series import Scene
 from corral.runtime.signals import StopRequest
 from corral.runtime.spec import RunSpec
 from trainer_service.core.errors import CorralError
-from trainer_service.core.protocol import Lesson
-from trainer_service.core.seeds import derive_seed
 from trainer_service.core.stats.run_stats import RunStats
 from trainer_service.diagnostics.findings import log_finding
 from trainer_service.diagnostics.scene_rules import CHANGED_OBSERVATIONS
@@ -29,11 +27,9 @@ from trainer_service.runs.run_folder import RunFolder
 from trainer_service.runs.stored_run import StoredRun
 from trainer_service.stats.writer import StatsWriter
 from trainer_service.transport.endpoints import LearnerEndpoint
-from workers.envs.environment import PlayerSetup
-from workers.envs.player import Player, stop_players
+from workers.envs.player_group import PlayerGroup
 from workers.envs.registry import kind_of
-from workers.envs.selector import WakeableSelector
-from workers.plan import PlayerHistory, WorkerPlan
+from workers.plan import WorkerPlan
 
 if TYPE_CHECKING:
     from trainer_service.learner.learner import Learner
@@ -91,20 +87,10 @@ class _Editor:
         self.has_played_to_stop = False
         self._plan = plan
         self._device = spec.workers.device
-        self._selector = WakeableSelector()
-        self._players: list[Player] = []
-        self._setup = PlayerSetup(
-            plan,
-            number=0,
-            seed=derive_seed(settings.env_settings.seed, 0),
-            engine=settings.engine,
-            selector=self._selector,
-            notify=log_notice,
-        )
+        self._players = PlayerGroup(plan, log_notice)
 
     @contextmanager
     def attach(self, learner: "Learner", endpoint: LearnerEndpoint) -> Iterator[None]:
-        self._players = self._players or [Player(self._setup, Lesson(), PlayerHistory())]
         plan = WorkerPlan(
             learner=endpoint, numbers=(0,), players=self._plan, name="editor", device=self._device
         )
@@ -119,17 +105,15 @@ class _Editor:
             self.changed_scene = learner.describe_scene() if has_changed else None
 
     def close(self) -> None:
-        stop_players(self._players)
-        self._selector.close()
+        self._players.close()
 
     def _work(self, plan: WorkerPlan, learner: "Learner") -> None:
-        from workers.worker import KeptPlayers, Worker  # Deferred, since it imports ONNX Runtime.
+        from workers.worker import Worker  # Deferred, since it imports ONNX Runtime.
 
-        kept = KeptPlayers(self._players, self._selector)
         is_over = learner.outcome.is_over
         self.has_played_to_stop = False
         while not is_over.is_set():
-            error = Worker(plan, is_over.is_set, kept=kept).run().error
+            error = Worker(plan, is_over.is_set, kept=self._players).run().error
             if error and not is_over.is_set():
                 learner.outcome.fail(CorralError(error))
             self.has_played_to_stop |= not is_over.is_set()

@@ -45,6 +45,11 @@ class Editor:
         self.started.press_ctrl_c()
         assert self.started.finish() == 0, self.started.output
 
+    def press_play(self, *flags):
+        arguments = ["--mlagents-port", self.port, "--frame-rate", 300, *flags]
+        program = [sys.executable, "-m", "tests.support.slider_scene"]
+        return self.commands.start(*arguments, program=program, environ={"PYTHONPATH": str(ROOT)})
+
     def play(self, summaries, *flags):
         """Play for so many summaries, and return each one's reward and all that was printed."""
         before = len(self.started.output)
@@ -52,11 +57,7 @@ class Editor:
         def said(pattern):
             return re.findall(pattern, self.started.output[before:])
 
-        player = self.commands.start(
-            *("--mlagents-port", self.port, "--frame-rate", 300, *flags),
-            program=[sys.executable, "-m", "tests.support.slider_scene"],
-            environ={"PYTHONPATH": str(ROOT)},
-        )
+        player = self.press_play(*flags)
         self.started.wait_for(lambda: len(said("Mean Reward")) >= summaries)
         player.press_ctrl_c()
         try:
@@ -119,6 +120,22 @@ def test_a_new_scene_starts_from_the_run_that_knows_most_of_it(editor):
     _, output = editor.play(1, "--size", 3)
     assert "tag-4 goes on from tag." in output
     editor.stop()
+
+
+def test_a_killed_editor_ends_its_play_with_an_export(editor):
+    editor.start()
+    player = editor.press_play()
+    editor.started.wait_to_say("Mean Reward")
+    assert not editor.model.exists()
+    player.process.kill()
+    editor.started.wait_to_say(r"(?s)has probably crashed.*Exported \S+Assets")
+    step = editor.exported.step
+
+    editor.play(1)
+    assert editor.exported.run == "tag"
+    assert editor.exported.step > step
+    editor.stop()
+    assert editor.started.output.count("has probably crashed") == 1, "a Stop is no crash"
 
 
 def test_the_series_goes_on_after_its_older_runs_are_deleted(editor):

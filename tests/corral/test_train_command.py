@@ -150,7 +150,7 @@ def test_the_editor_is_waited_for_and_stopping_play_saves(commands, endless, tmp
         crashing = commands.start("play", "ferry")
         wait_for_update(started, client, "Ferry")
         crashing.process.kill()
-        started.wait_for(lambda: "The Editor has gone quiet" in started.output)
+        started.wait_for(lambda: "has probably crashed" in started.output)
         started.wait_for(lambda: not client.workers()[0].players[0].connected)
         reopened = commands.start("play", "ferry")
         started.wait_for(lambda: client.stats().behaviors["Ferry"].ledger.discarded)

@@ -13,7 +13,7 @@ from workers.plan import PlayerPlan
 
 
 class PlayerLostError(CorralError):
-    """A player that we launched has exited or stopped answering."""
+    """A player has crashed or has stopped answering."""
 
 
 class PlayerMemoryError(PlayerLostError):
@@ -23,7 +23,7 @@ class PlayerMemoryError(PlayerLostError):
 class PlayerLeftError(Exception):
     """A player that we did not launch is gone, as when the Editor leaves Play mode.
 
-    The exception has a message only if we refused the player.
+    The exception has a message only after a fault: the player was refused, or has crashed.
     """
 
 
@@ -37,7 +37,7 @@ class PlayerSetup:
         selector: The environment wakes this selector when `poll` has something new.
         notify: Shows the user a line.
         parameters: Returns the current environment parameters, to be set before the first episode.
-        restarts: Whether a simulation that has crashed is started again.
+        survives_crashes: Whether a crashed build is restarted, and a crashed Editor is waited for.
         channels: Side channels besides those that the plan names.
     """
 
@@ -48,7 +48,7 @@ class PlayerSetup:
     selector: WakeableSelector
     notify: Callable[[Notice], None]
     parameters: Callable[[], Mapping[str, Sampler]] = dict
-    restarts: bool = True
+    survives_crashes: bool = True
     channels: Sequence[SideChannel] = ()
 
 
@@ -56,14 +56,14 @@ class Environment(Protocol):
     """A simulation that produces a tick and waits for the reply. Only `close` may block."""
 
     is_silent: bool = False
-    """Whether a player that we did not launch has stopped calling: it is paused or has crashed."""
+    """Whether a player that we did not launch has stopped calling in the middle of a Play."""
 
     def poll(self) -> Tick | None:
         """Return the next tick, or None if it has not arrived. Reply before polling again.
 
         Raises:
             PlayerLostError: The simulation has died, and may be restarted.
-            PlayerLeftError: The user stopped the simulation, and may start it again.
+            PlayerLeftError: A simulation that the user started is gone, and may come back.
         """
 
     def reply(self, reply: Reply) -> None:

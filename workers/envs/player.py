@@ -1,8 +1,8 @@
-"""One of a worker's players, which is restarted here when it crashes."""
+"""One player: its simulation, its restarts and its lessons. `PlayerGroup` makes every player."""
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from trainer_service.core.errors import CorralError
@@ -22,7 +22,6 @@ from workers.envs.supervision import Backoff, RestartBudget
 from workers.plan import PlayerHistory
 
 _NO_LESSON = -1
-_EXIT_TIMEOUT_S = 10.0
 
 
 class Player:
@@ -35,6 +34,7 @@ class Player:
         ticks: The number of ticks answered.
         lesson: The serial of the last lesson that was sent.
         has_stepped: Whether a step has ever succeeded. Only such a player is restarted.
+        budget: The restarts that count against the user's limits.
     """
 
     def __init__(self, setup: PlayerSetup, lesson: Lesson, history: PlayerHistory) -> None:
@@ -42,7 +42,7 @@ class Player:
 
         Args:
             setup: Its `parameters` are replaced by those of the current lesson.
-            history: From earlier workers.
+            history: From the workers that ran this player before.
 
         Raises:
             CorralError: The simulation cannot be started.
@@ -50,14 +50,16 @@ class Player:
         self.number = setup.number
         self.has_stepped = history.has_stepped
         self.tick: Tick | None = None
-        self.ticks = self._steps = self._restarts = 0
+        self.ticks = 0
         self.is_connected = False
-        self._newest_lesson = lesson
         self.lesson = lesson.serial
-        self._is_reset_due = False
-        self._setup = setup
-        self._backoff = Backoff()
         self.budget = RestartBudget(setup.plan.env, history.restart_times_s.get(self.number, ()))
+        self._setup = setup
+        self._steps = 0
+        self._restarts = 0
+        self._newest_lesson = lesson
+        self._is_reset_due = False
+        self._backoff = Backoff()
         self._environment: Environment | None = None
         self._terminating: Environment | None = None
         self._restart_s = 0.0
@@ -119,12 +121,11 @@ class Player:
         self.tick = None
         self.lesson = lesson.serial
         self._replied_s = time.monotonic()
-        self.ticks = self.ticks + 1
+        self.ticks += 1
         self._is_reset_due = False
         self._steps += sum(len(each.continuous) for each in actions.values())
 
     def trim_logs(self) -> None:
-        """Cap the log files. Call this once a second, even while the player is not stepping."""
         if self._environment is not None:
             self._environment.trim_logs()
 
@@ -140,21 +141,25 @@ class Player:
             self._terminating.close(timeout_s=0.0)
 
     def _next_tick(self, validate: Callable[[Tick], None]) -> Tick | None:
-        if (environment := self._environment) is None:
+        environment = self._environment
+        if environment is None:
             # A large process takes a while to die, and the other players must not wait for that.
             if self._terminating and self._terminating.kill():
                 self._terminating = None
             if self._terminating or time.monotonic() < self._restart_s:
                 return None
             environment = self._start()
-        if (tick := environment.poll()) is None:
-            self.is_connected &= not environment.is_silent
+        tick = environment.poll()
+        if tick is None:
+            if environment.is_silent:
+                self.is_connected = False
             return None
         try:
             validate(tick)
         except CorralError as error:
             environment.refuse(error)
-        self.has_stepped |= self.ticks > 0
+        if self.ticks > 0:
+            self.has_stepped = True
         if not self.is_connected:
             self.is_connected = True
             self._first_step_s = time.monotonic()
@@ -170,14 +175,18 @@ class Player:
         return self._environment
 
     def _schedule_restart(self, error: PlayerLostError) -> None:
-        if not (self.has_stepped and self._setup.restarts):
+        if not (self.has_stepped and self._setup.survives_crashes):
             raise error
         if is_build(self._setup.plan.env.env_path):
-            record_crash(self._setup.plan.logs, self.number, str(error).partition("\n")[0])
+            first_line = str(error).partition("\n")[0]
+            record_crash(self._setup.plan.logs, self.number, first_line)
+        if not isinstance(error, PlayerMemoryError):
+            reached_limit = self.budget.try_consume(time.time())
+            if reached_limit:
+                raise CorralError(
+                    f"Player {self.number} is out of restarts: {reached_limit}. {error}"
+                )
         now_s = time.monotonic()
-        is_counted = not isinstance(error, PlayerMemoryError)
-        if is_counted and (limit := self.budget.try_consume(time.time())):
-            raise CorralError(f"Player {self.number} is out of restarts: {limit}. {error}")
         delay_s = self._backoff.next_delay_s(max(0.0, now_s - self._first_step_s))
         self._terminating = self._environment
         self._environment = None
@@ -199,12 +208,3 @@ class Player:
             name: sampler._replace(seed=derive_seed(sampler.seed, self._seed, lesson.serial))
             for name, sampler in lesson.parameters.items()
         }
-
-
-def stop_players(players: Sequence[Player]) -> None:
-    """Stop players, which may be in any state, under one shared deadline."""
-    for player in players:
-        player.request_stop()
-    deadline_s = time.monotonic() + _EXIT_TIMEOUT_S
-    for player in players:
-        player.close(max(0.0, deadline_s - time.monotonic()))

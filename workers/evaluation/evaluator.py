@@ -89,16 +89,13 @@ class Evaluator:
     def unplayed(self, models: Collection[UnityModel]) -> list[UnityModel]:
         return [m for m in models if all(each.model is not m for each in self.by_brain.values())]
 
-    def step(self, player: Player, lesson: Lesson) -> None:
-        """Answer a player's tick, if it has arrived.
+    def step(self, player: Player, tick: Tick, lesson: Lesson) -> None:
+        """Record a player's tick, and answer it with the models' actions.
 
         Raises:
             SceneFaultError: The scene gave an invalid value, or the Editor has crashed.
             CorralError: A behaviour has no model.
         """
-        player.poll(lesson, lambda _tick: None)
-        if (tick := player.tick) is None:
-            return
         if player.number not in self._begun_players:
             self._begun_players.add(player.number)
             if not tick.is_first:  # Its running episodes were begun by other models.

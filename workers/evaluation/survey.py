@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trainer_service.core.protocol import Lesson
-from trainer_service.core.simulation import Actions, AgentSteps
+from trainer_service.core.simulation import Actions, AgentSteps, Tick
 from trainer_service.core.specs import BehaviorSpec
 from workers.envs.player import Player
 
@@ -27,24 +27,26 @@ class Survey:
         self._rng = np.random.default_rng(seed)
         self.ticks = 0
 
-    def step(self, player: Player, lesson: Lesson) -> None:
-        player.poll(lesson, lambda _tick: None)
-        if (tick := player.tick) is None:
-            return
+    def step(self, player: Player, tick: Tick, lesson: Lesson) -> None:
+        """Record a player's tick, and answer it with random actions."""
         self.ticks += 1
         for brain, entries in tick.decisions.items():
             seen = self.behaviors.setdefault(brain.behavior, SeenBehavior(entries.spec))
             seen.teams.add(brain.team)
-            seen.has_groups |= bool(entries.group.any())
-        player.reply({brain: self._act(each) for brain, each in tick.decisions.items()}, lesson)
+            if entries.group.any():
+                seen.has_groups = True
+        actions = {brain: self._act(entries) for brain, entries in tick.decisions.items()}
+        player.reply(actions, lesson)
 
     def _act(self, entries: AgentSteps) -> Actions:
         actions = entries.spec.actions
         rows = len(entries)
         continuous = self._rng.uniform(-1, 1, (rows, actions.continuous_size)).astype(np.float32)
+        # The mask adds 1 to each allowed choice, so a branch's highest score is an allowed choice.
         scores = self._rng.random(entries.action_mask.shape) + entries.action_mask
         discrete = np.zeros((rows, actions.branches), np.int32)
-        for branch, part in enumerate(np.split(scores, np.cumsum(actions.branch_sizes), axis=1)):
-            if part.size:
-                discrete[:, branch] = part.argmax(axis=1)
+        by_branch = np.split(scores, np.cumsum(actions.branch_sizes), axis=1)
+        for branch, branch_scores in enumerate(by_branch):
+            if branch_scores.size:
+                discrete[:, branch] = branch_scores.argmax(axis=1)
         return Actions(continuous, discrete)

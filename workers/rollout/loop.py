@@ -1,10 +1,8 @@
 """The loop that steps a worker's players."""
 
-import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from enum import Enum, auto
 
 from trainer_service.core.protocol import (
     Brain,
@@ -19,49 +17,21 @@ from trainer_service.core.protocol import (
 )
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.simulation import Actions, Tick
-from trainer_service.core.specs import BehaviorSpec
 from workers.envs.environment import PlayerLeftError
 from workers.envs.log_file import read_player_logs
 from workers.envs.player import Player
+from workers.envs.player_group import PlayerGroup
 from workers.envs.registry import is_build
 from workers.link import LearnerLink
 from workers.plan import WorkerPlan
 from workers.rollout.behavior import BehaviorRunner, DecisionRequest
 from workers.rollout.game_reporter import GameReporter
+from workers.rollout.stopwatch import Activity, Stopwatch
 from workers.rollout.team_assignment import TeamAssignment
 
 LOCKSTEP_TICKS = 16
 _FLUSH_INTERVAL_S = 0.5
 _PULSE_INTERVAL_S = 1.0
-_NOT_RENDERED = re.compile("grid|match3", re.IGNORECASE)
-
-
-class Activity(Enum):
-    """What the worker's thread is doing or waiting for. `WorkerTime` explains each activity."""
-
-    ENVIRONMENT = auto()
-    INFERENCE = auto()
-    WAITING = auto()
-    IDLE = auto()
-
-
-class Stopwatch:
-    """Attributes every moment to one activity.
-
-    Attributes:
-        seconds: The total for each activity, up to the last `switch`.
-    """
-
-    def __init__(self) -> None:
-        self.seconds = defaultdict[Activity, float](float)
-        self._activity = Activity.IDLE
-        self._since_s = time.perf_counter()
-
-    def switch(self, activity: Activity) -> None:
-        now_s = time.perf_counter()
-        self.seconds[self._activity] += now_s - self._since_s
-        self._activity = activity
-        self._since_s = now_s
 
 
 class RolloutLoop:
@@ -74,17 +44,24 @@ class RolloutLoop:
     def __init__(
         self,
         plan: WorkerPlan,
-        players: Sequence[Player],
+        group: PlayerGroup,
         link: LearnerLink,
         lesson: Lesson,
         welcome: Welcome,
         notify: Callable[[Notice], None],
+        *,
         is_for_one_play: bool,
     ) -> None:
+        """Take over a group of players that has started.
+
+        Args:
+            is_for_one_play: End the loop, by `PlayerLeftError`, as soon as the Editor's Play ends.
+        """
         self._plan = plan
         self._notify = notify
         self._is_for_one_play = is_for_one_play
-        self._players = players
+        self._group = group
+        self._players = group.players
         self._link = link
         self._lesson = lesson
         self._seed = welcome.seeds[0]
@@ -96,11 +73,13 @@ class RolloutLoop:
         self._stats_lesson = 0
         self._games = GameReporter(self._behaviors, self._brains, self._teams)
         self._ticks_since_flush = 0
-        self._flushed_s = self._pulsed_s = time.monotonic()
+        self._flushed_s = time.monotonic()
+        self._pulsed_s = time.monotonic()
         self._stopwatch = Stopwatch()
         self._is_paused = False
-        for tick in filter(None, (player.tick for player in players)):  # left by an earlier run
-            self._validate_tick(tick)
+        for player in self._players:
+            if player.tick is not None:  # An earlier run has left this tick unanswered.
+                self._validate_tick(player.tick)
 
     @property
     def decisions(self) -> dict[str, int]:
@@ -139,7 +118,8 @@ class RolloutLoop:
         if message.lineup:
             self._apply_lineup(message.lineup)
         if message.log_requests:
-            self._link.send(Report(logs={n: self._read_logs(n) for n in message.log_requests}))
+            logs = {number: self._read_logs(number) for number in message.log_requests}
+            self._link.send(Report(logs=logs))
         if message.weights:
             self.flush()
         for name, weights in message.weights.items():
@@ -161,11 +141,13 @@ class RolloutLoop:
 
     def flush(self) -> None:
         """Send all recorded experience and stats."""
-        deliveries = tuple(filter(None, (b.take_delivery() for b in self._behaviors.values())))
+        taken = [behavior.take_delivery() for behavior in self._behaviors.values()]
+        deliveries = tuple(delivery for delivery in taken if delivery is not None)
         if deliveries or self._stats:
-            stats = tuple(self._stats)
-            lesson = self._stats_lesson
-            self._link.send(Report(deliveries=deliveries, stats=stats, stats_lesson=lesson))
+            report = Report(
+                deliveries=deliveries, stats=tuple(self._stats), stats_lesson=self._stats_lesson
+            )
+            self._link.send(report)
         self._stats = []
         self._ticks_since_flush = 0
         self._flushed_s = time.monotonic()
@@ -191,15 +173,19 @@ class RolloutLoop:
                 if self._is_for_one_play and had_agents:  # The Editor has crashed, and is back.
                     raise PlayerLeftError
         except PlayerLeftError as error:
-            if self._plan.is_essential and not (str(error) or self._is_for_one_play):
+            fault = str(error)  # empty if the user has pressed Stop
+            if self._plan.is_essential and not fault and not self._is_for_one_play:
                 raise
-            self._cut(player)
-            self.flush()
-            self._link.send(Report(wants_checkpoint=True))
-            text = (refusal := str(error)) or f"Player {player.number} has left."
-            self._notify(Notice(f"{text} Waiting for the next Play.", is_warning=bool(refusal)))
+            self._save_after_play(player, fault)
             if self._is_for_one_play:  # The next Play may have other sensors and actions.
                 raise
+
+    def _save_after_play(self, player: Player, fault: str) -> None:
+        self._cut(player)
+        self.flush()
+        self._link.send(Report(wants_checkpoint=True))
+        text = fault or f"Player {player.number} has left."
+        self._notify(Notice(f"{text} Waiting for the next Play.", is_warning=bool(fault)))
 
     def _next_activity(self) -> Activity:
         if self._is_paused or not any(player.is_connected for player in self._players):
@@ -222,7 +208,8 @@ class RolloutLoop:
         self._pulsed_s = time.monotonic()
 
     def _validate_new_tick(self, tick: Tick) -> None:
-        if not (self._is_for_one_play and tick.is_first and self._brains):  # the next worker's
+        is_next_play = self._is_for_one_play and tick.is_first and bool(self._brains)
+        if not is_next_play:  # The next Play's first tick is left for the next worker.
             self._validate_tick(tick)
 
     def _validate_tick(self, tick: Tick) -> None:
@@ -236,32 +223,21 @@ class RolloutLoop:
                 behavior = BehaviorRunner(entries.spec, self._plan, seed, self._teams, self._notify)
                 self._behaviors[brain.behavior] = behavior
                 specs.append(entries.spec)
-                self._mention_headless_cameras(entries.spec)
             if brain not in self._brains:
                 self._brains.append(brain)
                 brains.append(brain)
         if brains:
+            self._group.check_cameras(tick)
             self._link.send(Report(behaviors=tuple(specs), brains=tuple(brains)))
         for brain, entries in all_entries:
             self._behaviors[brain.behavior].check(entries)
 
-    def _mention_headless_cameras(self, spec: BehaviorSpec) -> None:
-        """The learner's `constant-observation` cannot tell, while any other player renders."""
-        players = self._plan.players
-        if is_build(players.env.env_path) and any(map(players.is_headless, self._plan.numbers)):
-            # Unity does not say which images are rendered, and a grid sensor's are not.
-            for sensor in spec.observations:
-                if sensor.is_image and not _NOT_RENDERED.search(sensor.name):
-                    text = (
-                        f"{spec.name!r} has the image sensor {sensor.name!r}. If that is a camera, "
-                        "it sees nothing under --no-graphics. Use a display or xvfb-run instead."
-                    )
-                    self._notify(Notice(text))
-
     def _can_answer(self, player: Player) -> bool:
-        if (tick := player.tick) is None:
+        tick = player.tick
+        if tick is None:
             return False
-        return all(self._behaviors[b.behavior].can_act for b in (*tick.endings, *tick.decisions))
+        brains = (*tick.endings, *tick.decisions)
+        return all(self._behaviors[brain.behavior].can_act for brain in brains)
 
     def _answer(self, players: Sequence[Player]) -> None:
         self._stopwatch.switch(Activity.INFERENCE)
@@ -269,9 +245,7 @@ class RolloutLoop:
         for player in players:
             assert player.tick is not None
             if player.tick.stats:
-                oldest = min(player.lesson, self._stats_lesson) if self._stats else player.lesson
-                self._stats_lesson = max(0, oldest)
-                self._stats += player.tick.stats
+                self._record_stats(player.tick.stats, player.lesson)
             if player.tick.endings:
                 ended = {
                     brain: self._behaviors[brain.behavior].end_episodes(player, brain, entries)
@@ -292,6 +266,13 @@ class RolloutLoop:
                 self._cut(player)
             player.reply(actions[player], self._lesson)
         self._ticks_since_flush += len(players)
+
+    def _record_stats(self, stats: Sequence[PlayerStat], lesson: int) -> None:
+        """A report names one lesson for all its stats: the oldest in which any was recorded."""
+        if self._stats:
+            lesson = min(lesson, self._stats_lesson)
+        self._stats_lesson = max(0, lesson)
+        self._stats += stats
 
     def _cut(self, player: Player) -> None:
         for behavior in self._behaviors.values():

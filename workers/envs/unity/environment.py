@@ -31,13 +31,14 @@ from workers.envs.unity.process import PlayerProcess, proxy_advice
 from workers.plan import PlayerPlan
 
 EDITOR_PORT = 5004
+_ANY_PORT = 0
 _CHECK_PROCESS_AFTER_S = 0.1  # of silence. Polling the process sooner would slow the loop.
 _EDITOR_SILENCE_S = 5.0
+_RECONNECT_S = 1.0  # how long a player whose connection has ended may take to call on a new one
 _MEMORY_CHECK_INTERVAL_S = 1.0
 _EXIT_POLL_INTERVAL_S = 0.01
 _EDITOR_IS_SILENT = (
-    "The Editor has gone quiet. If it is paused, it is waited for. If it crashed, open it and "
-    "press Play to go on."
+    "The Editor has gone quiet. If it is paused or at a breakpoint, corral goes on when it does."
 )
 _EARLY_EXIT_ADVICE = (
     " Likely causes: the build is for another system or processor; its _Data folder or its "
@@ -56,7 +57,10 @@ def check_unity(plan: PlayerPlan) -> None:
         plugins.SIDE_CHANNELS.load(name)
     if env.env_path is not None:
         find_executable(env.env_path, plan.working_dir)
-    for port in filter(None, (_port(env, number) for number in env.player_numbers)):
+    for number in env.player_numbers:
+        port = _port(env, number)
+        if port == _ANY_PORT:
+            continue
         try:
             for listening in open_port(port):
                 listening.close()
@@ -68,10 +72,9 @@ def check_unity(plan: PlayerPlan) -> None:
 
 
 def _port(env: EnvSettings, number: int) -> int:
-    """Choose a player's port, where 0 means any free one."""
     if env.env_path is None:
         return (env.base_port or EDITOR_PORT) + number
-    return 0 if env.base_port is None else env.base_port + number
+    return _ANY_PORT if env.base_port is None else env.base_port + number
 
 
 class UnityEnvironment(Environment):
@@ -85,19 +88,17 @@ class UnityEnvironment(Environment):
         self._codec = UnityCodec()
         self._silence = SilenceTimer()
         self._memory_checked_s = time.monotonic()
-        self._has_ticked = self._has_been_answered = self._is_call_due = False
+        self._has_ticked = False  # since the last handshake
+        self._is_playing = False  # from a tick until the player leaves or is refused
+        self._has_been_answered = False
+        self._is_call_due = False
         self._channels = SideChannels({}, setup.number)
         self._connection: Connection | None = None  # the one that made the handshake
         port = _port(setup.plan.env, setup.number)
         self._listener = Listener(port, setup.selector, self._validate)
-        self._process = None
+        self._process: PlayerProcess | None = None
         if setup.plan.env.env_path is None:
-            port = self._listener.port
-            how = f"Start a player with --mlagents-port {port}"
-            if port == EDITOR_PORT:
-                how = "Press Play in the Unity Editor"
-            advice = proxy_advice(setup.plan.environ)
-            setup.notify(Notice(f"Listening on port {port}. {how}.{advice}"))
+            self._ask_user_to_play()
         else:
             try:
                 self._process = PlayerProcess(setup.plan, setup.number, self._listener.port)
@@ -108,8 +109,12 @@ class UnityEnvironment(Environment):
     @override
     def poll(self) -> Tick | None:
         self._check_memory()
-        if (call := self._listener.pending_call()) is None:
-            self._check_silence()
+        call = self._listener.pending_call()
+        if call is None:
+            if self._process is None:
+                self._check_editor()
+            else:
+                self._check_process(self._process)
             return None
         try:
             return self._handle_call(call)
@@ -129,12 +134,13 @@ class UnityEnvironment(Environment):
         self._answer(reply)
         # Time only from a reply to the next call, so that waiting for the learner does not count.
         self._silence.reset()
-        self._is_call_due = self._has_been_answered = True
+        self._is_call_due = True
+        self._has_been_answered = True
 
     @override
     def refuse(self, reason: CorralError) -> NoReturn:
         self._listener.answer(reason)
-        self._is_call_due = False
+        self._end_play()
         if self._process is None:
             raise PlayerLeftError(f"Player {self._setup.number} was refused. {reason}")
         if not self._has_been_answered:
@@ -154,8 +160,11 @@ class UnityEnvironment(Environment):
     def close(self, timeout_s: float) -> None:
         self.request_stop()
         if self._process is None:
-            timeout_s = min(timeout_s, _EDITOR_SILENCE_S) * self._is_call_due
-        deadline_s = time.monotonic() + timeout_s * bool(self._handshakes)
+            # The Editor can be told to stop only in the answer to a call.
+            timeout_s = min(timeout_s, _EDITOR_SILENCE_S) if self._is_call_due else 0.0
+        elif not self._handshakes:  # A build that has never called cannot be asked to quit.
+            timeout_s = 0.0
+        deadline_s = time.monotonic() + timeout_s
         while time.monotonic() < deadline_s and not self._has_exited():
             self._setup.selector.wait(_EXIT_POLL_INTERVAL_S)
         self.kill()
@@ -167,6 +176,19 @@ class UnityEnvironment(Environment):
         self._listener.close()
         return self._process is None or self._process.kill()
 
+    def _ask_user_to_play(self) -> None:
+        port = self._listener.port
+        if port == EDITOR_PORT:
+            action = "Press Play in the Unity Editor"
+        else:
+            action = f"Start a player with --mlagents-port {port}"
+        advice = proxy_advice(self._setup.plan.environ)
+        self._setup.notify(Notice(f"Listening on port {port}. {action}.{advice}"))
+
+    def _end_play(self) -> None:
+        self._is_playing = False
+        self._is_call_due = False
+
     def _answer(self, reply: Reply, engine: Engine | None = None) -> None:
         message = self._codec.encode(reply, engine)
         if self._channels:
@@ -174,7 +196,9 @@ class UnityEnvironment(Environment):
         self._listener.answer(message)
 
     def _has_exited(self) -> bool:
-        return bool(self._process.exit_reason() if self._process else self._listener.has_sent_quit)
+        if self._process is None:
+            return self._listener.has_sent_quit
+        return self._process.exit_reason() is not None
 
     def _validate(self, call: Call) -> None:
         """Refuse a call that cannot have come from our player, without disturbing the player."""
@@ -184,7 +208,8 @@ class UnityEnvironment(Environment):
         if request.header.status not in (STATUS_OK, STATUS_CLOSING):
             raise ProtocolError("This is not a message of Unity ML-Agents.")
         # An Editor may be opened again before its old connection is seen to end.
-        if is_foreign and not (self._process is None and _is_handshake(request)):
+        is_reopened_editor = self._process is None and _is_handshake(request)
+        if is_foreign and not is_reopened_editor:
             raise ProtocolError("This port belongs to another player.")
         # Any player may renew a connection that has ended.
         is_expected = self._is_call_due or self.is_silent
@@ -195,42 +220,49 @@ class UnityEnvironment(Environment):
         request = call.request
         if request.header.status == STATUS_CLOSING:
             self._listener.answer(closing_message())
-            self._is_call_due = False
-            raise self._lost_error("quit") if self._process else PlayerLeftError
+            self._end_play()
+            if self._process is None:
+                raise PlayerLeftError
+            raise self._lost_error("quit")
         if _is_handshake(request):
-            # This may also be an Editor that crashed silently and has been opened again.
-            engine = self._setup.engine
-            seed = self._setup.seed
-            seed = derive_seed(seed, self._handshakes) if self._handshakes else seed
-            codec = UnityCodec()
-            greeting = codec.answer_handshake(request, seed, engine)
-            self._codec = codec
-            self._connection = call.connection
-            self._channels = SideChannels(
-                self._setup.plan.env.side_channels, self._setup.number, self._setup.channels
-            )
-            self._handshakes = self._handshakes + 1
-            self._has_ticked = False
-            self._listener.answer(greeting)
-        elif request.HasField("output"):
-            tick = self._codec.decode(request)
-            self.is_silent = False
-            self._connection = call.connection
-            self._is_call_due = False
-            if self._channels:
-                channel_stats = self._channels.receive(request.output.step.side_channel)
-                tick = replace(tick, stats=[*tick.stats, *channel_stats])
-            if not self._has_ticked:
-                self._has_ticked = True
-                tick = replace(tick, is_first=True)
-            return tick
-        elif self._has_ticked:
+            self._answer_handshake(call)
+            return None
+        if request.HasField("output"):
+            return self._read_tick(call)
+        if self._has_ticked:
             raise ProtocolError("The message is empty.")
-        else:
-            first = Reply(parameters=self._setup.parameters(), reset=True)
-            self._answer(first, self._setup.engine)
-            self._silence.reset()
+        # After the handshake, Unity sends an empty message to ask for its first command.
+        first_reply = Reply(parameters=self._setup.parameters(), reset=True)
+        self._answer(first_reply, self._setup.engine)
+        self._silence.reset()
         return None
+
+    def _answer_handshake(self, call: Call) -> None:
+        """Begin a Play. Each further Play of the Editor gets another seed."""
+        setup = self._setup
+        seed = derive_seed(setup.seed, self._handshakes) if self._handshakes else setup.seed
+        codec = UnityCodec()
+        greeting = codec.answer_handshake(call.request, seed, setup.engine)
+        self._codec = codec
+        self._connection = call.connection
+        self._channels = SideChannels(setup.plan.env.side_channels, setup.number, setup.channels)
+        self._handshakes += 1
+        self._has_ticked = False
+        self._listener.answer(greeting)
+
+    def _read_tick(self, call: Call) -> Tick:
+        tick = self._codec.decode(call.request)
+        self.is_silent = False
+        self._connection = call.connection
+        self._is_playing = True
+        self._is_call_due = False
+        if self._channels:
+            channel_stats = self._channels.receive(call.request.output.step.side_channel)
+            tick = replace(tick, stats=[*tick.stats, *channel_stats])
+        if not self._has_ticked:
+            self._has_ticked = True
+            tick = replace(tick, is_first=True)
+        return tick
 
     def _check_memory(self) -> None:
         limit = self._setup.plan.env.max_player_memory
@@ -239,27 +271,46 @@ class UnityEnvironment(Environment):
         if time.monotonic() - self._memory_checked_s < _MEMORY_CHECK_INTERVAL_S:
             return
         self._memory_checked_s = time.monotonic()
-        if (used := self._process.memory_bytes()) > limit:
+        used = self._process.memory_bytes()
+        if used > limit:
             raise PlayerMemoryError(
                 f"Player {self._setup.number} has grown to {used / 1e6:,.0f} MB, past "
                 f"--max-player-memory of {limit / 1e6:,.0f} MB."
             )
 
-    def _check_silence(self) -> None:
+    def _check_editor(self) -> None:
+        """There is no timeout: the user may take any time to press Play, or pause at a breakpoint.
+
+        A paused Editor keeps its connection, and the system closes that of a killed Editor.
+        """
         silent_s = self._silence.seconds()
-        if self._process is None:
-            # No timeout: the user may take any time to press Play, or pause at a breakpoint.
-            if silent_s > _EDITOR_SILENCE_S and self._is_call_due:
-                self._is_call_due = False
-                self.is_silent = True
-                self._setup.notify(Notice(_EDITOR_IS_SILENT))
-            return
-        if silent_s > _CHECK_PROCESS_AFTER_S and (exit_reason := self._process.exit_reason()):
-            raise self._lost_error(exit_reason, _EARLY_EXIT_ADVICE * (not self._has_ticked))
+        is_disconnected = self._connection is not None and self._connection.is_closed
+        if self._is_playing and is_disconnected and silent_s > _RECONNECT_S:
+            self._end_play()
+            self.is_silent = True  # If the player is alive after all, its next call is accepted.
+            text = (
+                f"Player {self._setup.number} has disconnected without leaving Play mode, so it "
+                "has probably crashed."
+            )
+            if self._setup.survives_crashes:
+                raise PlayerLeftError(text)
+            raise PlayerLostError(text)
+        if self._is_call_due and silent_s > _EDITOR_SILENCE_S:
+            self._is_call_due = False
+            self.is_silent = True
+            self._setup.notify(Notice(_EDITOR_IS_SILENT))
+
+    def _check_process(self, process: PlayerProcess) -> None:
+        silent_s = self._silence.seconds()
+        if silent_s > _CHECK_PROCESS_AFTER_S:
+            exit_reason = process.exit_reason()
+            if exit_reason:
+                advice = "" if self._has_ticked else _EARLY_EXIT_ADVICE
+                raise self._lost_error(exit_reason, advice)
         timeout_s = self._setup.plan.env.timeout_wait
         if silent_s > timeout_s:
-            how = f"sent nothing for {timeout_s:g} s (--timeout-wait)"
-            raise self._lost_error(how, _NO_CONTACT_ADVICE * (not self._has_ticked))
+            advice = "" if self._has_ticked else _NO_CONTACT_ADVICE
+            raise self._lost_error(f"sent nothing for {timeout_s:g} s (--timeout-wait)", advice)
 
     def _lost_error(self, how: str, advice: str = "") -> PlayerLostError:
         assert self._process is not None
