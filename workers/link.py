@@ -85,7 +85,7 @@ class LearnerLink:
         self._channel.close()
 
     def _read(self) -> None:
-        final_error: CorralError = LinkLostError("It closed the stream.")
+        final_error: CorralError = LinkLostError("The learner closed the stream.")
         refused = "The learner refused this worker."
         try:
             metadata = call_metadata(self._channel, self._learner, _PROOF_TIMEOUT_S)

@@ -172,6 +172,10 @@ class PoolPlan(_Plan, frozen=True):
     ray_folder: Path | None = None
     cluster: ClusterPlan | None = None
 
+    @property
+    def uses_ray(self) -> bool:
+        return self.ray_folder is not None or self.cluster is not None
+
 
 class PoolStatus(_Plan, frozen=True):
     """A message from the host process to `Pool`, sent at least once a second.

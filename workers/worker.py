@@ -199,7 +199,8 @@ class Worker:
                     f"{failure} Is a firewall in the way? {reason}".strip()
                 )
             if reason and waited_s > _EXPLAIN_AFTER_S and not has_explained:
-                self._show(Notice(f"{failure} {reason} It keeps trying.", is_warning=True))
+                text = f"{failure} {reason} The worker keeps trying."
+                self._show(Notice(text, is_warning=True))
                 has_explained = True
             yield
             self._group.wait()
@@ -210,7 +211,9 @@ class Worker:
         seeds = welcome.seeds
         if plan.seed is not None:
             seeds = tuple(player_seeds(plan.seed, plan.numbers).values())
-        engine = welcome.engine._replace(num_areas=plan.num_areas or welcome.engine.num_areas)
+        engine = welcome.engine
+        if plan.num_areas:
+            engine = engine._replace(num_areas=plan.num_areas)
         return replace(welcome, seeds=seeds, engine=engine)
 
     def _notify(self, notice: Notice) -> None:

@@ -1,8 +1,7 @@
 """A Unity build, or the Editor, as a Gymnasium or PettingZoo environment.
 
 `docs/how-to/python.md` describes the spaces, and which function suits which scene. Nothing here
-imports
-torch or Ray.
+imports torch or Ray.
 """
 
 import os
@@ -53,7 +52,7 @@ def make_vec(
     """Start a scene as a Gymnasium `VectorEnv`, with one environment for each agent.
 
     Args:
-        behavior: Whose agents to take, if there are several. The others get neutral actions.
+        behavior: The behaviour to control, if there are several. The others get neutral actions.
         autoreset_mode: `SameStep`, or `NextStep`, which Gymnasium's observation wrappers require.
 
     Raises:

@@ -42,7 +42,7 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
         self.possible_agents: list[str] = []
         self.observation_spaces: dict[str, Space[Any]] = {}
         self.action_spaces: dict[str, Space[Any]] = {}
-        self._names = defaultdict[Brain, list[str]](list)
+        self._names: defaultdict[Brain, list[str]] = defaultdict(list)
         self._restart()
 
     @override
@@ -71,13 +71,13 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
         for agent in self._live.values():
             agent.reward = 0.0
             agent.info = agent.info | {"needs_action": False}
-        ended: list[_Agent] = []
-        has_news = False
-        while not has_news:
+        while True:
             self._build.step(reply)
             ended = self._read_endings()
+            has_decisions = self._read_decisions()
+            if ended or has_decisions:
+                break
             reply = {}
-            has_news = self._read_decisions() or bool(ended)
         self.agents = [each.name for each in self._live.values()]
         reported = [*ended, *self._live.values()]
         return (
@@ -99,7 +99,7 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
     def _restart(self) -> None:
         self._live: dict[tuple[Brain, int], _Agent] = {}
         self._finished: set[tuple[Brain, int]] = set()
-        self._counts = Counter[Brain]()
+        self._counts: Counter[Brain] = Counter()  # of the names that each team has given out
         self._read_decisions()
         self.agents = [each.name for each in self._live.values()]
 
@@ -128,12 +128,17 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
         has_decisions = False
         for brain, entries in sorted(self._build.tick.decisions.items()):
             for row, number in enumerate(entries.agent.tolist()):
-                if (brain, number) not in self._finished:
-                    known = self._live.get((brain, number))
-                    name = known.name if known else self._name_new_agent(brain, entries.spec)
-                    self._live[brain, number] = agent = _read_agent(name, brain, entries, row)
-                    agent.reward *= known is not None  # A first reward follows no action.
-                    has_decisions = True
+                key = (brain, number)
+                if key in self._finished:
+                    continue
+                if key in self._live:
+                    agent = _read_agent(self._live[key].name, brain, entries, row)
+                else:
+                    name = self._name_new_agent(brain, entries.spec)
+                    agent = _read_agent(name, brain, entries, row)
+                    agent.reward = 0.0  # A first reward follows no action.
+                self._live[key] = agent
+                has_decisions = True
         return has_decisions
 
     def _name_new_agent(self, brain: Brain, spec: BehaviorSpec) -> str:
@@ -142,7 +147,8 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
         index = self._counts[brain]
         self._counts[brain] += 1
         if index == len(names):
-            taken = sum(len(each) for b, each in self._names.items() if b.behavior == spec.name)
+            teams = [other for other in self._names if other.behavior == spec.name]
+            taken = sum(len(self._names[team]) for team in teams)
             name = f"{spec.name}_{taken}"
             names.append(name)
             self.possible_agents.append(name)
@@ -154,8 +160,13 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # It 
 def _read_agent(name: str, brain: Brain, entries: AgentSteps, row: int) -> _Agent:
     kind = int(entries.kind[row])
     group_reward = float(entries.group_reward[row])
-    info = mask_info(entries.action_mask[row], entries.spec.actions) | brain._asdict()
-    info |= {"group": int(entries.group[row]), "group_reward": group_reward}
-    info["needs_action"] = kind == RowKind.DECISION
+    info = {
+        **mask_info(entries.action_mask[row], entries.spec.actions),
+        "behavior": brain.behavior,
+        "team": brain.team,
+        "group": int(entries.group[row]),
+        "group_reward": group_reward,
+        "needs_action": kind == RowKind.DECISION,
+    }
     reward = float(entries.reward[row]) + group_reward
     return _Agent(name, observation_at(entries, row), info, reward, kind)

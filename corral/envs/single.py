@@ -29,7 +29,7 @@ class UnityEnv(Env[Any, Any]):
             )
         self.observation_space = spaces.observation_space(self._slots.spec)
         self.action_space = spaces.action_space(self._slots.spec)
-        if build.is_editor:  # It cannot be restarted with a seed.
+        if build.is_editor:  # The Editor cannot be restarted with a seed.
             self.spec = EnvSpec("UnityEditor", nondeterministic=True)
 
     @override
@@ -53,7 +53,9 @@ class UnityEnv(Env[Any, Any]):
         reward, terminated, truncated, final = self._slots.step(actions, stops_at_ending=True)
         self._has_ended = bool(final)
         observation, info = self._observe()
-        return final.get(0, observation), reward.item(), terminated.item(), truncated.item(), info
+        if self._has_ended:
+            observation = final[0]
+        return observation, reward.item(), terminated.item(), truncated.item(), info
 
     def action_masks(self) -> Bools:
         """Return which choices are allowed, with the branches joined, as `MaskablePPO` asks."""

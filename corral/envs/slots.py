@@ -1,7 +1,6 @@
 """A fixed number of one behaviour's agents, which decide at the same ticks."""
 
 from collections.abc import Mapping
-from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,8 +21,8 @@ class Outcome(NamedTuple):
     """The result of one step of N slots.
 
     Attributes:
-        reward: [N] With group reward.
-        final_observations: By slot, for those whose episode ended.
+        reward: [N] Each agent's reward plus its group reward.
+        final_observations: By slot, for the slots whose episode ended.
     """
 
     reward: Floats
@@ -33,8 +32,12 @@ class Outcome(NamedTuple):
 
     @classmethod
     def empty(cls, slots: int) -> Self:
-        terminated, truncated = np.zeros((2, slots), bool)
-        return cls(np.zeros(slots, np.float32), terminated, truncated, {})
+        return cls(
+            reward=np.zeros(slots, np.float32),
+            terminated=np.zeros(slots, bool),
+            truncated=np.zeros(slots, bool),
+            final_observations={},
+        )
 
 
 class AgentSlots:
@@ -62,15 +65,17 @@ class AgentSlots:
     def restart(self) -> None:
         """Give out the slots afresh, after a reset."""
         self._slot_of: dict[_AgentKey, int] = {}
-        self._free: dict[int, _AgentKey | None] = dict.fromkeys(range(self.count))  # last holders
+        # Each free slot, with the agent that held it last.
+        self._free: dict[int, _AgentKey | None] = dict.fromkeys(range(self.count))
         self.await_decisions()
 
     def step(self, actions: Actions, *, stops_at_ending: bool = False) -> Outcome:
         """Act, and play on until all slots decide, or under `stops_at_ending` until one ends."""
-        continuous, discrete = actions
-        self._build.step(
-            {b: Actions(continuous[at], discrete[at]) for b, at in self._slots.items()}
-        )
+        by_brain = {
+            brain: Actions(actions.continuous[slots], actions.discrete[slots])
+            for brain, slots in self._slots.items()
+        }
+        self._build.step(by_brain)
         outcome = Outcome.empty(self.count)
         while True:
             for brain, entries in self._own(self._build.tick.endings).items():
@@ -87,15 +92,20 @@ class AgentSlots:
         return outcome
 
     def await_decisions(self) -> None:
-        while not (decisions := self._own(self._build.tick.decisions)):
+        while not self._own(self._build.tick.decisions):
             self._build.step({})
-        keys = {b: [(b, agent) for agent in each.agent.tolist()] for b, each in decisions.items()}
-        new = [key for listed in keys.values() for key in listed if key not in self._slot_of]
-        if (count := sum(map(len, keys.values()))) != self.count or len(new) != len(self._free):
+        decisions = self._own(self._build.tick.decisions)
+        keys = {
+            brain: [(brain, agent) for agent in entries.agent.tolist()]
+            for brain, entries in decisions.items()
+        }
+        deciding = [key for listed in keys.values() for key in listed]
+        new = [key for key in deciding if key not in self._slot_of]
+        if len(deciding) != self.count or len(new) != len(self._free):
             raise CorralError(
                 f"The scene began with {self.count} agent(s) of {self.spec.name!r}, and now "
-                f"{count} decide, {len(new)} of them new. Its agents come and go, or decide at "
-                f"different times. {_USE_PARALLEL}"
+                f"{len(deciding)} decide, {len(new)} of them new. Its agents come and go, or "
+                f"decide at different times. {_USE_PARALLEL}"
             )
         self._assign_slots(new)
         self._deciding = list(decisions.values())
@@ -114,12 +124,24 @@ class AgentSlots:
         return self._gather([each.action_mask for each in self._deciding]).astype(np.int8)
 
     def _assign_slots(self, new: list[_AgentKey]) -> None:
-        own_slots = {holder: slot for slot, holder in self._free.items()}
-        for key in sorted(new, key=lambda key: key not in own_slots):
-            of_team = (s for s, holder in self._free.items() if holder and holder[0] == key[0])
-            slot = own_slots[key] if key in own_slots else next(chain(of_team, self._free))
-            self._slot_of[key] = slot
-            del self._free[slot]
+        """An agent that keeps its id gets its earlier slot back, before any other agent chooses."""
+        earlier_slots = {holder: slot for slot, holder in self._free.items()}
+        returning = [key for key in new if key in earlier_slots]
+        newcomers = [key for key in new if key not in earlier_slots]
+        for key in returning:
+            self._take_slot(key, earlier_slots[key])
+        for brain, agent in newcomers:
+            self._take_slot((brain, agent), self._find_free_slot(brain))
+
+    def _find_free_slot(self, brain: Brain) -> int:
+        for slot, holder in self._free.items():
+            if holder is not None and holder[0] == brain:
+                return slot
+        return next(iter(self._free))
+
+    def _take_slot(self, key: _AgentKey, slot: int) -> None:
+        self._slot_of[key] = slot
+        del self._free[slot]
 
     def _gather(self, by_brain: list[Array]) -> Array:
         gathered = np.empty((self.count, *by_brain[0].shape[1:]), by_brain[0].dtype)
@@ -129,7 +151,8 @@ class AgentSlots:
 
     def _end_episodes(self, brain: Brain, entries: AgentSteps, outcome: Outcome) -> None:
         for row, agent in enumerate(entries.agent.tolist()):
-            if (slot := self._slot_of.pop((brain, agent), None)) is not None:
+            slot = self._slot_of.pop((brain, agent), None)
+            if slot is not None:
                 is_terminated = entries.kind[row] == RowKind.TERMINATED
                 outcome.reward[slot] = entries.reward[row] + entries.group_reward[row]
                 outcome.terminated[slot] = is_terminated

@@ -14,14 +14,17 @@ _Value = TypeVar("_Value")
 
 
 def sensor_keys(names: Sequence[str]) -> list[str]:
-    """Return the sensors' names, or their inputs' names if those do not tell them apart."""
-    are_distinct = len(set(filter(None, names))) == len(names)
-    return list(names) if are_distinct else [f"obs_{index}" for index in range(len(names))]
+    """Return the sensors' names, or `obs_0`, `obs_1` and so on if a name is empty or repeated."""
+    if all(names) and len(set(names)) == len(names):
+        return list(names)
+    return [f"obs_{index}" for index in range(len(names))]
 
 
 def pack_observations(names: Sequence[str], values: Sequence[_Value]) -> _Value | dict[str, _Value]:
     """Return a lone sensor's value, or a dict by sensor."""
-    return values[0] if len(values) == 1 else dict(zip(sensor_keys(names), values, strict=True))
+    if len(values) == 1:
+        return values[0]
+    return dict(zip(sensor_keys(names), values, strict=True))
 
 
 def observation_at(entries: AgentSteps, row: int) -> Any:
@@ -35,32 +38,40 @@ def mask_info(mask: Array, spec: ActionSpec) -> dict[str, Any]:
         return {}
     branches = np.split(mask.astype(np.int8), np.cumsum(spec.branch_sizes)[:-1])
     discrete = branches[0] if spec.branches == 1 else tuple(branches)
-    both = {"continuous": None, "discrete": discrete}
-    return {"action_mask": both if spec.continuous_size else discrete}
+    if spec.continuous_size:
+        return {"action_mask": {"continuous": None, "discrete": discrete}}
+    return {"action_mask": discrete}
 
 
 def joined_mask(mask: Any) -> Array:
     """Join the branches of a mask from `mask_info`. Any other mask is returned as an array."""
-    mask = mask["discrete"] if isinstance(mask, Mapping) else mask
-    is_by_branch = isinstance(mask, tuple) and np.ndim(mask[0])
-    return np.asarray(np.concatenate(mask) if is_by_branch else mask, np.float32)
+    if isinstance(mask, Mapping):
+        mask = mask["discrete"]
+    is_by_branch = isinstance(mask, tuple) and np.ndim(mask[0]) > 0
+    if is_by_branch:
+        mask = np.concatenate(mask)
+    return np.asarray(mask, np.float32)
 
 
 def pack_actions(actions: Actions) -> Any:
     """Return R agents' actions, as a vector environment takes them."""
     continuous = actions.continuous
     discrete = actions.discrete.astype(np.int64)
-    if not discrete.shape[1]:
+    branches = discrete.shape[1]
+    if branches == 0:
         return continuous
-    discrete = discrete[:, 0] if discrete.shape[1] == 1 else discrete
-    return {"continuous": continuous, "discrete": discrete} if continuous.shape[1] else discrete
+    if branches == 1:
+        discrete = discrete[:, 0]
+    if continuous.shape[1] == 0:
+        return discrete
+    return {"continuous": continuous, "discrete": discrete}
 
 
 def unpack_actions(action: Any, spec: ActionSpec, rows: int) -> Actions:
-    """Check the user's action for so many agents, and clip it to Unity's range.
+    """Check the user's action for `rows` agents, and clip it to Unity's range.
 
     Raises:
-        CorralError: It does not fit the action space.
+        CorralError: The action does not fit the action space.
     """
     only_kind = "discrete" if spec.branches else "continuous"
     parts = action if isinstance(action, Mapping) else {only_kind: action}

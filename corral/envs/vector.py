@@ -68,8 +68,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
 class NextStepVectorEnv(UnityVectorEnv):
     """Shows an episode's last observation, and ignores that agent's next action.
 
-    The other agents must move meanwhile, and Unity cannot hold one still. So it takes a neutral
-    first action in its new episode, whose reward is added to that of its second.
+    The other agents must move meanwhile, and Unity cannot hold one agent still. So the agent begins
+    its new episode with a neutral action, and that step's reward is added to the next step's.
     """
 
     def __init__(self, build: Build, behavior: str | None) -> None:

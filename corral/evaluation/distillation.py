@@ -16,7 +16,7 @@ _CLONING = {"strength": 3.0, "num_epoch": 16}
 
 
 class StudentSize(NamedTuple):
-    """None stands for a default that follows the teacher."""
+    """The student's network and training length. None chooses a value from the teacher's."""
 
     hidden_units: int
     num_layers: int | None
@@ -34,7 +34,8 @@ def find_teachers(run: StoredRun, *, best: bool) -> dict[str, Checkpoint]:
     """Read each behaviour's newest or best checkpoint, or raise `CorralError` if there is none."""
     teachers = {}
     for name in run.behaviors:
-        if checkpoint := run.best_checkpoint(name) if best else run.newest_checkpoint(name):
+        checkpoint = run.best_checkpoint(name) if best else run.newest_checkpoint(name)
+        if checkpoint is not None:
             teachers[name] = checkpoint
         elif best:
             raise CorralError(f"{name} has no best checkpoint, since it has not had a score.")
@@ -58,9 +59,12 @@ def student_settings(
     """
     stored = teacher.metadata.settings
     network = stored["network_settings"]
-    if plugins.is_local(encoder := network["vis_encode_type"]):
-        plugins.ENCODERS.load(encoder)  # Copied into the student's settings, it would be trusted.
-    steps = size.max_steps or min(max(teacher.metadata.step // 10, _MIN_STEPS), _MAX_STEPS)
+    encoder = network["vis_encode_type"]
+    if plugins.is_local(encoder):
+        # Refuse an untrusted encoder now. In the student's settings it would count as the user's.
+        plugins.ENCODERS.load(encoder)
+    default_steps = min(max(teacher.metadata.step // 10, _MIN_STEPS), _MAX_STEPS)
+    steps = size.max_steps or default_steps
     extrinsic = stored["reward_signals"].get("extrinsic") or {}
     return {
         "auto": True,
@@ -68,10 +72,10 @@ def student_settings(
         "network_settings": {
             "hidden_units": size.hidden_units,
             "num_layers": size.num_layers or network["num_layers"],
-            "layer_norm": False,  # It would add to the cost of a decision.
-            **{
-                key: network[key] for key in ("vis_encode_type", "goal_conditioning_type", "memory")
-            },
+            "layer_norm": False,  # Layer norm would add to the cost of a decision.
+            "vis_encode_type": encoder,
+            "goal_conditioning_type": network["goal_conditioning_type"],
+            "memory": network["memory"],
         },
         "reward_signals": {"extrinsic": {"gamma": extrinsic.get("gamma", 0.99)}},
         "behavioral_cloning": {"teacher": str(teacher.path), "steps": steps, **_CLONING},

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from corral.evaluation.scores import Evaluation
+from corral.evaluation.scores import STOPPED_EARLY, Evaluation
 from trainer_service.config.base import nearest_name
 from trainer_service.core.errors import CorralError
 from trainer_service.core.scoring.confidence import Estimate
@@ -48,10 +48,10 @@ def read_baseline(path: Path) -> list[BaselineEntry]:
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
-    """The conditions of an evaluation. With none, only a fault that withholds the score fails it.
+    """The conditions that an evaluation must meet. With no conditions, any score passes.
 
     Attributes:
-        min_rewards: By behaviour. The key "" is for those that have none of their own.
+        min_rewards: By behaviour. The key "" is for behaviours that are not listed.
     """
 
     min_rewards: Mapping[str, float] = field(default_factory=dict)
@@ -67,10 +67,12 @@ class Gate:
         """Return a sentence for each reason to fail. Stats and faults are the whole scene's."""
         faults = results[0].faults
         has_scores = any(each.reward for each in results)
-        if not (has_scores and self.has_conditions):
-            return [] if has_scores else faults
+        if not has_scores:
+            return faults
+        if not self.has_conditions:
+            return []
         if not all(each.is_complete for each in results):
-            return [*faults, "It was stopped before the end."]
+            return [*faults, STOPPED_EARLY]
         return [
             *faults,
             *self._check_rewards(results),
@@ -80,10 +82,12 @@ class Gate:
         ]
 
     def _check_rewards(self, results: Sequence[Evaluation]) -> Iterator[str]:
-        for name in sorted(self.min_rewards.keys() - {"", *(each.behavior for each in results)}):
+        named = self.min_rewards.keys() - {""}
+        for name in sorted(named - {each.behavior for each in results}):
             yield f"No agent of {name!r} appeared."
+        default_least = self.min_rewards.get("", -math.inf)
         for each in results:
-            least = self.min_rewards.get(each.behavior, self.min_rewards.get("", -math.inf))
+            least = self.min_rewards.get(each.behavior, default_least)
             if each.score is not None and each.score < least:
                 yield f"{each.behavior} has a mean reward of {each.score:.4g}, below {least:g}."
 
@@ -101,7 +105,8 @@ class Gate:
     def _check_baseline(self, results: Sequence[Evaluation]) -> Iterator[str]:
         by_brain = {(each.behavior, each.team): each for each in results}
         for then in self.baseline:
-            if (now := by_brain.get((then.behavior, then.team))) is None:
+            now = by_brain.get((then.behavior, then.team))
+            if now is None:
                 yield f"Team {then.team} of {then.behavior!r} is only in the baseline."
                 continue
             if then.parameters not in (None, now.parameters):
@@ -122,28 +127,41 @@ class Gate:
                     )
 
     def _check_baseline_stats(self, results: Sequence[Evaluation]) -> Iterator[str]:
-        """Only a limit says which way is better, so without one a change either way fails."""
+        """Stats are the whole scene's, so the baseline's first entry has all of them."""
+        if not self.baseline:
+            return
+        then = self.baseline[0]
         by_brain = {(each.behavior, each.team): each for each in results}
-        for then in self.baseline[:1]:
-            now = by_brain.get((then.behavior, then.team), results[0])
-            level = 1 - _FALSE_ALARMS / max(1, len(then.stat_estimates))
-            for key, old in then.stat_estimates.items():
-                if (new := now.stat_estimates.get(key)) is None:
-                    if old.samples >= _MIN_SAMPLES_TO_MISS:
-                        yield f"The scene has not recorded the baseline's stat {key!r}."
-                    continue
-                if old.low is None or new.low is None:
-                    continue
-                if key in now.summed_stats and now.reward:
-                    old = _scaled(old, now.reward.samples / max(1, then.reward.samples))
-                may_fall = key in self.max_stats and key not in self.min_stats
-                may_rise = key in self.min_stats and key not in self.max_stats
-                has_fallen = new.is_clearly_below(old, level) and not may_fall
-                if has_fallen or (old.is_clearly_below(new, level) and not may_rise):
-                    yield (
-                        f"The stat {key!r} is {new.mean:.4g}, clearly "
-                        f"{'below' if has_fallen else 'above'} the baseline's {old.mean:.4g}."
-                    )
+        now = by_brain.get((then.behavior, then.team), results[0])
+        level = 1 - _FALSE_ALARMS / max(1, len(then.stat_estimates))
+        for key, old in then.stat_estimates.items():
+            new = now.stat_estimates.get(key)
+            if new is None:
+                if old.samples >= _MIN_SAMPLES_TO_MISS:
+                    yield f"The scene has not recorded the baseline's stat {key!r}."
+                continue
+            if old.low is None or new.low is None:
+                continue
+            if key in now.summed_stats and now.reward:  # A total grows with the episodes.
+                old = _scaled(old, now.reward.samples / max(1, then.reward.samples))
+            if direction := self._forbidden_change(key, old, new, level):
+                yield (
+                    f"The stat {key!r} is {new.mean:.4g}, clearly {direction} the baseline's "
+                    f"{old.mean:.4g}."
+                )
+
+    def _forbidden_change(self, key: str, old: Estimate, new: Estimate, level: float) -> str | None:
+        """Return "below" or "above" if a stat has clearly moved in a direction that fails.
+
+        Only a limit says which way is better, so without a limit a change either way fails.
+        """
+        may_fall = key in self.max_stats and key not in self.min_stats
+        may_rise = key in self.min_stats and key not in self.max_stats
+        if new.is_clearly_below(old, level) and not may_fall:
+            return "below"
+        if old.is_clearly_below(new, level) and not may_rise:
+            return "above"
+        return None
 
 
 def _scaled(total: Estimate, factor: float) -> Estimate:

@@ -1,6 +1,7 @@
 """Playing two sets of models against each other."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -54,7 +55,7 @@ class Sides:
 
     def __init__(self, brains: Collection[Brain]) -> None:
         self.brains = sorted(brains)
-        self.first = min(brains, key=lambda b: (b.team, b.behavior))
+        self.first = min(brains, key=lambda brain: (brain.team, brain.behavior))
         self._has_teams = len({brain.team for brain in brains}) > 1
 
     def is_first(self, brain: Brain) -> bool:
@@ -66,10 +67,11 @@ class Sides:
 
     def can_play(self, first: ModelSet, second: ModelSet) -> bool:
         in_scene = {brain.behavior for brain in self.brains}
-        return all(
-            (first if self.is_first(brain) else second).find(brain.behavior, in_scene)
-            for brain in self.brains
-        )
+        for brain in self.brains:
+            models = first if self.is_first(brain) else second
+            if models.find(brain.behavior, in_scene) is None:
+                return False
+        return True
 
 
 def find_sides(session: Session) -> Sides:
@@ -83,7 +85,7 @@ def find_sides(session: Session) -> Sides:
         return len({brain.team for brain in brains()}) > 1 or survey.ticks >= _SURVEY_TICKS
 
     if not session.play_until(has_seen_enough, survey.step):
-        raise CorralError("It was stopped before two teams had appeared.")
+        raise CorralError("The evaluation was stopped before two teams had appeared.")
     if len(brains()) < 2:
         raise CorralError(
             "The scene has only one team. Give the opponents another Team Id in Behavior "
@@ -112,19 +114,21 @@ def play_match(
     total = Games()
     for first, second in legs:
         choose = partial(_choose_model, sides, first, second)
-        leg_games = -(-games // len(legs))
+        leg_games = math.ceil(games / len(legs))
         evaluator = Evaluator(choose, leg_games, games_of=sides.first, side_of=sides.side_of)
-        session.play_to_end(evaluator)
-        results = Counter(each.result for each in evaluator.by_brain[sides.first].episodes.finished)
+        if not session.play(evaluator):
+            raise CorralError("The match was stopped before the end, so there is no result.")
+        episodes = evaluator.by_brain[sides.first].episodes.finished
+        results = Counter(episode.result for episode in episodes)
         leg = Games(results[WIN], results[DRAW], results[LOSS])
         if 2 * (leg.wins + leg.draws + leg.losses) < leg_games:
-            raise CorralError(f"It cannot be told who won most of the games. {HOW_TO_PAY_A_WIN}")
+            raise CorralError(f"corral cannot tell who won most of the games. {HOW_TO_PAY_A_WIN}")
         total += leg if first is ours else leg.for_opponent()
     return total, len(legs) == 2
 
 
 def play_tournament(session: Session, contestants: Mapping[_Key, ModelSet]) -> dict[_Key, Games]:
-    """Play each contestant against every other, in about the request's number of games in all.
+    """Play all pairs of contestants. Each contestant gets about the request's number of games.
 
     Raises:
         CorralError: A match has failed, or no game had a winner.
@@ -132,7 +136,7 @@ def play_tournament(session: Session, contestants: Mapping[_Key, ModelSet]) -> d
     sides = find_sides(session)
     totals = dict.fromkeys(contestants, Games())
     pairs = list(combinations(contestants, 2))
-    games_per_pair = -(-session.request.episodes // (len(contestants) - 1))
+    games_per_pair = math.ceil(session.request.episodes / (len(contestants) - 1))
     for number, (first, second) in enumerate(pairs, start=1):
         log.info("Match %d of %d: %s against %s.", number, len(pairs), first, second)
         pair = contestants[first], contestants[second]
@@ -152,4 +156,5 @@ def _choose_model(
     spec: BehaviorSpec,
     in_scene: Collection[str],
 ) -> UnityModel:
-    return (first if sides.is_first(brain) else second).choose(brain, spec, in_scene)
+    models = first if sides.is_first(brain) else second
+    return models.choose(brain, spec, in_scene)

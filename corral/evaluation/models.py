@@ -30,9 +30,9 @@ class ModelFile(NamedTuple):
     """An ONNX file or a checkpoint.
 
     Attributes:
-        behavior: The one that the user has assigned it to.
-        run_behavior: The one that it belongs to in the run's folder that the user has named.
-        run: The run that it lies in, if any.
+        behavior: The behaviour that the user has assigned the file to, with `Behavior=FILE`.
+        run_behavior: The behaviour that the file belongs to, if the user has named a run's folder.
+        run: The run that holds the file, if any.
     """
 
     path: Path
@@ -43,15 +43,16 @@ class ModelFile(NamedTuple):
 
 def find_model_files(source: str, *, best: bool) -> list[ModelFile]:
     """Resolve a run's folder, a file or `Behavior=FILE`, or raise `CorralError`."""
-    behavior, equals, file = source.partition("=")
-    is_assignment = equals and not os.path.exists(source)  # noqa: PTH110
-    if not os.path.exists(path := Path(file if is_assignment else source)):  # noqa: PTH110
+    behavior = None
+    path = Path(source)
+    if "=" in source and not os.path.exists(source):  # noqa: PTH110
+        behavior, file = source.split("=", maxsplit=1)
+        path = Path(file)
+    if not os.path.exists(path):  # noqa: PTH110
         raise CorralError(f"There is no run or model at {path}.")
     if not path.is_dir():
-        return [
-            ModelFile(path, behavior if is_assignment else None, run=StoredRun.containing(path))
-        ]
-    if is_assignment:
+        return [ModelFile(path, behavior, run=StoredRun.containing(path))]
+    if behavior is not None:
         raise CorralError(f"{behavior}= takes a model or a checkpoint, and {path} is a folder.")
     run = StoredRun(path)
     if models := run.models(best=best):
@@ -99,48 +100,48 @@ class ModelSet:
 
         They all play in one scene, so where they differ, the first model's value wins.
         """
-        each_models = [_scene_settings(file, model.info) for file, model in self._entries]
-        merged = dict[str, Any]()
-        for sections in reversed(each_models):
+        by_model = [_scene_settings(file, model.info) for file, model in self._entries]
+        merged: dict[str, Any] = {}
+        for sections in reversed(by_model):
             merged = {name: merged.get(name, {}) | sections[name] for name in sections}
-        if any(
-            each["environment_parameters"] != merged["environment_parameters"]
-            for each in each_models
-        ):
-            log.info("The models know different parameters, and play with the first one's.")
+        key = "environment_parameters"
+        if any(sections[key] != merged[key] for sections in by_model):
+            log.info(
+                "The models were trained with different environment parameters. Where they "
+                "differ, the first model's values are used."
+            )
         return merged
 
     def overridden_by(self, other: "ModelSet") -> "ModelSet":
-        """Return a set in which the other's assigned models replace these."""
+        """Return a set in which the models of `other` replace this set's for their behaviours."""
         assigned = {file.behavior for file, _ in other._entries}
-        kept = [entry for entry in self._entries if entry[0].run_behavior not in assigned]
+        kept = [(file, model) for file, model in self._entries if file.run_behavior not in assigned]
         return ModelSet([*kept, *other._entries])
 
     def find(self, behavior: str, in_scene: Collection[str]) -> UnityModel | None:
-        """Return a behaviour's own model, or else a lone one that is for no behaviour in the scene.
+        """Return a behaviour's own model, or else a lone model that no other behaviour claims.
 
         Raises:
-            CorralError: Several are for this behaviour.
+            CorralError: Several models are for this behaviour.
         """
-        owners = [_behavior_of(*entry, in_scene) for entry in self._entries]
-        match [
-            model for model, owner in zip(self.models, owners, strict=True) if owner == behavior
-        ]:
-            case [model]:
-                return model
-            case []:
-                is_free = self._is_lone and owners[0] not in in_scene
-                return self.models[0] if is_free else None
-            case several:
-                paths = " and ".join(str(model.path) for model in several)
-                raise CorralError(
-                    f"{paths} are all for {behavior!r}. Evaluate one at a time, play them against "
-                    "each other with --versus, or assign each with Behavior=FILE."
-                )
+        owners = [_behavior_of(file, model, in_scene) for file, model in self._entries]
+        own = [model for model, owner in zip(self.models, owners, strict=True) if owner == behavior]
+        if len(own) > 1:
+            paths = " and ".join(str(model.path) for model in own)
+            raise CorralError(
+                f"{paths} are all for {behavior!r}. Evaluate one at a time, play them against "
+                "each other with --versus, or assign each with Behavior=FILE."
+            )
+        if own:
+            return own[0]
+        if self._is_lone and owners[0] not in in_scene:
+            return self.models[0]
+        return None
 
     def choose(self, _brain: Brain, spec: BehaviorSpec, in_scene: Collection[str]) -> UnityModel:
-        """Return a model that fits the behaviour. A lone one plays every behaviour."""
-        if (model := self.find(spec.name, in_scene)) is None and not self._is_lone:
+        """Return a model that fits the behaviour. A lone model plays every behaviour."""
+        model = self.find(spec.name, in_scene)
+        if model is None and not self._is_lone:
             raise CorralError(
                 f"The scene has {spec.name!r}, and no model is for it. Write {spec.name}=FILE."
             )
@@ -153,11 +154,15 @@ class ModelSet:
 
     @property
     def _is_lone(self) -> bool:
-        return len(self._entries) == 1 and self._entries[0][0].behavior is None
+        """Whether the set is a single model that the user has not assigned to a behaviour."""
+        if len(self._entries) != 1:
+            return False
+        file, _ = self._entries[0]
+        return file.behavior is None
 
 
 def _scene_settings(file: ModelFile, info: ModelInfo) -> dict[str, Any]:
-    """A model's metadata counts, and its run only for what an older or foreign model lacks.
+    """Read scene settings from a model's metadata, or from its run if the metadata lacks them.
 
     The executable and its arguments are never taken, since the model may be untrusted.
     """
@@ -176,21 +181,24 @@ def _scene_settings(file: ModelFile, info: ModelInfo) -> dict[str, Any]:
 
 
 def _behavior_of(file: ModelFile, model: UnityModel, in_scene: Collection[str]) -> str:
-    """A file's very name outranks its metadata, since a behaviour may have been renamed."""
-    if (named := file.behavior or file.run_behavior) is not None:
-        return named
-    if (named := behavior_name(file.path.stem)) in in_scene:
-        return named
-    if (recorded := model.info.behavior) is not None and recorded in in_scene:
+    """A file's name outranks its metadata, since a behaviour may have been renamed."""
+    given = file.behavior or file.run_behavior
+    if given is not None:
+        return given
+    by_file_name = behavior_name(file.path.stem)
+    if by_file_name in in_scene:
+        return by_file_name
+    recorded = model.info.behavior
+    if recorded is not None and recorded in in_scene:
         return recorded
     return behavior_of_file(file.path)
 
 
 def _sensor_names_in_run(file: ModelFile) -> list[str]:
     """Read sensor names from the model's run, since a format 1 model does not record them."""
-    metadata = file.run and file.run.newest_metadata(
-        file.run_behavior or behavior_of_file(file.path)
-    )
+    if file.run is None:
+        return []
+    metadata = file.run.newest_metadata(file.run_behavior or behavior_of_file(file.path))
     return metadata.spec.sensor_names if metadata else []
 
 
@@ -200,5 +208,8 @@ def _warn_of_engine_mismatch(model: UnityModel, spec: BehaviorSpec) -> None:
         log.warning(
             "%s is played here as %s would. In this build, which has package %s, it will act "
             "wrongly. Export it again with --engine %s.",
-            *(model.path, ENGINE_NAMES[model.engine], package.version, package.engine),
+            model.path,
+            ENGINE_NAMES[model.engine],
+            package.version,
+            package.engine,
         )

@@ -32,18 +32,20 @@ class RankedCheckpoint(NamedTuple):
 
 
 def rank_checkpoints(session: Session, run: Path) -> list[RankedCheckpoint]:
-    """Rank each behaviour's checkpoints, best first. The others play with their last models.
+    """Rank each behaviour's checkpoints, best first. Other behaviours use their last models.
 
     Raises:
-        CorralError: The run has no checkpoints, the scene has failed, or it was stopped.
+        CorralError: The run has no checkpoints, the scene has failed, or the user has stopped it.
     """
     stored = StoredRun(run)
     settings = stored.settings()
     ranking = []
     for name in stored.behaviors:
         files = stored.policies(name)
-        is_tournament = settings.for_behavior(name).self_play and len(files) > 1
-        results = (_play_tournament if is_tournament else _play_each)(session, name, files)
+        if settings.for_behavior(name).self_play and len(files) > 1:
+            results = _play_tournament(session, name, files)
+        else:
+            results = _play_each(session, name, files)
         ranking += sorted(results, key=lambda each: (-each.score.mean, -each.step))
     if not ranking:
         raise CorralError(f"{run} has no checkpoints of a behavior in this scene.")
@@ -61,11 +63,11 @@ def _play_each(
     for number, (step, file) in enumerate(files.items(), start=1):
         log.info("Playing %s, %d of %d.", file.name, number, len(files))
         results = score_models(session, lineup(session, behavior, file))
-        if results[0].reward and not any(each.behavior == behavior for each in results):
-            return
-        yield RankedCheckpoint(
-            behavior, step, str(file), behavior_score(results, behavior).estimate
-        )
+        has_scores = results[0].reward is not None
+        if has_scores and not any(each.behavior == behavior for each in results):
+            return  # The behaviour is not in this scene.
+        score = behavior_score(results, behavior)
+        yield RankedCheckpoint(behavior, step, str(file), score.estimate)
 
 
 def _play_tournament(

@@ -13,8 +13,10 @@ from trainer_service.core.scoring.score import Score, score_episodes
 from workers.envs.environment import PlayerLostError
 from workers.evaluation.counted_episodes import CountedEpisode, CountedEpisodes
 from workers.evaluation.evaluator import BrainEvaluation, Evaluator, SceneFaultError
+from workers.evaluation.unity_model import UnityModel
 from workers.rollout.memories import AgentMemories
 
+STOPPED_EARLY = "The evaluation was stopped before the end."
 _JSON_KEYS = {"reward": "return", "group_reward": "group_return"}
 
 
@@ -27,11 +29,11 @@ class Evaluation:
         reward: The mean return, without group reward. None after a fault that could flatter it.
         group_reward: The mean over the groups, or None if there are none.
         length: The mean number of decisions in an episode.
-        episodes: Those that were counted, in the order in which they ended.
+        episodes: The counted episodes, in the order in which they ended.
         stats: What the whole scene recorded with StatsRecorder during the counted episodes,
-            aggregated as it asks.
+            aggregated as the scene asks.
         stat_estimates: The same figures, with their counts and intervals.
-        summed_stats: The keys of those that are totals.
+        summed_stats: The keys of the stats that are totals.
         parameters: The value or sampler of each environment parameter.
         faults: Crashes, invalid values, overdue episodes, models that never played, and a time
             limit that ran out.
@@ -64,7 +66,8 @@ class Evaluation:
         return score_episodes(self.episodes) if self.reward else None
 
     def to_json(self) -> dict[str, Any]:
-        fields = asdict(self) | {"episodes": [each._asdict() for each in self.episodes]}
+        fields = asdict(self)
+        fields["episodes"] = [episode._asdict() for episode in self.episodes]
         fields["stat_estimates"] = {
             key: each._asdict() for key, each in self.stat_estimates.items()
         }
@@ -78,7 +81,7 @@ class Evaluation:
 def score_models(
     session: Session, models: ModelSet, *, awaits_all: bool = False
 ) -> list[Evaluation]:
-    """Play the models, and return each brain's result. After Ctrl-C, it is of those that ended.
+    """Play the models, and return each brain's result. After Ctrl-C, the ended episodes count.
 
     Args:
         awaits_all: Give the behaviour of every model some time to appear.
@@ -94,26 +97,15 @@ def score_models(
     except (PlayerLostError, SceneFaultError) as error:
         faults.append(str(error))
     by_brain = sorted(evaluator.by_brain.items())
-    if faults and not by_brain:  # The JSON must still tell of the fault.
-        nothing = AgentMemories(0), CountedEpisodes(1, counts_groups=False)
-        by_brain = [
-            (Brain(each.info.behavior or each.path.stem), BrainEvaluation(each, *nothing))
-            for each in models.models
-        ]
-    if not (faults or any(score_episodes(state.episodes.finished) for _, state in by_brain)):
-        advice = " If they never do, set Max Step on the Agent." * bool(by_brain)
-        raise CorralError(f"No episode has finished.{advice}")
-    unplayed = [] if faults else evaluator.unplayed(models.models)
-    minor = [
-        *evaluator.harmless_faults.values(),
-        *(f"{m.path} has played no behavior." for m in unplayed),
-    ]
-    for brain, state in by_brain:
-        if overdue := sum(each.is_unfinished for each in state.episodes.finished):
-            minor.append(
-                f"{overdue:,} episode(s) of {brain.behavior!r} did not end, and count with their "
-                "return so far. Set Max Step on the Agent."
-            )
+    if not faults:
+        _check_some_episode_finished(evaluator)
+    elif not by_brain:  # The JSON must still tell of the fault.
+        by_brain = [_unplayed_brain(model) for model in models.models]
+    minor_faults = list(evaluator.harmless_faults.values())
+    if not faults:
+        unplayed = evaluator.unplayed(models.models)
+        minor_faults += [f"{model.path} has played no behavior." for model in unplayed]
+    minor_faults += _describe_overdue_episodes(evaluator)
     stats = evaluator.stats.estimates()
 
     results = []
@@ -121,14 +113,14 @@ def score_models(
         # A fault cuts the longest episodes short, so the mean of the others could be anything.
         scored = [] if faults else counted.finished
         trials = [each.trial for each in scored]
+        group_rewards = [each.group_reward for each in scored if each.group_reward is not None]
         results.append(
             Evaluation(
-                **brain._asdict(),
+                behavior=brain.behavior,
+                team=brain.team,
                 model=str(model.path),
                 reward=estimate([each.reward for each in scored], trials),
-                group_reward=estimate(
-                    [e.group_reward for e in scored if e.group_reward is not None]
-                ),
+                group_reward=estimate(group_rewards),
                 length=estimate([each.decisions for each in scored], trials),
                 episodes=counted.finished,
                 stats={key: each.mean for key, each in stats.items()},
@@ -136,11 +128,38 @@ def score_models(
                 summed_stats=sorted(evaluator.stats.sums),
                 seed=session.settings.env_settings.seed,
                 parameters=session.parameters,
-                faults=[*faults, *minor],
+                faults=[*faults, *minor_faults],
                 is_complete=counted.is_complete and not faults,
             )
         )
     return results
+
+
+def _check_some_episode_finished(evaluator: Evaluator) -> None:
+    if not evaluator.by_brain:
+        raise CorralError("No episode has finished.")
+    if not any(score_episodes(state.episodes.finished) for state in evaluator.by_brain.values()):
+        raise CorralError(
+            "No episode has finished. If episodes never end, set Max Step on the Agent."
+        )
+
+
+def _unplayed_brain(model: UnityModel) -> tuple[Brain, BrainEvaluation]:
+    """Stand in for the brain of a model whose scene failed before any agent appeared."""
+    brain = Brain(model.info.behavior or model.path.stem)
+    no_episodes = CountedEpisodes(1, counts_groups=False)
+    return brain, BrainEvaluation(model, AgentMemories(0), no_episodes)
+
+
+def _describe_overdue_episodes(evaluator: Evaluator) -> list[str]:
+    sentences = []
+    for brain, state in sorted(evaluator.by_brain.items()):
+        if overdue := sum(episode.is_unfinished for episode in state.episodes.finished):
+            sentences.append(
+                f"{overdue:,} episode(s) of {brain.behavior!r} did not end, and count with their "
+                "return so far. Set Max Step on the Agent."
+            )
+    return sentences
 
 
 def behavior_score(results: Sequence[Evaluation], behavior: str) -> Score:
@@ -150,10 +169,11 @@ def behavior_score(results: Sequence[Evaluation], behavior: str) -> Score:
         CorralError: The evaluation was not complete.
     """
     if not all(each.is_complete for each in results):
-        raise CorralError(" ".join(results[0].faults) or "It was stopped before the end.")
+        raise CorralError(" ".join(results[0].faults) or STOPPED_EARLY)
     episodes = [
         episode for each in results if each.behavior == behavior for episode in each.episodes
     ]
-    if (score := score_episodes(episodes)) is None:
+    score = score_episodes(episodes)
+    if score is None:
         raise CorralError(f"No episode of {behavior!r} has finished.")
     return score

@@ -27,8 +27,8 @@ class EvaluationRequest:
 
     Attributes:
         sources: Runs' folders, models, checkpoints, or `Behavior=FILE`.
-        flags: By section of the configuration and key.
-        assignments: One for each `--set`.
+        flags: The settings that flags have given, by section of the configuration and key.
+        assignments: One assignment for each `--set`.
         environ: The user's environment variables, for the players.
     """
 
@@ -46,8 +46,8 @@ class Session:
     """One set of players, on which evaluators take turns.
 
     Attributes:
-        models: Those of the request's sources.
-        settings: The flags, over the parameters and the engine settings that the models knew.
+        models: The models of the request's sources.
+        settings: The models' own parameters and engine settings, overridden by the flags.
     """
 
     players: Players
@@ -68,9 +68,8 @@ class Session:
             )
         sections = {"default_settings": {}, **self.models.scene_settings()}
         assignments = [*request.assignments, ("env_settings.seed", seed)]
-        self.settings = load_configuration(
-            sections, request.flags, assignments=assignments
-        ).settings
+        configuration = load_configuration(sections, request.flags, assignments=assignments)
+        self.settings = configuration.settings
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -89,7 +88,8 @@ class Session:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with running_players(self.settings, self.request.environ) as self.players:
+        with running_players(self.settings, self.request.environ) as players:
+            self.players = players
             yield
 
     def play_until(self, is_done: Callable[[], bool], answer: AnswerTick, advice: str = "") -> bool:
@@ -108,7 +108,7 @@ class Session:
             SceneFaultError: The scene gave an invalid value, or the time ran out.
             PlayerLostError: A player has crashed or hung.
         """
-        progress = _Progress(evaluator)
+        progress = _ProgressLog(evaluator)
 
         def is_complete() -> bool:
             progress.log_if_due()
@@ -117,15 +117,13 @@ class Session:
         advice = " If episodes do not end, set Max Step on the Agent."
         return self.play_until(is_complete, evaluator.step, advice)
 
-    def play_to_end(self, evaluator: Evaluator) -> None:
-        if not self.play(evaluator):
-            raise CorralError("It was stopped before the end, so there is no result.")
-
     def _is_late(self) -> bool:
         return time.monotonic() >= self._deadline_s
 
 
-class _Progress:
+class _ProgressLog:
+    """Logs the episode counts every few seconds, and warns once if episodes do not end."""
+
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
         self._due_s = time.monotonic() + _PROGRESS_INTERVAL_S
@@ -134,15 +132,19 @@ class _Progress:
         self._finished_at_tick = 0
 
     def log_if_due(self) -> None:
-        if time.monotonic() < self._due_s or not (by_brain := self._evaluator.by_brain):
+        by_brain = self._evaluator.by_brain
+        if time.monotonic() < self._due_s or not by_brain:
             return
         self._due_s = time.monotonic() + _PROGRESS_INTERVAL_S
         waiting = {
-            b: len(e.episodes.finished) for b, e in by_brain.items() if not e.episodes.is_complete
+            brain: len(state.episodes.finished)
+            for brain, state in by_brain.items()
+            if not state.episodes.is_complete
         }
         counts = ", ".join(f"{count:,} of {brain.behavior}" for brain, count in waiting.items())
         log.info("Episodes so far: %s.", counts or "all")
-        if (finished := sum(waiting.values())) != self._finished:
+        finished = sum(waiting.values())
+        if finished != self._finished:
             self._finished = finished
             self._finished_at_tick = self._evaluator.ticks
         ticks = self._evaluator.ticks - self._finished_at_tick

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _FAR_SHARE = 0.2
 
 _Levels = Mapping[str, Sequence[Checkpoint]]
-"""By behaviour, its policies that have scores, weakest first."""
+"""Each behaviour's policies that have scores, weakest first."""
 
 
 def choose_by_skill(
@@ -36,15 +36,8 @@ def choose_by_skill(
         CorralError: The run has no scored policies, or the request's build has failed.
     """
     levels = {name: run.skill_levels(name).scored for name in run.behaviors}
-    if request.episodes and request.flags.get("env_settings", {}).get("env_path"):
-        levels |= _play_levels(run, request)
-    elif request.episodes and (own_build := _in_own_build(run, request)):
-        try:
-            levels |= _play_levels(run, own_build)
-        except CorralError as error:
-            log.warning("The policies cannot be played, so training's scores are used. %s", error)
-    elif request.episodes:
-        log.info("These scores are from training. To measure each policy in a build, give --env.")
+    if request.episodes:
+        levels |= _measure_levels(run, request)
     chosen = {
         run.skill_model_path(name, share): _nearest(name, own, share)
         for name, own in levels.items()
@@ -53,12 +46,28 @@ def choose_by_skill(
     }
     if not chosen:
         raise CorralError(
-            f"--skill needs the folder of a run that has a score. {run.path} is none."
+            f"--skill needs the folder of a run that has a score. {run.path} is not such a folder."
         )
     return chosen
 
 
+def _measure_levels(run: StoredRun, request: EvaluationRequest) -> _Levels:
+    """Play the policies if there is a build. Only a build that the request names must work."""
+    if request.flags.get("env_settings", {}).get("env_path"):
+        return _play_levels(run, request)
+    in_own_build = _in_own_build(run, request)
+    if in_own_build is None:
+        log.info("These scores are from training. To measure each policy in a build, give --env.")
+        return {}
+    try:
+        return _play_levels(run, in_own_build)
+    except CorralError as error:
+        log.warning("The policies cannot be played, so training's scores are used. %s", error)
+        return {}
+
+
 def _in_own_build(run: StoredRun, request: EvaluationRequest) -> EvaluationRequest | None:
+    """Return the request with the build that this user trained the run in, if there is one."""
     command = Command.read(run)
     if command is None or command.env_path is None:
         return None
@@ -81,7 +90,7 @@ def _play_levels(run: StoredRun, request: EvaluationRequest) -> _Levels:
 
 
 def _play_behavior(session: Session, run: StoredRun, behavior: str) -> list[Checkpoint]:
-    """All play with the run's last parameters, which the exported models then state too."""
+    """Score each policy with the run's last parameters, which its exported model then records."""
     kept = run.skill_levels(behavior)
     policies = [*kept.early, *kept.scored]
     measured = []
@@ -98,12 +107,20 @@ def _play_behavior(session: Session, run: StoredRun, behavior: str) -> list[Chec
 def _nearest(behavior: str, levels: Sequence[Checkpoint], share: float) -> Checkpoint:
     places = skill_shares(levels)
     index = int(np.abs(np.subtract(places, share)).argmin())
-    weakest, score, strongest = (levels[each].metadata.score for each in (0, index, -1))
+    weakest = levels[0].metadata.score
+    score = levels[index].metadata.score
+    strongest = levels[-1].metadata.score
     assert weakest and score and strongest  # noqa: PT018
     noun = "game" if levels[index].metadata.self_play else "episode"
+    is_far = abs(places[index] - share) > _FAR_SHARE
     log.log(
-        logging.WARNING if abs(places[index] - share) > _FAR_SHARE else logging.INFO,
+        logging.WARNING if is_far else logging.INFO,
         "The policy of %s nearest to %g is at %.2f: it scores %s, between %.4g and %.4g.",
-        *(behavior, share, places[index], score.describe(noun), weakest.mean, strongest.mean),
+        behavior,
+        share,
+        places[index],
+        score.describe(noun),
+        weakest.mean,
+        strongest.mean,
     )
     return levels[index]

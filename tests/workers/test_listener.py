@@ -2,6 +2,7 @@
 
 import socket
 import struct
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import pairwise
@@ -39,10 +40,10 @@ def echo(request):
 def serve_client():
     """Runs a client in a thread, while this one serves it."""
 
-    def serve_client(client, respond=echo, options=()):
+    def serve_client(client, respond=echo, options=(), window=http2.MAX_WINDOW):
         with (
             closing(WakeableSelector()) as selector,
-            closing(Listener(0, selector, validate=lambda _call: None)) as listener,
+            closing(Listener(0, selector, lambda _call: None, window)) as listener,
             ThreadPoolExecutor() as threads,
             grpc.insecure_channel(
                 f"localhost:{listener.port}",
@@ -53,7 +54,8 @@ def serve_client():
             while not done.done():
                 selector.wait(0.01)
                 while call := listener.pending_call():
-                    if (response := respond(call.request)) is None:
+                    response = respond(call.request)
+                    if response is None:
                         break
                     listener.answer(response)
             return done.result()
@@ -66,16 +68,27 @@ def carrying(size):
 
 
 @pytest.mark.parametrize("options", [(), [("grpc.http2.bdp_probe", 0)]], ids=["usual", "narrow"])
-def test_messages_of_any_size_pass_both_ways_for_ever(serve_client, monkeypatch, options):
-    monkeypatch.setattr(http2, "_MAX_WINDOW", (1 << 25) - 1)  # So that it must be refilled.
-    monkeypatch.setattr(http2, "_REFILL_BYTES", 1 << 20)
-    monkeypatch.setattr("workers.envs.unity.listener._MAX_ANSWER_BYTES", 1 << 25)
-    requests = [carrying(size) for size in [0, 256, 70_000, *[20_000_000] * 3, *[1024] * 500]]
+def test_messages_of_any_size_pass_both_ways_for_ever(serve_client, options):
+    small_window = 8 << 20  # The requests fill it several times, so it must be refilled.
+    sizes = [0, 256, 70_000] + [4_000_000] * 6 + [1024] * 500
+    requests = [carrying(size) for size in sizes]
 
     def client(channel, _port):
         return [exchange_stub(channel)(each, timeout=60) == each for each in requests]
 
-    assert all(serve_client(client, options=options))
+    assert all(serve_client(client, options=options, window=small_window))
+
+
+def test_a_request_may_be_larger_than_any_answer_and_than_a_frame(serve_client):
+    request = carrying(20_000_000)
+    received = []
+
+    def respond(message):
+        received.append(message)
+        return Message()
+
+    serve_client(lambda channel, _port: exchange_stub(channel)(request, timeout=60), respond)
+    assert received == [request]
 
 
 @pytest.mark.parametrize("reason", ["short", "größer als 100%\n" * 9, "😀" * 5000])
@@ -110,14 +123,14 @@ def test_bad_calls_are_refused_and_the_connection_goes_on(serve_client, monkeypa
 
 
 def test_a_call_that_was_given_up_does_not_take_the_next_ones_answer(serve_client):
-    phase = ["holding"]
+    has_given_up = threading.Event()
 
     def client(channel, _port):
         assert exchange_stub(channel).future(carrying(256), timeout=0.5).exception()
-        phase[0] = "answering"
+        has_given_up.set()
         return exchange_stub(channel)(carrying(512), timeout=60)
 
-    found = serve_client(client, lambda request: request if phase == ["answering"] else None)
+    found = serve_client(client, lambda request: request if has_given_up.is_set() else None)
     assert found == carrying(512)
 
 

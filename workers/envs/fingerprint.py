@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from workers.envs.registry import is_build
 from workers.envs.unity.executable import find_executable
 from workers.plan import PlayerPlan
 
-# The scripts, scenes and prefabs. Not all of the data, since a player writes its timers there.
+# The scripts, scenes and prefabs. A player writes its timers into the data folder, so the other
+# files there do not count.
 _CODE = ("GameAssembly.*", "../Frameworks/GameAssembly.*")
 _DATA = ("Managed/*.dll", "level*", "*.assets", "globalgamemanagers", "data.unity3d")
 _MAX_BYTES_PER_FILE = 16 << 20
@@ -22,18 +23,35 @@ def fingerprint(plan: PlayerPlan) -> str:
     env = plan.env
     if env.env_path is None:
         return ""
-    files = hashlib.sha256(b"" if is_build(env.env_path) else os.fsencode(env.env_path))
+    if is_build(env.env_path):
+        name = _hash_build(env.env_path, plan.working_dir)[:8]
+    else:
+        name = hashlib.sha256(os.fsencode(env.env_path)).hexdigest()[:8]
+    if not env.env_args:
+        return name
+    arguments = b"\0".join(map(os.fsencode, env.env_args))
+    return f"{name}+{hashlib.sha256(arguments).hexdigest()[:4]}"
+
+
+def _hash_build(env_path: str, working_dir: Path) -> str:
+    digest = hashlib.sha256()
     with suppress(CorralError, OSError):  # Starting the player reports a missing build.
-        for path in _build_files(env.env_path, plan.working_dir) if is_build(env.env_path) else ():
+        for path in _build_files(env_path, working_dir):
             with path.open("rb") as file:
-                files.update(b"%d %b" % (path.stat().st_size, file.read(_MAX_BYTES_PER_FILE)))
-    arguments = hashlib.sha256(b"\0".join(map(os.fsencode, env.env_args)))
-    return files.hexdigest()[:8] + f"+{arguments.hexdigest()[:4]}" * bool(env.env_args)
+                digest.update(b"%d " % path.stat().st_size)
+                digest.update(file.read(_MAX_BYTES_PER_FILE))
+    return digest.hexdigest()
 
 
 def _build_files(env_path: str, working_dir: Path) -> Iterator[Path]:
-    yield (program := find_executable(env_path, working_dir))
-    data_folders = program.with_name(f"{program.stem}_Data"), program.parent / "../Resources/Data"
-    for folder, patterns in ((program.parent, _CODE), *((each, _DATA) for each in data_folders)):
-        for pattern in patterns:
-            yield from sorted(filter(Path.is_file, folder.glob(pattern)), key=lambda p: p.name)
+    program = find_executable(env_path, working_dir)
+    yield program
+    yield from _matching_files(program.parent, _CODE)
+    yield from _matching_files(program.with_name(f"{program.stem}_Data"), _DATA)
+    yield from _matching_files(program.parent / "../Resources/Data", _DATA)  # on macOS
+
+
+def _matching_files(folder: Path, patterns: Sequence[str]) -> Iterator[Path]:
+    for pattern in patterns:
+        files = [path for path in folder.glob(pattern) if path.is_file()]
+        yield from sorted(files, key=lambda path: path.name)

@@ -49,18 +49,25 @@ class LogFile:
     def quote(self) -> str:
         """Return the log's last lines for an error message, after a newline, or an empty string."""
         lines = self.tail(_QUOTED_BYTES).decode(errors="replace").strip().splitlines()
+        if not lines:
+            return ""
         text = textwrap.indent("\n".join(lines[-_QUOTED_LINES:]), "    ")
-        return f"\nThe end of {self.path}:\n{text}" if lines else ""
+        return f"\nThe end of {self.path}:\n{text}"
+
+    def tail(self, size: int) -> bytes:
+        """Return the last `size` bytes, including those that `trim` has moved away."""
+        content = _read_tail(self._earlier, size) + _read_tail(self.path, size)
+        return content[-size:]
 
     def _exceeds_limit(self) -> bool:
         """After a truncation, a writer that does not append leaves zeros, which do not count."""
         with self.path.open("rb") as file:
             excess = file.seek(0, os.SEEK_END) - MAX_BYTES
-            file.seek(max(0, excess - _PROBE_BYTES))
-            return excess > 0 and any(file.read(min(excess, _PROBE_BYTES)))
-
-    def tail(self, size: int) -> bytes:
-        return (_read_tail(self._earlier, size) + _read_tail(self.path, size))[-size:]
+            if excess <= 0:
+                return False
+            probe_size = min(excess, _PROBE_BYTES)
+            file.seek(excess - probe_size)
+            return any(file.read(probe_size))
 
 
 def player_logs(folder: Path, number: int) -> list[LogFile]:
@@ -83,7 +90,7 @@ def record_crash(folder: Path, number: int, reason: str) -> None:
 def read_player_logs(folder: Path, number: int) -> str:
     """Return the end of a player's logs under their names, or nothing if they are empty.
 
-    Its last crash comes at the end, which is what a terminal and the page show first.
+    The player's last crash comes at the end, since a terminal and the page show the end first.
     """
     crash = crash_log(folder, number).tail(_CRASH_BYTES).decode(errors="replace").strip()
     present = _read_ends(player_logs(folder, number))
@@ -93,17 +100,21 @@ def read_player_logs(folder: Path, number: int) -> str:
 
 
 def _read_ends(logs: Sequence[LogFile]) -> str:
-    tails = ((log.path.name, log.tail(_READ_BYTES)) for log in logs)
-    texts = ((name, tail.decode(errors="replace").strip()) for name, tail in tails)
-    return "\n\n".join(f"{name}:\n{text}" for name, text in texts if text)
+    sections = []
+    for log in logs:
+        text = log.tail(_READ_BYTES).decode(errors="replace").strip()
+        if text:
+            sections.append(f"{log.path.name}:\n{text}")
+    return "\n\n".join(sections)
 
 
 def _read_tail(path: Path, size: int) -> bytes:
-    if path.is_symlink():  # In a run from elsewhere, it could lead anywhere.
+    if path.is_symlink():  # In someone else's run, a link could lead to a private file.
         return b""
     try:
         with path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            end = file.seek(0, os.SEEK_END)
+            file.seek(max(0, end - size))
             return file.read(size).lstrip(b"\0")
     except OSError:
         return b""

@@ -35,8 +35,10 @@ _BY_PREFIX = {
 
 def kind_of(env_path: str | None) -> EnvironmentKind:
     """Choose the kind by prefix. A path with no known prefix is a build, and None the Editor."""
-    prefix, colon, _ = (env_path or "").partition(":")
-    return _BY_PREFIX.get(prefix, _UNITY) if colon else _UNITY
+    if env_path is None or ":" not in env_path:
+        return _UNITY
+    prefix = env_path.partition(":")[0]
+    return _BY_PREFIX.get(prefix, _UNITY)
 
 
 def is_unity(env_path: str | None) -> bool:
@@ -51,4 +53,5 @@ def is_build(env_path: str | None) -> bool:
 
 def runs_users_code(env_path: str | None) -> bool:
     """Return whether `--env` names a build to launch, or a module to import as `gym:MODULE:ID`."""
-    return is_build(env_path) or (env_path or "").count(":") > 1
+    names_module = env_path is not None and env_path.count(":") > 1
+    return is_build(env_path) or names_module

@@ -13,7 +13,8 @@ class WakeableSelector:
         self._selector = selectors.DefaultSelector()
         self._wakeup_reader, self._wakeup_writer = socket.socketpair()
         self._wakeup_writer.setblocking(False)
-        self._is_woken = self._is_waiting = False
+        self._is_woken = False
+        self._is_waiting = False
         self._socket_count = -1  # not counting the wake-up socket
         self.register(self._wakeup_reader, lambda: self._wakeup_reader.recv(4096))
 
@@ -32,7 +33,9 @@ class WakeableSelector:
         `wait` runs `callback` when the socket is readable, and with `writing` also when writable.
         """
         self.unregister(sock)
-        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if writing else 0)
+        events = selectors.EVENT_READ
+        if writing:
+            events |= selectors.EVENT_WRITE
         self._selector.register(sock, events, callback)
         self._socket_count += 1
 

@@ -19,14 +19,24 @@ OWN_SESSION: dict[str, Any] = {
 }
 """`Popen` options that keep Ctrl-C, Ctrl-Break and the closing of the terminal from a child."""
 
-_EXIT_CODES = {  # as in a POSIX shell, and then Windows' NTSTATUS values
-    "this machine cannot execute it": (126, 0xC000007B),
-    "a library or a program that it needs is missing": (127, 0xC0000135, 0xC0000139),
-    "it aborted": (128 + 6, 0xC0000409, 0x40000015),
-    "it was killed, perhaps for lack of memory": (128 + 9, 0xC0000017),
-    "a segmentation fault": (128 + 11, 0xC0000005),
-    "a stack overflow": (0xC00000FD,),
+_EXIT_MEANINGS = {
+    # As in a POSIX shell, where death by signal n is 128 + n.
+    126: "this machine cannot execute it",
+    127: "a library or a program that it needs is missing",
+    128 + 6: "it aborted",
+    128 + 9: "it was killed, perhaps for lack of memory",
+    128 + 11: "a segmentation fault",
+    # Windows' NTSTATUS values.
+    0x40000015: "it aborted",
+    0xC0000005: "a segmentation fault",
+    0xC0000017: "it was killed, perhaps for lack of memory",
+    0xC000007B: "this machine cannot execute it",
+    0xC00000FD: "a stack overflow",
+    0xC0000135: "a library or a program that it needs is missing",
+    0xC0000139: "a library or a program that it needs is missing",
+    0xC0000409: "it aborted",
 }
+_FIRST_NTSTATUS = 0x40000000
 _MAX_POLL_GAP_S = 2.0
 _KILL_TIMEOUT_S = 3.0
 _NO_LIMIT = (None, -1)
@@ -39,8 +49,10 @@ _STABLE_UPTIME_S = 10.0
 
 def describe_exit(code: int) -> str:
     """Say how a process ended, in words that follow its name."""
-    meanings = [f" ({meaning})" for meaning, codes in _EXIT_CODES.items() if code in codes]
-    return f"exited with code {f'0x{code:08X}' if code >= 1 << 30 else code}{''.join(meanings)}"
+    number = f"0x{code:08X}" if code >= _FIRST_NTSTATUS else str(code)
+    if code in _EXIT_MEANINGS:
+        return f"exited with code {number} ({_EXIT_MEANINGS[code]})"
+    return f"exited with code {number}"
 
 
 class Backoff:
@@ -84,7 +96,9 @@ class RestartBudget:
             return f"--max-lifetime-restarts allows {self._lifetime}"
         if _is_reached(self._rate, len(recent_s)):
             return f"--restarts-rate-limit-n allows {self._rate} in {self._period_s:g} s"
-        self.times_s = (*(recent_s if self._lifetime in _NO_LIMIT else self.times_s), now_s)
+        if self._lifetime in _NO_LIMIT:  # Only the rate limit looks back, so older times can go.
+            self.times_s = recent_s
+        self.times_s += (now_s,)
         return None
 
 

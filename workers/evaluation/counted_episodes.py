@@ -15,9 +15,9 @@ class CountedEpisode(NamedTuple):
         group_reward: Only on the last episode of a group's trial.
         trial: The same number for the members of one group, whose results are not independent.
         result: Only on the last episode of a trial: 1 for a win, 0.5 for a draw and 0 for a loss.
-            With several teams it compares them, and is None if the opponents cannot be told. With
-            one it is the sign of the last reward, and Max Step is a draw.
-        is_unfinished: Whether it was overdue, and counts with its figures so far.
+            With several teams, the result compares the teams, and is None if the opponents are
+            unknown. With one team, it is the sign of the last reward, and Max Step is a draw.
+        is_unfinished: Whether the episode was overdue, and counts with its figures so far.
     """
 
     reward: float
@@ -35,7 +35,7 @@ class CountedEpisodes:
     """
 
     def __init__(self, wanted: int, *, counts_groups: bool) -> None:
-        """Under `counts_groups`, a whole group is one of the `wanted`, as it is one game."""
+        """Count `wanted` episodes, or with `counts_groups` so many trials."""
         self.tracker = EpisodeTracker()
         self._wanted = wanted
         self._to_start = wanted
@@ -61,7 +61,8 @@ class CountedEpisodes:
         for episode in self.tracker.add_decisions(player, entries, 0, tick):
             trial = episode.group or episode
             if trial in self._trials:
-                self._to_start -= not self._counts_groups
+                if not self._counts_groups:
+                    self._to_start -= 1
             elif self._to_start > 0:
                 self._trials[trial] = len(self._trials)
                 self._to_start -= 1
@@ -72,13 +73,12 @@ class CountedEpisodes:
     def give_up_overdue(self, player: int, tick: int) -> None:
         """Call this at every tick, since an agent may stop deciding without ending its episode."""
         self.tracker.record_tick(player, tick)
-        has_given_up = False
-        for _, episode in self.tracker.take_overdue():
-            has_given_up = True
+        overdue = self.tracker.take_overdue()
+        for _, episode in overdue:
             self._finish(episode, is_unfinished=True)
         if self.tracker.counts(player).cut > self._cuts.get(player, 0):
             self._start_again(player)
-        elif has_given_up and self._are_all_stuck(player):
+        elif overdue and self._are_all_stuck(player):
             self._to_start = 0  # No more episodes will begin.
 
     def add_endings(self, player: int, entries: AgentSteps, tick: int) -> list[AgentEpisode]:
@@ -96,17 +96,19 @@ class CountedEpisodes:
         self._finished[episode] = self._finished[episode]._replace(result=result)
 
     def _start_again(self, player: int) -> None:
-        """A group has turned out never to end, so its members' episodes lack its return."""
+        """Count afresh, since a group never ends and the episodes so far lack its return."""
         self._cuts[player] = self.tracker.counts(player).cut
         self._to_start = self._wanted
-        for each in (self._trials, self._running, self._finished):
-            each.clear()
+        self._trials.clear()
+        self._running.clear()
+        self._finished.clear()
 
     def _are_all_stuck(self, player: int) -> bool:
         return all(each.is_overdue for each in self.tracker.running(player).values())
 
     def _finish(self, episode: AgentEpisode, *, is_unfinished: bool) -> None:
-        if (trial := self._running.pop(episode, None)) is None:
+        trial = self._running.pop(episode, None)
+        if trial is None:
             return
         result = None
         if episode.is_last:

@@ -1,8 +1,9 @@
 """A scene's StatsRecorder values over just the episodes that count in an evaluation.
 
 While the last counted episodes run, the other agents play on, and the episodes that they finish
-are short ones. Unity does not say which agent recorded a value, so this goes by timing. A stat
-that comes as episodes end belongs to those episodes, and any other to the agents that are playing.
+are short ones. Unity does not say which agent recorded a value, so values are attributed by their
+timing. A stat that comes as episodes end belongs to those episodes. Any other stat belongs to the
+agents that are playing.
 """
 
 import math
@@ -16,7 +17,8 @@ import numpy as np
 from trainer_service.core.protocol import Aggregation, PlayerStat
 from trainer_service.core.scoring.confidence import Estimate
 
-_MIN_SHARE_AT_ENDINGS = 0.9  # of a stat's values, for it to be one of whole episodes
+# A stat describes whole episodes if at least this share of its values comes as episodes end.
+_MIN_SHARE_AT_ENDINGS = 0.9
 _BATCHES = 20  # Values from nearby steps are alike, so an interval takes them in batches.
 
 
@@ -27,10 +29,12 @@ class _Samples:
     values: list[float] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
 
-    def add(self, value: float, weight: float) -> None:
-        if weight:
-            self.values.append(value)
-            self.weights.append(weight)
+    def add(self, values: Sequence[float], are_counted: Sequence[bool]) -> None:
+        """Add one tick's values, given whether each episode that may have recorded them counts."""
+        for value, weight in zip(values, _weights(len(values), are_counted), strict=True):
+            if weight and math.isfinite(value):  # One NaN would hide all the other values.
+                self.values.append(value)
+                self.weights.append(weight)
 
 
 @dataclass
@@ -40,6 +44,10 @@ class _Stat:
     count_at_endings: int = 0
     of_endings: _Samples = field(default_factory=_Samples)
     of_steps: _Samples = field(default_factory=_Samples)
+
+    @property
+    def is_of_episodes(self) -> bool:
+        return self.count > 0 and self.count_at_endings >= _MIN_SHARE_AT_ENDINGS * self.count
 
 
 class CountedStats:
@@ -57,7 +65,7 @@ class CountedStats:
             ending: For each episode that has ended in this tick, in order, whether it counts.
             playing: The same for each episode that was running before this tick.
         """
-        by_key = defaultdict[str, list[float]](list)
+        by_key: defaultdict[str, list[float]] = defaultdict(list)
         for key, value, aggregation in stats:
             by_key[key].append(value)
             if key not in self._stats:
@@ -66,14 +74,10 @@ class CountedStats:
             stat = self._stats[key]
             if playing:  # Before the first decisions, OnEpisodeBegin reports on no episode.
                 stat.count += len(values)
-                stat.count_at_endings += len(values) if ending else 0
-            for samples, are_counted in (
-                (stat.of_endings, ending),
-                (stat.of_steps, playing or [True]),
-            ):
-                for value, weight in zip(values, _weights(len(values), are_counted), strict=True):
-                    if math.isfinite(value):  # One NaN would hide all the other values.
-                        samples.add(value, weight)
+                if ending:
+                    stat.count_at_endings += len(values)
+            stat.of_endings.add(values, ending)
+            stat.of_steps.add(values, playing or [True])
 
     @property
     def sums(self) -> set[str]:
@@ -81,22 +85,25 @@ class CountedStats:
         return {key for key, stat in self._stats.items() if stat.aggregation == Aggregation.SUM}
 
     def estimates(self) -> dict[str, Estimate]:
-        """Aggregate each stat as the scene asks. One that no counted episode had is left out."""
+        """Aggregate each stat as the scene asks, leaving out stats that no counted episode had."""
         estimates = {}
         for key, stat in self._stats.items():
-            is_of_episodes = stat.count_at_endings >= _MIN_SHARE_AT_ENDINGS * stat.count > 0
-            samples = stat.of_endings if is_of_episodes else stat.of_steps
+            samples = stat.of_endings if stat.is_of_episodes else stat.of_steps
             if samples.values:
-                batches = len(samples.values) if is_of_episodes else _BATCHES
+                batches = len(samples.values) if stat.is_of_episodes else _BATCHES
                 estimates[key] = _estimate(samples, stat.aggregation, batches)
         return estimates
 
 
 def _weights(count: int, are_counted: Sequence[bool]) -> Sequence[float]:
-    """With one value for each episode, Unity lists both in the same order."""
+    """Return, for each of `count` values, the chance that a counted episode recorded it.
+
+    If there is one value for each episode, Unity lists values and episodes in the same order.
+    """
     if count == len(are_counted):
         return are_counted
-    return [fmean(are_counted or [False])] * count
+    counted_share = fmean(are_counted) if are_counted else 0.0
+    return [counted_share] * count
 
 
 def _estimate(samples: _Samples, aggregation: Aggregation, batches: int) -> Estimate:
@@ -111,7 +118,8 @@ def _estimate(samples: _Samples, aggregation: Aggregation, batches: int) -> Esti
     if batches >= len(values):
         variance = float(np.average((values - mean) ** 2, weights=weights))
     else:
-        batch_of = np.minimum((weights.cumsum() - weights) * count // weights.sum(), count - 1)
+        weight_before = weights.cumsum() - weights
+        batch_of = np.minimum(weight_before * count // weights.sum(), count - 1)
         residuals = np.bincount(batch_of.astype(int), weights * (values - mean))
         variance = float(residuals @ residuals * count / weights.sum() ** 2)
     return Estimate.from_error(mean, math.sqrt(variance / max(1, count - 1)), count)

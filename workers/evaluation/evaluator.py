@@ -23,7 +23,7 @@ from workers.rollout.validation import find_faults
 _AWAITED_TICKS = 2000
 
 ModelChooser = Callable[[Brain, BehaviorSpec, Collection[str]], UnityModel]
-"""Given also the behaviours seen so far, returns a model that fits, or raises `CorralError`."""
+"""Returns a brain's model, or raises `CorralError`. The last argument names the behaviours seen."""
 
 
 class SceneFaultError(CorralError):
@@ -44,7 +44,7 @@ class Evaluator:
     Attributes:
         harmless_faults: Invalid values that no model read and that no return depends on.
         stats: What the scene has recorded during the counted episodes.
-        ticks: How many have been answered, over all players.
+        ticks: The number of ticks answered, over all players.
     """
 
     def __init__(
@@ -58,8 +58,8 @@ class Evaluator:
         """Set up the evaluation.
 
         Args:
-            episodes: How many to count for each brain.
-            games_of: Instead count so many games, as this brain sees them.
+            episodes: The number of episodes to count for each brain.
+            games_of: If given, count `episodes` games of this brain, and nothing of other brains.
             awaited: Models whose behaviours get some time to appear.
             side_of: Tells the sides of a game apart.
         """
@@ -68,7 +68,7 @@ class Evaluator:
         self._games_of = games_of
         self._awaited = awaited
         self._side_of = side_of
-        self._judges = defaultdict[int, GameJudge](GameJudge)  # by player
+        self._judges: defaultdict[int, GameJudge] = defaultdict(GameJudge)  # by player
         self._unjudged: dict[Outcome, tuple[CountedEpisodes, AgentEpisode]] = {}
         self.stats = CountedStats()
         self.by_brain: dict[Brain, BrainEvaluation] = {}
@@ -81,13 +81,18 @@ class Evaluator:
         """Whether every brain seen so far, and at least one, has finished enough episodes."""
         if self.ticks < _AWAITED_TICKS and self.unplayed(self._awaited):
             return False
-        if self._games_of and any(map(self._is_awaited, self._unjudged)):
+        if self._games_of is not None:
+            has_open_game = any(map(self._is_awaited, self._unjudged))
+            if has_open_game or self._games_of not in self.by_brain:
+                return False
+        if not self.by_brain:
             return False
-        has_begun = self._games_of in self.by_brain if self._games_of else self.by_brain
-        return bool(has_begun) and all(each.episodes.is_complete for each in self.by_brain.values())
+        return all(each.episodes.is_complete for each in self.by_brain.values())
 
     def unplayed(self, models: Collection[UnityModel]) -> list[UnityModel]:
-        return [m for m in models if all(each.model is not m for each in self.by_brain.values())]
+        """Return the models that no brain has been given."""
+        played = [each.model for each in self.by_brain.values()]
+        return [model for model in models if model not in played]
 
     def step(self, player: Player, tick: Tick, lesson: Lesson) -> None:
         """Record a player's tick, and answer it with the models' actions.
@@ -98,7 +103,7 @@ class Evaluator:
         """
         if player.number not in self._begun_players:
             self._begun_players.add(player.number)
-            if not tick.is_first:  # Its running episodes were begun by other models.
+            if not tick.is_first:  # Other models began the player's running episodes.
                 player.request_reset()
                 player.reply({}, lesson)
                 return
@@ -115,12 +120,15 @@ class Evaluator:
                 for episode in episodes
             ]
             self.stats.add(tick.stats, ending, playing)
-        if ended and len(set(map(self._side_of, self.by_brain))) > 1:
+        if ended and self._has_several_sides():
             self._judge_games(player, ended)
         actions = {brain: self._act(player, brain, each) for brain, each in tick.decisions.items()}
         for each in self.by_brain.values():
             each.episodes.give_up_overdue(player.number, player.ticks)
         player.reply(actions, lesson)
+
+    def _has_several_sides(self) -> bool:
+        return len({self._side_of(brain) for brain in self.by_brain}) > 1
 
     def _which_count(self, player: Player, tick: Tick) -> list[bool]:
         """Say of each running episode whether it counts, in Unity's order of the agents."""
@@ -128,7 +136,8 @@ class Evaluator:
         for brain, (_, _, counted) in self.by_brain.items():
             running = counted.tracker.running(player.number)
             deciding = tick.decisions[brain].agent.tolist() if brain in tick.decisions else []
-            agents = dict.fromkeys([*(agent for agent in deciding if agent in running), *running])
+            deciding = [agent for agent in deciding if agent in running]
+            agents = dict.fromkeys([*deciding, *running])  # each agent once, in this order
             counts += [counted.is_running(running[agent]) for agent in agents]
         return counts
 
@@ -141,11 +150,14 @@ class Evaluator:
         outcomes = []
         for brain, episodes in ended.items():
             counted = self.by_brain[brain].episodes
-            for episode in filter(attrgetter("is_last"), episodes):
-                outcomes.append(episode.outcome(self._side_of(brain)))
+            for episode in episodes:
+                if not episode.is_last:
+                    continue
+                outcome = episode.outcome(self._side_of(brain))
+                outcomes.append(outcome)
                 if counted.has_finished(episode):
                     counted.set_result(episode, None)
-                    self._unjudged[outcomes[-1]] = counted, episode
+                    self._unjudged[outcome] = counted, episode
 
         def running_since() -> set[int]:
             trackers = (each.episodes.tracker for each in self.by_brain.values())
@@ -172,7 +184,8 @@ class Evaluator:
         for brain in sorted(entries_by_brain.keys() - self.by_brain.keys()):
             behaviors = {each.behavior for each in (*self.by_brain, *entries_by_brain)}
             model = self._choose_model(brain, entries_by_brain[brain].spec, behaviors)
-            wanted = self._episodes * (self._games_of in (None, brain))
+            is_counted = self._games_of is None or self._games_of == brain
+            wanted = self._episodes if is_counted else 0
             episodes = CountedEpisodes(wanted, counts_groups=self._games_of is not None)
             self.by_brain[brain] = BrainEvaluation(
                 model, AgentMemories(model.memory_size), episodes

@@ -25,12 +25,12 @@ class UnityModel:
     """An ONNX model from corral or from ML-Agents 1.x.
 
     Attributes:
-        memory_size: M.
+        memory_size: M, the size of an agent's recurrent memory.
         input_shapes: By name, without the batch axis.
         engine: The only Unity inference engine that runs the model correctly, or None if both do.
         sensor_names: The sensors that the model was trained on, if it records them.
-        problems: The reasons why Unity would not load it.
-        weights: How many numbers it stores.
+        problems: The reasons why Unity would not load the model.
+        weights: The number of weights.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class UnityModel:
             CorralError: The file is not a model for ML-Agents.
         """
         self.path = path
-        prefix = "deterministic_" * deterministic
+        prefix = "deterministic_" if deterministic else ""
         try:
             if content is None and path.stat().st_size > _MAX_BYTES:
                 raise ValueError("it is too large")
@@ -75,7 +75,7 @@ class UnityModel:
         if not has_observations or outputs.isdisjoint(self._action_names):
             raise CorralError(
                 f"{path} lacks the input obs_0 or the output {' or '.join(self._action_names)}. "
-                "It is not from corral or ML-Agents 1.x."
+                "The model is not from corral or ML-Agents 1.x."
             )
         self.memory_size: int = self.input_shapes.get("recurrent_in", [0])[-1]
 
@@ -105,10 +105,10 @@ class UnityModel:
     def act(self, entries: AgentSteps, memory: Floats) -> tuple[Actions, Floats]:
         """Return actions and next memory, [R, M], for a behaviour that has passed `check`."""
         inputs = {
-            f"obs_{i}": readings / np.float32(255) if readings.dtype == np.uint8 else readings
-            for i, readings in enumerate(entries.observations)
+            f"obs_{i}": _scale_pixels(readings) for i, readings in enumerate(entries.observations)
         }
-        return self.run(inputs | {"action_masks": entries.action_mask.astype(np.float32)}, memory)
+        inputs["action_masks"] = entries.action_mask.astype(np.float32)
+        return self.run(inputs, memory)
 
     def time_decision(self) -> float:
         """Return the median seconds that one agent's decision takes on one core."""
@@ -119,14 +119,18 @@ class UnityModel:
         return median(timeit.repeat(decide, repeat=_TIMED_DECISIONS, number=1))
 
     def run(self, inputs: dict[str, Array], memory: Floats) -> tuple[Actions, Floats]:
-        """As `act`, given the graph's inputs by name."""
+        """Return actions and next memory, given the graph's inputs by name."""
         shuffled = {name: barracuda.shuffle(inputs[name]) for name in self._shuffled}
         inputs = inputs | shuffled | {"recurrent_in": memory[:, None]}
-        results = self._session.run(
-            self._outputs, {name: inputs[name] for name in self.input_shapes}
-        )
+        feed = {name: inputs[name] for name in self.input_shapes}
+        results = self._session.run(self._outputs, feed)
         outputs = dict(zip(self._outputs, results, strict=True))
         empty = memory[:, :0]
         continuous, discrete = (outputs.get(name, empty) for name in self._action_names)
         next_memory = outputs.get("recurrent_out", empty).reshape(memory.shape)
         return Actions(continuous, discrete.astype(np.int32)), next_memory
+
+
+def _scale_pixels(readings: Array) -> Array:
+    """Unity gives a model its 8-bit images as values from 0 to 1."""
+    return readings / np.float32(255) if readings.dtype == np.uint8 else readings

@@ -39,7 +39,7 @@ def _shut_down(plan: PoolPlan, exit_codes: SimpleQueue[int]) -> NoReturn:
     Ray holds nothing of value, and its own shutdown takes seconds.
     """
     code = exit_codes.get()
-    # Before as well as after, since Ray's driver may exit when it sees its node die.
+    # Remove the folder before the kill too, since Ray's driver may exit when its node dies.
     remove_ray_folder(plan)
     kill_descendants(psutil.Process())
     remove_ray_folder(plan)
@@ -55,7 +55,7 @@ def _watch_parent(parent_pipe: int, exit_codes: SimpleQueue[int]) -> None:
 
 def _run(plan: PoolPlan, send_status: Callable[[PoolStatus], None]) -> None:
     """Run the workers. Imports are deferred to where they are needed, to shorten the start."""
-    if plan.ray_folder is None and plan.cluster is None:
+    if not plan.uses_ray:
         from workers.worker import Worker
 
         worker = Worker(plan.work.split(1)[0])
@@ -78,7 +78,7 @@ def _main() -> None:
     # On Windows, a blocked read of standard input would hang every child that inherits it.
     parent_pipe = os.dup(sys.stdin.fileno())
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
-    exit_codes = SimpleQueue[int]()
+    exit_codes: SimpleQueue[int] = SimpleQueue()
     shutdown = threading.Thread(target=_shut_down, args=[plan, exit_codes], daemon=True)
     shutdown.start()
     threading.Thread(target=_watch_parent, args=[parent_pipe, exit_codes], daemon=True).start()
@@ -95,7 +95,7 @@ def _main() -> None:
         code = 0
     except CorralError as error:
         send_status(PoolStatus(error=str(error)))
-    except BaseException:  # Also an environment that calls `sys.exit`.
+    except BaseException:  # This includes an environment that calls `sys.exit`.
         traceback.print_exc()
     exit_codes.put(code)
     shutdown.join()

@@ -16,15 +16,20 @@ _REPEAT_INTERVAL_S = 300.0
 def actor_resources(cluster: ClusterPlan, players: int) -> Resources:
     """Return the resources that an actor with `players` players reserves."""
     amounts = {"CPU": cluster.cpus_per_env * players, "GPU": cluster.gpus_per_env * players}
-    # Ray takes fractions only below 1.
-    return {name: math.ceil(round(n, 4)) if n > 1 else n for name, n in amounts.items() if n}
+    return {name: _round_for_ray(amount) for name, amount in amounts.items() if amount}
+
+
+def _round_for_ray(amount: float) -> float:
+    """Ray takes fractions only below 1. A float's rounding error must not cost a whole unit."""
+    return math.ceil(round(amount, 4)) if amount > 1 else amount
 
 
 def count_workers(cluster: ClusterPlan, players: int, nodes: Sequence[Resources]) -> int:
     """Choose enough actors to use every live node, each small enough for the smallest node."""
     usable = [node for node in nodes if fits(actor_resources(cluster, 1), node)]
-    sizes = range(_PLAYERS_PER_WORKER, 0, -1)
-    size = next(n for n in sizes if all(fits(actor_resources(cluster, n), node) for node in usable))
+    size = _PLAYERS_PER_WORKER
+    while not all(fits(actor_resources(cluster, size), node) for node in usable):
+        size -= 1
     return min(players, max(len(usable), math.ceil(players / size)))
 
 
@@ -41,12 +46,18 @@ def explain_wait(required: Resources, nodes: Sequence[Resources], free: Resource
         nodes: The total resources of each live node.
         free: The resources left in the whole cluster.
     """
-    needs = " and ".join(f"{amount:g} {name}" for name, amount in required.items()) or "a node"
-    if not any(fits(required, node) for node in nodes):
-        largest = (f"{max((n.get(key, 0) for n in nodes), default=0):g} {key}" for key in required)
-        return f"{needs} on one node, and no node has more than {' or '.join(largest)}"
-    available = " and ".join(f"{free.get(name, 0):g} {name}" for name in required)
-    return f"{needs} on one node, and the whole cluster has {available} free"
+    needs = " and ".join(_list_amounts(required)) or "a node"
+    if any(fits(required, node) for node in nodes):
+        available = {name: free.get(name, 0) for name in required}
+        listed = " and ".join(_list_amounts(available))
+        return f"{needs} on one node, and the whole cluster has {listed} free"
+    largest = {name: max((node.get(name, 0) for node in nodes), default=0) for name in required}
+    listed = " or ".join(_list_amounts(largest))
+    return f"{needs} on one node, and no node has more than {listed}"
+
+
+def _list_amounts(resources: Resources) -> list[str]:
+    return [f"{amount:g} {name}" for name, amount in resources.items()]
 
 
 class PlacementWarningThrottle:

@@ -76,7 +76,7 @@ class Pool:
         silent_s = self._silence.seconds()
         if code is not None:
             self._status_reader.join(_EXIT_TIMEOUT_S)
-        is_starting = not self._is_up and (plan.ray_folder or plan.cluster)
+        is_starting = plan.uses_ray and not self._is_up
         timeout_s = RAY_START_TIMEOUT_S if is_starting else plan.work.heartbeat_timeout_s
         is_stuck = code is None and silent_s > timeout_s
         if self._error is not None:
@@ -113,13 +113,14 @@ class Pool:
         log.warning("The workers' process %s. It will be replaced.%s", reason, self._log.quote())
         self.close(timeout_s=0.0)
         now_s = time.monotonic()
-        self._restart_s = now_s + self._backoff.next_delay_s(max(0.0, now_s - self._first_step_s))
+        uptime_s = max(0.0, now_s - self._first_step_s)
+        self._restart_s = now_s + self._backoff.next_delay_s(uptime_s)
 
     def _restart(self) -> None:
         plan = self._plan
         self._restart_s = math.inf
         work = plan.work.model_copy(update={"history": self._history})
-        folder = plan.ray_folder and quiet_ray.make_folder()
+        folder = None if plan.ray_folder is None else quiet_ray.make_folder()
         self._start(plan.model_copy(update={"work": work, "ray_folder": folder}))
 
     def _start(self, plan: PoolPlan) -> None:
@@ -163,8 +164,8 @@ class Pool:
         self._history = self._history.merged_with(status.history)
         if status.history.has_stepped:
             self._first_step_s = min(self._first_step_s, time.monotonic())
-        if notice := status.notice:
-            log.log(notice.level, "%s", notice.text)
+        if status.notice is not None:
+            log.log(status.notice.level, "%s", status.notice.text)
 
     def _on_ray_failure(self, reason: str) -> None:
         if cluster := self._plan.cluster:

@@ -42,7 +42,8 @@ class RolloutActor:
         os.chdir(plan.players.working_dir)
         os.environ.update(plan.players.environ)
         worker = Worker(plan)
-        yield from (history.model_dump() for history in worker.heartbeats())
+        for history in worker.heartbeats():
+            yield history.model_dump()
         yield worker.farewell.error
 
 
@@ -63,10 +64,10 @@ def _adapt_to_node(plan: WorkerPlan, cluster: ClusterPlan, node: str) -> WorkerP
         path.chmod(path.stat().st_mode | stat.S_IXUSR)
     environ = without_token(os.environ)
     environ.pop("RAY_AUTH_TOKEN", None)
-    overrides = {
-        "working_dir": working_dir if working_dir.is_dir() else Path.cwd(),
-        "logs": logs if os.access(logs, os.W_OK) else Path(tempfile.mkdtemp(prefix="corral-logs-")),
-        "environ": environ,
-    }
+    if not working_dir.is_dir():
+        working_dir = Path.cwd()
+    if not os.access(logs, os.W_OK):
+        logs = Path(tempfile.mkdtemp(prefix="corral-logs-"))
+    overrides = {"working_dir": working_dir, "logs": logs, "environ": environ}
     players = plan.players.model_copy(update=overrides)
     return plan.model_copy(update={"host": node, "players": players})

@@ -80,7 +80,8 @@ def _worker_plans(plan: PoolPlan, node: str) -> list[WorkerPlan]:
     count = plan.workers
     if plan.cluster is not None:
         count = count or placement.count_workers(plan.cluster, len(work.numbers), _live_nodes())
-        if (address := work.learner.address).is_wildcard:
+        address = work.learner.address
+        if address.is_wildcard:
             learner = replace(work.learner, address=address.with_host(node))
             work = work.model_copy(update={"learner": learner})
     return work.split(count or 1)
@@ -101,15 +102,18 @@ class _HeartbeatTimeoutError(Exception):
 
 async def _next_within(stream: Any, timeout_s: float) -> Any:
     async def fetch() -> Any:
-        return await (await anext(stream))
+        reference = await anext(stream)
+        return await reference
 
     item = asyncio.create_task(fetch())
     silence = SilenceTimer()
-    while not (await asyncio.wait([item], timeout=1.0))[0]:
+    while True:
+        await asyncio.wait([item], timeout=1.0)
+        if item.done():
+            return item.result()
         if silence.seconds() > timeout_s:
             item.cancel()
             raise _HeartbeatTimeoutError
-    return item.result()
 
 
 class _ActorSupervisor:
@@ -126,12 +130,15 @@ class _ActorSupervisor:
     async def run(self, workers: list[WorkerPlan]) -> None:
         reporting = asyncio.create_task(self._report(len(workers)))
         working = asyncio.gather(*map(self._supervise, workers))
-        (first, *_), _ = await asyncio.wait([working, reporting], return_when="FIRST_COMPLETED")
-        errors = first.result()  # Reporting ends only by an exception.
-        if all(errors):
-            raise CorralError(
-                errors[0] if len(errors) == 1 else f"Every worker failed. {errors[0]}"
-            )
+        await asyncio.wait([working, reporting], return_when="FIRST_COMPLETED")
+        if reporting.done():  # Reporting ends only by an exception, which this raises.
+            reporting.result()
+        errors = working.result()
+        if not all(errors):
+            return
+        if len(errors) == 1:
+            raise CorralError(errors[0])
+        raise CorralError(f"Every worker failed. {errors[0]}")
 
     async def _supervise(self, worker: WorkerPlan) -> str:
         """Restart a worker's actor until the worker ends, and return its error, if any."""
@@ -151,7 +158,8 @@ class _ActorSupervisor:
                 if self._cluster is None and (is_fatal or never_stepped):
                     raise
                 if is_fatal:
-                    self._warn(reason := f"{worker.name} cannot run on its node: {_cause(error)}")
+                    reason = f"{worker.name} cannot run on its node: {_cause(error)}"
+                    self._warn(reason)
                     return reason
                 failure = "has died, or its node has"
             self._warn(f"{worker.name} {failure}. It will be replaced.")
@@ -175,21 +183,30 @@ class _ActorSupervisor:
             node, pid = await actor.locate.remote()
         finally:
             del self._unplaced[worker.name]
-        heartbeats = actor.run.remote(worker.to_json(), cluster and cluster.to_json())
-        timeout_s = worker.heartbeat_timeout_s + _STARTUP_GRACE_S
+        cluster_json = None if cluster is None else cluster.to_json()
+        heartbeats = actor.run.remote(worker.to_json(), cluster_json)
         try:
-            while not isinstance(heartbeat := await _next_within(heartbeats, timeout_s), str):
-                timeout_s = worker.heartbeat_timeout_s
-                self._history = self._history.merged_with(history := PlayerHistory(**heartbeat))
-                if history.has_stepped:
-                    self._first_step_s.setdefault(worker.name, time.monotonic())
+            return await self._follow_heartbeats(worker, heartbeats)
         except _HeartbeatTimeoutError:
             # Not every version of Ray can kill an actor that does not answer.
             same_node: Any = NodeAffinitySchedulingStrategy(node, soft=False)
-            ray.remote(num_cpus=0, scheduling_strategy=same_node)(kill_process).remote(pid)
+            kill_task = ray.remote(num_cpus=0, scheduling_strategy=same_node)(kill_process)
+            kill_task.remote(pid)
             ray.kill(actor)
             raise
-        return heartbeat
+
+    async def _follow_heartbeats(self, worker: WorkerPlan, heartbeats: Any) -> str:
+        """Read what `RolloutActor.run` yields, and return the worker's error, if any."""
+        timeout_s = worker.heartbeat_timeout_s + _STARTUP_GRACE_S
+        while True:
+            heartbeat = await _next_within(heartbeats, timeout_s)
+            if isinstance(heartbeat, str):
+                return heartbeat
+            timeout_s = worker.heartbeat_timeout_s
+            history = PlayerHistory(**heartbeat)
+            self._history = self._history.merged_with(history)
+            if history.has_stepped:
+                self._first_step_s.setdefault(worker.name, time.monotonic())
 
     async def _report(self, workers: int) -> list[str]:
         throttle = placement.PlacementWarningThrottle()

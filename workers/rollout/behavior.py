@@ -1,12 +1,12 @@
 """One behaviour's state in a worker: its policies, recorder and send window."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from trainer_service.core.arrays import Floats
+from trainer_service.core.arrays import Array, Floats
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import (
     LATEST_SNAPSHOT,
@@ -92,7 +92,8 @@ class BehaviorRunner:
 
     def assign(self, assignment: Assignment) -> None:
         """Apply an assignment, which arrives before the first weights and whenever it changes."""
-        if (size := assignment.memory_size) != self._memories.size:  # Only on a new stream.
+        size = assignment.memory_size
+        if size != self._memories.size:  # The size changes only on a new stream.
             self.recorder = FragmentRecorder(self.spec, size)
             self._memories = AgentMemories(size)
         self._assignment = assignment
@@ -108,10 +109,13 @@ class BehaviorRunner:
     def load_opponents(self, opponents: Opponents) -> None:
         """Keep only the snapshots that are in use. This may be called before `assign`."""
         in_use = {LATEST_SNAPSHOT, *opponents.by_player.values()}
-        self._policies = {n: policy for n, policy in self._policies.items() if n in in_use}
-        weights = {**self._pending_weights, **opponents.weights}
+        self._policies = {
+            snapshot: policy for snapshot, policy in self._policies.items() if snapshot in in_use
+        }
+        not_started = in_use - self._policies.keys()
+        known = self._pending_weights | dict(opponents.weights)
         self._pending_weights = {
-            n: weights[n] for n in in_use - self._policies.keys() if n in weights
+            snapshot: weights for snapshot, weights in known.items() if snapshot in not_started
         }
 
     def check(self, entries: AgentSteps) -> None:
@@ -132,7 +136,7 @@ class BehaviorRunner:
 
     def act(self, requests: Sequence[DecisionRequest]) -> Iterator[tuple[DecisionRequest, Actions]]:
         """Choose and record actions, in one batch for each policy or opponent snapshot."""
-        batches = defaultdict[int, list[DecisionRequest]](list)
+        batches: defaultdict[int, list[DecisionRequest]] = defaultdict(list)  # by snapshot
         for player, brain, entries in requests:
             snapshot = LATEST_SNAPSHOT
             if self._teams.is_opponent(brain):
@@ -154,8 +158,8 @@ class BehaviorRunner:
 
     def first_ticks(self, player: Player) -> set[int]:
         """Return when the games of a player's running episodes began, over all teams."""
-        trackers = self.recorder.tracker, self._opponent_tracker
-        return set().union(*(each.first_ticks(player.number) for each in trackers))
+        own = self.recorder.tracker.first_ticks(player.number)
+        return own | self._opponent_tracker.first_ticks(player.number)
 
     def cut(self, player: Player) -> None:
         """Abandon all episodes of a player that was reset or restarted."""
@@ -174,54 +178,70 @@ class BehaviorRunner:
         return self._clip_outliers(self._validate(entries))
 
     def _act_with(self, policy: Inference, requests: Sequence[DecisionRequest]) -> list[Actions]:
-        action_spec = self.spec.actions
-        by_sensor = zip(*(request.entries.observations for request in requests), strict=True)
-        masks = np.concatenate([r.entries.action_mask for r in requests], dtype=np.float32)
-        memory = self._gather_memory(requests, len(masks))
-        outputs = policy.act(
-            {f"obs_{i}": np.concatenate(readings) for i, readings in enumerate(by_sensor)}
-            | {"action_mask": masks, "memory": memory}
-            | sample_noise(self._rng, action_spec, len(masks))
-        )
-        empty = np.empty((len(masks), 0))
-        continuous, discrete = (outputs.pop(f"{kind}_for_unity", empty) for kind in Actions._fields)
+        inputs = self._gather_inputs(requests)
+        memory = inputs["memory"]  # [R, M]
+        outputs = policy.act(inputs)
+        no_columns = np.empty((len(memory), 0))
+        continuous = outputs.pop("continuous_for_unity", no_columns)
+        discrete = outputs.pop("discrete_for_unity", no_columns)
         next_memory = outputs.pop("next_memory", None)
         outputs["memory"] = memory
 
         actions = []
-        end = 0
-        for player, brain, entries in requests:
-            rows = slice(end, end := end + len(entries))
-            if entries.kind.any():
+        start = 0
+        for request in requests:
+            player, _, entries = request
+            rows = slice(start, start + len(entries))
+            start = rows.stop
+            if entries.kind.any():  # An invalid row gets a neutral action, and keeps its memory.
                 invalid = np.flatnonzero(entries.kind)
-                at = rows.start + invalid
-                continuous[at] = 0.0
-                discrete[at] = first_allowed_actions(entries.action_mask[invalid], action_spec)
+                invalid_in_batch = rows.start + invalid
+                masks = entries.action_mask[invalid]
+                continuous[invalid_in_batch] = 0.0
+                discrete[invalid_in_batch] = first_allowed_actions(masks, self.spec.actions)
                 if next_memory is not None:
-                    next_memory[at] = memory[at]
-            if self._teams.is_opponent(brain):
-                self.recorder.opponent_decisions[player.number] += len(entries)
-                self._opponent_tracker.add_decisions(
-                    player.number, entries, player.lesson, player.ticks
-                )
-            else:
-                columns = {name: column[rows] for name, column in outputs.items()}
-                self.recorder.add_decisions(
-                    player, brain.team, entries, {**columns, "policy_version": self._version}
-                )
-                self.window.record_message_size(len(entries))
+                    next_memory[invalid_in_batch] = memory[invalid_in_batch]
+            self._record_decisions(request, outputs, rows)
             if next_memory is not None:
                 self._memories.put(player.number, entries.agent, next_memory[rows])
             actions.append(Actions(continuous[rows], discrete[rows]))
-        self.decisions += len(masks)
+        self.decisions += len(memory)
         return actions
+
+    def _gather_inputs(self, requests: Sequence[DecisionRequest]) -> dict[str, Array]:
+        """Join the requests into one batch of the inputs of `acting_graph.act`."""
+        by_sensor = zip(*(request.entries.observations for request in requests), strict=True)
+        inputs = {f"obs_{i}": np.concatenate(readings) for i, readings in enumerate(by_sensor)}
+        masks = [request.entries.action_mask for request in requests]
+        inputs["action_mask"] = np.concatenate(masks, dtype=np.float32)
+        rows = len(inputs["action_mask"])
+        inputs["memory"] = self._gather_memory(requests, rows)
+        inputs.update(sample_noise(self._rng, self.spec.actions, rows))
+        return inputs
+
+    def _record_decisions(
+        self, request: DecisionRequest, outputs: Mapping[str, Array], rows: slice
+    ) -> None:
+        """Record a request's `rows` of the outputs. An opponent's decisions are only counted."""
+        player, brain, entries = request
+        if self._teams.is_opponent(brain):
+            self.recorder.opponent_decisions[player.number] += len(entries)
+            self._opponent_tracker.add_decisions(
+                player.number, entries, player.lesson, player.ticks
+            )
+            return
+        columns: dict[str, Array | int] = {name: column[rows] for name, column in outputs.items()}
+        columns["policy_version"] = self._version
+        self.recorder.add_decisions(player, brain.team, entries, columns)
+        self.window.record_message_size(len(entries))
 
     def _gather_memory(self, requests: Sequence[DecisionRequest], rows: int) -> Floats:
         if not self._memories.size:  # Without memory, skip the loop over agents.
             return np.empty((rows, 0), np.float32)
-        return np.concatenate(
-            [self._memories.get(r.player.number, r.entries.agent) for r in requests]
-        )
+        memories = [
+            self._memories.get(player.number, entries.agent) for player, _, entries in requests
+        ]
+        return np.concatenate(memories)
 
     def _start_inference(self, weights: bytes) -> Inference:
         inference: Inference

@@ -24,7 +24,7 @@ class EagerInference(Inference):
             CorralError: The device cannot be used.
         """
         torch.set_num_threads(1)
-        torch.backends.cudnn.allow_tf32 = False  # It would skew the learner's probability ratios.
+        torch.backends.cudnn.allow_tf32 = False  # TF32 would skew PPO's probability ratios.
         self._policy = Policy(spec, PolicySettings.model_validate_json(network_json))
         self._device = device
         try:

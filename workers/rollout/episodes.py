@@ -1,21 +1,25 @@
 """Following each agent's episode from its first decision to its end, in training and evaluation."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
+from trainer_service.core.arrays import Array
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import EpisodeCounts
 from trainer_service.core.scoring.games import Outcome
 from trainer_service.core.simulation import AgentSteps
 
-# An episode is overdue after this many times the longest that has ended, within these bounds on its
-# player's ticks. Max Step 5000 is common, and makes 1,000 or 5,000 ticks.
+# An episode is overdue once it is this many times as long as the longest episode that has ended.
+# The limit is in its player's ticks, and has bounds. The common Max Step of 5000 makes 1,000 or
+# 5,000 ticks.
 _OVERDUE_FACTOR = 30
 _MIN_OVERDUE_TICKS = 1200
 _MAX_OVERDUE_TICKS = 12_000
-_LEAST_OVERDUE_FACTOR = 4  # which outranks the upper bound
-# If more of the episodes are that old, they are more likely long than stuck, and get the most time.
+_LEAST_OVERDUE_FACTOR = 4  # This factor applies even if it exceeds `_MAX_OVERDUE_TICKS`.
+# If a larger share of the episodes is halfway to the limit, they are more likely long than stuck,
+# so the limit rises to its upper bound.
 _MAX_STUCK_SHARE = 0.25
 _OVERDUE_CHECK_TICKS = 50
 
@@ -25,7 +29,7 @@ class GroupEpisode:
     """A group's episode. It lasts until no member is left, and takes in those that respawn.
 
     Attributes:
-        first_member: The first to have joined.
+        first_member: The episode of the first agent that joined the group.
         reward: The group's return so far.
         members_reward: The sum of the ended members' own returns.
     """
@@ -46,14 +50,15 @@ class AgentEpisode:
     """One agent's episode, running or ended.
 
     Attributes:
-        number: Among its player's episodes, in the order in which they began.
-        lesson: The serial of the lesson in which it began.
-        group_id: Unity's, or 0 for none.
-        group: None too if the group's episode never ends. Each member then stands for itself.
+        number: Counts the player's episodes, in the order in which they began.
+        lesson: The serial of the lesson in which the episode began.
+        group_id: Unity's id of the agent's group, or 0 for no group.
+        group: None for a lone agent, and for a member of a group whose episode never ends.
         shared_reward: The group's return, from the start of `group` or else of this episode.
-        last_reward: With the group's, like `earlier_peak`, the largest size of an earlier one.
-        is_overdue: Whether it has been given up on, and counted with its return so far.
-        is_last: Whether it has ended, and so have those of its group.
+        last_reward: The final step's reward plus its group reward.
+        earlier_peak: The largest magnitude of reward plus group reward at any earlier step.
+        is_overdue: Whether the episode has been given up on, and counted with its return so far.
+        is_last: Whether the episode has ended, and no other member of its group is still playing.
     """
 
     number: int
@@ -72,7 +77,7 @@ class AgentEpisode:
 
     @property
     def group_reward(self) -> float | None:
-        """Only the last member carries it, or groups with many survivors would weigh more."""
+        """The group's return. Only the last member has it, or larger groups would weigh more."""
         return self.shared_reward if self.group_id and self.is_last else None
 
     def outcome(self, side: Hashable) -> Outcome:
@@ -102,7 +107,7 @@ class EpisodeTracker:
     """Accumulates the returns and lengths of some agents' episodes, over several players."""
 
     def __init__(self) -> None:
-        self._players = defaultdict[int, _PlayerEpisodes](_PlayerEpisodes)
+        self._players: defaultdict[int, _PlayerEpisodes] = defaultdict(_PlayerEpisodes)
         self._longest_ticks = 0
         self._ticks_since_check = 0
 
@@ -122,8 +127,8 @@ class EpisodeTracker:
         state = self._players[player]
         begun = []
         joining = []
-        columns = entries.agent, entries.reward, entries.group, entries.group_reward
-        for agent, reward, group, shared_reward in zip(*(c.tolist() for c in columns), strict=True):
+        rows = _rows_of(entries.agent, entries.reward, entries.group, entries.group_reward)
+        for agent, reward, group, shared_reward in rows:
             if episode := state.running.get(agent):
                 episode.decisions += 1
                 episode.reward += reward
@@ -133,10 +138,11 @@ class EpisodeTracker:
                 if episode.group:
                     episode.group.reward = episode.shared_reward
             else:
-                episode = state.running[agent] = AgentEpisode(state.begun, lesson, tick)
+                episode = AgentEpisode(state.begun, lesson, tick)
+                state.running[agent] = episode
                 state.begun += 1
                 begun.append(episode)
-            if group and not episode.group_id:  # It may be registered after its first decision.
+            if group and not episode.group_id:  # An agent may join after its first decision.
                 episode.group_id = group
                 joining.append(episode)
         for episode in joining:  # Only now are the groups' returns current.
@@ -147,24 +153,25 @@ class EpisodeTracker:
         """Finish episodes and return them. An episode without any decision is ignored."""
         state = self._players[player]
         ended = []
-        columns = entries.agent, entries.kind, entries.reward, entries.group_reward
-        for agent, kind, reward, shared_reward in zip(*(c.tolist() for c in columns), strict=True):
-            if (episode := state.running.pop(agent, None)) is None:
+        rows = _rows_of(entries.agent, entries.kind, entries.reward, entries.group_reward)
+        for agent, kind, reward, shared_reward in rows:
+            episode = state.running.pop(agent, None)
+            if episode is None:
                 continue
             episode.reward += reward
             episode.shared_reward += shared_reward
             episode.last_reward = reward + shared_reward
             episode.is_terminated = kind == RowKind.TERMINATED
             episode.is_last = _leave_group(state, episode)
-            first_tick = (
-                episode.group if episode.is_last and episode.group else episode
-            ).first_tick
+            first_tick = episode.first_tick
+            if episode.is_last and episode.group:
+                first_tick = episode.group.first_tick
             self._longest_ticks = max(self._longest_ticks, tick - first_tick)
             ended.append(episode)
         return ended
 
     def take_overdue(self) -> list[tuple[int, AgentEpisode]]:
-        """Return each episode that may never end, once, with its player. It goes on running."""
+        """Return the episodes that have become overdue, with their players. They keep running."""
         if self._ticks_since_check < _OVERDUE_CHECK_TICKS:
             return []
         self._ticks_since_check = 0
@@ -178,11 +185,13 @@ class EpisodeTracker:
             for player, state in self._players.items()
             for episode in state.running.values()
         ]
-        old = sum(age > limit / 2 and not episode.is_overdue for age, _, episode in ages)
-        if old == len(ages) or old > max(1, _MAX_STUCK_SHARE * len(ages)):
+        old_count = sum(age > limit / 2 and not episode.is_overdue for age, _, episode in ages)
+        if old_count == len(ages) or old_count > max(1, _MAX_STUCK_SHARE * len(ages)):
             limit = max(_MAX_OVERDUE_TICKS, least)
         overdue = [
-            (n, episode) for age, n, episode in ages if age > limit and not episode.is_overdue
+            (player, episode)
+            for age, player, episode in ages
+            if age > limit and not episode.is_overdue
         ]
         for _, episode in overdue:
             episode.is_overdue = True
@@ -215,6 +224,11 @@ class EpisodeTracker:
             state.cut = state.begun
 
 
+def _rows_of(*columns: Array) -> Iterator[tuple[Any, ...]]:
+    """Iterate over plain Python numbers, which is much faster than indexing the arrays."""
+    return zip(*[column.tolist() for column in columns], strict=True)
+
+
 def _join_group(state: _PlayerEpisodes, episode: AgentEpisode) -> None:
     if episode.group_id in state.endless_groups:
         return
@@ -227,7 +241,8 @@ def _join_group(state: _PlayerEpisodes, episode: AgentEpisode) -> None:
 
 def _leave_group(state: _PlayerEpisodes, episode: AgentEpisode) -> bool:
     """Return whether no member is left."""
-    if (group := episode.group) is None:
+    group = episode.group
+    if group is None:
         return True
     group.running_members -= 1
     group.ended_members += 1
@@ -239,11 +254,13 @@ def _leave_group(state: _PlayerEpisodes, episode: AgentEpisode) -> bool:
 
 
 def _dissolve_endless_groups(state: _PlayerEpisodes, limit: int) -> None:
-    """Give up on the groups whose members come and go for ever, and on the episodes beside them."""
-    old_groups = {
-        n: each for n, each in state.groups.items() if state.tick - each.first_tick > limit
-    }
-    for group_id, group in old_groups.items():
+    """Dissolve groups whose members come and go for ever, and keep running episodes out of scores.
+
+    Such a group is older than `limit` ticks, and has a member that joined late.
+    """
+    for group_id, group in list(state.groups.items()):
+        if state.tick - group.first_tick <= limit:
+            continue
         members = [each for each in state.running.values() if each.group is group]
         if any(each.first_tick > group.first_tick + limit / 2 for each in members):
             del state.groups[group_id]

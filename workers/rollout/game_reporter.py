@@ -24,8 +24,9 @@ class GameReporter:
         self._brains = brains
         self._behaviors = behaviors
         self._teams = teams
-        self._judges = defaultdict[Player, GameJudge](GameJudge)
-        self._learners = defaultdict[Player, dict[Outcome, str]](dict)  # awaiting their results
+        self._judges: defaultdict[Player, GameJudge] = defaultdict(GameJudge)
+        # The learning behaviour of each outcome that awaits its result.
+        self._learners: defaultdict[Player, dict[Outcome, str]] = defaultdict(dict)
 
     def add_endings(self, player: Player, ended: Mapping[Brain, Sequence[AgentEpisode]]) -> None:
         """Judge one tick's games, and give each result to its learning behaviour's recorder."""
@@ -50,7 +51,8 @@ class GameReporter:
             return set().union(*(each.first_ticks(player) for each in self._behaviors.values()))
 
         for outcome, result in self._judges[player].judge(outcomes, running_since):
-            if (behavior := learners.pop(outcome, None)) is not None:
+            behavior = learners.pop(outcome, None)
+            if behavior is not None:
                 points = None if result is None or result.is_timeout else result.points
                 shares = self._teams.opponent_shares(player, outcome.first_tick)
                 self._behaviors[behavior].recorder.games.append(Game(points, shares))

@@ -30,5 +30,8 @@ class AgentMemories:
     def forget(self, player: int, agents: Ints | None = None) -> None:
         """Drop the memory of the given agents, or of all the player's agents."""
         by_agent = self._by_player[player]
-        for agent in list(by_agent) if agents is None else agents.tolist():
+        if agents is None:
+            by_agent.clear()
+            return
+        for agent in agents.tolist():
             by_agent.pop(agent, None)

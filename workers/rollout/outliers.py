@@ -20,7 +20,7 @@ from trainer_service.core.simulation import AgentSteps
 from trainer_service.core.specs import BehaviorSpec
 
 _SPIKE_RATIO = 100.0  # to the largest earlier value
-_MAX_GROWTH = 2.0  # of the range in one message, so that an explosion does not widen it in time
+_MAX_GROWTH = 2.0  # of the range in one message, so that exploding values outrun the range
 _HEADROOM = 3.0  # of the limit over an accepted spike
 # A spike is accepted when it occurs in `_FREQUENT_ROWS` of about the last `_RECENT_ROWS` rows. One
 # message counts as a few rows at most, since one glitch may reach every agent.
@@ -65,8 +65,10 @@ class _RangeTracker:
         self._rule = rule
         self._bound = np.ones(columns, np.float32)
         self._min_limit = np.full(columns, rule.plausible)
-        self._recurrences, self._recent_spikes = np.zeros((2, columns))
-        self._rows = self._rows_at_last_spike = 0
+        self._recurrences = np.zeros(columns)
+        self._recent_spikes = np.zeros(columns)
+        self._rows = 0
+        self._rows_at_last_spike = 0
         self.widened_to: float | None = None
 
     def initialize(self, values: Array) -> None:
@@ -91,17 +93,18 @@ class _RangeTracker:
         peaks = by_row.max(axis=0)
         limit = np.maximum(self._min_limit, _SPIKE_RATIO * self._bound)
         is_spike = peaks > limit
-        self._bound = np.where(
-            is_spike, self._bound, peaks.clip(self._bound, _MAX_GROWTH * self._bound)
-        )
+        grown = peaks.clip(self._bound, _MAX_GROWTH * self._bound)
+        self._bound = np.where(is_spike, self._bound, grown)
         if not is_spike.any():
             return values
-        if (is_accepted := self._count_spikes(by_row > limit, peaks / limit)).any():
+        is_accepted = self._count_spikes(by_row > limit, peaks / limit)
+        if is_accepted.any():
             self._min_limit[is_accepted] = _HEADROOM * peaks[is_accepted]
             self.widened_to = float(peaks[is_accepted].max())
-        if not (is_spike := is_spike & ~is_accepted).any():
+        is_clipped = is_spike & ~is_accepted
+        if not is_clipped.any():
             return values
-        return np.where((magnitudes > limit) & is_spike, np.copysign(self._bound, values), values)
+        return np.where((magnitudes > limit) & is_clipped, np.copysign(self._bound, values), values)
 
     def _by_row(self, magnitudes: Array) -> Array:
         peaks: Array = magnitudes.reshape(len(magnitudes), -1, len(self._bound)).max(axis=1)
@@ -120,7 +123,8 @@ class _RangeTracker:
         needed = np.where(ratios < _EXTREME_RATIO, _FREQUENT_ROWS, _FREQUENT_EXTREME_ROWS)
         is_frequent = (counts > 0) & (self._recent_spikes >= needed)
         is_accepted: Bools = is_frequent | (is_moderate & (self._recurrences >= _RECURRENCES))
-        self._recurrences[is_accepted] = self._recent_spikes[is_accepted] = 0
+        self._recurrences[is_accepted] = 0
+        self._recent_spikes[is_accepted] = 0
         return is_accepted
 
 
@@ -138,7 +142,8 @@ class OutlierFilter:
         for sensor in spec.observations:
             width = 1 if sensor.is_image else sensor.shape[-1]
             self._ranges.append(_RangeTracker(f"the sensor {sensor.name!r}", width, _OBSERVATION))
-        self._ranges += [_RangeTracker(s, 1, _REWARD) for s in ("its reward", "its group reward")]
+        self._ranges.append(_RangeTracker("its reward", 1, _REWARD))
+        self._ranges.append(_RangeTracker("its group reward", 1, _REWARD))
 
     def __call__(self, entries: AgentSteps) -> AgentSteps:
         """Return the same entries, which must be finite, or a clipped copy if they have a spike."""
@@ -173,7 +178,8 @@ class OutlierFilter:
         for tracker, readings in zip(self._ranges, entries.observations, strict=False):
             tracker.initialize(readings)
         for tracker, readings in zip(self._ranges, self._held_back or (), strict=False):
-            if (clipped := tracker.clip(readings)) is not readings:
+            clipped = tracker.clip(readings)
+            if clipped is not readings:
                 self._warn(tracker.source, readings, clipped)
         return False
 
@@ -181,7 +187,7 @@ class OutlierFilter:
         if self._widening_throttle.is_due():
             text = (
                 f"Agents of {self._name!r} keep having values such as {widened.widened_to:g} at "
-                f"{widened.source}, so those are now trained on as they are."
+                f"{widened.source}, so such values are now trained on as they are."
             )
             self._notify(Notice(text, is_warning=True))
         widened.widened_to = None
@@ -189,10 +195,11 @@ class OutlierFilter:
     def _warn(self, source: str, before: Array, after: Array) -> None:
         if self._throttle.is_due():
             where = tuple(np.argwhere(before != after)[0])
-            index = f"index {', '.join(map(str, where[1:]))} of " if where[1:] else ""
+            position = ", ".join(map(str, where[1:]))  # empty for a reward
+            place = f"index {position} of {source}" if position else source
             text = (
-                f"An agent of {self._name!r} had {before[where]:g} at {index}{source}, far beyond "
-                f"all earlier values. It is clipped to {after[where]:g}, so that one spike "
-                "cannot spoil the run. If such values keep coming, they are taken as they are."
+                f"An agent of {self._name!r} had {before[where]:g} at {place}, far beyond all "
+                f"earlier values. It is clipped to {after[where]:g}, so that one spike cannot "
+                "spoil the run. If such values keep coming, corral accepts them as the new range."
             )
             self._notify(Notice(text, is_warning=True))

@@ -36,12 +36,7 @@ class FragmentRecorder:
             for column in Fragment.layout(spec, memory_size).values()
         )
         self.tracker = EpisodeTracker()
-        self._episodes: list[Episode] = []
-        self._players: set[int] = set()  # that have rows in the chunks
-        self._chunks: list[tuple[slice, _Columns]] = []
-        self.opponent_decisions = Counter[int]()
-        self.games: list[Game] = []
-        self._rows = self.decisions = self._invalid_decisions = 0
+        self._begin_fragment()
 
     @property
     def nbytes(self) -> int:
@@ -74,8 +69,13 @@ class FragmentRecorder:
         """End the open trajectories of a reset or restarted player, since Unity sends no ending."""
         if agents := self.tracker.abandon(player.number):
             self._players.add(player.number)
-            origin = {"player": player.number, "tick": player.ticks}
-            self._add(len(agents), {"agent": np.array(agents), "kind": RowKind.CUT, **origin})
+            columns: _Columns = {
+                "agent": np.array(agents),
+                "kind": RowKind.CUT,
+                "player": player.number,
+                "tick": player.ticks,
+            }
+            self._add(len(agents), columns)
 
     def drain(self, *, with_rows: bool) -> Delivery | None:
         """Return everything recorded since the last call, or None if there is nothing.
@@ -97,20 +97,26 @@ class FragmentRecorder:
             tuple(self.games),
             {player: self.tracker.counts(player) for player in sorted(self._players)},
         )
-        self._episodes = []
-        self._players = set()
-        self._chunks = []
-        self.opponent_decisions = Counter()
-        self.games = []
-        self._rows = self.decisions = self._invalid_decisions = 0
+        self._begin_fragment()
         return delivery
+
+    def _begin_fragment(self) -> None:
+        self.decisions = 0
+        self.opponent_decisions: Counter[int] = Counter()
+        self.games: list[Game] = []
+        self._episodes: list[Episode] = []
+        self._players: set[int] = set()  # that have rows in the chunks
+        self._chunks: list[tuple[slice, _Columns]] = []
+        self._rows = 0
+        self._invalid_decisions = 0
 
     def _report_overdue(self, player: int, episode: AgentEpisode) -> None:
         self._players.add(player)
         group_reward = None
         if episode.group and not episode.group.first_member.is_overdue:
             first = episode.group.first_member
-            if first not in self.tracker.running(player).values():  # It has ended, and waits.
+            # A first member that has ended is still waiting for the group's return.
+            if first not in self.tracker.running(player).values():
                 self._episodes.append(_report(player, first, episode.group.reward))
                 first.is_overdue = True
         elif episode.group and episode is episode.group.first_member:
@@ -150,7 +156,8 @@ class FragmentRecorder:
 
 
 def _report(player: int, episode: AgentEpisode, group_reward: float | None = None) -> Episode:
-    number = None if episode.is_overdue else episode.number  # It has been counted already.
+    # An overdue episode has been counted already, and so is reported without its number.
+    number = None if episode.is_overdue else episode.number
     return Episode(
         episode.reward, episode.decisions, episode.lesson, group_reward, False, player, number
     )

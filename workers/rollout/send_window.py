@@ -1,5 +1,6 @@
 """A worker's side of back-pressure."""
 
+import math
 from collections import deque
 
 # Sending a quarter of the window at a time keeps acknowledgements flowing over a slow link. But a
@@ -24,7 +25,8 @@ class SendWindow:
 
     def fragment_steps(self, unsent_s: float) -> int:
         """Return how many steps make a fragment, `unsent_s` after the last one was sent."""
-        return -(-self.steps // (4 if unsent_s >= _MIN_SEND_INTERVAL_S else 2))
+        parts = 4 if unsent_s >= _MIN_SEND_INTERVAL_S else 2
+        return math.ceil(self.steps / parts)
 
     @property
     def is_all_acknowledged(self) -> bool:

@@ -19,13 +19,15 @@ class TeamAssignment:
         self._learning_team: int | None = None
         self._opponents: Mapping[str, Opponents] = {}
         # By player and behaviour: (first tick, snapshot) for each change of opponent.
-        self._swaps = defaultdict[int, dict[str, deque[tuple[int, int]]]](dict)
+        self._swaps: defaultdict[int, dict[str, deque[tuple[int, int]]]] = defaultdict(dict)
 
     def update(self, lineup: Lineup) -> bool:
         """Adopt a lineup, without its weights, and return whether the learning team changed."""
         has_changed = self._learning_team not in (None, lineup.learning_team)
         self._learning_team = lineup.learning_team
-        self._opponents = {n: each._replace(weights={}) for n, each in lineup.opponents.items()}
+        self._opponents = {
+            name: opponents._replace(weights={}) for name, opponents in lineup.opponents.items()
+        }
         if has_changed:
             self._swaps.clear()
         return has_changed
@@ -46,13 +48,14 @@ class TeamAssignment:
         """Return the snapshot that acts for an opponent in this tick, and record its use."""
         snapshot = self._opponents[behavior].by_player[player.number]
         swaps = self._swaps[player.number].setdefault(behavior, deque(maxlen=_MAX_SWAP_HISTORY))
-        if not swaps or swaps[-1][1] != snapshot:
+        previous_snapshot = swaps[-1][1] if swaps else None
+        if snapshot != previous_snapshot:
             swaps.append((player.ticks, snapshot))
         return snapshot
 
     def opponent_shares(self, player: Player, first_tick: int) -> tuple[Share, ...]:
         """Return for how long each snapshot played in a game that has ended in this tick."""
-        ticks = Counter[tuple[str, int]]()
+        ticks: Counter[tuple[str, int]] = Counter()  # by behaviour and snapshot
         for name, swaps in self._swaps[player.number].items():
             end = player.ticks
             for start, snapshot in reversed(swaps):

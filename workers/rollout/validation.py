@@ -1,16 +1,29 @@
 """Marking entries that cannot be trained on, before the policy or the learner see them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from trainer_service.core.arrays import Bools, Ints
+from trainer_service.core.arrays import Array, Bools, Ints
 from trainer_service.core.fragment import RowKind, are_usable, has_allowed_action, is_usable
 from trainer_service.core.output.logs import Throttle
 from trainer_service.core.protocol import Notice
 from trainer_service.core.simulation import AgentSteps
 from trainer_service.core.specs import ActionSpec
+
+
+class Fault(NamedTuple):
+    """One kind of unusable value in a brain's entries.
+
+    Attributes:
+        description: Of the first case, in words that follow "An agent".
+        invalid_rows: The rows that cannot be trained on. A harmless fault has none.
+    """
+
+    description: str
+    invalid_rows: Ints
 
 
 class ObservationValidator:
@@ -26,27 +39,39 @@ class ObservationValidator:
 
         In the copy, a faulty row's kind is `INVALID`, and zeros replace its unusable values.
         """
-        if not (faults := list(find_faults(entries))):
+        faults = list(find_faults(entries))
+        if not faults:
             return entries
-        is_faulty = np.isin(np.arange(len(entries)), np.concatenate([rows for _, rows in faults]))
+        is_faulty = np.zeros(len(entries), bool)
+        for fault in faults:
+            is_faulty[fault.invalid_rows] = True
         self._count += int(is_faulty.sum())
         if self._throttle.is_due():
-            description, rows = next((fault for fault in faults if len(fault[1])), faults[0])
-            outcome = "That was at the end of its episode, so the step is trained on all the same."
-            if len(rows):
-                outcome = (
-                    "Such a step gets a neutral action and is not trained on "
-                    f"({self._count:,} so far in this worker)."
-                )
-            text = f"An agent of {entries.spec.name!r} {description}. {outcome}"
-            self._notify(Notice(text, is_warning=True))
+            self._warn(entries.spec.name, faults)
         return replace(
             entries,
             kind=np.where(is_faulty, RowKind.INVALID, entries.kind),
-            observations=tuple(np.where(is_usable(r), r, 0) for r in entries.observations),
-            reward=np.where(is_usable(entries.reward), entries.reward, 0),
-            group_reward=np.where(is_usable(entries.group_reward), entries.group_reward, 0),
+            observations=tuple(map(_zero_unusable, entries.observations)),
+            reward=_zero_unusable(entries.reward),
+            group_reward=_zero_unusable(entries.group_reward),
         )
+
+    def _warn(self, behavior: str, faults: Sequence[Fault]) -> None:
+        harmful = [fault for fault in faults if len(fault.invalid_rows)]
+        if harmful:
+            description = harmful[0].description
+            outcome = (
+                "Such a step gets a neutral action and is not trained on "
+                f"({self._count:,} so far in this worker)."
+            )
+        else:
+            description = faults[0].description
+            outcome = "That was at the end of its episode, so the step is trained on all the same."
+        self._notify(Notice(f"An agent of {behavior!r} {description}. {outcome}", is_warning=True))
+
+
+def _zero_unusable(values: Array) -> Array:
+    return np.where(is_usable(values), values, 0)
 
 
 def first_allowed_actions(action_mask: Bools, actions: ActionSpec) -> Ints:
@@ -56,8 +81,7 @@ def first_allowed_actions(action_mask: Bools, actions: ActionSpec) -> Ints:
     return firsts.reshape(actions.branches, len(action_mask)).T
 
 
-def find_faults(entries: AgentSteps) -> Iterator[tuple[str, Ints]]:
-    """For each kind of fault, yield a description of its first case and the invalid rows."""
+def find_faults(entries: AgentSteps) -> Iterator[Fault]:
     for sensor, readings in zip(entries.spec.observations, entries.observations, strict=True):
         if not are_usable(readings):
             places = np.argwhere(~is_usable(readings))
@@ -66,14 +90,14 @@ def find_faults(entries: AgentSteps) -> Iterator[tuple[str, Ints]]:
             text = f"observed {readings[first]:g} at index {index} of the sensor {sensor.name!r}"
             rows = places[:, 0]
             # No action and no reward follows a terminal observation, so zeros can stand for it.
-            yield text, rows[entries.kind[rows] != RowKind.TERMINATED]
+            yield Fault(text, rows[entries.kind[rows] != RowKind.TERMINATED])
     for name, rewards in (("reward", entries.reward), ("group reward", entries.group_reward)):
         if not are_usable(rewards):
             rows = np.flatnonzero(~is_usable(rewards))
-            yield f"got a {name} of {rewards[rows[0]]:g}", rows
+            yield Fault(f"got a {name} of {rewards[rows[0]]:g}", rows)
     if entries.spec.actions.branches and not entries.action_mask.all():
         is_stuck = ~has_allowed_action(entries.action_mask, entries.spec.actions)
         is_stuck[entries.kind != RowKind.DECISION] = False  # An ending's mask means nothing.
         if is_stuck.any():
             rows, branches = np.nonzero(is_stuck)
-            yield f"had every action of branch {branches[0]} masked", rows
+            yield Fault(f"had every action of branch {branches[0]} masked", rows)

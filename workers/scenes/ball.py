@@ -30,7 +30,9 @@ class Ball(Scene):
 
     @override
     def allocate(self) -> None:
-        self._tilt, self._position, self._velocity = np.zeros((3, self.agents, 2))
+        self._tilt = np.zeros((self.agents, 2))
+        self._position = np.zeros((self.agents, 2))
+        self._velocity = np.zeros((self.agents, 2))
         self._gravity = np.zeros((self.agents, 1))
 
     @override

@@ -41,10 +41,13 @@ def find_scene(name: str) -> type[Scene]:
     names = tuple(behaviors.split(","))
     if len(names) > scene.teams:
         raise CorralError(f"The scene {name} has {scene.teams} team(s), not {len(names)}.")
-    return type(scene.__name__, (scene,), {"names": names}) if behaviors else scene
+    if not behaviors:
+        return scene
+    return type(scene.__name__, (scene,), {"names": names})
 
 
 def find_config(name: str) -> Path:
     """Return the configuration that solves a scene. `name` and errors are as for `find_scene`."""
     find_scene(name)
-    return Path(__file__).with_name(f"{name.removeprefix(PREFIX).partition('=')[0]}.yaml")
+    scene_name = name.removeprefix(PREFIX).partition("=")[0]
+    return Path(__file__).with_name(f"{scene_name}.yaml")

@@ -38,8 +38,7 @@ class Cliff(Scene):
 
     @override
     def advance(self, actions: Actions) -> tuple[Array, Bools]:
-        self._ledge = np.where(
-            actions.discrete[:, 0] == _FIRM_HOLD[self._ledge], self._ledge + 1, 0
-        )
+        is_firm = actions.discrete[:, 0] == _FIRM_HOLD[self._ledge]
+        self._ledge = np.where(is_firm, self._ledge + 1, 0)
         is_on_top = self._ledge == _TOP
         return is_on_top.astype(float), is_on_top

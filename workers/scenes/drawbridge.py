@@ -9,7 +9,8 @@ from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from workers.scenes.scene import Scene
 
 _SIZE = 3
-_PULL, _WALK = 1, 2  # 0 is to wait.
+_PULL = 1  # Choice 0 is to wait.
+_WALK = 2
 _BRIDGE_STEPS = 2
 _PULL_COST = 0.1
 
@@ -31,14 +32,16 @@ class Drawbridge(Scene):
 
     @override
     def allocate(self) -> None:
-        self._has_key, self._is_down = np.zeros((2, self.agents), bool)
+        self._has_key = np.zeros(self.agents, bool)
+        self._is_down = np.zeros(self.agents, bool)
         self._walked = np.zeros(self.agents, int)
 
     @override
     def restart(self, agents: Ints) -> None:
         holders = self.rng.integers(_SIZE, size=len(agents) // _SIZE)
         self._has_key[agents] = agents % _SIZE == holders.repeat(_SIZE)
-        self._is_down[agents] = self._walked[agents] = 0
+        self._is_down[agents] = False
+        self._walked[agents] = 0
 
     @override
     def observe(self) -> tuple[Array, ...]:

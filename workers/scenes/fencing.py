@@ -30,11 +30,13 @@ class Fencing(Scene):
     @override
     def allocate(self) -> None:
         self._opening = self.rng.integers(_LINES, size=self.agents)
-        self._hits, self._exchanges = np.zeros((2, self.agents), int)
+        self._hits = np.zeros(self.agents, int)
+        self._exchanges = np.zeros(self.agents, int)
 
     @override
     def restart(self, agents: Ints) -> None:
-        self._hits[agents] = self._exchanges[agents] = 0
+        self._hits[agents] = 0
+        self._exchanges[agents] = 0
 
     @override
     def observe(self) -> tuple[Array, ...]:
@@ -45,6 +47,7 @@ class Fencing(Scene):
         self._hits += actions.discrete[:, 0] == self._opening
         self._exchanges += 1
         self._opening = self.rng.integers(_LINES, size=self.agents)
-        lead = self._hits - self._hits.reshape(-1, 2)[:, ::-1].ravel()
+        opponents_hits = self._hits.reshape(-1, 2)[:, ::-1].ravel()
+        lead = self._hits - opponents_hits
         is_over = self._exchanges == _EXCHANGES
         return np.sign(lead) * is_over.astype(float), is_over

@@ -51,7 +51,8 @@ class Ferry(Scene):
     @override
     def action_mask(self) -> Bools:
         allowed = super().action_mask()
-        allowed[np.linalg.norm(self._position, axis=1) > _MOORING_DISTANCE, 1:] = False
+        is_at_sea = np.linalg.norm(self._position, axis=1) > _MOORING_DISTANCE
+        allowed[is_at_sea, 1:] = False
         return allowed
 
     @override
@@ -59,4 +60,6 @@ class Ferry(Scene):
         self._position += _TOP_SPEED * actions.continuous
         choice = actions.discrete[:, 0]
         has_unloaded = choice != _SAIL_ON
-        return np.where(choice == 1 + self._cargo, 1.0, -0.5) * has_unloaded - 0.01, has_unloaded
+        unloading_reward = np.where(choice == 1 + self._cargo, 1.0, -0.5)
+        reward = np.where(has_unloaded, unloading_reward, 0.0) - 0.01
+        return reward, has_unloaded

@@ -8,7 +8,8 @@ from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from workers.scenes.scene import Scene
 
-_SIDE, _APPLE = 24, 5  # pixels
+_SIDE = 24  # pixels
+_APPLE = 5  # pixels
 _HALF = _SIDE // 2
 _RIPE = (230, 40, 30)
 _UNRIPE = (60, 200, 40)
@@ -39,9 +40,11 @@ class Orchard(Scene):
     def restart(self, agents: Ints) -> None:
         count = len(agents)
         self._pictures[agents] = self.rng.integers(_BRIGHTEST_LEAF, size=(count, _SIDE, _SIDE, 3))
-        self._ripe_quarter[agents] = ripe = self.rng.integers(4, size=count)
+        ripe = self.rng.integers(4, size=count)
+        self._ripe_quarter[agents] = ripe
         self._paint(agents, ripe, _RIPE)
-        self._paint(agents, (ripe + self.rng.integers(1, 4, count)) % 4, _UNRIPE)
+        unripe = (ripe + self.rng.integers(1, 4, count)) % 4
+        self._paint(agents, unripe, _UNRIPE)
 
     @override
     def observe(self) -> tuple[Array, ...]:

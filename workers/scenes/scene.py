@@ -20,7 +20,8 @@ class EnvParameters:
 
     def update(self, samplers: Mapping[str, Sampler]) -> None:
         """Set samplers by name, which restarts their random sequences."""
-        self._samplers |= {key: (s, np.random.default_rng(s.seed)) for key, s in samplers.items()}
+        for name, sampler in samplers.items():
+            self._samplers[name] = sampler, np.random.default_rng(sampler.seed)
 
     def sample(self, name: str, default: float, count: int) -> Array:
         """Return `count` samples of a parameter, or `default` if the configuration lacks it."""
@@ -51,7 +52,7 @@ class Scene(ABC):
     group_size: ClassVar[int] = 0
     """Consecutive rows form groups. A member that ends is inactive until its group has ended."""
     names: ClassVar[tuple[str, ...]] = ()
-    """The Behavior Name of each team, if not that of `spec`."""
+    """The Behavior Name of each team. By default, every team has the name in `spec`."""
 
     def __init__(self, agents: int, rng: np.random.Generator, parameters: EnvParameters) -> None:
         """Make a scene of `agents` agents. The simulation then calls `restart` for all.

@@ -25,7 +25,9 @@ class Signpost(Scene):
 
     @override
     def allocate(self) -> None:
-        self._way, self._walked, self._fork = np.zeros((3, self.agents), int)
+        self._way = np.zeros(self.agents, int)
+        self._walked = np.zeros(self.agents, int)
+        self._fork = np.zeros(self.agents, int)
 
     @override
     def restart(self, agents: Ints) -> None:
@@ -36,10 +38,13 @@ class Signpost(Scene):
     @override
     def observe(self) -> tuple[Array, ...]:
         walked = self._walked[:, None]
-        return np.eye(2)[self._way] * (walked == 0), walked == self._fork[:, None]
+        sign = np.eye(2)[self._way] * (walked == 0)
+        is_at_fork = walked == self._fork[:, None]
+        return sign, is_at_fork
 
     @override
     def advance(self, actions: Actions) -> tuple[Array, Bools]:
         has_chosen = self._walked == self._fork
         self._walked += 1
-        return np.where(actions.discrete[:, 0] == self._way, 1.0, -1.0) * has_chosen, has_chosen
+        fork_reward = np.where(actions.discrete[:, 0] == self._way, 1.0, -1.0)
+        return fork_reward * has_chosen, has_chosen

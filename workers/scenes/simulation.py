@@ -20,7 +20,7 @@ class Simulation(SyncEnvironment):
         self, scene: type[Scene], seed: int, num_areas: int = 1, target_frame_rate: int = -1
     ) -> None:
         """Build the scene with `num_areas` times its agents. The first reply must be a reset."""
-        self._frame_s = max(0.0, 1 / (target_frame_rate or -1))
+        self._frame_s = 1 / target_frame_rate if target_frame_rate > 0 else 0.0
         self._next_frame_s = 0.0
         self._parameters = EnvParameters()
         self._agents = np.arange(scene.agents_per_area * num_areas, dtype=np.int32)
@@ -41,6 +41,7 @@ class Simulation(SyncEnvironment):
         self._parameters.update(reply.parameters)
         scene = self._scene
         endings = {}
+        restarting: Ints
         if reply.reset:
             reward = np.zeros(len(self._agents))
             restarting = self._agents
@@ -53,16 +54,24 @@ class Simulation(SyncEnvironment):
                 kind = np.where(terminated, RowKind.TERMINATED, RowKind.TRUNCATED)
                 endings = self._agent_steps(has_ended, kind, reward)
                 scene.is_present &= ~has_ended
-                by_group = scene.is_present.reshape(-1, scene.group_size or 1)
-                restarting = self._agents.reshape(by_group.shape)[~by_group.any(axis=1)].ravel()
+                restarting = self._agents_of_ended_groups()
         if len(restarting):
             scene.restart(restarting)
             scene.is_present[restarting] = True
-            self._steps[restarting] = reward[restarting] = scene.group_reward[restarting] = 0
+            scene.group_reward[restarting] = 0
+            reward[restarting] = 0
+            self._steps[restarting] = 0
         deciding = np.full(len(self._agents), RowKind.DECISION)
         stats = scene.stats
         scene.stats = []
         return Tick(endings, self._agent_steps(scene.is_present, deciding, reward), stats)
+
+    def _agents_of_ended_groups(self) -> Ints:
+        """Return the members of the groups with nobody left. A lone agent is a group of one."""
+        group_size = self._scene.group_size or 1
+        is_playing = self._scene.is_present.reshape(-1, group_size).any(axis=1)  # by group
+        agents: Ints = self._agents.reshape(-1, group_size)[~is_playing].ravel()
+        return agents
 
     def _gather(self, reply: Reply) -> Actions:
         """Merge the brains' actions into one row per agent, with zeros for inactive agents."""
@@ -83,12 +92,16 @@ class Simulation(SyncEnvironment):
         by_brain = {}
         sensors = list(zip(scene.spec.observations, scene.observe(), strict=True))
         for brain, spec in self._specs.items():
-            if len(agents := self._agents[is_listed & self._team_masks[brain]]):
+            agents = self._agents[is_listed & self._team_masks[brain]]
+            if len(agents):
+                observations = [
+                    readings[agents].astype(sensor.dtype) for sensor, readings in sensors
+                ]
                 by_brain[brain] = AgentSteps(
                     spec,
                     agent=agents,
                     kind=kind[agents],
-                    observations=tuple(each[agents].astype(s.dtype) for s, each in sensors),
+                    observations=tuple(observations),
                     action_mask=scene.action_mask()[agents],
                     reward=reward[agents].astype(np.float32),
                     group_reward=scene.group_reward[agents].astype(np.float32),

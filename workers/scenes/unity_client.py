@@ -82,7 +82,8 @@ def _decode(step: pb.StepInput, brains: dict[str, Brain]) -> Reply:
         for key, agents in step.agents.items()
     }
     parameters = side_channels.decode_parameters(step.side_channel)
-    return Reply(actions, parameters, reset=step.command == pb.StepInput.RESET or not brains)
+    is_first = not brains
+    return Reply(actions, parameters, reset=is_first or step.command == pb.StepInput.RESET)
 
 
 def _encode(tick: Tick, brains: dict[str, Brain]) -> pb.Output:
@@ -122,10 +123,10 @@ def _observation(sensor: ObservationSpec, reading: Array) -> pb.Observation:
     message = pb.Observation(name=sensor.name, shape=sensor.shape, is_goal=sensor.is_goal)
     if sensor.is_table:
         message.dimension_properties[:] = [PLAIN] * reading.ndim
+    elif sensor.is_image:
+        message.dimension_properties[:] = CHANNELS_FIRST
     elif reading.ndim > 1:
-        message.dimension_properties[:] = (
-            CHANNELS_FIRST if sensor.is_image else [VARIABLE_SIZE, PLAIN]
-        )
+        message.dimension_properties[:] = [VARIABLE_SIZE, PLAIN]
     if reading.ndim == 3:
         reading = reading.transpose(1, 2, 0)  # Package 3.0.0 sends HWC, whatever the shape says.
     if sensor.is_8_bit:  # The scenes' cameras all have three colours.

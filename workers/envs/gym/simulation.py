@@ -39,7 +39,8 @@ def make_simulation(name: str, seed: int, copies: int) -> SyncEnvironment:
         raise CorralError(
             f"Cannot make the Gymnasium environment {name!r}. {type(error).__name__}: {error}"
         ) from None
-    brain = Brain(name.rpartition(":")[2].rpartition("/")[2])
+    env_id = name.rpartition(":")[2]
+    brain = Brain(env_id.rpartition("/")[2])
     if vector is None:
         return _SeparateCopies(brain, [first, *others], seed)
     first.close()
@@ -49,13 +50,13 @@ def make_simulation(name: str, seed: int, copies: int) -> SyncEnvironment:
 def _make_vector(single: _Env, copies: int) -> _VectorEnv | None:
     """Make the id's own vector environment, if it has one that is the same task."""
     spec = single.spec
-    if copies < _LEAST_VECTOR_COPIES or not (spec and spec.vector_entry_point):
+    if copies < _LEAST_VECTOR_COPIES or spec is None or not spec.vector_entry_point:
         return None
     try:
         vector = gymnasium.make_vec(spec.id, copies, "vector_entry_point")
     except Exception:  # It may need another library, or be unable to apply the id's wrappers.
         return None
-    # Atari's, for one, also resizes and stacks the frames.
+    # A vector environment may be another task: Atari's also resizes and stacks the frames.
     if (
         vector.single_observation_space == single.observation_space
         and vector.single_action_space == single.action_space
@@ -93,7 +94,7 @@ class _VectorCopies(_Copies):
     def __init__(self, brain: Brain, example: _Env, vector: _VectorEnv, seed: int) -> None:
         super().__init__(brain, example)
         self._vector = vector
-        self._first_seed = [seed]
+        self._seed: int | None = seed  # for the first reset only
         self._deciding = np.arange(vector.num_envs)
         sizes = self._spec.actions
         self._actions = Actions(
@@ -107,12 +108,13 @@ class _VectorCopies(_Copies):
         reward = np.zeros(vector.num_envs, np.float32)
         kind = np.zeros(vector.num_envs, np.uint8)
         if reply.reset:
-            batch, _ = vector.reset(seed=self._first_seed.pop() if self._first_seed else None)
+            batch, _ = vector.reset(seed=self._seed)
+            self._seed = None
         else:
-            for column, chosen in zip(
-                self._actions, reply.actions.get(self._brain, ()), strict=False
-            ):
-                column[self._deciding] = chosen
+            if self._brain in reply.actions:  # No copy decides if all have just ended.
+                chosen = reply.actions[self._brain]
+                self._actions.continuous[self._deciding] = chosen.continuous
+                self._actions.discrete[self._deciding] = chosen.discrete
             actions = self._actuator.batch(self._actions)
             batch, reward[:], terminated, truncated, _ = vector.step(actions)
             kind[np.asarray(truncated)] = RowKind.TRUNCATED
@@ -120,12 +122,14 @@ class _VectorCopies(_Copies):
         observations = list(iterate(vector.observation_space, batch))
 
         def by_brain(agents: Ints) -> dict[Brain, AgentSteps]:
-            if not (seen := [observations[agent] for agent in agents.tolist()]):
+            if len(agents) == 0:
                 return {}
+            seen = [observations[agent] for agent in agents.tolist()]
             return {self._brain: self._entries(agents, kind[agents], seen, reward[agents])}
 
+        ended = np.flatnonzero(kind)  # RowKind.DECISION is 0.
         self._deciding = np.flatnonzero(kind == 0)
-        return Tick(by_brain(np.flatnonzero(kind)), by_brain(self._deciding))
+        return Tick(by_brain(ended), by_brain(self._deciding))
 
     @override
     def close(self) -> None:
@@ -138,7 +142,8 @@ class _SeparateCopies(_Copies):
     def __init__(self, brain: Brain, envs: Sequence[_Env], seed: int) -> None:
         super().__init__(brain, envs[0])
         self._envs = envs
-        self._seeds = {n: derive_seed(seed, n) for n in range(len(envs))}
+        # Each seed is for its copy's first reset only.
+        self._seeds = {agent: derive_seed(seed, agent) for agent in range(len(envs))}
 
     @override
     def step(self, reply: Reply) -> Tick:
@@ -155,7 +160,8 @@ class _SeparateCopies(_Copies):
                 reward[agent] = self._scalar_reward(step_reward)
                 if terminated or truncated:
                     kind[agent] = RowKind.TERMINATED if terminated else RowKind.TRUNCATED
-            if len(ended := np.flatnonzero(kind)):
+            ended = np.flatnonzero(kind)
+            if len(ended):
                 last = [observations[agent] for agent in ended]
                 endings[self._brain] = self._entries(ended, kind[ended], last, reward[ended])
         for agent in ended.tolist():

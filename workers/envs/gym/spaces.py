@@ -44,11 +44,12 @@ class Sensor:
         is_8_bit = len(shape) >= 2 and space.dtype == np.uint8 and _spans(space, 255)
         self._is_image = is_8_bit or (len(shape) >= 3 and _spans(space, 1))
         self._has_channels_last = len(shape) >= 3 and shape[-1] <= shape[-3]
-        if not self._is_image:
-            shape = (spaces.flatdim(space),)
-        else:  # Stacked frames fold into the channels, oldest first.
+        if self._is_image:  # Stacked frames fold into the channels, oldest first.
             height, width = shape[-3:-1] if self._has_channels_last else shape[-2:]
-            shape = (math.prod(shape) // (height * width), height, width)
+            channels = math.prod(shape) // (height * width)
+            shape = (channels, height, width)
+        else:
+            shape = (spaces.flatdim(space),)
         name = ".".join(map(str, keys)) or "observation"
         self.spec = ObservationSpec(name, shape, is_8_bit=is_8_bit)
 
@@ -70,7 +71,10 @@ def sensors_of(space: Space[Any]) -> list[Sensor]:
 
 
 def _spans(space: Space[Any], high: int) -> bool:
-    return isinstance(space, spaces.Box) and (space.low.min(), space.high.max()) == (0, high)
+    """Return whether a space is a Box whose values run from 0 to `high`."""
+    if not isinstance(space, spaces.Box):
+        return False
+    return bool(space.low.min() == 0 and space.high.max() == high)
 
 
 class Actuator:
@@ -106,7 +110,9 @@ class Actuator:
 def _choices(space: Space[Any]) -> Array:
     if isinstance(space, spaces.Discrete):
         return np.array(space.n)
-    return space.nvec if isinstance(space, spaces.MultiDiscrete) else np.full(space.shape or (), 2)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec
+    return np.full(space.shape or (), 2)  # MultiBinary
 
 
 def _assemble(space: Any, continuous: Iterator[Array], discrete: Iterator[Array]) -> Any:
@@ -115,14 +121,22 @@ def _assemble(space: Any, continuous: Iterator[Array], discrete: Iterator[Array]
         return {name: _assemble(part, continuous, discrete) for name, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(_assemble(part, continuous, discrete) for part in space.spaces)
-    is_box = isinstance(space, spaces.Box)
-    columns = list(islice(continuous if is_box else discrete, math.prod(space.shape)))
-    values = np.array(columns, float if is_box else int).T.reshape(-1, *space.shape)
-    if is_box:
-        fraction = (values + 1) / 2
-        values = (space.low * (1 - fraction) + space.high * fraction).clip(space.low, space.high)
-        values = values if np.issubdtype(space.dtype, np.floating) else values.round()
-    return np.ascontiguousarray(values + getattr(space, "start", 0), space.dtype)
+    if isinstance(space, spaces.Box):
+        fraction = (_take_columns(continuous, space.shape, float) + 1) / 2
+        values = space.low * (1 - fraction) + space.high * fraction
+        values = values.clip(space.low, space.high)
+        if not np.issubdtype(space.dtype, np.floating):
+            values = values.round()
+    else:
+        first_choice = getattr(space, "start", 0)  # MultiBinary has no `start`.
+        values = _take_columns(discrete, space.shape, int) + first_choice
+    return np.ascontiguousarray(values, space.dtype)
+
+
+def _take_columns(columns: Iterator[Array], shape: tuple[int, ...], dtype: type) -> Array:
+    """Consume enough columns, [R] each, to return [R, *shape]."""
+    taken = list(islice(columns, math.prod(shape)))
+    return np.array(taken, dtype).T.reshape(-1, *shape)
 
 
 def _unbatch(space: Any, batch: Any) -> list[Any]:
@@ -131,4 +145,6 @@ def _unbatch(space: Any, batch: Any) -> list[Any]:
         return [dict(zip(batch, row, strict=True)) for row in zip(*parts, strict=True)]
     if isinstance(space, spaces.Tuple):
         return list(zip(*map(_unbatch, space.spaces, batch), strict=True))
-    return list(batch.tolist() if isinstance(space, spaces.Discrete) else map(np.asarray, batch))
+    if isinstance(space, spaces.Discrete):
+        return list(batch.tolist())
+    return [np.asarray(action) for action in batch]

@@ -52,7 +52,8 @@ class SideChannels:
             name: plugins.SIDE_CHANNELS.make(name, player, **options)
             for name, options in options_by_name.items()
         }
-        self._by_name |= {f"{type(each).__name__} {each.channel_id}": each for each in ready}
+        for channel in ready:
+            self._by_name[f"{type(channel).__name__} {channel.channel_id}"] = channel
 
     def __len__(self) -> int:
         return len(self._by_name)
@@ -62,8 +63,9 @@ class SideChannels:
         for name, channel in self._by_name.items():
             with _wrapping_errors(name):
                 for payload in read_payloads(channel.channel_id.bytes_le, data):
-                    stats = (channel.receive(payload) or {}).items()
-                    yield from (PlayerStat(str(tag), float(value)) for tag, value in stats)
+                    stats = channel.receive(payload) or {}
+                    for tag, value in stats.items():
+                        yield PlayerStat(str(tag), float(value))
 
     def outgoing(self) -> bytes:
         """Return every channel's outgoing messages, framed."""

@@ -34,7 +34,9 @@ def find_executable(env_path: str, working_dir: Path, platform: str = sys.platfo
             if _first_file(stem, other):
                 needed = _SYSTEM_NAMES.get(platform, platform)
                 raise CorralError(f"The build at {given} is for {system}, not for {needed}.")
-        hint = " It is a folder; name the program inside it." if os.path.isdir(given) else ""  # noqa: PTH112
+        hint = ""
+        if os.path.isdir(given):  # noqa: PTH112
+            hint = " That path is a folder; name the program inside it."
         raise NoBuildError(f"There is no Unity build at {given}.{hint}")
     if platform != "win32" and not os.access(executable, os.X_OK):
         raise CorralError(f"{executable} is not executable. If it is the game, run chmod +x on it.")
@@ -53,6 +55,8 @@ def _candidates(stem: Path, platform: str) -> Iterator[Path]:
         yield from sorted(programs.glob("[!.]*"))
     elif platform == "win32":
         yield Path(f"{stem}.exe")
-        yield from (p for p in sorted(stem.glob("*.exe")) if not p.match("UnityCrashHandler*"))
+        for program in sorted(stem.glob("*.exe")):
+            if not program.match("UnityCrashHandler*"):
+                yield program
     else:
         yield from (Path(f"{stem}.x86_64"), Path(f"{stem}.x86"), stem)

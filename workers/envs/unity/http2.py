@@ -37,7 +37,8 @@ _RST_STREAM = 3
 _SETTINGS = 4
 _PING = 6
 _WINDOW_UPDATE = 8
-_END_STREAM = _ACK = 0x1
+_END_STREAM = 0x1
+_ACK = 0x1
 _END_HEADERS = 0x4
 _PADDED = 0x8
 _LOW_31_BITS = 0x7FFF_FFFF  # The first bit of a stream's number or an increment is reserved.
@@ -46,8 +47,7 @@ _WINDOW_KEY = 4
 _MAX_FRAME_KEY = 5
 
 _DEFAULT_WINDOW = 65_535
-_MAX_WINDOW = 2**31 - 1
-_REFILL_BYTES = 1 << 28
+MAX_WINDOW = 2**31 - 1
 _DEFAULT_FRAME_BYTES = 1 << 14
 _MAX_FRAME_BYTES = (1 << 24) - 1
 _MAX_STREAMS = 8
@@ -63,13 +63,17 @@ def _header(name: str, value: str) -> bytes:
     encoded = bytearray(1)
     for text in (name, value):
         encoded.append(min(len(text), 127))
-        if (rest := len(text) - 127) >= 0:
-            encoded += bytes([rest] if rest < 128 else [rest & 127 | 128, rest >> 7])
+        rest = len(text) - 127  # A longer length continues in groups of 7 bits, lowest first.
+        if rest >= 128:
+            encoded += bytes([rest & 127 | 128, rest >> 7])
+        elif rest >= 0:
+            encoded.append(rest)
         encoded += text.encode("ascii")
     return bytes(encoded)
 
 
-_NO_TABLE, _STATUS_200 = b"\x20", b"\x88"  # A table size of 0 suits every client.
+_NO_TABLE = b"\x20"  # A table size of 0 suits every client.
+_STATUS_200 = b"\x88"
 _RESPONSE_HEADERS = _NO_TABLE + _STATUS_200 + _header("content-type", "application/grpc")
 _OK_TRAILERS = _header("grpc-status", "0")
 
@@ -88,22 +92,24 @@ class Http2Connection:
         output: Bytes to send. The caller deletes the bytes that it has sent.
     """
 
-    def __init__(self) -> None:
-        """Advertise flow-control windows so large that the client never waits."""
+    def __init__(self, window: int = MAX_WINDOW) -> None:
+        """Advertise flow-control windows of `window` bytes. By default, the client never waits."""
         settings = {
             _MAX_STREAMS_KEY: _MAX_STREAMS,
-            _WINDOW_KEY: _MAX_WINDOW,
+            _WINDOW_KEY: window,
             _MAX_FRAME_KEY: _MAX_FRAME_BYTES,
         }
-        self.output = bytearray(
-            _frame(_SETTINGS, 0, 0, b"".join(_SETTING.pack(*each) for each in settings.items()))
-            + _frame(_WINDOW_UPDATE, 0, 0, _UINT32.pack(_MAX_WINDOW - _DEFAULT_WINDOW))
-        )
+        packed_settings = b"".join(_SETTING.pack(key, value) for key, value in settings.items())
+        self.output = bytearray(_frame(_SETTINGS, 0, 0, packed_settings))
+        self.output += _frame(_WINDOW_UPDATE, 0, 0, _UINT32.pack(window - _DEFAULT_WINDOW))
+        self._refill_bytes = window // 8
         self._input = bytearray()
         self._has_preface = False
         self._streams: dict[int, _Stream] = {}
-        self._newest_stream = self._received = 0
-        self._window = self._stream_window = _DEFAULT_WINDOW  # the client's windows
+        self._newest_stream = 0
+        self._received = 0  # bytes since our window was last refilled
+        self._window = _DEFAULT_WINDOW  # the client's window for the whole connection
+        self._stream_window = _DEFAULT_WINDOW  # the client's window for each new stream
 
     def receive(self, data: bytes) -> list[tuple[int, memoryview]]:
         """Parse more of the client's bytes, and return each completed (stream, request).
@@ -116,7 +122,8 @@ class Http2Connection:
         try:
             for kind, flags, stream, payload in self._frames():
                 if kind == _DATA:
-                    if (request := self._on_data(flags, stream, payload)) is not None:
+                    request = self._on_data(flags, stream, payload)
+                    if request is not None:
                         requests.append((stream, request))
                 elif kind == _HEADERS:
                     self._on_headers(flags, stream)
@@ -154,7 +161,8 @@ class Http2Connection:
             self._has_preface = True
         while len(data) >= _FRAME.size:
             length_and_kind, flags, stream = _FRAME.unpack_from(data)
-            if len(data) < (end := _FRAME.size + (length_and_kind >> 8)):
+            end = _FRAME.size + (length_and_kind >> 8)
+            if len(data) < end:
                 return
             payload = data[_FRAME.size : end]
             del data[:end]
@@ -172,12 +180,16 @@ class Http2Connection:
 
     def _on_data(self, flags: int, stream: int, payload: bytearray) -> memoryview | None:
         self._received += len(payload)
-        if self._received >= _REFILL_BYTES:
+        if self._received >= self._refill_bytes:
             self.output += _frame(_WINDOW_UPDATE, 0, 0, _UINT32.pack(self._received))
             self._received = 0
-        if (call := self._streams.get(stream)) is None or (request := call.request) is None:
+        call = self._streams.get(stream)
+        if call is None or call.request is None:
             return None
-        request += payload[1 : max(1, len(payload) - payload[0])] if flags & _PADDED else payload
+        if flags & _PADDED:  # The first byte is the length of the padding at the end.
+            payload = payload[1 : max(1, len(payload) - payload[0])]
+        request = call.request
+        request += payload
         if flags & _END_STREAM:
             call.request = None
         is_compressed = False
@@ -185,10 +197,11 @@ class Http2Connection:
         with suppress(struct.error):
             is_compressed, length = _PREFIX.unpack_from(request)
         missing = _PREFIX.size + length - len(request)
+        is_cut_short = missing > 0 and call.request is None
         if length > MAX_MESSAGE_BYTES:
             limit = f"A message may have {MAX_MESSAGE_BYTES >> 20} MiB."
             self.refuse(stream, Status.RESOURCE_EXHAUSTED, limit)
-        elif is_compressed or missing < 0 or (missing and call.request is None):
+        elif is_compressed or missing < 0 or is_cut_short:
             self.refuse(stream, Status.INTERNAL, "A call must hold one message, uncompressed.")
         elif call.request is None:
             return memoryview(request)[_PREFIX.size :]
@@ -206,7 +219,8 @@ class Http2Connection:
             elif stream in self._streams:
                 self._streams[stream].window += increment
         elif kind == _SETTINGS and not flags & _ACK:
-            window = dict(_SETTING.iter_unpack(payload)).get(_WINDOW_KEY, self._stream_window)
+            settings = dict(_SETTING.iter_unpack(payload))
+            window = settings.get(_WINDOW_KEY, self._stream_window)
             for call in self._streams.values():
                 call.window += window - self._stream_window
             self._stream_window = window
@@ -216,11 +230,14 @@ class Http2Connection:
 
     def _send(self, stream: int, call: _Stream) -> None:
         """Send as much of a response as the client's stream and connection windows allow."""
-        while call.unsent and (room := min(call.window, self._window, _DEFAULT_FRAME_BYTES)) > 0:
+        while call.unsent:
+            room = min(call.window, self._window, _DEFAULT_FRAME_BYTES)
+            if room <= 0:
+                return
             part = call.unsent[:room]
             call.unsent = call.unsent[room:]
-            call.window = call.window - len(part)
-            self._window = self._window - len(part)
+            call.window -= len(part)
+            self._window -= len(part)
             self.output += _frame(_DATA, 0, stream, bytes(part))
             if not call.unsent:
                 self.output += _frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, _OK_TRAILERS)

@@ -16,7 +16,7 @@ from trainer_service.messages.unity import closing_message
 from trainer_service.transport.address import LOOPBACK
 from trainer_service.transport.endpoints import AddressUnavailableError
 from workers.envs.selector import WakeableSelector
-from workers.envs.unity.http2 import Http2Connection, Status
+from workers.envs.unity.http2 import MAX_WINDOW, Http2Connection, Status
 
 _MAX_CONNECTIONS = 32
 _READ_BYTES = 1 << 18
@@ -31,15 +31,16 @@ class Connection:
     """One client connection. The worker's selector serves it, and it never blocks."""
 
     def __init__(
-        self, sock: socket.socket, selector: WakeableSelector, on_call: CallHandler
+        self, sock: socket.socket, selector: WakeableSelector, on_call: CallHandler, window: int
     ) -> None:
         sock.setblocking(False)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.is_closed = self._is_writing = False
+        self.is_closed = False
+        self._is_writing = False
         self._socket = sock
         self._selector = selector
         self._on_call = on_call
-        self._http2 = Http2Connection()
+        self._http2 = Http2Connection(window)
         selector.register(sock, self._on_ready)
         self._flush()
 
@@ -51,16 +52,12 @@ class Connection:
         """
         if isinstance(response, CorralError):
             self._http2.refuse(stream, Status.FAILED_PRECONDITION, str(response))
-        elif len(data := response.SerializeToString()) <= _MAX_ANSWER_BYTES:
-            self._http2.answer(stream, data)
         else:
-            self.answer(stream, closing_message())
-            raise CorralError(
-                f"One answer to a player would take {len(data) / (1 << 20):.1f} MiB, and Unity "
-                f"accepts {_MAX_ANSWER_BYTES >> 20}. It holds the actions of every agent that "
-                "decides in that step, and the side channels' messages. Put fewer agents in each "
-                "player and raise --num-envs, or send less through side channels."
-            )
+            data = response.SerializeToString()
+            if len(data) > _MAX_ANSWER_BYTES:
+                self.answer(stream, closing_message())
+                raise _answer_too_large(len(data))
+            self._http2.answer(stream, data)
         self._flush()
 
     def close(self) -> None:
@@ -73,7 +70,8 @@ class Connection:
     def _on_ready(self) -> None:
         try:
             with suppress(BlockingIOError):
-                if not (data := self._socket.recv(_READ_BYTES)):
+                data = self._socket.recv(_READ_BYTES)
+                if not data:
                     self.close()
                 for stream, request in self._http2.receive(data):
                     self._handle_request(stream, request)
@@ -88,18 +86,30 @@ class Connection:
             self._http2.refuse(stream, Status.INTERNAL, "The message is not protobuf.")
 
     def _flush(self) -> None:
-        if self.is_closed or not (output := self._http2.output):
+        output = self._http2.output
+        if self.is_closed or not output:
             return
         try:
-            del output[: self._socket.send(output)]
+            sent = self._socket.send(output)
+            del output[:sent]
         except BlockingIOError:
             if len(output) > _MAX_UNREAD_BYTES:
                 self.close()
         except OSError:
             self.close()
-        if bool(output) != self._is_writing and not self.is_closed:
-            self._is_writing = bool(output)
-            self._selector.register(self._socket, self._on_ready, writing=self._is_writing)
+        has_more = len(output) > 0
+        if has_more != self._is_writing and not self.is_closed:
+            self._is_writing = has_more
+            self._selector.register(self._socket, self._on_ready, writing=has_more)
+
+
+def _answer_too_large(size: int) -> CorralError:
+    return CorralError(
+        f"One answer to a player would take {size / (1 << 20):.1f} MiB, and Unity accepts "
+        f"{_MAX_ANSWER_BYTES >> 20} MiB. An answer holds the actions of every agent that decides "
+        "in that step, and the side channels' messages. Put fewer agents in each player and raise "
+        "--num-envs, or send less through side channels."
+    )
 
 
 class Call(NamedTuple):
@@ -119,7 +129,8 @@ def open_port(port: int) -> list[socket.socket]:
         AddressUnavailableError: The port is in use.
     """
     cause = "the port is in use"
-    for _ in range(1 if port else _FREE_PORT_ATTEMPTS):
+    attempts = 1 if port else _FREE_PORT_ATTEMPTS
+    for _ in range(attempts):
         sockets: list[socket.socket] = []
         host = LOOPBACK
         try:
@@ -148,21 +159,26 @@ class Listener:
         has_sent_quit: Whether a caller has been told to quit.
     """
 
-    def __init__(self, port: int, selector: WakeableSelector, validate: CallHandler) -> None:
+    def __init__(
+        self, port: int, selector: WakeableSelector, validate: CallHandler, window: int = MAX_WINDOW
+    ) -> None:
         """Start listening.
 
         Args:
             port: 0 chooses a free port.
             selector: Calls arrive during the selector's `wait`.
             validate: Called on each new call, and may raise `ProtocolError` to refuse it.
+            window: The size of HTTP/2's flow-control window, in bytes.
         """
+        self._window = window
         self._sockets = open_port(port)
         self._selector = selector
         self._validate = validate
         self.port: int = self._sockets[0].getsockname()[1]
         self._connections: list[Connection] = []
         self._calls: deque[Call] = deque()
-        self._is_stopping = self.has_sent_quit = False
+        self._is_stopping = False
+        self.has_sent_quit = False
         for listening in self._sockets:
             listening.setblocking(False)
             selector.register(listening, partial(self._accept, listening))
@@ -197,7 +213,8 @@ class Listener:
         with suppress(OSError):
             sock, _ = listening.accept()
             if len(self._connections) < _MAX_CONNECTIONS:
-                self._connections.append(Connection(sock, self._selector, self._on_call))
+                connection = Connection(sock, self._selector, self._on_call, self._window)
+                self._connections.append(connection)
             else:
                 sock.close()
 

@@ -38,7 +38,8 @@ class PlayerProcess:
         self._logs = player_logs(plan.logs, number)
         for log in self._logs:
             log.rotate()
-        with self._logs[1].path.open("ab") as console:
+        _, console_log = self._logs
+        with console_log.path.open("ab") as console:
             self._watchdog = subprocess.Popen(
                 [sys.executable, "-I", "-S", watchdog.__file__, *command],
                 stdin=subprocess.PIPE,
@@ -51,7 +52,8 @@ class PlayerProcess:
 
     def exit_reason(self) -> str | None:
         """Describe how the player ended, or return None while it runs."""
-        if (code := self._watchdog.poll()) is None:
+        code = self._watchdog.poll()
+        if code is None:
             return None
         if code < 0:
             return "lost its watchdog"
@@ -77,10 +79,11 @@ class PlayerProcess:
         """Tell the watchdog to kill the player, and return whether the player is dead yet."""
         assert self._watchdog.stdin is not None
         self._watchdog.stdin.close()
-        if (code := self._watchdog.poll()) is None:
+        code = self._watchdog.poll()
+        if code is None:
             with suppress(psutil.Error):  # The watchdog may be suspended along with the player.
                 psutil.Process(self._watchdog.pid).resume()
-        elif code < 0:
+        elif code < 0:  # The watchdog was killed, and has left the player behind.
             kill_session(self._watchdog.pid)
         return code is not None
 

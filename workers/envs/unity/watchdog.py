@@ -13,7 +13,9 @@ import sys
 import threading
 
 CANNOT_EXECUTE = 126  # As in a shell, where death by signal n is also 128 + n.
-_EXTENDED_LIMIT_INFORMATION, _KILL_ON_JOB_CLOSE = 9, 0x2000  # from Windows' winnt.h
+# From Windows' winnt.h.
+_EXTENDED_LIMIT_INFORMATION = 9
+_KILL_ON_JOB_CLOSE = 0x2000
 
 
 def bind_descendants() -> None:
@@ -53,8 +55,10 @@ def _main() -> int:
     threading.Thread(target=_kill_when_stdin_closes, args=[player], daemon=True).start()
     code = player.wait()
     _kill(player)
+    if code < 0:  # The player died by the signal whose number is -code.
+        return 128 - code
     # Windows' codes, such as 0xC0000005, pass through `sys.exit` only as signed numbers.
-    return ctypes.c_int32(code).value if code >= 0 else 128 - code
+    return ctypes.c_int32(code).value
 
 
 if __name__ == "__main__":
