@@ -101,8 +101,10 @@ def test_the_policy_returns_with_the_scene(editor, mistake, finding):
     assert good in [path.read_bytes() for path in editor.results.glob("*/earlier-results/*/*")]
 
     rewards, output = editor.play(1)
-    assert ("changed-observations" in output, rewards[0] > 0.7) == (False, True), output
-    assert (editor.exported.run, editor.exported.step > step) == ("tag", True)
+    assert "changed-observations" not in output, output
+    assert rewards[0] > 0.7, output
+    assert editor.exported.run == "tag"
+    assert editor.exported.step > step
     resumed_at = int(re.search(r"Resuming Slider from step (\d+)", output)[1])
     assert step <= resumed_at < step + 1100, "nothing of the mistaken Play"
     editor.stop()
@@ -149,7 +151,8 @@ def test_the_series_goes_on_after_its_older_runs_are_deleted(editor):
 
     editor.start()
     editor.play(1, "--size", 4)
-    assert (editor.exported.run, editor.exported.step > step) == ("tag-3", True)
+    assert editor.exported.run == "tag-3"
+    assert editor.exported.step > step
     editor.play(1, "--size", 5)
     editor.stop()
     assert sorted(path.name for path in editor.results.iterdir()) == ["tag-3", "tag-4"]

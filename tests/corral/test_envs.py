@@ -48,11 +48,9 @@ def test_an_episode_ends_with_its_last_observation_and_the_next_follows(build):
                 push = direction * np.clip((mark - position) / 0.25, -1, 1)
                 (position, same_mark), reward, terminated, truncated, _ = env.step([push])
             assert same_mark == mark
-            assert (terminated, truncated, reward > 0.9) == (
-                direction > 0,
-                direction < 0,
-                direction > 0,
-            )
+            assert terminated == (direction > 0)
+            assert truncated == (direction < 0)
+            assert (reward > 0.9) == (direction > 0)
         env.reset()
         for action in ([np.nan], [1, 2], "left", {"discrete": 1}):
             with pytest.raises(corral.CorralError, match="is not an action"):
@@ -98,7 +96,8 @@ def test_a_late_behavior_appears_and_an_idle_agent_says_so(build):
         for _ in range(40):
             *_, infos = env.step({agent: env.action_space(agent).sample() for agent in env.agents})
             needs |= {infos[agent]["needs_action"] for agent in env.agents}
-        assert ("Late_1" in env.possible_agents, needs) == (True, {True, False})
+        assert "Late_1" in env.possible_agents
+        assert needs == {True, False}
 
 
 @pytest.mark.parametrize("scene", ["ferry", "signpost"])
@@ -211,7 +210,8 @@ def test_an_agent_keeps_its_row_whichever_episode_ends_first():
     ]
     build = SimpleNamespace(tick=Tick({}, agents([7, 8, 9], RowKind.DECISION), []))
     build.step = lambda _actions: setattr(build, "tick", ticks.pop(0))
-    (slots := AgentSlots(build, None)).step(Actions(np.zeros((3, 1)), np.zeros((3, 0), int)))
+    slots = AgentSlots(build, None)
+    slots.step(Actions(np.zeros((3, 1)), np.zeros((3, 0), int)))
     assert slots.observations()[0][:, 0].tolist() == [7, 8, 5]
 
 
@@ -249,7 +249,8 @@ def test_one_of_several_behaviors_can_be_chosen(monkeypatch):
         observations, _ = envs.reset()
         for _ in range(5):
             observations, rewards, *_ = envs.step(observations.argmax(axis=1))
-        assert (envs.num_envs, rewards.mean() > 0.7) == (8, True)
+        assert envs.num_envs == 8
+        assert rewards.mean() > 0.7
 
 
 def test_a_side_channel_speaks_both_ways(build, monkeypatch):

@@ -57,7 +57,8 @@ def session_of(*sources, env="builtin:ferry", **fields):
 
 
 def score(*sources, **fields):
-    with (session := session_of(*sources, **fields)).running():
+    session = session_of(*sources, **fields)
+    with session.running():
         return score_models(session, session.models)
 
 
@@ -68,7 +69,8 @@ def variant(monkeypatch, name, **changes):
 def test_a_run_is_played_in_its_last_lesson_and_a_foreign_file_as_it_is(commands, run, tmp_path):
     build = make_build(tmp_path, [*CORRAL, "play", "ferry"])
     (last,) = evaluate(commands, run, "--env", build, "--episodes", 50, "--num-envs", 2)
-    assert (last["behavior"], last["return"]["samples"]) == ("Ferry", 50)
+    assert last["behavior"] == "Ferry"
+    assert last["return"]["samples"] == 50
     assert 0.7 < last["return"]["low"] < last["return"]["mean"] < last["return"]["high"]
 
     near = "--env", "builtin:ferry", "--set", "environment_parameters.distance=0.1"
@@ -90,7 +92,8 @@ def test_a_run_is_played_in_its_last_lesson_and_a_foreign_file_as_it_is(commands
 )
 def test_what_cannot_play_the_scene_is_refused(commands, source, message):
     code, output = commands.run("evaluate", THEIRS / source, "--env", "builtin:ferry")
-    assert (code, message in output) == (1, True), output
+    assert code == 1, output
+    assert message in output, output
 
 
 def models_named(*files):
@@ -117,10 +120,13 @@ def test_two_files_for_one_behavior_are_refused(other):
 
 
 def test_a_model_says_what_it_is_and_is_played_in_its_lesson(commands, run, tmp_path):
-    shutil.copy(run / "Ferry.onnx", copy := tmp_path / "final.onnx")
+    copy = tmp_path / "final.onnx"
+    shutil.copy(run / "Ferry.onnx", copy)
     info = ModelInfo.read_from(onnx.load(copy))
     newest = find_checkpoints(run / "Ferry")[-1]
-    assert (info.behavior, info.run, f"Ferry-{info.step}") == ("Ferry", "ppo", newest.stem)
+    assert info.behavior == "Ferry"
+    assert info.run == "ppo"
+    assert f"Ferry-{info.step}" == newest.stem
     assert info.score > 0.7
     assert str(run.parent).encode() not in copy.read_bytes()
     (by_file,) = score(copy)
@@ -138,19 +144,24 @@ def test_a_quantised_model_is_warned_of(commands, run, tmp_path, caplog):
     model.graph.node.append(
         onnx.helper.make_node("QuantizeLinear", ["obs_0", "scale"], ["q"], domain="com.microsoft")
     )
-    onnx.save(model, path := tmp_path / "Ferry.onnx")
+    path = tmp_path / "Ferry.onnx"
+    onnx.save(model, path)
     session_of(path)
     assert "since it is quantised" in caplog.text
     output = commands.succeed("inspect", path)
-    assert ("since it is quantised" in output, "runs on" in output) == (True, False)
+    assert "since it is quantised" in output
+    assert "runs on" not in output
 
 
 def test_the_gate_holds_a_build_to_a_reward_a_stat_and_a_baseline(commands, run, tmp_path):
     play = run, "--env", "builtin:ferry"
     (sound,) = evaluate(commands, *play, "--min-reward", 0.5, "--min-reward", "Ferry=0.6")
-    assert (sound["seed"], len(sound["episodes"]), sound["failures"]) == (1, 100, [])
+    assert sound["seed"] == 1
+    assert len(sound["episodes"]) == 100
+    assert sound["failures"] == []
     # As PowerShell's > saves it.
-    (baseline := tmp_path / "baseline.json").write_text(json.dumps([sound]), "utf-16")
+    baseline = tmp_path / "baseline.json"
+    baseline.write_text(json.dumps([sound]), "utf-16")
     assert not Gate(baseline=read_baseline(baseline)).find_failures(score(run))
 
     limits = "--min-reward", 0.5, "--baseline", baseline, "--min-stat", "Absent=1"
@@ -199,7 +210,8 @@ def test_a_stat_has_a_floor_and_a_ceiling(run):
 
 @pytest.mark.parametrize("content", ["", "[]", "{}", '[{"behavior": "A"}]', "\x00"])
 def test_what_is_no_baseline_is_refused(tmp_path, content):
-    (path := tmp_path / "baseline.json").write_text(content)
+    path = tmp_path / "baseline.json"
+    path.write_text(content)
     with pytest.raises(CorralError, match="is not a baseline"):
         read_baseline(path)
 
@@ -214,7 +226,8 @@ def test_a_crash_gives_no_score(commands, run, tmp_path):
     build = make_build(tmp_path, python(crashing))
     (result,) = evaluate(commands, run, "--env", build, "--episodes", 1000, code=1)
     assert result["episodes"]
-    assert (result["return"], "exited with code 3" in result["faults"][0]) == (None, True)
+    assert result["return"] is None
+    assert "exited with code 3" in result["faults"][0]
 
 
 def test_an_invalid_value_gives_no_score(run, monkeypatch):
@@ -230,11 +243,13 @@ def test_endless_episodes_meet_the_time_limit_and_max_step_is_named(run, monkeyp
 
     variant(monkeypatch, "ferry", advance=advance, max_episode_steps=10**9)
     (result,) = score(run, time_limit_s=1)
-    assert (result.reward, "set Max Step" in result.faults[0]) == (None, True)
+    assert result.reward is None
+    assert "set Max Step" in result.faults[0]
 
 
 def test_checkpoints_are_ranked_by_return(run):
-    with (session := session_of(run, episodes=30)).running():
+    session = session_of(run, episodes=30)
+    with session.running():
         ranking = rank_checkpoints(session, run)
     assert len(ranking) > 3
     assert ranking[0].step > ranking[-1].step
@@ -253,10 +268,8 @@ def test_a_late_policy_beats_the_first_and_ties_with_itself(commands, duel):
     first = find_checkpoints(duel / "Fencer", by_skill=True)[0]
     play = duel, "--env", "builtin:fencing", "--episodes", 400
     (match,) = evaluate(commands, *play, "--versus", first)
-    assert (match["wins"] + match["draws"] + match["losses"], match["has_swapped_sides"]) == (
-        400,
-        True,
-    )
+    assert match["wins"] + match["draws"] + match["losses"] == 400
+    assert match["has_swapped_sides"]
     assert match["wins"] > 320
     (mirror,) = evaluate(commands, *play, "--versus", duel)
     assert mirror["share"]["low"] < 0.5 < mirror["share"]["high"]
@@ -267,7 +280,8 @@ def test_swapping_sides_cancels_a_sides_advantage(duel, monkeypatch):
         return np.resize([1.0, -1.0], scene.agents), np.ones(scene.agents, bool)
 
     variant(monkeypatch, "fencing", advance=first_team_wins)
-    with (session := session_of(duel, env="builtin:fencing")).running():
+    session = session_of(duel, env="builtin:fencing")
+    with session.running():
         games, _ = play_match(
             session, find_sides(session), [session.models, session.load([str(duel)])], 50
         )
@@ -277,14 +291,17 @@ def test_swapping_sides_cancels_a_sides_advantage(duel, monkeypatch):
 def test_unlike_teams_keep_their_sides(duel, monkeypatch):
     variant(monkeypatch, "fencing", names=("Left", "Right"))
     weak = find_checkpoints(duel / "Fencer", by_skill=True)[0]
-    with (session := session_of(f"Right={duel / 'Fencer.onnx'}", env="builtin:fencing")).running():
+    session = session_of(f"Right={duel / 'Fencer.onnx'}", env="builtin:fencing")
+    with session.running():
         contestants = session.models, session.load([f"Left={weak}"])
         games, has_swapped = play_match(session, find_sides(session), contestants, 100)
-    assert (games.wins > 80, has_swapped) == (True, False)
+    assert games.wins > 80
+    assert not has_swapped
 
 
 def test_self_play_is_ranked_by_a_tournament(duel):
-    with (session := session_of(duel, env="builtin:fencing")).running():
+    session = session_of(duel, env="builtin:fencing")
+    with session.running():
         ranking = rank_checkpoints(session, duel)
     assert sum(each.games.wins - each.games.losses for each in ranking) == 0
     assert ranking[0].step > ranking[-1].step
@@ -292,7 +309,8 @@ def test_self_play_is_ranked_by_a_tournament(duel):
 
 
 def test_a_scene_of_one_team_has_no_match(run):
-    with (session := session_of(run)).running(), pytest.raises(CorralError, match="one team"):
+    session = session_of(run)
+    with session.running(), pytest.raises(CorralError, match="one team"):
         find_sides(session)
 
 
@@ -311,7 +329,8 @@ def test_ctrl_c_ends_the_wait_and_the_players(commands, run, tmp_path):
     started = commands.start("evaluate", run, "--env", build)
     started.wait_for((tmp_path / "player.log").exists)
     started.press_ctrl_c()
-    assert (started.finish(), "No episode has finished" in started.output) == (1, True)
+    assert started.finish() == 1
+    assert "No episode has finished" in started.output
     assert not commands.leftovers()
 
 
@@ -372,7 +391,8 @@ def test_whole_groups_are_counted(tmp_path, wanted, counts_groups, groups):
     with running_players(shipped_settings(tmp_path, "builtin:drawbridge"), {}) as players:
         players.play_until(lambda: trial.is_complete, trial.step)
     finished = trial.by_brain[brain].episodes.finished
-    assert (len(finished), len({each.trial for each in finished})) == (3 * groups, groups)
+    assert len(finished) == 3 * groups
+    assert len({each.trial for each in finished}) == groups
     assert sum(each.result is not None for each in finished) == groups
 
 

@@ -18,25 +18,16 @@ def test_a_worker_holds_its_players_and_loses_a_window_at_most(
 ):
     settings = run_settings(tmp_path, behavior={"max_steps": 10**9})
     with running(settings, workers=()) as run:
-        request.addfinalizer((relay := Relay(str(run.address))).close)
+        relay = Relay(str(run.address))
+        request.addfinalizer(relay.close)
         logs = run.folder.logs
 
         def clock():
             return run.learner.stats().elapsed_s
 
-        worker = commands.start(
-            *(
-                "worker",
-                "--learner",
-                relay.address,
-                "--plaintext",
-                "--log-dir",
-                logs,
-                "--timeout-wait",
-                20,
-            ),
-            *("--env", make_build(tmp_path, TEST_PLAYER), "--env-args", "--slow", 0),
-        )
+        flags = ["--learner", relay.address, "--plaintext", "--log-dir", logs, "--timeout-wait", 20]
+        build = make_build(tmp_path, TEST_PLAYER)
+        worker = commands.start("worker", *flags, "--env", build, "--env-args", "--slow", 0)
         worker.wait_for(lambda: count_decisions(logs) > 700)
         relay.cut()
         cut_s = clock()
@@ -46,7 +37,8 @@ def test_a_worker_holds_its_players_and_loses_a_window_at_most(
         held = count_decisions(logs)
         relay.mend()
         worker.wait_for(lambda: count_decisions(logs) > held + 1200)
-    assert (worker.finish(), len(lives(logs))) == (0, 1)
+    assert worker.finish() == 0
+    assert len(lives(logs)) == 1
 
     ledger = run.behavior("Early").ledger
     steps = trained_steps(trained["Early"])

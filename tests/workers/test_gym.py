@@ -102,7 +102,8 @@ def test_episodes_end_in_either_way_with_their_last_observation():
     ended = tick.endings[brain]
     deciding = tick.decisions[brain]
     assert ended.kind.tolist() == [RowKind.TRUNCATED, RowKind.TERMINATED]
-    assert (ended.observations[0].tolist(), ended.reward.tolist()) == ([[2], [2]], [0.5, 0.5])
+    assert ended.observations[0].tolist() == [[2], [2]]
+    assert ended.reward.tolist() == [0.5, 0.5]
     assert deciding.observations[0].tolist() == [[0], [0], [1]]
     assert deciding.reward.tolist() == [0, 0, 0.5]
     assert not first.decisions[brain].observations[0].any()
@@ -149,7 +150,8 @@ def train_brittle(tmp_path, steps):
 
 def test_an_environment_that_raises_is_made_anew_and_the_run_goes_on(tmp_path, caplog):
     error, stats = train_brittle(tmp_path, steps=400)
-    assert (error, stats.step >= 1000) == (None, True)
+    assert error is None
+    assert stats.step >= 1000
     assert caplog.text.count("FloatingPointError: the physics blew up") >= 2
     assert stats.ledger.discarded.keys() == {"reset_or_crash"}
 

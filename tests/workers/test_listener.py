@@ -97,7 +97,8 @@ def test_a_refusal_carries_its_reason(serve_client, reason):
         return exchange_stub(channel).future(Message(), timeout=60).exception()
 
     error = serve_client(client, lambda _request: CorralError(reason))
-    assert (error.code().name, error.details()) == ("FAILED_PRECONDITION", reason[:600])
+    assert error.code().name == "FAILED_PRECONDITION"
+    assert error.details() == reason[:600]
 
 
 def test_bad_calls_are_refused_and_the_connection_goes_on(serve_client, monkeypatch):

@@ -7,6 +7,7 @@ from tests.support.processes import TEST_PLAYER, make_build
 from trainer_service.core.fragment import FragmentBuilder, RowKind
 from trainer_service.learner.ingest.experience_queue import ExperienceQueue
 from trainer_service.policy.policy import Policy
+from trainer_service.runs.checkpoint import read_newest
 
 RESET = {"behavior": "Early", "measure": "progress", "threshold": 0.5, "require_reset": True}
 LESSONS = [{"name": "a", "value": 0, "completion_criteria": RESET}, {"name": "b", "value": 1}]
@@ -20,12 +21,13 @@ def test_an_agents_memory_follows_it_through_new_weights_until_its_episode_ends(
     deliver = ExperienceQueue.deliver
     dump_weights = Policy.dump_weights
 
-    def spy_on_delivery(intake, connection, delivery):
+    def spy_on_delivery(queue, connection, delivery):
         fragments.append(delivery.fragment)
-        deliver(intake, connection, delivery)
+        deliver(queue, connection, delivery)
 
     def spy_on_weights(policy):
-        if (dumped := dump_weights(policy)) not in weights:
+        dumped = dump_weights(policy)
+        if dumped not in weights:
             weights.append(dumped)
         return dumped
 
@@ -46,13 +48,13 @@ def test_an_agents_memory_follows_it_through_new_weights_until_its_episode_ends(
         table.append(fragment)
     rows = table.build()
     assert RowKind.CUT in rows.kind
-    policy = Policy(
-        run.learner._controller.trainers["Early"].spec, settings.default_settings.policy
-    )
+    spec = read_newest(run.folder.behavior("Early")).metadata.spec
+    policy = Policy(spec, settings.default_settings.policy)
     following = np.zeros_like(rows.memory)
     for version in np.unique(rows.policy_version):
         policy.load_weights(weights[version])
-        own = rows.select(at := np.flatnonzero(rows.policy_version == version))
+        at = np.flatnonzero(rows.policy_version == version)
+        own = rows.select(at)
         inputs = (
             [*map(torch.from_numpy, own.observations)],
             torch.ones(()),

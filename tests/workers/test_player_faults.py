@@ -53,7 +53,8 @@ def test_a_lost_player_alone_is_restarted_with_a_new_seed(
         assert count_decisions(logs, [1]) > before, "the other kept stepping"
         run.wait_for(lambda: count_decisions(logs) > 1500)
         assert not psutil.pid_exists(lives(logs)[0])
-    assert (run.learner.outcome.error, len(lives(logs, 1))) == (None, 1)
+    assert run.learner.outcome.error is None
+    assert len(lives(logs, 1)) == 1
     assert message in caplog.text
     diary = read_diary(logs)
     assert len({entry["seed"] for entry in diary if "seed" in entry}) == 2
@@ -67,7 +68,8 @@ def test_a_player_that_has_stepped_is_restarted_for_ever_and_ever_more_slowly(tm
     settings = numbered(tmp_path, "--crash-at", 4, "--every-life")
     with running(settings) as run:
         run.wait_for(lambda: "Restarting a player in 0.5 s" in caplog.text)
-        (build := tmp_path / f"Game{BUILD_SUFFIX}").rename(tmp_path / "away")
+        build = tmp_path / f"Game{BUILD_SUFFIX}"
+        build.rename(tmp_path / "away")
         run.wait_for(lambda: "Player 0 cannot start. There is no Unity build" in caplog.text)
         (tmp_path / "away").rename(build)
         count = len(lives(run.folder.logs))
@@ -137,7 +139,8 @@ def test_a_flood_of_logs_is_capped_and_its_end_is_kept(tmp_path, monkeypatch):
     with running(numbered(tmp_path, "--flood", "--slow", 0, behavior=ENDLESS)) as run:
         logs = run.folder.logs
         run.wait_for(lambda: count_decisions(logs) > 900)  # 30 MB in each
-        (player := psutil.Process(lives(logs)[0])).suspend()
+        player = psutil.Process(lives(logs)[0])
+        player.suspend()
         run.wait_for(
             lambda: all(len(f.read_bytes().lstrip(b"\0")) <= 1 << 20 for f in logs.glob("Player-*"))
         )
@@ -145,7 +148,8 @@ def test_a_flood_of_logs_is_capped_and_its_end_is_kept(tmp_path, monkeypatch):
         run.wait_for(lambda: len(lives(logs)) == 2)
     for name in ("Player-0-prev-1.log", "Player-0-console-prev-1.log"):
         kept = (logs / name).read_bytes()
-        assert (len(kept), b"\0" in kept) == (1 << 20, False)
+        assert len(kept) == 1 << 20
+        assert b"\0" not in kept
         assert int(kept.rpartition(b"tick ")[2].partition(b".")[0]) > 250
 
 
@@ -220,7 +224,8 @@ def test_a_strangers_calls_to_a_players_port_are_refused_and_disturb_nobody(
         run.learner.set_paused(False)
         before = count_decisions(run.folder.logs)
         run.wait_for(lambda: count_decisions(run.folder.logs) > before + 100)
-        assert (len(lives(run.folder.logs)), run.behavior("Early").ledger.discarded) == (1, {})
+        assert len(lives(run.folder.logs)) == 1
+        assert run.behavior("Early").ledger.discarded == {}
 
 
 def test_a_frozen_player_does_not_outlive_its_watchdog(tmp_path):

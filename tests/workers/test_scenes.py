@@ -86,7 +86,8 @@ def test_the_sign_shows_only_at_first_and_is_needed_twenty_steps_later_or_more()
         assert not scene.observe()[0].any()
         assert (reward == has_ended).all()
         waits += [blank_steps] * has_ended.sum()
-    assert (len(waits), min(waits)) == (200, 21)
+    assert len(waits) == 200
+    assert min(waits) == 21
 
 
 @pytest.mark.parametrize("shared_critic", [False, True])

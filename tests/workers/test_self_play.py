@@ -18,12 +18,13 @@ SELF_PLAY = {"save_steps": 500, "team_change": 1500, "swap_steps": 200, "window"
 def test_a_game_is_shared_among_the_snapshots_that_played_during_it():
     teams = TeamAssignment()
     player = SimpleNamespace(number=0, ticks=0)
-    for player.ticks, snapshot in enumerate([1, 1, 2, 2, 2, 3, 2]):
+    for snapshot in [1, 1, 2, 2, 2, 3, 2]:
         teams.update(Lineup(0, {"A": Opponents({0: snapshot}, {})}))
         teams.opponent_snapshot(player, "A")
-    player.ticks += 1
+        player.ticks += 1
     assert teams.opponent_shares(player, 3) == (Share("A", 2, 3), Share("A", 3, 1))
-    assert (teams.is_self_play("A"), teams.is_self_play("Referee")) == (True, False)
+    assert teams.is_self_play("A")
+    assert not teams.is_self_play("Referee")
 
 
 @pytest.mark.long
@@ -43,21 +44,24 @@ def test_elo_rises_on_two_workers_and_the_ledger_holds(tmp_path, trained):
         for player, tick, team in zip(rows.player, rows.tick, rows.team, strict=True):
             assert teams_by_tick.setdefault((player, tick), team) == team
     turns = [teams_by_tick[key] for key in sorted(teams_by_tick) if key[0] == 0]
-    assert (turns[0], np.count_nonzero(np.diff(turns))) == (0, 3)
+    assert turns[0] == 0
+    assert np.count_nonzero(np.diff(turns)) == 3
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
 def test_two_behaviors_take_turns_until_both_have_finished(tmp_path, trainer):
     own = {"trainer_type": trainer, "self_play": SELF_PLAY, "network_settings": {"hidden_units": 8}}
     own["hyperparameters"] = {"buffer_size": 512, "batch_size": 64}
-    own["hyperparameters"] |= {"steps_per_update": 20} if trainer == "sac" else {}
+    if trainer == "sac":
+        own["hyperparameters"]["steps_per_update"] = 20
     behaviors = {"Left": own | {"max_steps": 2000}, "Right": own | {"max_steps": 5000}}
     env = {"env_path": "builtin:fencing=Left,Right"}
     run = train(run_settings(tmp_path, env, behaviors=behaviors))
     assert run.learner.outcome.error is None
     for name, stats in run.learner.stats().behaviors.items():
         assert stats.step >= behaviors[name]["max_steps"]
-        assert (stats.policy_version > 0, stats.elo != 1200) == (True, True)
+        assert stats.policy_version > 0
+        assert stats.elo != 1200
         assert run.folder.model(name).exists()
 
 
@@ -69,7 +73,8 @@ def test_the_pool_the_ratings_and_the_turn_survive_a_resume(tmp_path, trained):
     folder = train(settings(2200)).folder.behavior("Fencer")
     saved = read_newest(folder)
     state = saved.metadata.self_play
-    assert (state.learning_team, list(saved.opponents)) == (1, [3, 4, 5])
+    assert state.learning_team == 1
+    assert list(saved.opponents) == [3, 4, 5]
     assert len(set(saved.opponents.values())) > 1
     assert state.ratings[LATEST_SNAPSHOT] != 1200
 

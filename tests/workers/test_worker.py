@@ -1,16 +1,16 @@
 """Workers, a learner and Unity-protocol players together, judged from the players' diaries."""
 
-import threading
-
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
+from tests.support import stalling_signal
 from tests.support.diaries import decisions, numbered, trained_steps
 from tests.support.in_process import running, train
 from tests.support.player import read_diary
-from trainer_service.algorithms.ppo import PPO
+from tests.support.processes import START_S
+from trainer_service.core.plugins import TRUST_VARIABLE
 from trainer_service.runs.metadata import find_checkpoints
 
 
@@ -52,22 +52,40 @@ def test_a_stalled_player_holds_nobody_up_and_its_late_steps_are_trained(tmp_pat
     assert run.behavior("Early").ledger.discarded == {}
 
 
-def test_a_stalled_learner_stops_the_players_without_timing_them_out(tmp_path, monkeypatch):
-    go_on = threading.Event()
-    prepare = PPO.prepare
-    monkeypatch.setattr(PPO, "prepare", lambda *arguments: go_on.wait(90) and prepare(*arguments))
-    with running(numbered(tmp_path, env={"timeout_wait": 10})) as run:
+@pytest.mark.parametrize(
+    "stall_s",
+    [
+        pytest.param(0.5, id="briefly"),
+        pytest.param(START_S + 0.5, id="past the timeout", marks=pytest.mark.long),
+    ],
+)
+def test_a_stalled_learner_stops_the_players_without_timing_them_out(
+    tmp_path, monkeypatch, stall_s
+):
+    monkeypatch.setenv(TRUST_VARIABLE, stalling_signal.NAME)
+    stalling_signal.may_go_on.clear()
+    signals = {"reward_signals": {"extrinsic": {}, stalling_signal.NAME: {}}}
+    settings = numbered(tmp_path, env={"timeout_wait": START_S}, behavior=signals)
+
+    def have_players_stopped():
+        """Parked steps count as decisions but not yet as steps."""
+        stats = run.behavior("Early")
+        if stats is None or stats.ledger.decisions <= stats.step:
+            return False
+        return stats.ledger.decisions == len(decisions(run, "Early"))
+
+    with running(settings) as run:
         try:
-            # Parked steps count as decisions but not yet as steps.
-            run.wait_for(lambda: (s := run.behavior("Early")) and s.ledger.decisions > s.step)
-            stalled_s = run.learner.stats().elapsed_s
-            run.wait_for(lambda: run.learner.stats().elapsed_s > stalled_s + 10.5)
+            run.wait_for(have_players_stopped)
+            stalled_at_s = run.learner.stats().elapsed_s
+            run.wait_for(lambda: run.learner.stats().elapsed_s > stalled_at_s + stall_s)
+            run.wait_for(have_players_stopped)
             stats = run.behavior("Early")
-            assert (
-                len(decisions(run, "Early")) == stats.ledger.decisions < stats.step + 512 // 8 + 5
-            )
+            window = 512 // 8
+            assert stats.ledger.decisions < stats.step + window + 5
+            assert stats.policy_version == 0
         finally:
-            go_on.set()
+            stalling_signal.may_go_on.set()
         assert run.learner.outcome.is_over.wait(60)
     assert run.learner.outcome.error is None
     assert run.behavior("Early").ledger.discarded == {}
@@ -87,7 +105,8 @@ def test_a_lesson_reaches_every_player_and_its_reset_cuts_their_trajectories(tmp
     ]
     settings = numbered(
         tmp_path,
-        *("--together", 2),
+        "--together",
+        2,
         behavior={"max_steps": 10**9},
         environment_parameters={"size": {"curriculum": lessons}},
     )
@@ -102,7 +121,8 @@ def test_a_lesson_reaches_every_player_and_its_reset_cuts_their_trajectories(tmp
     told = [[e for e in read_diary(run.folder.logs, p) if "parameters" in e] for p in (0, 1)]
     for first, second in told:
         assert first["parameters"]["size"][:2] == ["constant", [1]]
-        assert (second["parameters"]["size"][:2], second["reset"]) == (["uniform", [0, 2]], True)
+        assert second["parameters"]["size"][:2] == ["uniform", [0, 2]]
+        assert second["reset"]
     assert told[0][1] != told[1][1], "each player's sampler has a seed of its own"
     assert trained_steps(trained["Early"]), "no step straddles the reset"
     assert 6 <= run.behavior("Early").ledger.discarded["reset_or_crash"] <= 10
