@@ -29,7 +29,7 @@ class UnityEnv(Env[Any, Any]):
             )
         self.observation_space = spaces.observation_space(self._slots.spec)
         self.action_space = spaces.action_space(self._slots.spec)
-        if build.is_editor:  # It cannot be restarted with a seed.
+        if build.is_editor:  # The Editor cannot be restarted with a seed.
             self.spec = EnvSpec("UnityEditor", nondeterministic=True)
 
     @override
@@ -37,8 +37,9 @@ class UnityEnv(Env[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        has_changes = seed is not None or options or self._build.unsent
-        if has_changes or not (self._has_ended and self._build.close.alive):
+        has_changes = seed is not None or bool(options) or self._build.has_unsent_parameters
+        has_unity_reset = self._has_ended and self._build.close.alive
+        if has_changes or not has_unity_reset:
             self._build.reset(seed, options)
         self._slots.restart()
         self._has_ended = False
@@ -52,7 +53,9 @@ class UnityEnv(Env[Any, Any]):
         reward, terminated, truncated, final = self._slots.step(actions, stops_at_ending=True)
         self._has_ended = bool(final)
         observation, info = self._observe()
-        return final.get(0, observation), reward.item(), terminated.item(), truncated.item(), info
+        if self._has_ended:
+            observation = final[0]
+        return observation, reward.item(), terminated.item(), truncated.item(), info
 
     def action_masks(self) -> Bools:
         """Return which choices are allowed, with the branches joined, as `MaskablePPO` asks."""
