@@ -68,6 +68,8 @@ class RunProcess:
         environ: Mapping[str, str],
         folder: Path | None = None,
         show: Callable[[RunStats], None] = lambda _stats: None,
+        *,
+        forwards_logs: bool = True,
     ) -> None:
         """Start the process in the working folder, or else in `folder`, without waiting for it."""
         self.stats: RunStats | None = None
@@ -76,6 +78,7 @@ class RunProcess:
         self._error: str | None = None
         self._changed = threading.Condition()
         self._show = show
+        self._forwards_logs = forwards_logs
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
@@ -132,7 +135,7 @@ class RunProcess:
             self._changed.notify_all()
 
     def _handle(self, message: _Message) -> None:
-        if message.log:
+        if message.log and self._forwards_logs:
             name, level, text = message.log
             logging.getLogger(name).log(level, "%s", text)
         with self._changed:

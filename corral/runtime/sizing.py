@@ -9,6 +9,9 @@ from typing import Literal, NamedTuple
 
 import psutil
 
+CORES_VARIABLE = "CORRAL_CORES"
+"""Gives the number of cores to plan for. `corral tune` sets it to each trial's share."""
+
 _CORES_PER_WORKER = 4  # One for the worker, and the rest for its players and the learner.
 _MAX_LEARNER_THREADS = 8
 _PLAYERS_SHARE_OF_MEMORY = 0.5  # of what is free, since the buffers and the players will grow
@@ -53,6 +56,9 @@ def usable_cores(root: Path = Path("/")) -> int:
     Args:
         root: The folder where `proc` and `sys` are mounted.
     """
+    given = os.environ.get(CORES_VARIABLE, "")
+    if given.isdecimal():
+        return max(1, int(given))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = _read_cgroups(root, "cpu", ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
     return max(1, min([cores or 1, *(math.ceil(quota / period) for quota, period in limits)]))

@@ -1,1 +1,1 @@
-"""`corral tune`: searching for settings with Ray Tune, Optuna and ASHA."""
+"""`corral tune`: a search for settings, in which Optuna chooses the trials and prunes them."""

@@ -2,21 +2,30 @@
 
 from collections.abc import Mapping
 
-from corral.evaluation.matches import play_tournament
-from corral.evaluation.session import EvaluationRequest, Session
 from corral.tuning.planning import TrialPlanner
-from corral.tuning.study import Study
+from corral.tuning.records import SearchRecord
 from trainer_service.core.errors import CorralError
+from trainer_service.core.scoring.confidence import Estimate
 
-_GAMES = 400  # for each trial
+_GAMES_PER_TRIAL = 400
 
 
-def play_finals(study: Study, planner: TrialPlanner, environ: Mapping[str, str]) -> None:
-    """Give each finished trial its `share`, or raise `CorralError`."""
-    finalists = {each.name: each for each in study.trials if each.state == "finished"}
-    if len(finalists) < 2 or all(each.share for each in finalists.values()):
-        return
-    folders = {name: planner.folder / name for name in finalists}
+def needs_finals(search: SearchRecord, planner: TrialPlanner) -> bool:
+    """Whether some finished trials of a self-play search have yet to play each other."""
+    finalists = search.in_state("finished")
+    have_played = all(trial.share for trial in finalists)
+    return planner.has_self_play and len(finalists) > 1 and not have_played
+
+
+def play_finals(
+    search: SearchRecord, planner: TrialPlanner, environ: Mapping[str, str]
+) -> dict[str, Estimate]:
+    """Return each finished trial's share of the points, by name, or raise `CorralError`."""
+    # These import ONNX Runtime, which a search without self-play never needs.
+    from corral.evaluation.matches import play_tournament
+    from corral.evaluation.session import EvaluationRequest, Session
+
+    folders = {trial.name: planner.folder / trial.name for trial in search.in_state("finished")}
     for folder in folders.values():
         if not folder.is_dir():
             raise CorralError(
@@ -24,11 +33,13 @@ def play_finals(study: Study, planner: TrialPlanner, environ: Mapping[str, str])
                 "trials' folders here, and give the same command with --resume."
             )
     sections = planner.settings.model_dump(mode="json", include={"env_settings", "engine_settings"})
-    sections["env_settings"] |= {"base_port": None, "seed": study.seed}
+    sections["env_settings"] |= {"base_port": None, "seed": search.seed}
     first = str(next(iter(folders.values())))
-    request = EvaluationRequest(sources=[first], episodes=_GAMES, flags=sections, environ=environ)
+    request = EvaluationRequest(
+        sources=[first], episodes=_GAMES_PER_TRIAL, flags=sections, environ=environ
+    )
     session = Session(request)
     lineups = {name: session.load([str(folder)]) for name, folder in folders.items()}
     with session.running():
-        for name, games in play_tournament(session, lineups).items():
-            finalists[name].share = games.share
+        results = play_tournament(session, lineups)
+    return {name: games.share for name, games in results.items()}

@@ -9,6 +9,8 @@ from typing import Any, Self
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_settings
 from corral.tuning.ranges import Range, assignments_for
+from corral.tuning.records import TrialRecord
+from corral.tuning.trial import TrialJob
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.parsing.assignments import key_of
 from trainer_service.config.parsing.document import read_document, write_document
@@ -31,11 +33,13 @@ _DECIDING_SETTINGS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class TrialPlanner:
-    """It is sent to the nodes, so it holds the configuration itself and not its file's name.
+    """Makes each trial's run from the user's request.
 
     Attributes:
+        request: Holds the configuration's content and not its file's name, so that every trial
+            gets the same configuration, on any node and whatever becomes of the file.
         name: The search's run id. A trial's is `NAME/TRIAL`.
-        seed: Of every trial, so that they differ only in their settings.
+        seed: The seed of every trial, so that trials differ only in their settings.
     """
 
     request: RunRequest
@@ -51,15 +55,13 @@ class TrialPlanner:
         if env.env_path is None or env.num_envs == "auto":
             raise CorralError("A search needs a build (--env), and a number for --num-envs.")
         if is_local:
+            on_free_ports = env.model_copy(update={"base_port": None})
             plan = PlayerPlan.of(settings, Path(), Path.cwd(), {})
-            kind_of(env.env_path).check(
-                plan.model_copy(update={"env": env.model_copy(update={"base_port": None})})
-            )
+            kind_of(env.env_path).check(plan.model_copy(update={"env": on_free_ports}))
         if isinstance(request.config, Path):
             with without_warnings():
-                request = request.model_copy(
-                    update={"config": _plain(read_document(request.config))}
-                )
+                content = _plain(read_document(request.config))
+            request = request.model_copy(update={"config": content})
         return cls(request, settings, name, settings.with_seed().env_settings.seed)
 
     @property
@@ -81,7 +83,8 @@ class TrialPlanner:
     def check(self, ranges: Sequence[Range]) -> None:
         """Raise `CorralError` if a key is unknown or has no effect, or a value is not valid."""
         for searched in ranges:
-            requests = (self.request_for("check", {searched.key: v}) for v in searched.examples)
+            examples = ({searched.key: value} for value in searched.examples)
+            requests = (self._request_for("check", values) for values in examples)
             try:
                 with without_warnings():
                     first, *others = map(resolve_settings, requests)
@@ -90,17 +93,25 @@ class TrialPlanner:
             if all(each == first for each in others):
                 raise CorralError(f"--search {searched.key} would change nothing in a trial.")
 
-    def request_for(self, trial: str, values: Mapping[str, Any]) -> RunRequest:
+    def job_for(self, trial: TrialRecord) -> TrialJob:
+        return TrialJob(
+            request=self._request_for(trial.name, trial.values),
+            folder=self.folder.absolute() / trial.name,
+            working_folder=Path.cwd(),
+        )
+
+    def _request_for(self, trial: str, values: Mapping[str, Any]) -> RunRequest:
         flags = {
             **self.request.setting_flags,
             "run_id": f"{self.name}/{trial}",
             "seed": str(self.seed),
         }
-        free_ports = ("env_settings.base_port", None), ("checkpoint_settings.resume", False)
+        # Trials run side by side on free ports, and `auto_resume` decides whether each resumes.
+        fixed = ("env_settings.base_port", None), ("checkpoint_settings.resume", False)
         searched = assignments_for(values, self.settings)
         changes = {
             "setting_flags": flags,
-            "assignments": (*self.request.assignments, *searched, *free_ports),
+            "assignments": (*self.request.assignments, *searched, *fixed),
             "auto_resume": True,
             "num_workers": 0,
             "listen": "127.0.0.1:0",
@@ -110,20 +121,19 @@ class TrialPlanner:
     def to_yaml(self, values: Mapping[str, Any]) -> str:
         """Return the user's configuration with these values, and with its own `max_steps`."""
         config = self.request.config
-        auto = self.request.auto
         env_path = self.settings.env_settings.env_path or ""
-        kept = (a for a in self.request.assignments if not key_of(a).endswith("max_steps"))
+        kept = (each for each in self.request.assignments if not key_of(each).endswith("max_steps"))
         with without_warnings():
             configuration = load_configuration(
                 kind_of(env_path).find_config(env_path) if config is None else config,
                 assignments=[*kept, *assignments_for(values, self.settings)],
-                auto=auto,
+                auto=self.request.auto,
                 implies_auto=config is None,
             )
         return write_document(_plain(configuration.data))
 
 
 def _plain(data: Mapping[str, Any]) -> dict[str, Any]:
-    """Drop the keys' origins."""
+    """Copy a configuration into plain dictionaries, whose keys do not know their file and line."""
     plain: dict[str, Any] = json.loads(json.dumps(data, default=str))
     return plain

@@ -1,72 +1,106 @@
-"""One trial, as Ray Tune runs it on some node."""
+"""Training one trial in a process of its own, on this machine or on a cluster's node."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 from corral.runtime.request import RunRequest
 from corral.runtime.run_process import RunProcess
-from corral.tuning.study import Progress
+from corral.runtime.sizing import CORES_VARIABLE
+from corral.tuning.records import STAGE_PERCENT, Measurement
 from trainer_service.core.errors import CorralError
 from trainer_service.core.stats.run_stats import RunStats
+from trainer_service.runs.stored_run import StoredRun
 
-REPORT_EVERY_PERCENT = 5
-_STOP_POLL_S = 1.0
+GPUS_VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+_POLL_S = 0.2
+_SAVE_TIMEOUT_S = 120.0
 
 
-def run_trial(
-    request: RunRequest,
-    environ: Mapping[str, str],
-    folder: Path,
-    report: Callable[[Progress], None],
-    must_stop: Callable[[], bool],
-) -> None:
-    """Train, and report the progress. If `report` raises, the run is saved and stopped.
+@dataclass(frozen=True)
+class TrialJob:
+    """Everything that a machine needs to know to train a trial.
+
+    Attributes:
+        folder: The trial's results folder.
+        working_folder: The search's working folder, in which the request's relative paths start.
+    """
+
+    request: RunRequest
+    folder: Path
+    working_folder: Path
+
+
+def limited_environ(environ: Mapping[str, str], cores: int, gpus: list[str]) -> dict[str, str]:
+    """Add the variables with which a run plans for this many cores, and sees only these GPUs."""
+    visible_gpus = ",".join(gpus) or "-1"  # Windows takes an empty variable for a missing one.
+    return {**environ, CORES_VARIABLE: str(cores), GPUS_VARIABLE: visible_gpus}
+
+
+def train(
+    job: TrialJob, environ: Mapping[str, str], must_stop: Callable[[], bool]
+) -> Iterator[Measurement]:
+    """Train a trial, and yield a measurement for each stage. A stopped trial has no final one.
+
+    The run saves and exits when this process ends, even by a kill.
 
     Raises:
-        CorralError: The run has failed, or no episode has ended.
+        CorralError: The run has failed, or has no score.
     """
-    run = RunProcess(request, environ, folder if folder.is_dir() else None)
-    due = REPORT_EVERY_PERCENT
-
-    def progress() -> Progress | None:
-        measured = run.stats and _measure(run.stats)
-        return measured if measured and due <= measured.percent < 100 else None
-
+    _wait_for_earlier_run(job.folder, must_stop)
+    if must_stop():
+        return
+    working_folder = job.working_folder if job.working_folder.is_dir() else None
+    run = RunProcess(job.request, environ, working_folder, forwards_logs=False)
     try:
-        while not run.is_over:
-            run.wait_until(progress, _STOP_POLL_S)
-            if must_stop():
-                run.request_stop()
-                run.wait_until(lambda: False)
-            elif current := progress():
-                report(current)
-                due = (current.percent // REPORT_EVERY_PERCENT + 1) * REPORT_EVERY_PERCENT
-        run.check()
-        if not run.stats or run.stats.state != "finished":
-            report(Progress(is_interrupted=True))
-        elif final := _measure(run.stats):
-            report(final.model_copy(update={"percent": 100}))
-        else:
-            raise CorralError(
-                "It has no score: its episodes did not end, or its games had no winners. "
-                "corral diagnose says which."
-            )
+        yield from _measure_stages(run, must_stop)
     finally:
         run.request_stop()
-        run.wait_until(lambda: False)
+        run.wait_until(lambda: run.is_over)
+    run.check()
+    if run.stats is None or run.stats.state != "finished":
+        return
+    final = _measure(run.stats)
+    if final is None:
+        raise CorralError(
+            "The trial has no score: its episodes did not end, or its games had no winners. "
+            "corral diagnose says which."
+        )
+    yield final.model_copy(update={"percent": 100})
 
 
-def _measure(stats: RunStats) -> Progress | None:
+def _wait_for_earlier_run(folder: Path, must_stop: Callable[[], bool]) -> None:
+    """Wait while the trial is still saving, as it is for a moment after its search was killed."""
+    deadline_s = time.monotonic() + _SAVE_TIMEOUT_S
+    while StoredRun(folder).live_address() and time.monotonic() < deadline_s and not must_stop():
+        time.sleep(_POLL_S)
+
+
+def _measure_stages(run: RunProcess, must_stop: Callable[[], bool]) -> Iterator[Measurement]:
+    due_percent = STAGE_PERCENT
+    while not (run.is_over or must_stop()):
+        stats = run.stats
+        measurement = _measure(stats) if stats else None
+        if measurement and due_percent <= measurement.percent < 100:
+            yield measurement
+            due_percent = measurement.stage + STAGE_PERCENT
+        run.wait_until(lambda: run.is_over, _POLL_S)
+
+
+def _measure(stats: RunStats) -> Measurement | None:
+    """Summarise a run's statistics, or return None if no behaviour has a score yet."""
     behaviors = stats.behaviors.values()
-    scores = [each.score for each in behaviors if each.score]
+    scores = [behavior.score for behavior in behaviors if behavior.score]
     if not scores:
         return None
-    percent = min(100 * each.step // max(1, each.max_steps) for each in behaviors)
+    percent = min(100 * behavior.step // max(1, behavior.max_steps) for behavior in behaviors)
     lessons = sum(stats.lessons.values())
-    if any(each.elo is not None for each in behaviors):
-        return Progress(percent=percent, lessons=lessons)
-    return Progress(
+    if any(behavior.elo is not None for behavior in behaviors):
+        return Measurement(percent=percent, lessons=lessons)
+    return Measurement(
         percent=percent,
         score=fmean(score.mean for score in scores),
         lessons=lessons,

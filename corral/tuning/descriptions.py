@@ -1,0 +1,24 @@
+"""A trial in words, for the log and the ranking."""
+
+from corral.tuning.records import TrialRecord
+
+
+def describe_state(trial: TrialRecord) -> str:
+    if trial.state == "stopped early" and trial.progress:
+        return f"stopped at {trial.progress.percent}%"
+    return trial.state
+
+
+def describe_score(trial: TrialRecord, *, has_self_play: bool) -> str | float:
+    if trial.share:
+        return f"{trial.share.mean:.1%} of the points in {trial.share.samples:,} games"
+    if has_self_play or trial.state == "failed" or trial.progress is None:
+        return "-"
+    return trial.progress.score
+
+
+def describe_values(trial: TrialRecord) -> str:
+    return ", ".join(
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in trial.values.items()
+    )
