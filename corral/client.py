@@ -46,6 +46,7 @@ from trainer_service.transport.tokens import TOKEN_NAME
 log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
+_CERTIFICATE_FAILURE = re.compile("(?i)hostname verification|peer name|certificate|bad_signature")
 
 
 class NoAnswerError(CorralError):
@@ -92,15 +93,16 @@ class Client:
         if tls_name is not None and tls_ca is None:
             raise CorralError("--tls-name needs --tls-ca.")
         if plaintext and tls_ca is not None:
-            raise CorralError("--plaintext switches TLS off and --tls-ca on. Give only one.")
+            raise CorralError(
+                "--plaintext switches TLS off, and --tls-ca switches it on. Give only one."
+            )
         location, learner_id = _locate(os.fspath(address))
-        self._initial_endpoint = self._endpoint = LearnerEndpoint(
-            location,
-            read_token(None) if token is None else check_token(token, "The token"),
-            None if tls_ca is None else read_certificates(expand_user(tls_ca)),
-            tls_name,
-            learner_id=learner_id,
+        token = read_token(None) if token is None else check_token(token, "The token")
+        certificates = None if tls_ca is None else read_certificates(expand_user(tls_ca))
+        self._initial_endpoint = LearnerEndpoint(
+            location, token, certificates, tls_name, learner_id=learner_id
         )
+        self._endpoint = self._initial_endpoint  # with the credentials that discovery finds
         self._timeout_s = timeout_s
         self._uses_discovery = tls_ca is None and not plaintext
         self._channel: grpc.Channel | None = None
@@ -123,9 +125,8 @@ class Client:
 
     def workers(self) -> list[WorkerStats]:
         """List the connected workers and their players."""
-        return decode_workers(
-            self._call(lambda stub: stub.ListWorkers, pb.ListWorkersRequest(), is_public=True)
-        )
+        request = pb.ListWorkersRequest()
+        return decode_workers(self._call(lambda stub: stub.ListWorkers, request, is_public=True))
 
     def remove_worker(self, name: str) -> None:
         """Make a worker leave, and keep it out for as long as the learner runs."""
@@ -156,7 +157,8 @@ class Client:
 
     def stop(self) -> dict[str, int]:
         """End the run, wait until it is saved, and return each behaviour's last step."""
-        return dict(self._call(lambda stub: stub.Stop, pb.StopRequest(), no_timeout=True).steps)
+        response = self._call(lambda stub: stub.Stop, pb.StopRequest(), no_timeout=True)
+        return dict(response.steps)
 
     def set(self, name: str, value: float) -> str:
         """Change an environment parameter until its next lesson, or change a training setting.
@@ -186,9 +188,8 @@ class Client:
         """
 
         def download(stub: ControlStub, metadata: Metadata) -> list[Path]:
-            responses = stub.Download(
-                pb.DownloadRequest(whole_run=whole_run, best=best), metadata=metadata
-            )
+            request = pb.DownloadRequest(whole_run=whole_run, best=best)
+            responses = stub.Download(request, metadata=metadata)
             chunks = (FileChunk(response.path, response.data) for response in responses)
             return write_chunks(chunks, Path(folder), models_only=not whole_run)
 
@@ -259,7 +260,8 @@ class Client:
             self.close()  # If the token was a stored one, the next call looks for it anew.
             raise CorralError(f"{error} {TOKEN_HINT}") from None
         except grpc.RpcError as error:
-            if self._endpoint.token is None and (token := _find_requested_token(error)):
+            token = _find_requested_token(error) if self._endpoint.token is None else None
+            if token:
                 self._endpoint = replace(self._endpoint, token=token)
                 return self._invoke(call)
             if error.code() == grpc.StatusCode.UNAVAILABLE:
@@ -268,10 +270,12 @@ class Client:
 
 
 def _locate(run: str) -> tuple[Address, str | None]:
-    """Return a run's address and, for a folder, the id by which no other run is taken for it."""
+    """Return a run's address. For a folder, also return the id that only its learner has."""
     # Unlike Path.is_dir, this does not raise for a name that is too long.
     if os.path.isdir(run):  # noqa: PTH112
-        if (address := (folder := RunFolder.at(Path(run))).live_address()) is None:
+        folder = RunFolder.at(Path(run))
+        address = folder.live_address()
+        if address is None:
             raise CorralError(f"No run is live in {run}.")
         return Address.parse(address), folder.lease.holder_id()
     if ":" not in run:
@@ -288,10 +292,16 @@ def worker_endpoint(client: Client) -> LearnerEndpoint:
 def worker_flags(client: Client) -> list[str]:
     """List the flags with which `corral worker` would connect as this client does."""
     given = client._initial_endpoint
-    flags = ["--token-file", "token"] * bool(given.token)
-    flags += ["--tls-ca", "cert.pem"] * bool(given.tls_ca)
-    flags += ["--tls-name", given.tls_name] if given.tls_name else []
-    return flags + ["--plaintext"] * (not client._uses_discovery and not given.tls_ca)
+    flags = []
+    if given.token:
+        flags += ["--token-file", "token"]
+    if given.tls_ca:
+        flags += ["--tls-ca", "cert.pem"]
+    elif not client._uses_discovery:
+        flags.append("--plaintext")
+    if given.tls_name:
+        flags += ["--tls-name", given.tls_name]
+    return flags
 
 
 def set_parameter(client: Client, name: str, value: float | None) -> tuple[str, str]:
@@ -302,7 +312,7 @@ def set_parameter(client: Client, name: str, value: float | None) -> tuple[str, 
 
 
 def _as_utf8(name: str) -> str:
-    """Invalid Unicode would make protobuf raise before the learner can report the bad name."""
+    """Replace invalid Unicode, on which protobuf would raise before the learner sees the name."""
     return name.encode(errors="surrogatepass").decode(errors="replace")
 
 
@@ -337,23 +347,34 @@ def _corral_error(error: grpc.RpcError, endpoint: LearnerEndpoint, discovered: b
         reason = "needs a token" if endpoint.token is None else "refuses this token"
         return CorralError(f"The run at {address} {reason}. {TOKEN_HINT}")
     if code == grpc.StatusCode.NOT_FOUND:
-        return NoAnswerError(f"That run is not live. Another run now has its port, at {address}.")
+        return NoAnswerError(f"The run is not live. Another run now has its port, at {address}.")
     if code == grpc.StatusCode.UNKNOWN:
         return CorralError(f"The run at {address} could not answer: {details}")
-    if re.search("(?i)hostname verification|peer name|certificate|bad_signature", details):
-        if discovered and endpoint.token is None:  # It began to answer only after the discovery.
-            return NoAnswerError(f"The run at {address} is starting, or needs a token.")
-        if discovered:
-            return CorralError(f"The run at {address} does not match this token. {TOKEN_HINT}")
+    if _CERTIFICATE_FAILURE.search(details):
+        return _certificate_error(details, endpoint, discovered)
+    return _no_answer_error(error, address)
+
+
+def _certificate_error(details: str, endpoint: LearnerEndpoint, discovered: bool) -> CorralError:
+    address = endpoint.address
+    if not discovered:
         return CorralError(
             f"The certificate at {address} is not trusted, or is for another host. Check --tls-ca, "
             f"or name its host with --tls-name. gRPC says: {details}"
         )
+    if endpoint.token is None:  # The learner began to answer only after the discovery.
+        return NoAnswerError(f"The run at {address} is starting, or needs a token.")
+    return CorralError(f"The run at {address} does not match this token. {TOKEN_HINT}")
+
+
+def _no_answer_error(error: grpc.RpcError, address: Address) -> NoAnswerError:
+    code = error.code()
+    details = str(error.details())
     advice = f"gRPC says: {error_details(error)}"
     if "WRONG_VERSION_NUMBER" in details or "Handshake read failed" in details:
-        advice = "If it was started with --plaintext, give that here too."
-    if _has_proxy():
-        advice += "" if address.is_loopback else " A proxy is set, so it may belong in no_proxy."
+        advice = "If the run was started with --plaintext, give --plaintext here too."
+    if _has_proxy() and not address.is_loopback:
+        advice += " A proxy is set, so you may need to add the run's host to no_proxy."
     error_type = CallTimeoutError if code == grpc.StatusCode.DEADLINE_EXCEEDED else NoAnswerError
     return error_type(
         f"No corral run answers at {address} ({code.name}). "

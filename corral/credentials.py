@@ -16,6 +16,8 @@ from trainer_service.transport.endpoints import LearnerEndpoint
 from trainer_service.transport.tls import GENERATED_HOST, ca_certificate, certificate_token_name
 from trainer_service.transport.tokens import TOKEN_VARIABLE, new_token, public_token_name
 
+TOKEN_HINT = f"Give the run's token in {TOKEN_VARIABLE} or with --token-file."
+
 _MAX_LENGTH = 1024
 
 
@@ -73,7 +75,7 @@ def load_or_create_token(run_key: str) -> tuple[str, Path]:
 
 
 def sign(content: bytes) -> str:
-    """Return a mark that only this user can make, or raise `CorralError` if no key can be kept."""
+    """Sign with this user's secret key, or raise `CorralError` if the key cannot be stored."""
     key = _load_or_create_secret(token_folder().with_name("signing-key"))
     return hmac.new(key.encode(), content, hashlib.sha256).hexdigest()
 
@@ -94,18 +96,18 @@ def _load_or_create_secret(path: Path) -> str:
 
 def find_stored_token(name: str) -> str | None:
     """Return the stored token whose public name is `name`, if there is one."""
-    for path in token_folder().glob("*") if name else ():
+    if not name:
+        return None
+    for path in token_folder().glob("*"):
         with suppress(CorralError):
-            if (token := read_token(path)) and public_token_name(token) == name:
+            token = read_token(path)
+            if token and public_token_name(token) == name:
                 return token
     return None
 
 
 def token_folder() -> Path:
     return Path(click.get_app_dir("corral"), "tokens")
-
-
-TOKEN_HINT = f"Give its own in {TOKEN_VARIABLE} or --token-file."
 
 
 def discover_endpoint(endpoint: LearnerEndpoint, timeout_s: float) -> LearnerEndpoint:
@@ -117,7 +119,7 @@ def discover_endpoint(endpoint: LearnerEndpoint, timeout_s: float) -> LearnerEnd
     then decides which certificate the real connection trusts.
 
     Args:
-        endpoint: Has no `tls_ca`, and has a token only if the user gave one.
+        endpoint: An endpoint without `tls_ca`, which has a token only if the user gave one.
         timeout_s: The limit for reading the certificate.
 
     Raises:
@@ -132,7 +134,7 @@ def discover_endpoint(endpoint: LearnerEndpoint, timeout_s: float) -> LearnerEnd
         name = certificate_token_name(certificate)
     except (OSError, ValueError):  # The learner is plaintext, down, or behind a proxy.
         if address.is_loopback:
-            # Under the name, gRPC might call another program on the same port of ::1.
+            # Given the name localhost, gRPC might call another program on that port of ::1.
             numeric = address.with_host(LOOPBACK) if address.host == "localhost" else address
             return replace(endpoint, address=numeric, asks_for_proof=True)
     else:
@@ -140,7 +142,8 @@ def discover_endpoint(endpoint: LearnerEndpoint, timeout_s: float) -> LearnerEnd
             raise CorralError(
                 f"The run at {endpoint.address} has its own certificate. Give --tls-ca."
             )
-        if (token := token or find_stored_token(name)) is None:
+        token = token or find_stored_token(name)
+        if token is None:
             raise CorralError(f"The run at {endpoint.address} needs a token. {TOKEN_HINT}")
     authority = ca_certificate(token or new_token())  # Without a token, trust no certificate.
     return replace(endpoint, token=token, tls_ca=authority, tls_name=GENERATED_HOST)

@@ -26,10 +26,17 @@ __all__ = [
     "Workshop",
 ]
 
+_LAZY_MODULES = {
+    "Algorithm": "trainer_service.algorithms.plugin",
+    "Batch": "trainer_service.compute.batch",
+    "RewardSignal": "trainer_service.rewards.signal",
+    "Rollout": "trainer_service.algorithms.plugin",
+    "Workshop": "trainer_service.compute.workshop",
+}
+
 
 def __getattr__(name: str) -> object:
     """Import torch lazily, because a worker that loads a side channel does not need torch."""
-    if name not in __all__:
+    if name not in _LAZY_MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "rewards.signal" if name == "RewardSignal" else "algorithms.plugin"
-    return getattr(import_module(f"trainer_service.{module}"), name)
+    return getattr(import_module(_LAZY_MODULES[name]), name)

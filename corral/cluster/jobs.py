@@ -19,7 +19,9 @@ from corral.cluster.package import temporary_package
 from trainer_service.core.errors import CorralError
 
 if find_spec("aiohttp_cors") is None:
-    raise CorralError("This needs the rest of Ray. Run: pip install 'ray[default]'")
+    raise CorralError(
+        'A cluster needs more of Ray than is installed. Run: pip install "ray[default]"'
+    )
 
 import aiohttp
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
@@ -131,16 +133,15 @@ class Cluster:
                 runs on the head.
             runtime_env: Extra keys for Ray's runtime environment.
         """
-        reasons = [f"a node with {name}" for name in resources] + ["a free GPU"] * gpus
-        reasons += ["pip to install its packages"] if "pip" in (runtime_env or {}) else []
+        runtime_env = runtime_env or {}
         job_id = f"corral-{name}-{secrets.token_hex(4)}"
-        self._pending_reasons[job_id] = ", or for ".join(reasons) or "Ray to start it"
+        self._pending_reasons[job_id] = _describe_wait(resources, gpus, runtime_env)
         with self._translating_errors():
             return self._client.submit_job(
                 # With exec, stopping the job waits for Python to exit, not for a shell.
                 entrypoint=shlex.join(["exec", "python", "-m", *module_and_arguments]),
                 submission_id=job_id,
-                runtime_env={"working_dir": str(package), **(runtime_env or {})},
+                runtime_env={"working_dir": str(package), **runtime_env},
                 metadata=dict(metadata or {}),
                 entrypoint_num_gpus=gpus or None,
                 entrypoint_resources=dict(resources) or None,
@@ -149,11 +150,13 @@ class Cluster:
     def follow(self, job_id: str) -> Generator[str]:
         """Yield a job's log lines until the job ends. Warn if the job stays pending."""
         warn_at_s = time.monotonic() + _PENDING_WARNING_S
-        while (job := self.job(job_id)).status == JobStatus.PENDING:
+        job = self.job(job_id)
+        while job.status == JobStatus.PENDING:
             if time.monotonic() > warn_at_s:
                 log.warning("%s is waiting for %s.", job_id, self._pending_reasons[job_id])
                 warn_at_s += _PENDING_WARNING_INTERVAL_S
             time.sleep(_POLL_S)
+            job = self.job(job_id)
         if job.driver_agent_http_address is None:
             return  # The job failed before it had a log.
         partial_line = ""
@@ -220,8 +223,8 @@ class Cluster:
                         return
                     yield result
         raise CorralError(
-            "A short job failed on the cluster, where `python` must be Ray's own, and 3.11 "
-            f"or newer. {self.job(job_id).message}"
+            "A short job failed on the cluster. On each node, `python` must be version 3.11 or "
+            f"newer, and the one in which Ray is installed. {self.job(job_id).message}"
         )
 
     def _follow_log(self, job_id: str) -> Iterator[str]:
@@ -233,9 +236,9 @@ class Cluster:
                 chunks = self._client.tail_job_logs(job_id)
                 num_read = 0
                 while (chunk := runner.run(_next_chunk(chunks))) is not None:
-                    if new := chunk[num_yielded - num_read :]:
-                        yield new
-                    num_read = num_read + len(chunk)
+                    if unseen := chunk[num_yielded - num_read :]:
+                        yield unseen
+                    num_read += len(chunk)
                     last_response_s = time.monotonic()
                     num_yielded = max(num_yielded, num_read)
             try:
@@ -265,6 +268,18 @@ class Cluster:
             raise CorralError(
                 f"The Ray cluster at {self.address} cannot be used: {error}"
             ) from None
+
+
+def _describe_wait(
+    resources: Mapping[str, float], gpus: int, runtime_env: Mapping[str, Any]
+) -> str:
+    """Say what a job with these needs may be waiting for."""
+    reasons = [f"a node with {resource}" for resource in resources]
+    if gpus:
+        reasons.append("a free GPU" if gpus == 1 else f"{gpus} free GPUs")
+    if "pip" in runtime_env:
+        reasons.append("pip to install its packages")
+    return ", or for ".join(reasons) or "Ray to start it"
 
 
 async def _next_chunk(chunks: Any) -> str | None:

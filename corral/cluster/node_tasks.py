@@ -34,8 +34,10 @@ def _probe(file: str, *distributions: str) -> Iterator[Any]:
     for name in distributions:
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
-    # A build may be named without its suffix.
-    has_file = any(os.path.isfile(os.path.expanduser(file + suffix)) for suffix in ("", ".x86_64"))  # noqa: PTH111, PTH113
+    # Unlike Path's methods, these functions never raise for an unknown user or a closed folder.
+    path = os.path.expanduser(file)  # noqa: PTH111
+    candidates = path, f"{path}.x86_64"  # A build may be named without its suffix.
+    has_file = any(map(os.path.isfile, candidates))
     yield {"python": sys.version_info[:2], "versions": versions, "has_file": has_file}
 
 
@@ -64,15 +66,18 @@ def _print_results(results: Iterator[Any]) -> None:
 def _main(task: str, *arguments: str) -> None:
     if task == "probe":
         _print_results(_probe(*arguments))
-        return
-    if task == "key":
+    elif task == "key":
         _print_results(_make_key())
         time.sleep(_KEY_LINGER_S)
-        return
-    # Ray never deletes a job's log, so this job waits to be stopped and then truncates the log.
+    else:
+        _send_and_erase(*arguments)
+
+
+def _send_and_erase(folder: str, pattern: str) -> None:
+    """Print the files, wait to be stopped, and then empty the log, which Ray never deletes."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        _print_results(_send(*arguments))
+        _print_results(_send(folder, pattern))
         time.sleep(_SEND_LINGER_S)
     finally:
         sys.stdout.flush()

@@ -46,7 +46,7 @@ class Package:
         release = version("corral")
         metadata = f"Metadata-Version: 2.1\nName: corral\nVersion: {release}\n"
         self.add_text(f"corral-{release}.dist-info/METADATA", metadata)
-        self.executables.clear()
+        self.executables.clear()  # Python imports these files, so their mode does not matter.
 
     @property
     def nbytes(self) -> int:
@@ -67,14 +67,7 @@ class Package:
         for file in files:
             name = (Path(under) / file.relative_to(root)).as_posix()
             try:
-                with file.open("rb") as source, self._zip.open(name, "w") as entry:
-                    while data := source.read(_CHUNK_BYTES):
-                        entry.write(data)
-                        if self.nbytes > MAX_BYTES - _RESERVE_BYTES:
-                            raise PackageTooLargeError(
-                                f"With {file}, the job is over Ray's limit of "
-                                f"{MAX_BYTES >> 20} MiB, even compressed."
-                            )
+                self._compress(file, name)
             except (OSError, UnicodeError) as error:
                 raise CorralError(f"Cannot ship {file}: {error}") from None
             if os.access(file, os.X_OK):
@@ -84,6 +77,16 @@ class Package:
         """Close the zip file, and return its path."""
         self._zip.close()
         return self._path
+
+    def _compress(self, file: Path, name: str) -> None:
+        with file.open("rb") as source, self._zip.open(name, "w") as entry:
+            while data := source.read(_CHUNK_BYTES):
+                entry.write(data)
+                if self.nbytes > MAX_BYTES - _RESERVE_BYTES:
+                    raise PackageTooLargeError(
+                        f"With {file}, the job is over Ray's limit of {MAX_BYTES >> 20} MiB, "
+                        "even compressed."
+                    )
 
 
 @contextmanager
@@ -101,8 +104,10 @@ def walk_files(folder: Path, is_excluded: Callable[[Path], bool]) -> Iterator[Pa
     for entry in filterfalse(is_excluded, sorted(folder.iterdir())):
         if entry.is_file():
             yield entry
-        elif entry.is_dir() and not folder.resolve().is_relative_to(entry.resolve()):
-            yield from walk_files(entry, is_excluded)
+        elif entry.is_dir():
+            links_to_ancestor = folder.resolve().is_relative_to(entry.resolve())
+            if not links_to_ancestor:
+                yield from walk_files(entry, is_excluded)
 
 
 def is_cache_or_hidden(path: Path) -> bool:
@@ -123,7 +128,8 @@ class Certificate(BaseModel, frozen=True):
             Path(self.key_file).unlink()
         except OSError as error:
             raise CorralError(
-                f"Cannot use the job's key, {self.key_file}: {error.strerror}. Submit it again."
+                f"Cannot use the job's key, {self.key_file}: {error.strerror}. "
+                "Submit the run again."
             ) from None
         return TlsIdentity(self.chain, key, self.authority)
 

@@ -11,8 +11,9 @@ from trainer_service.config.run import CheckpointSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.file_transfer import FileChunk, write_chunks
 
-RUN_ID_KEY, FOLDER_KEY = "corral_run_id", "corral_folder"
-"""The keys of a job's metadata."""
+# The keys of a job's metadata
+RUN_ID_KEY = "corral_run_id"
+FOLDER_KEY = "corral_folder"
 
 
 class JobRecord(NamedTuple):
@@ -37,19 +38,26 @@ def remote_results_dir(options: CheckpointSettings) -> PurePosixPath:
     return PurePosixPath("~", path.as_posix())
 
 
+def remote_run_folder(options: CheckpointSettings) -> str:
+    return str(remote_results_dir(options) / options.run_id)
+
+
 def list_job_records(cluster: Cluster) -> list[JobRecord]:
     """List the cluster's corral runs, newest first."""
-    return [
-        JobRecord(
-            str(job.submission_id),
-            metadata[RUN_ID_KEY],
-            metadata[FOLDER_KEY],
-            node,
-            not job.status.is_terminal(),
-        )
-        for job in cluster.jobs()
-        if FOLDER_KEY in (metadata := job.metadata or {}) and (node := node_of(job))
-    ]
+    records = []
+    for job in cluster.jobs():
+        metadata = job.metadata or {}
+        node = node_of(job)
+        if FOLDER_KEY in metadata and node:
+            record = JobRecord(
+                job_id=str(job.submission_id),
+                run_id=metadata[RUN_ID_KEY],
+                folder=metadata[FOLDER_KEY],
+                node=node,
+                is_live=not job.status.is_terminal(),
+            )
+            records.append(record)
+    return records
 
 
 def find_results_node(cluster: Cluster, jobs: Collection[JobRecord], folder: str) -> str | None:
@@ -80,11 +88,14 @@ def fetch_results(address: str, name: str, output: Path, *, whole_run: bool) -> 
     job = next((job for job in jobs if name in (job.job_id, job.run_id)), None)
     if job is None:
         run_ids = ", ".join(sorted({job.run_id for job in jobs})) or "none"
-        raise CorralError(f"No job or run called {name!r} has started there. Its runs: {run_ids}.")
+        raise CorralError(
+            f"No job or run called {name!r} has started on the cluster. Its runs: {run_ids}."
+        )
 
     # If the node is gone, `node` is None and the head is tried, which may share the disk.
     node = find_results_node(cluster, jobs, job.folder)
-    chunks = _download(cluster, job.folder, "**/*" if whole_run else "*.onnx", node)
+    pattern = "**/*" if whole_run else "*.onnx"
+    chunks = _download(cluster, job.folder, pattern, node)
     if paths := write_chunks(chunks, output, models_only=not whole_run):
         return paths
     where = node or f"the head, and the learner's node {job.node} is gone"
@@ -94,10 +105,11 @@ def fetch_results(address: str, name: str, output: Path, *, whole_run: bool) -> 
 def fetch_configuration(address: str, options: CheckpointSettings, output: Path) -> Path | None:
     """Download a run's `configuration.yaml` into `output`. Return None if the run has none."""
     cluster = Cluster(address)
-    folder = str(remote_results_dir(options) / options.run_id)
+    folder = remote_run_folder(options)
     node = find_results_node(cluster, list_job_records(cluster), folder)
     chunks = _download(cluster, folder, "configuration.yaml", node)
-    return next(iter(write_chunks(chunks, output, models_only=False)), None)
+    paths = write_chunks(chunks, output, models_only=False)
+    return paths[0] if paths else None
 
 
 def _download(cluster: Cluster, folder: str, pattern: str, node: str | None) -> Iterator[FileChunk]:

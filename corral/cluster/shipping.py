@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from corral.cluster.package import Package, is_cache_or_hidden, walk_files
+from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.named_plugins import find_local_plugins
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
@@ -55,11 +56,10 @@ def ship_build(package: Package, executable: Path, secrets: Collection[Path]) ->
     private = {path.resolve() for path in secrets}
 
     def is_excluded(path: Path) -> bool:
-        is_data = path.relative_to(folder).parts[0].endswith("_Data")
-        is_unwanted = not is_data and (any(map(path.match, _EXCLUDED)) or _holds_token(path))
-        if excluded := is_unwanted or path.resolve() in private:
+        if _is_unwanted(path, folder) or path.resolve() in private:
             log.info("Leaving out %s.", path)
-        return excluded
+            return True
+        return False
 
     try:
         files = list(walk_files(folder, is_excluded))
@@ -77,7 +77,8 @@ def ship_modules(package: Package, settings: RunSettings) -> None:
         case ["gym", module, _]:
             names.append(module)
     cwd = Path.cwd()
-    for top in sorted({re.split("[.:]", name)[0] for name in names}):
+    top_level_names = {re.split("[.:]", name)[0] for name in names}
+    for top in sorted(top_level_names):
         if (cwd / f"{top}.py").is_file():
             package.add_files(cwd, [cwd / f"{top}.py"], under=".")
         elif top.isidentifier() and (cwd / top).is_dir():
@@ -96,18 +97,15 @@ def ship_settings(package: Package, settings: RunSettings, env_path: str) -> Non
     if settings.default_settings is not None:
         sections.append((data["default_settings"], settings.default_settings))
 
-    if (initial := settings.checkpoint_settings.initial_run) and initial.is_file():
-        under = f"inputs/initial/{initial.absolute().parent.name}"  # which names a .pt's behaviour
+    initial = settings.checkpoint_settings.initial_run
+    if initial and initial.is_file():
+        # The folder keeps its name, since that names the behaviour of an ML-Agents checkpoint.
+        under = f"inputs/initial/{initial.absolute().parent.name}"
         data["checkpoint_settings"]["initialize_from"] = _ship_input(package, initial, under)
 
     shipped: dict[Path, str] = {}
     for section, behavior in sections:
-        inputs = dict(behavior.demo_paths)
-        if behavior.init_path and behavior.init_path.is_file():  # Otherwise it is on the cluster.
-            inputs["init_path",] = behavior.init_path
-        if (cloning := behavior.behavioral_cloning) and cloning.teacher:
-            inputs["behavioral_cloning", "teacher"] = cloning.teacher
-        for keys, path in inputs.items():
+        for keys, path in _inputs_of(behavior).items():
             if path.exists():  # `check_preflight` has warned of a missing demonstration.
                 if path not in shipped:
                     shipped[path] = _ship_input(package, path, f"inputs/{len(shipped)}")
@@ -115,11 +113,29 @@ def ship_settings(package: Package, settings: RunSettings, env_path: str) -> Non
     package.add_text(CONFIG, yaml.safe_dump(data, sort_keys=False))
 
 
+def _inputs_of(behavior: BehaviorSettings) -> dict[tuple[str, ...], Path]:
+    """List the files that a behaviour's settings name, by the keys that lead to each."""
+    inputs = dict(behavior.demo_paths)
+    if behavior.init_path and behavior.init_path.is_file():  # Otherwise it is on the cluster.
+        inputs[("init_path",)] = behavior.init_path
+    cloning = behavior.behavioral_cloning
+    if cloning and cloning.teacher:
+        inputs[("behavioral_cloning", "teacher")] = cloning.teacher
+    return inputs
+
+
+def _is_unwanted(path: Path, build_folder: Path) -> bool:
+    is_game_data = path.relative_to(build_folder).parts[0].endswith("_Data")
+    if is_game_data:
+        return False
+    return any(map(path.match, _EXCLUDED)) or _holds_token(path)
+
+
 def _holds_token(path: Path) -> bool:
-    is_small = path.is_file() and path.stat().st_size <= _MAX_TOKEN_FILE_BYTES
-    return is_small and bool(
-        public_token_name(path.read_text("utf-8-sig", errors="replace").strip())
-    )
+    if not path.is_file() or path.stat().st_size > _MAX_TOKEN_FILE_BYTES:
+        return False
+    text = path.read_text("utf-8-sig", errors="replace")
+    return bool(public_token_name(text.strip()))
 
 
 def _ship_input(package: Package, path: Path, under: str) -> str:

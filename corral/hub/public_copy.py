@@ -74,9 +74,13 @@ def write_public_copy(run: Path, target: Path, repo_id: str) -> list[PurePosixPa
     """
     stored = StoredRun(run)
     files = {file: source for file, source in stored.result_files().items() if _is_public(file)}
-    behaviors = [n for n in stored.behaviors if PurePosixPath(stored.model_path(n).name) in files]
+    behaviors = [
+        name for name in stored.behaviors if PurePosixPath(stored.model_path(name).name) in files
+    ]
     if not (behaviors and stored.has_settings):
-        raise CorralError(f"{run} is not a run that has a model. Name one such as results/ppo.")
+        raise CorralError(
+            f"{run} is not a run that has a model. Give a run's folder, such as results/ppo."
+        )
     settings = stored.settings()
     # Leaderboards use the first behaviour in the configuration. Skip any that has no model.
     behavior = next((name for name in settings.behaviors if name in behaviors), behaviors[0])
@@ -110,10 +114,12 @@ def _is_public(file: PurePosixPath) -> bool:
 
 def _public_configuration(data: _Data) -> _Data:
     env = {key: data["env_settings"][key] for key in _PUBLIC_ENV_KEYS}
-    if (env_path := data["env_settings"]["env_path"]) and not is_build(env_path):
+    env_path = data["env_settings"]["env_path"]
+    if env_path and not is_build(env_path):
         env["env_path"] = env_path
+    defaults = data["default_settings"]
     return {key: data[key] for key in _PUBLIC_SECTIONS} | {
-        "default_settings": data["default_settings"] and _public_behavior(data["default_settings"]),
+        "default_settings": _public_behavior(defaults) if defaults else None,
         "behaviors": {name: _public_behavior(each) for name, each in data["behaviors"].items()},
         "env_settings": env,
     }
@@ -122,29 +128,39 @@ def _public_configuration(data: _Data) -> _Data:
 def _public_behavior(settings: _Data) -> _Data:
     signals = dict.fromkeys(settings["reward_signals"], _SIGNAL)
     public: _Data = _allowed(settings, _BEHAVIOR | {"reward_signals": signals})
-    for section in filter(None, (*public["reward_signals"].values(), public["behavioral_cloning"])):
+    sections = [*public["reward_signals"].values(), public["behavioral_cloning"]]
+    for section in filter(None, sections):
         for key in section.keys() & {"demo_path", "teacher"}:
-            path = PureWindowsPath(section[key])  # Accepts both / and \.
-            section[key] = path.name if path.anchor or ".." in path.parts else path.as_posix()
+            section[key] = _public_path(section[key])
     return public | {"init_path": None}
 
 
+def _public_path(text: str) -> str:
+    """Keep a path inside the working folder, and only the file's name of any other path."""
+    path = PureWindowsPath(text)  # This accepts both / and \.
+    is_outside = bool(path.anchor) or ".." in path.parts
+    return path.name if is_outside else path.as_posix()
+
+
 def _allowed(data: Any, keys: _Data | None) -> Any:
+    """Keep only the keys of an allow-list, at every depth."""
     if not isinstance(data, dict):
         return data
-    return {key: _allowed(data[key], keys[key]) for key in data if keys and key in keys}
+    if keys is None:
+        return {}
+    return {key: _allowed(value, keys[key]) for key, value in data.items() if key in keys}
 
 
 def _copy_checkpoint(source: Path, copy: Path) -> None:
     checkpoint = read_checkpoint(source)
-    metadata = checkpoint.metadata
-    metadata = metadata.model_copy(update={"settings": _public_behavior(metadata.settings)})
+    settings = _public_behavior(checkpoint.metadata.settings)
+    metadata = checkpoint.metadata.model_copy(update={"settings": settings})
     # The evidence has the mean of each camera's frames, which is a picture of the game.
     write_checkpoint(checkpoint._replace(path=copy, metadata=metadata, evidence={}))
 
 
 def _copy_events(source: Path, copy: Path) -> None:
-    """Copy the curves and histograms. Text and HParams hold settings, and pictures the game."""
+    """Copy only curves and histograms, since text holds settings and pictures show the game."""
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
     from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -177,8 +193,12 @@ def _copy_status(source: Path, copy: Path) -> None:
 
 
 def _model_card(trainer: str, behavior: str, repo_id: str) -> str:
-    tags = [behavior, "deep-reinforcement-learning", "reinforcement-learning"]
-    tags.append(f"ML-Agents-{behavior}")
+    tags = [
+        behavior,
+        "deep-reinforcement-learning",
+        "reinforcement-learning",
+        f"ML-Agents-{behavior}",
+    ]
     return _MODEL_CARD.format(
         metadata=write_document({"library_name": "ml-agents", "tags": tags}),
         trainer=trainer,

@@ -25,15 +25,11 @@ def publish(run: Path, repo_id: str, message: str, *, private: bool | None) -> s
         try:
             hub = HfApi()
             url = hub.create_repo(repo_id, private=private, exist_ok=True)
-            earlier = written_by_trainer(list(map(PurePosixPath, hub.list_repo_files(url.repo_id))))
-            hub.create_commit(
-                url.repo_id,
-                [
-                    *(CommitOperationDelete(str(file)) for file in earlier if file not in files),
-                    *(CommitOperationAdd(str(file), Path(scratch, file)) for file in files),
-                ],
-                commit_message=message,
-            )
+            present = [PurePosixPath(name) for name in hub.list_repo_files(url.repo_id)]
+            outdated = [file for file in written_by_trainer(present) if file not in files]
+            deletions = [CommitOperationDelete(str(file)) for file in outdated]
+            additions = [CommitOperationAdd(str(file), Path(scratch, file)) for file in files]
+            hub.create_commit(url.repo_id, [*deletions, *additions], commit_message=message)
         except Exception as error:  # huggingface_hub's HTTP library varies by release.
             raise CorralError(f"Cannot push to {repo_id}: {error}") from None
     return str(url)

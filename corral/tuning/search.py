@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from corral.cluster.gpus import gpus_for_device
 from corral.runtime.signals import StopRequest, catch_signals
 from corral.tuning.finals import needs_finals, play_finals
 from corral.tuning.local_runner import LocalRunner, divide_machine
@@ -150,5 +151,4 @@ def _make_runner(
     from corral.tuning.ray_runner import RayRunner, joining_cluster  # Only a cluster needs Ray.
 
     stack.enter_context(joining_cluster(options.ray_address))
-    gpus = 1 if device and device.startswith("cuda") else 0
-    return RayRunner(parallel=options.parallel, cpus=players, gpus=gpus)
+    return RayRunner(parallel=options.parallel, cpus=players, gpus=gpus_for_device(device))

@@ -62,7 +62,8 @@ def make_project(folder):
 
 def test_a_submitted_job_trains_on_both_nodes_and_its_model_outlives_it(cluster):
     here = cluster.commands.folder
-    build = make_project(project := here / "project")
+    project = here / "project"
+    build = make_project(project)
     submitted = cluster.start(
         *("submit", project / "ball.yaml", "--address", cluster.address, "--env", build),
         *("--num-envs", 2, "--run-id", "big; $(run)", "--seed", 1, "--no-graphics", "--no-wait"),
@@ -98,7 +99,8 @@ def test_a_submitted_job_trains_on_both_nodes_and_its_model_outlives_it(cluster)
 
     assert "Stopped Ball at step" in cluster.succeed("stop", learner)
     cluster.succeed("pull", job_id, "--address", cluster.address, "--output", "fetched")
-    onnx.checker.check_model(fetched := here / "fetched/Ball.onnx")
+    fetched = here / "fetched/Ball.onnx"
+    onnx.checker.check_model(fetched)
     assert fetched.read_bytes() == (cluster.home / "results/big; $(run)/Ball.onnx").read_bytes()
 
 
