@@ -294,5 +294,7 @@ def test_a_trial_on_a_cluster_has_only_what_it_reserves_and_ends_with_its_search
 
         started = cluster.start("tune", *FLAGS, *search, "--run-id", "killed")
         started.wait_for(lambda: len(list(tmp_path.glob("results/killed/*/Slider/events*"))) == 2)
+        cluster.lose_second()
+        started.wait_to_say("has failed: Ray has lost the trial's task")
         started.process.kill()
         wait_until(lambda: not reservations() and not cluster.commands.find("slider_scene"))
