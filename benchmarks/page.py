@@ -21,7 +21,7 @@ import psutil
 from playwright.sync_api import Page, sync_playwright
 
 import corral
-from corral.options import TrainOptions
+from corral.runtime.options.table import TrainOptions
 from trainer_service.core.arrays import Array
 
 _CORRAL = [sys.executable, "-m", "corral"]

@@ -10,26 +10,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.stats.run_stats import (
-    BehaviorStats,
-    Finding,
-    Frames,
-    Ledger,
-    LessonStats,
-    PlayerStats,
-    RunStats,
-    SelfPlayStats,
-    Summary,
-    TimeUse,
-    WorkerStats,
-    WorkerTime,
-)
 
 if TYPE_CHECKING:
     from corral.api import Result, Run, evaluate, start, train
     from corral.client import Client
     from corral.evaluation.scores import Evaluation
     from corral.model import Model, load_model
+    from trainer_service.core.stats.run_stats import (
+        BehaviorStats,
+        Finding,
+        Frames,
+        Ledger,
+        LessonStats,
+        PlayerStats,
+        RunStats,
+        SelfPlayStats,
+        Summary,
+        TimeUse,
+        WorkerStats,
+        WorkerTime,
+    )
 
 __all__ = [
     "BehaviorStats",
@@ -56,16 +56,37 @@ __all__ = [
     "train",
 ]
 
+_STATS = "trainer_service.core.stats.run_stats"
 _LAZY_IMPORTS = {
+    "BehaviorStats": _STATS,
     "Client": "corral.client",
     "Evaluation": "corral.evaluation.scores",
-    **dict.fromkeys(("Model", "load_model"), "corral.model"),
-    **dict.fromkeys(("Result", "Run", "evaluate", "start", "train"), "corral.api"),
+    "Finding": _STATS,
+    "Frames": _STATS,
+    "Ledger": _STATS,
+    "LessonStats": _STATS,
+    "Model": "corral.model",
+    "PlayerStats": _STATS,
+    "Result": "corral.api",
+    "Run": "corral.api",
+    "RunStats": _STATS,
+    "SelfPlayStats": _STATS,
+    "Summary": _STATS,
+    "TimeUse": _STATS,
+    "WorkerStats": _STATS,
+    "WorkerTime": _STATS,
+    "evaluate": "corral.api",
+    "load_model": "corral.model",
+    "start": "corral.api",
+    "train": "corral.api",
 }
 
 
 def __getattr__(name: str) -> object:
-    """Import gRPC lazily, so that the command can set its environment variables first."""
+    """Import each name at its first use.
+
+    So `corral --help` loads no NumPy, and the command sets gRPC's variables before gRPC loads.
+    """
     if name in ("envs", "plugins"):
         _check_workers_not_shadowed()
         return import_module(f"{__name__}.{name}")
@@ -73,6 +94,11 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     _check_workers_not_shadowed()
     return getattr(import_module(_LAZY_IMPORTS[name]), name)
+
+
+def __dir__() -> list[str]:
+    """List the lazy names too, so that a notebook completes them."""
+    return sorted({*globals(), *__all__})
 
 
 def _check_workers_not_shadowed() -> None:

@@ -2,22 +2,20 @@
 
 import atexit
 import gc
-import json
 import os
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from corral.notebook import make_progress_display
-from corral.options import PlayerOptions, TrainOptions
-from corral.runtime.editor_loop import run_editor_loop
-from corral.runtime.request import RunRequest
+from corral.runtime.launch import launch
+from corral.runtime.options.table import PlayerOptions, TrainOptions
+from corral.runtime.options.values import overrides
+from corral.runtime.request import Config, RunRequest
 from corral.runtime.resolution import resolve_run_spec
-from corral.runtime.run import run_training
 from corral.runtime.run_process import RunProcess
-from corral.runtime.setting_flags import overrides
 from corral.runtime.signals import catch_signals
 from corral.runtime.spec import RunSpec
 from trainer_service.core.errors import CorralError
@@ -26,8 +24,6 @@ from trainer_service.runs.stored_run import StoredRun
 
 if TYPE_CHECKING:
     from corral.evaluation.scores import Evaluation
-
-_Config = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +52,9 @@ class Run:
 
     def __init__(self, request: RunRequest) -> None:
         self._spec = resolve_run_spec(request, os.environ)  # Raises for a mistake at once.
-        options = self._spec.settings.checkpoint_settings
-        self._results_dir = options.results_dir.absolute()
-        self.folder = StoredRun.named(self._results_dir, options.run_id).path
+        checkpoints = self._spec.settings.checkpoint_settings
+        self._results_dir = checkpoints.results_dir.absolute()
+        self.folder = StoredRun.named(self._results_dir, checkpoints.run_id).path
         self._process = RunProcess(request, os.environ, show=make_progress_display())
         atexit.register(self._end)
 
@@ -124,16 +120,16 @@ class Run:
         atexit.unregister(self._end)
 
 
-def start(config: _Config = None, **flags: Unpack[TrainOptions]) -> Run:
+def start(config: Config = None, **flags: Unpack[TrainOptions]) -> Run:
     """Begin what `train` would do, in a process of its own, and return at once.
 
     Raises:
         CorralError: The configuration or a flag is invalid.
     """
-    return Run(_make_request(config, flags))
+    return Run(RunRequest.from_keywords(config, flags))
 
 
-def train(config: _Config = None, **flags: Unpack[TrainOptions]) -> Result:
+def train(config: Config = None, **flags: Unpack[TrainOptions]) -> Result:
     """Train as `corral train` does, with output sent to `logging` instead of the terminal.
 
     A signal such as Ctrl-C takes its usual effect once the run has been saved.
@@ -147,10 +143,10 @@ def train(config: _Config = None, **flags: Unpack[TrainOptions]) -> Result:
     Raises:
         CorralError: The run could not start or continue. Training progress so far is saved.
     """
-    spec = resolve_run_spec(_make_request(config, flags), os.environ)
+    spec = resolve_run_spec(RunRequest.from_keywords(config, flags), os.environ)
     show = make_progress_display()
     with catch_signals() as stop:
-        stats = (run_editor_loop if spec.stay_open else run_training)(spec, stop, (), show)
+        stats = launch(spec, stop, show)
     show(stats)
     gc.collect()  # Frees the run's threads, networks and GPU memory before a sweep's next run.
     if stop.received is not None:
@@ -170,7 +166,7 @@ def evaluate(
 
     Args:
         models: Runs' folders, ONNX files, checkpoints, or `Behavior=FILE`.
-        time_limit: In seconds.
+        time_limit: The seconds after which the evaluation fails.
 
     Raises:
         CorralError: The models do not fit the scene, or a fault of the scene has left no score.
@@ -184,14 +180,14 @@ def evaluate(
         raise CorralError(f"evaluate has no option {min(unknown)}.")
     if not models or episodes < 1:
         raise CorralError("evaluate needs a model, and at least one episode.")
-    parsed = _make_request(None, flags)
+    parsed = RunRequest.from_keywords(None, flags)
     request = EvaluationRequest(
         sources=[os.fspath(model) for model in models],
         episodes=episodes,
         best=best,
         deterministic=deterministic,
         time_limit_s=time_limit,
-        flags=overrides(parsed.setting_flags),
+        flags=overrides(parsed.options),
         assignments=parsed.assignments,
         environ=os.environ,
     )
@@ -200,33 +196,25 @@ def evaluate(
         with session.running():
             results = score_models(session, session.models)
     finally:
-        if hasattr(session, "players") and (received := session.players.stop.received):
-            signal.raise_signal(received)
+        has_started_players = hasattr(session, "players")
+        if has_started_players and session.players.stop.received:
+            signal.raise_signal(session.players.stop.received)
     if failures := Gate().find_failures(results):
         raise CorralError(" ".join(failures))
     return results
 
 
-def _make_request(config: _Config, flags: Mapping[str, Any]) -> RunRequest:
-    flags = dict(flags)
-    if not isinstance(changes := flags.pop("set", None) or {}, Mapping):
-        raise CorralError("set is a dict from dotted keys to values.")
-    assignments = [(str(key), _to_plain(value)) for key, value in changes.items()]
-    if isinstance(config, Mapping):
-        return RunRequest.from_flags(_to_plain(dict(config)), assignments, flags)
-    return RunRequest.from_flags(None if config is None else Path(config), assignments, flags)
-
-
-def _to_plain(value: object) -> Any:
-    # NumPy values, which sweeps often pass, have `tolist`. Paths and other objects become text.
-    return json.loads(json.dumps(value, default=lambda v: getattr(v, "tolist", v.__str__)()))
-
-
 def _result(spec: RunSpec, results_dir: Path, stats: RunStats) -> Result:
     run_id = stats.run_id if spec.stay_open else spec.settings.checkpoint_settings.run_id
     run = StoredRun.named(results_dir, run_id)
-    models, best_models = (
-        {name: path for name, path in run.models(best=best).items() if name in stats.behaviors}
-        for best in (False, True)
+
+    def trained_models(*, best: bool) -> dict[str, Path]:
+        models = run.models(best=best)
+        return {name: path for name, path in models.items() if name in stats.behaviors}
+
+    return Result(
+        folder=run.path,
+        models=trained_models(best=False),
+        best_models=trained_models(best=True),
+        stats=stats,
     )
-    return Result(folder=run.path, models=models, best_models=best_models, stats=stats)

@@ -32,6 +32,6 @@ def make_progress_display() -> Callable[[RunStats], None]:
 
 def _describe(name: str, behavior: BehaviorStats) -> str:
     bar = f'<progress value="{behavior.step}" max="{max(1, behavior.max_steps)}"></progress>'
-    warnings = (each.message for each in behavior.findings if each.severity == "warning")
+    warnings = [finding.message for finding in behavior.findings if finding.severity == "warning"]
     lines = "".join(f"<div>Warning: {escape(message)}</div>" for message in warnings)
     return f"<div>{bar} {escape(name)}: {describe_progress(behavior)}</div>{lines}"

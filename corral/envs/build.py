@@ -14,7 +14,7 @@ from typing import Any, Self, TypedDict
 
 import numpy as np
 
-from corral.runtime.setting_flags import overrides
+from corral.runtime.options.values import overrides
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.parameters import SamplerSettings
 from trainer_service.config.parsing.validation import validate

@@ -10,7 +10,7 @@ import numpy as np
 from corral.evaluation.ranking import lineup
 from corral.evaluation.scores import behavior_score, score_models
 from corral.evaluation.session import EvaluationRequest, Session
-from corral.runtime.remembered import Command
+from corral.runtime.settings.remembered import Command
 from trainer_service.config.parsing.merging import overlay
 from trainer_service.core.errors import CorralError
 from trainer_service.core.scoring.score import Rank

@@ -1,1 +1,1 @@
-"""Starting a run: a `RunRequest` is resolved to a `RunSpec`, which `run_training` runs."""
+"""Starting a run: a `RunRequest` is resolved to a `RunSpec`, which `launch` runs."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import grpc
 
 from corral.credentials import load_or_create_token, read_token
+from corral.runtime.options.table import DEFAULT_PORT
 from corral.runtime.spec import NetworkOptions, RunSpec
 from trainer_service.core.errors import CorralError
 from trainer_service.runs.run_folder import RunFolder
@@ -23,14 +24,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-DEFAULT_PORT = 7600
-
 
 class Listeners(NamedTuple):
     """The learner's open ports, before any service is attached.
 
     Attributes:
-        endpoint: For the workers that the run starts. Its address is the bound address.
+        endpoint: How the run's own workers reach the learner, at the address that was bound.
         metrics: The registry served to Prometheus, or None without `--metrics-port`.
     """
 
@@ -51,8 +50,8 @@ def open_listeners(spec: RunSpec, folder: RunFolder) -> Iterator[Listeners]:
     """
     network = spec.network
     resume = spec.settings.checkpoint_settings.resume
-    on_cluster = spec.workers is not None and spec.workers.cluster is not None
-    address = network.listen or Address(ALL_INTERFACES if on_cluster else LOOPBACK, DEFAULT_PORT)
+    default_host = ALL_INTERFACES if spec.on_cluster else LOOPBACK
+    address = network.listen or Address(default_host, DEFAULT_PORT)
     any_port = network.listen is None or address.port == 0
     last_port = folder.last_port() if any_port and resume else None
     address = address._replace(port=last_port or address.port)
@@ -66,17 +65,18 @@ def open_listeners(spec: RunSpec, folder: RunFolder) -> Iterator[Listeners]:
         if identity is None and needs_tls(address, plaintext=network.plaintext):
             identity = TlsIdentity.generate(token)
     # The run's workers get a temporary token, so the user's token is never passed to them.
-    verifier = verifier.with_token(worker_token := new_token())
+    worker_token = new_token()
+    verifier = verifier.with_token(worker_token)
     with ExitStack() as stack:
         port = listening(
             address, verifier, identity, learner_id=folder.lease.id, or_any_port=any_port
         )
         server, address = stack.enter_context(port)
-        if last_port not in (None, address.port):
+        if last_port is not None and last_port != address.port:
             log.warning(
-                "The run's last port is taken, so its waiting workers cannot rejoin. Restart them, "
-                "or free it and resume with --listen %s.",
-                address._replace(port=last_port or 0),
+                "The run's last port is taken, so its waiting workers cannot rejoin. Restart the "
+                "workers, or free the port and resume with --listen %s.",
+                address._replace(port=last_port),
             )
         endpoint = LearnerEndpoint(address, worker_token, is_direct=True)
         if identity is not None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 
 from trainer_service.config.behavior import BehaviorSettings, SettingPath
 from trainer_service.config.loading import Configuration
@@ -10,6 +11,7 @@ from trainer_service.config.plausibility import find_implausible_settings
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.demos.loading import read_recordings
+from trainer_service.runs.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +23,11 @@ def find_preflight_errors(configuration: Configuration) -> list[list[str]]:
 
 
 def warn_of_implausible_settings(configuration: Configuration) -> None:
-    messages = (
-        f"{configuration.origin(*section, *keys)}: {problem}"
-        for section, behavior in _behavior_sections(configuration).items()
-        for keys, problem in find_implausible_settings(behavior)
-    )
-    for message in dict.fromkeys(messages):
+    messages = []
+    for section, behavior in _behavior_sections(configuration).items():
+        for keys, problem in find_implausible_settings(behavior):
+            messages.append(f"{configuration.origin(*section, *keys)}: {problem}")
+    for message in dict.fromkeys(messages):  # Behaviours may inherit the same mistake.
         log.warning("%s", message)
 
 
@@ -50,6 +51,45 @@ def check_preflight(configuration: Configuration) -> None:
         raise CorralError("\n".join(messages))
     for message in messages:
         log.warning("%s The run will stop if that behavior appears.", message)
+
+
+def check_can_start(settings: RunSettings) -> None:
+    """Raise `CorralError` if the run's folder is taken, or holds what the run is to start from."""
+    checkpoints = settings.checkpoint_settings
+    folder = RunFolder(checkpoints.results_dir, checkpoints.run_id)
+    folder.check_options(checkpoints)
+    check_sources(settings, folder)
+
+
+def check_sources(settings: RunSettings, folder: RunFolder) -> None:
+    """Raise `CorralError` if what a new run starts from is missing, or the run would replace it."""
+    if settings.checkpoint_settings.resume:
+        return
+    initial_run = settings.checkpoint_settings.initial_run
+    if initial_run and not initial_run.exists():
+        raise CorralError(f"There is no run to initialize from in {initial_run}.")
+    sources = [initial_run]
+    for behavior in settings.behavior_sections:
+        sources.append(behavior.init_path)
+        if behavior.behavioral_cloning:
+            sources.append(behavior.behavioral_cloning.teacher)
+    for source in sources:
+        if source and source.resolve().is_relative_to(folder.path.resolve()):
+            raise CorralError(
+                f"The run would start from {source}, which is part of this very run. "
+                "Choose another --run-id."
+            )
+
+
+def make_export_folder(folder: Path) -> None:
+    """Make the folder of `--export-to`, or raise `CorralError`."""
+    try:
+        # Not its parents: run from the wrong folder, corral would export where Unity never looks.
+        folder.mkdir(exist_ok=True)
+    except FileNotFoundError:
+        raise CorralError(f"--export-to: there is no folder {folder.parent}.") from None
+    except OSError as error:
+        raise CorralError(f"--export-to: cannot make {folder}: {error.strerror}.") from None
 
 
 def _behavior_sections(configuration: Configuration) -> dict[SettingPath, BehaviorSettings]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from corral.runtime.listeners import Listeners, open_listeners
+from corral.runtime.preflight import check_sources, make_export_folder
 from corral.runtime.run_log import logging_to
 from corral.runtime.scaling import PlayerScaler
 from corral.runtime.signals import StopRequest
@@ -73,27 +74,25 @@ def run_training(
         CorralError: The run could not start or go on. What had been learned is saved.
     """
     settings = spec.settings
-    options = spec.settings.checkpoint_settings
+    checkpoints = settings.checkpoint_settings
     workers = spec.workers
-    folder = RunFolder(options.results_dir, options.run_id)
-    on_cluster = workers is not None and workers.cluster is not None
+    folder = RunFolder(checkpoints.results_dir, checkpoints.run_id)
     sizes = size_standalone_learner(usable_cores())
     # Look for mistakes now, before Ray and the players take seconds to start.
-    if workers is not None and not on_cluster:
+    if workers is not None and not spec.on_cluster:
         sizes = choose_sizes(sizes.cores, settings.env_settings.num_envs, workers.num_workers)
         if attach_editor is None:
             kind_of(settings.env_settings.env_path).check(plan_players(settings, workers, folder))
-    _check_sources(settings, folder)
+    check_sources(settings, folder)
     if spec.export_to:
-        _check_export_folder(spec.export_to)
-    if settings.env_settings.side_channels and not (
-        workers and is_unity(settings.env_settings.env_path)
-    ):
+        make_export_folder(spec.export_to)
+    has_unity_players = workers is not None and is_unity(settings.env_settings.env_path)
+    if settings.env_settings.side_channels and not has_unity_players:
         log.warning("side_channels has no effect here: it is for the workers of Unity players.")
     for name in settings.stats_writers:
         plugins.STATS_WRITERS.load(name)
 
-    with folder.claim(options), logging_to(folder.learner_log):
+    with folder.claim(checkpoints), logging_to(folder.learner_log):
         start = resolve_start(folder, settings, spec.resume_from, spec.given_keys)
         start = replace(start, observed=spec.observed)
         learner = _train(spec, start, folder, sizes, stop, writers, show, attach_editor)
@@ -114,20 +113,20 @@ def _train(
 ) -> "Learner":
     """Run to the end, and return the learner once it is closed."""
     settings = spec.settings
-    options = spec.settings.checkpoint_settings
+    checkpoints = settings.checkpoint_settings
     workers = spec.workers
-    on_cluster = workers is not None and workers.cluster is not None
     with ExitStack() as stack:
         listeners = stack.enter_context(open_listeners(spec, folder))
-        pool = scaler = None
+        pool = None
+        scaler = None
         if workers is not None and attach_editor is None:
-            plan = _plan_pool(
-                plan_players(settings, workers, folder), workers, listeners.endpoint, sizes
-            )
+            players = plan_players(settings, workers, folder)
+            plan = _plan_pool(players, workers, listeners.endpoint, sizes)
             pool = stack.enter_context(closing(Pool(plan, folder.logs / "workers.log")))
             if settings.env_settings.num_envs == "auto":
                 scaler = stack.enter_context(closing(_make_scaler(plan, folder, sizes.cores)))
-        if not (options.inference and options.resume):  # That would mix into the run's curves.
+        # Inference in a resumed run would mix its statistics into the run's curves.
+        if not (checkpoints.inference and checkpoints.resume):
             for name, plugin_options in settings.stats_writers.items():
                 writer = PluginWriter(
                     name, folder.path, plugin_options, lambda: bool(stop.received)
@@ -141,12 +140,12 @@ def _train(
         is_published = False
         cursor = 0
         while not learner.outcome.is_over.wait(_REFRESH_S if is_published else 0.01):
-            node = pool.node_address if pool and on_cluster else None
-            if not is_published and (node or not on_cluster):
+            node = pool.node_address if pool and spec.on_cluster else None
+            if not is_published and (node or not spec.on_cluster):
                 _publish_address(folder, listeners.endpoint, node)
                 is_published = True
             if stop.received is not None:
-                action = "Stopping" if options.inference else "Saving, then stopping"
+                action = "Stopping" if checkpoints.inference else "Saving, then stopping"
                 log.info("Received %s. %s.", stop.received.name, action)
                 learner.outcome.end("signal")
                 break
@@ -158,12 +157,17 @@ def _train(
             show(stats := learner.stats(cursor))
             cursor = stats.cursor
             if scaler is not None:
-                scaler.check(stats, learner.list_workers)
-                for trouble in stats.troubles:
-                    if trouble.has_left and scaler.has_dismissed(trouble.worker):
-                        with suppress(CorralError):  # The user may just have removed it.
-                            learner.remove_worker(trouble.worker)
+                _scale_players(scaler, learner, stats)
     return learner
+
+
+def _scale_players(scaler: PlayerScaler, learner: "Learner", stats: RunStats) -> None:
+    """Let the scaler add or dismiss workers, and do not report a dismissed worker as lost."""
+    scaler.check(stats, learner.list_workers)
+    for trouble in stats.troubles:
+        if trouble.has_left and scaler.has_dismissed(trouble.worker):
+            with suppress(CorralError):  # The user may just have removed the worker.
+                learner.remove_worker(trouble.worker)
 
 
 def plan_players(settings: RunSettings, workers: WorkerOptions, folder: RunFolder) -> PlayerPlan:
@@ -171,7 +175,7 @@ def plan_players(settings: RunSettings, workers: WorkerOptions, folder: RunFolde
     if env.env_path is None:
         env = env.model_copy(update={"base_port": None})  # ML-Agents' files always give one.
     elif workers.cluster is None:
-        # Here, because workers on an embedded Ray have another home.
+        # `~` is expanded now, because workers on an embedded Ray have another home folder.
         env = env.model_copy(update={"env_path": os.path.expanduser(env.env_path)})  # noqa: PTH111
     plan = PlayerPlan.of(settings, folder.logs.absolute(), Path.cwd(), workers.environ)
     return plan.model_copy(update={"env": env})
@@ -209,38 +213,6 @@ def _add_pools(first: PoolPlan, folder: RunFolder, cores: int, numbers: range) -
     ]
 
 
-def check_can_start(settings: RunSettings) -> None:
-    """Raise `CorralError` if the run's folder is taken, or holds what the run is to start from."""
-    options = settings.checkpoint_settings
-    folder = RunFolder(options.results_dir, options.run_id)
-    folder.check_options(options)
-    _check_sources(settings, folder)
-
-
-def _check_sources(settings: RunSettings, folder: RunFolder) -> None:
-    """Raise `CorralError` if what the run starts from is missing, or would be replaced by it."""
-    options = settings.checkpoint_settings
-    if options.initial_run and not (options.resume or options.initial_run.exists()):
-        raise CorralError(f"There is no run to initialize from in {options.initial_run}.")
-    behaviors = list(filter(None, (settings.default_settings, *settings.behaviors.values())))
-    teachers = (each.behavioral_cloning.teacher for each in behaviors if each.behavioral_cloning)
-    for source in filter(None, (options.initial_run, *teachers, *(b.init_path for b in behaviors))):
-        if not options.resume and source.resolve().is_relative_to(folder.path.resolve()):
-            raise CorralError(
-                f"The run would start from {source}, which is part of this very run. "
-                "Choose another --run-id."
-            )
-
-
-def _check_export_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(exist_ok=True)
-    except FileNotFoundError:  # Run from the wrong folder, it would export where Unity never looks.
-        raise CorralError(f"--export-to: there is no folder {folder.parent}.") from None
-    except OSError as error:
-        raise CorralError(f"--export-to: cannot make {folder}: {error.strerror}.") from None
-
-
 def _start_learner(
     stack: ExitStack,
     spec: RunSpec,
@@ -259,18 +231,21 @@ def _start_learner(
     from trainer_service.policy.export.unity import check_exporter
     from trainer_service.server.services import serve
 
-    options = spec.settings.torch_settings
+    torch_settings = spec.settings.torch_settings
     stack.callback(torch.set_num_threads, torch.get_num_threads())  # for `corral.train`'s caller
     torch.set_num_threads(sizes.learner_threads)
     keep_freed_memory()
-    devices = usable_devices(options.device or spec.default_device)
+    devices = usable_devices(torch_settings.device or spec.default_device)
     if devices[0].type == "cuda":
-        stack.enter_context(gpu_options(tf32=options.tf32))
+        stack.enter_context(gpu_options(tf32=torch_settings.tf32))
     check_exporter()
     device_names = " or ".join(map(str, devices))
     log.info(
         "Cores: %d. Learner: %s, %d torch thread(s). %s",
-        *(sizes.cores, device_names, sizes.learner_threads, _describe_workers(spec, sizes)),
+        sizes.cores,
+        device_names,
+        sizes.learner_threads,
+        _describe_workers(spec, sizes),
     )
     learner = Learner(
         start,
@@ -291,27 +266,32 @@ def _start_learner(
 def _describe_workers(spec: RunSpec, sizes: Sizes) -> str:
     if spec.workers is None:
         return "Workers: those that join."
-    where = f"{sizes.workers} {'without' if spec.workers.num_workers == 0 else 'on'} Ray"
-    if spec.workers.cluster is not None:
+    if spec.on_cluster:
         where = "on the cluster"
-    if (players := spec.settings.env_settings.num_envs) == "auto":
+    elif spec.workers.num_workers == 0:
+        where = f"{sizes.workers} without Ray"
+    else:
+        where = f"{sizes.workers} on Ray"
+    players = spec.settings.env_settings.num_envs
+    if players == "auto":
         return f"Workers: {where}, for 1 player at first."
     return f"Workers: {where}, for {players} player(s)."
 
 
 def _publish_address(folder: RunFolder, endpoint: LearnerEndpoint, node: str | None) -> None:
-    """Write and log the learner's address. On a cluster, `node` is this machine's, from Ray."""
+    """Write and log the learner's address. On a cluster, `node` is this machine's Ray address."""
     try:
         _write_address(folder, endpoint, node)
     except OSError as error:
         log.warning("Cannot write the learner's address to %s: %s.", folder.logs, error.strerror)
     address = endpoint.address
-    flags = " --plaintext" * (not endpoint.address.is_loopback)
     if address.is_wildcard:
         address = address.with_host(node or socket.gethostname())
-    if endpoint.tls_ca is not None:
-        is_generated = endpoint.tls_name == GENERATED_HOST
-        flags = "" if is_generated else f" --tls-ca CA.pem --tls-name {endpoint.tls_name}"
+    flags = ""
+    if endpoint.tls_ca is None and not endpoint.address.is_loopback:
+        flags = " --plaintext"
+    if endpoint.tls_ca is not None and endpoint.tls_name != GENERATED_HOST:
+        flags = f" --tls-ca CA.pem --tls-name {endpoint.tls_name}"
     log.info("%s%s. Try: corral watch %s%s", LISTENING, address, command_line([address]), flags)
 
 
@@ -333,6 +313,6 @@ def _check_pool(pool: Pool, learner: "Learner") -> None:
     try:
         pool.check()
     except CorralError as failure:
-        learner.stats()  # Let the coordinator first handle a farewell, which has a better reason.
+        learner.stats()  # This waits for a worker's last message, which gives a better reason.
         if not learner.outcome.is_over.is_set():
             learner.outcome.fail(failure)

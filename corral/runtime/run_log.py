@@ -17,7 +17,7 @@ _CLOSE_TIMEOUT_S = 10.0
 
 
 class _Appender(logging.Handler):
-    """Opens the file for each line, since it may be deleted, and ignores failed writes."""
+    """Opens the file for each line, since the file may be deleted, and ignores failed writes."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -31,7 +31,8 @@ class _Appender(logging.Handler):
 
     def _append(self, line: str) -> None:
         self._log.trim()
-        with suppress(OSError), self._log.path.open("a", -1, "utf-8", "backslashreplace") as file:
+        path = self._log.path
+        with suppress(OSError), path.open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(line + "\n")
 
 
@@ -39,16 +40,19 @@ class _Appender(logging.Handler):
 def logging_to(path: Path) -> Iterator[None]:
     """Append corral's log lines to a file, and the error that ends the run."""
     handler = _Appender(path)
-    loggers = list(map(logging.getLogger, PACKAGES))
+    loggers = [logging.getLogger(package) for package in PACKAGES]
     for logger in loggers:
         logger.addHandler(handler)
     try:
         yield
     except Exception as error:
-        cause = (
-            None if isinstance(error, CorralError) else (type(error), error, error.__traceback__)
+        # Only the file gets this record, since the caller shows the error in its own way.
+        is_expected = isinstance(error, CorralError)
+        traceback = None if is_expected else (type(error), error, error.__traceback__)
+        record = logging.LogRecord(
+            "corral", logging.ERROR, pathname="", lineno=0, msg=error, args=None, exc_info=traceback
         )
-        handler.handle(logging.LogRecord("corral", logging.ERROR, "", 0, error, None, cause))
+        handler.handle(record)
         raise
     finally:
         for logger in loggers:

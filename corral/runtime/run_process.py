@@ -25,10 +25,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from corral.runtime.editor_loop import run_editor_loop
+from corral.runtime.launch import launch
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_run_spec
-from corral.runtime.run import run_training
 from corral.runtime.run_log import PACKAGES
 from corral.runtime.signals import catch_signals
 from trainer_service.core import plugins
@@ -57,8 +56,8 @@ class RunProcess:
     """Starts a run, and keeps its latest statistics.
 
     Attributes:
-        stats: The latest, without a history. None until the learner has started.
-        summaries: All so far.
+        stats: The latest statistics, without a history. None until the learner has started.
+        summaries: Every summary so far.
         is_over: Whether the process has exited.
     """
 
@@ -89,8 +88,7 @@ class RunProcess:
             **OWN_SESSION,
         )
         assert self._process.stdin is not None
-        first_line = json.dumps([request.model_dump(), sys.path], default=str)
-        self._process.stdin.write(f"{first_line}\n".encode())
+        self._process.stdin.write(_encode_first_line(request))
         self._process.stdin.flush()
         threading.Thread(target=self._read, name="run process", daemon=True).start()
 
@@ -105,9 +103,10 @@ class RunProcess:
         deadline_s = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
         with self._changed:
             while not (self.is_over or condition()):
-                if (left_s := deadline_s - time.monotonic()) <= 0:
+                left_s = deadline_s - time.monotonic()
+                if left_s <= 0:
                     return False
-                self._changed.wait(min(left_s, 0.2))  # On Windows, Ctrl-C ends no longer wait.
+                self._changed.wait(min(left_s, 0.2))  # On Windows, Ctrl-C cannot end a wait.
         return True
 
     def check(self) -> None:
@@ -121,7 +120,8 @@ class RunProcess:
         with self._process.stdout as lines:
             for line in lines:
                 with suppress(ValueError):  # A Python start-up hook may print.
-                    self._handle(message := _MESSAGE.validate_python(json.loads(line)))
+                    message = _MESSAGE.validate_python(json.loads(line))
+                    self._handle(message)
                     has_finished |= message.is_final
         code = self._process.wait()
         self.request_stop()
@@ -165,12 +165,39 @@ class _Sender(logging.Handler):
             self._pipe.write(json.dumps(_MESSAGE.dump_python(message)) + "\n")
 
 
+def _send_logs(sender: _Sender, *, debug: bool) -> None:
+    for package in PACKAGES:
+        logger = logging.getLogger(package)
+        logger.handlers = [sender]
+        logger.propagate = False
+        logger.setLevel(logging.DEBUG if debug else logging.INFO)
+
+
+def _encode_first_line(request: RunRequest) -> bytes:
+    fields = {
+        "config": request.config,
+        "assignments": request.assignments,
+        "options": request.options,
+        "sys_path": sys.path,
+    }
+    return json.dumps(fields, default=str).encode() + b"\n"
+
+
+def _decode_first_line(line: bytes) -> tuple[RunRequest, list[str]]:
+    """Return the request and the parent's `sys.path`."""
+    fields = json.loads(line)
+    config = fields["config"]
+    if isinstance(config, str):
+        config = Path(config)
+    assignments = [each if isinstance(each, str) else tuple(each) for each in fields["assignments"]]
+    return RunRequest.from_flags(config, assignments, fields["options"]), fields["sys_path"]
+
+
 def _main() -> None:
     # On Windows, a blocked read of standard input would hang every child that inherits it.
     parent_pipe = os.fdopen(os.dup(sys.stdin.fileno()), "rb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
-    fields, parents_path = json.loads(parent_pipe.readline())
-    request = RunRequest(**fields)
+    request, parents_path = _decode_first_line(parent_pipe.readline())
     sender = _Sender()
     for folder in parents_path:  # A plugin may lie beside the script.
         plugins.search_folder(Path(folder))
@@ -179,7 +206,8 @@ def _main() -> None:
     def send_stats(stats: RunStats, *, is_final: bool = False) -> None:
         if is_final:  # The final stats have the whole history.
             unsent = stats.cursor - cursors.get(stats.run_id, 0)
-            stats = replace(stats, history=stats.history[max(0, len(stats.history) - unsent) :])
+            first_unsent = max(0, len(stats.history) - unsent)
+            stats = replace(stats, history=stats.history[first_unsent:])
         cursors[stats.run_id] = stats.cursor
         sender.send(_Message(stats, is_final))
 
@@ -194,12 +222,9 @@ def _main() -> None:
             logging.disable()  # The parent has resolved the request too, and shown its warnings.
             spec = resolve_run_spec(request, os.environ)
             logging.disable(logging.NOTSET)
-            for logger in map(logging.getLogger, PACKAGES):
-                logger.handlers = [sender]
-                logger.propagate = False
-                logger.setLevel(logging.DEBUG if request.debug else logging.INFO)
-            run = run_editor_loop if spec.stay_open else run_training
-            send_stats(run(spec, stop, (), send_stats), is_final=True)
+            _send_logs(sender, debug="debug" in request.options)
+            final_stats = launch(spec, stop, send_stats)
+            send_stats(final_stats, is_final=True)
         except (CorralError, OSError) as error:
             sender.send(_Message(error=str(error)))
         except Exception:

@@ -14,7 +14,7 @@ from workers.pool.pool import Pool
 log = logging.getLogger(__name__)
 
 _MAX_PLAYERS = 1024
-_LEAST_GAIN = 1.15  # of a doubling; measuring a rate is this uncertain
+_LEAST_GAIN = 1.15  # A doubling must gain this factor, since a measured rate is uncertain.
 _MEASURE_S = 3.0
 _LIMITS = {
     "updating": "the learner's updates",
@@ -42,7 +42,9 @@ class RateProbe:
         self._decisions = decisions
         if not has_grown:
             return None
-        first = self._first = self._first or _Count(now_s, decisions)
+        if self._first is None:
+            self._first = _Count(now_s, decisions)
+        first = self._first
         if now_s - first.time_s < _MEASURE_S:
             return None
         return (decisions - first.decisions) / (now_s - first.time_s)
@@ -63,7 +65,7 @@ class PlayerScaler:
         Args:
             start_pools: Starts the players with these numbers.
             players_that_fit: Given how many players run, how many more the memory would hold.
-            timeout_s: For new players to take their first step.
+            timeout_s: How long new players may take before their first step.
         """
         self._start_pools = start_pools
         self._players_that_fit = players_that_fit
@@ -89,14 +91,17 @@ class PlayerScaler:
             return
         now_s = self._clock()
         players = (player for worker in list_workers() for player in worker.players)
-        running = len({each.number for each in players if each.steps} & set(range(self._players)))
+        stepping = {player.number for player in players if player.steps}
+        running = len(stepping & set(range(self._players)))
         is_starting = running < self._players and now_s < self._deadline_s
         if is_starting or stats.state not in ("training", "inference"):
             self._probe = RateProbe()
             return
         decisions = sum(behavior.ledger.decisions for behavior in stats.behaviors.values())
-        if (rate := self._probe.measure(decisions, now_s)) is not None:
-            self._decide(running, rate, _LIMITS.get(stats.time.limit, _LIMITS["environment"]))
+        rate = self._probe.measure(decisions, now_s)
+        if rate is not None:
+            limit = _LIMITS.get(stats.time.limit, _LIMITS["environment"])
+            self._decide(running, rate, limit)
 
     def close(self) -> None:
         for pool in (*self._kept, *self._on_trial):
@@ -116,15 +121,19 @@ class PlayerScaler:
             self._finish(limit)
         elif running >= _MAX_PLAYERS:
             self._finish("this flag, which goes no higher")
-        elif (added := int(min(running, self._players_that_fit(running)))) < running / 2:
-            self._finish("this machine's memory")
         else:
-            self._players += added
-            log.info(
-                "%d player(s) give %s steps/s. Trying %d.", running, f"{rate:,.0f}", self._players
-            )
-            self._probe, self._deadline_s = RateProbe(), self._clock() + self._timeout_s
-            self._on_trial = self._start_pools(range(running, self._players))
+            self._try_more_players(running, rate)
+
+    def _try_more_players(self, running: int, rate: float) -> None:
+        added = int(min(running, self._players_that_fit(running)))
+        if added < running / 2:
+            self._finish("this machine's memory")
+            return
+        self._players += added
+        log.info("%d player(s) give %s steps/s. Trying %d.", running, f"{rate:,.0f}", self._players)
+        self._probe = RateProbe()
+        self._deadline_s = self._clock() + self._timeout_s
+        self._on_trial = self._start_pools(range(running, self._players))
 
     def _finish(self, limit: str) -> None:
         self._probe = None
@@ -134,11 +143,13 @@ class PlayerScaler:
             self._on_trial.pop().close()
         log.info(
             "--num-envs auto has chosen %d player(s), at %s steps/s. The limit is %s.",
-            *(self._kept_players, f"{self._kept_rate:,.0f}", limit),
+            self._kept_players,
+            f"{self._kept_rate:,.0f}",
+            limit,
         )
 
     def _drop_failed_pools(self) -> None:
-        """The run can do without any player but its first."""
+        """Close the added pools that have failed. The run needs only its first player."""
         for pools in (self._kept, self._on_trial):
             for pool in list(pools):
                 try:

@@ -11,7 +11,7 @@ from functools import partial
 
 _FROM_KEYBOARD = ("SIGINT", "SIGBREAK")  # Ctrl-C, and Ctrl-Break on Windows
 # SIGHUP, which Windows lacks, comes when a terminal or an SSH session closes.
-_SIGNALS = [s for s in signal.Signals if s.name in (*_FROM_KEYBOARD, "SIGTERM", "SIGHUP")]
+_STOP_SIGNALS = (*_FROM_KEYBOARD, "SIGTERM", "SIGHUP")
 _CLOSING_EVENTS = (2, 5, 6)  # Windows' CTRL_CLOSE_EVENT, CTRL_LOGOFF_EVENT and CTRL_SHUTDOWN_EVENT
 
 
@@ -37,11 +37,7 @@ def catch_signals() -> Iterator[StopRequest]:
     def record_signal(number: int, _frame: object) -> None:
         request.received = request.received or signal.Signals(number)
 
-    # Under nohup SIGHUP is ignored, and must stay so.
-    caught = [s for s in _SIGNALS if s.name != "SIGHUP" or signal.getsignal(s) != signal.SIG_IGN]
-    if threading.current_thread() is not threading.main_thread():
-        caught = []  # Only the main thread gets signals.
-    previous = {number: signal.signal(number, record_signal) for number in caught}
+    previous = {number: signal.signal(number, record_signal) for number in _catchable_signals()}
     has_finished = threading.Event()
     try:
         with _console_handler(partial(on_console_event, request, has_finished)):
@@ -52,6 +48,16 @@ def catch_signals() -> Iterator[StopRequest]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def _catchable_signals() -> Iterator[signal.Signals]:
+    if threading.current_thread() is not threading.main_thread():
+        return  # Only the main thread gets signals.
+    for number in signal.Signals:
+        # Under nohup SIGHUP is ignored, and must stay so.
+        is_ignored = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+        if number.name in _STOP_SIGNALS and not is_ignored:
+            yield number
 
 
 def on_console_event(request: StopRequest, has_finished: threading.Event, event: int) -> bool:

@@ -55,23 +55,25 @@ def usable_cores(root: Path = Path("/")) -> int:
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = _read_cgroups(root, "cpu", ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
-    return max(1, min([cores or 1, *(math.ceil(quota / period) for quota, period in limits)]))
+    quotas = [math.ceil(quota / period) for quota, period in limits]
+    return max(1, min([cores or 1, *quotas]))
 
 
 def free_memory(used: int, root: Path = Path("/")) -> int:
     """Count the bytes that are available on this machine, and within any cgroup's limit.
 
     Args:
-        used: By this run. A cgroup's own count would include cached files, which give way.
+        used: The bytes that this run uses. A cgroup's own count would include cached files.
     """
     limits = _read_cgroups(root, "memory", ["memory.max"], ["memory.limit_in_bytes"])
-    return min([psutil.virtual_memory().available, *(most - used for (most,) in limits)])
+    free_in_cgroups = [limit - used for (limit,) in limits]
+    return min([psutil.virtual_memory().available, *free_in_cgroups])
 
 
 def players_that_fit(running: int) -> float:
     """Estimate how many more players the memory holds, from this process's descendants."""
     learner = psutil.Process()
-    used = 1
+    used = 1  # Bytes. Starting at 1 avoids a division by zero.
     for process in learner.children(recursive=True):
         with suppress(psutil.Error):
             used += process.memory_info().rss
@@ -98,9 +100,11 @@ def _read_cgroups(
         else:
             continue
         cgroup = PurePosixPath(group.lstrip("/"))
-        for folder in (root / "sys/fs/cgroup" / mount / path for path in (cgroup, *cgroup.parents)):
+        for path in (cgroup, *cgroup.parents):
+            folder = root / "sys/fs/cgroup" / mount / path
             # Unlimited is a missing file, "max" in cgroup v2, or -1 in cgroup v1.
             with suppress(OSError, ValueError):
-                numbers = [int(n) for f in files for n in (folder / f).read_text().split()]
+                text = " ".join((folder / name).read_text() for name in files)
+                numbers = [int(word) for word in text.split()]
                 if min(numbers) > 0:
                     yield numbers

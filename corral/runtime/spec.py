@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from corral.runtime.series import Series
+from corral.runtime.editor.series import Series
 from trainer_service.config.run import RunSettings
 from trainer_service.diagnostics.observation_profile import ObservationProfile
 from trainer_service.transport.address import Address
@@ -21,7 +21,7 @@ class NetworkOptions:
     Attributes:
         listen: None means the default port, or any free port if the default is taken.
         verifier: Replaces the token in a submitted job, which never receives the token itself.
-        identity: For TLS. If None, a learner beyond loopback derives one from the token.
+        identity: The TLS certificate. If None, a learner beyond loopback derives it from the token.
         metrics_port: The Prometheus port, on the same host as `listen`.
         plaintext: Use no TLS, even beyond loopback.
     """
@@ -53,18 +53,18 @@ class WorkerOptions:
 
 @dataclass(frozen=True)
 class RunSpec:
-    """Everything that `run_training` needs.
+    """Everything that `launch` needs to start a run.
 
     Attributes:
         settings: The YAML configuration, with the flags applied.
         workers: None for a learner that only waits for workers to join.
         lockstep: Whether workers pause during updates (`--policy-lag 0`).
-        default_device: The learner's, unless the settings name one. It is not stored with the run.
+        default_device: The learner's device, unless the settings name one. It is not stored.
         resume_from: The checkpoint to go back to before resuming.
         export_to: A folder that gets a copy of each behaviour's newest model.
-        series: Under `--stay-open`, the runs of which this is one.
+        series: Under `--stay-open`, the series of runs that this run belongs to.
         given_keys: The dotted keys that `--set` gives anew in a resume.
-        observed: What each behaviour has observed in the Play that a new run is begun for.
+        observed: What each behaviour observed in the Play that caused this new run of a series.
         command: The record of the flags, which the run's folder keeps for a resume.
     """
 
@@ -79,6 +79,10 @@ class RunSpec:
     given_keys: frozenset[str] = frozenset()
     observed: Mapping[str, ObservationProfile] = field(default_factory=dict)
     command: bytes = b""
+
+    @property
+    def on_cluster(self) -> bool:
+        return self.workers is not None and self.workers.cluster is not None
 
     @property
     def stay_open(self) -> bool:

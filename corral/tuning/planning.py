@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_settings
+from corral.runtime.settings.auto_flag import AutoFlag
 from corral.tuning.ranges import Range, assignments_for
-from trainer_service.config.loading import load_configuration
+from trainer_service.config.loading import Draft
 from trainer_service.config.parsing.assignments import key_of
 from trainer_service.config.parsing.document import read_document, write_document
 from trainer_service.config.run import SIMULATION_KEYS, RunSettings
@@ -57,9 +58,7 @@ class TrialPlanner:
             )
         if isinstance(request.config, Path):
             with without_warnings():
-                request = request.model_copy(
-                    update={"config": _plain(read_document(request.config))}
-                )
+                request = replace(request, config=_plain(read_document(request.config)))
         return cls(request, settings, name, settings.with_seed().env_settings.seed)
 
     @property
@@ -91,35 +90,27 @@ class TrialPlanner:
                 raise CorralError(f"--search {searched.key} would change nothing in a trial.")
 
     def request_for(self, trial: str, values: Mapping[str, Any]) -> RunRequest:
-        flags = {
-            **self.request.setting_flags,
-            "run_id": f"{self.name}/{trial}",
-            "seed": str(self.seed),
-        }
         free_ports = ("env_settings.base_port", None), ("checkpoint_settings.resume", False)
         searched = assignments_for(values, self.settings)
-        changes = {
-            "setting_flags": flags,
-            "assignments": (*self.request.assignments, *searched, *free_ports),
-            "auto_resume": True,
-            "num_workers": 0,
-            "listen": "127.0.0.1:0",
-        }
-        return self.request.model_copy(update=changes)
+        request = self.request.with_options(
+            run_id=f"{self.name}/{trial}",
+            seed=self.seed,
+            auto_resume=True,
+            num_workers=0,
+            listen="127.0.0.1:0",
+        )
+        return replace(request, assignments=(*request.assignments, *searched, *free_ports))
 
     def to_yaml(self, values: Mapping[str, Any]) -> str:
         """Return the user's configuration with these values, and with its own `max_steps`."""
         config = self.request.config
-        auto = self.request.auto
         env_path = self.settings.env_settings.env_path or ""
         kept = (a for a in self.request.assignments if not key_of(a).endswith("max_steps"))
         with without_warnings():
-            configuration = load_configuration(
-                kind_of(env_path).find_config(env_path) if config is None else config,
-                assignments=[*kept, *assignments_for(values, self.settings)],
-                auto=auto,
-                implies_auto=config is None,
-            )
+            draft = Draft(kind_of(env_path).find_config(env_path) if config is None else config)
+            draft.assign([*kept, *assignments_for(values, self.settings)])
+            AutoFlag.of(self.request).apply(draft.data)
+            configuration = draft.validate()
         return write_document(_plain(configuration.data))
 
 

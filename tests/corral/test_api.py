@@ -10,6 +10,8 @@ import pytest
 import torch
 
 import corral
+from corral.runtime.request import RunRequest
+from corral.runtime.resolution import resolve_run_spec
 from tests.support.processes import ENDLESS, wait_until
 from workers.pool import pool
 
@@ -46,27 +48,21 @@ def test_one_process_trains_again_and_again_from_any_thread(tmp_path):
     )
 
 
-def test_python_values_reach_the_run_spec(monkeypatch):
-    def catch(spec, *_):
-        raise LookupError(spec)
-
-    monkeypatch.setattr("corral.api.run_training", catch)
-    with pytest.raises(LookupError) as caught:
-        corral.train(
-            Path("short.yaml"),
-            env=Path("Game"),
-            env_args=["--level", 2],
-            num_envs=np.int64(4),
-            num_workers=np.int64(2),
-            policy_lag=0,
-            torch_device="cpu",
-            token_file=Path("token"),
-            target_reward=np.float32(0.1),
-            force=True,
-            seed=None,
-            listen=False,
-        )
-    (spec,) = caught.value.args
+def test_python_values_reach_the_run_spec():
+    flags = {
+        "env": Path("Game"),
+        "env_args": ["--level", 2],
+        "num_envs": np.int64(4),
+        "num_workers": np.int64(2),
+        "policy_lag": 0,
+        "torch_device": "cpu",
+        "token_file": Path("token"),
+        "target_reward": np.float32(0.1),
+        "force": True,
+        "seed": None,
+        "listen": False,
+    }
+    spec = resolve_run_spec(RunRequest.from_keywords(Path("short.yaml"), flags), environ={})
     settings = spec.settings
     env = spec.settings.env_settings
     assert (env.env_path, env.env_args, env.num_envs) == ("Game", ("--level", "2"), 4)

@@ -6,10 +6,11 @@ from itertools import count
 
 import pytest
 
+from corral.runtime.settings.auto_flag import AutoFlag
 from tests.support.in_process import run_settings, train
 from tests.support.processes import ROOT, TEST_PLAYER, make_build
 from trainer_service.algorithms.sac import SAC
-from trainer_service.config.loading import load_configuration
+from trainer_service.config.loading import Draft, load_configuration
 from trainer_service.runs.checkpoint import read_newest
 from workers.scenes.catalog import SCENES, find_config
 
@@ -19,9 +20,10 @@ def auto_settings(tmp_path, scene="ferry", behavior=None, env=None, **options):
         "env_settings": {"env_path": f"builtin:{scene}", "seed": 1} | (env or {}),
         "checkpoint_settings": {"results_dir": tmp_path / "results"} | options,
     }
-    return load_configuration(
-        find_config(scene), flags, behavior_overrides=behavior, auto=True
-    ).settings
+    draft = Draft(find_config(scene))
+    draft.override(flags)
+    AutoFlag(is_on=True, is_given=True).apply(draft.data)
+    return draft.validate(behavior).settings
 
 
 def policy_of(checkpoint):

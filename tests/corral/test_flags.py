@@ -1,34 +1,21 @@
 import pytest
 from click.testing import CliRunner
 
-from corral.cli.commands.training import train
+from corral.cli.commands.training.train import train
 from corral.cli.main import cli
+from corral.cli.run_flags import read_request
+from corral.runtime.resolution import resolve_run_spec
 from trainer_service.config.run import RunSettings
 from trainer_service.core.output.logs import printable
 
 
-class SpecCaughtError(Exception):
-    pass
+def parse(*words):
+    """Resolve the run that `corral train` would start."""
+    values = train.make_context("train", list(words)).params
+    return resolve_run_spec(read_request(**values), environ={})
 
 
-@pytest.fixture
-def parse(monkeypatch):
-    def catch(spec, *_):
-        raise SpecCaughtError(spec)
-
-    monkeypatch.setattr(train, "run_training", catch)
-    for module in ("corral.cli.main", "corral.cli.commands.training.train"):
-        monkeypatch.setattr(f"{module}.show_logs", lambda **_: None)
-
-    def parse(*words):
-        with pytest.raises(SpecCaughtError) as caught:
-            CliRunner().invoke(cli, ["train", *words], obj={}, catch_exceptions=False)
-        return caught.value.args[0]
-
-    return parse
-
-
-def test_every_flag_of_mlagents_learn_sets_its_key(parse):
+def test_every_flag_of_mlagents_learn_sets_its_key():
     line = """--env G --base-port 6000 --num-envs 2 --num-areas 3 --seed 4 --timeout-wait 5
         --max-lifetime-restarts -1 --restarts-rate-limit-n 7 --restarts-rate-limit-period-s 8
         --width 9 --height 10 --quality-level 1 --time-scale=2.5 --target-frame-rate 30
@@ -47,7 +34,7 @@ def test_every_flag_of_mlagents_learn_sets_its_key(parse):
     assert (spec.network.listen, spec.workers.num_workers, spec.lockstep) == (("[::1]", 7), 2, True)
 
 
-def test_absent_flags_leave_the_defaults(parse):
+def test_absent_flags_leave_the_defaults():
     spec = parse("--seed", "1")
     expected = RunSettings(
         default_settings={"auto": True},
@@ -58,13 +45,13 @@ def test_absent_flags_leave_the_defaults(parse):
 
 
 @pytest.mark.parametrize("start", [["--env-args", "a b"], ["--env-args=a b"], ["--env-a", "a b"]])
-def test_env_args_takes_all_remaining_words(parse, start):
+def test_env_args_takes_all_remaining_words(start):
     settings = parse("--run-id", "x", *start, "--force", "--", "--help", "$HOME").settings
     assert settings.env_settings.env_args == ("a b", "--force", "--", "--help", "$HOME")
     assert not settings.checkpoint_settings.force
 
 
-def test_the_flags_of_mlagents_learn_may_be_shortened_as_it_allows(parse):
+def test_the_flags_of_mlagents_learn_may_be_shortened_as_it_allows():
     line = "--run=x --se 4 --resum --env=G --num-e 2 --time-s 3 --det --max 5 --no-graphics"
     whole = """--run-id=x --seed 4 --resume --env=G --num-envs 2 --time-scale 3 --deterministic
         --max-lifetime-restarts 5 --no-graphics"""

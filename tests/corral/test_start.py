@@ -7,10 +7,7 @@ import sys
 import pytest
 
 import corral
-from corral.options import TrainOptions
-from corral.runtime.request import RunRequest
-from corral.runtime.setting_flags import SETTING_FLAGS
-from tests.support.processes import PATIENCE_S, ROOT, posix_only, python, wait_until
+from tests.support.processes import ROOT, posix_only, python, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -86,28 +83,3 @@ def test_a_script_that_has_forked_stops_a_run_of_the_plugin_beside_it(commands, 
         "with multiprocessing.get_context('fork').Pool(1): print(run.stop().stats.state)"
     )
     assert "stopped" in commands.succeed(program=[sys.executable, "lib/go.py"])
-
-
-def test_every_flag_is_a_typed_keyword():
-    flags = {flag.keyword for group in SETTING_FLAGS.values() for flag in group}
-    flags |= RunRequest.model_fields.keys() | {"set"}
-    internal = {"config", "assignments", "setting_flags", "manifest"}
-    assert TrainOptions.__optional_keys__ == flags - internal - {
-        "load",
-        "train",
-        "torch",
-        "tensorflow",
-    }
-
-
-@pytest.mark.many_commands
-def test_a_notebook_shows_the_progress(tmp_path):
-    from jupyter_client.manager import run_kernel
-
-    messages = []
-    with run_kernel() as kernel:
-        code = f"import corral; corral.train({config(3000)}, run_id='&lt', **{BALL})"
-        reply = kernel.execute_interactive(code, timeout=PATIENCE_S, output_hook=messages.append)
-    assert reply["content"]["status"] == "ok", reply
-    *_, last = (m["content"]["data"] for m in messages if m["msg_type"] == "update_display_data")
-    assert "&amp;lt</b>: finished<div><progress" in last["text/html"]

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corral.api import _make_request
+from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_settings
 from corral.tuning.ranges import assignments_for
 from tests.support.processes import IS_WINDOWS
@@ -62,7 +62,7 @@ def test_no_name_becomes_a_formula_and_each_is_read_back(name):
 
 def test_python_sets_a_behavior_whose_name_has_an_equals_sign():
     changes = {"behaviors.Speed=2.max_steps": 7, "env_settings.env_args": ["\U0001f600", "a\x85b"]}
-    settings = resolve_settings(_make_request(ODD, {"set": changes}))
+    settings = resolve_settings(RunRequest.from_keywords(ODD, {"set": changes}))
     assert settings.behaviors["Speed=2"].max_steps == 7
     assert settings.env_settings.env_args == ("\U0001f600", "a\x85b")
 

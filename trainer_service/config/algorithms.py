@@ -88,7 +88,7 @@ HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
 
 
 class _UnreadHyperparameters(Hyperparameters, extra="allow"):
-    """Those of a plugin that may not be imported."""
+    """A plugin's hyperparameters, kept unchecked since the plugin may not be imported."""
 
 
 def hyperparameters_type(trainer_type: str) -> type[Hyperparameters]:

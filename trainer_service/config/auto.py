@@ -22,7 +22,7 @@ _MAX_REPLAY_BYTES = 2 << 30
 
 
 class Recipe:
-    """Completes one behaviour's settings. Without `auto`, it returns them as they are."""
+    """Completes one behaviour's settings. Without `auto`, the settings stay as they are."""
 
     def __init__(
         self, written: BehaviorSettings, spec: BehaviorSpec, stored: Mapping[str, Any] | None = None
@@ -55,7 +55,7 @@ class Recipe:
         return BehaviorSettings.model_validate(overlay(data, written.model_dump()))
 
     def _on_policy(self, step: int, agents: int) -> dict[str, Any]:
-        """Early updates are small and frequent. Later ones average more steps.
+        """Make early updates small and frequent, and let later updates average more steps.
 
         Sizes are powers of two, since each new batch size needs a new captured step.
         """
@@ -98,8 +98,9 @@ class Recipe:
         sensors = self._spec.observations
         # Attention that is steered by a goal can collapse at the usual rate. Without a goal, the
         # lower rate only learns more slowly.
-        is_steered = any(s.is_goal for s in sensors) and any(s.is_buffer for s in sensors)
-        return 3e-4 if is_steered else 1e-3
+        has_goal = any(sensor.is_goal for sensor in sensors)
+        has_attention = any(sensor.is_buffer for sensor in sensors)
+        return 3e-4 if has_goal and has_attention else 1e-3
 
     @property
     def _smallest_batch(self) -> int:

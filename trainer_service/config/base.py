@@ -31,8 +31,10 @@ class Settings(BaseModel):
             return {} if data is None else data
         if cls.model_config["extra"] == "allow":
             return data
-        known = {k: v for k, v in data.items() if k in cls.model_fields and v is not None}
-        return known | {key: UnknownKey(cls) for key in data if key not in cls.model_fields}
+        fields = cls.model_fields
+        known = {key: value for key, value in data.items() if key in fields and value is not None}
+        unknown = {key: UnknownKey(cls) for key in data if key not in fields}
+        return known | unknown
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,9 @@ def fold_case(value: Any) -> Any:
 
 def _parse_scientific_notation(value: Any) -> Any:
     """Turn `5e6`, which YAML 1.1 reads as text, into a number."""
-    with suppress(InvalidOperation, ValueError):
-        value = float(Decimal(value)) if isinstance(value, str) else value
+    if isinstance(value, str):
+        with suppress(InvalidOperation, ValueError):
+            value = float(Decimal(value))
     # Pydantic would refuse a float past 64 bits, such as 2e31.
     return int(value) if isinstance(value, float) and value.is_integer() else value
 

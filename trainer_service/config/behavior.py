@@ -43,7 +43,10 @@ AUTO_KEYS = {
     "hyperparameters": _ALL_HYPERPARAMETERS - {"save_replay_buffer"},
     "network_settings": {"normalize", "layer_norm", "hidden_units", "num_layers", GOAL_KEY},
 }
-"""The keys that `auto` chooses unless they are written, by section of a behaviour."""
+"""The keys that `auto` chooses unless they are written, by section of a behaviour.
+
+The section "" is the behaviour itself.
+"""
 
 
 class SelfPlaySettings(Settings):
@@ -106,7 +109,9 @@ class BehaviorSettings(Settings):
             ("behavioral_cloning",): self.behavioral_cloning,
         }
         return {
-            (*keys, "demo_path"): s.demo_path for keys, s in sections.items() if s and s.demo_path
+            (*keys, "demo_path"): section.demo_path
+            for keys, section in sections.items()
+            if section and section.demo_path
         }
 
     @property
@@ -129,7 +134,8 @@ class BehaviorSettings(Settings):
     def _validate_with_local_signals(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        return with_local_signals(tuple(filter(plugins.is_local, data))).model_validate(data)
+        local_keys = tuple(key for key in data if plugins.is_local(key))
+        return with_local_signals(local_keys).model_validate(data)
 
     @field_validator("hyperparameters", mode="before")
     @classmethod
@@ -148,7 +154,9 @@ class BehaviorSettings(Settings):
         if length > batch_size and not is_chosen:
             raise SettingError(
                 f"memory's sequence_length, {length}, must not exceed batch_size, {batch_size}",
-                *("network_settings", "memory", "sequence_length"),
+                "network_settings",
+                "memory",
+                "sequence_length",
             )
         return self
 
@@ -156,11 +164,14 @@ class BehaviorSettings(Settings):
     def _omit_unchosen(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Leave out the keys that `auto` is to choose, since a written key would be respected."""
         data: dict[str, Any] = serialize(self)
-        for name, keys in AUTO_KEYS.items() if self.auto else ():
-            section, dumped = (getattr(self, name), data[name]) if name else (self, data)
+        if not self.auto:
+            return data
+        for name, keys in AUTO_KEYS.items():
+            section = getattr(self, name) if name else self
+            dumped = data[name] if name else data
             for key in keys - section.model_fields_set:
                 dumped.pop(key, None)
-        for name, signal in self.reward_signals.by_key.items() if self.auto else ():
+        for name, signal in self.reward_signals.by_key.items():
             if name != "extrinsic" and GOAL_KEY not in signal.network_settings.model_fields_set:
                 data["reward_signals"][name]["network_settings"].pop(GOAL_KEY, None)
         return data

@@ -16,7 +16,12 @@ _SETTINGS = {
     *RunSettings.model_fields,
     *BehaviorSettings.model_fields,
     *(key for section in HYPERPARAMETERS.values() for key in section.model_fields),
-    *("gamma", "hidden_units", "num_layers", "normalize", "time_scale", "num_envs"),
+    "gamma",
+    "hidden_units",
+    "num_layers",
+    "normalize",
+    "time_scale",
+    "num_envs",
 }
 
 
@@ -51,12 +56,14 @@ def doubt_max_steps(name: str, value: float, stats: RunStats) -> str:
     """Say whose training this change would end at once. Empty if it would end none."""
     if not is_setting(name, parameters_of(stats)):
         return ""
-    named = ((b, stats.behaviors[b]) for b in named_behaviors(name, "max_steps", stats.behaviors))
-    return " ".join(
-        f"{behavior} is already at step {own.step:,}, so its training would end now."
-        for behavior, own in named
-        if own.training and value <= own.step
-    )
+    sentences = []
+    for behavior in named_behaviors(name, "max_steps", stats.behaviors):
+        progress = stats.behaviors[behavior]
+        if progress.training and value <= progress.step:
+            sentences.append(
+                f"{behavior} is already at step {progress.step:,}, so its training would end now."
+            )
+    return " ".join(sentences)
 
 
 def doubt_parameter(name: str, listed: Collection[str], set_before: Collection[str]) -> str:
@@ -75,7 +82,7 @@ def doubt_parameter(name: str, listed: Collection[str], set_before: Collection[s
 
 
 def suggest_name(name: str, known: Collection[str]) -> str:
-    """Ask about the name that this one misspells, begins or gives the initials of, if any."""
+    """Suggest the known name that `name` misspells or abbreviates. Empty if there is none."""
     short = name.lower()
     abbreviated = (
         each

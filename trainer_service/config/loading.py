@@ -7,9 +7,14 @@ from typing import Any, NamedTuple
 
 from trainer_service.config.named_plugins import find_local_plugins
 from trainer_service.config.parsing.assignments import Assignment, apply_assignment
-from trainer_service.config.parsing.auto_flag import apply_auto_flag
 from trainer_service.config.parsing.deprecated_keys import migrate_deprecated_keys
-from trainer_service.config.parsing.document import Key, origin_of, read_document
+from trainer_service.config.parsing.document import (
+    Key,
+    Source,
+    origin_of,
+    read_document,
+    source_of,
+)
 from trainer_service.config.parsing.flat_format import convert_flat_format, is_flat_format
 from trainer_service.config.parsing.merging import inherit_defaults, overlay
 from trainer_service.config.parsing.validation import validate
@@ -30,113 +35,145 @@ class Configuration(NamedTuple):
 
     settings: RunSettings
     data: dict[str, Any]
-    set_aside: Sequence[str]  # the file's keys that `--auto` has taken over
 
     def origin(self, *keys: str) -> str:
         """Return the file and line, or the flag, that set the setting at the path `keys`."""
         return origin_of(self.data, keys)
 
 
+class Draft:
+    """A configuration that is not yet validated. Each change overrides those before it.
+
+    Attributes:
+        data: The settings that someone has chosen, in today's format, and no defaults.
+    """
+
+    def __init__(self, file: Path | Mapping[str, Any] | None) -> None:
+        """Read an ML-Agents file or its content. Without one, every behaviour gets the defaults."""
+        self.data: dict[str, Any]
+        if file is None:
+            self.data = {"default_settings": {}}
+        elif isinstance(file, Mapping):
+            self.data = _with_key_paths(file, "config")
+        else:
+            self.data = read_document(file)
+
+        # The conversion of a flat file merges the defaults into each behaviour.
+        self._was_flat = is_flat_format(self.data)
+        _check_behavior_count(self.data if self._was_flat else self.data.get("behaviors"), file)
+        if self._was_flat:
+            log.info(
+                "%s is in the flat format of ML-Agents 0.16 and older. "
+                "`corral check` prints it converted.",
+                file,
+            )
+            self.data = convert_flat_format(self.data)
+        migrate_deprecated_keys(self.data)
+
+    def assign(self, assignments: Sequence[Assignment]) -> None:
+        """Apply the values of `--set`."""
+        for assignment in assignments:
+            apply_assignment(self.data, assignment, inherits=not self._was_flat)
+
+    def override(self, flags: Flags) -> None:
+        """Apply the values of flags."""
+        for section, values in flags.items():
+            marked = {
+                Key(key, origin_of(values, [key]) or key, Source.FLAG): value
+                for key, value in values.items()
+            }
+            self.data = overlay(self.data, {section: marked})
+
+    def validate(self, behavior_overrides: Mapping[str, Any] | None = None) -> Configuration:
+        """Fill in the defaults and check the settings, with a warning for each ignored setting.
+
+        Args:
+            behavior_overrides: Settings to apply to every behaviour, after `default_settings`.
+
+        Raises:
+            CorralError: The settings are invalid. The message says where and why.
+        """
+        data = self.data
+        _resolve_checkpoint_settings(data.get("checkpoint_settings"))
+        # The defaults come first, so that a mistake in them is not reported for every behaviour.
+        validate(RunSettings, {key: data[key] for key in data if key == "default_settings"})
+        defaults = data.get("default_settings")
+        behaviors = data.get("behaviors")
+        if defaults is not None and isinstance(behaviors, dict) and not self._was_flat:
+            for name in behaviors:
+                behaviors[name] = inherit_defaults(defaults, behaviors[name])
+        settings = validate(RunSettings, data)
+
+        if behavior_overrides:
+            by_behavior = dict.fromkeys(settings.behaviors, behavior_overrides)
+            data = overlay(data, {"behaviors": by_behavior})
+            if defaults is not None:
+                data = overlay(data, {"default_settings": behavior_overrides})
+            settings = validate(RunSettings, data)
+        return Configuration(settings, data)
+
+
 def load_configuration(
-    path: Path | Mapping[str, Any] | None,
+    file: Path | Mapping[str, Any] | None,
     flags: Flags | None = None,
     *,
     assignments: Sequence[Assignment] = (),
-    behavior_overrides: Mapping[str, Any] | None = None,
-    auto: bool | None = None,
-    implies_auto: bool = False,
     is_users_own: bool = False,
 ) -> Configuration:
-    """Read and validate a run's settings, logging a warning for each ignored setting.
+    """Load settings for a command that starts no run: the file, then `--set`, then the flags.
+
+    A run has more sources, which `corral/runtime/settings/overlay.py` puts in order.
 
     Args:
-        path: An ML-Agents file, or its content. Without one, every behaviour gets the defaults.
-        flags: Values that override the file's, by section and key.
-        assignments: The values of `--set`, which override the file but not the flags.
-        behavior_overrides: Settings to apply to every behaviour.
-        auto: True for `--auto`, and False for `--no-auto`.
-        implies_auto: Whether the run, which may be a resumed one, needs no `--auto`.
         is_users_own: Whether the user has written or named all of this, so that the modules that it
             names may be imported. Otherwise their settings are kept unread.
 
     Raises:
         CorralError: The settings are invalid. The message says where and why.
     """
-    if isinstance(path, Mapping):
-        data = _with_key_paths(path, "config")
-    else:
-        data = {"default_settings": {}} if path is None else read_document(path)
-    was_flat = is_flat_format(data)
-    listed = data if was_flat else data.get("behaviors")
-    if isinstance(listed, dict) and len(listed) > _MAX_LISTED_BEHAVIORS:
-        raise CorralError(
-            f"{path} lists {len(listed):,} behaviors, and the limit is {_MAX_LISTED_BEHAVIORS:,}. "
-            "Put the settings that they share under `default_settings`."
-        )
-    if was_flat:
-        log.info(
-            "%s is in the flat format of ML-Agents 0.16 and older. "
-            "`corral check` prints it converted.",
-            path,
-        )
-        data = convert_flat_format(data)
-    migrate_deprecated_keys(data)
-    for assignment in assignments:
-        apply_assignment(data, assignment, inherits=not was_flat)
-    data = overlay(data, flags)
-    _resolve_checkpoint_options(data, flags or {})
+    draft = Draft(file)
+    draft.assign(assignments)
+    draft.override(flags or {})
     if is_users_own:
-        plugins.trust(find_local_plugins(data))
-
-    set_aside = []
-    if auto is not None or implies_auto:
-        set_aside = apply_auto_flag(data, is_on=auto is not False, is_implied=auto is None)
-
-    # Validate the defaults first, so that a mistake in them is not reported for every behaviour.
-    _validate_section(data, "default_settings")
-    defaults = data.get("default_settings")
-    behaviors = data.get("behaviors")
-    if defaults is not None and isinstance(behaviors, dict) and not was_flat:
-        behaviors.update({name: inherit_defaults(defaults, b) for name, b in behaviors.items()})
-    settings = validate(RunSettings, data)
-
-    if behavior_overrides:
-        data = overlay(data, {"behaviors": dict.fromkeys(settings.behaviors, behavior_overrides)})
-        if defaults is not None:
-            data = overlay(data, {"default_settings": behavior_overrides})
-        settings = validate(RunSettings, data)
-    return Configuration(settings, data, set_aside)
+        plugins.trust(find_local_plugins(draft.data))
+    return draft.validate()
 
 
 def _with_key_paths(value: Any, path: str) -> Any:
     """Copy a script's dict, with keys that cite their place in it."""
     if isinstance(value, Mapping):
-        paths = {key: f"{path}[{key!r}]" for key in value}
-        return {Key(str(key), at): _with_key_paths(value[key], at) for key, at in paths.items()}
+        copied = {}
+        for key, item in value.items():
+            item_path = f"{path}[{key!r}]"
+            copied[Key(str(key), item_path)] = _with_key_paths(item, item_path)
+        return copied
     if isinstance(value, list):
         return [_with_key_paths(each, f"{path}[{index}]") for index, each in enumerate(value)]
     return value
 
 
-def _validate_section(data: dict[str, Any], name: str) -> RunSettings:
-    return validate(RunSettings, {key: data[key] for key in data if key == name})
-
-
-def _resolve_checkpoint_options(data: dict[str, Any], flags: Flags) -> None:
-    """Resolve the options that are obsolete, dangerous or in conflict, in place."""
-    if not isinstance(options := data.get("checkpoint_settings"), dict):
-        return
-    from_flags = flags.get("checkpoint_settings", {})
-    options.pop("train_model", None)
-    if options.pop("load_model", None):
-        options["resume"] = True
-    if options.get("resume") and "initialize_from" in from_flags and "resume" not in from_flags:
-        log.warning(
-            "%s: ignored, since --initialize-from is given.", origin_of(options, ["resume"])
+def _check_behavior_count(behaviors: object, file: object) -> None:
+    if isinstance(behaviors, dict) and len(behaviors) > _MAX_LISTED_BEHAVIORS:
+        raise CorralError(
+            f"{file} lists {len(behaviors):,} behaviors, and the limit is "
+            f"{_MAX_LISTED_BEHAVIORS:,}. Put the settings that they share under `default_settings`."
         )
-        del options["resume"]
+
+
+def _resolve_checkpoint_settings(section: object) -> None:
+    """Resolve the keys that are obsolete, dangerous or in conflict, in place."""
+    if not isinstance(section, dict):
+        return
+    from_flags = {key for key in section if source_of(section, [key]) is Source.FLAG}
+    section.pop("train_model", None)
+    if section.pop("load_model", None):
+        section["resume"] = True
+    if section.get("resume") and "initialize_from" in from_flags and "resume" not in from_flags:
+        origin = origin_of(section, ["resume"])
+        log.warning("%s: ignored, since --initialize-from is given.", origin)
+        del section["resume"]
     if "force" not in from_flags:
         # ML-Agents writes this key into its configuration.yaml, but deletes no run because of it.
-        origin = origin_of(options, ["force"])
-        if options.pop("force", None):
+        origin = origin_of(section, ["force"])
+        if section.pop("force", None):
             log.warning("%s: ignored. Only the flag --force replaces a run.", origin)

@@ -12,17 +12,24 @@ def find_local_plugins(data: Mapping[str, Any]) -> dict[str, plugins.PluginKind]
 
 
 def _candidates(data: Mapping[str, Any]) -> Iterator[tuple[plugins.PluginKind, Any]]:
-    yield from ((plugins.STATS_WRITERS, name) for name in _section(data, "stats_writers"))
-    channels = _section(_section(data, "env_settings"), "side_channels")
-    yield from ((plugins.SIDE_CHANNELS, name) for name in channels)
-    listed = _section(data, "behaviors")
-    for behavior in (_section(data, "default_settings"), *(_section(listed, n) for n in listed)):
+    """Yield each name that stands where a plugin's name may stand."""
+    for name in _section(data, "stats_writers"):
+        yield plugins.STATS_WRITERS, name
+    for name in _section(_section(data, "env_settings"), "side_channels"):
+        yield plugins.SIDE_CHANNELS, name
+    for behavior in [_section(data, "default_settings"), *_subsections(data, "behaviors")]:
         yield plugins.ALGORITHMS, behavior.get("trainer_type")
-        signals = _section(behavior, "reward_signals")
-        yield from ((plugins.REWARD_SIGNALS, name) for name in signals)
-        for owner in (behavior, *(_section(signals, name) for name in signals)):
+        for name in _section(behavior, "reward_signals"):
+            yield plugins.REWARD_SIGNALS, name
+        for owner in [behavior, *_subsections(behavior, "reward_signals")]:
             yield plugins.ENCODERS, _section(owner, "network_settings").get("vis_encode_type")
 
 
+def _subsections(data: Mapping[str, Any], key: str) -> list[Mapping[str, Any]]:
+    section = _section(data, key)
+    return [_section(section, name) for name in section]
+
+
 def _section(data: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    return section if isinstance(section := data.get(key), Mapping) else {}
+    section = data.get(key)
+    return section if isinstance(section, Mapping) else {}

@@ -60,7 +60,7 @@ class NetworkSettings(Settings):
         if plugins.is_local(name):
             return name
         names = (*MIN_IMAGE_SIDES, *plugins.ENCODERS.names)
-        if matches := [n for n in names if n.lower() == name.lower()]:
+        if matches := [each for each in names if each.lower() == name.lower()]:
             return name if name in matches else matches[0]
         choices = ", ".join(map(repr, names))
         raise ValueError(f"it should be one of {choices}, not {name!r}. Is its plugin installed?")
@@ -71,9 +71,10 @@ class NetworkSettings(Settings):
         units = self.hidden_units
         cells = self.memory_size // 2
         weights = max(0, self.num_layers - 1) * units**2 + 4 * cells * (units + cells)
-        if 4 * weights > MAX_WEIGHT_BYTES:
+        weight_bytes = 4 * weights
+        if weight_bytes > MAX_WEIGHT_BYTES:
             raise SettingError(
-                f"this network would take at least {4 * weights >> 20:,} MiB, and the limit is "
+                f"this network would take at least {weight_bytes >> 20:,} MiB, and the limit is "
                 f"{MAX_WEIGHT_BYTES >> 20}. Lower hidden_units, num_layers or memory_size",
                 "hidden_units",
             )

@@ -37,11 +37,14 @@ def apply_overrides(
     Raises:
         CorralError: A value is out of range.
     """
+    if not overrides:
+        return settings
     data = settings.model_dump()
-    for key, (value, _) in overrides.items():
-        (data if key in data else data["hyperparameters"])[key] = value
+    for key, override in overrides.items():
+        section = data if key in data else data["hyperparameters"]
+        section[key] = override.value
     try:
-        return BehaviorSettings.model_validate(data) if overrides else settings
+        return BehaviorSettings.model_validate(data)
     except ValidationError as failure:
         error = failure.errors()[0]
         raise CorralError(f"{error['loc'][-1]}: {error['msg']}, not {error['input']}.") from None

@@ -73,7 +73,8 @@ class SamplerSettings(Settings):
         if extra := self.sampler_parameters.model_fields_set - {"seed", *expected}:
             raise SettingError(
                 f"a {self.sampler_type} sampler takes {' and '.join(expected)}, not {min(extra)}",
-                *("sampler_parameters", min(extra)),
+                "sampler_parameters",
+                min(extra),
             )
         if self.sampler_type in ("uniform", "multirangeuniform"):
             for low, high in zip(self.values[::2], self.values[1::2], strict=True):
@@ -103,7 +104,8 @@ class CompletionCriteria(Settings):
 
     @model_serializer(mode="wrap")
     def _omit_unset_corral_keys(self, serialize: SerializerFunctionWrapHandler) -> Any:
-        return {k: v for k, v in serialize(self).items() if v or k not in ("stat", "below")}
+        data = serialize(self)
+        return {key: value for key, value in data.items() if value or key not in ("stat", "below")}
 
     @model_validator(mode="after")
     def _check_threshold(self) -> Self:
@@ -143,6 +145,7 @@ class ParameterSettings(Settings):
             if lesson.completion_criteria is None:
                 raise SettingError(
                     f"lesson {lesson.name!r} needs completion_criteria, since it is not the last",
-                    *(number, "name"),
+                    number,
+                    "name",
                 )
         return lessons

@@ -22,7 +22,8 @@ def _check_file_name(text: str) -> str:
     encoded = os.fsencode(text)
     if b"\0" in encoded:
         raise ValueError("a path cannot hold `\\0`. Write one with backslashes in single quotes")
-    longest = max(map(len, encoded.replace(b"\\", b"/").split(b"/")))
+    names = encoded.replace(b"\\", b"/").split(b"/")
+    longest = max(len(name) for name in names)
     if longest > _MAX_NAME_BYTES or len(encoded) > _MAX_PATH_BYTES:
         raise ValueError(
             f"too long: a name may have {_MAX_NAME_BYTES} bytes, and a path {_MAX_PATH_BYTES}"
@@ -45,14 +46,19 @@ def _resolve(path: Path) -> Path:
 
 
 def _match_case(path: Path) -> Path:
-    """Find a file ignoring letter case, as Windows does. Keep the path if there is no one match."""
+    """Find a file ignoring letter case, as Windows does. Without a single match, keep the path."""
     matched = Path()
     with suppress(OSError, ValueError):
         for part in path.parts:
             if (matched / part).exists():
                 matched /= part
             else:
-                (matched,) = (p for p in matched.iterdir() if p.name.casefold() == part.casefold())
+                similar = [
+                    each for each in matched.iterdir() if each.name.casefold() == part.casefold()
+                ]
+                if len(similar) != 1:
+                    return path
+                matched = similar[0]
         return matched
     return path
 

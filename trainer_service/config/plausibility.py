@@ -17,10 +17,12 @@ def find_implausible_settings(settings: BehaviorSettings) -> Iterator[tuple[Sett
             yield ("hyperparameters", key), f"{key} is {value:g}, {problem}"
     signals = settings.reward_signals.enabled
     for name, signal in signals.items():
-        if (rate := getattr(signal, "learning_rate", 0)) > _MAX_LEARNING_RATE:
+        rate = getattr(signal, "learning_rate", 0)
+        if rate > _MAX_LEARNING_RATE:
             problem = f"learning_rate is {rate:g}, so the {name} model diverges. 3.0e-4 is usual."
             yield ("reward_signals", name, "learning_rate"), problem
-    if (extrinsic := signals.get("extrinsic")) and extrinsic.gamma < 0.2:
+    extrinsic = signals.get("extrinsic")
+    if extrinsic and extrinsic.gamma < 0.2:
         problem = (
             f"gamma is {extrinsic.gamma:g}, so the agent ignores all but its next reward. Unless "
             "every action is rewarded at once, use 0.99."

@@ -51,11 +51,11 @@ class GAILSettings(LearnedSignalSettings):
 
 
 class _UnreadSignalSettings(RewardSignalSettings, extra="allow"):
-    """Those of a plugin that may not be imported."""
+    """The settings of a plugin's signal, kept unchecked since the plugin may not be imported."""
 
 
 def signal_name(key: str) -> str:
-    """Name a signal's value head and statistics. That of `module:Class` is the class's."""
+    """Name a signal's value head and statistics. `module:Class` is named after the class."""
     return key.partition(":")[2].lower() if plugins.is_local(key) else key
 
 
@@ -82,17 +82,16 @@ class _BuiltinSignals(Settings):
         if not isinstance(data, dict):
             return data
         off = {name for name in cls.model_fields if data.get(name) is False}
-        return {name: {} if s is None else s for name, s in data.items() if name not in off}
+        enabled = {name: signal for name, signal in data.items() if name not in off}
+        return {name: {} if signal is None else signal for name, signal in enabled.items()}
 
     @model_validator(mode="after")
     def _check_any_enabled(self) -> Self:
         if not self.enabled:
             raise ValueError("there must be at least one reward signal")
+        has_repeated_name = len(self.enabled) < len(self.by_key)
         for key in filter(plugins.is_local, self.by_key):
-            if (
-                len(self.enabled) < len(self.by_key)
-                or signal_name(key) in _BuiltinSignals.model_fields
-            ):
+            if has_repeated_name or signal_name(key) in _BuiltinSignals.model_fields:
                 raise SettingError("another signal has this name. Rename its class", key)
         return self
 

@@ -40,9 +40,11 @@ from trainer_service.core.unity_package import ImageOrder
 FORMAT_VERSION = 3
 """The `format_version` of a stored `configuration.yaml`. Format 1 did not state it."""
 
-_Options = Annotated[dict[str, JsonValue], BeforeValidator(lambda v: {} if v is None else v)]
+_NullAsEmpty = BeforeValidator(lambda value: {} if value is None else value)
+_Options = Annotated[dict[str, JsonValue], _NullAsEmpty]
 _PluginOptions = dict[str, _Options]
 """Options by plugin name. A bare name has no options."""
+_POSITIONS = re.compile(r"(?:(?P<sensor>.+):)?(?P<first>\d{1,5})(?:-(?P<last>\d{1,5}))?")
 _PLAYER_COUNT = TypeAdapter[int](Annotated[Integer, Field(ge=1, le=65535)])
 
 
@@ -55,9 +57,10 @@ def _read_positions(text: str) -> dict[str, set[int]]:
     positions: dict[str, set[int]] = {}
     sensor = None
     for item in filter(None, map(str.strip, text.split(","))):
-        match = re.fullmatch(r"(?:(.+):)?(\d{1,5})(?:-(\d{1,5}))?", item)
-        sensor = match and (match[1] or sensor)
-        span = match and range(int(match[2]), int(match[3] or match[2]) + 1)
+        span = range(0)
+        if match := _POSITIONS.fullmatch(item):
+            sensor = match["sensor"] or sensor  # An item without a name is of the sensor before.
+            span = range(int(match["first"]), int(match["last"] or match["first"]) + 1)
         if not (sensor and span):
             raise ValueError(f"{item!r} should be like VectorSensor:2 or VectorSensor:2-4,7")
         positions.setdefault(sensor, set()).update(span)
@@ -89,7 +92,7 @@ class EnvSettings(Settings):
     @field_validator("env_path")
     @classmethod
     def _read_backslashes(cls, path: str | None) -> str | None:
-        return path and with_native_separators(path)
+        return with_native_separators(path) if path else path
 
     @field_validator("max_player_memory")
     @classmethod
@@ -145,7 +148,9 @@ class CheckpointSettings(Settings):
             return None
         by_id = self.results_dir / self.initialize_from
         by_path = Path(os.path.expanduser(with_native_separators(self.initialize_from)))  # noqa: PTH111
-        return by_path if os.path.exists(by_path) and not os.path.exists(by_id) else by_id  # noqa: PTH110
+        if os.path.exists(by_path) and not os.path.exists(by_id):  # noqa: PTH110
+            return by_path
+        return by_id
 
     @property
     def changed_entries(self) -> dict[str, set[int]]:
@@ -161,7 +166,8 @@ class CheckpointSettings(Settings):
     @field_validator("run_id", "initialize_from")
     @classmethod
     def _read_backslashes(cls, run: str | None, info: ValidationInfo) -> str | None:
-        return run and with_native_separators(run, info.data.get("results_dir", Path()))
+        results_dir = info.data.get("results_dir", Path())
+        return with_native_separators(run, results_dir) if run else run
 
 
 class TorchSettings(Settings):
@@ -200,6 +206,16 @@ class RunSettings(Settings):
     def simulation(self) -> dict[str, Any]:
         """The settings, by section and key, that decide how a scene behaves wherever it runs."""
         return self.model_dump(mode="json", include=SIMULATION_KEYS)
+
+    @property
+    def behavior_sections(self) -> list[BehaviorSettings]:
+        """The `default_settings`, if there are any, and the settings of each listed behaviour."""
+        sections = [self.default_settings, *self.behaviors.values()]
+        return [section for section in sections if section is not None]
+
+    def with_checkpoint_settings(self, **changes: Any) -> Self:
+        checkpoints = self.checkpoint_settings.model_copy(update=changes)
+        return self.model_copy(update={"checkpoint_settings": checkpoints})
 
     def with_seed(self) -> Self:
         """Return the settings with a random seed, unless the user has set a seed."""
@@ -244,14 +260,16 @@ class RunSettings(Settings):
                 assert criteria is not None
                 where = (*keys, "curriculum", number, "completion_criteria")
                 behavior = criteria.behavior
-                if (settings := self.behaviors.get(behavior, self.default_settings)) is None:
+                settings = self.behaviors.get(behavior, self.default_settings)
+                if settings is None:
                     nearest = nearest_name(behavior, self.behaviors)
                     listed = ", ".join(map(repr, self.behaviors)) or "none"
                     hint = f"Did you mean {nearest!r}?" if nearest else f"It lists {listed}"
                     raise SettingError(
                         f"lesson {lesson.name!r} waits for the behavior {behavior!r}, "
                         f"which is not under `behaviors`. {hint}",
-                        *(*where, "behavior"),
+                        *where,
+                        "behavior",
                     )
                 if criteria.measure == "elo" and settings.self_play is None:
                     raise SettingError(

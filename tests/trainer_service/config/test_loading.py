@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 
 from tests.support.processes import home_at
-from trainer_service.config.loading import load_configuration
+from trainer_service.config.loading import Draft, load_configuration
 from trainer_service.config.parsing.document import Key
 from trainer_service.core.errors import CorralError
 
@@ -73,9 +73,9 @@ def test_an_unset_seed_is_chosen(flags):
     assert 0 <= load_settings(None, flags).with_seed().env_settings.seed < 10_000
 
 
-def test_deterministic_reaches_unlisted_behaviors_too(load):
+def test_deterministic_reaches_unlisted_behaviors_too():
     forced = {"network_settings": {"deterministic": True}}
-    settings = load("default_settings: {}\nbehaviors: {A: {}}", behavior_overrides=forced)
+    settings = Draft({"default_settings": {}, "behaviors": {"A": {}}}).validate(forced).settings
     assert all(settings.for_behavior(name).network_settings.deterministic for name in "AB")
 
 

@@ -5,10 +5,8 @@ from typing import Any
 import yaml
 
 from trainer_service.config.base import nearest_name
-from trainer_service.config.parsing.document import MAX_DIGITS, Key, origin_of
+from trainer_service.config.parsing.document import MAX_DIGITS, Key, Source, source_of
 from trainer_service.core.errors import CorralError
-
-FLAG = "--set"
 
 Assignment = str | tuple[str, Any]
 """`KEY=VALUE` as a user typed it, or a dotted key with a value that needs no parsing."""
@@ -22,9 +20,9 @@ def read_assignment(assignment: Assignment) -> tuple[str, Any]:
     """Return the key and the value, or raise `CorralError` if the assignment is malformed."""
     key = key_of(assignment)
     if key == assignment or "" in key.split("."):
-        raise CorralError(f"{FLAG} takes KEY=VALUE, such as behaviors.Ball.max_steps=1e6.")
+        raise CorralError("--set takes KEY=VALUE, such as behaviors.Ball.max_steps=1e6.")
     if isinstance(assignment, str):
-        return key, parse_value(assignment.partition("=")[2], f"{FLAG} {key}")
+        return key, parse_value(assignment.partition("=")[2], f"--set {key}")
     return assignment
 
 
@@ -52,7 +50,7 @@ def apply_assignment(
         CorralError: The assignment is malformed, or its path cannot be followed.
     """
     path, value = read_assignment(assignment)
-    origin = f"{FLAG} {path}"
+    origin = f"--set {path}"
     parts = path.split(".")
     try:
         value = _with_origin(value, origin)
@@ -95,7 +93,9 @@ def has_key(section: Any, path: str) -> bool:
 def _let_behaviors_inherit(data: dict[str, Any], parts: list[str], value: Any) -> None:
     """A default from the command line outranks what the file says of a behaviour."""
     behaviors = data.get("behaviors")
-    for behavior in behaviors.values() if isinstance(behaviors, dict) else ():
+    if not isinstance(behaviors, dict):
+        return
+    for behavior in behaviors.values():
         signals = behavior.get("reward_signals") if isinstance(behavior, dict) else None
         if data.get("default_settings") is None and signals and isinstance(signals, dict):
             signals.setdefault("extrinsic", False)  # The new section would switch it on.
@@ -103,16 +103,18 @@ def _let_behaviors_inherit(data: dict[str, Any], parts: list[str], value: Any) -
 
 
 def _remove_written(section: Any, parts: list[str], value: Any) -> None:
+    """Remove what the file writes for the settings that `value` has at the path `parts`."""
     if not isinstance(section, dict):
         return
     if not parts:
-        for key, item in value.items() if isinstance(value, dict) else ():
-            _remove_written(section, [key], item)
+        if isinstance(value, dict):
+            for key, item in value.items():
+                _remove_written(section, [key], item)
         return
     key, *rest = parts
     if (rest or isinstance(value, dict)) and isinstance(section.get(key), dict):
         _remove_written(section[key], rest, value)
-    elif key in section and not origin_of(section, [key]).startswith(f"{FLAG} "):
+    elif key in section and source_of(section, [key]) is Source.FILE:
         del section[key]
 
 
@@ -120,7 +122,9 @@ def _implied_section(key: object, data: dict[str, Any], origin: str) -> dict[str
     """A file that lists no reward signal has the extrinsic one, which adding another must keep."""
     defaults = data.get("default_settings")
     is_inherited = isinstance(defaults, dict) and defaults.get("reward_signals")
-    return {Key("extrinsic", origin): {}} if key == "reward_signals" and not is_inherited else {}
+    if key == "reward_signals" and not is_inherited:
+        return {Key("extrinsic", origin, Source.SET): {}}
+    return {}
 
 
 def _next_key(parent: Any, parts: list[str], origin: str) -> tuple[Any, list[str]]:
@@ -131,13 +135,18 @@ def _next_key(parent: Any, parts: list[str], origin: str) -> tuple[Any, list[str
     if not isinstance(parent, dict):
         raise CorralError(f"{origin}: there is a value where {parts[0]!r} would be, not a section.")
     # A behaviour or a parameter may have dots in its name.
-    length = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in parent), 1)
-    return Key(".".join(parts[:length]), origin), parts[length:]
+    length = len(parts)
+    while length > 1 and ".".join(parts[:length]) not in parent:
+        length -= 1
+    return Key(".".join(parts[:length]), origin, Source.SET), parts[length:]
 
 
 def _check_behavior(behaviors: Any, parts: list[str], origin: str) -> None:
     """Reject an unlisted behaviour. A misspelt name would silently add a second behaviour."""
-    if isinstance(behaviors, dict) and _next_key(behaviors, parts, origin)[0] not in behaviors:
+    if not isinstance(behaviors, dict):
+        return
+    name, _ = _next_key(behaviors, parts, origin)
+    if name not in behaviors:
         nearest = nearest_name(parts[0], behaviors)
         hint = f"Did you mean {nearest!r}?" if nearest else f"It has {', '.join(behaviors)}."
         raise CorralError(f"{origin}: the configuration has no behavior {parts[0]!r}. {hint}")
@@ -145,7 +154,10 @@ def _check_behavior(behaviors: Any, parts: list[str], origin: str) -> None:
 
 def _with_origin(value: Any, origin: str) -> Any:
     if isinstance(value, dict):
-        return {Key(str(key), origin): _with_origin(item, origin) for key, item in value.items()}
+        return {
+            Key(str(key), origin, Source.SET): _with_origin(item, origin)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
         return [_with_origin(each, origin) for each in value]
     if isinstance(value, int) and abs(value) >= 10**MAX_DIGITS:

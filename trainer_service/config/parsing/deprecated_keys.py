@@ -74,12 +74,14 @@ def _migrate_stored_file(data: dict[str, Any]) -> None:
 
 
 def _section(data: dict[str, Any], name: str) -> dict[str, Any]:
-    return section if isinstance(section := data.get(name), dict) else {}
+    section = data.get(name)
+    return section if isinstance(section, dict) else {}
 
 
 def _pop_entry(section: dict[Any, Any], name: str) -> tuple[Key, Any]:
     """Remove an entry, and return its `Key`, which has the origin, and its value."""
-    return next(key for key in section if key == name), section.pop(name)
+    key = next(key for key in section if key == name)
+    return key, section.pop(name)
 
 
 def _drop(section: dict[str, Any], name: str, reason: str) -> None:
@@ -122,17 +124,19 @@ def _migrate_encoding_size(signal: dict[str, Any]) -> None:
 
 
 def _migrate_environment_parameters(data: dict[str, Any]) -> None:
-    sections = dict(_pop_entry(data, name) for name in _OldSections.model_fields if name in data)
-    old = validate(_OldSections, {**sections})
+    present = [name for name in _OldSections.model_fields if name in data]
+    sections: dict[Any, Any] = dict(_pop_entry(data, name) for name in present)
+    old = validate(_OldSections, dict(sections))
+    for key, section in sections.items():
+        if section:
+            log.info("%s: read as environment_parameters, which has taken its place.", key.origin)
     parameters = {}
-    for key in filter(sections.get, sections):
-        log.info("%s: read as environment_parameters, which has taken its place.", key.origin)
-    curricula: dict[Any, Any] = _section({**sections}, "curriculum")
+    curricula: dict[Any, Any] = _section(sections, "curriculum")
     for behavior, curriculum in curricula.items():
         assert old.curriculum is not None
         for name in curriculum["parameters"]:
             parameters[name] = {"curriculum": _to_lessons(name, behavior, old.curriculum[behavior])}
-    samplers = _section({**sections}, "parameter_randomization")
+    samplers = _section(sections, "parameter_randomization")
     _drop(samplers, "resampling-interval", "a player now draws a value whenever it reads one")
     parameters |= {name: _to_sampler(sampler) for name, sampler in samplers.items()}
     if parameters:
@@ -145,7 +149,8 @@ def _to_lessons(name: Key, behavior: Key, old: _OldCurriculum) -> list[dict[str,
         raise CorralError(f"{name.origin}: expected one value more than there are thresholds.")
     shared = old.model_dump(exclude={"thresholds", "parameters"})
     shared[Key("behavior", behavior.origin)] = str(behavior)
-    criteria = [*(shared | {"threshold": threshold} for threshold in old.thresholds), None]
+    criteria: list[Any] = [shared | {"threshold": threshold} for threshold in old.thresholds]
+    criteria.append(None)  # The last lesson never ends.
     return [
         {"name": f"Lesson{number}", "value": value, "completion_criteria": criteria[number]}
         for number, value in enumerate(values)

@@ -3,6 +3,7 @@
 import logging
 import unicodedata
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,18 +23,29 @@ MAX_DIGITS = 300  # Python takes quadratic time over a long integer, and refuses
 _TAG = "tag:yaml.org,2002:"
 
 
+class Source(Enum):
+    """Where the user has chosen a setting. A setting that nobody has chosen has no key at all."""
+
+    FILE = auto()
+    SET = auto()  # `--set`
+    FLAG = auto()
+
+
 class Key(str):
     """A mapping key that carries its origin, so that errors can cite it after any merge.
 
     Attributes:
-        origin: Such as `config.yaml:4: behaviors.Ball.max_steps`, or `--seed`.
+        origin: Such as `config.yaml:4: behaviors.Ball.max_steps`, or `--seed`. It is only shown.
+        source: The kind of origin, for the rules that treat a file and a command differently.
     """
 
     origin: str
+    source: Source
 
-    def __new__(cls, text: str, origin: str) -> Self:
+    def __new__(cls, text: str, origin: str, source: Source = Source.FILE) -> Self:
         key = super().__new__(cls, text)
         key.origin = origin
+        key.source = source
         return key
 
     def __deepcopy__(self, _memo: object) -> "Key":
@@ -42,8 +54,17 @@ class Key(str):
 
 def origin_of(data: Any, keys: KeyPath) -> str:
     """Return the origin of the setting at the path `keys`, or else of its nearest section."""
-    origins = [key.origin for _, key in walk_path(data, keys) if isinstance(key, Key)]
-    return origins[-1] if origins else ""
+    return _nearest_key(data, keys).origin
+
+
+def source_of(data: Any, keys: KeyPath) -> Source:
+    """Return the source of the setting at the path `keys`, or else of its nearest section."""
+    return _nearest_key(data, keys).source
+
+
+def _nearest_key(data: Any, keys: KeyPath) -> Key:
+    found = [key for _, key in walk_path(data, keys) if isinstance(key, Key)]
+    return found[-1] if found else Key("", origin="")
 
 
 def walk_path(data: Any, keys: KeyPath) -> Iterator[tuple[Any, str | int]]:
@@ -116,7 +137,8 @@ def _syntax_hint(problem: str, mark: Any) -> str:
     # A non-ASCII space joins its line to the next one, so the parser stops after the faulty line.
     lines = mark.buffer.splitlines()[: mark.line + 1] if mark else []
     for number, line in reversed(list(enumerate(lines, start=1))):
-        if hint := unicode_space_hint(line.partition("#")[0]):
+        without_comment = line.partition("#")[0]
+        if hint := unicode_space_hint(without_comment):
             return f" See line {number}.{hint}"
     return ""
 
@@ -166,7 +188,8 @@ class _NodeReader:
         lines: dict[str, int] = {}
         for name, value in node.value:
             if name.tag == f"{_TAG}merge":
-                for parent in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                parents = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                for parent in parents:
                     if not isinstance(parent, yaml.MappingNode):
                         raise CorralError(f"{self._origin(name, keys)}: `<<` needs a mapping.")
                     inherited = self.read(parent, keys) | inherited
@@ -180,7 +203,8 @@ class _NodeReader:
                 del explicit[key]
             explicit[key] = self.read(value, (*keys, key))
             lines[key] = name.start_mark.line + 1
-        return {key: value for key, value in inherited.items() if key not in explicit} | explicit
+        only_inherited = {key: value for key, value in inherited.items() if key not in explicit}
+        return only_inherited | explicit
 
     def _scalar(self, node: yaml.Node, keys: KeyPath) -> Any:
         # No setting is a date, and a run id may well look like one.
@@ -195,4 +219,5 @@ class _NodeReader:
             raise CorralError(f"{self._origin(node, keys)}: not a valid {tag}.") from None
 
     def _origin(self, node: yaml.Node, keys: KeyPath) -> str:
-        return f"{self._path}:{node.start_mark.line + 1}: {'.'.join(map(str, keys))}"
+        dotted_key = ".".join(map(str, keys))
+        return f"{self._path}:{node.start_mark.line + 1}: {dotted_key}"

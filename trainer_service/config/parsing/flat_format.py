@@ -60,7 +60,8 @@ def convert_flat_format(data: dict[str, Any]) -> dict[str, Any]:
         # Only the top level is merged: a block's `reward_signals` replace the default's.
         inherited = {key: value for key, value in (default or {}).items() if key not in block}
         behaviors[name] = _convert_block(inherited | block)
-    return {"default_settings": default and _convert_block(default), "behaviors": behaviors}
+    default_settings = _convert_block(default) if default else default
+    return {"default_settings": default_settings, "behaviors": behaviors}
 
 
 def _known_keys(name: Any, block: Any) -> dict[Key, Any]:
@@ -78,7 +79,10 @@ def _known_keys(name: Any, block: Any) -> dict[Key, Any]:
 
 
 def _convert_block(block: dict[Key, Any]) -> dict[str, Any]:
-    switches = validate(_Switches, {k: v for k, v in block.items() if k in _Switches.model_fields})
+    written_switches: dict[str, Any] = {
+        key: block[key] for key in block if key in _Switches.model_fields
+    }
+    switches = validate(_Switches, written_switches)
     unused = set(_ALL_HYPERPARAMETERS) - HYPERPARAMETERS[switches.trainer].model_fields.keys()
     converted: dict[str, Any] = {}
     if switches.use_recurrent:

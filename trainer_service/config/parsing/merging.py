@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from trainer_service.config.algorithms import HYPERPARAMETERS, hyperparameters_type
-from trainer_service.config.parsing.auto_flag import remove_auto_keys
+from trainer_service.config.behavior import AUTO_KEYS
+from trainer_service.config.parsing.document import Source, source_of
 
 _OFF_WHEN_EMPTY = ("memory", "self_play", "behavioral_cloning")
 
@@ -40,9 +41,25 @@ def inherit_defaults(defaults: dict[str, Any], behavior: Any) -> Any:
     trainer = behavior.get("trainer_type") if isinstance(behavior, dict) else None
     with suppress(ValueError):  # It names no algorithm, which validation reports.
         section = HYPERPARAMETERS.get(str(trainer).lower()) or hyperparameters_type(str(trainer))
-        shared = (defaults.get("hyperparameters") or {}).items()
-        defaults["hyperparameters"] = {k: v for k, v in shared if k in section.model_fields}
+        shared = defaults.get("hyperparameters") or {}
+        defaults["hyperparameters"] = {
+            key: value for key, value in shared.items() if key in section.model_fields
+        }
     return overlay(defaults, behavior)
+
+
+def remove_auto_keys(behavior: dict[str, Any]) -> list[str]:
+    """Remove the file's values for the keys that `auto` chooses, and return the dotted keys."""
+    removed = []
+    for name, keys in AUTO_KEYS.items():
+        section = behavior.get(name) if name else behavior
+        if not isinstance(section, dict):
+            continue
+        for key in keys & section.keys():
+            if source_of(section, [key]) is Source.FILE:
+                del section[key]
+                removed.append(f"{name}.{key}" if name else key)
+    return removed
 
 
 def list_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
@@ -55,9 +72,17 @@ def list_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterato
         elif old == new:
             continue
         elif isinstance(old, Mapping | list) or isinstance(new, Mapping | list):
-            yield f"{key} {'added' if old is None else 'removed' if new is None else 'edited'}"
+            yield f"{key} {_describe_section_change(old, new)}"
         elif key in before:  # Or else it is a setting that an earlier release did not have.
             yield f"{key} from {_to_json(old)} to {_to_json(new)}"
+
+
+def _describe_section_change(old: object, new: object) -> str:
+    if old is None:
+        return "added"
+    if new is None:
+        return "removed"
+    return "edited"
 
 
 def _to_json(value: Any) -> str:

@@ -19,7 +19,9 @@ from trainer_service.config.algorithms import HYPERPARAMETERS
 from trainer_service.config.base import SettingError, Settings, UnknownKey, nearest_name
 from trainer_service.config.parsing.document import (
     KeyPath,
+    Source,
     origin_of,
+    source_of,
     unicode_space_hint,
     walk_path,
 )
@@ -39,17 +41,42 @@ _REFUSE = object()
 """Marks an invalid value that has no substitute."""
 
 # With these out of range, ML-Agents acts as it does at the nearest limit, or learns worse.
-_CLAMPED = frozenset(
-    "batch_size buffer_size num_epoch beta epsilon lambd tau buffer_init_steps steps_per_update "  # noqa: SIM905
-    "reward_signal_steps_per_update time_horizon gamma steps samples_per_update min_lesson_length "
-    "play_against_latest_model_ratio st_dev seed width height quality_level target_frame_rate "
-    "capture_frame_rate max_lifetime_restarts restarts_rate_limit_n".split()
-)
+_CLAMPED = {
+    "batch_size",
+    "buffer_size",
+    "num_epoch",
+    "beta",
+    "epsilon",
+    "lambd",
+    "tau",
+    "buffer_init_steps",
+    "steps_per_update",
+    "reward_signal_steps_per_update",
+    "time_horizon",
+    "gamma",
+    "steps",
+    "samples_per_update",
+    "min_lesson_length",
+    "play_against_latest_model_ratio",
+    "st_dev",
+    "seed",
+    "width",
+    "height",
+    "quality_level",
+    "target_frame_rate",
+    "capture_frame_rate",
+    "max_lifetime_restarts",
+    "restarts_rate_limit_n",
+}
 # With these intervals below 1, ML-Agents acts at every step, which no user intends.
-_DEFAULTED = frozenset(
-    "save_steps swap_steps team_change summary_freq checkpoint_interval "  # noqa: SIM905
-    "restarts_rate_limit_period_s".split()
-)
+_DEFAULTED = {
+    "save_steps",
+    "swap_steps",
+    "team_change",
+    "summary_freq",
+    "checkpoint_interval",
+    "restarts_rate_limit_period_s",
+}
 _LARGEST_THRESHOLD = 3.4e38
 
 
@@ -96,12 +123,12 @@ def _substitute(error: ErrorDetails, data: dict[str, Any]) -> Any:
 
     Only values from a file are replaced. A sweep over a misspelt `--set` key must not run.
     """
-    if not error["loc"] or origin_of(data, error["loc"]).startswith("--"):
+    if not error["loc"] or source_of(data, error["loc"]) is not Source.FILE:
         return _REFUSE
-    if isinstance(unknown := error["input"], UnknownKey):
-        return _USE_DEFAULT if unknown.section.ignores_unknown_keys else _REFUSE
     key = error["loc"][-1]
     value = error["input"]
+    if isinstance(value, UnknownKey):
+        return _USE_DEFAULT if value.section.ignores_unknown_keys else _REFUSE
     limits = error.get("ctx", {})
     match error["type"]:
         case "int_from_float":
@@ -123,9 +150,12 @@ def _substitute(error: ErrorDetails, data: dict[str, Any]) -> Any:
 
 def _describe(error: ErrorDetails, data: dict[str, Any]) -> str:
     keys = [key for key in error["loc"] if key != "[key]"]
-    if isinstance(cause := error.get("ctx", {}).get("error"), SettingError):
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, SettingError):
         keys += cause.keys
-    return ": ".join(filter(None, (origin_of(data, keys), _explain(error, keys))))
+    origin = origin_of(data, keys)
+    problem = _explain(error, keys)
+    return f"{origin}: {problem}" if origin else problem
 
 
 def _explain(error: ErrorDetails, keys: KeyPath) -> str:
@@ -150,27 +180,29 @@ def _explain(error: ErrorDetails, keys: KeyPath) -> str:
 def _suggest_fix(keys: KeyPath, section: type[Settings]) -> str:
     """Name the section that a misplaced key belongs in, or else the most similar valid key."""
     key = str(keys[-1])
-    sections = _sections_by_key()[str(keys[-1])]
+    sections = _sections_by_key()[key]
     trainer_types = [name for name, kind in HYPERPARAMETERS.items() if key in kind.model_fields]
     if trainer_types and section in HYPERPARAMETERS.values():
         return f"It belongs to trainer_type {' or '.join(trainer_types)}."
     children = [name for name in sections if name in section.model_fields]
     parents = [name for name in reversed(keys[:-1]) if name in sections]
-    for name in (*parents, *children):
-        is_behavior = name in _BEHAVIOR_SECTIONS
-        return f"It belongs directly under {'a behavior' if is_behavior else repr(name)}."
+    if nearby := parents + children:
+        place = "a behavior" if nearby[0] in _BEHAVIOR_SECTIONS else repr(nearby[0])
+        return f"It belongs directly under {place}."
     if key in RunSettings.model_fields:
         return "It belongs at the start of its line."
     if sections and not get_close_matches(key, section.model_fields, cutoff=0.9):
         return f"It belongs under {' or '.join(map(repr, sections))}."
-    may_be_plugin = section is RewardSignals and not nearest_name(key, section.model_fields)
-    return suggest_key(key, section.model_fields) + " Is its plugin installed?" * may_be_plugin
+    suggestion = suggest_key(key, section.model_fields)
+    if section is RewardSignals and not nearest_name(key, section.model_fields):
+        return f"{suggestion} Is its plugin installed?"
+    return suggestion
 
 
 @cache
 def _sections_by_key() -> defaultdict[str, list[str]]:
     """Map each key to the names of the sections that have it."""
-    sections = defaultdict[str, list[str]](list)
+    sections: defaultdict[str, list[str]] = defaultdict(list)
     for key, name in dict.fromkeys(_walk_keys(RunSettings)):
         sections[key].append(name)
     return sections
@@ -178,8 +210,10 @@ def _sections_by_key() -> defaultdict[str, list[str]]:
 
 def _walk_keys(section: type[Settings]) -> Iterator[tuple[str, str]]:
     for name, field in section.model_fields.items():
-        kinds = (field.annotation, *get_args(field.annotation))
-        for kind in HYPERPARAMETERS.values() if name == "hyperparameters" else kinds:
+        kinds = [field.annotation, *get_args(field.annotation)]
+        if name == "hyperparameters":
+            kinds = list(HYPERPARAMETERS.values())
+        for kind in kinds:
             if isinstance(kind, type(Settings)) and issubclass(kind, Settings):
                 yield from ((key, name) for key in kind.model_fields)
                 yield from _walk_keys(kind)

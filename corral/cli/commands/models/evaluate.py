@@ -13,7 +13,7 @@ import click
 
 from corral.cli import mlagents_flags, run_flags
 from corral.cli.display.terminal import show_logs
-from corral.runtime import setting_flags
+from corral.runtime.options.values import overrides
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.logs import printable
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:  # The commands import these late, since they import ONNX Runt
 log = logging.getLogger(__name__)
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-_FLAGS = mlagents_flags.PLAYER_FLAGS | {"--time-scale", "--width", "--height", "--quality-level"}
 _GATE_OPTIONS = ("min_reward", "min_stat", "max_stat", "baseline")
 
 
@@ -47,7 +46,7 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _C
 
 @click.command(
     cls=mlagents_flags.Command,
-    params=[*mlagents_flags.options(lambda name: name in _FLAGS), run_flags.SET],
+    params=run_flags.flags_of("evaluate"),
     short_help="Play models, and report their return or who wins.",
     help="Play models just as Unity would, and report the mean return with its 95% confidence "
     "interval. A MODEL is a run's folder, an ONNX file, a checkpoint, or Behavior=FILE. It plays "
@@ -57,7 +56,6 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _C
 @click.argument("sources", metavar="MODEL...", nargs=-1, required=True)
 @click.option("--episodes", type=click.IntRange(min=1), default=100, show_default=True, metavar="N")
 @click.option("--best", is_flag=True, help="Take a run's best models instead of its last.")
-@click.option("--deterministic", is_flag=True, help="Take the likeliest action, never sampling.")
 @click.option(
     "--versus", multiple=True, metavar="MODEL", help="Play --episodes games against this."
 )
@@ -87,7 +85,7 @@ def evaluate(context: click.Context, /, sources: Sequence[str], **values: Any) -
         best=values["best"],
         deterministic=values["deterministic"],
         time_limit_s=values["time_limit"],
-        flags=setting_flags.overrides(values),
+        flags=overrides(values),
         assignments=values["assignments"],
         environ=context.obj,
     )

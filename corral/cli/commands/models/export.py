@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from corral.cli import mlagents_flags
-from corral.cli.run_flags import NumberRange
-from corral.runtime import setting_flags
+from corral.cli.run_flags import NumberRange, flags_of
+from corral.runtime.options.values import overrides
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.files import write_atomically
 from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
@@ -17,12 +17,10 @@ from trainer_service.runs.stored_run import Checkpoint, StoredRun, newer_model, 
 
 log = logging.getLogger(__name__)
 
-_BUILD_FLAGS = ("--env", "--env-args", "--num-envs", "--no-graphics", "--seed")
-
 
 @click.command(
     cls=mlagents_flags.Command,
-    params=mlagents_flags.options(lambda name: name in _BUILD_FLAGS),
+    params=flags_of("export"),
     short_help="Write ONNX models from a run's checkpoints.",
     help="Write <Behavior>.onnx in RUN_FOLDER from each behavior's newest checkpoint. "
     "Given one checkpoint file instead, write its model beside it.",
@@ -74,7 +72,7 @@ def export(
             from corral.evaluation.session import EvaluationRequest  # These import ONNX Runtime.
             from corral.evaluation.skill import choose_by_skill
 
-            flags = setting_flags.overrides(values)
+            flags = overrides(values)
             request = EvaluationRequest(
                 sources=[str(source)], episodes=episodes, flags=flags, environ=environ
             )

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from corral.cli.display.terminal import show_logs
-from corral.cli.run_flags import SET
+from corral.cli.run_flags import flags_of
 from corral.runtime.preflight import (
     find_preflight_errors,
     load_local_plugins,
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 @click.command(
-    params=[SET],
+    params=flags_of("check"),
     short_help="Check a configuration, and print it with every default filled in.",
     help="Check CONFIG, an ML-Agents YAML file, without starting anything. The resolved settings "
     "go to standard output, as a file in today's format, and warnings to standard error.",

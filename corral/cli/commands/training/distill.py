@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from corral.cli import mlagents_flags, run_flags
-from corral.cli.commands.training.train import train_in_terminal
 from corral.cli.display.tables import format_table
 from corral.cli.display.terminal import show_logs
-from corral.runtime import setting_flags
+from corral.cli.foreground import train_in_terminal
+from corral.runtime.options.values import overrides
+from corral.runtime.preflight import check_can_start
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_run_spec
-from corral.runtime.run import check_can_start
 from trainer_service.core.output.logs import printable
 from trainer_service.runs.stored_run import StoredRun
 
@@ -23,28 +23,10 @@ if TYPE_CHECKING:  # The command imports these late, since they import ONNX Runt
 
 log = logging.getLogger(__name__)
 
-_RESUMING = ("auto_resume", "resume_from", "fresh_flags")
-_NOT_FOR_A_STUDENT = {
-    "--resume",
-    "--initialize-from",
-    "--keep-lesson",
-    "--changed-at",
-    "--inference",
-    "--load",
-    "--train",
-}
-
 
 @click.command(
     cls=mlagents_flags.Command,
-    params=[
-        *mlagents_flags.options(lambda name: name not in _NOT_FOR_A_STUDENT),
-        run_flags.SET,
-        run_flags.TARGET_REWARD,
-        run_flags.EXPORT_TO,
-        *(each for each in run_flags.LEARNER if each.name not in _RESUMING),
-        *run_flags.WORKERS,
-    ],
+    params=run_flags.flags_of("distill"),
     short_help="Teach a smaller network from a run.",
     help="Train a smaller network to act as the run in RUN_FOLDER does, and score as well. "
     "The new run is beside that one, and is called NAME-small unless you give --run-id.",
@@ -96,7 +78,7 @@ def distill(context: click.Context, /, teacher: Path, **values: Any) -> None:
         return run_flags.read_request(config=config, assignments=own, **values)
 
     def play(sources: Sequence[str | ModelFile]) -> dict[str, "ModelReport"]:
-        flags = setting_flags.overrides(values)
+        flags = overrides(values)
         assignments = [each for each in own if not each.startswith("behaviors.")]
         return report_on(
             EvaluationRequest(

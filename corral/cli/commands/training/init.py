@@ -11,7 +11,7 @@ import click
 import yaml
 
 from corral.cli import mlagents_flags, run_flags
-from corral.runtime import setting_flags
+from corral.runtime.options.values import overrides
 from corral.runtime.playing import running_players
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.network import MIN_IMAGE_SIDES
@@ -23,12 +23,10 @@ from workers.evaluation.survey import SeenBehavior, Survey
 
 log = logging.getLogger(__name__)
 
-_FLAGS = {"--env", "--env-args", "--base-port", "--seed", "--timeout-wait", "--no-graphics"}
-
 
 @click.command(
     cls=mlagents_flags.Command,
-    params=mlagents_flags.options(lambda name: name in _FLAGS),
+    params=run_flags.flags_of("init"),
     short_help="Look at a scene, and write a configuration for it.",
     help="Play a build or the Editor with random actions, print each behavior's sensors and "
     "actions, and write CONFIG, which must not exist yet.  [default: config.yaml]",
@@ -45,7 +43,7 @@ _FLAGS = {"--env", "--env-args", "--base-port", "--seed", "--timeout-wait", "--n
 def init(context: click.Context, /, config: Path, seconds: float, **values: Any) -> None:
     if config.exists():
         raise CorralError(f"{config} exists already. Name a new file, as in: corral init b.yaml")
-    settings = load_configuration(None, setting_flags.overrides(values)).settings.with_seed()
+    settings = load_configuration(None, overrides(values)).settings.with_seed()
     survey = Survey(settings.env_settings.seed)
     end_s = math.inf
 

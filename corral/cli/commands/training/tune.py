@@ -28,25 +28,10 @@ from workers.pool import quiet_ray
 
 log = logging.getLogger(__name__)
 
-_NOT_FOR_TRIALS = {
-    "--base-port",
-    "--run-id",
-    "--resume",
-    "--force",
-    "--inference",
-    "--load",
-    "--train",
-}
-
 
 @click.command(
     cls=mlagents_flags.Command,
-    params=[
-        run_flags.CONFIG,
-        *mlagents_flags.options(lambda name: name not in _NOT_FOR_TRIALS),
-        run_flags.AUTO,
-        run_flags.SET,
-    ],
+    params=[run_flags.CONFIG, *run_flags.flags_of("tune")],
     short_help="Search for better settings.",
     help="Train CONFIG again and again with other values, stop the trials that lag behind, and "
     "write the best configuration to best.yaml in the search's folder.",

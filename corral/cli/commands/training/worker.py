@@ -13,7 +13,7 @@ import click
 from corral.cli import mlagents_flags, run_flags, target
 from corral.cli.display.terminal import printing_in_background, show_logs
 from corral.client import Client, NoAnswerError, worker_endpoint
-from corral.runtime import setting_flags
+from corral.runtime.options.values import overrides
 from corral.runtime.playing import log_notice
 from corral.runtime.signals import StopRequest, catch_signals
 from trainer_service.config.loading import load_configuration
@@ -32,11 +32,8 @@ _RETRY_S = 0.5
     cls=mlagents_flags.Command,
     params=[
         click.Option(["--learner"], required=True, metavar="HOST:PORT", help="The run to join."),
-        *mlagents_flags.options(lambda name: name in mlagents_flags.PLAYER_FLAGS),
-        run_flags.WORKER_DEVICE,
-        run_flags.SET,
+        *run_flags.flags_of("worker"),
         *target.CREDENTIALS,
-        run_flags.DEBUG,
     ],
     short_help="Connect this machine's players to a running learner.",
     help="Run players for a learner, until its run ends or until Ctrl-C. Without --env, wait for "
@@ -56,7 +53,7 @@ def worker(context: click.Context, /, learner: str, log_dir: Path | None, **valu
     show_logs(debug=values["debug"])
     if not all(each.startswith("env_settings.") for each in values["assignments"]):
         raise CorralError("A worker can only --set env_settings. The rest is the learner's.")
-    flags = setting_flags.overrides(values)
+    flags = overrides(values)
     settings = load_configuration(
         None, flags, assignments=values["assignments"], is_users_own=True
     ).settings

@@ -18,7 +18,7 @@ Scene = Mapping[str, tuple[BehaviorSpec, ObservationProfile]]
 
 @dataclass(frozen=True)
 class Series:
-    """Any of the runs may have been deleted.
+    """Finds the runs of a series in the results folder. The user may have deleted any of them.
 
     Attributes:
         name: The run id of the first run.
@@ -54,25 +54,35 @@ class Series:
         return [int(match[1]) for match in matches if match and match[1]]
 
     def _match(self, folder_name: str) -> re.Match[str] | None:
-        return re.fullmatch(rf"{re.escape(PurePath(self.name).name)}(?:-([1-9]\d*))?", folder_name)
+        """Match the folder name of a run of this series. The group is the run's number."""
+        first_name = re.escape(PurePath(self.name).name)
+        return re.fullmatch(rf"{first_name}(?:-([1-9]\d*))?", folder_name)
 
     def _runs(self) -> dict[str, StoredRun]:
         """Map the ids of the runs that have been saved to the runs, newest first."""
         runs = {self.name: StoredRun.named(self.results_dir, self.name)}
-        for run_id in (f"{self.name}-{number}" for number in self._numbers()):
+        for number in self._numbers():
+            run_id = f"{self.name}-{number}"
             run = StoredRun.named(self.results_dir, run_id)
             # The user may have given such a name to an unrelated run.
             if self._match(PurePath(run.initialized_from() or "").name):
                 runs[run_id] = run
-        times = {run_id: time for run_id, run in runs.items() if (time := run.saved_at())}
-        return {run_id: runs[run_id] for run_id in sorted(times, key=lambda each: -times[each])}
+        times = {}
+        for run_id, run in runs.items():
+            if saved_at := run.saved_at():
+                times[run_id] = saved_at
+        newest_first = sorted(times, key=lambda run_id: times[run_id], reverse=True)
+        return {run_id: runs[run_id] for run_id in newest_first}
 
 
 def _is_trained_on(run: StoredRun, scene: Scene) -> bool:
-    """A behaviour that the run lacks is no obstacle, unless the run lacks them all."""
-    checkpoints = {name: each for name in scene if (each := run.newest_checkpoint(name))}
-    for name, checkpoint in checkpoints.items():
-        spec, play = scene[name]
+    """Whether the run has some of the scene's behaviours, and none of them has changed."""
+    has_behavior = False
+    for name, (spec, play) in scene.items():
+        checkpoint = run.newest_checkpoint(name)
+        if checkpoint is None:
+            continue
+        has_behavior = True
         stored = checkpoint.metadata.spec
         if any(spec.differences(stored)):
             return False
@@ -82,22 +92,28 @@ def _is_trained_on(run: StoredRun, scene: Scene) -> bool:
             learned = ObservationProfile.from_normalizer(stored, checkpoint.tensors)
         if any(describe_changes(spec, learned, play)):
             return False
-    return bool(checkpoints)
+    return has_behavior
 
 
 def _is_likely_mistake(run: StoredRun, series: Mapping[str, StoredRun]) -> bool:
     """Whether a run was begun only for changed observations, and is shorter than its source."""
-    if (source := series.get(run.initialized_from() or "")) is None:
+    source = series.get(run.initialized_from() or "")
+    if source is None:
         return False
-    pairs = ((run.newest_metadata(name), source.newest_metadata(name)) for name in run.behaviors)
-    return all(own and old and own.spec == old.spec and own.step < old.step for own, old in pairs)
+    for name in run.behaviors:
+        own = run.newest_metadata(name)
+        old = source.newest_metadata(name)
+        if own is None or old is None or own.spec != old.spec or own.step >= old.step:
+            return False
+    return True
 
 
 def _count_known(run: StoredRun, scene: Scene) -> int:
     """Count the scene's observed values, actions and choices that a run has learned to use."""
     count = 0
     for name, (spec, _) in scene.items():
-        if (metadata := run.newest_metadata(name)) is None:
+        metadata = run.newest_metadata(name)
+        if metadata is None:
             continue
         old = metadata.spec
         for index, match in SceneChange(old, spec, {}).sensors.items():

@@ -12,11 +12,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from corral.runtime.editor.series import Scene
 from corral.runtime.playing import log_notice
 from corral.runtime.run import plan_players, run_training
-from corral.runtime.series import Scene
 from corral.runtime.signals import StopRequest
 from corral.runtime.spec import RunSpec
 from trainer_service.core.errors import CorralError
@@ -50,7 +50,7 @@ def run_editor_loop(
     """Train as `run_training` does, going on in another run whenever the scene changes."""
     assert spec.series is not None
     series = spec.series
-    refused: set[str] = set()  # the runs that this Play's scene has not fitted
+    refused: set[str] = set()  # the runs that the current Play's scene does not fit
     with closing(_Editor(spec)) as editor:
         while True:
             stats = run_training(spec, stop, writers, show, editor.attach)
@@ -77,8 +77,8 @@ class _Editor:
     """The Editor's player, which gets a new worker for each Play.
 
     Attributes:
-        changed_scene: The scene that has ended the last run by being another, if one has.
-        has_played_to_stop: Whether the last run had an earlier Play than that one.
+        changed_scene: The new scene, if the last run ended because the scene had changed.
+        has_played_to_stop: Whether the last run trained through a whole Play before it ended.
     """
 
     def __init__(self, spec: RunSpec) -> None:
@@ -147,17 +147,23 @@ def _run_id(spec: RunSpec) -> str:
 
 
 def _next_run(spec: RunSpec, run_id: str, source: str | None, *, resume: bool) -> RunSpec:
-    """Make a run start from `source`, and from nothing that only the first started from."""
-    settings = spec.settings
-    no_path = {"init_path": None}
-    options: dict[str, Any] = {"run_id": run_id, "resume": resume, "initialize_from": source}
-    options |= {"keep_lesson": source is not None, "changed_at": None}
+    """Return the spec of a later run, which starts from `source` and from no `init_path`."""
+    settings = spec.settings.with_checkpoint_settings(
+        run_id=run_id,
+        resume=resume,
+        initialize_from=source,
+        keep_lesson=source is not None,
+        changed_at=None,
+    )
+    no_init_path = {"init_path": None}
     defaults = settings.default_settings
-    sections = {
-        "checkpoint_settings": settings.checkpoint_settings.model_copy(update=options),
-        "default_settings": defaults and defaults.model_copy(update=no_path),
-        "behaviors": {n: each.model_copy(update=no_path) for n, each in settings.behaviors.items()},
+    if defaults is not None:
+        defaults = defaults.model_copy(update=no_init_path)
+    behaviors = {
+        name: behavior.model_copy(update=no_init_path)
+        for name, behavior in settings.behaviors.items()
     }
+    sections = {"default_settings": defaults, "behaviors": behaviors}
     return replace(
         spec,
         settings=settings.model_copy(update=sections),
