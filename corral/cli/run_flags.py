@@ -41,7 +41,7 @@ def flags_of(command: str) -> list[click.Parameter]:
     """
     groups = {group: cloup.OptionGroup(group.value) for group in Group}
     options = [option for option in OPTIONS.values() if command in option.commands]
-    return [_declare(option, groups[option.group]) for option in options]
+    return [_declare(option, command, groups[option.group]) for option in options]
 
 
 def read_request(**values: Any) -> "RunRequest":
@@ -53,10 +53,10 @@ def read_request(**values: Any) -> "RunRequest":
     return RunRequest.from_flags(config, assignments, values)
 
 
-def _declare(option: Option, group: cloup.OptionGroup) -> click.Option:
+def _declare(option: Option, command: str, group: cloup.OptionGroup) -> click.Option:
     help_text = option.help
-    if option.default is not None:
-        help_text += f"  [default: {option.default}]"
+    if default := option.other_defaults.get(command, option.default):
+        help_text += f"  [default: {default}]"
     shared: dict[str, Any] = {
         "help": help_text,
         "metavar": option.metavar,

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 import corral
 from corral.cli.job import job_flags
 from corral.cli.main import cli
+from corral.cli.run_flags import flags_of
 from corral.runtime.options import manual
 from corral.runtime.options.declaration import Group, Option, read_table
 from corral.runtime.options.table import OPTIONS, TrainOptions
@@ -70,6 +71,14 @@ def test_the_help_is_grouped_with_the_common_flags_first_and_ends_with_examples(
     assert headings[: len(expected)] == expected
     assert text.rindex("Examples:") > text.rindex("--gpus-per-env")
     assert "--manifest" not in text
+
+
+def test_a_command_shows_its_own_default():
+    def run_id_help(command):
+        return next(flag.help for flag in flags_of(command) if flag.name == "run_id")
+
+    assert "[default: ppo]" in run_id_help("train")
+    assert "-small]" in run_id_help("distill")
 
 
 @pytest.mark.slow

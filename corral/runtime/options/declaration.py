@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -48,6 +48,7 @@ class Option:
         key: The dotted YAML key that the option overrides. `RunSettings` has that key's limits.
             A key under `default_settings` is overridden in every behaviour too.
         default: What holds without the option, in words. It is only shown.
+        other_defaults: Replaces `default` in the help of the commands that it names.
         minimum: The least value of an integer that has no `key`.
         maximum: The greatest value of an integer that has no `key`.
         is_remembered: Whether a resume keeps the value from the run's earlier commands.
@@ -66,6 +67,7 @@ class Option:
     commands: Set[str] = frozenset({"train", "learner", "submit"})
     key: str | None = None
     default: str | None = None
+    other_defaults: Mapping[str, str] = field(default_factory=dict)
     minimum: int | None = None
     maximum: int | None = None
     is_remembered: bool = False

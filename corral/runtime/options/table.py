@@ -14,7 +14,7 @@ DEFAULT_PORT = 7600
 
 _Path = str | os.PathLike[str] | None
 
-# The commands that have an option. Unless an option names others, they are `_RESUMING`.
+# The commands that have an option. An option that names no commands is for `_RESUMING`.
 _RESUMING = {"train", "learner", "submit"}
 _ONE_RUN = _RESUMING | {"distill"}
 _TRAINING = _ONE_RUN | {"tune"}
@@ -34,6 +34,7 @@ class PlayerOptions(TypedDict, total=False):
             commands=_WITH_PLAYERS | {"init", "export"},
             key="env_settings.env_path",
             default="the Unity Editor",
+            other_defaults={"export": "the run's own build"},
             is_remembered=True,
             is_from_mlagents=True,
             details="See [Environments](../how-to/environments.md).",
@@ -76,6 +77,7 @@ class PlayerOptions(TypedDict, total=False):
             commands=_TRAINING | _WITH_PLAYERS | {"init", "export"},
             key="env_settings.seed",
             default="-1",
+            other_defaults={"worker": "the run's seed"},
             is_remembered=True,
             is_from_mlagents=True,
         ),
@@ -115,6 +117,7 @@ class PlayerOptions(TypedDict, total=False):
             commands=_TRAINING | _WITH_PLAYERS,
             key="env_settings.num_areas",
             default="1",
+            other_defaults={"worker": "the run's number"},
             is_remembered=True,
             is_from_mlagents=True,
             details="It also sets the copies of a built-in scene's agents or of a Gymnasium "
@@ -270,6 +273,7 @@ class TrainOptions(PlayerOptions, total=False):
             commands=_ONE_RUN,
             key="checkpoint_settings.run_id",
             default="ppo",
+            other_defaults={"distill": "the teacher's name with -small"},
             is_from_mlagents=True,
         ),
     ]
