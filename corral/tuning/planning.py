@@ -8,10 +8,11 @@ from typing import Any, Self
 
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_settings
+from corral.runtime.settings.auto_flag import AutoFlag
 from corral.tuning.ranges import Range, assignments_for
 from corral.tuning.records import TrialRecord
 from corral.tuning.trial import TrialJob
-from trainer_service.config.loading import load_configuration
+from trainer_service.config.loading import Draft
 from trainer_service.config.parsing.assignments import key_of
 from trainer_service.config.parsing.document import read_document, write_document
 from trainer_service.config.run import SIMULATION_KEYS, RunSettings
@@ -61,7 +62,7 @@ class TrialPlanner:
         if isinstance(request.config, Path):
             with without_warnings():
                 content = _plain(read_document(request.config))
-            request = request.model_copy(update={"config": content})
+            request = replace(request, config=content)
         return cls(request, settings, name, settings.with_seed().env_settings.seed)
 
     @property
@@ -101,22 +102,17 @@ class TrialPlanner:
         )
 
     def _request_for(self, trial: str, values: Mapping[str, Any]) -> RunRequest:
-        flags = {
-            **self.request.setting_flags,
-            "run_id": f"{self.name}/{trial}",
-            "seed": str(self.seed),
-        }
         # Trials run side by side on free ports, and `auto_resume` decides whether each resumes.
         fixed = ("env_settings.base_port", None), ("checkpoint_settings.resume", False)
         searched = assignments_for(values, self.settings)
-        changes = {
-            "setting_flags": flags,
-            "assignments": (*self.request.assignments, *searched, *fixed),
-            "auto_resume": True,
-            "num_workers": 0,
-            "listen": "127.0.0.1:0",
-        }
-        return self.request.model_copy(update=changes)
+        request = self.request.with_options(
+            run_id=f"{self.name}/{trial}",
+            seed=self.seed,
+            auto_resume=True,
+            num_workers=0,
+            listen="127.0.0.1:0",
+        )
+        return replace(request, assignments=(*request.assignments, *searched, *fixed))
 
     def to_yaml(self, values: Mapping[str, Any]) -> str:
         """Return the user's configuration with these values, and with its own `max_steps`."""
@@ -124,12 +120,10 @@ class TrialPlanner:
         env_path = self.settings.env_settings.env_path or ""
         kept = (each for each in self.request.assignments if not key_of(each).endswith("max_steps"))
         with without_warnings():
-            configuration = load_configuration(
-                kind_of(env_path).find_config(env_path) if config is None else config,
-                assignments=[*kept, *assignments_for(values, self.settings)],
-                auto=self.request.auto,
-                implies_auto=config is None,
-            )
+            draft = Draft(kind_of(env_path).find_config(env_path) if config is None else config)
+            draft.assign([*kept, *assignments_for(values, self.settings)])
+            AutoFlag.of(self.request).apply(draft.data)
+            configuration = draft.validate()
         return write_document(_plain(configuration.data))
 
 

@@ -14,21 +14,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_NOT_FOR_TRIALS = {
-    "--base-port",
-    "--run-id",
-    "--resume",
-    "--force",
-    "--inference",
-    "--load",
-    "--train",
-}
-_TRIAL_FLAGS = [
-    *mlagents_flags.options(lambda name: name not in _NOT_FOR_TRIALS),
-    run_flags.AUTO,
-    run_flags.SET,
-]
-
 _WHAT = cloup.OptionGroup("The search")
 _WHERE = cloup.OptionGroup("Where the trials run")
 _SEARCH_FLAGS = [
@@ -83,7 +68,7 @@ _SEARCH_FLAGS = [
 
 @click.command(
     cls=mlagents_flags.Command,
-    params=[run_flags.CONFIG, *_SEARCH_FLAGS, *_TRIAL_FLAGS],
+    params=[run_flags.CONFIG, *_SEARCH_FLAGS, *run_flags.flags_of("tune")],
     epilog="\b\nExamples:\n"
     "  corral tune config.yaml --env Builds/Game --search learning_rate=1e-5..1e-2\n"
     "  corral tune --env builtin:ball --search hidden_units=32,64,128 --trials 6",
