@@ -23,7 +23,7 @@ from corral.cli.commands.training.submit import submit
 from corral.cli.commands.training.train import learner, train
 from corral.cli.commands.training.tune import tune
 from corral.cli.commands.training.worker import worker
-from corral.cli.display.terminal import show_logs
+from corral.cli.display.logs import show_logs
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.commands import command_line
 from trainer_service.core.output.logs import printable

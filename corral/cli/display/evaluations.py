@@ -1,35 +1,48 @@
-"""The results of `corral evaluate` as plain text. Callers must pass it through `printable`."""
+"""The results of playing models, as plain text. Callers must pass the text through `printable`."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from corral.cli.display.tables import format_table
+from corral.evaluation.distillation import ModelReport
 from corral.evaluation.matches import Games
 from corral.evaluation.ranking import RankedCheckpoint
 from corral.evaluation.scores import Evaluation
 from trainer_service.core.scoring.confidence import LEVEL, Estimate
 
 _MAX_STATS = 40
+_NUMBER = ".4g"
+_PERCENT = ".1%"
 
 
 def describe_evaluations(results: Sequence[Evaluation]) -> str:
-    lines = []
-    has_teams = any(each.team for each in results)
-    for each in results:
-        means = {"return": each.reward, "group return": each.group_reward, "length": each.length}
-        figures = ", ".join(
-            f"{name} {format_estimate(mean)}" for name, mean in means.items() if mean
-        )
-        team = f", team {each.team}" if has_teams else ""
-        heading = f"{each.behavior}{team}, by {each.model} in {len(each.episodes):,} episode(s)"
-        lines.append(f"{heading}: {f'mean {figures}' if figures else 'no score'}")
-        if each.group_reward and each.full_score:
-            lines.append(f"  score, the sum of both returns: {each.full_score.describe('group')}")
-    stats = sorted(results[0].stat_estimates.items())
-    for key, value in stats[:_MAX_STATS]:
-        lines.append(f"  {key}: {format_estimate(value)}, from {value.samples:,} sample(s)")
-    if len(stats) > _MAX_STATS:
-        lines.append(f"  --json has {len(stats) - _MAX_STATS:,} more stats.")
+    lines: list[str] = []
+    has_teams = any(result.team for result in results)
+    for result in results:
+        lines += _describe_evaluation(result, has_teams=has_teams)
+    lines += _describe_scene_stats(results[0].stat_estimates)  # Every result has the same stats.
     return "\n".join(lines)
+
+
+def _describe_evaluation(result: Evaluation, *, has_teams: bool) -> Iterator[str]:
+    agents = f"{result.behavior}, team {result.team}" if has_teams else result.behavior
+    heading = f"{agents}, by {result.model} in {len(result.episodes):,} episode(s)"
+    means = {"return": result.reward, "group return": result.group_reward, "length": result.length}
+    figures = [f"{name} {format_estimate(mean)}" for name, mean in means.items() if mean]
+    if figures:
+        yield f"{heading}: mean {', '.join(figures)}"
+    else:
+        yield f"{heading}: no score"
+    if result.group_reward and result.full_score:
+        yield f"  score, the sum of both returns: {result.full_score.describe('group')}"
+
+
+def _describe_scene_stats(estimates: Mapping[str, Estimate]) -> Iterator[str]:
+    stats = sorted(estimates.items())
+    for key, estimate in stats[:_MAX_STATS]:
+        yield f"  {key}: {format_estimate(estimate)}, from {estimate.samples:,} sample(s)"
+    if len(stats) > _MAX_STATS:
+        yield f"  Add --json to see {len(stats) - _MAX_STATS:,} more stats."
 
 
 def describe_match(ours: str, theirs: str, games: Games, *, has_swapped: bool) -> str:
@@ -37,22 +50,55 @@ def describe_match(ours: str, theirs: str, games: Games, *, has_swapped: bool) -
     return (
         f"{ours} against {theirs}, {sides}: "
         f"{games.wins:,} wins, {games.draws:,} draws and {games.losses:,} losses.\n"
-        f"Share of the points: {format_estimate(games.share, '.1%')}"
+        f"Share of the points: {format_estimate(games.share, _PERCENT)}"
     )
 
 
 def describe_ranking(ranking: Sequence[RankedCheckpoint]) -> str:
-    lines = []
-    for behavior in dict.fromkeys(each.behavior for each in ranking):
-        own = [each for each in ranking if each.behavior == behavior]
-        heading, style = ("share of the points", ".1%") if own[0].games else ("mean return", ".4g")
-        rows = [(each.model, f"{each.step:,}", format_estimate(each.score, style)) for each in own]
-        lines += ["", *format_table((behavior, "step", heading), rows)]
-    return "\n".join(lines[1:])
+    """Format a table of checkpoints for each behaviour, in the ranking's order."""
+    by_behavior: dict[str, list[RankedCheckpoint]] = defaultdict(list)
+    for checkpoint in ranking:
+        by_behavior[checkpoint.behavior].append(checkpoint)
+    tables = [_ranking_table(name, checkpoints) for name, checkpoints in by_behavior.items()]
+    return "\n\n".join(tables)
 
 
-def format_estimate(value: Estimate, style: str = ".4g") -> str:
-    interval = (
-        "" if value.low is None else f" ({LEVEL:.0%}: {value.low:{style}} to {value.high:{style}})"
-    )
-    return f"{value.mean:{style}}{interval}"
+def _ranking_table(behavior: str, checkpoints: Sequence[RankedCheckpoint]) -> str:
+    if checkpoints[0].games:
+        heading = "share of the points"
+        style = _PERCENT
+    else:
+        heading = "mean return"
+        style = _NUMBER
+    rows = [
+        (checkpoint.model, f"{checkpoint.step:,}", format_estimate(checkpoint.score, style))
+        for checkpoint in checkpoints
+    ]
+    return "\n".join(format_table((behavior, "step", heading), rows))
+
+
+def describe_distillation(behavior: str, teacher: ModelReport, student: ModelReport) -> str:
+    """Format a table that compares a behaviour's teacher with its student."""
+    teacher_figures = _model_figures(teacher)
+    student_figures = _model_figures(student)
+    rows = [(label, teacher_figures[label], student_figures[label]) for label in teacher_figures]
+    return "\n".join(format_table((behavior, "teacher", "student"), rows))
+
+
+def _model_figures(report: ModelReport) -> dict[str, str]:
+    model = report.model
+    return {
+        "mean return": format_estimate(report.score.estimate),
+        "steps of training": f"{model.info.step:,}",
+        "weights": f"{model.weights:,}",
+        "file": f"{model.nbytes / 1000:,.0f} kB",
+        "a decision, on this CPU": f"{model.time_decision() * 1e6:,.0f} us",
+    }
+
+
+def format_estimate(estimate: Estimate, style: str = _NUMBER) -> str:
+    """Format a mean, and its confidence interval if the estimate has an interval."""
+    mean = f"{estimate.mean:{style}}"
+    if estimate.low is None:
+        return mean
+    return f"{mean} ({LEVEL:.0%}: {estimate.low:{style}} to {estimate.high:{style}})"

@@ -1,7 +1,7 @@
 """Run statistics as plain text. Callers must pass the text through `printable`."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from statistics import mode
 
@@ -9,6 +9,7 @@ from trainer_service.core.stats.run_stats import (
     BehaviorStats,
     Finding,
     Ledger,
+    PlayerStats,
     RunStats,
     TimeUse,
     WorkerStats,
@@ -16,31 +17,40 @@ from trainer_service.core.stats.run_stats import (
 )
 from trainer_service.stats.progress import BOTTLENECK_ADVICE, describe_score
 
+_NO_VALUE = "-"
+
 
 def describe_ledger(ledger: Ledger) -> str:
     """Format a behaviour's step ledger as one line."""
     parts = [f"{ledger.trained:,} trained", f"{ledger.buffered:,} buffered"]
     if ledger.not_training:
         parts.append(f"{ledger.not_training:,} while not training")
-    discards = [f"{n:,} discarded ({reason})" for reason, n in sorted(ledger.discarded.items())]
-    return f"{ledger.decisions:,} decisions: {', '.join(parts + (discards or ['0 discarded']))}"
+    for reason, count in sorted(ledger.discarded.items()):
+        parts.append(f"{count:,} discarded ({reason})")
+    if not ledger.discarded:
+        parts.append("0 discarded")
+    return f"{ledger.decisions:,} decisions: {', '.join(parts)}"
 
 
 def describe_run(run: RunStats) -> str:
     """Format the run-wide statistics, then those of each behaviour."""
     lines = describe_state(run)
     for name, behavior in sorted(run.behaviors.items()):
-        rows = _behavior_rows(behavior)
-        lines += ["", name, *(f"  {key:<17} {value}" for key, value in rows.items())]
+        lines += ["", name]
+        lines += [f"  {label:<17} {value}" for label, value in _behavior_rows(behavior).items()]
         lines += describe_findings(behavior.findings)
     return "\n".join(lines)
 
 
 def describe_findings(findings: Sequence[Finding], width: int = 100) -> list[str]:
     """Format findings as indented paragraphs."""
-    paragraphs = (f"{each.severity.capitalize()} [{each.code}] {each.message}" for each in findings)
-    wrapper = textwrap.TextWrapper(width, "  ", "    ", break_on_hyphens=False)
-    return [line for paragraph in paragraphs for line in wrapper.wrap(paragraph)]
+    wrapper = textwrap.TextWrapper(
+        width, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+    )
+    lines = []
+    for finding in findings:
+        lines += wrapper.wrap(f"{finding.severity.capitalize()} [{finding.code}] {finding.message}")
+    return lines
 
 
 def describe_state(run: RunStats) -> list[str]:
@@ -56,29 +66,39 @@ def describe_state(run: RunStats) -> list[str]:
 
 
 def describe_workers(workers: Sequence[WorkerStats]) -> str:
-    lines = []
-    usual = mode([worker.build for worker in workers if worker.build] or [""])
+    if not workers:
+        return "No worker is connected."
+    builds = [worker.build for worker in workers if worker.build]
+    usual_build = mode(builds) if builds else None
+    lines: list[str] = []
     for worker in workers:
-        joined = timedelta(seconds=round(worker.connected_s))
-        figures = f"{worker.steps_per_s:,.0f} steps/s, {worker.restarts} restart(s)"
-        lines += [
-            f"{worker.name} on {worker.host}: {figures}, joined {joined} ago",
-            f"  {_describe_worker_time(worker.time)}",
-            *(
-                [f"  build {worker.build}{'' if worker.build == usual else ', unlike the others'}"]
-                * bool(worker.build)
-            ),
-            *(f"  {name}: mean reward {r:.4g}" for name, r in sorted(worker.mean_rewards.items())),
-            *([f"  lag {worker.lag} update(s)"] * (worker.lag is not None)),
-            *([f"  last error: {worker.last_error}"] * bool(worker.last_error)),
-            *(
-                f"  player {player.number}: {'' if player.connected else 'not connected, '}"
-                f"{player.steps_per_s:,.0f} steps/s, {player.steps:,} steps, "
-                f"{player.restarts} restart(s)"
-                for player in worker.players
-            ),
-        ]
-    return "\n".join(lines) or "No worker is connected."
+        lines += _describe_worker(worker, usual_build)
+    return "\n".join(lines)
+
+
+def _describe_worker(worker: WorkerStats, usual_build: str | None) -> Iterator[str]:
+    joined = timedelta(seconds=round(worker.connected_s))
+    figures = f"{worker.steps_per_s:,.0f} steps/s, {worker.restarts} restart(s)"
+    yield f"{worker.name} on {worker.host}: {figures}, joined {joined} ago"
+    yield f"  {_describe_worker_time(worker.time)}"
+    if worker.build:
+        remark = "" if worker.build == usual_build else ", unlike the others"
+        yield f"  build {worker.build}{remark}"
+    for behavior, reward in sorted(worker.mean_rewards.items()):
+        yield f"  {behavior}: mean reward {reward:.4g}"
+    if worker.lag is not None:
+        yield f"  lag {worker.lag} update(s)"
+    if worker.last_error:
+        yield f"  last error: {worker.last_error}"
+    for player in worker.players:
+        yield f"  player {player.number}: {_describe_player(player)}"
+
+
+def _describe_player(player: PlayerStats) -> str:
+    figures = (
+        f"{player.steps_per_s:,.0f} steps/s, {player.steps:,} steps, {player.restarts} restart(s)"
+    )
+    return figures if player.connected else f"not connected, {figures}"
 
 
 def _describe_lesson(run: RunStats, parameter: str) -> str:
@@ -104,20 +124,25 @@ def _describe_worker_time(time: WorkerTime) -> str:
 
 
 def _behavior_rows(behavior: BehaviorStats) -> dict[str, str]:
-    team_metrics = {"mean group reward": behavior.mean_group_reward, "ELO": behavior.elo}
-    losses = sorted(behavior.losses.items())
-    figures = {
-        "mean reward": behavior.mean_reward,
-        **{key: value for key, value in team_metrics.items() if value is not None},
-        "episode length": behavior.episode_length,
-        **{tag.removeprefix("Losses/").lower(): loss for tag, loss in losses},
-        "lag": behavior.lag,
-    }
-    return {
+    rows = {
         "step": f"{behavior.step:,} of {behavior.max_steps:,}",
         "steps/s": f"{behavior.steps_per_s:,.0f}",
-        "score": describe_score(behavior) or "-",
-        **{key: "-" if value is None else f"{value:.4g}" for key, value in figures.items()},
-        "policy version": str(behavior.policy_version),
-        "ledger": describe_ledger(behavior.ledger),
+        "score": describe_score(behavior) or _NO_VALUE,
+        "mean reward": _format_figure(behavior.mean_reward),
     }
+    if behavior.mean_group_reward is not None:
+        rows["mean group reward"] = _format_figure(behavior.mean_group_reward)
+    if behavior.elo is not None:
+        rows["ELO"] = _format_figure(behavior.elo)
+    rows["episode length"] = _format_figure(behavior.episode_length)
+    for tag, loss in sorted(behavior.losses.items()):
+        label = tag.removeprefix("Losses/").lower()
+        rows[label] = _format_figure(loss)
+    rows["lag"] = _format_figure(behavior.lag)
+    rows["policy version"] = str(behavior.policy_version)
+    rows["ledger"] = describe_ledger(behavior.ledger)
+    return rows
+
+
+def _format_figure(value: float | None) -> str:
+    return _NO_VALUE if value is None else f"{value:.4g}"

@@ -1,13 +1,21 @@
-"""Plain-text tables, which survive a pipe and a paste."""
+"""Plain-text tables, which stay readable when they are piped or pasted."""
 
 from collections.abc import Sequence
+
+_COLUMN_GAP = "   "
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str | float]]) -> list[str]:
     """Return lines with the first column aligned left, and the others right."""
-    cells = [[c if isinstance(c, str) else f"{c:.4g}" for c in row] for row in (header, *rows)]
-    first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return [
-        "   ".join([name.ljust(first), *map(str.rjust, rest, others)]).rstrip()
-        for name, *rest in cells
-    ]
+    cells = [[_format_cell(cell) for cell in row] for row in (header, *rows)]
+    label_width, *value_widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = []
+    for label, *values in cells:
+        aligned = [value.rjust(width) for value, width in zip(values, value_widths, strict=True)]
+        line = _COLUMN_GAP.join([label.ljust(label_width), *aligned])
+        lines.append(line.rstrip())
+    return lines
+
+
+def _format_cell(cell: str | float) -> str:
+    return cell if isinstance(cell, str) else f"{cell:.4g}"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from corral.cli import mlagents_flags, run_flags
-from corral.cli.display.terminal import show_logs
+from corral.cli.display.logs import show_logs
 from corral.runtime import setting_flags
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.logs import printable

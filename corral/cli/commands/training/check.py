@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from corral.cli.display.terminal import show_logs
+from corral.cli.display.logs import show_logs
 from corral.cli.run_flags import SET
 from corral.runtime.preflight import (
     find_preflight_errors,

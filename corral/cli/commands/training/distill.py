@@ -9,8 +9,8 @@ import click
 
 from corral.cli import mlagents_flags, run_flags
 from corral.cli.commands.training.train import train_in_terminal
+from corral.cli.display.logs import show_logs
 from corral.cli.display.tables import format_table
-from corral.cli.display.terminal import show_logs
 from corral.runtime import setting_flags
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_run_spec

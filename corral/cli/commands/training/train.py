@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from corral.cli import mlagents_flags, run_flags
+from corral.cli.display.logs import printing_in_background, show_logs
 from corral.cli.display.reports import describe_ledger
-from corral.cli.display.terminal import Terminal, printing_in_background, show_logs
+from corral.cli.display.terminal import Terminal
 from corral.runtime.editor_loop import run_editor_loop
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_run_spec

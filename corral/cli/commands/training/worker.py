@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from corral.cli import mlagents_flags, run_flags, target
-from corral.cli.display.terminal import printing_in_background, show_logs
+from corral.cli.display.logs import printing_in_background, show_logs
 from corral.client import Client, NoAnswerError, worker_endpoint
 from corral.runtime import setting_flags
 from corral.runtime.playing import log_notice
