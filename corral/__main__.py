@@ -10,7 +10,7 @@ import corral
 
 
 def main() -> None:
-    """Set the process up, and only then import the command line, which takes a moment."""
+    """Set the process up before the commands are imported, and then run the command line."""
     users_environ = dict(os.environ)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     _open_closed_streams()
@@ -27,7 +27,10 @@ def main() -> None:
 
 
 def _open_closed_streams() -> None:
-    """Or a checkpoint could be given a closed stream's number, and then be printed to."""
+    """Open the null device in place of each closed standard stream.
+
+    Otherwise a checkpoint's file could get that stream's descriptor, and receive printed text.
+    """
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115

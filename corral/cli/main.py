@@ -3,8 +3,10 @@
 from typing import Any
 
 import click
+import cloup
 from typing_extensions import override
 
+from corral.cli.commands.completion import completion
 from corral.cli.commands.models.evaluate import evaluate
 from corral.cli.commands.models.export import export
 from corral.cli.commands.models.inspect import inspect
@@ -24,19 +26,27 @@ from corral.cli.commands.training.train import learner, train
 from corral.cli.commands.training.tune import tune
 from corral.cli.commands.training.worker import worker
 from corral.cli.display.logs import show_logs
+from corral.cli.examples import examples
+from trainer_service import __version__
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.commands import command_line
 from trainer_service.core.output.logs import printable
 
+_SECTIONS = (
+    cloup.Section("Train", [train, init, check, tune]),
+    cloup.Section("Follow a run", [ui, watch, stats, diagnose, compare]),
+    cloup.Section("Test and ship a model", [evaluate, export, inspect, distill, push]),
+    cloup.Section("Control a live run", [stop, pause, resume, checkpoint, set_parameter, unset]),
+    cloup.Section("Train on several machines", [submit, learner, worker, workers, pull]),
+    cloup.Section("Other commands", [play, completion]),
+)
 
-class _CommandGroup(click.Group):
-    @override
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # Grouped by purpose, not sorted.
 
+class _CommandGroup(cloup.Group):
     @override
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args and args[0].endswith((".yaml", ".yml")):
+        starts_with_config = bool(args) and args[0].endswith((".yaml", ".yml"))
+        if starts_with_config and not ctx.resilient_parsing:  # Completion must not fail.
             ctx.fail(f"A command must come first, as in: corral train {command_line(args[:1])}")
         return super().parse_args(ctx, args)
 
@@ -50,17 +60,20 @@ class _CommandGroup(click.Group):
             raise click.ClickException(printable(str(error))) from None
 
 
-@click.group(
+@cloup.group(
     cls=_CommandGroup,
-    commands=[
-        *(init, train, tune, distill, submit, learner, worker),
-        *(ui, watch, stats, diagnose, workers),
-        *(pause, resume, checkpoint, stop, set_parameter, unset, pull),
-        *(check, inspect, export, evaluate, compare, push, play),
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
+    sections=_SECTIONS,
+    no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=examples(
+        "corral train --env builtin:ball --run-id first",
+        "corral evaluate results/first --env builtin:ball",
+    ),
 )
-@click.version_option(package_name="corral", prog_name="corral")
+@click.version_option(__version__, prog_name="corral")
 def cli() -> None:
-    """Train Unity ML-Agents environments."""
+    """Train the agents of Unity ML-Agents games.
+
+    For a command's flags and examples, run: corral COMMAND --help
+    """
     show_logs()

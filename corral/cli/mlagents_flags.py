@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import islice
 
 import click
+import cloup
 from typing_extensions import override
 
 from corral.runtime.setting_flags import SETTING_FLAGS
@@ -28,7 +29,7 @@ _MLAGENTS_LEARN_FLAGS = (
 ) | {"--deterministic", "--debug", "--torch", "--tensorflow", "--help"}
 
 
-class Command(click.Command):
+class Command(cloup.Command):
     """A command that parses like `mlagents-learn`, in two ways that click cannot declare.
 
     The flags of `mlagents-learn` may be abbreviated, and `--env-args` takes all remaining words.

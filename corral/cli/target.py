@@ -3,57 +3,80 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+import cloup
 
-from corral.client import Client
-from corral.credentials import read_token
-from trainer_service.runs.stored_run import StoredRun
+from corral.cli.completion import complete_folder
 from trainer_service.transport.tokens import TOKEN_VARIABLE
+
+if TYPE_CHECKING:
+    from corral.client import Client
+    from trainer_service.runs.stored_run import StoredRun
 
 _FILE = click.Path(path_type=Path, readable=False)
 
-CREDENTIALS = (
-    click.Option(
-        ["--token-file"],
+run_argument = cloup.argument(
+    "run", shell_complete=complete_folder, help="The run's folder, or its learner's HOST:PORT."
+)
+
+credential_options = cloup.option_group(
+    "Credentials, for a learner on another machine",
+    cloup.option(
+        "--token-file",
         type=_FILE,
         metavar="PATH",
-        help=f"The run's token.  [default: {TOKEN_VARIABLE}, or the one made on this machine]",
+        help="Read the run's token from this file.  "
+        f"[default: {TOKEN_VARIABLE}, or the token that was made on this machine]",
     ),
-    click.Option(
-        ["--tls-ca"], type=_FILE, metavar="PATH", help="Trust this PEM file, for a --tls-cert."
+    cloup.option(
+        "--tls-ca",
+        type=_FILE,
+        metavar="PATH",
+        help="Trust this PEM certificate, for a learner that was started with --tls-cert.",
     ),
-    click.Option(
-        ["--tls-name"],
+    cloup.option(
+        "--tls-name",
         metavar="HOST",
-        help="The host in the learner's certificate, if it is not the address's.",
+        help="Expect this host name in the learner's certificate.  "
+        "[default: the host in the address]",
     ),
-    click.Option(["--plaintext"], is_flag=True, help="For a learner that has that flag."),
+    cloup.option(
+        "--plaintext",
+        is_flag=True,
+        help="Connect without encryption, to a learner that was started with --plaintext.",
+    ),
 )
-RUN_HELP = "RUN is the learner's HOST:PORT, or the run's folder."
 
 
-def parameters() -> list[click.Parameter]:
-    """Declare the RUN argument and the credential options."""
-    return [click.Argument(["run"]), *CREDENTIALS]
-
-
-def find_ended_run(run: str) -> StoredRun | None:
+def find_ended_run(run: str) -> "StoredRun | None":
     """Return the run folder that RUN names, unless RUN is an address or the run is still live."""
-    # Unlike Path.is_dir, this does not raise for a name that is too long.
-    folder = StoredRun(Path(run)) if os.path.isdir(run) else None  # noqa: PTH112
-    return folder if folder and folder.live_address() is None else None
+    from trainer_service.runs.stored_run import StoredRun
+
+    # Unlike Path.is_dir, os.path.isdir does not raise for a name that is too long.
+    if not os.path.isdir(run):  # noqa: PTH112
+        return None
+    stored = StoredRun(Path(run))
+    return stored if stored.live_address() is None else None
 
 
-def connect(run: str, credentials: Mapping[str, Any]) -> Client:
+def connect(run: str, credentials: Mapping[str, Any]) -> "Client":
     """Return a client for RUN, which is an address or the folder of a live run.
 
     Args:
-        credentials: The values that click parsed for `CREDENTIALS`.
+        credentials: The values that click parsed for `credential_options`.
 
     Raises:
         CorralError: RUN is neither an address nor a folder, or the folder's run has ended.
     """
-    options = {key: credentials[key] for key in ("tls_ca", "tls_name", "plaintext")}
-    return Client(run, token=read_token(credentials["token_file"]), **options)
+    from corral.client import Client
+    from corral.credentials import read_token
+
+    return Client(
+        run,
+        token=read_token(credentials["token_file"]),
+        tls_ca=credentials["tls_ca"],
+        tls_name=credentials["tls_name"],
+        plaintext=credentials["plaintext"],
+    )

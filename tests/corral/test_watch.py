@@ -4,7 +4,7 @@ import pytest
 from rich.console import Console
 
 from corral import BehaviorStats, Ledger, RunStats, TimeUse
-from corral.cli.commands.runs.watch import render
+from corral.cli.actions.watching import render
 from corral.cli.display.chart import ASCII, plot
 
 HOSTILE = "[red]B[/]\x1b]0;title\x07"

@@ -4,38 +4,59 @@ import logging
 from pathlib import Path
 
 import click
+import cloup
 
-from corral.hub.public_copy import write_public_copy
+from corral.cli.examples import examples
 from trainer_service.core.errors import CorralError
 
 log = logging.getLogger(__name__)
 
 
-@click.command(
-    short_help="Publish a run on the Hugging Face Hub.",
-    help="Upload the run in RUN_FOLDER, with the tags that mlagents-push-to-hf would give it. "
-    "Paths, arguments, plugins' options and the host's name are left out. "
-    "Log in first, with `hf auth login` or HF_TOKEN.",
+@cloup.command(
+    epilog=examples(
+        "corral push results/first --dry-run preview",
+        "corral push results/first --repo-id USER/ppo-Huggy",
+    )
 )
-@click.argument(
-    "run", metavar="RUN_FOLDER", type=click.Path(exists=True, file_okay=False, path_type=Path)
+@cloup.argument(
+    "run",
+    metavar="RUN_FOLDER",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder of the run to publish.",
 )
-@click.option("--repo-id", metavar="USER/NAME", help="It is made if need be.")
-@click.option("--commit-message", default="Push to Hub", show_default=True, metavar="TEXT")
-@click.option(
+@cloup.option(
+    "--repo-id",
+    metavar="USER/NAME",
+    help="Upload to this repository, which is created if it does not exist.",
+)
+@cloup.option(
+    "--commit-message",
+    default="Push to Hub",
+    show_default=True,
+    metavar="TEXT",
+    help="Describe the upload with this text in the repository's history.",
+)
+@cloup.option(
     "--private/--public",
     default=None,
-    help="Who can see the repository, if it is new.  [default: as the account says]",
+    help="Choose who can see a new repository.  [default: your account's setting]",
 )
-@click.option(
+@cloup.option(
     "--dry-run",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="FOLDER",
-    help="Write what would be sent into this new folder, and send nothing.",
+    help="Upload nothing, and write the files that would be sent into this new folder.",
 )
 def push(
     run: Path, repo_id: str | None, commit_message: str, private: bool | None, dry_run: Path | None
 ) -> None:
+    """Publish a run on the Hugging Face Hub.
+
+    The upload gets the tags that mlagents-push-to-hf would give it. Your paths, arguments, plugin
+    options and host name are left out. Log in first, with `hf auth login` or HF_TOKEN.
+    """
+    from corral.hub.public_copy import write_public_copy
+
     if dry_run is not None:
         if any(dry_run.glob("*")):
             raise CorralError(f"{dry_run.absolute()} is not empty. Name a new folder.")
@@ -47,5 +68,8 @@ def push(
     try:
         from corral.hub.upload import publish
     except ImportError:
-        raise CorralError("This needs the extra `hub`: pip install huggingface_hub") from None
-    log.info("Published at %s", publish(run, repo_id, commit_message, private=private))
+        raise CorralError(
+            "corral push needs the extra `hub`. Run: pip install huggingface_hub"
+        ) from None
+    url = publish(run, repo_id, commit_message, private=private)
+    log.info("Published at %s", url)

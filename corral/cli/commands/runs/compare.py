@@ -4,37 +4,28 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+import cloup
 
-from corral.cli.display.tables import format_table
-from corral.results.comparison import ComparedRun, differing_settings, results_side_by_side
+from corral.cli.examples import examples
 from trainer_service.core.output.logs import printable
-from trainer_service.runs.stored_run import StoredRun
 
 
-@click.command(
-    short_help="Show runs side by side.",
-    help="Show the results of several runs side by side, and the settings in which they differ.",
-)
-@click.argument(
+@cloup.command(epilog=examples("corral compare results/first results/second"))
+@cloup.argument(
     "runs",
     metavar="RUN_FOLDER RUN_FOLDER...",
     nargs=-1,
     required=True,
     type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folders of two or more runs.",
 )
 def compare(runs: Sequence[Path]) -> None:
+    """Show the results of several runs side by side.
+
+    The table also lists the settings in which the runs differ.
+    """
+    from corral.cli.display.comparison import describe_comparison
+
     if len(runs) < 2:
         raise click.UsageError("Name at least two runs.")
-    folders = list(map(StoredRun, runs))
-    compared = list(map(ComparedRun.stored, folders))
-    settings = differing_settings(compared)
-    results = results_side_by_side(compared)
-    names = [folder.name for folder in folders]
-    names = names if len(set(names)) == len(names) else list(map(str, runs))
-    rows = [
-        *((label, *values) for label, values in results.items()),
-        ("", *[""] * len(runs)),
-        ("Settings that differ" + ("" if settings else ": none"), *[""] * len(runs)),
-        *((key, *values) for key, values in settings.items()),
-    ]
-    click.echo(printable("\n".join(format_table(("Results", *names), rows))))
+    click.echo(printable(describe_comparison(runs)))

@@ -1,0 +1,104 @@
+"""The three things that `corral evaluate` does: score models, play a match, rank checkpoints."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from corral.cli.display.evaluations import describe_evaluations, describe_match, describe_ranking
+from corral.evaluation.gate import Gate
+from corral.evaluation.matches import HOW_TO_PAY_A_WIN, find_sides, play_match
+from corral.evaluation.models import ModelSet
+from corral.evaluation.ranking import RankedCheckpoint, rank_checkpoints
+from corral.evaluation.scores import score_models
+from corral.evaluation.session import Session
+from trainer_service.core.errors import CorralError
+from trainer_service.core.output.logs import printable
+
+log = logging.getLogger(__name__)
+
+
+def report_scores(session: Session, gate: Gate, *, as_json: bool) -> None:
+    """Print the scores of the session's models, and raise `CorralError` if they fail the gate."""
+    with session.running():
+        results = score_models(session, session.models, awaits_all=gate.has_conditions)
+    failures = gate.find_failures(results)
+    if as_json:
+        _print_json([result.to_json() | {"failures": failures} for result in results])
+    else:
+        _print_text(session, describe_evaluations(results))
+    if failures:
+        raise CorralError("\n".join(["The evaluation has failed.", *failures]))
+    for fault in results[0].faults:
+        log.warning("%s", fault)
+    if not all(result.is_complete for result in results):
+        log.warning("The evaluation was stopped early, so the longest episodes are missing.")
+    if gate.has_conditions:
+        log.info("The evaluation has passed.")
+
+
+def report_match(session: Session, opponent_sources: Sequence[str], *, as_json: bool) -> None:
+    """Play the session's models against other models, and print who wins."""
+    opponents = session.load(opponent_sources)
+    contestants = (session.models, opponents)
+    with session.running():
+        sides = find_sides(session)
+        games, has_swapped = play_match(session, sides, contestants, session.request.episodes)
+    ours = _list_paths(session.models)
+    theirs = _list_paths(opponents)
+    if as_json:
+        result = {
+            "model": ours,
+            "versus": theirs,
+            **asdict(games),
+            "share": games.share._asdict(),
+            "has_swapped_sides": has_swapped,
+        }
+        _print_json([result | _conditions(session)])
+    else:
+        _print_text(session, describe_match(ours, theirs, games, has_swapped=has_swapped))
+    if not (games.wins or games.losses):
+        log.warning("Every game was a draw. If your game has winners: %s", HOW_TO_PAY_A_WIN)
+
+
+def report_ranking(session: Session, *, as_json: bool) -> None:
+    """Play every checkpoint of the session's run, and print them from best to worst."""
+    sources = session.request.sources
+    run = Path(str(sources[0]))
+    if len(sources) > 1 or not run.is_dir():
+        raise CorralError("--all-checkpoints takes one run's folder.")
+    with session.running():
+        ranking = rank_checkpoints(session, run)
+    if as_json:
+        _print_json([_checkpoint_json(checkpoint) | _conditions(session) for checkpoint in ranking])
+    else:
+        _print_text(session, describe_ranking(ranking))
+
+
+def _list_paths(models: ModelSet) -> str:
+    return " and ".join(str(model.path) for model in models.models)
+
+
+def _checkpoint_json(checkpoint: RankedCheckpoint) -> dict[str, Any]:
+    games = asdict(checkpoint.games) if checkpoint.games else None
+    return checkpoint._asdict() | {"score": checkpoint.score._asdict(), "games": games}
+
+
+def _conditions(session: Session) -> dict[str, Any]:
+    """Return what someone needs to repeat the evaluation."""
+    return {"seed": session.settings.env_settings.seed, "parameters": session.parameters}
+
+
+def _print_json(results: Sequence[Mapping[str, Any]]) -> None:
+    click.echo(json.dumps(results, indent=2))
+
+
+def _print_text(session: Session, text: str) -> None:
+    if session.parameters:
+        parameters = ", ".join(f"{name} = {value}" for name, value in session.parameters.items())
+        click.echo(printable(f"Played with {parameters}."))
+    click.echo(printable(text))
