@@ -26,7 +26,7 @@ from corral.cli.commands.training.train import learner, train
 from corral.cli.commands.training.tune import tune
 from corral.cli.commands.training.worker import worker
 from corral.cli.display.logs import show_logs
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples
 from trainer_service import __version__
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.commands import command_line

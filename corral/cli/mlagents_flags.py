@@ -7,6 +7,7 @@ import click
 import cloup
 from typing_extensions import override
 
+from corral.cli.completion import complete_env
 from corral.runtime.setting_flags import SETTING_FLAGS
 from trainer_service.config.run import RunSettings
 
@@ -71,6 +72,12 @@ def options(include: Callable[[str], bool] = lambda _name: True) -> list[click.P
             default = getattr(defaults, flag.yaml_key or flag.keyword, None)
             help = flag.help + (f"  [default: {default}]" if flag.metavar and default else "")
             is_flag = None if flag.metavar else True  # False would make the value optional.
-            option = click.Option([flag.name], is_flag=is_flag, metavar=flag.metavar, help=help)
+            option = click.Option(
+                [flag.name],
+                is_flag=is_flag,
+                metavar=flag.metavar,
+                help=help,
+                shell_complete=complete_env if flag.name == "--env" else None,
+            )
             declared.append(option)
     return declared

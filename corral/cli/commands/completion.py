@@ -5,13 +5,13 @@ import cloup
 from click.shell_completion import shell_complete
 
 from corral.cli.completion import COMPLETE_VARIABLE
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples
 
 
 @cloup.command(
     epilog=examples(
         "corral completion powershell | Out-String | Invoke-Expression",
-        "corral completion bash > ~/.corral-completion.bash",
+        "corral completion fish > ~/.config/fish/completions/corral.fish",
     )
 )
 @cloup.argument(

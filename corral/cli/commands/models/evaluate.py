@@ -10,7 +10,7 @@ import cloup
 from corral.cli import mlagents_flags, run_flags
 from corral.cli.completion import complete_file
 from corral.cli.display.logs import show_logs
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples, groups_first
 from corral.runtime import setting_flags
 from trainer_service.core.errors import CorralError
 
@@ -44,6 +44,7 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _C
     return cloup.option(name, multiple=True, metavar=metavar, callback=_read_limits, help=help)
 
 
+@groups_first("Scoring", "Comparing models", "Passing or failing a test")
 @click.command(
     cls=mlagents_flags.Command,
     params=[*mlagents_flags.options(lambda name: name in _FLAGS), run_flags.SET],
@@ -94,7 +95,8 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _C
     ),
 )
 @cloup.option_group(
-    "Failing with exit code 1, for automated tests",
+    "Passing or failing a test",
+    "A failure gives exit code 1, so a script can check a model or a build.",
     _limit_option(
         "--min-reward", "[BEHAVIOR=]NUMBER", "Fail if the mean return is below this number."
     ),

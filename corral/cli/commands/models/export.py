@@ -8,7 +8,7 @@ import click
 import cloup
 
 from corral.cli import mlagents_flags
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples, groups_first
 from corral.cli.run_flags import NumberRange
 from corral.runtime import setting_flags
 from trainer_service.core.errors import CorralError
@@ -17,6 +17,7 @@ from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
 _BUILD_FLAGS = ("--env", "--env-args", "--num-envs", "--no-graphics", "--seed")
 
 
+@groups_first("Models", "Difficulty levels")
 @click.command(
     cls=mlagents_flags.Command,
     params=mlagents_flags.options(lambda name: name in _BUILD_FLAGS),

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import cloup
 
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples
 from trainer_service.core.errors import CorralError
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import click
 import cloup
 
 from corral.cli import target
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples
 from trainer_service.core.output.logs import printable
 
 

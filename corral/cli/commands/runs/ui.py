@@ -9,7 +9,7 @@ import cloup
 
 from corral.cli import target
 from corral.cli.completion import complete_folder
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples
 from trainer_service.transport.address import LOOPBACK
 
 _DEFAULT_PORT = 7700

@@ -6,7 +6,7 @@ import click
 import cloup
 
 from corral.cli import target
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples
 
 
 @cloup.command(

@@ -6,7 +6,7 @@ import click
 import cloup
 
 from corral.cli.display.logs import show_logs
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples
 from corral.cli.run_flags import SET
 
 

@@ -10,7 +10,7 @@ import cloup
 
 from corral.cli import mlagents_flags, run_flags
 from corral.cli.display.logs import show_logs
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples, groups_first
 from corral.runtime import setting_flags
 from trainer_service.core.output.logs import printable
 
@@ -28,6 +28,7 @@ _NOT_FOR_A_STUDENT = {
 }
 
 
+@groups_first("The student")
 @click.command(
     cls=mlagents_flags.Command,
     params=[

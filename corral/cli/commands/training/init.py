@@ -8,7 +8,7 @@ import click
 import cloup
 
 from corral.cli import mlagents_flags, run_flags
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples
 from corral.runtime import setting_flags
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.commands import command_line

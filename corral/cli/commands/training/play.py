@@ -6,7 +6,7 @@ import click
 import cloup
 
 from corral.cli.completion import complete_scene, scene_names
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples
 
 _UNITY_EDITOR_PORT = 5004  # fixed in Unity's package
 

@@ -8,11 +8,12 @@ import cloup
 
 from corral.cli import mlagents_flags, run_flags, target
 from corral.cli.display.logs import show_logs
-from corral.cli.examples import examples
+from corral.cli.help_layout import examples, groups_first
 from corral.runtime import setting_flags
 from trainer_service.core.errors import CorralError
 
 
+@groups_first("Joining a run")
 @click.command(
     cls=mlagents_flags.Command,
     params=[
