@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import click
 from click.shell_completion import (
@@ -63,17 +62,23 @@ class _Bash(BashComplete):
         args, incomplete = super().get_completion_args()
         words: list[str] = []
         for word in (*args, incomplete):
-            is_continuation = words and (word == ":" or (word and words[-1].endswith(":")))
-            if is_continuation:
+            previous = words[-1] if words else ""
+            is_colon = word == ":" and previous != ""
+            follows_colon = word != "" and previous.endswith(":")
+            if is_colon or follows_colon:
                 words[-1] += word
             else:
                 words.append(word)
         return words[:-1], words[-1]
 
     @override
-    def format_completion(self, item: CompletionItem[Any]) -> str:
-        after_colon = item.value.rpartition(":")[2]
-        return super().format_completion(CompletionItem(after_colon, type=item.type))
+    def get_completions(self, args: list[str], incomplete: str) -> list[CompletionItem[str]]:
+        before_colon, colon, _ = incomplete.rpartition(":")
+        kept_by_bash = before_colon + colon
+        return [
+            CompletionItem(item.value.removeprefix(kept_by_bash), type=item.type)
+            for item in super().get_completions(args, incomplete)
+        ]
 
 
 @add_completion_class

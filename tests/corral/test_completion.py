@@ -67,7 +67,7 @@ def test_commands_flags_choices_and_scenes_complete(shell, line, expected):
     [
         ("corral train c", "<file>"),
         ("corral train --env Bui", "<file>"),
-        ("corral learner --tls-cert c", "<file>"),
+        ("corral train --results-dir r", "<file>"),
         ("corral evaluate a.onnx --versus r", "<file>"),
         ("corral evaluate a.onnx r", "<file>"),
         ("corral stats r", "<dir>"),
