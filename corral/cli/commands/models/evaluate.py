@@ -105,8 +105,8 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _C
     cloup.option(
         "--baseline",
         type=run_flags.FILE,
-        help="Fail if the return is clearly lower than in this file, which an earlier --json "
-        "printed.",
+        help="Compare with this file, which an earlier --json printed. Fail if a return has "
+        "clearly fallen, or if a stat of the scene has clearly changed.",
     ),
     cloup.option(
         "--time-limit",
