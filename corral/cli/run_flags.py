@@ -11,6 +11,7 @@ import click
 import cloup
 from typing_extensions import override
 
+from corral.cli.completion import complete_env
 from corral.runtime.options.declaration import Group, Kind, Option
 from corral.runtime.options.table import OPTIONS
 
@@ -63,6 +64,8 @@ def _declare(option: Option, command: str, group: cloup.OptionGroup) -> click.Op
         "group": group,
         "hidden": option.group in _HIDDEN_GROUPS,
     }
+    if option.flag == "--env":
+        shared["shell_complete"] = complete_env
     match option.kind:
         case Kind.SWITCH:
             return cloup.Option([option.flag], is_flag=True, **shared)
