@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Mapping
 
-from corral.cli.display.reports import describe_ledger
 from corral.cli.display.logs import printing_in_background, show_logs
+from corral.cli.display.reports import describe_ledger
 from corral.cli.display.terminal import Terminal
 from corral.runtime.launch import launch
 from corral.runtime.request import RunRequest

@@ -7,7 +7,6 @@ import pytest
 from corral.runtime.settings.auto_flag import AutoFlag
 from tests.support.in_process import run_settings, train
 from tests.support.processes import ROOT, TEST_PLAYER, make_build
-from trainer_service.algorithms.sac import SAC
 from trainer_service.config.loading import Draft, load_configuration
 from trainer_service.runs.checkpoint import read_newest
 from workers.scenes.catalog import SCENES, find_config

@@ -7,14 +7,14 @@ from typing import Any
 
 import click
 
-from corral.cli.commands.training.train import train_in_terminal
 from corral.cli.display.evaluations import describe_distillation
+from corral.cli.foreground import train_in_terminal
 from corral.evaluation.distillation import StudentSize, find_teachers, report_on, student_settings
 from corral.evaluation.models import ModelFile, ModelLoader
 from corral.evaluation.session import EvaluationRequest
+from corral.runtime.preflight import check_can_start
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_run_spec
-from corral.runtime.run import check_can_start
 from trainer_service.core.output.logs import printable
 from trainer_service.runs.stored_run import StoredRun
 

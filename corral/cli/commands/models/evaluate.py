@@ -123,10 +123,10 @@ def evaluate(
     trained with. The report gives the mean return, which is an episode's total reward, with its
     95% confidence interval. A crash or an invalid value gives no score, and exit code 1.
     """
-    from corral.runtime.options.values import overrides
     from corral.cli.actions.evaluation import report_match, report_ranking, report_scores
     from corral.evaluation.gate import Gate, read_baseline
     from corral.evaluation.session import EvaluationRequest, Session
+    from corral.runtime.options.values import overrides
 
     show_logs(to_stderr=True)
     has_gate = any(values[key] for key in _GATE_OPTIONS)

@@ -84,8 +84,8 @@ def export(
     itself, so you need this command only for an older checkpoint, another inference engine or
     difficulty levels.
     """
-    from corral.runtime.options.values import overrides
     from corral.cli.actions.exporting import read_checkpoints, write_models
+    from corral.runtime.options.values import overrides
     from trainer_service.runs.stored_run import StoredRun
 
     try:

@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 import cloup
 
+from corral.cli import run_flags
 from corral.cli.display.logs import show_logs
 from corral.cli.help_layout import examples
-from corral.cli import run_flags
 
 
 @cloup.command(

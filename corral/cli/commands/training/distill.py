@@ -70,10 +70,10 @@ def distill(
     The student is a new run beside the teacher's folder, with the teacher's name and "-small",
     unless you give --run-id.
     """
-    from corral.runtime.options.values import overrides
     from corral.cli.actions.distilling import teach_student
     from corral.evaluation.distillation import StudentSize
     from corral.evaluation.session import EvaluationRequest
+    from corral.runtime.options.values import overrides
     from corral.runtime.request import RunRequest
     from trainer_service.runs.stored_run import StoredRun
 

@@ -41,8 +41,8 @@ def init(context: click.Context, /, config: Path, seconds: float, **values: Any)
     This command plays your game with random actions for a few seconds, and prints each behavior's
     sensors and actions. Without --env, it waits for you to press Play in the Editor.
     """
-    from corral.runtime.options.values import overrides
     from corral.cli.actions.starter_config import describe_behavior, survey_scene, write_config
+    from corral.runtime.options.values import overrides
     from corral.runtime.playing import running_players
     from trainer_service.config.loading import load_configuration
 

@@ -6,6 +6,7 @@ import click
 import cloup
 
 from corral.cli import mlagents_flags, run_flags
+from corral.cli.help_layout import examples
 
 _JOB = cloup.OptionGroup("The job")
 
@@ -45,9 +46,10 @@ _JOB = cloup.OptionGroup("The job")
     short_help="Train on a Ray cluster, as a job.",
     help="Send CONFIG, its demonstrations and the build to a Ray cluster, train there, and follow "
     "the job's log. --results-dir, --tls-cert and --tls-key are paths on the learner's node.",
-    epilog="\b\nExamples:\n"
-    "  corral submit --address http://head:8265 --env Builds/Game --num-envs 64\n"
-    "  corral submit --address http://head:8265 --run-id first --resume --no-wait",
+    epilog=examples(
+        "corral submit --address http://head:8265 --env Builds/Game --num-envs 64",
+        "corral submit --address http://head:8265 --run-id first --resume --no-wait",
+    ),
 )
 def submit(
     address: str,

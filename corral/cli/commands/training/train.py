@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from corral.cli import mlagents_flags, run_flags
+from corral.cli.help_layout import examples
 
 
 @click.command(
@@ -17,10 +18,11 @@ from corral.cli import mlagents_flags, run_flags
     help="Train a game's agents with the settings in CONFIG, an ML-Agents YAML file. Without "
     "CONFIG, corral chooses the settings. Flags override the file, and the flags of "
     "mlagents-learn keep their meaning.",
-    epilog="\b\nExamples:\n"
-    "  corral train --run-id first     (then press Play in the Unity Editor)\n"
-    "  corral train config.yaml --env Builds/Game --num-envs 4 --no-graphics\n"
-    "  corral train --run-id first --resume",
+    epilog=examples(
+        "corral train --run-id first     (then press Play in the Unity Editor)",
+        "corral train config.yaml --env Builds/Game --num-envs 4 --no-graphics",
+        "corral train --run-id first --resume",
+    ),
 )
 @click.pass_context
 def train(context: click.Context, /, **values: Any) -> None:
@@ -39,9 +41,10 @@ def train(context: click.Context, /, **values: Any) -> None:
     help="Train with the settings in CONFIG, on the experience that `corral worker` sends. "
     "Workers may join and leave at any time. To let in workers from other machines, give "
     "--listen 0.0.0.0:7600.",
-    epilog="\b\nExamples:\n"
-    "  corral learner config.yaml --run-id first\n"
-    "  corral learner config.yaml --listen 0.0.0.0:7600 --token-file token.txt",
+    epilog=examples(
+        "corral learner config.yaml --run-id first",
+        "corral learner config.yaml --listen 0.0.0.0:7600 --token-file token.txt",
+    ),
 )
 @click.pass_context
 def learner(context: click.Context, /, **values: Any) -> None:

@@ -8,6 +8,7 @@ import click
 import cloup
 
 from corral.cli import mlagents_flags, run_flags
+from corral.cli.help_layout import examples
 
 if TYPE_CHECKING:
     from corral.tuning.records import SearchRecord
@@ -69,9 +70,10 @@ _SEARCH_FLAGS = [
 @click.command(
     cls=mlagents_flags.Command,
     params=[run_flags.CONFIG, *_SEARCH_FLAGS, *run_flags.flags_of("tune")],
-    epilog="\b\nExamples:\n"
-    "  corral tune config.yaml --env Builds/Game --search learning_rate=1e-5..1e-2\n"
-    "  corral tune --env builtin:ball --search hidden_units=32,64,128 --trials 6",
+    epilog=examples(
+        "corral tune config.yaml --env Builds/Game --search learning_rate=1e-5..1e-2",
+        "corral tune --env builtin:ball --search hidden_units=32,64,128 --trials 6",
+    ),
 )
 @click.pass_context
 def tune(

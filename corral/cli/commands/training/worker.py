@@ -43,8 +43,8 @@ def worker(context: click.Context, /, learner: str, log_dir: Path | None, **valu
     Without --env, the worker waits for players that you start yourself, such as the Editor. It
     listens on --num-envs ports, starting at --base-port or else at the Editor's port.
     """
-    from corral.runtime.options.values import overrides
     from corral.cli.actions.joining import join_run, plan_players
+    from corral.runtime.options.values import overrides
     from trainer_service.config.loading import load_configuration
 
     show_logs(debug=values["debug"])
