@@ -9,6 +9,7 @@ import argparse
 import logging
 import os
 import platform
+import re
 import sys
 import tempfile
 import time
@@ -28,8 +29,10 @@ import corral  # noqa: E402
 from benchmarks.arithmetic import flops_per_s  # noqa: E402
 from benchmarks.updates import CASES, TOLERANCE, WEIGHT_TOLERANCE, compare, flops_of  # noqa: E402
 from trainer_service.compute import device as devices  # noqa: E402
+from trainer_service.runs.checkpoint import read_newest  # noqa: E402
 from workers.scenes.catalog import SCENES  # noqa: E402
 
+_PARTS = "updates", "training", "other"
 _UPDATE_COLUMNS = (
     "CPU, eager",
     "Device, eager",
@@ -75,7 +78,7 @@ class Report:
 
 
 def _compare_update(name: str, device: torch.device, *, tf32: bool) -> list[str]:
-    with devices.gpu_options(tf32=tf32):
+    with devices.gpu_options(device, tf32=tf32, is_repeatable=False):
         result = compare(CASES[name], device)
     *times_s, statistics, weights = result
     errors = f"{statistics:.1e} in the statistics, {weights:.1e} in the weights"
@@ -86,18 +89,16 @@ def _compare_update(name: str, device: torch.device, *, tf32: bool) -> list[str]
     return [*(f"{seconds:.3f} s" for seconds in times_s), f"{rate:,.0f}", errors]
 
 
+def _run(scene: str, folder: str, **flags: Any) -> corral.Result:
+    return corral.train(env=f"builtin:{scene}", num_workers=0, seed=1, results_dir=folder, **flags)
+
+
 def _train(scene: str, flags: dict[str, Any]) -> list[str]:
+    """Train a scene to its target."""
     began_s = time.monotonic()
     target = SCENES[scene].target
     with tempfile.TemporaryDirectory() as folder:
-        result = corral.train(
-            env=f"builtin:{scene}",
-            num_workers=0,
-            seed=1,
-            results_dir=folder,
-            target_reward=target,
-            **flags,
-        )
+        result = _run(scene, folder, target_reward=target, **flags)
     ((name, behavior),) = result.stats.behaviors.items()
     if not (behavior.reached_target and name in result.models):
         raise ValueError(f"it reached {behavior.mean_reward}, and not {target}")
@@ -106,18 +107,90 @@ def _train(scene: str, flags: dict[str, Any]) -> list[str]:
 
 def _training_runs(device: torch.device) -> Iterator[tuple[str, dict[str, Any]]]:
     flags = {"torch_device": str(device)}
-    yield from ((scene, flags) for scene in ("ball", "orchard"))
+    for scene in ("ball", "orchard", "signpost", "drawbridge"):
+        yield scene, flags
     yield "ball", flags | {"auto": False}
+    yield "ball", flags | {"eager": True}
+    if devices.has_bf16(device):
+        yield "orchard", flags | {"bf16": True}
     if device.type == "cuda":
-        yield from ((scene, flags | {"cuda_graphs": True}) for scene in ("ball", "orchard"))
         yield "orchard", flags | {"worker_device": str(device)}
-        yield "orchard", {}  # corral times both devices, and chooses.
+
+
+def _for_steps(steps: int) -> dict[str, Any]:
+    return {"default_settings.max_steps": steps}
+
+
+def _check_repeatable(scene: str, device: torch.device) -> list[str]:
+    weights = []
+    for _ in range(2):
+        with tempfile.TemporaryDirectory() as folder:
+            flags = {"policy_lag": 0, "torch_device": str(device), "set": _for_steps(3000)}
+            result = _run(scene, folder, **flags)
+            (name,) = result.models
+            tensors = read_newest(result.folder / name).tensors
+            weights.append({name: tensor.tobytes() for name, tensor in tensors.items()})
+    if weights[0] != weights[1]:
+        raise ValueError("two runs with one seed ended with different weights")
+    return ["Two runs end with the same weights"]
+
+
+def _check_two_behaviors(device: torch.device) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        flags = {"auto": True, "torch_device": str(device), "set": _for_steps(10_000)}
+        result = _run("fencing=Left,Right", folder, **flags)
+    if result.models.keys() != {"Left", "Right"}:
+        raise ValueError(f"it exported {list(result.models)}")
+    return ["Both train and are exported"]
+
+
+def _check_resume_on_cpu(device: torch.device) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        _run("ball", folder, torch_device=str(device), set=_for_steps(3000))
+        result = _run("ball", folder, resume=True, torch_device="cpu", set=_for_steps(6000))
+    if result.stats.behaviors["Ball"].step < 6000:
+        raise ValueError("the resumed run did not finish")
+    return ["The checkpoint loads and trains on"]
+
+
+def _check_move(device: torch.device) -> list[str]:
+    """With many agents, `--auto` soon wants a batch that suits the GPU."""
+    target = SCENES["ball"].target
+    with tempfile.TemporaryDirectory() as folder:
+        result = _run("ball", folder, num_areas=20, target_reward=target)
+        log = "".join(path.read_text("utf-8") for path in result.folder.glob("run_logs/*.log"))
+    chosen = re.findall(r"Ball trains on (\w+)", log)
+    if chosen != ["cpu", device.type] or not result.stats.behaviors["Ball"].reached_target:
+        raise ValueError(f"it trained on {chosen}, to {result.stats.behaviors['Ball'].mean_reward}")
+    return ["The run starts on the CPU, moves to the GPU and reaches its target"]
+
+
+def _check_memory_limit(device: torch.device) -> list[str]:
+    """The limit is set only on Windows, but works anywhere."""
+    free_bytes, _ = torch.cuda.mem_get_info(device)
+    with devices.within_free_memory(device, share=0.01):
+        try:
+            torch.empty(free_bytes // 10, dtype=torch.uint8, device=device)
+        except torch.OutOfMemoryError:
+            return ["An allocation past the limit is refused"]
+    raise ValueError("an allocation past the limit succeeded")
+
+
+def _other_checks(device: torch.device) -> Iterator[tuple[str, Callable[[], list[str]]]]:
+    for scene in ("orchard", "signpost"):
+        yield f"{scene}, --policy-lag 0", partial(_check_repeatable, scene, device)
+    yield "Two behaviours at once", partial(_check_two_behaviors, device)
+    yield "A resume on the CPU", partial(_check_resume_on_cpu, device)
+    if device.type == "cuda":
+        yield "A growing batch", partial(_check_move, device)
+        yield "A memory limit", partial(_check_memory_limit, device)
 
 
 def _main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", help="cpu checks this script itself")
-    parser.add_argument("--cases", nargs="+", choices=CASES, help="only these, and no training")
+    parser.add_argument("--cases", nargs="+", choices=CASES, help="only these cases' updates")
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, help="only these tables")
     parser.add_argument("--tf32", action="store_true", help="time with it, and do not compare")
     parser.add_argument("--report", type=Path, default=Path("results/gpu-check.md"))
     arguments = parser.parse_args()
@@ -135,14 +208,20 @@ def _main() -> int:
         f"# corral on {device}\n\n{devices.describe_software(devices.find_nvidia_gpu())} Python "
         f"{platform.python_version()} on {platform.platform()}, {torch.get_num_threads()} threads."
     )
-    report.begin_table("One update", _UPDATE_COLUMNS)
-    for name in arguments.cases or CASES:
-        report.check(name, partial(_compare_update, name, device, tf32=arguments.tf32))
-    if not arguments.cases:
+    parts = arguments.parts or (["updates"] if arguments.cases else _PARTS)
+    if "updates" in parts:
+        report.begin_table("One update", _UPDATE_COLUMNS)
+        for name in arguments.cases or CASES:
+            report.check(name, partial(_compare_update, name, device, tf32=arguments.tf32))
+    if "training" in parts:
         report.begin_table("Training", _RUN_COLUMNS)
         for scene, flags in _training_runs(device):
             name = ", ".join([scene, *(f"{flag}={value}" for flag, value in flags.items())])
             report.check(name, partial(_train, scene, flags))
+    if "other" in parts:
+        report.begin_table("Other checks", ["Result"])
+        for name, check in _other_checks(device):
+            report.check(name, check)
     verdict = "FAILED" if report.failures else "Passed"
     report.write(f"\n{verdict} in {time.monotonic() - began_s:.0f} s.")
     for failure in report.failures:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 
 from benchmarks.arithmetic import count_flops
+from benchmarks.random_steps import random_trajectories
 from trainer_service.algorithms.optimizer import Optimizer
 from trainer_service.algorithms.registry import build_optimizer
-from trainer_service.algorithms.timing import random_trajectories
 from trainer_service.compute.device import CPU
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
@@ -103,7 +103,7 @@ def _spec_and_settings(case: Case) -> tuple[BehaviorSpec, BehaviorSettings]:
     return BehaviorSpec("Benchmark", case.sensors, case.actions), settings
 
 
-def _build(case: Case, device: torch.device, captures: bool) -> tuple[Optimizer[Any], Trajectories]:
+def build(case: Case, device: torch.device, captures: bool) -> tuple[Optimizer[Any], Trajectories]:
     spec, settings = _spec_and_settings(case)
     experience = _random_experience(case, seed=0)
     shop = Workshop(spec, device, 0, lambda _path: _random_experience(case, seed=1), captures)
@@ -154,7 +154,7 @@ class _Measurement(NamedTuple):
 
 
 def _measure(case: Case, device: torch.device, *, captures: bool) -> _Measurement:
-    optimizer, experience = _build(case, device, captures)
+    optimizer, experience = build(case, device, captures)
     before = _flat_weights(optimizer)
     statistics = [_update(optimizer, experience, device, is_whole=False)]  # also the warm-up
     # A captured step must also take a shorter buffer, a much longer one, and new schedules.
@@ -169,13 +169,13 @@ def _measure(case: Case, device: torch.device, *, captures: bool) -> _Measuremen
 
 def flops_of(case: Case) -> int:
     """Count the arithmetic of the update that `compare` times."""
-    optimizer, experience = _build(case, CPU, captures=False)
+    optimizer, experience = build(case, CPU, captures=False)
     return count_flops(lambda: _update(optimizer, experience, CPU, is_whole=True))
 
 
 def gradient_steps(case: Case) -> Iterator[None]:
     """Run captured updates on the CPU for ever, and yield after each gradient step."""
-    optimizer, experience = _build(case, CPU, captures=True)
+    optimizer, experience = build(case, CPU, captures=True)
     while True:
         for minibatch in optimizer.prepare(experience, progress=0.0).minibatches:
             optimizer.update(minibatch)

@@ -265,7 +265,7 @@ def _start_learner(
     keep_freed_memory()
     devices = usable_devices(options.device or spec.default_device)
     if devices[0].type == "cuda":
-        stack.enter_context(gpu_options(tf32=options.tf32))
+        stack.enter_context(gpu_options(devices[0], tf32=options.tf32, is_repeatable=spec.lockstep))
     check_exporter()
     device_names = " or ".join(map(str, devices))
     log.info(

@@ -85,14 +85,13 @@ class Run:
 
 
 @contextmanager
-def running(settings, workers=((0,),), lockstep=False):
+def running(settings, workers=((0,),), lockstep=False, devices=("cpu",)):
     options = settings.checkpoint_settings
     folder = RunFolder(options.results_dir, options.run_id)
     players = PlayerPlan.of(settings, folder.logs, folder.path, os.environ)
     with folder.claim(options), listening(Address("127.0.0.1", 0)) as (server, address):
-        learner = Learner(
-            resolve_start(folder, settings), folder, [torch.device("cpu")], lockstep=lockstep
-        )
+        start = resolve_start(folder, settings)
+        learner = Learner(start, folder, list(map(torch.device, devices)), lockstep=lockstep)
         serve(server, learner)
         plans = [
             WorkerPlan(learner=LearnerEndpoint(address), numbers=n, players=players)

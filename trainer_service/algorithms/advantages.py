@@ -31,7 +31,7 @@ def generalized_advantages(
     # the weight of the first δ that the sum still lacks.
     span = 1
     while span < len(advantage):
-        advantage[:-span] += decay[:-span] * advantage[span:]
+        advantage[:-span].add_(decay[:-span] * advantage[span:])
         decay[:-span] = decay[:-span] * decay[span:]
         span *= 2
     return advantage

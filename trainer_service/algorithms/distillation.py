@@ -11,7 +11,7 @@ from torch import Tensor
 from typing_extensions import override
 
 from trainer_service.algorithms.cloning import BehavioralCloning, CloningData, CloningMinibatch
-from trainer_service.algorithms.optimizer import MIN_ROWS_PER_PASS, Optimizer
+from trainer_service.algorithms.optimizer import Optimizer, rows_per_pass
 from trainer_service.buffers.minibatch_sampler import MinibatchIndices
 from trainer_service.buffers.packed_episodes import CriticMemory, PackedEpisodes
 from trainer_service.compute.batch import Batch
@@ -39,6 +39,7 @@ class Distillation(BehavioralCloning):
         super().__init__(inner, settings, shop)
         assert settings.behavioral_cloning is not None
         self._shop = shop
+        self._rows_per_pass = rows_per_pass(settings, shop)
         self._path = settings.behavioral_cloning.teacher
         self._is_resumed = False
 
@@ -70,7 +71,7 @@ class Distillation(BehavioralCloning):
         assert self._teacher is not None
         teacher, memory = self._teacher
         steps = Batch.upload(trajectories, self._device)
-        packed = PackedEpisodes(trajectories, self._device, MIN_ROWS_PER_PASS)
+        packed = PackedEpisodes(trajectories, self._device, self._rows_per_pass)
         encoded = packed.encode(
             lambda rows: teacher.trunk.body(teacher.normalizer(steps.observations_at(rows)))
         )

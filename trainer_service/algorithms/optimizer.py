@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from torch import Tensor
 
 from trainer_service.buffers.replay_buffer import ReplayBuffer
+from trainer_service.compute.workshop import Workshop
 from trainer_service.config.algorithms import Hyperparameters
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
@@ -14,8 +15,9 @@ from trainer_service.policy.policy import Policy
 Minibatch = TypeVar("Minibatch")
 
 MIN_LEARNING_RATE = 1e-10  # where ML-Agents' linear schedule ends
-MIN_ROWS_PER_PASS = 256
-"""To save memory, a whole buffer is evaluated in chunks of this many rows, or of `batch_size`."""
+_CPU_ROWS_PER_PASS = 256  # so that a pass stays in the cache
+_GPU_VECTOR_ROWS_PER_PASS = 16_384  # 32 MiB for a layer of 512 units
+_GPU_MINIBATCHES_PER_PASS = 4  # A pass keeps no activations, so it needs no more than a step does.
 
 
 class PreparedUpdate(NamedTuple, Generic[Minibatch]):
@@ -61,6 +63,21 @@ class Optimizer(Protocol[Minibatch]):
 
     def state(self) -> Mapping[str, Tensor]:
         """Return all learned tensors by name. Writing to a tensor changes the optimizer."""
+
+
+def rows_per_pass(settings: BehaviorSettings, shop: Workshop) -> int:
+    """Return how many of a buffer's rows a network evaluates at once, outside gradient steps.
+
+    A GPU takes as many as is safe for its memory, since it waits for each operator's launch.
+    """
+    batch_size = settings.hyperparameters.batch_size
+    rows = max(batch_size, _CPU_ROWS_PER_PASS)
+    if shop.device.type == "cpu":
+        return rows
+    has_only_vectors = all(each.is_flat and not each.is_goal for each in shop.spec.observations)
+    if has_only_vectors and settings.trainer_type != "poca":  # POCA's rows hold whole groups.
+        return max(rows, _GPU_VECTOR_ROWS_PER_PASS)
+    return max(rows, _GPU_MINIBATCHES_PER_PASS * batch_size)
 
 
 def prefixed(states: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:

@@ -14,10 +14,10 @@ from typing_extensions import override
 
 from trainer_service.algorithms.advantages import generalized_advantages
 from trainer_service.algorithms.optimizer import (
-    MIN_ROWS_PER_PASS,
     Optimizer,
     PreparedUpdate,
     prefixed,
+    rows_per_pass,
     scheduled_learning_rate,
 )
 from trainer_service.compute.adam import Adam
@@ -137,6 +137,7 @@ class PluginOptimizer(Optimizer[Tensor]):
         self._adam = Adam(parameters, allows_unused=True)
         self._device = shop.device
         self._rng = shop.rng("signals")
+        self._rows_per_pass = rows_per_pass(settings, shop)
 
     @override
     @torch.no_grad()
@@ -145,7 +146,7 @@ class PluginOptimizer(Optimizer[Tensor]):
         self._steps = steps
         self.policy.normalizer.absorb(steps.rows.observations, steps.decision)
         self._signals.absorb(steps)
-        rewards = self._signals.rewards(steps, MIN_ROWS_PER_PASS)
+        rewards = self._signals.rewards(steps, self._rows_per_pass)
         rollout = Rollout(
             batch=steps,
             rewards=torch.stack(list(rewards.values())).sum(dim=0),

@@ -25,10 +25,10 @@ from trainer_service.algorithms.actor_critic import (
 from trainer_service.algorithms.advantages import generalized_advantages, standardized
 from trainer_service.algorithms.losses import clipped_policy_loss, lag_weights, max_gains
 from trainer_service.algorithms.optimizer import (
-    MIN_ROWS_PER_PASS,
     Optimizer,
     PreparedUpdate,
     prefixed,
+    rows_per_pass,
     scheduled,
     scheduled_learning_rate,
 )
@@ -94,7 +94,7 @@ class PPO(Optimizer[PPOMinibatch]):
         self.critic = self.networks.critic
         self._adam = Adam(self.networks.named_parameters())
         self._capturer = shop.step_capturer(self.state)
-        self._rows_per_pass = max(self._settings.batch_size, MIN_ROWS_PER_PASS)
+        self._rows_per_pass = rows_per_pass(settings, shop)
         self._sampler = MinibatchSampler(
             self._settings.batch_size,
             settings.network_settings.sequence_length,

@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from typing_extensions import override
 
 from trainer_service.algorithms.optimizer import (
-    MIN_ROWS_PER_PASS,
     Optimizer,
     PreparedUpdate,
     prefixed,
+    rows_per_pass,
     scheduled_learning_rate,
 )
 from trainer_service.algorithms.return_scale import RewardScale
@@ -115,7 +115,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         cells = torch.arange(length * count, device=shop.device)
         self._sequences = Sequences(cells, cells, length)
         self._zero_memory = torch.zeros(count, settings.policy.memory_size, device=shop.device)
-        self._rows_per_pass = max(config.batch_size, MIN_ROWS_PER_PASS)
+        self._rows_per_pass = rows_per_pass(settings, shop)
         signal_interval = config.reward_signal_steps_per_update or config.steps_per_update
         # The reward signals' gradient steps for each of SAC's, and the fraction of one still due.
         self._signal_step_ratio = 0.0

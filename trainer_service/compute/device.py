@@ -11,7 +11,7 @@ import warnings
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -20,6 +20,9 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.output.commands import command_line
 
 log = logging.getLogger(__name__)
+
+# Older torch calls cuBLAS deterministic only with this, which it reads at its first product.
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
 CPU = torch.device("cpu")
 _WHEELS = {580: "cu130", 570: "cu128", 525: "cu126"}  # by the oldest NVIDIA driver that runs them
@@ -106,17 +109,37 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def gpu_options(*, tf32: bool) -> Iterator[None]:
-    """Set torch's process-wide GPU options, and restore them for the caller of `corral.train`."""
-    cudnn = torch.backends.cudnn
-    matmul = torch.backends.cuda.matmul
-    before = cudnn.allow_tf32, matmul.allow_tf32
-    cudnn.allow_tf32 = matmul.allow_tf32 = tf32  # By default, cuDNN uses TF32 unasked.
+def gpu_options(device: torch.device, *, tf32: bool, is_repeatable: bool) -> Iterator[None]:
+    """Set torch's process-wide GPU options, and restore them for the caller of `corral.train`.
+
+    Args:
+        is_repeatable: Use only kernels that sum in a fixed order, which are slower.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(_float32_precision(tf32=tf32))
+        stack.enter_context(_without_compiled_kernels())
+        if is_repeatable:
+            stack.enter_context(_deterministic_algorithms())
+        if sys.platform == "win32":
+            stack.enter_context(within_free_memory(device))
+        yield
+
+
+@contextmanager
+def within_free_memory(device: torch.device, share: float = 0.95) -> Iterator[None]:
+    """Make torch raise an error once it needs more than a share of a GPU's free memory.
+
+    Windows' driver would move the excess to RAM instead, which slows training many times over.
+    """
+    index = torch.cuda.current_device() if device.index is None else device.index
+    free_bytes, total_bytes = torch.cuda.mem_get_info(index)
+    allowed_bytes = torch.cuda.memory_reserved(index) + share * free_bytes
+    before = torch.cuda.get_per_process_memory_fraction(index)
+    torch.cuda.set_per_process_memory_fraction(allowed_bytes / total_bytes, index)
     try:
-        with _without_compiled_kernels():
-            yield
+        yield
     finally:
-        cudnn.allow_tf32, matmul.allow_tf32 = before
+        torch.cuda.set_per_process_memory_fraction(before, index)
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -158,6 +181,39 @@ class RunAheadLimit:
             self._queued[-1].record()
             if len(self._queued) > _MAX_QUEUED_STEPS:
                 self._queued.popleft().synchronize()
+
+
+@contextmanager
+def _float32_precision(*, tf32: bool) -> Iterator[None]:
+    """Switch TF32 on or off for all products. By default, cuDNN uses it unasked."""
+    cudnn: Any = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
+    # From torch 2.9 on, reading `allow_tf32` fails once anyone has set `fp32_precision`.
+    if hasattr(torch.backends, "fp32_precision"):
+        backends = [matmul, cudnn.conv, cudnn.rnn]
+        option = "fp32_precision"
+        value: str | bool = "tf32" if tf32 else "ieee"
+    else:
+        backends = [matmul, cudnn]
+        option = "allow_tf32"
+        value = tf32
+    with ExitStack() as stack:
+        for backend in backends:
+            stack.callback(setattr, backend, option, getattr(backend, option))
+            setattr(backend, option, value)
+        yield
+
+
+@contextmanager
+def _deterministic_algorithms() -> Iterator[None]:
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    # A plugin's operator that has no such kernel should not end the run.
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainer_service.compute.capture.capturer import BACKENDS, StepCapturer
+from trainer_service.compute.capture.capturer import StepCapturer, make_backend
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
@@ -52,7 +52,7 @@ class Workshop:
 
     def step_capturer(self, state: Callable[[], Mapping[str, Tensor]]) -> StepCapturer:
         """Create a capturer for gradient steps that change only the tensors in `state()`."""
-        backend = BACKENDS.get(self.device.type) if self.captures else None
+        backend = make_backend(self.device) if self.captures else None
         self._capturers.append(StepCapturer(backend, state, self.spec.name))
         return self._capturers[-1]
 

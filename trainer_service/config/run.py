@@ -170,7 +170,7 @@ class TorchSettings(Settings):
     ignores_unknown_keys = True
 
     device: Annotated[str, AnyCase] | None = None
-    cuda_graphs: bool = False
+    cuda_graphs: bool = True
     tf32: bool = False
     bf16: bool = False
     eager: bool = False

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 import torch
+from torch import Tensor, nn
 
-from trainer_service.algorithms.timing import choose_workshop
 from trainer_service.compute.device import has_bf16
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
@@ -15,51 +15,91 @@ from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.demos.loading import load_demonstrations
 from trainer_service.policy.body import uses_bf16
+from trainer_service.policy.layers import seeded
+from trainer_service.policy.policy import Policy
 from trainer_service.restore.tensors import load_teacher
+from trainer_service.rewards.signal_set import REWARD_SIGNALS
 
 log = logging.getLogger(__name__)
 
+_GPU_STEP = 15_000_000
+"""From this many multiplications in a minibatch's forward pass on, a GPU is the faster device."""
 
-def set_up_workshop(
-    spec: BehaviorSpec,
-    settings: BehaviorSettings,
-    run: RunSettings,
-    devices: Sequence[torch.device],
-    *,
-    lockstep: bool,
-) -> Workshop:
-    """Choose a behaviour's device, and make it the calling thread's current one.
 
-    Args:
-        devices: A single device, or else a GPU and then the CPU.
+class DeviceSetup:
+    """Makes one behaviour's `Workshop`, on the device that suits the size of its gradient step.
+
+    A rule by size repeats from run to run. A timing would not, and the device changes the rounding.
     """
-    demonstrations = cache(partial(load_demonstrations, spec))
-    # Loaded now, since the networks are built under a lock that all behaviours share.
-    for path in settings.demo_paths.values():
-        demonstrations(path)
-    if devices[0].type == "cuda" and devices[0].index is not None:
-        torch.cuda.set_device(devices[0])  # for this thread's events and pinned memory
-    if run.checkpoint_settings.inference:
-        devices = devices[-1:]  # Nothing is trained, so a GPU would only take up memory.
-    candidates = [
-        Workshop(
-            spec,
-            device,
-            seed=derive_seed(run.env_settings.seed, spec.name),
-            demonstrations=demonstrations,
-            captures=_captures_steps(settings, run, device),
-            teacher=partial(load_teacher, spec),
+
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        run: RunSettings,
+        devices: Sequence[torch.device],
+    ) -> None:
+        """Load the demonstrations, and measure the policy if there is a choice of device.
+
+        Args:
+            devices: A single device, or else a GPU and then the CPU.
+        """
+        self._spec = spec
+        self._run = run
+        # Under --inference nothing is trained, so a GPU would only take up memory.
+        self._devices = devices[-1:] if run.checkpoint_settings.inference else devices
+        self._row_multiplications = 0
+        if len(self._devices) > 1:
+            self._row_multiplications = _count_multiplications(spec, settings)
+        self._demonstrations = cache(partial(load_demonstrations, spec))
+        # Loaded now, since the networks are built under a lock that all behaviours share.
+        for path in settings.demo_paths.values():
+            self._demonstrations(path)
+
+    def device_for(self, settings: BehaviorSettings) -> torch.device:
+        multiplications = self._row_multiplications * settings.hyperparameters.batch_size
+        return self._devices[0] if multiplications >= _GPU_STEP else self._devices[-1]
+
+    def should_move(self, shop: Workshop, settings: BehaviorSettings) -> bool:
+        """Whether a growing batch has left the CPU behind, and the optimizer can be built anew.
+
+        A replay buffer, and whatever a plugin keeps besides its tensors, would be lost.
+        """
+        gpu = self._devices[0]
+        has_outgrown = shop.device != gpu and self.device_for(settings) == gpu
+        has_only_tensors = (
+            settings.hyperparameters.is_on_policy
+            and not settings.has_plugin_algorithm
+            and settings.reward_signals.enabled.keys() <= REWARD_SIGNALS.keys()
         )
-        for device in devices
-    ]
-    return choose_workshop(settings, candidates, is_repeatable=lockstep)
+        return has_outgrown and has_only_tensors
+
+    def make_workshop(self, settings: BehaviorSettings) -> Workshop:
+        """Also make the chosen device the calling thread's current one."""
+        device = self.device_for(settings)
+        if len(self._devices) > 1:
+            log.info(
+                "%s trains on %s, which suits its network at a batch_size of %d.",
+                self._spec.name,
+                device,
+                settings.hyperparameters.batch_size,
+            )
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)  # for this thread's events and pinned memory
+        return Workshop(
+            self._spec,
+            device,
+            seed=derive_seed(self._run.env_settings.seed, self._spec.name),
+            demonstrations=self._demonstrations,
+            captures=_captures_steps(settings, self._run, device),
+            teacher=partial(load_teacher, self._spec),
+        )
 
 
 def switch_to_bf16(shop: Workshop) -> None:
     """Let the calling thread's networks compute in bfloat16, or warn that the device cannot."""
-    if has_bf16(shop.device):
-        uses_bf16.set(True)
-    else:
+    uses_bf16.set(has_bf16(shop.device))
+    if not uses_bf16.get():
         log.warning("%s trains without --bf16, which this %s lacks.", shop.spec.name, shop.device)
 
 
@@ -70,3 +110,21 @@ def _captures_steps(settings: BehaviorSettings, run: RunSettings, device: torch.
     signals = settings.reward_signals.enabled.values()
     networks = [settings.policy, *(signal.network_settings for signal in signals)]
     return all(network.can_be_captured for network in networks)
+
+
+@torch.no_grad()
+def _count_multiplications(spec: BehaviorSpec, settings: BehaviorSettings) -> int:
+    """Count the multiplications of the policy's linear layers and convolutions, for one row."""
+    counts: list[int] = []
+
+    def count(layer: nn.Linear | nn.Conv2d, _inputs: object, output: Tensor) -> None:
+        counts.append(output.numel() * layer.weight[0].numel())
+
+    with seeded(0):
+        policy = Policy(spec, settings.policy)
+    for layer in policy.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            layer.register_forward_hook(count)
+    observations = [torch.ones(1, *sensor.shape) for sensor in spec.observations]
+    policy(observations, torch.ones(()), torch.zeros(1, settings.policy.memory_size))
+    return sum(counts)

@@ -122,7 +122,7 @@ class Trainer:
         if written.auto:
             log.info("--auto has chosen for %s: %s.", name, describe_choices(settings.configured))
         arguments = spec, settings.configured, run.settings, run.devices, manager.directory, start
-        updater = await thread.run(partial(Updater, *arguments, lockstep=run.lockstep))
+        updater = await thread.run(partial(Updater, *arguments))
         lessons = sum(run.curriculum.lessons.values())
         levels = await run.storage_thread.run(manager.adopt_existing_files, spec, resumed, lessons)
         saver = Saver(run, manager, settings.current, updater.restored.counts.step)

@@ -23,7 +23,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import ActingGraph, Assignment, PlayerStat, Weights
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.learner.device_setup import set_up_workshop, switch_to_bf16
+from trainer_service.learner.device_setup import DeviceSetup, switch_to_bf16
 from trainer_service.learner.update_failures import UpdateFailures, memory_advice
 from trainer_service.policy.export.acting_graph import build_acting_graph
 from trainer_service.restore.behavior import restore_behavior
@@ -72,8 +72,6 @@ class Updater:
         devices: Sequence[torch.device],
         directory: Path,
         start: BehaviorStart,
-        *,
-        lockstep: bool,
     ) -> None:
         """Build the networks, and load what the run starts from.
 
@@ -85,12 +83,11 @@ class Updater:
         self._explaining_errors = partial(
             explaining_errors, behavior=spec.name, advice=memory_advice(settings)
         )
-        with self._explaining_errors(devices[0]):
-            self._shop = set_up_workshop(spec, settings, run, devices, lockstep=lockstep)
-            self._optimizer = build_optimizer(settings, self._shop)
+        self._device_setup = DeviceSetup(spec, settings, run, devices)
+        with self._explaining_errors(self._device_setup.device_for(settings)):
+            self._build_optimizer(settings)
             self.restored = restore_behavior(self._optimizer.state(), self._shop, settings, start)
             self.learned = self._copy_state(self.restored.policy_version)
-        self._failures = UpdateFailures(self._shop)
 
         self.has_replay_buffer = self._optimizer.replay_buffer is not None
         trains_on = self.restored.counts.step > 0 and not run.checkpoint_settings.inference
@@ -101,7 +98,8 @@ class Updater:
         self.assignment = Assignment(
             network.model_dump_json(), self._acting_graph(), network.memory_size, spec=spec
         )
-        if run.torch_settings.bf16:  # Only now, so that the workers' graph is in float32.
+        self._wants_bf16 = run.torch_settings.bf16
+        if self._wants_bf16:  # Only now, so that the workers' graph is in float32.
             switch_to_bf16(self._shop)
 
     def update(
@@ -115,6 +113,8 @@ class Updater:
         Raises:
             CorralError: Too many updates in a row were not finite, or the device failed.
         """
+        if self._device_setup.should_move(self._shop, settings):
+            self._move_to_gpu(settings)
         with self._explaining_errors(self._shop.device):
             result = None
             try:
@@ -165,6 +165,19 @@ class Updater:
                 self._optimizer.replay_buffer.save(self._replay_path)
         except OSError as error:
             log.warning("Cannot save the replay buffer of %s: %r.", self._shop.spec.name, error)
+
+    def _build_optimizer(self, settings: BehaviorSettings) -> None:
+        self._shop = self._device_setup.make_workshop(settings)
+        self._optimizer = build_optimizer(settings, self._shop)
+        self._failures = UpdateFailures(self._shop)
+
+    def _move_to_gpu(self, settings: BehaviorSettings) -> None:
+        with self._explaining_errors(self._device_setup.device_for(settings)):
+            self._build_optimizer(settings)
+            copy_into(self._optimizer.state(), self.learned.tensors)
+        self._shop.set_random_state(self.learned.random_state)
+        if self._wants_bf16:
+            switch_to_bf16(self._shop)
 
     def _load_replay_buffer(self) -> None:
         try:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from benchmarks.random_steps import random_trajectories
 from tests.support.data import (
     EVERY_SENSOR,
     MEMORY,
@@ -14,7 +15,6 @@ from tests.support.data import (
     run_update,
 )
 from trainer_service.algorithms.return_scale import PopArt
-from trainer_service.algorithms.timing import random_trajectories
 from trainer_service.config.auto import Recipe
 from trainer_service.policy.export.unity import export_onnx
 

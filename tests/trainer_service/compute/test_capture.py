@@ -20,6 +20,7 @@ from tests.support.data import (
     random_trajectories,
     run_update,
 )
+from trainer_service.compute import workshop
 from trainer_service.compute.capture import capturer, cuda_graph, jit_graph
 from trainer_service.policy.body import uses_bf16
 
@@ -92,13 +93,14 @@ def test_a_traced_step_keeps_its_callers_gradient_mode():
 def test_a_cuda_graphs_arguments_reach_its_fixed_memory(monkeypatch, caplog):
     captures_made = []
 
-    def capture_kernels(run, undo):  # As a graph does, this sees only the tensors that `run` has.
-        captures_made.append(result := run().clone())
+    def capture_kernels(_graphs, run, undo):  # As a graph does, this sees only `run`'s tensors.
+        result = run().clone()
+        captures_made.append(result)
         undo()
         return lambda: result.copy_(run())
 
-    monkeypatch.setattr(cuda_graph, "capture_kernels", capture_kernels)
-    monkeypatch.setitem(capturer.BACKENDS, "cpu", cuda_graph.CudaGraph)
+    monkeypatch.setattr(cuda_graph.CudaGraphs, "capture_kernels", capture_kernels)
+    monkeypatch.setattr(workshop, "make_backend", lambda _device: cuda_graph.CudaGraphs())
     found, expected = (learn("a camera", captures=captures) for captures in (True, False))
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     assert (len(captures_made), caplog.text) == (2, ""), (

@@ -2,7 +2,7 @@
 
 import sys
 import tomllib
-from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +11,6 @@ import torch
 
 from tests.support.data import (
     CAMERA,
-    MEMORY,
     make_optimizer,
     make_settings,
     make_spec,
@@ -20,11 +19,9 @@ from tests.support.data import (
 )
 from tests.support.processes import ROOT, posix_only, python, write_script
 from trainer_service import TORCH_REQUIREMENT
-from trainer_service.algorithms import timing
 from trainer_service.compute import device
 from trainer_service.compute.capture import fused_adam
 from trainer_service.compute.device import CPU, NvidiaGpu, gpu_options, usable_devices
-from trainer_service.compute.workshop import Workshop
 from trainer_service.core.errors import CorralError
 from trainer_service.policy.export.unity import check_exporter
 from trainer_service.policy.policy import Policy
@@ -97,58 +94,6 @@ def test_advice_names_the_projects_own_cap_on_torch():
     assert TORCH_REQUIREMENT.replace("<", ">=2.6,<") in dependencies
 
 
-@pytest.mark.parametrize(
-    ("batch_size", "is_repeatable", "gpu_s", "expected", "reason"),
-    [
-        (64, False, 0.002, CPU, "2.0 ms on the GPU and 1.0 on the CPU"),
-        (64, False, 0.0005, CUDA, "0.5 ms on the GPU"),
-        (64, True, 0.0005, CPU, "by the size"),
-        (2048, True, 9, CUDA, "by the size"),
-        (1 << 18, False, 9, CUDA, "by the size"),
-    ],
-)
-def test_the_faster_device_is_chosen_and_lockstep_ignores_the_clock(
-    monkeypatch, caplog, batch_size, is_repeatable, gpu_s, expected, reason
-):
-    caplog.set_level("INFO")
-    monkeypatch.setattr(timing, "time_step", lambda _, shop: gpu_s if shop.device == CUDA else 1e-3)
-    sizes = {"batch_size": batch_size, "buffer_size": batch_size}
-    settings = make_settings(hyperparameters=sizes, network_settings={})
-    shops = [Workshop(make_spec(), each, 0, None) for each in (CUDA, CPU)]
-    assert timing.choose_workshop(settings, shops, is_repeatable=is_repeatable).device == expected
-    assert reason in caplog.text
-
-
-def test_a_resnet_goes_to_the_gpu_untimed_and_a_gpu_without_the_memory_loses(monkeypatch):
-    def time_step(_, shop):
-        if shop.device == CUDA:
-            raise torch.OutOfMemoryError("CUDA out of memory.")
-        return 1.0
-
-    monkeypatch.setattr(timing, "time_step", time_step)
-    camera = replace(CAMERA, shape=(3, 84, 84))
-    shops = [Workshop(make_spec(sensors=[camera]), each, 0, None) for each in (CUDA, CPU)]
-    for encoder, expected in (("resnet", CUDA), ("simple", CPU)):
-        settings = make_settings(
-            hyperparameters={"batch_size": 64}, network_settings={"vis_encode_type": encoder}
-        )
-        assert timing.choose_workshop(settings, shops, is_repeatable=False).device == expected
-
-
-@pytest.mark.parametrize("memory", [None, MEMORY])
-@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
-def test_any_algorithms_step_can_be_timed_without_using_up_its_random_numbers(trainer, memory):
-    settings = make_settings(
-        trainer_type=trainer,
-        hyperparameters={"batch_size": 5},
-        network_settings={"hidden_units": 4, "memory": memory},
-        reward_signals={"curiosity": {}},
-    )
-    shop = Workshop(make_spec(), CPU, 0, None)
-    assert timing.time_step(settings, shop) > 0
-    assert shop.random_state() == {}
-
-
 def test_the_host_stays_two_steps_ahead_of_a_gpu(monkeypatch):
     queued = []
     finished = []
@@ -170,21 +115,35 @@ def test_the_host_stays_two_steps_ahead_of_a_gpu(monkeypatch):
     assert (queued, finished) == ([0, 1, 2, 3, 4], [0, 1, 2])
 
 
-@pytest.mark.parametrize("tf32", [False, True])
-def test_tf32_follows_its_flag_and_is_restored(tf32):
-    def flags():
-        return torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+@pytest.mark.skipif(sys.platform == "win32", reason="there the options also ask the GPU")
+@pytest.mark.parametrize(("tf32", "precision"), [(False, "ieee"), (True, "tf32")])
+def test_tf32_follows_its_flag_and_the_callers_own_precision_is_restored(request, tf32, precision):
+    if not hasattr(torch.backends, "fp32_precision"):
+        pytest.skip("this torch has only allow_tf32")
+    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn
+    callers = ["tf32", "ieee", "tf32"]
+    for backend, own in zip(backends, callers, strict=True):
+        request.addfinalizer(partial(setattr, backend, "fp32_precision", backend.fp32_precision))
+        backend.fp32_precision = own
+    with gpu_options(CUDA, tf32=tf32, is_repeatable=False):
+        assert [each.fp32_precision for each in backends] == [precision] * 3
+        check_exporter()
+    assert [each.fp32_precision for each in backends] == callers
 
-    before = flags()
-    with gpu_options(tf32=tf32):
-        assert flags() == (tf32, tf32)
-    assert flags() == before
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there the options also ask the GPU")
+@pytest.mark.parametrize("is_repeatable", [False, True])
+def test_lockstep_uses_deterministic_algorithms_until_the_run_ends(is_repeatable):
+    with gpu_options(CUDA, tf32=False, is_repeatable=is_repeatable):
+        assert torch.are_deterministic_algorithms_enabled() == is_repeatable
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="there the options also ask the GPU")
 def test_no_kernel_is_compiled_at_run_time(monkeypatch):
     native = pytest.importorskip("torch.backends.python_native")
     monkeypatch.setattr(type(native), "available_dsls", ["triton"])  # as in a CUDA build
-    with gpu_options(tf32=False):
+    with gpu_options(CUDA, tf32=False, is_repeatable=False):
         assert not native.triton.enabled
     assert native.triton.enabled
 

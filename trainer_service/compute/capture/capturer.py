@@ -8,7 +8,7 @@ from typing import Any, TypeVar, TypeVarTuple
 import torch
 from torch import Tensor
 
-from trainer_service.compute.capture.cuda_graph import CudaGraph
+from trainer_service.compute.capture.cuda_graph import CudaGraphs
 from trainer_service.compute.capture.flat_step import (
     CaptureBackend,
     CapturedStep,
@@ -30,11 +30,14 @@ def _jit_graph(*arguments: Any) -> CapturedStep:
     return JitGraph(*arguments)
 
 
-BACKENDS: Mapping[str, CaptureBackend] = {"cpu": _jit_graph, "cuda": CudaGraph}
-"""By device type."""
+def make_backend(device: torch.device) -> CaptureBackend | None:
+    """Return a backend for one capturer, or None if steps on this device cannot be captured."""
+    if device.type == "cuda":
+        return CudaGraphs()
+    return _jit_graph if device.type == "cpu" else None
+
 
 _MAX_GRAPHS = 64  # as many shapes as `MinibatchSampler` makes
-_MAX_CUDA_GRAPHS = 2  # Each holds a copy of an update's data.
 _TOLERANCE = 1e-2  # relative to a step's change, since a GPU sums in no fixed order
 
 
@@ -57,7 +60,6 @@ class StepCapturer:
         self._backend = backend
         self._state = state
         self._name = name
-        self._max_graphs = _MAX_CUDA_GRAPHS if backend is CudaGraph else _MAX_GRAPHS
         self._captured: dict[Hashable, CapturedStep] = {}
         self._flat_data: dict[int, list[Tensor]] = {}  # by the id of a live `data` object
 
@@ -85,8 +87,10 @@ class StepCapturer:
             flat_data = self._flatten_once(data)
             if captured.fits(flat_data):
                 return captured(flat_data, flatten(inputs))
-            del self._captured[key], captured  # Free the graph's memory before the next capture.
-        if key is not None and self._backend and len(self._captured) < self._max_graphs:
+            # All graphs read one copy of the data. Free it before the next capture.
+            del captured
+            self.clear()
+        if key is not None and self._backend and len(self._captured) < _MAX_GRAPHS:
             self._capture(self._backend, step, key, data, inputs)
             if key in self._captured:
                 return self._captured[key](self._flatten_once(data), flatten(inputs))
