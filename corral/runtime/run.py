@@ -233,7 +233,9 @@ def _start_learner(
     keep_freed_memory()
     devices = usable_devices(torch_settings.device or spec.default_device)
     if devices[0].type == "cuda":
-        stack.enter_context(gpu_options(tf32=torch_settings.tf32))
+        stack.enter_context(
+            gpu_options(devices[0], tf32=torch_settings.tf32, is_repeatable=spec.lockstep)
+        )
     check_exporter()
     device_names = " or ".join(map(str, devices))
     log.info(

@@ -80,7 +80,6 @@ class Trainer:
             updater.assignment,
             self._learned.weights,
             Pacer(),
-            lockstep=run.lockstep,
             inference=run.options.inference,
             on_admitted=self._record_delivery,
             on_change=self._wake_if_needed,
@@ -131,7 +130,6 @@ class Trainer:
             run.devices,
             manager.directory,
             start,
-            lockstep=run.lockstep,
         )
         updater = await thread.run(build_updater)
         lessons = sum(run.curriculum.lessons.values())
