@@ -128,8 +128,10 @@ def _check_repeatable(scene: str, device: torch.device) -> list[str]:
             flags = {"policy_lag": 0, "torch_device": str(device), "set": _for_steps(3000)}
             result = _run(scene, folder, **flags)
             (name,) = result.models
-            tensors = read_newest(result.folder / name).tensors
-            weights.append({name: tensor.tobytes() for name, tensor in tensors.items()})
+            checkpoint = read_newest(result.folder / name)
+            if checkpoint is None:
+                raise ValueError("the run saved no checkpoint")
+            weights.append({name: each.tobytes() for name, each in checkpoint.tensors.items()})
     if weights[0] != weights[1]:
         raise ValueError("two runs with one seed ended with different weights")
     return ["Two runs end with the same weights"]

@@ -80,6 +80,7 @@ class Trainer:
             updater.assignment,
             self._learned.weights,
             Pacer(),
+            lockstep=run.lockstep,
             inference=run.options.inference,
             on_admitted=self._record_delivery,
             on_change=self._wake_if_needed,
