@@ -59,6 +59,16 @@ def test_quick_wins_do_not_reach_a_target(settings_for):
     assert bot.score.episodes == 400
 
 
+def test_a_finished_run_keeps_its_models_score_while_its_agents_play_on(settings_for):
+    behavior = FROZEN | {"max_steps": 5000}
+    first = train(settings_for(Darts, behavior))
+    saved = info_of(first.folder.model("Bot")).score
+    assert first.behavior("Bot").ledger.not_training > 0
+    assert first.behavior("Bot").score.mean == saved
+    resumed = train(settings_for(Darts, behavior, {"resume": True}))
+    assert resumed.behavior("Bot").score.mean == saved
+
+
 @pytest.mark.parametrize("measure", [{}, {"measure": "stat", "stat": "Won"}])
 @pytest.mark.parametrize("length", [0, 100])
 def test_quick_wins_do_not_pass_a_lesson(settings_for, measure, length):

@@ -153,7 +153,8 @@ def test_the_editor_is_waited_for_and_stopping_play_saves(commands, endless, tmp
         started.wait_for(lambda: "has probably crashed" in started.output)
         started.wait_for(lambda: not client.workers()[0].players[0].connected)
         reopened = commands.start("play", "ferry")
-        started.wait_for(lambda: client.stats().behaviors["Ferry"].ledger.discarded)
+        started.wait_for(lambda: client.workers()[0].players[0].connected)
+        assert client.stats().behaviors["Ferry"].ledger.discarded
     reopened.press_ctrl_c()
     assert (reopened.finish(), started.finish()) == (0, 0)
     assert "The Editor has left Play mode" in started.output

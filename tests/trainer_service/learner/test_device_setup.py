@@ -12,7 +12,6 @@ from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.learner.device_setup import DeviceSetup
 from trainer_service.runs.checkpoint import read_newest
-from workers.scenes.catalog import find_config
 
 GPU = torch.device("cpu:0")
 CPU = torch.device("cpu")
@@ -52,10 +51,8 @@ def test_a_run_that_moves_learns_exactly_what_one_that_stays_does(tmp_path, capl
             "env_settings": {"env_path": "builtin:ball", "seed": 1, "num_areas": 20},
             "checkpoint_settings": {"results_dir": tmp_path, "run_id": run_id},
         }
-        changes = {"max_steps": 20_000}
-        configuration = load_configuration(
-            find_config("ball"), flags, behavior_overrides=changes, auto=True
-        )
+        behavior = {"auto": True, "max_steps": 20_000}
+        configuration = load_configuration({"behaviors": {"Ball": behavior}}, flags)
         run = train(configuration.settings, devices=devices)
         return read_newest(run.folder.behavior("Ball")).tensors
 

@@ -65,7 +65,8 @@ class ProgressMonitor:
             cohorts = self._cohorts.add(connection.number, delivery, step)
         agents = self._cohorts.agents
         for cohort in cohorts:
-            self.tracker.add_cohort(cohort, agents)
+            if counts_as_steps:  # Once training has ended, the score stays that of the saved model.
+                self.tracker.add_cohort(cohort, agents)
             self._run.workers.record_episodes(cohort.source.stream, self._behavior, cohort.episodes)
         episodes = [episode for cohort in cohorts for episode in cohort.episodes]
         if counts_as_steps and not self._run.options.inference:

@@ -72,11 +72,6 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _C
         help="Play this many episodes, or this many games with --versus.",
     ),
     cloup.option("--best", is_flag=True, help="Play a run's best models instead of its last."),
-    cloup.option(
-        "--deterministic",
-        is_flag=True,
-        help="Always take the likeliest action instead of sampling an action.",
-    ),
     cloup.option("--json", "as_json", is_flag=True, help="Print JSON instead of text."),
 )
 @cloup.option_group(

@@ -19,7 +19,7 @@ from corral.cli.help_layout import examples
     "CONFIG, corral chooses the settings. Flags override the file, and the flags of "
     "mlagents-learn keep their meaning.",
     epilog=examples(
-        "corral train --run-id first     (then press Play in the Unity Editor)",
+        "corral train --run-id first    # then press Play in the Unity Editor",
         "corral train config.yaml --env Builds/Game --num-envs 4 --no-graphics",
         "corral train --run-id first --resume",
     ),
