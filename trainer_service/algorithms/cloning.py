@@ -1,7 +1,7 @@
 """Behavioural cloning, as a wrapper around any algorithm."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -53,7 +53,6 @@ class BehavioralCloning(Optimizer[Any]):
         self._strength = cloning.strength
         self._last_step = cloning.steps
         self._buffer_size = hyperparameters.buffer_size
-        self.update_settings(settings)
 
         if cloning.demo_path:
             demonstrations = shop.demonstrations(cloning.demo_path)
@@ -67,6 +66,7 @@ class BehavioralCloning(Optimizer[Any]):
             shop.device,
             cloning.samples_per_update,
         )
+        self.update_settings(settings)
         self._adam = Adam(self.policy.named_parameters())
         self._device = shop.device
         self._capturer = shop.step_capturer(self.state)
@@ -125,6 +125,9 @@ class BehavioralCloning(Optimizer[Any]):
         self._inner.update_settings(settings)
         self._learning_rate = settings.hyperparameters.learning_rate * self._strength
         self._max_steps = settings.max_steps
+        assert settings.behavioral_cloning is not None
+        limit = settings.behavioral_cloning.samples_per_update
+        self._sampler = replace(self._sampler, max_steps_per_epoch=limit)
 
     @override
     def state(self) -> Mapping[str, Tensor]:

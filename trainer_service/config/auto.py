@@ -1,18 +1,20 @@
 """The recipe of `--auto`, which chooses the settings that a behaviour leaves out.
 
-`docs/how-to/auto.md` has its results and its ablation.
+`docs/reference/auto-recipe.md` lists each choice and its reason.
 """
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
-from trainer_service.config.behavior import AUTO_KEYS, GOAL_KEY, BehaviorSettings
+from trainer_service.config.behavior import AUTO_KEYS, ENCODER_KEY, GOAL_KEY, BehaviorSettings
 from trainer_service.config.parsing.merging import overlay
 from trainer_service.core.specs import BehaviorSpec
 
 _MANY_INPUTS = 64
 _GOAL_AS_INPUT = "none"  # A hypernetwork would multiply the model's size by about its width.
+_FOR_EVERY_NETWORK = {GOAL_KEY: _GOAL_AS_INPUT, ENCODER_KEY: "auto"}
+_CLONED_PER_STEP = 2  # demonstration steps in an epoch of cloning, for each step of the scene
 _MIN_BATCH = 64
 _MIN_MINIBATCHES = 4
 _MAX_MINIBATCHES = 8
@@ -35,8 +37,7 @@ class Recipe:
         self._written = written
         self._spec = spec
         self._networks = _stored_networks(stored) if stored else _new_networks(written, spec)
-        if stored or any(sensor.is_goal for sensor in spec.observations):
-            self._networks["reward_signals"] = _signal_networks(written, stored or {})
+        self._networks["reward_signals"] = _signal_networks(written, stored or {})
         if written.trainer_type != "ppo":
             self._networks["hyperparameters"].pop("shared_critic", None)
 
@@ -52,7 +53,15 @@ class Recipe:
         else:
             chosen = self._off_policy()
         data = overlay(self._networks, {"hyperparameters": chosen, "time_horizon": 1000})
+        if written.behavioral_cloning and chosen:
+            data["behavioral_cloning"] = {"samples_per_update": self._cloned_steps(chosen)}
         return BehaviorSettings.model_validate(overlay(data, written.model_dump()))
+
+    def _cloned_steps(self, hyperparameters: Mapping[str, Any]) -> int:
+        """Tie cloning's work to the scene's steps, however small and frequent the updates are."""
+        is_on_policy = self._written.hyperparameters.is_on_policy
+        new_steps: int = hyperparameters["buffer_size" if is_on_policy else "steps_per_update"]
+        return _CLONED_PER_STEP * new_steps
 
     def _on_policy(self, step: int, agents: int) -> dict[str, Any]:
         """Make early updates small and frequent, and let later updates average more steps.
@@ -131,9 +140,12 @@ def _new_networks(written: BehaviorSettings, spec: BehaviorSpec) -> dict[str, An
         "layer_norm": is_on_policy,
         "hidden_units": width,
         "num_layers": 2,
-        GOAL_KEY: _GOAL_AS_INPUT,
+        **_FOR_EVERY_NETWORK,
     }
-    return {"network_settings": network, "hyperparameters": {"normalize_returns": True}}
+    # Encoders are nearly all of such a network's arithmetic, which sharing halves.
+    has_encoder = any(sensor.is_image or sensor.is_buffer for sensor in spec.observations)
+    hyperparameters = {"normalize_returns": True, "shared_critic": has_encoder}
+    return {"network_settings": network, "hyperparameters": hyperparameters}
 
 
 def _stored_networks(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -143,18 +155,19 @@ def _stored_networks(stored: Mapping[str, Any]) -> dict[str, Any]:
     switches = ("normalize_returns", "shared_critic")
     keys = AUTO_KEYS["network_settings"] & network.keys()
     return {
-        "network_settings": {GOAL_KEY: _GOAL_AS_INPUT} | {key: network[key] for key in keys},
+        "network_settings": _FOR_EVERY_NETWORK | {key: network[key] for key in keys},
         "hyperparameters": {key: True for key in switches if hyperparameters.get(key)},
     }
 
 
 def _signal_networks(written: BehaviorSettings, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Choose how each reward signal that has a network reads a goal."""
+    """Choose how each reward signal that has a network reads a goal and an image."""
     signals = {}
     for key in written.reward_signals.by_key:
         if key != "extrinsic":
             network = stored.get("reward_signals", {}).get(key, {}).get("network_settings", {})
-            signals[key] = {"network_settings": {GOAL_KEY: network.get(GOAL_KEY, _GOAL_AS_INPUT)}}
+            chosen = {name: network.get(name, value) for name, value in _FOR_EVERY_NETWORK.items()}
+            signals[key] = {"network_settings": chosen}
     return signals
 
 

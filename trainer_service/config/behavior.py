@@ -38,10 +38,20 @@ SettingPath = tuple[str, ...]
 
 _ALL_HYPERPARAMETERS = {key for each in HYPERPARAMETERS.values() for key in each.model_fields}
 GOAL_KEY = "goal_conditioning_type"
+ENCODER_KEY = "vis_encode_type"
+SIGNAL_AUTO_KEYS = {GOAL_KEY, ENCODER_KEY}
+"""The keys that `auto` chooses in a reward signal's `network_settings`, unless they are written."""
 AUTO_KEYS = {
     "": {"time_horizon"},
     "hyperparameters": _ALL_HYPERPARAMETERS - {"save_replay_buffer"},
-    "network_settings": {"normalize", "layer_norm", "hidden_units", "num_layers", GOAL_KEY},
+    "network_settings": {
+        "normalize",
+        "layer_norm",
+        "hidden_units",
+        "num_layers",
+        *SIGNAL_AUTO_KEYS,
+    },
+    "behavioral_cloning": {"samples_per_update"},
 }
 """The keys that `auto` chooses unless they are written, by section of a behaviour.
 
@@ -168,10 +178,14 @@ class BehaviorSettings(Settings):
             return data
         for name, keys in AUTO_KEYS.items():
             section = getattr(self, name) if name else self
+            if section is None:
+                continue
             dumped = data[name] if name else data
             for key in keys - section.model_fields_set:
                 dumped.pop(key, None)
         for name, signal in self.reward_signals.by_key.items():
-            if name != "extrinsic" and GOAL_KEY not in signal.network_settings.model_fields_set:
-                data["reward_signals"][name]["network_settings"].pop(GOAL_KEY, None)
+            if name == "extrinsic":
+                continue
+            for key in SIGNAL_AUTO_KEYS - signal.network_settings.model_fields_set:
+                data["reward_signals"][name]["network_settings"].pop(key, None)
         return data

@@ -7,7 +7,14 @@ from pydantic import Field, field_validator, model_validator
 from trainer_service.config.base import AnyCase, Integer, PositiveCount, SettingError, Settings
 from trainer_service.core import plugins
 
-MIN_IMAGE_SIDES = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
+MIN_IMAGE_SIDES = {
+    "simple": 20,
+    "nature_cnn": 36,
+    "resnet": 15,
+    "match3": 5,
+    "fully_connected": 1,
+    "auto": 1,
+}
 """In pixels, for each built-in `vis_encode_type`."""
 MAX_WEIGHT_BYTES = 500 << 20
 """The weights reach a worker in one message of up to 512 MiB, which also has other fields."""

@@ -178,7 +178,7 @@ class TorchSettings(Settings):
     device: Annotated[str, AnyCase] | None = None
     cuda_graphs: bool = False
     tf32: bool = False
-    bf16: bool = False
+    bf16: bool | None = None
     eager: bool = False
 
 

@@ -14,7 +14,6 @@ from trainer_service.config.run import RunSettings
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.demos.loading import load_demonstrations
-from trainer_service.policy.body import uses_bf16
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
 from trainer_service.restore.tensors import load_teacher
@@ -22,8 +21,9 @@ from trainer_service.rewards.signal_set import REWARD_SIGNALS
 
 log = logging.getLogger(__name__)
 
-_GPU_STEP = 15_000_000
-"""From this many multiplications in a minibatch's forward pass on, a GPU is the faster device."""
+_LARGE_STEP = 15_000_000
+"""From this many multiplications in a minibatch's forward pass on, arithmetic outweighs the cost of
+calling the operators, so that a GPU or bfloat16 is faster."""
 
 
 class DeviceSetup:
@@ -39,7 +39,7 @@ class DeviceSetup:
         run: RunSettings,
         devices: Sequence[torch.device],
     ) -> None:
-        """Load the demonstrations, and measure the policy if there is a choice of device.
+        """Load the demonstrations, and measure the policy if its size decides anything.
 
         Args:
             devices: A single device, or else a GPU and then the CPU.
@@ -49,7 +49,7 @@ class DeviceSetup:
         # Under --inference nothing is trained, so a GPU would only take up memory.
         self._devices = devices[-1:] if run.checkpoint_settings.inference else devices
         self._row_multiplications = 0
-        if len(self._devices) > 1:
+        if len(self._devices) > 1 or settings.auto:
             self._row_multiplications = _count_multiplications(spec, settings)
         self._demonstrations = cache(partial(load_demonstrations, spec))
         # Loaded now, since the networks are built under a lock that all behaviours share.
@@ -57,8 +57,14 @@ class DeviceSetup:
             self._demonstrations(path)
 
     def device_for(self, settings: BehaviorSettings) -> torch.device:
-        multiplications = self._row_multiplications * settings.hyperparameters.batch_size
-        return self._devices[0] if multiplications >= _GPU_STEP else self._devices[-1]
+        return self._devices[0] if self._is_large(settings) else self._devices[-1]
+
+    def wants_bf16(self, device: torch.device, settings: BehaviorSettings) -> bool:
+        """Follow `--bf16` or `--no-bf16`, or else let `--auto` choose for a large step on a CPU."""
+        is_wanted = self._run.torch_settings.bf16
+        if is_wanted is None:
+            is_wanted = settings.auto and device.type == "cpu" and self._is_large(settings)
+        return is_wanted and has_bf16(device)
 
     def should_move(self, shop: Workshop, settings: BehaviorSettings) -> bool:
         """Whether a growing batch has left the CPU behind, and the optimizer can be built anew.
@@ -84,6 +90,8 @@ class DeviceSetup:
                 device,
                 settings.hyperparameters.batch_size,
             )
+        if self._run.torch_settings.bf16 and not has_bf16(device):
+            log.warning("%s trains without --bf16, which this %s lacks.", self._spec.name, device)
         if device.type == "cuda" and device.index is not None:
             torch.cuda.set_device(device)  # for this thread's events and pinned memory
         return Workshop(
@@ -95,12 +103,8 @@ class DeviceSetup:
             teacher=partial(load_teacher, self._spec),
         )
 
-
-def switch_to_bf16(shop: Workshop) -> None:
-    """Let the calling thread's networks compute in bfloat16, or warn that the device cannot."""
-    uses_bf16.set(has_bf16(shop.device))
-    if not uses_bf16.get():
-        log.warning("%s trains without --bf16, which this %s lacks.", shop.spec.name, shop.device)
+    def _is_large(self, settings: BehaviorSettings) -> bool:
+        return self._row_multiplications * settings.hyperparameters.batch_size >= _LARGE_STEP
 
 
 def _captures_steps(settings: BehaviorSettings, run: RunSettings, device: torch.device) -> bool:

@@ -23,8 +23,9 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import ActingGraph, Assignment, PlayerStat, Weights
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
-from trainer_service.learner.device_setup import DeviceSetup, switch_to_bf16
+from trainer_service.learner.device_setup import DeviceSetup
 from trainer_service.learner.update_failures import UpdateFailures, memory_advice
+from trainer_service.policy.body import uses_bf16
 from trainer_service.policy.export.acting_graph import build_acting_graph
 from trainer_service.restore.behavior import restore_behavior
 from trainer_service.restore.start import BehaviorStart
@@ -98,9 +99,6 @@ class Updater:
         self.assignment = Assignment(
             network.model_dump_json(), self._acting_graph(), network.memory_size, spec=spec
         )
-        self._wants_bf16 = run.torch_settings.bf16
-        if self._wants_bf16:  # Only now, so that the workers' graph is in float32.
-            switch_to_bf16(self._shop)
 
     def update(
         self, trajectories: Trajectories, settings: BehaviorSettings, progress: float
@@ -115,6 +113,7 @@ class Updater:
         """
         if self._device_setup.should_move(self._shop, settings):
             self._move_to_gpu(settings)
+        uses_bf16.set(self._device_setup.wants_bf16(self._shop.device, settings))
         with self._explaining_errors(self._shop.device):
             result = None
             try:
@@ -176,8 +175,6 @@ class Updater:
             self._build_optimizer(settings)
             copy_into(self._optimizer.state(), self.learned.tensors)
         self._shop.set_random_state(self.learned.random_state)
-        if self._wants_bf16:
-            switch_to_bf16(self._shop)
 
     def _load_replay_buffer(self) -> None:
         try:

@@ -58,6 +58,18 @@ _ARCHITECTURES = {
     "match3": _Architecture(partial(_conv_layers, [(35, 3, 1), (144, 3, 1)])),
     "fully_connected": _Architecture(partial(_conv_layers, [])),
 }
+_SMALL_GRID = _Architecture(partial(_conv_layers, [(16, 3, 1), (16, 3, 1)]))
+
+
+def _architecture(encoder_type: str, side: int) -> _Architecture:
+    """Look up an encoder type. `auto` chooses by the image's shorter side."""
+    if encoder_type != "auto":
+        return _ARCHITECTURES[encoder_type]
+    if side >= MIN_IMAGE_SIDES["simple"]:
+        return _ARCHITECTURES["simple"]
+    if side >= MIN_IMAGE_SIDES["match3"]:
+        return _SMALL_GRID
+    return _ARCHITECTURES["fully_connected"]
 
 
 images_per_piece = ContextVar[int | None]("images_per_piece", default=None)
@@ -78,7 +90,7 @@ class ImageEncoder(nn.Module):
         """
         super().__init__()
         channels, *sides = sensor.shape
-        layers, last_activation = _ARCHITECTURES[encoder_type]
+        layers, last_activation = _architecture(encoder_type, min(sides))
         min_side = MIN_IMAGE_SIDES[encoder_type]
         if min(sides) < min_side:
             fitting = [name for name, side in MIN_IMAGE_SIDES.items() if side <= min(sides)]
@@ -107,7 +119,7 @@ class ImageEncoder(nn.Module):
 
 def build_image_encoder(sensor: ObservationSpec, encoder_type: str, width: int) -> nn.Module:
     """Build the built-in or plugin encoder that a `vis_encode_type` names."""
-    if encoder_type in _ARCHITECTURES:
+    if encoder_type in MIN_IMAGE_SIDES:
         return ImageEncoder(sensor, encoder_type, width)
     encoder: nn.Module = plugins.ENCODERS.make(encoder_type, sensor.shape, width)
     with torch.no_grad():

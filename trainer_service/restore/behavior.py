@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from trainer_service.compute.workshop import Workshop
-from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.config.behavior import ENCODER_KEY, GOAL_KEY, BehaviorSettings
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import LATEST_SNAPSHOT, Episode
@@ -59,10 +59,16 @@ def stored_settings(start: BehaviorStart) -> Mapping[str, Any] | None:
         return None
     if isinstance(source, Path):
         return infer_settings(read_mlagents_checkpoint(source, {}).tensors)
-    has_goal = any(sensor.is_goal for sensor in source.metadata.spec.observations)
-    if has_goal or start.resumed:
+    if start.resumed:
         return source.metadata.settings
-    return _without_goal_conditioning(source.metadata.settings)
+    # A setting for a kind of sensor that the source lacked had no effect, and need not be kept.
+    sensors = source.metadata.spec.observations
+    unused = set()
+    if not any(sensor.is_goal for sensor in sensors):
+        unused.add(GOAL_KEY)
+    if not any(sensor.is_image for sensor in sensors):
+        unused.add(ENCODER_KEY)
+    return _without_keys(source.metadata.settings, unused)
 
 
 def restore_behavior(
@@ -132,12 +138,12 @@ def _initialize(
     return RestoredBehavior(inherited=adapted.inherited, source_score=source_score)
 
 
-def _without_goal_conditioning(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Drop `goal_conditioning_type`, which had no effect on a network that had no goal."""
+def _without_keys(settings: Mapping[str, Any], keys: set[str]) -> dict[str, Any]:
+    """Copy nested settings, and drop some keys at every depth."""
     return {
-        key: _without_goal_conditioning(value) if isinstance(value, Mapping) else value
+        key: _without_keys(value, keys) if isinstance(value, Mapping) else value
         for key, value in settings.items()
-        if key != "goal_conditioning_type"
+        if key not in keys
     }
 
 

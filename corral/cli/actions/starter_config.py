@@ -8,7 +8,6 @@ from pathlib import Path
 import yaml
 
 from corral.runtime.playing import Players
-from trainer_service.config.network import MIN_IMAGE_SIDES
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.logs import printable
 from trainer_service.core.specs import BehaviorSpec
@@ -85,16 +84,3 @@ def _behavior_settings(behavior: SeenBehavior, *, has_teams: bool) -> Iterator[s
         yield "trainer_type: ppo"
     if has_teams:
         yield "self_play: {window: 10}  # Remove this line if the scene's teams are allies."
-    if encoder := _encoder_for_small_images(behavior.spec):
-        comment = "The images are too small for the default encoder."
-        yield f"network_settings: {{vis_encode_type: {encoder}}}  # {comment}"
-
-
-def _encoder_for_small_images(spec: BehaviorSpec) -> str | None:
-    sides = [min(sensor.shape[1:]) for sensor in spec.observations if sensor.is_image]
-    shortest_side = min(sides, default=math.inf)
-    if shortest_side >= MIN_IMAGE_SIDES["simple"]:
-        return None
-    if shortest_side >= MIN_IMAGE_SIDES["match3"]:
-        return "match3"
-    return "fully_connected"

@@ -587,12 +587,13 @@ class TrainOptions(PlayerOptions, total=False):
         ),
     ]
     bf16: Annotated[
-        bool,
+        bool | None,
         Option(
             "Train the large layers in bfloat16, if the hardware supports it.",
             Group.HARDWARE,
             commands=_TRAINING,
             key="torch_settings.bf16",
+            default="with --auto, for a large network on the CPU",
             is_remembered=True,
         ),
     ]

@@ -50,7 +50,7 @@ class AutoFlag:
             if written is False and not self.is_given:
                 continue
             if self.is_on and written is not True:
-                set_aside.update(remove_auto_keys(section))
+                set_aside.update(remove_auto_keys(section, defaults))
             section["auto"] = self.is_on
         return sorted(set_aside)
 

@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from trainer_service.config.algorithms import HYPERPARAMETERS, hyperparameters_type
-from trainer_service.config.behavior import AUTO_KEYS
+from trainer_service.config.base import fold_case
+from trainer_service.config.behavior import AUTO_KEYS, ENCODER_KEY
 from trainer_service.config.parsing.document import Source, source_of
 
 _OFF_WHEN_EMPTY = ("memory", "self_play", "behavioral_cloning")
@@ -48,18 +49,28 @@ def inherit_defaults(defaults: dict[str, Any], behavior: Any) -> Any:
     return overlay(defaults, behavior)
 
 
-def remove_auto_keys(behavior: dict[str, Any]) -> list[str]:
-    """Remove the file's values for the keys that `auto` chooses, and return the dotted keys."""
+def remove_auto_keys(behavior: dict[str, Any], defaults: Any = None) -> list[str]:
+    """Remove the file's values for the keys that `auto` chooses, and return the dotted keys.
+
+    An encoder stays if it is a choice: if the behaviour or its `defaults` name any but `simple`,
+    which nearly every file has copied from ML-Agents' examples.
+    """
+    kept = {ENCODER_KEY} if _names_an_encoder(behavior) or _names_an_encoder(defaults) else set()
     removed = []
     for name, keys in AUTO_KEYS.items():
         section = behavior.get(name) if name else behavior
         if not isinstance(section, dict):
             continue
-        for key in keys & section.keys():
+        for key in (keys - kept) & section.keys():
             if source_of(section, [key]) is Source.FILE:
                 del section[key]
                 removed.append(f"{name}.{key}" if name else key)
     return removed
+
+
+def _names_an_encoder(behavior: Any) -> bool:
+    network = behavior.get("network_settings") if isinstance(behavior, dict) else None
+    return isinstance(network, dict) and fold_case(network.get(ENCODER_KEY, "simple")) != "simple"
 
 
 def list_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:

@@ -142,7 +142,10 @@ class ExperienceQueue:
         trajectories = self._buffer.pop_trajectories()
         self.is_updating = True
         self._update_steps = len(trajectories)
+        window_steps = self._window_steps
         self._pacer.begin_update()
+        if self._window_steps != window_steps:
+            self._send_assignments()
         self._admit_waiting()
         return trajectories
 
@@ -176,6 +179,10 @@ class ExperienceQueue:
     def close(self) -> None:
         """Admit no more steps. Steps that still arrive count as buffered."""
         self._is_closed = True
+
+    @property
+    def _window_steps(self) -> int:
+        return max(self._buffer.window_steps, int(self._pacer.window_share * self._buffer.size))
 
     def _enqueue(self, connection: Connection, delivery: Delivery | None) -> None:
         self._waiting.append((connection, delivery))
@@ -250,7 +257,7 @@ class ExperienceQueue:
         """Divide the window among the workers, and tell them whether to keep sending fragments."""
         assignment = self._assignment._replace(
             training=self.is_training,
-            window_steps=self._buffer.window_steps // max(1, len(self._admitted)),
+            window_steps=self._window_steps // max(1, len(self._admitted)),
         )
         for connection in self._admitted:
             connection.send(LearnerMessage(assignments={self._behavior: assignment}))
