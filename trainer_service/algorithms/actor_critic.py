@@ -93,8 +93,7 @@ class AgentCritic(Critic):
         super().__init__()
         network = settings.network_settings
         self._normalize = policy.normalizer.forward
-        is_shared = getattr(settings.hyperparameters, "shared_critic", False)
-        self.trunk = None if is_shared else Trunk(shop.spec, network)
+        self.trunk = None if settings.has_shared_critic else Trunk(shop.spec, network)
         self.heads = ValueHeads(settings.reward_signals.enabled, policy.trunk.width)
         self._episode_memory = CriticMemory(network.memory_size, shop.device)
 

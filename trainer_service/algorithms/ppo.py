@@ -50,6 +50,8 @@ from trainer_service.rewards.signal_set import RewardSignalSet
 
 _MAX_LAG_WEIGHT = 10.0
 _VALUE_LOSS_WEIGHT = 0.5
+# In layers that it shares with the policy, a critic of standardised returns would dominate.
+_SHARED_VALUE_LOSS_WEIGHT = 0.1
 # Where ML-Agents' linear schedules end.
 _MIN_EPSILON = 0.1
 _MIN_BETA = 1e-5
@@ -92,6 +94,9 @@ class PPO(Optimizer[PPOMinibatch]):
             self.signals = RewardSignalSet(settings.reward_signals, shop)
         self.policy = self.networks.policy
         self.critic = self.networks.critic
+        self._value_loss_weight = _VALUE_LOSS_WEIGHT
+        if settings.has_shared_critic and self._settings.normalize_returns:
+            self._value_loss_weight = _SHARED_VALUE_LOSS_WEIGHT
         self._adam = Adam(self.networks.named_parameters())
         self._capturer = shop.step_capturer(self.state)
         self._rows_per_pass = rows_per_pass(settings, shop)
@@ -226,7 +231,7 @@ class PPO(Optimizer[PPOMinibatch]):
             CriticInputs(steps, observations, features, critic_memories, indices.sequences), returns
         )
         entropy = entropies.mean()
-        loss = policy_loss + _VALUE_LOSS_WEIGHT * value_loss - data.beta * entropy
+        loss = policy_loss + self._value_loss_weight * value_loss - data.beta * entropy
 
         # Optimizer steps: the policy and the critic, and then the reward signals' models.
         gradient = self._adam.minimize(loss, data.learning_rate)

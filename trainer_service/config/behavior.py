@@ -129,6 +129,10 @@ class BehaviorSettings(Settings):
         return policy_settings(self.trainer_type, dict(self.network_settings))
 
     @property
+    def has_shared_critic(self) -> bool:
+        return getattr(self.hyperparameters, "shared_critic", False)
+
+    @property
     def has_plugin_algorithm(self) -> bool:
         return self.trainer_type not in HYPERPARAMETERS
 
