@@ -32,11 +32,12 @@ from trainer_service.core.protocol import Delivery, Hello, Report
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.messages.generated.learner_pb2 import RolloutResponse
 from trainer_service.messages.worker_messages import encode_request
-from workers.rollout.send_window import SendWindow
+from workers.rollout.send_window import MAX_SEND_INTERVAL_S, SendWindow
 
 _SPEC = BehaviorSpec("Ball", (ObservationSpec("state", (8,)),), ActionSpec(2))
 _AGENTS = 12  # for each stream
-_WARM_UP_S = 3.0
+_WARM_UP_VERSIONS = 3  # The windows are sized once an update has been timed.
+_WARM_UP_S = 1.0
 _MAX_VERSIONS = 1 << 16
 
 
@@ -118,7 +119,7 @@ class _SimulatedWorkers:
             window.record_message_size(_AGENTS)
             async for data in call:
                 self._handle_messages(data, window)
-                steps = math.ceil(window.fragment_steps(unsent_s=0.0) / _AGENTS) * _AGENTS
+                steps = self._fragment_steps(window)
                 while window.granted_steps and not window.is_full(0):
                     if self._step_s:
                         await asyncio.sleep(steps * self._step_s * self._rng.uniform(0.5, 1.5))
@@ -127,6 +128,13 @@ class _SimulatedWorkers:
                     await call.write(message)
                     self.sent_bytes += len(message)
                     self.fragments += 1
+
+    def _fragment_steps(self, window: SendWindow) -> int:
+        """Size a fragment as a real worker of this speed would."""
+        steps: float = window.fragment_steps(unsent_s=window.steps * self._step_s / 4)
+        if self._step_s:
+            steps = min(steps, MAX_SEND_INTERVAL_S / self._step_s)
+        return math.ceil(steps / _AGENTS) * _AGENTS
 
     def _handle_messages(self, data: bytes, window: SendWindow) -> None:
         message = RolloutResponse.FromString(data)
@@ -163,7 +171,7 @@ async def _measure(streams: int, buffer_size: int, seconds: float, rate: float) 
         traffic = workers.fragments, workers.sent_bytes / 1e6, workers.received_bytes / 1e6
         return np.array([*pipe.recv(), *traffic, sum(process.cpu_times()[:2]), time.time()])
 
-    while len(workers.arrivals_s) < 2:
+    while len(workers.arrivals_s) < _WARM_UP_VERSIONS:
         await asyncio.sleep(0.1)
     await asyncio.sleep(_WARM_UP_S)
     before = counts()
@@ -187,7 +195,8 @@ async def _measure(streams: int, buffer_size: int, seconds: float, rate: float) 
     )
     return (
         f"| {streams} | {buffer_size:,} | {steps:,.0f} | {training:.0%} | {fragments:,.0f} "
-        f"| {mb_in:.1f} | {mb_out:.1f} | {1000 * publish_s:.0f} | {cores:.2f} | {peak / 1e6:.0f} |"
+        f"| {steps / (cores - training):,.0f} | {mb_in:.1f} | {mb_out:.1f} "
+        f"| {1000 * publish_s:.0f} | {peak / 1e6:.0f} |"
     )
 
 
@@ -198,8 +207,8 @@ async def _measure(streams: int, buffer_size: int, seconds: float, rate: float) 
 @click.option("--rate", default=float("inf"), help="The steps/s that all streams offer together.")
 def _main(streams: list[int], buffer_size: int | None, seconds: float, rate: float) -> None:
     print(
-        "| Streams | `buffer_size` | Steps/s | Training runs | Fragments/s | MB/s in | MB/s out "
-        "| Publishing, ms | Cores | MB |\n" + "|---" * 10 + "|"
+        "| Streams | `buffer_size` | Steps/s | Training runs | Fragments/s "
+        "| Steps per CPU second | MB/s in | MB/s out | Publishing, ms | MB |\n" + "|---" * 10 + "|"
     )
     for count in streams:
         print(

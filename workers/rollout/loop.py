@@ -26,11 +26,11 @@ from workers.link import LearnerLink
 from workers.plan import WorkerPlan
 from workers.rollout.behavior import BehaviorRunner, DecisionRequest
 from workers.rollout.game_reporter import GameReporter
+from workers.rollout.send_window import MAX_SEND_INTERVAL_S
 from workers.rollout.stopwatch import Activity, Stopwatch
 from workers.rollout.team_assignment import TeamAssignment
 
 LOCKSTEP_TICKS = 16
-_FLUSH_INTERVAL_S = 0.5
 _PULSE_INTERVAL_S = 1.0
 
 
@@ -296,5 +296,5 @@ class RolloutLoop:
         return (
             any(behavior.has_full_fragment(unsent_s) for behavior in self._behaviors.values())
             or self._must_wait()
-            or unsent_s >= _FLUSH_INTERVAL_S
+            or unsent_s >= MAX_SEND_INTERVAL_S
         )

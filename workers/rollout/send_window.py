@@ -6,6 +6,7 @@ from collections import deque
 # Sending a quarter of the window at a time keeps acknowledgements flowing over a slow link. But a
 # message costs both ends about 1 ms, so a worker sends halves if quarters would come this often.
 _MIN_SEND_INTERVAL_S = 0.01
+MAX_SEND_INTERVAL_S = 0.5
 
 
 class SendWindow:

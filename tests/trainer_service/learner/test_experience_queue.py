@@ -248,3 +248,23 @@ def test_what_a_worker_made_for_an_earlier_learner_counts_only_in_the_same_run(s
     queue = make_queue(start=start)
     subscribed(queue, instance="w", decisions={"A": 17})
     assert queue.ledger() == expected
+
+
+@pytest.mark.parametrize(
+    ("update_s", "workers", "window_steps"),
+    [(10.0, 1, 10), (0.12, 1, 20), (0.001, 1, 40), (1.0, 2, 5), (1.0, 8, 2), (0.12, 2, 20)],
+)
+def test_windows_widen_from_an_eighth_to_half_a_buffer_as_messages_get_frequent(
+    update_s, workers, window_steps
+):
+    clock = SimpleNamespace(now_s=0.0)
+    queue = make_queue(clock=lambda: clock.now_s)
+    worker, *_ = [subscribed(queue, instance=str(number)) for number in range(workers)]
+    newest = None
+    for version in (1, 2):
+        queue.deliver(worker, episode(80))
+        queue.begin_update()
+        clock.now_s += update_s
+        queue.finish_update(Weights(version, b""))
+        newest = unread(worker).assignments.get("A", newest)
+    assert (newest.window_steps if newest else 10) == window_steps

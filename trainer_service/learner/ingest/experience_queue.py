@@ -182,7 +182,8 @@ class ExperienceQueue:
 
     @property
     def _window_steps(self) -> int:
-        return max(self._buffer.window_steps, int(self._pacer.window_share * self._buffer.size))
+        share = self._pacer.window_share(workers=len(self._admitted))
+        return max(self._buffer.window_steps, int(share * self._buffer.size))
 
     def _enqueue(self, connection: Connection, delivery: Delivery | None) -> None:
         self._waiting.append((connection, delivery))

@@ -11,7 +11,8 @@ from trainer_service.core.trajectories import Trajectories
 _FILL_MARGIN = 1.25  # Starting late would idle the learner, and starting early costs little.
 _INTERIM_WEIGHTS_PER_CYCLE = 4
 _MIN_INTERIM_GAP_S = 0.1  # A worker takes about 10 ms to load weights.
-_MIN_WINDOW_S = 0.03  # Each half of a window is a message, which costs both ends about 1 ms.
+_WINDOW_INTERVAL_S = 0.03  # A window is two to four messages, which cost the learner 1 ms each.
+_MAX_WINDOW_SHARE = 0.5
 
 
 class Pacer:
@@ -25,19 +26,30 @@ class Pacer:
     Attributes:
         holds_workers: Whether the workers should wait for the next interim weights.
         interim_due_s: The clock time at which to broadcast the next interim weights.
-        window_share: The least share of a buffer that the workers' windows should hold.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.holds_workers = False
-        self.window_share = 0.0
         self._clock = clock
         self._fill_began_s = clock()
         self._update_began_s = self._fill_began_s
         self._fill_s: float | None = None
         self._update_s = 0.0
+        self._cycle_s = 0.0
         self._interim_gap_s = math.inf
         self.interim_due_s = math.inf
+
+    def window_share(self, workers: int) -> float:
+        """Return the least share of a buffer that all workers' windows together should hold.
+
+        A wider window adds policy lag, but its messages are larger and so fewer. That pays once
+        updates are so frequent, or workers so many, that messages would hold up training. The
+        share is a power of two, since the workers must be told of each change.
+        """
+        if not (self._cycle_s and workers):
+            return 0.0
+        wanted = workers * _WINDOW_INTERVAL_S / self._cycle_s
+        return min(_MAX_WINDOW_SHARE, 2.0 ** round(math.log2(wanted)))
 
     def record_buffer_full(self) -> None:
         """Note how long the buffer took to fill. Only the first call in each cycle counts."""
@@ -52,9 +64,8 @@ class Pacer:
         self._update_began_s = now_s
         if not self._update_s:
             return
-        cycle_s = max(self._update_s, fill_s)
-        self.window_share = _window_share(cycle_s)
-        self._interim_gap_s = max(cycle_s / _INTERIM_WEIGHTS_PER_CYCLE, _MIN_INTERIM_GAP_S)
+        self._cycle_s = max(self._update_s, fill_s)
+        self._interim_gap_s = max(self._cycle_s / _INTERIM_WEIGHTS_PER_CYCLE, _MIN_INTERIM_GAP_S)
         spare_s = self._update_s - _FILL_MARGIN * fill_s
         self.holds_workers = spare_s >= _MIN_INTERIM_GAP_S
         self.interim_due_s = now_s + (spare_s if self.holds_workers else self._interim_gap_s)
@@ -72,14 +83,6 @@ class Pacer:
         if self.holds_workers:
             self.holds_workers = False
             self._fill_began_s = self._clock()
-
-
-def _window_share(cycle_s: float) -> float:
-    """Widen the windows if updates come so fast that their messages would cost more than they do.
-
-    The share is a power of two, since the workers must be told of each change.
-    """
-    return min(0.5, 2.0 ** round(math.log2(_MIN_WINDOW_S / cycle_s)))
 
 
 def mean_lag(trajectories: Trajectories, version: int) -> float:
