@@ -3,7 +3,6 @@
 python -m benchmarks.page
 """
 
-import csv
 import re
 import shutil
 import subprocess
@@ -21,6 +20,7 @@ import psutil
 from playwright.sync_api import Page, sync_playwright
 
 import corral
+from benchmarks.long_runs import add_summaries
 from corral.runtime.options.table import TrainOptions
 from trainer_service.core.arrays import Array
 
@@ -41,15 +41,12 @@ def _make_results(results: Path) -> None:
     first = corral.train(
         env="builtin:ferry", results_dir=results.parent, run_id="first", num_workers=0, seed=1
     )
-    tags = first.stats.history[-1].scalars
-    rng = np.random.default_rng(0)
-    for name, summaries in {"long": 50_000, **{f"run-{n}": 500 for n in range(1, 200)}}.items():
+    last = first.stats.history[-1]
+    counts = {"long": 50_000, **{f"run-{n}": 500 for n in range(1, 200)}}
+    for seed, (name, count) in enumerate(counts.items()):
         shutil.copytree(first.folder, results / name)
-        with (results / name / "run_logs/curves.log").open("a", newline="") as file:
-            for index, values in enumerate(rng.normal(size=(summaries, len(tags))).round(8)):
-                rows = zip(tags, values.tolist(), strict=True)
-                csv.writer(file).writerows(("Ferry", 10**5 + 100 * index, index, *r) for r in rows)
-    print(f"A summary has {len(tags)} scalars.")
+        add_summaries(results / name, last, count, seed)
+    print(f"A summary has {len(last.scalars)} scalars.")
 
 
 @contextmanager

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple, Self
 
-import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
@@ -15,7 +14,7 @@ from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.policy.body import Trunk
-from trainer_service.policy.layers import xavier_linear
+from trainer_service.policy.layers import join_columns, xavier_linear
 from trainer_service.policy.memory import Sequences
 from trainer_service.policy.policy import Policy
 
@@ -28,7 +27,7 @@ class ValueHeads(nn.ModuleDict):
 
     def forward(self, features: Tensor) -> Tensor:
         """Map features, [B, width], to all heads' estimates, [B, S * outputs]."""
-        return torch.cat([head(features) for head in self.values()], dim=1)
+        return join_columns([head(features) for head in self.values()])
 
 
 class ValueEstimates(NamedTuple):

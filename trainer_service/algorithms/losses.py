@@ -60,4 +60,4 @@ def clipped_policy_loss(
         max_gain: [B, A] From `max_gains`.
     """
     ratio = (log_probs - proximal_log_probs).exp()
-    return -torch.minimum(ratio * weighted_advantage, max_gain).mean()
+    return -(ratio * weighted_advantage).clamp(max=max_gain).mean()

@@ -31,19 +31,21 @@ class PopArt(nn.Module):
 
         The critic's linear `head` is rescaled so that its estimates keep their meaning.
         """
-        variance, batch_mean = torch.var_mean(returns.double(), correction=0)
+        # Nothing is squared at its own size, which could overflow. Apple's GPUs have no float64.
+        peak = returns.abs().max().clamp(min=_TINY)
+        batch_std, batch_mean = (peak * x for x in torch.std_mean(returns / peak, correction=0))
         self.weight.mul_(_MEMORY).add_(1)
         share = 1 / self.weight  # of these returns in the new statistics
         shift = batch_mean - self.mean
         mean = self.mean + share * shift
-        earlier_variance = self.std.double() ** 2 + share * shift**2
-        std = ((1 - share) * earlier_variance + share * variance).sqrt()
+        earlier_std = torch.hypot(self.std, share.sqrt() * shift)  # around the new mean
+        std = torch.hypot((1 - share).sqrt() * earlier_std, share.sqrt() * batch_std)
         divisor = std.clamp(min=_TINY)
         head.weight.mul_(self.std / divisor)
         head.bias.copy_((head.bias * self.std + self.mean - mean) / divisor * (self.std > 0))
         self.mean.copy_(mean)
         self.std.copy_(std)
-        return ((returns - self.mean) / divisor).float()
+        return (returns - self.mean) / divisor
 
 
 class ReturnScales(nn.ModuleDict):
@@ -78,14 +80,14 @@ class RewardScale(nn.Module):
         super().__init__()
         self._terms = 1 / max(1 - gamma**2, 1e-3)  # A return's variance, in that of one reward.
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
-        self.register_buffer("mean_square", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean_square", torch.zeros(()))
 
     def absorb(self, rewards: Mapping[str, Tensor]) -> None:
         """Take in the new steps' rewards, [N] for each signal."""
-        total = torch.stack(list(rewards.values())).sum(dim=0).double()
+        total = torch.stack(list(rewards.values())).sum(dim=0)
         self.count.add_(len(total))
-        share = len(total) / self.count.double()
+        share = len(total) / self.count
         self.mean_square.lerp_(total.square().mean(), share)
 
     def forward(self, rewards: Tensor) -> Tensor:
-        return rewards / (self._terms * self.mean_square).sqrt().clamp(min=_TINY).float()
+        return rewards / (self._terms * self.mean_square).sqrt().clamp(min=_TINY)

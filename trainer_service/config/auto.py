@@ -53,7 +53,7 @@ class Recipe:
         else:
             chosen = self._off_policy()
         data = overlay(self._networks, {"hyperparameters": chosen, "time_horizon": 1000})
-        if written.behavioral_cloning and chosen:
+        if chosen and written.behavioral_cloning and written.behavioral_cloning.demo_path:
             data["behavioral_cloning"] = {"samples_per_update": self._cloned_steps(chosen)}
         return BehaviorSettings.model_validate(overlay(data, written.model_dump()))
 

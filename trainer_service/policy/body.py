@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from trainer_service.config.network import NetworkSettings
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.policy.layers import HyperLinear, layer_norm, linear
+from trainer_service.policy.layers import HyperLinear, join_columns, layer_norm, linear
 from trainer_service.policy.memory import Sequences, make_memory
 from trainer_service.policy.sensor_encoders import SensorEncoders
 
@@ -65,7 +65,7 @@ class Body(SensorEncoders):
 
     def _features(self, inputs: Sequence[Tensor]) -> Tensor:
         parts = self.encode(inputs)
-        features = torch.cat([*parts, *inputs[self._num_sensors :]], dim=1)
+        features = join_columns([*parts, *inputs[self._num_sensors :]])
         for layer in self.layers:
             features = self._activate(layer(features))
         if self.conditioned is not None:

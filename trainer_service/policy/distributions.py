@@ -5,6 +5,7 @@ This code is also traced to ONNX, so it uses only operators that every Unity ver
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Protocol
 
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from typing_extensions import override
 
 from trainer_service.core.specs import CONTINUOUS_RAW_LIMIT
-from trainer_service.policy.layers import linear
+from trainer_service.policy.layers import join_columns, linear
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _MASKED_LOGIT = -1e8
@@ -85,8 +86,8 @@ class ClippedGaussian(Distribution):
 
     @override
     def log_prob(self, actions: Tensor) -> Tensor:
-        deviations = (actions - self.mean) / self.log_std.exp()
-        return -0.5 * deviations.square() - (self.log_std + _LOG_ROOT_TWO_PI)
+        deviations = (actions - self.mean) * (-self.log_std).exp()
+        return (-_LOG_ROOT_TWO_PI - self.log_std).add(deviations * deviations, alpha=-0.5)
 
     @override
     def entropy(self) -> Tensor:
@@ -173,10 +174,10 @@ class MaskedCategorical(Distribution):
     @override
     def log_prob(self, actions: Tensor) -> Tensor:
         branch_log_probs = [
-            branch.log_softmax(dim=1).gather(1, actions[:, index, None])
-            for index, branch in enumerate(self._by_branch())
+            branch.gather(1, actions[:, index, None])
+            for index, branch in enumerate(self._log_probs_by_branch)
         ]
-        return torch.cat(branch_log_probs, dim=1)
+        return join_columns(branch_log_probs)
 
     @override
     def entropy(self) -> Tensor:
@@ -203,7 +204,11 @@ class MaskedCategorical(Distribution):
 
     def all_log_probs(self) -> Tensor:
         """Return the log-probability of every choice of every branch, [B, C]."""
-        return torch.cat([branch.log_softmax(dim=1) for branch in self._by_branch()], dim=1)
+        return join_columns(self._log_probs_by_branch)
+
+    @cached_property
+    def _log_probs_by_branch(self) -> list[Tensor]:
+        return [branch.log_softmax(dim=1) for branch in self._by_branch()]
 
     def _by_branch(self) -> list[Tensor]:
         return [self.logits[:, columns] for columns in self.branches]

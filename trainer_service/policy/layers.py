@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -101,3 +101,8 @@ class OneHot(nn.Module):
         """Map choices, [B, D], to floats, [B, C]."""
         zeros = torch.zeros(len(discrete), self._choices, device=discrete.device)
         return zeros.scatter_(1, discrete + self.offsets, 1.0)
+
+
+def join_columns(parts: Sequence[Tensor]) -> Tensor:
+    """Concatenate tensors of [B, any]. Unlike `torch.cat`, this does not copy a single one."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim=1)

@@ -18,6 +18,7 @@ from trainer_service.policy.distributions import (
     SquashedHead,
     clip_and_scale,
 )
+from trainer_service.policy.layers import join_columns
 from trainer_service.policy.normalizer import Normalizer
 
 
@@ -116,7 +117,7 @@ class Policy(nn.Module):
         distributions = self.distributions(features, action_mask)
         log_probs = [each.log_prob(actions[kind]) for kind, each in distributions.items()]
         first, *others = (each.entropy() for each in distributions.values())
-        return torch.cat(log_probs, dim=1), sum(others, start=first)
+        return join_columns(log_probs), sum(others, start=first)
 
     def imitation_loss(self, features: Tensor, actions: Mapping[str, Tensor]) -> Tensor:
         """Return the behavioural cloning loss for an expert's actions, as Unity applied them."""

@@ -1,7 +1,9 @@
 """The parts of the algorithms that `--auto` switches on."""
 
+import math
 from dataclasses import replace
 
+import onnx
 import pytest
 import torch
 
@@ -16,19 +18,21 @@ from tests.support.data import (
 )
 from trainer_service.algorithms.return_scale import PopArt
 from trainer_service.config.auto import Recipe
+from trainer_service.core.specs import ObservationSpec
 from trainer_service.policy.export.unity import export_onnx
 
 SPEC = make_spec(sensors=[5])
 TRAINERS = "ppo", "poca", "sac"
 
 
-def auto_settings(trainer="ppo", spec=SPEC, network=None, **hyperparameters):
+def auto_settings(trainer="ppo", spec=SPEC, network=None, reward_signals=None, **hyperparameters):
     if trainer == "sac":
         hyperparameters |= {"buffer_init_steps": 0, "buffer_size": 2000}
     written = make_settings(
         auto=True,
         trainer_type=trainer,
         hyperparameters={"batch_size": 32} | hyperparameters,
+        reward_signals=reward_signals or {"extrinsic": {}},
         network_settings={"hidden_units": 16} | (network or {}),
     )
     return Recipe(written, spec).settings_at(0)
@@ -101,3 +105,23 @@ def test_every_sensor_and_memory_train_and_export(engine):
     statistics = run_update(optimizer, random_trajectories(spec, settings, 32))
     assert torch.tensor([list(each.values()) for each in statistics]).isfinite().all()
     assert b"ReduceMean" in export_onnx(optimizer.policy, engine)  # which checks the contract
+
+
+@pytest.mark.parametrize("engine", ["sentis", "barracuda"])
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_images_of_every_size_train_and_export_together(trainer, engine):
+    shapes = (2, 3, 3), (1, 4, 30), (4, 5, 5), (6, 19, 8), (3, 20, 20)
+    spec = make_spec(sensors=[ObservationSpec(str(shape), shape) for shape in shapes])
+    settings = auto_settings(trainer, spec, reward_signals={"extrinsic": {}, "curiosity": {}})
+    optimizer = make_optimizer(spec, settings)
+    statistics = run_update(optimizer, random_trajectories(spec, settings, 32))
+    assert all(math.isfinite(value) for each in statistics for value in each.values())
+    graph = onnx.load_from_string(export_onnx(optimizer.policy, engine)).graph
+    assert [node.op_type for node in graph.node].count("Conv") == 6
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_nothing_that_is_learned_needs_float64_which_apples_gpus_lack(trainer):
+    optimizer, _ = learn(auto_settings(trainer), reward_scale=1e13)
+    state = optimizer.state().values()
+    assert all(each.dtype != torch.float64 and each.isfinite().all() for each in state)

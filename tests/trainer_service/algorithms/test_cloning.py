@@ -24,13 +24,16 @@ EXPERT = make_trajectories(
 )
 
 
-def cloning(**settings):
-    behavior = make_settings(
+def cloning_settings(**settings):
+    return make_settings(
         hyperparameters={"learning_rate": 0.02, "batch_size": 10, "buffer_size": 40},
         behavioral_cloning={"demo_path": "any"} | settings,
         max_steps=1000,
     )
-    return make_optimizer(SPEC, behavior, demonstrations=EXPERT)
+
+
+def cloning(**settings):
+    return make_optimizer(SPEC, cloning_settings(**settings), demonstrations=EXPERT)
 
 
 def cloning_minibatches(optimizer, progress=0.0):
@@ -92,3 +95,9 @@ def test_ppo_still_trains_the_policy_that_cloning_shares():
     before = optimizer.policy.heads["continuous"].log_std.clone()
     run_update(optimizer, random_trajectories())
     assert (optimizer.policy.heads["continuous"].log_std - before).abs().min() > 1e-3
+
+
+def test_the_samples_of_an_update_may_change_between_updates():
+    optimizer = cloning(samples_per_update=10)
+    optimizer.update_settings(cloning_settings(samples_per_update=20))
+    assert len(cloning_minibatches(optimizer)) == 6

@@ -1,6 +1,7 @@
 """Which settings `--auto` takes over, and what it chooses."""
 
 import pytest
+import yaml
 
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_settings
@@ -59,7 +60,9 @@ def test_the_flag_takes_over_the_tuning_lists_it_and_leaves_the_task(resolve, ca
     network = found.network_settings
     written = resolve(TUNED).behaviors["A"]
     assert (network.hidden_units, network.vis_encode_type) == (128, "resnet")
-    assert (found.reward_signals, found.max_steps) == (written.reward_signals, 77)
+    signals = found.reward_signals
+    assert (signals.extrinsic.gamma, signals.curiosity.network_settings.hidden_units) == (0.5, 9)
+    assert found.max_steps == 77
     assert network.memory == written.network_settings.memory
 
 
@@ -158,3 +161,47 @@ def test_a_goal_is_an_input_like_any_other_also_for_the_reward_signals():
         return {name: tensor.shape for name, tensor in state.items()}
 
     assert shapes([GOAL, 3]) == shapes([2, 3])
+
+
+@pytest.mark.parametrize(
+    ("defaults", "own", "expected"),
+    [
+        (None, None, "auto"),
+        (None, "Simple", "auto"),
+        ("simple", None, "auto"),
+        (None, "match3", "match3"),
+        ("resnet", None, "resnet"),
+        ("resnet", "simple", "simple"),
+    ],
+)
+def test_the_flag_sets_aside_only_the_encoder_that_people_leave_in(
+    resolve, defaults, own, expected
+):
+    def section(encoder):
+        return {"network_settings": {"vis_encode_type": encoder} if encoder else {}}
+
+    text = yaml.safe_dump({"default_settings": section(defaults), "behaviors": {"A": section(own)}})
+    found = chosen(resolve(text, auto=True).behaviors["A"])
+    assert found.network_settings.vis_encode_type == expected
+
+
+@pytest.mark.parametrize(("sensor", "is_shared"), [(3, False), (CAMERA, True), (BUFFER, True)])
+def test_the_critic_shares_an_encoder_unless_the_stored_one_did_not(sensor, is_shared):
+    spec = make_spec(sensors=[sensor])
+    written = BehaviorSettings(auto=True)
+    assert chosen(written, spec=spec).has_shared_critic == is_shared
+    resumed = Recipe(written, spec, stored=BehaviorSettings().model_dump()).settings_at(0)
+    assert (resumed.has_shared_critic, resumed.network_settings.vis_encode_type) == (
+        False,
+        "simple",
+    )
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"), [({}, [512, 8192]), ({"samples_per_update": 0}, [0, 0])]
+)
+def test_cloning_reads_two_recorded_steps_for_each_step_of_the_scene(written, expected):
+    cloning = {"demo_path": "expert.demo", **written}
+    settings = BehaviorSettings.model_validate({"auto": True, "behavioral_cloning": cloning})
+    found = [chosen(settings, step).behavioral_cloning.samples_per_update for step in (0, 10**6)]
+    assert found == expected

@@ -8,6 +8,7 @@ import torch
 
 from tests.support.data import CAMERA, make_settings, make_spec
 from tests.support.in_process import train
+from trainer_service.compute.device import has_bf16
 from trainer_service.config.loading import load_configuration
 from trainer_service.config.run import RunSettings
 from trainer_service.learner.device_setup import DeviceSetup
@@ -60,3 +61,22 @@ def test_a_run_that_moves_learns_exactly_what_one_that_stays_does(tmp_path, capl
     choices = [message.split()[3] for message in caplog.messages if "trains on" in message]
     assert choices == ["cpu,", "cpu:0,"]
     np.testing.assert_equal(dict(moved), dict(learn("stayed", [CPU])))
+
+
+@pytest.mark.parametrize(
+    ("flag", "auto", "batch_size", "is_wanted"),
+    [
+        (None, True, 2048, True),
+        (None, True, 16, False),
+        (None, False, 2048, False),
+        (False, True, 2048, False),
+        (True, False, 16, True),
+    ],
+)
+def test_auto_uses_bf16_for_a_large_step_unless_a_flag_decides(flag, auto, batch_size, is_wanted):
+    settings = with_batch(batch_size, auto=auto)
+    run = RunSettings.model_validate(
+        {"env_settings": {"seed": 1}, "torch_settings": {"bf16": flag}}
+    )
+    setup = DeviceSetup(make_spec(), settings, run, [CPU])
+    assert setup.wants_bf16(CPU, settings) == (is_wanted and has_bf16(CPU))
