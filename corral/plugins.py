@@ -1,4 +1,4 @@
-"""The plugin interface. `docs/how-to/plugins.md` lists the stable members."""
+"""The plugin interface. `docs/reference/plugin-api.md` lists the stable members."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

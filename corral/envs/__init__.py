@@ -1,7 +1,7 @@
 """A Unity build, or the Editor, as a Gymnasium or PettingZoo environment.
 
-`docs/how-to/python.md` describes the spaces, and which function suits which scene. Nothing here
-imports torch or Ray.
+`docs/how-to/python.md` says which function suits which scene, and `docs/reference/python-api.md`
+describes the spaces and the arguments. Nothing here imports torch or Ray.
 """
 
 import os

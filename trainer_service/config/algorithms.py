@@ -1,6 +1,6 @@
 """The `hyperparameters` of each `trainer_type`.
 
-`docs/reference/configuration.md` explains each setting.
+`docs/reference/configuration.md` explains those of PPO, and `docs/reference/algorithms.md` SAC's.
 """
 
 from typing import Annotated, Any, ClassVar, Literal

@@ -1,4 +1,4 @@
-"""The settings of reward signals and cloning. `docs/how-to/reward-signals.md` explains each."""
+"""The settings of reward signals and cloning. `docs/reference/rewards.md` explains each."""
 
 from collections.abc import Iterable
 from functools import cache

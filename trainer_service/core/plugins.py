@@ -1,7 +1,7 @@
 """Finding plugins: installed entry points, and `module:Class` in the working folder.
 
-`docs/how-to/plugins.md` explains each kind. Importing a module runs it, so a `module:Class` is
-loaded only if this process's user has named it. A name in a checkpoint or a stored run is not
+`docs/reference/plugin-api.md` explains each kind. Importing a module runs it, so a `module:Class`
+is loaded only if this process's user has named it. A name in a checkpoint or a stored run is not
 enough, since people share those files.
 """
 

@@ -1,4 +1,7 @@
-"""Rules about how learning goes. `docs/how-to/not-learning.md` has an entry for each code."""
+"""Rules about how learning goes.
+
+`docs/reference/findings.md` states each rule, and `docs/how-to/not-learning.md` gives its remedy.
+"""
 
 import math
 from statistics import fmean, pstdev

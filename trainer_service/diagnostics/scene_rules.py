@@ -1,4 +1,7 @@
-"""Rules about mistakes in a scene. `docs/how-to/not-learning.md` has an entry for each code."""
+"""Rules about mistakes in a scene.
+
+`docs/reference/findings.md` states each rule, and `docs/how-to/not-learning.md` gives its remedy.
+"""
 
 import math
 from statistics import fmean
