@@ -122,7 +122,7 @@ def test_a_unity_message_is_read_intact_and_once_damaged_is_refused_or_has_its_s
     for brain, entries in FIRST_TICKS[scene].decisions.items():
         first_two = entries.select(np.arange(len(entries)) < 2)
         sent[brain] = replace(first_two, reward=np.full(len(first_two), reward, "<f4"))
-    output = unity_client._encode(Tick(decisions=sent), {})
+    output = unity_client.encode_tick(Tick(decisions=sent), {})
     valid = exchange_pb2.Message(output=output).SerializeToString(deterministic=True)
 
     received = decode(valid)

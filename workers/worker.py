@@ -32,7 +32,6 @@ from workers.rollout.loop import RolloutLoop
 
 _HEARTBEAT_INTERVAL_S = 1.0
 _RETRY_S = 0.5
-_EXPLAIN_AFTER_S = 5.0  # how long connecting may fail before the worker says why
 _WELCOME_TIMEOUT_S = 120.0
 
 
@@ -53,6 +52,8 @@ class Worker:
         should_stop: Callable[[], bool] = lambda: False,
         show: Callable[[Notice], None] = lambda _notice: None,
         kept: PlayerGroup | None = None,
+        *,
+        explain_after_s: float = 5.0,
     ) -> None:
         """Open the stream to the learner.
 
@@ -61,6 +62,7 @@ class Worker:
             show: Receives a copy of each notice that is sent to the learner's terminal.
             kept: A group that outlives the worker. The worker starts its players unless they are
                 running, and ends as soon as one of them leaves Play mode.
+            explain_after_s: How long connecting may fail before the worker says why.
         """
         plugins.trust(plan.players.plugins)
         self.farewell = Farewell()
@@ -68,6 +70,7 @@ class Worker:
         self._plan = plan
         self._should_stop = should_stop
         self._show = show
+        self._explain_after_s = explain_after_s
         self._group = kept or PlayerGroup(plan.players, self._notify)
         build = fingerprint(plan.players)
         self._hello = Hello(plan.numbers, plan.name, plan.host, plan.is_essential, build=build)
@@ -198,7 +201,7 @@ class Worker:
                 raise LearnerUnreachableError(
                     f"{failure} Is a firewall in the way? {reason}".strip()
                 )
-            if reason and waited_s > _EXPLAIN_AFTER_S and not has_explained:
+            if reason and waited_s > self._explain_after_s and not has_explained:
                 text = f"{failure} {reason} The worker keeps trying."
                 self._show(Notice(text, is_warning=True))
                 has_explained = True

@@ -5,6 +5,7 @@ import socket
 import threading
 
 import pytest
+import requests
 from aiohttp import web
 
 from corral.cluster import jobs
@@ -60,7 +61,12 @@ def test_a_job_is_followed_to_its_end_and_each_line_is_shown_once(dashboard):
 
 
 def test_a_silent_dashboard_is_given_up(monkeypatch):
-    monkeypatch.setattr(jobs, "_REQUEST_TIMEOUT_S", 0.2)
+    request = requests.request
+
+    def impatient_request(*arguments, timeout, **options):
+        return request(*arguments, timeout=timeout / 100, **options)
+
+    monkeypatch.setattr(requests, "request", impatient_request)
     with (
         socket.create_server(("127.0.0.1", 0)) as silent,
         pytest.raises(CorralError, match="cannot be used"),

@@ -23,8 +23,8 @@ class Idle(Orchard):
 
 
 if __name__ == "__main__":
-    decode = unity_client._decode
-    encode = unity_client._encode
+    decode = unity_client.decode_reply
+    encode = unity_client.encode_tick
     heard = []
 
     def listen(step, brains):
@@ -36,7 +36,7 @@ if __name__ == "__main__":
         output.step.side_channel += frame(PROPERTIES, heard)
         return output
 
-    unity_client._decode = listen
-    unity_client._encode = repeat
+    unity_client.decode_reply = listen
+    unity_client.encode_tick = repeat
     port = int(sys.argv[sys.argv.index("--mlagents-port") + 1])
     unity_client.play(partial(Simulation, Idle), port)

@@ -69,11 +69,11 @@ def _run_protocol(
     brains: dict[str, Brain] = {}  # those introduced so far, by Unity's key
     response = exchange(pb.Message(header=header))
     while response.header.status == STATUS_OK and response.input.step.command != pb.StepInput.QUIT:
-        tick = simulation.step(_decode(response.input.step, brains))
-        response = exchange(pb.Message(header=header, output=_encode(tick, brains)))
+        tick = simulation.step(decode_reply(response.input.step, brains))
+        response = exchange(pb.Message(header=header, output=encode_tick(tick, brains)))
 
 
-def _decode(step: pb.StepInput, brains: dict[str, Brain]) -> Reply:
+def decode_reply(step: pb.StepInput, brains: dict[str, Brain]) -> Reply:
     actions = {
         brains[key]: Actions(
             np.array([np.frombuffer(action.continuous, "<f4") for action in agents.actions]),
@@ -86,7 +86,7 @@ def _decode(step: pb.StepInput, brains: dict[str, Brain]) -> Reply:
     return Reply(actions, parameters, reset=is_first or step.command == pb.StepInput.RESET)
 
 
-def _encode(tick: Tick, brains: dict[str, Brain]) -> pb.Output:
+def encode_tick(tick: Tick, brains: dict[str, Brain]) -> pb.Output:
     output = pb.Output(step=pb.StepOutput(side_channel=side_channels.encode_stats(tick.stats)))
     for brain, steps in (*tick.endings.items(), *tick.decisions.items()):
         key = f"{brain.behavior}?team={brain.team}"

@@ -20,7 +20,6 @@ from tests.support.data import (
 from tests.support.processes import ROOT, posix_only, python, write_script
 from trainer_service import TORCH_REQUIREMENT
 from trainer_service.compute import device
-from trainer_service.compute.capture import fused_adam
 from trainer_service.compute.device import CPU, NvidiaGpu, gpu_options, usable_devices
 from trainer_service.core.errors import CorralError
 from trainer_service.policy.export.unity import check_exporter
@@ -37,13 +36,14 @@ FAULTS = [
 
 
 def with_a_gpu(monkeypatch, fault=None, driver="581.57", capability=8.9):
-    def compute(on):
-        if fault and on != CPU:
+    def ones_on_the_cpu(*shape, device):
+        if fault and device != CPU:
             raise RuntimeError(fault)
+        return torch.full(shape, 1.0)
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(device, "find_nvidia_gpu", lambda: NvidiaGpu("GeForce", driver, capability))
-    monkeypatch.setattr(device, "_compute_on", compute)
+    monkeypatch.setattr(torch, "ones", ones_on_the_cpu)
 
 
 def test_a_gpu_that_works_is_offered_beside_the_cpu_unless_it_is_hidden(monkeypatch):
@@ -169,7 +169,6 @@ def test_a_torch_without_its_private_names_trains_the_same_with_warnings(monkeyp
 
     expected = train()
     monkeypatch.delattr(torch, "_fused_adam_")
-    monkeypatch.setattr(fused_adam, "_has_fused_kernel", fused_adam._has_fused_kernel.__wrapped__)
     monkeypatch.setitem(sys.modules, "torch.utils._python_dispatch", SimpleNamespace())
     for name in ("jit_graph", "operator_trace"):
         monkeypatch.delitem(sys.modules, f"trainer_service.compute.capture.{name}")

@@ -149,8 +149,7 @@ def test_what_a_learner_was_sent_neither_shows_the_token_nor_opens_the_next_lear
         assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
-def test_a_waiting_worker_sends_a_stranger_nothing_and_says_why(token, tmp_path, monkeypatch):
-    monkeypatch.setattr("workers.worker._EXPLAIN_AFTER_S", 0)
+def test_a_waiting_worker_sends_a_stranger_nothing_and_says_why(token, tmp_path):
     with learner(token) as address, Client(str(address)) as client:
         endpoint = worker_endpoint(client)
     players = PlayerPlan.of(run_settings(tmp_path), tmp_path, tmp_path, {})
@@ -158,7 +157,7 @@ def test_a_waiting_worker_sends_a_stranger_nothing_and_says_why(token, tmp_path,
     notices = []
     stop = threading.Event()
     with stranger(token, address.port) as calls, ThreadPoolExecutor(1) as thread:
-        thread.submit(Worker(plan, stop.is_set, notices.append).run)
+        thread.submit(Worker(plan, stop.is_set, notices.append, explain_after_s=0).run)
         try:
             wait_until(lambda: len(calls) > 1 and notices)
         finally:

@@ -22,7 +22,8 @@ def fused_adam_step(
     learning_rate: Tensor,
 ) -> None:
     """Update flat parameters and both moments in place. `step` already counts this step."""
-    if not _has_fused_kernel():
+    if not hasattr(torch, "_fused_adam_"):
+        _warn_once_of_missing_kernel()
         exp_avg.lerp_(gradient, 1 - _BETA_1)
         exp_avg_sq.lerp_(gradient.square(), 1 - _BETA_2)
         deviation = (exp_avg_sq / (1 - _BETA_2**step)).sqrt() + _EPSILON
@@ -46,8 +47,5 @@ def fused_adam_step(
 
 
 @cache
-def _has_fused_kernel() -> bool:
-    is_there = hasattr(torch, "_fused_adam_")
-    if not is_there:
-        log.warning("torch %s lacks the fused Adam, so training is slower.", torch.__version__)
-    return is_there
+def _warn_once_of_missing_kernel() -> None:
+    log.warning("torch %s lacks the fused Adam, so training is slower.", torch.__version__)
