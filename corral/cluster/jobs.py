@@ -32,7 +32,7 @@ from typing_extensions import override
 log = logging.getLogger(__name__)
 
 PLACEMENT_AMOUNT = 0.001
-"""The amount of a resource to request only in order to select a node."""
+"""A tiny amount of a resource. Requesting it selects a node without using the resource up."""
 
 _POLL_S = 0.25
 _PENDING_WARNING_S = 10.0
@@ -200,6 +200,7 @@ class Cluster:
         gpus: int,
         runtime_env: Mapping[str, Any] | None,
     ) -> Iterator[str]:
+        """Submit a node task and yield its job id. Stop and delete the job when the block ends."""
         with temporary_package() as package:
             job_id = self.submit(
                 arguments[0],
@@ -219,7 +220,7 @@ class Cluster:
             for line in lines:
                 if line.startswith(node_tasks.RESULT_PREFIX):
                     result = json.loads(line.removeprefix(node_tasks.RESULT_PREFIX))
-                    if result is None:
+                    if result is None:  # A task prints null after its last result.
                         return
                     yield result
         raise CorralError(
@@ -228,19 +229,23 @@ class Cluster:
         )
 
     def _follow_log(self, job_id: str) -> Iterator[str]:
-        """Yield each chunk of a log once. The stream may end early, and restarts from the top."""
-        num_yielded = 0
+        """Yield a job's log as it grows, without repeating any text.
+
+        Ray's stream may end before the job does. A new stream starts at the top of the log, so the
+        characters that were already yielded are skipped.
+        """
+        chars_yielded = 0
         last_response_s = time.monotonic()
         while True:
             with suppress(OSError, RuntimeError, aiohttp.ClientError), asyncio.Runner() as runner:
                 chunks = self._client.tail_job_logs(job_id)
-                num_read = 0
+                chars_read = 0
                 while (chunk := runner.run(_next_chunk(chunks))) is not None:
-                    if unseen := chunk[num_yielded - num_read :]:
+                    if unseen := chunk[chars_yielded - chars_read :]:
                         yield unseen
-                    num_read += len(chunk)
+                    chars_read += len(chunk)
                     last_response_s = time.monotonic()
-                    num_yielded = max(num_yielded, num_read)
+                    chars_yielded = max(chars_yielded, chars_read)
             try:
                 if self.job(job_id).status.is_terminal():
                     break
@@ -250,7 +255,7 @@ class Cluster:
                     raise CorralError(f"{error} The job {job_id} may still be running.") from None
             time.sleep(_POLL_S)
         with suppress(OSError, RuntimeError):  # The job's node may be gone.
-            yield self._client.get_job_logs(job_id)[num_yielded:]
+            yield self._client.get_job_logs(job_id)[chars_yielded:]
 
     def _remove(self, job_id: str) -> None:
         deadline_s = time.monotonic() + _STOP_TIMEOUT_S

@@ -1,4 +1,4 @@
-"""Choosing what a job's learner needs of its node."""
+"""Chooses the Ray resources and GPUs that decide which node runs a job's learner."""
 
 import logging
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ class Placement(NamedTuple):
     gpus: int
 
     def on_node(self, address: str) -> "Placement":
+        """Return this placement, pinned to the node with the given address."""
         return Placement(self.resources | {f"node:{address}": PLACEMENT_AMOUNT}, self.gpus)
 
 
@@ -36,11 +37,12 @@ def place_learner(
 
     Args:
         folder: The run's folder on the nodes.
-        resources: `--learner-resource`.
-        device: `--torch-device`.
+        resources: The custom resources that `--learner-resource` names.
+        device: The value of `--torch-device`. None reserves a GPU if a matching node has one.
 
     Raises:
-        CorralError: The run is still live, or no node fits and `wait_for_node` is false.
+        CorralError: A resource is built into Ray, the run is still live, or no node fits and
+            `wait_for_node` is false.
     """
     nodes = cluster.nodes()
     required = list(resources)

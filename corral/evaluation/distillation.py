@@ -1,4 +1,4 @@
-"""The settings of a student that `corral distill` trains, and the figures that it is judged by."""
+"""The settings of a student that `corral distill` trains, and the scoring of both models."""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ _CLONING = {"strength": 3.0, "num_epoch": 16}
 
 
 class StudentSize(NamedTuple):
-    """The student's network and training length. None chooses a value from the teacher's."""
+    """The student's network and training length. A None is derived from the teacher."""
 
     hidden_units: int
     num_layers: int | None
@@ -50,18 +50,19 @@ def find_teachers(run: StoredRun, *, best: bool) -> dict[str, Checkpoint]:
 def student_settings(
     teacher: Checkpoint, size: StudentSize, target: float | None
 ) -> dict[str, Any]:
-    """Return a behaviour's section: on-policy training under `--auto`, with the teacher cloned.
+    """Return the student's behaviour settings: PPO or POCA under `--auto`, cloning the teacher.
 
     Training on the rewards as well gives the student a critic, so that it can be trained further.
 
     Args:
-        target: The teacher's mean return, at which a student that acts like it has finished.
+        target: The teacher's mean return. It becomes `target_reward`, except under self-play.
     """
     stored = teacher.metadata.settings
     network = stored["network_settings"]
     encoder = network["vis_encode_type"]
     if plugins.is_local(encoder):
-        # Refuse an untrusted encoder now. In the student's settings it would count as the user's.
+        # Loading raises if the user has not trusted this plugin. Check now, because a plugin that
+        # the student's settings name is trusted as if the user had named it.
         plugins.ENCODERS.load(encoder)
     default_steps = min(max(teacher.metadata.step // 10, _MIN_STEPS), _MAX_STEPS)
     steps = size.max_steps or default_steps
@@ -87,12 +88,14 @@ def student_settings(
 
 
 def report_on(request: EvaluationRequest) -> dict[str, ModelReport]:
-    """Play some models to the end, and return each behaviour's figures."""
+    """Evaluate the request's models, and return each behaviour's model and score."""
     session = Session(request)
     with session.running():
         results = score_models(session, session.models)
-    models = {str(model.path): model for model in session.models.models}
+    models_by_path = {str(model.path): model for model in session.models.models}
     return {
-        each.behavior: ModelReport(models[each.model], behavior_score(results, each.behavior))
+        each.behavior: ModelReport(
+            models_by_path[each.model], behavior_score(results, each.behavior)
+        )
         for each in results
     }

@@ -27,7 +27,7 @@ class EvaluationRequest:
 
     Attributes:
         sources: Runs' folders, models, checkpoints, or `Behavior=FILE`.
-        flags: The settings that flags have given, by section of the configuration and key.
+        flags: The settings that flags have given, by configuration section and then by key.
         assignments: One assignment for each `--set`.
         environ: The user's environment variables, for the players.
     """
@@ -56,10 +56,11 @@ class Session:
         """Load the models, so that a mistake shows before a player starts."""
         self.request = request
         self._deadline_s = time.monotonic() + (request.time_limit_s or math.inf)
-        own = load_configuration(
+        # Only the user's own flags may name plugins to trust. Settings stored in a model may not.
+        from_user = load_configuration(
             None, request.flags, assignments=request.assignments, is_users_own=True
         )
-        seed = own.settings.with_seed().env_settings.seed
+        seed = from_user.settings.with_seed().env_settings.seed
         self.loader = ModelLoader(seed, deterministic=request.deterministic)
         self.models = self.load(request.sources)
         if request.best and not any(Path(str(each)).is_dir() for each in request.sources):
@@ -78,6 +79,7 @@ class Session:
         return {name: each.curriculum[0].value.describe() for name, each in parameters}
 
     def load(self, sources: Sequence[str | ModelFile]) -> ModelSet:
+        """Find the model files that the sources name, and load them."""
         files = []
         for source in sources:
             if isinstance(source, ModelFile):
@@ -88,18 +90,23 @@ class Session:
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """Start the players, and keep them in `players` until the block ends."""
         with running_players(self.settings, self.request.environ) as players:
             self.players = players
             yield
 
     def play_until(self, is_done: Callable[[], bool], answer: AnswerTick, advice: str = "") -> bool:
-        """As `Players.play_until`, but raise `SceneFaultError` at the time limit."""
-        has_ended = self.players.play_until(lambda: is_done() or self._is_late(), answer)
-        if has_ended and not is_done():
+        """Call `answer` for each tick until done. Return False after a signal or the Editor's Stop.
+
+        Raises:
+            SceneFaultError: The time limit ran out. The message ends with `advice`.
+        """
+        is_done_or_late = self.players.play_until(lambda: is_done() or self._is_late(), answer)
+        if is_done_or_late and not is_done():
             raise SceneFaultError(
                 f"The --time-limit of {self.request.time_limit_s:g} s ran out.{advice}"
             )
-        return has_ended
+        return is_done_or_late
 
     def play(self, evaluator: Evaluator) -> bool:
         """Play until the evaluator is complete, logging its progress. Return False if stopped.
@@ -136,22 +143,22 @@ class _ProgressLog:
         if time.monotonic() < self._due_s or not by_brain:
             return
         self._due_s = time.monotonic() + _PROGRESS_INTERVAL_S
-        waiting = {
+        episode_counts = {
             brain: len(state.episodes.finished)
             for brain, state in by_brain.items()
             if not state.episodes.is_complete
         }
-        counts = ", ".join(f"{count:,} of {brain.behavior}" for brain, count in waiting.items())
-        log.info("Episodes so far: %s.", counts or "all")
-        finished = sum(waiting.values())
+        phrases = [f"{count:,} of {brain.behavior}" for brain, count in episode_counts.items()]
+        log.info("Episodes so far: %s.", ", ".join(phrases) or "all")
+        finished = sum(episode_counts.values())
         if finished != self._finished:
             self._finished = finished
             self._finished_at_tick = self._evaluator.ticks
-        ticks = self._evaluator.ticks - self._finished_at_tick
-        if ticks >= _LONG_EPISODE_TICKS and not self._has_warned:
+        ticks_without_episode = self._evaluator.ticks - self._finished_at_tick
+        if ticks_without_episode >= _LONG_EPISODE_TICKS and not self._has_warned:
             self._has_warned = True
             log.warning(
                 "No counted episode has ended in %d steps of the scene. Set Max Step on the Agent, "
                 "or have it call EndEpisode.",
-                ticks,
+                ticks_without_episode,
             )

@@ -1,4 +1,4 @@
-"""A trial in words, for the log and the ranking."""
+"""Formats a tuning trial's state, score and searched values for the log and the ranking."""
 
 from corral.tuning.records import TrialRecord
 
@@ -10,6 +10,7 @@ def describe_state(trial: TrialRecord) -> str:
 
 
 def describe_score(trial: TrialRecord, *, has_self_play: bool) -> str | float:
+    """Return the self-play result as text, the score as a number, or "-" if there is neither."""
     if trial.share:
         return f"{trial.share.mean:.1%} of the points in {trial.share.samples:,} games"
     if has_self_play or trial.state == "failed" or trial.progress is None:

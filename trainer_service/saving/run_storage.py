@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class RunStorage:
-    """Writes all of the run's folder but checkpoints and models, on the storage thread.
+    """Writes the run's files other than checkpoints and models, on the storage thread.
 
     The folder may be deleted during the run, and another run may then claim the same path. So every
     write begins with `reclaim_folder`.
@@ -39,29 +39,31 @@ class RunStorage:
         command: bytes,
         on_takeover: Callable[[CorralError], None],
     ) -> None:
-        """Name the files without writing any.
+        """Set up the writers without touching any file.
 
         Args:
             history: The summaries from before a resume.
             command: A record of the user's flags, to be kept for a resume.
-            on_takeover: Gets the error if another learner turns out to have the folder.
+            on_takeover: Called with an error if another learner has claimed the folder.
         """
-        options = settings.checkpoint_settings
+        checkpoint_settings = settings.checkpoint_settings
         self._folder = folder
         self._settings = settings
-        self._options = options
+        self._checkpoint_settings = checkpoint_settings
         self._command = command
         self._on_takeover = on_takeover
-        self._status = StatusFiles(folder, settings.env_settings.seed, resume=options.resume)
-        self._curves = CsvWriter(folder.curves, folder.stats_csv, lambda: self._summaries)
-        self._events = TensorBoardWriter(folder.behavior)
-        self._csv = GuardedWriter(self._curves)
-        self._tensorboard = GuardedWriter(self._events)
-        # Watching a stored run play must not add to its curves.
-        self._is_read_only = options.inference and options.resume
-        self._summaries = deque(history, MAX_SUMMARIES)  # to write again if the files are deleted
+        self._status = StatusFiles(
+            folder, settings.env_settings.seed, resume=checkpoint_settings.resume
+        )
+        self._unguarded_csv = CsvWriter(folder.curves, folder.stats_csv, lambda: self._summaries)
+        self._unguarded_tensorboard = TensorBoardWriter(folder.behavior)
+        self._csv = GuardedWriter(self._unguarded_csv)
+        self._tensorboard = GuardedWriter(self._unguarded_tensorboard)
+        # `--inference --resume` only plays a stored run, so it must not add to the run's curves.
+        self._is_read_only = checkpoint_settings.inference and checkpoint_settings.resume
+        self._summaries = deque(history, maxlen=MAX_SUMMARIES)  # to restore deleted files
         self._has_begun = False
-        self._had_table = False
+        self._had_stats_csv = False
         self._warnings = Throttle()
 
     def drop_rows_after(self, checkpoints: Mapping[str, Checkpoint]) -> None:
@@ -71,10 +73,10 @@ class RunStorage:
             if not find_checkpoints(self._folder.behavior(name)):
                 steps[name] = 0
         if steps and self.reclaim_folder():
-            self._curves.drop_rows_after(steps)
+            self._unguarded_csv.drop_rows_after(steps)
 
     def begin_behavior(self, name: str, step: int, settings_yaml: str) -> None:
-        """Start a behaviour's statistics. The first behaviour also starts or replaces the run."""
+        """Start a behaviour's statistics. The first call also sets up the run's folder."""
         if self._is_read_only or not self.reclaim_folder():
             return
         if not self._has_begun:
@@ -83,7 +85,7 @@ class RunStorage:
             self._write_command()
         self._tensorboard.begin(name, step, settings_yaml)
         self._csv.begin(name, step, settings_yaml)
-        self._had_table = os.path.lexists(self._folder.stats_csv)
+        self._had_stats_csv = os.path.lexists(self._folder.stats_csv)
 
     def write_summary(
         self, summary: Summary, samples: Mapping[str, Sequence[float]], details: SummaryDetails
@@ -95,7 +97,7 @@ class RunStorage:
         self._tensorboard.write(detailed, samples)
         self._csv.write(detailed, samples)
         if details.images:
-            self._events.write_images(summary, details.images)
+            self._unguarded_tensorboard.write_images(summary, details.images)
 
     def write_status(self, snapshot: StatusSnapshot) -> None:
         try:
@@ -135,22 +137,22 @@ class RunStorage:
 
     def _write_command(self) -> None:
         try:
-            if self._command and not self._options.inference:
+            if self._command and not self._checkpoint_settings.inference:
                 write_atomically(self._folder.command, self._command)
         except OSError as error:
             log.warning("Cannot keep the flags for a resume: %s.", error)
 
     def _restore_deleted_files(self) -> None:
         folder = self._folder
-        has_table = os.path.lexists(folder.stats_csv)
+        has_stats_csv = os.path.lexists(folder.stats_csv)
         has_configuration = os.path.lexists(folder.configuration)
-        # Writing all events again would double the curves, unless the whole folder was emptied.
-        if self._had_table and not (has_table or has_configuration):
+        # Rewrite TensorBoard's events only if the whole folder was emptied, or they would repeat.
+        if self._had_stats_csv and not (has_stats_csv or has_configuration):
             for summary in self._summaries:
                 self._tensorboard.write(summary, {})
-        if not (has_table and folder.curves.exists()):
-            self._curves.flush()
-            self._had_table = os.path.lexists(folder.stats_csv)
-        if not (has_configuration or self._options.inference):
+        if not (has_stats_csv and folder.curves.exists()):
+            self._unguarded_csv.flush()
+            self._had_stats_csv = os.path.lexists(folder.stats_csv)
+        if not (has_configuration or self._checkpoint_settings.inference):
             folder.write_configuration(self._settings)
             self._write_command()

@@ -10,16 +10,17 @@ from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from workers.scenes.scene import Scene
 
 _CRANES = 3
-_SAIL_ON = 0  # the choice that unloads nothing
-_TOP_SPEED = 0.25  # for each step
+_SAIL_ON = 0  # the discrete choice that unloads nothing; choice 1 + i unloads at crane i
+_TOP_SPEED = 0.25  # distance per step, along each axis
 _MOORING_DISTANCE = 0.2
+_STEP_COST = 0.01
 
 
 class Ferry(Scene):
     """The right crane earns 1, a wrong one costs 0.5, and each step costs 0.01.
 
     The cranes are masked until the ferry is at the pier. The environment parameter `distance` is
-    how far out it starts.
+    how far from the pier the ferry starts.
     """
 
     spec = BehaviorSpec(
@@ -33,14 +34,15 @@ class Ferry(Scene):
 
     @override
     def allocate(self) -> None:
-        self._position = np.zeros((self.agents, 2))  # from the pier
-        self._cargo = np.zeros(self.agents, int)
+        self._position = np.zeros((self.agents, 2))  # relative to the pier
+        self._cargo = np.zeros(self.agents, int)  # the index of the right crane
 
     @override
     def restart(self, agents: Ints) -> None:
         bearing = self.rng.uniform(0, 2 * np.pi, len(agents))
         distance = self.parameters.sample("distance", 1.0, len(agents))
-        self._position[agents] = (distance * [np.cos(bearing), np.sin(bearing)]).T
+        direction = np.column_stack([np.cos(bearing), np.sin(bearing)])
+        self._position[agents] = distance[:, None] * direction
         self._cargo[agents] = self.rng.integers(_CRANES, size=len(agents))
         self.stats += [PlayerStat("Ferry/Starting Distance", each) for each in distance.tolist()]
 
@@ -61,5 +63,5 @@ class Ferry(Scene):
         choice = actions.discrete[:, 0]
         has_unloaded = choice != _SAIL_ON
         unloading_reward = np.where(choice == 1 + self._cargo, 1.0, -0.5)
-        reward = np.where(has_unloaded, unloading_reward, 0.0) - 0.01
+        reward = np.where(has_unloaded, unloading_reward, 0.0) - _STEP_COST
         return reward, has_unloaded

@@ -1,4 +1,4 @@
-"""Writes the manual's page of options from the table.
+"""Generates `docs/reference/options.md` from the options that `table.py` declares.
 
 To rewrite the page: python -m corral.runtime.options.manual
 """
@@ -55,13 +55,14 @@ def _render_group(group: Group) -> str:
 
 def _render_option(option: Option) -> str:
     help_text = _FLAG.sub(r"`\g<0>`", option.help)
+    train_first = sorted(option.commands, key=lambda command: (command != "train", command))
     return _render_row(
         _render_flag(option),
         f"{help_text} {option.details}".strip(),
         option.default or "",
         f"`{option.key}`" if option.key else "",
         "yes" if option.is_remembered else "",
-        ", ".join(sorted(option.commands, key=lambda command: (command != "train", command))),
+        ", ".join(train_first),
     )
 
 

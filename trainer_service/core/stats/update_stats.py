@@ -1,4 +1,4 @@
-"""The TensorBoard tags of an update's statistics that are both written and read."""
+"""TensorBoard tags that an update writes and other code, such as the diagnostics, reads."""
 
 APPROXIMATE_KL = "Policy/Approximate KL"
 ENTROPY = "Policy/Entropy"

@@ -21,7 +21,7 @@ from workers.envs.unity.http2 import MAX_WINDOW, Http2Connection, Status
 _MAX_CONNECTIONS = 32
 _READ_BYTES = 1 << 18
 _MAX_ANSWER_BYTES = 4 << 20  # Unity's gRPC library refuses more, and the player then quits.
-_MAX_UNREAD_BYTES = 16 * _MAX_ANSWER_BYTES
+_MAX_UNSENT_BYTES = 16 * _MAX_ANSWER_BYTES
 _FREE_PORT_ATTEMPTS = 16
 
 CallHandler = Callable[["Call"], None]
@@ -65,7 +65,7 @@ class Connection:
             self.is_closed = True
             self._selector.unregister(self._socket)
             with self._socket, suppress(OSError):
-                self._socket.recv(_READ_BYTES)  # Unread bytes would reset the connection.
+                self._socket.recv(_READ_BYTES)  # Closing with unread bytes sends a TCP reset.
 
     def _on_ready(self) -> None:
         try:
@@ -93,7 +93,7 @@ class Connection:
             sent = self._socket.send(output)
             del output[:sent]
         except BlockingIOError:
-            if len(output) > _MAX_UNREAD_BYTES:
+            if len(output) > _MAX_UNSENT_BYTES:
                 self.close()
         except OSError:
             self.close()
@@ -139,14 +139,15 @@ def open_port(port: int) -> list[socket.socket]:
             bound_port = sockets[0].getsockname()[1]
             sockets.append(socket.create_server(("::1", bound_port), family=socket.AF_INET6))
         except OSError as error:
-            if not sockets or error.errno in (errno.EADDRINUSE, errno.EACCES):
-                if error.errno == errno.EACCES:  # Windows says this for Hyper-V's ranges too.
-                    cause = "the port is in use, or the system reserves it"
-                for listening in sockets:
-                    listening.close()
-                continue
-            # Any other failure means that the machine has no IPv6, so nobody else listens there.
-        return sockets
+            is_taken = error.errno in (errno.EADDRINUSE, errno.EACCES)
+            if sockets and not is_taken:
+                return sockets  # The machine has no IPv6, so the IPv4 socket is enough.
+            if error.errno == errno.EACCES:  # Windows gives this for ports that Hyper-V reserves.
+                cause = "the port is in use, or the system reserves it"
+            for listening in sockets:
+                listening.close()
+        else:
+            return sockets
     raise AddressUnavailableError(f"Cannot listen on {host}:{port}: {cause}.")
 
 
