@@ -2,9 +2,7 @@
 #   docker build -f deploy/Dockerfile -t corral:cpu .
 #   docker build -f deploy/Dockerfile -t corral:cuda --build-arg TORCH=cuda .
 # torch's CUDA wheels bring their own libraries, so both images have the same base.
-ARG TORCH=cpu
-
-FROM python:3.12-slim-bookworm AS base
+FROM python:3.12-slim-bookworm
 # Xvfb and Mesa let scenes with cameras render without a screen. KubeRay's probes call wget.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
@@ -14,15 +12,15 @@ RUN apt-get update \
 ENV PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/opt/corral/constraints.txt
 COPY constraints.txt /opt/corral/
 
-FROM base AS cpu
-RUN pip install "$(grep '^torch==' "$PIP_CONSTRAINT")" --no-deps \
-    --index-url https://download.pytorch.org/whl/cpu
-
-FROM base AS cuda
-RUN pip install torch
+ARG TORCH=cpu
+RUN case "$TORCH" in \
+        cpu) pip install "$(grep '^torch==' "$PIP_CONSTRAINT")" --no-deps \
+            --index-url https://download.pytorch.org/whl/cpu ;; \
+        cuda) pip install torch ;; \
+        *) echo "TORCH must be cpu or cuda." >&2; exit 1 ;; \
+    esac
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
-FROM ${TORCH}
 COPY pyproject.toml README.md /opt/corral/
 COPY corral /opt/corral/corral
 COPY trainer_service /opt/corral/trainer_service

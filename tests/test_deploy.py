@@ -60,6 +60,13 @@ def test_the_docs_show_every_command():
     assert {line.split()[0] for line in command_lines()} == set(cli.commands)
 
 
+def test_the_images_build_can_see_every_file_that_it_copies():
+    lines = (DEPLOY / "Dockerfile").read_text().splitlines()
+    copied = {path for line in lines if line.startswith("COPY ") for path in line.split()[1:-1]}
+    visible = {line[1:] for line in (ROOT / ".dockerignore").read_text().split() if line[0] == "!"}
+    assert copied == visible
+
+
 @pytest.mark.slow
 def test_the_compose_file_fits_its_schema():
     check = "-m", "check_jsonschema", "--builtin-schema", "compose-spec", DEPLOY / "compose.yaml"

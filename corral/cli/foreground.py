@@ -13,6 +13,7 @@ from corral.runtime.signals import StopRequest, catch_signals
 from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.output.commands import command_line
 from trainer_service.core.stats.run_stats import BehaviorStats, RunStats
+from trainer_service.runs.stored_run import StoredRun
 from trainer_service.stats.progress import describe_score
 from workers.scenes import catalog
 
@@ -46,15 +47,20 @@ def _log_browser_command(checkpoints: CheckpointSettings) -> None:
 
 
 def _log_final_summary(settings: RunSettings, stats: RunStats) -> None:
+    run = StoredRun.named(settings.checkpoint_settings.results_dir, stats.run_id)
+    models = {} if settings.checkpoint_settings.inference else run.models()
+    if not stats.behaviors:
+        log.info("No agent has connected, so nothing has been trained.")
     for name, behavior in stats.behaviors.items():
         log.info("%s: %s.", name, describe_ledger(behavior.ledger))
         _log_score(name, behavior, settings.env_settings.env_path or "")
+        if name in models:
+            log.info("The model of %s is %s", name, models[name])
 
     unseen = settings.behaviors.keys() - stats.behaviors.keys()
     if stats.behaviors and unseen:
         log.warning("No agent of these behaviors appeared: %s.", ", ".join(sorted(unseen)))
 
-    folder = settings.checkpoint_settings.results_dir / stats.run_id
     for name, behavior in stats.behaviors.items():
         codes = [finding.code for finding in behavior.findings if finding.severity == "warning"]
         if codes:
@@ -62,7 +68,7 @@ def _log_final_summary(settings: RunSettings, stats: RunStats) -> None:
                 "%s still has these warnings: %s. For their cures: corral diagnose %s",
                 name,
                 ", ".join(codes),
-                command_line([folder]),
+                command_line([run.path]),
             )
 
 

@@ -163,6 +163,8 @@ class Cluster:
         for chunk in self._follow_log(job_id):
             *lines, partial_line = (partial_line + chunk).split("\n")
             yield from lines
+        if partial_line:
+            yield partial_line
 
     def run_node_task(
         self, *arguments: str, node: str | None = None, runtime_env: Mapping[str, Any] | None = None

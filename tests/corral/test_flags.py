@@ -29,7 +29,7 @@ def test_every_flag_of_mlagents_learn_sets_its_key():
     assert list(settings["engine_settings"].values()) == [9, 10, 1, 2.5, 30, 0, True, True]
     checkpoints = ["r", "007", False, True, "old", False, None, True, 300, True]
     assert list(settings["checkpoint_settings"].values()) == checkpoints
-    assert list(settings["torch_settings"].values()) == ["cpu", False, False, False, False]
+    assert list(settings["torch_settings"].values()) == ["cpu", False, False, None, False]
     assert spec.settings.for_behavior("Any").network_settings.deterministic
     assert (spec.network.listen, spec.workers.num_workers, spec.lockstep) == (("[::1]", 7), 2, True)
 

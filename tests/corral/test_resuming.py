@@ -11,6 +11,7 @@ import torch
 import corral
 from corral import Client
 from corral.results.catalog import RunCatalog
+from tests.support.in_process import run_settings, running, train
 from tests.support.processes import ENDLESS, ROOT, make_build, tokens_at
 from trainer_service.core.protocol import Episode
 from trainer_service.policy.export.model_info import ModelInfo
@@ -260,3 +261,11 @@ def test_a_best_model_that_an_earlier_release_chose_by_quick_wins_is_set_aside()
         return has_doubtful_rank(best, {"settings": {"self_play": None}})
 
     assert (is_doubtful(170), is_doubtful(2100)) == (True, False)
+
+
+def test_a_resume_that_no_player_joins_keeps_the_diagnosis(tmp_path):
+    first = train(run_settings(tmp_path))
+    with running(run_settings(tmp_path, options={"resume": True}), workers=()):
+        pass
+    (stored,) = StoredRun(first.folder.path).stats().behaviors.values()
+    assert stored.sensors == first.behavior("Ferry").sensors != []

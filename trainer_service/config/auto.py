@@ -122,8 +122,9 @@ def describe_choices(settings: BehaviorSettings) -> str:
     """Format the main settings of the next update for the log."""
     network = settings.network_settings
     sizes = settings.hyperparameters
+    for_now = "for now " if sizes.is_on_policy else ""
     return (
-        f"{network.num_layers} layers of {network.hidden_units} units, batch_size "
+        f"{network.num_layers} layers of {network.hidden_units} units, and {for_now}batch_size "
         f"{sizes.batch_size} and buffer_size {sizes.buffer_size}"
     )
 
@@ -142,9 +143,10 @@ def _new_networks(written: BehaviorSettings, spec: BehaviorSpec) -> dict[str, An
         "num_layers": 2,
         **_FOR_EVERY_NETWORK,
     }
-    # Encoders are nearly all of such a network's arithmetic, which sharing halves.
-    has_encoder = any(sensor.is_image or sensor.is_buffer for sensor in spec.observations)
-    hyperparameters = {"normalize_returns": True, "shared_critic": has_encoder}
+    hyperparameters = {"normalize_returns": True}
+    if any(sensor.is_image or sensor.is_buffer for sensor in spec.observations):
+        # These sensors' encoders are nearly all of the arithmetic, which sharing halves.
+        hyperparameters["shared_critic"] = True
     return {"network_settings": network, "hyperparameters": hyperparameters}
 
 

@@ -66,6 +66,10 @@ class StatusReporter:
         snapshot = StatusSnapshot(
             stats=stats,
             update_s={name: trainer.update_time.total_s for name, trainer in trainers.items()},
+            diagnoses={
+                trainer.spec.name: trainer.monitor.diagnosis.stats()
+                for trainer in self._controller.all_trainers()
+            },
             reason=run.outcome.reason if self._controller.all_saved.is_set() else None,
             error=run.outcome.error,
             absent=self._controller.absent,

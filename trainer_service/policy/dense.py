@@ -4,7 +4,6 @@ torch sends them to MKL, which leaves AVX-512 unused on AMD's processors and tak
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
@@ -59,7 +58,6 @@ class _Product(torch.autograd.Function):
 _product: Callable[[Tensor, Tensor, Tensor | None], Tensor] = _Product.apply
 
 
-@cache
 def _is_onednn_faster() -> bool:
     """Decide by the processor and not by a timing, so that runs are reproducible."""
     has_operator = hasattr(torch.ops.mkldnn, "_linear_pointwise")

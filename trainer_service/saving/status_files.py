@@ -34,6 +34,7 @@ class StatusSnapshot(NamedTuple):
 
     stats: RunStats
     update_s: Mapping[str, float]  # each behaviour's time in updates
+    diagnoses: Mapping[str, Mapping[str, Any]]  # fields of `BehaviorStats`, also of absent ones
     reason: StopReason | None  # None while the run goes on
     error: Exception | None
     absent: Sequence[str]  # the unfinished behaviours without which the run has ended
@@ -51,7 +52,7 @@ class StatusFiles:
         self._seeds = read_seeds(folder) if resume else []
 
     def write(self, snapshot: StatusSnapshot) -> None:
-        behaviors = dict(self._stats_of_absent(snapshot.stats)) | snapshot.stats.behaviors
+        behaviors = dict(self._stats_of_absent(snapshot)) | snapshot.stats.behaviors
         # Troubles name hosts, and these files may be published.
         stats = replace(snapshot.stats, behaviors=behaviors, troubles=[])
         has_trained = bool(snapshot.update_s)
@@ -84,12 +85,13 @@ class StatusFiles:
             torch_version=version("torch"),
         )
 
-    def _stats_of_absent(self, stats: RunStats) -> Iterator[tuple[str, BehaviorStats]]:
+    def _stats_of_absent(self, snapshot: StatusSnapshot) -> Iterator[tuple[str, BehaviorStats]]:
         """Yield the stats of the behaviours that have a checkpoint but have not appeared."""
-        for name in self._folder.stems.keys() - stats.behaviors.keys():
+        for name in self._folder.stems.keys() - snapshot.stats.behaviors.keys():
             with suppress(CorralError, OSError, IndexError):
                 metadata = _cached_metadata(find_checkpoints(self._folder.behavior(name))[-1])
-                yield name, stats_of_checkpoint(metadata)
+                diagnosis = snapshot.diagnoses.get(name, {})
+                yield name, replace(stats_of_checkpoint(metadata), **diagnosis)
 
     def _result(self, stats: RunStats, snapshot: StatusSnapshot) -> dict[str, Any]:
         error = snapshot.error

@@ -20,13 +20,23 @@ from trainer_service.stats.progress import BOTTLENECK_ADVICE, describe_score
 _NO_VALUE = "-"
 
 
+_DISCARD_REASONS = {
+    "reset_or_crash": "cut short by a reset or a crash",
+    "worker_left": "cut short as their worker left",
+    "link_lost": "lost with a connection",
+    "invalid_value": "invalid values",
+    "rolled_back": "in an update that was undone",
+    "not_in_checkpoint": "not yet trained on at a resume",
+}
+
+
 def describe_ledger(ledger: Ledger) -> str:
     """Format a behaviour's step ledger as one line."""
     parts = [f"{ledger.trained:,} trained", f"{ledger.buffered:,} buffered"]
     if ledger.not_training:
         parts.append(f"{ledger.not_training:,} while not training")
     for reason, count in sorted(ledger.discarded.items()):
-        parts.append(f"{count:,} discarded ({reason})")
+        parts.append(f"{count:,} discarded ({_DISCARD_REASONS.get(reason, reason)})")
     if not ledger.discarded:
         parts.append("0 discarded")
     return f"{ledger.decisions:,} decisions: {', '.join(parts)}"

@@ -24,7 +24,8 @@ These are the flags of `corral train`. Other commands share some of them, and
   `num_envs=4`. `None` and `False` leave a flag out, except that `auto=False` is `--no-auto`.
 - **YAML key** is the setting of the [configuration](configuration.md) that the flag overrides. A
   flag with a key under `default_settings` overrides that setting in every behaviour.
-- **Kept** says whether a [resume](guarantees.md) keeps the flag if you do not give it again.
+- **Kept** says whether a [resume](resuming.md#which-settings-a-resume-uses) keeps the flag if
+  you do not give it again.
 - A flag marked † is also a flag of `mlagents-learn`, and may be shortened in the same way, as in
   `--run=first`.
 

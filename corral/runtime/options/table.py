@@ -150,7 +150,8 @@ class PlayerOptions(TypedDict, total=False):
             is_remembered=True,
             is_from_mlagents=True,
             details="Time that a player spends waiting for the learner does not count. A resumed "
-            "run waits half this long for [an absent behaviour](guarantees.md).",
+            "run waits half this long for "
+            "[an absent behaviour](resuming.md#what-may-change-before-a-resume).",
         ),
     ]
     max_player_memory: Annotated[
@@ -280,12 +281,12 @@ class TrainOptions(PlayerOptions, total=False):
     resume: Annotated[
         bool,
         Option(
-            "Continue the run from its newest checkpoint.",
+            "Continue the run from its newest checkpoint, with its earlier game and flags.",
             Group.COMMON,
             key="checkpoint_settings.resume",
             is_from_mlagents=True,
             details="Without `CONFIG`, the run keeps its own configuration. See "
-            "[Guarantees](guarantees.md).",
+            "[Stopping and resuming](resuming.md).",
         ),
     ]
     force: Annotated[

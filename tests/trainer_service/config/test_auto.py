@@ -205,3 +205,13 @@ def test_cloning_reads_two_recorded_steps_for_each_step_of_the_scene(written, ex
     settings = BehaviorSettings.model_validate({"auto": True, "behavioral_cloning": cloning})
     found = [chosen(settings, step).behavioral_cloning.samples_per_update for step in (0, 10**6)]
     assert found == expected
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
+@pytest.mark.parametrize("sensor", [3, CAMERA, GOAL])
+def test_a_resume_finds_the_settings_unchanged(trainer, sensor):
+    signals = {"extrinsic": {}, "rnd": {}}
+    written = BehaviorSettings(auto=True, trainer_type=trainer, reward_signals=signals)
+    spec = make_spec(sensors=[sensor])
+    stored = chosen(written, spec=spec).model_dump()
+    assert Recipe(written, spec, stored).settings_at(0).model_dump() == stored

@@ -7,7 +7,7 @@ from trainer_service.policy import dense
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch lacks oneDNN")
 @pytest.mark.parametrize("rows", [(64,), (8, 9)])
 def test_a_large_layer_has_torchs_results_and_both_of_its_derivatives(monkeypatch, rows):
-    monkeypatch.setattr(dense, "_is_onednn_faster", lambda: True)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     torch.manual_seed(0)
     layer = dense.Dense(200, 180)
     inputs = torch.randn(*rows, 200, requires_grad=True)
@@ -17,6 +17,8 @@ def test_a_large_layer_has_torchs_results_and_both_of_its_derivatives(monkeypatc
         loss = slope.square().mean() + outputs.mean()
         return outputs, slope, torch.autograd.grad(loss, [inputs, *layer.parameters()])
 
-    assert layer._is_large(inputs)
+    with torch.profiler.profile() as profile:
+        layer(inputs)
+    assert "mkldnn::_linear_pointwise" in [event.name for event in profile.events()]
     expected = derivatives(torch.nn.functional.linear(inputs, layer.weight, layer.bias))
     torch.testing.assert_close(derivatives(layer(inputs)), expected, rtol=1e-4, atol=1e-5)

@@ -80,9 +80,9 @@ def export(
 ) -> None:
     """Write ONNX models from a run's checkpoints.
 
-    Each behavior gets a <Behavior>.onnx from its newest checkpoint. Training writes these models
-    itself, so you need this command only for an older checkpoint, another inference engine or
-    difficulty levels.
+    Each behavior gets a <Behavior>.onnx from its newest checkpoint. Use this command to put the
+    models into your Unity project, or to export an older checkpoint, a model for another inference
+    engine, or difficulty levels.
     """
     from corral.cli.actions.exporting import read_checkpoints, write_models
     from corral.runtime.options.values import overrides
