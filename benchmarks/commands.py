@@ -56,7 +56,15 @@ def _time_commands(run: Path) -> Iterator[tuple[str, float]]:
         "compare": ["compare", run, run.parent / "small"],
         "diagnose": ["diagnose", run],
         "stats": ["stats", run],
-        "distill": ["distill", run, *training, "--run-id", f"{run.name}-student"],
+        "distill": [
+            "distill",
+            run,
+            *training,
+            "--run-id",
+            f"{run.name}-student",
+            "--hidden-units",
+            "32",
+        ],
         "train --resume": ["train", *training, "--run-id", run.name, "--resume"],
     }
     for name, words in commands.items():
