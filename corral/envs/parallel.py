@@ -10,7 +10,7 @@ from typing_extensions import override
 
 from corral.envs import spaces
 from corral.envs.build import Build, Parameters, neutral_actions
-from corral.envs.values import mask_info, observation_at, unpack_actions
+from corral.envs.values import mask_info, observations_at, unpack_actions
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
 from trainer_service.core.protocol import Brain
@@ -169,4 +169,4 @@ def _read_agent(name: str, brain: Brain, entries: AgentSteps, row: int) -> _Agen
         "needs_action": kind == RowKind.DECISION,
     }
     reward = float(entries.reward[row]) + group_reward
-    return _Agent(name, observation_at(entries, row), info, reward, kind)
+    return _Agent(name, observations_at(entries, [row])[0], info, reward, kind)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from corral.envs.build import Build
-from corral.envs.values import observation_at
+from corral.envs.values import observations_at
 from trainer_service.core.arrays import Array, Bools, Floats, Ints
 from trainer_service.core.errors import CorralError
 from trainer_service.core.fragment import RowKind
@@ -150,15 +150,20 @@ class AgentSlots:
         return gathered
 
     def _end_episodes(self, brain: Brain, entries: AgentSteps, outcome: Outcome) -> None:
-        for row, agent in enumerate(entries.agent.tolist()):
-            slot = self._slot_of.pop((brain, agent), None)
+        keys = [(brain, agent) for agent in entries.agent.tolist()]
+        rows = []
+        slots = []
+        for row, key in enumerate(keys):
+            slot = self._slot_of.pop(key, None)
             if slot is not None:
-                is_terminated = entries.kind[row] == RowKind.TERMINATED
-                outcome.reward[slot] = entries.reward[row] + entries.group_reward[row]
-                outcome.terminated[slot] = is_terminated
-                outcome.truncated[slot] = not is_terminated
-                outcome.final_observations[slot] = observation_at(entries, row)
-                self._free[slot] = brain, agent
+                rows.append(row)
+                slots.append(slot)
+                self._free[slot] = key
+        is_terminated = entries.kind[rows] == RowKind.TERMINATED
+        outcome.reward[slots] = entries.reward[rows] + entries.group_reward[rows]
+        outcome.terminated[slots] = is_terminated
+        outcome.truncated[slots] = ~is_terminated
+        outcome.final_observations.update(zip(slots, observations_at(entries, rows), strict=True))
 
     def _own(self, by_brain: Mapping[Brain, AgentSteps]) -> dict[Brain, AgentSteps]:
         own = {brain: each for brain, each in by_brain.items() if brain.behavior == self.spec.name}

@@ -27,9 +27,13 @@ def pack_observations(names: Sequence[str], values: Sequence[_Value]) -> _Value 
     return dict(zip(sensor_keys(names), values, strict=True))
 
 
-def observation_at(entries: AgentSteps, row: int) -> Any:
-    readings = [each[row].copy() for each in entries.observations]
-    return pack_observations(entries.spec.sensor_names, readings)
+def observations_at(entries: AgentSteps, rows: list[int]) -> list[Any]:
+    """Copy the observations of some agents, each packed as `pack_observations` packs it."""
+    by_sensor = [readings[rows] for readings in entries.observations]
+    if len(by_sensor) == 1:
+        return list(by_sensor[0])
+    keys = sensor_keys(entries.spec.sensor_names)
+    return [dict(zip(keys, values, strict=True)) for values in zip(*by_sensor, strict=True)]
 
 
 def mask_info(mask: Array, spec: ActionSpec) -> dict[str, Any]:

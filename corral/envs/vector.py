@@ -45,8 +45,11 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         unpacked = unpack_actions(actions, self._slots.spec.actions, self.num_envs)
         reward, terminated, truncated, final = self._slots.step(unpacked)
         observations, infos = self._observe()
-        for slot, observation in final.items():
-            infos = self._add_info(infos, {"final_obs": observation, "final_info": {}}, slot)
+        if final:  # as `VectorEnv._add_info` would, but for all slots at once
+            infos["final_obs"] = np.fromiter(map(final.get, range(self.num_envs)), object)
+            infos["_final_obs"] = terminated | truncated
+            infos["final_info"] = {}
+            infos["_final_info"] = terminated | truncated
         return observations, reward, terminated, truncated, infos
 
     def set_parameters(self, parameters: Parameters) -> None:
