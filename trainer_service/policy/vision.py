@@ -59,6 +59,7 @@ _ARCHITECTURES = {
     "fully_connected": _Architecture(partial(_conv_layers, [])),
 }
 _SMALL_GRID = _Architecture(partial(_conv_layers, [(16, 3, 1), (16, 3, 1)]))
+_MIN_SMALL_GRID_SIDE = 8  # Of a smaller board, these convolutions would leave too few values.
 
 
 def _architecture(encoder_type: str, side: int) -> _Architecture:
@@ -67,7 +68,7 @@ def _architecture(encoder_type: str, side: int) -> _Architecture:
         return _ARCHITECTURES[encoder_type]
     if side >= MIN_IMAGE_SIDES["simple"]:
         return _ARCHITECTURES["simple"]
-    if side >= MIN_IMAGE_SIDES["match3"]:
+    if side >= _MIN_SMALL_GRID_SIDE:
         return _SMALL_GRID
     return _ARCHITECTURES["fully_connected"]
 

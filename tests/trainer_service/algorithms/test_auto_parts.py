@@ -110,7 +110,7 @@ def test_every_sensor_and_memory_train_and_export(engine):
 @pytest.mark.parametrize("engine", ["sentis", "barracuda"])
 @pytest.mark.parametrize("trainer", TRAINERS)
 def test_images_of_every_size_train_and_export_together(trainer, engine):
-    shapes = (2, 3, 3), (1, 4, 30), (4, 5, 5), (6, 19, 8), (3, 20, 20)
+    shapes = (2, 3, 3), (1, 7, 30), (4, 8, 8), (6, 19, 9), (3, 20, 20)
     spec = make_spec(sensors=[ObservationSpec(str(shape), shape) for shape in shapes])
     settings = auto_settings(trainer, spec, reward_signals={"extrinsic": {}, "curiosity": {}})
     optimizer = make_optimizer(spec, settings)
