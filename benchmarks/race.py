@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -90,11 +91,19 @@ def race(
                     break
             curve = _read_curve(folder, launched_s)
         finally:
-            trainer.send_signal(signal.SIGINT)
-            code = trainer.wait(_EXIT_TIMEOUT_S)
+            code = _stop(trainer)
         if code or curve is None:
             raise RuntimeError(f"{command} exited with code {code}:\n{log.read_text()}")
         return curve
+
+
+def _stop(trainer: subprocess.Popen[bytes]) -> int:
+    """Press Ctrl-C, kill the trainer if it does not end in time, and return its exit code."""
+    trainer.send_signal(signal.SIGINT)
+    with suppress(subprocess.TimeoutExpired):
+        return trainer.wait(_EXIT_TIMEOUT_S)
+    trainer.kill()
+    return trainer.wait()
 
 
 def _make_build(folder: Path, arguments: Sequence[str]) -> str:

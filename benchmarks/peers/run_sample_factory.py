@@ -1,9 +1,13 @@
 """Sample Factory's PPO. It has no Swish, so its layers use ELU."""
 
+import os
+import signal
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import gymnasium
+import psutil
 from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
 from sample_factory.envs.env_utils import register_env
 from sample_factory.train import run_rl
@@ -80,5 +84,14 @@ def _train(task: Task) -> None:
     run_rl(parse_full_cfg(parse_sf_args(flags)[0], flags))
 
 
+def _exit_at_once(*_arguments: object) -> None:
+    """Sample Factory's own handling of Ctrl-C can hang, and a race needs nothing saved."""
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    os._exit(0)
+
+
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, _exit_at_once)
     _train(read_task())
