@@ -32,7 +32,7 @@ from trainer_service.core.protocol import Delivery, Hello, Report
 from trainer_service.core.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainer_service.messages.generated.learner_pb2 import RolloutResponse
 from trainer_service.messages.worker_messages import encode_request
-from workers.rollout.send_window import MAX_SEND_INTERVAL_S, SendWindow
+from workers.rollout.send_window import SendWindow
 
 _SPEC = BehaviorSpec("Ball", (ObservationSpec("state", (8,)),), ActionSpec(2))
 _AGENTS = 12  # for each stream
@@ -133,7 +133,7 @@ class _SimulatedWorkers:
         """Size a fragment as a real worker of this speed would."""
         steps: float = window.fragment_steps(unsent_s=window.steps * self._step_s / 4)
         if self._step_s:
-            steps = min(steps, MAX_SEND_INTERVAL_S / self._step_s)
+            steps = min(steps, window.send_interval_s / self._step_s)
         return math.ceil(steps / _AGENTS) * _AGENTS
 
     def _handle_messages(self, data: bytes, window: SendWindow) -> None:
@@ -141,6 +141,7 @@ class _SimulatedWorkers:
         self.received_bytes += len(data)
         for assignment in message.assignments.values():
             window.granted_steps = max(1, assignment.window_steps)
+            window.send_interval_s = assignment.send_interval_s
         for fragments in message.acknowledged.values():
             window.acknowledge(fragments)
         for weights in message.weights.values():

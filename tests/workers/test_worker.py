@@ -11,6 +11,7 @@ from tests.support.in_process import running, train
 from tests.support.player import read_diary
 from tests.support.processes import START_S
 from trainer_service.core.plugins import TRUST_VARIABLE
+from trainer_service.learner.ingest import experience_queue
 from trainer_service.runs.metadata import find_checkpoints
 
 
@@ -50,6 +51,15 @@ def test_a_stalled_player_holds_nobody_up_and_its_late_steps_are_trained(tmp_pat
         gate.touch()
         run.wait_for(lambda: before.keys() <= dict(trained_steps(trained["Early"])).keys())
     assert run.behavior("Early").ledger.discarded == {}
+
+
+def test_a_worker_gathers_its_steps_for_as_long_as_the_learner_allows(tmp_path, monkeypatch):
+    monkeypatch.setattr(experience_queue, "send_interval_s", lambda workers: 3600.0)
+    behavior = {"max_steps": 10**9, "hyperparameters": {"buffer_size": 10**6}}
+    with running(numbered(tmp_path, "--slow", 0, behavior=behavior), workers=[(0,)]) as run:
+        run.wait_for(lambda: len(decisions(run, "Early")) > 200)
+        assert run.behavior("Early").ledger.decisions == 0
+    assert run.behavior("Early").ledger.decisions == len(decisions(run, "Early"))
 
 
 @pytest.mark.parametrize(

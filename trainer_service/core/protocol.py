@@ -218,6 +218,10 @@ class ActingGraph(NamedTuple):
     weight_names: tuple[str, ...]
 
 
+SEND_INTERVAL_S = 0.5
+"""How long a worker gathers a fragment that is not yet full, unless the learner allows longer."""
+
+
 class Assignment(NamedTuple):
     """A worker's settings for running one behaviour."""
 
@@ -227,6 +231,7 @@ class Assignment(NamedTuple):
     training: bool = False
     window_steps: int = 0
     spec: BehaviorSpec | None = None
+    send_interval_s: float = SEND_INTERVAL_S
 
 
 class Weights(NamedTuple):

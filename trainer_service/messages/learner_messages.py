@@ -58,6 +58,7 @@ def _encode_assignment(assignment: Assignment) -> pb.Assignment:
         training=assignment.training,
         window_steps=assignment.window_steps,
         spec=encode_spec(assignment.spec) if assignment.spec else None,
+        send_interval_s=assignment.send_interval_s,
     )
 
 
@@ -70,6 +71,7 @@ def _decode_assignment(assignment: pb.Assignment) -> Assignment:
         assignment.training,
         assignment.window_steps,
         decode_spec(assignment.spec) if assignment.HasField("spec") else None,
+        assignment.send_interval_s,
     )
 
 

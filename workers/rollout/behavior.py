@@ -98,6 +98,7 @@ class BehaviorRunner:
             self._memories = AgentMemories(size)
         self._assignment = assignment
         self.window.granted_steps = assignment.window_steps
+        self.window.send_interval_s = assignment.send_interval_s
 
     def load_weights(self, weights: Weights) -> None:
         if policy := self._policies.get(LATEST_SNAPSHOT):

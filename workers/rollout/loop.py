@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from trainer_service.core.protocol import (
+    SEND_INTERVAL_S,
     Brain,
     LearnerMessage,
     Lesson,
@@ -26,7 +27,6 @@ from workers.link import LearnerLink
 from workers.plan import WorkerPlan
 from workers.rollout.behavior import BehaviorRunner, DecisionRequest
 from workers.rollout.game_reporter import GameReporter
-from workers.rollout.send_window import MAX_SEND_INTERVAL_S
 from workers.rollout.stopwatch import Activity, Stopwatch
 from workers.rollout.team_assignment import TeamAssignment
 
@@ -293,8 +293,9 @@ class RolloutLoop:
         if self._lockstep:
             return self._ticks_since_flush >= LOCKSTEP_TICKS
         unsent_s = time.monotonic() - self._flushed_s
+        intervals_s = (behavior.window.send_interval_s for behavior in self._behaviors.values())
         return (
             any(behavior.has_full_fragment(unsent_s) for behavior in self._behaviors.values())
             or self._must_wait()
-            or unsent_s >= MAX_SEND_INTERVAL_S
+            or unsent_s >= min(intervals_s, default=SEND_INTERVAL_S)
         )

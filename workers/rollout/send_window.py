@@ -3,10 +3,11 @@
 import math
 from collections import deque
 
+from trainer_service.core.protocol import SEND_INTERVAL_S
+
 # Sending a quarter of the window at a time keeps acknowledgements flowing over a slow link. But a
 # message costs both ends about 1 ms, so a worker sends halves if quarters would come this often.
 _MIN_SEND_INTERVAL_S = 0.01
-MAX_SEND_INTERVAL_S = 0.5
 
 
 class SendWindow:
@@ -14,6 +15,7 @@ class SendWindow:
 
     def __init__(self, players: int) -> None:
         self.granted_steps = 0
+        self.send_interval_s = SEND_INTERVAL_S
         self._players = players
         self._largest_message = 1
         self._in_flight: deque[int] = deque()  # the steps of each fragment

@@ -268,3 +268,11 @@ def test_windows_widen_from_an_eighth_to_half_a_buffer_as_messages_get_frequent(
         queue.finish_update(Weights(version, b""))
         newest = unread(worker).assignments.get("A", newest)
     assert (newest.window_steps if newest else 10) == window_steps
+
+
+@pytest.mark.parametrize(("workers", "interval_s"), [(1, 0.5), (32, 0.5), (128, 2.0), (300, 4.0)])
+def test_many_workers_are_told_to_send_less_often(workers, interval_s):
+    queue = make_queue()
+    first, *_ = [subscribed(queue, instance=str(number)) for number in range(workers)]
+    queue.set_max_steps(10**6)
+    assert unread(first).assignments["A"].send_interval_s == interval_s

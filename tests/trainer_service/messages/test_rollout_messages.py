@@ -46,7 +46,7 @@ def test_learner_messages_survive_the_wire(graph):
     message = c.LearnerMessage(
         c.Welcome((1, 2), RunSettings().engine, lockstep=True),
         c.Lesson(3, {"mass": c.Sampler("uniform", (0.1, 2.0), 4)}, 2),
-        {"Agent": c.Assignment("{}", graph, 8, True, 10)},
+        {"Agent": c.Assignment("{}", graph, 8, True, 10, send_interval_s=1.5)},
         {"Agent": c.Weights(5, b"weights")},
         {"Agent": 6},
         stop=True,

@@ -11,7 +11,7 @@ from trainer_service.core.stats.run_stats import Ledger
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.ingest.ledger import StepLedger
-from trainer_service.learner.ingest.pacing import Pacer
+from trainer_service.learner.ingest.pacing import Pacer, send_interval_s
 from trainer_service.runs.metadata import StepCounts
 
 
@@ -52,7 +52,7 @@ class ExperienceQueue:
         """Start with no workers.
 
         Args:
-            assignment: Describes the policy. Its `training` and `window_steps` are set here.
+            assignment: Describes the policy. The fields that pace a worker are set here.
             lockstep: Make every worker wait during an update (`--policy-lag 0`).
             inference: Count steps without end, and train on none.
             on_admitted: Gets each delivery before it is acknowledged, so that a lesson or a lineup
@@ -259,6 +259,7 @@ class ExperienceQueue:
         assignment = self._assignment._replace(
             training=self.is_training,
             window_steps=self._window_steps // max(1, len(self._admitted)),
+            send_interval_s=send_interval_s(workers=len(self._admitted)),
         )
         for connection in self._admitted:
             connection.send(LearnerMessage(assignments={self._behavior: assignment}))

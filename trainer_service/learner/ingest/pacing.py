@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from trainer_service.core.protocol import SEND_INTERVAL_S
 from trainer_service.core.trajectories import Trajectories
 
 _FILL_MARGIN = 1.25  # Starting late would idle the learner, and starting early costs little.
@@ -13,6 +14,13 @@ _INTERIM_WEIGHTS_PER_CYCLE = 4
 _MIN_INTERIM_GAP_S = 0.1  # A worker takes about 10 ms to load weights.
 _WINDOW_INTERVAL_S = 0.03  # A window is two to four messages, which cost the learner 1 ms each.
 _MAX_WINDOW_SHARE = 0.5
+_TIMED_FRAGMENTS_PER_S = 64  # from all workers together
+_MAX_SEND_INTERVAL_S = 4.0  # After 5 s, `RecentEpisodes` would take a player to have left.
+
+
+def send_interval_s(workers: int) -> float:
+    """Return how long each worker may gather a fragment, so that many do not starve training."""
+    return min(_MAX_SEND_INTERVAL_S, max(SEND_INTERVAL_S, workers / _TIMED_FRAGMENTS_PER_S))
 
 
 class Pacer:

@@ -396,20 +396,22 @@ class Sampler(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., values: _Optional[_Iterable[float]] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("network_json", "acting_graph", "training", "window_steps", "memory_size", "spec")
+    __slots__ = ("network_json", "acting_graph", "training", "window_steps", "memory_size", "spec", "send_interval_s")
     NETWORK_JSON_FIELD_NUMBER: _ClassVar[int]
     ACTING_GRAPH_FIELD_NUMBER: _ClassVar[int]
     TRAINING_FIELD_NUMBER: _ClassVar[int]
     WINDOW_STEPS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
+    SEND_INTERVAL_S_FIELD_NUMBER: _ClassVar[int]
     network_json: str
     acting_graph: ActingGraph
     training: bool
     window_steps: int
     memory_size: int
     spec: BehaviorSpec
-    def __init__(self, network_json: _Optional[str] = ..., acting_graph: _Optional[_Union[ActingGraph, _Mapping]] = ..., training: bool = ..., window_steps: _Optional[int] = ..., memory_size: _Optional[int] = ..., spec: _Optional[_Union[BehaviorSpec, _Mapping]] = ...) -> None: ...
+    send_interval_s: float
+    def __init__(self, network_json: _Optional[str] = ..., acting_graph: _Optional[_Union[ActingGraph, _Mapping]] = ..., training: bool = ..., window_steps: _Optional[int] = ..., memory_size: _Optional[int] = ..., spec: _Optional[_Union[BehaviorSpec, _Mapping]] = ..., send_interval_s: _Optional[float] = ...) -> None: ...
 
 class ActingGraph(_message.Message):
     __slots__ = ("model", "weight_names")
