@@ -50,8 +50,8 @@ def _make_results(results: Path) -> None:
 
 
 @contextmanager
-def _serving(results: Path) -> Iterator[tuple[Page, psutil.Process]]:
-    """Yield a new browser, which has not yet opened any view, and a new server."""
+def _serving(results: Path) -> Iterator[tuple[Page, str, psutil.Process]]:
+    """Yield a new browser that has opened no view yet, the URL of the views, and a new server."""
     command = [*_CORRAL, "ui", str(results), "--no-browser", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -59,9 +59,11 @@ def _serving(results: Path) -> Iterator[tuple[Page, psutil.Process]]:
             (base, query), *_ = re.findall(r"(http\S+)/(\S+)", server.stdout.readline())
             with sync_playwright() as playwright:
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-                page = browser.new_page(base_url=base)
-                page.goto(f"/favicon.ico{query}")  # which takes the token
-                yield page, psutil.Process(server.pid)
+                page = browser.new_page()
+                # This signs in, and is redirected to the secret path that all views are under.
+                page.goto(f"{base}/favicon.ico{query}")
+                root, _, _ = page.url.partition("/favicon.ico")
+                yield page, root, psutil.Process(server.pid)
         finally:
             server.terminate()
 
@@ -70,9 +72,9 @@ def _time_views(results: Path) -> None:
     for title, (path, selector) in _VIEWS.items():
         times_s = []
         for _ in range(3):
-            with _serving(results) as (page, _server):
+            with _serving(results) as (page, root, _server):
                 began_s = time.monotonic()
-                page.goto(path)
+                page.goto(root + path)
                 page.wait_for_selector(selector, state="attached")
                 times_s.append(time.monotonic() - began_s)
         print(f"{title}: {median(times_s):.1f} s ({min(times_s):.1f} to {max(times_s):.1f})")
@@ -93,7 +95,7 @@ def _time_training(results: Path, seconds: float) -> None:
     options |= {"results_dir": results, "run_id": "live"}
     with (
         corral.start(**options) as run,
-        _serving(results) as (page, server),
+        _serving(results) as (page, root, server),
     ):
         next(run.summaries())
         client = corral.Client(run.folder)
@@ -104,15 +106,15 @@ def _time_training(results: Path, seconds: float) -> None:
             browser_s = sum(map(_cpu_seconds, browser))
             return np.array([step, _cpu_seconds(server), browser_s, time.monotonic()])
 
-        def rates(path: str) -> Array:
-            page.goto(path)
+        def rates(url: str) -> Array:
+            page.goto(url)
             time.sleep(4)
             before = counts()
             time.sleep(seconds)
             change = counts() - before
             return np.asarray(change / change[-1])
 
-        pairs = [(rates("/run?name=live"), rates("about:blank")) for _ in range(6)]
+        pairs = [(rates(f"{root}/run?name=live"), rates("about:blank")) for _ in range(6)]
     ratios = sorted(opened[0] / closed[0] for opened, closed in pairs)
     print(f"Steps/s, open against closed: {median(ratios):.1%}, of {np.round(ratios, 3)}")
     _, server_share, browser_share, _ = np.median([opened for opened, _ in pairs], axis=0)

@@ -41,9 +41,10 @@ def test_on_windows_a_command_has_double_quotes_only_where_needed(monkeypatch):
 
 @pytest.mark.slow
 def test_init_prints_a_command_that_can_be_pasted(commands):
-    output = commands.succeed("init", "R&D.yaml", "--env", "builtin:ball", "--seconds", 0)
+    flags = "--env builtin:ball --timeout-wait 300"
+    output = commands.succeed("init", "R&D.yaml", *flags.split(), "--seconds", 0)
     quoted = '"R&D.yaml"' if IS_WINDOWS else "'R&D.yaml'"
-    assert f"Train with: corral train {quoted} --env builtin:ball" in output
+    assert f"Train with: corral train {quoted} {flags}" in output
 
 
 def test_a_stat_is_text_in_a_spreadsheet_that_splits_at_semicolons():

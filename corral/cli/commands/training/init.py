@@ -9,6 +9,7 @@ import cloup
 
 from corral.cli import mlagents_flags, run_flags
 from corral.cli.help_layout import examples
+from corral.runtime.options.declaration import flag_name
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.commands import command_line
 
@@ -56,8 +57,9 @@ def init(context: click.Context, /, config: Path, seconds: float, **values: Any)
     write_config(config, behaviors)
 
     train_command = ["corral", "train", str(config)]
-    if values["env"]:
-        train_command += ["--env", values["env"]]
+    for keyword in ("env", "base_port", "timeout_wait"):
+        if values[keyword] is not None:
+            train_command += [flag_name(keyword), str(values[keyword])]
     if values["no_graphics"]:
         train_command.append("--no-graphics")
     if settings.env_settings.env_args:
