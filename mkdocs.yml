@@ -59,4 +59,4 @@ nav:
       - Performance: reference/performance.md
   - Internals:
       - Architecture: internals/architecture.md
-      - Measurements: internals/measurements.md
+      - What has been tested: internals/measurements.md

@@ -4,7 +4,7 @@ A player waits for every answer, and gRPC's Python server takes longer over one 
 policy and the decoding together. Unity calls one method with no options, so request headers are
 skipped unread, and response headers are constants.
 
-The `h2` library is not used, because it is slower: `docs/reference/performance.md` has the figure.
+The `h2` library is not used, because it is slower: `docs/internals/architecture.md` says how much.
 """
 
 import struct
