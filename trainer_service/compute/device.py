@@ -120,7 +120,7 @@ def gpu_options(device: torch.device, *, tf32: bool, is_repeatable: bool) -> Ite
         stack.enter_context(_without_compiled_kernels())
         if is_repeatable:
             stack.enter_context(_deterministic_algorithms())
-        if sys.platform == "win32":
+        if sys.platform == "win32" and device.type == "cuda":
             stack.enter_context(within_free_memory(device))
         yield
 

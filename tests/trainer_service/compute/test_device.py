@@ -115,7 +115,6 @@ def test_the_host_stays_two_steps_ahead_of_a_gpu(monkeypatch):
     assert (queued, finished) == ([0, 1, 2, 3, 4], [0, 1, 2])
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="there the options also ask the GPU")
 @pytest.mark.parametrize(("tf32", "precision"), [(False, "ieee"), (True, "tf32")])
 def test_tf32_follows_its_flag_and_the_callers_own_precision_is_restored(request, tf32, precision):
     if not hasattr(torch.backends, "fp32_precision"):
@@ -125,25 +124,23 @@ def test_tf32_follows_its_flag_and_the_callers_own_precision_is_restored(request
     for backend, own in zip(backends, callers, strict=True):
         request.addfinalizer(partial(setattr, backend, "fp32_precision", backend.fp32_precision))
         backend.fp32_precision = own
-    with gpu_options(CUDA, tf32=tf32, is_repeatable=False):
+    with gpu_options(CPU, tf32=tf32, is_repeatable=False):
         assert [each.fp32_precision for each in backends] == [precision] * 3
         check_exporter()
     assert [each.fp32_precision for each in backends] == callers
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="there the options also ask the GPU")
 @pytest.mark.parametrize("is_repeatable", [False, True])
 def test_lockstep_uses_deterministic_algorithms_until_the_run_ends(is_repeatable):
-    with gpu_options(CUDA, tf32=False, is_repeatable=is_repeatable):
+    with gpu_options(CPU, tf32=False, is_repeatable=is_repeatable):
         assert torch.are_deterministic_algorithms_enabled() == is_repeatable
     assert not torch.are_deterministic_algorithms_enabled()
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="there the options also ask the GPU")
 def test_no_kernel_is_compiled_at_run_time(monkeypatch):
     native = pytest.importorskip("torch.backends.python_native")
     monkeypatch.setattr(type(native), "available_dsls", ["triton"])  # as in a CUDA build
-    with gpu_options(CUDA, tf32=False, is_repeatable=False):
+    with gpu_options(CPU, tf32=False, is_repeatable=False):
         assert not native.triton.enabled
     assert native.triton.enabled
 
