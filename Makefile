@@ -6,7 +6,7 @@ STUBS := trainer_service/messages/generated
 GENERATOR := grpcio-tools==1.68.1
 BUF := npx --yes @bufbuild/buf@1.76.0
 
-.PHONY: install run test-fast test test-long test-windows test-slurm gpu-check chaos soak bench lint format proto check-proto
+.PHONY: install run test-fast test test-long test-windows test-slurm gpu-check chaos soak bench bench-games lint format proto check-proto
 
 install: .venv/installed
 
@@ -61,6 +61,10 @@ PEER_sample_factory := 'numpy<2' gymnasium 'opencv-python-headless<4.11' colorlo
 bench: install $(foreach peer,sb3 sample_factory rllib,.venv-peers/$(peer)/installed)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.compare $(if $(MLAGENTS_LEARN),--mlagents-learn '$(MLAGENTS_LEARN)')
+
+bench-games: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench-games]'
+	$(BIN)/python -m benchmarks.games --held-out
 
 lint: install
 	$(BIN)/ruff check

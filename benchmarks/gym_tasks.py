@@ -8,10 +8,12 @@ from typing_extensions import override
 
 from benchmarks.witness import Witness
 
-_witness = Witness()  # All copies in a process share it.
+_witness = Witness(every_decisions=500)  # All copies in a process share it.
 
 
-class _Witnessed(gymnasium.Wrapper[Any, Any, Any, Any]):
+class Witnessed(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Reports its steps and returns to the process's witness."""
+
     _return = 0.0
 
     @override
@@ -48,7 +50,7 @@ class _WitnessedVector(gymnasium.vector.VectorWrapper):
 
 
 def _make(**options: Any) -> gymnasium.Env[Any, Any]:
-    return _Witnessed(gymnasium.make(**options))
+    return Witnessed(gymnasium.make(**options))
 
 
 for _task in [name for name in gymnasium.registry if "/" not in name]:

@@ -1,6 +1,7 @@
 """What a simulation sees of any trainer's progress, as lines of JSON."""
 
 import json
+import math
 import os
 import time
 from collections import deque
@@ -22,8 +23,10 @@ class Witness:
         returns: The last episodes' returns, which the simulation appends to.
     """
 
-    def __init__(self) -> None:
-        """Write nothing until the first step."""
+    def __init__(self, every_decisions: float = math.inf) -> None:
+        """`every_decisions` makes lines more frequent, for a curve against steps."""
+        self._every_decisions = every_decisions
+        self._sampled_decisions = 0
         self.returns: deque[float] = deque(maxlen=int(os.getenv(EPISODES_VARIABLE, "100")))
         self._decisions = 0
         self._sampled_s = 0.0
@@ -32,8 +35,10 @@ class Witness:
         """Count the actions that one step of the simulation has applied."""
         self._decisions += decisions
         now_s = time.time()
-        if now_s - self._sampled_s >= _SAMPLE_EVERY_S:
+        is_due = self._decisions - self._sampled_decisions >= self._every_decisions
+        if is_due or now_s - self._sampled_s >= _SAMPLE_EVERY_S:
             mean = fmean(self.returns) if len(self.returns) == self.returns.maxlen else None
             with Path(os.environ[CURVES_VARIABLE], f"{os.getpid()}.jsonl").open("a") as file:
                 file.write(json.dumps([now_s, self._decisions, mean]) + "\n")
             self._sampled_s = now_s
+            self._sampled_decisions = self._decisions

@@ -1,7 +1,7 @@
 """Turning a search's request and a trial's values into a run, or into a configuration file."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,7 @@ from corral.tuning.ranges import Range, assignments_for
 from corral.tuning.records import TrialRecord
 from corral.tuning.trial import TrialJob
 from trainer_service.config.loading import Draft
-from trainer_service.config.parsing.assignments import key_of
+from trainer_service.config.parsing.assignments import Assignment, key_of
 from trainer_service.config.parsing.document import read_document, write_document
 from trainer_service.config.run import SIMULATION_KEYS, RunSettings
 from trainer_service.core.errors import CorralError
@@ -112,7 +112,17 @@ class TrialPlanner:
             num_workers=0,
             listen="127.0.0.1:0",
         )
-        return replace(request, assignments=(*request.assignments, *searched, *fixed))
+        assignments = *request.assignments, *self._equal_lengths(), *searched, *fixed
+        return replace(request, assignments=assignments)
+
+    def _equal_lengths(self) -> Iterator[Assignment]:
+        """Trials compare only at equal steps, so none may go on for as long as it improves."""
+        # The default comes first, since it replaces what the file says of each behaviour.
+        sections = {"default_settings": self.settings.default_settings}
+        sections |= {f"behaviors.{name}": own for name, own in self.settings.behaviors.items()}
+        present = {section: own for section, own in sections.items() if own}
+        if not all(own.has_max_steps for own in present.values()):
+            yield from ((f"{section}.max_steps", own.max_steps) for section, own in present.items())
 
     def to_yaml(self, values: Mapping[str, Any]) -> str:
         """Return the user's configuration with these values, and with its own `max_steps`."""

@@ -25,16 +25,21 @@ def generalized_advantages(
         gamma: The discount.
         lambd: From 0, which trusts the critic, to 1, which trusts the rewards.
     """
-    advantage = reward + gamma * next_value - value
-    decay = gamma * lambd * ~is_last
-    # A parallel scan. After each pass, advantage[t] sums twice as many δ as before, and decay[t] is
-    # the weight of the first δ that the sum still lacks.
+    return discounted_sums(reward + gamma * next_value - value, is_last, gamma * lambd)
+
+
+def discounted_sums(terms: Tensor, is_last: Tensor, discount: float) -> Tensor:
+    """Sum the terms, [N], from each step to the end of its trajectory."""
+    sums = terms.clone()
+    decay = discount * ~is_last
+    # A parallel scan. After each pass, sums[t] has twice as many terms as before, and decay[t] is
+    # the weight of the first term that it still lacks.
     span = 1
-    while span < len(advantage):
-        advantage[:-span].add_(decay[:-span] * advantage[span:])
+    while span < len(sums):
+        sums[:-span].add_(decay[:-span] * sums[span:])
         decay[:-span] = decay[:-span] * decay[span:]
         span *= 2
-    return advantage
+    return sums
 
 
 def standardized(values: Tensor) -> Tensor:

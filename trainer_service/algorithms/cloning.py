@@ -87,7 +87,9 @@ class BehavioralCloning(Optimizer[Any]):
     ) -> Iterator[CloningMinibatch]:
         progress = step / self._last_step if self._last_step else 0.0
         if progress < 1:
-            learning_rate = scheduled("linear", self._learning_rate, MIN_LEARNING_RATE, progress)
+            learning_rate = scheduled(
+                "linear", self._learning_rate, MIN_LEARNING_RATE, progress, self._last_step
+            )
             data, is_last = self._examples(trajectories, scalar(learning_rate, self._device))
             for _ in range(rounds):
                 for indices in self._sampler.sample(is_last):

@@ -1,5 +1,6 @@
 """The interface of a learning algorithm, and the helpers that all algorithms use."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -15,6 +16,8 @@ from trainer_service.policy.policy import Policy
 Minibatch = TypeVar("Minibatch")
 
 MIN_LEARNING_RATE = 1e-10  # where ML-Agents' linear schedule ends
+_DECAY_STEPS = 100_000
+_COOLDOWN_SHARE = 0.2
 _CPU_ROWS_PER_PASS = 256  # so that a pass stays in the cache
 _GPU_VECTOR_ROWS_PER_PASS = 16_384  # 32 MiB for a layer of 512 units
 _GPU_MINIBATCHES_PER_PASS = 4  # A pass keeps no activations, so it needs no more than a step does.
@@ -85,14 +88,22 @@ def prefixed(states: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
     return {f"{prefix}.{name}": t for prefix, state in states.items() for name, t in state.items()}
 
 
-def scheduled(schedule: str, start: float, end: float, progress: float) -> float:
-    """Return a hyperparameter's value under a `linear` or `constant` schedule.
+def scheduled(schedule: str, start: float, end: float, progress: float, max_steps: int) -> float:
+    """Return a hyperparameter's value at a fraction of `max_steps`. Past 1, it stays as at 1.
 
-    A linear schedule goes from `start` at progress 0 to `end` at progress 1, and then stays there.
+    `linear` goes from `start` to `end`. `inverse_sqrt` falls with the step alone, so that a run is
+    good whenever it is stopped, and only cools down to `end` in the last part of `max_steps`.
     """
-    return start if schedule == "constant" else start + (end - start) * min(progress, 1.0)
+    progress = min(progress, 1.0)
+    if schedule == "constant":
+        return start
+    if schedule == "linear":
+        return start + (end - start) * progress
+    decayed = start / math.sqrt(1 + progress * max_steps / _DECAY_STEPS)
+    cooled = max(0.0, 1 - (1 - progress) / _COOLDOWN_SHARE)
+    return decayed + (end - decayed) * cooled
 
 
-def scheduled_learning_rate(config: Hyperparameters, progress: float) -> float:
+def scheduled_learning_rate(config: Hyperparameters, progress: float, max_steps: int) -> float:
     schedule = config.learning_rate_schedule
-    return scheduled(schedule, config.learning_rate, MIN_LEARNING_RATE, progress)
+    return scheduled(schedule, config.learning_rate, MIN_LEARNING_RATE, progress, max_steps)

@@ -135,6 +135,7 @@ class PluginOptimizer(Optimizer[Tensor]):
         self.policy = algorithm.policy
         parameters = ((name, p) for name, p in algorithm.named_parameters() if p.requires_grad)
         self._adam = Adam(parameters, allows_unused=True)
+        self._max_steps = settings.max_steps
         self._device = shop.device
         self._rng = shop.rng("signals")
         self._rows_per_pass = rows_per_pass(settings, shop)
@@ -153,7 +154,7 @@ class PluginOptimizer(Optimizer[Tensor]):
             is_last=upload(trajectories.is_last, self._device),
             gamma=next(iter(self._signals.values())).gamma,
         )
-        rate = scheduled_learning_rate(self._algorithm.settings, progress)
+        rate = scheduled_learning_rate(self._algorithm.settings, progress, self._max_steps)
         self._learning_rate = scalar(rate, self._device)
         return PreparedUpdate(self._losses(rollout), rewards, {"Policy/Learning Rate": rate})
 
@@ -184,6 +185,7 @@ class PluginOptimizer(Optimizer[Tensor]):
     @override
     def update_settings(self, settings: BehaviorSettings) -> None:
         self._algorithm.settings = settings.hyperparameters
+        self._max_steps = settings.max_steps
 
     @override
     def state(self) -> Mapping[str, Tensor]:

@@ -8,6 +8,7 @@ M memory size.
 """
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,6 +16,7 @@ import torch
 from torch import Tensor
 from typing_extensions import override
 
+from trainer_service.algorithms.action_noise import adapting_noise, lowest_log_std
 from trainer_service.algorithms.actor_critic import (
     ActorCritic,
     AgentCritic,
@@ -36,6 +38,7 @@ from trainer_service.algorithms.statistics import approximate_kl, clip_fraction,
 from trainer_service.buffers.minibatch_sampler import MinibatchIndices, MinibatchSampler
 from trainer_service.compute.adam import Adam
 from trainer_service.compute.batch import Batch, scalar, upload
+from trainer_service.compute.soap import SOAP
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.algorithms import OnPolicySettings
 from trainer_service.config.behavior import BehaviorSettings
@@ -55,6 +58,7 @@ _SHARED_VALUE_LOSS_WEIGHT = 0.1
 # Where ML-Agents' linear schedules end.
 _MIN_EPSILON = 0.1
 _MIN_BETA = 1e-5
+_MIN_NOISE_FLOOR = 1e-3
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class PPOData:
     critic_memories: tuple[Tensor, ...]  # [N, M] each, before each step
     learning_rate: Tensor  # scalar
     beta: Tensor  # scalar: the entropy coefficient
+    lowest_log_std: Tensor | None  # [1, K] under `noise_floor`
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,7 @@ class PPO(Optimizer[PPOMinibatch]):
     ) -> None:
         assert isinstance(settings.hyperparameters, OnPolicySettings)
         self._settings = settings.hyperparameters
+        self._max_steps = settings.max_steps
         self._device = shop.device
         with shop.seeded():
             self.networks = ActorCritic(settings, shop, make_critic).to(shop.device)
@@ -97,7 +103,7 @@ class PPO(Optimizer[PPOMinibatch]):
         self._value_loss_weight = _VALUE_LOSS_WEIGHT
         if settings.has_shared_critic and self._settings.normalize_returns:
             self._value_loss_weight = _SHARED_VALUE_LOSS_WEIGHT
-        self._adam = Adam(self.networks.named_parameters())
+        self._adam = _make_adam(self.networks, self._settings)
         self._capturer = shop.step_capturer(self.state)
         self._rows_per_pass = rows_per_pass(settings, shop)
         self._sampler = MinibatchSampler(
@@ -112,9 +118,12 @@ class PPO(Optimizer[PPOMinibatch]):
     @torch.no_grad()
     def prepare(self, trajectories: Trajectories, progress: float) -> PreparedUpdate[PPOMinibatch]:
         config = self._settings
-        learning_rate = scheduled_learning_rate(config, progress)
-        epsilon = scheduled(config.epsilon_schedule, config.epsilon, _MIN_EPSILON, progress)
-        beta = scheduled(config.beta_schedule, config.beta, _MIN_BETA, progress)
+        position = progress, self._max_steps
+        learning_rate = scheduled_learning_rate(config, *position)
+        epsilon = scheduled(config.epsilon_schedule, config.epsilon, _MIN_EPSILON, *position)
+        beta = scheduled(config.beta_schedule, config.beta, _MIN_BETA, *position)
+
+        self._adam.begin_update()
 
         steps = Batch.upload(trajectories, self._device, self.policy.continuous_for_unity)
         self.policy.normalizer.absorb(steps.rows.observations, steps.decision)
@@ -147,6 +156,7 @@ class PPO(Optimizer[PPOMinibatch]):
             critic_memories=estimates.memories,
             learning_rate=scalar(learning_rate, self._device),
             beta=scalar(beta, self._device),
+            lowest_log_std=self._lowest_log_std(progress),
         )
 
         # Shuffled minibatches for all epochs.
@@ -157,12 +167,26 @@ class PPO(Optimizer[PPOMinibatch]):
             "Policy/Learning Rate": learning_rate,
             "Policy/Epsilon": epsilon,
             "Policy/Beta": beta,
+            "Policy/Epochs": config.num_epoch,
             "Policy/Capped Lag Weights": (weights >= _MAX_LAG_WEIGHT).float().mean(),
             EXPLAINED_VARIANCE: explained_variance(estimates.values - returns, returns),
             **estimates.statistics(self.signals.keys()),
         }
         measure = partial(self._measure_change, data, minibatches[0].indices, epsilon)
         return PreparedUpdate(minibatches, rewards, statistics, measure_change=measure)
+
+    def _lowest_log_std(self, progress: float) -> Tensor | None:
+        """The floor falls with the learning rate, so that a step stays small beside the noise."""
+        config = self._settings
+        if not (config.noise_floor and self.policy.spec.actions.continuous_size):
+            return None
+        schedule = config.learning_rate_schedule
+        floor = scheduled(schedule, config.noise_floor, _MIN_NOISE_FLOOR, progress, self._max_steps)
+        return lowest_log_std(self._log_std, floor)
+
+    @property
+    def _log_std(self) -> Tensor:
+        return self.policy.get_parameter("heads.continuous.log_std")
 
     @torch.no_grad()
     def _measure_change(
@@ -234,7 +258,11 @@ class PPO(Optimizer[PPOMinibatch]):
         loss = policy_loss + self._value_loss_weight * value_loss - data.beta * entropy
 
         # Optimizer steps: the policy and the critic, and then the reward signals' models.
-        gradient = self._adam.minimize(loss, data.learning_rate)
+        noise_control: AbstractContextManager[None] = nullcontext()
+        if data.lowest_log_std is not None:
+            noise_control = adapting_noise(self._log_std, data.lowest_log_std)
+        with noise_control:
+            gradient = self._adam.minimize(loss, data.learning_rate)
         return {
             "Losses/Policy Loss": policy_loss.detach().abs(),
             **value_statistics,
@@ -247,12 +275,23 @@ class PPO(Optimizer[PPOMinibatch]):
     def update_settings(self, settings: BehaviorSettings) -> None:
         assert isinstance(settings.hyperparameters, OnPolicySettings)
         self._settings = settings.hyperparameters
+        self._max_steps = settings.max_steps
+        self.signals.update_settings(settings.reward_signals)
         batch_size = self._settings.batch_size
         if batch_size != self._sampler.batch_size:
-            self._sampler = replace(self._sampler, batch_size=batch_size)
             self._capturer.clear()
+        epochs = self._settings.num_epoch
+        self._sampler = replace(self._sampler, batch_size=batch_size, epochs=epochs)
 
     @override
     def state(self) -> Mapping[str, Tensor]:
         parts = {"adam": self._adam.state(), "signals": self.signals.state()}
         return {**self.networks.state_dict(), **prefixed(parts)}
+
+
+def _make_adam(networks: ActorCritic, settings: OnPolicySettings) -> Adam:
+    parameters = dict(networks.named_parameters())
+    if settings.optimizer == "adam":
+        return Adam(parameters.items())
+    hidden = [name for name, each in parameters.items() if each.ndim > 1 and "heads." not in name]
+    return SOAP(parameters.items(), rotated=hidden)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
+from trainer_service.algorithms.advantages import discounted_sums
 from trainer_service.algorithms.optimizer import (
     Optimizer,
     PreparedUpdate,
@@ -30,6 +31,7 @@ from trainer_service.compute.batch import Batch, scalar, upload
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.algorithms import SACSettings
 from trainer_service.config.behavior import BehaviorSettings
+from trainer_service.core.arrays import Bools
 from trainer_service.core.stats.update_stats import ENTROPY, EXPLAINED_VARIANCE, GRADIENT_NORM
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.policy.distributions import MaskedCategorical
@@ -38,14 +40,16 @@ from trainer_service.policy.memory import Sequences
 from trainer_service.policy.policy import Policy
 from trainer_service.rewards.signal_set import RewardSignalSet
 
+_MAX_SQUASHED = 0.999  # The raw action of ±1 would be infinite.
+
 
 @dataclass(frozen=True)
 class SACData:
     """The tensors that stay fixed during one update."""
 
-    steps: Batch  # all N
-    rewards: Tensor  # [N, S]
-    discounts: Tensor  # [N, S] gamma, or 0 where no more reward can come
+    steps: Batch  # all N, each with the outcome of the last step of its return
+    rewards: Tensor  # [N, S] discounted sums over up to `n_step` steps
+    discounts: Tensor  # [N, S] of the outcome's value, or 0 where no more reward can come
     learning_rate: Tensor  # scalar
 
 
@@ -63,8 +67,8 @@ class SACMinibatch:
 class SignalMinibatch:
     """The input of one gradient step of the reward signals' models."""
 
-    data: SACData
-    indices: Tensor  # [B] into the data
+    steps: Batch  # all single steps that were sampled
+    indices: Tensor  # [B] into the steps
     drawn: Mapping[str, Tensor]  # from `RewardSignalSet.draw`
 
 
@@ -86,6 +90,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         assert isinstance(settings.hyperparameters, SACSettings)
         config = settings.hyperparameters
         self._settings = config
+        self._max_steps = settings.max_steps
         self._device = shop.device
         self._rng = shop.rng("sac")
         self._actions = shop.spec.actions
@@ -116,12 +121,11 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         self._sequences = Sequences(cells, cells, length)
         self._zero_memory = torch.zeros(count, settings.policy.memory_size, device=shop.device)
         self._rows_per_pass = rows_per_pass(settings, shop)
-        signal_interval = config.reward_signal_steps_per_update or config.steps_per_update
-        # The reward signals' gradient steps for each of SAC's, and the fraction of one still due.
-        self._signal_step_ratio = 0.0
-        if self.signals.has_models:
-            self._signal_step_ratio = config.steps_per_update / signal_interval
-        self._signal_steps_due = 0.0
+        self._signal_steps_due = 0.0  # the fraction of a gradient step of the signals' models
+        self._demonstrations = []
+        if settings.auto and not settings.network_settings.memory:
+            paths = sorted(set(settings.demo_paths.values()))
+            self._demonstrations = [shop.demonstrations(path) for path in paths]
 
     @override
     @torch.no_grad()
@@ -134,30 +138,45 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         new_rewards = self.signals.rewards(new_steps, self._rows_per_pass)
         if self._reward_scale:
             self._reward_scale.absorb(new_rewards)
+        if self.replay_buffer.is_empty:  # A saved buffer has its demonstrations already.
+            for recorded in self._demonstrations:
+                self.replay_buffer.add_demonstrations(_with_raw_actions(recorded))
         sampled = self.replay_buffer.add_and_sample(trajectories)
         if sampled is None:
             return PreparedUpdate((), new_rewards, {}, rounds=0)
 
-        learning_rate = scheduled_learning_rate(self._settings, progress)
-        data = self._data(sampled, learning_rate)
-        minibatches = self._minibatches(data, sampled)
+        learning_rate = scheduled_learning_rate(self._settings, progress, self._max_steps)
+        steps = self._upload(sampled)
+        data = self._data(steps, sampled.is_last, learning_rate)
+        minibatches = self._minibatches(data, sampled.is_last)
         return PreparedUpdate(
-            chain(minibatches, self._signal_minibatches(data, len(minibatches))),
+            chain(minibatches, self._signal_minibatches(steps, len(minibatches))),
             new_rewards,
-            {"Policy/Learning Rate": learning_rate},
+            {
+                "Policy/Learning Rate": learning_rate,
+                "Policy/Steps Per Update": self._settings.steps_per_update,
+            },
             rounds=len(minibatches),
         )
 
-    def _data(self, sampled: Trajectories, learning_rate: float) -> SACData:
-        steps = self._upload(sampled)
-        discounts = [
-            signal.gamma * ~(steps.terminated & signal.ends_with_episode)
-            for signal in self.signals.values()
-        ]
-        rewards = torch.stack(list(self.signals.rewards(steps, self._rows_per_pass).values()), 1)
+    def _data(self, steps: Batch, is_last: Bools, learning_rate: float) -> SACData:
+        """Give each step the return up to its sampled sequence's end, or with memory its own."""
+        ends_return = is_last | (self._settings.n_step == 1)
+        lasts = np.flatnonzero(ends_return)
+        last_of = np.repeat(lasts, np.diff(lasts, prepend=-1))
+        lengths = upload(last_of + 1 - np.arange(len(steps)), self._device)
+        ends = upload(ends_return, self._device)
+        rewards = self.signals.rewards(steps, self._rows_per_pass)
+        steps = replace(steps, outcome=steps.outcome[upload(last_of, self._device)])
+        sums = []
+        discounts = []
+        for name, signal in self.signals.items():
+            sums.append(discounted_sums(rewards[name], ends, signal.gamma))
+            discounts.append(signal.gamma**lengths * ~(steps.terminated & signal.ends_with_episode))
+        returns = torch.stack(sums, dim=1)
         return SACData(
             steps=steps,
-            rewards=self._reward_scale(rewards) if self._reward_scale else rewards,
+            rewards=self._reward_scale(returns) if self._reward_scale else returns,
             discounts=torch.stack(discounts, dim=1),
             learning_rate=scalar(learning_rate, self._device),
         )
@@ -167,9 +186,9 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         steps = Batch.upload(trajectories, self._device, self.policy.continuous_for_unity)
         return replace(steps, rows=replace(steps.rows, continuous=steps.rows.applied))
 
-    def _minibatches(self, data: SACData, sampled: Trajectories) -> list[SACMinibatch]:
+    def _minibatches(self, data: SACData, is_last: Bools) -> list[SACMinibatch]:
         """Group the sampled sequences by Q. A short sequence is padded with its last step."""
-        lasts = np.flatnonzero(sampled.is_last)
+        lasts = np.flatnonzero(is_last)
         firsts = np.r_[0, lasts[:-1] + 1].reshape(-1, 1, self._num_sequences)
         grid = firsts + np.arange(self._sequences.max_length)[:, None]  # [minibatches, length, Q]
         lasts = lasts.reshape(firsts.shape)
@@ -181,25 +200,32 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         uploaded = (upload(array, self._device) for array in (indices, loss_weights, noise))
         return [SACMinibatch(data, *tensors) for tensors in zip(*uploaded, strict=True)]
 
-    def _signal_minibatches(self, data: SACData, sac_steps: int) -> Iterator[SignalMinibatch]:
-        size = self._settings.batch_size
-        new_steps_due = sac_steps * self._signal_step_ratio
+    def _signal_minibatches(self, steps: Batch, sac_steps: int) -> Iterator[SignalMinibatch]:
+        if not self.signals.has_models:
+            return
+        config = self._settings
+        interval = config.reward_signal_steps_per_update or config.steps_per_update
+        new_steps_due = sac_steps * (config.steps_per_update / interval)
         count, self._signal_steps_due = divmod(self._signal_steps_due + new_steps_due, 1)
-        sampled_indices = self._rng.integers(len(data.steps), size=(int(count), size))
+        sampled_indices = self._rng.integers(len(steps), size=(int(count), config.batch_size))
         for indices in upload(sampled_indices, self._device):
-            yield SignalMinibatch(data, indices, self.signals.draw(size))
+            yield SignalMinibatch(steps, indices, self.signals.draw(config.batch_size))
 
     @override
     def update(self, minibatch: SACMinibatch | SignalMinibatch) -> Mapping[str, Tensor]:
         # Each kind of minibatch has only one shape, so the kind is the key of its captured step.
         run = self._capturer.run
-        data = minibatch.data
         indices = minibatch.indices
         if isinstance(minibatch, SignalMinibatch):
             key = "signals" if self.signals.can_be_captured else None
-            return run(self._signal_gradient_step, key, data, indices, minibatch.drawn)
+            return run(self._signal_gradient_step, key, minibatch.steps, indices, minibatch.drawn)
         return run(
-            self._gradient_step, "sac", data, indices, minibatch.loss_weights, minibatch.noise
+            self._gradient_step,
+            "sac",
+            minibatch.data,
+            indices,
+            minibatch.loss_weights,
+            minibatch.noise,
         )
 
     def _gradient_step(
@@ -274,9 +300,9 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         }
 
     def _signal_gradient_step(
-        self, data: SACData, indices: Tensor, drawn: Mapping[str, Tensor]
+        self, steps: Batch, indices: Tensor, drawn: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        return self.signals.update_models(data.steps.select(indices), drawn)
+        return self.signals.update_models(steps.select(indices), drawn)
 
     def _sample_policy(
         self, steps: Batch, observations: tuple[Tensor, ...], noise: Tensor
@@ -320,6 +346,9 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
     def update_settings(self, settings: BehaviorSettings) -> None:
         assert isinstance(settings.hyperparameters, SACSettings)
         self._settings = settings.hyperparameters
+        self.replay_buffer.update_settings(self._settings)
+        self._max_steps = settings.max_steps
+        self.signals.update_settings(settings.reward_signals)
 
     @override
     def state(self) -> Mapping[str, Tensor]:
@@ -331,3 +360,9 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
             "reward_scale": self._reward_scale.state_dict() if self._reward_scale else {},
         }
         return {**self._actor.state_dict(), **prefixed(parts)}
+
+
+def _with_raw_actions(recorded: Trajectories) -> Trajectories:
+    """Turn a recording's continuous actions, as Unity applied them, into those before the tanh."""
+    raw = np.arctanh(recorded.rows.continuous.clip(-_MAX_SQUASHED, _MAX_SQUASHED))
+    return replace(recorded, rows=replace(recorded.rows, continuous=raw))

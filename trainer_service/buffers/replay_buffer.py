@@ -45,6 +45,7 @@ class ReplayBuffer:
         self._spec = shop.spec
         self._rng = shop.rng("replay")
         self._sequence_length = settings.network_settings.sequence_length
+        self._sampled_length = max(self._sequence_length, self._settings.n_step)
         rows = max(self._settings.buffer_size, 2 * self._settings.batch_size)
         self._capacity = rows
         try:
@@ -60,12 +61,29 @@ class ReplayBuffer:
         self._rows_per_copy = math.ceil(_BYTES_PER_COPY / row_bytes)
         self._end = 0  # the number of the next row
         self._steps = 0
-        self._gradient_steps = 0
+        self._scheduled_from = self._settings.buffer_init_steps  # in stored steps
+        self._gradient_steps = 0  # since then
         self._open_episodes: dict[int, tuple[int, int]] = {}  # id: (latest row, steps so far)
+
+    @property
+    def is_empty(self) -> bool:
+        return self._end == 0
+
+    def update_settings(self, settings: SACSettings) -> None:
+        """Apply a new `steps_per_update` to the steps that are still to come."""
+        if settings.steps_per_update != self._settings.steps_per_update:
+            self._scheduled_from = max(self._scheduled_from, self._steps)
+            self._gradient_steps = 0
+        self._settings = settings
+
+    def add_demonstrations(self, recorded: Trajectories) -> None:
+        """Store steps that are sampled like any others, but make no gradient steps due."""
+        self._add(recorded)
 
     def add_and_sample(self, new: Trajectories) -> Trajectories | None:
         """Store new steps, and return the steps for all the gradient steps that are now due."""
         self._add(new)
+        self._steps += len(new)
         count = self._target_gradient_steps() - self._gradient_steps
         if count <= 0 or self._steps < self._settings.batch_size:
             return None
@@ -134,8 +152,7 @@ class ReplayBuffer:
         return max(0, self._end - self._capacity)
 
     def _target_gradient_steps(self) -> int:
-        sac = self._settings
-        return int((self._steps - sac.buffer_init_steps) // sac.steps_per_update)
+        return int((self._steps - self._scheduled_from) // self._settings.steps_per_update)
 
     def _add(self, new: Trajectories) -> None:
         """Append each step's outcome row, and its decision row unless the ring already has it."""
@@ -162,7 +179,6 @@ class ReplayBuffer:
         slots = decision[is_kept] % self._capacity
         self._ring[_GAP][slots] = (outcome - decision)[is_kept]
         self._ring[_BEGINS_SEQUENCE][slots] = step_in_episode[is_kept] % self._sequence_length == 0
-        self._steps += len(new)
 
         latest_rows = outcome[firsts + lengths - 1].tolist()
         steps_so_far = (prior_steps + lengths).tolist()
@@ -180,7 +196,8 @@ class ReplayBuffer:
     def _sample(self, sequences: int) -> Trajectories | None:
         """Sample sequences with replacement, or return None if the ring has none yet.
 
-        A sequence stops early at its episode's last row.
+        Without memory, a sequence is the `n_step` steps of one return. A sequence stops early at
+        its episode's last row.
         """
         gap = self._ring[_GAP]
         begins = self._ring[_BEGINS_SEQUENCE][: self._end]
@@ -192,7 +209,7 @@ class ReplayBuffer:
                 return None
             starts = self._rng.choice(np.flatnonzero(begins), sequences)
         grid: list[Ints] = [starts]
-        for _ in range(self._sequence_length):
+        for _ in range(self._sampled_length):
             grid.append((grid[-1] + gap[grid[-1]]) % self._capacity)
         slots = np.stack(grid, axis=1)  # [sequences, length + 1]
         is_step = gap[slots[:, :-1]] > 0

@@ -32,16 +32,15 @@ class Adam:
         self._step = self._flat.new_zeros(())
 
     def minimize(self, loss: Tensor, learning_rate: Tensor) -> Tensor:
-        """Take one step, and return the flat gradient."""
+        """Take one step, and return a flat vector whose length is the gradient's."""
         gradients = torch.autograd.grad(
             loss, list(self._parameters.values()), materialize_grads=self._allows_unused
         )
-        gradient = torch.cat([gradient.flatten() for gradient in gradients])
         self._step.add_(1)
-        fused_adam_step(
-            self._flat, gradient, self._exp_avg, self._exp_avg_sq, self._step, learning_rate
-        )
-        return gradient
+        return self._apply(dict(zip(self._parameters, gradients, strict=True)), learning_rate)
+
+    def begin_update(self) -> None:
+        """Do the work that cannot be part of a captured step. Plain Adam has none."""
 
     def state(self) -> Mapping[str, Tensor]:
         """Return views of the moments by parameter name, and of the step count."""
@@ -51,6 +50,13 @@ class Adam:
             for moment, flat in moments.items()
             for name, view in self._split(flat).items()
         }
+
+    def _apply(self, gradients: Mapping[str, Tensor], learning_rate: Tensor) -> Tensor:
+        gradient = torch.cat([gradient.flatten() for gradient in gradients.values()])
+        fused_adam_step(
+            self._flat, gradient, self._exp_avg, self._exp_avg_sq, self._step, learning_rate
+        )
+        return gradient
 
     def _split(self, flat: Tensor) -> dict[str, Tensor]:
         pieces = flat.split([parameter.numel() for parameter in self._parameters.values()])

@@ -18,7 +18,7 @@ from trainer_service.config.base import (
 )
 from trainer_service.core import plugins
 
-Schedule = Annotated[Literal["linear", "constant"], AnyCase]
+Schedule = Annotated[Literal["linear", "constant", "inverse_sqrt"], AnyCase]
 _StepsPerUpdate = Annotated[float, Field(ge=1e-3, le=1e6)]
 
 
@@ -43,6 +43,8 @@ class OnPolicySettings(Hyperparameters):
     lambd: Fraction = 0.95
     beta_schedule: Schedule = "linear"
     epsilon_schedule: Schedule = "linear"
+    noise_floor: Fraction = 0.0
+    optimizer: Annotated[Literal["adam", "soap"], AnyCase] = "adam"
 
     @model_validator(mode="before")
     @classmethod
@@ -71,6 +73,7 @@ class SACSettings(Hyperparameters):
     tau: Fraction = 0.005
     steps_per_update: _StepsPerUpdate = 1.0
     reward_signal_steps_per_update: _StepsPerUpdate | None = None
+    n_step: Annotated[Integer, Field(ge=1, le=100)] = 1
     init_entcoef: PositiveFloat = 1.0
     save_replay_buffer: bool = False
 

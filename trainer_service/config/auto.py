@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainer_service.config.behavior import AUTO_KEYS, ENCODER_KEY, GOAL_KEY, BehaviorSettings
 from trainer_service.config.parsing.merging import overlay
@@ -16,11 +16,35 @@ _GOAL_AS_INPUT = "none"  # A hypernetwork would multiply the model's size by abo
 _FOR_EVERY_NETWORK = {GOAL_KEY: _GOAL_AS_INPUT, ENCODER_KEY: "auto"}
 _CLONED_PER_STEP = 2  # demonstration steps in an epoch of cloning, for each step of the scene
 _MIN_BATCH = 64
+_USUAL_BATCH = 128
 _MIN_MINIBATCHES = 4
 _MAX_MINIBATCHES = 8
 _STEPS_PER_AGENT = 16  # Shorter trajectories would rely on the critic alone.
+_MIN_EPOCHS = 4
+_MAX_EPOCHS = 8
+_MAX_STEPS_PER_UPDATE = 8.0
+_BUSY_SHARE = 0.85  # of the learner's time. The rest keeps a slower update from holding up the scene.
 _MAX_BUFFER_BYTES = 512 << 20
 _MAX_REPLAY_BYTES = 2 << 30
+
+
+class Measurements(NamedTuple):
+    """What a run has seen of its scene. A figure is 0 while it is unknown.
+
+    Attributes:
+        agents: How many are playing.
+        episode_length: In decisions.
+        reward_interval: The mean number of an agent's decisions between two rewards.
+        steps_in_gradient_step: How many steps the scene can play during one gradient step.
+    """
+
+    agents: int = 0
+    episode_length: float = 0.0
+    reward_interval: float = 0.0
+    steps_in_gradient_step: float = 0.0
+
+
+_NOTHING_MEASURED = Measurements()
 
 
 class Recipe:
@@ -41,18 +65,23 @@ class Recipe:
         if written.trainer_type != "ppo":
             self._networks["hyperparameters"].pop("shared_critic", None)
 
-    def settings_at(self, step: int, agents: int = 0) -> BehaviorSettings:
-        """Return the settings for the update after `step`, given the number of active agents."""
+    def settings_at(
+        self, step: int, measured: Measurements = _NOTHING_MEASURED
+    ) -> BehaviorSettings:
+        """Return the settings for the update after `step`."""
         written = self._written
         if not written.auto:
             return written
         if written.has_plugin_algorithm:
             chosen = {}
         elif written.hyperparameters.is_on_policy:
-            chosen = self._on_policy(step, agents)
+            chosen = self._on_policy(step, measured)
         else:
-            chosen = self._off_policy()
+            chosen = self._off_policy(measured)
         data = overlay(self._networks, {"hyperparameters": chosen, "time_horizon": 1000})
+        if written.reward_signals.extrinsic:
+            gamma = _gamma(measured if chosen else _NOTHING_MEASURED)
+            data["reward_signals"]["extrinsic"] = {"gamma": gamma}
         if chosen and written.behavioral_cloning and written.behavioral_cloning.demo_path:
             data["behavioral_cloning"] = {"samples_per_update": self._cloned_steps(chosen)}
         return BehaviorSettings.model_validate(overlay(data, written.model_dump()))
@@ -60,41 +89,55 @@ class Recipe:
     def _cloned_steps(self, hyperparameters: Mapping[str, Any]) -> int:
         """Tie cloning's work to the scene's steps, however small and frequent the updates are."""
         is_on_policy = self._written.hyperparameters.is_on_policy
-        new_steps: int = hyperparameters["buffer_size" if is_on_policy else "steps_per_update"]
-        return _CLONED_PER_STEP * new_steps
+        new_steps: float = hyperparameters["buffer_size" if is_on_policy else "steps_per_update"]
+        return round(_CLONED_PER_STEP * new_steps)
 
-    def _on_policy(self, step: int, agents: int) -> dict[str, Any]:
+    def _on_policy(self, step: int, measured: Measurements) -> dict[str, Any]:
         """Make early updates small and frequent, and let later updates average more steps.
 
         Sizes are powers of two, since each new batch size needs a new captured step.
         """
         given = self._written.hyperparameters.model_dump(exclude_unset=True)
-        wanted = max(4 * math.sqrt(step), _STEPS_PER_AGENT * agents)
+        wanted = max(4 * math.sqrt(step), _STEPS_PER_AGENT * measured.agents)
         smallest_batch = given.get("batch_size", self._smallest_batch)
         buffer_size = given.get("buffer_size") or max(
             _MIN_MINIBATCHES * smallest_batch,
             _power_of_two(min(wanted, _MAX_BUFFER_BYTES / self._step_bytes)),
         )
-        gamma = max(signal.gamma for signal in self._written.reward_signals.enabled.values())
+        usual_batch = min(_USUAL_BATCH, buffer_size // _MIN_MINIBATCHES)
+        batch_size = max(smallest_batch, usual_batch, buffer_size // _MAX_MINIBATCHES)
         return {
             "buffer_size": buffer_size,
-            "batch_size": max(smallest_batch, buffer_size // _MAX_MINIBATCHES),
-            "num_epoch": 4,
+            "batch_size": batch_size,
+            "num_epoch": _affordable_epochs(given.get("batch_size", batch_size), measured),
+            "optimizer": "soap",
             "learning_rate": self._on_policy_learning_rate,
-            "lambd": min(0.95, max(0.8, 1 - 5 * (1 - gamma))),  # a fifth of gamma's horizon
-            "beta": 0.01,
+            "learning_rate_schedule": "inverse_sqrt",
+            "lambd": self._lambd(measured),
+            "beta": 0.025,
+            "beta_schedule": "inverse_sqrt",
+            "noise_floor": 0.12,
             "epsilon_schedule": "constant",
         }
 
-    def _off_policy(self) -> dict[str, Any]:
+    def _lambd(self, measured: Measurements) -> float:
+        """Look a fifth of gamma's horizon ahead, and less far if most steps have a reward."""
+        gamma = max(signal.gamma for signal in self._written.reward_signals.enabled.values())
+        has_dense_rewards = 0 < measured.reward_interval < 2
+        return min(0.87 if has_dense_rewards else 0.95, max(0.8, 1 - 5 * (1 - gamma)))
+
+    def _off_policy(self, measured: Measurements) -> dict[str, Any]:
+        """Take as many gradient steps as fit in the time that the scene needs anyway."""
+        affordable = measured.steps_in_gradient_step / _BUSY_SHARE or _MAX_STEPS_PER_UPDATE
         return {
             "buffer_size": min(1_000_000, _MAX_REPLAY_BYTES // self._step_bytes),
             "batch_size": max(2 * _MIN_BATCH, self._smallest_batch),
             "buffer_init_steps": 1000,
-            "steps_per_update": 8,
+            "steps_per_update": min(_MAX_STEPS_PER_UPDATE, max(1.0, round(affordable, 1))),
+            "n_step": 1 if self._written.network_settings.memory else 3,
             "learning_rate": 1e-3,
-            "tau": 0.05,
-            "init_entcoef": 0.1,
+            "tau": 0.02,
+            "init_entcoef": 0.02,
         }
 
     @property
@@ -129,16 +172,32 @@ def describe_choices(settings: BehaviorSettings) -> str:
     )
 
 
+def _affordable_epochs(batch_size: int, measured: Measurements) -> int:
+    """Take more epochs if they fit in the time that the scene needs anyway."""
+    if not measured.steps_in_gradient_step:
+        return _MIN_EPOCHS
+    epochs = int(_BUSY_SHARE * batch_size / measured.steps_in_gradient_step)
+    return min(_MAX_EPOCHS, max(_MIN_EPOCHS, epochs))
+
+
+def _gamma(measured: Measurements) -> float:
+    """Look further ahead than the usual 100 decisions if episodes are long or rewards are rare."""
+    if measured.reward_interval > 500:
+        return 0.998
+    if measured.reward_interval > 200 or measured.episode_length > 500:
+        return 0.995
+    return 0.99
+
+
 def _new_networks(written: BehaviorSettings, spec: BehaviorSpec) -> dict[str, Any]:
-    is_on_policy = written.hyperparameters.is_on_policy
-    width = 128 if is_on_policy else 64  # SAC trains four networks, and far more often.
+    width = 128
     if sum(sensor.size for sensor in spec.observations if sensor.is_flat) > _MANY_INPUTS:
         width *= 2
     if _has_hypernetwork(written, spec, _GOAL_AS_INPUT):
         width = 64  # A hypernetwork grows with the cube of its width.
     network = {
         "normalize": True,
-        "layer_norm": is_on_policy,
+        "layer_norm": True,
         "hidden_units": width,
         "num_layers": 2,
         **_FOR_EVERY_NETWORK,

@@ -1,5 +1,6 @@
 """The base class and field types of all settings."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 _INT32_MAX = 2**31 - 1
 _FLOAT32_MAX = 3.4e38
+_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+_TIME_PART = r"(\d{1,12}(?:\.\d{1,12})?) ?([dhms]) ?"
 _MAX_COUNT = 2**53  # Beyond any run's counts, and still exact in NumPy and JSON.
 
 
@@ -74,6 +77,20 @@ def _parse_scientific_notation(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def _parse_duration(value: Any) -> Any:
+    """Turn `1h30m` into seconds. A plain number is already in seconds."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    if re.fullmatch(f"(?:{_TIME_PART})+", text):
+        return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_TIME_PART, text))
+    with suppress(ValueError):
+        return float(text)
+    raise ValueError(f"it should be a time such as 45m, 8h or 1h30m, not {value!r:.40}")
+
+
+Duration = Annotated[float, BeforeValidator(_parse_duration), Field(gt=0, le=1e9)]
+"""In seconds."""
 Integer = Annotated[int, BeforeValidator(_parse_scientific_notation)]
 _ClampToMaxCount = AfterValidator(lambda number: min(number, _MAX_COUNT))
 Count = Annotated[Integer, Field(ge=0), _ClampToMaxCount]

@@ -14,8 +14,14 @@ from pydantic import (
     model_validator,
 )
 
-from trainer_service.config.algorithms import HYPERPARAMETERS, Hyperparameters, hyperparameters_type
+from trainer_service.config.algorithms import (
+    HYPERPARAMETERS,
+    Hyperparameters,
+    SACSettings,
+    hyperparameters_type,
+)
 from trainer_service.config.base import (
+    Duration,
     Float32,
     Fraction,
     Integer,
@@ -95,6 +101,7 @@ class BehaviorSettings(Settings):
     behavioral_cloning: CloningSettings | None = None
     self_play: SelfPlaySettings | None = None
     max_steps: Annotated[Integer, Field(ge=0)] = 500_000
+    max_time: Duration | None = None
     target_reward: float | None = None
     time_horizon: PositiveCount = 64
     summary_freq: PositiveCount = 50_000
@@ -103,6 +110,11 @@ class BehaviorSettings(Settings):
     even_checkpoints: bool = False
     init_path: InputPath | None = None
     threaded: bool = False
+
+    @property
+    def has_max_steps(self) -> bool:
+        """Whether `max_steps` holds. Its default yields to `max_time`, and to `auto`."""
+        return "max_steps" in self.model_fields_set or not (self.auto or self.max_time)
 
     @property
     def steps_between_checkpoints(self) -> int:
@@ -174,10 +186,20 @@ class BehaviorSettings(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_n_step(self) -> Self:
+        hyperparameters = self.hyperparameters
+        has_n_step = isinstance(hyperparameters, SACSettings) and hyperparameters.n_step > 1
+        if has_n_step and self.network_settings.memory:
+            raise SettingError("with memory, n_step must be 1", "hyperparameters", "n_step")
+        return self
+
     @model_serializer(mode="wrap")
     def _omit_unchosen(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Leave out the keys that `auto` is to choose, since a written key would be respected."""
         data: dict[str, Any] = serialize(self)
+        if not self.has_max_steps:
+            data.pop("max_steps", None)
         if not self.auto:
             return data
         for name, keys in AUTO_KEYS.items():
@@ -189,6 +211,8 @@ class BehaviorSettings(Settings):
                 dumped.pop(key, None)
         for name, signal in self.reward_signals.by_key.items():
             if name == "extrinsic":
+                if "gamma" not in signal.model_fields_set:
+                    data["reward_signals"][name].pop("gamma", None)
                 continue
             for key in SIGNAL_AUTO_KEYS - signal.network_settings.model_fields_set:
                 data["reward_signals"][name]["network_settings"].pop(key, None)

@@ -41,7 +41,7 @@ def apply_overrides(
         return settings
     data = settings.model_dump()
     for key, override in overrides.items():
-        section = data if key in data else data["hyperparameters"]
+        section = data if key in BehaviorSettings.model_fields else data["hyperparameters"]
         section[key] = override.value
     try:
         return BehaviorSettings.model_validate(data)

@@ -34,7 +34,7 @@ def find_implausible_settings(settings: BehaviorSettings) -> Iterator[tuple[Sett
 
 def _hyperparameter_problems(settings: BehaviorSettings) -> Iterator[tuple[str, str]]:
     config = settings.hyperparameters
-    max_steps = settings.max_steps
+    max_steps = settings.max_steps if settings.has_max_steps else 0
     too_late = f"so no update comes before max_steps, {max_steps:g}. Lower it, or raise max_steps."
     if config.learning_rate > _MAX_LEARNING_RATE:
         yield "learning_rate", "so training diverges. 3.0e-4 is usual."

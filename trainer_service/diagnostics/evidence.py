@@ -8,7 +8,7 @@ from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.protocol import Episode
 from trainer_service.core.stats.run_stats import Finding
 from trainer_service.diagnostics.experience import Experience
-from trainer_service.diagnostics.progress import ReturnTrend
+from trainer_service.diagnostics.progress import MeanReturn, ReturnTrend
 
 RECENT_UPDATES = 5
 TRIAL_STEPS = 40_000  # Before this many steps, a flat return means nothing.
@@ -24,6 +24,7 @@ class Evidence:
         steps_without_episode: The steps since an episode last ended.
         lesson_steps: The steps since the environment parameters last changed.
         progress: How the mean return has moved in this lesson.
+        last_improvement: The last mean return of this lesson that was clearly a new best.
         began_untrained: Whether this lesson began with a new policy.
         actions_have_effect: None until enough steps have been sampled to tell.
         updates: The statistics of the last `RECENT_UPDATES` updates, by TensorBoard tag.
@@ -42,6 +43,7 @@ class Evidence:
     steps_without_episode: int = 0
     lesson_steps: int = 0
     progress: ReturnTrend | None = None
+    last_improvement: MeanReturn | None = None
     began_untrained: bool = True
     actions_have_effect: bool | None = None
     updates: Sequence[Mapping[str, float]] = ()

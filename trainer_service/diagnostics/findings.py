@@ -27,6 +27,7 @@ RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
     learning_rules.stalled_lesson,
     learning_rules.no_progress,
     learning_rules.collapse,
+    learning_rules.plateau,
 )
 # Beside a fault of scale, the advice for these symptoms would mislead.
 _SCALE_FAULTS = {"observation-scale", "reward-scale"}

@@ -14,6 +14,7 @@ from trainer_service.diagnostics.evidence import CLEAR_ERRORS, TRIAL_STEPS, Evid
 _USUAL_GAMMA = 0.99
 _SHORT_GAMMA = 0.9  # At or below this, the agent looks at most ten decisions ahead.
 _MIN_STEPS_FOR_REWARD_INTERVAL = 20_000
+_MIN_PLATEAU_STEPS = 100_000
 _MAX_HEALTHY_LAG = 4  # updates
 
 
@@ -49,10 +50,12 @@ def no_progress(evidence: Evidence) -> Finding | None:
 
 
 def _explain_no_progress(evidence: Evidence) -> str:
+    cause = _cause_in_training(evidence)
+    cause = cause or "Check that better play earns more reward, and try an easier first lesson."
     if evidence.actions_have_effect is None:
-        return _cause_in_training(evidence)
+        return cause
     if evidence.actions_have_effect:
-        return f"The agent's actions do affect the scene. {_cause_in_training(evidence)}"
+        return f"The agent's actions do affect the scene. {cause}"
     return (
         "The agent's actions do not seem to affect its next observation or reward. Check that "
         "OnActionReceived applies the actions, that nothing undoes them, such as a kinematic "
@@ -60,7 +63,7 @@ def _explain_no_progress(evidence: Evidence) -> str:
     )
 
 
-def _cause_in_training(evidence: Evidence) -> str:
+def _cause_in_training(evidence: Evidence) -> str | None:
     """Name the likeliest reason in the training itself for a flat return, and its remedy."""
     hyperparameters = evidence.settings.hyperparameters
 
@@ -98,7 +101,7 @@ def _cause_in_training(evidence: Evidence) -> str:
             "observe what decides its reward. Add the missing values in CollectObservations, or "
             "add `memory` under network_settings."
         )
-    return "Check that better play earns more reward, and try an easier first lesson."
+    return None
 
 
 def distant_rewards(evidence: Evidence) -> Finding | None:
@@ -159,6 +162,34 @@ def collapse(evidence: Evidence) -> Finding | None:
         f"The mean return has fallen to {recent.mean:.3g}, from {best.mean:.3g} at step "
         f"{best.step:,}. The best model is kept as {evidence.best_model}. If the scene has not "
         "changed, halve learning_rate or double buffer_size.",
+    )
+
+
+def plateau(evidence: Evidence) -> Finding | None:
+    """Report a return that rose, and has then been level for long. The task may be solved."""
+    improved = evidence.last_improvement
+    if not (evidence.progress and improved) or evidence.settings.self_play:
+        return None
+    flat_steps = evidence.progress.recent.step - improved.step
+    if flat_steps < max(_MIN_PLATEAU_STEPS, evidence.lesson_steps / 3):
+        return None
+    if collapse(evidence) or stalled_lesson(evidence):
+        return None
+    return Finding(
+        "plateau",
+        "note",
+        f"The mean return has been about {improved.mean:.3g} for {flat_steps:,} steps. If the "
+        f"agent plays well enough, stop the run. If not: {_cure_for_plateau(evidence)}",
+    )
+
+
+def _cure_for_plateau(evidence: Evidence) -> str:
+    if cause := _cause_in_training(evidence):
+        return cause
+    wider = 2 * evidence.settings.network_settings.hidden_units
+    return (
+        "Watch it play, since it may have found an easy way to earn part of the reward. Reward "
+        f"progress towards what it fails at, or try `hidden_units: {wider}` in a new run."
     )
 
 

@@ -12,6 +12,8 @@ from trainer_service.core.scoring.score import score_episodes
 _MIN_BLOCK_EPISODES = 30
 _MIN_BLOCK_STEPS = 2000
 _RECENT_BLOCKS = 4
+_IMPROVEMENT_ERRORS = 3.0  # A long run compares many means, so two errors would pass by chance.
+_MIN_IMPROVEMENT = 0.02  # of the gain so far
 
 
 class MeanReturn(NamedTuple):
@@ -44,12 +46,14 @@ class ProgressTracker:
         progress: None until there are enough blocks to compare.
         start: The first block.
         blocks: The latest blocks after the first.
+        last_improvement: The last mean that was clearly above the previous such mean or the start.
     """
 
     first_step: int
     progress: ReturnTrend | None = None
     start: MeanReturn | None = None
     blocks: list[MeanReturn] = field(default_factory=list)
+    last_improvement: MeanReturn | None = None
 
     def __post_init__(self) -> None:
         self._episodes: list[Episode] = []
@@ -75,3 +79,7 @@ class ProgressTracker:
             recent = MeanReturn(mean, error, step)
             best = max(recent, self.progress.best) if self.progress else recent
             self.progress = ReturnTrend(self.start, best, recent)
+            to_beat = self.last_improvement or self.start
+            is_large = mean - to_beat.mean > _MIN_IMPROVEMENT * (mean - self.start.mean)
+            if is_large and recent.exceeds(to_beat, _IMPROVEMENT_ERRORS):
+                self.last_improvement = recent

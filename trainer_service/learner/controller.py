@@ -15,6 +15,7 @@ from trainer_service.learner import compatibility
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.trainer import Trainer
 from trainer_service.saving.checkpoint_manager import SavedElsewhereError
+from trainer_service.saving.status_files import StopReason
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,8 @@ MAX_BEHAVIORS = 256
 _HOW_TO_CHANGE = " To keep its skill in the new scene, start a new run with --initialize-from."
 _MAX_TICK_S = 1.0  # A longer silence of all behaviours is a pause, a restart or an update.
 _GAPS_TO_WAIT = 2.0
+# Of behaviours that ended for several reasons, the run reports the first of these.
+_NOTABLE_ENDS: tuple[StopReason, ...] = "target_reward", "max_time", "plateau"
 
 
 class SceneChangedError(ProtocolError):
@@ -209,7 +212,7 @@ class TrainerController:
         if run.options.inference:
             return
         if not trainer.queue.is_training:
-            log.warning("%s has reached its max_steps. Raise max_steps to train it further.", name)
+            log.warning("%s %s", name, trainer.settings.end.describe())
         if run.options.resume:  # The status files still say how the run ended.
             run.status_stale.set()
         trainer.has_unsaved_state = True
@@ -232,8 +235,12 @@ class TrainerController:
             self._end_run()
 
     def _end_run(self) -> None:
-        has_reached = any(each.monitor.has_reached_target for each in self.trainers.values())
-        self._run.outcome.end("target_reward" if has_reached else "max_steps")
+        reasons = {
+            each.stop_reason for each in self.trainers.values() if not each.queue.is_training
+        }
+        self._run.outcome.end(
+            next((each for each in _NOTABLE_ENDS if each in reasons), "max_steps")
+        )
 
 
 class AbsenceDetector:

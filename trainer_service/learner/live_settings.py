@@ -1,20 +1,30 @@
 """One behaviour's settings, with the changes that `corral set` has made during the run."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from trainer_service.config.auto import Recipe
+from trainer_service.config.auto import Measurements, Recipe
 from trainer_service.config.overrides import Override, apply_overrides, configured_value
 from trainer_service.core.errors import CorralError
+from trainer_service.diagnostics.progress import ProgressTracker
+from trainer_service.learner.training_end import TrainingEnd
 
 log = logging.getLogger(__name__)
 
 
 class LiveSettings:
-    """The configured settings, the overrides by key, and the `current` result of both."""
+    """The configured settings, the overrides by key, and the `current` result of both.
+
+    The `max_steps` of `current` is the step at which training is expected to end, for any reason.
+    """
 
     def __init__(
-        self, behavior: str, recipe: Recipe, stored: Mapping[str, Override], step: int
+        self,
+        behavior: str,
+        recipe: Recipe,
+        stored: Mapping[str, Override],
+        step: int,
+        elapsed_s: Callable[[], float],
     ) -> None:
         """Keep each stored override, unless the user has since edited that setting in the file."""
         self._behavior = behavior
@@ -26,15 +36,24 @@ class LiveSettings:
             for key, override in stored.items()
             if override.configured == configured_value(configured, key)
         }
-        self.current = apply_overrides(configured, self.overrides)
+        self.end = TrainingEnd(step, elapsed_s)
+        self._overridden = apply_overrides(configured, self.overrides)
+        self.current = self._overridden
+        self.update_end(step, ProgressTracker(step))
         for key, override in self.overrides.items():
             log.info("%s of %s is still set to %g.", key, behavior, override.value)
 
-    def advance(self, step: int, agents: int) -> None:
-        """Follow `--auto`'s recipe, whose sizes depend on the step and on the number of agents."""
+    def advance(self, step: int, measured: Measurements) -> None:
+        """Follow `--auto`'s recipe, which depends on the step and on what the scene is like."""
+        self.end.record_agents(measured.agents)
         if self.configured.auto:
-            self.configured = self._recipe.settings_at(step, agents)
-            self.current = apply_overrides(self.configured, self.overrides)
+            self.configured = self._recipe.settings_at(step, measured)
+            self._apply_overrides()
+
+    def update_end(self, step: int, progress: ProgressTracker) -> None:
+        self.end.update(self._overridden, step, progress)
+        if self.current.max_steps != self.end.expected_step:
+            self._apply_end()
 
     def progress(self, step: int) -> float:
         """Return the step as a fraction of `max_steps`."""
@@ -58,5 +77,13 @@ class LiveSettings:
     def set(self, key: str, value: float | None) -> None:
         """Override a setting. None restores the configured value."""
         self.overrides = self.check(key, value)
-        self.current = apply_overrides(self.configured, self.overrides)
-        log.info("%s of %s is now %g.", key, self._behavior, configured_value(self.current, key))
+        self._apply_overrides()
+        value = configured_value(self._overridden, key)
+        log.info("%s of %s is now %g.", key, self._behavior, value)
+
+    def _apply_overrides(self) -> None:
+        self._overridden = apply_overrides(self.configured, self.overrides)
+        self._apply_end()
+
+    def _apply_end(self) -> None:
+        self.current = self._overridden.model_copy(update={"max_steps": self.end.expected_step})

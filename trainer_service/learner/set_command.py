@@ -49,7 +49,7 @@ def set_value(
     sentences = [f"{key} of {', '.join(targets)} {outcome}."]
     for behavior, trainer in targets.items():
         trainer.settings.set(key, value)
-        trainer.apply_settings()
+        trainer.update_end()
         if trainer.settings.current.max_steps <= trainer.queue.step:
             sentences.append(f"{behavior} is at step {trainer.queue.step:,}, so its training ends.")
     return SetResult(" ".join(sentences))
@@ -62,11 +62,12 @@ def _check_can_change(trainer: Trainer, key: str, value: float | None) -> None:
         raise CorralError(
             f"{behavior} is not training. Change {key} in the configuration, and resume."
         )
-    configured = trainer.settings.configured.max_steps
-    if key == "max_steps" and value is None and configured <= trainer.queue.step:
+    configured = trainer.settings.configured
+    is_past = configured.has_max_steps and configured.max_steps <= trainer.queue.step
+    if key == "max_steps" and value is None and is_past:
         raise CorralError(
-            f"{behavior} is past its configured max_steps of {configured:,}, so undoing the "
-            "change would end its training. Set another value, or stop the run."
+            f"{behavior} is past its configured max_steps of {configured.max_steps:,}, so undoing "
+            "the change would end its training. Set another value, or stop the run."
         )
 
 

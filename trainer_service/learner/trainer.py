@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -31,15 +32,16 @@ from trainer_service.learner.threads import OwnerThread
 from trainer_service.learner.updater import Updater, UpdateResult, advance
 from trainer_service.restore.behavior import stored_settings
 from trainer_service.restore.start import BehaviorStart
+from trainer_service.runs.averaging import with_average
 from trainer_service.runs.checkpoint import Checkpoint
 from trainer_service.runs.metadata import CheckpointMetadata
 from trainer_service.runs.skill_levels import SkillLevels
 from trainer_service.saving.checkpoint_manager import CheckpointManager, SavedElsewhereError
+from trainer_service.saving.status_files import StopReason
 from trainer_service.stats.time_use import BusyMeter
 
 log = logging.getLogger(__name__)
 
-_MAX_INT64 = 2**63 - 1  # People write max_steps: 2e31 for "never stop".
 _IDLE_POLL_S = 0.5  # how often an idle trainer checks whether a checkpoint is due
 _UPDATE_SLICE_S = 0.5  # An abandoned update keeps its thread busy for at most this long.
 
@@ -72,14 +74,15 @@ class Trainer:
         self._learned = updater.learned
         current = settings.current
         restored = updater.restored
+        self._pacer = Pacer()
         self.queue = ExperienceQueue(
             spec.name,
-            current.max_steps,
+            settings.end.step_limit,
             build_buffer(current),
             restored.counts,
             updater.assignment,
             self._learned.weights,
-            Pacer(),
+            self._pacer,
             lockstep=run.lockstep,
             inference=run.options.inference,
             on_admitted=self._record_delivery,
@@ -95,6 +98,7 @@ class Trainer:
         self.newest_fragment: Fragment | None = None
         self._first_step = restored.counts.step
         self._lag: float | None = None
+        self._steps_per_gradient_step = 0.0  # in the last update
         self._has_work = asyncio.Event()
         if current.self_play and not run.options.inference:
             pool = OpponentPool(current.self_play, restored.self_play, restored.opponents)
@@ -120,7 +124,7 @@ class Trainer:
         recipe = Recipe(written, spec, stored)
         overrides = resumed.metadata.overrides if resumed else {}
         step = resumed.metadata.step if resumed else 0
-        settings = LiveSettings(name, recipe, overrides, step)
+        settings = LiveSettings(name, recipe, overrides, step, run.elapsed_s)
         if written.auto:
             log.info("--auto has chosen for %s: %s.", name, describe_choices(settings.configured))
         build_updater = partial(
@@ -142,6 +146,11 @@ class Trainer:
     def levels(self) -> SkillLevels:
         return self.monitor.best_policy.levels
 
+    @property
+    def stop_reason(self) -> StopReason:
+        """Why training has ended, once it has."""
+        return "target_reward" if self.monitor.has_reached_target else self.settings.end.reason
+
     async def train(self) -> None:
         """Train to the end, and save. Cancelling this abandons the running update.
 
@@ -160,8 +169,12 @@ class Trainer:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_IDLE_POLL_S):
                         await self._has_work.wait()
+            self.update_end()
             if queue.is_training and saver.schedule.is_due(queue.step) and not self._before_play:
                 await self._start_scheduled_save()
+        has_trained = queue.step > self._first_step
+        if has_trained and self.stop_reason in ("max_time", "plateau"):
+            log.info("%s %s", self.spec.name, self.settings.end.describe())
         await self._save_until_done()
 
     def subscribe(self, connection: Connection) -> None:
@@ -194,14 +207,16 @@ class Trainer:
         if self.queue.is_training or self._run.options.inference:
             self.monitor.record_scene_stats(stats, lesson)
 
-    def apply_settings(self) -> None:
-        """Act on a change of the live settings."""
-        self.queue.set_max_steps(self.settings.current.max_steps)
+    def update_end(self) -> None:
+        """Move the end of training, which follows the live settings, the clock and the returns."""
+        if self.queue.is_training:
+            self.settings.update_end(self.queue.step, self.monitor.diagnosis.progress)
+            self.queue.set_max_steps(self.settings.end.step_limit)
 
     def stats(self) -> BehaviorStats:
         return BehaviorStats(
             step=self.queue.step,
-            max_steps=min(self.settings.current.max_steps, _MAX_INT64),
+            max_steps=self.settings.current.max_steps,
             training=self.queue.is_training,
             policy_version=self._learned.weights.version,
             lag=self._lag,
@@ -227,6 +242,7 @@ class Trainer:
         _, opponents = self._run.league.state(name)
         return policy._replace(
             metadata=policy.metadata.model_copy(update=changes),
+            tensors=with_average(policy.tensors, self._learned.average),
             history=self._run.history.of(name),
             opponents=opponents,
             evidence={**arrays, **self._updater.restored.inherited},
@@ -293,20 +309,24 @@ class Trainer:
         step = queue.step
         lesson = self._run.curriculum.current.serial
         settings = self.settings.current
+        load = None if self._run.lockstep else self._pacer.load  # Lockstep must ignore the clock.
         self.monitor.rank_policies(step)
 
         trajectories = queue.begin_update()
-        self.settings.advance(step, agents=len(trajectories.open_episodes))
+        measured = self.monitor.measurements(trajectories)
+        played_meanwhile = (load or 0.0) * self._steps_per_gradient_step
+        self.settings.advance(step, measured._replace(steps_in_gradient_step=played_meanwhile))
         if settings.hyperparameters.is_on_policy:
             queue.resize(self.settings.current.hyperparameters.buffer_size)
         lag = mean_lag(trajectories, self._learned.weights.version)
         self._lag = lag
         self.monitor.record_steps(trajectories, queue.step)
 
-        progress = self.settings.progress(queue.step)
+        progress = queue.step / max(1, settings.max_steps)
         result = await self._run_in_slices(self._updater.update(trajectories, settings, progress))
 
         self._learned = result.learned
+        self._steps_per_gradient_step = len(trajectories) / (result.gradient_steps or math.inf)
         if not result.was_rolled_back:
             self.monitor.record_update(result, queue.step, lag, lesson)
         queue.finish_update(result.learned.weights, was_rolled_back=result.was_rolled_back)
@@ -371,7 +391,7 @@ class Trainer:
             self._before_play = None
 
     def _policy_checkpoint(self) -> Checkpoint:
-        """Gather a checkpoint without the summaries, the opponents and the evidence."""
+        """Gather the policy that plays, without summaries, opponents, evidence or average."""
         run = self._run
         tracker = self.monitor.tracker
         counts = self.queue.counts()
@@ -396,6 +416,7 @@ class Trainer:
             score=self.monitor.score(),
             run_name=PurePath(run.workers.run_id).name,
             run_uuid=run.start.run_uuid,
+            end_step=self.settings.current.max_steps,
             simulation=run.settings.simulation,
             mlagents_fingerprint=self.saver.manager.mlagents_fingerprint,
         )

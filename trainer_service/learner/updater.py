@@ -22,6 +22,7 @@ from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import ActingGraph, Assignment, PlayerStat, Weights
 from trainer_service.core.specs import BehaviorSpec
+from trainer_service.core.stats.update_stats import ENTROPY
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.learner.device_setup import DeviceSetup
 from trainer_service.learner.update_failures import UpdateFailures, memory_advice
@@ -30,6 +31,7 @@ from trainer_service.policy.export.acting_graph import build_acting_graph
 from trainer_service.restore.behavior import restore_behavior
 from trainer_service.restore.start import BehaviorStart
 from trainer_service.restore.tensors import copy_into
+from trainer_service.runs.averaging import next_average
 from trainer_service.runs.file_names import REPLAY_BUFFER
 from trainer_service.stats.episode_rewards import EpisodeRewards
 
@@ -46,11 +48,13 @@ class LearnedState(NamedTuple):
         weights: The policy alone, serialised for the workers.
         tensors: The optimizer's whole state.
         random_state: Of each random generator, by its purpose.
+        average: The running average of the policy's weights, by name. Empty without `--auto`.
     """
 
     weights: Weights
     tensors: Mapping[str, Array]
     random_state: Mapping[str, Any]
+    average: Mapping[str, Array] = {}
 
 
 class UpdateResult(NamedTuple):
@@ -59,6 +63,7 @@ class UpdateResult(NamedTuple):
     learned: LearnedState
     statistics: Mapping[str, float] = {}  # means over the minibatches, by TensorBoard tag
     episode_rewards: Sequence[PlayerStat] = ()
+    gradient_steps: int = 0  # of the policy's own loss
     was_rolled_back: bool = False
 
 
@@ -89,6 +94,10 @@ class Updater:
             self._build_optimizer(settings)
             self.restored = restore_behavior(self._optimizer.state(), self._shop, settings, start)
             self.learned = self._copy_state(self.restored.policy_version)
+        if settings.auto:
+            saved = start.resumed.tensors if start.resumed else self.learned.tensors
+            weights = self._optimizer.policy.named_parameters(prefix="policy")
+            self.learned = self.learned._replace(average={name: saved[name] for name, _ in weights})
 
         self.has_replay_buffer = self._optimizer.replay_buffer is not None
         trains_on = self.restored.counts.step > 0 and not run.checkpoint_settings.inference
@@ -145,9 +154,14 @@ class Updater:
             self._failures.note_not_finite(quantity)
             return None
         self._failures.note_success()
+        step = round(progress * settings.max_steps)
+        average = next_average(self.learned.average, learned.tensors, len(trajectories), step)
+        learned = learned._replace(average=average)
         self.learned = learned
         rewards = {name: reward.cpu().numpy() for name, reward in prepared.rewards.items()}
-        return UpdateResult(learned, statistics, self._episode_rewards.add(trajectories, rewards))
+        gradient_steps = len(step_statistics[ENTROPY])
+        episode_rewards = self._episode_rewards.add(trajectories, rewards)
+        return UpdateResult(learned, statistics, episode_rewards, gradient_steps)
 
     def interim_weights(self) -> Weights | None:
         """Serialise the running update's policy under its starting version, if it is finite."""

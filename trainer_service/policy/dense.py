@@ -19,17 +19,24 @@ class Dense(nn.Linear):
 
     @override
     def forward(self, input: Tensor) -> Tensor:
-        is_exporting = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-        if is_exporting or not (input.is_cpu and self._is_large(input)):
-            return super().forward(input)
-        rows = _product(input.flatten(0, -2), self.weight, self.bias)
-        return rows.unflatten(0, input.shape[:-1]) if input.ndim > 2 else rows
+        return linear_product(input, self.weight, self.bias)
 
-    def _is_large(self, input: Tensor) -> bool:
-        has_rows = input.numel() >= _LEAST_ROWS * self.in_features
-        is_large = input.numel() * self.out_features >= _LEAST_MULTIPLICATIONS
-        is_float32 = input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        return has_rows and is_large and is_float32 and _is_onednn_faster()
+
+def linear_product(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Compute `input @ weight.T + bias` with whichever library is faster."""
+    is_exporting = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    if is_exporting or not (input.is_cpu and _is_large(input, weight)):
+        return nn.functional.linear(input, weight, bias)
+    rows = _product(input.flatten(0, -2), weight, bias)
+    return rows.unflatten(0, input.shape[:-1]) if input.ndim > 2 else rows
+
+
+def _is_large(input: Tensor, weight: Tensor) -> bool:
+    outputs, inputs = weight.shape
+    has_rows = input.numel() >= _LEAST_ROWS * inputs
+    is_large = input.numel() * outputs >= _LEAST_MULTIPLICATIONS
+    is_float32 = input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return has_rows and is_large and is_float32 and _is_onednn_faster()
 
 
 class _Product(torch.autograd.Function):

@@ -20,6 +20,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.policy.layers import seeded
 from trainer_service.policy.policy import Policy
+from trainer_service.runs.averaging import without_average
 from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ def resume_from(
             )
     if changes:
         log.info("Changed in the settings of %s: %s.", metadata.spec.name, changes)
-    initialize_from(checkpoint.path, checkpoint.tensors, state)
+    initialize_from(checkpoint.path, without_average(checkpoint.tensors), state)
 
 
 def initialize_from(
@@ -72,6 +73,9 @@ def initialize_from(
         # A module is loaded whole or not at all: a normaliser's count is harmful without its mean.
         matching = {name for name in matching if _module(name) not in mismatched}
         matching = {name for name in matching if not _is_adam_state(name)}
+    if any(name.startswith("adam.basis.") for name in saved.keys() - matching):
+        # SOAP's moments mean nothing without their bases.
+        matching = {name for name in matching if not name.startswith("adam.")}
     copy_into({name: state[name] for name in matching}, saved)
     return mismatched
 

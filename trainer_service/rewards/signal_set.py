@@ -35,6 +35,11 @@ class RewardSignalSet(dict[str, RewardSignal]):
         self.has_models = bool(learned)
         self.can_be_captured = all(signal.can_capture_update for signal in learned)
 
+    def update_settings(self, settings: RewardSignals) -> None:
+        """Follow the scene's `gamma`, which `--auto` may choose during the run."""
+        if settings.extrinsic:
+            self["extrinsic"].gamma = settings.extrinsic.gamma
+
     def absorb(self, steps: Batch) -> None:
         for signal in self.values():
             signal.absorb(steps)

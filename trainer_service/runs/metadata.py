@@ -113,6 +113,7 @@ class CheckpointMetadata(BaseModel, frozen=True):
         run_name: The last part of the run id.
         run_uuid: Tells the run from every other run, whatever its name, and lasts over resumes.
         due_step: The step at which the checkpoint was due, a little before it could be taken.
+        end_step: The step at which training was expected to end. Older formats lack it.
         simulation: The settings that decide how the scene behaves, by section and key.
         mlagents_fingerprint: Identifies the `checkpoint.pt` that lay in the behaviour's folder. It
             is empty if there was no such file, and None if that is unknown.
@@ -141,6 +142,7 @@ class CheckpointMetadata(BaseModel, frozen=True):
     run_name: str = ""
     run_uuid: str = ""
     due_step: int | None = None
+    end_step: int | None = None
     simulation: Mapping[str, Mapping[str, Any]] = {}
     mlagents_fingerprint: str | None = None
     evidence: Mapping[str, Any] = {}

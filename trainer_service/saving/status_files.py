@@ -21,7 +21,14 @@ from trainer_service.runs.reading.status import read_seeds
 from trainer_service.runs.run_folder import RunFolder
 
 StopReason = Literal[
-    "max_steps", "target_reward", "signal", "stop_request", "players_left", "scene_changed"
+    "max_steps",
+    "max_time",
+    "plateau",
+    "target_reward",
+    "signal",
+    "stop_request",
+    "players_left",
+    "scene_changed",
 ]
 """Why a run ended in good order."""
 

@@ -17,11 +17,10 @@ _HEADER = """\
 # These settings apply to every behavior, including any that appear later in the game.
 default_settings:
   auto: true  # corral chooses the network's size and the hyperparameters.
-  max_steps: 2000000  # Ctrl-C saves and stops sooner.
+  # max_steps: 2000000  # Without this line, training ends once the agent has stopped improving.
   summary_freq: 10000
   reward_signals:
-    extrinsic:
-      gamma: 0.99  # The agent looks about 1 / (1 - gamma) decisions ahead.
+    extrinsic: {}  # The rewards of your scene. corral chooses how far the agent looks ahead.
     # curiosity: {strength: 0.02}  # Uncomment this line if rewards are rare.
   # network_settings: {memory: {}}  # Uncomment this line if the agent must remember what it saw.
 

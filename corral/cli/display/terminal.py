@@ -80,10 +80,12 @@ class Terminal(StatsWriter):
     def _update_bars(self, stats: RunStats) -> None:
         for name, behavior in stats.behaviors.items():
             if name not in self._tasks:
-                total = None if self._inference else behavior.max_steps
-                self._tasks[name] = self._bars.add_task(printable(name), total=total, figures="")
+                self._tasks[name] = self._bars.add_task(printable(name), total=None, figures="")
             self._bars.update(
-                self._tasks[name], completed=behavior.step, figures=describe_progress(behavior)
+                self._tasks[name],
+                total=None if self._inference else behavior.max_steps,
+                completed=behavior.step,
+                figures=describe_progress(behavior),
             )
         self._bars.refresh()
 

@@ -315,6 +315,29 @@ class TrainOptions(PlayerOptions, total=False):
             "`auto_flag`. See [the guide to `--auto`](../how-to/auto.md).",
         ),
     ]
+    max_steps: Annotated[
+        int | None,
+        Option(
+            "Stop training a behavior at this step, such as 5e6.",
+            Group.COMMON,
+            metavar="N",
+            key="default_settings.max_steps",
+            default="500,000; with --auto, once it has stopped improving",
+            is_remembered=True,
+        ),
+    ]
+    max_time: Annotated[
+        str | float | None,
+        Option(
+            "Stop training after this long, such as 45m or 8h, counted over all resumes.",
+            Group.COMMON,
+            metavar="TIME",
+            key="default_settings.max_time",
+            is_remembered=True,
+            details="A plain number is in seconds. See [how long to train]"
+            "(../how-to/auto.md#choose-how-long-to-train).",
+        ),
+    ]
     target_reward: Annotated[
         float | None,
         Option(

@@ -6,7 +6,7 @@ import yaml
 from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_settings
 from tests.support.data import BUFFER, CAMERA, GOAL, make_optimizer, make_spec
-from trainer_service.config.auto import Recipe
+from trainer_service.config.auto import Measurements, Recipe
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.loading import load_configuration
 from trainer_service.core.specs import ObservationSpec
@@ -38,7 +38,7 @@ def resolve(tmp_path):
 
 
 def chosen(settings, step=0, agents=0, spec=None):
-    return Recipe(settings, spec or make_spec()).settings_at(step, agents)
+    return Recipe(settings, spec or make_spec()).settings_at(step, Measurements(agents))
 
 
 def store(settings):

@@ -9,7 +9,6 @@ from torch import Tensor
 log = logging.getLogger(__name__)
 
 _BETA_1 = 0.9
-_BETA_2 = 0.999
 _EPSILON = 1e-8
 
 
@@ -20,13 +19,14 @@ def fused_adam_step(
     exp_avg_sq: Tensor,
     step: Tensor,
     learning_rate: Tensor,
+    beta_2: float = 0.999,
 ) -> None:
     """Update flat parameters and both moments in place. `step` already counts this step."""
     if not hasattr(torch, "_fused_adam_"):
         _warn_once_of_missing_kernel()
         exp_avg.lerp_(gradient, 1 - _BETA_1)
-        exp_avg_sq.lerp_(gradient.square(), 1 - _BETA_2)
-        deviation = (exp_avg_sq / (1 - _BETA_2**step)).sqrt() + _EPSILON
+        exp_avg_sq.lerp_(gradient.square(), 1 - beta_2)
+        deviation = (exp_avg_sq / (1 - beta_2**step)).sqrt() + _EPSILON
         parameters.sub_(learning_rate / (1 - _BETA_1**step) * exp_avg / deviation)
         return
     torch._fused_adam_(
@@ -38,7 +38,7 @@ def fused_adam_step(
         [step],
         lr=learning_rate,
         beta1=_BETA_1,
-        beta2=_BETA_2,
+        beta2=beta_2,
         weight_decay=0.0,
         eps=_EPSILON,
         amsgrad=False,

@@ -103,7 +103,8 @@ class BehaviorStats:
 
     Attributes:
         step: Agent decisions that the trainer has taken in, over all resumes.
-        max_steps: The step at which training ends.
+        max_steps: The step at which training ends. It moves during a run that ends at `max_time`
+            or once it has stopped improving.
         training: False past `max_steps` or `target_reward`, and under `--inference`.
         episodes: Finished episodes, over all resumes.
         mean_reward: The mean over the last 100 episodes to begin, or over one for each agent if
@@ -299,9 +300,9 @@ class RunStats:
     Attributes:
         run_id: The run's name.
         state: `waiting` for agents, `training`, `inference`, `paused` or `stopping`.
-            A run that has ended is `finished` if the behaviours in its scene reached `max_steps` or
-            `target_reward`, and otherwise `stopped`. The folder of a run that did not end
-            cleanly says `failed` or `killed`.
+            A run that has ended is `finished` if the behaviours in its scene reached the end of
+            their training, and otherwise `stopped`. The folder of a run that did not end cleanly
+            says `failed` or `killed`.
         elapsed_s: Seconds since the learner started, plus the elapsed time of a resumed checkpoint.
         workers: The number of connected workers.
         behaviors: The behaviours that players have announced, by name.
@@ -347,7 +348,9 @@ def final_stats(stats: RunStats, ending: str | None) -> RunStats:
     are_done = [each.step >= each.max_steps or each.reached_target for each in behaviors]
     if ending == "error":
         state = "failed"
-    elif ending in ("max_steps", "target_reward") or (are_done and all(are_done)):
+    elif ending in ("max_steps", "max_time", "plateau", "target_reward") or (
+        are_done and all(are_done)
+    ):
         state = "finished"
     elif ending is None:
         state = "killed"

@@ -59,6 +59,11 @@ class Pacer:
         wanted = workers * _WINDOW_INTERVAL_S / self._cycle_s
         return min(_MAX_WINDOW_SHARE, 2.0 ** round(math.log2(wanted)))
 
+    @property
+    def load(self) -> float | None:
+        """The last update's time over that of filling the buffer meanwhile, once both are known."""
+        return self._update_s / self._fill_s if self._update_s and self._fill_s else None
+
     def record_buffer_full(self) -> None:
         """Note how long the buffer took to fill. Only the first call in each cycle counts."""
         if self._fill_s is None:

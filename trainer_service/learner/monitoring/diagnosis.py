@@ -101,6 +101,15 @@ class Diagnosis:
         if self._record.parameters != self._parameters():
             self._restart_progress(step)
 
+    @property
+    def progress(self) -> ProgressTracker:
+        return self._record.progress
+
+    @property
+    def reward_interval(self) -> float:
+        """The mean number of an agent's decisions between rewards, or 0 while that is unknown."""
+        return self._experience.feedback_interval if self._experience else 0.0
+
     def observe(self, fragment: Fragment, step: int) -> Finding | None:
         """Take in a fragment as it arrives, and return any finding of a changed scene, unlogged."""
         parameters = self._parameters()
@@ -167,6 +176,7 @@ class Diagnosis:
             steps_without_episode=step - record.last_episode_step,
             lesson_steps=step - record.progress.first_step,
             progress=record.progress.progress,
+            last_improvement=record.progress.last_improvement,
             began_untrained=record.began_untrained,
             actions_have_effect=self._probe.has_effect,
             updates=record.updates,

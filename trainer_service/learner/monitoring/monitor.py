@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from trainer_service.config.auto import Measurements
 from trainer_service.core.protocol import PlayerStat, Weights
 from trainer_service.core.scoring.cohorts import CohortQueue
 from trainer_service.core.scoring.score import Score, mean_return, score_episodes
@@ -87,6 +88,14 @@ class ProgressMonitor:
         lesson = self._run.curriculum.current.serial
         self._record_stats([PlayerStat(REWARD_PER_STEP, float(reward))], lesson)
         self.diagnosis.examine(trajectories, self._settings.current, step, episodes)
+
+    def measurements(self, trajectories: Trajectories) -> Measurements:
+        """Describe the scene for `--auto`, as of an update's steps."""
+        return Measurements(
+            agents=len(trajectories.open_episodes),
+            episode_length=self.tracker.recent().episode_length or 0.0,
+            reward_interval=self.diagnosis.reward_interval,
+        )
 
     def record_games(self, admitted: AdmittedDelivery, weights: Weights | None) -> None:
         """Update self-play. The weights are None once the behaviour has finished training."""

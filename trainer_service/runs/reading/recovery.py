@@ -28,7 +28,9 @@ def stats_of_checkpoints(run_id: str, newest: Mapping[str, CheckpointMetadata]) 
 def stats_of_checkpoint(metadata: CheckpointMetadata) -> BehaviorStats:
     return BehaviorStats(
         step=metadata.step,
-        max_steps=metadata.settings["max_steps"],
+        max_steps=metadata.settings["max_steps"]
+        if metadata.end_step is None
+        else metadata.end_step,
         training=False,
         episodes=metadata.episodes,
         mean_reward=metadata.mean_reward,

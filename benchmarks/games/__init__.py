@@ -1,0 +1,1 @@
+"""`make bench-games`: how many steps and seconds `--auto` needs on other people's games."""
