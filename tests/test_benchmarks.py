@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from benchmarks.games.aggregate import describe_suite, interquartile_mean
 from benchmarks.race import Curve, race
 from tests.support.processes import ROOT, posix_only
 
@@ -27,3 +28,9 @@ def test_a_race_adds_up_its_players():
 def test_the_load_generator_reports_a_row():
     command = [sys.executable, "-m", "benchmarks.load", "--streams", "2", "--seconds", "0.5"]
     assert "| 2 | 24,000 |" in subprocess.check_output(command, cwd=ROOT, text=True)
+
+
+def test_the_suites_figure_ignores_its_outer_quarters_and_resamples_only_the_seeds():
+    assert interquartile_mean(np.array([-99, 0, 1, 2, 3, 4, 5, 99])) == 2.5
+    assert describe_suite(np.array([[0.2, 0.2], [0.6, 0.6]])) == "0.40 (95%: 0.40 to 0.40)"
+    assert describe_suite(np.array([[0.0, 1.0]])) == "0.50 (95%: 0.00 to 1.00)"

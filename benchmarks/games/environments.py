@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -83,4 +84,4 @@ def _make(name: str) -> _Env:
 
 
 for _name in TASKS:
-    gymnasium.register(f"Games/{_name}-v0", _make, kwargs={"name": _name}, disable_env_checker=True)
+    gymnasium.register(f"Games/{_name}-v0", partial(_make, _name), disable_env_checker=True)

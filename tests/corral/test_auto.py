@@ -96,3 +96,43 @@ def test_init_keeps_a_name_as_text(commands, tmp_path):
     name = "null: #é\n  x"
     commands.succeed("init", "--env", f"builtin:ball={name}", "--seconds", 0)
     assert list(load_configuration(tmp_path / "config.yaml").settings.behaviors) == [name]
+
+
+def test_the_saved_policy_is_an_average_and_a_resume_goes_on_from_the_last_weights(tmp_path):
+    folder = train(auto_settings(tmp_path, behavior={"max_steps": 14_000})).folder.behavior("Ferry")
+    before = read_newest(folder)
+    name = "policy.trunk.body.layers.0.weight"
+    last = before.tensors[f"adam.last.{name}"]
+    assert 0 < abs(before.tensors[name] - last).mean() < abs(last).mean() / 10
+    train(auto_settings(tmp_path, behavior={"max_steps": before.metadata.step + 1}, resume=True))
+    after = read_newest(folder)
+    assert after.metadata.step > before.metadata.step
+    assert all((after.tensors[key] == value).all() for key, value in before.tensors.items())
+
+
+def test_a_run_ends_at_its_time_and_a_resume_needs_more(tmp_path, caplog):
+    def run(seconds, **options):
+        limits = {"max_time": seconds, "max_steps": 10**9}
+        learner = train(auto_settings(tmp_path, behavior=limits, **options)).learner
+        return learner.outcome.reason, learner.final_stats()
+
+    reason, first = run(3)
+    assert (reason, first.state, first.elapsed_s >= 3) == ("max_time", "finished", True)
+    _, again = run(3, resume=True)
+    assert again.behaviors["Ferry"].step == first.behaviors["Ferry"].step
+    assert "Raise max_time to train it further" in caplog.text
+
+
+@pytest.mark.long
+def test_without_a_limit_a_run_learns_and_then_ends_by_itself(tmp_path, caplog):
+    caplog.set_level("INFO")
+    flags = {
+        "default_settings": {"auto": True},
+        "env_settings": {"env_path": "gym:CartPole-v1", "num_areas": 8, "seed": 1},
+        "checkpoint_settings": {"results_dir": tmp_path},
+    }
+    learner = train(load_configuration(flags).settings).learner
+    (behavior,) = learner.final_stats().behaviors.values()
+    assert (learner.outcome.reason, learner.final_stats().state) == ("plateau", "finished")
+    assert behavior.mean_reward > 450
+    assert "has not improved since step" in caplog.text

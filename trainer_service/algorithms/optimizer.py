@@ -91,17 +91,17 @@ def prefixed(states: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
 def scheduled(schedule: str, start: float, end: float, progress: float, max_steps: int) -> float:
     """Return a hyperparameter's value at a fraction of `max_steps`. Past 1, it stays as at 1.
 
-    `linear` goes from `start` to `end`. `inverse_sqrt` falls with the step alone, so that a run is
-    good whenever it is stopped, and only cools down to `end` in the last part of `max_steps`.
+    `linear` goes from `start` to `end`. `inverse_sqrt` falls with the step alone, so that a run
+    is good whenever it is stopped, and only cools down to `end` in the last part of `max_steps`.
     """
     progress = min(progress, 1.0)
     if schedule == "constant":
         return start
     if schedule == "linear":
         return start + (end - start) * progress
-    decayed = start / math.sqrt(1 + progress * max_steps / _DECAY_STEPS)
-    cooled = max(0.0, 1 - (1 - progress) / _COOLDOWN_SHARE)
-    return decayed + (end - decayed) * cooled
+    decay = 1 / math.sqrt(1 + progress * max_steps / _DECAY_STEPS)
+    cooldown = min(1.0, (1 - progress) / _COOLDOWN_SHARE)
+    return end + (start - end) * decay * cooldown
 
 
 def scheduled_learning_rate(config: Hyperparameters, progress: float, max_steps: int) -> float:

@@ -50,7 +50,7 @@ class _Side:
         if not covariance.trace() > 0:
             return
         scaled = covariance / covariance.trace() + _JITTER * torch.eye(len(covariance))
-        with suppress(torch.linalg.LinAlgError):  # The old basis is still a basis.
+        with suppress(RuntimeError):  # If the eigenvectors do not converge, the old ones will do.
             basis = torch.linalg.eigh(scaled).eigenvectors.to(self.basis.device)
             change = self.basis.t() @ basis
             exp_avg.copy_(self.rotate(exp_avg, change))

@@ -23,7 +23,7 @@ _STEPS_PER_AGENT = 16  # Shorter trajectories would rely on the critic alone.
 _MIN_EPOCHS = 4
 _MAX_EPOCHS = 8
 _MAX_STEPS_PER_UPDATE = 8.0
-_BUSY_SHARE = 0.85  # of the learner's time. The rest keeps a slower update from holding up the scene.
+_BUSY_SHARE = 0.85  # of the learner's time. The rest is a margin for slower updates.
 _MAX_BUFFER_BYTES = 512 << 20
 _MAX_REPLAY_BYTES = 2 << 30
 
@@ -114,7 +114,7 @@ class Recipe:
             "learning_rate": self._on_policy_learning_rate,
             "learning_rate_schedule": "inverse_sqrt",
             "lambd": self._lambd(measured),
-            "beta": 0.025,
+            "beta": 0.025 if self._spec.actions.continuous_size else 0.01,
             "beta_schedule": "inverse_sqrt",
             "noise_floor": 0.12,
             "epsilon_schedule": "constant",
@@ -145,12 +145,7 @@ class Recipe:
         chosen = self._networks["network_settings"][GOAL_KEY]
         if _has_hypernetwork(self._written, self._spec, chosen):
             return 1e-4  # Each generated weight moves by the sum of many weights' steps.
-        sensors = self._spec.observations
-        # Attention that is steered by a goal can collapse at the usual rate. Without a goal, the
-        # lower rate only learns more slowly.
-        has_goal = any(sensor.is_goal for sensor in sensors)
-        has_attention = any(sensor.is_buffer for sensor in sensors)
-        return 3e-4 if has_goal and has_attention else 1e-3
+        return 1e-3
 
     @property
     def _smallest_batch(self) -> int:

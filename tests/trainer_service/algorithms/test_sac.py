@@ -16,6 +16,7 @@ from tests.support.data import (
     make_optimizer,
     make_settings,
     make_spec,
+    make_trajectories,
     run_update,
 )
 from trainer_service.algorithms.cloning import CloningMinibatch
@@ -192,3 +193,50 @@ def test_cloning_follows_each_gradient_step_as_in_mlagents(waiting, expected):
     sac = make_optimizer(SPEC, settings.model_copy(update={"behavioral_cloning": cloning}))
     minibatches = sac.prepare(one_step_episodes(SPEC, settings, count=30), 0.0).minibatches
     assert sum(isinstance(each, CloningMinibatch) for each in minibatches) == expected
+
+
+@pytest.mark.parametrize(("ending", "last_value"), [(TERMINATED, 0), (TRUNCATED, 1)])
+def test_an_n_step_return_stops_at_its_episodes_end(ending, last_value):
+    sac = make_optimizer(SPEC, sac_settings(n_step=3))
+    ticks = np.tile(np.arange(5), 20)
+    rows = make_fragment(([DECISION] * 4 + [ending]) * 20, obs_0=ticks, reward=ticks)
+    found = set()
+    for minibatch in sac.prepare(make_trajectories(rows), 0).minibatches:
+        data = minibatch.data
+        seen = data.steps.rows.observations[0][:, 0]
+        columns = seen[data.steps.decision], seen[data.steps.outcome], *data.rewards.T
+        found |= set(
+            map(tuple, torch.stack([*columns, *data.discounts.T], 1)[minibatch.indices].tolist())
+        )
+    assert found == {  # The first tick, the tick that is bootstrapped, the return, the discount.
+        (0, 3, 1 + 2 / 2 + 3 / 4, 1 / 8),
+        (1, 4, 2 + 3 / 2 + 4 / 4, last_value / 8),
+        (2, 4, 3 + 4 / 2, last_value / 4),
+        (3, 4, 4, last_value / 2),
+    }
+
+
+def test_n_step_returns_are_refused_with_memory():
+    with pytest.raises(ValueError, match="with memory, n_step must be 1"):
+        sac_settings({"sequence_length": 4}, n_step=2)
+
+
+def test_a_new_ratio_of_steps_holds_only_for_the_steps_to_come():
+    sac = make_optimizer(SPEC, settings := sac_settings(steps_per_update=8))
+    steps = one_step_episodes(SPEC, settings, count=80)
+    assert sac.prepare(steps, 0).rounds == 10
+    sac.update_settings(sac_settings(steps_per_update=2))
+    assert sac.prepare(steps, 0).rounds == 40
+
+
+@pytest.mark.parametrize("auto", [True, False])
+def test_auto_replays_the_demonstrations_with_their_rewards_and_actions(auto):
+    settings = sac_settings(signals={"extrinsic": {}, "gail": {"demo_path": "a.demo"}})
+    recorded = one_step_episodes(SPEC, settings, count=80, reward=7, continuous=0.5)
+    sac = make_optimizer(SPEC, settings.model_copy(update={"auto": auto}), demonstrations=recorded)
+    prepared = sac.prepare(one_step_episodes(SPEC, settings, count=80, reward=0), 0)
+    data = next(iter(prepared.minibatches)).data
+    is_recorded = data.rewards[:, 0] == 7
+    assert prepared.rounds == 80
+    assert is_recorded.float().mean().item() == pytest.approx(0.5 * auto, abs=0.1)
+    assert ((data.steps.applied[is_recorded] - 0.5).abs() < 1e-6).all()

@@ -102,7 +102,7 @@ def test_a_file_may_ask_for_it_and_its_own_keys_then_count(tmp_path):
     for _ in ("as written", "as stored"):
         settings = load_configuration(path).settings
         a, b = (chosen(settings.behaviors[name]).hyperparameters for name in "AB")
-        assert (a.batch_size, a.normalize_returns, a.beta) == (7, True, 0.01)
+        assert (a.batch_size, a.normalize_returns, a.beta) == (7, True, 0.025)
         assert (b.batch_size, b.normalize_returns, b.beta) == (1024, False, 0.5)
         path.write_text(settings.to_yaml())
 
@@ -140,14 +140,14 @@ def test_a_written_false_holds_unless_the_flag_itself_is_given(resolve):
     assert resolve(refusing, resume=True, auto=True).behaviors["A"].auto
 
 
-def test_a_hypernetwork_and_attention_with_a_goal_get_a_lower_learning_rate():
+def test_a_hypernetwork_gets_a_lower_learning_rate():
     def rate(sensors, **network):
         written = BehaviorSettings(auto=True, network_settings=network)
         settings = Recipe(written, make_spec(sensors=sensors)).settings_at(0)
         return settings.hyperparameters.learning_rate
 
     assert rate([GOAL], goal_conditioning_type="hyper") == rate([2]) / 10 == rate([GOAL]) / 10
-    assert rate([BUFFER, GOAL]) < rate([BUFFER]) == rate([2])
+    assert rate([BUFFER, GOAL]) == rate([2])
 
 
 def test_a_goal_is_an_input_like_any_other_also_for_the_reward_signals():
@@ -215,3 +215,44 @@ def test_a_resume_finds_the_settings_unchanged(trainer, sensor):
     spec = make_spec(sensors=[sensor])
     stored = chosen(written, spec=spec).model_dump()
     assert Recipe(written, spec, stored).settings_at(0).model_dump() == stored
+
+
+def measured(figures, **written):
+    stored = BehaviorSettings.model_validate({"auto": True} | written).model_dump()
+    recipe = Recipe(BehaviorSettings.model_validate(stored), make_spec())
+    return recipe.settings_at(0, Measurements(**figures))
+
+
+@pytest.mark.parametrize(
+    ("figures", "gamma", "lambd"),
+    [
+        ({}, 0.99, 0.95),
+        ({"episode_length": 100, "reward_interval": 1}, 0.99, 0.87),
+        ({"episode_length": 1000, "reward_interval": 10}, 0.995, 0.95),
+        ({"episode_length": 1000, "reward_interval": 1000}, 0.998, 0.95),
+    ],
+)
+def test_the_horizons_follow_the_episodes_and_the_rewards(figures, gamma, lambd):
+    found = measured(figures)
+    assert found.reward_signals.extrinsic.gamma == gamma
+    assert found.hyperparameters.lambd == pytest.approx(lambd)
+    written = measured(figures, reward_signals={"extrinsic": {"gamma": 0.99}})
+    assert written.reward_signals.extrinsic.gamma == 0.99
+
+
+@pytest.mark.parametrize(
+    ("steps", "epochs", "steps_per_update"),
+    [(0, 4, 8), (0.1, 8, 1), (1.7, 8, 2), (9, 6, 8), (99, 4, 8)],
+)
+def test_a_slow_scenes_idle_time_goes_to_more_gradient_steps(steps, epochs, steps_per_update):
+    figures = {"steps_in_gradient_step": steps}
+    assert measured(figures).hyperparameters.num_epoch == epochs
+    sac = measured(figures, trainer_type="sac").hyperparameters
+    assert sac.steps_per_update == steps_per_update
+
+
+def test_the_flags_end_every_behaviour_and_without_them_a_stored_run_stays_open_ended(resolve):
+    found = resolve(TUNED, max_steps="5e6", max_time="2h").behaviors["A"]
+    assert (found.max_steps, found.max_time) == (5_000_000, 7200)
+    store(resolve(None))
+    assert not resolve(None, resume=True).for_behavior("A").has_max_steps

@@ -59,7 +59,11 @@ def progress_of(*means):
     rng = np.random.default_rng(0)
     for block, mean in enumerate(np.repeat(means, 5), start=1):
         tracker.add([Episode(r, 20, 0) for r in rng.normal(mean, 0.3, 100)], 10_000 * block)
-    return {"progress": tracker.progress, "lesson_steps": 50_000 * len(means)}
+    return {
+        "progress": tracker.progress,
+        "last_improvement": tracker.last_improvement,
+        "lesson_steps": 50_000 * len(means),
+    }
 
 
 def test_the_tables_describe_what_unity_receives_and_forget_all_but_the_range():
@@ -210,7 +214,7 @@ def test_a_small_penalty_for_each_step_is_not_a_small_return():
 
 def test_progress_is_judged_against_the_start_and_the_best():
     episodes = {"episodes": [Episode(1.0, 20, 0)]}
-    assert not findings(**progress_of(0, 1, 1, 0.9), **episodes)
+    assert findings(**progress_of(0, 1, 1, 0.9), **episodes).keys() == {("plateau", "note")}
     assert list(findings(**progress_of(0, 0, 0, 0), **episodes)) == [("no-progress", "warning")]
     resumed = findings(**progress_of(1, 1, 1), began_untrained=False, **episodes)
     assert list(resumed) == [("no-progress", "note")]
@@ -326,3 +330,17 @@ def test_the_statistics_of_an_update_have_known_values_and_stay_finite():
 def test_settings_that_cannot_work_are_named(settings, key):
     found = [keys[-1] for keys, _ in find_implausible_settings(make_settings(**settings))]
     assert found == ([key] if key else [])
+
+
+@pytest.mark.parametrize(
+    ("means", "is_level"),
+    [
+        ((0, 1, 2, 2, 2, 2), True),
+        ((0, 1, 2, 3, 4, 5), False),
+        ((0, 2, 2), False),
+        ((0,) * 6, False),
+    ],
+)
+def test_a_plateau_is_a_long_level_stretch_after_a_rise(means, is_level):
+    found = findings(episodes=[Episode(2, 20, 0)], **progress_of(*means))
+    assert (("plateau", "note") in found) == is_level
