@@ -318,11 +318,12 @@ class TrainOptions(PlayerOptions, total=False):
     max_steps: Annotated[
         int | None,
         Option(
-            "Stop training a behavior at this step, such as 5e6.",
+            "Stop training a behavior at this step, such as 5e6. The default does not hold beside "
+            "--max-time, or with --auto, which trains until the agent has stopped improving.",
             Group.COMMON,
             metavar="N",
             key="default_settings.max_steps",
-            default="500,000; with --auto, once it has stopped improving",
+            default="500000",
             is_remembered=True,
         ),
     ]

@@ -73,6 +73,7 @@ def test_tensorboard_has_mlagents_tags_at_multiples_of_summary_freq(first_run):
         "Policy/Approximate KL",
         "Policy/Capped Lag Weights",
         "Policy/Clip Fraction",
+        "Policy/Epochs",
         "Policy/Explained Variance",
         "Policy/Gradient Norm",
         "Environment/Cumulative Reward",
