@@ -136,3 +136,6 @@ def test_without_a_limit_a_run_learns_and_then_ends_by_itself(tmp_path, caplog):
     assert (learner.outcome.reason, learner.final_stats().state) == ("plateau", "finished")
     assert behavior.mean_reward > 450
     assert "has not improved since step" in caplog.text
+    flags["checkpoint_settings"]["resume"] = True
+    (again,) = train(load_configuration(flags).settings).learner.final_stats().behaviors.values()
+    assert again.step == behavior.step

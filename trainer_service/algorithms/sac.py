@@ -122,10 +122,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         self._zero_memory = torch.zeros(count, settings.policy.memory_size, device=shop.device)
         self._rows_per_pass = rows_per_pass(settings, shop)
         self._signal_steps_due = 0.0  # the fraction of a gradient step of the signals' models
-        self._demonstrations = []
-        if settings.auto and not settings.network_settings.memory:
-            paths = sorted(set(settings.demo_paths.values()))
-            self._demonstrations = [shop.demonstrations(path) for path in paths]
+        self._demonstrations = _demonstrations_to_replay(settings, shop)
 
     @override
     @torch.no_grad()
@@ -138,9 +135,11 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         new_rewards = self.signals.rewards(new_steps, self._rows_per_pass)
         if self._reward_scale:
             self._reward_scale.absorb(new_rewards)
-        if self.replay_buffer.is_empty:  # A saved buffer has its demonstrations already.
-            for recorded in self._demonstrations:
-                self.replay_buffer.add_demonstrations(_with_raw_actions(recorded))
+        if self._demonstrations and self.replay_buffer.is_empty:  # A saved buffer has them already.
+            self.replay_buffer.add_demonstrations(self._demonstrations)
+            if self._reward_scale:  # The agent may not have earned any reward of its own yet.
+                recorded = self._upload(self._demonstrations)
+                self._reward_scale.absorb(self.signals.rewards(recorded, self._rows_per_pass))
         sampled = self.replay_buffer.add_and_sample(trajectories)
         if sampled is None:
             return PreparedUpdate((), new_rewards, {}, rounds=0)
@@ -362,7 +361,15 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         return {**self._actor.state_dict(), **prefixed(parts)}
 
 
-def _with_raw_actions(recorded: Trajectories) -> Trajectories:
-    """Turn a recording's continuous actions, as Unity applied them, into those before the tanh."""
+def _demonstrations_to_replay(settings: BehaviorSettings, shop: Workshop) -> Trajectories | None:
+    """Load cloning's recordings under `auto`, with their continuous actions from before the tanh.
+
+    Recordings have no memories, and GAIL would take replayed recordings for the agent's own play.
+    """
+    path = settings.behavioral_cloning and settings.behavioral_cloning.demo_path
+    is_suitable = not (settings.network_settings.memory or settings.reward_signals.gail)
+    if not (path and settings.auto and is_suitable):
+        return None
+    recorded = shop.demonstrations(path)
     raw = np.arctanh(recorded.rows.continuous.clip(-_MAX_SQUASHED, _MAX_SQUASHED))
     return replace(recorded, rows=replace(recorded.rows, continuous=raw))

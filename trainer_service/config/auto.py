@@ -86,6 +86,12 @@ class Recipe:
             data["behavioral_cloning"] = {"samples_per_update": self._cloned_steps(chosen)}
         return BehaviorSettings.model_validate(overlay(data, written.model_dump()))
 
+    def chooses(self, key: str) -> bool:
+        """Whether this is a hyperparameter, or `max_steps`, that the user leaves to `auto`."""
+        written = self._written
+        is_written = key in written.model_fields_set | written.hyperparameters.model_fields_set
+        return written.auto and not is_written
+
     def _cloned_steps(self, hyperparameters: Mapping[str, Any]) -> int:
         """Tie cloning's work to the scene's steps, however small and frequent the updates are."""
         is_on_policy = self._written.hyperparameters.is_on_policy

@@ -26,6 +26,8 @@ class Override(NamedTuple):
 
 def configured_value(settings: BehaviorSettings, key: str) -> float | None:
     """Return the value of a key of `LIVE_SETTINGS`, or None if the algorithm lacks that setting."""
+    if key == "max_steps" and not settings.has_max_steps:
+        return 0
     return getattr(settings.hyperparameters, key, getattr(settings, key, None))
 
 

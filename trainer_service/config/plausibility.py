@@ -15,6 +15,9 @@ def find_implausible_settings(settings: BehaviorSettings) -> Iterator[tuple[Sett
         if key in written or not settings.auto:
             value = getattr(settings.hyperparameters, key)
             yield ("hyperparameters", key), f"{key} is {value:g}, {problem}"
+    if settings.even_checkpoints and not settings.has_max_steps:
+        problem = "even_checkpoints needs max_steps to spread the checkpoints over the whole run."
+        yield ("even_checkpoints",), problem
     signals = settings.reward_signals.enabled
     for name, signal in signals.items():
         rate = getattr(signal, "learning_rate", 0)

@@ -234,6 +234,15 @@ class RunSettings(Settings):
                     behavior["reward_signals"].setdefault(name, False)
         return write_document({"format_version": FORMAT_VERSION} | data)
 
+    def measures_progress(self, behavior: str) -> bool:
+        """Whether any lesson waits for a share of this behaviour's `max_steps`."""
+        return any(
+            criteria.measure == "progress" and criteria.behavior == behavior
+            for parameter in self.environment_parameters.values()
+            for lesson in parameter.curriculum
+            if (criteria := lesson.completion_criteria)
+        )
+
     def for_behavior(self, name: str) -> BehaviorSettings:
         """Return the settings for a Unity Behavior Name.
 

@@ -1,13 +1,14 @@
 """One behaviour's settings, with the changes that `corral set` has made during the run."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from trainer_service.config.auto import Measurements, Recipe
 from trainer_service.config.overrides import Override, apply_overrides, configured_value
 from trainer_service.core.errors import CorralError
 from trainer_service.diagnostics.progress import ProgressTracker
 from trainer_service.learner.training_end import TrainingEnd
+from trainer_service.runs.metadata import CheckpointMetadata
 
 log = logging.getLogger(__name__)
 
@@ -16,27 +17,27 @@ class LiveSettings:
     """The configured settings, the overrides by key, and the `current` result of both.
 
     The `max_steps` of `current` is the step at which training is expected to end, for any reason.
+
+    Attributes:
+        scene: The latest measurements, with the most agents so far and without any timing.
     """
 
     def __init__(
-        self,
-        behavior: str,
-        recipe: Recipe,
-        stored: Mapping[str, Override],
-        step: int,
-        elapsed_s: Callable[[], float],
+        self, behavior: str, recipe: Recipe, resumed: CheckpointMetadata | None, end: TrainingEnd
     ) -> None:
         """Keep each stored override, unless the user has since edited that setting in the file."""
         self._behavior = behavior
         self._recipe = recipe
-        configured = recipe.settings_at(step)
+        self.end = end
+        step = resumed.step if resumed else 0
+        self.scene = resumed.scene if resumed else Measurements()
+        configured = recipe.settings_at(step, self.scene._replace(agents=0))
         self.configured = configured
         self.overrides: Mapping[str, Override] = {
             key: override
-            for key, override in stored.items()
-            if override.configured == configured_value(configured, key)
+            for key, override in (resumed.overrides if resumed else {}).items()
+            if override.configured == configured_value(configured, key) or recipe.chooses(key)
         }
-        self.end = TrainingEnd(step, elapsed_s)
         self._overridden = apply_overrides(configured, self.overrides)
         self.current = self._overridden
         self.update_end(step, ProgressTracker(step))
@@ -45,13 +46,14 @@ class LiveSettings:
 
     def advance(self, step: int, measured: Measurements) -> None:
         """Follow `--auto`'s recipe, which depends on the step and on what the scene is like."""
-        self.end.record_agents(measured.agents)
+        agents = max(self.scene.agents, measured.agents)
+        self.scene = measured._replace(agents=agents, steps_in_gradient_step=0.0)
         if self.configured.auto:
             self.configured = self._recipe.settings_at(step, measured)
             self._apply_overrides()
 
     def update_end(self, step: int, progress: ProgressTracker) -> None:
-        self.end.update(self._overridden, step, progress)
+        self.end.update(self._overridden, step, progress, self.scene)
         if self.current.max_steps != self.end.expected_step:
             self._apply_end()
 
@@ -78,8 +80,8 @@ class LiveSettings:
         """Override a setting. None restores the configured value."""
         self.overrides = self.check(key, value)
         self._apply_overrides()
-        value = configured_value(self._overridden, key)
-        log.info("%s of %s is now %g.", key, self._behavior, value)
+        outcome = "as configured again" if value is None else f"now {value:g}"
+        log.info("%s of %s is %s.", key, self._behavior, outcome)
 
     def _apply_overrides(self) -> None:
         self._overridden = apply_overrides(self.configured, self.overrides)

@@ -29,6 +29,7 @@ from trainer_service.learner.monitoring.monitor import ProgressMonitor
 from trainer_service.learner.saver import Saver
 from trainer_service.learner.self_play.opponent_pool import OpponentPool
 from trainer_service.learner.threads import OwnerThread
+from trainer_service.learner.training_end import TrainingEnd
 from trainer_service.learner.updater import Updater, UpdateResult, advance
 from trainer_service.restore.behavior import stored_settings
 from trainer_service.restore.start import BehaviorStart
@@ -104,6 +105,7 @@ class Trainer:
             pool = OpponentPool(current.self_play, restored.self_play, restored.opponents)
             pool.add_snapshot_if_due(self.queue.step, self._learned.weights.safetensors)
             run.league.add_behavior(spec.name, pool)
+        self.update_end()  # A resumed run may have stopped improving already.
 
     @classmethod
     async def create(cls, spec: BehaviorSpec, run: RunContext) -> Self:
@@ -122,9 +124,9 @@ class Trainer:
         resumed = start.resumed
         stored = await thread.run(stored_settings, start) if written.auto else None
         recipe = Recipe(written, spec, stored)
-        overrides = resumed.metadata.overrides if resumed else {}
         step = resumed.metadata.step if resumed else 0
-        settings = LiveSettings(name, recipe, overrides, step, run.elapsed_s)
+        end = TrainingEnd(step, run.elapsed_s, needs_fixed_end=run.settings.measures_progress(name))
+        settings = LiveSettings(name, recipe, resumed.metadata if resumed else None, end)
         if written.auto:
             log.info("--auto has chosen for %s: %s.", name, describe_choices(settings.configured))
         build_updater = partial(
@@ -417,6 +419,7 @@ class Trainer:
             run_name=PurePath(run.workers.run_id).name,
             run_uuid=run.start.run_uuid,
             end_step=self.settings.current.max_steps,
+            scene=self.settings.scene,
             simulation=run.settings.simulation,
             mlagents_fingerprint=self.saver.manager.mlagents_fingerprint,
         )

@@ -93,11 +93,14 @@ class Updater:
         with self._explaining_errors(self._device_setup.device_for(settings)):
             self._build_optimizer(settings)
             self.restored = restore_behavior(self._optimizer.state(), self._shop, settings, start)
+            if start.resumed and run.checkpoint_settings.inference:  # Play what the model plays.
+                weights = self._optimizer.policy.state_dict(prefix="policy.")
+                copy_into(weights, start.resumed.tensors)
             self.learned = self._copy_state(self.restored.policy_version)
         if settings.auto:
             saved = start.resumed.tensors if start.resumed else self.learned.tensors
-            weights = self._optimizer.policy.named_parameters(prefix="policy")
-            self.learned = self.learned._replace(average={name: saved[name] for name, _ in weights})
+            learned = self._optimizer.policy.named_parameters(prefix="policy")
+            self.learned = self.learned._replace(average={name: saved[name] for name, _ in learned})
 
         self.has_replay_buffer = self._optimizer.replay_buffer is not None
         trains_on = self.restored.counts.step > 0 and not run.checkpoint_settings.inference

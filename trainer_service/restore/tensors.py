@@ -25,6 +25,11 @@ from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint
 
 log = logging.getLogger(__name__)
 
+_CHOSEN_BY_CLOCK = (
+    "hyperparameters.num_epoch",
+    "hyperparameters.steps_per_update",
+    "behavioral_cloning.samples_per_update",
+)
 _Tensor = TypeVar("_Tensor", Tensor, Array)
 
 
@@ -43,7 +48,9 @@ def resume_from(
         CorralError: A network has changed, other than by adding or removing a reward signal.
     """
     metadata = checkpoint.metadata
-    changes = "; ".join(list_changes(metadata.settings, settings))
+    unreported = _CHOSEN_BY_CLOCK if settings["auto"] else ()
+    changed = list_changes(metadata.settings, settings)
+    changes = "; ".join(each for each in changed if not each.startswith(unreported))
     changed_keys = metadata.settings["reward_signals"].keys() ^ settings["reward_signals"].keys()
     added_or_removed = set(map(signal_name, changed_keys))
     for module in _mismatched_modules(state, checkpoint.tensors):

@@ -11,6 +11,7 @@ from typing import Any, Final, Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
+from trainer_service.config.auto import Measurements
 from trainer_service.config.overrides import Override
 from trainer_service.config.parameters import LessonSettings
 from trainer_service.core.errors import CorralError, ProtocolError
@@ -114,6 +115,7 @@ class CheckpointMetadata(BaseModel, frozen=True):
         run_uuid: Tells the run from every other run, whatever its name, and lasts over resumes.
         due_step: The step at which the checkpoint was due, a little before it could be taken.
         end_step: The step at which training was expected to end. Older formats lack it.
+        scene: What `--auto` and the end of training have measured.
         simulation: The settings that decide how the scene behaves, by section and key.
         mlagents_fingerprint: Identifies the `checkpoint.pt` that lay in the behaviour's folder. It
             is empty if there was no such file, and None if that is unknown.
@@ -143,6 +145,7 @@ class CheckpointMetadata(BaseModel, frozen=True):
     run_uuid: str = ""
     due_step: int | None = None
     end_step: int | None = None
+    scene: Measurements = Measurements()
     simulation: Mapping[str, Mapping[str, Any]] = {}
     mlagents_fingerprint: str | None = None
     evidence: Mapping[str, Any] = {}

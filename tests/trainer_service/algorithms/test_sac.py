@@ -229,14 +229,24 @@ def test_a_new_ratio_of_steps_holds_only_for_the_steps_to_come():
     assert sac.prepare(steps, 0).rounds == 40
 
 
-@pytest.mark.parametrize("auto", [True, False])
-def test_auto_replays_the_demonstrations_with_their_rewards_and_actions(auto):
-    settings = sac_settings(signals={"extrinsic": {}, "gail": {"demo_path": "a.demo"}})
+@pytest.mark.parametrize(
+    ("sections", "share"),
+    [
+        ({}, 0.5),
+        ({"auto": False}, 0),
+        ({"reward_signals": {"gail": {"demo_path": "a.demo"}, "extrinsic": {}}}, 0),
+    ],
+)
+def test_auto_replays_the_demonstrations_and_scales_their_rewards(sections, share):
+    written = {"auto": True, "behavioral_cloning": {"demo_path": "a.demo"}} | sections
+    hyperparameters = {"batch_size": 8, "normalize_returns": True}
+    settings = make_settings(trainer_type="sac", hyperparameters=hyperparameters, **written)
     recorded = one_step_episodes(SPEC, settings, count=80, reward=7, continuous=0.5)
-    sac = make_optimizer(SPEC, settings.model_copy(update={"auto": auto}), demonstrations=recorded)
+    sac = make_optimizer(SPEC, settings, demonstrations=recorded)
     prepared = sac.prepare(one_step_episodes(SPEC, settings, count=80, reward=0), 0)
     data = next(iter(prepared.minibatches)).data
-    is_recorded = data.rewards[:, 0] == 7
+    is_recorded = data.steps.reward == 7
     assert prepared.rounds == 80
-    assert is_recorded.float().mean().item() == pytest.approx(0.5 * auto, abs=0.1)
+    assert is_recorded.float().mean().item() == pytest.approx(share, abs=0.1)
     assert ((data.steps.applied[is_recorded] - 0.5).abs() < 1e-6).all()
+    assert data.rewards.max() < 1

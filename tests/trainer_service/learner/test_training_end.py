@@ -4,23 +4,23 @@ import numpy as np
 import pytest
 
 from tests.support.data import make_settings
+from trainer_service.config.auto import Measurements
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.protocol import Episode
 from trainer_service.diagnostics.progress import ProgressTracker
 from trainer_service.learner.training_end import TrainingEnd
 
 
-def play(mean_at, *, first_step=0, agents=10, steps_per_s=1000, **written):
+def play(mean_at, *, agents=10, length=20, fixed=False, steps_per_s=1000, **written):
     """Return the step at which training ends, the end itself, and each step that was expected."""
     settings = BehaviorSettings.model_validate(make_settings(**written).model_dump())
     rng = np.random.default_rng(0)
     progress = ProgressTracker(0)
-    step = first_step
-    end = TrainingEnd(step, lambda: step / steps_per_s)
-    end.record_agents(agents)
+    step = 0
+    end = TrainingEnd(step, lambda: step / steps_per_s, needs_fixed_end=fixed)
     expected = []
     while True:
-        end.update(settings, step, progress)
+        end.update(settings, step, progress, Measurements(agents, length))
         expected.append(end.expected_step)
         if step >= end.step_limit:
             return step, end, expected
@@ -45,7 +45,8 @@ def test_an_open_ended_run_waits_as_long_again_after_its_last_improvement(last_s
         (rising_until(10_000), {}, 200_000),
         (rising_until(10_000), {"agents": 100}, 2_000_000),
         (lambda _: 0, {}, 500_000),
-        (lambda _: 0, {"first_step": 700_000}, 1_200_000),
+        (lambda _: 0, {"length": 5000}, 1_500_000),
+        (rising_until(10_000), {"fixed": True}, 500_000),
         (rising_until(2_000_000), {"self_play": {}}, 500_000),
         (rising_until(2_000_000), {"max_steps": 50_000}, 50_000),
         (rising_until(2_000_000), {"auto": False}, 500_000),
