@@ -8,6 +8,7 @@ they launch nothing.
 
 from collections import Counter
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import click
 import torch
@@ -15,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from typing_extensions import override
 
 from benchmarks.updates import CASES, Case, build
+from trainer_service.compute.soap import SOAP
 
 
 class _OperatorCounter(TorchDispatchMode):
@@ -41,7 +43,8 @@ class Operators(NamedTuple):
 def count_operators(case: Case) -> Operators:
     """Count the operators in an update's `prepare`, and in its first eager gradient step."""
     optimizer, experience = build(case, torch.device("meta"), captures=False)
-    with _OperatorCounter() as in_prepare:
+    # SOAP computes its bases on the CPU, from values that meta tensors do not have.
+    with _OperatorCounter() as in_prepare, patch.object(SOAP, "begin_update"):
         minibatch = next(iter(optimizer.prepare(experience, progress=0.0).minibatches))
     with _OperatorCounter() as in_step:
         optimizer.update(minibatch)

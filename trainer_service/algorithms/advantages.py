@@ -28,14 +28,18 @@ def generalized_advantages(
     return discounted_sums(reward + gamma * next_value - value, is_last, gamma * lambd)
 
 
-def discounted_sums(terms: Tensor, is_last: Tensor, discount: float) -> Tensor:
-    """Sum the terms, [N], from each step to the end of its trajectory."""
+def discounted_sums(terms: Tensor, is_last: Tensor, discount: float, longest: int = 0) -> Tensor:
+    """Sum the terms, [N], from each step to the end of its trajectory.
+
+    Args:
+        longest: The most steps in a trajectory, if known. It saves passes.
+    """
     sums = terms.clone()
     decay = discount * ~is_last
     # A parallel scan. After each pass, sums[t] has twice as many terms as before, and decay[t] is
     # the weight of the first term that it still lacks.
     span = 1
-    while span < len(sums):
+    while span < min(longest or len(sums), len(sums)):
         sums[:-span].add_(decay[:-span] * sums[span:])
         decay[:-span] = decay[:-span] * decay[span:]
         span *= 2

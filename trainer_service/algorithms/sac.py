@@ -170,7 +170,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         sums = []
         discounts = []
         for name, signal in self.signals.items():
-            sums.append(discounted_sums(rewards[name], ends, signal.gamma))
+            sums.append(discounted_sums(rewards[name], ends, signal.gamma, self._settings.n_step))
             discounts.append(signal.gamma**lengths * ~(steps.terminated & signal.ends_with_episode))
         returns = torch.stack(sums, dim=1)
         return SACData(
