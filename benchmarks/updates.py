@@ -44,7 +44,9 @@ def _signals(**signals: dict[str, Any]) -> dict[str, Any]:
 
 _SAC = {"trainer_type": "sac", "hyperparameters": {"steps_per_update": 10}}
 _AUTO = {"hyperparameters": {"normalize_returns": True, "optimizer": "soap", "noise_floor": 0.12}}
-_AUTO_SAC = _SAC | {"hyperparameters": {"normalize_returns": True, "steps_per_update": 8, "n_step": 3}}
+_AUTO_SAC = _SAC | {
+    "hyperparameters": {"normalize_returns": True, "steps_per_update": 8, "n_step": 3}
+}
 _DEMO = {"demo_path": "random"}
 _CAMERA = (_sensor(3, 84, 84),)
 _STEERING = ActionSpec(0, (5,))
