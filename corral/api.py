@@ -4,7 +4,7 @@ import atexit
 import gc
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
@@ -159,21 +159,24 @@ def evaluate(
     episodes: int = 100,
     best: bool = False,
     deterministic: bool = False,
+    mean_actions: bool = False,
+    sweep: Mapping[str, Sequence[float]] | None = None,
     time_limit: float | None = None,
     **flags: Unpack[PlayerOptions],
 ) -> "list[Evaluation]":
     """Play models as `corral evaluate` does, and return a result for each team of each behaviour.
 
     Args:
-        models: Runs' folders, ONNX files, checkpoints, or `Behavior=FILE`.
+        models: Runs' folders, ONNX files, checkpoints, or `Behavior=FILE`. Models for the same
+            behaviour take turns, and each has its own results.
+        sweep: Values by environment parameter. Each combination has its own results.
         time_limit: The seconds after which the evaluation fails.
 
     Raises:
         CorralError: The models do not fit the scene, or a fault of the scene has left no score.
     """
     # Deferred, since these import ONNX Runtime.
-    from corral.evaluation.gate import Gate
-    from corral.evaluation.scores import score_models
+    from corral.evaluation.comparing import play_rounds
     from corral.evaluation.session import EvaluationRequest, Session
 
     if unknown := flags.keys() - PlayerOptions.__optional_keys__:
@@ -186,6 +189,8 @@ def evaluate(
         episodes=episodes,
         best=best,
         deterministic=deterministic,
+        mean_actions=mean_actions,
+        sweep=sweep or {},
         time_limit_s=time_limit,
         flags=overrides(parsed.options),
         assignments=parsed.assignments,
@@ -194,14 +199,15 @@ def evaluate(
     session = Session(request)
     try:
         with session.running():
-            results = score_models(session, session.models)
+            rounds = play_rounds(session)
     finally:
         has_started_players = hasattr(session, "players")
         if has_started_players and session.players.stop.received:
             signal.raise_signal(session.players.stop.received)
-    if failures := Gate().find_failures(results):
-        raise CorralError(" ".join(failures))
-    return results
+    faults = rounds[-1][0].faults
+    if faults and not any(each.reward for each in rounds[-1]):
+        raise CorralError(" ".join(faults))
+    return [each for results in rounds for each in results]
 
 
 def _result(spec: RunSpec, results_dir: Path, stats: RunStats) -> Result:

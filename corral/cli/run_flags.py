@@ -4,6 +4,7 @@ This module imports nothing slow, since `--help` needs it.
 """
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -88,3 +89,24 @@ def _click_type(option: Option) -> Any:
     if option.kind is Kind.NUMBER:
         return click.FLOAT
     return click.STRING
+
+
+def read_named_numbers(
+    _context: click.Context, option: click.Parameter, texts: Sequence[str]
+) -> list[tuple[str, float]]:
+    """Read each `NAME=NUMBER`. If the metavar has the name in brackets, the name may be ""."""
+    needs_name = not str(option.metavar).startswith("[")
+    pairs = []
+    for text in texts:
+        name, _, number = text.rpartition("=")
+        if not is_finite_number(number) or (needs_name and not name):
+            raise click.BadParameter(f"{text!r} should be like {option.metavar}.")
+        pairs.append((name, float(number)))
+    return pairs
+
+
+def is_finite_number(text: str) -> bool:
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False

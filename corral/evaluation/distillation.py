@@ -81,6 +81,8 @@ def student_settings(
         "reward_signals": {"extrinsic": {"gamma": extrinsic.get("gamma", 0.99)}},
         "behavioral_cloning": {"teacher": str(teacher.path), "steps": steps, **_CLONING},
         "self_play": stored["self_play"],
+        "limits": stored.get("limits"),
+        "mean_actions": teacher.metadata.has_mean_actions,
         "max_steps": steps,
         "target_reward": None if stored["self_play"] else target,
         "summary_freq": max(1, steps // 10),

@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from corral.evaluation.scores import STOPPED_EARLY, Evaluation
 from trainer_service.config.base import nearest_name
 from trainer_service.core.errors import CorralError
 from trainer_service.core.scoring.confidence import Estimate
+from trainer_service.core.scoring.limits import describe_breaches
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def read_baseline(path: Path) -> list[BaselineEntry]:
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
-    """The conditions that an evaluation must meet. With no conditions, any score passes.
+    """The conditions that an evaluation must meet. A model must also keep to its limits.
 
     Attributes:
         min_rewards: By behaviour. The key "" is for behaviours that are not listed.
@@ -69,17 +70,33 @@ class Gate:
         has_scores = any(each.reward for each in results)
         if not has_scores:
             return faults
+        breaches = list(self._check_limits(results))
         if not self.has_conditions:
-            return []
+            return breaches if all(each.is_complete for each in results) else []
         if not all(each.is_complete for each in results):
             return [*faults, STOPPED_EARLY]
+        # The baseline of a sweep has entries for every combination of the parameters.
+        matching = [each for each in self.baseline if each.parameters == results[0].parameters]
+        is_of_sweep = any(each.parameters != self.baseline[0].parameters for each in self.baseline)
+        if is_of_sweep and not matching:
+            return [*faults, "The baseline has no entry for these parameters."]
+        own_baseline = replace(self, baseline=matching or self.baseline)
         return [
             *faults,
             *self._check_rewards(results),
             *self._check_stats(results[0].stats),
-            *self._check_baseline(results),
-            *self._check_baseline_stats(results),
+            *breaches,
+            *own_baseline._check_baseline(results),
+            *own_baseline._check_baseline_stats(results),
         ]
+
+    def _check_limits(self, results: Sequence[Evaluation]) -> Iterator[str]:
+        """Hold each model to the limits of its training, unless a flag bounds the same stat."""
+        overridden = {**self.min_stats, **self.max_stats}
+        for behavior, result in {each.behavior: each for each in results}.items():
+            episodes = sum(len(each.episodes) for each in results if each.behavior == behavior)
+            limits = [limit for limit in result.limits if limit.stat not in overridden]
+            yield from describe_breaches(limits, result.stats_per_episode(max(1, episodes)))
 
     def _check_rewards(self, results: Sequence[Evaluation]) -> Iterator[str]:
         named = self.min_rewards.keys() - {""}

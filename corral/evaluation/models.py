@@ -7,9 +7,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trainer_service.config.limits import read_limits
 from trainer_service.config.run import SIMULATION_KEYS
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Brain
+from trainer_service.core.scoring.limits import Limit
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import ENGINE_NAMES
@@ -65,9 +67,11 @@ def find_model_files(source: str, *, best: bool) -> list[ModelFile]:
 class ModelLoader:
     """Gives each model random numbers of its own, or opponents would mirror each other."""
 
-    def __init__(self, seed: int, *, deterministic: bool) -> None:
+    def __init__(self, seed: int, *, deterministic: bool, mean_actions: bool = False) -> None:
         self._seeds: Iterator[int] = (derive_seed(seed, "model", number) for number in count())
-        self._deterministic = deterministic
+        self._unsampled = {"continuous"} if mean_actions else set()
+        if deterministic:
+            self._unsampled = {"continuous", "discrete"}
 
     def load(self, files: Sequence[ModelFile]) -> "ModelSet":
         return ModelSet([(file, self._open(file)) for file in files])
@@ -80,7 +84,7 @@ class ModelLoader:
             from trainer_service.saving.export import export_checkpoint  # Imports torch.
 
             content = export_checkpoint(checkpoint)
-        model = UnityModel(path, content, next(self._seeds), deterministic=self._deterministic)
+        model = UnityModel(path, content, next(self._seeds), unsampled=self._unsampled)
         model.sensor_names = model.sensor_names or _sensor_names_in_run(file)
         for problem in model.problems:
             log.warning("%s: %s", path, problem)
@@ -94,6 +98,19 @@ class ModelSet:
         self._entries = entries
         self._checked: set[str] = set()
         self.models = [model for _, model in entries]
+
+    @classmethod
+    def joined(cls, sets: Sequence["ModelSet"]) -> "ModelSet":
+        return cls([entry for each in sets for entry in each._entries])
+
+    def behaviors(self, in_scene: Collection[str]) -> set[str]:
+        """Name the behaviours that the models are for, given those known to be in the scene."""
+        return {_behavior_of(file, model, in_scene) for file, model in self._entries}
+
+    def limits(self, behavior: str) -> list[Limit]:
+        """Return the limits with which a behaviour's model was trained."""
+        model = self.find(behavior, [behavior])
+        return read_limits(model.info.limits or {}) if model else []
 
     def scene_settings(self) -> dict[str, Any]:
         """Return the sections of a configuration that set the scene up as the models knew it.
@@ -128,10 +145,7 @@ class ModelSet:
         own = [model for model, owner in zip(self.models, owners, strict=True) if owner == behavior]
         if len(own) > 1:
             paths = " and ".join(str(model.path) for model in own)
-            raise CorralError(
-                f"{paths} are all for {behavior!r}. Evaluate one at a time, play them against "
-                "each other with --versus, or assign each with Behavior=FILE."
-            )
+            raise CorralError(f"{paths} are all for {behavior!r}. Assign each with Behavior=FILE.")
         if own:
             return own[0]
         if self._is_lone and owners[0] not in in_scene:

@@ -1,7 +1,7 @@
 """Ranking a run's checkpoints: by return, or under self-play by a tournament."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from corral.evaluation.scores import behavior_score, score_models
 from corral.evaluation.session import Session
 from trainer_service.core.errors import CorralError
 from trainer_service.core.scoring.confidence import Estimate
+from trainer_service.core.scoring.limits import describe_breaches
 from trainer_service.runs.stored_run import StoredRun
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ class RankedCheckpoint(NamedTuple):
     Attributes:
         score: The mean return with group return, or in a tournament the share of the points.
         games: Only in a tournament.
+        breaches: A sentence for each of the run's limits that does not hold.
     """
 
     behavior: str
@@ -29,6 +31,7 @@ class RankedCheckpoint(NamedTuple):
     model: str
     score: Estimate
     games: Games | None = None
+    breaches: Sequence[str] = ()
 
 
 def rank_checkpoints(session: Session, run: Path) -> list[RankedCheckpoint]:
@@ -46,7 +49,9 @@ def rank_checkpoints(session: Session, run: Path) -> list[RankedCheckpoint]:
             results = _play_tournament(session, name, files)
         else:
             results = _play_each(session, name, files)
-        ranking += sorted(results, key=lambda each: (-each.score.mean, -each.step))
+        ranking += sorted(
+            results, key=lambda each: (len(each.breaches), -each.score.mean, -each.step)
+        )
     if not ranking:
         raise CorralError(f"{run} has no checkpoints of a behavior in this scene.")
     return ranking
@@ -67,7 +72,8 @@ def _play_each(
         if has_scores and not any(each.behavior == behavior for each in results):
             return  # The behaviour is not in this scene.
         score = behavior_score(results, behavior)
-        yield RankedCheckpoint(behavior, step, str(file), score.estimate)
+        breaches = describe_breaches(session.models.limits(behavior), score.stats)
+        yield RankedCheckpoint(behavior, step, str(file), score.estimate, breaches=breaches)
 
 
 def _play_tournament(

@@ -1,14 +1,18 @@
 """Scoring models by their returns."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from corral.evaluation.likeness import Likeness, compare_with_recording
 from corral.evaluation.models import ModelSet
 from corral.evaluation.session import Session
+from trainer_service.config.limits import read_limits
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Brain
 from trainer_service.core.scoring.confidence import Estimate, estimate
+from trainer_service.core.scoring.limits import Limit
 from trainer_service.core.scoring.score import Score, score_episodes
 from workers.envs.environment import PlayerLostError
 from workers.evaluation.counted_episodes import CountedEpisode, CountedEpisodes
@@ -16,8 +20,12 @@ from workers.evaluation.evaluator import BrainEvaluation, Evaluator, SceneFaultE
 from workers.evaluation.unity_model import UnityModel
 from workers.rollout.memories import AgentMemories
 
+log = logging.getLogger(__name__)
+
 STOPPED_EARLY = "The evaluation was stopped before the end."
 _JSON_KEYS = {"reward": "return", "group_reward": "group_return"}
+_MIN_SAMPLED_CHOICES = 30  # A rarer choice may have been only exploration.
+_MAX_KEPT_SHARE = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +42,9 @@ class Evaluation:
             aggregated as the scene asks.
         stat_estimates: The same figures, with their counts and intervals.
         summed_stats: The keys of the stats that are totals.
+        limits: The bounds on the stats with which the model was trained.
+        actions: Figures of each action, such as `action 0: change per decision`.
+        likeness: The comparison with the recording of `--like`, if it is of this behaviour.
         parameters: The value or sampler of each environment parameter.
         faults: Crashes, invalid values, overdue episodes, models that never played, and a time
             limit that ran out.
@@ -50,6 +61,9 @@ class Evaluation:
     stats: dict[str, float]
     stat_estimates: dict[str, Estimate]
     summed_stats: list[str]
+    limits: list[Limit]
+    actions: dict[str, float]
+    likeness: Likeness | None
     seed: int
     parameters: dict[str, str]
     faults: list[str]
@@ -62,8 +76,16 @@ class Evaluation:
 
     @property
     def full_score(self) -> Score | None:
-        """`score` with its count and interval."""
-        return score_episodes(self.episodes) if self.reward else None
+        """`score` with its count, its interval and its stats."""
+        score = score_episodes(self.episodes) if self.reward else None
+        return score and score.with_stats(self.stats_per_episode(len(self.episodes)))
+
+    def stats_per_episode(self, episodes: int) -> dict[str, float]:
+        """Return `stats` as training has them: with each total shared among so many episodes."""
+        return {
+            key: value / episodes if key in self.summed_stats else value
+            for key, value in self.stats.items()
+        }
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self)
@@ -73,7 +95,9 @@ class Evaluation:
         }
         fields["score"] = asdict(self.full_score) if self.full_score else None
         return {
-            _JSON_KEYS.get(key, key): value._asdict() if isinstance(value, Estimate) else value
+            _JSON_KEYS.get(key, key): value._asdict()
+            if isinstance(value, Estimate | Likeness)
+            else value
             for key, value in fields.items()
         }
 
@@ -108,6 +132,9 @@ def score_models(
     minor_faults += _describe_overdue_episodes(evaluator)
     stats = evaluator.stats.estimates()
 
+    likenesses = {} if faults else _compare_with_recording(session, evaluator)
+    _warn_of_lost_choices(evaluator)
+
     results = []
     for brain, (model, _, counted) in by_brain:
         # A fault cuts the longest episodes short, so the mean of the others could be anything.
@@ -126,6 +153,9 @@ def score_models(
                 stats={key: each.mean for key, each in stats.items()},
                 stat_estimates=stats,
                 summed_stats=sorted(evaluator.stats.sums),
+                limits=read_limits(model.info.limits or {}),
+                actions=evaluator.tallies[brain].figures() if brain in evaluator.tallies else {},
+                likeness=likenesses.get(brain),
                 seed=session.settings.env_settings.seed,
                 parameters=session.parameters,
                 faults=[*faults, *minor_faults],
@@ -133,6 +163,42 @@ def score_models(
             )
         )
     return results
+
+
+def _compare_with_recording(session: Session, evaluator: Evaluator) -> dict[Brain, Likeness]:
+    """Compare each brain that the recording fits, or raise `CorralError` if it fits none."""
+    path = session.request.like
+    if path is None:
+        return {}
+    likenesses = {}
+    errors = []
+    for brain, spec in evaluator.specs.items():
+        try:
+            likenesses[brain] = compare_with_recording(evaluator.by_brain[brain].model, spec, path)
+        except CorralError as error:
+            errors.append(error)
+    if not likenesses:
+        raise errors[0]
+    return likenesses
+
+
+def _warn_of_lost_choices(evaluator: Evaluator) -> None:
+    for brain, sampled in evaluator.sampled_tallies.items():
+        taken = evaluator.tallies[brain].choice_counts
+        rows = zip(sampled.spec.choice_places, sampled.choice_counts, taken, strict=True)
+        for (branch, choice), sampled_count, count in rows:
+            is_usual = sampled_count >= max(_MIN_SAMPLED_CHOICES, 0.05 * sampled.decisions)
+            if is_usual and count <= _MAX_KEPT_SHARE * sampled_count:
+                log.warning(
+                    "Deterministic play of %s loses choice %d of branch %d: it was taken %d "
+                    "time(s), where sampling would have taken it %d times.%s",
+                    brain.behavior,
+                    choice,
+                    branch,
+                    count,
+                    sampled_count,
+                    " Try --mean-actions instead." if sampled.spec.continuous_size else "",
+                )
 
 
 def _check_some_episode_finished(evaluator: Evaluator) -> None:
@@ -176,4 +242,4 @@ def behavior_score(results: Sequence[Evaluation], behavior: str) -> Score:
     score = score_episodes(episodes)
     if score is None:
         raise CorralError(f"No episode of {behavior!r} has finished.")
-    return score
+    return score.with_stats(results[0].stats_per_episode(len(episodes)))

@@ -5,20 +5,23 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from corral.evaluation.models import ModelFile, ModelLoader, ModelSet, find_model_files
 from corral.runtime.playing import AnswerTick, Players, running_players
 from trainer_service.config.loading import Flags, load_configuration
+from trainer_service.config.parameters import check_parameter
 from trainer_service.config.parsing.assignments import Assignment
 from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import Sampler
 from workers.evaluation.evaluator import Evaluator, SceneFaultError
 
 log = logging.getLogger(__name__)
 
 _PROGRESS_INTERVAL_S = 5.0
 _LONG_EPISODE_TICKS = 2000
+_MAX_COMBINATIONS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +30,8 @@ class EvaluationRequest:
 
     Attributes:
         sources: Runs' folders, models, checkpoints, or `Behavior=FILE`.
+        sweep: The values to play of some environment parameters, in every combination.
+        like: A recording with which to compare the models' actions.
         flags: The settings that flags have given, by configuration section and then by key.
         assignments: One assignment for each `--set`.
         environ: The user's environment variables, for the players.
@@ -36,6 +41,9 @@ class EvaluationRequest:
     episodes: int = 100
     best: bool = False
     deterministic: bool = False
+    mean_actions: bool = False
+    sweep: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    like: Path | None = None
     time_limit_s: float | None = None
     flags: Flags = field(default_factory=dict)
     assignments: Sequence[Assignment] = ()
@@ -47,6 +55,8 @@ class Session:
 
     Attributes:
         models: The models of the request's sources.
+        by_source: The same models, as a set for each source.
+        fault: What has gone wrong with the players, if no more can be played.
         settings: The models' own parameters and engine settings, overridden by the flags.
     """
 
@@ -61,8 +71,14 @@ class Session:
             None, request.flags, assignments=request.assignments, is_users_own=True
         )
         seed = from_user.settings.with_seed().env_settings.seed
-        self.loader = ModelLoader(seed, deterministic=request.deterministic)
-        self.models = self.load(request.sources)
+        _check_sweep(request.sweep)
+        self._swept: Mapping[str, float] = {}
+        self.fault: CorralError | None = None
+        self.loader = ModelLoader(
+            seed, deterministic=request.deterministic, mean_actions=request.mean_actions
+        )
+        self.by_source = [self.load([source]) for source in request.sources]
+        self.models = ModelSet.joined(self.by_source)
         if request.best and not any(Path(str(each)).is_dir() for each in request.sources):
             raise CorralError(
                 f"--best chooses in a run's folder, and {request.sources[0]} is a file."
@@ -76,7 +92,20 @@ class Session:
     def parameters(self) -> dict[str, str]:
         """The value or sampler of each environment parameter."""
         parameters = self.settings.environment_parameters.items()
-        return {name: each.curriculum[0].value.describe() for name, each in parameters}
+        described = {name: each.curriculum[0].value.describe() for name, each in parameters}
+        return described | {name: f"{value:.7g}" for name, value in self._swept.items()}
+
+    def set_parameters(self, values: Mapping[str, float]) -> None:
+        """Give the running players these values, from the next evaluator on."""
+        if values == self._swept:
+            return
+        self._swept = values
+        lesson = self.players.lesson
+        constants = {name: Sampler("constant", (value,)) for name, value in values.items()}
+        lesson = replace(
+            lesson, serial=lesson.serial + 1, parameters={**lesson.parameters, **constants}
+        )
+        self.players = replace(self.players, lesson=lesson)
 
     def load(self, sources: Sequence[str | ModelFile]) -> ModelSet:
         """Find the model files that the sources name, and load them."""
@@ -115,6 +144,8 @@ class Session:
             SceneFaultError: The scene gave an invalid value, or the time ran out.
             PlayerLostError: A player has crashed or hung.
         """
+        if self.fault:
+            raise self.fault
         progress = _ProgressLog(evaluator)
 
         def is_complete() -> bool:
@@ -126,6 +157,19 @@ class Session:
 
     def _is_late(self) -> bool:
         return time.monotonic() >= self._deadline_s
+
+
+def _check_sweep(sweep: Mapping[str, Sequence[float]]) -> None:
+    for name, values in sweep.items():
+        if not values:
+            raise CorralError(f"The sweep of {name!r} has no values.")
+        for value in values:
+            check_parameter(name, value)
+    combinations = math.prod(map(len, sweep.values()))
+    if combinations > _MAX_COMBINATIONS:
+        raise CorralError(
+            f"The sweep has {combinations:,} combinations, and may have {_MAX_COMBINATIONS:,}."
+        )
 
 
 class _ProgressLog:

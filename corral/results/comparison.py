@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from trainer_service.core.scoring.score import Score
 from trainer_service.core.stats.run_stats import BehaviorStats, RunStats
 from trainer_service.runs.stored_run import StoredRun
+from trainer_service.stats.progress import describe_scene_stats
 
 Rows = dict[str, list[str]]
 """Each row's label, and its value for each run. A dash stands for a missing value."""
@@ -134,6 +135,7 @@ def _describe_behavior(
     for label, figure in figures.items():
         if figure is not None:
             yield label, f"{figure:.4g}"
+    yield from describe_scene_stats(behavior).items()
     codes = [finding.code for finding in behavior.findings if finding.severity == "warning"]
     if codes:
         yield "warnings", ", ".join(codes)

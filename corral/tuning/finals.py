@@ -14,7 +14,7 @@ def needs_finals(search: SearchRecord, planner: TrialPlanner) -> bool:
     """Whether some finished trials of a self-play search have yet to play each other."""
     finalists = search.in_state("finished")
     have_played = all(trial.share for trial in finalists)
-    return planner.has_self_play and len(finalists) > 1 and not have_played
+    return planner.ranks_by_games and len(finalists) > 1 and not have_played
 
 
 def play_finals(

@@ -10,7 +10,7 @@ from corral.runtime.request import RunRequest
 from corral.runtime.resolution import resolve_settings
 from corral.runtime.settings.auto_flag import AutoFlag
 from corral.tuning.ranges import Range, assignments_for
-from corral.tuning.records import TrialRecord
+from corral.tuning.records import StatGoal, TrialRecord
 from corral.tuning.trial import TrialJob
 from trainer_service.config.loading import Draft
 from trainer_service.config.parsing.assignments import Assignment, key_of
@@ -47,9 +47,12 @@ class TrialPlanner:
     settings: RunSettings
     name: str
     seed: int
+    goal: StatGoal | None = None
 
     @classmethod
-    def of(cls, request: RunRequest, name: str, *, is_local: bool) -> Self:
+    def of(
+        cls, request: RunRequest, name: str, *, is_local: bool, goal: StatGoal | None = None
+    ) -> Self:
         """Check the request, or raise `CorralError`."""
         settings = resolve_settings(request)
         env = settings.env_settings
@@ -63,16 +66,17 @@ class TrialPlanner:
             with without_warnings():
                 content = _plain(read_document(request.config))
             request = replace(request, config=content)
-        return cls(request, settings, name, settings.with_seed().env_settings.seed)
+        return cls(request, settings, name, settings.with_seed().env_settings.seed, goal)
 
     @property
     def folder(self) -> Path:
         return StoredRun.named(self.settings.checkpoint_settings.results_dir, self.name).path
 
     @property
-    def has_self_play(self) -> bool:
+    def ranks_by_games(self) -> bool:
+        """Whether the trials must play each other, since they have ratings and no other figure."""
         sections = self.settings.default_settings, *self.settings.behaviors.values()
-        return any(section.self_play for section in sections if section)
+        return not self.goal and any(section.self_play for section in sections if section)
 
     def shared_settings(self) -> dict[str, Any]:
         """Return the settings that must be the same in all trials for their scores to compare."""
@@ -99,6 +103,7 @@ class TrialPlanner:
             request=self._request_for(trial.name, trial.values),
             folder=self.folder.absolute() / trial.name,
             working_folder=Path.cwd(),
+            goal=self.goal,
         )
 
     def _request_for(self, trial: str, values: Mapping[str, Any]) -> RunRequest:

@@ -1,5 +1,6 @@
 """A search and its trials as plain data, which is also the format of `trials.json`."""
 
+import math
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, model_validator
@@ -11,8 +12,20 @@ STAGE_PERCENT = 5
 """A trial is measured each time that it has trained this much more of `max_steps`."""
 
 _LESSON_WEIGHT = 1e9
+_BREACH_WEIGHT = 1e6
 
 State = Literal["unfinished", "finished", "stopped early", "failed"]
+
+
+class StatGoal(BaseModel, frozen=True):
+    """A stat of the scene by which trials are ranked, in place of their score."""
+
+    stat: str
+    is_lower_better: bool
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.is_lower_better else 1
 
 
 class Measurement(BaseModel, frozen=True):
@@ -21,7 +34,9 @@ class Measurement(BaseModel, frozen=True):
     Attributes:
         percent: The share of `max_steps` that the trial's slowest behaviour had trained.
         score: The mean of the behaviours' scores. It is 0 under self-play, since each trial's
-            ratings are against opponents of its own.
+            ratings are against opponents of its own. Under a `StatGoal` it is the stat, with the
+            goal's sign.
+        excess: How far the trial's limits are broken, or 0 if they all hold.
         lessons: The number of lessons that the trial had completed.
         standard_error: The standard error of the score, or 0 if that is unknown.
     """
@@ -30,6 +45,7 @@ class Measurement(BaseModel, frozen=True):
     score: float = 0.0
     lessons: int = 0
     standard_error: float = 0.0
+    excess: float = 0.0
 
     @property
     def stage(self) -> int:
@@ -42,8 +58,12 @@ class Measurement(BaseModel, frozen=True):
 
     @property
     def objective(self) -> float:
-        """One number to maximise, in which a later lesson outranks any score."""
-        return self.lessons * _LESSON_WEIGHT + self.score
+        """One number to maximise, in which a later lesson outranks any score.
+
+        Limits count only at the end, since a trial may well break them while it learns.
+        """
+        breach = 1 + math.log1p(self.excess) if self.excess and self.is_final else 0.0
+        return self.lessons * _LESSON_WEIGHT - breach * _BREACH_WEIGHT + self.score
 
 
 class TrialRecord(BaseModel, frozen=True):
@@ -73,6 +93,7 @@ class SearchRecord(BaseModel, frozen=True):
     ranges: list[Range]
     seed: int
     settings: dict[str, Any] | None = None
+    goal: StatGoal | None = None
     trials: list[TrialRecord] = []
 
     @model_validator(mode="after")
@@ -98,4 +119,4 @@ def _rank(trial: TrialRecord) -> tuple[float, ...]:
     if trial.state == "failed" or trial.progress is None:
         return (-1,)
     score = trial.share.mean if trial.share else trial.progress.score
-    return trial.progress.percent, trial.progress.lessons, score
+    return trial.progress.percent, trial.progress.lessons, -trial.progress.excess, score

@@ -120,10 +120,18 @@ class Scheduler:
         if trial.has_result:
             trial.stop.set()
             state = describe_state(self._study.trial(name))
-            if self._planner.has_self_play:
+            if self._planner.ranks_by_games:
                 log.info("%s: %s.", name, state)
             else:
-                log.info("%s: %s, with a score of %.4g.", name, state, measurement.score)
+                goal = self._planner.goal
+                figure = goal.sign * measurement.score if goal else measurement.score
+                log.info(
+                    "%s: %s, with a %s of %.4g.",
+                    name,
+                    state,
+                    goal.stat if goal else "score",
+                    figure,
+                )
 
     def _on_exit(self, name: str, error: str | None, *, is_stopping: bool) -> None:
         trial = self._running.pop(name)

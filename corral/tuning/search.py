@@ -61,7 +61,9 @@ def run_search(planner: TrialPlanner, options: SearchOptions) -> tuple[SearchRec
             search = _resumed_search(planner, options.ranges)
         else:
             settings = planner.shared_settings()
-            search = SearchRecord(ranges=options.ranges, seed=planner.seed, settings=settings)
+            search = SearchRecord(
+                ranges=options.ranges, seed=planner.seed, settings=settings, goal=planner.goal
+            )
         planner = planner.with_seed(search.seed)
         ended = len(search.trials) - len(search.in_state("unfinished"))
         remaining = options.trials - ended
@@ -84,6 +86,8 @@ def write_best(search: SearchRecord, planner: TrialPlanner) -> None:
     finished = [trial for trial in search.ranking() if trial.state == "finished"]
     if finished:
         best = finished[0]
+        if best.progress and best.progress.excess:
+            log.warning("No trial has ended within its limits. %s is the closest.", best.name)
         path = planner.folder / "best.yaml"
         write_atomically(path, planner.to_yaml(best.values).encode())
         log.info("Wrote %s, with the settings of %s.", path, planner.folder / best.name)
@@ -108,6 +112,12 @@ def _resumed_search(planner: TrialPlanner, ranges: list[Range]) -> SearchRecord:
         raise CorralError(
             f"The search in {planner.folder} had {flags}. Give the same ranges, or use a new "
             "--run-id."
+        )
+    if search.goal != planner.goal:
+        raise CorralError(
+            f"The search in {planner.folder} ranks its trials by "
+            f"{search.goal.stat if search.goal else 'their score'}. Give --minimize or --maximize "
+            "as you did at first, or use a new --run-id."
         )
     settings = planner.shared_settings()
     changes = "; ".join(list_changes(search.settings or settings, settings))

@@ -9,8 +9,9 @@ from statistics import fmean
 from corral.runtime.request import RunRequest
 from corral.runtime.run_process import RunProcess
 from corral.runtime.sizing import CORES_VARIABLE
-from corral.tuning.records import STAGE_PERCENT, Measurement
+from corral.tuning.records import STAGE_PERCENT, Measurement, StatGoal
 from trainer_service.core.errors import CorralError
+from trainer_service.core.scoring.limits import total_excess
 from trainer_service.core.stats.run_stats import RunStats
 from trainer_service.runs.stored_run import StoredRun
 
@@ -18,6 +19,7 @@ GPUS_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 _POLL_S = 0.2
 _SAVE_TIMEOUT_S = 120.0
+_STAT_ERROR = 0.05  # of its size. A run does not measure the standard error of a stat.
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class TrialJob:
     request: RunRequest
     folder: Path
     working_folder: Path
+    goal: StatGoal | None = None
 
 
 def limited_environ(environ: Mapping[str, str], cores: int, gpus: list[str]) -> dict[str, str]:
@@ -56,14 +59,18 @@ def train(
     working_folder = job.working_folder if job.working_folder.is_dir() else None
     run = RunProcess(job.request, environ, working_folder, forwards_logs=False)
     try:
-        yield from _measure_stages(run, must_stop)
+        yield from _measure_stages(run, job.goal, must_stop)
     finally:
         run.request_stop()
         run.wait_until(lambda: run.is_over)
     run.check()
     if run.stats is None or run.stats.state != "finished":
         return
-    final = _measure(run.stats)
+    final = _measure(run.stats, job.goal)
+    if final is None and job.goal:
+        raise CorralError(
+            f"The trial's last episodes have not recorded the stat {job.goal.stat!r}."
+        )
     if final is None:
         raise CorralError(
             "The trial has no score: its episodes did not end, or its games had no winners. "
@@ -79,18 +86,20 @@ def _wait_for_earlier_run(folder: Path, must_stop: Callable[[], bool]) -> None:
         time.sleep(_POLL_S)
 
 
-def _measure_stages(run: RunProcess, must_stop: Callable[[], bool]) -> Iterator[Measurement]:
+def _measure_stages(
+    run: RunProcess, goal: StatGoal | None, must_stop: Callable[[], bool]
+) -> Iterator[Measurement]:
     due_percent = STAGE_PERCENT
     while not (run.is_over or must_stop()):
         stats = run.stats
-        measurement = _measure(stats) if stats else None
+        measurement = _measure(stats, goal) if stats else None
         if measurement and due_percent <= measurement.percent < 100:
             yield measurement
             due_percent = measurement.stage + STAGE_PERCENT
         run.wait_until(lambda: run.is_over, _POLL_S)
 
 
-def _measure(stats: RunStats) -> Measurement | None:
+def _measure(stats: RunStats, goal: StatGoal | None) -> Measurement | None:
     """Summarise a run's statistics, or return None if no behaviour has a score yet."""
     behaviors = stats.behaviors.values()
     scores = [behavior.score for behavior in behaviors if behavior.score]
@@ -98,11 +107,17 @@ def _measure(stats: RunStats) -> Measurement | None:
         return None
     percent = min(100 * behavior.step // max(1, behavior.max_steps) for behavior in behaviors)
     lessons = sum(stats.lessons.values())
-    if any(behavior.elo is not None for behavior in behaviors):
-        return Measurement(percent=percent, lessons=lessons)
-    return Measurement(
-        percent=percent,
-        score=fmean(score.mean for score in scores),
-        lessons=lessons,
-        standard_error=fmean(score.estimate.standard_error for score in scores),
-    )
+    excess = sum(total_excess(each.limits, each.score.stats) for each in behaviors if each.score)
+    measured = Measurement(percent=percent, lessons=lessons, excess=excess)
+    if goal:
+        values = [score.stats[goal.stat] for score in scores if goal.stat in score.stats]
+        if not values:
+            return None
+        score = goal.sign * fmean(values)
+        error = _STAT_ERROR * abs(score)
+    elif any(behavior.elo is not None for behavior in behaviors):
+        return measured
+    else:
+        score = fmean(each.score.mean - each.steered_reward for each in behaviors if each.score)
+        error = fmean(each.estimate.standard_error for each in scores)
+    return measured.model_copy(update={"score": score, "standard_error": error})

@@ -18,6 +18,8 @@ _MEANINGS = {
     "Losses/Pretraining Loss": (
         "How far the agent's actions are from the demonstrations' or the teacher's."
     ),
+    "Losses/Smoothness Loss": "How much the mean action changes from one decision to the next.",
+    "Steered/.*": "The value that a limit has steered this environment parameter to.",
     "Losses/GAIL Loss": "At 1.39, the agent's play cannot be told from the demonstrations.",
     "Losses/(Curiosity|RND) .*": (
         "How new the scene seems to the agent. It falls as the scene becomes familiar."

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from trainer_service.core.output.logs import printable
 from trainer_service.core.stats.episode_stats import LESSON_NUMBER, RESUMED_FROM
 from trainer_service.core.stats.run_stats import BehaviorStats, Finding, RunStats, TimeUse
 from trainer_service.runs.stored_run import RunStatus
-from trainer_service.stats.progress import BOTTLENECK_ADVICE, time_left
+from trainer_service.stats.progress import BOTTLENECK_ADVICE, describe_scene_stats, time_left
 
 _MAX_CHARTS = 90
 # The small charts are many, and the browser may share its cores with the run.
@@ -58,8 +59,9 @@ class OverviewView(RunView):
             with box("stack"):
                 with card("Findings") as self._findings_card:
                     self._findings = Section(_draw_findings)
+                self._scene_stats = Section(partial(_draw_pairs, "The scene's stats"))
                 self._time = Section(_draw_time)
-                self._parameters = Section(_draw_parameters)
+                self._parameters = Section(partial(_draw_pairs, "Parameters"))
         self._charts: dict[str, LineChart] = {}
         self._others = Section(self._draw_others, "stack")
         self._others_due_s = 0.0
@@ -74,6 +76,7 @@ class OverviewView(RunView):
         self._score_title.show((label, meanings.meaning_of(score_tag)))
         self._findings.show((own.findings, own.is_too_early or not own.sensors))
         self._findings_card.set_visibility(bool(own.findings) or not status.is_partial)
+        self._scene_stats.show(describe_scene_stats(own))
         self._time.show(stats.time)
         self._parameters.show(_describe_parameters(stats))
 
@@ -168,6 +171,8 @@ def _describe_parameters(stats: RunStats) -> dict[str, str]:
     for name, lesson in stats.current_lessons.items():
         is_named = lesson.name != "default"
         described[name] = f"{lesson.value} (lesson {lesson.name})" if is_named else lesson.value
+    for name, value in stats.steered.items():
+        described[name] = f"{value:.3g} (steered by a limit)"
     for name, value in stats.parameters.items():
         described[name] = f"{value:g} (set by hand)"
     return described
@@ -234,10 +239,10 @@ def _draw_time(time_use: TimeUse) -> None:
         share_bars((label, share, f"{share:.0%}") for label, share in shares.items())
 
 
-def _draw_parameters(parameters: Mapping[str, str]) -> None:
-    if parameters:
-        with card("Parameters"):
-            for name, value in parameters.items():
+def _draw_pairs(title: str, figures: Mapping[str, str]) -> None:
+    if figures:
+        with card(title):
+            for name, value in figures.items():
                 with box("pair"):
                     ui.label(printable(name))
                     ui.label(printable(value)).classes("figure")

@@ -18,10 +18,11 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.output.logs import printable
 from trainer_service.core.stats.run_stats import BehaviorStats
 from trainer_service.runs.stored_run import RunStatus
-from trainer_service.stats.progress import time_left
+from trainer_service.stats.progress import describe_scene_stats, time_left
 
 _REFRESH_S = 2.0
 _WAITS_S = (0.4, 0.4, 0.8)  # A refresh shows what has been read after each of these waits.
+_MAX_SCENE_STATS = 3
 _SPARKLINE_POINTS = 48
 _SPARKLINE_WIDTH = 100
 _SPARKLINE_HEIGHT = 26
@@ -61,7 +62,8 @@ _CELLS = {
             <svg viewBox="-2 -2 104 30" class="sparkline wide-only" aria-hidden="true">
                 <polyline :points="row.sparklines[each.name]" />
             </svg>
-        </div>""",
+        </div>
+        <div v-for="each in row.scene_stats" class="hint wide-only">{{ each }}</div>""",
     "warnings": _WARNINGS,
 }
 _CHECKBOX = """
@@ -193,8 +195,14 @@ def _describe(source: RunSource, status: RunStatus) -> dict[str, Any]:
         "order": _LIVE_FIRST if status.is_live or status.is_unreachable else -changed_s,
         "warnings": ", ".join(_list_warnings(status, behaviors.values())),
         "scores": [_describe_score(source, name, each) for name, each in behaviors.items()],
+        "scene_stats": _list_scene_stats(behaviors.values()),
         **_describe_progress(behaviors, is_training=status.state == "training"),
     }
+
+
+def _list_scene_stats(behaviors: Iterable[BehaviorStats]) -> list[str]:
+    figures = {key: text for each in behaviors for key, text in describe_scene_stats(each).items()}
+    return [printable(f"{key} {text}") for key, text in figures.items()][:_MAX_SCENE_STATS]
 
 
 def _last_change_s(source: RunSource) -> float:

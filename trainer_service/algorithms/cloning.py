@@ -14,6 +14,7 @@ from trainer_service.algorithms.optimizer import (
     PreparedUpdate,
     prefixed,
     scheduled,
+    scheduled_learning_rate,
 )
 from trainer_service.buffers.minibatch_sampler import MinibatchIndices, MinibatchSampler
 from trainer_service.compute.adam import Adam
@@ -50,10 +51,10 @@ class BehavioralCloning(Optimizer[Any]):
         self.policy = inner.policy
         self._inner = inner
         self.replay_buffer = inner.replay_buffer
-        self._strength = cloning.strength
         self._last_step = cloning.steps
         self._buffer_size = hyperparameters.buffer_size
 
+        self._pretraining_batches = cloning.pretraining_batches if cloning.demo_path else 0
         if cloning.demo_path:
             demonstrations = shop.demonstrations(cloning.demo_path)
             self._is_last = demonstrations.is_last
@@ -73,7 +74,13 @@ class BehavioralCloning(Optimizer[Any]):
 
     @override
     def prepare(self, trajectories: Trajectories, progress: float) -> PreparedUpdate[Any]:
+        is_pretraining = self._pretraining_batches and not self._adam.state()["step"]
+        self._pretraining_batches *= bool(is_pretraining)  # The device is asked only once.
+        if is_pretraining:  # The agent's own first steps cover little of what the copy will see.
+            self.policy.normalizer.absorb(self._expert.rows.observations, self._expert.decision)
         prepared = self._inner.prepare(trajectories, progress)
+        if is_pretraining:
+            return prepared._replace(minibatches=chain(prepared.minibatches, self._pretraining()))
         # As in ML-Agents, the schedule is read at the step where the buffer began to fill, so the
         # first update has the full learning rate. If less than a buffer of steps came before, they
         # can only be unfinished trajectories, and this is still the first update.
@@ -82,18 +89,35 @@ class BehavioralCloning(Optimizer[Any]):
         imitation = self._minibatches(trajectories, 0 if is_first else start_step, prepared.rounds)
         return prepared._replace(minibatches=chain(prepared.minibatches, imitation))
 
+    def _pretraining(self) -> Iterator[CloningMinibatch]:
+        count = self._pretraining_batches
+        sampler = replace(self._sampler, epochs=count, max_steps_per_epoch=1)
+        data = CloningData(scalar(self._hyperparameters.learning_rate, self._device))
+        for indices in sampler.sample(self._is_last):
+            yield CloningMinibatch(data, indices)
+
     def _minibatches(
         self, trajectories: Trajectories, step: int, rounds: int
     ) -> Iterator[CloningMinibatch]:
-        progress = step / self._last_step if self._last_step else 0.0
-        if progress < 1:
-            learning_rate = scheduled(
-                "linear", self._learning_rate, MIN_LEARNING_RATE, progress, self._last_step
-            )
+        if learning_rate := self._learning_rate_at(step):
             data, is_last = self._examples(trajectories, scalar(learning_rate, self._device))
             for _ in range(rounds):
                 for indices in self._sampler.sample(is_last):
                     yield CloningMinibatch(data, indices)
+
+    def _learning_rate_at(self, step: int) -> float:
+        """Return 0 once cloning is over."""
+        config = self._hyperparameters
+        full_rate = config.learning_rate
+        if config.learning_rate_schedule == "inverse_sqrt":  # Or cloning would have the last word.
+            progress = step / max(1, self._max_steps)
+            full_rate = scheduled_learning_rate(config, progress, self._max_steps)
+        faded = step / self._last_step if self._last_step else 0.0
+        rate = 0.0
+        if faded < 1 and self._strength:
+            start = full_rate * self._strength
+            rate = scheduled("linear", start, MIN_LEARNING_RATE, faded, self._last_step)
+        return max(rate, full_rate * self._style**2)
 
     def _examples(
         self, trajectories: Trajectories, learning_rate: Tensor
@@ -125,10 +149,13 @@ class BehavioralCloning(Optimizer[Any]):
     @override
     def update_settings(self, settings: BehaviorSettings) -> None:
         self._inner.update_settings(settings)
-        self._learning_rate = settings.hyperparameters.learning_rate * self._strength
+        self._hyperparameters = settings.hyperparameters
         self._max_steps = settings.max_steps
-        assert settings.behavioral_cloning is not None
-        limit = settings.behavioral_cloning.samples_per_update
+        cloning = settings.behavioral_cloning
+        assert cloning is not None
+        self._strength = cloning.strength
+        self._style = cloning.style
+        limit = cloning.samples_per_update
         self._sampler = replace(self._sampler, max_steps_per_epoch=limit)
 
     @override

@@ -34,6 +34,7 @@ from trainer_service.algorithms.optimizer import (
     scheduled,
     scheduled_learning_rate,
 )
+from trainer_service.algorithms.smoothness import SMOOTHNESS_LOSS, action_changes
 from trainer_service.algorithms.statistics import approximate_kl, clip_fraction, explained_variance
 from trainer_service.buffers.minibatch_sampler import MinibatchIndices, MinibatchSampler
 from trainer_service.compute.adam import Adam
@@ -94,6 +95,7 @@ class PPO(Optimizer[PPOMinibatch]):
         assert isinstance(settings.hyperparameters, OnPolicySettings)
         self._settings = settings.hyperparameters
         self._max_steps = settings.max_steps
+        self._smoothness = settings.smoothness
         self._device = shop.device
         with shop.seeded():
             self.networks = ActorCritic(settings, shop, make_critic).to(shop.device)
@@ -256,6 +258,11 @@ class PPO(Optimizer[PPOMinibatch]):
         )
         entropy = entropies.mean()
         loss = policy_loss + self._value_loss_weight * value_loss - data.beta * entropy
+        smoothness_statistics = {}
+        if self._smoothness:
+            change = action_changes(self.policy, steps).mean()
+            loss = loss + self._smoothness * change
+            smoothness_statistics[SMOOTHNESS_LOSS] = change.detach()
 
         # Optimizer steps: the policy and the critic, and then the reward signals' models.
         noise_control: AbstractContextManager[None] = nullcontext()
@@ -266,6 +273,7 @@ class PPO(Optimizer[PPOMinibatch]):
         return {
             "Losses/Policy Loss": policy_loss.detach().abs(),
             **value_statistics,
+            **smoothness_statistics,
             ENTROPY: entropy.detach(),
             GRADIENT_NORM: gradient.dot(gradient).sqrt(),
             **self.signals.update_models(steps, drawn),

@@ -24,6 +24,7 @@ from trainer_service.algorithms.optimizer import (
 )
 from trainer_service.algorithms.return_scale import RewardScale
 from trainer_service.algorithms.sac_critics import SoftCritics, Temperature
+from trainer_service.algorithms.smoothness import SMOOTHNESS_LOSS, action_changes
 from trainer_service.algorithms.statistics import explained_variance
 from trainer_service.buffers.replay_buffer import ReplayBuffer
 from trainer_service.compute.adam import Adam, flatten_parameters
@@ -41,6 +42,7 @@ from trainer_service.policy.policy import Policy
 from trainer_service.rewards.signal_set import RewardSignalSet
 
 _MAX_SQUASHED = 0.999  # The raw action of ±1 would be infinite.
+_SMOOTHNESS_SCALE = 0.1  # Actions differ in Q by far less than PPO's standardised advantages do.
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class SACData:
     """The tensors that stay fixed during one update."""
 
     steps: Batch  # all N, each with the outcome of the last step of its return
+    single_steps: Batch  # the same N, each with its own outcome
     rewards: Tensor  # [N, S] discounted sums over up to `n_step` steps
     discounts: Tensor  # [N, S] of the outcome's value, or 0 where no more reward can come
     learning_rate: Tensor  # scalar
@@ -91,6 +94,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         config = settings.hyperparameters
         self._settings = config
         self._max_steps = settings.max_steps
+        self._smoothness = settings.smoothness
         self._device = shop.device
         self._rng = shop.rng("sac")
         self._actions = shop.spec.actions
@@ -166,6 +170,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         lengths = upload(last_of + 1 - np.arange(len(steps)), self._device)
         ends = upload(ends_return, self._device)
         rewards = self.signals.rewards(steps, self._rows_per_pass)
+        single_steps = steps
         steps = replace(steps, outcome=steps.outcome[upload(last_of, self._device)])
         sums = []
         discounts = []
@@ -175,6 +180,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         returns = torch.stack(sums, dim=1)
         return SACData(
             steps=steps,
+            single_steps=single_steps,
             rewards=self._reward_scale(returns) if self._reward_scale else returns,
             discounts=torch.stack(discounts, dim=1),
             learning_rate=scalar(learning_rate, self._device),
@@ -269,6 +275,11 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
         # Losses. The policy's Q is summed over the branches, as their entropies are.
         policy_q = max(1, self._actions.branches) * q1_policy.mean(dim=1)
         policy_loss = -mean(policy_q + sample.entropies @ alpha)
+        smoothness_statistics = {}
+        if self._smoothness:
+            change = mean(action_changes(self.policy, data.single_steps.select(indices)))
+            policy_loss = policy_loss + _SMOOTHNESS_SCALE * self._smoothness * change
+            smoothness_statistics[SMOOTHNESS_LOSS] = change.detach()
         temperature_loss = mean(excess_entropy @ temperature.log_weights)
         values = critic.value(observations, self._zero_memory, self._sequences)[:, :, 0]
         value_error = values - value_target
@@ -289,6 +300,7 @@ class SAC(Optimizer[SACMinibatch | SignalMinibatch]):
             "Losses/Value Loss": value_loss.detach(),
             "Losses/Q1 Loss": q1_loss.detach(),
             "Losses/Q2 Loss": q2_loss.detach(),
+            **smoothness_statistics,
             **{f"Policy/{name.capitalize()} Value": value for name, value in by_signal},
             ENTROPY: mean(sample.reported_entropy),
             "Policy/Entropy Above Target": mean(excess_entropy.sum(dim=1)),

@@ -11,10 +11,21 @@ from trainer_service.config.behavior import AUTO_KEYS, ENCODER_KEY, GOAL_KEY, Be
 from trainer_service.config.parsing.merging import overlay
 from trainer_service.core.specs import BehaviorSpec
 
+CHOSEN_AS_IT_RUNS = (
+    "hyperparameters.num_epoch",
+    "hyperparameters.steps_per_update",
+    "behavioral_cloning.samples_per_update",
+    "behavioral_cloning.strength",
+    "behavioral_cloning.pretraining_batches",
+)
+"""The keys that differ after a resume although the user has changed nothing."""
+
 _MANY_INPUTS = 64
 _GOAL_AS_INPUT = "none"  # A hypernetwork would multiply the model's size by about its width.
 _FOR_EVERY_NETWORK = {GOAL_KEY: _GOAL_AS_INPUT, ENCODER_KEY: "auto"}
 _CLONED_PER_STEP = 2  # demonstration steps in an epoch of cloning, for each step of the scene
+_CLONING_HALF_LIFE = 50_000  # steps
+_PRETRAINING_BATCHES = 300
 _MIN_BATCH = 64
 _USUAL_BATCH = 128
 _MIN_MINIBATCHES = 4
@@ -36,12 +47,15 @@ class Measurements(NamedTuple):
         episode_length: In decisions.
         reward_interval: The mean number of an agent's decisions between two rewards.
         steps_in_gradient_step: How many steps the scene can play during one gradient step.
+        lead_over_demos: The chance that an agent's episode has a higher return than a recorded
+            one, or None while that is unknown.
     """
 
     agents: int = 0
     episode_length: float = 0.0
     reward_interval: float = 0.0
     steps_in_gradient_step: float = 0.0
+    lead_over_demos: float | None = None
 
 
 _NOTHING_MEASURED = Measurements()
@@ -60,6 +74,7 @@ class Recipe:
         """
         self._written = written
         self._spec = spec
+        self._starts_untrained = not stored
         self._networks = _stored_networks(stored) if stored else _new_networks(written, spec)
         self._networks["reward_signals"] = _signal_networks(written, stored or {})
         if written.trainer_type != "ppo":
@@ -83,7 +98,7 @@ class Recipe:
             gamma = _gamma(measured if chosen else _NOTHING_MEASURED)
             data["reward_signals"]["extrinsic"] = {"gamma": gamma}
         if chosen and written.behavioral_cloning and written.behavioral_cloning.demo_path:
-            data["behavioral_cloning"] = {"samples_per_update": self._cloned_steps(chosen)}
+            data["behavioral_cloning"] = self._cloning(step, chosen, measured.lead_over_demos)
         return BehaviorSettings.model_validate(overlay(data, written.model_dump()))
 
     def chooses(self, key: str) -> bool:
@@ -92,11 +107,25 @@ class Recipe:
         is_written = key in written.model_fields_set | written.hyperparameters.model_fields_set
         return written.auto and not is_written
 
-    def _cloned_steps(self, hyperparameters: Mapping[str, Any]) -> int:
-        """Tie cloning's work to the scene's steps, however small and frequent the updates are."""
+    def _cloning(
+        self, step: int, hyperparameters: Mapping[str, Any], lead: float | None
+    ) -> dict[str, Any]:
+        """Start as a copy of the recordings, and let go of them on the way to their return.
+
+        The strength also falls with the step, in case the recorded return cannot be had.
+        """
+        if lead is None:
+            lead = 0.0 if self._starts_untrained else 1.0
+        hold = min(1.0, max(0.0, (0.5 - lead) / 0.4))
+        # Cloning's work follows the scene's steps, however small and frequent the updates are.
         is_on_policy = self._written.hyperparameters.is_on_policy
-        new_steps: float = hyperparameters["buffer_size" if is_on_policy else "steps_per_update"]
-        return round(_CLONED_PER_STEP * new_steps)
+        new_steps = hyperparameters["buffer_size" if is_on_policy else "steps_per_update"]
+        return {
+            "strength": hold / (1 + step / _CLONING_HALF_LIFE),
+            "pretraining_batches": _PRETRAINING_BATCHES if self._starts_untrained else 0,
+            "samples_per_update": round(_CLONED_PER_STEP * new_steps),
+            "batch_size": max(_USUAL_BATCH, self._smallest_batch),
+        }
 
     def _on_policy(self, step: int, measured: Measurements) -> dict[str, Any]:
         """Make early updates small and frequent, and let later updates average more steps.

@@ -29,6 +29,7 @@ from trainer_service.config.base import (
     SettingError,
     Settings,
 )
+from trainer_service.config.limits import LimitSettings, read_limits
 from trainer_service.config.network import NetworkSettings, PolicySettings
 from trainer_service.config.paths import InputPath
 from trainer_service.config.rewards import (
@@ -38,6 +39,7 @@ from trainer_service.config.rewards import (
     with_local_signals,
 )
 from trainer_service.core import plugins
+from trainer_service.core.scoring.limits import Limit
 
 SettingPath = tuple[str, ...]
 """The path of a setting within its behaviour."""
@@ -57,7 +59,14 @@ AUTO_KEYS = {
         "num_layers",
         *SIGNAL_AUTO_KEYS,
     },
-    "behavioral_cloning": {"samples_per_update"},
+    "behavioral_cloning": {
+        "samples_per_update",
+        "strength",
+        "steps",
+        "pretraining_batches",
+        "num_epoch",
+        "batch_size",
+    },
 }
 """The keys that `auto` chooses unless they are written, by section of a behaviour.
 
@@ -103,6 +112,9 @@ class BehaviorSettings(Settings):
     max_steps: Annotated[Integer, Field(ge=0)] = 500_000
     max_time: Duration | None = None
     target_reward: float | None = None
+    limits: dict[str, LimitSettings] = Field(default_factory=dict, max_length=32)
+    smoothness: Annotated[float, Field(ge=0, le=100)] = 0.0
+    mean_actions: bool | None = None
     time_horizon: PositiveCount = 64
     summary_freq: PositiveCount = 50_000
     checkpoint_interval: PositiveCount = 500_000
@@ -115,6 +127,10 @@ class BehaviorSettings(Settings):
     def has_max_steps(self) -> bool:
         """Whether `max_steps` holds. Its default yields to `max_time`, and to `auto`."""
         return "max_steps" in self.model_fields_set or not (self.auto or self.max_time)
+
+    @property
+    def stat_limits(self) -> list[Limit]:
+        return read_limits(self.limits)
 
     @property
     def steps_between_checkpoints(self) -> int:
@@ -194,6 +210,20 @@ class BehaviorSettings(Settings):
             raise SettingError("with memory, n_step must be 1", "hyperparameters", "n_step")
         return self
 
+    @model_validator(mode="after")
+    def _check_steered_parameters(self) -> Self:
+        steered = [limit.by for limit in self.stat_limits]
+        for limit in self.stat_limits:
+            if limit.by and steered.count(limit.by) > 1:
+                raise SettingError("each limit needs its own parameter", "limits", limit.stat, "by")
+        return self
+
+    @model_validator(mode="after")
+    def _check_smoothness(self) -> Self:
+        if self.smoothness and self.has_plugin_algorithm:
+            raise SettingError("only ppo, poca and sac have this setting", "smoothness")
+        return self
+
     @model_serializer(mode="wrap")
     def _omit_unchosen(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Leave out the keys that `auto` is to choose, since a written key would be respected."""
@@ -204,7 +234,7 @@ class BehaviorSettings(Settings):
             return data
         for name, keys in AUTO_KEYS.items():
             section = getattr(self, name) if name else self
-            if section is None:
+            if section is None or getattr(section, "teacher", None):
                 continue
             dumped = data[name] if name else data
             for key in keys - section.model_fields_set:

@@ -49,7 +49,7 @@ def named_behaviors(name: str, key: str, behaviors: Iterable[str]) -> list[str]:
 def parameters_of(stats: RunStats) -> list[str]:
     """List a run's environment parameters: those configured, and those set by hand."""
     by_hand = (name for name in stats.parameters if not name.startswith("behaviors."))
-    return list(dict.fromkeys((*stats.lessons, *by_hand)))
+    return list(dict.fromkeys((*stats.lessons, *stats.steered, *by_hand)))
 
 
 def doubt_max_steps(name: str, value: float, stats: RunStats) -> str:

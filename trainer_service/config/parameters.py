@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import (
     Field,
     SerializerFunctionWrapHandler,
@@ -11,14 +12,27 @@ from pydantic import (
 )
 
 from trainer_service.config.base import AnyCase, Count, Float32, Int32, SettingError, Settings
+from trainer_service.core.errors import CorralError
+from trainer_service.core.protocol import Sampler
 from trainer_service.core.stats.episode_stats import ELO
 
+_MAX_NAME_LENGTH = 256
+_MAX_FLOAT32 = 3.4e38
 _KEYS_BY_SAMPLER = {
     "constant": ("value",),
     "uniform": ("min_value", "max_value"),
     "gaussian": ("mean", "st_dev"),
     "multirangeuniform": ("intervals",),
+    "choice": ("values",),
 }
+
+
+def check_parameter(name: str, value: float) -> None:
+    """Raise `CorralError` if Unity could not read a name or a value that a command was given."""
+    if not (name.isascii() and name.isprintable() and 0 < len(name) <= _MAX_NAME_LENGTH):
+        raise CorralError(f"A parameter's name must be 1 to {_MAX_NAME_LENGTH} ASCII characters.")
+    if not abs(value) <= _MAX_FLOAT32:
+        raise CorralError(f"{value} is not a number that Unity's 32-bit floats can hold.")
 
 
 class SamplerParameters(Settings):
@@ -31,23 +45,33 @@ class SamplerParameters(Settings):
     mean: Float32 = 1.0
     st_dev: Annotated[Float32, Field(ge=0)] = 1.0
     intervals: tuple[tuple[Float32, Float32], ...] = Field(default=((0.0, 1.0),), min_length=1)
+    values: tuple[Float32, ...] = Field(default=(0.0,), min_length=1, max_length=10_000)
 
 
 class SamplerSettings(Settings):
-    """The distribution of an environment parameter. A bare number is short for a constant."""
+    """A parameter's distribution. A number is short for a constant, and a list for a choice."""
 
     sampler_type: Annotated[
-        Literal["constant", "uniform", "gaussian", "multirangeuniform"], AnyCase
+        Literal["constant", "uniform", "gaussian", "multirangeuniform", "choice"], AnyCase
     ]
     sampler_parameters: SamplerParameters
 
     @property
     def values(self) -> tuple[float, ...]:
-        """The sampler's parameters, in the order in which Unity reads them."""
+        """The sampler's parameters, as one flat list."""
         numbers = self.sampler_parameters
+        if self.sampler_type == "choice":
+            return numbers.values
         if self.sampler_type == "multirangeuniform":
             return tuple(bound for interval in numbers.intervals for bound in interval)
         return tuple(getattr(numbers, key) for key in _KEYS_BY_SAMPLER[self.sampler_type])
+
+    def for_unity(self, default_seed: int) -> Sampler:
+        seed = self.sampler_parameters.seed
+        seed = default_seed if seed == -1 else seed
+        if self.sampler_type == "choice":
+            return Sampler("multirangeuniform", _narrowest_intervals(self.values), seed)
+        return Sampler(self.sampler_type, self.values, seed)
 
     def describe(self) -> str:
         """Format the sampler briefly, such as `4.5` or `uniform(0.5, 10)`."""
@@ -62,9 +86,11 @@ class SamplerSettings(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _read_number_as_constant(cls, data: Any) -> Any:
+    def _read_short_forms(cls, data: Any) -> Any:
         if isinstance(data, dict):
             return data
+        if isinstance(data, list):
+            return {"sampler_type": "choice", "sampler_parameters": {"values": data}}
         return {"sampler_type": "constant", "sampler_parameters": {"value": data}}
 
     @model_validator(mode="after")
@@ -81,6 +107,18 @@ class SamplerSettings(Settings):
                 if low > high:
                     raise ValueError(f"the minimum {low:g} is above the maximum {high:g}")
         return self
+
+
+def _narrowest_intervals(values: tuple[float, ...]) -> tuple[float, ...]:
+    """Return the bounds of equally wide intervals, which Unity then picks equally often.
+
+    Unity weights intervals by their width in 32-bit floats, so they cannot be points. Each lies on
+    the far side of its value from zero, so that a cast to `int` gives the value.
+    """
+    points = np.array(values, np.float32)
+    width = np.spacing(max(np.abs(points).max(), np.float32(1e-30)))
+    ends = np.where(points < 0, points - width, points + width)
+    return tuple(np.sort([points, ends], axis=0).T.ravel().tolist())
 
 
 class CompletionCriteria(Settings):

@@ -139,7 +139,9 @@ class CloningSettings(Settings):
     demo_path: InputPath | None = None
     teacher: InputPath | None = None
     strength: NonNegativeFloat = 1.0
+    style: Fraction = 0.0
     steps: Count = 0
+    pretraining_batches: Count = 0
     samples_per_update: Count = 0
     num_epoch: Count = 3
     batch_size: Count | None = None

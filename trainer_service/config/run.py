@@ -213,6 +213,12 @@ class RunSettings(Settings):
         sections = [self.default_settings, *self.behaviors.values()]
         return [section for section in sections if section is not None]
 
+    @property
+    def steered_parameters(self) -> set[str]:
+        """The environment parameters that limits name with `by`."""
+        limits = (limit for each in self.behavior_sections for limit in each.stat_limits)
+        return {limit.by for limit in limits if limit.by}
+
     def with_checkpoint_settings(self, **changes: Any) -> Self:
         checkpoints = self.checkpoint_settings.model_copy(update=changes)
         return self.model_copy(update={"checkpoint_settings": checkpoints})
@@ -264,6 +270,14 @@ class RunSettings(Settings):
             keys = "environment_parameters", name
             if non_ascii := [character for character in name if not character.isascii()]:
                 raise SettingError(f"Unity reads only ASCII names, without {non_ascii[0]!r}", *keys)
+            first = parameter.curriculum[0].value
+            is_one_number = len(parameter.curriculum) == 1 and first.sampler_type == "constant"
+            if name in self.steered_parameters and not (is_one_number and first.values[0] >= 0):
+                raise SettingError(
+                    "a limit steers this parameter, so give at most a number to start from, which "
+                    "is not negative",
+                    *keys,
+                )
             for number, lesson in enumerate(parameter.curriculum[:-1]):
                 criteria = lesson.completion_criteria
                 assert criteria is not None

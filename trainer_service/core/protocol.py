@@ -31,8 +31,20 @@ class Hello:
     build: str = ""
 
 
+class StatTotal(NamedTuple):
+    """An episode's share of one of the scene's stats. The stat's mean is `total / samples`."""
+
+    key: str
+    total: float
+    samples: float
+
+
 class Episode(NamedTuple):
-    """The result of one agent's episode, which has finished or is overdue."""
+    """The result of one agent's episode, which has finished or is overdue.
+
+    Attributes:
+        stats: Not sent by workers. The learner credits the scene's stats to episodes.
+    """
 
     reward: float
     decisions: int
@@ -41,6 +53,7 @@ class Episode(NamedTuple):
     is_unfinished: bool = False
     player: int = 0
     number: int | None = None
+    stats: tuple[StatTotal, ...] = ()
 
 
 class EpisodeCounts(NamedTuple):

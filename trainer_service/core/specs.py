@@ -113,6 +113,12 @@ class ActionSpec:
         return len(self.branch_sizes)
 
     @property
+    def choice_places(self) -> list[tuple[int, int]]:
+        """The branch of each discrete choice, and the choice's number within it."""
+        sizes = enumerate(self.branch_sizes)
+        return [(branch, choice) for branch, size in sizes for choice in range(size)]
+
+    @property
     def choices(self) -> int:
         """The number of choices over all branches, which is the width of an action mask."""
         return sum(self.branch_sizes)

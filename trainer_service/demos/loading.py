@@ -63,8 +63,15 @@ def load_demonstrations(spec: BehaviorSpec, demo_path: Path) -> Trajectories:
             f"{demo_path} does not fit {spec.name!r}. "
             f"Every step makes choices outside the behavior's {spec.actions.describe()}."
         )
-    log.info("%s learns from %s steps in %s.", spec.name, f"{len(steps):,}", demo_path)
     return steps
+
+
+def recorded_returns(steps: Trajectories) -> list[float]:
+    """Return the total reward of each recorded episode that has ended."""
+    totals = np.bincount(steps.episode, steps.rows.reward[steps.outcome])
+    has_ended = steps.rows.kind[steps.outcome] != RowKind.DECISION
+    returns: list[float] = totals[steps.episode[has_ended]].tolist()
+    return returns
 
 
 def _find_steps(rows: Fragment, file_lengths: list[int], actions: ActionSpec) -> Trajectories:

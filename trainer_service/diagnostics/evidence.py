@@ -3,16 +3,33 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median
+from typing import NamedTuple
 
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.protocol import Episode
+from trainer_service.core.scoring.limits import Limit
 from trainer_service.core.stats.run_stats import Finding
 from trainer_service.diagnostics.experience import Experience
+from trainer_service.diagnostics.policy_probe import PolicyProbe
 from trainer_service.diagnostics.progress import MeanReturn, ReturnTrend
 
 RECENT_UPDATES = 5
 TRIAL_STEPS = 40_000  # Before this many steps, a flat return means nothing.
 CLEAR_ERRORS = 5.0  # A difference of this many standard errors is not chance.
+
+
+class LimitEvidence(NamedTuple):
+    """A limit, and how the steering of its parameter goes.
+
+    Attributes:
+        has_given_up: Whether the limit has stayed broken at the parameter's greatest weight.
+        changes_reward: Whether the rewards have grown far larger since steering began.
+    """
+
+    limit: Limit
+    weight: float = 0.0
+    has_given_up: bool = False
+    changes_reward: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +52,7 @@ class Evidence:
         changed_observations: How this Play's observations differ from the learned ones, if at all.
         games_without_winner: How many self-play games have ended, if too few had a winner.
         weak_start: The finding of `StartWatch`, which does not wait for an update.
+        probe: The sum of the latest probes of the policy, once there are enough.
     """
 
     settings: BehaviorSettings
@@ -55,6 +73,8 @@ class Evidence:
     changed_observations: str = ""
     games_without_winner: int = 0
     weak_start: Finding | None = None
+    limits: Sequence[LimitEvidence] = ()
+    probe: PolicyProbe | None = None
 
     def typical(self, tag: str) -> float | None:
         """Return a statistic's median, if all of the recent updates have reported it."""

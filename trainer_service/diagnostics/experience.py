@@ -1,8 +1,9 @@
 """Statistics of the sensors, actions and rewards that a behaviour trains on."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -71,6 +72,8 @@ class Experience:
         choices: Moments of 2C values: whether each of the C choices is taken, and then whether
             each choice is masked.
         reward: Moments of one value: a step's own reward plus its group's.
+        changes: For each continuous action, its mean change from one decision to the next. Then,
+            for each branch, how often the choice changes. Empty until that has been measured.
     """
 
     spec: BehaviorSpec
@@ -81,6 +84,7 @@ class Experience:
     choices: Moments
     reward: Moments
     outcomes: Outcomes
+    changes: tuple[float, ...] = ()
 
     @classmethod
     def from_arrays(cls, spec: BehaviorSpec, arrays: Mapping[str, Array]) -> "Experience | None":
@@ -97,6 +101,7 @@ class Experience:
             choices=Moments(*arrays["choices"]),
             reward=Moments(*arrays["reward"]),
             outcomes=Outcomes(*map(float, arrays.get("outcomes", ()))),
+            changes=tuple(map(float, arrays.get("changes", ()))),
         )
 
     def to_arrays(self) -> dict[str, Array]:
@@ -107,6 +112,7 @@ class Experience:
             "choices": np.array(self.choices),
             "reward": np.array(self.reward),
             "outcomes": np.array(self.outcomes, float),
+            "changes": np.array(self.changes, float),
             "counts": np.array([self.steps, self.agents], np.int64),
         }
 
@@ -151,7 +157,8 @@ class Experience:
             deviation = np.sqrt(variance[index])
             saturated_share = mean[size + index]
             figures = [low[index], high[index], mean[index], deviation, saturated_share]
-            table.append(ActionStats(*map(float, figures)))
+            action = ActionStats(*map(float, figures))
+            table.append(replace(action, change=self._change(index)))
         return table
 
     @cached_property
@@ -159,10 +166,14 @@ class Experience:
         taken, masked = np.split(self.choices.mean, 2)
         sizes = self.spec.actions.branch_sizes[:MAX_TABLE_ROWS]
         table = []
-        for start, end in pairwise(accumulate(sizes, initial=0)):
+        for branch, (start, end) in enumerate(pairwise(accumulate(sizes, initial=0))):
             listed = slice(start, min(end, start + MAX_TABLE_ROWS))
-            table.append(BranchStats(taken[listed].tolist(), masked[listed].tolist()))
+            change = self._change(self.spec.actions.continuous_size + branch)
+            table.append(BranchStats(taken[listed].tolist(), masked[listed].tolist(), [], change))
         return table
+
+    def _change(self, index: int) -> float | None:
+        return self.changes[index] if self.changes else None
 
     def named_sensors(self) -> Iterator[tuple[str, ObservationSpec, Moments]]:
         """Yield the sensors that have values, under names that are printable and unique."""
@@ -188,7 +199,7 @@ class Experience:
             f"{group}/{key.capitalize()}": value
             for group, row in rows.items()
             for key, value in row.items()
-            if key != "name"
+            if key != "name" and value is not None
         }
 
 
@@ -238,6 +249,7 @@ def measure_experience(
     rewards = (rows.reward + rows.group_reward)[trajectories.outcome]
     continuous = _measure_continuous(rows.continuous[sample], squashed)
     choices = _measure_choices(spec, trajectories, sample)
+    changes = _measure_changes(trajectories, squashed)
     reward = Moments.of(rewards[:, None])
     agents = len(trajectories.open_episodes)
     outcomes = Outcomes()
@@ -245,14 +257,40 @@ def measure_experience(
         continuous = earlier.continuous.merged_with(continuous, weight)
         choices = earlier.choices.merged_with(choices, weight)
         reward = earlier.reward.merged_with(reward, weight)
+        if changes and earlier.changes:
+            changes = tuple(
+                np.average([earlier.changes, changes], 0, [1 - weight, weight]).tolist()
+            )
+        changes = changes or earlier.changes
         agents = agents or earlier.agents
         outcomes = earlier.outcomes
     outcomes = outcomes.extended_by(rows.kind[trajectories.outcome], rewards)
-    return Experience(spec, total, agents, tuple(sensors), continuous, choices, reward, outcomes)
+    return Experience(
+        spec, total, agents, tuple(sensors), continuous, choices, reward, outcomes, changes
+    )
+
+
+def _applied(raw: Array, squashed: bool) -> Array:
+    applied: Array = np.tanh(raw) if squashed else (raw / CONTINUOUS_RAW_LIMIT).clip(-1, 1)
+    return applied
+
+
+def _measure_changes(trajectories: Trajectories, squashed: bool) -> tuple[float, ...]:
+    """Compare each action with the next of the same episode. Return nothing if none has a next."""
+    rows = trajectories.rows
+    continues = np.flatnonzero(rows.kind[trajectories.outcome] == RowKind.DECISION)
+    if not len(continues):
+        return ()
+    steps = continues[:: math.ceil(len(continues) / _SAMPLED_STEPS)]
+    pairs = np.array([trajectories.decision[steps], trajectories.outcome[steps]])
+    before, after = _applied(rows.continuous[pairs], squashed)
+    earlier_choices, later_choices = rows.discrete[pairs]
+    changes = np.hstack([np.abs(after - before), earlier_choices != later_choices])
+    return tuple(changes.mean(axis=0).tolist())
 
 
 def _measure_continuous(raw: Array, squashed: bool) -> Moments:
-    applied = np.tanh(raw) if squashed else (raw / CONTINUOUS_RAW_LIMIT).clip(-1, 1)
+    applied = _applied(raw, squashed)
     is_saturated = np.abs(applied) >= _SATURATED
     return Moments.of(np.hstack([applied, is_saturated]))
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 
 from trainer_service.core.stats.run_stats import Finding
-from trainer_service.diagnostics import learning_rules, scene_rules
+from trainer_service.diagnostics import learning_rules, play_rules, scene_rules
 from trainer_service.diagnostics.evidence import Evidence
 
 log = logging.getLogger(__name__)
@@ -20,6 +20,8 @@ RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
     scene_rules.reward_scale,
     scene_rules.endless_episodes,
     scene_rules.no_winner,
+    play_rules.ignored_parameter,
+    play_rules.unmet_limit,
     learning_rules.distant_rewards,
     learning_rules.large_updates,
     learning_rules.policy_lag,
@@ -28,6 +30,8 @@ RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
     learning_rules.no_progress,
     learning_rules.collapse,
     learning_rules.plateau,
+    play_rules.lost_choice,
+    play_rules.ignored_goal,
 )
 # Beside a fault of scale, the advice for these symptoms would mislead.
 _SCALE_FAULTS = {"observation-scale", "reward-scale"}

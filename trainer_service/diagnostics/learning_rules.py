@@ -28,6 +28,8 @@ def no_progress(evidence: Evidence) -> Finding | None:
     is_early = steps < max(TRIAL_STEPS, 5 * update_steps)
     if progress is None or not evidence.has_reward or settings.self_play or is_early:
         return None
+    if any(limit.weight for limit in evidence.limits):  # A penalty may hide the progress.
+        return None
     start, best, recent = progress
     # If the actions seem to have no effect, a rise must be clearer to be believed.
     errors = 3.0 if evidence.actions_have_effect is False else 2.0

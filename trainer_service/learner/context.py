@@ -93,7 +93,8 @@ class RunContext:
         seed = settings.env_settings.seed
         parameters = settings.environment_parameters
         self.workers = WorkerRegistry(self.options.run_id, seed, settings.engine, lockstep=lockstep)
-        self.curriculum = Curriculum(parameters, seed, start.curriculum, self.workers)
+        steered = settings.steered_parameters
+        self.curriculum = Curriculum(parameters, seed, start.curriculum, self.workers, steered)
         self.league = League(derive_seed(seed, "league"), start.learning_team)
         self.history = History(start.summaries)
         self.storage = RunStorage(folder, settings, start.summaries, command, self.outcome.fail)

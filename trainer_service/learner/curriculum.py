@@ -9,9 +9,8 @@ from itertools import islice
 from statistics import fmean
 
 from trainer_service.config.base import nearest_name
-from trainer_service.config.parameters import CompletionCriteria, ParameterSettings
+from trainer_service.config.parameters import CompletionCriteria, ParameterSettings, check_parameter
 from trainer_service.config.parsing.merging import list_changes
-from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Episode, LearnerMessage, Lesson, PlayerStat, Sampler
 from trainer_service.core.scoring.score import MAX_RECENT_EPISODES, mean_return
 from trainer_service.core.stats.episode_stats import episode_stats
@@ -22,8 +21,7 @@ from trainer_service.runs.metadata import CurriculumState
 log = logging.getLogger(__name__)
 
 _SMOOTHING = 0.25  # the weight of the previous measure
-_MAX_NAME_LENGTH = 256
-_MAX_FLOAT32 = 3.4e38
+_REMEMBERED_WEIGHTS = 64
 
 
 class Curriculum:
@@ -33,6 +31,7 @@ class Curriculum:
         lessons: The number of each parameter's lesson.
         overrides: Values from `corral set`, each valid until its parameter's next lesson.
         current: The parameters that the players are sent.
+        task_serial: The newest serial that changed more than a steered parameter.
     """
 
     def __init__(
@@ -41,12 +40,14 @@ class Curriculum:
         seed: int,
         start: CurriculumState,
         workers: WorkerRegistry | None = None,
+        steered: Collection[str] = (),
     ) -> None:
         """Start at the first lessons, or where a resumed run left off.
 
         Args:
             seed: The run's seed, from which a sampler without a seed derives its own.
             start: A stored override is dropped if its parameter's settings have changed.
+            steered: The parameters that limits steer. Each starts at its configured value, or 0.
         """
         self._parameters = parameters
         self._seed = seed
@@ -60,6 +61,9 @@ class Curriculum:
             for name, value in start.overrides.items()
             if start.settings.get(name) == self._settings.get(name)
         }
+        weights = {name: self._first_weight(name, start) for name in sorted(steered)}
+        self._weights = deque([(0, weights)], _REMEMBERED_WEIGHTS)  # with their first serials
+        self.task_serial = 0
         self.current = Lesson(parameters=self._samplers())
         self._broadcast()
         # A value set by hand also takes a new serial, so one lesson may span several.
@@ -94,9 +98,32 @@ class Curriculum:
             name: {tag: self._recent_stats(name, tag) for tag in tags}
             for name, tags in self._stats.items()
         }
+        smoothed = dict(self._smoothed)
         return CurriculumState(
-            self._settings, self.lessons, self.overrides, episodes, dict(self._smoothed), stats
+            self._settings, self.lessons, self.overrides, episodes, smoothed, stats, self.weights
         )
+
+    @property
+    def weights(self) -> Mapping[str, float]:
+        """The value of each steered parameter."""
+        return self._weights[-1][1]
+
+    @property
+    def task(self) -> dict[str, tuple[float, ...]]:
+        """The values of the parameters that are not steered."""
+        parameters = self.current.parameters.items()
+        return {name: each.values for name, each in parameters if name not in self.weights}
+
+    def weight(self, name: str, serial: float = math.inf) -> float:
+        """Return a steered parameter's value in the `Lesson` of some serial, by default now."""
+        earlier = (weights for first, weights in reversed(self._weights) if first <= serial)
+        return next(earlier, self._weights[0][1])[name]
+
+    def set_weight(self, name: str, weight: float) -> None:
+        serial = self.current.serial + 1
+        self._weights.append((serial, {**self.weights, name: weight}))
+        self.current = Lesson(serial, self._samplers(), self.current.reset_serial)
+        self._broadcast()
 
     def log_changes_since(self, stored: CurriculumState) -> None:
         if changes := "; ".join(list_changes(stored.settings, self._settings)):
@@ -143,7 +170,7 @@ class Curriculum:
         # An episode from an earlier lesson says nothing about the current lesson.
         current = [each for each in episodes if self.is_current(each.lesson)]
         if current:
-            self._episodes[behavior].extend(current)
+            self._episodes[behavior].extend(each._replace(stats=()) for each in current)
             if any(each.group_reward is not None for each in current):
                 self._have_groups.add(behavior)
             self._advance(behavior, lambda criteria: criteria.measure == "reward")
@@ -195,12 +222,7 @@ class Curriculum:
 
     def set_parameter(self, name: str, value: float) -> None:
         """Override any parameter, or raise `CorralError` if Unity could not read it."""
-        if not (name.isascii() and name.isprintable() and 0 < len(name) <= _MAX_NAME_LENGTH):
-            raise CorralError(
-                f"A parameter's name must be 1 to {_MAX_NAME_LENGTH} ASCII characters."
-            )
-        if not abs(value) <= _MAX_FLOAT32:
-            raise CorralError(f"{value} is not a number that Unity's 32-bit floats can hold.")
+        check_parameter(name, value)
         self.overrides = {**self.overrides, name: value}
         log.info("Parameter %r is now set to %g.", name, value)
         self._start_new_serial(resets=False)
@@ -296,6 +318,7 @@ class Curriculum:
 
     def _start_new_serial(self, *, resets: bool) -> None:
         serial = self.current.serial + 1
+        self.task_serial = serial
         reset_serial = serial if resets else self.current.reset_serial
         self.current = Lesson(serial, self._samplers(), reset_serial)
         self._broadcast()
@@ -304,16 +327,19 @@ class Curriculum:
         if self._workers is not None:
             self._workers.broadcast(LearnerMessage(lesson=self.current))
 
+    def _first_weight(self, name: str, start: CurriculumState) -> float:
+        if name in start.weights and start.settings.get(name) == self._settings.get(name):
+            return start.weights[name]
+        configured = self._parameters.get(name)
+        return configured.curriculum[0].value.values[0] if configured else 0.0
+
     def _samplers(self) -> dict[str, Sampler]:
         samplers = {}
         for count, (name, number) in enumerate(self.lessons.items()):
             value = self._parameters[name].curriculum[number].value
-            seed = value.sampler_parameters.seed
-            if seed == -1:
-                seed = self._seed + count
-            samplers[name] = Sampler(value.sampler_type, value.values, seed)
-        for name, override in self.overrides.items():
-            samplers[name] = Sampler("constant", (override,))
+            samplers[name] = value.for_unity(self._seed + count)
+        for name, constant in {**self.weights, **self.overrides}.items():
+            samplers[name] = Sampler("constant", (constant,))
         return samplers
 
 

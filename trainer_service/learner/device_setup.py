@@ -53,8 +53,9 @@ class DeviceSetup:
             self._row_multiplications = _count_multiplications(spec, settings)
         self._demonstrations = cache(partial(load_demonstrations, spec))
         # Loaded now, since the networks are built under a lock that all behaviours share.
-        for path in settings.demo_paths.values():
-            self._demonstrations(path)
+        for path in dict.fromkeys(settings.demo_paths.values()):
+            steps = len(self._demonstrations(path))
+            log.info("%s learns from %s steps in %s.", spec.name, f"{steps:,}", path)
 
     def device_for(self, settings: BehaviorSettings) -> torch.device:
         return self._devices[0] if self._is_large(settings) else self._devices[-1]

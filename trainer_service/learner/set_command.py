@@ -30,7 +30,7 @@ def set_value(
     Raises:
         CorralError: The setting cannot change in a live run, or the value does not suit it.
     """
-    parameters = [*curriculum.lessons, *curriculum.overrides]
+    parameters = [*curriculum.lessons, *curriculum.weights, *curriculum.overrides]
     name = live_names.trim(name, parameters)
     if not live_names.is_setting(name, parameters):
         if value is None:
@@ -88,7 +88,8 @@ def _choose_trainers(name: str, key: str, trainers: Mapping[str, Trainer]) -> di
 
 
 def _set_parameter(name: str, value: float, curriculum: Curriculum) -> SetResult:
-    doubt = live_names.doubt_parameter(name, curriculum.lessons, curriculum.overrides)
+    listed = [*curriculum.lessons, *curriculum.weights]
+    doubt = live_names.doubt_parameter(name, listed, curriculum.overrides)
     name = name.removeprefix(AS_PARAMETER)
     curriculum.set_parameter(name, value)
     outcome = f"The environment parameter {name} is set to {value:g}."
@@ -100,6 +101,6 @@ def _unset_parameter(name: str, curriculum: Curriculum) -> SetResult:
         hint = live_names.suggest_name(name, [*curriculum.overrides, *LIVE_SETTINGS])
         raise CorralError(f"{name!r} has not been set.{hint}")
     curriculum.unset_parameter(name)
-    if name in curriculum.lessons:
+    if name in curriculum.lessons or name in curriculum.weights:
         return SetResult(f"{name} follows the configuration again.")
     return SetResult(f"{name} is unset. Unity cannot forget it, so running players keep its value.")

@@ -44,6 +44,7 @@ class StatusReporter:
             parameters=dict(run.curriculum.overrides) | overridden_settings,
             current_lessons=run.curriculum.describe(),
             troubles=run.workers.troubles(),
+            steered=dict(run.curriculum.weights),
         )
 
     async def keep_files_current(self) -> None:

@@ -26,6 +26,7 @@ from trainer_service.learner.live_settings import LiveSettings
 from trainer_service.learner.monitoring.best_policy import BestPolicyTracker
 from trainer_service.learner.monitoring.diagnosis import Diagnosis
 from trainer_service.learner.monitoring.monitor import ProgressMonitor
+from trainer_service.learner.monitoring.steering import LimitKeeper
 from trainer_service.learner.saver import Saver
 from trainer_service.learner.self_play.opponent_pool import OpponentPool
 from trainer_service.learner.threads import OwnerThread
@@ -90,8 +91,12 @@ class Trainer:
             on_change=self._wake_if_needed,
         )
         diagnosis = Diagnosis(spec, run, start, restored.counts.step, restored.source_score)
-        best_policy = BestPolicyTracker(levels, self._policy_checkpoint, run.curriculum)
-        self.monitor = ProgressMonitor(spec.name, run, settings, restored, diagnosis, best_policy)
+        steering = start.resumed.metadata.steering if start.resumed else {}
+        keeper = LimitKeeper(current.stat_limits, run.curriculum, steering, restored.counts.step)
+        best_policy = BestPolicyTracker(levels, self._policy_checkpoint, run.curriculum, keeper)
+        self.monitor = ProgressMonitor(
+            spec.name, run, settings, restored, diagnosis, best_policy, keeper
+        )
         # Under `--stay-open`, the state to go back to if this Play turns out to have another scene.
         self._before_play: tuple[Checkpoint, SkillLevels] | None = None
         self.update_time = BusyMeter()
@@ -203,7 +208,7 @@ class Trainer:
             version = self._learned.weights.version
             self._run.workers.record_lag(connection, version - int(fragment.policy_version.max()))
             self._watch_play(fragment)
-        self.queue.deliver(connection, delivery)
+        self.queue.deliver(connection, self.monitor.with_scene_stats(delivery))
 
     def record_scene_stats(self, stats: Sequence[PlayerStat], lesson: int) -> None:
         if self.queue.is_training or self._run.options.inference:
@@ -227,6 +232,10 @@ class Trainer:
             self_play=self._run.league.describe(self.spec.name),
             score=self.monitor.score(),
             reached_target=self.monitor.has_reached_target,
+            limits=list(self.monitor.keeper.limits),
+            steered_reward=self.monitor.keeper.reward_from_weights(
+                self.monitor.tracker.recent_episodes
+            ),
             **self.monitor.tracker.recent()._asdict(),
             **self.monitor.diagnosis.stats(),
         )
@@ -315,7 +324,7 @@ class Trainer:
         self.monitor.rank_policies(step)
 
         trajectories = queue.begin_update()
-        measured = self.monitor.measurements(trajectories)
+        measured = self.monitor.measurements(trajectories, self._updater.demo_returns)
         played_meanwhile = (load or 0.0) * self._steps_per_gradient_step
         self.settings.advance(step, measured._replace(steps_in_gradient_step=played_meanwhile))
         if settings.hyperparameters.is_on_policy:
@@ -420,6 +429,7 @@ class Trainer:
             run_uuid=run.start.run_uuid,
             end_step=self.settings.current.max_steps,
             scene=self.settings.scene,
+            steering=self.monitor.keeper.states,
             simulation=run.settings.simulation,
             mlagents_fingerprint=self.saver.manager.mlagents_fingerprint,
         )

@@ -24,6 +24,8 @@ from trainer_service.core.protocol import ActingGraph, Assignment, PlayerStat, W
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.stats.update_stats import ENTROPY
 from trainer_service.core.trajectories import Trajectories
+from trainer_service.demos.loading import recorded_returns
+from trainer_service.diagnostics.policy_probe import PROBE_INTERVAL_STEPS, PolicyProbe, probe_policy
 from trainer_service.learner.device_setup import DeviceSetup
 from trainer_service.learner.update_failures import UpdateFailures, memory_advice
 from trainer_service.policy.body import uses_bf16
@@ -64,6 +66,7 @@ class UpdateResult(NamedTuple):
     statistics: Mapping[str, float] = {}  # means over the minibatches, by TensorBoard tag
     episode_rewards: Sequence[PlayerStat] = ()
     gradient_steps: int = 0  # of the policy's own loss
+    probe: PolicyProbe | None = None  # only now and then
     was_rolled_back: bool = False
 
 
@@ -86,6 +89,8 @@ class Updater:
         """
         self._replay_path = directory / REPLAY_BUFFER
         self._episode_rewards = EpisodeRewards()
+        self._probe_rng = np.random.default_rng(0)  # its own, so that it cannot change training
+        self._unprobed_steps = 0
         self._explaining_errors = partial(
             explaining_errors, behavior=spec.name, advice=memory_advice(settings)
         )
@@ -102,6 +107,9 @@ class Updater:
             learned = self._optimizer.policy.named_parameters(prefix="policy")
             self.learned = self.learned._replace(average={name: saved[name] for name, _ in learned})
 
+        demo_path = settings.behavioral_cloning and settings.behavioral_cloning.demo_path
+        demos = self._shop.demonstrations(demo_path) if demo_path else None
+        self.demo_returns = recorded_returns(demos) if demos else []
         self.has_replay_buffer = self._optimizer.replay_buffer is not None
         trains_on = self.restored.counts.step > 0 and not run.checkpoint_settings.inference
         images_moved = start.resumed and spec.reorders_images_of(start.resumed.metadata.spec)
@@ -164,7 +172,16 @@ class Updater:
         rewards = {name: reward.cpu().numpy() for name, reward in prepared.rewards.items()}
         gradient_steps = len(step_statistics[ENTROPY])
         episode_rewards = self._episode_rewards.add(trajectories, rewards)
-        return UpdateResult(learned, statistics, episode_rewards, gradient_steps)
+        probe = self._probe_if_due(trajectories)
+        return UpdateResult(learned, statistics, episode_rewards, gradient_steps, probe)
+
+    def _probe_if_due(self, trajectories: Trajectories) -> PolicyProbe | None:
+        self._unprobed_steps += len(trajectories)
+        if self._unprobed_steps < PROBE_INTERVAL_STEPS:
+            return None
+        self._unprobed_steps = 0
+        policy = self._optimizer.policy
+        return probe_policy(policy, trajectories, self._shop.device, self._probe_rng)
 
     def interim_weights(self) -> Weights | None:
         """Serialise the running update's policy under its starting version, if it is finite."""

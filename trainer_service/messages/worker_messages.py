@@ -65,7 +65,7 @@ def _add_delivery(report: pb.Report, delivery: Delivery) -> None:
     message = report.deliveries.add(
         behavior=delivery.behavior,
         decisions=delivery.decisions,
-        episodes=(pb.Episode(**episode._asdict()) for episode in delivery.episodes),
+        episodes=map(_encode_episode, delivery.episodes),
         invalid_decisions=delivery.invalid_decisions,
         opponent_decisions=delivery.opponent_decisions,
         games=(
@@ -81,6 +81,12 @@ def _add_delivery(report: pb.Report, delivery: Delivery) -> None:
         message.fragment.memory_size = memory_size
         for name, column in delivery.fragment.columns().items():
             message.fragment.columns[name] = column.tobytes()
+
+
+def _encode_episode(episode: Episode) -> pb.Episode:
+    fields = episode._asdict()
+    del fields["stats"]
+    return pb.Episode(**fields)
 
 
 class RequestDecoder:

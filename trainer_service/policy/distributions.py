@@ -42,6 +42,9 @@ class Distribution(Protocol):
     def mode(self) -> Tensor:
         """Return the likeliest raw actions, [B, dimensions]."""
 
+    def centre(self) -> Tensor:
+        """Return the mean action in Unity's units, [B, K], or each choice's probability, [B, C]."""
+
     def log_prob(self, actions: Tensor) -> Tensor:
         """Return the log-probability of each dimension of raw actions, [B, dimensions]."""
 
@@ -85,6 +88,10 @@ class ClippedGaussian(Distribution):
         return self.mean
 
     @override
+    def centre(self) -> Tensor:
+        return self.mean / CONTINUOUS_RAW_LIMIT  # Unclipped, so that it always has a gradient.
+
+    @override
     def log_prob(self, actions: Tensor) -> Tensor:
         deviations = (actions - self.mean) * (-self.log_std).exp()
         return (-_LOG_ROOT_TWO_PI - self.log_std).add(deviations * deviations, alpha=-0.5)
@@ -118,6 +125,10 @@ class ClippedGaussian(Distribution):
 @dataclass(frozen=True)
 class SquashedGaussian(ClippedGaussian):
     """A Gaussian that tanh maps to Unity's ±1. Raw actions are from before the tanh."""
+
+    @override
+    def centre(self) -> Tensor:
+        return self.mean.tanh()
 
     @override
     def log_prob(self, actions: Tensor) -> Tensor:
@@ -172,6 +183,10 @@ class MaskedCategorical(Distribution):
         return torch.cat([each.argmax(dim=1, keepdim=True) for each in self._by_branch()], dim=1)
 
     @override
+    def centre(self) -> Tensor:
+        return self.all_log_probs().exp()
+
+    @override
     def log_prob(self, actions: Tensor) -> Tensor:
         branch_log_probs = [
             branch.gather(1, actions[:, index, None])
@@ -194,7 +209,7 @@ class MaskedCategorical(Distribution):
 
     @override
     def describe(self) -> Tensor:
-        return self.all_log_probs().exp()
+        return self.centre()
 
     @override
     def distance_to(self, described: Tensor) -> Tensor:

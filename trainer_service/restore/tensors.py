@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from trainer_service.config.auto import CHOSEN_AS_IT_RUNS
 from trainer_service.config.behavior import policy_settings
 from trainer_service.config.network import PolicySettings
 from trainer_service.config.parsing.merging import list_changes
@@ -25,11 +26,6 @@ from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint
 
 log = logging.getLogger(__name__)
 
-_CHOSEN_BY_CLOCK = (
-    "hyperparameters.num_epoch",
-    "hyperparameters.steps_per_update",
-    "behavioral_cloning.samples_per_update",
-)
 _Tensor = TypeVar("_Tensor", Tensor, Array)
 
 
@@ -48,7 +44,7 @@ def resume_from(
         CorralError: A network has changed, other than by adding or removing a reward signal.
     """
     metadata = checkpoint.metadata
-    unreported = _CHOSEN_BY_CLOCK if settings["auto"] else ()
+    unreported = CHOSEN_AS_IT_RUNS if settings["auto"] else ()
     changed = list_changes(metadata.settings, settings)
     changes = "; ".join(each for each in changed if not each.startswith(unreported))
     changed_keys = metadata.settings["reward_signals"].keys() ^ settings["reward_signals"].keys()

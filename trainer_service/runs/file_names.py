@@ -32,7 +32,9 @@ _FORBIDDEN_ON_WINDOWS = re.compile(
     r'[<>:"|?*]|[. ]$|^(?=(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[0-9¹²³]) *(\.|$)).', re.I
 )
 _NUMBERED = re.compile(r"(.+)~\d+")
-_STEP_OR_BEST = r"-(\d+|best|\d+-best|\d+-skill|skill\d+)(~new)?\.(safetensors|damaged|onnx|pt|nn)"
+_STEP_OR_BEST = (
+    r"-(\d+|best|\d+-best|\d+-skill|skill\d+|stat-[\w.+]+)(~new)?\.(safetensors|damaged|onnx|pt|nn)"
+)
 _MODEL_SUFFIX = re.compile(rf"(-best|-\d+)?({NEWER})?$")
 _FIXED_NAMES = (CHECKPOINT, REPLAY_BUFFER, "last_replay_buffer.hdf5")
 

@@ -12,10 +12,12 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from trainer_service.config.auto import Measurements
+from trainer_service.config.limits import read_limits
 from trainer_service.config.overrides import Override
 from trainer_service.config.parameters import LessonSettings
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.protocol import Episode
+from trainer_service.core.scoring.limits import Limit
 from trainer_service.core.scoring.score import Rank, Score
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.stats.run_stats import Ledger
@@ -43,6 +45,7 @@ class CurriculumState:
         episodes: The last episodes of the current lesson, by behaviour.
         smoothed: Each parameter's smoothed measure in the current lesson, once it is measured.
         stats: The last watched statistics of the current lesson, by behaviour and tag.
+        weights: The value of each parameter that a limit steers.
     """
 
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -51,6 +54,7 @@ class CurriculumState:
     episodes: Mapping[str, Sequence[Episode]] = field(default_factory=dict)
     smoothed: Mapping[str, float] = field(default_factory=dict)
     stats: Mapping[str, Mapping[str, Sequence[float]]] = field(default_factory=dict)
+    weights: Mapping[str, float] = field(default_factory=dict)
 
     def in_force(self) -> dict[str, LessonSettings]:
         """Return each parameter's lesson, or the value that it was set to by hand."""
@@ -86,6 +90,23 @@ class SelfPlayState:
     results: Sequence[float] = ()
 
 
+class SteeringState(NamedTuple):
+    """What a behaviour has learned about a parameter that one of its limits steers.
+
+    Attributes:
+        unit: The size of a step's reward when steering began, or 0 before that.
+        last_excess: How far the stat was past its limit, in its own units, in the last round.
+        rounds_at_greatest: The latest rounds in which even the greatest weight did not do.
+        products: [2, 3] The normal equations of the return against the stat and the weighted stat.
+    """
+
+    unit: float = 0.0
+    last_excess: float = 0.0
+    highest_weight: float = 0.0
+    rounds_at_greatest: int = 0
+    products: Sequence[Sequence[float]] = ((0.0, 0.0, 0.0), (0.0, 0.0, 0.0))
+
+
 class StepCounts(NamedTuple):
     """A behaviour's step and ledger, with the ledger's decisions by `Hello.instance`."""
 
@@ -116,6 +137,7 @@ class CheckpointMetadata(BaseModel, frozen=True):
         due_step: The step at which the checkpoint was due, a little before it could be taken.
         end_step: The step at which training was expected to end. Older formats lack it.
         scene: What `--auto` and the end of training have measured.
+        steering: By steered parameter.
         simulation: The settings that decide how the scene behaves, by section and key.
         mlagents_fingerprint: Identifies the `checkpoint.pt` that lay in the behaviour's folder. It
             is empty if there was no such file, and None if that is unknown.
@@ -149,6 +171,17 @@ class CheckpointMetadata(BaseModel, frozen=True):
     simulation: Mapping[str, Mapping[str, Any]] = {}
     mlagents_fingerprint: str | None = None
     evidence: Mapping[str, Any] = {}
+    steering: Mapping[str, SteeringState] = {}
+
+    @property
+    def limits(self) -> list[Limit]:
+        return read_limits(self.settings.get("limits", {}))
+
+    @property
+    def has_mean_actions(self) -> bool:
+        """Whether the model takes the mean of its continuous actions, instead of a sample."""
+        chosen: bool | None = self.settings.get("mean_actions")
+        return bool(self.settings.get("smoothness")) if chosen is None else chosen
 
 
 def find_checkpoints(folder: Path, *, by_skill: bool = False) -> list[Path]:

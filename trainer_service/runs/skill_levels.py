@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Self
 
 from trainer_service.core.errors import CorralError
-from trainer_service.core.scoring.score import Rank
+from trainer_service.core.scoring.limits import Limit, total_excess
+from trainer_service.core.scoring.score import Rank, Score
 from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint
 from trainer_service.runs.metadata import find_checkpoints
 
@@ -53,10 +54,21 @@ class SkillLevels:
     def weaker(self) -> list[Checkpoint]:
         return [*self.early, *self.scored[:-1]]
 
-    def is_beaten_by(self, rank: Rank) -> bool:
-        """A tie goes to the later policy, which has had more training."""
-        to_beat = self.best.metadata.rank if self.best else None
-        return to_beat is None or rank >= to_beat
+    def is_beaten_by(self, rank: Rank, score: Score, limits: Sequence[Limit]) -> bool:
+        """Compare the lessons, then how far the limits are broken, and then the scores.
+
+        A tie goes to the later policy, which has had more training.
+        """
+        best = self.best.metadata if self.best else None
+        if best is None or best.rank is None:
+            return True
+        excess = total_excess(limits, score.stats)
+        best_excess = total_excess(limits, best.score.stats if best.score else {})
+        return (rank.lessons, -excess, rank.value) >= (
+            best.rank.lessons,
+            -best_excess,
+            best.rank.value,
+        )
 
     def with_early(self, checkpoint: Checkpoint) -> Self:
         """Add a policy that has no score. Most are kept from the start, when learning is fast."""

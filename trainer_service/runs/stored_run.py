@@ -245,6 +245,12 @@ class StoredRun:
         directory = self._directory(behavior)
         return directory / f"{directory.name}-skill{share * 100:.0f}.onnx"
 
+    def stat_model_path(self, behavior: str, key: str, value: float) -> Path:
+        directory = self._directory(behavior)
+        label = "".join(filter(str.isalnum, key.rpartition("/")[2]))[:64]
+        number = f"{value:g}".replace("-", "minus")  # A model named B-5.onnx would be of step 5.
+        return directory / f"{directory.name}-stat-{label}{number}.onnx"
+
     # Statistics
 
     def live_address(self) -> str | None:

@@ -16,6 +16,9 @@ def export_checkpoint(checkpoint: Checkpoint, engine: InferenceEngine | None = N
         step=metadata.step,
         lessons=metadata.curriculum.in_force(),
         simulation=dict(metadata.simulation),
+        limits=metadata.settings.get("limits") or None,
+        weights=dict(metadata.curriculum.weights) or None,
+        has_mean_actions=metadata.has_mean_actions or None,
     )
     if score := metadata.score:
         is_rating = metadata.self_play is not None

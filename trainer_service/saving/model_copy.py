@@ -94,11 +94,11 @@ class ModelCopy:
 
 
 def _are_comparable(first: ModelInfo, second: ModelInfo) -> bool:
-    """Scores depend on the lesson, and ratings on the run's own opponents."""
+    """Scores depend on the lesson and on steered parameters, and ratings on the opponents."""
     has_rating = first.is_score_rating or second.is_score_rating
     if has_rating and first.run_uuid != second.run_uuid:
         return False
-    return first.lessons == second.lessons
+    return first.lessons == second.lessons and first.weights == second.weights
 
 
 def _is_higher(first: ModelInfo, second: ModelInfo) -> bool:

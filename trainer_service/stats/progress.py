@@ -42,5 +42,18 @@ def describe_score(behavior: BehaviorStats) -> str | None:
     return f"mean reward {behavior.score.describe()}"
 
 
+def describe_scene_stats(behavior: BehaviorStats) -> dict[str, str]:
+    """Format the scene's stats by key. Those that have a limit come first, and name it."""
+    if behavior.score is None:
+        return {}
+    stats = behavior.score.stats
+    figures = {key: f"{value:.4g}" for key, value in sorted(stats.items())}
+    limited = {}
+    for limit in behavior.limits:
+        verdict = "broken" if limit.excess(stats) else "met"
+        limited[limit.stat] = f"{figures.pop(limit.stat, '-')} ({limit.describe()}: {verdict})"
+    return limited | figures
+
+
 def _two_digits(value: float) -> str:
     return f"{value:.0f}" if value >= 10 else f"{value:.2g}"

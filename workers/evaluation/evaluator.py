@@ -13,6 +13,7 @@ from trainer_service.core.scoring.games import GameJudge, Outcome
 from trainer_service.core.simulation import Actions, AgentSteps, Tick
 from trainer_service.core.specs import BehaviorSpec
 from workers.envs.player import Player
+from workers.evaluation.action_tally import ActionTally
 from workers.evaluation.counted_episodes import CountedEpisodes
 from workers.evaluation.counted_stats import CountedStats
 from workers.evaluation.unity_model import UnityModel
@@ -43,6 +44,9 @@ class Evaluator:
 
     Attributes:
         harmless_faults: Invalid values that no model read and that no return depends on.
+        specs: Of each brain.
+        tallies: How each brain has used its actions.
+        sampled_tallies: What a brain with unsampled discrete actions would otherwise have chosen.
         stats: What the scene has recorded during the counted episodes.
         ticks: The number of ticks answered, over all players.
     """
@@ -72,6 +76,9 @@ class Evaluator:
         self._unjudged: dict[Outcome, tuple[CountedEpisodes, AgentEpisode]] = {}
         self.stats = CountedStats()
         self.by_brain: dict[Brain, BrainEvaluation] = {}
+        self.specs: dict[Brain, BehaviorSpec] = {}
+        self.tallies: dict[Brain, ActionTally] = {}
+        self.sampled_tallies: dict[Brain, ActionTally] = {}
         self.harmless_faults: dict[str, str] = {}
         self.ticks = 0
         self._begun_players: set[int] = set()
@@ -103,7 +110,8 @@ class Evaluator:
         """
         if player.number not in self._begun_players:
             self._begun_players.add(player.number)
-            if not tick.is_first:  # Other models began the player's running episodes.
+            # Other models began the player's running episodes, or other parameters did.
+            if not tick.is_first or player.lesson != lesson.serial:
                 player.request_reset()
                 player.reply({}, lesson)
                 return
@@ -144,6 +152,7 @@ class Evaluator:
     def _end(self, player: Player, brain: Brain, entries: AgentSteps) -> list[AgentEpisode]:
         self._check(entries)
         self.by_brain[brain].memories.forget(player.number, entries.agent)
+        self.tallies[brain].end_episodes(_agents(player, entries))
         return self.by_brain[brain].episodes.add_endings(player.number, entries, player.ticks)
 
     def _judge_games(self, player: Player, ended: Mapping[Brain, Sequence[AgentEpisode]]) -> None:
@@ -183,7 +192,11 @@ class Evaluator:
         entries_by_brain = {**tick.endings, **tick.decisions}
         for brain in sorted(entries_by_brain.keys() - self.by_brain.keys()):
             behaviors = {each.behavior for each in (*self.by_brain, *entries_by_brain)}
-            model = self._choose_model(brain, entries_by_brain[brain].spec, behaviors)
+            spec = entries_by_brain[brain].spec
+            model = self._choose_model(brain, spec, behaviors)
+            self.specs[brain] = spec
+            self.tallies[brain] = ActionTally(spec.actions)
+            self.sampled_tallies[brain] = ActionTally(spec.actions)
             is_counted = self._games_of is None or self._games_of == brain
             wanted = self._episodes if is_counted else 0
             episodes = CountedEpisodes(wanted, counts_groups=self._games_of is not None)
@@ -195,10 +208,16 @@ class Evaluator:
         self._check(entries)
         model, memories, episodes = self.by_brain[brain]
         episodes.add_decisions(player.number, entries, player.ticks)
-        actions, memory = model.act(entries, memories.get(player.number, entries.agent))
+        memory = memories.get(player.number, entries.agent)
+        actions, memory = model.act(entries.observations, entries.action_mask, memory)
         if not np.isfinite(actions.continuous).all():
             raise SceneFaultError(f"{model.path} gave {brain.behavior!r} an action that is NaN.")
         memories.put(player.number, entries.agent, memory)
+        agents = _agents(player, entries)
+        self.tallies[brain].add(agents, actions)
+        if model.sampled_choices is not None:
+            sampled = actions._replace(discrete=model.sampled_choices.astype(np.int32))
+            self.sampled_tallies[brain].add(range(len(agents)), sampled)
         return actions
 
     def _check(self, entries: AgentSteps) -> None:
@@ -207,3 +226,7 @@ class Evaluator:
             if len(invalid_rows):
                 raise SceneFaultError(f"{text}.")
             self.harmless_faults.setdefault(entries.spec.name, f"{text}, as its episode ended.")
+
+
+def _agents(player: Player, entries: AgentSteps) -> list[tuple[int, int]]:
+    return [(player.number, agent) for agent in entries.agent.tolist()]

@@ -2,6 +2,7 @@
 
 import math
 import timeit
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -9,9 +10,9 @@ from statistics import median
 import numpy as np
 import onnx
 
-from trainer_service.core.arrays import Array, Floats
+from trainer_service.core.arrays import Array, Bools, Floats
 from trainer_service.core.errors import CorralError
-from trainer_service.core.simulation import Actions, AgentSteps
+from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.policy.export import barracuda
 from trainer_service.policy.export.model_info import ModelInfo, find_unity_problems
@@ -31,23 +32,25 @@ class UnityModel:
         sensor_names: The sensors that the model was trained on, if it records them.
         problems: The reasons why Unity would not load the model.
         weights: The number of weights.
+        sampled_choices: [R, D] If discrete actions are unsampled, what the last call of `run`
+            would otherwise have chosen.
     """
 
     def __init__(
-        self, path: Path, content: bytes | None, seed: int, *, deterministic: bool
+        self, path: Path, content: bytes | None, seed: int, *, unsampled: Collection[str] = ()
     ) -> None:
         """Load an ONNX file.
 
         Args:
             content: The model, if it is not the file's own content.
             seed: For sampling actions.
-            deterministic: Use the outputs that Unity uses with Deterministic Inference.
+            unsampled: The kinds of action for which to use the outputs that Unity uses with
+                Deterministic Inference.
 
         Raises:
             CorralError: The file is not a model for ML-Agents.
         """
         self.path = path
-        prefix = "deterministic_" if deterministic else ""
         try:
             if content is None and path.stat().st_size > _MAX_BYTES:
                 raise ValueError("it is too large")
@@ -69,8 +72,14 @@ class UnityModel:
         self._shuffled = barracuda.shuffled_inputs(graph)
         self.input_shapes = {port.name: port.shape[1:] for port in self._session.get_inputs()}
         outputs = {port.name for port in self._session.get_outputs()}
-        self._action_names = [f"{prefix}{kind}_actions" for kind in Actions._fields]
+        self._action_names = [
+            f"{'deterministic_' if kind in unsampled else ''}{kind}_actions"
+            for kind in Actions._fields
+        ]
         self._outputs = [name for name in (*self._action_names, "recurrent_out") if name in outputs]
+        self.sampled_choices: Array | None = None
+        if "deterministic_discrete_actions" in self._outputs and "discrete_actions" in outputs:
+            self._outputs.append("discrete_actions")
         has_observations = any(name.startswith("obs_") for name in self.input_shapes)
         if not has_observations or outputs.isdisjoint(self._action_names):
             raise CorralError(
@@ -102,12 +111,12 @@ class UnityModel:
                 f"{self.path} does not give the {spec.actions.describe()} of {spec.name!r}."
             )
 
-    def act(self, entries: AgentSteps, memory: Floats) -> tuple[Actions, Floats]:
+    def act(
+        self, observations: Sequence[Array], action_mask: Bools, memory: Floats
+    ) -> tuple[Actions, Floats]:
         """Return actions and next memory, [R, M], for a behaviour that has passed `check`."""
-        inputs = {
-            f"obs_{i}": _scale_pixels(readings) for i, readings in enumerate(entries.observations)
-        }
-        inputs["action_masks"] = entries.action_mask.astype(np.float32)
+        inputs = {f"obs_{i}": _scale_pixels(readings) for i, readings in enumerate(observations)}
+        inputs["action_masks"] = action_mask.astype(np.float32)
         return self.run(inputs, memory)
 
     def time_decision(self) -> float:
@@ -125,6 +134,8 @@ class UnityModel:
         feed = {name: inputs[name] for name in self.input_shapes}
         results = self._session.run(self._outputs, feed)
         outputs = dict(zip(self._outputs, results, strict=True))
+        if "deterministic_discrete_actions" in outputs:
+            self.sampled_choices = outputs.get("discrete_actions")
         empty = memory[:, :0]
         continuous, discrete = (outputs.get(name, empty) for name in self._action_names)
         next_memory = outputs.get("recurrent_out", empty).reshape(memory.shape)

@@ -2,19 +2,25 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from corral.cli.display.evaluations import describe_evaluations, describe_match, describe_ranking
+from corral.cli.display.evaluations import (
+    describe_evaluations,
+    describe_likeness,
+    describe_match,
+    describe_ranking,
+)
+from corral.cli.display.rounds import describe_rounds, describe_values
+from corral.evaluation.comparing import Round, differences, play_rounds, rivals_of_first
 from corral.evaluation.gate import Gate
 from corral.evaluation.matches import HOW_TO_PAY_A_WIN, find_sides, play_match
 from corral.evaluation.models import ModelSet
 from corral.evaluation.ranking import RankedCheckpoint, rank_checkpoints
-from corral.evaluation.scores import score_models
 from corral.evaluation.session import Session
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.logs import printable
@@ -25,20 +31,63 @@ log = logging.getLogger(__name__)
 def report_scores(session: Session, gate: Gate, *, as_json: bool) -> None:
     """Print the scores of the session's models, and raise `CorralError` if they fail the gate."""
     with session.running():
-        results = score_models(session, session.models, awaits_all=gate.has_conditions)
-    failures = gate.find_failures(results)
+        rounds = play_rounds(session, awaits_all=gate.has_conditions)
+    failures = [gate.find_failures(results) for results in rounds]
+    swept = session.request.sweep
     if as_json:
-        _print_json([result.to_json() | {"failures": failures} for result in results])
+        _print_json(list(_rounds_json(rounds, failures)))
     else:
-        _print_text(session, describe_evaluations(results))
-    if failures:
-        raise CorralError("\n".join(["The evaluation has failed.", *failures]))
-    for fault in results[0].faults:
+        _print_text(session, _describe(rounds, failures, swept, gate))
+    if any(failures):
+        sentences = [
+            f"{_name_round(results, swept)}: {sentence}" if len(rounds) > 1 else sentence
+            for results, own in zip(rounds, failures, strict=True)
+            for sentence in own
+        ]
+        raise CorralError("\n".join(["The evaluation has failed.", *sentences]))
+    for fault in dict.fromkeys(fault for results in rounds for fault in results[0].faults):
         log.warning("%s", fault)
-    if not all(result.is_complete for result in results):
+    if not all(result.is_complete for result in rounds[-1]):
         log.warning("The evaluation was stopped early, so the longest episodes are missing.")
-    if gate.has_conditions:
+    elif gate.has_conditions or any(result.limits for result in rounds[0]):
         log.info("The evaluation has passed.")
+
+
+def _describe(
+    rounds: Sequence[Round], failures: Sequence[Sequence[str]], swept: Collection[str], gate: Gate
+) -> str:
+    if len(rounds) == 1 and not swept:
+        parts = [describe_evaluations(rounds[0])]
+    else:
+        limited = {limit.stat for results in rounds for each in results for limit in each.limits}
+        gated_stats = {*limited, *gate.min_stats, *gate.max_stats}
+        parts = [describe_rounds(rounds, failures, swept, gated_stats)]
+    parts += [
+        describe_likeness(" ".join([each.model, *describe_values(each, swept)]), each)
+        for results in rounds
+        for each in results
+        if each.likeness
+    ]
+    return "\n\n".join(parts)
+
+
+def _name_round(results: Round, swept: Collection[str]) -> str:
+    models = dict.fromkeys(each.model for each in results)
+    return " ".join([*describe_values(results[0], swept), *models])
+
+
+def _rounds_json(
+    rounds: Sequence[Round], failures: Sequence[Sequence[str]]
+) -> Iterator[dict[str, Any]]:
+    pairs = list(rivals_of_first(rounds))
+    for results, own in zip(rounds, failures, strict=True):
+        for result in results:
+            entry = result.to_json() | {"failures": own}
+            for first in (first for rival, first in pairs if rival is result):
+                found = differences(result, first, len(pairs))
+                entry["compared_with"] = first.model
+                entry["clear_differences"] = [each.figure for each in found if each.is_clear]
+            yield entry
 
 
 def report_match(session: Session, opponent_sources: Sequence[str], *, as_json: bool) -> None:
@@ -98,7 +147,8 @@ def _print_json(results: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _print_text(session: Session, text: str) -> None:
-    if session.parameters:
-        parameters = ", ".join(f"{name} = {value}" for name, value in session.parameters.items())
+    swept = session.request.sweep
+    if fixed := {name: value for name, value in session.parameters.items() if name not in swept}:
+        parameters = ", ".join(f"{name} = {value}" for name, value in fixed.items())
         click.echo(printable(f"Played with {parameters}."))
     click.echo(printable(text))

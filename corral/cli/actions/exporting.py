@@ -40,17 +40,30 @@ def _find_behaviors(folder: Path) -> tuple[StoredRun, Sequence[str]]:
 
 
 def write_models(
-    checkpoints: Mapping[Path, Checkpoint], folder: Path | None, engine: InferenceEngine | None
+    checkpoints: Mapping[Path, Checkpoint],
+    folder: Path | None,
+    engine: InferenceEngine | None,
+    *,
+    mean_actions: bool | None = None,
 ) -> None:
-    """Export each checkpoint to the path that is its key, or under that name in `folder`."""
+    """Export each checkpoint to the path that is its key, or under that name in `folder`.
+
+    Args:
+        mean_actions: Overrides the setting of that name, with which the checkpoints were saved.
+    """
     # Import torch late, so that a mistake in the arguments is reported quickly.
     from trainer_service.saving.export import export_checkpoint
 
     for model_path, checkpoint in checkpoints.items():
         metadata = checkpoint.metadata
+        if mean_actions is not None:
+            settings = metadata.settings | {"mean_actions": mean_actions}
+            metadata = metadata.model_copy(update={"settings": settings})
         path = folder / model_path.name if folder else model_path
         try:
-            write_atomically(path, export_checkpoint(checkpoint, engine))
+            write_atomically(
+                path, export_checkpoint(checkpoint._replace(metadata=metadata), engine)
+            )
             newer_model(path).unlink(missing_ok=True)
         except OSError as error:
             raise CorralError(f"Cannot write {path}: {error.strerror}.") from None

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from corral.cli.display.reports import describe_findings, describe_state
 from corral.cli.display.tables import format_table
 from trainer_service.core.stats.run_stats import BehaviorStats, RunStats
-from trainer_service.stats.progress import describe_score
+from trainer_service.stats.progress import describe_scene_stats, describe_score
 
 _Row = Sequence[str | float]
 
 _RANGE_COLUMNS = ("min", "max", "mean", "std")
+_CHANGE = "change per decision"
 
 
 def describe_diagnosis(run: RunStats) -> str:
@@ -27,9 +28,14 @@ def _describe_behavior(behavior: BehaviorStats) -> list[str]:
         return ["  It is too early to tell: nothing is measured before the first update."]
     return [
         *_describe_verdict(behavior),
+        *_table(("Scene's stat", "mean"), describe_scene_stats(behavior).items()),
         *_table(("Sensor", *_RANGE_COLUMNS), _sensor_rows(behavior)),
-        *_table(("Continuous action", *_RANGE_COLUMNS, "at -1 or 1"), _action_rows(behavior)),
-        *_table(("Branch, choice", "taken", "masked"), _choice_rows(behavior)),
+        *_table(
+            ("Continuous action", *_RANGE_COLUMNS, "at -1 or 1", _CHANGE), _action_rows(behavior)
+        ),
+        *_table(
+            ("Branch, choice", "taken", "masked", "likeliest", _CHANGE), _choice_rows(behavior)
+        ),
         *_table(("Last update", ""), _update_rows(behavior)),
     ]
 
@@ -50,14 +56,17 @@ def _sensor_rows(behavior: BehaviorStats) -> Iterator[_Row]:
 def _action_rows(behavior: BehaviorStats) -> Iterator[_Row]:
     for index, action in enumerate(behavior.actions):
         saturation = f"{action.saturation:.0%}"
-        yield str(index), action.min, action.max, action.mean, action.std, saturation
+        change = "-" if action.change is None else action.change
+        yield str(index), action.min, action.max, action.mean, action.std, saturation, change
 
 
 def _choice_rows(behavior: BehaviorStats) -> Iterator[_Row]:
     for index, branch in enumerate(behavior.branches):
         shares = zip(branch.taken, branch.masked, strict=False)
         for choice, (taken, masked) in enumerate(shares):
-            yield f"{index}, {choice}", f"{taken:.0%}", f"{masked:.0%}"
+            likeliest = f"{branch.likeliest[choice]:.0%}" if choice < len(branch.likeliest) else "-"
+            change = "" if choice or branch.change is None else f"{branch.change:.0%}"
+            yield f"{index}, {choice}", f"{taken:.0%}", f"{masked:.0%}", likeliest, change
 
 
 def _update_rows(behavior: BehaviorStats) -> Iterator[_Row]:

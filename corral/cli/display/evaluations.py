@@ -45,6 +45,20 @@ def _describe_scene_stats(estimates: Mapping[str, Estimate]) -> Iterator[str]:
         yield f"  Add --json to see {len(stats) - _MAX_STATS:,} more stats."
 
 
+def describe_likeness(label: str, result: Evaluation) -> str:
+    """Format a table of a model's actions in play, beside those of the recording."""
+    assert result.likeness is not None
+    recording, differences = result.likeness
+    rows = [(figure, value, result.actions[figure]) for figure, value in recording.items()]
+    lines = format_table((result.behavior, "recording", label), rows)
+    lines.append("Shown what was recorded, the model differs from the recorded actions:")
+    for action, difference in differences.items():
+        is_branch = action.startswith("branch")
+        amount = f"in {difference:.1%} of decisions" if is_branch else f"by {difference:.3g}"
+        lines.append(f"  {action}: {amount}")
+    return "\n".join(lines)
+
+
 def describe_match(ours: str, theirs: str, games: Games, *, has_swapped: bool) -> str:
     sides = "with sides swapped halfway" if has_swapped else "on one side"
     return (
@@ -71,17 +85,27 @@ def _ranking_table(behavior: str, checkpoints: Sequence[RankedCheckpoint]) -> st
         heading = "mean return"
         style = _NUMBER
     rows = [
-        (checkpoint.model, f"{checkpoint.step:,}", format_estimate(checkpoint.score, style))
+        (
+            checkpoint.model,
+            f"{checkpoint.step:,}",
+            format_estimate(checkpoint.score, style),
+            " ".join(checkpoint.breaches),
+        )
         for checkpoint in checkpoints
     ]
-    return "\n".join(format_table((behavior, "step", heading), rows))
+    return "\n".join(format_table((behavior, "step", heading, ""), rows))
 
 
 def describe_distillation(behavior: str, teacher: ModelReport, student: ModelReport) -> str:
     """Format a table that compares a behaviour's teacher with its student."""
     teacher_figures = _model_figures(teacher)
     student_figures = _model_figures(student)
-    rows = [(label, teacher_figures[label], student_figures[label]) for label in teacher_figures]
+    rows: list[Sequence[str | float]] = [
+        (label, teacher_figures[label], student_figures[label]) for label in teacher_figures
+    ]
+    by_model = teacher.score.stats, student.score.stats
+    keys = sorted({key for stats in by_model for key in stats})[:_MAX_STATS]
+    rows += [(key, *(stats.get(key, "-") for stats in by_model)) for key in keys]
     return "\n".join(format_table((behavior, "teacher", "student"), rows))
 
 

@@ -8,6 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx.numpy_helper import to_array
 
+from trainer_service.config.limits import read_limits
 from trainer_service.core.errors import CorralError
 from trainer_service.core.unity_package import ENGINE_NAMES
 from trainer_service.policy.export.barracuda import required_engine
@@ -33,6 +34,9 @@ def describe_model(path: Path) -> dict[str, list[str]]:
         "run": [about.run] if about.run else [],
         "step": [] if about.step is None else [f"{about.step:,}"],
         "score": _describe_score(about),
+        "stats": [f"{key} = {value:.4g}" for key, value in (about.score_stats or {}).items()],
+        "limits": [f"{each.stat} {each.describe()}" for each in read_limits(about.limits or {})],
+        "actions": ["continuous ones are not sampled"] if about.has_mean_actions else [],
         "lessons": [
             f"{parameter} = {lesson.value.describe()} ({lesson.name})"
             for parameter, lesson in about.lessons.items()

@@ -15,7 +15,7 @@ from trainer_service.core.stats.run_stats import (
     WorkerStats,
     WorkerTime,
 )
-from trainer_service.stats.progress import BOTTLENECK_ADVICE, describe_score
+from trainer_service.stats.progress import BOTTLENECK_ADVICE, describe_scene_stats, describe_score
 
 _NO_VALUE = "-"
 
@@ -48,6 +48,7 @@ def describe_run(run: RunStats) -> str:
     for name, behavior in sorted(run.behaviors.items()):
         lines += ["", name]
         lines += [f"  {label:<17} {value}" for label, value in _behavior_rows(behavior).items()]
+        lines += [f"  {key:<17} {text}" for key, text in describe_scene_stats(behavior).items()]
         lines += describe_findings(behavior.findings)
     return "\n".join(lines)
 
@@ -71,6 +72,7 @@ def describe_state(run: RunStats) -> list[str]:
         *(trouble.describe() for trouble in run.troubles),
         *_describe_time(run.time),
         *(_describe_lesson(run, parameter) for parameter in sorted(run.lessons)),
+        *(f"{name} is steered to {value:.3g}" for name, value in sorted(run.steered.items())),
         *(f"{name} is set to {value:g}" for name, value in sorted(run.parameters.items())),
     ]
 

@@ -14,13 +14,20 @@ from typing_extensions import override
 
 from trainer_service.core.output.logs import printable
 from trainer_service.core.output.output_thread import OutputThread
-from trainer_service.core.stats.episode_stats import CUMULATIVE_REWARD, ELO, GROUP_REWARD
+from trainer_service.core.stats.episode_stats import (
+    CUMULATIVE_REWARD,
+    ELO,
+    GROUP_REWARD,
+    is_own_tag,
+)
 from trainer_service.core.stats.run_stats import RunStats, Summary
 from trainer_service.core.stats.update_stats import REWARD_PER_STEP
 from trainer_service.stats.progress import describe_progress
 from trainer_service.stats.writer import StatsWriter
 
 log = logging.getLogger(__name__)
+
+_MAX_SCENE_STATS = 12
 
 
 class Terminal(StatsWriter):
@@ -54,6 +61,12 @@ class Terminal(StatsWriter):
         if ELO in summary.scalars:
             sentences.append(f"ELO: {summary.scalars[ELO]:.3f}.")
         log.info("%s", " ".join(sentences))
+        tags = sorted(tag for tag in summary.scalars if not is_own_tag(tag))
+        figures = [f"{tag}: {summary.scalars[tag]:.4g}." for tag in tags[:_MAX_SCENE_STATS]]
+        if len(tags) > len(figures):
+            figures.append(f"And {len(tags) - len(figures):,} more.")
+        if figures:
+            log.info("%s. %s", summary.behavior, " ".join(figures))
 
     @contextmanager
     def progress(self) -> Iterator[None]:

@@ -537,6 +537,31 @@ class TrainOptions(PlayerOptions, total=False):
             is_from_mlagents=True,
         ),
     ]
+    mean_actions: Annotated[
+        bool | None,
+        Option(
+            "Have the models take the mean of their continuous actions, which is steadier, and "
+            "still sample their discrete actions.",
+            Group.LEARNING,
+            commands=_RESUMING | {"evaluate", "export"},
+            key="default_settings.mean_actions",
+            default="only with smoothness",
+            is_remembered=True,
+            details="See [Steer smoothly](../how-to/shaping.md#steer-smoothly).",
+        ),
+    ]
+    demo: Annotated[
+        _Path,
+        Option(
+            "Learn from this .demo file, or from those in this folder.",
+            Group.LEARNING,
+            metavar="PATH",
+            commands=_RESUMING | {"tune"},
+            key="default_settings.behavioral_cloning.demo_path",
+            is_remembered=True,
+            details="See [Shaping](../how-to/shaping.md#learn-from-your-own-play).",
+        ),
+    ]
     debug: Annotated[
         bool,
         Option(

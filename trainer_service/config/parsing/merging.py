@@ -59,7 +59,7 @@ def remove_auto_keys(behavior: dict[str, Any], defaults: Any = None) -> list[str
     removed = []
     for name, keys in AUTO_KEYS.items():
         section = behavior.get(name) if name else behavior
-        if not isinstance(section, dict):
+        if not isinstance(section, dict) or section.get("teacher"):
             continue
         for key in (keys - kept) & section.keys():
             if source_of(section, [key]) is Source.FILE:

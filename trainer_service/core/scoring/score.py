@@ -6,13 +6,15 @@ the returns cancel out, and the score is a rating from the results of `games.py`
 """
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from trainer_service.core.protocol import Episode
 from trainer_service.core.scoring.confidence import LEVEL, Estimate, critical_t, estimate_share
 
 RECENT_EPISODES = 100
@@ -45,6 +47,7 @@ class Score:
         low: With `high`, the 95% confidence interval. None for a single episode.
         episodes: How many episodes, groups or games the score rests on.
         unfinished: How many of its episodes were overdue, and count with their return so far.
+        stats: The means of the scene's stats over the same episodes, with a sum per episode.
     """
 
     mean: float
@@ -52,6 +55,7 @@ class Score:
     high: float | None = None
     episodes: int = 0
     unfinished: int = 0
+    stats: dict[str, float] = field(default_factory=dict)
 
     @property
     def estimate(self) -> Estimate:
@@ -67,6 +71,9 @@ class Score:
         level = 1 - (1 - LEVEL) / scores
         margin = self.estimate.standard_error * critical_t(self.episodes - 1, level)
         return replace(self, low=self.mean - margin, high=self.mean + margin)
+
+    def with_stats(self, stats: dict[str, float]) -> Self:
+        return replace(self, stats=stats)
 
     def reaching(self, value: float) -> Self:
         """Widen the interval to hold a value."""
@@ -92,7 +99,8 @@ class Rank(NamedTuple):
 
     Attributes:
         lessons: The number of completed lessons, over all parameters.
-        value: The score less one standard error, so that a few lucky episodes do not win.
+        value: The score less one standard error, so that a few lucky episodes do not win, and
+            without the rewards that a steered parameter weights.
     """
 
     lessons: int
@@ -142,6 +150,18 @@ def mean_group_reward(episodes: Collection[Returns]) -> float | None:
     """Average the returns of the groups that ended, if any did."""
     _, shared = _returns(episodes)
     return fmean(shared) if shared else None
+
+
+def mean_stats(episodes: Iterable[Episode]) -> dict[str, float]:
+    """Average the scene's stats that have been credited to some episodes."""
+    totals: defaultdict[str, float] = defaultdict(float)
+    samples: defaultdict[str, float] = defaultdict(float)
+    for episode in episodes:
+        for key, total, count in episode.stats:
+            totals[key] += total
+            samples[key] += count
+    # Shares such as a third do not add up exactly, which must not break a limit such as `min: 1`.
+    return {key: float(f"{totals[key] / samples[key]:.7g}") for key in sorted(totals)}
 
 
 def _to_elo(share: float) -> float:

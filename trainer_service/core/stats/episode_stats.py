@@ -1,6 +1,7 @@
 """Statistics of finished episodes, and their TensorBoard tags."""
 
 from trainer_service.core.protocol import Aggregation, Episode, PlayerStat
+from trainer_service.core.stats.update_stats import REWARD_PER_STEP
 
 CUMULATIVE_REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
@@ -8,6 +9,24 @@ EPISODE_LENGTH = "Environment/Episode Length"
 ELO = "Self-play/ELO"
 LESSON_NUMBER = "Environment/Lesson Number/"  # followed by the parameter
 RESUMED_FROM = "Run/Resumed From Step"
+STEERED_PARAMETER = "Steered/"  # followed by the parameter
+
+_OWN_TAGS = (
+    CUMULATIVE_REWARD,
+    GROUP_REWARD,
+    EPISODE_LENGTH,
+    REWARD_PER_STEP,
+    LESSON_NUMBER,
+    RESUMED_FROM,
+    ELO,
+    "Policy/",
+    "Losses/",
+)
+
+
+def is_own_tag(tag: str) -> bool:
+    """Whether a summary's tag is one that every run has, and not the scene's or a parameter's."""
+    return tag.startswith(_OWN_TAGS)
 
 
 def episode_stats(episode: Episode) -> list[PlayerStat]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from trainer_service.core.scoring.limits import Limit
 from trainer_service.core.scoring.score import Score
 
 MAX_TABLE_ROWS = 256
@@ -66,6 +67,7 @@ class ActionStats:
 
     Attributes:
         saturation: The share of the steps in which the action is within 1% of -1 or 1.
+        change: The mean size of the action's change from one decision to the next, noise included.
     """
 
     min: float
@@ -73,14 +75,22 @@ class ActionStats:
     mean: float
     std: float
     saturation: float
+    change: float | None = None
 
 
 @dataclass(frozen=True)
 class BranchStats:
-    """How often each choice of a discrete branch is taken and masked, as shares of recent steps."""
+    """How often each choice of a discrete branch is taken and masked, as shares of recent steps.
+
+    Attributes:
+        likeliest: How often deterministic play would take each choice. Empty until it is measured.
+        change: The share of the decisions whose choice differs from the previous decision's.
+    """
 
     taken: list[float]
     masked: list[float]
+    likeliest: list[float] = field(default_factory=list)
+    change: float | None = None
 
 
 @dataclass(frozen=True)
@@ -131,6 +141,8 @@ class BehaviorStats:
             it is the rating, and None while no game has had a winner.
         is_too_early: Whether too few steps have been examined for a lack of findings to mean
             anything.
+        limits: The bounds on the stats of `score`.
+        steered_reward: The estimated part of `score` that comes from steered parameters' rewards.
     """
 
     step: int
@@ -156,6 +168,8 @@ class BehaviorStats:
     self_play: SelfPlayStats | None = None
     score: Score | None = None
     is_too_early: bool = False
+    limits: list[Limit] = field(default_factory=list)
+    steered_reward: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -313,6 +327,7 @@ class RunStats:
         parameters: The environment parameters and settings that were set during the run and apply.
         current_lessons: The name and the value of each of `lessons`.
         troubles: The workers that are stuck, or have failed or been refused, in a live run.
+        steered: The present value of each environment parameter that a limit steers.
     """
 
     run_id: str
@@ -327,6 +342,7 @@ class RunStats:
     parameters: dict[str, float]
     current_lessons: dict[str, LessonStats] = field(default_factory=dict)
     troubles: list[WorkerTrouble] = field(default_factory=list)
+    steered: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,15 @@ from statistics import fmean
 
 from trainer_service.core.protocol import Episode
 from trainer_service.core.scoring.cohorts import Cohort
-from trainer_service.core.scoring.score import RECENT_EPISODES, Rank, Score, score_episodes
+from trainer_service.core.scoring.score import (
+    RECENT_EPISODES,
+    Rank,
+    Score,
+    mean_stats,
+    score_episodes,
+)
 from trainer_service.learner.curriculum import Curriculum
+from trainer_service.learner.monitoring.steering import LimitKeeper
 from trainer_service.runs.checkpoint import Checkpoint
 from trainer_service.runs.skill_levels import SkillLevels, most_crowded
 
@@ -33,16 +40,21 @@ class BestPolicyTracker:
     """
 
     def __init__(
-        self, levels: SkillLevels, take_policy: Callable[[], Checkpoint], curriculum: Curriculum
+        self,
+        levels: SkillLevels,
+        take_policy: Callable[[], Checkpoint],
+        curriculum: Curriculum,
+        keeper: LimitKeeper,
     ) -> None:
         """`take_policy` returns the policy that has played most recently, at the present step."""
         self.levels = levels
         self._take_policy = take_policy
         self._curriculum = curriculum
+        self._keeper = keeper
         self._candidates: list[Checkpoint] = []
         self._cohorts: list[Cohort] = []
         self._nearby: deque[Episode] = deque(maxlen=2 * RECENT_EPISODES)
-        self._serial = 0  # the curriculum's newest serial
+        self._serial = 0  # the curriculum's newest task serial
         self._first_serial = 0  # the oldest serial whose episodes count
         self._began_by_hand = False  # whether `corral set` made the first serial
         self._scores: deque[Score] = deque(maxlen=_MAX_SCORES)  # since the first serial
@@ -86,7 +98,7 @@ class BestPolicyTracker:
         if score is None:
             return
         rank = Rank(lessons, score.mean)
-        if self.levels.is_beaten_by(rank):
+        if self.levels.is_beaten_by(rank, score, self._keeper.limits):
             self._set_best(self._take_policy(), score, rank)
 
     def _follow_curriculum(self) -> None:
@@ -94,7 +106,7 @@ class BestPolicyTracker:
 
         A script may set values faster than a score can be made. Such values count as one set.
         """
-        serial = self._curriculum.current.serial
+        serial = self._curriculum.task_serial
         if serial == self._serial:
             return
         is_by_hand = self._curriculum.is_current(self._serial)
@@ -134,6 +146,7 @@ class BestPolicyTracker:
         score = score_episodes(episodes, self._nearby)
         if score is None:
             return
+        score = score.with_stats(mean_stats(episodes))
         self._scores.append(score)
         self._allow_for_drift(score)
         decisions = [1 + sum(each.decisions for each in cohort.episodes) for cohort in cohorts]
@@ -142,8 +155,9 @@ class BestPolicyTracker:
         taken_at = middle_step + update_steps / 2
         policy = min(self._candidates, key=lambda each: abs(each.metadata.step - taken_at))
         lessons = sum(policy.metadata.curriculum.lessons.values())
-        rank = Rank(lessons, score.mean - score.estimate.standard_error)
-        if self.levels.is_beaten_by(rank):
+        comparable = score.mean - self._keeper.reward_from_weights(episodes)
+        rank = Rank(lessons, comparable - score.estimate.standard_error)
+        if self.levels.is_beaten_by(rank, score, self._keeper.limits):
             rivals = sum(not each.is_clearly_below(score) for each in self._scores)
             self._set_best(policy, score.as_best_of(rivals), rank)
             played_steps = 2 * (middle_step - cohorts[0].first_step)

@@ -4,6 +4,8 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
@@ -15,14 +17,15 @@ from trainer_service.core.arrays import Array
 from trainer_service.core.fragment import Fragment
 from trainer_service.core.protocol import Episode, PlayerStat
 from trainer_service.core.specs import BehaviorSpec
-from trainer_service.core.stats.run_stats import Finding
+from trainer_service.core.stats.run_stats import BranchStats, Finding
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.action_effect import ActionEffectProbe
-from trainer_service.diagnostics.evidence import RECENT_UPDATES, Evidence
+from trainer_service.diagnostics.evidence import RECENT_UPDATES, Evidence, LimitEvidence
 from trainer_service.diagnostics.experience import Experience, measure_experience
 from trainer_service.diagnostics.findings import FindingLog, diagnose
 from trainer_service.diagnostics.frames import sample_frames
 from trainer_service.diagnostics.observation_profile import ObservationProfile, PlayWatch
+from trainer_service.diagnostics.policy_probe import RECENT_PROBES, PolicyProbe, add_probes
 from trainer_service.diagnostics.progress import ProgressTracker
 from trainer_service.diagnostics.scene_rules import report_changed_observations
 from trainer_service.diagnostics.weak_start import SourceScore, StartWatch
@@ -46,6 +49,7 @@ class _Record(BaseModel):
     began_untrained: bool
     last_episode_step: int
     updates: list[dict[str, float]] = []
+    probes: list[PolicyProbe] = []
     findings: list[Finding] = []
     is_too_early: bool = True
     start: StartWatch = StartWatch()
@@ -74,7 +78,7 @@ class Diagnosis:
         self._probe = ActionEffectProbe(spec, self._rng)
         self._frames: dict[str, Array] = {}
         self._frames_due_s = -math.inf
-        self._lesson = run.curriculum.current.serial
+        self._lesson = run.curriculum.task_serial
 
         resumed = None if run.options.inference else start.resumed
         arrays = resumed.evidence if resumed else {}
@@ -91,15 +95,15 @@ class Diagnosis:
         else:
             self._record = _Record(
                 progress=ProgressTracker(step),
-                parameters=self._parameters(),
+                parameters=self._run.curriculum.task,
                 began_untrained=start.source is None,
                 last_episode_step=step,
                 start=StartWatch(source_score),
             )
         self._findings = FindingLog(spec.name, self._record.findings)
         self._observed_parameters = self._record.parameters
-        if self._record.parameters != self._parameters():
-            self._restart_progress(step)
+        if self._record.parameters != self._run.curriculum.task:
+            self.restart_progress(step)
 
     @property
     def progress(self) -> ProgressTracker:
@@ -110,16 +114,21 @@ class Diagnosis:
         """The mean number of an agent's decisions between rewards, or 0 while that is unknown."""
         return self._experience.feedback_interval if self._experience else 0.0
 
+    @property
+    def reward_size(self) -> float:
+        """The root mean square of the latest steps' rewards, or 0 while that is unknown."""
+        return float(self._experience.reward.magnitude[0]) if self._experience else 0.0
+
     def observe(self, fragment: Fragment, step: int) -> Finding | None:
         """Take in a fragment as it arrives, and return any finding of a changed scene, unlogged."""
-        parameters = self._parameters()
+        parameters = self._run.curriculum.task
         if parameters != self._observed_parameters:
             self._observed_parameters = parameters
             self.watch.is_watching = False  # A parameter may rightly change what is observed.
         if not self.watch.observe(fragment):
             return None
         # What was measured of the earlier scene says nothing about the changed scene.
-        self._restart_progress(step)
+        self.restart_progress(step)
         self._experience = None
         self._record.has_dropped_experience = True
         finding = report_changed_observations(self.watch.changes)
@@ -129,11 +138,11 @@ class Diagnosis:
 
     def record_episodes(self, episodes: Sequence[Episode], step: int, *, any_ended: bool) -> None:
         """Record a delivery: the episodes that now count, and whether any has just ended."""
-        if self._run.curriculum.current.serial != self._lesson:
-            self._restart_progress(step)
+        if self._run.curriculum.task_serial != self._lesson:
+            self.restart_progress(step)
         if any_ended:
             self._record.last_episode_step = step
-        current = [each for each in episodes if each.lesson == self._lesson]
+        current = [each for each in episodes if each.lesson >= self._lesson]
         if not current:
             return
         self._record.progress.add(current, step)
@@ -142,7 +151,9 @@ class Diagnosis:
         if weak_start and weak_start not in self._findings.current:
             self._set_findings([weak_start, *self._findings.current])
 
-    def record_update(self, stats: Sequence[PlayerStat]) -> None:
+    def record_update(self, stats: Sequence[PlayerStat], probe: PolicyProbe | None) -> None:
+        if probe:
+            self._record.probes = [*self._record.probes, probe][-RECENT_PROBES:]
         by_tag = defaultdict(list)
         for tag, value, _ in stats:
             by_tag[tag].append(value)
@@ -155,6 +166,7 @@ class Diagnosis:
         settings: BehaviorSettings,
         step: int,
         episodes: Collection[Episode],
+        limits: Sequence[LimitEvidence],
     ) -> None:
         """Measure an update's steps and apply the rules, before the update, which may fail."""
         run = self._run
@@ -188,9 +200,20 @@ class Diagnosis:
             changed_observations=self.watch.changes,
             weak_start=record.start.finding,
             games_without_winner=run.league.games_without_winner(name),
+            limits=limits,
+            probe=add_probes(record.probes) if len(record.probes) == RECENT_PROBES else None,
         )
         record.is_too_early = evidence.is_too_early
         self._set_findings(diagnose(evidence))
+
+    def restart_progress(self, step: int) -> None:
+        """Judge the return afresh, since earlier returns no longer compare."""
+        self._lesson = self._run.curriculum.task_serial
+        self._record.progress = ProgressTracker(step)
+        self._record.start.stop()
+        self._record.parameters = self._run.curriculum.task
+        if self._experience is not None:
+            self._record.began_untrained = False
 
     def take_details(self) -> SummaryDetails:
         frames = self._frames
@@ -215,7 +238,7 @@ class Diagnosis:
             "statistics": statistics,
             "sensors": experience.sensor_table,
             "actions": experience.action_table,
-            "branches": experience.branch_table,
+            "branches": self._branch_table(experience),
         }
 
     def _set_findings(self, findings: list[Finding]) -> None:
@@ -223,13 +246,13 @@ class Diagnosis:
         if has_changed:
             self._run.status_stale.set()
 
-    def _restart_progress(self, step: int) -> None:
-        self._lesson = self._run.curriculum.current.serial
-        self._record.progress = ProgressTracker(step)
-        self._record.start.stop()
-        self._record.parameters = self._parameters()
-        if self._experience is not None:
-            self._record.began_untrained = False
-
-    def _parameters(self) -> dict[str, tuple[float, ...]]:
-        return {name: each.values for name, each in self._run.curriculum.current.parameters.items()}
+    def _branch_table(self, experience: Experience) -> list[BranchStats]:
+        if not self._record.probes:
+            return experience.branch_table
+        probe = add_probes(self._record.probes)
+        shares = [count / probe.steps for count in probe.likeliest]
+        starts = accumulate(self._spec.actions.branch_sizes, initial=0)
+        return [
+            replace(branch, likeliest=shares[start : start + len(branch.taken)])
+            for branch, start in zip(experience.branch_table, starts, strict=False)
+        ]

@@ -1,10 +1,23 @@
-"""Deciding when a student acts like its teacher."""
+"""How far an agent has come beside what it imitates: a teacher, or recordings."""
 
+from collections.abc import Sequence
 from statistics import fmean
+
+import numpy as np
 
 _CLOSE = 0.001  # a KL divergence, or about that for continuous actions
 _MIN_STEPS = 4000
 _MIN_GAIN = 0.1  # the share by which the distance must fall from one quarter of the run to the next
+
+
+def chance_of_lead(returns: Sequence[float], recorded: Sequence[float]) -> float:
+    """Return the chance that an agent's return is above a recording's.
+
+    A tie counts for a quarter, since both may be 0 in a scene whose reward neither has earned.
+    """
+    own, theirs = np.meshgrid(returns, recorded, sparse=True)
+    is_tie = np.isclose(own, theirs, rtol=1e-4)
+    return float(np.where(is_tie, 0.25, own > theirs).mean())
 
 
 class ImitationProgress:

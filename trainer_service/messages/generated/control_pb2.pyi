@@ -12,7 +12,7 @@ class GetStatsRequest(_message.Message):
     def __init__(self, cursor: _Optional[int] = ...) -> None: ...
 
 class GetStatsResponse(_message.Message):
-    __slots__ = ("run_id", "state", "elapsed_s", "workers", "behaviors", "lessons", "history", "cursor", "time", "parameters", "current_lessons", "troubles")
+    __slots__ = ("run_id", "state", "elapsed_s", "workers", "behaviors", "lessons", "history", "cursor", "time", "parameters", "current_lessons", "troubles", "steered")
     class BehaviorsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,13 @@ class GetStatsResponse(_message.Message):
         key: str
         value: LessonStats
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[LessonStats, _Mapping]] = ...) -> None: ...
+    class SteeredEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     ELAPSED_S_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +60,7 @@ class GetStatsResponse(_message.Message):
     PARAMETERS_FIELD_NUMBER: _ClassVar[int]
     CURRENT_LESSONS_FIELD_NUMBER: _ClassVar[int]
     TROUBLES_FIELD_NUMBER: _ClassVar[int]
+    STEERED_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     state: str
     elapsed_s: float
@@ -65,7 +73,8 @@ class GetStatsResponse(_message.Message):
     parameters: _containers.ScalarMap[str, float]
     current_lessons: _containers.MessageMap[str, LessonStats]
     troubles: _containers.RepeatedCompositeFieldContainer[WorkerTrouble]
-    def __init__(self, run_id: _Optional[str] = ..., state: _Optional[str] = ..., elapsed_s: _Optional[float] = ..., workers: _Optional[int] = ..., behaviors: _Optional[_Mapping[str, BehaviorStats]] = ..., lessons: _Optional[_Mapping[str, int]] = ..., history: _Optional[_Iterable[_Union[Summary, _Mapping]]] = ..., cursor: _Optional[int] = ..., time: _Optional[_Union[TimeUse, _Mapping]] = ..., parameters: _Optional[_Mapping[str, float]] = ..., current_lessons: _Optional[_Mapping[str, LessonStats]] = ..., troubles: _Optional[_Iterable[_Union[WorkerTrouble, _Mapping]]] = ...) -> None: ...
+    steered: _containers.ScalarMap[str, float]
+    def __init__(self, run_id: _Optional[str] = ..., state: _Optional[str] = ..., elapsed_s: _Optional[float] = ..., workers: _Optional[int] = ..., behaviors: _Optional[_Mapping[str, BehaviorStats]] = ..., lessons: _Optional[_Mapping[str, int]] = ..., history: _Optional[_Iterable[_Union[Summary, _Mapping]]] = ..., cursor: _Optional[int] = ..., time: _Optional[_Union[TimeUse, _Mapping]] = ..., parameters: _Optional[_Mapping[str, float]] = ..., current_lessons: _Optional[_Mapping[str, LessonStats]] = ..., troubles: _Optional[_Iterable[_Union[WorkerTrouble, _Mapping]]] = ..., steered: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class WorkerTrouble(_message.Message):
     __slots__ = ("worker", "host", "reason", "has_left")
@@ -108,7 +117,7 @@ class WorkerTime(_message.Message):
     def __init__(self, environment: _Optional[float] = ..., inference: _Optional[float] = ..., waiting: _Optional[float] = ...) -> None: ...
 
 class BehaviorStats(_message.Message):
-    __slots__ = ("step", "max_steps", "training", "episodes", "mean_reward", "episode_length", "losses", "steps_per_s", "policy_version", "lag", "ledger", "mean_group_reward", "elo", "reached_target", "findings", "statistics", "sensors", "actions", "branches", "reward_std", "self_play", "score", "is_too_early")
+    __slots__ = ("step", "max_steps", "training", "episodes", "mean_reward", "episode_length", "losses", "steps_per_s", "policy_version", "lag", "ledger", "mean_group_reward", "elo", "reached_target", "findings", "statistics", "sensors", "actions", "branches", "reward_std", "self_play", "score", "is_too_early", "limits", "steered_reward")
     class LossesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -146,6 +155,8 @@ class BehaviorStats(_message.Message):
     SELF_PLAY_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     IS_TOO_EARLY_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    STEERED_REWARD_FIELD_NUMBER: _ClassVar[int]
     step: int
     max_steps: int
     training: bool
@@ -169,21 +180,44 @@ class BehaviorStats(_message.Message):
     self_play: SelfPlayStats
     score: Score
     is_too_early: bool
-    def __init__(self, step: _Optional[int] = ..., max_steps: _Optional[int] = ..., training: bool = ..., episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ..., episode_length: _Optional[float] = ..., losses: _Optional[_Mapping[str, float]] = ..., steps_per_s: _Optional[float] = ..., policy_version: _Optional[int] = ..., lag: _Optional[float] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., mean_group_reward: _Optional[float] = ..., elo: _Optional[float] = ..., reached_target: bool = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., statistics: _Optional[_Mapping[str, float]] = ..., sensors: _Optional[_Iterable[_Union[SensorStats, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[ActionStats, _Mapping]]] = ..., branches: _Optional[_Iterable[_Union[BranchStats, _Mapping]]] = ..., reward_std: _Optional[float] = ..., self_play: _Optional[_Union[SelfPlayStats, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., is_too_early: bool = ...) -> None: ...
+    limits: _containers.RepeatedCompositeFieldContainer[Limit]
+    steered_reward: float
+    def __init__(self, step: _Optional[int] = ..., max_steps: _Optional[int] = ..., training: bool = ..., episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ..., episode_length: _Optional[float] = ..., losses: _Optional[_Mapping[str, float]] = ..., steps_per_s: _Optional[float] = ..., policy_version: _Optional[int] = ..., lag: _Optional[float] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., mean_group_reward: _Optional[float] = ..., elo: _Optional[float] = ..., reached_target: bool = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., statistics: _Optional[_Mapping[str, float]] = ..., sensors: _Optional[_Iterable[_Union[SensorStats, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[ActionStats, _Mapping]]] = ..., branches: _Optional[_Iterable[_Union[BranchStats, _Mapping]]] = ..., reward_std: _Optional[float] = ..., self_play: _Optional[_Union[SelfPlayStats, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., is_too_early: bool = ..., limits: _Optional[_Iterable[_Union[Limit, _Mapping]]] = ..., steered_reward: _Optional[float] = ...) -> None: ...
+
+class Limit(_message.Message):
+    __slots__ = ("stat", "min", "max", "by")
+    STAT_FIELD_NUMBER: _ClassVar[int]
+    MIN_FIELD_NUMBER: _ClassVar[int]
+    MAX_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    stat: str
+    min: float
+    max: float
+    by: str
+    def __init__(self, stat: _Optional[str] = ..., min: _Optional[float] = ..., max: _Optional[float] = ..., by: _Optional[str] = ...) -> None: ...
 
 class Score(_message.Message):
-    __slots__ = ("mean", "low", "high", "episodes", "unfinished")
+    __slots__ = ("mean", "low", "high", "episodes", "unfinished", "stats")
+    class StatsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     MEAN_FIELD_NUMBER: _ClassVar[int]
     LOW_FIELD_NUMBER: _ClassVar[int]
     HIGH_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
     UNFINISHED_FIELD_NUMBER: _ClassVar[int]
+    STATS_FIELD_NUMBER: _ClassVar[int]
     mean: float
     low: float
     high: float
     episodes: int
     unfinished: int
-    def __init__(self, mean: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., episodes: _Optional[int] = ..., unfinished: _Optional[int] = ...) -> None: ...
+    stats: _containers.ScalarMap[str, float]
+    def __init__(self, mean: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., episodes: _Optional[int] = ..., unfinished: _Optional[int] = ..., stats: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class SelfPlayStats(_message.Message):
     __slots__ = ("teams", "learning_team", "opponent_ratings")
@@ -220,26 +254,32 @@ class SensorStats(_message.Message):
     def __init__(self, name: _Optional[str] = ..., min: _Optional[float] = ..., max: _Optional[float] = ..., mean: _Optional[float] = ..., std: _Optional[float] = ...) -> None: ...
 
 class ActionStats(_message.Message):
-    __slots__ = ("min", "max", "mean", "std", "saturation")
+    __slots__ = ("min", "max", "mean", "std", "saturation", "change")
     MIN_FIELD_NUMBER: _ClassVar[int]
     MAX_FIELD_NUMBER: _ClassVar[int]
     MEAN_FIELD_NUMBER: _ClassVar[int]
     STD_FIELD_NUMBER: _ClassVar[int]
     SATURATION_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_FIELD_NUMBER: _ClassVar[int]
     min: float
     max: float
     mean: float
     std: float
     saturation: float
-    def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ..., mean: _Optional[float] = ..., std: _Optional[float] = ..., saturation: _Optional[float] = ...) -> None: ...
+    change: float
+    def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ..., mean: _Optional[float] = ..., std: _Optional[float] = ..., saturation: _Optional[float] = ..., change: _Optional[float] = ...) -> None: ...
 
 class BranchStats(_message.Message):
-    __slots__ = ("taken", "masked")
+    __slots__ = ("taken", "masked", "likeliest", "change")
     TAKEN_FIELD_NUMBER: _ClassVar[int]
     MASKED_FIELD_NUMBER: _ClassVar[int]
+    LIKELIEST_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_FIELD_NUMBER: _ClassVar[int]
     taken: _containers.RepeatedScalarFieldContainer[float]
     masked: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, taken: _Optional[_Iterable[float]] = ..., masked: _Optional[_Iterable[float]] = ...) -> None: ...
+    likeliest: _containers.RepeatedScalarFieldContainer[float]
+    change: float
+    def __init__(self, taken: _Optional[_Iterable[float]] = ..., masked: _Optional[_Iterable[float]] = ..., likeliest: _Optional[_Iterable[float]] = ..., change: _Optional[float] = ...) -> None: ...
 
 class Ledger(_message.Message):
     __slots__ = ("decisions", "trained", "buffered", "not_training", "discarded")

@@ -7,6 +7,7 @@ from contextlib import suppress
 import onnx
 from pydantic import BaseModel, JsonValue, ValidationError
 
+from trainer_service.config.limits import LimitSettings
 from trainer_service.config.parameters import LessonSettings
 from trainer_service.core.scoring.score import Score
 from trainer_service.policy.export.barracuda import required_engine
@@ -36,6 +37,9 @@ class ModelInfo(BaseModel, frozen=True):
         is_score_rating: Whether the score is an Elo rating, and not a mean return.
         simulation: The settings that decide how the scene behaves, by section and key.
         lessons: By environment parameter, the lesson that was in force, without its criteria.
+        weights: The values that steered parameters had, on which a score from training depends.
+        has_mean_actions: Whether the continuous actions are means, even without Deterministic
+            Inference.
         sensor_names: In the order of the inputs.
     """
 
@@ -47,10 +51,14 @@ class ModelInfo(BaseModel, frozen=True):
     score_low: float | None = None
     score_high: float | None = None
     score_episodes: int | None = None
+    score_stats: dict[str, float] | None = None
     is_score_own: bool | None = None
     is_score_rating: bool | None = None
     simulation: dict[str, Mapping[str, JsonValue]] = {}
     lessons: dict[str, LessonSettings] = {}
+    limits: dict[str, LimitSettings] | None = None
+    weights: dict[str, float] | None = None
+    has_mean_actions: bool | None = None
     sensor_names: list[str] = []
     corral_version: str | None = None
 
@@ -58,7 +66,8 @@ class ModelInfo(BaseModel, frozen=True):
     def full_score(self) -> Score | None:
         if self.score is None:
             return None
-        return Score(self.score, self.score_low, self.score_high, self.score_episodes or 0)
+        score = Score(self.score, self.score_low, self.score_high, self.score_episodes or 0)
+        return score.with_stats(self.score_stats or {})
 
     def with_score(self, score: Score, *, is_own: bool, is_rating: bool) -> "ModelInfo":
         fields = {
@@ -66,6 +75,7 @@ class ModelInfo(BaseModel, frozen=True):
             "score_low": score.low,
             "score_high": score.high,
             "score_episodes": score.episodes,
+            "score_stats": score.stats or None,
             "is_score_own": is_own,
             "is_score_rating": is_rating,
         }

@@ -1,6 +1,7 @@
 """A policy as the ONNX file that Unity loads."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from onnx import checker, helper
@@ -28,11 +29,14 @@ def export_onnx(
         policy: On any device. It must not change during the call.
         engine: The inference engine to export for. The default is that of the Unity package that
             the policy was trained with.
-        info: Metadata from the run, such as the step and the score.
+        info: Metadata from the run, such as the step and the score. Its `has_mean_actions` decides
+            whether the usual output of continuous actions is a sample.
     """
+    info = info or ModelInfo()
+    act = partial(_act_in_unity, has_mean_actions=bool(info.has_mean_actions))
     contract = Contract(policy.spec, policy.settings.memory_size)
     examples = {port.name: example_input([*map(int, port.shape[1:])]) for port in contract.inputs}
-    model = trace(policy, _act_in_unity, examples, opset=OPSET, with_weights=True)
+    model = trace(policy, act, examples, opset=OPSET, with_weights=True)
 
     # Unity reads the constants with all-zero inputs, or from the weights, so they are not traced.
     graph = model.graph
@@ -57,7 +61,7 @@ def export_onnx(
         checker.check_model(model, full_check=True)
     spec = policy.spec
     own = {"behavior": spec.name, "sensor_names": spec.sensor_names, "corral_version": __version__}
-    (info or ModelInfo()).model_copy(update=own).write_to(model)
+    info.model_copy(update=own).write_to(model)
     serialized: bytes = model.SerializeToString()
     return serialized
 
@@ -79,7 +83,9 @@ def check_exporter() -> None:
         ) from None
 
 
-def _act_in_unity(policy: Policy, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _act_in_unity(
+    policy: Policy, inputs: Mapping[str, Tensor], *, has_mean_actions: bool
+) -> dict[str, Tensor]:
     observations = [inputs[f"obs_{i}"] for i in range(len(policy.spec.observations))]
     # A policy without discrete branches reads no mask, and one without an LSTM reads no memory.
     action_mask = inputs.get("action_masks")
@@ -89,6 +95,8 @@ def _act_in_unity(policy: Policy, inputs: Mapping[str, Tensor]) -> dict[str, Ten
     if size := policy.settings.memory_size:
         outputs["recurrent_out"] = memory.reshape(-1, 1, size)
     for kind, distribution in distributions.items():
-        outputs[f"{kind}_actions"] = distribution.for_unity(distribution.sample())
+        takes_mean = has_mean_actions and kind == "continuous"
+        usual = distribution.mode() if takes_mean else distribution.sample()
+        outputs[f"{kind}_actions"] = distribution.for_unity(usual)
         outputs[f"deterministic_{kind}_actions"] = distribution.for_unity(distribution.mode())
     return outputs

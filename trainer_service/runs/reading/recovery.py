@@ -22,6 +22,7 @@ def stats_of_checkpoints(run_id: str, newest: Mapping[str, CheckpointMetadata]) 
         cursor=0,
         time=TimeUse(),
         parameters=dict(last.curriculum.overrides),
+        steered=dict(last.curriculum.weights),
     )
 
 
@@ -41,5 +42,6 @@ def stats_of_checkpoint(metadata: CheckpointMetadata) -> BehaviorStats:
         mean_group_reward=mean_group_reward(metadata.recent_episodes),
         elo=metadata.self_play.ratings.get(LATEST_SNAPSHOT) if metadata.self_play else None,
         score=metadata.score,
+        limits=metadata.limits,
         findings=[Finding(**each) for each in metadata.evidence.get("findings", ())],
     )

@@ -1,7 +1,7 @@
 """`corral evaluate`: score models, hold them to a gate, or play them against each other."""
 
-import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -18,24 +18,24 @@ _GATE_OPTIONS = ("min_reward", "min_stat", "max_stat", "baseline")
 
 
 def _read_limits(
-    _context: click.Context, option: click.Parameter, texts: Sequence[str]
+    context: click.Context, option: click.Parameter, texts: Sequence[str]
 ) -> dict[str, float]:
-    """Read each `NAME=NUMBER`. For `--min-reward`, a number alone gets the name ""."""
-    needs_name = option.name != "min_reward"
-    limits = {}
+    return dict(run_flags.read_named_numbers(context, option, texts))
+
+
+def _read_sweep(
+    _context: click.Context, _option: click.Parameter, texts: Sequence[str]
+) -> dict[str, list[float]]:
+    """Read each `NAME=NUMBER,NUMBER`. A name that is given twice gets all of its values."""
+    sweep: dict[str, list[float]] = {}
     for text in texts:
-        name, _, number = text.rpartition("=")
-        if not _is_finite_number(number) or (needs_name and not name):
-            raise click.BadParameter(f"{text!r} should be like {option.metavar}.")
-        limits[name] = float(number)
-    return limits
-
-
-def _is_finite_number(text: str) -> bool:
-    try:
-        return math.isfinite(float(text))
-    except ValueError:
-        return False
+        name, _, listed = text.rpartition("=")
+        numbers = listed.replace(",", " ").split()  # PowerShell turns the commas into spaces.
+        if not (name.strip() and numbers and all(map(run_flags.is_finite_number, numbers))):
+            raise click.BadParameter(f"{text!r} should be like track=4,5,6.")
+        name = name.strip().removeprefix("environment_parameters.")
+        sweep[name] = list(dict.fromkeys([*sweep.get(name, []), *map(float, numbers)]))
+    return sweep
 
 
 def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _Command]:
@@ -50,6 +50,7 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _C
         "corral evaluate results/first --env Builds/Game --no-graphics",
         "corral evaluate results/new --versus results/old --env Builds/Game",
         "corral evaluate results/first --env Builds/Game --min-reward 0.8",
+        "corral evaluate results/a results/b --env Builds/Game --sweep track=4,5,6",
     ),
 )
 @cloup.argument(
@@ -59,7 +60,7 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _C
     required=True,
     shell_complete=complete_file,
     help="A run's folder, an ONNX file or a checkpoint. Write BEHAVIOR=FILE to give a file to "
-    "one behavior.",
+    "one behavior. Models for the same behavior take turns, and are compared.",
 )
 @cloup.option_group(
     "Scoring",
@@ -76,6 +77,20 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _C
 )
 @cloup.option_group(
     "Comparing models",
+    cloup.option(
+        "--sweep",
+        multiple=True,
+        metavar="NAME=VALUES",
+        callback=_read_sweep,
+        help="Play with each of these values of an environment parameter, as in track=4,5,6. "
+        "Repeat the flag to play every combination.",
+    ),
+    cloup.option(
+        "--like",
+        type=click.Path(exists=True, path_type=Path),
+        metavar="DEMO",
+        help="Compare the model's actions with those in this recording.",
+    ),
     cloup.option(
         "--versus",
         multiple=True,
@@ -116,7 +131,8 @@ def evaluate(
 
     The models act just as they would in Unity, with the environment parameters that they were
     trained with. The report gives the mean return, which is an episode's total reward, with its
-    95% confidence interval. A crash or an invalid value gives no score, and exit code 1.
+    95% confidence interval. A crash or an invalid value gives no score, and exit code 1. A
+    model that breaks the limits of its training gives exit code 1 too.
     """
     from corral.cli.actions.evaluation import report_match, report_ranking, report_scores
     from corral.evaluation.gate import Gate, read_baseline
@@ -130,11 +146,16 @@ def evaluate(
         raise CorralError(
             "Give only one of --versus, --all-checkpoints, and conditions such as --min-reward."
         )
+    if (values["versus"] or values["all_checkpoints"]) and (values["sweep"] or values["like"]):
+        raise CorralError("--sweep and --like cannot go with --versus or --all-checkpoints.")
     request = EvaluationRequest(
         sources=sources,
         episodes=values["episodes"],
         best=values["best"],
         deterministic=values["deterministic"],
+        mean_actions=bool(values["mean_actions"]),
+        sweep=values["sweep"],
+        like=values["like"],
         time_limit_s=values["time_limit"],
         flags=overrides(values),
         assignments=values["assignments"],

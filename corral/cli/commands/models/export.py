@@ -9,7 +9,7 @@ import cloup
 
 from corral.cli import mlagents_flags
 from corral.cli.help_layout import examples, groups_first
-from corral.cli.run_flags import NumberRange, flags_of
+from corral.cli.run_flags import NumberRange, flags_of, read_named_numbers
 from trainer_service.core.errors import CorralError
 from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
 
@@ -21,6 +21,7 @@ from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
     epilog=examples(
         "corral export results/first --output Assets/Models",
         "corral export results/first --skill 0.3 --skill 0.6 --skill 1",
+        "corral export results/first --stat Kart/LapTime=28",
     ),
 )
 @cloup.argument(
@@ -58,13 +59,22 @@ from trainer_service.core.unity_package import ENGINE_NAMES, InferenceEngine
         "in --env or else in the build that you trained in.",
     ),
     cloup.option(
+        "--stat",
+        "stats",
+        multiple=True,
+        metavar="KEY=NUMBER",
+        callback=read_named_numbers,
+        help="As --skill, but export the policy whose stat KEY is nearest to this number. "
+        "Kart/LapTime=28 gives <Behavior>-stat-LapTime28.onnx.",
+    ),
+    cloup.option(
         "--episodes",
         type=click.IntRange(min=0),
         default=30,
         show_default=True,
         metavar="N",
-        help="With --skill, measure each policy over this many episodes. 0 plays nothing, and "
-        "uses the scores from training.",
+        help="With --skill or --stat, measure each policy over this many episodes. 0 plays "
+        "nothing, and uses the scores from training.",
     ),
 )
 @click.pass_obj
@@ -75,6 +85,7 @@ def export(
     output: Path | None,
     engine: InferenceEngine | None,
     shares: Sequence[float],
+    stats: Sequence[tuple[str, float]],
     episodes: int,
     **values: Any,
 ) -> None:
@@ -89,17 +100,21 @@ def export(
     from trainer_service.runs.stored_run import StoredRun
 
     try:
-        if shares:
+        if shares or stats:
             from corral.evaluation.session import EvaluationRequest  # These import ONNX Runtime.
-            from corral.evaluation.skill import choose_by_skill
+            from corral.evaluation.skill import choose_levels
 
             flags = overrides(values)
             request = EvaluationRequest(
-                sources=[str(source)], episodes=episodes, flags=flags, environ=environ
+                sources=[str(source)],
+                episodes=episodes,
+                mean_actions=bool(values["mean_actions"]),
+                flags=flags,
+                environ=environ,
             )
-            checkpoints = choose_by_skill(StoredRun(source), shares, request)
+            checkpoints = choose_levels(StoredRun(source), shares, stats, request)
         else:
             checkpoints = read_checkpoints(source)
     except OSError as error:
         raise CorralError(f"Cannot read {error.filename}: {error.strerror}.") from None
-    write_models(checkpoints, output, engine)
+    write_models(checkpoints, output, engine, mean_actions=values["mean_actions"])

@@ -36,6 +36,15 @@ _SEARCH_FLAGS = [
         help="Run this many trials in all, counting the trials from before a resume.",
     ),
     cloup.Option(
+        ["--minimize"],
+        group=_WHAT,
+        metavar="STAT",
+        help="Rank the trials by this stat of the scene, lowest first, instead of by their score.",
+    ),
+    cloup.Option(
+        ["--maximize"], group=_WHAT, metavar="STAT", help="As --minimize, but highest first."
+    ),
+    cloup.Option(
         ["--run-id", "name"],
         group=_WHAT,
         default="tune",
@@ -81,6 +90,8 @@ def tune(
     /,
     ranges: Sequence[str],
     trials: int,
+    minimize: str | None,
+    maximize: str | None,
     name: str,
     resume: bool,
     parallel: int | None,
@@ -101,10 +112,15 @@ def tune(
 
     from corral.tuning.planning import TrialPlanner
     from corral.tuning.ranges import Range
+    from corral.tuning.records import StatGoal
     from corral.tuning.search import SearchOptions, run_search, write_best
 
     request = run_flags.read_request(**values)
-    planner = TrialPlanner.of(request, name, is_local=ray_address is None)
+    if minimize and maximize:
+        raise click.UsageError("Give only one of --minimize and --maximize.")
+    stat = minimize or maximize
+    goal = StatGoal(stat=stat, is_lower_better=bool(minimize)) if stat else None
+    planner = TrialPlanner.of(request, name, is_local=ray_address is None, goal=goal)
     options = SearchOptions(
         ranges=[Range.parse(text) for text in ranges],
         trials=trials,
@@ -114,14 +130,14 @@ def tune(
         environ=context.obj,
     )
     search, stop = run_search(planner, options)
-    _show_ranking(search, has_self_play=planner.has_self_play)
+    _show_ranking(search, ranks_by_games=planner.ranks_by_games)
     if stop.received or search.in_state("unfinished"):
         log.info("To continue the search, give the same command with --resume.")
     write_best(search, planner)
     context.exit(stop.exit_code)
 
 
-def _show_ranking(search: "SearchRecord", *, has_self_play: bool) -> None:
+def _show_ranking(search: "SearchRecord", *, ranks_by_games: bool) -> None:
     from corral.cli.display.tables import format_table
     from corral.tuning.descriptions import describe_score, describe_state
     from trainer_service.core.output.logs import printable
@@ -129,8 +145,9 @@ def _show_ranking(search: "SearchRecord", *, has_self_play: bool) -> None:
     keys = [searched.key for searched in search.ranges]
     rows = []
     for trial in search.ranking():
-        score = describe_score(trial, has_self_play=has_self_play)
+        score = describe_score(trial, search.goal, ranks_by_games=ranks_by_games)
         values = [trial.values[key] for key in keys]
         rows.append((trial.name, describe_state(trial), score, *values))
-    lines = format_table(("Trial", "state", "score", *keys), rows)
+    figure = search.goal.stat if search.goal else "score"
+    lines = format_table(("Trial", "state", figure, *keys), rows)
     click.echo(printable("\n".join(lines)))
