@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 from typing_extensions import override
 
+from trainer_service.algorithms.action_noise import adapting_noise, lowest_log_std
 from trainer_service.algorithms.optimizer import (
     MIN_LEARNING_RATE,
     Optimizer,
@@ -18,12 +20,16 @@ from trainer_service.algorithms.optimizer import (
 )
 from trainer_service.buffers.minibatch_sampler import MinibatchIndices, MinibatchSampler
 from trainer_service.compute.adam import Adam
-from trainer_service.compute.batch import Batch, scalar
+from trainer_service.compute.batch import Batch, scalar, upload
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.arrays import Bools
 from trainer_service.core.stats.update_stats import IMITATION_LOSS
 from trainer_service.core.trajectories import Trajectories
+from trainer_service.demos.action_echoes import find_action_echoes
+
+_ECHO_NOISE = 0.7  # in standard deviations of the input
+_ROOM_ABOVE_FLOOR = 1.5  # Cloning always asks for less noise, but the agent has yet to explore.
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,10 @@ class CloningData:
     """The tensors that stay fixed during one update, besides the demonstrations."""
 
     learning_rate: Tensor  # scalar
+    input_noise: tuple[
+        Tensor | None, ...
+    ]  # [batch size, sensor size] for each sensor that gets any
+    lowest_log_std: Tensor | None  # [1, K] under `noise_floor`
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,9 @@ class BehavioralCloning(Optimizer[Any]):
             demonstrations = shop.demonstrations(cloning.demo_path)
             self._is_last = demonstrations.is_last
             self._expert = Batch.upload(demonstrations, shop.device)
+            self._echoes: list[Bools | None] = [None] * len(shop.spec.observations)
+            if settings.auto and settings.network_settings.normalize:
+                self._echoes = find_action_echoes(shop.spec, demonstrations)
         self._sampler = MinibatchSampler(
             cloning.batch_size or hyperparameters.batch_size,
             settings.network_settings.sequence_length,
@@ -92,7 +105,7 @@ class BehavioralCloning(Optimizer[Any]):
     def _pretraining(self) -> Iterator[CloningMinibatch]:
         count = self._pretraining_batches
         sampler = replace(self._sampler, epochs=count, max_steps_per_epoch=1)
-        data = CloningData(scalar(self._hyperparameters.learning_rate, self._device))
+        data = self._data(scalar(self._hyperparameters.learning_rate, self._device))
         for indices in sampler.sample(self._is_last):
             yield CloningMinibatch(data, indices)
 
@@ -123,7 +136,19 @@ class BehavioralCloning(Optimizer[Any]):
         self, trajectories: Trajectories, learning_rate: Tensor
     ) -> tuple[CloningData, Bools]:
         """Return an update's data, and whether each step to imitate ends its trajectory, [N]."""
-        return CloningData(learning_rate), self._is_last
+        return self._data(learning_rate), self._is_last
+
+    def _data(self, learning_rate: Tensor) -> CloningData:
+        rows = max(self._sampler.batch_size, self._sampler.sequence_length)
+
+        def draw_noise(is_echo: Bools) -> Tensor:
+            noise = self._sampler.rng.standard_normal((rows, len(is_echo)), np.float32)
+            return upload(_ECHO_NOISE * is_echo.astype(np.float32) * noise, self._device)
+
+        noise = tuple(None if each is None else draw_noise(each) for each in self._echoes)
+        floor = getattr(self._hyperparameters, "noise_floor", 0.0)
+        lowest = lowest_log_std(self.policy, _ROOM_ABOVE_FLOOR * floor)
+        return CloningData(learning_rate, noise, lowest)
 
     @override
     def update(self, minibatch: Any) -> Mapping[str, Tensor]:
@@ -134,7 +159,8 @@ class BehavioralCloning(Optimizer[Any]):
 
     def _gradient_step(self, data: CloningData, indices: MinibatchIndices) -> dict[str, Tensor]:
         loss = self._loss(data, indices)
-        self._adam.minimize(loss, data.learning_rate)
+        with adapting_noise(self.policy, data.lowest_log_std):
+            self._adam.minimize(loss, data.learning_rate)
         return {IMITATION_LOSS: loss.detach()}
 
     def _loss(self, data: CloningData, indices: MinibatchIndices) -> Tensor:
@@ -142,7 +168,10 @@ class BehavioralCloning(Optimizer[Any]):
         steps = self._expert.select(indices.steps)
         # Demonstrations hold no memory, so every sequence starts from zeros.
         memory = steps.action_mask.new_zeros(len(indices.first_steps), policy.settings.memory_size)
-        observations = policy.normalizer(steps.observations)
+        pairs = zip(policy.normalizer(steps.observations), data.input_noise, strict=True)
+        observations = [
+            each if noise is None else each + noise[: len(each)] for each, noise in pairs
+        ]
         features = policy.trunk.unroll(observations, memory, indices.sequences)
         return policy.imitation_loss(features, steps.actions)
 

@@ -78,7 +78,7 @@ class Distillation(BehavioralCloning):
         features, _ = memory.unroll(teacher.trunk.memory, encoded, packed)
         distributions = teacher.distributions(features[packed.decision], steps.action_mask)
         targets = {kind: each.describe() for kind, each in distributions.items()}
-        return DistillationData(learning_rate, steps, targets), trajectories.is_last
+        return DistillationData(learning_rate, (), None, steps, targets), trajectories.is_last
 
     @override
     def _loss(self, data: CloningData, indices: MinibatchIndices) -> Tensor:

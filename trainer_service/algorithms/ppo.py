@@ -8,7 +8,6 @@ M memory size.
 """
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -180,15 +179,11 @@ class PPO(Optimizer[PPOMinibatch]):
     def _lowest_log_std(self, progress: float) -> Tensor | None:
         """The floor falls with the learning rate, so that a step stays small beside the noise."""
         config = self._settings
-        if not (config.noise_floor and self.policy.spec.actions.continuous_size):
+        if not config.noise_floor:
             return None
         schedule = config.learning_rate_schedule
         floor = scheduled(schedule, config.noise_floor, _MIN_NOISE_FLOOR, progress, self._max_steps)
-        return lowest_log_std(self._log_std, floor)
-
-    @property
-    def _log_std(self) -> Tensor:
-        return self.policy.get_parameter("heads.continuous.log_std")
+        return lowest_log_std(self.policy, floor)
 
     @torch.no_grad()
     def _measure_change(
@@ -265,10 +260,7 @@ class PPO(Optimizer[PPOMinibatch]):
             smoothness_statistics[SMOOTHNESS_LOSS] = change.detach()
 
         # Optimizer steps: the policy and the critic, and then the reward signals' models.
-        noise_control: AbstractContextManager[None] = nullcontext()
-        if data.lowest_log_std is not None:
-            noise_control = adapting_noise(self._log_std, data.lowest_log_std)
-        with noise_control:
+        with adapting_noise(self.policy, data.lowest_log_std):
             gradient = self._adam.minimize(loss, data.learning_rate)
         return {
             "Losses/Policy Loss": policy_loss.detach().abs(),
