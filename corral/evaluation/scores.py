@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 STOPPED_EARLY = "The evaluation was stopped before the end."
 _JSON_KEYS = {"reward": "return", "group_reward": "group_return"}
 _MIN_SAMPLED_CHOICES = 30  # A rarer choice may have been only exploration.
-_MAX_KEPT_SHARE = 0.02
+_MAX_KEPT_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,9 @@ from trainer_service.core.arrays import Bools
 from trainer_service.core.stats.update_stats import IMITATION_LOSS
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.demos.action_echoes import find_action_echoes
+from trainer_service.policy.distributions import MaskedCategorical
 
+_LABEL_SMOOTHING = 0.1  # The agent can only outgrow a recording by trying other choices.
 _ECHO_NOISE = 0.7  # in standard deviations of the input
 _ROOM_ABOVE_FLOOR = 1.5  # Cloning always asks for less noise, but the agent has yet to explore.
 
@@ -62,6 +64,8 @@ class BehavioralCloning(Optimizer[Any]):
         self._inner = inner
         self.replay_buffer = inner.replay_buffer
         self._last_step = cloning.steps
+        smooths_labels = settings.auto and shop.spec.actions.branches > 0
+        self._label_smoothing = _LABEL_SMOOTHING * (1 - cloning.style) * smooths_labels
         self._buffer_size = hyperparameters.buffer_size
 
         self._pretraining_batches = cloning.pretraining_batches if cloning.demo_path else 0
@@ -173,7 +177,12 @@ class BehavioralCloning(Optimizer[Any]):
             each if noise is None else each + noise[: len(each)] for each, noise in pairs
         ]
         features = policy.trunk.unroll(observations, memory, indices.sequences)
-        return policy.imitation_loss(features, steps.actions)
+        loss = policy.imitation_loss(features, steps.actions)
+        if self._label_smoothing:
+            discrete = policy.distributions(features, features.new_ones(()))["discrete"]
+            assert isinstance(discrete, MaskedCategorical)
+            loss = loss - self._label_smoothing * discrete.all_log_probs().mean()
+        return loss
 
     @override
     def update_settings(self, settings: BehaviorSettings) -> None:

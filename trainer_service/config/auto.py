@@ -26,6 +26,7 @@ _FOR_EVERY_NETWORK = {GOAL_KEY: _GOAL_AS_INPUT, ENCODER_KEY: "auto"}
 _CLONED_PER_STEP = 2  # demonstration steps in an epoch of cloning, for each step of the scene
 _CLONING_HALF_LIFE = 50_000  # steps
 _PRETRAINING_BATCHES = 300
+_LEAD_TO_LET_GO = 0.3  # A copy plays a little worse than its original, whose lead is 0.5.
 _MIN_BATCH = 64
 _USUAL_BATCH = 128
 _MIN_MINIBATCHES = 4
@@ -37,6 +38,8 @@ _MAX_STEPS_PER_UPDATE = 8.0
 _BUSY_SHARE = 0.85  # of the learner's time. The rest is a margin for slower updates.
 _MAX_BUFFER_BYTES = 512 << 20
 _MAX_REPLAY_BYTES = 2 << 30
+_REPLAYED_STEPS = 1_000_000
+_REPLAYED_STEPS_IF_STEERED = 20_000  # Older steps have the rewards of other weights.
 
 
 class Measurements(NamedTuple):
@@ -116,7 +119,7 @@ class Recipe:
         """
         if lead is None:
             lead = 0.0 if self._starts_untrained else 1.0
-        hold = min(1.0, max(0.0, (0.5 - lead) / 0.4))
+        hold = min(1.0, max(0.0, 1 - lead / _LEAD_TO_LET_GO))
         # Cloning's work follows the scene's steps, however small and frequent the updates are.
         is_on_policy = self._written.hyperparameters.is_on_policy
         new_steps = hyperparameters["buffer_size" if is_on_policy else "steps_per_update"]
@@ -164,8 +167,10 @@ class Recipe:
     def _off_policy(self, measured: Measurements) -> dict[str, Any]:
         """Take as many gradient steps as fit in the time that the scene needs anyway."""
         affordable = measured.steps_in_gradient_step / _BUSY_SHARE or _MAX_STEPS_PER_UPDATE
+        is_steered = any(limit.by for limit in self._written.stat_limits)
+        replayed_steps = _REPLAYED_STEPS_IF_STEERED if is_steered else _REPLAYED_STEPS
         return {
-            "buffer_size": min(1_000_000, _MAX_REPLAY_BYTES // self._step_bytes),
+            "buffer_size": min(replayed_steps, _MAX_REPLAY_BYTES // self._step_bytes),
             "batch_size": max(2 * _MIN_BATCH, self._smallest_batch),
             "buffer_init_steps": 1000,
             "steps_per_update": min(_MAX_STEPS_PER_UPDATE, max(1.0, round(affordable, 1))),

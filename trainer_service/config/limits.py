@@ -1,11 +1,13 @@
 """The `limits` of a behaviour. `docs/how-to/shaping.md` explains them."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from trainer_service.config.base import SettingError, Settings
+from trainer_service.config.parameters import check_parameter
+from trainer_service.core.errors import CorralError
 from trainer_service.core.scoring.limits import Limit
 
 
@@ -14,7 +16,7 @@ class LimitSettings(Settings):
 
     min: float | None = None
     max: float | None = None
-    by: Annotated[str, Field(pattern="^[ -~]{1,256}$")] | None = None  # Unity reads only ASCII.
+    by: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -25,6 +27,11 @@ class LimitSettings(Settings):
 
     @model_validator(mode="after")
     def _check_bounds(self) -> Self:
+        if self.by is not None:
+            try:
+                check_parameter(self.by, 0)
+            except CorralError as error:
+                raise SettingError(str(error).rstrip("."), "by") from None
         if self.min is None and self.max is None:
             raise ValueError("a limit needs `min` or `max`")
         if self.min is not None and self.max is not None:

@@ -14,7 +14,7 @@ from trainer_service.diagnostics.evidence import TRIAL_STEPS, Evidence
 _LATE_SHARE = 0.8  # of max_steps
 _MIN_ALLOWED_STEPS = 50
 _MIN_SAMPLED_SHARE = 0.1  # A choice that is rarer than this may be only exploration.
-_MAX_KEPT_SHARE = 0.02
+_MAX_KEPT_SHARE = 0.1
 _MIN_GOAL_SHARE = 0.1
 
 

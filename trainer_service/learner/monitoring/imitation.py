@@ -13,11 +13,11 @@ _MIN_GAIN = 0.1  # the share by which the distance must fall from one quarter of
 def chance_of_lead(returns: Sequence[float], recorded: Sequence[float]) -> float:
     """Return the chance that an agent's return is above a recording's.
 
-    A tie counts for a quarter, since both may be 0 in a scene whose reward neither has earned.
+    A tie counts for little, since both may be 0 in a scene whose reward neither has earned.
     """
     own, theirs = np.meshgrid(returns, recorded, sparse=True)
     is_tie = np.isclose(own, theirs, rtol=1e-4)
-    return float(np.where(is_tie, 0.25, own > theirs).mean())
+    return float(np.where(is_tie, 0.15, own > theirs).mean())
 
 
 class ImitationProgress:

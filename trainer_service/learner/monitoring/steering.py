@@ -35,7 +35,7 @@ _GREATEST_WEIGHT = 1024
 _USUAL_UNIT = 0.01  # for a scene that has given no reward yet
 
 _GENTLE_FACTOR = 1.25
-_QUICK_PROGRESS = 0.75  # of the previous excess
+_ROUNDS_AHEAD = 4
 _ROUNDS_TO_GIVE_UP = 3
 _NOTICEABLE_GROWTH = 8.0  # of a step's typical reward
 
@@ -152,10 +152,18 @@ class ParameterSteering:
 
 
 def _factor(excess: float, standard_error: float, last_excess: float) -> float:
-    """Aim a little inside the limit, or else half of all models would break it."""
-    if excess > 2 * standard_error:
-        is_closing_in = excess < _QUICK_PROGRESS * last_excess
-        return _GENTLE_FACTOR if is_closing_in else 2.0
+    """Aim a little inside the limit, or else half of all models would break it.
+
+    A policy takes several rounds to answer a weight, so a stat that is clearly moving is judged by
+    where it is heading. A weight that overshoots can train a habit that is slow to undo.
+    """
+    change = excess - last_excess
+    is_moving = bool(last_excess) and abs(change) > 2 * standard_error
+    expected = excess + _ROUNDS_AHEAD * change * is_moving
+    if (expected > 0) != (excess > 0):
+        return 1.0
+    if excess > 2 * standard_error and not (is_moving and change < 0):
+        return 2.0
     if excess > -standard_error:
         return _GENTLE_FACTOR
     return 1 / _GENTLE_FACTOR if excess < -3 * standard_error else 1.0
@@ -188,8 +196,10 @@ class LimitKeeper:
     ) -> bool:
         """As `ParameterSteering.add`, for every parameter."""
         hyperparameters = settings.hyperparameters
-        update_steps = hyperparameters.buffer_size if hyperparameters.is_on_policy else 0
-        min_steps = max(_MIN_STEPS, _MIN_UPDATES * update_steps, _MIN_SHARE_OF_RUN * step)
+        answer_steps = _MIN_UPDATES * hyperparameters.buffer_size
+        if not hyperparameters.is_on_policy:  # Replayed steps keep the rewards of their time.
+            answer_steps = min(step, hyperparameters.buffer_size) // 4
+        min_steps = max(_MIN_STEPS, answer_steps, _MIN_SHARE_OF_RUN * step)
         are_highest = [
             each.add(episodes, step, min_steps, reward_size) for each in self._steered.values()
         ]
