@@ -68,7 +68,9 @@ def _cells(task: Task, runs: Sequence[Curve]) -> list[str]:
     returns = [
         np.interp(_PUBLISHED_STEPS, run.steps, run.reward, right=math.inf) for run in runs
     ]  # A run ends at its target.
-    at_published = f"{median(returns):,.4g}" if math.isfinite(median(returns)) else "ended sooner"
+    at_published = (
+        f"{median(returns):,.4g}" if math.isfinite(median(returns)) else "the run had ended"
+    )
     figures = _describe_median(steps), _describe_median(seconds), at_published
     return [f"{task.target:,g}", *figures, task.published]
 

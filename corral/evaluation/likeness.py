@@ -30,7 +30,7 @@ class Likeness(NamedTuple):
 
 def compare_with_recording(model: UnityModel, spec: BehaviorSpec, path: Path) -> Likeness:
     """Raise `CorralError` if the recording cannot be read, or is of other sensors or actions."""
-    steps = load_demonstrations(spec, path)
+    steps = load_demonstrations(spec, path, with_masks=True)
     recorded = Actions(steps.rows.continuous[steps.decision], steps.rows.discrete[steps.decision])
     tally = ActionTally(spec.actions)
     tally.add(steps.episode.tolist(), recorded)

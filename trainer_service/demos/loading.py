@@ -36,10 +36,15 @@ def read_recordings(demo_path: Path) -> list[Recording]:
     return recordings
 
 
-def load_demonstrations(spec: BehaviorSpec, demo_path: Path) -> Trajectories:
+def load_demonstrations(
+    spec: BehaviorSpec, demo_path: Path, *, with_masks: bool = False
+) -> Trajectories:
     """Load a file or a folder as steps, with each action as Unity applied it.
 
     Uncompressed images are read in the image order of `spec.package`.
+
+    Args:
+        with_masks: Keep the action masks. Training does without, since no person is bound by them.
 
     Raises:
         CorralError: The files cannot be read, or do not match the spec.
@@ -57,6 +62,8 @@ def load_demonstrations(spec: BehaviorSpec, demo_path: Path) -> Trajectories:
             raise CorralError(f"{recording.path} does not fit {spec.name!r}. {error}") from None
 
     rows = table.build()
+    if not with_masks:
+        rows.action_mask[:] = True
     steps = _find_steps(rows, lengths, spec.actions)
     if len(steps) == 0:
         raise CorralError(
@@ -135,7 +142,9 @@ def _without_actions(entries: AgentSteps, spec: BehaviorSpec) -> Fragment:
         column[:] = _convert_dtype(usable, column)
     fragment.kind[:] = entries.kind
     fragment.reward[:] = entries.reward
-    fragment.action_mask[:] = True
+    # A file does not declare the branches of an actuator component.
+    has_all_branches = entries.action_mask.shape == fragment.action_mask.shape
+    fragment.action_mask[:] = entries.action_mask if has_all_branches else True
     return fragment
 
 
