@@ -159,7 +159,7 @@ def evaluate(
     episodes: int = 100,
     best: bool = False,
     deterministic: bool = False,
-    mean_actions: bool = False,
+    mean_actions: bool | None = None,
     sweep: Mapping[str, Sequence[float]] | None = None,
     time_limit: float | None = None,
     **flags: Unpack[PlayerOptions],
@@ -199,7 +199,7 @@ def evaluate(
     session = Session(request)
     try:
         with session.running():
-            rounds = play_rounds(session)
+            rounds, _ = play_rounds(session)
     finally:
         has_started_players = hasattr(session, "players")
         if has_started_players and session.players.stop.received:

@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from corral.evaluation.models import ModelSet
-from corral.evaluation.scores import Evaluation, score_models
+from corral.evaluation.scores import Evaluation, NothingPlayedError, score_models
 from corral.evaluation.session import Session
 from trainer_service.core.scoring.confidence import LEVEL, Estimate
 from workers.envs.environment import PlayerLostError
@@ -29,8 +29,12 @@ class Difference(NamedTuple):
     is_clear: bool
 
 
-def play_rounds(session: Session, *, awaits_all: bool = False) -> list[Round]:
-    """Play each contestant under each combination of the swept values, until any is cut short."""
+def play_rounds(session: Session, *, awaits_all: bool = False) -> tuple[list[Round], int]:
+    """Play each contestant under each combination of the swept values, until any is cut short.
+
+    Returns:
+        The rounds that were played, and how many of those planned are missing or incomplete.
+    """
     contestants = _find_contestants(session)
     sweep = session.request.sweep
     combinations = [dict(zip(sweep, values, strict=True)) for values in product(*sweep.values())]
@@ -40,10 +44,15 @@ def play_rounds(session: Session, *, awaits_all: bool = False) -> list[Round]:
         if len(planned) > 1:
             log.info("Playing round %d of %d.", number, len(planned))
         session.set_parameters(values)
-        rounds.append(score_models(session, models, awaits_all=awaits_all))
+        try:
+            rounds.append(score_models(session, models, awaits_all=awaits_all))
+        except NothingPlayedError:
+            if not rounds:
+                raise
+            return rounds, len(planned) - len(rounds)
         if not all(each.is_complete for each in rounds[-1]):
-            break
-    return rounds
+            return rounds, len(planned) - len(rounds) + 1
+    return rounds, 0
 
 
 def _find_contestants(session: Session) -> list[ModelSet]:

@@ -64,6 +64,9 @@ class Gate:
     def has_conditions(self) -> bool:
         return bool(self.min_rewards or self.min_stats or self.max_stats or self.baseline)
 
+    def judges(self, results: Sequence[Evaluation]) -> bool:
+        return self.has_conditions or any(each.limits for each in results)
+
     def find_failures(self, results: Sequence[Evaluation]) -> list[str]:
         """Return a sentence for each reason to fail. Stats and faults are the whole scene's."""
         faults = results[0].faults
@@ -71,10 +74,10 @@ class Gate:
         if not has_scores:
             return faults
         breaches = list(self._check_limits(results))
-        if not self.has_conditions:
-            return breaches if all(each.is_complete for each in results) else []
-        if not all(each.is_complete for each in results):
+        if self.judges(results) and not all(each.is_complete for each in results):
             return [*faults, STOPPED_EARLY]
+        if not self.has_conditions:
+            return breaches
         # The baseline of a sweep has entries for every combination of the parameters.
         matching = [each for each in self.baseline if each.parameters == results[0].parameters]
         is_of_sweep = any(each.parameters != self.baseline[0].parameters for each in self.baseline)
@@ -91,11 +94,18 @@ class Gate:
         ]
 
     def _check_limits(self, results: Sequence[Evaluation]) -> Iterator[str]:
-        """Hold each model to the limits of its training, unless a flag bounds the same stat."""
-        overridden = {**self.min_stats, **self.max_stats}
+        """Hold each model to the limits of its training, unless a flag gives the same bound."""
         for behavior, result in {each.behavior: each for each in results}.items():
             episodes = sum(len(each.episodes) for each in results if each.behavior == behavior)
-            limits = [limit for limit in result.limits if limit.stat not in overridden]
+            limits = [
+                replace(
+                    limit,
+                    min=None if limit.stat in self.min_stats else limit.min,
+                    max=None if limit.stat in self.max_stats else limit.max,
+                )
+                for limit in result.limits
+            ]
+            limits = [limit for limit in limits if (limit.min, limit.max) != (None, None)]
             yield from describe_breaches(limits, result.stats_per_episode(max(1, episodes)))
 
     def _check_rewards(self, results: Sequence[Evaluation]) -> Iterator[str]:

@@ -67,7 +67,8 @@ def find_model_files(source: str, *, best: bool) -> list[ModelFile]:
 class ModelLoader:
     """Gives each model random numbers of its own, or opponents would mirror each other."""
 
-    def __init__(self, seed: int, *, deterministic: bool, mean_actions: bool = False) -> None:
+    def __init__(self, seed: int, *, deterministic: bool, mean_actions: bool | None = None) -> None:
+        self._mean_actions = mean_actions
         self._seeds: Iterator[int] = (derive_seed(seed, "model", number) for number in count())
         self._unsampled = {"continuous"} if mean_actions else set()
         if deterministic:
@@ -83,8 +84,13 @@ class ModelLoader:
             checkpoint = read_checkpoint(path)
             from trainer_service.saving.export import export_checkpoint  # Imports torch.
 
-            content = export_checkpoint(checkpoint)
+            content = export_checkpoint(checkpoint, mean_actions=self._mean_actions)
         model = UnityModel(path, content, next(self._seeds), unsampled=self._unsampled)
+        if model.info.has_mean_actions and self._mean_actions is False:
+            raise CorralError(
+                f"{path} cannot sample its continuous actions. For --no-mean-actions, name a "
+                f"run or a checkpoint, which is a {SUFFIX} file."
+            )
         model.sensor_names = model.sensor_names or _sensor_names_in_run(file)
         for problem in model.problems:
             log.warning("%s: %s", path, problem)

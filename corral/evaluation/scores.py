@@ -28,6 +28,10 @@ _MIN_SAMPLED_CHOICES = 30  # A rarer choice may have been only exploration.
 _MAX_KEPT_SHARE = 0.1
 
 
+class NothingPlayedError(CorralError):
+    """An evaluation has ended before any episode did."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """How one team of one behaviour played.
@@ -203,9 +207,9 @@ def _warn_of_lost_choices(evaluator: Evaluator) -> None:
 
 def _check_some_episode_finished(evaluator: Evaluator) -> None:
     if not evaluator.by_brain:
-        raise CorralError("No episode has finished.")
+        raise NothingPlayedError("No episode has finished.")
     if not any(score_episodes(state.episodes.finished) for state in evaluator.by_brain.values()):
-        raise CorralError(
+        raise NothingPlayedError(
             "No episode has finished. If episodes never end, set Max Step on the Agent."
         )
 

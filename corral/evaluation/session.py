@@ -10,6 +10,7 @@ from pathlib import Path
 
 from corral.evaluation.models import ModelFile, ModelLoader, ModelSet, find_model_files
 from corral.runtime.playing import AnswerTick, Players, running_players
+from trainer_service.config.live_names import suggest_name
 from trainer_service.config.loading import Flags, load_configuration
 from trainer_service.config.parameters import check_parameter
 from trainer_service.config.parsing.assignments import Assignment
@@ -41,7 +42,7 @@ class EvaluationRequest:
     episodes: int = 100
     best: bool = False
     deterministic: bool = False
-    mean_actions: bool = False
+    mean_actions: bool | None = None
     sweep: Mapping[str, Sequence[float]] = field(default_factory=dict)
     like: Path | None = None
     time_limit_s: float | None = None
@@ -87,6 +88,10 @@ class Session:
         assignments = [*request.assignments, ("env_settings.seed", seed)]
         configuration = load_configuration(sections, request.flags, assignments=assignments)
         self.settings = configuration.settings
+        known = self.settings.environment_parameters
+        for name in request.sweep.keys() - known.keys():
+            if hint := suggest_name(name, known):
+                log.warning("The model was not trained with a parameter %r.%s", name, hint)
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -114,7 +119,10 @@ class Session:
             if isinstance(source, ModelFile):
                 files.append(source)
             else:
-                files += find_model_files(source, best=self.request.best)
+                found = find_model_files(source, best=self.request.best)
+                files += (
+                    map(self._resampled, found) if self.request.mean_actions is False else found
+                )
         return self.loader.load(files)
 
     @contextmanager
@@ -154,6 +162,14 @@ class Session:
 
         advice = " If episodes do not end, set Max Step on the Agent."
         return self.play_until(is_complete, evaluator.step, advice)
+
+    def _resampled(self, file: ModelFile) -> ModelFile:
+        """Take a run's checkpoint in place of its model, which may be unable to sample."""
+        if file.run is None or file.run_behavior is None:
+            return file
+        read = file.run.best_checkpoint if self.request.best else file.run.newest_checkpoint
+        checkpoint = read(file.run_behavior)
+        return file._replace(path=checkpoint.path) if checkpoint else file
 
     def _is_late(self) -> bool:
         return time.monotonic() >= self._deadline_s

@@ -46,16 +46,24 @@ def choose_levels(
     if request.episodes:
         levels |= _measure_levels(run, request)
     chosen = {}
+    errors = []
     for name, own in levels.items():
         if not own:
             continue
         newest = run.newest_metadata(name)
-        allowed = _within_limits(name, own, newest.limits if newest else [])
-        for share in shares:
-            chosen[run.skill_model_path(name, share)] = _nearest(name, allowed, share)
-        for key, value in stats:
-            path = run.stat_model_path(name, key, value)
-            chosen[path] = _nearest_by_stat(name, allowed, key, value)
+        try:
+            allowed = _within_limits(name, own, newest.limits if newest else [])
+            for share in shares:
+                chosen[run.skill_model_path(name, share)] = _nearest(name, allowed, share)
+            for key, value in stats:
+                path = run.stat_model_path(name, key, value)
+                chosen[path] = _nearest_by_stat(name, allowed, key, value)
+        except CorralError as error:
+            errors.append(str(error))
+    if errors and (len(levels) == 1 or not chosen):
+        raise CorralError("\n".join(errors))
+    for sentence in errors:  # The other behaviours still get their models.
+        log.warning("%s", sentence)
     if not chosen:
         flag = "--skill" if shares else "--stat"
         raise CorralError(
@@ -97,7 +105,7 @@ def _nearest_by_stat(
     is_far = abs(values[index] - value) > _FAR_STAT_SHARE * abs(value)
     log.log(
         logging.WARNING if is_far else logging.INFO,
-        "The policy of %s nearest to %s=%g has %.4g. The run's policies have from %.4g to %.4g.",
+        "The policy of %s nearest to %s=%g has %.4g. Those to choose from have %.4g to %.4g.",
         behavior,
         key,
         value,
@@ -155,8 +163,7 @@ def _play_behavior(session: Session, run: StoredRun, behavior: str) -> list[Chec
         log.info("Playing %s, %d of %d.", policy.path.name, number, len(policies))
         results = score_models(session, lineup(session, behavior, policy.path))
         score = behavior_score(results, behavior)
-        curriculum = replace(run.curriculum(), weights={})  # Nothing is steered in an evaluation.
-        changes = {"score": score, "rank": Rank(0, score.mean), "curriculum": curriculum}
+        changes = {"score": score, "rank": Rank(0, score.mean), "curriculum": run.curriculum()}
         metadata = policy.metadata.model_copy(update=changes)
         measured.append((score.mean, number, policy._replace(metadata=metadata)))
     return [policy for *_, policy in sorted(measured)]

@@ -11,6 +11,7 @@ import yaml
 from trainer_service.config.algorithms import HYPERPARAMETERS
 from trainer_service.config.base import Settings
 from trainer_service.config.behavior import BehaviorSettings, SelfPlaySettings
+from trainer_service.config.limits import LimitSettings
 from trainer_service.config.network import MemorySettings, NetworkSettings
 from trainer_service.config.parsing.document import write_document
 from trainer_service.config.rewards import CloningSettings, GAILSettings
@@ -127,7 +128,8 @@ def _public_configuration(data: _Data) -> _Data:
 
 def _public_behavior(settings: _Data) -> _Data:
     signals = dict.fromkeys(settings["reward_signals"], _SIGNAL)
-    public: _Data = _allowed(settings, _BEHAVIOR | {"reward_signals": signals})
+    limits = dict.fromkeys(settings.get("limits", ()), _keys_of(LimitSettings))
+    public: _Data = _allowed(settings, _BEHAVIOR | {"reward_signals": signals, "limits": limits})
     sections = [*public["reward_signals"].values(), public["behavioral_cloning"]]
     for section in filter(None, sections):
         for key in section.keys() & {"demo_path", "teacher"}:

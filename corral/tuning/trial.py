@@ -10,6 +10,7 @@ from corral.runtime.request import RunRequest
 from corral.runtime.run_process import RunProcess
 from corral.runtime.sizing import CORES_VARIABLE
 from corral.tuning.records import STAGE_PERCENT, Measurement, StatGoal
+from trainer_service.config.base import nearest_name
 from trainer_service.core.errors import CorralError
 from trainer_service.core.scoring.limits import total_excess
 from trainer_service.core.stats.run_stats import RunStats
@@ -68,9 +69,10 @@ def train(
         return
     final = _measure(run.stats, job.goal)
     if final is None and job.goal:
-        raise CorralError(
-            f"The trial's last episodes have not recorded the stat {job.goal.stat!r}."
-        )
+        scores = (each.score for each in run.stats.behaviors.values())
+        nearest = nearest_name(job.goal.stat, [key for s in scores if s for key in s.stats])
+        hint = f" Did you mean {nearest!r}?" if nearest else ""
+        raise CorralError(f"The trial's last episodes did not record {job.goal.stat!r}.{hint}")
     if final is None:
         raise CorralError(
             "The trial has no score: its episodes did not end, or its games had no winners. "

@@ -13,15 +13,20 @@ from click.testing import CliRunner
 import corral
 from corral.cli.main import cli
 from tests.support.demos import record_expert
-from tests.support.in_process import run_settings, train
+from tests.support.in_process import run_settings, running, train
 from tests.support.judged_scenes import variant
 from tests.support.processes import make_build
 from tests.support.shaped_scenes import Dial, Errand, Horn, Park
+from trainer_service.core.protocol import PlayerStat
 from trainer_service.core.specs import ActionSpec
+from trainer_service.demos.action_echoes import find_action_echoes
+from trainer_service.demos.loading import load_demonstrations
 from trainer_service.policy.export.model_info import ModelInfo
 from trainer_service.runs.stored_run import StoredRun
 from workers.scenes.catalog import SCENES
 from workers.scenes.cliff import _FIRM_HOLD, Cliff
+from workers.scenes.drawbridge import Drawbridge
+from workers.scenes.fencing import Fencing
 
 ENV = "builtin:shaped"
 AUTO = {"auto": True, "hyperparameters": {}, "network_settings": {"hidden_units": 32}}
@@ -83,6 +88,7 @@ def test_the_best_model_the_target_and_evaluate_all_keep_to_a_limit(trained):
     assert newest.exit_code == 1
     assert "must be at most 7" in newest.output
     assert evaluate(run.folder.path, "--max-stat", "Park/Crossings=1e6").exit_code == 0
+    assert evaluate(run.folder.path, "--min-stat", "Park/Crossings=0").exit_code == 1
     ranking = json.loads(evaluate(run.folder.path, "--all-checkpoints", "--json").stdout)
     assert (bool(ranking[0]["breaches"]), bool(ranking[-1]["breaches"])) == (False, True)
 
@@ -93,25 +99,26 @@ def test_a_steered_penalty_meets_a_limit_and_is_left_out_of_the_return(trained, 
     run = trained(Park, 60_000, STEERED | {"trainer_type": trainer})
     result = played(run.folder.path)
     assert result.parameters == {}
-    assert 0.05 < result.stats["Park/Lawn"] < 0.25
-    assert result.score > 1.05
+    assert result.stats["Park/Lawn"] < 0.25
     walker = run.behavior("Walker")
     paid = 10 * run.learner.stats().steered["fine"] * walker.score.stats["Park/Lawn"]
     assert walker.steered_reward == pytest.approx(-paid, rel=0.4)
     assert not codes(run, "Walker").keys() & {"collapse", "no-progress", "ignored-parameter"}
     best = StoredRun(run.folder.path).best_metadata("Walker")
-    assert best.score.stats["Park/Lawn"] <= 0.2
+    assert 0.1 < best.score.stats["Park/Lawn"] <= 0.2
+    assert played(run.folder.path, best=True).score > 1.08
 
 
 def test_a_resume_keeps_the_steered_value_until_the_limit_is_dropped(trained):
     first = trained(Park, 9000, STEERED).learner.stats().steered["fine"]
     assert first > 0
     assert trained(Park, 9500, STEERED, resume=True).learner.stats().steered == {"fine": first}
-    freed = trained(Park, 16_000, resume=True)
+    freed = trained(Park, 25_000, resume=True)
     assert freed.learner.stats().steered == {}
     assert freed.behavior("Walker").score.stats["Park/Lawn"] > 0.5
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("slip", "limit", "code", "words"),
     [
@@ -120,10 +127,46 @@ def test_a_resume_keeps_the_steered_value_until_the_limit_is_dropped(trained):
     ],
 )
 def test_a_run_says_why_steering_does_not_meet_its_limit(trained, slip, limit, code, words):
-    run = trained(variant(Park, slip=slip), 50_000, {"limits": limit})
+    run = trained(variant(Park, slip=slip), 65_000, {"limits": limit})
     (finding,) = (each for each in codes(run, "Walker").values() if each.severity == "warning")
     assert finding.code == code
     assert words in finding.message
+
+
+def test_a_new_limit_that_the_best_model_breaks_sets_that_model_aside(trained):
+    trained(Park, 6000)
+    folder = trained(Park, 6500, STEERED, resume=True).folder
+    (kept,) = folder.behavior("Walker").glob("Walker-*-best.onnx")
+    assert played(kept).stats["Park/Lawn"] > 0.8
+
+
+def test_a_value_set_by_hand_holds_a_steered_parameter_and_stays_out_of_the_model(
+    trained, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(SCENES, "shaped", Park)
+    settings = run_settings(tmp_path, {"env_path": ENV}, AUTO | STEERED | {"max_steps": 10**9})
+    with running(settings) as run, run.client() as client:
+        run.wait_for(lambda: run.behavior("Walker"))
+        client.set("fine", 1e-4)
+        step = run.behavior("Walker").step
+        run.wait_for(lambda: run.behavior("Walker").step > step + 8000)
+        assert client.stats().steered == {"fine": 1e-4}
+        client.checkpoint()
+        assert played(run.folder.model("Walker")).parameters == {}
+
+
+def test_a_limit_is_steered_under_self_play_and_with_groups(trained):
+    for scene, behavior in ((Fencing, {"self_play": {}}), (Drawbridge, {"trainer_type": "poca"})):
+
+        def advance(self, actions, scene=scene):
+            self.stats.append(PlayerStat("Noise", self.rng.random()))
+            return scene.advance(self, actions)
+
+        limits = {"limits": {"Noise": {"max": 0.1, "by": "p"}}, "smoothness": 0.5}
+        run = trained(
+            variant(scene, advance=advance), 8000, behavior | limits, run_id=scene.__name__
+        )
+        assert run.learner.stats().steered["p"] > 0
 
 
 def test_a_misspelt_stat_is_named(trained):
@@ -151,6 +194,7 @@ def test_smoothness_trades_a_little_return_for_steadier_actions(trained, trainer
     assert changes[1] < changes[0] / 2
 
 
+@pytest.mark.long
 def test_mean_actions_are_steady_and_keep_the_choice_that_deterministic_play_loses(
     trained, tmp_path, caplog
 ):
@@ -186,8 +230,12 @@ def test_smoothness_gives_models_with_mean_actions_unless_told_not_to(
     operators = {node.op_type for node in onnx.load(run.folder.model("Needle")).graph.node}
     assert ("RandomNormalLike" in operators) == is_sampled
     assert "Multinomial" in operators
+    change = "action 0: change per decision"
+    sampled = played(run.folder.path, mean_actions=False).actions[change]
+    assert sampled > 1.5 * played(run.folder.path, mean_actions=True).actions[change]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("obeys", [False, True])
 def test_a_goal_that_the_policy_ignores_is_named(trained, obeys):
     run = trained(variant(Errand, obeys=obeys), 45_000)
@@ -206,19 +254,62 @@ def test_naming_a_demo_is_enough_to_learn_what_chance_never_finds(trained, tmp_p
     assert played(trained(Cliff, 3000, behavior).folder.path).score > 0.9
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("style", "low", "high"), [(0, 0.9, 1), (1, 0, 0.3)])
 def test_an_agent_outgrows_a_poor_demo_unless_it_must_keep_the_style(
     trained, tmp_path, style, low, high
 ):
     mostly_on_paths = choosing(lambda gains: (gains[:, 0] > 0.9).astype(int))
     demo = record_expert(tmp_path / "a.demo", Park, mostly_on_paths, episodes=40)
-    run = trained(Park, 20_000, {"behavioral_cloning": {"demo_path": demo, "style": style}})
+    run = trained(Park, 60_000, {"behavioral_cloning": {"demo_path": demo, "style": style}})
     (result,) = json.loads(evaluate(run.folder.path, "--like", demo, "--json").stdout)
     assert low <= result["stats"]["Park/Lawn"] <= high
     assert result["likeness"]["recording"]["branch 0: share of choice 1"] == pytest.approx(0.1, 0.4)
     difference = result["likeness"]["differences"]["branch 0"]
     assert difference == pytest.approx(result["stats"]["Park/Lawn"] - 0.1, abs=0.07)
     assert "share of choice 1" in evaluate(run.folder.path, "--like", demo).stdout
+
+
+def test_pure_imitation_goes_on_after_a_resume(trained, tmp_path):
+    demo = record_expert(
+        tmp_path / "a.demo", Park, choosing(lambda gains: (gains[:, 0] > 0.5) * 1), 5
+    )
+    behavior = {
+        "behavioral_cloning": {"demo_path": demo},
+        "reward_signals": {"gail": {"demo_path": demo}},
+    }
+    trained(Park, 1000, behavior)
+    assert (
+        "Losses/Pretraining Loss"
+        in trained(Park, 2000, behavior, resume=True).behavior("Walker").losses
+    )
+
+
+def test_only_an_observation_that_repeats_the_last_action_is_blurred(tmp_path):
+    class Wheel(Dial):
+        def advance(self, actions):
+            outcome = super().advance(actions)
+            self.jump = actions.continuous[:, 0]
+            return outcome
+
+    rng = np.random.default_rng(0)
+
+    def drive(entries):
+        centre, wheel = entries.observations[0].T
+        turned = 0.7 * wheel + 0.1 * centre + rng.normal(0, 0.1, len(wheel))
+        return turned[:, None], np.zeros((len(wheel), 0), int)
+
+    steps = load_demonstrations(Wheel.spec, record_expert(tmp_path / "a.demo", Wheel, drive, 20))
+    assert find_action_echoes(Wheel.spec, steps)[0].tolist() == [False, True]
+
+
+def test_a_sweep_that_runs_out_of_time_keeps_its_rows_and_names_no_worst(trained):
+    run = trained(Park, 1).folder.path
+    values = ",".join(map(str, range(1000)))
+    result = evaluate(run, "--sweep", f"mud={values}", "--episodes", 1000, "--time-limit", 3)
+    assert result.exit_code == 1
+    assert "not played to the end" in result.stdout
+    assert "worst" not in result.stdout
 
 
 def test_a_sweep_plays_every_combination_and_fails_on_the_worst(trained, tmp_path):

@@ -56,7 +56,7 @@ class Park(Scene):
 
 
 class Dial(Scene):
-    """Point a needle at a mark that jumps about a fixed centre, for 20 steps. Jerks cost nothing."""
+    """Point a needle at a mark that jumps about a fixed centre, for 20 steps."""
 
     spec = BehaviorSpec("Needle", (ObservationSpec("Marks", (2,)),), ActionSpec(1))
     agents_per_area = 16

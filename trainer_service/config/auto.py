@@ -152,7 +152,7 @@ class Recipe:
             "learning_rate": self._on_policy_learning_rate,
             "learning_rate_schedule": "inverse_sqrt",
             "lambd": self._lambd(measured),
-            "beta": 0.025 if self._spec.actions.continuous_size else 0.01,
+            "beta": self._beta,
             "beta_schedule": "inverse_sqrt",
             "noise_floor": 0.12,
             "epsilon_schedule": "constant",
@@ -179,6 +179,12 @@ class Recipe:
             "tau": 0.02,
             "init_entcoef": 0.02,
         }
+
+    @property
+    def _beta(self) -> float:
+        """Reward noise less in a body of many joints, where the joints' noise adds up."""
+        size = self._spec.actions.continuous_size
+        return min(0.025, max(0.01, 0.075 / size)) if size else 0.01
 
     @property
     def _on_policy_learning_rate(self) -> float:

@@ -211,14 +211,6 @@ class BehaviorSettings(Settings):
         return self
 
     @model_validator(mode="after")
-    def _check_steered_parameters(self) -> Self:
-        steered = [limit.by for limit in self.stat_limits]
-        for limit in self.stat_limits:
-            if limit.by and steered.count(limit.by) > 1:
-                raise SettingError("each limit needs its own parameter", "limits", limit.stat, "by")
-        return self
-
-    @model_validator(mode="after")
     def _check_smoothness(self) -> Self:
         if self.smoothness and self.has_plugin_algorithm:
             raise SettingError("only ppo, poca and sac have this setting", "smoothness")

@@ -89,6 +89,8 @@ class SamplerSettings(Settings):
     def _read_short_forms(cls, data: Any) -> Any:
         if isinstance(data, dict):
             return data
+        if data == []:
+            raise ValueError("the list has no values to choose from")
         if isinstance(data, list):
             return {"sampler_type": "choice", "sampler_parameters": {"values": data}}
         return {"sampler_type": "constant", "sampler_parameters": {"value": data}}

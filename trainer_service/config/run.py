@@ -35,6 +35,7 @@ from trainer_service.config.parsing.document import write_document
 from trainer_service.config.paths import PathText, UserPath, with_native_separators
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Engine
+from trainer_service.core.scoring.limits import Limit
 from trainer_service.core.unity_package import ImageOrder
 
 FORMAT_VERSION = 3
@@ -263,6 +264,19 @@ class RunSettings(Settings):
             "Make the key under `behaviors` match the Behavior Name in Unity, "
             "or add `default_settings`."
         )
+
+    @model_validator(mode="after")
+    def _check_steered_parameters(self) -> Self:
+        """Several behaviours may share one limit, and then take turns to steer its parameter."""
+        sections = {("behaviors", name): each for name, each in self.behaviors.items()}
+        by_parameter: dict[str, Limit] = {}
+        for keys, section in [(("default_settings",), self.default_settings), *sections.items()]:
+            for limit in section.stat_limits if section else ():
+                if limit.by and by_parameter.setdefault(limit.by, limit) != limit:
+                    raise SettingError(
+                        "each limit needs its own parameter", *keys, "limits", limit.stat, "by"
+                    )
+        return self
 
     @model_validator(mode="after")
     def _check_environment_parameters(self) -> Self:

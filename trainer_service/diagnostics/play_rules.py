@@ -36,8 +36,10 @@ def unmet_limit(evidence: Evidence) -> Finding | None:
     """Report a limit that steering cannot meet, or that is still broken late in the run."""
     stats = mean_stats(evidence.episodes)
     is_late = evidence.experience.steps >= _LATE_SHARE * evidence.settings.max_steps
+    # Episodes from before a resume belong to no lesson, and may be from before the limit too.
+    has_played = any(episode.lesson >= 0 for episode in evidence.episodes)
     for limit, weight, has_given_up, changes_reward in evidence.limits:
-        if not (evidence.episodes and limit.excess(stats)):
+        if not (has_played and limit.excess(stats)):
             continue
         if limit.stat not in stats:
             if finding := _unrecorded_stat(limit, stats, evidence, is_late):

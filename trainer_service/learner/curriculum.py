@@ -120,9 +120,8 @@ class Curriculum:
         return next(earlier, self._weights[0][1])[name]
 
     def set_weight(self, name: str, weight: float) -> None:
-        serial = self.current.serial + 1
-        self._weights.append((serial, {**self.weights, name: weight}))
-        self.current = Lesson(serial, self._samplers(), self.current.reset_serial)
+        self._record_weight(name, weight)
+        self.current = Lesson(self.current.serial + 1, self._samplers(), self.current.reset_serial)
         self._broadcast()
 
     def log_changes_since(self, stored: CurriculumState) -> None:
@@ -224,6 +223,8 @@ class Curriculum:
         """Override any parameter, or raise `CorralError` if Unity could not read it."""
         check_parameter(name, value)
         self.overrides = {**self.overrides, name: value}
+        if name in self.weights:  # Steering goes on from here once the value is unset.
+            self._record_weight(name, max(0.0, value))
         log.info("Parameter %r is now set to %g.", name, value)
         self._start_new_serial(resets=False)
 
@@ -326,6 +327,10 @@ class Curriculum:
     def _broadcast(self) -> None:
         if self._workers is not None:
             self._workers.broadcast(LearnerMessage(lesson=self.current))
+
+    def _record_weight(self, name: str, weight: float) -> None:
+        """Note a steered parameter's value from the next serial on."""
+        self._weights.append((self.current.serial + 1, {**self.weights, name: weight}))
 
     def _first_weight(self, name: str, start: CurriculumState) -> float:
         if name in start.weights and start.settings.get(name) == self._settings.get(name):

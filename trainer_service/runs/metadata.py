@@ -64,7 +64,8 @@ class CurriculumState:
             if name in self.settings
         }
         for name, value in self.overrides.items():
-            lessons[name] = {"name": "corral set", "value": value}
+            if name not in self.weights:
+                lessons[name] = {"name": "corral set", "value": value}
         return {name: LessonSettings.model_validate(each) for name, each in lessons.items()}
 
 

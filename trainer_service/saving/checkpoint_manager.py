@@ -10,6 +10,7 @@ from typing import NoReturn
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.files import move
+from trainer_service.core.scoring.limits import total_excess
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.runs import mlagents
 from trainer_service.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
@@ -215,7 +216,14 @@ class CheckpointManager:
             is_same_scale = bool(metadata.settings["self_play"]) == bool(self._settings.self_play)
             is_reached = metadata.rank is not None and metadata.rank.lessons <= lessons
             is_doubtful = has_doubtful_rank(metadata.model_dump(), resumed.metadata.model_dump())
-            if is_doubtful or not (is_same_scale and is_reached and suits_package):
+            limits = self._settings.stat_limits
+            stats = metadata.score.stats if metadata.score else {}
+            breaks_new_limit = limits != metadata.limits and total_excess(limits, stats) > 0
+            if (
+                is_doubtful
+                or breaks_new_limit
+                or not (is_same_scale and is_reached and suits_package)
+            ):
                 self._set_levels_aside(metadata.step)
                 return SkillLevels()
         if stored_best:

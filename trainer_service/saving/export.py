@@ -7,9 +7,16 @@ from trainer_service.restore.tensors import policy_of
 from trainer_service.runs.checkpoint import Checkpoint
 
 
-def export_checkpoint(checkpoint: Checkpoint, engine: InferenceEngine | None = None) -> bytes:
-    """Make an ONNX model, by default for the engine of the package that it was trained with."""
+def export_checkpoint(
+    checkpoint: Checkpoint,
+    engine: InferenceEngine | None = None,
+    *,
+    mean_actions: bool | None = None,
+) -> bytes:
+    """Make an ONNX model, by default with the engine and the `mean_actions` of its training."""
     metadata = checkpoint.metadata
+    if mean_actions is None:
+        mean_actions = metadata.has_mean_actions
     info = ModelInfo(
         run=metadata.run_name or None,
         run_uuid=metadata.run_uuid or None,
@@ -18,7 +25,7 @@ def export_checkpoint(checkpoint: Checkpoint, engine: InferenceEngine | None = N
         simulation=dict(metadata.simulation),
         limits=metadata.settings.get("limits") or None,
         weights=dict(metadata.curriculum.weights) or None,
-        has_mean_actions=metadata.has_mean_actions or None,
+        has_mean_actions=mean_actions or None,
     )
     if score := metadata.score:
         is_rating = metadata.self_play is not None

@@ -21,6 +21,7 @@ from corral.evaluation.gate import Gate
 from corral.evaluation.matches import HOW_TO_PAY_A_WIN, find_sides, play_match
 from corral.evaluation.models import ModelSet
 from corral.evaluation.ranking import RankedCheckpoint, rank_checkpoints
+from corral.evaluation.scores import STOPPED_EARLY
 from corral.evaluation.session import Session
 from trainer_service.core.errors import CorralError
 from trainer_service.core.output.logs import printable
@@ -31,13 +32,15 @@ log = logging.getLogger(__name__)
 def report_scores(session: Session, gate: Gate, *, as_json: bool) -> None:
     """Print the scores of the session's models, and raise `CorralError` if they fail the gate."""
     with session.running():
-        rounds = play_rounds(session, awaits_all=gate.has_conditions)
+        rounds, missing = play_rounds(session, awaits_all=gate.has_conditions)
     failures = [gate.find_failures(results) for results in rounds]
+    if missing and gate.judges(rounds[0]) and not failures[-1]:
+        failures[-1].append(STOPPED_EARLY)
     swept = session.request.sweep
     if as_json:
         _print_json(list(_rounds_json(rounds, failures)))
     else:
-        _print_text(session, _describe(rounds, failures, swept, gate))
+        _print_text(session, _describe(rounds, failures, swept, gate, missing))
     if any(failures):
         sentences = [
             f"{_name_round(results, swept)}: {sentence}" if len(rounds) > 1 else sentence
@@ -47,21 +50,25 @@ def report_scores(session: Session, gate: Gate, *, as_json: bool) -> None:
         raise CorralError("\n".join(["The evaluation has failed.", *sentences]))
     for fault in dict.fromkeys(fault for results in rounds for fault in results[0].faults):
         log.warning("%s", fault)
-    if not all(result.is_complete for result in rounds[-1]):
+    if missing:
         log.warning("The evaluation was stopped early, so the longest episodes are missing.")
-    elif gate.has_conditions or any(result.limits for result in rounds[0]):
+    elif gate.judges(rounds[0]):
         log.info("The evaluation has passed.")
 
 
 def _describe(
-    rounds: Sequence[Round], failures: Sequence[Sequence[str]], swept: Collection[str], gate: Gate
+    rounds: Sequence[Round],
+    failures: Sequence[Sequence[str]],
+    swept: Collection[str],
+    gate: Gate,
+    missing: int,
 ) -> str:
     if len(rounds) == 1 and not swept:
         parts = [describe_evaluations(rounds[0])]
     else:
         limited = {limit.stat for results in rounds for each in results for limit in each.limits}
         gated_stats = {*limited, *gate.min_stats, *gate.max_stats}
-        parts = [describe_rounds(rounds, failures, swept, gated_stats)]
+        parts = [describe_rounds(rounds, failures, swept, gated_stats, missing)]
     parts += [
         describe_likeness(" ".join([each.model, *describe_values(each, swept)]), each)
         for results in rounds

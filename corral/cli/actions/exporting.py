@@ -56,14 +56,9 @@ def write_models(
 
     for model_path, checkpoint in checkpoints.items():
         metadata = checkpoint.metadata
-        if mean_actions is not None:
-            settings = metadata.settings | {"mean_actions": mean_actions}
-            metadata = metadata.model_copy(update={"settings": settings})
         path = folder / model_path.name if folder else model_path
         try:
-            write_atomically(
-                path, export_checkpoint(checkpoint._replace(metadata=metadata), engine)
-            )
+            write_atomically(path, export_checkpoint(checkpoint, engine, mean_actions=mean_actions))
             newer_model(path).unlink(missing_ok=True)
         except OSError as error:
             raise CorralError(f"Cannot write {path}: {error.strerror}.") from None

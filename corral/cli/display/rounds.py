@@ -15,6 +15,7 @@ def describe_rounds(
     failures: Sequence[Sequence[str]],
     swept: Collection[str],
     gated_stats: Collection[str],
+    missing: int,
 ) -> str:
     """Format a row for each result, and then say which is worst and which differences are clear."""
     results = [each for results in rounds for each in results]
@@ -35,7 +36,9 @@ def describe_rounds(
     if len(recorded) > len(keys):
         lines.append(f"Add --json to see {len(recorded) - len(keys):,} more stats.")
     lines.append("")
-    if swept:
+    if missing:
+        lines.append(f"{missing:,} round(s) were not played to the end.")
+    elif swept:
         lines += _describe_worst(results, has_failed, labels)
     lines += _describe_differences(rounds, swept)
     return "\n".join(lines).rstrip()

@@ -553,7 +553,8 @@ class TrainOptions(PlayerOptions, total=False):
     demo: Annotated[
         _Path,
         Option(
-            "Learn from this .demo file, or from those in this folder.",
+            "Learn from this .demo file, or from those in this folder. With --auto, corral chooses "
+            "how. Without it, the file's behavioral_cloning decides.",
             Group.LEARNING,
             metavar="PATH",
             commands=_RESUMING | {"tune"},

@@ -121,7 +121,9 @@ class ProgressMonitor:
 
     def _lead_over(self, demo_returns: Sequence[float]) -> float | None:
         latest = self.tracker.recent_episodes[-max(_COMPARED_EPISODES, self._cohorts.agents) :]
-        if not (latest and demo_returns and self._settings.current.reward_signals.extrinsic):
+        if not (demo_returns and self._settings.current.reward_signals.extrinsic):
+            return 0.0  # There is no return with which to overtake.
+        if not latest:
             return None
         steered_reward = self.keeper.reward_from_weights(latest)
         return chance_of_lead([each.reward - steered_reward for each in latest], demo_returns)

@@ -153,7 +153,7 @@ def evaluate(
         episodes=values["episodes"],
         best=values["best"],
         deterministic=values["deterministic"],
-        mean_actions=bool(values["mean_actions"]),
+        mean_actions=values["mean_actions"],
         sweep=values["sweep"],
         like=values["like"],
         time_limit_s=values["time_limit"],

@@ -108,7 +108,7 @@ def export(
             request = EvaluationRequest(
                 sources=[str(source)],
                 episodes=episodes,
-                mean_actions=bool(values["mean_actions"]),
+                mean_actions=values["mean_actions"],
                 flags=flags,
                 environ=environ,
             )
