@@ -21,6 +21,7 @@ CHOSEN_AS_IT_RUNS = (
 """The keys that differ after a resume although the user has changed nothing."""
 
 _MANY_INPUTS = 64
+_MANY_ACTIONS = 6
 _GOAL_AS_INPUT = "none"  # A hypernetwork would multiply the model's size by about its width.
 _FOR_EVERY_NETWORK = {GOAL_KEY: _GOAL_AS_INPUT, ENCODER_KEY: "auto"}
 _CLONED_PER_STEP = 2  # demonstration steps in an epoch of cloning, for each step of the scene
@@ -183,8 +184,7 @@ class Recipe:
     @property
     def _beta(self) -> float:
         """Reward noise less in a body of many joints, where the joints' noise adds up."""
-        size = self._spec.actions.continuous_size
-        return min(0.025, max(0.01, 0.075 / size)) if size else 0.01
+        return 0.025 if 0 < self._spec.actions.continuous_size < _MANY_ACTIONS else 0.01
 
     @property
     def _on_policy_learning_rate(self) -> float:
