@@ -16,6 +16,7 @@ from trainer_service.config.parameters import check_parameter
 from trainer_service.config.parsing.assignments import Assignment
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Sampler
+from trainer_service.demos.loading import read_recordings
 from workers.evaluation.evaluator import Evaluator, SceneFaultError
 
 log = logging.getLogger(__name__)
@@ -73,6 +74,8 @@ class Session:
         )
         seed = from_user.settings.with_seed().env_settings.seed
         _check_sweep(request.sweep)
+        if request.like:
+            read_recordings(request.like)
         self._swept: Mapping[str, float] = {}
         self.fault: CorralError | None = None
         self.loader = ModelLoader(

@@ -354,9 +354,10 @@ class Lottery(Scene):
 
 class Still:
     memory_size = 0
+    sampled_choices = None
 
-    def act(self, entries, memory):
-        return Actions(entries.observations[0], None), memory
+    def act(self, observations, action_mask, memory):
+        return Actions(observations[0], np.zeros((len(memory), 0), int)), memory
 
 
 def test_the_episodes_that_count_are_the_first_to_begin(tmp_path, monkeypatch):
@@ -384,8 +385,8 @@ def test_the_members_of_a_group_are_one_sample():
 
 @pytest.mark.parametrize(("wanted", "counts_groups", "groups"), [(10, False, 4), (10, True, 10)])
 def test_whole_groups_are_counted(tmp_path, wanted, counts_groups, groups):
-    model = SimpleNamespace(memory_size=0)
-    model.act = lambda entries, memory: (Actions(memory, np.ones((len(entries), 1), int)), memory)
+    model = SimpleNamespace(memory_size=0, sampled_choices=None)
+    model.act = lambda _, __, memory: (Actions(memory, np.ones((len(memory), 1), int)), memory)
     brain = Brain(catalog.SCENES["drawbridge"].spec.name)
     trial = Evaluator(lambda *_: model, wanted, games_of=brain if counts_groups else None)
     with running_players(shipped_settings(tmp_path, "builtin:drawbridge"), {}) as players:

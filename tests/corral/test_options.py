@@ -55,7 +55,9 @@ def test_each_yaml_key_exists_and_has_the_default_that_the_help_shows():
     for option in LISTED.values():
         if option.key is None:
             continue
-        default = reduce(getattr, option.key.split("."), defaults)
+        default = reduce(
+            lambda section, key: section and getattr(section, key), option.key.split("."), defaults
+        )
         if default not in (None, False, ()):
             assert option.default == str(default).removesuffix(".0"), option.flag
 

@@ -5,17 +5,42 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
+
 from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.core.protocol import Episode
 from trainer_service.core.scoring.limits import Limit
 from trainer_service.core.stats.run_stats import Finding
 from trainer_service.diagnostics.experience import Experience
-from trainer_service.diagnostics.policy_probe import PolicyProbe
 from trainer_service.diagnostics.progress import MeanReturn, ReturnTrend
 
 RECENT_UPDATES = 5
+RECENT_PROBES = 5
 TRIAL_STEPS = 40_000  # Before this many steps, a flat return means nothing.
 CLEAR_ERRORS = 5.0  # A difference of this many standard errors is not chance.
+
+
+class PolicyProbe(NamedTuple):
+    """Totals over some steps. The lists have an element for each of the first discrete choices.
+
+    Attributes:
+        allowed: The steps in which the choice was not masked.
+        expected: How often sampling would take the choice.
+        likeliest: How often deterministic play would take the choice.
+        goal_effect: How far the actions move when steps swap their goals, or 0 without a goal.
+        observation_effect: The same, when steps swap all of their observations.
+    """
+
+    steps: float
+    allowed: list[float]
+    expected: list[float]
+    likeliest: list[float]
+    goal_effect: float
+    observation_effect: float
+
+
+def add_probes(probes: Sequence[PolicyProbe]) -> PolicyProbe:
+    return PolicyProbe(*(np.sum(column, axis=0).tolist() for column in zip(*probes, strict=True)))
 
 
 class LimitEvidence(NamedTuple):

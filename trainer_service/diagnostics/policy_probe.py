@@ -1,7 +1,6 @@
 """What a policy would do on some recent steps without its sampling, or with another goal."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,37 +9,14 @@ from torch import Tensor
 from trainer_service.compute.batch import upload
 from trainer_service.core.stats.run_stats import MAX_TABLE_ROWS
 from trainer_service.core.trajectories import Trajectories
+from trainer_service.diagnostics.evidence import PolicyProbe
 from trainer_service.diagnostics.experience import one_hot_choices
 from trainer_service.policy.distributions import Distribution
 from trainer_service.policy.policy import Policy
 
 PROBE_INTERVAL_STEPS = 4000
-RECENT_PROBES = 5
 _STEPS = 512
 _MAX_BYTES = 4 << 20
-
-
-class PolicyProbe(NamedTuple):
-    """Totals over some steps. The lists have an element for each of the first discrete choices.
-
-    Attributes:
-        allowed: The steps in which the choice was not masked.
-        expected: How often sampling would take the choice.
-        likeliest: How often deterministic play would take the choice.
-        goal_effect: How far the actions move when steps swap their goals, or 0 without a goal.
-        observation_effect: The same, when steps swap all of their observations.
-    """
-
-    steps: float
-    allowed: list[float]
-    expected: list[float]
-    likeliest: list[float]
-    goal_effect: float
-    observation_effect: float
-
-
-def add_probes(probes: Sequence[PolicyProbe]) -> PolicyProbe:
-    return PolicyProbe(*(np.sum(column, axis=0).tolist() for column in zip(*probes, strict=True)))
 
 
 @torch.no_grad()

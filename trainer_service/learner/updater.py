@@ -25,7 +25,8 @@ from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.stats.update_stats import ENTROPY
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.demos.loading import recorded_returns
-from trainer_service.diagnostics.policy_probe import PROBE_INTERVAL_STEPS, PolicyProbe, probe_policy
+from trainer_service.diagnostics.evidence import PolicyProbe
+from trainer_service.diagnostics.policy_probe import PROBE_INTERVAL_STEPS, probe_policy
 from trainer_service.learner.device_setup import DeviceSetup
 from trainer_service.learner.update_failures import UpdateFailures, memory_advice
 from trainer_service.policy.body import uses_bf16

@@ -20,12 +20,18 @@ from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.stats.run_stats import BranchStats, Finding
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.diagnostics.action_effect import ActionEffectProbe
-from trainer_service.diagnostics.evidence import RECENT_UPDATES, Evidence, LimitEvidence
+from trainer_service.diagnostics.evidence import (
+    RECENT_PROBES,
+    RECENT_UPDATES,
+    Evidence,
+    LimitEvidence,
+    PolicyProbe,
+    add_probes,
+)
 from trainer_service.diagnostics.experience import Experience, measure_experience
 from trainer_service.diagnostics.findings import FindingLog, diagnose
 from trainer_service.diagnostics.frames import sample_frames
 from trainer_service.diagnostics.observation_profile import ObservationProfile, PlayWatch
-from trainer_service.diagnostics.policy_probe import RECENT_PROBES, PolicyProbe, add_probes
 from trainer_service.diagnostics.progress import ProgressTracker
 from trainer_service.diagnostics.scene_rules import report_changed_observations
 from trainer_service.diagnostics.weak_start import SourceScore, StartWatch

@@ -87,7 +87,7 @@ def _limit_option(name: str, metavar: str, help: str) -> Callable[[_Command], _C
     ),
     cloup.option(
         "--like",
-        type=click.Path(exists=True, path_type=Path),
+        type=click.Path(path_type=Path),
         metavar="DEMO",
         help="Compare the model's actions with those in this recording.",
     ),
