@@ -42,7 +42,8 @@ def _is_clearly_behind(trial: FrozenTrial, trials: list[FrozenTrial]) -> bool:
     for other in trials:
         # A fast trial can pass a stage between two measurements. Its earlier score then counts.
         so_far = [each for each in measurements_of(other) if each.stage <= own.stage]
-        if so_far:
+        # A rival that has gone further past the limits may owe its score to that.
+        if so_far and measurements_of(other)[-1].excess <= own.excess:
             rivals.append(so_far[-1])
     leader = max(rivals, key=lambda each: each.objective)
     margin = _CLEAR_GAP * math.hypot(own.standard_error, leader.standard_error)

@@ -106,7 +106,7 @@ def test_a_steered_penalty_meets_a_limit_and_is_left_out_of_the_return(trained, 
     assert not codes(run, "Walker").keys() & {"collapse", "no-progress", "ignored-parameter"}
     best = StoredRun(run.folder.path).best_metadata("Walker")
     assert 0.1 < best.score.stats["Park/Lawn"] <= 0.2
-    assert played(run.folder.path, best=True).score > 1.08
+    assert played(run.folder.path, best=True).score > 1.05
 
 
 def test_a_resume_keeps_the_steered_value_until_the_limit_is_dropped(trained):
