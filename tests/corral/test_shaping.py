@@ -383,7 +383,7 @@ def test_export_takes_the_policy_nearest_to_a_stat_among_those_within_the_limits
     [
         ((), 0.01),
         (("--minimize", "Park/Lawn"), 1e-9),
-        (("--set", "default_settings.limits={Park/Lawn: {max: 0.7}}"), 1e-9),
+        (("--set", "default_settings.limits={Park/Lawn: {max: 0.58}}"), 1e-9),
     ],
 )
 def test_tune_ranks_by_a_stat_or_within_the_limits(commands, tmp_path, words, best):

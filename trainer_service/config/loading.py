@@ -95,6 +95,7 @@ class Draft:
         """
         data = self.data
         _resolve_checkpoint_settings(data.get("checkpoint_settings"))
+        _complete_cloning(data, (behavior_overrides or {}).get("behavioral_cloning"))
         # The defaults come first, so that a mistake in them is not reported for every behaviour.
         validate(RunSettings, {key: data[key] for key in data if key == "default_settings"})
         defaults = data.get("default_settings")
@@ -177,3 +178,13 @@ def _resolve_checkpoint_settings(section: object) -> None:
         origin = origin_of(section, ["force"])
         if section.pop("force", None):
             log.warning("%s: ignored. Only the flag --force replaces a run.", origin)
+
+
+def _complete_cloning(data: dict[str, Any], from_flag: Mapping[str, Any] | None) -> None:
+    """Give `--demo` to the file's cloning sections early, since they are invalid without a path."""
+    behaviors = data.get("behaviors")
+    listed = behaviors.values() if isinstance(behaviors, dict) else ()
+    for section in (data.get("default_settings"), *listed):
+        cloning = section.get("behavioral_cloning") if isinstance(section, dict) else None
+        if from_flag and isinstance(cloning, dict):
+            section["behavioral_cloning"] = overlay(cloning, from_flag)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from trainer_service.config.loading import load_configuration
+from trainer_service.config.loading import Draft, load_configuration
 from trainer_service.config.parameters import SamplerSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Aggregation, Episode, PlayerStat
@@ -44,6 +44,14 @@ def test_a_limit_that_cannot_work_is_refused(limits, parameters, words):
     with pytest.raises(CorralError) as refusal:
         load_configuration(document)
     assert words in str(refusal.value)
+
+
+@pytest.mark.parametrize("written", [{}, {"demo_path": "Old.demo"}])
+def test_the_demo_flag_goes_with_the_files_style(written):
+    draft = Draft({"behaviors": {"Kart": {"behavioral_cloning": {"style": 0.5} | written}}})
+    settings = draft.validate({"behavioral_cloning": {"demo_path": "New.demo"}}).settings
+    cloning = settings.behaviors["Kart"].behavioral_cloning
+    assert (cloning.style, cloning.demo_path.name) == (0.5, "New.demo")
 
 
 def test_stats_are_credited_to_episodes_as_the_scene_aggregates_them():
