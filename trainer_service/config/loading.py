@@ -185,6 +185,5 @@ def _complete_cloning(data: dict[str, Any], from_flag: Mapping[str, Any] | None)
     behaviors = data.get("behaviors")
     listed = behaviors.values() if isinstance(behaviors, dict) else ()
     for section in (data.get("default_settings"), *listed):
-        cloning = section.get("behavioral_cloning") if isinstance(section, dict) else None
-        if from_flag and isinstance(cloning, dict):
-            section["behavioral_cloning"] = overlay(cloning, from_flag)
+        if from_flag and isinstance(section, dict) and section.get("behavioral_cloning"):
+            section["behavioral_cloning"] = overlay(section["behavioral_cloning"], from_flag)
