@@ -388,7 +388,7 @@ def test_export_takes_the_policy_nearest_to_a_stat_among_those_within_the_limits
 )
 def test_tune_ranks_by_a_stat_or_within_the_limits(commands, tmp_path, words, best):
     make_build(tmp_path, [sys.executable, "-m", "tests.support.shaped_scenes"])
-    (tmp_path / "c.yaml").write_text("default_settings: {auto: true, max_steps: 4000}")
+    (tmp_path / "c.yaml").write_text("default_settings: {auto: true, max_steps: 12000}")
     search = "--search", "learning_rate=1e-9,0.01", "--trials", 3
     commands.succeed("tune", "c.yaml", "--env", "Game", "--seed", 1, *search, *words)
     trials = json.loads((tmp_path / "results/tune/trials.json").read_text())["trials"]
