@@ -12,7 +12,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.support.browser import Served, needs_chromium, open_page
-from tests.support.processes import ENDLESS, TEST_PLAYER, make_build
+from tests.support.processes import ENDLESS, TEST_PLAYER, free_port, make_build
 
 pytestmark = [needs_chromium, pytest.mark.many_commands]
 
@@ -162,8 +162,10 @@ def test_workers_are_added_read_and_removed(commands, browser):
 def test_a_learner_is_followed_by_its_address_with_a_token_that_stays_hidden(commands, browser):
     secret = "a-learners-own-secret-of-some-length"
     (commands.folder / "token").write_text(secret)
-    run = train(commands, "builtin:orchard", "--token-file", "token")
-    address = run.address("live")
+    address = f"127.0.0.1:{free_port()}"  # Any other run could take the default between these two.
+    flags = "--token-file", "token", "--listen", address
+    run = train(commands, "builtin:orchard", *flags)
+    assert run.address("live") == address
     served = Served(commands, address, "--token-file", "token")
     with open_page(browser, served) as page:
         sent = []
@@ -187,6 +189,7 @@ def test_a_learner_is_followed_by_its_address_with_a_token_that_stays_hidden(com
         assert secret not in page.content() + json.dumps(sent, default=str) + served.started.output
 
         run.process.kill()
+        run.finish()
         state(page).to_contain_text("Disconnected")
-        train(commands, "builtin:orchard", "--token-file", "token", "--force", "--listen", address)
+        train(commands, "builtin:orchard", *flags, "--force").wait_to_say("Connected to")
         state(page).to_contain_text("Training")
