@@ -6,7 +6,7 @@ STUBS := trainer_service/messages/generated
 GENERATOR := grpcio-tools==1.68.1
 BUF := npx --yes @bufbuild/buf@1.76.0
 
-.PHONY: install run test-fast test test-long test-windows test-slurm gpu-check chaos soak bench bench-games lint format proto check-proto
+.PHONY: install run test-fast test test-long test-windows test-slurm gpu-check chaos soak bench bench-games bench-self-play lint format proto check-proto
 
 install: .venv/installed
 
@@ -65,6 +65,10 @@ bench: install $(foreach peer,sb3 sample_factory rllib,.venv-peers/$(peer)/insta
 bench-games: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench-games]'
 	$(BIN)/python -m benchmarks.games --held-out
+
+bench-self-play: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench-self-play]'
+	$(BIN)/python -m benchmarks.self_play
 
 lint: install
 	$(BIN)/ruff check

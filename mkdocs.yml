@@ -27,6 +27,7 @@ nav:
       - My agent does not learn: how-to/not-learning.md
       - Evaluate a model: how-to/evaluate.md
       - Shape how an agent plays: how-to/shaping.md
+      - Train an opponent: how-to/opponents.md
       - Keep the skill while the game changes: how-to/changing-game.md
       - Add curiosity or recordings: how-to/reward-signals.md
       - Search for settings: how-to/tuning.md

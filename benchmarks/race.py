@@ -71,7 +71,10 @@ def race(
     with tempfile.TemporaryDirectory(prefix="corral-race-") as scratch:
         folder = Path(scratch)
         log = Path(scratch, "trainer.log")
-        flags = ["--env", env if isinstance(env, str) else _make_build(folder, env)]
+        flags = [
+            "--env",
+            env if isinstance(env, str) else make_build(folder, "benchmarks.player", env),
+        ]
         environ = {**os.environ, CURVES_VARIABLE: scratch, "PYTHONPATH": str(_ROOT)}
         environ[EPISODES_VARIABLE] = str(episodes)
         # A shell's background job ignores Ctrl-C, and would hand that on to the trainer.
@@ -106,10 +109,11 @@ def _stop(trainer: subprocess.Popen[bytes]) -> int:
     return trainer.wait()
 
 
-def _make_build(folder: Path, arguments: Sequence[str]) -> str:
-    words = shlex.join([sys.executable, "-m", "benchmarks.player", *arguments])
+def make_build(folder: Path, module: str, arguments: Sequence[str]) -> str:
+    """Write a script that stands in for a Unity build, and return its path."""
+    words = shlex.join([sys.executable, "-m", module, *arguments])
     build = folder / "Player.x86_64"
-    build.write_text(f'#!/bin/sh\nexec {words} "$@"\n')
+    build.write_text(f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(_ROOT))} exec {words} "$@"\n')
     build.chmod(0o755)
     return str(build)
 

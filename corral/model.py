@@ -12,7 +12,7 @@ from corral.envs.values import joined_mask, pack_actions, sensor_keys
 from corral.evaluation.models import ModelLoader, find_model_files
 from trainer_service.core.arrays import Array
 from trainer_service.core.errors import CorralError
-from workers.evaluation.unity_model import UnityModel
+from workers.rollout.unity_model import UnityModel
 
 
 class Model:

@@ -50,7 +50,7 @@ def test_every_command_line_parses(line, tmp_path, monkeypatch):
     if name in ("export", "inspect"):  # These want their file to exist.
         Path(words[0]).parent.mkdir(parents=True, exist_ok=True)
         Path(words[0]).touch()
-    if name in ("evaluate", "push", "compare", "distill"):
+    if name in ("evaluate", "push", "compare", "distill", "exploit"):
         for word in takewhile(lambda word: not word.startswith("-"), words):
             Path(word).mkdir(parents=True)
     assert cli.commands[name].make_context(name, words).args == []

@@ -14,7 +14,7 @@ from trainer_service.config.run import CheckpointSettings, RunSettings
 from trainer_service.core.output.commands import command_line
 from trainer_service.core.stats.run_stats import BehaviorStats, RunStats
 from trainer_service.runs.stored_run import StoredRun
-from trainer_service.stats.progress import describe_score
+from trainer_service.stats.progress import describe_score, describe_win_rates
 from workers.scenes import catalog
 
 log = logging.getLogger(__name__)
@@ -54,10 +54,13 @@ def _log_final_summary(settings: RunSettings, stats: RunStats) -> None:
     for name, behavior in stats.behaviors.items():
         log.info("%s: %s.", name, describe_ledger(behavior.ledger))
         _log_score(name, behavior, settings.env_settings.env_path or "")
+        for opponent, rate in describe_win_rates(behavior).items():
+            log.info("%s %s: %s.", name, opponent, rate)
         if name in models:
             log.info("The model of %s is %s", name, models[name])
 
-    unseen = settings.behaviors.keys() - stats.behaviors.keys()
+    learners = {name for name in settings.behaviors if not settings.is_frozen(name)}
+    unseen = learners - stats.behaviors.keys()
     if stats.behaviors and unseen:
         log.warning("No agent of these behaviors appeared: %s.", ", ".join(sorted(unseen)))
 

@@ -19,6 +19,7 @@ from corral.cli.commands.runs.ui import ui
 from corral.cli.commands.runs.watch import watch
 from corral.cli.commands.training.check import check
 from corral.cli.commands.training.distill import distill
+from corral.cli.commands.training.exploit import exploit
 from corral.cli.commands.training.init import init
 from corral.cli.commands.training.play import play
 from corral.cli.commands.training.submit import submit
@@ -35,7 +36,7 @@ from trainer_service.core.output.logs import printable
 _SECTIONS = (
     cloup.Section("Train", [train, init, check, tune]),
     cloup.Section("Follow a run", [ui, watch, stats, diagnose, compare]),
-    cloup.Section("Test and ship a model", [evaluate, export, inspect, distill, push]),
+    cloup.Section("Test and ship a model", [evaluate, export, inspect, exploit, distill, push]),
     cloup.Section("Control a live run", [stop, pause, resume, checkpoint, set_parameter, unset]),
     cloup.Section("Train on several machines", [submit, learner, worker, workers, pull]),
     cloup.Section("Other commands", [play, completion]),

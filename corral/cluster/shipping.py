@@ -14,6 +14,7 @@ from trainer_service.config.named_plugins import find_local_plugins
 from trainer_service.config.run import RunSettings
 from trainer_service.core.errors import CorralError
 from trainer_service.demos.loading import read_recordings
+from trainer_service.runs.stored_run import StoredRun
 from trainer_service.transport.tokens import public_token_name
 from workers.envs.registry import is_build
 from workers.envs.unity.executable import NoBuildError, find_executable
@@ -110,6 +111,12 @@ def ship_settings(package: Package, settings: RunSettings, env_path: str) -> Non
                 if path not in shipped:
                     shipped[path] = _ship_input(package, path, f"inputs/{len(shipped)}")
                 _set_nested(section, keys, shipped[path])
+        for keys, paths in behavior.opponent_paths.items():
+            for path in paths:
+                if path not in shipped:
+                    shipped[path] = _ship_opponent(package, path, f"inputs/{len(shipped)}")
+            listed = [shipped[path] for path in paths]
+            _set_nested(section, keys, listed[0] if behavior.frozen_model else listed)
     package.add_text(CONFIG, yaml.safe_dump(data, sort_keys=False))
 
 
@@ -146,7 +153,16 @@ def _ship_input(package: Package, path: Path, under: str) -> str:
     return f"{under}/{path.name}"
 
 
-def _set_nested(section: dict[str, Any], keys: tuple[str, ...], value: str) -> None:
+def _ship_opponent(package: Package, path: Path, under: str) -> str:
+    """Ship only the models of a run. A path that is not on this machine is on the cluster."""
+    if not path.is_dir():
+        return _ship_input(package, path, under) if path.exists() else path.as_posix()
+    run = StoredRun(path)
+    package.add_files(path, run.models().values(), under=f"{under}/{run.name}")
+    return f"{under}/{run.name}"
+
+
+def _set_nested(section: dict[str, Any], keys: tuple[str, ...], value: object) -> None:
     for key in keys[:-1]:
         section = section[key]
     section[keys[-1]] = value

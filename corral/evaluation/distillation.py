@@ -8,7 +8,7 @@ from trainer_service.core import plugins
 from trainer_service.core.errors import CorralError
 from trainer_service.core.scoring.score import Score
 from trainer_service.runs.stored_run import Checkpoint, StoredRun
-from workers.evaluation.unity_model import UnityModel
+from workers.rollout.unity_model import UnityModel
 
 _MIN_STEPS = 20_000
 _MAX_STEPS = 2_000_000
@@ -80,11 +80,12 @@ def student_settings(
         },
         "reward_signals": {"extrinsic": {"gamma": extrinsic.get("gamma", 0.99)}},
         "behavioral_cloning": {"teacher": str(teacher.path), "steps": steps, **_CLONING},
-        "self_play": stored["self_play"],
+        "self_play": stored["self_play"] and stored["self_play"] | {"opponents": []},
+        "versus": stored.get("versus"),
         "limits": stored.get("limits"),
         "mean_actions": teacher.metadata.has_mean_actions,
         "max_steps": steps,
-        "target_reward": None if stored["self_play"] else target,
+        "target_reward": None if stored["self_play"] or stored.get("versus") else target,
         "summary_freq": max(1, steps // 10),
     }
 

@@ -10,7 +10,7 @@ from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.demos.loading import load_demonstrations
 from workers.evaluation.action_tally import ActionTally
-from workers.evaluation.unity_model import UnityModel
+from workers.rollout.unity_model import UnityModel
 
 _ROWS_PER_PASS = 256
 

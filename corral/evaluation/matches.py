@@ -2,9 +2,7 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from typing import TypeVar
@@ -13,12 +11,11 @@ from corral.evaluation.models import ModelSet
 from corral.evaluation.session import Session
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import Brain
-from trainer_service.core.scoring.confidence import Estimate, estimate_share
-from trainer_service.core.scoring.games import DRAW, LOSS, WIN
+from trainer_service.core.scoring.tally import Games
 from trainer_service.core.specs import BehaviorSpec
 from workers.evaluation.evaluator import Evaluator
-from workers.evaluation.survey import Survey
-from workers.evaluation.unity_model import UnityModel
+from workers.evaluation.survey import SeenBehavior, Survey
+from workers.rollout.unity_model import UnityModel
 
 log = logging.getLogger(__name__)
 
@@ -30,31 +27,18 @@ HOW_TO_PAY_A_WIN = (
 _SURVEY_TICKS = 1000  # In a turn-based game, the second team does not decide at the first step.
 
 
-@dataclass(frozen=True)
-class Games:
-    """One contestant's results."""
-
-    wins: int = 0
-    draws: int = 0
-    losses: int = 0
-
-    def __add__(self, other: "Games") -> "Games":
-        return Games(self.wins + other.wins, self.draws + other.draws, self.losses + other.losses)
-
-    def for_opponent(self) -> "Games":
-        return Games(self.losses, self.draws, self.wins)
-
-    @property
-    def share(self) -> Estimate:
-        """The share of the points, with a draw as half a win."""
-        return estimate_share(self.wins + self.draws / 2, self.wins + self.draws + self.losses)
-
-
 class Sides:
-    """A scene's first team and the rest, or its first behaviour if all agents share a team."""
+    """A scene's first team and the rest, or its first behaviour if all agents share a team.
 
-    def __init__(self, brains: Collection[Brain]) -> None:
+    Attributes:
+        grouped: The behaviours whose agents are in groups.
+    """
+
+    def __init__(self, behaviors: Mapping[str, SeenBehavior]) -> None:
+        brains = _brains_of(behaviors)
         self.brains = sorted(brains)
+        self.specs = {name: each.spec for name, each in behaviors.items()}
+        self.grouped = {name for name, each in behaviors.items() if each.has_groups}
         self.first = min(brains, key=lambda brain: (brain.team, brain.behavior))
         self._has_teams = len({brain.team for brain in brains}) > 1
 
@@ -78,20 +62,18 @@ def find_sides(session: Session) -> Sides:
     """Play at random until two teams have decided, or raise `CorralError` if there is one side."""
     survey = Survey(session.settings.env_settings.seed)
 
-    def brains() -> list[Brain]:
-        return [Brain(name, team) for name, each in survey.behaviors.items() for team in each.teams]
-
     def has_seen_enough() -> bool:
-        return len({brain.team for brain in brains()}) > 1 or survey.ticks >= _SURVEY_TICKS
+        teams = {brain.team for brain in _brains_of(survey.behaviors)}
+        return len(teams) > 1 or survey.ticks >= _SURVEY_TICKS
 
     if not session.play_until(has_seen_enough, survey.step):
         raise CorralError("The evaluation was stopped before two teams had appeared.")
-    if len(brains()) < 2:
+    if len(_brains_of(survey.behaviors)) < 2:
         raise CorralError(
             "The scene has only one team. Give the opponents another Team Id in Behavior "
             "Parameters, or evaluate each model on its own."
         )
-    return Sides(brains())
+    return Sides(survey.behaviors)
 
 
 def play_match(
@@ -119,33 +101,44 @@ def play_match(
         if not session.play(evaluator):
             raise CorralError("The match was stopped before the end, so there is no result.")
         episodes = evaluator.by_brain[sides.first].episodes.finished
-        results = Counter(episode.result for episode in episodes)
-        leg = Games(results[WIN], results[DRAW], results[LOSS])
-        if 2 * (leg.wins + leg.draws + leg.losses) < leg_games:
+        judged = (
+            Games.one(each.result, each.margin) for each in episodes if each.result is not None
+        )
+        leg = sum(judged, Games())
+        if 2 * leg.count < leg_games:
             raise CorralError(f"corral cannot tell who won most of the games. {HOW_TO_PAY_A_WIN}")
         total += leg if first is ours else leg.for_opponent()
     return total, len(legs) == 2
 
 
-def play_tournament(session: Session, contestants: Mapping[_Key, ModelSet]) -> dict[_Key, Games]:
+def play_tournament(
+    session: Session, contestants: Mapping[_Key, ModelSet]
+) -> dict[_Key, dict[_Key, Games]]:
     """Play all pairs of contestants. Each contestant gets about the request's number of games.
+
+    Returns:
+        Each contestant's games, by opponent.
 
     Raises:
         CorralError: A match has failed, or no game had a winner.
     """
     sides = find_sides(session)
-    totals = dict.fromkeys(contestants, Games())
+    table: dict[_Key, dict[_Key, Games]] = {key: {} for key in contestants}
     pairs = list(combinations(contestants, 2))
     games_per_pair = math.ceil(session.request.episodes / (len(contestants) - 1))
     for number, (first, second) in enumerate(pairs, start=1):
         log.info("Match %d of %d: %s against %s.", number, len(pairs), first, second)
         pair = contestants[first], contestants[second]
         games, _ = play_match(session, sides, pair, games_per_pair)
-        totals[first] += games
-        totals[second] += games.for_opponent()
-    if not any(each.wins for each in totals.values()):
+        table[first][second] = games
+        table[second][first] = games.for_opponent()
+    if not any(games.wins for row in table.values() for games in row.values()):
         raise CorralError(f"Every game was a draw, so there is no ranking. {HOW_TO_PAY_A_WIN}")
-    return totals
+    return table
+
+
+def _brains_of(behaviors: Mapping[str, SeenBehavior]) -> list[Brain]:
+    return [Brain(name, team) for name, each in behaviors.items() for team in each.teams]
 
 
 def _choose_model(

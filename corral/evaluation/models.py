@@ -23,7 +23,7 @@ from trainer_service.runs.stored_run import (
     behavior_of_file,
     read_checkpoint,
 )
-from workers.evaluation.unity_model import UnityModel
+from workers.rollout.unity_model import UnityModel
 
 log = logging.getLogger(__name__)
 

@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
-from corral.evaluation.matches import Games, play_tournament
+from corral.evaluation.matches import play_tournament
 from corral.evaluation.models import ModelFile, ModelSet
 from corral.evaluation.scores import behavior_score, score_models
 from corral.evaluation.session import Session
 from trainer_service.core.errors import CorralError
 from trainer_service.core.scoring.confidence import Estimate
+from trainer_service.core.scoring.games import DRAW
 from trainer_service.core.scoring.limits import describe_breaches
+from trainer_service.core.scoring.tally import Games
 from trainer_service.runs.stored_run import StoredRun
 
 log = logging.getLogger(__name__)
@@ -24,6 +27,7 @@ class RankedCheckpoint(NamedTuple):
         score: The mean return with group return, or in a tournament the share of the points.
         games: Only in a tournament.
         breaches: A sentence for each of the run's limits that does not hold.
+        against: In a tournament, the games against each other checkpoint, by its step.
     """
 
     behavior: str
@@ -32,6 +36,16 @@ class RankedCheckpoint(NamedTuple):
     score: Estimate
     games: Games | None = None
     breaches: Sequence[str] = ()
+    against: Mapping[int, Games] = {}
+
+    @property
+    def order(self) -> tuple[float, ...]:
+        """Sorts the best first. In a tournament, that is the one whose worst defeat is mildest."""
+        if self.games is None:
+            return len(self.breaches), -self.score.mean, -self.step
+        # A defeat counts only as far as it is sure, since each pair has played few games.
+        worst = min(DRAW, *(each.weighted_share.high or DRAW for each in self.against.values()))
+        return -worst, -self.games.weighted_share.mean, -self.step
 
 
 def rank_checkpoints(session: Session, run: Path) -> list[RankedCheckpoint]:
@@ -45,16 +59,28 @@ def rank_checkpoints(session: Session, run: Path) -> list[RankedCheckpoint]:
     ranking = []
     for name in stored.behaviors:
         files = stored.policies(name)
-        if settings.for_behavior(name).self_play and len(files) > 1:
+        if settings.for_behavior(name).has_opponents and len(files) > 1:
             results = _play_tournament(session, name, files)
         else:
             results = _play_each(session, name, files)
-        ranking += sorted(
-            results, key=lambda each: (len(each.breaches), -each.score.mean, -each.step)
-        )
+        ranking += sorted(results, key=lambda each: each.order)
     if not ranking:
         raise CorralError(f"{run} has no checkpoints of a behavior in this scene.")
     return ranking
+
+
+def find_cycle(ranking: Sequence[RankedCheckpoint]) -> tuple[int, int, int] | None:
+    """Return the steps of three checkpoints that each clearly beat the next, in a circle."""
+    wins = {
+        (step, each.step)
+        for each in ranking
+        for step, games in each.against.items()
+        if games.is_clear_loss
+    }
+    for first, second, third in permutations(sorted({winner for winner, _ in wins}), 3):
+        if {(first, second), (second, third), (third, first)} <= wins:
+            return first, second, third
+    return None
 
 
 def lineup(session: Session, behavior: str, file: Path) -> ModelSet:
@@ -80,7 +106,9 @@ def _play_tournament(
     session: Session, behavior: str, files: Mapping[int, Path]
 ) -> Iterator[RankedCheckpoint]:
     lineups = {file.name: lineup(session, behavior, file) for file in files.values()}
-    totals = play_tournament(session, lineups)
+    table = play_tournament(session, lineups)
     for step, file in files.items():
-        games = totals[file.name]
-        yield RankedCheckpoint(behavior, step, str(file), games.share, games)
+        row = table[file.name]
+        against = {other: row[each.name] for other, each in files.items() if other != step}
+        games = sum(against.values(), Games())
+        yield RankedCheckpoint(behavior, step, str(file), games.share, games, against=against)

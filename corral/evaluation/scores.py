@@ -17,8 +17,8 @@ from trainer_service.core.scoring.score import Score, score_episodes
 from workers.envs.environment import PlayerLostError
 from workers.evaluation.counted_episodes import CountedEpisode, CountedEpisodes
 from workers.evaluation.evaluator import BrainEvaluation, Evaluator, SceneFaultError
-from workers.evaluation.unity_model import UnityModel
 from workers.rollout.memories import AgentMemories
+from workers.rollout.unity_model import UnityModel
 
 log = logging.getLogger(__name__)
 

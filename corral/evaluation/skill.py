@@ -144,9 +144,9 @@ def _in_own_build(run: StoredRun, request: EvaluationRequest) -> EvaluationReque
 
 
 def _play_levels(run: StoredRun, request: EvaluationRequest) -> _Levels:
-    """Under self-play the returns cancel out, so those behaviours keep their ratings."""
+    """A model would play its own opponents, so behaviours that have any keep their scores."""
     settings = run.settings()
-    names = [name for name in run.behaviors if not settings.for_behavior(name).self_play]
+    names = [name for name in run.behaviors if not settings.for_behavior(name).has_opponents]
     if not names:
         return {}
     session = Session(request)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from trainer_service.config.behavior import BehaviorSettings, SettingPath
@@ -19,7 +20,10 @@ log = logging.getLogger(__name__)
 def find_preflight_errors(configuration: Configuration) -> list[list[str]]:
     """Return each behaviour's error messages, which name the line of the configuration."""
     sections = _behavior_sections(configuration).items()
-    return [list(_demo_errors(configuration, keys, each)) for keys, each in sections]
+    return [
+        [*_demo_errors(configuration, keys, each), *_opponent_errors(configuration, keys, each)]
+        for keys, each in sections
+    ]
 
 
 def warn_of_implausible_settings(configuration: Configuration) -> None:
@@ -45,6 +49,9 @@ def check_preflight(configuration: Configuration) -> None:
     load_local_plugins(configuration.settings)
     if not configuration.settings.checkpoint_settings.inference:
         warn_of_implausible_settings(configuration)
+    sections = configuration.settings.behavior_sections
+    if sections and all(each.frozen_model for each in sections):
+        raise CorralError("Every behavior has a frozen_model, so none would learn.")
     by_behavior = find_preflight_errors(configuration)
     messages = dict.fromkeys(message for errors in by_behavior for message in errors)
     if by_behavior and all(by_behavior):
@@ -71,6 +78,7 @@ def check_sources(settings: RunSettings, folder: RunFolder) -> None:
     sources = [initial_run]
     for behavior in settings.behavior_sections:
         sources.append(behavior.init_path)
+        sources += chain(*behavior.opponent_paths.values())
         if behavior.behavioral_cloning:
             sources.append(behavior.behavioral_cloning.teacher)
     for source in sources:
@@ -108,3 +116,15 @@ def _demo_errors(
             read_recordings(path)
         except CorralError as error:
             yield f"{config.origin(*section, *keys)}: {error}"
+
+
+def _opponent_errors(
+    config: Configuration, section: SettingPath, behavior: BehaviorSettings
+) -> Iterator[str]:
+    options = config.settings.checkpoint_settings
+    if RunFolder(options.results_dir, options.run_id).has_trained and not options.force:
+        return  # A resumed run has copies of its own.
+    for keys, paths in behavior.opponent_paths.items():
+        for path in paths:
+            if not path.exists():
+                yield f"{config.origin(*section, *keys)}: There is no run or model at {path}."

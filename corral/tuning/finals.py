@@ -6,6 +6,7 @@ from corral.tuning.planning import TrialPlanner
 from corral.tuning.records import SearchRecord
 from trainer_service.core.errors import CorralError
 from trainer_service.core.scoring.confidence import Estimate
+from trainer_service.core.scoring.tally import Games
 
 _GAMES_PER_TRIAL = 400
 
@@ -42,4 +43,4 @@ def play_finals(
     lineups = {name: session.load([str(folder)]) for name, folder in folders.items()}
     with session.running():
         results = play_tournament(session, lineups)
-    return {name: games.share for name, games in results.items()}
+    return {name: sum(row.values(), Games()).weighted_share for name, row in results.items()}

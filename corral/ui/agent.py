@@ -9,6 +9,7 @@ from typing_extensions import override
 
 from corral.results.run_source import RunSource
 from corral.ui import formats, widgets
+from corral.ui.opponents import draw_self_play, draw_win_rates
 from corral.ui.run_page import RunView
 from corral.ui.widgets import Section, box, card, column, hint, share_bars
 from trainer_service.core.errors import CorralError
@@ -17,7 +18,6 @@ from trainer_service.core.stats.run_stats import (
     ActionStats,
     BranchStats,
     Frames,
-    SelfPlayStats,
     SensorStats,
 )
 from trainer_service.runs.stored_run import RunStatus
@@ -35,7 +35,8 @@ class AgentView(RunView):
         super().__init__(source)
         self._images: list[ui.element] = []
         self._cameras = Section(self._draw_cameras)
-        self._self_play = Section(_draw_self_play)
+        self._win_rates = Section(draw_win_rates)
+        self._self_play = Section(draw_self_play)
         with card(
             "Sensors",
             "Values within about ±1 are learned best, unless normalize is on. "
@@ -64,6 +65,7 @@ class AgentView(RunView):
         self._unmeasured.set_visibility(not rows)
         self._continuous.show(own.actions)
         self._discrete.show(own.branches)
+        self._win_rates.show(own.win_rates)
         self._self_play.show((own.self_play, own.elo))
 
         frames = await self._fetch_frames(behavior) if status.is_live else []
@@ -159,29 +161,3 @@ def _mention_limit(count: int, noun: str) -> None:
 
 def _describe_masking(share: float) -> str:
     return f" (masked {share:.0%})" if share >= 0.005 else ""
-
-
-def _draw_self_play(data: tuple[SelfPlayStats | None, float | None]) -> None:
-    self_play, elo = data
-    if self_play is None or elo is None:
-        return
-    with card("Self-play", "One team learns at a time, against past policies."):
-        with box("actions"):
-            for team in self_play.teams:
-                if team == self_play.learning_team:
-                    widgets.chip("school", "good", f"Team {team}: learning")
-                else:
-                    widgets.chip("history", "neutral", f"Team {team}: opponent")
-        _draw_ratings(elo, self_play.opponent_ratings)
-
-
-def _draw_ratings(elo: float, opponent_ratings: Sequence[float]) -> None:
-    ratings = {"Now": elo}
-    for age, rating in enumerate(reversed(opponent_ratings), start=1):
-        ratings[f"{formats.counted(age, 'snapshot')} ago"] = rating
-    low = min(ratings.values()) - 50  # Even the lowest rating gets a visible bar.
-    high = max(ratings.values())
-    share_bars(
-        (label, (rating - low) / (high - low), f"ELO {rating:,.0f}")
-        for label, rating in ratings.items()
-    )

@@ -12,7 +12,10 @@ _MEANINGS = {
     ),
     "Environment/Reward Per Step": "The mean reward of one decision, even if no episode ends.",
     "Environment/Lesson Number/.*": "The curriculum's lesson, counted from 0.",
-    "Self-play/ELO": "The agent's rating against its past policies. It should rise.",
+    "Self-play/ELO": "The agent's rating against its past policies. It rises, and may level off.",
+    "Win Rate/.*": "The share of the points against this model. Above 0.5, the agent wins.",
+    "Lead/.*": "Half of the reward by which the agent beats this model in a game.",
+    "Losses/Magnet Loss": "How far the policy is from its own average over the last updates.",
     "Losses/Policy Loss": "The policy's training signal. It wanders, and need not fall.",
     "Losses/(Value|Baseline|Q1|Q2) Loss": "The critic's error. It rises with reward, then falls.",
     "Losses/Pretraining Loss": (

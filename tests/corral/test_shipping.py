@@ -17,8 +17,9 @@ from corral.cluster.results import JobRecord, find_results_node, remote_results_
 from tests.support.data import make_spec
 from tests.support.demos import record, write_demo
 from tests.support.in_process import run_settings
-from tests.support.processes import home_at, write_script
+from tests.support.processes import ROOT, home_at, write_script
 from trainer_service.core.errors import CorralError
+from trainer_service.runs.stored_run import StoredRun
 from trainer_service.transport.tokens import new_token
 
 
@@ -100,6 +101,18 @@ def test_the_settings_point_at_the_shipped_demos(tmp_path):
     ]
     assert behavior["behavioral_cloning"]["demo_path"] == "inputs/0"
     assert behavior["reward_signals"]["gail"]["demo_path"] == "inputs/0"
+
+
+def test_of_an_opponents_run_only_the_models_are_shipped(tmp_path):
+    run = ROOT / "tests/fixtures/mlagents"
+    own = {"self_play": {"opponents": [run, run / "Ferry.onnx"]}}
+    with temporary_package() as job:
+        shipping.ship_settings(job, run_settings(tmp_path, behavior=own), "builtin:ball")
+        zipfile.ZipFile(job.finish()).extractall(tmp_path)
+    behavior = yaml.safe_load((tmp_path / shipping.CONFIG).read_text())["default_settings"]
+    folder, file = (tmp_path / each for each in behavior["self_play"]["opponents"])
+    assert StoredRun(folder).model_for("Ferry").read_bytes() == file.read_bytes()
+    assert not list(tmp_path.rglob("*.pt"))
 
 
 @pytest.mark.parametrize(

@@ -6,25 +6,57 @@ import pytest
 
 from tests.support.in_process import run_settings, running, shipped_settings, train
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.protocol import LATEST_SNAPSHOT, Lineup, Opponents, Share
+from trainer_service.core.protocol import LATEST_SNAPSHOT, Brain, Lineup, Opponents
 from trainer_service.runs.checkpoint import read_newest
 from trainer_service.runs.metadata import read_metadata
-from workers.rollout.team_assignment import TeamAssignment
+from workers.rollout.team_assignment import LEARNER, Role, TeamAssignment
 from workers.scenes.catalog import SCENES
 
 SELF_PLAY = {"save_steps": 500, "team_change": 1500, "swap_steps": 200, "window": 3}
 
 
-def test_a_game_is_shared_among_the_snapshots_that_played_during_it():
-    teams = TeamAssignment()
-    player = SimpleNamespace(number=0, ticks=0)
-    for snapshot in [1, 1, 2, 2, 2, 3, 2]:
-        teams.update(Lineup(0, {"A": Opponents({0: snapshot}, {})}))
-        teams.opponent_snapshot(player, "A")
-        player.ticks += 1
-    assert teams.opponent_shares(player, 3) == (Share("A", 2, 3), Share("A", 3, 1))
-    assert teams.is_self_play("A")
-    assert not teams.is_self_play("Referee")
+class Roles:
+    """One player's agents of the behaviour A, of which odd ids are on team 1."""
+
+    def __init__(self):
+        self.teams = TeamAssignment()
+        self.player = SimpleNamespace(number=0, ticks=0)
+
+    def draw(self, learning_team, snapshot):
+        lineup = Lineup(learning_team, {"A": Opponents({0: snapshot}, {})}, all_teams_learn=True)
+        assert not self.teams.update(lineup), "no reset"
+
+    def of(self, agent, group=0):
+        entries = SimpleNamespace(agent=np.array([agent]), group=np.array([group]))
+        return self.teams.assign(self.player, Brain("A", agent % 2), entries, is_training=True)[0]
+
+
+def test_an_agent_keeps_its_role_to_the_end_of_its_episode_and_a_group_shares_one():
+    roles = Roles()
+    opponent = Role(4, is_learning=False)
+    roles.draw(0, 4)
+    assert (roles.of(0), roles.of(1), roles.of(3, group=9)) == (LEARNER, opponent, opponent)
+    roles.draw(1, 5)
+    assert (roles.of(0), roles.of(1), roles.of(5, group=9)) == (LEARNER, opponent, opponent)
+    assert (roles.of(2), roles.of(7)) == (Role(5, is_learning=False), LEARNER)
+    assert roles.teams.snapshots_in_use("A") == {LATEST_SNAPSHOT, 4, 5}
+    ended = roles.teams.release(roles.player, "A", np.array([1, 3, 5, 99]))
+    assert ended == [opponent, opponent, opponent, None]
+    assert roles.teams.snapshots_in_use("A") == {LATEST_SNAPSHOT, 5}
+    roles.draw(1, LATEST_SNAPSHOT)
+    assert roles.of(4) == LEARNER
+
+
+def test_an_opponent_changes_within_an_endless_episode_and_on_a_new_stream():
+    roles = Roles()
+    roles.draw(0, 4)
+    roles.of(1)
+    roles.draw(0, 5)
+    roles.player.ticks = 5001
+    assert roles.of(1) == Role(5, is_learning=False)
+    roles.teams.reset_stream()
+    roles.draw(0, 2)
+    assert roles.of(1) == Role(2, is_learning=False)
 
 
 @pytest.mark.long

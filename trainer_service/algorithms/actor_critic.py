@@ -12,7 +12,6 @@ from trainer_service.buffers.packed_episodes import CriticMemory, PackedEpisodes
 from trainer_service.compute.batch import Batch
 from trainer_service.compute.workshop import Workshop
 from trainer_service.config.behavior import BehaviorSettings
-from trainer_service.core.trajectories import Trajectories
 from trainer_service.policy.body import Trunk
 from trainer_service.policy.layers import join_columns, xavier_linear
 from trainer_service.policy.memory import Sequences
@@ -142,7 +141,7 @@ class ActorCritic(nn.Module):
         return returns if scales is None else scales.absorb(returns, self.critic.heads)
 
     def evaluate_rollout(
-        self, steps: Batch, trajectories: Trajectories, rows_per_pass: int
+        self, steps: Batch, packed: PackedEpisodes
     ) -> tuple[Tensor, Tensor, ValueEstimates]:
         """Run both networks over all steps of an update, each episode in time order.
 
@@ -155,7 +154,6 @@ class ActorCritic(nn.Module):
         """
         policy = self.policy
         trunk = self.policy.trunk
-        packed = PackedEpisodes(trajectories, steps.decision.device, rows_per_pass)
         encoded = packed.encode(
             lambda rows: trunk.body(policy.normalizer(steps.observations_at(rows)))
         )

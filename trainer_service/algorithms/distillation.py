@@ -11,6 +11,7 @@ from torch import Tensor
 from typing_extensions import override
 
 from trainer_service.algorithms.cloning import BehavioralCloning, CloningData, CloningMinibatch
+from trainer_service.algorithms.matching import describe_actions, distance_to_targets
 from trainer_service.algorithms.optimizer import Optimizer, rows_per_pass
 from trainer_service.buffers.minibatch_sampler import MinibatchIndices
 from trainer_service.buffers.packed_episodes import CriticMemory, PackedEpisodes
@@ -72,12 +73,7 @@ class Distillation(BehavioralCloning):
         teacher, memory = self._teacher
         steps = Batch.upload(trajectories, self._device)
         packed = PackedEpisodes(trajectories, self._device, self._rows_per_pass)
-        encoded = packed.encode(
-            lambda rows: teacher.trunk.body(teacher.normalizer(steps.observations_at(rows)))
-        )
-        features, _ = memory.unroll(teacher.trunk.memory, encoded, packed)
-        distributions = teacher.distributions(features[packed.decision], steps.action_mask)
-        targets = {kind: each.describe() for kind, each in distributions.items()}
+        targets = describe_actions(teacher, memory, steps, packed)
         return DistillationData(learning_rate, (), None, steps, targets), trajectories.is_last
 
     @override
@@ -89,8 +85,5 @@ class Distillation(BehavioralCloning):
         features = policy.trunk.unroll(
             policy.normalizer(steps.observations), memory, indices.sequences
         )
-        first, *others = (
-            each.distance_to(indices.gather(data.targets[kind]))
-            for kind, each in policy.distributions(features, steps.action_mask).items()
-        )
-        return sum(others, start=first)
+        distributions = policy.distributions(features, steps.action_mask)
+        return distance_to_targets(distributions, data.targets, indices)

@@ -25,6 +25,8 @@ from trainer_service.algorithms.actor_critic import (
 )
 from trainer_service.algorithms.advantages import generalized_advantages, standardized
 from trainer_service.algorithms.losses import clipped_policy_loss, lag_weights, max_gains
+from trainer_service.algorithms.magnet import MAGNET_LOSS, Magnet
+from trainer_service.algorithms.matching import distance_to_targets
 from trainer_service.algorithms.optimizer import (
     Optimizer,
     PreparedUpdate,
@@ -36,6 +38,7 @@ from trainer_service.algorithms.optimizer import (
 from trainer_service.algorithms.smoothness import SMOOTHNESS_LOSS, action_changes
 from trainer_service.algorithms.statistics import approximate_kl, clip_fraction, explained_variance
 from trainer_service.buffers.minibatch_sampler import MinibatchIndices, MinibatchSampler
+from trainer_service.buffers.packed_episodes import PackedEpisodes
 from trainer_service.compute.adam import Adam
 from trainer_service.compute.batch import Batch, scalar, upload
 from trainer_service.compute.soap import SOAP
@@ -75,6 +78,8 @@ class PPOData:
     learning_rate: Tensor  # scalar
     beta: Tensor  # scalar: the entropy coefficient
     lowest_log_std: Tensor | None  # [1, K] under `noise_floor`
+    magnet: Tensor  # scalar: the strength of the pull
+    magnet_actions: Mapping[str, Tensor]  # [N, any] by kind of action. Empty without a magnet.
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,7 @@ class PPO(Optimizer[PPOMinibatch]):
         self._value_loss_weight = _VALUE_LOSS_WEIGHT
         if settings.has_shared_critic and self._settings.normalize_returns:
             self._value_loss_weight = _SHARED_VALUE_LOSS_WEIGHT
+        self._magnet = Magnet(self.policy, shop.device) if self._settings.magnet else None
         self._adam = _make_adam(self.networks, self._settings)
         self._capturer = shop.step_capturer(self.state)
         self._rows_per_pass = rows_per_pass(settings, shop)
@@ -131,9 +137,12 @@ class PPO(Optimizer[PPOMinibatch]):
         self.signals.absorb(steps)
 
         # Workers run no critic, and may have run an older policy, so evaluate both networks here.
-        proximal_log_probs, policy_memory, estimates = self.networks.evaluate_rollout(
-            steps, trajectories, self._rows_per_pass
-        )
+        packed = PackedEpisodes(trajectories, self._device, self._rows_per_pass)
+        proximal_log_probs, policy_memory, estimates = self.networks.evaluate_rollout(steps, packed)
+        magnet_actions = {}
+        if self._magnet:
+            self._magnet.follow(len(trajectories) / config.magnet_steps)
+            magnet_actions = self._magnet.describe(steps, packed)
 
         # Advantages and returns. The policy follows the mean advantage over the reward signals.
         rewards = self.signals.rewards(steps, self._rows_per_pass)
@@ -158,6 +167,8 @@ class PPO(Optimizer[PPOMinibatch]):
             learning_rate=scalar(learning_rate, self._device),
             beta=scalar(beta, self._device),
             lowest_log_std=self._lowest_log_std(progress),
+            magnet=scalar(config.magnet, self._device),
+            magnet_actions=magnet_actions,
         )
 
         # Shuffled minibatches for all epochs.
@@ -253,11 +264,16 @@ class PPO(Optimizer[PPOMinibatch]):
         )
         entropy = entropies.mean()
         loss = policy_loss + self._value_loss_weight * value_loss - data.beta * entropy
-        smoothness_statistics = {}
+        penalties = {}
+        if self._magnet:
+            distributions = self.policy.distributions(features, steps.action_mask)
+            distance = distance_to_targets(distributions, data.magnet_actions, indices)
+            loss = loss + data.magnet * distance
+            penalties[MAGNET_LOSS] = distance.detach()
         if self._smoothness:
             change = action_changes(self.policy, steps).mean()
             loss = loss + self._smoothness * change
-            smoothness_statistics[SMOOTHNESS_LOSS] = change.detach()
+            penalties[SMOOTHNESS_LOSS] = change.detach()
 
         # Optimizer steps: the policy and the critic, and then the reward signals' models.
         with adapting_noise(self.policy, data.lowest_log_std):
@@ -265,7 +281,7 @@ class PPO(Optimizer[PPOMinibatch]):
         return {
             "Losses/Policy Loss": policy_loss.detach().abs(),
             **value_statistics,
-            **smoothness_statistics,
+            **penalties,
             ENTROPY: entropy.detach(),
             GRADIENT_NORM: gradient.dot(gradient).sqrt(),
             **self.signals.update_models(steps, drawn),
@@ -286,6 +302,8 @@ class PPO(Optimizer[PPOMinibatch]):
     @override
     def state(self) -> Mapping[str, Tensor]:
         parts = {"adam": self._adam.state(), "signals": self.signals.state()}
+        if self._magnet:  # Like the rest of `adam`, it may be missing from a checkpoint.
+            parts["adam.magnet"] = self._magnet.state()
         return {**self.networks.state_dict(), **prefixed(parts)}
 
 

@@ -44,6 +44,8 @@ class OnPolicySettings(Hyperparameters):
     beta_schedule: Schedule = "linear"
     epsilon_schedule: Schedule = "linear"
     noise_floor: Fraction = 0.0
+    magnet: Annotated[float, Field(ge=0, le=100)] = 0.0
+    magnet_steps: PositiveCount = 20_000
     optimizer: Annotated[Literal["adam", "soap"], AnyCase] = "adam"
 
     @model_validator(mode="before")

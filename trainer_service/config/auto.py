@@ -14,6 +14,10 @@ from trainer_service.core.specs import BehaviorSpec
 CHOSEN_AS_IT_RUNS = (
     "hyperparameters.num_epoch",
     "hyperparameters.steps_per_update",
+    "hyperparameters.magnet_steps",
+    "self_play.save_steps",
+    "self_play.swap_steps",
+    "self_play.team_change",
     "behavioral_cloning.samples_per_update",
     "behavioral_cloning.strength",
     "behavioral_cloning.pretraining_batches",
@@ -37,6 +41,10 @@ _MIN_EPOCHS = 4
 _MAX_EPOCHS = 8
 _MAX_STEPS_PER_UPDATE = 8.0
 _BUSY_SHARE = 0.85  # of the learner's time. The rest is a margin for slower updates.
+_MAGNET_UPDATES = 16
+_EPISODES_PER_SWAP = 8  # With fewer, many snapshots would play at once, each in a batch of its own.
+# In a turn-based game, a change of turn between two first moves leaves a game without its opponent.
+_MIN_TURN_DECISIONS = 50
 _MAX_BUFFER_BYTES = 512 << 20
 _MAX_REPLAY_BYTES = 2 << 30
 _REPLAYED_STEPS = 1_000_000
@@ -103,6 +111,8 @@ class Recipe:
             data["reward_signals"]["extrinsic"] = {"gamma": gamma}
         if chosen and written.behavioral_cloning and written.behavioral_cloning.demo_path:
             data["behavioral_cloning"] = self._cloning(step, chosen, measured.lead_over_demos)
+        if written.self_play:
+            data["self_play"] = choose_self_play(step, measured)
         return BehaviorSettings.model_validate(overlay(data, written.model_dump()))
 
     def chooses(self, key: str) -> bool:
@@ -145,7 +155,7 @@ class Recipe:
         )
         usual_batch = min(_USUAL_BATCH, buffer_size // _MIN_MINIBATCHES)
         batch_size = max(smallest_batch, usual_batch, buffer_size // _MAX_MINIBATCHES)
-        return {
+        chosen = {
             "buffer_size": buffer_size,
             "batch_size": batch_size,
             "num_epoch": _affordable_epochs(given.get("batch_size", batch_size), measured),
@@ -158,6 +168,12 @@ class Recipe:
             "noise_floor": 0.12,
             "epsilon_schedule": "constant",
         }
+        if self._written.self_play:
+            chosen["magnet"] = 0.2
+            chosen["magnet_steps"] = _MAGNET_UPDATES * buffer_size
+            if not self._spec.actions.continuous_size:
+                chosen["beta"] = 0.05
+        return chosen
 
     def _lambd(self, measured: Measurements) -> float:
         """Look a fifth of gamma's horizon ahead, and less far if most steps have a reward."""
@@ -200,6 +216,20 @@ class Recipe:
     @property
     def _step_bytes(self) -> int:
         return max(1, sum(sensor.nbytes for sensor in self._spec.observations))
+
+
+def choose_self_play(step: int, measured: Measurements) -> dict[str, Any]:
+    """Change sides and opponents often, so that every update has a mixture of them."""
+    turn_steps = measured.agents * max(_MIN_TURN_DECISIONS, measured.episode_length)
+    return {
+        "all_teams_learn": True,
+        "prioritized": True,
+        "play_against_latest_model_ratio": 0.8,
+        "window": 12,
+        "save_steps": _power_of_two(max(2048, step / 16)),
+        "swap_steps": _power_of_two(max(128, _EPISODES_PER_SWAP * measured.episode_length)),
+        "team_change": _power_of_two(max(1024, turn_steps)),
+    }
 
 
 def describe_choices(settings: BehaviorSettings) -> str:

@@ -31,7 +31,7 @@ from trainer_service.config.base import (
 )
 from trainer_service.config.limits import LimitSettings, read_limits
 from trainer_service.config.network import NetworkSettings, PolicySettings
-from trainer_service.config.paths import InputPath
+from trainer_service.config.paths import InputPath, InputPaths
 from trainer_service.config.rewards import (
     CloningSettings,
     RewardSignals,
@@ -67,6 +67,15 @@ AUTO_KEYS = {
         "num_epoch",
         "batch_size",
     },
+    "self_play": {
+        "save_steps",
+        "team_change",
+        "swap_steps",
+        "window",
+        "play_against_latest_model_ratio",
+        "all_teams_learn",
+        "prioritized",
+    },
 }
 """The keys that `auto` chooses unless they are written, by section of a behaviour.
 
@@ -85,6 +94,9 @@ class SelfPlaySettings(Settings):
     window: PositiveCount = 10
     play_against_latest_model_ratio: Fraction = 0.5
     initial_elo: Float32 = 1200.0
+    all_teams_learn: bool = False
+    prioritized: bool = False
+    opponents: InputPaths = ()
 
     @property
     def team_change_steps(self) -> int:
@@ -108,6 +120,8 @@ class BehaviorSettings(Settings):
     network_settings: NetworkSettings = NetworkSettings()
     reward_signals: SerializeAsAny[RewardSignals] = RewardSignals(extrinsic=RewardSignalSettings())
     behavioral_cloning: CloningSettings | None = None
+    versus: InputPaths = ()
+    frozen_model: InputPath | None = None
     self_play: SelfPlaySettings | None = None
     max_steps: Annotated[Integer, Field(ge=0)] = 500_000
     max_time: Duration | None = None
@@ -153,6 +167,20 @@ class BehaviorSettings(Settings):
         }
 
     @property
+    def has_opponents(self) -> bool:
+        """Whether other policies play the behaviour's other teams as it trains."""
+        return bool(self.self_play or self.versus)
+
+    @property
+    def opponent_paths(self) -> dict[SettingPath, tuple[Path, ...]]:
+        """The outside models that play this behaviour, under the one setting that applies."""
+        if self.frozen_model:
+            return {("frozen_model",): (self.frozen_model,)}
+        if self.versus:
+            return {("versus",): self.versus}
+        return {("self_play", "opponents"): self.self_play.opponents} if self.self_play else {}
+
+    @property
     def policy(self) -> PolicySettings:
         return policy_settings(self.trainer_type, dict(self.network_settings))
 
@@ -170,6 +198,14 @@ class BehaviorSettings(Settings):
         name = name.lower() if name.lower() in HYPERPARAMETERS else name
         hyperparameters_type(name)
         return name
+
+    @field_validator("self_play")
+    @classmethod
+    def _yield_to_fixed_opponents(
+        cls, self_play: SelfPlaySettings | None, info: ValidationInfo
+    ) -> SelfPlaySettings | None:
+        """Against opponents that never change, returns show progress as in any other run."""
+        return None if info.data.get("versus") or info.data.get("frozen_model") else self_play
 
     @field_validator("reward_signals", mode="before")
     @classmethod

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trainer_service.config.behavior import BehaviorSettings
 from trainer_service.config.named_plugins import find_local_plugins
 from trainer_service.config.parsing.assignments import Assignment, apply_assignment
 from trainer_service.config.parsing.deprecated_keys import migrate_deprecated_keys
@@ -25,6 +26,7 @@ from trainer_service.core.errors import CorralError
 log = logging.getLogger(__name__)
 
 _MAX_LISTED_BEHAVIORS = 1024
+_OPPONENT_KEYS = ("self_play", "versus")
 
 Flags = Mapping[str, Mapping[str, Any]]
 """Values from the command line, by section and key."""
@@ -106,10 +108,7 @@ class Draft:
         settings = validate(RunSettings, data)
 
         if behavior_overrides:
-            by_behavior = dict.fromkeys(settings.behaviors, behavior_overrides)
-            data = overlay(data, {"behaviors": by_behavior})
-            if defaults is not None:
-                data = overlay(data, {"default_settings": behavior_overrides})
+            data = overlay(data, _spread_over_behaviors(behavior_overrides, settings))
             settings = validate(RunSettings, data)
         return Configuration(settings, data)
 
@@ -138,6 +137,20 @@ def load_configuration(
     if is_users_own:
         plugins.trust(find_local_plugins(draft.data))
     return draft.validate()
+
+
+def _spread_over_behaviors(overrides: Mapping[str, Any], settings: RunSettings) -> dict[str, Any]:
+    """Give flags to every behaviour. If only some have opponents, the others get no more."""
+    has_contestants = any(each.has_opponents for each in settings.behavior_sections)
+    for_bystanders = {key: overrides[key] for key in overrides if key not in _OPPONENT_KEYS}
+
+    def flags_for(behavior: BehaviorSettings) -> dict[str, Any]:
+        return dict(overrides) if behavior.has_opponents or not has_contestants else for_bystanders
+
+    document = {"behaviors": {name: flags_for(each) for name, each in settings.behaviors.items()}}
+    if settings.default_settings is not None:
+        document["default_settings"] = flags_for(settings.default_settings)
+    return document
 
 
 def _with_key_paths(value: Any, path: str) -> Any:

@@ -5,10 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 _MAX_NAME_BYTES = 255
 _MAX_PATH_BYTES = 4095
+_MAX_LISTED_PATHS = 16
 
 
 def with_native_separators(text: str, start: Path = Path()) -> str:
@@ -68,3 +69,9 @@ PathText = Annotated[str, AfterValidator(_check_file_name)]
 UserPath = Annotated[Path, BeforeValidator(_read_number_as_name), AfterValidator(_resolve)]
 InputPath = Annotated[UserPath, AfterValidator(_match_case)]
 """A file or folder that is only read."""
+InputPaths = Annotated[
+    tuple[InputPath, ...],
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    Field(max_length=_MAX_LISTED_PATHS),
+]
+"""A list of paths, or one path."""

@@ -250,6 +250,10 @@ class RunSettings(Settings):
             if (criteria := lesson.completion_criteria)
         )
 
+    def is_frozen(self, behavior: str) -> bool:
+        settings = self.behaviors.get(behavior, self.default_settings)
+        return settings is not None and settings.frozen_model is not None
+
     def for_behavior(self, name: str) -> BehaviorSettings:
         """Return the settings for a Unity Behavior Name.
 

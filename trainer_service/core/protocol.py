@@ -11,7 +11,7 @@ from trainer_service.core.fragment import Fragment
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.unity_package import ImageOrder
 
-PROTOCOL_VERSION = 3
+PROTOCOL_VERSION = 4
 LATEST_SNAPSHOT = 0
 """The snapshot number that stands for a behaviour's current policy."""
 
@@ -75,23 +75,28 @@ class Brain(NamedTuple):
     team: int = 0
 
 
-class Share(NamedTuple):
-    """How many ticks of a self-play game one opponent snapshot played."""
+class Contestant(NamedTuple):
+    """A behaviour's present policy, one of its snapshots, or below 0 one of its outside models."""
 
     behavior: str
-    snapshot: int
-    ticks: int
+    snapshot: int = LATEST_SNAPSHOT
 
 
 class Game(NamedTuple):
-    """A learning agent's episode under self-play.
+    """A learning agent's episode against opponents.
 
     Attributes:
-        result: From 0 for a loss to 1 for a win. None if the winner cannot be told.
+        result: From 0 for a loss to 1 for a win. None if the winner cannot be told, or if Max Step
+            ended the game undecided.
+        opponents: One from each other team. Empty if the winner cannot be told.
+        team: The learning agent's.
+        margin: As in `GameResult`.
     """
 
     result: float | None
-    opponents: tuple[Share, ...]
+    opponents: tuple[Contestant, ...]
+    team: int = 0
+    margin: float = 0.0
 
 
 class Aggregation(IntEnum):
@@ -254,29 +259,42 @@ class Weights(NamedTuple):
     safetensors: bytes
 
 
+class OutsideModel(NamedTuple):
+    """An ONNX model that the user has named as an opponent."""
+
+    name: str
+    onnx: bytes
+
+
 class Opponents(NamedTuple):
-    """Which snapshot of one behaviour each player faces, and the weights that the worker lacks."""
+    """Which snapshot of one behaviour each player faces, and what the worker lacks to play it."""
 
     by_player: Mapping[int, int]
     weights: Mapping[int, bytes]
+    models: Mapping[int, OutsideModel] = {}
+    is_frozen: bool = False
 
 
 class Lineup(NamedTuple):
-    """The learning team and its opponents. `opponents` has a key for each self-play behaviour."""
+    """The learning team and its opponents. `opponents` is keyed by behaviour."""
 
     learning_team: int
     opponents: Mapping[str, Opponents]
+    all_teams_learn: bool = False
 
     def merged_with_unread(self, older: "Lineup | None") -> "Lineup":
-        """Add the snapshot weights that are still needed from an older, unread lineup."""
+        """Add the weights and models that are still needed from an older, unread lineup."""
         if older is None:
             return self
         merged = dict(self.opponents)
         for name in merged.keys() & older.opponents:
-            by_player, weights = merged[name]
-            unread = older.opponents[name].weights
-            needed = {number: unread[number] for number in by_player.values() if number in unread}
-            merged[name] = Opponents(by_player, {**needed, **weights})
+            new = merged[name]
+            old = older.opponents[name]
+            in_use = old.weights.keys() & new.by_player.values()
+            needed = {number: old.weights[number] for number in in_use}
+            merged[name] = new._replace(
+                weights={**needed, **new.weights}, models={**old.models, **new.models}
+            )
         return self._replace(opponents=merged)
 
 

@@ -57,6 +57,16 @@ class LimitEvidence(NamedTuple):
     changes_reward: bool = False
 
 
+class Cycle(NamedTuple):
+    """An opponent that the policy clearly beat at one step, and clearly lost to at a later one."""
+
+    opponent: str
+    won_step: int
+    won_share: float
+    lost_step: int
+    lost_share: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     """One behaviour's statistics at the start of an update.
@@ -97,6 +107,7 @@ class Evidence:
     best_model: str = ""
     changed_observations: str = ""
     games_without_winner: int = 0
+    cycle: Cycle | None = None
     weak_start: Finding | None = None
     limits: Sequence[LimitEvidence] = ()
     probe: PolicyProbe | None = None

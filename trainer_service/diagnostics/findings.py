@@ -20,6 +20,7 @@ RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
     scene_rules.reward_scale,
     scene_rules.endless_episodes,
     scene_rules.no_winner,
+    learning_rules.going_in_circles,
     play_rules.ignored_parameter,
     play_rules.unmet_limit,
     learning_rules.distant_rewards,

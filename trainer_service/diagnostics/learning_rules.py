@@ -298,3 +298,24 @@ def _lesson_with_flat_return(evidence: Evidence) -> Finding | None:
         f"passed {progress.best.mean:.3g} in {flat_steps:,} steps. Check that the lesson's "
         "threshold can be reached.",
     )
+
+
+def going_in_circles(evidence: Evidence) -> Finding | None:
+    """Report a policy that loses to an opponent that it has beaten before."""
+    cycle = evidence.cycle
+    if cycle is None:
+        return None
+    settings = evidence.settings
+    advice = "Train with --auto, whose recipe for self-play closes in on a steady way to play."
+    if settings.auto and not settings.hyperparameters.is_on_policy:
+        advice = "Train with ppo or poca, which under --auto close in on a steady way to play."
+    elif settings.auto:
+        advice = "If this lasts, raise magnet under hyperparameters."
+    return Finding(
+        "going-in-circles",
+        "note" if settings.auto else "warning",
+        f"Play goes in circles. Against the opponent {cycle.opponent!r}, the policy took "
+        f"{cycle.won_share:.0%} of the points by step {cycle.won_step:,}, but only "
+        f"{cycle.lost_share:.0%} by step {cycle.lost_step:,}. It trades one habit for another, and "
+        f"a player could exploit each. {advice}",
+    )

@@ -4,16 +4,19 @@ import asyncio
 import threading
 import time
 from collections.abc import Coroutine, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
+from trainer_service.core.protocol import OutsideModel
 from trainer_service.core.seeds import derive_seed
 from trainer_service.core.stats.run_stats import Summary
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.ingest.worker_registry import WorkerRegistry
 from trainer_service.learner.self_play.league import League
+from trainer_service.learner.self_play.outside import read_outside_models
 from trainer_service.learner.threads import Coordinator, OwnerThread
 from trainer_service.restore.start import RunStart
 from trainer_service.runs.run_folder import RunFolder
@@ -107,6 +110,19 @@ class RunContext:
     def elapsed_s(self) -> float:
         """Return the run's clock, which continues from the checkpoint after a resume."""
         return time.monotonic() - self._started_s
+
+    async def outside_models(self, behavior: str) -> dict[int, OutsideModel]:
+        """Read the models that the settings name to play a behaviour, or raise `CorralError`."""
+        by_setting = self.settings.for_behavior(behavior).opponent_paths
+        read = partial(
+            read_outside_models,
+            behavior,
+            [path for paths in by_setting.values() for path in paths],
+            self.folder,
+            is_resumed=self.options.resume,
+            keeps_copies=not self.options.inference,
+        )
+        return await self.storage_thread.run(read)
 
     def start_task(self, coroutine: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
         """Run a coroutine in the background. An exception in it fails the run."""

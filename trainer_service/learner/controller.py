@@ -8,12 +8,15 @@ from dataclasses import asdict, replace
 
 import yaml
 
+from trainer_service.config.behavior import SelfPlaySettings
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.diagnostics.observation_profile import ObservationProfile
 from trainer_service.learner import compatibility
 from trainer_service.learner.context import RunContext
+from trainer_service.learner.self_play.opponent_pool import OpponentPool
 from trainer_service.learner.trainer import Trainer
+from trainer_service.runs.metadata import SelfPlayState
 from trainer_service.saving.checkpoint_manager import SavedElsewhereError
 from trainer_service.saving.status_files import StopReason
 
@@ -102,7 +105,9 @@ class TrainerController:
                     _check_same_spec(spec, restored.spec, "its checkpoint", _HOW_TO_CHANGE)
             try:
                 for spec in specs:
-                    if spec.name not in self.trainers and not self._run.is_stopping:
+                    if self._run.settings.is_frozen(spec.name):
+                        await self._freeze(spec.name)
+                    elif spec.name not in self.trainers and not self._run.is_stopping:
                         await self._start(await self._trainer_for(spec))
             except CorralError as error:
                 if is_essential:
@@ -176,6 +181,16 @@ class TrainerController:
                 if isinstance(error, SavedElsewhereError) and self._run.outcome.error is not None:
                     log.warning("%s", error)  # Only the run's first error is reported.
                 self._run.outcome.fail(error)
+
+    async def _freeze(self, name: str) -> None:
+        """Give a behaviour no trainer, so that no untrained model of it is ever written."""
+        run = self._run
+        if name not in run.league.pools:
+            models = await run.outside_models(name)
+            pool = OpponentPool(SelfPlaySettings(), SelfPlayState(), {}, models, "frozen")
+            run.league.pools[name] = pool
+            path = run.settings.for_behavior(name).frozen_model
+            log.info("%s is played by %s, and does not learn.", name, path)
 
     async def _trainer_for(self, announced: BehaviorSpec) -> Trainer:
         if announced.name not in self._restored:

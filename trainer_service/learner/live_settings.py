@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Mapping
 
-from trainer_service.config.auto import Measurements, Recipe
+from trainer_service.config.auto import Measurements, Recipe, choose_self_play
+from trainer_service.config.behavior import SelfPlaySettings
 from trainer_service.config.overrides import Override, apply_overrides, configured_value
 from trainer_service.core.errors import CorralError
 from trainer_service.diagnostics.progress import ProgressTracker
@@ -56,6 +57,10 @@ class LiveSettings:
         self.end.update(self._overridden, step, progress, self.scene)
         if self.current.max_steps != self.end.expected_step:
             self._apply_end()
+
+    def opponents(self, step: int) -> SelfPlaySettings:
+        """Return `self_play`, or else how to change sides against the models of `versus`."""
+        return self.current.self_play or SelfPlaySettings(**choose_self_play(step, self.scene))
 
     def progress(self, step: int) -> float:
         """Return the step as a fraction of `max_steps`."""

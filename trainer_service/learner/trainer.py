@@ -4,20 +4,20 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import PurePath
 from typing import Self
 
 from trainer_service.algorithms.registry import build_buffer
 from trainer_service.config.auto import Recipe, describe_choices
 from trainer_service.core.errors import CorralError, ProtocolError
 from trainer_service.core.fragment import Fragment
-from trainer_service.core.protocol import Delivery, PlayerStat
+from trainer_service.core.protocol import LATEST_SNAPSHOT, Delivery, OutsideModel, PlayerStat
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.stats.run_stats import BehaviorStats
 from trainer_service.diagnostics.findings import log_finding
+from trainer_service.learner.checkpoints import CheckpointBuilder
 from trainer_service.learner.context import RunContext
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.ingest.experience_queue import AdmittedDelivery, ExperienceQueue
@@ -28,15 +28,16 @@ from trainer_service.learner.monitoring.diagnosis import Diagnosis
 from trainer_service.learner.monitoring.monitor import ProgressMonitor
 from trainer_service.learner.monitoring.steering import LimitKeeper
 from trainer_service.learner.saver import Saver
+from trainer_service.learner.self_play.hardest_to_beat import HardestToBeat
 from trainer_service.learner.self_play.opponent_pool import OpponentPool
+from trainer_service.learner.self_play.win_rates import WinRates
 from trainer_service.learner.threads import OwnerThread
 from trainer_service.learner.training_end import TrainingEnd
 from trainer_service.learner.updater import Updater, UpdateResult, advance
 from trainer_service.restore.behavior import stored_settings
 from trainer_service.restore.start import BehaviorStart
-from trainer_service.runs.averaging import with_average
 from trainer_service.runs.checkpoint import Checkpoint
-from trainer_service.runs.metadata import CheckpointMetadata
+from trainer_service.runs.metadata import SelfPlayState
 from trainer_service.runs.skill_levels import SkillLevels
 from trainer_service.saving.checkpoint_manager import CheckpointManager, SavedElsewhereError
 from trainer_service.saving.status_files import StopReason
@@ -66,6 +67,7 @@ class Trainer:
         saver: Saver,
         start: BehaviorStart,
         levels: SkillLevels,
+        outside: Mapping[int, OutsideModel],
     ) -> None:
         self.spec = spec
         self.settings = settings
@@ -93,9 +95,20 @@ class Trainer:
         diagnosis = Diagnosis(spec, run, start, restored.counts.step, restored.source_score)
         steering = start.resumed.metadata.steering if start.resumed else {}
         keeper = LimitKeeper(current.stat_limits, run.curriculum, steering, restored.counts.step)
-        best_policy = BestPolicyTracker(levels, self._policy_checkpoint, run.curriculum, keeper)
+        best_policy = BestPolicyTracker(
+            levels, lambda: self._checkpoints.policy(self._learned), run.curriculum, keeper
+        )
+        hardest = HardestToBeat(
+            spec.name,
+            run.league,
+            lambda: self._checkpoints.averaged_policy(self._learned),
+            keeper.limits,
+        )
         self.monitor = ProgressMonitor(
-            spec.name, run, settings, restored, diagnosis, best_policy, keeper
+            spec.name, run, settings, restored, diagnosis, best_policy, hardest, keeper
+        )
+        self._checkpoints: CheckpointBuilder = CheckpointBuilder(
+            spec, run, settings, self.queue, self.monitor, saver, restored
         )
         # Under `--stay-open`, the state to go back to if this Play turns out to have another scene.
         self._before_play: tuple[Checkpoint, SkillLevels] | None = None
@@ -106,10 +119,8 @@ class Trainer:
         self._lag: float | None = None
         self._steps_per_gradient_step = 0.0  # in the last update
         self._has_work = asyncio.Event()
-        if current.self_play and not run.options.inference:
-            pool = OpponentPool(current.self_play, restored.self_play, restored.opponents)
-            pool.add_snapshot_if_due(self.queue.step, self._learned.weights.safetensors)
-            run.league.add_behavior(spec.name, pool)
+        if not run.options.inference:
+            self._join_league(start, outside)
         self.update_end()  # A resumed run may have stopped improving already.
 
     @classmethod
@@ -147,7 +158,8 @@ class Trainer:
         lessons = sum(run.curriculum.lessons.values())
         levels = await run.storage_thread.run(manager.adopt_existing_files, spec, resumed, lessons)
         saver = Saver(run, manager, settings.current, updater.restored.counts.step)
-        return cls(spec, run, settings, updater, thread, saver, start, levels)
+        outside = {} if run.options.inference else await run.outside_models(name)
+        return cls(spec, run, settings, updater, thread, saver, start, levels, outside)
 
     @property
     def levels(self) -> SkillLevels:
@@ -166,7 +178,7 @@ class Trainer:
         """
         queue = self.queue
         saver = self.saver
-        self._run.start_task(saver.check_export(self._policy_checkpoint()))
+        self._run.start_task(saver.check_export(self._checkpoints.policy(self._learned)))
         while queue.is_update_due or queue.is_training:
             if queue.is_update_due:
                 with self.update_time.busy():
@@ -221,6 +233,8 @@ class Trainer:
             self.queue.set_max_steps(self.settings.end.step_limit)
 
     def stats(self) -> BehaviorStats:
+        league = self._run.league
+        pool = league.self_play_pool(self.spec.name)
         return BehaviorStats(
             step=self.queue.step,
             max_steps=self.settings.current.max_steps,
@@ -228,8 +242,9 @@ class Trainer:
             policy_version=self._learned.weights.version,
             lag=self._lag,
             ledger=self.queue.ledger(),
-            elo=self._run.league.rating(self.spec.name),
-            self_play=self._run.league.describe(self.spec.name),
+            elo=pool.ratings[LATEST_SNAPSHOT] if pool else None,
+            self_play=league.describe(self.spec.name, self.queue.step),
+            win_rates=league.describe_win_rates(self.spec.name),
             score=self.monitor.score(),
             reached_target=self.monitor.has_reached_target,
             limits=list(self.monitor.keeper.limits),
@@ -242,22 +257,7 @@ class Trainer:
 
     def checkpoint(self, *, is_interim: bool = False) -> Checkpoint:
         """Gather the state to save. Its tensors are from the last finished update."""
-        name = self.spec.name
-        max_steps = self.settings.current.max_steps
-        policy = self._policy_checkpoint()
-        evidence, arrays = self.monitor.diagnosis.state()
-        due_step = self.saver.schedule.due_step
-        if self._first_step < max_steps <= self.queue.step:
-            due_step = max_steps
-        changes = {"is_interim": is_interim, "due_step": due_step, "evidence": evidence}
-        _, opponents = self._run.league.state(name)
-        return policy._replace(
-            metadata=policy.metadata.model_copy(update=changes),
-            tensors=with_average(policy.tensors, self._learned.average),
-            history=self._run.history.of(name),
-            opponents=opponents,
-            evidence={**arrays, **self._updater.restored.inherited},
-        )
+        return self._checkpoints.whole(self._learned, is_interim=is_interim)
 
     async def save(self) -> int:
         """Write a lasting checkpoint with its models, and return its step."""
@@ -299,6 +299,20 @@ class Trainer:
         if await run.storage_thread.run(run.storage.reclaim_folder):
             await self._thread.run(self._updater.save_replay_buffer)
 
+    def _join_league(self, start: BehaviorStart, outside: Mapping[int, OutsideModel]) -> None:
+        league = self._run.league
+        name = self.spec.name
+        restored = self._updater.restored
+        settings = self.settings.opponents(self.queue.step)
+        if self.settings.current.self_play:
+            pool = OpponentPool(settings, restored.self_play, restored.opponents, outside)
+            pool.add_snapshot_if_due(self.queue.step, self._learned.weights.safetensors)
+            league.pools[name] = pool
+        elif outside:
+            league.pools[name] = OpponentPool(settings, SelfPlayState(), {}, outside, "versus")
+        if start.resumed:
+            league.win_rates[name] = WinRates(start.resumed.metadata.outside_results)
+
     def _record_delivery(self, admitted: AdmittedDelivery) -> None:
         queue = self.queue
         monitor = self.monitor
@@ -329,6 +343,8 @@ class Trainer:
         self.settings.advance(step, measured._replace(steps_in_gradient_step=played_meanwhile))
         if settings.hyperparameters.is_on_policy:
             queue.resize(self.settings.current.hyperparameters.buffer_size)
+        if pool := self._run.league.pools.get(self.spec.name):
+            pool.settings = self.settings.opponents(step)
         lag = mean_lag(trajectories, self._learned.weights.version)
         self._lag = lag
         self.monitor.record_steps(trajectories, queue.step)
@@ -400,38 +416,3 @@ class Trainer:
     def _accept_play(self) -> None:
         if not self._run.outcome.discards_play:
             self._before_play = None
-
-    def _policy_checkpoint(self) -> Checkpoint:
-        """Gather the policy that plays, without summaries, opponents, evidence or average."""
-        run = self._run
-        tracker = self.monitor.tracker
-        counts = self.queue.counts()
-        self_play, _ = run.league.state(self.spec.name)
-        metadata = CheckpointMetadata(
-            spec=self.spec,
-            settings=self.settings.configured.model_dump(mode="json"),
-            step=counts.step,
-            policy_version=self._learned.weights.version,
-            ledger=counts.ledger,
-            mean_reward=tracker.recent().mean_reward,
-            created=time.time(),
-            elapsed_s=run.elapsed_s(),
-            is_interim=False,
-            heard=counts.decisions_by_worker,
-            episodes=tracker.episode_count,
-            recent_episodes=tracker.recent_episodes,
-            curriculum=run.curriculum.state(),
-            random=self._learned.random_state,
-            self_play=self_play,
-            overrides=self.settings.overrides,
-            score=self.monitor.score(),
-            run_name=PurePath(run.workers.run_id).name,
-            run_uuid=run.start.run_uuid,
-            end_step=self.settings.current.max_steps,
-            scene=self.settings.scene,
-            steering=self.monitor.keeper.states,
-            simulation=run.settings.simulation,
-            mlagents_fingerprint=self.saver.manager.mlagents_fingerprint,
-        )
-        path = self.saver.manager.checkpoint_path(counts.step)
-        return Checkpoint(path, metadata, self._learned.tensors)

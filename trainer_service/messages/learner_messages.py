@@ -8,6 +8,7 @@ from trainer_service.core.protocol import (
     Lesson,
     Lineup,
     Opponents,
+    OutsideModel,
     Sampler,
     Weights,
     Welcome,
@@ -105,13 +106,30 @@ def _decode_lesson(lesson: pb.Lesson) -> Lesson:
 
 
 def _encode_lineup(lineup: Lineup) -> pb.Lineup:
-    opponents = {name: pb.Opponents(**each._asdict()) for name, each in lineup.opponents.items()}
-    return pb.Lineup(learning_team=lineup.learning_team, opponents=opponents)
+    opponents = {
+        name: pb.Opponents(
+            by_player=each.by_player,
+            weights=each.weights,
+            models={key: pb.OutsideModel(**model._asdict()) for key, model in each.models.items()},
+            is_frozen=each.is_frozen,
+        )
+        for name, each in lineup.opponents.items()
+    }
+    return pb.Lineup(
+        learning_team=lineup.learning_team,
+        opponents=opponents,
+        all_teams_learn=lineup.all_teams_learn,
+    )
 
 
 def _decode_lineup(lineup: pb.Lineup) -> Lineup:
     opponents = {
-        name: Opponents(dict(each.by_player), dict(each.weights))
+        name: Opponents(
+            dict(each.by_player),
+            dict(each.weights),
+            {key: OutsideModel(model.name, model.onnx) for key, model in each.models.items()},
+            each.is_frozen,
+        )
         for name, each in lineup.opponents.items()
     }
-    return Lineup(lineup.learning_team, opponents)
+    return Lineup(lineup.learning_team, opponents, lineup.all_teams_learn)

@@ -14,6 +14,7 @@ from trainer_service.core.fragment import Fragment, check_fragment
 from trainer_service.core.protocol import (
     Aggregation,
     Brain,
+    Contestant,
     Delivery,
     Episode,
     EpisodeCounts,
@@ -25,7 +26,6 @@ from trainer_service.core.protocol import (
     PlayerStat,
     Pulse,
     Report,
-    Share,
 )
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.messages.generated import learner_pb2 as pb
@@ -68,10 +68,7 @@ def _add_delivery(report: pb.Report, delivery: Delivery) -> None:
         episodes=map(_encode_episode, delivery.episodes),
         invalid_decisions=delivery.invalid_decisions,
         opponent_decisions=delivery.opponent_decisions,
-        games=(
-            pb.Game(result=result, opponents=(share._asdict() for share in shares))
-            for result, shares in delivery.games
-        ),
+        games=map(_encode_game, delivery.games),
     )
     for player, counts in delivery.episode_counts.items():
         message.episode_counts[player].CopyFrom(pb.EpisodeCounts(**counts._asdict()))
@@ -81,6 +78,11 @@ def _add_delivery(report: pb.Report, delivery: Delivery) -> None:
         message.fragment.memory_size = memory_size
         for name, column in delivery.fragment.columns().items():
             message.fragment.columns[name] = column.tobytes()
+
+
+def _encode_game(game: Game) -> pb.Game:
+    opponents = (each._asdict() for each in game.opponents)
+    return pb.Game(result=game.result, opponents=opponents, team=game.team, margin=game.margin)
 
 
 def _encode_episode(episode: Episode) -> pb.Episode:
@@ -199,8 +201,11 @@ def _decode_episode(episode: pb.Episode) -> Episode:
 def _decode_game(game: pb.Game) -> Game:
     if not 0 <= game.result <= 1:
         raise ProtocolError("A game's result must be from 0 to 1.")
+    if not abs(game.margin) < _MAX_RETURN:
+        raise ProtocolError("A game's margin is not a usable number.")
     result = game.result if game.HasField("result") else None
-    return Game(result, tuple(Share(s.behavior, s.snapshot, s.ticks) for s in game.opponents))
+    opponents = tuple(Contestant(each.behavior, each.snapshot) for each in game.opponents)
+    return Game(result, opponents, game.team, game.margin)
 
 
 def _check_counts(counts: Iterable[int]) -> None:

@@ -37,7 +37,7 @@ def find_source_score(
         initial: A path is a checkpoint of ML-Agents.
         left_out: The modules that did not fit.
     """
-    if settings.self_play:
+    if settings.has_opponents:
         return None
     cause = _likely_cause(change, left_out)
     if isinstance(initial, Path):
@@ -46,7 +46,8 @@ def find_source_score(
         score = _read_mlagents_score(initial)
         return SourceScore(score, cause) if score else None
     metadata = initial.metadata
-    if metadata.settings.get("self_play") or metadata.score is None or metadata.score.low is None:
+    had_opponents = metadata.settings.get("self_play") or metadata.settings.get("versus")
+    if had_opponents or metadata.score is None or metadata.score.low is None:
         return None
     lessons = metadata.curriculum.in_force()
     parameters = {name: lesson.value.values for name, lesson in lessons.items()}

@@ -146,7 +146,8 @@ def _find_resumed(
     checkpoints = []
     mlagents_checkpoints = {}
     for name in stored.behaviors:
-        if name not in settings.behaviors and not settings.default_settings:
+        is_unlisted = name not in settings.behaviors and not settings.default_settings
+        if is_unlisted or settings.is_frozen(name):
             continue
         if newest := stored.newest_checkpoint(name):
             if is_training:

@@ -16,9 +16,10 @@ from trainer_service.config.limits import read_limits
 from trainer_service.config.overrides import Override
 from trainer_service.config.parameters import LessonSettings
 from trainer_service.core.errors import CorralError, ProtocolError
-from trainer_service.core.protocol import Episode
+from trainer_service.core.protocol import Contestant, Episode
 from trainer_service.core.scoring.limits import Limit
 from trainer_service.core.scoring.score import Rank, Score
+from trainer_service.core.scoring.tally import Games
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.stats.run_stats import Ledger
 from trainer_service.runs import older_formats
@@ -69,6 +70,19 @@ class CurriculumState:
         return {name: LessonSettings.model_validate(each) for name, each in lessons.items()}
 
 
+OutsideResults = Mapping[str, Mapping[int, Sequence[float]]]
+"""The points of the last games, by outside model and by the behaviour's own team."""
+
+
+class MatchRecord(NamedTuple):
+    """The games of one team against one opponent, on the policy's way to a snapshot."""
+
+    snapshot: int
+    opponent: Contestant
+    team: int
+    games: Games
+
+
 @dataclass(frozen=True)
 class SelfPlayState:
     """Self-play as a behaviour's checkpoint stores it, apart from the snapshots' weights.
@@ -80,6 +94,7 @@ class SelfPlayState:
         turn_steps: The behaviour's steps since that team took over.
         games: How many games have ended, of which `decided_games` had a winner.
         results: The points of the last games that were rated.
+        steps: The step of each snapshot. Older formats lack it.
     """
 
     ratings: Mapping[int, float] = field(default_factory=dict)
@@ -89,6 +104,8 @@ class SelfPlayState:
     games: int = 0
     decided_games: int = 0
     results: Sequence[float] = ()
+    steps: Mapping[int, int] = field(default_factory=dict)
+    records: Sequence[MatchRecord] = ()
 
 
 class SteeringState(NamedTuple):
@@ -161,6 +178,7 @@ class CheckpointMetadata(BaseModel, frozen=True):
     curriculum: CurriculumState
     random: Mapping[str, Any]
     self_play: SelfPlayState | None = None
+    outside_results: OutsideResults = {}
     overrides: Mapping[str, Override] = {}
     score: Score | None = None
     rank: Rank | None = None

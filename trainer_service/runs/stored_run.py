@@ -231,6 +231,14 @@ class StoredRun:
             if not self._checkpoints(name).is_trained_by_mlagents()
         }
 
+    def model_for(self, behavior: str) -> Path:
+        """Find a behaviour's last model, or else the run's only one, or raise `CorralError`."""
+        models = self.models()
+        if behavior in models or len(models) == 1:
+            return models.get(behavior) or next(iter(models.values()))
+        listed = f", only for {', '.join(map(repr, models))}" if models else ""
+        raise CorralError(f"{self.path} has no model for {behavior!r}{listed}.")
+
     def read_model(self, behavior: str, *, best: bool) -> bytes | None:
         """Read a model if there is one, or raise `CorralError` if it is a link to elsewhere."""
         with suppress(OSError, KeyError):

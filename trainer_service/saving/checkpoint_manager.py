@@ -214,6 +214,8 @@ class CheckpointManager:
         if best := levels.best:
             metadata = best.metadata
             is_same_scale = bool(metadata.settings["self_play"]) == bool(self._settings.self_play)
+            versus = self._settings.model_dump(mode="json")["versus"]
+            is_same_scale &= metadata.settings.get("versus", []) == versus
             is_reached = metadata.rank is not None and metadata.rank.lessons <= lessons
             is_doubtful = has_doubtful_rank(metadata.model_dump(), resumed.metadata.model_dump())
             limits = self._settings.stat_limits

@@ -42,6 +42,13 @@ def describe_score(behavior: BehaviorStats) -> str | None:
     return f"mean reward {behavior.score.describe()}"
 
 
+def describe_win_rates(behavior: BehaviorStats) -> dict[str, str]:
+    return {
+        f"against {each.model}": f"{each.share:.1%} of the points in {each.games:,} games"
+        for each in behavior.win_rates
+    }
+
+
 def describe_scene_stats(behavior: BehaviorStats) -> dict[str, str]:
     """Format the scene's stats by key. Those that have a limit come first, and name it."""
     if behavior.score is None:

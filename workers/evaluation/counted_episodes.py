@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from trainer_service.core.scoring.games import result_of_last_reward
+from trainer_service.core.scoring.games import GameResult, result_of_last_reward
 from trainer_service.core.simulation import AgentSteps
 from workers.rollout.episodes import AgentEpisode, EpisodeTracker
 
@@ -18,6 +18,7 @@ class CountedEpisode(NamedTuple):
             With several teams, the result compares the teams, and is None if the opponents are
             unknown. With one team, it is the sign of the last reward, and Max Step is a draw.
         is_unfinished: Whether the episode was overdue, and counts with its figures so far.
+        margin: With several teams, by how much reward the game was won.
     """
 
     reward: float
@@ -26,6 +27,7 @@ class CountedEpisode(NamedTuple):
     trial: int
     result: float | None
     is_unfinished: bool = False
+    margin: float = 0.0
 
 
 class CountedEpisodes:
@@ -92,8 +94,11 @@ class CountedEpisodes:
         """Whether an episode counts, and has ended in time."""
         return episode in self._finished and not episode.is_overdue
 
-    def set_result(self, episode: AgentEpisode, result: float | None) -> None:
-        self._finished[episode] = self._finished[episode]._replace(result=result)
+    def set_result(self, episode: AgentEpisode, game: GameResult | None) -> None:
+        counted = self._finished[episode]._replace(result=None)
+        if game is not None:
+            counted = counted._replace(result=game.result, margin=game.margin)
+        self._finished[episode] = counted
 
     def _start_again(self, player: int) -> None:
         """Count afresh, since a group never ends and the episodes so far lack its return."""

@@ -16,9 +16,9 @@ from workers.envs.player import Player
 from workers.evaluation.action_tally import ActionTally
 from workers.evaluation.counted_episodes import CountedEpisodes
 from workers.evaluation.counted_stats import CountedStats
-from workers.evaluation.unity_model import UnityModel
 from workers.rollout.episodes import AgentEpisode
 from workers.rollout.memories import AgentMemories
+from workers.rollout.unity_model import UnityModel
 from workers.rollout.validation import find_faults
 
 _AWAITED_TICKS = 2000
@@ -178,7 +178,7 @@ class Evaluator:
             if outcome in self._unjudged:
                 counted, episode = self._unjudged.pop(outcome)
                 if counted.has_finished(episode):
-                    counted.set_result(episode, None if result is None else result.result)
+                    counted.set_result(episode, result)
 
     def _is_awaited(self, outcome: Outcome) -> bool:
         """Whether the other sides of a finished episode's game are still playing it."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainer_service.core.arrays import Array, Floats
+from trainer_service.core.arrays import Array, Bools, Floats, Ints
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import (
     LATEST_SNAPSHOT,
@@ -25,9 +25,10 @@ from workers.rollout.episodes import AgentEpisode, EpisodeTracker
 from workers.rollout.inference import GraphInference, Inference, sample_noise
 from workers.rollout.memories import AgentMemories
 from workers.rollout.outliers import OutlierFilter
+from workers.rollout.outside_models import OutsideModels
 from workers.rollout.recorder import FragmentRecorder
 from workers.rollout.send_window import SendWindow
-from workers.rollout.team_assignment import TeamAssignment
+from workers.rollout.team_assignment import LEARNER, Role, TeamAssignment
 from workers.rollout.validation import ObservationValidator, first_allowed_actions
 
 _MAX_FRAGMENT_BYTES = 8 << 20
@@ -39,6 +40,27 @@ class DecisionRequest(NamedTuple):
     player: Player
     brain: Brain
     entries: AgentSteps
+
+
+class EndedEpisode(NamedTuple):
+    """An episode, and the role in which its agent played it."""
+
+    episode: AgentEpisode
+    role: Role
+
+
+class _Part(NamedTuple):
+    """The agents of a request that have the same role."""
+
+    request: DecisionRequest  # with only these agents' entries
+    role: Role
+    rows: Bools | None  # [R] within the whole request, or None for all
+    actions: Actions  # of the whole request, to be filled in
+
+    def answer(self, actions: Actions) -> None:
+        rows = slice(None) if self.rows is None else self.rows
+        self.actions.continuous[rows] = actions.continuous
+        self.actions.discrete[rows] = actions.discrete
 
 
 class BehaviorRunner:
@@ -72,13 +94,14 @@ class BehaviorRunner:
         self._assignment = Assignment(network_json="", acting_graph=None)
         self._policies: dict[int, Inference] = {}  # by snapshot
         self._pending_weights: dict[int, bytes] = {}  # of snapshots that have not acted yet
+        self._outside_models = OutsideModels(spec, seed)
         self._teams = teams
         self._version = 0
 
     @property
     def can_act(self) -> bool:
-        """Whether the first weights have arrived."""
-        return LATEST_SNAPSHOT in self._policies
+        """Whether the first weights have arrived, or else the frozen model."""
+        return LATEST_SNAPSHOT in self._policies or self._teams.is_frozen(self.spec.name)
 
     @property
     def is_training(self) -> bool:
@@ -109,7 +132,8 @@ class BehaviorRunner:
 
     def load_opponents(self, opponents: Opponents) -> None:
         """Keep only the snapshots that are in use. This may be called before `assign`."""
-        in_use = {LATEST_SNAPSHOT, *opponents.by_player.values()}
+        self._outside_models.load(opponents.models)
+        in_use = {LATEST_SNAPSHOT, *self._teams.snapshots_in_use(self.spec.name)}
         self._policies = {
             snapshot: policy for snapshot, policy in self._policies.items() if snapshot in in_use
         }
@@ -135,27 +159,44 @@ class BehaviorRunner:
         self._policies = {}
         self._pending_weights = {}
 
-    def act(self, requests: Sequence[DecisionRequest]) -> Iterator[tuple[DecisionRequest, Actions]]:
+    def act(self, requests: Sequence[DecisionRequest]) -> list[Actions]:
         """Choose and record actions, in one batch for each policy or opponent snapshot."""
-        batches: defaultdict[int, list[DecisionRequest]] = defaultdict(list)  # by snapshot
-        for player, brain, entries in requests:
-            snapshot = LATEST_SNAPSHOT
-            if self._teams.is_opponent(brain):
-                snapshot = self._teams.opponent_snapshot(player, self.spec.name)
-            batches[snapshot].append(DecisionRequest(player, brain, self._sanitize(entries)))
-        for snapshot, batch in batches.items():
+        answers = []
+        batches: defaultdict[int, list[_Part]] = defaultdict(list)  # by snapshot
+        for request in requests:
+            answers.append(self._blank_actions(len(request.entries)))
+            for part in self._split_by_role(request, answers[-1]):
+                batches[part.role.snapshot].append(part)
+            self.decisions += len(request.entries)
+        for snapshot, parts in batches.items():
+            if snapshot in self._outside_models:
+                self._act_with_outside_model(snapshot, parts)
+                continue
             if snapshot in self._pending_weights:
                 weights = self._pending_weights.pop(snapshot)
                 self._policies[snapshot] = self._start_inference(weights)
-            yield from zip(batch, self._act_with(self._policies[snapshot], batch), strict=True)
+            self._act_with(self._policies[snapshot], parts)
+        return answers
 
-    def end_episodes(self, player: Player, brain: Brain, entries: AgentSteps) -> list[AgentEpisode]:
+    def end_episodes(self, player: Player, brain: Brain, entries: AgentSteps) -> list[EndedEpisode]:
         """Record the last rows of episodes, clear the agents' memory, and return the episodes."""
-        self._memories.forget(player.number, entries.agent)
-        if self._teams.is_opponent(brain):
-            valid = self._validate(entries)
-            return self._opponent_tracker.add_endings(player.number, valid, player.ticks)
-        return self.recorder.add_endings(player, brain.team, self._sanitize(entries))
+        self._forget(player, entries.agent)
+        roles = self._teams.release(player, brain.behavior, entries.agent)
+        own = _select(entries, [role == LEARNER for role in roles])
+        opposing = _select(entries, [role not in (None, LEARNER) for role in roles])
+        ended = []
+        if own:
+            ended += self.recorder.add_endings(player, brain.team, self._sanitize(own))
+        if opposing:
+            valid = self._validate(opposing)
+            ended += self._opponent_tracker.add_endings(player.number, valid, player.ticks)
+        # The order of the agents tells the judge who has played whom.
+        by_agent = {episode.agent: episode for episode in ended}
+        return [
+            EndedEpisode(by_agent.pop(agent), role)
+            for agent, role in zip(entries.agent.tolist(), roles, strict=True)
+            if role and agent in by_agent
+        ]
 
     def first_ticks(self, player: Player) -> set[int]:
         """Return when the games of a player's running episodes began, over all teams."""
@@ -166,7 +207,7 @@ class BehaviorRunner:
         """Abandon all episodes of a player that was reset or restarted."""
         self.recorder.cut(player)
         self._opponent_tracker.abandon(player.number)
-        self._memories.forget(player.number)
+        self._forget(player)
 
     def take_delivery(self) -> Delivery | None:
         """Drain the recorder, and count the resulting fragment as in flight."""
@@ -178,8 +219,34 @@ class BehaviorRunner:
     def _sanitize(self, entries: AgentSteps) -> AgentSteps:
         return self._clip_outliers(self._validate(entries))
 
-    def _act_with(self, policy: Inference, requests: Sequence[DecisionRequest]) -> list[Actions]:
-        inputs = self._gather_inputs(requests)
+    def _forget(self, player: Player, agents: Ints | None = None) -> None:
+        for memories in (self._memories, *self._outside_models.memories):
+            memories.forget(player.number, agents)
+
+    def _blank_actions(self, rows: int) -> Actions:
+        actions = self.spec.actions
+        continuous = np.empty((rows, actions.continuous_size), np.float32)
+        return Actions(continuous, np.empty((rows, actions.branches), np.int32))
+
+    def _split_by_role(self, request: DecisionRequest, answer: Actions) -> Iterator[_Part]:
+        player, brain, entries = request
+        roles = self._teams.assign(player, brain, entries, is_training=self.is_training)
+        distinct = dict.fromkeys(roles)
+        for role in distinct:
+            rows = np.array([each == role for each in roles]) if len(distinct) > 1 else None
+            own = entries if rows is None else entries.select(rows)
+            # An outside model gets what it would get in Unity, where nothing clips an outlier.
+            clean = self._validate if role.snapshot in self._outside_models else self._sanitize
+            yield _Part(DecisionRequest(player, brain, clean(own)), role, rows, answer)
+
+    def _act_with_outside_model(self, number: int, parts: Sequence[_Part]) -> None:
+        for part in parts:
+            player, _, entries = part.request
+            part.answer(self._outside_models.act(number, player, entries))
+            self._count_opponents(player, entries)
+
+    def _act_with(self, policy: Inference, parts: Sequence[_Part]) -> None:
+        inputs = self._gather_inputs([part.request for part in parts])
         memory = inputs["memory"]  # [R, M]
         outputs = policy.act(inputs)
         no_columns = np.empty((len(memory), 0))
@@ -188,10 +255,9 @@ class BehaviorRunner:
         next_memory = outputs.pop("next_memory", None)
         outputs["memory"] = memory
 
-        actions = []
         start = 0
-        for request in requests:
-            player, _, entries = request
+        for part in parts:
+            player, _, entries = part.request
             rows = slice(start, start + len(entries))
             start = rows.stop
             if entries.kind.any():  # An invalid row gets a neutral action, and keeps its memory.
@@ -202,12 +268,13 @@ class BehaviorRunner:
                 discrete[invalid_in_batch] = first_allowed_actions(masks, self.spec.actions)
                 if next_memory is not None:
                     next_memory[invalid_in_batch] = memory[invalid_in_batch]
-            self._record_decisions(request, outputs, rows)
+            if part.role.is_learning:
+                self._record_decisions(part.request, outputs, rows)
+            else:
+                self._count_opponents(player, entries)
             if next_memory is not None:
                 self._memories.put(player.number, entries.agent, next_memory[rows])
-            actions.append(Actions(continuous[rows], discrete[rows]))
-        self.decisions += len(memory)
-        return actions
+            part.answer(Actions(continuous[rows], discrete[rows]))
 
     def _gather_inputs(self, requests: Sequence[DecisionRequest]) -> dict[str, Array]:
         """Join the requests into one batch of the inputs of `acting_graph.act`."""
@@ -223,18 +290,15 @@ class BehaviorRunner:
     def _record_decisions(
         self, request: DecisionRequest, outputs: Mapping[str, Array], rows: slice
     ) -> None:
-        """Record a request's `rows` of the outputs. An opponent's decisions are only counted."""
         player, brain, entries = request
-        if self._teams.is_opponent(brain):
-            self.recorder.opponent_decisions[player.number] += len(entries)
-            self._opponent_tracker.add_decisions(
-                player.number, entries, player.lesson, player.ticks
-            )
-            return
         columns: dict[str, Array | int] = {name: column[rows] for name, column in outputs.items()}
         columns["policy_version"] = self._version
         self.recorder.add_decisions(player, brain.team, entries, columns)
         self.window.record_message_size(len(entries))
+
+    def _count_opponents(self, player: Player, entries: AgentSteps) -> None:
+        self.recorder.opponent_decisions[player.number] += len(entries)
+        self._opponent_tracker.add_decisions(player.number, entries, player.lesson, player.ticks)
 
     def _gather_memory(self, requests: Sequence[DecisionRequest], rows: int) -> Floats:
         if not self._memories.size:  # Without memory, skip the loop over agents.
@@ -261,3 +325,10 @@ class BehaviorRunner:
         inference = EagerInference(spec, self._assignment.network_json, self._device)
         inference.load(weights)
         return inference
+
+
+def _select(entries: AgentSteps, is_chosen: list[bool]) -> AgentSteps | None:
+    """Pick some rows, without a copy in the usual cases of all and none."""
+    if all(is_chosen):
+        return entries
+    return entries.select(np.array(is_chosen)) if any(is_chosen) else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from trainer_service.core.arrays import Array
 from trainer_service.core.fragment import RowKind
-from trainer_service.core.protocol import EpisodeCounts
+from trainer_service.core.protocol import Contestant, EpisodeCounts
 from trainer_service.core.scoring.games import Outcome
 from trainer_service.core.simulation import AgentSteps
 
@@ -50,6 +50,7 @@ class AgentEpisode:
     """One agent's episode, running or ended.
 
     Attributes:
+        agent: The agent's id.
         number: Counts the player's episodes, in the order in which they began.
         lesson: The serial of the lesson in which the episode began.
         group_id: Unity's id of the agent's group, or 0 for no group.
@@ -61,6 +62,7 @@ class AgentEpisode:
         is_last: Whether the episode has ended, and no other member of its group is still playing.
     """
 
+    agent: int
     number: int
     lesson: int
     first_tick: int
@@ -80,7 +82,7 @@ class AgentEpisode:
         """The group's return. Only the last member has it, or larger groups would weigh more."""
         return self.shared_reward if self.group_id and self.is_last else None
 
-    def outcome(self, side: Hashable) -> Outcome:
+    def outcome(self, side: Hashable, contestant: Contestant | None = None) -> Outcome:
         """Describe the game that this episode has ended, as the last of its group."""
         first_tick = self.first_tick
         reward = self.reward
@@ -89,7 +91,13 @@ class AgentEpisode:
             reward = self.group.members_reward / self.group.ended_members
         total = reward + self.shared_reward
         return Outcome(
-            side, first_tick, total, self.last_reward, self.earlier_peak, self.is_terminated
+            side,
+            first_tick,
+            total,
+            self.last_reward,
+            self.earlier_peak,
+            self.is_terminated,
+            contestant,
         )
 
 
@@ -138,7 +146,7 @@ class EpisodeTracker:
                 if episode.group:
                     episode.group.reward = episode.shared_reward
             else:
-                episode = AgentEpisode(state.begun, lesson, tick)
+                episode = AgentEpisode(agent, state.begun, lesson, tick)
                 state.running[agent] = episode
                 state.begun += 1
                 begun.append(episode)

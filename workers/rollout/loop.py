@@ -158,12 +158,12 @@ class RolloutLoop:
         return read_player_logs(players.logs, number) if is_own else ""
 
     def _apply_lineup(self, lineup: Lineup) -> None:
-        for name, opponents in lineup.opponents.items():
-            self._behaviors[name].load_opponents(opponents)
         if self._teams.update(lineup):
             for player in self._players:
                 self._cut(player)
                 player.request_reset()
+        for name, opponents in lineup.opponents.items():
+            self._behaviors[name].load_opponents(opponents)
 
     def _poll(self, player: Player) -> None:
         try:
@@ -257,7 +257,7 @@ class RolloutLoop:
 
         actions: defaultdict[Player, dict[Brain, Actions]] = defaultdict(dict)
         for name, batch in requests.items():
-            for request, brain_actions in self._behaviors[name].act(batch):
+            for request, brain_actions in zip(batch, self._behaviors[name].act(batch), strict=True):
                 actions[request.player][request.brain] = brain_actions
 
         self._stopwatch.switch(Activity.ENVIRONMENT)
@@ -277,6 +277,7 @@ class RolloutLoop:
     def _cut(self, player: Player) -> None:
         for behavior in self._behaviors.values():
             behavior.cut(player)
+        self._teams.cut(player)
         self._games.cut(player)
 
     def _must_wait(self) -> bool:

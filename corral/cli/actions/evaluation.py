@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,9 @@ import click
 from corral.cli.display.evaluations import (
     describe_evaluations,
     describe_likeness,
-    describe_match,
     describe_ranking,
 )
+from corral.cli.display.matches import describe_match
 from corral.cli.display.rounds import describe_rounds, describe_values
 from corral.evaluation.comparing import Round, differences, play_rounds, rivals_of_first
 from corral.evaluation.gate import Gate
@@ -110,7 +109,7 @@ def report_match(session: Session, opponent_sources: Sequence[str], *, as_json: 
         result = {
             "model": ours,
             "versus": theirs,
-            **asdict(games),
+            **games.counts,
             "share": games.share._asdict(),
             "has_swapped_sides": has_swapped,
         }
@@ -140,8 +139,15 @@ def _list_paths(models: ModelSet) -> str:
 
 
 def _checkpoint_json(checkpoint: RankedCheckpoint) -> dict[str, Any]:
-    games = asdict(checkpoint.games) if checkpoint.games else None
-    return checkpoint._asdict() | {"score": checkpoint.score._asdict(), "games": games}
+    against = [
+        {"step": step, **games.counts, "weighted_share": games.weighted_share._asdict()}
+        for step, games in checkpoint.against.items()
+    ]
+    return checkpoint._asdict() | {
+        "score": checkpoint.score._asdict(),
+        "games": checkpoint.games.counts if checkpoint.games else None,
+        "against": against,
+    }
 
 
 def _conditions(session: Session) -> dict[str, Any]:

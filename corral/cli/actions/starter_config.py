@@ -82,4 +82,4 @@ def _behavior_settings(behavior: SeenBehavior, *, has_teams: bool) -> Iterator[s
     else:
         yield "trainer_type: ppo"
     if has_teams:
-        yield "self_play: {window: 10}  # Remove this line if the scene's teams are allies."
+        yield "self_play: {}  # Remove this line if the scene's teams are allies."

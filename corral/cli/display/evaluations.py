@@ -3,16 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from corral.cli.display.tables import format_table
+from corral.cli.display.matches import describe_tournament
+from corral.cli.display.tables import NUMBER, PERCENT, format_estimate, format_table
 from corral.evaluation.distillation import ModelReport
-from corral.evaluation.matches import Games
 from corral.evaluation.ranking import RankedCheckpoint
 from corral.evaluation.scores import Evaluation
-from trainer_service.core.scoring.confidence import LEVEL, Estimate
+from trainer_service.core.scoring.confidence import Estimate
 
 _MAX_STATS = 40
-_NUMBER = ".4g"
-_PERCENT = ".1%"
 
 
 def describe_evaluations(results: Sequence[Evaluation]) -> str:
@@ -59,15 +57,6 @@ def describe_likeness(label: str, result: Evaluation) -> str:
     return "\n".join(lines)
 
 
-def describe_match(ours: str, theirs: str, games: Games, *, has_swapped: bool) -> str:
-    sides = "with sides swapped halfway" if has_swapped else "on one side"
-    return (
-        f"{ours} against {theirs}, {sides}: "
-        f"{games.wins:,} wins, {games.draws:,} draws and {games.losses:,} losses.\n"
-        f"Share of the points: {format_estimate(games.share, _PERCENT)}"
-    )
-
-
 def describe_ranking(ranking: Sequence[RankedCheckpoint]) -> str:
     """Format a table of checkpoints for each behaviour, in the ranking's order."""
     by_behavior: dict[str, list[RankedCheckpoint]] = defaultdict(list)
@@ -80,10 +69,10 @@ def describe_ranking(ranking: Sequence[RankedCheckpoint]) -> str:
 def _ranking_table(behavior: str, checkpoints: Sequence[RankedCheckpoint]) -> str:
     if checkpoints[0].games:
         heading = "share of the points"
-        style = _PERCENT
+        style = PERCENT
     else:
         heading = "mean return"
-        style = _NUMBER
+        style = NUMBER
     rows = [
         (
             checkpoint.model,
@@ -93,7 +82,10 @@ def _ranking_table(behavior: str, checkpoints: Sequence[RankedCheckpoint]) -> st
         )
         for checkpoint in checkpoints
     ]
-    return "\n".join(format_table((behavior, "step", heading, ""), rows))
+    lines = format_table((behavior, "step", heading, ""), rows)
+    if checkpoints[0].games:
+        lines += ["", *describe_tournament(checkpoints)]
+    return "\n".join(lines)
 
 
 def describe_distillation(behavior: str, teacher: ModelReport, student: ModelReport) -> str:
@@ -118,11 +110,3 @@ def _model_figures(report: ModelReport) -> dict[str, str]:
         "file": f"{model.nbytes / 1000:,.0f} kB",
         "a decision, on this CPU": f"{model.time_decision() * 1e6:,.0f} us",
     }
-
-
-def format_estimate(estimate: Estimate, style: str = _NUMBER) -> str:
-    """Format a mean, and its confidence interval if the estimate has an interval."""
-    mean = f"{estimate.mean:{style}}"
-    if estimate.low is None:
-        return mean
-    return f"{mean} ({LEVEL:.0%}: {estimate.low:{style}} to {estimate.high:{style}})"

@@ -15,7 +15,12 @@ from trainer_service.core.stats.run_stats import (
     WorkerStats,
     WorkerTime,
 )
-from trainer_service.stats.progress import BOTTLENECK_ADVICE, describe_scene_stats, describe_score
+from trainer_service.stats.progress import (
+    BOTTLENECK_ADVICE,
+    describe_scene_stats,
+    describe_score,
+    describe_win_rates,
+)
 
 _NO_VALUE = "-"
 
@@ -146,6 +151,7 @@ def _behavior_rows(behavior: BehaviorStats) -> dict[str, str]:
         rows["mean group reward"] = _format_figure(behavior.mean_group_reward)
     if behavior.elo is not None:
         rows["ELO"] = _format_figure(behavior.elo)
+    rows |= describe_win_rates(behavior)
     rows["episode length"] = _format_figure(behavior.episode_length)
     for tag, loss in sorted(behavior.losses.items()):
         label = tag.removeprefix("Losses/").lower()

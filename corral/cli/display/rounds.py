@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from corral.cli.display.evaluations import format_estimate
-from corral.cli.display.tables import format_table
+from corral.cli.display.tables import format_estimate, format_table
 from corral.evaluation.comparing import Round, differences, rivals_of_first
 from corral.evaluation.scores import Evaluation
 

@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 
+from trainer_service.core.scoring.confidence import LEVEL, Estimate
+
+NUMBER = ".4g"
+PERCENT = ".1%"
 _COLUMN_GAP = "   "
 
 
@@ -15,6 +19,14 @@ def format_table(header: Sequence[str], rows: Sequence[Sequence[str | float]]) -
         line = _COLUMN_GAP.join([label.ljust(label_width), *aligned])
         lines.append(line.rstrip())
     return lines
+
+
+def format_estimate(estimate: Estimate, style: str = NUMBER) -> str:
+    """Format a mean, and its confidence interval if the estimate has an interval."""
+    mean = f"{estimate.mean:{style}}"
+    if estimate.low is None:
+        return mean
+    return f"{mean} ({LEVEL:.0%}: {estimate.low:{style}} to {estimate.high:{style}})"
 
 
 def _format_cell(cell: str | float) -> str:

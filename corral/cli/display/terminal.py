@@ -18,6 +18,7 @@ from trainer_service.core.stats.episode_stats import (
     CUMULATIVE_REWARD,
     ELO,
     GROUP_REWARD,
+    WIN_RATE,
     is_own_tag,
 )
 from trainer_service.core.stats.run_stats import RunStats, Summary
@@ -60,6 +61,9 @@ class Terminal(StatsWriter):
         ]
         if ELO in summary.scalars:
             sentences.append(f"ELO: {summary.scalars[ELO]:.3f}.")
+        for tag, share in summary.scalars.items():
+            if tag.startswith(WIN_RATE):
+                sentences.append(f"Against {tag.removeprefix(WIN_RATE)}: {share:.0%}.")
         log.info("%s", " ".join(sentences))
         tags = sorted(tag for tag in summary.scalars if not is_own_tag(tag))
         figures = [f"{tag}: {summary.scalars[tag]:.4g}." for tag in tags[:_MAX_SCENE_STATS]]

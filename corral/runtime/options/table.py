@@ -16,7 +16,7 @@ _Path = str | os.PathLike[str] | None
 
 # The commands that have an option. An option that names no commands is for `_RESUMING`.
 _RESUMING = {"train", "learner", "submit"}
-_ONE_RUN = _RESUMING | {"distill"}
+_ONE_RUN = _RESUMING | {"distill", "exploit"}
 _TRAINING = _ONE_RUN | {"tune"}
 _WITH_WORKERS = _ONE_RUN - {"learner"}
 _WITH_PLAYERS = _WITH_WORKERS | {"tune", "evaluate", "worker"}
@@ -274,7 +274,10 @@ class TrainOptions(PlayerOptions, total=False):
             commands=_ONE_RUN,
             key="checkpoint_settings.run_id",
             default="ppo",
-            other_defaults={"distill": "the teacher's name with -small"},
+            other_defaults={
+                "distill": "the teacher's name with -small",
+                "exploit": "the model's name with -exploiter",
+            },
             is_from_mlagents=True,
         ),
     ]
@@ -561,6 +564,29 @@ class TrainOptions(PlayerOptions, total=False):
             key="default_settings.behavioral_cloning.demo_path",
             is_remembered=True,
             details="See [Shaping](../how-to/shaping.md#learn-from-your-own-play).",
+        ),
+    ]
+    opponent: Annotated[
+        _Path,
+        Option(
+            "Add this run, checkpoint or ONNX file to the opponents of self-play.",
+            Group.LEARNING,
+            metavar="MODEL",
+            commands=_RESUMING | {"tune"},
+            key="default_settings.self_play.opponents",
+            is_remembered=True,
+            details="See [Train an opponent](../how-to/opponents.md#play-an-earlier-agent).",
+        ),
+    ]
+    versus: Annotated[
+        _Path,
+        Option(
+            "Train only against this run, checkpoint or ONNX file, instead of by self-play.",
+            Group.LEARNING,
+            metavar="MODEL",
+            commands=_RESUMING | {"tune"},
+            key="default_settings.versus",
+            is_remembered=True,
         ),
     ]
     debug: Annotated[

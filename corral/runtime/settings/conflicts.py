@@ -14,6 +14,8 @@ def check_run_options(options: AllOptions, settings: RunSettings) -> None:
             raise CorralError(
                 f"{flag_name(keyword)} continues a run and --force replaces it. Give only one."
             )
+    if "opponent" in options and any(each.versus for each in settings.behavior_sections):
+        raise CorralError("--opponent is for self-play, which versus replaces. Give only one.")
     if "auto_resume" in options and "resume_from" in options:
         raise CorralError(
             "--resume-from would take the run back at every restart of --auto-resume."

@@ -90,6 +90,9 @@ def test_self_play_shows_teams_and_ratings(page):
     expect(page.get_by_role("region", name="Self-play")).to_contain_text(
         re.compile(r"Team 0.*Team 1.*1 snapshot ago\s*ELO 1,\d", re.DOTALL)
     )
+    table = page.get_by_role("region", name="Who beats whom")
+    expect(table.get_by_role("columnheader", name="step 0")).to_be_visible()
+    expect(table.locator("td.good").last).to_have_text(re.compile(r"\d+%"))
 
 
 @pytest.mark.parametrize(

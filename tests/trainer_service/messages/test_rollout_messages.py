@@ -21,7 +21,7 @@ REPORT = c.Report(
             (c.Episode(2.5, 7, 1), c.Episode(0, 1, 0, 0.0)),
             0,
             {3: 4},
-            (c.Game(0.5, (c.Share("B", 2, 9),)),),
+            (c.Game(0.5, (c.Contestant("B", -2),), 1, -0.25),),
         ),
     ),
     stats=(c.PlayerStat("a", 0.5, c.Aggregation.SUM),),
@@ -50,7 +50,15 @@ def test_learner_messages_survive_the_wire(graph):
         {"Agent": c.Weights(5, b"weights")},
         {"Agent": 6},
         stop=True,
-        lineup=c.Lineup(1, {"Agent": c.Opponents({0: 3, 1: 0}, {3: b"older"})}),
+        lineup=c.Lineup(
+            1,
+            {
+                "Agent": c.Opponents(
+                    {0: 3, 1: -7}, {3: b"older"}, {-7: c.OutsideModel("a", b"b")}, True
+                )
+            },
+            all_teams_learn=True,
+        ),
     )
     assert decode_response(encode_response(message)) == message
     assert (

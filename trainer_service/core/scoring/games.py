@@ -15,6 +15,8 @@ from operator import add, attrgetter
 from statistics import fmean
 from typing import NamedTuple
 
+from trainer_service.core.protocol import Contestant
+
 WIN = 1.0
 DRAW = 0.5
 LOSS = 0.0
@@ -33,6 +35,7 @@ class Outcome:
         total: The return.
         earlier_peak: The size of the largest reward before the last.
         is_terminated: False if Max Step ended the game.
+        contestant: Who played, if the caller wants to know each result's opponents.
     """
 
     side: Hashable
@@ -41,6 +44,7 @@ class Outcome:
     last_reward: float
     earlier_peak: float
     is_terminated: bool
+    contestant: Contestant | None = None
 
 
 class GameResult(NamedTuple):
@@ -49,12 +53,17 @@ class GameResult(NamedTuple):
     Attributes:
         result: `WIN` against every other side, `LOSS` against any side, and otherwise `DRAW`.
         points: The mean result against each other side, so that equal players average a half.
+        margin: By how much reward the game was won, as a mean over the other sides. A loss has a
+            negative margin, and a draw has 0.
         is_timeout: Whether the result is a draw only because Max Step ended the game.
+        opponents: The other sides' contestants, if they are known.
     """
 
     result: float
     points: float
+    margin: float
     is_timeout: bool = False
+    opponents: tuple[Contestant, ...] = ()
 
 
 Judged = tuple[Outcome, GameResult | None]
@@ -135,9 +144,13 @@ class GameJudge:
         judged: list[Judged] = []
         for outcome, rivals, best_rival in pairings:
             result = self._result(outcome, best_rival, value)
-            points = fmean(self._result(outcome, rival, value) for rival in rivals)
+            by_rival = {rival: self._result(outcome, rival, value) for rival in rivals}
+            decided = [rival for rival in rivals if by_rival[rival] != DRAW]
+            margin = sum(value(outcome) - value(rival) for rival in decided) / len(rivals)
             is_timeout = result == DRAW and not outcome.is_terminated
-            judged.append((outcome, GameResult(result, points, is_timeout)))
+            opponents = tuple(rival.contestant for rival in rivals if rival.contestant)
+            points = fmean(by_rival.values())
+            judged.append((outcome, GameResult(result, points, margin, is_timeout, opponents)))
         return judged
 
     def _result(self, own: Outcome, rival: Outcome, value: _Value) -> float:
@@ -157,7 +170,8 @@ class GameJudge:
         if len(self._sides) != 2 or self._final_results != {WIN, LOSS}:
             return None
         result = _result_by_sign(outcome)
-        return GameResult(result, result, is_timeout=not outcome.is_terminated)
+        margin = 0.0 if result == DRAW else 2 * outcome.last_reward
+        return GameResult(result, result, margin, is_timeout=not outcome.is_terminated)
 
 
 def result_of_last_reward(last_reward: float, *, is_terminated: bool) -> float:

@@ -7,6 +7,8 @@ CUMULATIVE_REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
 EPISODE_LENGTH = "Environment/Episode Length"
 ELO = "Self-play/ELO"
+WIN_RATE = "Win Rate/"  # followed by the outside model
+LEAD = "Lead/"  # followed by the outside model
 LESSON_NUMBER = "Environment/Lesson Number/"  # followed by the parameter
 RESUMED_FROM = "Run/Resumed From Step"
 STEERED_PARAMETER = "Steered/"  # followed by the parameter
@@ -19,6 +21,8 @@ _OWN_TAGS = (
     LESSON_NUMBER,
     RESUMED_FROM,
     ELO,
+    WIN_RATE,
+    LEAD,
     "Policy/",
     "Losses/",
 )

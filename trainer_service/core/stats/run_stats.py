@@ -94,17 +94,50 @@ class BranchStats:
 
 
 @dataclass(frozen=True)
+class WinRate:
+    """A behaviour's last games against one outside model.
+
+    Attributes:
+        share: The share of the points, with a draw as half a win, averaged over the sides.
+    """
+
+    model: str
+    share: float
+    games: int
+
+
+@dataclass(frozen=True)
+class Matchup:
+    """How the policy did against one opponent, in the training that led up to a step.
+
+    Attributes:
+        share: The share of the points. A win by twice the margin counts twice.
+    """
+
+    step: int
+    opponent: str
+    share: float
+    games: int
+
+
+@dataclass(frozen=True)
 class SelfPlayStats:
     """A behaviour's teams and opponents.
 
     Attributes:
-        learning_team: The one team that is learning in the run. It may be another behaviour's.
+        learning_team: The team whose turn it is in the run. It may be another behaviour's.
         opponent_ratings: The Elo ratings of the past policies that are opponents, oldest first.
+        all_teams_learn: Whether the other teams learn too, wherever they play the present policy.
+        opponent_steps: The steps of those past policies.
+        matchups: Who beats whom, by step and then by opponent.
     """
 
     teams: list[int]
     opponent_ratings: list[float]
     learning_team: int | None = None
+    all_teams_learn: bool = False
+    opponent_steps: list[int] = field(default_factory=list)
+    matchups: list[Matchup] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,6 +176,7 @@ class BehaviorStats:
             anything.
         limits: The bounds on the stats of `score`.
         steered_reward: The estimated part of `score` that comes from steered parameters' rewards.
+        win_rates: Against each outside model that has been played.
     """
 
     step: int
@@ -170,6 +204,7 @@ class BehaviorStats:
     is_too_early: bool = False
     limits: list[Limit] = field(default_factory=list)
     steered_reward: float = 0.0
+    win_rates: list[WinRate] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

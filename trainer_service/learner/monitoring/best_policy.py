@@ -20,6 +20,7 @@ from trainer_service.core.scoring.score import (
 )
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.monitoring.steering import LimitKeeper
+from trainer_service.learner.self_play.hardest_to_beat import HardestToBeat
 from trainer_service.runs.checkpoint import Checkpoint
 from trainer_service.runs.skill_levels import SkillLevels, most_crowded
 
@@ -92,14 +93,10 @@ class BestPolicyTracker:
         while len(self._candidates) > 1 and self._candidates[1].metadata.step <= needed_since:
             del self._candidates[0]
 
-    def rank_by_rating(self, score: Score | None, lessons: int) -> None:
-        """Under self-play, rank the present policy by its rating, if that means anything."""
+    def rank_by_games(self, hardest: HardestToBeat, step: int, *, is_final: bool) -> None:
+        """Under self-play, returns cancel out, and only the games tell which policy is best."""
         self._cohorts.clear()
-        if score is None:
-            return
-        rank = Rank(lessons, score.mean)
-        if self.levels.is_beaten_by(rank, score, self._keeper.limits):
-            self._set_best(self._take_policy(), score, rank)
+        self.levels = hardest.choose(self.levels, step, is_final=is_final)
 
     def _follow_curriculum(self) -> None:
         """Start afresh when the environment parameters change, since a score is of one set of them.

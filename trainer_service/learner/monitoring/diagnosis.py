@@ -187,6 +187,8 @@ class Diagnosis:
             self._frames = sample_frames(experience, trajectories)
             self._frames_due_s = time.monotonic() + _FRAMES_INTERVAL_S
         summary = run.history.newest.get(name)
+        league = run.league
+        pool = league.self_play_pool(name)
         evidence = Evidence(
             settings=settings,
             experience=experience,
@@ -205,7 +207,8 @@ class Diagnosis:
             best_model=self._best_model,
             changed_observations=self.watch.changes,
             weak_start=record.start.finding,
-            games_without_winner=run.league.games_without_winner(name),
+            games_without_winner=pool.games if pool and not pool.has_winners else 0,
+            cycle=league.results.cycle(name, league.rivals(name), step) if pool else None,
             limits=limits,
             probe=add_probes(record.probes) if len(record.probes) == RECENT_PROBES else None,
         )

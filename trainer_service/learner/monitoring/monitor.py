@@ -9,7 +9,7 @@ from trainer_service.core.protocol import Delivery, PlayerStat, Weights
 from trainer_service.core.scoring.cohorts import CohortQueue
 from trainer_service.core.scoring.limits import total_excess
 from trainer_service.core.scoring.score import Score, mean_return, mean_stats, score_episodes
-from trainer_service.core.stats.episode_stats import ELO, RESUMED_FROM, STEERED_PARAMETER
+from trainer_service.core.stats.episode_stats import RESUMED_FROM, STEERED_PARAMETER
 from trainer_service.core.stats.update_stats import IMITATION_LOSS, LAG, REWARD_PER_STEP
 from trainer_service.core.trajectories import Trajectories
 from trainer_service.learner.context import RunContext
@@ -20,6 +20,7 @@ from trainer_service.learner.monitoring.best_policy import BestPolicyTracker
 from trainer_service.learner.monitoring.diagnosis import Diagnosis
 from trainer_service.learner.monitoring.imitation import ImitationProgress, chance_of_lead
 from trainer_service.learner.monitoring.steering import LimitKeeper
+from trainer_service.learner.self_play.hardest_to_beat import HardestToBeat
 from trainer_service.learner.updater import UpdateResult
 from trainer_service.restore.behavior import RestoredBehavior
 from trainer_service.stats.scene_stats import SceneStatCredit
@@ -45,8 +46,10 @@ class ProgressMonitor:
         restored: RestoredBehavior,
         diagnosis: Diagnosis,
         best_policy: BestPolicyTracker,
+        hardest: HardestToBeat,
         keeper: LimitKeeper,
     ) -> None:
+        self._hardest = hardest
         self.keeper = keeper
         self.diagnosis = diagnosis
         self.best_policy = best_policy
@@ -132,8 +135,7 @@ class ProgressMonitor:
         """Update self-play. The weights are None once the behaviour has finished training."""
         connection, delivery, step, _ = admitted
         serialized = weights.safetensors if weights else None
-        ratings = self._run.league.record(connection, delivery, step, serialized)
-        stats = [PlayerStat(ELO, rating) for rating in ratings]
+        stats = self._run.league.record(connection, delivery, step, serialized)
         self._record_stats(stats, self._run.curriculum.current.serial)
 
     def record_scene_stats(self, stats: Sequence[PlayerStat], lesson: int) -> None:
@@ -183,17 +185,14 @@ class ProgressMonitor:
     def score(self) -> Score | None:
         """Return the score of the last episodes, or under self-play the rating."""
         episodes = self.tracker.recent_episodes
-        if self._run.league.rating(self._behavior) is not None:
-            score = self._run.league.score(self._behavior)
-        else:
-            score = score_episodes(episodes)
+        pool = self._run.league.self_play_pool(self._behavior)
+        score = pool.score() if pool else score_episodes(episodes)
         return score and score.with_stats(mean_stats(episodes))
 
     def rank_policies(self, step: int, *, is_final: bool = False) -> None:
         """Keep the best policy current. Call this before an update replaces the weights."""
-        curriculum = self._run.curriculum
         if self._settings.current.self_play:
-            self.best_policy.rank_by_rating(self.score(), sum(curriculum.lessons.values()))
+            self.best_policy.rank_by_games(self._hardest, step, is_final=is_final)
             return
         self.best_policy.rank_by_returns(
             step,

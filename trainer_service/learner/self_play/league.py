@@ -1,28 +1,33 @@
-"""Self-play across a run: which team learns, and which opponents each player faces."""
+"""Opponents across a run: which team learns, and whom each player faces."""
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from trainer_service.core.errors import ProtocolError
+from trainer_service.core.fragment import RowKind
+from trainer_service.core.output.logs import Throttle
 from trainer_service.core.protocol import (
     LATEST_SNAPSHOT,
+    Aggregation,
     Brain,
+    Contestant,
     Delivery,
+    Game,
     LearnerMessage,
     Lineup,
     Opponents,
-    Share,
+    PlayerStat,
 )
-from trainer_service.core.scoring.games import expected_result
-from trainer_service.core.scoring.score import Score
-from trainer_service.core.stats.run_stats import SelfPlayStats
+from trainer_service.core.stats.episode_stats import ELO, LEAD, WIN_RATE
+from trainer_service.core.stats.run_stats import SelfPlayStats, WinRate
 from trainer_service.learner.ingest.connection import Connection
 from trainer_service.learner.self_play.opponent_pool import OpponentPool
-from trainer_service.runs.metadata import SelfPlayState
+from trainer_service.learner.self_play.results import Results
+from trainer_service.learner.self_play.win_rates import WinRates
 
 log = logging.getLogger(__name__)
 
@@ -39,21 +44,36 @@ class _WorkerOpponents:
 
 
 class League:
-    """Knows every behaviour's teams. A behaviour without `self_play` always learns."""
+    """Knows every behaviour's teams. A behaviour without a pool always learns.
+
+    Attributes:
+        pools: By behaviour. One for self-play must have a snapshot by the time it is added.
+        win_rates: By behaviour.
+        learning_team: The team that never has an opponent's policy.
+    """
 
     def __init__(self, seed: int, learning_team: int | None) -> None:
         """Without a learning team from a checkpoint, the first team to appear begins."""
         self._rng = np.random.default_rng(seed)
-        self._learning_team = learning_team
-        self._pools: dict[str, OpponentPool] = {}
+        self.learning_team = learning_team
+        self.pools: dict[str, OpponentPool] = {}
+        self.results = Results(self.pools)
+        self.win_rates: defaultdict[str, WinRates] = defaultdict(lambda: WinRates({}))
         self._brains: list[Brain] = []  # in the order in which they were first seen
         self._finished: set[str] = set()
         self._workers: dict[Connection, _WorkerOpponents] = {}
         self._opponent_steps_in_a_row = 0  # since the learning team's last step
+        self._lone_team_warning = Throttle()
 
-    def add_behavior(self, behavior: str, pool: OpponentPool) -> None:
-        """Put a behaviour under self-play. Its pool must have a snapshot."""
-        self._pools[behavior] = pool
+    def self_play_pool(self, behavior: str) -> OpponentPool | None:
+        pool = self.pools.get(behavior)
+        return pool if pool and pool.kind == "self_play" else None
+
+    def rivals(self, behavior: str) -> list[str]:
+        """List the behaviours with a pool that a behaviour plays against, perhaps with itself."""
+        own = {team for name, team in self._brains if name == behavior}
+        names = (name for name, team in self._brains if name in self.pools and own - {team})
+        return list(dict.fromkeys(names))
 
     def add_teams(self, connection: Connection, brains: Iterable[Brain]) -> None:
         """Register the teams that a worker has announced, and send it a lineup."""
@@ -62,9 +82,9 @@ class League:
         for brain in brains:
             if brain not in self._brains:
                 self._add_team(brain)
-                if brain.behavior in self._pools:
+                if brain.behavior in self.pools:
                     has_new_team = True
-            if brain.behavior in self._pools:
+            if brain.behavior in self.pools:
                 worker.facing.setdefault(brain.behavior, {})
         recipients = list(self._workers) if has_new_team else [connection]
         for recipient in recipients:
@@ -75,7 +95,7 @@ class League:
 
     def record(
         self, connection: Connection, delivery: Delivery, step: int, weights: bytes | None
-    ) -> list[float]:
+    ) -> list[PlayerStat]:
         """Rate a delivery's games, then add a snapshot, swap opponents or change team if due.
 
         Args:
@@ -83,20 +103,16 @@ class League:
             weights: The behaviour's policy, or None if it has finished training.
 
         Returns:
-            The behaviour's rating after each game that has a result.
+            The behaviour's ratings and win rates after the games.
         """
         name = delivery.behavior
-        pool = self._pools.get(name)
+        stats = [] if weights is None else list(self._record_games(name, delivery.games))
+        pool = self.pools.get(name)
         if pool is None:
-            return []
-        ratings = []
+            return stats
         if weights is None:
             self._finished.add(name)
         else:
-            for result, shares in delivery.games:
-                pool.count_game(result)
-                if result is not None:
-                    ratings.append(self._update_ratings(pool, result, shares))
             pool.add_snapshot_if_due(step, weights)
             pool.turn_steps += delivery.decisions
         self._opponent_steps_in_a_row += sum(delivery.opponent_decisions.values())
@@ -104,114 +120,117 @@ class League:
             self._opponent_steps_in_a_row = 0
         if self._is_turn_over(name):
             self._change_team()
-        elif connection in self._workers:
-            self._swap_if_due(connection, name, delivery.opponent_decisions)
-        return ratings
+            if not self._all_teams_learn:
+                return stats
+        if connection in self._workers:
+            self._swap_if_due(connection, name, self._opposing_steps(delivery))
+        return stats
 
-    def state(self, behavior: str) -> tuple[SelfPlayState | None, Mapping[int, bytes]]:
-        """Return a behaviour's self-play state and snapshots, for its checkpoint."""
-        if (pool := self._pools.get(behavior)) is None:
-            return None, {}
-        state = SelfPlayState(
-            ratings=dict(pool.ratings),
-            saved_step=pool.saved_step,
-            learning_team=self._learning_team,
-            turn_steps=pool.turn_steps,
-            games=pool.games,
-            decided_games=pool.decided_games,
-            results=list(pool.results),
-        )
-        return state, dict(pool.snapshots)
-
-    def describe(self, behavior: str) -> SelfPlayStats | None:
-        if (pool := self._pools.get(behavior)) is None:
+    def describe(self, behavior: str, step: int) -> SelfPlayStats | None:
+        if (pool := self.self_play_pool(behavior)) is None:
             return None
-        teams = sorted(team for name, team in self._brains if name == behavior)
-        ratings = [pool.ratings[number] for number in pool.snapshots]
-        return SelfPlayStats(teams, ratings, self._learning_team)
+        return SelfPlayStats(
+            teams=sorted(team for name, team in self._brains if name == behavior),
+            opponent_ratings=[pool.ratings[number] for number in pool.snapshots],
+            learning_team=self.learning_team,
+            all_teams_learn=self._all_teams_learn,
+            opponent_steps=list(pool.steps.values()),
+            matchups=self.results.matchups(behavior, self.rivals(behavior), step),
+        )
 
-    def rating(self, behavior: str) -> float | None:
-        """Return a behaviour's Elo rating, if it is under self-play."""
-        return self._pools[behavior].ratings[LATEST_SNAPSHOT] if behavior in self._pools else None
+    def describe_win_rates(self, behavior: str) -> list[WinRate]:
+        """Leave out the models that the run had before a resume, and has no longer."""
+        rates = self.win_rates[behavior]
+        models = (model.name for pool in self.pools.values() for model in pool.outside.values())
+        return [rates.against(model) for model in dict.fromkeys(models) if model in rates]
 
-    def score(self, behavior: str) -> Score | None:
-        """Return a behaviour's rating with its interval, unless its games have no winners."""
-        return self._pools[behavior].score()
+    @property
+    def _all_teams_learn(self) -> bool:
+        return all(pool.settings.all_teams_learn for pool in self._pools_with_turns.values())
 
-    def games_without_winner(self, behavior: str) -> int:
-        """Return how many games have ended, or 0 if enough of them have had a winner."""
-        pool = self._pools.get(behavior)
-        return pool.games if pool and not pool.has_winners else 0
+    @property
+    def _pools_with_turns(self) -> dict[str, OpponentPool]:
+        return {name: pool for name, pool in self.pools.items() if pool.kind != "frozen"}
 
     def _add_team(self, brain: Brain) -> None:
         if len(self._brains) >= MAX_TEAMS:
             raise ProtocolError(f"A run may have up to {MAX_TEAMS:,} teams.")
         self._brains.append(brain)
-        if brain.behavior in self._pools:
-            if self._learning_team is None:
-                self._learning_team = brain.team
-        elif sum(known.behavior == brain.behavior for known in self._brains) == 2:
-            log.warning(
-                "%r has several teams. Without self-play they share one policy.", brain.behavior
-            )
+        if brain.behavior not in self.pools:
+            if sum(known.behavior == brain.behavior for known in self._brains) == 2:
+                log.warning(
+                    "%r has several teams. Without self-play they share one policy.", brain.behavior
+                )
+        elif self.learning_team is None and brain.behavior in self._pools_with_turns:
+            self.learning_team = brain.team
 
-    def _update_ratings(
-        self, pool: OpponentPool, result: float, opponents: Iterable[Share]
-    ) -> float:
-        """Apply Elo's rule with K = 1, as ML-Agents does, weighting opponents by their ticks."""
-        shares = [
-            (self._pools[name].ratings, number, ticks)
-            for name, number, ticks in opponents
-            if ticks and name in self._pools and number in self._pools[name].ratings
-        ]
-        rating = pool.ratings[LATEST_SNAPSHOT]
-        total = sum(ticks for *_, ticks in shares)
-        changes = [
-            ticks / total * (result - expected_result(rating, ratings[number]))
-            for ratings, number, ticks in shares
-        ]
-        for (ratings, number, _), change in zip(shares, changes, strict=True):
-            pool.ratings[LATEST_SNAPSHOT] += change
-            ratings[number] -= change
-        return pool.ratings[LATEST_SNAPSHOT]
+    def _record_games(self, behavior: str, games: Iterable[Game]) -> Iterator[PlayerStat]:
+        rates = self.win_rates[behavior]
+        played_models = set()
+        for game in games:
+            for name, number in game.opponents:
+                if name in self.pools and (model := self.pools[name].outside.get(number)):
+                    rates.add(model.name, game)
+                    played_models.add(model.name)
+                    yield PlayerStat(LEAD + model.name, game.margin / 2)
+            rating = self.results.record(behavior, game) if self.self_play_pool(behavior) else None
+            if rating is not None:
+                yield PlayerStat(ELO, rating)
+        for name in sorted(played_models):
+            yield PlayerStat(WIN_RATE + name, rates.against(name).share, Aggregation.MOST_RECENT)
 
     def _teams_to_train(self) -> list[int]:
-        training = self._pools.keys() - self._finished
+        training = self._pools_with_turns.keys() - self._finished
         return list(dict.fromkeys(team for name, team in self._brains if name in training))
 
     def _is_turn_over(self, behavior: str) -> bool:
-        pool = self._pools[behavior]
-        learners = {name for name, team in self._brains if team == self._learning_team}
-        learners &= self._pools.keys()
+        pools = self._pools_with_turns
+        learners = {name for name, team in self._brains if team == self.learning_team}
+        learners &= pools.keys()
         if learners and learners <= self._finished:
             return bool(self._teams_to_train())
         # The learning team takes no steps if it has left the scene, perhaps before a resume.
-        longest_turn = max(each.settings.team_change_steps for each in self._pools.values())
+        longest_turn = max(each.settings.team_change_steps for each in pools.values())
         if self._opponent_steps_in_a_row >= longest_turn:
             return True
-        return behavior in learners and pool.turn_steps >= pool.settings.team_change_steps
+        pool = pools[behavior]
+        is_learning = behavior in learners or self._all_teams_learn
+        return is_learning and pool.turn_steps >= pool.settings.team_change_steps
 
     def _change_team(self) -> None:
         teams = self._teams_to_train()
-        before = self._learning_team
+        before = self.learning_team
         self._opponent_steps_in_a_row = 0
-        for pool in self._pools.values():
+        for pool in self.pools.values():
             pool.turn_steps = 0
-        all_teams = {team for name, team in self._brains if name in self._pools}
-        if len(all_teams) == 1 and teams == [before]:
+        all_teams = {team for name, team in self._brains if name in self.pools}
+        if len(all_teams) == 1 and teams == [before] and self._lone_team_warning.is_due():
             log.warning("Self-play has only one team. Set the Team Id of its opponents in Unity.")
         if before in teams:
-            self._learning_team = teams[(teams.index(before) + 1) % len(teams)]
+            self.learning_team = teams[(teams.index(before) + 1) % len(teams)]
         elif teams:
-            self._learning_team = teams[0]
-        if self._learning_team != before:
-            log.debug("Team %d learns from now on.", self._learning_team)
-            for connection in self._workers:
+            self.learning_team = teams[0]
+        if self.learning_team == before:
+            return
+        log.debug("Team %d learns from now on.", self.learning_team)
+        for connection in self._workers:
+            if self._all_teams_learn:  # Turns are short, and new opponents would have to be sent.
+                self._send_lineup(connection)
+            else:
                 self._assign_opponents(connection)
 
-    def _swap_if_due(self, connection: Connection, name: str, played: Mapping[int, int]) -> None:
+    def _opposing_steps(self, delivery: Delivery) -> Counter[int]:
+        """Count, by player, the decisions of the teams whose turn it is not."""
+        steps = Counter(delivery.opponent_decisions)
+        rows = delivery.fragment
+        if rows is not None and self._all_teams_learn:
+            is_opposing = (rows.kind == RowKind.DECISION) & (rows.team != self.learning_team)
+            steps.update(rows.player[is_opposing].tolist())
+        return steps
+
+    def _swap_if_due(self, connection: Connection, name: str, played: Counter[int]) -> None:
         worker = self._workers[connection]
-        pool = self._pools[name]
+        pool = self.pools[name]
         facing = worker.facing.get(name, {})
         counts = worker.played[name]
         counts.update({player: played[player] for player in played.keys() & facing})
@@ -225,26 +244,44 @@ class League:
     def _assign_opponents(self, connection: Connection) -> None:
         worker = self._workers[connection]
         for name in worker.facing:
+            # An episode may never end, so those that begin a stream had better learn.
+            is_first = self._all_teams_learn and name not in worker.sent
+            begins_with_latest = is_first and self.self_play_pool(name)
             worker.facing[name] = {
-                player: self._sample_opponent(name) for player in connection.hello.players
+                player: LATEST_SNAPSHOT if begins_with_latest else self._sample_opponent(name)
+                for player in connection.hello.players
             }
         worker.played.clear()
-        if worker.facing:
-            self._send_lineup(connection)
+        self._send_lineup(connection)
 
     def _sample_opponent(self, behavior: str) -> int:
+        pool = self.pools[behavior]
         teams = (team for name, team in self._brains if name == behavior)
-        opposes = any(team != self._learning_team for team in teams)
-        return self._pools[behavior].sample(self._rng) if opposes else LATEST_SNAPSHOT
+        may_oppose = self._all_teams_learn or any(team != self.learning_team for team in teams)
+        if pool.kind == "self_play" and not may_oppose:
+            return LATEST_SNAPSHOT
+        learners = [Contestant(name) for name in self.rivals(behavior) if self.self_play_pool(name)]
+
+        def win_share(number: int) -> float:
+            shares = (self.results.share(Contestant(behavior, number), each) for each in learners)
+            return max((share.mean for share in shares), default=0.0)
+
+        return pool.sample(self._rng, win_share)
 
     def _send_lineup(self, connection: Connection) -> None:
-        assert self._learning_team is not None
         worker = self._workers[connection]
         opponents = {}
         for name, facing in worker.facing.items():
-            in_use = set(facing.values()) - {LATEST_SNAPSHOT}
+            pool = self.pools[name]
+            in_use = {number for number in facing.values() if number > LATEST_SNAPSHOT}
             unsent = in_use - worker.sent.get(name, set())
-            weights = {number: self._pools[name].snapshots[number] for number in unsent}
-            opponents[name] = Opponents(dict(facing), weights)
+            opponents[name] = Opponents(
+                by_player=dict(facing),
+                weights={number: pool.snapshots[number] for number in unsent},
+                models={} if name in worker.sent else pool.outside,
+                is_frozen=pool.kind == "frozen",
+            )
             worker.sent[name] = in_use
-        connection.send(LearnerMessage(lineup=Lineup(self._learning_team, opponents)))
+        if opponents:
+            lineup = Lineup(self.learning_team or 0, opponents, self._all_teams_learn)
+            connection.send(LearnerMessage(lineup=lineup))

@@ -117,7 +117,7 @@ class WorkerTime(_message.Message):
     def __init__(self, environment: _Optional[float] = ..., inference: _Optional[float] = ..., waiting: _Optional[float] = ...) -> None: ...
 
 class BehaviorStats(_message.Message):
-    __slots__ = ("step", "max_steps", "training", "episodes", "mean_reward", "episode_length", "losses", "steps_per_s", "policy_version", "lag", "ledger", "mean_group_reward", "elo", "reached_target", "findings", "statistics", "sensors", "actions", "branches", "reward_std", "self_play", "score", "is_too_early", "limits", "steered_reward")
+    __slots__ = ("step", "max_steps", "training", "episodes", "mean_reward", "episode_length", "losses", "steps_per_s", "policy_version", "lag", "ledger", "mean_group_reward", "elo", "reached_target", "findings", "statistics", "sensors", "actions", "branches", "reward_std", "self_play", "score", "is_too_early", "limits", "steered_reward", "win_rates")
     class LossesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -157,6 +157,7 @@ class BehaviorStats(_message.Message):
     IS_TOO_EARLY_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     STEERED_REWARD_FIELD_NUMBER: _ClassVar[int]
+    WIN_RATES_FIELD_NUMBER: _ClassVar[int]
     step: int
     max_steps: int
     training: bool
@@ -182,7 +183,18 @@ class BehaviorStats(_message.Message):
     is_too_early: bool
     limits: _containers.RepeatedCompositeFieldContainer[Limit]
     steered_reward: float
-    def __init__(self, step: _Optional[int] = ..., max_steps: _Optional[int] = ..., training: bool = ..., episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ..., episode_length: _Optional[float] = ..., losses: _Optional[_Mapping[str, float]] = ..., steps_per_s: _Optional[float] = ..., policy_version: _Optional[int] = ..., lag: _Optional[float] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., mean_group_reward: _Optional[float] = ..., elo: _Optional[float] = ..., reached_target: bool = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., statistics: _Optional[_Mapping[str, float]] = ..., sensors: _Optional[_Iterable[_Union[SensorStats, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[ActionStats, _Mapping]]] = ..., branches: _Optional[_Iterable[_Union[BranchStats, _Mapping]]] = ..., reward_std: _Optional[float] = ..., self_play: _Optional[_Union[SelfPlayStats, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., is_too_early: bool = ..., limits: _Optional[_Iterable[_Union[Limit, _Mapping]]] = ..., steered_reward: _Optional[float] = ...) -> None: ...
+    win_rates: _containers.RepeatedCompositeFieldContainer[WinRate]
+    def __init__(self, step: _Optional[int] = ..., max_steps: _Optional[int] = ..., training: bool = ..., episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ..., episode_length: _Optional[float] = ..., losses: _Optional[_Mapping[str, float]] = ..., steps_per_s: _Optional[float] = ..., policy_version: _Optional[int] = ..., lag: _Optional[float] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., mean_group_reward: _Optional[float] = ..., elo: _Optional[float] = ..., reached_target: bool = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., statistics: _Optional[_Mapping[str, float]] = ..., sensors: _Optional[_Iterable[_Union[SensorStats, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[ActionStats, _Mapping]]] = ..., branches: _Optional[_Iterable[_Union[BranchStats, _Mapping]]] = ..., reward_std: _Optional[float] = ..., self_play: _Optional[_Union[SelfPlayStats, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., is_too_early: bool = ..., limits: _Optional[_Iterable[_Union[Limit, _Mapping]]] = ..., steered_reward: _Optional[float] = ..., win_rates: _Optional[_Iterable[_Union[WinRate, _Mapping]]] = ...) -> None: ...
+
+class WinRate(_message.Message):
+    __slots__ = ("model", "share", "games")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    GAMES_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    share: float
+    games: int
+    def __init__(self, model: _Optional[str] = ..., share: _Optional[float] = ..., games: _Optional[int] = ...) -> None: ...
 
 class Limit(_message.Message):
     __slots__ = ("stat", "min", "max", "by")
@@ -220,14 +232,32 @@ class Score(_message.Message):
     def __init__(self, mean: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., episodes: _Optional[int] = ..., unfinished: _Optional[int] = ..., stats: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class SelfPlayStats(_message.Message):
-    __slots__ = ("teams", "learning_team", "opponent_ratings")
+    __slots__ = ("teams", "learning_team", "opponent_ratings", "all_teams_learn", "opponent_steps", "matchups")
     TEAMS_FIELD_NUMBER: _ClassVar[int]
     LEARNING_TEAM_FIELD_NUMBER: _ClassVar[int]
     OPPONENT_RATINGS_FIELD_NUMBER: _ClassVar[int]
+    ALL_TEAMS_LEARN_FIELD_NUMBER: _ClassVar[int]
+    OPPONENT_STEPS_FIELD_NUMBER: _ClassVar[int]
+    MATCHUPS_FIELD_NUMBER: _ClassVar[int]
     teams: _containers.RepeatedScalarFieldContainer[int]
     learning_team: int
     opponent_ratings: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, teams: _Optional[_Iterable[int]] = ..., learning_team: _Optional[int] = ..., opponent_ratings: _Optional[_Iterable[float]] = ...) -> None: ...
+    all_teams_learn: bool
+    opponent_steps: _containers.RepeatedScalarFieldContainer[int]
+    matchups: _containers.RepeatedCompositeFieldContainer[Matchup]
+    def __init__(self, teams: _Optional[_Iterable[int]] = ..., learning_team: _Optional[int] = ..., opponent_ratings: _Optional[_Iterable[float]] = ..., all_teams_learn: bool = ..., opponent_steps: _Optional[_Iterable[int]] = ..., matchups: _Optional[_Iterable[_Union[Matchup, _Mapping]]] = ...) -> None: ...
+
+class Matchup(_message.Message):
+    __slots__ = ("step", "opponent", "share", "games")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    OPPONENT_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    GAMES_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    opponent: str
+    share: float
+    games: int
+    def __init__(self, step: _Optional[int] = ..., opponent: _Optional[str] = ..., share: _Optional[float] = ..., games: _Optional[int] = ...) -> None: ...
 
 class Finding(_message.Message):
     __slots__ = ("code", "severity", "message")

@@ -180,22 +180,24 @@ class EpisodeCounts(_message.Message):
     def __init__(self, begun: _Optional[int] = ..., cut: _Optional[int] = ...) -> None: ...
 
 class Game(_message.Message):
-    __slots__ = ("result", "opponents")
+    __slots__ = ("result", "opponents", "team", "margin")
     RESULT_FIELD_NUMBER: _ClassVar[int]
     OPPONENTS_FIELD_NUMBER: _ClassVar[int]
+    TEAM_FIELD_NUMBER: _ClassVar[int]
+    MARGIN_FIELD_NUMBER: _ClassVar[int]
     result: float
-    opponents: _containers.RepeatedCompositeFieldContainer[Share]
-    def __init__(self, result: _Optional[float] = ..., opponents: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
+    opponents: _containers.RepeatedCompositeFieldContainer[Contestant]
+    team: int
+    margin: float
+    def __init__(self, result: _Optional[float] = ..., opponents: _Optional[_Iterable[_Union[Contestant, _Mapping]]] = ..., team: _Optional[int] = ..., margin: _Optional[float] = ...) -> None: ...
 
-class Share(_message.Message):
-    __slots__ = ("behavior", "snapshot", "ticks")
+class Contestant(_message.Message):
+    __slots__ = ("behavior", "snapshot")
     BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
-    TICKS_FIELD_NUMBER: _ClassVar[int]
     behavior: str
     snapshot: int
-    ticks: int
-    def __init__(self, behavior: _Optional[str] = ..., snapshot: _Optional[int] = ..., ticks: _Optional[int] = ...) -> None: ...
+    def __init__(self, behavior: _Optional[str] = ..., snapshot: _Optional[int] = ...) -> None: ...
 
 class Fragment(_message.Message):
     __slots__ = ("rows", "columns", "memory_size")
@@ -300,7 +302,7 @@ class RolloutResponse(_message.Message):
     def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., assignments: _Optional[_Mapping[str, Assignment]] = ..., weights: _Optional[_Mapping[str, Weights]] = ..., acknowledged: _Optional[_Mapping[str, int]] = ..., stop: bool = ..., paused: bool = ..., lineup: _Optional[_Union[Lineup, _Mapping]] = ..., log_requests: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Lineup(_message.Message):
-    __slots__ = ("learning_team", "opponents")
+    __slots__ = ("learning_team", "opponents", "all_teams_learn")
     class OpponentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -310,12 +312,14 @@ class Lineup(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Opponents, _Mapping]] = ...) -> None: ...
     LEARNING_TEAM_FIELD_NUMBER: _ClassVar[int]
     OPPONENTS_FIELD_NUMBER: _ClassVar[int]
+    ALL_TEAMS_LEARN_FIELD_NUMBER: _ClassVar[int]
     learning_team: int
     opponents: _containers.MessageMap[str, Opponents]
-    def __init__(self, learning_team: _Optional[int] = ..., opponents: _Optional[_Mapping[str, Opponents]] = ...) -> None: ...
+    all_teams_learn: bool
+    def __init__(self, learning_team: _Optional[int] = ..., opponents: _Optional[_Mapping[str, Opponents]] = ..., all_teams_learn: bool = ...) -> None: ...
 
 class Opponents(_message.Message):
-    __slots__ = ("by_player", "weights")
+    __slots__ = ("by_player", "weights", "models", "is_frozen")
     class ByPlayerEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -330,11 +334,30 @@ class Opponents(_message.Message):
         key: int
         value: bytes
         def __init__(self, key: _Optional[int] = ..., value: _Optional[bytes] = ...) -> None: ...
+    class ModelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: OutsideModel
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[OutsideModel, _Mapping]] = ...) -> None: ...
     BY_PLAYER_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    IS_FROZEN_FIELD_NUMBER: _ClassVar[int]
     by_player: _containers.ScalarMap[int, int]
     weights: _containers.ScalarMap[int, bytes]
-    def __init__(self, by_player: _Optional[_Mapping[int, int]] = ..., weights: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
+    models: _containers.MessageMap[int, OutsideModel]
+    is_frozen: bool
+    def __init__(self, by_player: _Optional[_Mapping[int, int]] = ..., weights: _Optional[_Mapping[int, bytes]] = ..., models: _Optional[_Mapping[int, OutsideModel]] = ..., is_frozen: bool = ...) -> None: ...
+
+class OutsideModel(_message.Message):
+    __slots__ = ("name", "onnx")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ONNX_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    onnx: bytes
+    def __init__(self, name: _Optional[str] = ..., onnx: _Optional[bytes] = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("seeds", "engine", "lockstep", "run_id")

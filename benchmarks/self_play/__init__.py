@@ -1,0 +1,1 @@
+"""Self-play on games in which a model's weaknesses can be measured."""

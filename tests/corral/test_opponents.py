@@ -1,0 +1,200 @@
+"""Self-play under --auto, opponents from outside, and exploiters, in whole runs."""
+
+import json
+import re
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import corral
+from corral.cli.main import cli
+from tests.support.in_process import run_settings, train
+from tests.support.processes import ROOT, make_build
+from tests.support.rival_scenes import Bouts, Hands, exploitability
+from trainer_service.runs.checkpoint import read_newest
+from trainer_service.runs.stored_run import StoredRun
+from workers.scenes.catalog import SCENES
+
+AUTO = {"auto": True, "hyperparameters": {}, "network_settings": {}}
+SELF_PLAY = AUTO | {"self_play": {}}
+MEMORY = {"network_settings": {"memory": {"memory_size": 8, "sequence_length": 4}}}
+QUICK = {"num_workers": 0, "policy_lag": 0, "seed": 1}
+
+
+@pytest.fixture(autouse=True)
+def _scenes(monkeypatch, tmp_path):
+    monkeypatch.setitem(SCENES, "hands", Hands)
+    monkeypatch.setitem(SCENES, "bouts", Bouts)
+    monkeypatch.chdir(tmp_path)
+
+
+def run_of(folder, scene, behavior, options=None, **sections):
+    run = train(
+        run_settings(folder, {"env_path": f"builtin:{scene}"}, behavior, options, **sections)
+    )
+    assert run.learner.outcome.error is None
+    return run
+
+
+def build_of(folder, scene):
+    return make_build(folder, [sys.executable, "-m", "tests.support.rival_scenes", scene])
+
+
+@pytest.fixture(scope="module")
+def fencers(tmp_path_factory):
+    """A skilled fencer that has memory, and one that has learned nothing."""
+    folder = tmp_path_factory.mktemp("fencers")
+    strong = run_of(folder, "fencing", SELF_PLAY | MEMORY | {"max_steps": 8000}, {"run_id": "pro"})
+    weak = run_of(folder, "fencing", {"max_steps": 1}, {"run_id": "novice"})
+    return strong.folder.path, weak.folder.path
+
+
+@pytest.mark.long
+def test_play_closes_in_on_the_best_mixture_and_without_the_magnet_goes_in_circles(tmp_path):
+    def play(name, **hyperparameters):
+        own = {"max_steps": 100_000, "checkpoint_interval": 10_000, "keep_checkpoints": 5}
+        own["hyperparameters"] = hyperparameters
+        run = run_of(tmp_path, "hands", SELF_PLAY | own, {"run_id": name})
+        models = run.folder.behavior("Bot").glob("*.onnx")
+        return max(map(exploitability, models)), [
+            each.code for each in run.behavior("Bot").findings
+        ]
+
+    worst, findings = play("auto")
+    assert worst < 0.1  # Uniform play has 1/3.
+    assert "going-in-circles" not in findings
+    worst, findings = play("plain", magnet=0, beta=0.001)
+    assert worst > 0.3
+    assert "going-in-circles" in findings
+
+
+def test_both_teams_learn_and_nothing_is_reset_or_cut(tmp_path, trained):
+    run = run_of(tmp_path, "bouts", SELF_PLAY | {"max_steps": 12_000})
+    fencer = run.behavior("Fencer")
+    assert fencer.elo > 1230
+    assert not fencer.ledger.discarded.get("reset_or_crash")
+    updates = trained["Fencer"]
+    teams = np.concatenate([each.rows.team[each.decision] for each in updates])
+    assert teams.mean() == pytest.approx(0.5, abs=0.06)
+    ticks = np.concatenate([each.rows.tick[each.decision] for each in updates])
+    assert 0.8 < len(teams) / (Bouts.agents_per_area * ticks.max()) < 0.99, "the share that is used"
+    # A pair's game has a length of its own, so an episode that changed its role would be shorter.
+    episodes = read_newest(run.folder.behavior("Fencer")).metadata.recent_episodes
+    assert min(each.decisions for each in episodes) == 3
+    assert {each.opponent for each in fencer.self_play.matchups} >= {"step 0"}
+
+
+@pytest.mark.long
+def test_groups_with_memory_learn_against_an_outside_model_on_two_workers(tmp_path, fencers):
+    own = SELF_PLAY | MEMORY | {"trainer_type": "poca", "max_steps": 20_000}
+    own["self_play"] = {"opponents": fencers[1], "play_against_latest_model_ratio": 0.5}
+    env = {"env_path": str(build_of(tmp_path, "doubles")), "num_envs": 3}
+    run = train(run_settings(tmp_path, env, own), workers=((0, 1), (2,)), lockstep=False)
+    assert run.learner.outcome.error is None
+    fencer = run.behavior("Fencer")
+    (rate,) = fencer.win_rates
+    assert (rate.model, rate.share > 0.7) == ("novice", True)
+    ledger = fencer.ledger
+    assert ledger.trained + ledger.buffered + sum(ledger.discarded.values()) == fencer.step
+
+
+def test_unlike_sides_learn_at_once_and_meet_each_others_snapshots(tmp_path):
+    run = run_of(tmp_path, "bouts=Left,Right", SELF_PLAY | {"max_steps": 8000})
+    for name, other in (("Left", "Right"), ("Right", "Left")):
+        own = run.behavior(name)
+        assert own.ledger.trained > 0.7 * 8000
+        against_first = [each for each in own.self_play.matchups if each.opponent.endswith(" 0")]
+        assert against_first[-1].opponent == f"{other} at step 0"
+        assert against_first[-1].share > 0.7
+        assert run.folder.model(name, best=True).exists()
+
+
+def test_win_rates_tell_a_run_from_a_checkpoint_and_outlast_the_files(tmp_path, fencers):
+    strong = shutil.copytree(fencers[0], tmp_path / "pro")
+    weak = shutil.copy(StoredRun(fencers[1]).newest_checkpoint("Fencer").path, "novice.safetensors")
+    own = {"hyperparameters": {"learning_rate": 1e-9}, "versus": [strong, weak], "max_steps": 9000}
+
+    def rates(run):
+        return {each.model: each.share for each in run.behavior("Fencer").win_rates}
+
+    before = run_of(tmp_path, "bouts", AUTO | own)
+    assert rates(before) == pytest.approx({"pro": 0, weak: 0.5}, abs=0.1)
+    assert before.behavior("Fencer").elo is None
+    assert "Win Rate/pro" in before.folder.stats_csv.read_text()
+
+    shutil.rmtree(strong)
+    shutil.copy(fencers[0] / "Fencer.onnx", weak)
+    assert rates(run_of(tmp_path, "bouts", AUTO | own, {"resume": True})) == rates(before)
+    after = run_of(tmp_path, "bouts", AUTO | own | {"max_steps": 18_000}, {"resume": True})
+    assert rates(after) != rates(before)
+    assert rates(after) == pytest.approx(rates(before), abs=0.15)
+
+
+def test_a_frozen_behavior_plays_its_model_and_gets_no_files(tmp_path, fencers):
+    shipped = tmp_path / "Models/Right.onnx"
+    shipped.parent.mkdir()
+    content = (fencers[1] / "Fencer.onnx").read_bytes()
+    shipped.write_bytes(content)
+    behaviors = {"Left": AUTO | {"max_steps": 6000}, "Right": {"frozen_model": str(shipped)}}
+    env = "builtin:fencing=Left,Right"
+    result = corral.train({"behaviors": behaviors}, env=env, export_to="Models", **QUICK)
+    assert list(result.stats.behaviors) == StoredRun(result.folder).behaviors == ["Left"]
+    (rate,) = result.stats.behaviors["Left"].win_rates
+    assert (rate.model, rate.share > 0.9) == ("Right.onnx", True)
+    assert shipped.read_bytes() == content
+
+
+def test_the_flag_gives_opponents_only_to_behaviors_that_have_any(tmp_path, fencers):
+    own = {"max_steps": 300}
+    behaviors = {"Left": own | {"self_play": {"window": 3}}, "Right": own}
+    env = "builtin:fencing=Left,Right"
+    result = corral.train({"behaviors": behaviors}, env=env, opponent=fencers[1], **QUICK)
+    settings = StoredRun(result.folder).settings().behaviors
+    assert (settings["Left"].self_play.opponents, settings["Right"].self_play) == (
+        fencers[1:],
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"versus": "nowhere"}, "--versus: There is no run or model at nowhere"),
+        ({"opponent": "."}, "has no model for 'Fencer'"),
+        ({"opponent": ROOT / "README.md"}, "README.md is not an ONNX model"),
+        ({"versus": ROOT / "tests/fixtures/mlagents/Ferry.onnx"}, "takes .* and 'Fencer' gives"),
+        ({"versus": ".", "opponent": "."}, "Give only one"),
+        ({"set": {"behaviors.Fencer.frozen_model": "."}}, "none would learn"),
+    ],
+)
+def test_an_opponent_that_cannot_play_is_refused_at_the_start(keywords, message):
+    with pytest.raises(corral.CorralError, match=message):
+        corral.train(env="builtin:fencing", **keywords, **QUICK)
+
+
+@pytest.mark.long
+def test_an_exploiter_finds_the_exact_weakness_and_can_join_the_pool(tmp_path, commands):
+    model = run_of(tmp_path, "hands", {"max_steps": 1}).folder.model("Bot")
+    flags = "--env", build_of(tmp_path, "hands"), "--num-workers", 0, "--seed", 1
+    output = commands.succeed("exploit", "results/ppo", "--max-steps", 30_000, *flags)
+    lead = float(re.search(r"Lead in reward, for each game: ([\d.]+)", output)[1])
+    assert lead == pytest.approx(exploitability(model), abs=0.05)
+    assert lead > 0.2
+    assert int(re.search(r"half of that lead by step ([\d,]+)", output)[1].replace(",", "")) < 9000
+    flag = output.rpartition("add to corral train: ")[2].split()
+    output = commands.succeed("train", "--run-id", "next", "--max-steps", 9000, *flag, *flags)
+    assert re.search(r"Bot against ppo-exploiter: [\d.]+% of the points", output), output
+
+
+def test_the_table_of_checkpoints_shows_who_beats_whom(fencers):
+    def evaluate(*words):
+        flags = "--all-checkpoints", "--env", "builtin:fencing", "--seed", "1", "--episodes", "200"
+        return CliRunner().invoke(cli, ["evaluate", str(fencers[0]), *flags, *words], obj={}).stdout
+
+    best, *_, worst = json.loads(evaluate("--json"))
+    (match,) = (each for each in best["against"] if each["step"] == worst["step"])
+    assert match["weighted_share"]["low"] > 0.5
+    assert re.search(rf"\n{best['step']:,} +\d+%\*", evaluate())
