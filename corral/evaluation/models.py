@@ -64,6 +64,14 @@ def find_model_files(source: str, *, best: bool) -> list[ModelFile]:
     raise CorralError(f"{path} has no model. Name one run's folder, or a file.")
 
 
+def with_frozen_models(files: Sequence[ModelFile]) -> list[ModelFile]:
+    """If the files are a whole run's, add the models that played its frozen behaviours."""
+    run = files[0].run if files[0].run_behavior else None
+    frozen = run.frozen_models() if run else {}
+    trained = [file for file in files if file.run_behavior not in frozen]
+    return [*trained, *(ModelFile(path, run_behavior=name) for name, path in frozen.items())]
+
+
 class ModelLoader:
     """Gives each model random numbers of its own, or opponents would mirror each other."""
 

@@ -49,18 +49,24 @@ class RankedCheckpoint(NamedTuple):
 
 
 def rank_checkpoints(session: Session, run: Path) -> list[RankedCheckpoint]:
-    """Rank each behaviour's checkpoints, best first. Other behaviours use their last models.
+    """Rank each behaviour's checkpoints, best first. Bystanders use their last models.
 
     Raises:
         CorralError: The run has no checkpoints, the scene has failed, or the user has stopped it.
     """
     stored = StoredRun(run)
     settings = stored.settings()
+    frozen = stored.frozen_models()
+    policies = {name: stored.policies(name) for name in stored.behaviors if name not in frozen}
+    contestants = {
+        name: files
+        for name, files in policies.items()
+        if files and settings.for_behavior(name).has_opponents
+    }
     ranking = []
-    for name in stored.behaviors:
-        files = stored.policies(name)
-        if settings.for_behavior(name).has_opponents and len(files) > 1:
-            results = _play_tournament(session, name, files)
+    for name, files in policies.items():
+        if name in contestants and len(files) > 1:
+            results = _play_tournament(session, name, contestants)
         else:
             results = _play_each(session, name, files)
         ranking += sorted(results, key=lambda each: each.order)
@@ -103,12 +109,23 @@ def _play_each(
 
 
 def _play_tournament(
-    session: Session, behavior: str, files: Mapping[int, Path]
+    session: Session, behavior: str, contestants: Mapping[str, Mapping[int, Path]]
 ) -> Iterator[RankedCheckpoint]:
-    lineups = {file.name: lineup(session, behavior, file) for file in files.values()}
+    """Unlike sides cannot meet themselves, so each checkpoint brings the others of its time."""
+    files = contestants[behavior]
+    lineups = {}
+    for step, file in files.items():
+        progress = step / max(1, *files)
+        team = [ModelFile(_at_progress(each, progress), name) for name, each in contestants.items()]
+        lineups[file.name] = session.models.overridden_by(session.loader.load(team))
     table = play_tournament(session, lineups)
     for step, file in files.items():
         row = table[file.name]
         against = {other: row[each.name] for other, each in files.items() if other != step}
         games = sum(against.values(), Games())
         yield RankedCheckpoint(behavior, step, str(file), games.share, games, against=against)
+
+
+def _at_progress(files: Mapping[int, Path], progress: float) -> Path:
+    """Pick the file that is nearest to a share of its behaviour's last step."""
+    return files[min(files, key=lambda step: abs(step - progress * max(files)))]

@@ -8,7 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from corral.evaluation.models import ModelFile, ModelLoader, ModelSet, find_model_files
+from corral.evaluation.models import (
+    ModelFile,
+    ModelLoader,
+    ModelSet,
+    find_model_files,
+    with_frozen_models,
+)
 from corral.runtime.playing import AnswerTick, Players, running_players
 from trainer_service.config.live_names import suggest_name
 from trainer_service.config.loading import Flags, load_configuration
@@ -123,9 +129,9 @@ class Session:
                 files.append(source)
             else:
                 found = find_model_files(source, best=self.request.best)
-                files += (
-                    map(self._resampled, found) if self.request.mean_actions is False else found
-                )
+                if self.request.mean_actions is False:
+                    found = list(map(self._resampled, found))
+                files += with_frozen_models(found)
         return self.loader.load(files)
 
     @contextmanager

@@ -134,9 +134,9 @@ def _public_behavior(settings: _Data) -> _Data:
     for section in filter(None, sections):
         for key in section.keys() & {"demo_path", "teacher"}:
             section[key] = _public_path(section[key])
-    for section, key in ((public, "versus"), (public["self_play"] or {}, "opponents")):
-        if key in section:
-            section[key] = list(map(_public_path, section[key]))
+    if public["self_play"]:  # Outside models are not published, and a resume can do without them.
+        public["self_play"]["opponents"] = []
+    public["versus"] = list(map(_public_path, public.get("versus", ())))
     if public.get("frozen_model"):
         public["frozen_model"] = _public_path(public["frozen_model"])
     return public | {"init_path": None}

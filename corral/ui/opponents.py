@@ -38,15 +38,16 @@ def draw_self_play(data: tuple[SelfPlayStats | None, float | None]) -> None:
                     widgets.chip("school", "good", f"Team {team}: learning")
                 else:
                     widgets.chip("history", "neutral", f"Team {team}: opponent")
-        _draw_ratings(elo, self_play.opponent_ratings)
+        _draw_ratings(elo, self_play)
     if matchups := [each for each in self_play.matchups if each.games >= _MIN_GAMES]:
         _draw_matchups(matchups)
 
 
-def _draw_ratings(elo: float, opponent_ratings: Sequence[float]) -> None:
+def _draw_ratings(elo: float, self_play: SelfPlayStats) -> None:
     ratings = {"Now": elo}
-    for age, rating in enumerate(reversed(opponent_ratings), start=1):
-        ratings[f"{formats.counted(age, 'snapshot')} ago"] = rating
+    steps = self_play.opponent_steps  # An older release's statistics have none.
+    for index, rating in reversed(list(enumerate(self_play.opponent_ratings))):
+        ratings[f"Step {steps[index]:,}" if steps else f"Snapshot {index + 1}"] = rating
     low = min(ratings.values()) - 50  # Even the lowest rating gets a visible bar.
     high = max(ratings.values())
     share_bars(

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from click.testing import CliRunner
 import corral
 from corral.cli.main import cli
 from tests.support.in_process import run_settings, train
+from tests.support.judged_scenes import variant
 from tests.support.processes import ROOT, make_build
 from tests.support.rival_scenes import Bouts, Hands, exploitability
 from trainer_service.runs.checkpoint import read_newest
@@ -21,6 +23,7 @@ from workers.scenes.catalog import SCENES
 AUTO = {"auto": True, "hyperparameters": {}, "network_settings": {}}
 SELF_PLAY = AUTO | {"self_play": {}}
 MEMORY = {"network_settings": {"memory": {"memory_size": 8, "sequence_length": 4}}}
+THEIRS = ROOT / "tests/fixtures/mlagents"
 QUICK = {"num_workers": 0, "policy_lag": 0, "seed": 1}
 
 
@@ -145,6 +148,8 @@ def test_a_frozen_behavior_plays_its_model_and_gets_no_files(tmp_path, fencers):
     (rate,) = result.stats.behaviors["Left"].win_rates
     assert (rate.model, rate.share > 0.9) == ("Right.onnx", True)
     assert shipped.read_bytes() == content
+    left, right = corral.evaluate(result.folder, env=env, seed=1)
+    assert (left.score > 0.8, Path(right.model).read_bytes()) == (True, content)
 
 
 def test_the_flag_gives_opponents_only_to_behaviors_that_have_any(tmp_path, fencers):
@@ -159,13 +164,46 @@ def test_the_flag_gives_opponents_only_to_behaviors_that_have_any(tmp_path, fenc
     )
 
 
+def test_the_flag_adds_a_model_which_plays_only_its_own_behavior(fencers):
+    shutil.copy(fencers[0] / "Fencer.onnx", "Right.onnx")
+    own = SELF_PLAY | {"self_play": {"opponents": str(fencers[1])}, "max_steps": 8000}
+    own["self_play"]["play_against_latest_model_ratio"] = 0
+    env = "builtin:fencing=Left,Right"
+    result = corral.train({"default_settings": own}, env=env, opponent="Right.onnx", **QUICK)
+    met = {name: [x.model for x in each.win_rates] for name, each in result.stats.behaviors.items()}
+    assert met == {"Left": ["novice", "Right.onnx"], "Right": ["novice"]}
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"versus": "results/ppo/Fencer.onnx"}, {"opponent": THEIRS / "Ferry.onnx"}]
+)
+def test_a_resume_with_a_wrong_opponent_changes_nothing(tmp_path, keywords):
+    folder = shutil.copytree(ROOT / "tests/fixtures/format-2-self-play", tmp_path / "results/ppo")
+    stored = {
+        path: path.read_bytes() for path in (*folder.glob("*.yaml"), *folder.glob("Fencer/*"))
+    }
+    with pytest.raises(corral.CorralError, match=r"would drop its snapshots|takes .* gives"):
+        corral.train(env="builtin:fencing", resume=True, max_steps=9000, **keywords, **QUICK)
+    assert {path: path.read_bytes() for path in stored} == stored
+
+
+def test_a_run_of_the_last_release_goes_on_under_auto_with_its_opponents(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/format-2-self-play", tmp_path / "results/ppo")
+    before = read_newest(folder / "Fencer")
+    corral.train(env="builtin:fencing", resume=True, auto=True, max_steps=12_000, **QUICK)
+    after = read_newest(folder / "Fencer")
+    assert after.opponents.items() > before.opponents.items()
+    played = {record.opponent.snapshot for record in after.metadata.self_play.records}
+    assert played & before.opponents.keys()
+
+
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
         ({"versus": "nowhere"}, "--versus: There is no run or model at nowhere"),
         ({"opponent": "."}, "has no model for 'Fencer'"),
         ({"opponent": ROOT / "README.md"}, "README.md is not an ONNX model"),
-        ({"versus": ROOT / "tests/fixtures/mlagents/Ferry.onnx"}, "takes .* and 'Fencer' gives"),
+        ({"versus": THEIRS / "Ferry.onnx"}, "takes .* and 'Fencer' gives"),
         ({"versus": ".", "opponent": "."}, "Give only one"),
         ({"set": {"behaviors.Fencer.frozen_model": "."}}, "none would learn"),
     ],
@@ -187,6 +225,15 @@ def test_an_exploiter_finds_the_exact_weakness_and_can_join_the_pool(tmp_path, c
     flag = output.rpartition("add to corral train: ")[2].split()
     output = commands.succeed("train", "--run-id", "next", "--max-steps", 9000, *flag, *flags)
     assert re.search(r"Bot against ppo-exploiter: [\d.]+% of the points", output), output
+
+
+def test_a_model_of_mlagents_with_another_network_plays_the_other_team(monkeypatch):
+    monkeypatch.setitem(SCENES, "ferry", variant(SCENES["ferry"], teams=2))
+    own = {"default_settings": AUTO | {"max_steps": 10_000}}
+    result = corral.train(own, env="builtin:ferry", versus=THEIRS, **QUICK)
+    ledger = result.stats.behaviors["Ferry"].ledger
+    assert ledger.not_training > 0.3 * ledger.decisions
+    assert result.stats.behaviors["Ferry"].mean_reward > 0
 
 
 def test_the_table_of_checkpoints_shows_who_beats_whom(fencers):

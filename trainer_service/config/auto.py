@@ -14,6 +14,7 @@ from trainer_service.core.specs import BehaviorSpec
 CHOSEN_AS_IT_RUNS = (
     "hyperparameters.num_epoch",
     "hyperparameters.steps_per_update",
+    "hyperparameters.magnet",
     "hyperparameters.magnet_steps",
     "self_play.save_steps",
     "self_play.swap_steps",
@@ -41,7 +42,11 @@ _MIN_EPOCHS = 4
 _MAX_EPOCHS = 8
 _MAX_STEPS_PER_UPDATE = 8.0
 _BUSY_SHARE = 0.85  # of the learner's time. The rest is a margin for slower updates.
+_MAGNET = 0.2
 _MAGNET_UPDATES = 16
+_BETA_PER_EPISODE = 0.8
+_MAX_BETA = 0.2
+_RAMP_STEPS = 50_000
 _EPISODES_PER_SWAP = 8  # With fewer, many snapshots would play at once, each in a batch of its own.
 # In a turn-based game, a change of turn between two first moves leaves a game without its opponent.
 _MIN_TURN_DECISIONS = 50
@@ -169,11 +174,26 @@ class Recipe:
             "epsilon_schedule": "constant",
         }
         if self._written.self_play:
-            chosen["magnet"] = 0.2
-            chosen["magnet_steps"] = _MAGNET_UPDATES * buffer_size
-            if not self._spec.actions.continuous_size:
-                chosen["beta"] = 0.05
+            chosen |= self._against_cycles(step, buffer_size, measured)
         return chosen
+
+    def _against_cycles(
+        self, step: int, buffer_size: int, measured: Measurements
+    ) -> dict[str, float]:
+        """Pull the policy towards its own past, and keep its choices mixed.
+
+        Both slow down the learning of plain skill, so they set in gradually. The entropy bonus is
+        earned at every decision and a win only once, so a longer game gets a smaller bonus.
+        """
+        ramp = min(1.0, max(step, 1) / _RAMP_STEPS)
+        beta = self._beta
+        if measured.episode_length and not self._spec.actions.continuous_size:
+            beta = max(beta, ramp * min(_MAX_BETA, _BETA_PER_EPISODE / measured.episode_length))
+        return {
+            "magnet": ramp * _MAGNET,
+            "magnet_steps": _MAGNET_UPDATES * buffer_size,
+            "beta": beta,
+        }
 
     def _lambd(self, measured: Measurements) -> float:
         """Look a fifth of gamma's horizon ahead, and less far if most steps have a reward."""

@@ -145,7 +145,12 @@ def _spread_over_behaviors(overrides: Mapping[str, Any], settings: RunSettings) 
     for_bystanders = {key: overrides[key] for key in overrides if key not in _OPPONENT_KEYS}
 
     def flags_for(behavior: BehaviorSettings) -> dict[str, Any]:
-        return dict(overrides) if behavior.has_opponents or not has_contestants else for_bystanders
+        if has_contestants and not behavior.has_opponents:
+            return for_bystanders
+        if not (behavior.self_play and "self_play" in overrides):
+            return dict(overrides)
+        ((key, added),) = overrides["self_play"].items()  # `--opponent` adds to the file's.
+        return {**overrides, "self_play": {key: [*map(str, behavior.self_play.opponents), added]}}
 
     document = {"behaviors": {name: flags_for(each) for name, each in settings.behaviors.items()}}
     if settings.default_settings is not None:

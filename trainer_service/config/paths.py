@@ -73,5 +73,6 @@ InputPaths = Annotated[
     tuple[InputPath, ...],
     BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
     Field(max_length=_MAX_LISTED_PATHS),
+    AfterValidator(lambda paths: tuple(dict.fromkeys(paths))),
 ]
 """A list of paths, or one path."""

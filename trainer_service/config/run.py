@@ -312,6 +312,10 @@ class RunSettings(Settings):
                         *where,
                         "behavior",
                     )
+                if settings.frozen_model:
+                    raise SettingError(
+                        f"{behavior!r} is frozen, so its lesson would never end", *where, "behavior"
+                    )
                 if criteria.measure == "elo" and settings.self_play is None:
                     raise SettingError(
                         f"{behavior!r} has no ELO without self_play", *where, "measure"

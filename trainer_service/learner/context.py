@@ -4,7 +4,6 @@ import asyncio
 import threading
 import time
 from collections.abc import Coroutine, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +11,7 @@ import torch
 
 from trainer_service.core.protocol import OutsideModel
 from trainer_service.core.seeds import derive_seed
+from trainer_service.core.specs import BehaviorSpec
 from trainer_service.core.stats.run_stats import Summary
 from trainer_service.learner.curriculum import Curriculum
 from trainer_service.learner.ingest.worker_registry import WorkerRegistry
@@ -60,6 +60,7 @@ class RunContext:
     Attributes:
         lockstep: Whether workers wait during updates (`--policy-lag 0`).
         storage: Only for calls on `storage_thread`, like all that touches the run's folder.
+        announced: The behaviours that workers have announced.
         is_stopping: Whether the trainers have been told to stop.
         status_stale: Set this to have `result.json` and the other status files rewritten.
         save_finished: Set whenever any behaviour has been saved with its models.
@@ -90,6 +91,7 @@ class RunContext:
         self.export_to = export_to
         self.outcome = RunOutcome()
         self.export_turn = asyncio.Lock()
+        self.announced: set[str] = set()
         self.is_stopping = False
         self.status_stale = asyncio.Event()
         self.save_finished = asyncio.Event()
@@ -111,18 +113,11 @@ class RunContext:
         """Return the run's clock, which continues from the checkpoint after a resume."""
         return time.monotonic() - self._started_s
 
-    async def outside_models(self, behavior: str) -> dict[int, OutsideModel]:
+    async def outside_models(self, spec: BehaviorSpec) -> dict[int, OutsideModel]:
         """Read the models that the settings name to play a behaviour, or raise `CorralError`."""
-        by_setting = self.settings.for_behavior(behavior).opponent_paths
-        read = partial(
-            read_outside_models,
-            behavior,
-            [path for paths in by_setting.values() for path in paths],
-            self.folder,
-            is_resumed=self.options.resume,
-            keeps_copies=not self.options.inference,
-        )
-        return await self.storage_thread.run(read)
+        behaviors = {*self.announced, *self.settings.behaviors, *self.start.checkpoints}
+        arguments = spec, self.settings, self.folder, behaviors
+        return await self.storage_thread.run(read_outside_models, *arguments)
 
     def start_task(self, coroutine: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
         """Run a coroutine in the background. An exception in it fails the run."""

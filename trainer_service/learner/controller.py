@@ -96,6 +96,7 @@ class TrainerController:
             CorralError: The run cannot go on.
         """
         async with self._adding:
+            self._run.announced |= {spec.name for spec in specs}
             if is_essential:
                 self._announced |= {spec.name: spec for spec in specs}
             for spec in specs:
@@ -106,7 +107,7 @@ class TrainerController:
             try:
                 for spec in specs:
                     if self._run.settings.is_frozen(spec.name):
-                        await self._freeze(spec.name)
+                        await self._freeze(spec)
                     elif spec.name not in self.trainers and not self._run.is_stopping:
                         await self._start(await self._trainer_for(spec))
             except CorralError as error:
@@ -182,11 +183,12 @@ class TrainerController:
                     log.warning("%s", error)  # Only the run's first error is reported.
                 self._run.outcome.fail(error)
 
-    async def _freeze(self, name: str) -> None:
+    async def _freeze(self, spec: BehaviorSpec) -> None:
         """Give a behaviour no trainer, so that no untrained model of it is ever written."""
         run = self._run
+        name = spec.name
         if name not in run.league.pools:
-            models = await run.outside_models(name)
+            models = await run.outside_models(spec)
             pool = OpponentPool(SelfPlaySettings(), SelfPlayState(), {}, models, "frozen")
             run.league.pools[name] = pool
             path = run.settings.for_behavior(name).frozen_model

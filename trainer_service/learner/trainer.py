@@ -132,6 +132,7 @@ class Trainer:
         """
         name = spec.name
         written = run.settings.for_behavior(name)
+        outside = {} if run.options.inference else await run.outside_models(spec)
         manager = await run.storage_thread.run(
             CheckpointManager, name, run.settings, run.folder, run.export_to
         )
@@ -158,7 +159,6 @@ class Trainer:
         lessons = sum(run.curriculum.lessons.values())
         levels = await run.storage_thread.run(manager.adopt_existing_files, spec, resumed, lessons)
         saver = Saver(run, manager, settings.current, updater.restored.counts.step)
-        outside = {} if run.options.inference else await run.outside_models(name)
         return cls(spec, run, settings, updater, thread, saver, start, levels, outside)
 
     @property

@@ -150,6 +150,11 @@ def _find_resumed(
         if is_unlisted or settings.is_frozen(name):
             continue
         if newest := stored.newest_checkpoint(name):
+            if is_training and newest.opponents and settings.for_behavior(name).versus:
+                raise CorralError(
+                    f"{name} was trained by self-play, and versus would drop its snapshots. Use "
+                    "--opponent instead, or start a new run with --initialize-from."
+                )
             if is_training:
                 _rename_damaged_after(newest.path)
             checkpoints.append(_prepared(newest, name, given_keys))

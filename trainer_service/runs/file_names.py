@@ -8,6 +8,7 @@ if it would otherwise share a file with another behaviour.
 import os
 import re
 import unicodedata
+import zlib
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import chain, count
@@ -54,6 +55,11 @@ def behavior_name(stem: str) -> str:
 def behavior_of_file(model: Path) -> str:
     """Guess a behaviour from a file name such as `Ball-best.onnx` or `Ball-5000.onnx`."""
     return behavior_name(_MODEL_SUFFIX.sub("", model.stem))
+
+
+def opponent_key(behavior: str, path: Path) -> int:
+    """Number a behaviour's outside model by its path, in the same way in every run."""
+    return zlib.crc32(f"{behavior}/{path.as_posix()}".encode(errors="replace"))
 
 
 def choose_stem(name: str, taken: Iterable[str]) -> str:

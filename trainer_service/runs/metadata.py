@@ -70,8 +70,8 @@ class CurriculumState:
         return {name: LessonSettings.model_validate(each) for name, each in lessons.items()}
 
 
-OutsideResults = Mapping[str, Mapping[int, Sequence[float]]]
-"""The points of the last games, by outside model and by the behaviour's own team."""
+OutsideResults = Mapping[int, Mapping[int, Sequence[float]]]
+"""The points of the last games, by the outside model's number and by the behaviour's own team."""
 
 
 class MatchRecord(NamedTuple):

@@ -84,6 +84,10 @@ class RunFolder:
         """The stem of each behaviour's files, by behaviour name. See `file_names`."""
         return file_names.read_stems(self.path)
 
+    def opponent_copy(self, behavior: str, path: Path) -> Path:
+        """Return where the run keeps its copy of a behaviour's outside model."""
+        return self.logs / f"opponent-{file_names.opponent_key(behavior, path):08x}.onnx"
+
     def live_address(self) -> str | None:
         """Return where the run's learner listens, or None if it has ended or died."""
         try:

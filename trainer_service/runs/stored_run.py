@@ -231,6 +231,17 @@ class StoredRun:
             if not self._checkpoints(name).is_trained_by_mlagents()
         }
 
+    def frozen_models(self) -> dict[str, Path]:
+        """Find the run's copy of each listed behaviour's `frozen_model`."""
+        if not any(self._folder.logs.glob("opponent-*")):  # Quicker than reading the settings.
+            return {}
+        copies = {
+            name: self._folder.opponent_copy(name, each.frozen_model)
+            for name, each in self.settings().behaviors.items()
+            if each.frozen_model
+        }
+        return {name: self._check_inside(copy) for name, copy in copies.items() if copy.exists()}
+
     def model_for(self, behavior: str) -> Path:
         """Find a behaviour's last model, or else the run's only one, or raise `CorralError`."""
         models = self.models()

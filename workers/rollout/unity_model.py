@@ -15,6 +15,7 @@ from trainer_service.core.errors import CorralError
 from trainer_service.core.simulation import Actions
 from trainer_service.core.specs import BehaviorSpec
 from trainer_service.policy.export import barracuda
+from trainer_service.policy.export.model_fit import check_fit, input_shapes
 from trainer_service.policy.export.model_info import ModelInfo, find_unity_problems
 from workers.rollout.inference import open_session, seed_sessions
 
@@ -70,7 +71,9 @@ class UnityModel:
         self.weights = sum(math.prod(tensor.dims) for tensor in graph.initializer)
         self.engine = barracuda.required_engine(graph)
         self._shuffled = barracuda.shuffled_inputs(graph)
-        self.input_shapes = {port.name: port.shape[1:] for port in self._session.get_inputs()}
+        self.input_shapes = input_shapes(graph)
+        inputs = [port for port in graph.input if port.name in self.input_shapes]
+        self._ports = onnx.GraphProto(input=inputs, output=graph.output)  # without the weights
         outputs = {port.name for port in self._session.get_outputs()}
         self._action_names = [
             f"{'deterministic_' if kind in unsampled else ''}{kind}_actions"
@@ -90,20 +93,11 @@ class UnityModel:
 
     def check(self, spec: BehaviorSpec) -> None:
         """Raise `CorralError` unless the model fits the behaviour's sensors and actions."""
-        inputs = {  # A model for Barracuda omits the inputs of empty sensors.
-            f"obs_{i}": list(sensor.shape)
-            for i, sensor in enumerate(spec.observations)
-            if sensor.size or f"obs_{i}" in self.input_shapes
-        }
-        if spec.actions.branches:
-            inputs["action_masks"] = [spec.actions.choices]
-        expected = {
-            name: shape for name, shape in self.input_shapes.items() if name != "recurrent_in"
-        }
-        if expected != inputs:
-            raise CorralError(f"{self.path} takes {expected}, and {spec.name!r} gives {inputs}.")
+        check_fit(self._ports, spec, self.path)
         spec.check_sensor_order(self.sensor_names, self.path)
-        dummy = {name: np.ones((1, *shape), np.float32) for name, shape in inputs.items()}
+        dummy = {
+            name: np.ones((1, *shape), np.float32) for name, shape in self.input_shapes.items()
+        }
         actions, _ = self.run(dummy, np.zeros((1, self.memory_size), np.float32))
         widths = [each.shape[1] for each in actions]
         if widths != [spec.actions.continuous_size, spec.actions.branches]:

@@ -35,11 +35,14 @@ def teach_student(
         request_for: Adds the user's flags to the student's configuration.
         evaluation: How to play the teacher and the student. Its sources are replaced.
     """
-    checkpoints = find_teachers(teacher, best=best)
+    frozen = teacher.frozen_models()
+    teachers = find_teachers(teacher, best=best).items()
+    checkpoints = {name: checkpoint for name, checkpoint in teachers if name not in frozen}
     teacher_files = [
         ModelFile(checkpoint.path, behavior, run=teacher)
         for behavior, checkpoint in checkpoints.items()
     ]
+    teacher_files += [ModelFile(path, behavior) for behavior, path in frozen.items()]
     scene = ModelLoader(0, deterministic=False).load(teacher_files).scene_settings()
 
     def student_request(targets: Mapping[str, float]) -> RunRequest:
@@ -47,6 +50,7 @@ def teach_student(
             behavior: student_settings(checkpoint, size, targets.get(behavior))
             for behavior, checkpoint in checkpoints.items()
         }
+        behaviors |= {behavior: {"frozen_model": str(path)} for behavior, path in frozen.items()}
         return request_for({**scene, "default_settings": {"auto": True}, "behaviors": behaviors})
 
     # Report a mistake in the flags now, and not after the teacher has played.
@@ -62,7 +66,8 @@ def teach_student(
     if stop.received is None:
         log.info("Playing the student to measure its score.")
         student_reports = report_on(replace(evaluation, sources=[str(student.path)]))
-        for behavior, student_report in student_reports.items():
-            table = describe_distillation(behavior, teacher_reports[behavior], student_report)
+        for behavior in sorted(student_reports.keys() - frozen.keys()):
+            reports = teacher_reports[behavior], student_reports[behavior]
+            table = describe_distillation(behavior, *reports)
             click.echo(printable(table))
     return stop.exit_code

@@ -49,7 +49,7 @@ def describe_tournament(ranking: Sequence[RankedCheckpoint]) -> Iterator[str]:
         (f"{each.step:,}", *(_format_result(each.against.get(step)) for step in steps))
         for each in by_step
     ]
-    yield "Each row's share of the points against each column. A * marks a clear win or loss."
+    yield "Each row's share against each column, with wins weighted by margin. A * is clear of 50%."
     yield from format_table(("step", *(f"{step:,} " for step in steps)), rows)
     if cycle := find_cycle(ranking):
         first, second, third = (f"{step:,}" for step in cycle)

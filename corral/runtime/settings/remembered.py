@@ -37,7 +37,6 @@ log = logging.getLogger(__name__)
 
 _ENV_KEY = "env_settings.env_path"
 _TLS_OPTIONS = {"plaintext", "tls_cert", "tls_key"}
-_OPPONENT_OPTIONS = {"opponent", "versus"}
 _CLUSTER_OPTIONS = {"ray_address", "cpus_per_env", "gpus_per_env"}
 _BUILD_OPTIONS = {"env_args", "num_envs", "base_port", *_CLUSTER_OPTIONS}
 
@@ -191,9 +190,8 @@ def _without_outdated(recorded: Mapping[str, Any], request: RunRequest) -> dict[
     set_keys = _keys_of(request.assignments)
     outdated = set(given)
     outdated |= {keyword for keyword in earlier if _is_set(keyword, set_keys)}
-    for alternatives in (_TLS_OPTIONS, _OPPONENT_OPTIONS):
-        if given.keys() & alternatives:
-            outdated |= alternatives
+    if given.keys() & _TLS_OPTIONS:
+        outdated |= _TLS_OPTIONS
     if "stay_open" in given or given.get("num_workers") == 0:
         outdated |= _CLUSTER_OPTIONS
     has_other_players = "num_envs" in given and given["num_envs"] != earlier.get("num_envs")

@@ -88,7 +88,7 @@ def test_a_run_shows_its_lessons_findings_and_curves_as_text(page):
 def test_self_play_shows_teams_and_ratings(page):
     page.goto("/agent?name=duel")
     expect(page.get_by_role("region", name="Self-play")).to_contain_text(
-        re.compile(r"Team 0.*Team 1.*1 snapshot ago\s*ELO 1,\d", re.DOTALL)
+        re.compile(r"Team 0.*Team 1.*Step 0\s*ELO 1,\d", re.DOTALL)
     )
     table = page.get_by_role("region", name="Who beats whom")
     expect(table.get_by_role("columnheader", name="step 0")).to_be_visible()

@@ -80,7 +80,7 @@ def list_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterato
         new = after.get(key)
         if isinstance(old, Mapping) and isinstance(new, Mapping):
             yield from (f"{key}.{change}" for change in list_changes(old, new))
-        elif old == new or (key not in before and new == {}):
+        elif old == new or (key not in before and new in ({}, [])):
             continue
         elif isinstance(old, Mapping | list) or isinstance(new, Mapping | list):
             yield f"{key} {_describe_section_change(old, new)}"

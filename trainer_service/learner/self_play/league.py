@@ -32,6 +32,11 @@ from trainer_service.learner.self_play.win_rates import WinRates
 log = logging.getLogger(__name__)
 
 MAX_TEAMS = 1024
+_LONE_TEAM = "Self-play has only one team. Set the Team Id of its opponents in Unity."
+_UNPLAYED_VERSUS = (
+    "The model of versus never plays, since its behavior has only one team. Set the Team Id of its "
+    "opponents in Unity, or have the model play all of its behavior's agents with frozen_model."
+)
 
 
 @dataclass
@@ -141,8 +146,8 @@ class League:
     def describe_win_rates(self, behavior: str) -> list[WinRate]:
         """Leave out the models that the run had before a resume, and has no longer."""
         rates = self.win_rates[behavior]
-        models = (model.name for pool in self.pools.values() for model in pool.outside.values())
-        return [rates.against(model) for model in dict.fromkeys(models) if model in rates]
+        models = (each for pool in self.pools.values() for each in pool.outside.items())
+        return [rates.against(number, model.name) for number, model in models if number in rates]
 
     @property
     def _all_teams_learn(self) -> bool:
@@ -166,18 +171,19 @@ class League:
 
     def _record_games(self, behavior: str, games: Iterable[Game]) -> Iterator[PlayerStat]:
         rates = self.win_rates[behavior]
-        played_models = set()
+        played_models = {}
         for game in games:
             for name, number in game.opponents:
                 if name in self.pools and (model := self.pools[name].outside.get(number)):
-                    rates.add(model.name, game)
-                    played_models.add(model.name)
+                    rates.add(number, game)
+                    played_models[number] = model.name
                     yield PlayerStat(LEAD + model.name, game.margin / 2)
             rating = self.results.record(behavior, game) if self.self_play_pool(behavior) else None
             if rating is not None:
                 yield PlayerStat(ELO, rating)
-        for name in sorted(played_models):
-            yield PlayerStat(WIN_RATE + name, rates.against(name).share, Aggregation.MOST_RECENT)
+        for number, name in played_models.items():
+            share = rates.against(number, name).share
+            yield PlayerStat(WIN_RATE + name, share, Aggregation.MOST_RECENT)
 
     def _teams_to_train(self) -> list[int]:
         training = self._pools_with_turns.keys() - self._finished
@@ -205,7 +211,8 @@ class League:
             pool.turn_steps = 0
         all_teams = {team for name, team in self._brains if name in self.pools}
         if len(all_teams) == 1 and teams == [before] and self._lone_team_warning.is_due():
-            log.warning("Self-play has only one team. Set the Team Id of its opponents in Unity.")
+            is_versus = any(pool.kind == "versus" for pool in self.pools.values())
+            log.warning(_UNPLAYED_VERSUS if is_versus else _LONE_TEAM)
         if before in teams:
             self.learning_team = teams[(teams.index(before) + 1) % len(teams)]
         elif teams:
@@ -246,7 +253,7 @@ class League:
         for name in worker.facing:
             # An episode may never end, so those that begin a stream had better learn.
             is_first = self._all_teams_learn and name not in worker.sent
-            begins_with_latest = is_first and self.self_play_pool(name)
+            begins_with_latest = is_first and self.pools[name].kind == "self_play"
             worker.facing[name] = {
                 player: LATEST_SNAPSHOT if begins_with_latest else self._sample_opponent(name)
                 for player in connection.hello.players
@@ -260,7 +267,7 @@ class League:
         may_oppose = self._all_teams_learn or any(team != self.learning_team for team in teams)
         if pool.kind == "self_play" and not may_oppose:
             return LATEST_SNAPSHOT
-        learners = [Contestant(name) for name in self.rivals(behavior) if self.self_play_pool(name)]
+        learners = list(map(Contestant, filter(self.self_play_pool, self.rivals(behavior))))
 
         def win_share(number: int) -> float:
             shares = (self.results.share(Contestant(behavior, number), each) for each in learners)
