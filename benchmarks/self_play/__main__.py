@@ -14,8 +14,8 @@ from benchmarks.self_play.board_games import BEHAVIOR, exploitability, losses_to
 
 _STEPS = {
     "kuhn_poker": 200_000,
-    "leduc_poker": 1_000_000,
-    "tic_tac_toe": 1_000_000,
+    "leduc_poker": 500_000,
+    "tic_tac_toe": 2_000_000,
     "brawl": 500_000,
 }
 _CORRAL = [sys.executable, "-m", "corral"]

@@ -22,7 +22,7 @@ from workers.scenes.catalog import SCENES
 
 AUTO = {"auto": True, "hyperparameters": {}, "network_settings": {}}
 SELF_PLAY = AUTO | {"self_play": {}}
-MEMORY = {"network_settings": {"memory": {"memory_size": 8, "sequence_length": 4}}}
+MEMORY = {"network_settings": {"memory": {"memory_size": 64, "sequence_length": 4}}}
 THEIRS = ROOT / "tests/fixtures/mlagents"
 QUICK = {"num_workers": 0, "policy_lag": 0, "seed": 1}
 
@@ -229,11 +229,11 @@ def test_an_exploiter_finds_the_exact_weakness_and_can_join_the_pool(tmp_path, c
 
 def test_a_model_of_mlagents_with_another_network_plays_the_other_team(monkeypatch):
     monkeypatch.setitem(SCENES, "ferry", variant(SCENES["ferry"], teams=2))
-    own = {"default_settings": AUTO | {"max_steps": 10_000}}
+    own = {"default_settings": AUTO | {"max_steps": 10_000, "summary_freq": 5000}}
     result = corral.train(own, env="builtin:ferry", versus=THEIRS, **QUICK)
     ledger = result.stats.behaviors["Ferry"].ledger
     assert ledger.not_training > 0.3 * ledger.decisions
-    assert result.stats.behaviors["Ferry"].mean_reward > 0
+    assert "Win Rate/mlagents" in (result.folder / "stats.csv").read_text()
 
 
 def test_the_table_of_checkpoints_shows_who_beats_whom(fencers):

@@ -16,6 +16,7 @@ CHOSEN_AS_IT_RUNS = (
     "hyperparameters.steps_per_update",
     "hyperparameters.magnet",
     "hyperparameters.magnet_steps",
+    "self_play.erratic_ratio",
     "self_play.save_steps",
     "self_play.swap_steps",
     "self_play.team_change",
@@ -44,8 +45,9 @@ _MAX_STEPS_PER_UPDATE = 8.0
 _BUSY_SHARE = 0.85  # of the learner's time. The rest is a margin for slower updates.
 _MAGNET = 0.2
 _MAGNET_UPDATES = 16
-_BETA_PER_EPISODE = 0.8
+_BETA_PER_EPISODE = 0.5
 _MAX_BETA = 0.2
+_FEW_MOVES = 20  # In a longer game, an opponent with many random moves is merely weak.
 _RAMP_STEPS = 50_000
 _EPISODES_PER_SWAP = 8  # With fewer, many snapshots would play at once, each in a batch of its own.
 # In a turn-based game, a change of turn between two first moves leaves a game without its opponent.
@@ -118,6 +120,8 @@ class Recipe:
             data["behavioral_cloning"] = self._cloning(step, chosen, measured.lead_over_demos)
         if written.self_play:
             data["self_play"] = choose_self_play(step, measured)
+            if self._has_only_choices and 0 < measured.episode_length <= _FEW_MOVES:
+                data["self_play"]["erratic_ratio"] = 0.3
         return BehaviorSettings.model_validate(overlay(data, written.model_dump()))
 
     def chooses(self, key: str) -> bool:
@@ -187,7 +191,7 @@ class Recipe:
         """
         ramp = min(1.0, max(step, 1) / _RAMP_STEPS)
         beta = self._beta
-        if measured.episode_length and not self._spec.actions.continuous_size:
+        if measured.episode_length and self._has_only_choices:
             beta = max(beta, ramp * min(_MAX_BETA, _BETA_PER_EPISODE / measured.episode_length))
         return {
             "magnet": ramp * _MAGNET,
@@ -216,6 +220,10 @@ class Recipe:
             "tau": 0.02,
             "init_entcoef": 0.02,
         }
+
+    @property
+    def _has_only_choices(self) -> bool:
+        return not self._spec.actions.continuous_size
 
     @property
     def _beta(self) -> float:

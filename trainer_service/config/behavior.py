@@ -75,6 +75,7 @@ AUTO_KEYS = {
         "play_against_latest_model_ratio",
         "all_teams_learn",
         "prioritized",
+        "erratic_ratio",
     },
 }
 """The keys that `auto` chooses unless they are written, by section of a behaviour.
@@ -96,6 +97,7 @@ class SelfPlaySettings(Settings):
     initial_elo: Float32 = 1200.0
     all_teams_learn: bool = False
     prioritized: bool = False
+    erratic_ratio: Fraction = 0.0
     opponents: InputPaths = ()
 
     @property

@@ -14,6 +14,8 @@ from trainer_service.core.unity_package import ImageOrder
 PROTOCOL_VERSION = 4
 LATEST_SNAPSHOT = 0
 """The snapshot number that stands for a behaviour's current policy."""
+ERRATIC_SNAPSHOT = -(1 << 40)
+"""Stands for the current policy with some of its discrete actions chosen at random."""
 
 
 @dataclass(frozen=True)

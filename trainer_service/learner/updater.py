@@ -167,7 +167,13 @@ class Updater:
             return None
         self._failures.note_success()
         step = round(progress * settings.max_steps)
-        average = next_average(self.learned.average, learned.tensors, len(trajectories), step)
+        average = next_average(
+            self.learned.average,
+            learned.tensors,
+            len(trajectories),
+            step,
+            may_cycle=bool(settings.self_play),
+        )
         learned = learned._replace(average=average)
         self.learned = learned
         rewards = {name: reward.cpu().numpy() for name, reward in prepared.rewards.items()}

@@ -15,10 +15,21 @@ _MAX_UPDATES = 16  # So would one that spans a change of lesson or of scene.
 
 
 def next_average(
-    average: Mapping[str, Array], tensors: Mapping[str, Array], new_steps: int, step: int
+    average: Mapping[str, Array],
+    tensors: Mapping[str, Array],
+    new_steps: int,
+    step: int,
+    *,
+    may_cycle: bool = False,
 ) -> dict[str, Array]:
-    """Move each averaged weight towards its value in `tensors`, after an update."""
-    share = min(1.0, max(1 / _MAX_UPDATES, new_steps / max(1.0, _SHARE_OF_RUN * step)))
+    """Move each averaged weight towards its value in `tensors`, after an update.
+
+    Args:
+        may_cycle: Whether the policy circles around its best play, as under self-play. A longer
+            average is then nearer to the centre.
+    """
+    share = max(1 / _MAX_UPDATES, new_steps / max(1.0, _SHARE_OF_RUN * step))
+    share = min(1.0, share / 2 if may_cycle else share)
     return {name: (1 - share) * each + share * tensors[name] for name, each in average.items()}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from trainer_service.core.arrays import Array, Bools, Floats, Ints
 from trainer_service.core.errors import CorralError
 from trainer_service.core.protocol import (
+    ERRATIC_SNAPSHOT,
     LATEST_SNAPSHOT,
     Assignment,
     Brain,
@@ -22,7 +23,12 @@ from trainer_service.core.specs import BehaviorSpec
 from workers.envs.player import Player
 from workers.plan import WorkerPlan
 from workers.rollout.episodes import AgentEpisode, EpisodeTracker
-from workers.rollout.inference import GraphInference, Inference, sample_noise
+from workers.rollout.inference import (
+    GraphInference,
+    Inference,
+    randomize_some_choices,
+    sample_noise,
+)
 from workers.rollout.memories import AgentMemories
 from workers.rollout.outliers import OutlierFilter
 from workers.rollout.outside_models import OutsideModels
@@ -175,7 +181,9 @@ class BehaviorRunner:
             if snapshot in self._pending_weights:
                 weights = self._pending_weights.pop(snapshot)
                 self._policies[snapshot] = self._start_inference(weights)
-            self._act_with(self._policies[snapshot], parts)
+            is_erratic = snapshot == ERRATIC_SNAPSHOT
+            policy = self._policies[LATEST_SNAPSHOT if is_erratic else snapshot]
+            self._act_with(policy, parts, is_erratic=is_erratic)
         return answers
 
     def end_episodes(self, player: Player, brain: Brain, entries: AgentSteps) -> list[EndedEpisode]:
@@ -245,8 +253,10 @@ class BehaviorRunner:
             part.answer(self._outside_models.act(number, player, entries))
             self._count_opponents(player, entries)
 
-    def _act_with(self, policy: Inference, parts: Sequence[_Part]) -> None:
+    def _act_with(self, policy: Inference, parts: Sequence[_Part], *, is_erratic: bool) -> None:
         inputs = self._gather_inputs([part.request for part in parts])
+        if is_erratic:
+            randomize_some_choices(self._rng, inputs)
         memory = inputs["memory"]  # [R, M]
         outputs = policy.act(inputs)
         no_columns = np.empty((len(memory), 0))

@@ -16,6 +16,8 @@ from trainer_service.core.specs import ActionSpec
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
+_RANDOM_CHOICE_SHARE = 0.3
+_OVERWHELMING_NOISE = 1e3  # far above any logit, and far below that of a masked choice
 _ERRORS_ONLY = 3
 _EXTERNAL_DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 
@@ -28,6 +30,13 @@ def sample_noise(rng: np.random.Generator, actions: ActionSpec, rows: int) -> di
     if actions.branches:
         noise["discrete_noise"] = rng.gumbel(size=(rows, actions.choices)).astype(np.float32)
     return noise
+
+
+def randomize_some_choices(rng: np.random.Generator, inputs: Mapping[str, Array]) -> None:
+    """Have some rows choose evenly among their allowed discrete actions, by changing the noise."""
+    noise = inputs.get("discrete_noise")
+    if noise is not None:
+        noise[rng.random(len(noise)) < _RANDOM_CHOICE_SHARE] *= _OVERWHELMING_NOISE
 
 
 def open_session(model: bytes, weights: Mapping[str, Any]) -> Any:

@@ -7,7 +7,12 @@ from typing import Literal
 import numpy as np
 
 from trainer_service.config.behavior import SelfPlaySettings
-from trainer_service.core.protocol import LATEST_SNAPSHOT, Contestant, OutsideModel
+from trainer_service.core.protocol import (
+    ERRATIC_SNAPSHOT,
+    LATEST_SNAPSHOT,
+    Contestant,
+    OutsideModel,
+)
 from trainer_service.core.scoring.games import DRAW
 from trainer_service.core.scoring.score import Score, score_rating
 from trainer_service.core.scoring.tally import Games
@@ -140,6 +145,8 @@ class OpponentPool:
         """
         if self.kind != "self_play":
             return int(rng.choice(list(self.outside)))
+        if self.settings.erratic_ratio and rng.random() < self.settings.erratic_ratio:
+            return ERRATIC_SNAPSHOT
         if rng.random() < self.settings.play_against_latest_model_ratio:
             return LATEST_SNAPSHOT
         is_outside = self.outside and rng.random() < _OUTSIDE_SHARE

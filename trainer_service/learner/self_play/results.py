@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainer_service.core.protocol import LATEST_SNAPSHOT, Contestant, Game
+from trainer_service.core.protocol import ERRATIC_SNAPSHOT, LATEST_SNAPSHOT, Contestant, Game
 from trainer_service.core.scoring.confidence import Estimate, estimate_share
 from trainer_service.core.scoring.games import DRAW, expected_result
 from trainer_service.core.scoring.tally import Games
@@ -39,6 +39,8 @@ class Results:
     def record(self, behavior: str, game: Game) -> float | None:
         """Record a self-play behaviour's game, and return its new rating if the game is rated."""
         pool = self._pools[behavior]
+        if any(each.snapshot == ERRATIC_SNAPSHOT for each in game.opponents):
+            return None  # Such an opponent has no strength of its own to rate.
         pool.count_game(game.result)
         opponents = list(filter(self._is_rated, game.opponents))
         for opponent in opponents:
