@@ -47,7 +47,7 @@ _MAGNET = 0.2
 _MAGNET_UPDATES = 16
 _BETA_PER_EPISODE = 0.5
 _MAX_BETA = 0.2
-_FEW_MOVES = 20  # In a longer game, an opponent with many random moves is merely weak.
+_FEW_MOVES = 20
 _RAMP_STEPS = 50_000
 _EPISODES_PER_SWAP = 8  # With fewer, many snapshots would play at once, each in a batch of its own.
 # In a turn-based game, a change of turn between two first moves leaves a game without its opponent.
@@ -120,8 +120,8 @@ class Recipe:
             data["behavioral_cloning"] = self._cloning(step, chosen, measured.lead_over_demos)
         if written.self_play:
             data["self_play"] = choose_self_play(step, measured)
-            if self._has_only_choices and 0 < measured.episode_length <= _FEW_MOVES:
-                data["self_play"]["erratic_ratio"] = 0.3
+            if self._has_only_choices:
+                data["self_play"]["erratic_ratio"] = _erratic_ratio(measured.episode_length)
         return BehaviorSettings.model_validate(overlay(data, written.model_dump()))
 
     def chooses(self, key: str) -> bool:
@@ -277,6 +277,15 @@ def _affordable_epochs(batch_size: int, measured: Measurements) -> int:
         return _MIN_EPOCHS
     epochs = int(_BUSY_SHARE * batch_size / measured.steps_in_gradient_step)
     return min(_MAX_EPOCHS, max(_MIN_EPOCHS, epochs))
+
+
+def _erratic_ratio(moves: float) -> float:
+    """Reach the positions that good play never leads to, and a person does.
+
+    In a game of two moves the entropy bonus reaches them all. In a long game, an opponent with so
+    many random moves is merely weak.
+    """
+    return min(0.3, max(0.0, 0.2 * (moves - 2))) if moves <= _FEW_MOVES else 0.0
 
 
 def _gamma(measured: Measurements) -> float:
