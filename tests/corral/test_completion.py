@@ -48,7 +48,7 @@ def complete(shell, line):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("corral e", ["evaluate", "export"]),
+        ("corral e", ["evaluate", "exploit", "export"]),
         ("corral evaluate run --all", ["--all-checkpoints"]),
         ("corral train --run-i", ["--run-id"]),
         ("corral export missing --engine s", ["sentis"]),

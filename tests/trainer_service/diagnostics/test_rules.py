@@ -21,7 +21,7 @@ from trainer_service.core.protocol import Episode
 from trainer_service.core.specs import ActionSpec, ObservationSpec
 from trainer_service.core.stats.run_stats import Finding
 from trainer_service.diagnostics.action_effect import actions_have_effect
-from trainer_service.diagnostics.evidence import Evidence
+from trainer_service.diagnostics.evidence import Cycle, Evidence
 from trainer_service.diagnostics.experience import Experience, measure_experience
 from trainer_service.diagnostics.findings import FindingLog, diagnose
 from trainer_service.diagnostics.progress import ProgressTracker
@@ -222,6 +222,17 @@ def test_progress_is_judged_against_the_start_and_the_best():
     assert list(fallen) == [("collapse", "warning")]
     assert "A-best.onnx" in fallen["collapse", "warning"]
     assert not findings(settings={"self_play": {}}, **progress_of(0, 1, 0), **episodes)
+
+
+@pytest.mark.parametrize(
+    ("auto", "severity", "cure"), [(False, "warning", "--auto"), (True, "note", "magnet")]
+)
+def test_a_cycle_is_named_with_the_cure_that_is_left(auto, severity, cure):
+    cycle = Cycle("step 2,000", 4000, 0.7, 9000, 0.3)
+    message = findings(settings={"self_play": {}, "auto": auto}, cycle=cycle)[
+        "going-in-circles", severity
+    ]
+    assert all(text in message for text in ("step 2,000", "70%", "30%", cure))
 
 
 def test_a_sensor_has_a_printable_name():
