@@ -40,12 +40,13 @@ class RankedCheckpoint(NamedTuple):
 
     @property
     def order(self) -> tuple[float, ...]:
-        """Sorts the best first. In a tournament, that is the one whose worst defeat is mildest."""
+        """Sorts the best first. A tournament goes by the fewest defeats, and then the mildest."""
         if self.games is None:
             return len(self.breaches), -self.score.mean, -self.step
         # A defeat counts only as far as it is sure, since each pair has played few games.
         worst = min(DRAW, *(each.weighted_share.high or DRAW for each in self.against.values()))
-        return -worst, -self.games.weighted_share.mean, -self.step
+        defeats = sum(each.is_clear_loss for each in self.against.values())
+        return defeats, -worst, -self.games.weighted_share.mean, -self.step
 
 
 def rank_checkpoints(session: Session, run: Path) -> list[RankedCheckpoint]:
