@@ -143,7 +143,7 @@ def test_results_compare_the_sides_in_training_and_in_a_match(settings_for, tmp_
     untrained = train(settings_for(scene, frozen, {"run_id": "untrained"}))
     assert untrained.behavior("Bot").elo == pytest.approx(1200, abs=25), "among equals"
 
-    run = train(settings_for(scene, SELF_PLAY))
+    run = train(settings_for(scene, SELF_PLAY | {"max_steps": 6000 * scene.teams}))  # All learn.
     assert run.behavior("Bot").elo > 1230
     assert info_of(run.folder.model("Bot", best=True)).step > 3000
     match = evaluate_json(run.folder.path, "--versus", untrained.folder.path, "--episodes", 400)
