@@ -10,7 +10,7 @@ from trainer_service.core.scoring.confidence import estimate_share
 from trainer_service.core.scoring.games import DRAW
 from trainer_service.core.stats.run_stats import Matchup, SelfPlayStats, WinRate
 
-_MIN_GAMES = 10
+_MIN_GAMES = 4
 
 
 def draw_win_rates(rates: Sequence[WinRate]) -> None:

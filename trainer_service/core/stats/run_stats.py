@@ -129,7 +129,7 @@ class SelfPlayStats:
         opponent_ratings: The Elo ratings of the past policies that are opponents, oldest first.
         all_teams_learn: Whether the other teams learn too, wherever they play the present policy.
         opponent_steps: The steps of those past policies.
-        matchups: Who beats whom, by step and then by opponent.
+        matchups: Who beats whom, by opponent and then by step.
     """
 
     teams: list[int]

@@ -75,11 +75,12 @@ class Results:
         return min(shares, key=lambda share: share.mean, default=Estimate(DRAW, None, None, 0))
 
     def matchups(self, behavior: str, rivals: Sequence[str], step: int) -> list[Matchup]:
-        """List the pairs that have played, by policy and then by opponent, oldest first."""
+        """List the pairs that have played, by opponent and then by policy, oldest first."""
+        policies = self._policies(behavior, step)
         return [
             Matchup(own_step, self._name(opponent, behavior), share.mean, share.samples)
-            for own, own_step in self._policies(behavior, step).items()
             for opponent in self._opponents(rivals)
+            for own, own_step in policies.items()
             if (share := self._measured(own, opponent))
         ]
 
