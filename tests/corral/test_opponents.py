@@ -238,7 +238,7 @@ def test_an_opponent_that_cannot_play_is_refused_at_the_start(keywords, message)
 @pytest.mark.long
 def test_an_exploiter_finds_the_exact_weakness_and_can_join_the_pool(tmp_path, commands):
     model = run_of(tmp_path, "hands", {"max_steps": 1}).folder.model("Bot")
-    flags = "--env", build_of(tmp_path, "hands"), "--num-workers", 0, "--seed", 1
+    flags = "--env", build_of(tmp_path, "hands"), "--num-workers", 0, "--policy-lag", 0, "--seed", 1
     output = commands.succeed("exploit", "results/ppo", "--max-steps", 30_000, *flags)
     lead = float(re.search(r"Lead in reward, for each game: ([\d.]+)", output)[1])
     assert lead == pytest.approx(exploitability(model), abs=0.05)
