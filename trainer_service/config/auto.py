@@ -14,6 +14,7 @@ from trainer_service.core.specs import BehaviorSpec
 CHOSEN_AS_IT_RUNS = (
     "hyperparameters.num_epoch",
     "hyperparameters.steps_per_update",
+    "hyperparameters.beta",
     "hyperparameters.magnet",
     "hyperparameters.magnet_steps",
     "self_play.erratic_ratio",

@@ -39,9 +39,9 @@ class Results:
     def record(self, behavior: str, game: Game) -> float | None:
         """Record a self-play behaviour's game, and return its new rating if the game is rated."""
         pool = self._pools[behavior]
+        pool.count_game(game.result)
         if any(each.snapshot == ERRATIC_SNAPSHOT for each in game.opponents):
             return None  # Such an opponent has no strength of its own to rate.
-        pool.count_game(game.result)
         opponents = list(filter(self._is_rated, game.opponents))
         for opponent in opponents:
             by_team = pool.records[LATEST_SNAPSHOT][opponent]
